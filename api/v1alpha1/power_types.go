@@ -1,0 +1,335 @@
+package v1alpha1
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// Sleeper is any kind that follows the power model. Implementing it is all
+// that a kind needs to get the gateway and the command line's verbs.
+//
+// +kubebuilder:object:generate=false
+type Sleeper interface {
+	metav1.Object
+	runtime.Object
+	GetPowerSpec() *PowerSpec
+	GetPowerStatus() *PowerStatus
+	GetCommonStatus() *CommonStatus
+}
+
+// CommonStatus is what kstatus, and so Flux and kubectl wait, read.
+type CommonStatus struct {
+	// observedGeneration is the generation of the spec that this status describes.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// conditions always holds Ready. Stalled is present only while it is true.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=16
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// PowerSpec says when an object runs.
+type PowerSpec struct {
+	// suspend stops the object. Connections do not wake it; an entry in status.woken does.
+	// +optional
+	Suspend bool `json:"suspend,omitempty"`
+
+	// sleep lets the object sleep while unused, and wake on the next connection.
+	// When unset it never sleeps, and its Service is an ordinary one.
+	// +optional
+	Sleep *SleepSpec `json:"sleep,omitempty"`
+}
+
+// SleepSpec says when an object sleeps, and who may wake it.
+type SleepSpec struct {
+	// after is how long the object may go unused before it sleeps. Defaults to 15m.
+	// +optional
+	// +kubebuilder:default="15m"
+	After Duration `json:"after,omitempty"`
+
+	// silenceLimit is how long an open connection that carries no bytes keeps the
+	// object awake. It is then closed. Defaults to 1h.
+	// +optional
+	SilenceLimit Duration `json:"silenceLimit,omitempty"`
+
+	// holdTimeout is how long a connection waits for a wake before it is reset.
+	// Defaults to 2m for an Application.
+	// +optional
+	// +kubebuilder:validation:XValidation:rule="duration(self) <= duration('1h')",message="must be at most 1h"
+	HoldTimeout Duration `json:"holdTimeout,omitempty"`
+
+	// awakeDuring lists weekly windows in which the object is awake, used or not.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	AwakeDuring []Window `json:"awakeDuring,omitempty"`
+
+	// allowFrom lists who may connect, besides the pods of the object's own namespace.
+	// Everyone else reaches nothing and wakes nothing.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	AllowFrom []Source `json:"allowFrom,omitempty"`
+
+	// ports changes how the gateway treats single ports of the Service.
+	// +optional
+	// +listType=map
+	// +listMapKey=port
+	// +kubebuilder:validation:MaxItems=64
+	Ports []PortPolicy `json:"ports,omitempty"`
+}
+
+// Duration is a length of time such as 90s, 15m or 1h30m. It is kept as the
+// user wrote it, so that no client's round trip shows up as a change.
+//
+// +kubebuilder:validation:MaxLength=32
+// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s')",message="must be a duration of at least 1s in the units s, m and h, such as 90s, 15m or 48h"
+type Duration string
+
+// Or returns the duration, or fallback when it is unset.
+func (d Duration) Or(fallback time.Duration) time.Duration {
+	parsed, err := time.ParseDuration(string(d))
+	if err != nil {
+		return fallback
+	}
+	return parsed
+}
+
+// Window is a stretch of time that repeats every week.
+type Window struct {
+	// days are the days on which the window opens. Defaults to every day.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=7
+	Days []Weekday `json:"days,omitempty"`
+
+	// start is the time of day at which the window opens, such as "08:00".
+	Start TimeOfDay `json:"start"`
+
+	// end is the time of day at which it closes. If it is not later than start, it is on the next day.
+	End TimeOfDay `json:"end"`
+
+	// timeZone is an IANA name such as Europe/Berlin. Defaults to UTC.
+	// +optional
+	// +kubebuilder:validation:MaxLength=64
+	TimeZone string `json:"timeZone,omitempty"`
+}
+
+// Weekday is a day's English abbreviation.
+//
+// +kubebuilder:validation:Enum=Mon;Tue;Wed;Thu;Fri;Sat;Sun
+type Weekday string
+
+// TimeOfDay is a wall-clock time, as HH:MM.
+//
+// +kubebuilder:validation:MaxLength=5
+// +kubebuilder:validation:XValidation:rule="self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')",message="must be a time from 00:00 to 23:59"
+type TimeOfDay string
+
+// Source is a set of clients: either pods, or an address range.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.cidr) != (has(self.__namespace__) || has(self.namespaceSelector) || has(self.podSelector))",message="set either cidr, or any of namespace, namespaceSelector and podSelector"
+// +kubebuilder:validation:XValidation:rule="!(has(self.__namespace__) && has(self.namespaceSelector))",message="set namespace or namespaceSelector, not both"
+type Source struct {
+	// namespace matches the pods of one namespace.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	Namespace string `json:"namespace,omitempty"`
+
+	// namespaceSelector matches the pods of namespaces with these labels. An empty one matches all.
+	// +optional
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
+
+	// podSelector narrows the match to pods with these labels. On its own it applies to the object's namespace.
+	// +optional
+	PodSelector *metav1.LabelSelector `json:"podSelector,omitempty"`
+
+	// cidr matches an address range. Nodes, load balancers and host-network pods need one.
+	// +optional
+	// +kubebuilder:validation:MaxLength=49
+	// +kubebuilder:validation:XValidation:rule="isCIDR(self)",message="must be an address range such as 10.0.0.0/8"
+	CIDR string `json:"cidr,omitempty"`
+
+	// passive serves these clients while the object is awake, but they neither
+	// wake it nor keep it awake. Use it for monitors. It wins over other entries.
+	// +optional
+	Passive bool `json:"passive,omitempty"`
+}
+
+// PortPolicy changes how the gateway treats one port.
+type PortPolicy struct {
+	// port is the number of a port of the Service.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65535
+	Port int32 `json:"port"`
+
+	// passive serves the port while the object is awake, but its traffic neither
+	// wakes it nor keeps it awake. Use it for metrics.
+	// +optional
+	Passive bool `json:"passive,omitempty"`
+
+	// http answers 503 with the cause when a wake fails, where the default is a reset.
+	// It is implied by the appProtocol http, and by the name http or http-*.
+	// +optional
+	HTTP bool `json:"http,omitempty"`
+
+	// proxyProtocol starts each connection to the backend with a PROXY protocol
+	// version 2 header that carries the client's address.
+	// +optional
+	ProxyProtocol bool `json:"proxyProtocol,omitempty"`
+}
+
+// State is what an object is doing now.
+type State string
+
+const (
+	// StateStarting is a first start, or a rollout with nothing serving yet.
+	StateStarting State = "Starting"
+	// StateRunning is awake and serving.
+	StateRunning State = "Running"
+	// StateFallingAsleep is asleep, with something still shutting down.
+	StateFallingAsleep State = "FallingAsleep"
+	// StateAsleep runs nothing. A connection wakes it.
+	StateAsleep State = "Asleep"
+	// StateWaking is on its way back from Asleep or Stopped.
+	StateWaking State = "Waking"
+	// StateStopping is stopped, with something still shutting down.
+	StateStopping State = "Stopping"
+	// StateStopped runs nothing. A connection does not wake it.
+	StateStopped State = "Stopped"
+	// StateFailed should run and cannot.
+	StateFailed State = "Failed"
+	// StateScheduled waits for its next run.
+	StateScheduled State = "Scheduled"
+	// StateCompleted has done its one run.
+	StateCompleted State = "Completed"
+)
+
+// PowerStatus says whether an object runs and why. People and tools may write
+// woken, suspended and sleepRequest; the rest is the controller's.
+type PowerStatus struct {
+	// woken lists who holds the object awake. It wins over everything else.
+	// +optional
+	// +listType=map
+	// +listMapKey=actor
+	// +kubebuilder:validation:MaxItems=64
+	Woken []Override `json:"woken,omitempty"`
+
+	// suspended lists who holds the object stopped.
+	// +optional
+	// +listType=map
+	// +listMapKey=actor
+	// +kubebuilder:validation:MaxItems=64
+	Suspended []Override `json:"suspended,omitempty"`
+
+	// sleepRequest asks for a sleep now, closing open connections. The controller removes it once answered.
+	// +optional
+	SleepRequest *SleepRequest `json:"sleepRequest,omitempty"`
+
+	// keepAwake lists the leases that the object's own pods have taken at the gateway.
+	// +optional
+	// +listType=map
+	// +listMapKey=actor
+	// +kubebuilder:validation:MaxItems=64
+	KeepAwake []Override `json:"keepAwake,omitempty"`
+
+	// state is what the object is doing now, in one word.
+	// +optional
+	State State `json:"state,omitempty"`
+
+	// why explains the state in one line.
+	// +optional
+	Why string `json:"why,omitempty"`
+
+	// since is when the state was entered.
+	// +optional
+	Since *metav1.Time `json:"since,omitempty"`
+
+	// address is the host and first port at which pods of the cluster reach the object.
+	// +optional
+	Address string `json:"address,omitempty"`
+
+	// lastWake says who or what ended the latest sleep or stop.
+	// +optional
+	LastWake *Wake `json:"lastWake,omitempty"`
+
+	// freed is the CPU and memory that the object would request if it were not asleep.
+	// +optional
+	Freed corev1.ResourceList `json:"freed,omitempty"`
+
+	// saved totals the sleeps that have ended.
+	// +optional
+	Saved *Savings `json:"saved,omitempty"`
+}
+
+// Override is one holder's claim on an object's power state.
+type Override struct {
+	// actor names the holder. Each holder has one entry, so none cancels another.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=317
+	Actor string `json:"actor"`
+
+	// reason tells other people why the entry is there.
+	// +optional
+	// +kubebuilder:validation:MaxLength=256
+	Reason string `json:"reason,omitempty"`
+
+	// until is when the entry expires. When unset it stays until it is removed.
+	// +optional
+	Until *metav1.Time `json:"until,omitempty"`
+}
+
+// SleepRequest asks for a sleep ahead of time.
+type SleepRequest struct {
+	// actor names who asked.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=317
+	Actor string `json:"actor"`
+}
+
+// WakeCause is the kind of thing that caused a wake.
+type WakeCause string
+
+// The causes of a wake.
+const (
+	WakeByConnection WakeCause = "Connection"
+	WakeByOverride   WakeCause = "Override"
+	WakeByResume     WakeCause = "Resume"
+	WakeByWindow     WakeCause = "Window"
+	WakeByLease      WakeCause = "Lease"
+	WakeByNeed       WakeCause = "Need"
+	WakeByScale      WakeCause = "Scale"
+	WakeBySleepOff   WakeCause = "SleepOff"
+)
+
+// Wake records one wake.
+type Wake struct {
+	// time is when the wake began.
+	Time metav1.Time `json:"time"`
+
+	// cause is Connection, Override, Resume, Window, Lease, Need, Scale or SleepOff.
+	Cause WakeCause `json:"cause"`
+
+	// by names the pod, address, user or actor behind the cause, where there is one.
+	// +optional
+	By string `json:"by,omitempty"`
+}
+
+// Savings is what sleeping has saved.
+type Savings struct {
+	// seconds is the time spent asleep.
+	Seconds int64 `json:"seconds"`
+
+	// cpuMilliSeconds is requested millicores, times seconds asleep.
+	CPUMilliSeconds int64 `json:"cpuMilliSeconds"`
+
+	// memoryMiBSeconds is requested MiB, times seconds asleep.
+	MemoryMiBSeconds int64 `json:"memoryMiBSeconds"`
+}

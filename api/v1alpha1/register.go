@@ -1,0 +1,26 @@
+// Package v1alpha1 holds the kinds of the dormouse.dev API.
+//
+// +kubebuilder:object:generate=true
+// +groupName=dormouse.dev
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// GroupVersion names this API.
+var GroupVersion = schema.GroupVersion{Group: "dormouse.dev", Version: "v1alpha1"}
+
+// AddToScheme registers every kind of this API.
+func AddToScheme(scheme *runtime.Scheme) error {
+	scheme.AddKnownTypes(GroupVersion,
+		&Application{}, &ApplicationList{},
+		&WakeRoute{}, &WakeRouteList{},
+		&PortClaim{}, &PortClaimList{},
+		&Tunnel{}, &TunnelList{},
+	)
+	metav1.AddToGroupVersion(scheme, GroupVersion)
+	return nil
+}

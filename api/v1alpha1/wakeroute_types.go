@@ -1,0 +1,224 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// WakeRoute is the record that the controller and the gateways share about one
+// object that can sleep. Only they write it.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.spec.phase`
+// +kubebuilder:printcolumn:name="Epoch",type=integer,JSONPath=`.spec.epoch`
+// +kubebuilder:printcolumn:name="Gateway",type=string,JSONPath=`.status.gateway.name`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type WakeRoute struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// spec is written by the reconciler of the target's kind.
+	Spec WakeRouteSpec `json:"spec"`
+
+	// status is written by the route reconciler and the gateways.
+	// +optional
+	Status WakeRouteStatus `json:"status,omitzero"`
+}
+
+// WakeRouteList is a list of WakeRoutes.
+//
+// +kubebuilder:object:root=true
+type WakeRouteList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []WakeRoute `json:"items"`
+}
+
+// WakeRouteSpec tells the gateways what to do with a target's connections.
+type WakeRouteSpec struct {
+	Gate `json:",inline"`
+
+	// target is the object that sleeps.
+	Target TargetRef `json:"target"`
+
+	// service names the target's Service. One that is not the target's own is left alone.
+	// +optional
+	Service string `json:"service,omitempty"`
+
+	// ports are the ports that go through the gateway.
+	// +optional
+	// +listType=map
+	// +listMapKey=port
+	// +kubebuilder:validation:MaxItems=64
+	Ports []RoutePort `json:"ports,omitempty"`
+
+	// backend says where connections go.
+	Backend Backend `json:"backend"`
+
+	// allowFrom is the target's spec.sleep.allowFrom.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	AllowFrom []Source `json:"allowFrom,omitempty"`
+
+	// holdTimeout is how long a connection may wait.
+	HoldTimeout Duration `json:"holdTimeout"`
+
+	// failure says why the start is hopeless. While it is set, nobody is kept waiting.
+	// +optional
+	Failure string `json:"failure,omitempty"`
+}
+
+// Phase is what the gateways do with a new connection.
+//
+// +kubebuilder:validation:Enum=Awake;Draining;Asleep;Stopped
+type Phase string
+
+const (
+	// PhaseAwake forwards it.
+	PhaseAwake Phase = "Awake"
+	// PhaseDraining holds it and asks for a wake, which calls the sleep off.
+	PhaseDraining Phase = "Draining"
+	// PhaseAsleep holds it and asks for a wake.
+	PhaseAsleep Phase = "Asleep"
+	// PhaseStopped refuses it.
+	PhaseStopped Phase = "Stopped"
+)
+
+// Gate is the state machine of sleeping and waking.
+type Gate struct {
+	// phase is Awake, Draining, Asleep or Stopped.
+	Phase Phase `json:"phase"`
+
+	// epoch grows whenever the gate closes. A wake request counts only in its own epoch.
+	Epoch int64 `json:"epoch"`
+
+	// sleep is the recorded sleep. It outlasts a stop, and only a wake removes it.
+	// +optional
+	Sleep *Sleep `json:"sleep,omitempty"`
+
+	// lastWake is the wake that last opened the gate.
+	// +optional
+	LastWake *Wake `json:"lastWake,omitempty"`
+
+	// retired lists pods from before that wake. A gateway whose view of pods lags must not dial them.
+	// +optional
+	// +listType=atomic
+	Retired []types.UID `json:"retired,omitempty"`
+}
+
+// Sleep records why a target went to sleep.
+type Sleep struct {
+	// reason is Idle or SleepRequested.
+	Reason string `json:"reason"`
+
+	// message says the same to a person.
+	Message string `json:"message"`
+}
+
+// TargetRef names an object of this API in the same namespace.
+type TargetRef struct {
+	// kind is the target's kind.
+	// +kubebuilder:validation:MaxLength=63
+	Kind string `json:"kind"`
+
+	// name is the target's name.
+	// +kubebuilder:validation:MaxLength=253
+	Name string `json:"name"`
+}
+
+// RoutePort is one TCP port of a target.
+type RoutePort struct {
+	PortPolicy `json:",inline"`
+
+	// name is the port's name in the Service.
+	// +optional
+	Name string `json:"name,omitempty"`
+
+	// targetPort is the backend's port.
+	TargetPort int32 `json:"targetPort"`
+
+	// targetPortName is the name that the pods give that port, if any.
+	// +optional
+	TargetPortName string `json:"targetPortName,omitempty"`
+}
+
+// Backend holds one member for each way of reaching a target.
+type Backend struct {
+	// pods dials the pods of a workload.
+	// +optional
+	Pods *PodBackend `json:"pods,omitempty"`
+}
+
+// PodBackend is the pods that one object controls.
+type PodBackend struct {
+	// kind is the controller's kind. A Deployment stands for its ReplicaSets.
+	Kind string `json:"kind"`
+
+	// name is the controller's name.
+	Name string `json:"name"`
+
+	// labels are the pods' labels, by which NetworkPolicies are judged while no pod exists.
+	// +optional
+	Labels map[string]string `json:"labels,omitempty"`
+
+	// sticky sends each client address to the same pod.
+	// +optional
+	Sticky bool `json:"sticky,omitempty"`
+}
+
+// WakeRouteStatus says how the route is published, and carries the gateways' requests.
+type WakeRouteStatus struct {
+	// conditions holds Ready: every replica listens, and the Service leads to them.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=16
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// gateway names the Service of the gateway that serves this route.
+	// +optional
+	Gateway *ChildRef `json:"gateway,omitempty"`
+
+	// listeners gives the gateway's port for each of the target's.
+	// +optional
+	// +listType=map
+	// +listMapKey=port
+	// +kubebuilder:validation:MaxItems=64
+	Listeners []Listener `json:"listeners,omitempty"`
+
+	// wakeRequest is the latest wake that a gateway asked for.
+	// +optional
+	WakeRequest *WakeRequest `json:"wakeRequest,omitempty"`
+
+	// leases are the keep-awake leases of the target's pods.
+	// +optional
+	// +listType=map
+	// +listMapKey=actor
+	// +kubebuilder:validation:MaxItems=64
+	Leases []Override `json:"leases,omitempty"`
+
+	// closedPort is a backend port on which a running pod keeps refusing a gateway.
+	// +optional
+	ClosedPort int32 `json:"closedPort,omitempty"`
+}
+
+// Listener maps a target's port to a gateway's.
+type Listener struct {
+	// port is the Service's port.
+	Port int32 `json:"port"`
+
+	// gatewayPort is the port on every replica of the gateway.
+	GatewayPort int32 `json:"gatewayPort"`
+}
+
+// WakeRequest asks for the gate to be opened.
+type WakeRequest struct {
+	// epoch is the epoch in which the gateway found it closed.
+	Epoch int64 `json:"epoch"`
+
+	// source names the client that is waiting.
+	Source string `json:"source"`
+}

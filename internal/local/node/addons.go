@@ -1,0 +1,61 @@
+//go:build linux
+
+package node
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// startAddons runs what a cloud would provide: volumes and load balancers.
+func startAddons(ctx context.Context, config *rest.Config) error {
+	manager, err := ctrl.NewManager(config, ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}})
+	if err != nil {
+		return err
+	}
+	api := manager.GetClient()
+	if err := createStorageClass(ctx, api); err != nil {
+		return err
+	}
+	if err := ctrl.NewControllerManagedBy(manager).For(&corev1.PersistentVolumeClaim{}).Complete(reconcile.AsReconciler(api, provisioner{api})); err != nil {
+		return err
+	}
+	if err := ctrl.NewControllerManagedBy(manager).For(&corev1.PersistentVolume{}).Complete(reconcile.AsReconciler(api, reclaimer{api})); err != nil {
+		return err
+	}
+	if err := ctrl.NewControllerManagedBy(manager).For(&corev1.Service{}).Complete(reconcile.AsReconciler(api, loadBalancer{api})); err != nil {
+		return err
+	}
+	go func() {
+		if err := manager.Start(ctx); err != nil {
+			slog.Error("volumes and load balancers are no longer provided", "error", err)
+		}
+	}()
+	return nil
+}
+
+// loadBalancer gives each LoadBalancer Service an address, which kube-proxy then serves inside the node.
+type loadBalancer struct{ client.Client }
+
+func (l loadBalancer) Reconcile(ctx context.Context, service *corev1.Service) (ctrl.Result, error) {
+	if service.Spec.Type != corev1.ServiceTypeLoadBalancer || service.Spec.LoadBalancerClass != nil || len(service.Status.LoadBalancer.Ingress) > 0 {
+		return ctrl.Result{}, nil
+	}
+	clusterIP, err := netip.ParseAddr(service.Spec.ClusterIP)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	// The same place in the next range up is unique without any bookkeeping.
+	address := clusterIP.As4()
+	address[1]++
+	service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: netip.AddrFrom4(address).String()}}
+	return ctrl.Result{}, l.Status().Update(ctx, service)
+}

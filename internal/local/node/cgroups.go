@@ -1,0 +1,245 @@
+//go:build linux
+
+package node
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const cgroupRoot = "/sys/fs/cgroup"
+
+// kubeletControllers are those without which a kubelet refuses to start on cgroup v2.
+var kubeletControllers = []string{"cpu", "cpuset", "memory", "pids"}
+
+// Cgroups is the cluster's place in each of the host's cgroup hierarchies.
+type Cgroups struct {
+	Hierarchies []Hierarchy `json:"hierarchies"`
+	// Delegations are the cgroup v2 controllers that were switched on for it, outermost first.
+	Delegations []Delegation `json:"delegations,omitempty"`
+}
+
+// Hierarchy is one mounted cgroup hierarchy.
+type Hierarchy struct {
+	MountPoint string `json:"mountPoint"`
+	// Controllers are its mount options. They are empty for cgroup v2.
+	Controllers string `json:"controllers"`
+	// Dir is the cluster's cgroup, as the host sees it.
+	Dir string `json:"dir"`
+}
+
+// Delegation is a controller that a cgroup passes to its children.
+type Delegation struct {
+	Dir        string `json:"dir"`
+	Controller string `json:"controller"`
+}
+
+// PlanCgroups chooses cgroups called name, as near to the caller's own as can be,
+// so that the cluster stays under the caller's limits. It changes nothing.
+func PlanCgroups(name string) (Cgroups, error) {
+	membership, err := os.ReadFile("/proc/self/cgroup")
+	if err != nil {
+		return Cgroups{}, err
+	}
+	mounts, err := os.ReadFile("/proc/self/mountinfo")
+	if err != nil {
+		return Cgroups{}, err
+	}
+	plan := Cgroups{Hierarchies: ownCgroups(string(membership), string(mounts))}
+	if len(plan.Hierarchies) == 0 {
+		return Cgroups{}, fmt.Errorf("no cgroups are mounted at %s, and pods need them", cgroupRoot)
+	}
+	for i, hierarchy := range plan.Hierarchies {
+		if hierarchy.MountPoint == cgroupRoot {
+			if hierarchy.Dir, plan.Delegations, err = planUnified(cgroupRoot, hierarchy.Dir); err != nil {
+				return Cgroups{}, err
+			}
+		}
+		plan.Hierarchies[i].Dir = filepath.Join(hierarchy.Dir, name)
+	}
+	return plan, nil
+}
+
+// ownCgroups pairs each line of /proc/self/cgroup with its mount in /proc/self/mountinfo.
+func ownCgroups(membership, mounts string) (own []Hierarchy) {
+	for line := range strings.Lines(membership) {
+		member := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(member) != 3 {
+			continue
+		}
+		controllers, path := member[1], member[2]
+		for mount := range strings.Lines(mounts) {
+			before, after, _ := strings.Cut(mount, " - ")
+			place, source := strings.Fields(before), strings.Fields(after)
+			if len(place) < 5 || len(source) < 3 || !strings.HasPrefix(place[4], cgroupRoot) {
+				continue
+			}
+			first, _, _ := strings.Cut(controllers, ",")
+			if source[0] == "cgroup2" && controllers == "" || source[0] == "cgroup" && slices.Contains(strings.Split(source[2], ","), first) {
+				dir := filepath.Join(place[4], strings.TrimPrefix(path, place[3]))
+				own = append(own, Hierarchy{MountPoint: place[4], Controllers: controllers, Dir: dir})
+				break
+			}
+		}
+	}
+	return own
+}
+
+// planUnified returns the parent for the cluster on cgroup v2. A cgroup that holds processes
+// cannot pass controllers on, so the cluster becomes a sibling of the caller's, not a child.
+func planUnified(root, own string) (parent string, delegations []Delegation, err error) {
+	parent = root
+	if own != root {
+		parent = filepath.Dir(own)
+	}
+	for dir := parent; ; dir = filepath.Dir(dir) {
+		enabled, err := os.ReadFile(filepath.Join(dir, "cgroup.subtree_control"))
+		if err != nil {
+			return "", nil, err
+		}
+		for _, controller := range kubeletControllers {
+			if !slices.Contains(strings.Fields(string(enabled)), controller) {
+				delegations = slices.Insert(delegations, 0, Delegation{Dir: dir, Controller: controller})
+			}
+		}
+		if dir == root {
+			return parent, delegations, nil
+		}
+	}
+}
+
+func (d Delegation) set(sign string) error {
+	return os.WriteFile(filepath.Join(d.Dir, "cgroup.subtree_control"), []byte(sign+d.Controller), 0)
+}
+
+// Create makes the cgroups.
+func (c Cgroups) Create() error {
+	for _, delegation := range c.Delegations {
+		if err := delegation.set("+"); err != nil {
+			return fmt.Errorf("switching on the cgroup controller %s, which pods need: %w", delegation.Controller, err)
+		}
+	}
+	for _, hierarchy := range c.Hierarchies {
+		if err := os.Mkdir(hierarchy.Dir, 0o755); err != nil {
+			return err
+		}
+		if !slices.Contains(strings.Split(hierarchy.Controllers, ","), "cpuset") {
+			continue
+		}
+		// A v1 cpuset starts empty, and takes no process until it is filled.
+		for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
+			inherited, err := os.ReadFile(filepath.Join(filepath.Dir(hierarchy.Dir), file))
+			if err != nil {
+				return err
+			}
+			if err := os.WriteFile(filepath.Join(hierarchy.Dir, file), inherited, 0); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Remove undoes Create. It fails while a process is left in any of the cgroups.
+func (c Cgroups) Remove() error {
+	for _, hierarchy := range c.Hierarchies {
+		if err := removeCgroup(hierarchy.Dir); err != nil {
+			return err
+		}
+	}
+	for _, delegation := range slices.Backward(c.Delegations) {
+		// This is refused if something else has come to use the controller, and then it should stay.
+		_ = delegation.set("-")
+	}
+	return nil
+}
+
+func removeCgroup(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if entry.IsDir() {
+			err = errors.Join(err, removeCgroup(filepath.Join(dir, entry.Name())))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if err := unix.Rmdir(dir); err != nil && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("removing the cgroup %s: %w", dir, err)
+	}
+	return nil
+}
+
+func joinCgroup(dir string) error {
+	return os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte("0"), 0)
+}
+
+// enter makes the cgroups the roots of a new cgroup namespace, for the calling thread and its children.
+func (c Cgroups) enter() error {
+	for _, hierarchy := range c.Hierarchies {
+		if err := joinCgroup(hierarchy.Dir); err != nil {
+			return err
+		}
+	}
+	return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWCGROUP))
+}
+
+// mount shows the namespace's own part of each hierarchy at its usual place.
+func (c Cgroups) mount() error {
+	if c.Hierarchies[0].MountPoint == cgroupRoot {
+		return mountUnified()
+	}
+	if err := mount("tmpfs", cgroupRoot, "tmpfs", 0, "mode=755"); err != nil {
+		return err
+	}
+	for _, hierarchy := range c.Hierarchies {
+		kind, options := "cgroup", hierarchy.Controllers
+		if options == "" {
+			kind = "cgroup2"
+		} else if strings.HasPrefix(options, "name=") {
+			options = "none," + options
+		}
+		if err := mount(kind, hierarchy.MountPoint, kind, 0, options); err != nil {
+			return err
+		}
+		// Controllers that share a hierarchy, as in cpu,cpuacct, are also looked for by their own names.
+		if names := strings.Split(filepath.Base(hierarchy.MountPoint), ","); len(names) > 1 {
+			for _, name := range names {
+				if err := os.Symlink(hierarchy.MountPoint, filepath.Join(cgroupRoot, name)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// mountUnified also moves this process to a leaf, which frees the root to pass controllers to pods.
+func mountUnified() error {
+	if err := mount("cgroup2", cgroupRoot, "cgroup2", 0, ""); err != nil {
+		return err
+	}
+	leaf := filepath.Join(cgroupRoot, "system")
+	if err := os.Mkdir(leaf, 0o755); err != nil {
+		return err
+	}
+	if err := joinCgroup(leaf); err != nil {
+		return err
+	}
+	for _, controller := range kubeletControllers {
+		if err := (Delegation{Dir: cgroupRoot, Controller: controller}).set("+"); err != nil {
+			return err
+		}
+	}
+	return nil
+}

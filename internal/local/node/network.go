@@ -1,0 +1,49 @@
+//go:build linux
+
+package node
+
+import (
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/vishvananda/netlink"
+)
+
+// The node's network. It exists only in the node's namespace, so it cannot clash with the host's.
+const (
+	// Name is the node's name.
+	Name = "dormouse"
+	// Address is the node's address, and that of the cluster's DNS.
+	Address = "10.89.0.1"
+	// PodRange holds the addresses of pods.
+	PodRange = "10.244.0.0/16"
+	// APIPort is the API server's port.
+	APIPort = 6443
+	// PullProxyAddress is where containerd expects an HTTP proxy to the host's network.
+	PullProxyAddress = "127.0.0.1:3128"
+)
+
+// createNetwork makes a bridge with nothing on it, to carry the node's address and
+// the default route that Service addresses need. Nothing leaves by it.
+func createNetwork() error {
+	loopback, err := netlink.LinkByName("lo")
+	if err != nil {
+		return err
+	}
+	if err := netlink.LinkSetUp(loopback); err != nil {
+		return err
+	}
+	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "node0", Flags: net.FlagUp}}
+	if err := netlink.LinkAdd(bridge); err != nil {
+		return fmt.Errorf("creating a bridge: %w", err)
+	}
+	if err := netlink.AddrAdd(bridge, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(Address), Mask: net.CIDRMask(24, 32)}}); err != nil {
+		return err
+	}
+	everywhere := &net.IPNet{IP: net.IPv4zero, Mask: net.CIDRMask(0, 32)}
+	if err := netlink.RouteAdd(&netlink.Route{LinkIndex: bridge.Index, Dst: everywhere, Scope: netlink.SCOPE_LINK}); err != nil {
+		return fmt.Errorf("adding the default route: %w", err)
+	}
+	return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0)
+}

@@ -1,0 +1,162 @@
+//go:build linux
+
+// Package programs finds the programs that the local cluster runs, and installs
+// missing ones into a cache folder. It never installs into the system.
+package programs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gofrs/flock"
+)
+
+// CacheVariable names the environment variable that moves the cache folder.
+const CacheVariable = "DORMOUSE_CACHE"
+
+// completeMarker is written last, so that an interrupted install is not mistaken for a whole one.
+const completeMarker = ".complete"
+
+// binDirs are the places below a root, of the system or of a package, that hold programs.
+var binDirs = []string{"bin", "sbin", "usr/bin", "usr/sbin", "usr/lib/cni", "usr/libexec/cni", "opt/cni/bin"}
+
+// Set is programs that have been found.
+type Set struct {
+	paths map[string]string
+	// debianRoots hold libraries that the system lacks.
+	debianRoots []string
+}
+
+// Path returns where program is. It must be one that the Set was made for.
+func (s *Set) Path(program Program) string { return s.paths[program.Name] }
+
+// Env returns this process's environment, with what the programs need added.
+func (s *Set) Env() []string {
+	env := os.Environ()
+	var libraries []string
+	for _, root := range s.debianRoots {
+		for _, pattern := range []string{"lib/*-linux-gnu", "usr/lib/*-linux-gnu"} {
+			dirs, _ := filepath.Glob(filepath.Join(root, pattern))
+			libraries = append(libraries, dirs...)
+		}
+		if dirs, _ := filepath.Glob(filepath.Join(root, "usr/lib/*/xtables")); len(dirs) > 0 {
+			env = append(env, "XTABLES_LIBDIR="+dirs[0])
+		}
+	}
+	if len(libraries) > 0 {
+		env = append(env, "LD_LIBRARY_PATH="+strings.Join(libraries, ":"))
+	}
+	return env
+}
+
+// Command prepares a run of program.
+func (s *Set) Command(ctx context.Context, program Program, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, s.Path(program), args...)
+	cmd.Env = s.Env()
+	return cmd
+}
+
+// CacheDir returns the folder that programs are installed into.
+func CacheDir() (string, error) {
+	if dir := os.Getenv(CacheVariable); dir != "" {
+		return filepath.Abs(dir)
+	}
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("%w; set %s to a folder for downloads", err, CacheVariable)
+	}
+	return filepath.Join(dir, "dormouse"), nil
+}
+
+// Ensure finds each program, installs those that are missing, and says so on progress.
+func Ensure(ctx context.Context, progress io.Writer, wanted ...Program) (*Set, error) {
+	cache, err := CacheDir()
+	if err != nil {
+		return nil, err
+	}
+	set := &Set{paths: map[string]string{}}
+	for _, program := range wanted {
+		if set.find(cache, program) {
+			continue
+		}
+		if err := set.install(ctx, progress, cache, program); err != nil {
+			return nil, err
+		}
+	}
+	return set, nil
+}
+
+// find prefers the cache, so that a cluster keeps the versions that it was made with.
+func (s *Set) find(cache string, program Program) bool {
+	for _, from := range sources(program) {
+		root := filepath.Join(cache, from.folder)
+		if _, err := os.Stat(filepath.Join(root, completeMarker)); err != nil || !s.findBelow(root, program) {
+			continue
+		}
+		if from.needsLibraryPath && !slices.Contains(s.debianRoots, root) {
+			s.debianRoots = append(s.debianRoots, root)
+		}
+		return true
+	}
+	if path, err := exec.LookPath(program.Name); err == nil {
+		s.paths[program.Name] = path
+		return true
+	}
+	return s.findBelow("/", program)
+}
+
+func (s *Set) findBelow(root string, program Program) bool {
+	for _, dir := range binDirs {
+		if path, err := exec.LookPath(filepath.Join(root, dir, program.Name)); err == nil {
+			s.paths[program.Name] = path
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Set) install(ctx context.Context, progress io.Writer, cache string, program Program) error {
+	if err := os.MkdirAll(cache, 0o755); err != nil {
+		return err
+	}
+	lock := flock.New(filepath.Join(cache, "lock"))
+	if err := lock.Lock(); err != nil {
+		return fmt.Errorf("locking %s: %w", cache, err)
+	}
+	defer lock.Close()
+	if s.find(cache, program) {
+		return nil
+	}
+
+	var failures []error
+	for _, from := range sources(program) {
+		if _, err := exec.LookPath(from.installer); from.installer != "" && err != nil {
+			failures = append(failures, fmt.Errorf("%s: %s is not installed", from.description, from.installer))
+			continue
+		}
+		fmt.Fprintf(progress, "installing %s into %s\n", from.description, cache)
+		root := filepath.Join(cache, from.folder)
+		err := os.RemoveAll(root)
+		if err == nil {
+			err = from.install(ctx, cache, root)
+		}
+		if err == nil {
+			err = os.WriteFile(filepath.Join(root, completeMarker), nil, 0o644)
+		}
+		if err == nil && s.find(cache, program) {
+			return nil
+		}
+		if err == nil {
+			err = fmt.Errorf("it holds no %s", program.Name)
+		}
+		failures = append(failures, fmt.Errorf("%s: %w", from.description, err))
+	}
+	return fmt.Errorf("%s could not be installed; put it on PATH and try again\n%w", program.Name, errors.Join(failures...))
+}

@@ -1,0 +1,103 @@
+//go:build linux
+
+package programs
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"strings"
+)
+
+// source is one way to install a program.
+type source struct {
+	description string
+	// folder is its place in the cache.
+	folder string
+	// installer is the package manager that it needs, if any.
+	installer        string
+	needsLibraryPath bool
+	install          func(ctx context.Context, cache, root string) error
+}
+
+func sources(program Program) (found []source) {
+	if program.Conda != "" {
+		found = append(found, source{
+			description: program.Conda + " from conda-forge",
+			folder:      "conda-" + strings.ReplaceAll(program.Conda, "=", "-"),
+			installer:   "micromamba",
+			install: func(ctx context.Context, cache, root string) error {
+				return run(ctx, cache, "micromamba", "create", "--yes", "--quiet", "--root-prefix", filepath.Join(cache, "mamba"),
+					"--prefix", root, "--override-channels", "--channel", "conda-forge", program.Conda)
+			},
+		})
+	}
+	if program.Debian != "" {
+		found = append(found, source{
+			description:      program.Debian + " with apt-get",
+			folder:           "debian-" + program.Debian,
+			installer:        "apt-get",
+			needsLibraryPath: true,
+			install: func(ctx context.Context, cache, root string) error {
+				return unpackDebian(ctx, cache, root, program.Debian)
+			},
+		})
+	}
+	if program.Release.URL != "" {
+		found = append(found, source{
+			description: program.Release.URL,
+			folder:      "release-" + path.Base(program.Release.URL),
+			install: func(ctx context.Context, _, root string) error {
+				return program.Release.fetch(ctx, filepath.Join(root, "bin"), program.Name)
+			},
+		})
+	}
+	return found
+}
+
+// unpackDebian unpacks a package, and those that it needs and the system lacks, below root.
+// A real install would need root, start services, and could displace Docker's containerd.
+func unpackDebian(ctx context.Context, cache, root, name string) error {
+	lists, archives := filepath.Join(cache, "apt-lists"), filepath.Join(root, "archives")
+	for _, dir := range []string{lists, archives} {
+		if err := os.MkdirAll(filepath.Join(dir, "partial"), 0o755); err != nil {
+			return err
+		}
+	}
+	apt := func(args ...string) error {
+		return run(ctx, cache, "apt-get", append([]string{
+			"--quiet", "--yes", "-o", "Debug::NoLocking=true", "-o", "Dir::State::Lists=" + lists, "-o", "Dir::Cache::Archives=" + archives,
+			"-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache=",
+		}, args...)...)
+	}
+	// One broken source of the user's fails the update, though the others were read.
+	updateErr := apt("update")
+	if err := apt("install", "--download-only", "--reinstall", "--no-install-recommends", name); err != nil {
+		if updateErr != nil {
+			return updateErr
+		}
+		return err
+	}
+	packages, err := filepath.Glob(filepath.Join(archives, "*.deb"))
+	if err != nil {
+		return err
+	}
+	for _, file := range packages {
+		if err := run(ctx, cache, "dpkg-deb", "--extract", file, root); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(archives)
+}
+
+func run(ctx context.Context, dir, name string, args ...string) error {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Dir = dir
+	if said, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", name, err, strings.TrimSpace(string(said)))
+	}
+	return nil
+}
