@@ -59,8 +59,8 @@ type ApplicationStatus struct {
 	// +optional
 	ScaledDown *ScaledDown `json:"scaledDown,omitempty"`
 
-	// scaleResets counts how often in a row something else scaled the referenced
-	// workload back up. At three, Dormouse stops scaling it down.
+	// scaleResets counts how often in a row something else undid our scaling
+	// of the referenced workload. At three, Dormouse leaves its scale alone.
 	// +optional
 	ScaleResets int32 `json:"scaleResets,omitempty"`
 }

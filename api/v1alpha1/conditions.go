@@ -34,6 +34,7 @@ const (
 	ReasonReconcileError     = "ReconcileError"
 	ReasonObservationError   = "ObservationError"
 	ReasonInvalidTimeZone    = "InvalidTimeZone"
+	ReasonInvalidSelector    = "InvalidSelector"
 	ReasonAddressPending     = "AddressPending"
 	ReasonPortsExhausted     = "PortsExhausted"
 	ReasonGatewayUnavailable = "GatewayUnavailable"

@@ -175,7 +175,7 @@ type PortPolicy struct {
 	// +optional
 	Passive bool `json:"passive,omitempty"`
 
-	// http answers 503 with the cause when a wake fails, where the default is a reset.
+	// http answers 503 when a wake fails, where the default is a reset.
 	// It is implied by the appProtocol http, and by the name http or http-*.
 	// +optional
 	HTTP bool `json:"http,omitempty"`

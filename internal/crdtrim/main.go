@@ -77,13 +77,16 @@ func trimFile(path string, ours map[string]bool) error {
 		APIVersion string `json:"apiVersion"`
 		Kind       string `json:"kind"`
 		Metadata   struct {
-			Name string `json:"name"`
+			Name        string            `json:"name"`
+			Annotations map[string]string `json:"annotations"`
 		} `json:"metadata"`
 		Spec apiextensionsv1.CustomResourceDefinitionSpec `json:"spec"`
 	}
 	if err := yaml.Unmarshal(data, &crd); err != nil {
 		return err
 	}
+	// Deleting a CRD would delete every object of its kind, and their children with them.
+	crd.Metadata.Annotations = map[string]string{"helm.sh/resource-policy": "keep"}
 	for _, version := range crd.Spec.Versions {
 		trim(version.Schema.OpenAPIV3Schema, ours)
 	}

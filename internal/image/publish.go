@@ -14,8 +14,14 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
-// LocalRepository names Dormouse's image where it is loaded rather than pulled. No registry has this name.
-const LocalRepository = "dormouse.invalid/dormouse"
+// The names of images that are loaded rather than pulled. No registry can have them.
+const (
+	LocalRepository = "dormouse.invalid/dormouse"
+	HelloReference  = "dormouse.invalid/hello:1"
+)
+
+// Named is images by their names.
+type Named = map[name.Tag]v1.Image
 
 // Name parses reference, and gives it the image's DefaultTag if it has no tag.
 func Name(reference string, image v1.Image) (name.Tag, error) {
@@ -34,9 +40,7 @@ func Name(reference string, image v1.Image) (name.Tag, error) {
 }
 
 // Save writes an archive that docker load, kind load, k3d image import and dormouse image load read.
-func Save(to io.Writer, tag name.Tag, image v1.Image) error {
-	return tarball.Write(tag, image, to)
-}
+func Save(to io.Writer, images Named) error { return tarball.MultiWrite(images, to) }
 
 // Push sends image to its registry, with the credentials of docker login.
 func Push(ctx context.Context, tag name.Tag, image v1.Image) error {

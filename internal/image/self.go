@@ -9,6 +9,7 @@ import (
 	"runtime"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"dormouse.dev/dormouse/internal/version"
 )
@@ -51,6 +52,17 @@ func Self(ctx context.Context, source Source) (v1.Image, error) {
 		return nil, err
 	}
 	return builder.Build()
+}
+
+// Hello returns the demo's web server, which shares the layer of Dormouse's own image.
+func Hello(self v1.Image) (v1.Image, error) {
+	file, err := self.ConfigFile()
+	if err != nil {
+		return nil, err
+	}
+	config := file.Config
+	config.Cmd = []string{"hello"}
+	return mutate.Config(self, config)
 }
 
 func crossCompile(ctx context.Context, arch, output string) error {

@@ -11,9 +11,6 @@ import (
 	"io"
 	"regexp"
 
-	"github.com/google/go-containerregistry/pkg/name"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-
 	"dormouse.dev/dormouse/internal/image"
 	"dormouse.dev/dormouse/internal/local/programs"
 	"dormouse.dev/dormouse/internal/local/state"
@@ -55,11 +52,11 @@ func LoadArchive(ctx context.Context, dir state.Dir, archive io.Reader) ([]strin
 	return names, nil
 }
 
-// LoadImage gives the node one image.
-func LoadImage(ctx context.Context, dir state.Dir, tag name.Tag, content v1.Image) error {
+// LoadImages gives the node images that were built here.
+func LoadImages(ctx context.Context, dir state.Dir, images image.Named) error {
 	reader, writer := io.Pipe()
 	defer reader.Close()
-	go func() { writer.CloseWithError(image.Save(writer, tag, content)) }()
+	go func() { writer.CloseWithError(image.Save(writer, images)) }()
 	_, err := LoadArchive(ctx, dir, reader)
 	return err
 }

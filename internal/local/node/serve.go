@@ -114,7 +114,7 @@ func loadPause(ctx context.Context, dir state.Dir) error {
 	if err != nil {
 		return err
 	}
-	return LoadImage(ctx, dir, tag, pause)
+	return LoadImages(ctx, dir, image.Named{tag: pause})
 }
 
 // nodeReady does not believe a status from before since, which an earlier run left behind.

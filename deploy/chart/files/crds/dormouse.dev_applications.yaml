@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: applications.dormouse.dev
 spec:
   group: dormouse.dev
@@ -11082,7 +11084,7 @@ spec:
                       properties:
                         http:
                           description: |-
-                            http answers 503 with the cause when a wake fails, where the default is a reset.
+                            http answers 503 when a wake fails, where the default is a reset.
                             It is implied by the appProtocol http, and by the name http or http-*.
                           type: boolean
                         passive:
@@ -11236,7 +11238,7 @@ spec:
                 || has(self.sleep.awakeDuring)'
             - message: 'a headless Service cannot wake anything; remove clusterIP:
                 None, and use the Service NAME-direct where clients need pods'
-              rule: '!has(self.sleep) || self.?service.clusterIP.or(self.?deploymentConfig.service.clusterIP).orValue('''')
+              rule: '!has(self.sleep) || self.?service.clusterIP.or(self.?deploymentConfig.service.clusterIP).orValue(”)
                 != ''None'''
             - message: only TCP can wake anything; mark each other port passive in
                 sleep.ports, and reach it through the Service NAME-direct
@@ -11526,8 +11528,8 @@ spec:
                 type: object
               scaleResets:
                 description: |-
-                  scaleResets counts how often in a row something else scaled the referenced
-                  workload back up. At three, Dormouse stops scaling it down.
+                  scaleResets counts how often in a row something else undid our scaling
+                  of the referenced workload. At three, Dormouse leaves its scale alone.
                 format: int32
                 type: integer
               scaledDown:

@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: wakeroutes.dormouse.dev
 spec:
   group: dormouse.dev
@@ -216,7 +218,7 @@ spec:
                   properties:
                     http:
                       description: |-
-                        http answers 503 with the cause when a wake fails, where the default is a reset.
+                        http answers 503 when a wake fails, where the default is a reset.
                         It is implied by the appProtocol http, and by the name http or http-*.
                       type: boolean
                     name:
@@ -263,8 +265,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               service:
-                description: service names the target's Service, once it is known
-                  to be the target's own.
+                description: service names the target's Service. One that is not the
+                  target's own is left alone.
                 type: string
               sleep:
                 description: sleep is the recorded sleep. It outlasts a stop, and

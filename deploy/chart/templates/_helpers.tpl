@@ -1,0 +1,106 @@
+{{/* Names are fixed: a cluster has one Dormouse. */}}
+
+{{- define "dormouse.labels" -}}
+app.kubernetes.io/name: dormouse
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* The gateways' names, with commas between. The first keeps its name when shards are added. */}}
+{{- define "dormouse.gateways" -}}
+dormouse-gateway{{ range untilStep 1 (int .Values.gateway.shards) 1 }},dormouse-gateway-shard{{ . }}{{ end }}
+{{- end }}
+
+{{/* Takes a list: the root, and a component's values. */}}
+{{- define "dormouse.pod" -}}
+{{- $root := index . 0 }}{{ $component := index . 1 -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+nodeSelector: {{ merge (dict) $component.nodeSelector (dict "kubernetes.io/os" "linux") | toJson }}
+{{- with $root.Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- with $component.tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+{{- with $component.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{- define "dormouse.container" -}}
+{{- $root := index . 0 }}{{ $component := index . 1 -}}
+image: {{ required "set image: none is published, so make one with `dormouse image push REGISTRY/dormouse`" $root.Values.image | quote }}
+imagePullPolicy: {{ $root.Values.imagePullPolicy }}
+resources: {{ toJson $component.resources }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* Takes the name of the port. */}}
+{{- define "dormouse.probes" -}}
+startupProbe:
+  httpGet: {path: /readyz, port: {{ . }}}
+  periodSeconds: 1
+  failureThreshold: 600
+readinessProbe:
+  httpGet: {path: /readyz, port: {{ . }}}
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: {{ . }}}
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{- end }}
+
+{{/* Takes a selector's labels, as a dict. */}}
+{{- define "dormouse.spread" -}}
+topologySpreadConstraints:
+  - topologyKey: kubernetes.io/hostname
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{ toJson . }}
+{{- end }}
+
+{{/* Takes a list: the root, a name shared by the account and its roles, and a kind of role. */}}
+{{- define "dormouse.binding" -}}
+{{- $root := index . 0 }}{{ $name := index . 1 }}{{ $kind := index . 2 -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ $root.Release.Namespace }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $root.Release.Namespace }}}
+{{- end }}
+
+{{/* Takes a list: the root, and a name. Makes an account, and binds both of its roles. */}}
+{{- define "dormouse.account" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ index . 1 }}
+  namespace: {{ (index . 0).Release.Namespace }}
+---
+{{ include "dormouse.binding" (append . "Role") }}
+---
+{{ include "dormouse.binding" (append . "ClusterRole") }}
+{{- end }}
+
+{{/* Takes a policy's name. */}}
+{{- define "dormouse.enforce" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,93 @@
+{{ include "dormouse.account" (list . "dormouse-controller") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: dormouse-controller
+rules:
+  - apiGroups: [dormouse.dev]
+    resources: [wakeroutes]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [dormouse.dev]
+    resources: [wakeroutes/status, wakeroutes/finalizers]
+    verbs: [update]
+  - apiGroups: [dormouse.dev]
+    resources: [tunnels]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: &children [get, list, watch, create, patch, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: *children
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: *children
+  # They linger when a Service loses its selector.
+  - apiGroups: [""]
+    resources: [endpoints]
+    verbs: [delete]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  {{- if .Values.families.applications }}
+  - apiGroups: [dormouse.dev]
+    resources: [applications]
+    verbs: [list, watch, patch]
+  - apiGroups: [dormouse.dev]
+    resources: [applications/status, applications/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: *children
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: *children
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: *children
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments/scale, statefulsets/scale]
+    verbs: [update]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: dormouse-controller
+  namespace: {{ .Release.Namespace }}
+rules:
+  - apiGroups: [dormouse.dev]
+    resources: [portclaims]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [dormouse.dev]
+    resources: [portclaims/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [dormouse-identity]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [dormouse-settings]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [dormouse-controller]
+    verbs: [get, update]
+  # Leader election announces itself.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]

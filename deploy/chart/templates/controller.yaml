@@ -1,0 +1,35 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: dormouse-controller
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "dormouse.labels" "controller" | nindent 4 }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  selector:
+    matchLabels: {{- include "dormouse.labels" "controller" | nindent 6 }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels: {{- include "dormouse.labels" "controller" | nindent 8 }}
+    spec:
+      serviceAccountName: dormouse-controller
+      {{- include "dormouse.pod" (list . .Values.controller) | nindent 6 }}
+      {{- include "dormouse.spread" (include "dormouse.labels" "controller" | fromYaml) | nindent 6 }}
+      containers:
+        - name: controller
+          args:
+            - controller
+            - --namespace={{ .Release.Namespace }}
+            - --applications={{ .Values.families.applications }}
+            - --workers={{ int .Values.controller.workers }}
+            - --gateways={{ include "dormouse.gateways" . }}
+            - --gateway-ports={{ .Values.gateway.ports }}
+            - --port-rest={{ .Values.gateway.portRest }}
+            - --gateway-network-policies={{ .Values.gateway.networkPolicies }}
+          ports:
+            - {name: metrics, containerPort: 9090}
+            - {name: health, containerPort: 8081}
+          {{- include "dormouse.container" (list . .Values.controller) | nindent 10 }}
+          {{- include "dormouse.probes" "health" | nindent 10 }}

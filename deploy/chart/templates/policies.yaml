@@ -1,0 +1,83 @@
+{{- $account := printf "system:serviceaccount:%s:dormouse" .Release.Namespace -}}
+# A WakeRoute says where the gateway dials and who may use a port, so a right within one namespace is not enough.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: dormouse-routes
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [dormouse.dev]
+        apiVersions: ["*"]
+        resources: [wakeroutes, wakeroutes/status]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: not-dormouse
+      expression: "!(request.userInfo.username in ['{{ $account }}-controller', '{{ $account }}-gateway'])"
+  validations:
+    - expression: authorizer.group('dormouse.dev').resource('wakeroutes').check('update').allowed()
+      message: only Dormouse writes WakeRoutes; change the object that owns this one
+      reason: Forbidden
+---
+{{ include "dormouse.enforce" "dormouse-routes" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: dormouse-status
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [dormouse.dev]
+        apiVersions: ["*"]
+        resources: [applications/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: not-dormouse
+      expression: request.userInfo.username != '{{ $account }}-controller'
+  variables:
+    - name: open
+      expression: "['woken', 'suspended', 'sleepRequest']"
+    - name: after
+      expression: dyn(object).?status.orValue({})
+    - name: before
+      expression: dyn(oldObject).?status.orValue({})
+  validations:
+    - expression: >-
+        variables.after.all(k, k in variables.open || (k in variables.before && variables.before[k] == variables.after[k])) &&
+        variables.before.all(k, k in variables.open || k in variables.after) ||
+        authorizer.group('dormouse.dev').resource(request.resource.resource).check('manage-status').allowed()
+      message: of status, only woken, suspended and sleepRequest may be changed
+      reason: Forbidden
+---
+{{ include "dormouse.enforce" "dormouse-status" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: dormouse-tunnels
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [dormouse.dev]
+        apiVersions: ["*"]
+        resources: [tunnels]
+        operations: [CREATE]
+  variables:
+    - name: resource
+      expression: object.spec.target.kind.lowerAscii() + 's'
+  validations:
+    - expression: object.spec.user == request.userInfo.username
+      message: spec.user must be your own user name
+      reason: Forbidden
+    - expression: >-
+        authorizer.group('dormouse.dev').resource(variables.resource).subresource('connect')
+        .namespace(request.namespace).name(object.spec.target.name).check('create').allowed()
+      messageExpression: >-
+        'you may not connect to ' + object.spec.target.name + '; ask for the verb create on ' + variables.resource + '/connect'
+      reason: Forbidden
+---
+{{ include "dormouse.enforce" "dormouse-tunnels" }}

@@ -1,0 +1,47 @@
+# Dormouse's image. None is published: make one with `dormouse image push REGISTRY/dormouse`.
+image: ""
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# A family that is switched off is not reconciled, and the controller loses the rights that it needs.
+families:
+  applications: true
+
+controller:
+  # One leads. Nothing sleeps or wakes while none does, so a second stands by.
+  replicas: 2
+  # How many objects of one kind are reconciled at a time.
+  workers: 16
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+
+gateway:
+  replicas: 2
+  # Each port of a sleeping Service takes one port of this range, which must lie within 10000-32767.
+  ports: 20000-29999
+  # Each shard is a gateway of its own, with the whole range. Add one when the ports run out.
+  shards: 1
+  # How long a freed port rests before another target may have it.
+  portRest: 10m
+  # Event loops in each replica.
+  threads: 2
+  # For each replica.
+  limits:
+    connections: 100000
+    held: 10000
+    heldPerTarget: 512
+    wakesPerNamespace: 64
+  # How long a port stays open after the last EndpointSlice that led to it. It must cover kube-proxy's lag.
+  lingerSeconds: 15
+  # How long a replica that is shutting down waits for its connections to end.
+  drainSeconds: 600
+  # Also have the network enforce each target's allowFrom, with one NetworkPolicy for each port.
+  networkPolicies: false
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""

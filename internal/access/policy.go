@@ -1,0 +1,84 @@
+package access
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+)
+
+// Policy is the ingress half of a NetworkPolicy.
+type Policy struct {
+	selects labels.Selector
+	rules   []ingressRule
+}
+
+type ingressRule struct {
+	// Either list matches everything when it is empty.
+	from  []peer
+	ports []networkingv1.NetworkPolicyPort
+}
+
+// Destination is a port of a backend pod.
+type Destination struct {
+	Labels   labels.Set
+	Port     int32
+	PortName string
+}
+
+// CompilePolicy prepares a user's policy. One of ours, which only lets the gateway in, selects nothing.
+func CompilePolicy(from *networkingv1.NetworkPolicy) Policy {
+	if from.Annotations[v1alpha1.AnnotationOwner] != "" || !slices.Contains(from.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) {
+		return Policy{selects: labels.Nothing()}
+	}
+	policy := Policy{selects: selector(&from.Spec.PodSelector)}
+	for _, ingress := range from.Spec.Ingress {
+		rule := ingressRule{ports: ingress.Ports}
+		for _, source := range ingress.From {
+			if block := source.IPBlock; block != nil {
+				rule.from = append(rule.from, addressPeer(block.CIDR, block.Except...))
+			} else {
+				rule.from = append(rule.from, podPeer(from.Namespace, source.NamespaceSelector, source.PodSelector))
+			}
+		}
+		policy.rules = append(policy.rules, rule)
+	}
+	return policy
+}
+
+// Isolates reports whether the policy limits who may reach a pod with these labels.
+func (p Policy) Isolates(pod labels.Set) bool { return p.selects.Matches(pod) }
+
+// Admit reports whether the policies of a namespace would let client reach to directly.
+func Admit(policies map[string]Policy, client Client, to Destination) bool {
+	isolated := false
+	for _, policy := range policies {
+		if !policy.Isolates(to.Labels) {
+			continue
+		}
+		isolated = true
+		for _, rule := range policy.rules {
+			if (len(rule.from) == 0 || anyMatches(rule.from, client)) && (len(rule.ports) == 0 || slices.ContainsFunc(rule.ports, to.isPort)) {
+				return true
+			}
+		}
+	}
+	return !isolated
+}
+
+func (d Destination) isPort(port networkingv1.NetworkPolicyPort) bool {
+	switch {
+	case ptr.Deref(port.Protocol, corev1.ProtocolTCP) != corev1.ProtocolTCP:
+		return false
+	case port.Port == nil:
+		return true
+	case port.Port.Type == intstr.String:
+		return port.Port.StrVal == d.PortName
+	}
+	return port.Port.IntVal <= d.Port && d.Port <= ptr.Deref(port.EndPort, port.Port.IntVal)
+}

@@ -1,0 +1,140 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+// digestAnnotation says which spec a Job was made from.
+const digestAnnotation = "dormouse.dev/spec-digest"
+
+// jobDigest leaves out the fields that can change on a Job that exists.
+func jobDigest(spec batchv1.JobSpec) (string, error) {
+	spec.Suspend, spec.TTLSecondsAfterFinished = nil, nil
+	return children.Digest(&spec)
+}
+
+// governBatch decides for work that has no address and cannot sleep.
+func (p *pass) governBatch(ctx context.Context, suspend *bool) (power.Verdict, error) {
+	return p.Govern(ctx, power.Subject{Target: p.app, Spec: v1alpha1.PowerSpec{Suspend: p.app.Spec.Suspend || ptr.Deref(suspend, false)}, Down: true})
+}
+
+func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
+	spec, status := &p.app.Spec, &p.app.Status
+	if found.verdict, err = p.governBatch(ctx, spec.Job.Suspend); err != nil {
+		return found, err
+	}
+	digest, err := jobDigest(*spec.Job)
+	if err != nil {
+		return found, err
+	}
+	job, err := children.Find[batchv1.Job](ctx, p.children, p.app.Name)
+	if err != nil {
+		return found, err
+	}
+	recorded := status.LastRun != nil && status.LastRun.EndTime != nil
+	if job != nil {
+		status.LastRun = runOf(job)
+	} else if status.LastRun != nil && status.LastRun.Result == v1alpha1.RunActive {
+		status.LastRun.Result = v1alpha1.RunRemoved
+	}
+	// A Job that was handed over has no digest, and is taken to be the one that the spec describes.
+	edited := status.LastRun != nil && status.LastRun.SpecDigest != "" && status.LastRun.SpecDigest != digest
+	rerun := edited && spec.JobUpdatePolicy == v1alpha1.JobUpdateRerun
+
+	switch {
+	case job != nil && rerun:
+		// In the foreground, so that the two runs never overlap.
+		p.children.Keep(job)
+		p.report.Add(p.children.Delete(ctx, job, metav1.DeletePropagationForeground))
+		found.outcome.State, found.progressing, found.progressReason = v1alpha1.StateStarting, true, v1alpha1.ReasonJobRunning
+		found.problem = health.Waiting(v1alpha1.ReasonJobRunning, "the earlier run is being removed")
+		return found, nil
+	case job != nil || status.LastRun == nil || rerun:
+		job = buildJob(p.app, digest, !found.verdict.Run)
+		if err := p.children.Apply(ctx, job, children.Policy{WriteOnce: true}); err != nil {
+			return found, err
+		}
+		status.LastRun, edited = runOf(job), edited && !rerun
+		p.report.Add(p.children.Patch(ctx, job, func() {
+			if status.LastRun.Result == v1alpha1.RunActive {
+				job.Spec.Suspend = new(!found.verdict.Run)
+			} else if recorded {
+				// Set any sooner, it could remove the Job before its result had been seen.
+				job.Spec.TTLSecondsAfterFinished = spec.Job.TTLSecondsAfterFinished
+			}
+		}))
+		if status.LastRun.EndTime != nil && !recorded {
+			found.recheck = time.Millisecond
+		}
+	}
+	if status.JobRef = nil; job != nil {
+		status.JobRef = p.ref()
+	}
+	if edited {
+		p.report.Add(health.Stalled(v1alpha1.ReasonJobEditIgnored,
+			"spec.job was edited after its Job was made, and a Job runs once; undo the edit, or set jobUpdatePolicy: Rerun to run it again"))
+	}
+	status.PodSelector = podLabel(p.app).String()
+	return found, p.assessJob(ctx, &found, status.LastRun)
+}
+
+func (p *pass) assessJob(ctx context.Context, found *result, run *v1alpha1.Run) error {
+	found.outcome.Gone = true
+	switch run.Result {
+	case v1alpha1.RunSucceeded:
+		found.reason, found.message = v1alpha1.ReasonJobComplete, "its Job succeeded"
+		found.outcome.State, found.outcome.Why, found.progressReason = v1alpha1.StateCompleted, found.message, found.reason
+	case v1alpha1.RunFailed:
+		found.outcome.State = v1alpha1.StateFailed
+		found.problem = health.Stalled(v1alpha1.ReasonJobFailed, "its Job failed: %s; see why with: dormouse logs -n %s %s", run.Message, p.app.Namespace, p.app.Name)
+	case v1alpha1.RunRemoved:
+		found.outcome.State = v1alpha1.StateFailed
+		found.problem = health.Stalled(v1alpha1.ReasonJobRemoved, "its Job was deleted before it ended, and is not run twice; delete and apply this Application to run it again")
+	case v1alpha1.RunActive:
+		running, err := pods.Of(ctx, p.Client, p.app.Namespace, kube.Key("Job", run.JobName))
+		if err != nil {
+			return err
+		}
+		found.outcome.Gone = len(running) == 0
+		if !found.verdict.Run {
+			found.reason, found.message, found.progressReason = found.verdict.Reason, found.verdict.Message, found.verdict.Reason
+			return nil
+		}
+		diagnosis := pods.Diagnose(running, p.now, p.holdTimeout())
+		found.problem = cmp.Or(diagnosis.Problem, health.Waiting(v1alpha1.ReasonJobRunning, "its Job is running"))
+		found.outcome.State, found.outcome.Why = v1alpha1.StateRunning, found.problem.Message
+		if found.problem.Stalled {
+			found.outcome.State = v1alpha1.StateFailed
+		}
+		found.progressing, found.progressReason = true, v1alpha1.ReasonJobRunning
+	}
+	return nil
+}
+
+func runOf(job *batchv1.Job) *v1alpha1.Run {
+	run := &v1alpha1.Run{JobName: job.Name, SpecDigest: job.Annotations[digestAnnotation], StartTime: job.CreationTimestamp, Result: v1alpha1.RunActive}
+	for _, condition := range job.Status.Conditions {
+		switch {
+		case condition.Status != corev1.ConditionTrue:
+		case condition.Type == batchv1.JobComplete:
+			run.Result, run.EndTime = v1alpha1.RunSucceeded, &condition.LastTransitionTime
+		case condition.Type == batchv1.JobFailed:
+			run.Result, run.EndTime, run.Message = v1alpha1.RunFailed, &condition.LastTransitionTime, condition.Message
+		}
+	}
+	return run
+}

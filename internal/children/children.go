@@ -1,0 +1,174 @@
+// Package children applies and prunes the objects that a reconciler wants. It writes only
+// when something changed, and changes or deletes only what is provably the owner's.
+package children
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"reflect"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/health"
+)
+
+// FieldOwner is the field manager of every write.
+const FieldOwner = client.FieldOwner("dormouse")
+
+// noSuchVersion makes an apply create-only: no stored object has this resource
+// version, and the server does not look at it when there is no object.
+const noSuchVersion = "1"
+
+// Client reads through a cache that may hold only objects with our label.
+type Client struct {
+	client.Client
+	// Live reads past the cache, and so also sees strangers.
+	Live client.Reader
+}
+
+// Set is the children of one owner, during one reconcile.
+type Set struct {
+	client Client
+	owner  client.Object
+	kind   schema.GroupVersionKind
+	wanted map[wantedKey]bool
+	// incomplete is set once a child could not be applied.
+	incomplete bool
+}
+
+type wantedKey struct {
+	kind reflect.Type
+	name string
+}
+
+// Of returns the children of owner, which must be one of our kinds.
+func (c Client) Of(owner client.Object) *Set {
+	return &Set{client: c, owner: owner, kind: v1alpha1.GroupVersion.WithKind(KindOf(owner)), wanted: map[wantedKey]bool{}}
+}
+
+// KindOf returns the kind of a typed object, whose own TypeMeta is often empty.
+func KindOf(object client.Object) string { return reflect.TypeOf(object).Elem().Name() }
+
+// Policy changes how a child is kept. The zero value keeps it as it was built, for as long as its owner lives.
+type Policy struct {
+	// WriteOnce creates the child, and later touches only its marks of ownership.
+	WriteOnce bool
+	// Outlive leaves out the owner reference, so that nothing but Delete removes the child.
+	Outlive bool
+}
+
+// Find returns the owner's child of that name, or nil if the cache has none.
+func Find[T any, Object interface { //nolint:forbidigo // The usual way to say "a pointer to a kind".
+	*T
+	client.Object
+}](ctx context.Context, s *Set, name string) (Object, error) {
+	child := Object(new(T))
+	err := s.client.Get(ctx, client.ObjectKey{Namespace: s.owner.GetNamespace(), Name: name}, child)
+	if err != nil || !s.Owns(child) {
+		return nil, health.Unobserved(KindOf(child)+" "+name, client.IgnoreNotFound(err))
+	}
+	return child, nil
+}
+
+// Apply makes the child as desired says, and fills desired with the object as it then is.
+// If desired has a resource version, the write holds only for that version.
+func (s *Set) Apply(ctx context.Context, desired client.Object, policy Policy) error {
+	s.wanted[wantedKey{reflect.TypeOf(desired), desired.GetName()}] = true
+	desired.SetNamespace(s.owner.GetNamespace())
+	err := s.apply(ctx, desired, policy)
+	s.incomplete = s.incomplete || err != nil
+	return explain(desired, err)
+}
+
+func (s *Set) apply(ctx context.Context, desired client.Object, policy Policy) error {
+	s.Mark(desired, policy)
+	live := emptyLike(desired)
+	err := s.client.Get(ctx, client.ObjectKeyFromObject(desired), live)
+	if client.IgnoreNotFound(err) != nil {
+		return health.Unobserved(describe(desired), err)
+	}
+	fields, contentErr := s.fieldsOf(desired)
+	switch {
+	case contentErr != nil:
+		return contentErr
+	case err != nil:
+		return s.create(ctx, desired, fields, policy)
+	case !s.Owns(live):
+		return s.nameTaken(live)
+	case !s.marked(live, policy):
+		return s.takeBack(ctx, live, policy)
+	}
+	if policy.WriteOnce || live.GetDeletionTimestamp() != nil || satisfies(live, fields) {
+		reflect.ValueOf(desired).Elem().Set(reflect.ValueOf(live).Elem())
+		return nil
+	}
+	version := desired.GetResourceVersion()
+	if version == "" {
+		version = live.GetResourceVersion()
+	}
+	return s.write(ctx, desired, fields, version)
+}
+
+func (s *Set) create(ctx context.Context, desired client.Object, fields object, policy Policy) error {
+	err := s.write(ctx, desired, fields, noSuchVersion)
+	if !apierrors.IsConflict(err) {
+		return err
+	}
+	live := emptyLike(desired)
+	switch liveErr := s.client.Live.Get(ctx, client.ObjectKeyFromObject(desired), live); {
+	case apierrors.IsNotFound(liveErr):
+		return s.write(ctx, desired, fields, "")
+	case liveErr != nil:
+		return health.Unobserved(describe(desired), liveErr)
+	case !s.Owns(live):
+		return s.nameTaken(live)
+	case !s.marked(live, policy):
+		return s.takeBack(ctx, live, policy)
+	}
+	return err
+}
+
+func (s *Set) write(ctx context.Context, into client.Object, fields object, version string) error {
+	(&unstructured.Unstructured{Object: fields}).SetResourceVersion(version)
+	body, err := json.Marshal(fields)
+	if err != nil {
+		return err
+	}
+	return s.client.Patch(ctx, into, client.RawPatch(types.ApplyPatchType, body), FieldOwner, client.ForceOwnership)
+}
+
+// Patch sends the changes that edit makes to a child, provided that nobody else has changed it.
+// It is for the few fields of a WriteOnce child that can change.
+func (s *Set) Patch(ctx context.Context, child client.Object, edit func()) error {
+	before := child.DeepCopyObject().(client.Object)
+	edit()
+	if reflect.DeepEqual(before, child) {
+		return nil
+	}
+	return explain(child, s.client.Patch(ctx, child, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), FieldOwner))
+}
+
+// explain turns the server's refusal into a problem for the user, as asking again would not help.
+func explain(child client.Object, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
+		return health.Stalled(v1alpha1.ReasonChildRefused, "%v; correct the spec or, if that field cannot change, delete %s to have it made anew", err, describe(child))
+	case apierrors.IsForbidden(err):
+		return health.Stalled(v1alpha1.ReasonChildRefused, "%v; change the spec, or ask an administrator about that quota or policy", err)
+	}
+	return fmt.Errorf("writing %s: %w", describe(child), err)
+}
+
+func describe(object client.Object) string { return KindOf(object) + " " + object.GetName() }
+
+func emptyLike(object client.Object) client.Object {
+	return reflect.New(reflect.TypeOf(object).Elem()).Interface().(client.Object)
+}

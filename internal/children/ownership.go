@@ -1,0 +1,71 @@
+package children
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/kube"
+)
+
+func (s *Set) mark() string { return kube.Key(s.kind.Kind, s.owner.GetName()) }
+
+// refersToOwner also matches an earlier object of the owner's name, which must be gone, as names are unique.
+func (s *Set) refersToOwner(ref metav1.OwnerReference) bool {
+	return ref.Kind == s.kind.Kind && ref.Name == s.owner.GetName() && strings.HasPrefix(ref.APIVersion, s.kind.Group+"/")
+}
+
+// Owns reports whether object carries the owner's UID, or its mark and no living controller.
+func (s *Set) Owns(object client.Object) bool {
+	controller := metav1.GetControllerOfNoCopy(object)
+	if controller != nil && controller.UID == s.owner.GetUID() {
+		return true
+	}
+	return object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.mark() && (controller == nil || s.refersToOwner(*controller))
+}
+
+// Mark makes object recognisable as the owner's.
+func (s *Set) Mark(object client.Object, policy Policy) {
+	object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy}))
+	object.SetAnnotations(labels.Merge(object.GetAnnotations(), labels.Set{v1alpha1.AnnotationOwner: s.mark()}))
+	refs := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), s.refersToOwner)
+	if !policy.Outlive {
+		refs = append(refs, *metav1.NewControllerRef(s.owner, s.kind))
+	}
+	object.SetOwnerReferences(refs)
+}
+
+func (s *Set) marked(object client.Object, policy Policy) bool {
+	referenced := metav1.IsControlledBy(object, s.owner)
+	if policy.Outlive {
+		referenced = !slices.ContainsFunc(object.GetOwnerReferences(), s.refersToOwner)
+	}
+	return referenced && object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy && object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.mark()
+}
+
+// takeBack restores the marks and then asks for another turn, because the
+// caller may have built its child in the belief that there was none.
+func (s *Set) takeBack(ctx context.Context, live client.Object, policy Policy) error {
+	if err := s.Patch(ctx, live, func() { s.Mark(live, policy) }); err != nil {
+		return err
+	}
+	return apierrors.NewConflict(schema.GroupResource{Resource: KindOf(live)}, live.GetName(), errors.New("it has just been taken back"))
+}
+
+func (s *Set) nameTaken(stranger client.Object) error {
+	if controller := kube.ControllerKey(stranger); controller != "" {
+		return health.Stalled(v1alpha1.ReasonNameTaken, "%s already exists and belongs to %s; choose another name", describe(stranger), controller)
+	}
+	return health.Stalled(v1alpha1.ReasonNameTaken,
+		"%s already exists and is not ours; choose another name, delete it, or hand it over with: kubectl annotate --overwrite -n %s %s %s %s=%s",
+		describe(stranger), stranger.GetNamespace(), strings.ToLower(KindOf(stranger)), stranger.GetName(), v1alpha1.AnnotationOwner, s.mark())
+}

@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/kube"
+)
+
+// cluster is the cluster and the namespace that kubectl's flags select.
+type cluster struct {
+	client.Client
+	config    *rest.Config
+	namespace string
+}
+
+func (s *session) cluster() (*cluster, error) {
+	config, err := s.flags.ToRESTConfig()
+	if err != nil {
+		return nil, err
+	}
+	namespace, _, err := s.flags.ToRawKubeConfigLoader().Namespace()
+	if err != nil {
+		return nil, err
+	}
+	api, err := client.New(config, client.Options{Scheme: kube.Scheme()})
+	if err != nil {
+		return nil, err
+	}
+	return &cluster{Client: client.WithFieldOwner(api, "dormouse-cli"), config: config, namespace: namespace}, nil
+}
+
+// explain adds the remedy to the errors that any command can meet.
+func explain(err error) error {
+	dial, unreachable := errors.AsType[*net.OpError](err)
+	switch {
+	case meta.IsNoMatchError(err) && strings.Contains(err.Error(), v1alpha1.GroupVersion.Group):
+		return errors.New("this cluster does not have Dormouse; run: dormouse install")
+	case clientcmd.IsEmptyConfig(err) || unreachable && dial.Op == "dial" && strings.Contains(err.Error(), "/api"):
+		return fmt.Errorf("no cluster answers: %w\nset KUBECONFIG or --kubeconfig, or start a local cluster with: dormouse up", err)
+	}
+	return err
+}

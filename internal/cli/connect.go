@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/pipe"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/tunnel"
+)
+
+// portPattern matches [LOCAL:]PORT. An empty LOCAL is any free port.
+var portPattern = regexp.MustCompile(`^(?:(\d{0,5}):)?(\d{1,5})$`)
+
+// dialer opens connections to the ports of one target.
+type dialer interface {
+	Ports() []int32
+	Dial(ctx context.Context, port int32) (io.ReadWriteCloser, error)
+}
+
+func (s *session) connectCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "connect NAME [[LOCAL:]PORT...]",
+		Short: "Open a local port that leads to something, and wakes it",
+		Long: "Open a local port that leads to something, and wakes it.\n\n" +
+			"With no PORT, every port is opened, under its own number where that is free. Only\n" +
+			"connections count as use, so the target can sleep while this command runs.",
+		Example: "  dormouse connect shop\n  dormouse connect db 15432:5432",
+	}
+	address := cmd.Flags().String("address", "127.0.0.1", "listen on this address; whoever reaches it connects with your rights")
+	return s.targetCommand(cmd, 64, func(ctx context.Context, c *cluster, target v1alpha1.Sleeper, mappings []string) error {
+		to, err := s.dialerFor(ctx, c, target)
+		if err != nil {
+			return err
+		}
+		if len(mappings) == 0 {
+			for _, port := range to.Ports() {
+				mappings = append(mappings, strconv.Itoa(int(port)))
+			}
+		}
+		forwards, ctx := errgroup.WithContext(ctx)
+		for _, mapping := range mappings {
+			listener, port, err := listenFor(ctx, *address, mapping, to.Ports())
+			if err != nil {
+				return err
+			}
+			fmt.Fprintf(s.out, "%s -> %s:%d\n", listener.Addr(), nameOf(target), port)
+			forwards.Go(func() error { return s.forward(ctx, listener, c, target, to, port) })
+		}
+		return forwards.Wait()
+	})
+}
+
+// dialerFor goes through the gateway if the target does, and otherwise straight to a pod.
+func (s *session) dialerFor(ctx context.Context, c *cluster, target v1alpha1.Sleeper) (dialer, error) {
+	if target.GetPowerSpec().Sleep == nil {
+		return tunnel.NewPodDialer(ctx, c.config, c, client.ObjectKeyFromObject(target))
+	}
+	var route v1alpha1.WakeRoute
+	key := client.ObjectKey{Namespace: target.GetNamespace(), Name: power.RouteName(power.RefOf(target))}
+	if err := s.await(ctx, 30*time.Second, func(ctx context.Context) (string, error) {
+		if err := c.Get(ctx, key, &route); err != nil || !meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionReady) {
+			return nameOf(target) + " has no address yet; dormouse status says why", client.IgnoreNotFound(err)
+		}
+		return "", nil
+	}); err != nil {
+		return nil, err
+	}
+	if len(route.Spec.Ports) == 0 {
+		return nil, fmt.Errorf("%s has no TCP port; give it one in its spec", nameOf(target))
+	}
+	return tunnel.NewDialer(ctx, c.config, c, &route)
+}
+
+func listenFor(ctx context.Context, address, mapping string, offered []int32) (net.Listener, int32, error) {
+	parts := portPattern.FindStringSubmatch(mapping)
+	if parts == nil {
+		return nil, 0, fmt.Errorf("%q is not a port; write PORT or LOCAL:PORT, such as 8080:80", mapping)
+	}
+	port, _ := strconv.ParseInt(parts[2], 10, 32)
+	if !slices.Contains(offered, int32(port)) {
+		return nil, 0, fmt.Errorf("there is no TCP port %d; there is %v", port, offered)
+	}
+	candidates := []string{parts[1]}
+	if !strings.Contains(mapping, ":") {
+		candidates = []string{parts[2], "0"}
+	}
+	var err error
+	for _, local := range candidates {
+		var listener net.Listener
+		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(address, local)); err == nil {
+			return listener, int32(port), nil
+		}
+	}
+	return nil, 0, fmt.Errorf("%w; choose another local port, or write :%d for any", err, port)
+}
+
+func (s *session) forward(ctx context.Context, listener net.Listener, c *cluster, target v1alpha1.Sleeper, to dialer, port int32) error {
+	return pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
+		// A client that is held, or reset, cannot tell its user why.
+		go func() {
+			if now, err := c.reload(ctx, target); err == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
+				fmt.Fprintln(s.err, summary(now))
+			}
+		}()
+		stream, err := to.Dial(ctx, port)
+		if err != nil && ctx.Err() == nil {
+			fmt.Fprintln(s.err, "error:", err)
+		}
+		return stream, err
+	})
+}

@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/examples"
+	"dormouse.dev/dormouse/internal/local"
+	"dormouse.dev/dormouse/internal/local/state"
+	"dormouse.dev/dormouse/internal/pipe"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+const demoTimeout = 3 * time.Minute
+
+func (s *session) demoCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Start a local cluster, and watch an application fall asleep and wake",
+		Long:  "Start a local cluster, install Dormouse, and watch an application fall asleep and wake.\n\nUnless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
+		Args:  arguments(0, 0),
+	}
+	keep := cmd.Flags().Bool("keep", false, "leave it all running")
+	scratch := cmd.Flags().Bool("scratch", false, "remove --dir afterwards")
+	_ = cmd.Flags().MarkHidden("scratch")
+	return withDir(cmd, func(ctx context.Context, dir state.Dir, _ []string) (err error) {
+		var passOn []string
+		if !*keep && !cmd.Flags().Changed("dir") {
+			// /tmp may be small, in memory, or closed to programs.
+			path, err := os.MkdirTemp("/var/tmp", "dormouse-demo-")
+			if err != nil {
+				return err
+			}
+			defer os.RemoveAll(path)
+			dir, passOn = state.Dir(path), []string{"--scratch"}
+		}
+		options := local.Options{Dir: dir, Tied: !*keep, Progress: s.err}
+		if os.Geteuid() != 0 && !local.HasNode(dir) {
+			return s.prepareThenSudo(ctx, options, passOn...)
+		}
+		if *scratch && dir.Exists() {
+			defer os.RemoveAll(string(dir))
+		}
+		// A cluster that was running already is the user's, and stays.
+		if !*keep && !local.Running(dir) {
+			defer func() {
+				fmt.Fprintln(s.err, "cleaning up")
+				err = errors.Join(err, local.Down(context.WithoutCancel(ctx), dir))
+			}()
+		}
+		if err := s.up(ctx, options); err != nil {
+			return err
+		}
+		demo := newSession(s.in, s.out, s.err)
+		*demo.flags.KubeConfig = dir.Kubeconfig()
+		if err := demo.install(ctx, installation{wait: true, timeout: demoTimeout}); err != nil {
+			return err
+		}
+		if err := demo.showSleepAndWake(ctx); err != nil || !*keep {
+			return err
+		}
+		fmt.Fprintf(s.out, whatToTry, exports(dir))
+		return nil
+	})
+}
+
+const whatToTry = `
+It is all still running. Try:
+  %s
+  dormouse get
+  dormouse connect hello &
+  curl http://127.0.0.1:8080/
+  dormouse status hello
+  kubectl get pods --watch
+  dormouse down
+`
+
+func (s *session) showSleepAndWake(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c, err := s.cluster()
+	if err != nil {
+		return err
+	}
+	hello := &v1alpha1.Application{}
+	if err := yaml.Unmarshal(examples.Hello, hello); err != nil {
+		return err
+	}
+	hello.Namespace = c.namespace
+	if err := c.Patch(ctx, hello, client.RawPatch(types.ApplyPatchType, examples.Hello), client.ForceOwnership); err != nil {
+		return fmt.Errorf("applying the example: %w", err)
+	}
+	to, err := s.dialerFor(ctx, c, hello)
+	if err != nil {
+		return err
+	}
+	listener, port, err := listenFor(ctx, "127.0.0.1", "8080", to.Ports())
+	if err != nil {
+		return err
+	}
+	go pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) { return to.Dial(ctx, port) }) //nolint:errcheck // The requests show any failure.
+	url := "http://" + listener.Addr().String() + "/"
+
+	// The story is told on standard output, so the waits keep quiet.
+	quiet := &session{err: io.Discard}
+	await := func(want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
+		target, err := quiet.awaitTarget(ctx, c, hello, demoTimeout, func(target v1alpha1.Sleeper) (bool, error) {
+			_, failure := running(target)
+			return target.GetPowerStatus().State == want, failure
+		})
+		return target.GetPowerStatus(), err
+	}
+	if _, err := timedGet(ctx, url); err != nil {
+		return err
+	}
+	if _, err := await(v1alpha1.StateRunning); err != nil {
+		return err
+	}
+	fmt.Fprintf(s.out, "%s   Running\n", nameOf(hello))
+	took, err := timedGet(ctx, url)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(s.out, "GET %s ... 200 in %s\n", url, took.Round(time.Millisecond))
+
+	status, err := await(v1alpha1.StateAsleep)
+	if err != nil {
+		return err
+	}
+	var pods corev1.PodList
+	if err := quiet.await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
+		if err := c.List(ctx, &pods, client.InNamespace(hello.Namespace), client.MatchingLabels{v1alpha1.LabelApplication: hello.Name}); err != nil || len(pods.Items) == 0 {
+			return "", err
+		}
+		return "its last pod is still being removed", nil
+	}); err != nil {
+		return err
+	}
+	fmt.Fprintf(s.out, "%s   Asleep    %s, %d pods\n", nameOf(hello), status.Why, len(pods.Items))
+
+	if took, err = timedGet(ctx, url); err != nil {
+		return err
+	}
+	fmt.Fprintf(s.out, "GET %s ... 200 in %s (woke %s)\n", url, took.Round(10*time.Millisecond), nameOf(hello))
+	if status, err = await(v1alpha1.StateRunning); err != nil {
+		return err
+	}
+	if status.LastWake == nil {
+		return errors.New("the application answered, but no wake was recorded")
+	}
+	fmt.Fprintf(s.out, "%s   Running   %s\n", nameOf(hello), power.DescribeWake(*status.LastWake))
+	return nil
+}
+
+// timedGet makes one request on a connection of its own, with no retry, and fails unless it gets a 200.
+func timedGet(ctx context.Context, url string) (time.Duration, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return 0, err
+	}
+	started := time.Now()
+	response, err := (&http.Client{Timeout: demoTimeout, Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return 0, fmt.Errorf("GET %s: %s", url, response.Status)
+	}
+	return time.Since(started), nil
+}

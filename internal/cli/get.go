@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+// maxWhy keeps the table readable. dormouse status has the rest.
+const maxWhy = 72
+
+func (s *session) getCommand() *cobra.Command {
+	var everywhere bool
+	var selector string
+	cmd := &cobra.Command{
+		Use:               "get [KIND] [NAME...]",
+		Short:             "List what there is, whether it is awake, and what sleep has saved",
+		Example:           "  dormouse get -A\n  dormouse get app/shop -o yaml",
+		ValidArgsFunction: s.completeTargets,
+	}
+	output := formatFlag(cmd)
+	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "list every namespace")
+	cmd.Flags().StringVarP(&selector, "selector", "l", "", "list only what has these labels")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := s.cluster()
+		if err != nil {
+			return err
+		}
+		kinds := sleeperKinds
+		if len(args) > 0 && len(kindsNamed(args[0])) > 0 {
+			kinds, args = kindsNamed(args[0]), args[1:]
+		}
+		targets, err := c.choose(cmd.Context(), kinds, args, selector, everywhere)
+		switch {
+		case err != nil:
+			return err
+		case *output != "" && len(args) == 1:
+			return output.print(s.out, printable(targets[0]))
+		case *output != "":
+			return output.print(s.out, listOf(targets))
+		case len(targets) == 0 && everywhere:
+			fmt.Fprintln(s.err, "Nothing found.")
+			return nil
+		case len(targets) == 0:
+			fmt.Fprintf(s.err, "Nothing found in namespace %s.\n", c.namespace)
+			return nil
+		}
+		if err := printTable(s.out, targets, everywhere); err != nil {
+			return err
+		}
+		if total := describeSavings(targets, time.Now()); total != "" {
+			fmt.Fprintf(s.out, "\n%s\n", total)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func (c *cluster) choose(ctx context.Context, kinds []sleeperKind, names []string, selector string, everywhere bool) (targets []v1alpha1.Sleeper, err error) {
+	if len(names) == 0 {
+		matching, err := labels.Parse(selector)
+		if err != nil {
+			return nil, fmt.Errorf("--selector: %w", err)
+		}
+		namespace := c.namespace
+		if everywhere {
+			namespace = metav1.NamespaceAll
+		}
+		return c.list(ctx, kinds, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: matching})
+	}
+	if everywhere || selector != "" {
+		return nil, errors.New("names cannot be combined with --all-namespaces or --selector")
+	}
+	for _, name := range names {
+		if len(kinds) == 1 && !strings.Contains(name, "/") {
+			name = kinds[0].names[0] + "/" + name
+		}
+		target, err := c.find(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		targets = append(targets, target)
+	}
+	return targets, nil
+}
+
+type targetList struct {
+	metav1.TypeMeta `json:",inline"`
+	Items           []v1alpha1.Sleeper `json:"items"`
+}
+
+func listOf(targets []v1alpha1.Sleeper) targetList {
+	list := targetList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []v1alpha1.Sleeper{}}
+	for _, target := range targets {
+		list.Items = append(list.Items, printable(target))
+	}
+	return list
+}
+
+func printTable(to io.Writer, targets []v1alpha1.Sleeper, withNamespace bool) error {
+	table := tabwriter.NewWriter(to, 0, 0, 3, ' ', 0)
+	row := func(cells ...string) {
+		if !withNamespace {
+			cells = cells[1:]
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	row("NAMESPACE", "KIND", "NAME", "STATE", "WHY", "ADDRESS")
+	for _, target := range targets {
+		status := target.GetPowerStatus()
+		why := []rune(plain(cmp.Or(status.Why, "not seen by the controller yet")))
+		if len(why) > maxWhy {
+			why = append(why[:maxWhy-3], []rune("...")...)
+		}
+		row(target.GetNamespace(), children.KindOf(target), target.GetName(), cmp.Or(string(status.State), "-"), string(why), cmp.Or(status.Address, "-"))
+	}
+	return table.Flush()
+}
+
+// describeSavings returns "" if none of targets has ever slept.
+func describeSavings(targets []v1alpha1.Sleeper, now time.Time) string {
+	var total v1alpha1.Savings
+	var cpu, memory resource.Quantity
+	asleep := 0
+	for _, target := range targets {
+		status := target.GetPowerStatus()
+		saved := power.Saved(status, now)
+		total.Seconds += saved.Seconds
+		total.CPUMilliSeconds += saved.CPUMilliSeconds
+		total.MemoryMiBSeconds += saved.MemoryMiBSeconds
+		if status.State == v1alpha1.StateAsleep {
+			asleep++
+			cpu.Add(*status.Freed.Cpu())
+			memory.Add(*status.Freed.Memory())
+		}
+	}
+	if asleep == 0 && total.Seconds == 0 {
+		return ""
+	}
+	text := fmt.Sprintf("%d of %d asleep", asleep, len(targets))
+	if !cpu.IsZero() || !memory.IsZero() {
+		text += fmt.Sprintf(", freeing %s CPU and %s of memory", &cpu, &memory)
+	}
+	text += ". Slept " + duration.HumanDuration(time.Duration(total.Seconds)*time.Second) + " in all"
+	if total.CPUMilliSeconds+total.MemoryMiBSeconds > 0 {
+		text += fmt.Sprintf(", saving %.1f CPU-hours and %.1f GiB-hours", float64(total.CPUMilliSeconds)/1000/3600, float64(total.MemoryMiBSeconds)/1024/3600)
+	}
+	return text + "."
+}

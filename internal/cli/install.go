@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"helm.sh/helm/v4/pkg/cli/values"
+	appsv1 "k8s.io/api/apps/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/internal/install"
+)
+
+// installation is the choices of dormouse install.
+type installation struct {
+	image   string
+	values  values.Options
+	wait    bool
+	timeout time.Duration
+}
+
+// release does not use the kubeconfig's namespace, which is the user's own and no place for a controller.
+func (s *session) release(ctx context.Context, c *cluster, timeout time.Duration) install.Release {
+	namespace := install.DefaultNamespace
+	if controller := findController(ctx, c); controller != nil {
+		namespace = controller.Namespace
+	}
+	return install.Release{Cluster: s.flags, Namespace: cmp.Or(*s.flags.Namespace, namespace), Timeout: timeout}
+}
+
+// findController returns nil if there is none, or the user may not look.
+func findController(ctx context.Context, c *cluster) *appsv1.Deployment {
+	var found appsv1.DeploymentList
+	ours := client.MatchingLabels{"app.kubernetes.io/name": "dormouse", "app.kubernetes.io/component": "controller"}
+	if c.List(ctx, &found, ours) != nil || len(found.Items) == 0 {
+		return nil
+	}
+	return &found.Items[0]
+}
+
+func (s *session) installCommand() *cobra.Command {
+	var choice installation
+	cmd := &cobra.Command{
+		Use:   "install",
+		Short: "Install or upgrade Dormouse in the current cluster",
+		Long: "Install or upgrade Dormouse in the current cluster, as the Helm release dormouse in " + install.DefaultNamespace + ".\n\n" +
+			"The local cluster is given this program's own image. Any other needs --image.",
+		Example: "  dormouse install --image \"$(dormouse image push registry.example.com/dormouse)\"",
+		Args:    arguments(0, 0),
+		RunE:    func(cmd *cobra.Command, _ []string) error { return s.install(cmd.Context(), choice) },
+	}
+	cmd.Flags().StringVar(&choice.image, "image", "", "Dormouse's image, from dormouse image push or save")
+	cmd.Flags().StringArrayVar(&choice.values.Values, "set", nil, "set a value of the chart, such as gateway.replicas=3")
+	cmd.Flags().StringSliceVarP(&choice.values.ValueFiles, "values", "f", nil, "read values of the chart from a file")
+	cmd.Flags().BoolVar(&choice.wait, "wait", true, "wait until its pods are ready")
+	cmd.Flags().DurationVar(&choice.timeout, "timeout", 5*time.Minute, "how long to wait")
+	return cmd
+}
+
+func (s *session) install(ctx context.Context, choice installation) error {
+	started := time.Now()
+	chartValues, err := choice.values.MergeValues(nil)
+	if err != nil {
+		return err
+	}
+	c, err := s.cluster()
+	if err != nil {
+		return err
+	}
+	release := s.release(ctx, c, choice.timeout)
+	exists, err := release.Exists()
+	if err != nil {
+		return err
+	}
+	if choice.image == "" && chartValues["image"] == nil {
+		if choice.image, err = s.loadSelfIfLocal(ctx); err != nil {
+			return err
+		}
+		if choice.image == "" && !exists {
+			return errors.New("this cluster needs --image, as no image of Dormouse is published; make one with either of:\n" +
+				"  dormouse image push REGISTRY/dormouse\n" +
+				"  dormouse image save dormouse.tar    (then: kind load image-archive dormouse.tar, or: k3d image import dormouse.tar)")
+		}
+	}
+	if choice.image != "" {
+		chartValues["image"] = choice.image
+	}
+	if err := release.Apply(ctx, chartValues); err != nil {
+		return fmt.Errorf("installing the chart: %w", err)
+	}
+	if choice.wait {
+		if err := s.await(ctx, choice.timeout, func(ctx context.Context) (string, error) { return install.Pending(ctx, c, release.Namespace) }); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintf(s.out, "dormouse installed in namespace %s (%s)\n", release.Namespace, seconds(time.Since(started)))
+	return nil
+}
+
+func (s *session) uninstallCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "uninstall",
+		Short: "Remove Dormouse, and leave every workload running and reachable",
+		Long:  "Remove Dormouse. Everything that sleeps is woken first, and its Service is made an ordinary one.\nCRDs, their objects, workloads and volumes all stay.",
+		Args:  arguments(0, 0),
+	}
+	force := cmd.Flags().Bool("force", false, "wake nothing first; what sleeps stays unreachable until Dormouse is installed again")
+	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "how long to wait")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := s.cluster()
+		if err != nil {
+			return err
+		}
+		release, removed := s.release(cmd.Context(), c, *timeout), make(chan error, 1)
+		go func() { removed <- release.Uninstall(*force) }()
+		err = s.await(cmd.Context(), *timeout+time.Minute, func(ctx context.Context) (string, error) {
+			select {
+			case err := <-removed:
+				return "", err
+			default:
+				return "waking what sleeps, then removing Dormouse", ctx.Err()
+			}
+		})
+		switch {
+		case errors.Is(err, install.ErrNotInstalled):
+			fmt.Fprintf(s.out, "dormouse is not installed in namespace %s\n", release.Namespace)
+		case err != nil:
+			return fmt.Errorf("%w\nsee why with: kubectl logs -n %s job/dormouse-uninstall; or pass --force to remove it anyway", err, release.Namespace)
+		default:
+			fmt.Fprintln(s.out, "dormouse uninstalled; CRDs, workloads and volumes were kept")
+		}
+		return nil
+	}
+	return cmd
+}
+
+// useAnyCluster is the advice for a machine that cannot run the local cluster.
+const useAnyCluster = "use any other cluster instead (kind, k3d, a cloud's), with: dormouse install"

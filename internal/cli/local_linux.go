@@ -1,0 +1,173 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/spf13/cobra"
+
+	"dormouse.dev/dormouse/internal/image"
+	"dormouse.dev/dormouse/internal/local"
+	"dormouse.dev/dormouse/internal/local/node"
+	"dormouse.dev/dormouse/internal/local/state"
+)
+
+func (s *session) localCommands() []*cobra.Command {
+	return []*cobra.Command{s.demoCommand(), s.upCommand(), s.downCommand(), {
+		Use: local.HelperCommand, Hidden: true, DisableFlagParsing: true,
+		RunE: func(cmd *cobra.Command, args []string) error { return local.RunHelper(cmd.Context(), args) },
+	}}
+}
+
+// withDir finishes a command that works on a state folder.
+func withDir(cmd *cobra.Command, run func(ctx context.Context, dir state.Dir, args []string) error) *cobra.Command {
+	path := cmd.Flags().String("dir", "", "the local cluster's state folder (default $"+state.DirVariable+", or ~/.local/state/dormouse)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		dir, err := state.Resolve(*path)
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), dir, args)
+	}
+	return cmd
+}
+
+func (s *session) upCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "up", Short: "Start a real Kubernetes on this machine, without Docker", Args: arguments(0, 0)}
+	controlPlaneOnly := cmd.Flags().Bool("control-plane-only", false, "start no node: needs no root, and runs no pods")
+	return withDir(cmd, func(ctx context.Context, dir state.Dir, _ []string) error {
+		options := local.Options{Dir: dir, ControlPlaneOnly: *controlPlaneOnly, Progress: s.err}
+		if !*controlPlaneOnly && os.Geteuid() != 0 && !local.Running(dir) {
+			return s.prepareThenSudo(ctx, options)
+		}
+		if err := s.up(ctx, options); err != nil {
+			return err
+		}
+		fmt.Fprintf(s.out, "\nTo use it:\n  %s\n", exports(dir))
+		if !*controlPlaneOnly {
+			fmt.Fprintln(s.out, "  dormouse install")
+		}
+		return nil
+	})
+}
+
+func (s *session) up(ctx context.Context, options local.Options) error {
+	if _, err := local.Prepare(ctx, options); err != nil {
+		return err
+	}
+	started := time.Now()
+	fmt.Fprintln(s.err, "starting the local cluster in", options.Dir)
+	if err := local.Up(ctx, options); err != nil {
+		return err
+	}
+	fmt.Fprintf(s.out, "local cluster ready (%s)\n", seconds(time.Since(started)))
+	return nil
+}
+
+// exports returns the shell line that selects the cluster in dir, and puts its kubectl and dormouse on PATH.
+func exports(dir state.Dir) string {
+	line := fmt.Sprintf("export KUBECONFIG=%s PATH=%s:\"$PATH\"", shellQuote(dir.Kubeconfig()), shellQuote(dir.Path("bin")))
+	if standard, err := state.Resolve(""); err != nil || standard != dir {
+		line += " " + state.DirVariable + "=" + shellQuote(string(dir))
+	}
+	return line
+}
+
+func (s *session) downCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "down", Short: "Stop the local cluster; its state folder stays", Args: arguments(0, 0)}
+	return withDir(cmd, func(ctx context.Context, dir state.Dir, _ []string) error {
+		if !local.Running(dir) && !local.NeedsRootToStop(dir) {
+			fmt.Fprintln(s.out, "no local cluster runs in", dir)
+			return nil
+		}
+		if local.NeedsRootToStop(dir) && os.Geteuid() != 0 {
+			return s.sudo(ctx, "--dir="+string(dir))
+		}
+		if err := local.Down(ctx, dir); err != nil {
+			return err
+		}
+		fmt.Fprintln(s.out, "local cluster stopped; its data stays in", dir)
+		return nil
+	})
+}
+
+func (s *session) imageLoadCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "load ARCHIVE...", Short: "Load image archives, such as those of docker save, into the local cluster", Args: arguments(1, -1)}
+	return withDir(cmd, func(ctx context.Context, dir state.Dir, paths []string) error {
+		if selected := s.selectedLocalCluster(); selected != "" && !cmd.Flags().Changed("dir") {
+			dir = selected
+		}
+		if !local.HasNode(dir) {
+			return fmt.Errorf("no local cluster with a node runs in %s; start one with: dormouse up", dir)
+		}
+		for _, path := range paths {
+			archive := io.NopCloser(s.in)
+			if path != "-" {
+				var err error
+				if archive, err = os.Open(path); err != nil {
+					return err
+				}
+			}
+			names, err := node.LoadArchive(ctx, dir, archive)
+			if _ = archive.Close(); err != nil {
+				return fmt.Errorf("%s: %w; give an archive from docker save, or an OCI layout in a tar", path, err)
+			}
+			if len(names) == 0 {
+				return fmt.Errorf("%s holds no image with a name; save it by its name, not by its id", path)
+			}
+			for _, loaded := range names {
+				fmt.Fprintln(s.out, loaded)
+			}
+		}
+		return nil
+	})
+}
+
+// selectedLocalCluster returns the state folder of the cluster that kubectl's flags select, or "" if that is another.
+func (s *session) selectedLocalCluster() state.Dir {
+	config, err := s.flags.ToRawKubeConfigLoader().RawConfig()
+	if err != nil || *s.flags.APIServer != "" {
+		return ""
+	}
+	current := config.Contexts[cmp.Or(*s.flags.Context, config.CurrentContext)]
+	if current == nil || config.Clusters[current.Cluster] == nil {
+		return ""
+	}
+	file, err := filepath.Abs(config.Clusters[current.Cluster].LocationOfOrigin)
+	if dir := state.Dir(filepath.Dir(file)); err == nil && dir.Exists() {
+		return dir
+	}
+	return ""
+}
+
+// loadSelfIfLocal gives the local cluster Dormouse's image and the demo's, and returns the former's name.
+// For any other cluster it returns "".
+func (s *session) loadSelfIfLocal(ctx context.Context) (string, error) {
+	dir := s.selectedLocalCluster()
+	if dir == "" {
+		return "", nil
+	}
+	if !local.HasNode(dir) {
+		return "", errors.New("this local cluster has no node, so no pod would run; start it without --control-plane-only, or pass --image any --wait=false to install only the API")
+	}
+	self, err := image.Self(ctx, image.Source{})
+	if err != nil {
+		return "", err
+	}
+	hello, err := image.Hello(self)
+	if err != nil {
+		return "", err
+	}
+	tag, err := image.Name(image.LocalRepository, self)
+	if err != nil {
+		return "", err
+	}
+	return tag.String(), node.LoadImages(ctx, dir, image.Named{tag: self, name.MustParseReference(image.HelloReference).(name.Tag): hello})
+}

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
+
+	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/importer"
+	"dormouse.dev/dormouse/internal/manifest"
+	"dormouse.dev/dormouse/internal/validate"
+)
+
+// validation is the result of dormouse validate.
+type validation struct {
+	// Valid counts objects of ours with no fault, and Skipped those of other APIs.
+	Valid   int      `json:"valid"`
+	Skipped int      `json:"skipped"`
+	Errors  []string `json:"errors"`
+}
+
+func (s *session) validateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "validate FILE...",
+		Short: "Check manifests without a cluster, by the same rules as the server",
+		Long:  "Check manifests without a cluster, by the same rules as the server.\n\nA FILE may be a folder, or - for standard input. Objects of other APIs are skipped.",
+		Args:  arguments(1, -1),
+	}
+	output := formatFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		validator, err := validate.New()
+		if err != nil {
+			return err
+		}
+		documents, err := manifest.ReadAll(paths, s.in)
+		result := validation{Errors: lines(err)}
+		for _, document := range documents {
+			var faults []error
+			switch {
+			case importer.Converts(&document.Unstructured):
+				faults = []error{errors.New("apiVersion: this is another operator's kind; convert it with: dormouse import " + document.File)}
+			case !validate.Ours(&document.Unstructured):
+				result.Skipped++
+			default:
+				if faults = validator.Check(cmd.Context(), &document.Unstructured); len(faults) == 0 {
+					result.Valid++
+				}
+			}
+			for _, fault := range faults {
+				result.Errors = append(result.Errors, fmt.Sprintf("%s: %v", document, fault))
+			}
+		}
+		if *output != "" {
+			if err := output.print(s.out, result); err != nil || len(result.Errors) == 0 {
+				return err
+			}
+			return exitStatus(1)
+		}
+		fmt.Fprintf(s.out, "%d valid, %d skipped, %s\n", result.Valid, result.Skipped, health.Count(len(result.Errors), "error"))
+		return s.failWith(result.Errors)
+	}
+	return cmd
+}
+
+func (s *session) importCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "import FILE...",
+		Short: "Convert another operator's manifests to Dormouse's",
+		Long: "Convert another operator's manifests to Dormouse's, on standard output.\n\n" +
+			"A FILE may be a folder, or - for standard input. Other objects pass through. Warnings say\n" +
+			"what cannot be carried, and what will behave differently. After an error nothing is printed.",
+		Example: "  dormouse import apps/ | kubectl apply -f -",
+		Args:    arguments(1, -1),
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			validator, err := validate.New()
+			if err != nil {
+				return err
+			}
+			documents, err := manifest.ReadAll(paths, s.in)
+			faults := lines(err)
+			var converted [][]byte
+			for _, document := range documents {
+				result := importer.Result{Objects: []*unstructured.Unstructured{&document.Unstructured}}
+				if importer.Converts(&document.Unstructured) {
+					if result, err = importer.Convert(&document.Unstructured); err != nil {
+						faults = append(faults, fmt.Sprintf("%s: %v", document, err))
+					}
+				} else if document.Text != nil {
+					converted = append(converted, append(bytes.TrimSuffix(document.Text, []byte("\n")), '\n'))
+					continue
+				}
+				for _, warning := range result.Warnings {
+					fmt.Fprintln(s.err, plain(fmt.Sprintf("warning: %s: %s", document, warning)))
+				}
+				for _, object := range result.Objects {
+					if validate.Ours(object) && object != &document.Unstructured {
+						for _, fault := range validator.Check(cmd.Context(), object) {
+							faults = append(faults, fmt.Sprintf("%s: %v", document, fault))
+						}
+					}
+					text, err := yaml.Marshal(object.Object)
+					if err != nil {
+						return err
+					}
+					converted = append(converted, text)
+				}
+			}
+			// Half a set of manifests, piped to an apply that prunes, would delete the other half.
+			if err := s.failWith(faults); err != nil {
+				return err
+			}
+			_, err = s.out.Write(bytes.Join(converted, []byte("---\n")))
+			return err
+		},
+	}
+}
+
+func lines(err error) []string {
+	if err == nil {
+		return []string{}
+	}
+	return strings.Split(err.Error(), "\n")
+}
+
+func (s *session) failWith(faults []string) error {
+	for _, fault := range faults {
+		fmt.Fprintln(s.err, "error:", plain(fault))
+	}
+	if len(faults) > 0 {
+		return exitStatus(1)
+	}
+	return nil
+}

@@ -1,0 +1,118 @@
+// Package cli is the command line. Results go to standard output, and progress to standard error.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// session is what the commands of one run share.
+type session struct {
+	in       io.Reader
+	out, err io.Writer
+	flags    *genericclioptions.ConfigFlags
+}
+
+func newSession(in io.Reader, out, err io.Writer) *session {
+	return &session{in: in, out: out, err: err, flags: genericclioptions.NewConfigFlags(true).WithWrapConfigFn(func(config *rest.Config) *rest.Config {
+		config.QPS = -1
+		return config
+	})}
+}
+
+// exitStatus ends the program with that status. Whatever there was to say has been said.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// Main runs the command that the process's arguments name, and returns its exit status.
+func Main() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	root := newRoot(newSession(os.Stdin, os.Stdout, os.Stderr))
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl dormouse"}
+	}
+	err := root.ExecuteContext(ctx)
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "error:", explain(err))
+		return 1
+	}
+	return 0
+}
+
+func newRoot(s *session) *cobra.Command {
+	root := &cobra.Command{
+		Use:           "dormouse",
+		Short:         "Development and test environments that sleep when unused, and wake on the first connection",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
+			if cmd.Annotations[serverAnnotation] != "" {
+				logAsServer(s.err)
+				return
+			}
+			// The libraries' logs would repeat, less clearly, the error that the command returns.
+			log.SetLogger(logr.Discard())
+			klog.SetLogger(logr.Discard())
+		},
+	}
+	root.SetIn(s.in)
+	root.SetOut(s.out)
+	root.SetErr(s.err)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())
+	})
+	s.flags.AddFlags(root.PersistentFlags())
+	// They are kubectl's, and would bury each command's own few.
+	root.PersistentFlags().VisitAll(func(flag *pflag.Flag) {
+		flag.Hidden = flag.Name != "namespace" && flag.Name != "kubeconfig" && flag.Name != "context"
+	})
+
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Look", []*cobra.Command{s.getCommand(), s.statusCommand(), s.logsCommand(), s.connectCommand()}},
+		{"Power", []*cobra.Command{s.wakeCommand(), s.sleepCommand(), s.suspendCommand(), s.resumeCommand()}},
+		{"Manifests", []*cobra.Command{s.adoptCommand(), s.importCommand(), s.validateCommand()}},
+		{"Set up", append(s.localCommands(), s.installCommand(), s.uninstallCommand(), s.imageCommand())},
+		{"Servers", []*cobra.Command{s.controllerCommand(), s.gatewayCommand(), s.bypassCommand(), s.helloCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
+		for _, command := range group.commands {
+			command.GroupID = group.title
+			root.AddCommand(command)
+		}
+	}
+	root.AddCommand(s.versionCommand())
+	return root
+}
+
+// arguments accepts from least to most arguments, where a negative most is any number, and otherwise shows the usage line.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return fmt.Errorf("wrong number of arguments; usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}

@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"dormouse.dev/dormouse/internal/controller"
+	"dormouse.dev/dormouse/internal/gateway"
+	"dormouse.dev/dormouse/internal/install"
+	"dormouse.dev/dormouse/internal/route"
+)
+
+// serverAnnotation marks a command whose standard error is a log.
+const serverAnnotation = "server"
+
+const defaultGateway = "dormouse-gateway"
+
+func logAsServer(to io.Writer) {
+	handler := slog.NewJSONHandler(to, nil)
+	slog.SetDefault(slog.New(handler))
+	log.SetLogger(logr.FromSlogHandler(handler))
+	klog.SetSlogLogger(slog.Default())
+}
+
+// serverCommand returns a command that runs in Dormouse's own namespace.
+func (s *session) serverCommand(use, short string, run func(ctx context.Context, c *cluster, namespace string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, Args: arguments(0, 0), Annotations: map[string]string{serverAnnotation: "true"},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := s.cluster()
+			if err != nil {
+				return err
+			}
+			return run(cmd.Context(), c, cmp.Or(*s.flags.Namespace, install.DefaultNamespace))
+		},
+	}
+}
+
+func (s *session) controllerCommand() *cobra.Command {
+	options := controller.Options{Settings: route.Settings{Ports: route.PortRange{First: 20000, Last: 29999}}}
+	cmd := s.serverCommand("controller", "Run the reconcilers (the chart does this)", func(ctx context.Context, c *cluster, namespace string) error {
+		if options.Namespace = namespace; len(options.Gateways) == 0 || options.Workers < 1 {
+			return errors.New("--gateways needs a name, and --workers must be at least 1")
+		}
+		return controller.Run(ctx, c.config, options)
+	})
+	flags := cmd.Flags()
+	flags.BoolVar(&options.Applications, "applications", true, "reconcile Applications")
+	flags.IntVar(&options.Workers, "workers", 16, "objects of one kind to reconcile at a time")
+	flags.StringSliceVar(&options.Gateways, "gateways", []string{defaultGateway}, "the gateways, in the order that they are filled")
+	flags.Var(&options.Ports, "gateway-ports", "the ports of each gateway")
+	flags.DurationVar(&options.PortRest, "port-rest", 10*time.Minute, "how long a freed port stays unused")
+	flags.BoolVar(&options.MirrorPolicies, "gateway-network-policies", false, "repeat each target's allowFrom in a NetworkPolicy on the gateway")
+	flags.BoolVar(&options.LeaderElection, "leader-elect", true, "reconcile only while holding the leader's Lease")
+	flags.StringVar(&options.MetricsAddress, "metrics-address", ":9090", "where to serve /metrics, or 0 for nowhere")
+	flags.StringVar(&options.HealthAddress, "health-address", ":8081", "where to serve /healthz and /readyz, or 0 for nowhere")
+	return cmd
+}
+
+func (s *session) gatewayCommand() *cobra.Command {
+	options := gateway.Options{Limits: gateway.DefaultLimits}
+	limits := &options.Limits
+	cmd := s.serverCommand("gateway", "Run a replica of the gateway (the chart does this)", func(ctx context.Context, c *cluster, namespace string) error {
+		if options.Namespace = namespace; min(options.Threads, limits.Connections, limits.Held, limits.HeldPerTarget, limits.WakesPerNamespace) < 1 {
+			return errors.New("--threads and each --max flag must be at least 1")
+		}
+		return gateway.Run(ctx, c.config, options)
+	})
+	flags := cmd.Flags()
+	flags.StringVar(&options.Name, "name", defaultGateway, "the gateway that this is a replica of")
+	flags.StringVar((*string)(&options.PodUID), "pod-uid", "", "this replica's pod, which it waits to see unlisted before it stops")
+	flags.IntVar(&options.Threads, "threads", 2, "event loops")
+	flags.IntVar(&limits.Connections, "max-connections", limits.Connections, "connections of any kind")
+	flags.IntVar(&limits.Held, "max-held", limits.Held, "connections that wait for a backend")
+	flags.IntVar(&limits.HeldPerTarget, "max-held-per-target", limits.HeldPerTarget, "connections that wait for one target")
+	flags.IntVar(&limits.WakesPerNamespace, "max-wakes-per-namespace", limits.WakesPerNamespace, "targets of one namespace that are being woken")
+	flags.DurationVar(&options.Linger, "linger", 15*time.Second, "how long a port stays open after the last EndpointSlice that led to it")
+	flags.DurationVar(&options.DrainTimeout, "drain-timeout", 10*time.Minute, "how long to wait for connections when shutting down")
+	return cmd
+}
+
+// bypassCommand is the chart's pre-delete hook.
+func (s *session) bypassCommand() *cobra.Command {
+	var timeout time.Duration
+	cmd := s.serverCommand("bypass", "Wake everything, and take the gateway out of its path", func(ctx context.Context, c *cluster, namespace string) error {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return install.Bypass(ctx, c, namespace)
+	})
+	cmd.Flags().DurationVar(&timeout, "timeout", 4*time.Minute, "how long to wait before turning sleep on again")
+	cmd.Hidden = true
+	return cmd
+}
+
+// helloCommand is the demo's application, which saves the demo a registry.
+func (s *session) helloCommand() *cobra.Command {
+	return &cobra.Command{Use: "hello", Hidden: true, RunE: func(cmd *cobra.Command, _ []string) error {
+		pod, _ := os.Hostname()
+		server := &http.Server{Addr: ":8080", ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+			fmt.Fprintf(s.out, "%s %q\n", request.Method, request.URL.Path)
+			fmt.Fprintln(response, "Hello from", pod)
+		})}
+		context.AfterFunc(cmd.Context(), func() { _ = server.Close() })
+		fmt.Fprintln(s.out, "listening on", server.Addr)
+		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+		return nil
+	}}
+}

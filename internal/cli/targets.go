@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/children"
+)
+
+// sleeperKind is a kind that the common verbs work on.
+type sleeperKind struct {
+	// names are what a user may call it, in lower case.
+	names []string
+	empty v1alpha1.Sleeper
+	list  client.ObjectList
+	// podSelector selects the pods whose logs are the object's.
+	podSelector func(v1alpha1.Sleeper) string
+}
+
+var sleeperKinds = []sleeperKind{{
+	names: []string{"application", "applications", "app", "apps"},
+	empty: &v1alpha1.Application{}, list: &v1alpha1.ApplicationList{},
+	podSelector: func(target v1alpha1.Sleeper) string { return target.(*v1alpha1.Application).Status.PodSelector },
+}}
+
+// kindsNamed returns the kind with that name, or nil.
+func kindsNamed(name string) []sleeperKind {
+	name = strings.TrimSuffix(strings.ToLower(name), "."+v1alpha1.GroupVersion.Group)
+	return slices.DeleteFunc(slices.Clone(sleeperKinds), func(kind sleeperKind) bool { return !slices.Contains(kind.names, name) })
+}
+
+func kindOf(target v1alpha1.Sleeper) sleeperKind { return kindsNamed(children.KindOf(target))[0] }
+
+// nameOf returns "kind/name".
+func nameOf(target v1alpha1.Sleeper) string { return kindOf(target).names[0] + "/" + target.GetName() }
+
+// find returns the object that NAME or KIND/NAME means.
+func (c *cluster) find(ctx context.Context, reference string) (v1alpha1.Sleeper, error) {
+	kinds, name := sleeperKinds, reference
+	if kindName, rest, qualified := strings.Cut(reference, "/"); qualified {
+		if kinds, name = kindsNamed(kindName), rest; len(kinds) == 0 {
+			return nil, fmt.Errorf("%q is not a kind of Dormouse's; to see what there is, run: dormouse get", kindName)
+		}
+	}
+	var found []v1alpha1.Sleeper
+	for _, kind := range kinds {
+		target := kind.empty.DeepCopyObject().(v1alpha1.Sleeper)
+		if err := c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: name}, target); err == nil {
+			found = append(found, target)
+		} else if !apierrors.IsNotFound(err) {
+			return nil, err
+		}
+	}
+	switch len(found) {
+	case 0:
+		return nil, fmt.Errorf("namespace %s has nothing called %s; to see what there is, run: dormouse get -A", c.namespace, reference)
+	case 1:
+		return found[0], nil
+	}
+	return nil, fmt.Errorf("%s is ambiguous; say %s or %s", name, nameOf(found[0]), nameOf(found[1]))
+}
+
+// reload reads target again. A fresh object is used, since decoding into the old would keep fields that are gone.
+func (c *cluster) reload(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1.Sleeper, error) {
+	fresh := kindOf(target).empty.DeepCopyObject().(v1alpha1.Sleeper)
+	return fresh, c.Get(ctx, client.ObjectKeyFromObject(target), fresh)
+}
+
+func (c *cluster) list(ctx context.Context, kinds []sleeperKind, options ...client.ListOption) (targets []v1alpha1.Sleeper, err error) {
+	for _, kind := range kinds {
+		list := kind.list.DeepCopyObject().(client.ObjectList)
+		if err := c.List(ctx, list, options...); err != nil {
+			return nil, err
+		}
+		if err := meta.EachListItem(list, func(item runtime.Object) error {
+			targets = append(targets, item.(v1alpha1.Sleeper))
+			return nil
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return targets, nil
+}
+
+// targetCommand finishes a command whose first argument names a target. "KIND NAME" works too, as in kubectl.
+func (s *session) targetCommand(cmd *cobra.Command, moreArguments int, run func(ctx context.Context, c *cluster, target v1alpha1.Sleeper, args []string) error) *cobra.Command {
+	join := func(args []string) []string {
+		if len(args) > 1 && len(kindsNamed(args[0])) > 0 && !portPattern.MatchString(args[1]) {
+			return append([]string{args[0] + "/" + args[1]}, args[2:]...)
+		}
+		return args
+	}
+	cmd.ValidArgsFunction = s.completeTargets
+	cmd.Args = func(cmd *cobra.Command, args []string) error { return arguments(1, 1+moreArguments)(cmd, join(args)) }
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := s.cluster()
+		if err != nil {
+			return err
+		}
+		args = join(args)
+		target, err := c.find(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, target, args[1:])
+	}
+	return cmd
+}
+
+func (s *session) completeTargets(cmd *cobra.Command, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
+	c, err := s.cluster()
+	if err != nil || len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	targets, _ := c.list(cmd.Context(), sleeperKinds, client.InNamespace(c.namespace))
+	for _, target := range targets {
+		if name := target.GetName(); strings.HasPrefix(name, prefix) {
+			names = append(names, name)
+		} else if strings.HasPrefix(nameOf(target), prefix) {
+			names = append(names, nameOf(target))
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

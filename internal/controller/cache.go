@@ -1,0 +1,50 @@
+package controller
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+// cacheOptions keeps memory in proportion to what Dormouse manages. Of most kinds it holds only
+// our own objects. Any workload may be referenced, so it holds all of those, but in outline.
+func cacheOptions(options Options) cache.Options {
+	ours := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy})}
+	home := map[string]cache.Config{options.Namespace: {}}
+	return cache.Options{
+		DefaultTransform:            cache.TransformStripManagedFields(),
+		ReaderFailOnMissingInformer: true,
+		ByObject: map[client.Object]cache.ByObject{
+			&corev1.Service{}:               ours,
+			&corev1.PersistentVolumeClaim{}: ours,
+			&batchv1.CronJob{}:              ours,
+			&batchv1.Job{}:                  ours,
+			// Kubernetes copies a Service's labels to its slices, so these include those that it makes for ours.
+			&discoveryv1.EndpointSlice{}: ours,
+			&v1alpha1.PortClaim{}:        {Namespaces: home},
+			&corev1.ConfigMap{}:          {Namespaces: home, Field: fields.OneTermEqualSelector("metadata.name", power.SettingsConfigMap)},
+			&corev1.Pod{}:                {Transform: kube.Transform(pods.Slim)},
+			&appsv1.Deployment{}:         {Transform: kube.Transform(func(d *appsv1.Deployment) { outlineStranger(d, &d.Spec.Template) })},
+			&appsv1.StatefulSet{}:        {Transform: kube.Transform(func(s *appsv1.StatefulSet) { outlineStranger(s, &s.Spec.Template) })},
+		},
+	}
+}
+
+func outlineStranger(workload metav1.Object, template *corev1.PodTemplateSpec) {
+	if workload.GetAnnotations()[v1alpha1.AnnotationOwner] == "" {
+		workload.SetAnnotations(nil)
+		template.Annotations = nil
+		pods.SlimSpec(&template.Spec)
+	}
+}

@@ -1,0 +1,104 @@
+// Package controller assembles the process that runs every cluster-wide reconciler.
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/app"
+	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/control"
+	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/route"
+)
+
+// Name names the leader's Lease, and the controller in events.
+const Name = "dormouse-controller"
+
+// Options are the controller's flags.
+type Options struct {
+	route.Settings
+	// Applications switches that family on.
+	Applications bool
+	// Workers is how many objects of one kind are reconciled at a time.
+	Workers int
+	// MetricsAddress and HealthAddress are "0" to serve neither.
+	MetricsAddress, HealthAddress string
+	LeaderElection                bool
+}
+
+// Run reconciles until ctx ends.
+func Run(ctx context.Context, cluster *rest.Config, options Options) error {
+	// The API server's own fairness does this better than a limit here.
+	cluster = rest.CopyConfig(cluster)
+	cluster.QPS = -1
+	manager, err := ctrl.NewManager(cluster, ctrl.Options{
+		Scheme:  kube.Scheme(),
+		Cache:   cacheOptions(options),
+		Client:  client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}},
+		Metrics: metricsserver.Options{BindAddress: options.MetricsAddress},
+		Controller: config.Controller{
+			MaxConcurrentReconciles: options.Workers, ReconciliationTimeout: time.Minute,
+			// A standby keeps its caches warm, since wakes wait while nobody leads.
+			EnableWarmup: new(true),
+		},
+		HealthProbeBindAddress: options.HealthAddress,
+		LeaderElection:         options.LeaderElection, LeaderElectionID: Name, LeaderElectionNamespace: options.Namespace,
+		LeaderElectionReleaseOnCancel: true,
+	})
+	if err != nil {
+		return fmt.Errorf("reaching the cluster: %w", err)
+	}
+	if err := setUp(ctx, manager, options); err != nil {
+		return err
+	}
+	return manager.Start(ctx)
+}
+
+func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
+	direct, err := client.New(manager.GetConfig(), client.Options{Scheme: manager.GetScheme(), Mapper: manager.GetRESTMapper(), HTTPClient: manager.GetHTTPClient()})
+	if err != nil {
+		return err
+	}
+	identity, err := control.LoadIdentity(ctx, direct, options.Namespace)
+	if err != nil {
+		return err
+	}
+	governor := &power.Governor{
+		Client:   children.Client{Client: manager.GetClient(), Live: direct},
+		Replicas: control.NewReplicas(manager.GetCache(), options.Namespace, identity, clock.RealClock{}),
+		Events:   manager.GetEventRecorder(Name),
+		Clock:    clock.RealClock{},
+		Bypass:   &power.Bypass{Cache: manager.GetCache(), Namespace: options.Namespace},
+	}
+	collector := &power.Collector{Cache: manager.GetCache(), Leading: manager.Elected()}
+	routes := &route.Reconciler{Settings: options.Settings, Client: governor.Client, Replicas: governor.Replicas, Clock: governor.Clock}
+	indexer := manager.GetFieldIndexer()
+	failures := []error{
+		pods.Index(ctx, indexer), control.IndexReplicas(ctx, indexer), children.Index(ctx, indexer, &corev1.Service{}),
+		routes.SetUp(ctx, manager, direct),
+	}
+	if options.Applications {
+		collector.Lists = append(collector.Lists, &v1alpha1.ApplicationList{})
+		failures = append(failures, (&app.Reconciler{Governor: governor}).SetUp(ctx, manager))
+	}
+	return errors.Join(append(failures,
+		metrics.Registry.Register(collector), metrics.Registry.Register(route.PortsExhausted),
+		manager.AddHealthzCheck("alive", healthz.Ping), manager.AddReadyzCheck("caches", kube.Synced(manager.GetCache())),
+	)...)
+}

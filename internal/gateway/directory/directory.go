@@ -1,0 +1,171 @@
+// Package directory is the gateway's view of the cluster, indexed for lookups on every connection.
+package directory
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"dormouse.dev/dormouse/internal/access"
+	"dormouse.dev/dormouse/internal/pods"
+)
+
+// Workload names the pods of one controller.
+type Workload struct {
+	Namespace string
+	// Key is "Kind/name".
+	Key string
+}
+
+// Pod is a pod that has an address and has not ended. It is replaced, never changed, when the pod is.
+type Pod struct {
+	*corev1.Pod
+	Addresses []netip.Addr
+	Workload  Workload
+	Ready     bool
+
+	// ProbedUntil and ShunnedUntil, in Unix nanoseconds, are what the gateway has found out for itself.
+	ProbedUntil, ShunnedUntil atomic.Int64
+
+	name string
+}
+
+// Directory holds pods, namespaces and NetworkPolicies.
+type Directory struct {
+	// Changed fires on every change to a pod.
+	Changed Signal
+
+	mu sync.RWMutex
+	// An address can pass to a new pod before the old one is seen to end, so each has a list.
+	byAddress  map[netip.Addr][]*Pod
+	byWorkload map[Workload][]*Pod
+	namespaces map[string]labels.Set
+	policies   map[string]map[string]access.Policy
+}
+
+// New returns an empty directory.
+func New() *Directory {
+	return &Directory{
+		byAddress: map[netip.Addr][]*Pod{}, byWorkload: map[Workload][]*Pod{},
+		namespaces: map[string]labels.Set{}, policies: map[string]map[string]access.Policy{},
+	}
+}
+
+// SetPod replaces what is known of a pod. Either may be nil.
+func (d *Directory) SetPod(before, after *corev1.Pod) {
+	defer d.Changed.Broadcast()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if old := newPod(before); old != nil {
+		remove(d.byWorkload, old.Workload, old)
+		for _, address := range old.Addresses {
+			remove(d.byAddress, address, old)
+		}
+	}
+	pod := newPod(after)
+	if pod == nil {
+		return
+	}
+	// The order is fixed, so that every replica sends a sticky client to the same pod.
+	siblings := append(slices.Clone(d.byWorkload[pod.Workload]), pod)
+	slices.SortFunc(siblings, func(a, b *Pod) int { return strings.Compare(a.Name, b.Name) })
+	d.byWorkload[pod.Workload] = siblings
+	// A pod on the host's network has the node's address, which says nothing about who is calling.
+	if !pod.Spec.HostNetwork {
+		for _, address := range pod.Addresses {
+			d.byAddress[address] = append(d.byAddress[address], pod)
+		}
+	}
+}
+
+func newPod(from *corev1.Pod) *Pod {
+	if from == nil || pods.Finished(from) {
+		return nil
+	}
+	pod := &Pod{Pod: from, Ready: pods.Ready(from), Workload: Workload{from.Namespace, pods.WorkloadKey(from)}, name: from.Namespace + "/" + from.Name}
+	for _, podIP := range from.Status.PodIPs {
+		// Loopback would be the gateway itself, and link-local the node's metadata service.
+		if address, err := netip.ParseAddr(podIP.IP); err == nil && address.IsGlobalUnicast() {
+			pod.Addresses = append(pod.Addresses, address)
+		}
+	}
+	if len(pod.Addresses) == 0 {
+		return nil
+	}
+	return pod
+}
+
+// remove leaves the old list untouched for those who are reading it.
+func remove[Key comparable](index map[Key][]*Pod, key Key, pod *Pod) {
+	if index[key] = slices.DeleteFunc(slices.Clone(index[key]), func(p *Pod) bool { return p.UID == pod.UID }); len(index[key]) == 0 {
+		delete(index, key)
+	}
+}
+
+// SetNamespace replaces what is known of a namespace. Either may be nil.
+func (d *Directory) SetNamespace(before, after *corev1.Namespace) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if after == nil {
+		delete(d.namespaces, before.Name)
+	} else {
+		d.namespaces[after.Name] = after.Labels
+	}
+}
+
+// SetPolicy replaces what is known of a NetworkPolicy. Either may be nil.
+func (d *Directory) SetPolicy(before, after *networkingv1.NetworkPolicy) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if after == nil {
+		if delete(d.policies[before.Namespace], before.Name); len(d.policies[before.Namespace]) == 0 {
+			delete(d.policies, before.Namespace)
+		}
+		return
+	}
+	if d.policies[after.Namespace] == nil {
+		d.policies[after.Namespace] = map[string]access.Policy{}
+	}
+	d.policies[after.Namespace][after.Name] = access.CompilePolicy(after)
+}
+
+// Pods returns the pods of a workload. The list must not be changed.
+func (d *Directory) Pods(workload Workload) []*Pod {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.byWorkload[workload]
+}
+
+// Identify returns the client at address, and the pod behind it if there is one.
+func (d *Directory) Identify(address netip.Addr) (access.Client, *Pod) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	claimants := d.byAddress[address]
+	if len(claimants) == 0 {
+		return access.Client{Address: address}, nil
+	}
+	pod := claimants[len(claimants)-1]
+	for _, other := range claimants {
+		if pod.DeletionTimestamp != nil && other.DeletionTimestamp == nil {
+			pod = other
+		}
+	}
+	namespace, known := d.namespaces[pod.Namespace]
+	if !known {
+		return access.Client{Address: address}, nil
+	}
+	return access.Client{Address: address, Pod: &access.Pod{Name: pod.name, Namespace: pod.Namespace, Labels: pod.Labels, NamespaceLabels: namespace}}, pod
+}
+
+// Admit reports whether the NetworkPolicies of namespace would let client reach to directly.
+func (d *Directory) Admit(namespace string, client access.Client, to access.Destination) bool {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return access.Admit(d.policies[namespace], client, to)
+}

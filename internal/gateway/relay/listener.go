@@ -1,0 +1,114 @@
+//go:build linux
+
+package relay
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// imbalance is how many more links a loop carries than another before it passes new ones on.
+	imbalance = 4
+	// acceptTurn is how many clients one port may bring in before the loop's other sockets get a turn.
+	acceptTurn = 64
+)
+
+// Listener is a bound port.
+type Listener struct {
+	fd       int
+	loop     *loop
+	acceptor Acceptor
+	closed   bool
+}
+
+// Listen accepts clients on port, on every address of both IP families.
+func (r *Relay) Listen(port int, acceptor Acceptor) (*Listener, error) {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	bound, err := config.Listen(context.Background(), "tcp", ":"+strconv.Itoa(port))
+	if err != nil {
+		return nil, err
+	}
+	defer bound.Close()
+	fd, err := duplicate(bound.(*net.TCPListener))
+	if err != nil {
+		return nil, err
+	}
+	// Accepted sockets inherit these, which saves five calls on each.
+	noDelay(fd)
+	keepAlive(fd)
+
+	listener := &Listener{fd: fd, loop: r.loops[port%len(r.loops)], acceptor: acceptor}
+	watched := make(chan error, 1)
+	if !listener.loop.post(func() { watched <- listener.loop.watch(fd, unix.EPOLLIN|unix.EPOLLET, listener) }) {
+		watched <- net.ErrClosed
+	}
+	if err := <-watched; err != nil {
+		listener.Close()
+		return nil, fmt.Errorf("watching port %d: %w", port, err)
+	}
+	return listener, nil
+}
+
+// Close frees the port. Links that came through it carry on.
+func (s *Listener) Close() {
+	done := make(chan struct{})
+	if s.loop.post(func() { defer close(done); s.drop(s.loop) }) {
+		<-done
+	}
+}
+
+func (s *Listener) drop(l *loop) {
+	if !s.closed {
+		s.closed = true
+		// Listen's own copy of the socket may outlive this one for a moment.
+		_ = unix.EpollCtl(l.epoll, unix.EPOLL_CTL_DEL, s.fd, nil)
+		l.forget(s.fd)
+		closeFD(s.fd)
+	}
+}
+
+func (s *Listener) ready(l *loop, _ uint32) {
+	for range acceptTurn {
+		if s.closed {
+			return
+		}
+		fd, client, errno := accept(s.fd)
+		switch errno {
+		case 0:
+			s.admit(l, fd, client)
+		case unix.EAGAIN:
+			return
+		case unix.EMFILE, unix.ENFILE, unix.ENOBUFS, unix.ENOMEM:
+			if !slices.Contains(l.stalled, s) {
+				l.stalled = append(l.stalled, s)
+			}
+			return
+		}
+	}
+	l.post(func() { s.ready(l, 0) })
+}
+
+func (s *Listener) admit(l *loop, fd int, client netip.AddrPort) {
+	link := newLink(l.now)
+	plan := s.acceptor.Accept(client, link)
+	if plan.Owner == nil {
+		reset(fd)
+		return
+	}
+	link.prepare(fd, plan.Preamble, plan.Owner)
+	if !plan.Backend.IsValid() {
+		go detach(link)
+		return
+	}
+	if other := l.relay.leastBusy(); other.load.Load()+imbalance >= l.load.Load() || !other.post(func() { other.dial(link, plan.Backend) }) {
+		l.dial(link, plan.Backend)
+	}
+}

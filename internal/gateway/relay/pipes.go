@@ -1,0 +1,57 @@
+//go:build linux
+
+package relay
+
+import "golang.org/x/sys/unix"
+
+const (
+	pipeSize = 512 << 10
+	// maxPipes bounds a loop's descriptors and kernel memory. Further streams are copied instead.
+	maxPipes = 16
+)
+
+// splicePipe carries bytes from one socket to another inside the kernel.
+type splicePipe struct {
+	in, out int
+	filled  int
+}
+
+// pipePool lends a pipe only for as long as bytes are in it, so idle links hold none.
+type pipePool struct {
+	free []*splicePipe
+	open int
+}
+
+func (p *pipePool) get() *splicePipe {
+	if last := len(p.free) - 1; last >= 0 {
+		pipe := p.free[last]
+		p.free = p.free[:last]
+		return pipe
+	}
+	var fds [2]int
+	if p.open == maxPipes || unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
+		return nil
+	}
+	// A pipe that may not grow still works.
+	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETPIPE_SZ, pipeSize)
+	p.open++
+	return &splicePipe{out: fds[0], in: fds[1]}
+}
+
+// put closes a pipe that is not empty, so that one client's bytes can never reach another.
+func (p *pipePool) put(pipe *splicePipe) {
+	if pipe.filled == 0 {
+		p.free = append(p.free, pipe)
+		return
+	}
+	p.open--
+	closeFD(pipe.in)
+	closeFD(pipe.out)
+}
+
+func (p *pipePool) close() {
+	for _, pipe := range p.free {
+		closeFD(pipe.in)
+		closeFD(pipe.out)
+	}
+}

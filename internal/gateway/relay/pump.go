@@ -1,0 +1,140 @@
+//go:build linux
+
+package relay
+
+import (
+	"bytes"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// pumpTurn is how many reads one stream gets before the loop's other sockets get a turn.
+	pumpTurn = 8
+	// minSplice is the size below which copying is cheaper than splicing.
+	minSplice = 8 << 10
+)
+
+// pump moves bytes from source to its peer, until one of them would block.
+// Nothing is read while bytes are waiting, so a slow reader slows its writer.
+func (l *loop) pump(source *end) {
+	for range pumpTurn {
+		if source.done || !l.flush(source) || !source.readable {
+			return
+		}
+		if source.bulk {
+			l.spliceIn(source)
+		} else {
+			l.copy(source)
+		}
+	}
+	l.unfinished = append(l.unfinished, source)
+}
+
+func (l *loop) copy(source *end) {
+	count, errno := receive(source.fd, l.buffer)
+	switch {
+	case errno != 0:
+		l.readFailed(source, errno)
+		return
+	case count == 0:
+		l.finish(source)
+		return
+	}
+	l.noteBytes(source)
+	// A short read has emptied the socket, which saves the call that would say so.
+	source.readable = count == len(l.buffer) || source.thorough
+	source.bulk = count == len(l.buffer) && !source.thorough
+
+	source.pending = l.buffer[:count]
+	if !l.flush(source) {
+		source.pending = bytes.Clone(source.pending)
+	}
+}
+
+func (l *loop) spliceIn(source *end) {
+	if source.pipe = l.pipes.get(); source.pipe == nil {
+		l.copy(source)
+		return
+	}
+	count, errno := splice(source.fd, source.pipe.in, pipeSize)
+	if count > 0 {
+		source.pipe.filled, source.bulk = count, count >= minSplice
+		l.noteBytes(source)
+		return
+	}
+	l.discard(source)
+	// A splice stops at urgent data as it does at the end. A plain read tells them apart.
+	if errno == 0 || errno == unix.EAGAIN && source.thorough {
+		source.bulk = false
+		return
+	}
+	l.readFailed(source, errno)
+}
+
+// flush writes what source has waiting, and reports whether all of it has gone.
+func (l *loop) flush(source *end) bool {
+	for sink := source.peer; len(source.pending) > 0 || source.pipe != nil; {
+		if !sink.writable {
+			return false
+		}
+		var count int
+		var errno unix.Errno
+		if source.pipe != nil {
+			count, errno = splice(source.pipe.out, sink.fd, source.pipe.filled)
+			if source.pipe.filled -= count; source.pipe.filled == 0 {
+				l.discard(source)
+			}
+		} else {
+			count, errno = send(sink.fd, source.pending)
+			if source.pending = source.pending[count:]; len(source.pending) == 0 {
+				source.pending = nil
+			}
+		}
+		if errno == unix.EAGAIN {
+			sink.writable = false
+		} else if errno != 0 {
+			l.writeFailed(source)
+			return false
+		}
+	}
+	return true
+}
+
+func (l *loop) noteBytes(source *end) {
+	link := source.link
+	link.lastActive.Store(int64(l.now))
+	link.clientSpoke = link.clientSpoke || source == &link.client
+}
+
+func (l *loop) readFailed(source *end, errno unix.Errno) {
+	if errno == unix.EAGAIN {
+		source.readable = false
+		return
+	}
+	l.noteEnd(source)
+	l.abort(source.link)
+}
+
+// writeFailed gives up one direction only. A server that answers and closes without
+// reading the whole request has left that answer in the other, and it is still owed.
+func (l *loop) writeFailed(source *end) {
+	sink := source.peer
+	l.noteEnd(sink)
+	l.discard(source)
+	source.done, source.link.broken = true, true
+	if sink.done {
+		l.abort(source.link)
+		return
+	}
+	sink.readable, sink.thorough = true, true
+	l.unfinished = append(l.unfinished, sink)
+}
+
+// discard lets go of whatever source has waiting.
+func (l *loop) discard(source *end) {
+	if source.pipe != nil {
+		l.pipes.put(source.pipe)
+	}
+	source.pending, source.pipe = nil, nil
+}

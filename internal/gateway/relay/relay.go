@@ -1,0 +1,95 @@
+//go:build linux
+
+// Package relay moves bytes between pairs of sockets.
+//
+// A few event loops, each with an epoll of its own, accept, dial and copy. An open
+// connection costs no goroutine and no buffer: a loop reads into its one buffer and writes
+// straight on, keeping only what the other side would not take. Bulk streams are spliced.
+// Whatever needs waiting is handed to its owner as a net.Conn, and can be joined again later.
+package relay
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+)
+
+// Acceptor decides what becomes of the clients of one port.
+type Acceptor interface {
+	// Accept runs on an event loop, and must not block.
+	Accept(client netip.AddrPort, link *Link) Plan
+}
+
+// Plan is what to do with a client. The zero Plan resets it.
+type Plan struct {
+	Owner Owner
+	// Backend is dialled at once. If it is not valid, the client goes to Owner.Detached.
+	Backend netip.AddrPort
+	// Preamble is sent to the backend ahead of the client's bytes.
+	Preamble []byte
+}
+
+// Owner is told how a link ends. Exactly one of its methods is called.
+type Owner interface {
+	// Detached runs in a goroutine of its own, for a client that has no backend, or
+	// whose backend refused or was too slow. None of the client's bytes have been read.
+	Detached(client net.Conn)
+	// Closed runs on an event loop, once both sockets are closed.
+	Closed()
+}
+
+// Relay is a set of event loops.
+type Relay struct {
+	loops   []*loop
+	running sync.WaitGroup
+}
+
+// Start starts so many event loops.
+func Start(loops int) (*Relay, error) {
+	relay := &Relay{}
+	for range loops {
+		l, err := newLoop(relay)
+		if err != nil {
+			return nil, fmt.Errorf("creating an event loop: %w", err)
+		}
+		relay.loops = append(relay.loops, l)
+	}
+	for _, l := range relay.loops {
+		relay.running.Go(l.run)
+	}
+	return relay, nil
+}
+
+// Stop closes every listener and resets every link.
+func (r *Relay) Stop() {
+	for _, l := range r.loops {
+		l.post(func() { l.stopping = true })
+	}
+	r.running.Wait()
+}
+
+func (r *Relay) leastBusy() *loop {
+	return slices.MinFunc(r.loops, func(a, b *loop) int { return cmp.Compare(a.load.Load(), b.load.Load()) })
+}
+
+// Join takes over two connections, and relays between them as link. If it fails it closes both, and does not call owner.
+func (r *Relay) Join(link *Link, client, backend net.Conn, preamble []byte, owner Owner) error {
+	clientFD, clientErr := takeDescriptor(client)
+	backendFD, backendErr := takeDescriptor(backend)
+	link.prepare(clientFD, preamble, owner)
+	link.backend.fd, link.connected = backendFD, true
+	l := r.leastBusy()
+	err := errors.Join(clientErr, backendErr)
+	if err == nil && !l.post(func() { l.adopt(link) }) {
+		err = net.ErrClosed
+	}
+	if err != nil {
+		reset(clientFD)
+		reset(backendFD)
+	}
+	return err
+}

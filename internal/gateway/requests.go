@@ -1,0 +1,101 @@
+//go:build linux
+
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/gateway/gate"
+)
+
+const (
+	// wakeResend is how long a wake request may go unseen before it is sent again.
+	wakeResend = time.Second
+	// closedPortRecheck is how often a closed port is tried while no client is trying it.
+	closedPortRecheck = 2 * time.Second
+	requestTimeout    = 5 * time.Second
+)
+
+// statusPatch is a merge patch of the fields that a gateway writes.
+type statusPatch struct {
+	WakeRequest *v1alpha1.WakeRequest `json:"wakeRequest,omitempty"`
+	ClosedPort  *int32                `json:"closedPort,omitempty"`
+}
+
+// patchStatus only logs a failure, as each caller tries again while the need lasts.
+func (g *Gateway) patchStatus(ctx context.Context, route *v1alpha1.WakeRoute, status statusPatch) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	// The UID keeps the patch off a later route of the same name.
+	body, err := json.Marshal(struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Status   statusPatch       `json:"status"`
+	}{metav1.ObjectMeta{UID: route.UID}, status})
+	if err == nil {
+		err = g.api.Status().Patch(ctx, route.DeepCopy(), client.RawPatch(types.MergePatchType, body))
+	}
+	if client.IgnoreNotFound(err) != nil {
+		slog.Warn("writing to a WakeRoute failed", "namespace", route.Namespace, "name", route.Name, "error", err)
+	}
+}
+
+// requestWake asks for the gate of epoch to be opened, unless some replica is seen to have asked.
+func (g *Gateway) requestWake(ctx context.Context, t *target, epoch int64, source string) {
+	route := t.view.Load().WakeRoute
+	if standing := route.Status.WakeRequest; standing != nil && standing.Epoch >= epoch {
+		return
+	}
+	t.mu.Lock()
+	due := t.askedEpoch != epoch || time.Since(t.askedAt) >= wakeResend
+	if due {
+		t.askedEpoch, t.askedAt = epoch, time.Now()
+	}
+	t.mu.Unlock()
+	if due {
+		g.patchStatus(ctx, route, statusPatch{WakeRequest: &v1alpha1.WakeRequest{Epoch: epoch, Source: source}})
+	}
+}
+
+func (g *Gateway) reportClosedPort(ctx context.Context, t *target, port int32) {
+	if route := t.view.Load().WakeRoute; route.Status.ClosedPort == 0 {
+		g.patchStatus(ctx, route, statusPatch{ClosedPort: &port})
+	}
+}
+
+// recheckClosedPort withdraws the report of a closed port once it is no longer true, with or without a client.
+func (g *Gateway) recheckClosedPort(t *target) {
+	if !t.rechecking.CompareAndSwap(false, true) {
+		return
+	}
+	defer t.rechecking.Store(false)
+	defer t.outwaited.Store(false)
+	for {
+		select {
+		case <-g.alive.Done():
+			return
+		case <-time.After(closedPortRecheck):
+		}
+		view := t.view.Load()
+		if view.Status.ClosedPort == 0 || g.find(view.UID) != t {
+			return
+		}
+		at := slices.IndexFunc(view.Spec.Ports, func(p v1alpha1.RoutePort) bool { return p.TargetPort == view.Status.ClosedPort })
+		if state, _ := t.gate.State(); state == gate.Open && at >= 0 {
+			conn, err := view.backend.dial(g.alive, tunnelSource("the gateway"), &view.Spec.Ports[at])
+			if err != nil {
+				continue
+			}
+			_ = conn.Close()
+		}
+		g.patchStatus(g.alive, view.WakeRoute, statusPatch{ClosedPort: new(int32(0))})
+	}
+}

@@ -1,0 +1,82 @@
+//go:build linux
+
+package gateway
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/access"
+	"dormouse.dev/dormouse/internal/gateway/directory"
+)
+
+// identifyTimeout is how long an unknown address may wait to turn out to be a pod.
+// A new pod can connect a second or more before the API has its address.
+const identifyTimeout = 3 * time.Second
+
+// source is who a connection comes from.
+type source interface {
+	// String names it to a person.
+	String() string
+	// address is its address, if it has one on the cluster's network.
+	address() netip.AddrPort
+	// grant returns what it may do with a port of a target.
+	grant(view *view, port *v1alpha1.RoutePort) access.Grant
+	// mayReach reports whether it may reach that port on a pod with these labels.
+	mayReach(view *view, port *v1alpha1.RoutePort, pod labels.Set) bool
+}
+
+// networkSource came through the target's Service, and is known by its address.
+type networkSource struct {
+	access.Client
+	port      uint16
+	directory *directory.Directory
+}
+
+func (g *Gateway) identify(client netip.AddrPort) *networkSource {
+	identity, _ := g.directory.Identify(client.Addr())
+	return &networkSource{Client: identity, port: client.Port(), directory: g.directory}
+}
+
+// awaitPod returns the pod at address, or nil if none appears in time.
+func (g *Gateway) awaitPod(ctx context.Context, address netip.Addr) *directory.Pod {
+	ctx, cancel := context.WithTimeout(ctx, identifyTimeout)
+	defer cancel()
+	for {
+		changed := g.directory.Changed.Next()
+		if _, pod := g.directory.Identify(address); pod != nil {
+			return pod
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (s *networkSource) address() netip.AddrPort { return netip.AddrPortFrom(s.Address, s.port) }
+
+func (s *networkSource) grant(view *view, port *v1alpha1.RoutePort) access.Grant {
+	if pods := view.Spec.Backend.Pods; pods != nil && !s.mayReach(view, port, pods.Labels) {
+		return access.Denied
+	}
+	return view.rules.Grant(s.Client)
+}
+
+func (s *networkSource) mayReach(view *view, port *v1alpha1.RoutePort, pod labels.Set) bool {
+	return s.directory.Admit(view.Namespace, s.Client, access.Destination{Labels: pod, Port: port.TargetPort, PortName: port.TargetPortName})
+}
+
+// tunnelSource is a user whose right to this one target the API server has checked.
+// As with kubectl port-forward, rules about the network do not apply to them.
+type tunnelSource string
+
+func (s tunnelSource) String() string                                     { return string(s) }
+func (tunnelSource) address() netip.AddrPort                              { return netip.AddrPort{} }
+func (tunnelSource) grant(*view, *v1alpha1.RoutePort) access.Grant        { return access.Active }
+func (tunnelSource) mayReach(*view, *v1alpha1.RoutePort, labels.Set) bool { return true }

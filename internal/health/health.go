@@ -1,0 +1,133 @@
+// Package health turns what went wrong into the conditions that kstatus reads.
+package health
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+)
+
+// maxMessage keeps a message within what an event may carry.
+const maxMessage = 1000
+
+// Problem is a reason not to be Ready. Its message names the cause and the remedy.
+type Problem struct {
+	Reason, Message string
+	// Stalled means that waiting will not help: a person must act.
+	Stalled bool
+}
+
+func (p *Problem) Error() string { return p.Message }
+
+// Waiting returns a problem that may pass by itself.
+func Waiting(reason, format string, args ...any) *Problem { //nolint:forbidigo // As in fmt.
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Stalled returns a problem that a person must mend.
+func Stalled(reason, format string, args ...any) *Problem { //nolint:forbidigo // As in fmt.
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Stalled: true}
+}
+
+// Unobserved marks err as a failure to read, after which nothing is known either way.
+func Unobserved(what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return Waiting(v1alpha1.ReasonObservationError, "reading %s: %v", what, err)
+}
+
+// Report gathers the problems of one reconcile, so that none hides or blocks another.
+type Report struct {
+	problems []*Problem
+	failures []error
+	outdated bool
+}
+
+// Add records err, which may be nil, and reports whether it was.
+func (r *Report) Add(err error) (ok bool) {
+	problem, isProblem := errors.AsType[*Problem](err)
+	switch {
+	case err == nil || isProblem && problem == nil:
+		return true
+	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
+		r.outdated = true
+	case isProblem:
+		r.problems = append(r.problems, problem)
+		if problem.Reason == v1alpha1.ReasonObservationError {
+			r.failures = append(r.failures, err)
+		}
+	default:
+		r.problems = append(r.problems, Waiting(v1alpha1.ReasonReconcileError, "%v; this is being retried", err))
+		r.failures = append(r.failures, err)
+	}
+	return false
+}
+
+// Outdated reports whether a write lost a race. What was observed is then stale, and not worth publishing.
+func (r *Report) Outdated() bool { return r.outdated }
+
+// Failure returns the errors that are worth a retry with back-off.
+func (r *Report) Failure() error { return errors.Join(r.failures...) }
+
+// Worst returns the first problem that needs a person, else the first of all, else nil.
+func (r *Report) Worst() *Problem {
+	if len(r.problems) == 0 {
+		return nil
+	}
+	return r.problems[max(0, slices.IndexFunc(r.problems, func(p *Problem) bool { return p.Stalled }))]
+}
+
+// Conditions edits the conditions of one object.
+type Conditions struct {
+	List       *[]metav1.Condition
+	Generation int64
+}
+
+// Set sets a condition to true or false.
+func (c Conditions) Set(kind string, value bool, reason, message string) {
+	status := metav1.ConditionFalse
+	if value {
+		status = metav1.ConditionTrue
+	}
+	if reason == v1alpha1.ReasonObservationError {
+		status = metav1.ConditionUnknown
+	}
+	meta.SetStatusCondition(c.List, metav1.Condition{Type: kind, Status: status, Reason: reason, Message: Clip(message), ObservedGeneration: c.Generation})
+}
+
+// SetReady sets Ready and Stalled by problem or, if that is nil, to ready for the reason given.
+func (c Conditions) SetReady(problem *Problem, reason, message string) {
+	if problem != nil {
+		reason, message = problem.Reason, problem.Message
+	}
+	c.Set(v1alpha1.ConditionReady, problem == nil, reason, message)
+	if problem != nil && problem.Stalled {
+		c.Set(v1alpha1.ConditionStalled, true, reason, message)
+	} else {
+		meta.RemoveStatusCondition(c.List, v1alpha1.ConditionStalled)
+	}
+}
+
+// Clip shortens a message that is too long for status and events.
+func Clip(message string) string {
+	if len(message) <= maxMessage {
+		return message
+	}
+	return strings.ToValidUTF8(message[:maxMessage], "") + "..."
+}
+
+// Count returns n with its noun, such as "1 pod" or "3 pods".
+func Count[N int | int32](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

@@ -1,0 +1,52 @@
+// Package importer converts the manifests of the operators that Dormouse replaces.
+package importer
+
+import (
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+)
+
+// Result is what one object becomes.
+type Result struct {
+	Objects []*unstructured.Unstructured
+	// Warnings say what could not be carried, and what will behave differently.
+	Warnings []string
+}
+
+// converters holds one function for each API group of the originals.
+var converters = map[string]func(*unstructured.Unstructured) (Result, error){
+	"workload.otterscale.io": convertOtterScale,
+}
+
+// Converts reports whether object belongs to one of the originals.
+func Converts(object *unstructured.Unstructured) bool {
+	return converters[object.GroupVersionKind().Group] != nil
+}
+
+// Convert converts an object for which Converts is true.
+func Convert(object *unstructured.Unstructured) (Result, error) {
+	return converters[object.GroupVersionKind().Group](object.DeepCopy())
+}
+
+// rebrand makes object one of ours, without what a cluster added to it.
+func rebrand(object *unstructured.Unstructured, result *Result) {
+	object.SetAPIVersion(v1alpha1.GroupVersion.String())
+	delete(object.Object, "status")
+	if len(object.GetOwnerReferences()) > 0 {
+		result.warn("metadata.ownerReferences is dropped, so deleting that owner will not delete this")
+	}
+	for _, name := range []string{
+		"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds",
+		"managedFields", "selfLink", "ownerReferences", "finalizers",
+	} {
+		unstructured.RemoveNestedField(object.Object, "metadata", name)
+	}
+	unstructured.RemoveNestedField(object.Object, "metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
+	if annotations, found, err := unstructured.NestedMap(object.Object, "metadata", "annotations"); found && err == nil && len(annotations) == 0 {
+		object.SetAnnotations(nil)
+	}
+	result.Objects = append(result.Objects, object)
+}
+
+func (r *Result) warn(message string) { r.Warnings = append(r.Warnings, message) }

@@ -1,0 +1,96 @@
+package importer
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+type object = map[string]any
+
+// at returns the object at path, which is shared and not copied, or nil.
+func at(from object, path ...string) object {
+	for _, name := range path {
+		from, _ = from[name].(object)
+	}
+	return from
+}
+
+func convertOtterScale(app *unstructured.Unstructured) (result Result, err error) {
+	if app.GetKind() != "Application" {
+		return result, fmt.Errorf("the kind %s has no counterpart in Dormouse; remove it from the input", app.GetKind())
+	}
+	rebrand(app, &result)
+	spec := at(app.Object, "spec")
+	if spec["deployment"] != nil && spec["deploymentConfig"] == nil {
+		convertFlatSpec(app, &result)
+	}
+	if config := at(spec, "deploymentConfig"); config != nil {
+		convertService(config, &result)
+		warnOfClaim(config, &result)
+	}
+	if spec["job"] != nil {
+		result.warn("its Job will run once when this is applied, even if the original's has run; a later edit is reported unless jobUpdatePolicy is Rerun")
+	}
+	return result, nil
+}
+
+// convertFlatSpec takes the form from before March 2026, in which the user mounted the claim by hand.
+func convertFlatSpec(app *unstructured.Unstructured, result *Result) {
+	spec, config := at(app.Object, "spec"), object{}
+	for _, name := range []string{"deployment", "service"} {
+		if spec[name] != nil {
+			config[name] = spec[name]
+		}
+		delete(spec, name)
+	}
+	spec["deploymentConfig"] = config
+	if claimSpec := spec["persistentVolumeClaim"]; claimSpec != nil {
+		claim := &unstructured.Unstructured{Object: object{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "spec": claimSpec}}
+		claim.SetName(app.GetName())
+		claim.SetNamespace(app.GetNamespace())
+		result.Objects = append(result.Objects, claim)
+		result.warn("spec.persistentVolumeClaim has no mountPath in this older form, so it becomes a PersistentVolumeClaim of its own, mounted as the template says")
+	}
+	delete(spec, "persistentVolumeClaim")
+}
+
+func convertService(config object, result *Result) {
+	service := at(config, "service")
+	if service == nil {
+		return
+	}
+	if ports, _ := service["ports"].([]any); len(ports) == 0 || service["type"] == "ExternalName" {
+		delete(config, "service")
+		result.warn("the service is dropped: an Application's has ports and leads to its own pods; write this one as a plain Service")
+		return
+	}
+	if service["externalIPs"] != nil {
+		result.warn("service.externalIPs is dropped, since it can take over others' traffic; use the type LoadBalancer")
+	}
+	if addresses, _ := service["clusterIPs"].([]any); len(addresses) > 0 && service["clusterIP"] == nil {
+		service["clusterIP"] = addresses[0]
+	}
+	for _, name := range []string{"externalIPs", "externalName", "clusterIPs"} {
+		delete(service, name)
+	}
+	if len(at(service, "selector")) == 0 {
+		result.warn("the service has no selector, and will now select this Application's pods")
+	}
+}
+
+func warnOfClaim(config object, result *Result) {
+	claim := at(config, "persistentVolumeClaim")
+	if claim == nil {
+		return
+	}
+	result.warn("its claim will outlive the Application and any edit that drops it; set claimRetentionPolicy: Delete to have it deleted as before")
+	modes, _, _ := unstructured.NestedStringSlice(claim, "accessModes")
+	if len(at(config, "deployment", "strategy")) == 0 && !slices.Contains(modes, "ReadWriteMany") && !slices.Contains(modes, "ReadOnlyMany") {
+		result.warn("updates will stop the old pod before they start the new, as only one node can mount the claim; set deployment.strategy to choose otherwise")
+	}
+	if at(config, "deployment", "template", "spec")["initContainers"] != nil {
+		result.warn("init containers will also have the claim mounted")
+	}
+}

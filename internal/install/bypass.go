@@ -1,0 +1,65 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/app"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+// Bypass has the controller turn sleep off everywhere, and returns once nothing needs Dormouse
+// to run or to be reached. If that takes longer than ctx allows, it turns sleep on again.
+func Bypass(ctx context.Context, api client.Client, namespace string) error {
+	set := func(ctx context.Context, value string) error {
+		settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: power.SettingsConfigMap}}
+		return api.Patch(ctx, settings, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"data":{%q:%s}}`, power.BypassKey, value)))
+	}
+	if err := set(ctx, `"true"`); err != nil {
+		return fmt.Errorf("turning sleep off: %w", err)
+	}
+	var pending error
+	if wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		if err := dependents(ctx, api); ctx.Err() == nil {
+			pending = err
+		}
+		return pending == nil && ctx.Err() == nil, nil
+	}) == nil {
+		return nil
+	}
+	return errors.Join(
+		fmt.Errorf("%w; check that the controller runs, and uninstall again", cmp.Or(pending, ctx.Err())),
+		set(context.WithoutCancel(ctx), "null"),
+	)
+}
+
+// dependents names something that would suffer if Dormouse were removed now.
+func dependents(ctx context.Context, api client.Reader) error {
+	var routes v1alpha1.WakeRouteList
+	if err := api.List(ctx, &routes, client.Limit(1)); err != nil {
+		return err
+	}
+	if len(routes.Items) > 0 {
+		route := routes.Items[0]
+		return fmt.Errorf("%s %s/%s still goes through the gateway", route.Spec.Target.Kind, route.Namespace, route.Spec.Target.Name)
+	}
+	var apps v1alpha1.ApplicationList
+	if err := api.List(ctx, &apps); err != nil {
+		return err
+	}
+	if at := slices.IndexFunc(apps.Items, func(a v1alpha1.Application) bool { return slices.Contains(a.Finalizers, app.ScaleFinalizer) }); at >= 0 {
+		return fmt.Errorf("the Application %s/%s still has its finalizer", apps.Items[at].Namespace, apps.Items[at].Name)
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+// Package install puts Dormouse into a cluster and takes it out again, as an ordinary Helm release.
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"strings"
+	"time"
+
+	"helm.sh/helm/v4/pkg/action"
+	"helm.sh/helm/v4/pkg/chart/loader/archive"
+	chart "helm.sh/helm/v4/pkg/chart/v2"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	"helm.sh/helm/v4/pkg/kube"
+	"helm.sh/helm/v4/pkg/storage/driver"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"dormouse.dev/dormouse/deploy"
+	"dormouse.dev/dormouse/internal/version"
+)
+
+const (
+	// ReleaseName is the name of the Helm release.
+	ReleaseName = "dormouse"
+	// DefaultNamespace is where Dormouse runs unless told otherwise.
+	DefaultNamespace = "dormouse-system"
+)
+
+// ErrNotInstalled is returned by Uninstall when there is no release.
+var ErrNotInstalled = errors.New("it is not installed")
+
+// Values are the chart's values, as in a values file.
+type Values = map[string]any //nolint:forbidigo // They are JSON.
+
+// Release is Dormouse in one namespace of one cluster.
+type Release struct {
+	Cluster   genericclioptions.RESTClientGetter
+	Namespace string
+	Timeout   time.Duration
+}
+
+func (r Release) helm() (*action.Configuration, error) {
+	// So that the helm command can later upgrade what this one installed, with no conflict over fields.
+	kube.ManagedFieldsManager = "helm"
+	config := action.NewConfiguration(action.ConfigurationSetLogger(slog.DiscardHandler))
+	if err := config.Init(r.Cluster, r.Namespace, "secret"); err != nil {
+		return nil, err
+	}
+	if client, ok := config.KubeClient.(*kube.Client); ok {
+		client.Namespace = r.Namespace
+	}
+	return config, config.KubeClient.IsReachable()
+}
+
+// Exists reports whether the release is there.
+func (r Release) Exists() (bool, error) {
+	config, err := r.helm()
+	if err != nil {
+		return false, err
+	}
+	history, err := config.Releases.History(ReleaseName)
+	if errors.Is(err, driver.ErrReleaseNotFound) {
+		return false, nil
+	}
+	return len(history) > 0, err
+}
+
+// Apply installs the chart, or upgrades to it with the earlier values kept. It does not wait for pods.
+func (r Release) Apply(ctx context.Context, values Values) error {
+	content, err := loadChart()
+	if err != nil {
+		return fmt.Errorf("loading the chart: %w", err)
+	}
+	exists, err := r.Exists()
+	if err != nil {
+		return err
+	}
+	config, err := r.helm()
+	if err != nil {
+		return err
+	}
+	if exists {
+		upgrade := action.NewUpgrade(config)
+		upgrade.Namespace, upgrade.Timeout, upgrade.WaitStrategy = r.Namespace, r.Timeout, kube.HookOnlyStrategy
+		upgrade.ResetThenReuseValues, upgrade.ForceConflicts, upgrade.DisableOpenAPIValidation, upgrade.MaxHistory = true, true, true, 10
+		_, err = upgrade.RunWithContext(ctx, ReleaseName, content, values)
+		return err
+	}
+	install := action.NewInstall(config)
+	install.Namespace, install.Timeout, install.WaitStrategy = r.Namespace, r.Timeout, kube.HookOnlyStrategy
+	install.ReleaseName, install.CreateNamespace, install.DisableOpenAPIValidation = ReleaseName, true, true
+	_, err = install.RunWithContext(ctx, content, values)
+	return err
+}
+
+// Uninstall removes the release. Unless force is set, the chart's hook first wakes every sleeper.
+func (r Release) Uninstall(force bool) error {
+	if exists, err := r.Exists(); err != nil {
+		return err
+	} else if !exists {
+		return ErrNotInstalled
+	}
+	config, err := r.helm()
+	if err != nil {
+		return err
+	}
+	uninstall := action.NewUninstall(config)
+	uninstall.Timeout, uninstall.WaitStrategy, uninstall.DisableHooks, uninstall.DeletionPropagation = r.Timeout, kube.HookOnlyStrategy, force, "background"
+	_, err = uninstall.Run(ReleaseName)
+	return err
+}
+
+func loadChart() (*chart.Chart, error) {
+	var files []*archive.BufferedFile
+	if err := fs.WalkDir(deploy.Files, deploy.ChartDir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		data, err := deploy.Files.ReadFile(path)
+		files = append(files, &archive.BufferedFile{Name: strings.TrimPrefix(path, deploy.ChartDir+"/"), Data: data})
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	content, err := loader.LoadFiles(files)
+	if err != nil {
+		return nil, err
+	}
+	content.Metadata.AppVersion = version.String()
+	return content, nil
+}

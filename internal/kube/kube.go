@@ -1,0 +1,73 @@
+// Package kube holds what every part that talks to Kubernetes shares.
+package kube
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	eventsv1 "k8s.io/api/events/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+)
+
+// Scheme returns a scheme with our kinds and those of Kubernetes that we use.
+func Scheme() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(v1alpha1.AddToScheme, corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme,
+		autoscalingv1.AddToScheme, discoveryv1.AddToScheme, networkingv1.AddToScheme, eventsv1.AddToScheme, authenticationv1.AddToScheme)
+	utilruntime.Must(builder.AddToScheme(scheme))
+	return scheme
+}
+
+// Unsynced lets a list skip waiting for this process's own writes to objects of that kind,
+// which would tie every reconcile to all the others. Use it where a watch brings another turn.
+var Unsynced client.ListOption = client.DisableReadYourWritesConsistency
+
+// Transform adapts a typed function to a cache, which then keeps only what the function leaves.
+func Transform[T client.Object](slim func(T)) toolscache.TransformFunc {
+	return func(item any) (any, error) { //nolint:forbidigo // The signature is client-go's.
+		if object, ok := item.(T); ok {
+			object.SetManagedFields(nil)
+			slim(object)
+		}
+		return item, nil
+	}
+}
+
+// ControllerKey returns "Kind/name" for the object's controller, or "" if it has none.
+func ControllerKey(object metav1.Object) string {
+	if owner := metav1.GetControllerOfNoCopy(object); owner != nil {
+		return Key(owner.Kind, owner.Name)
+	}
+	return ""
+}
+
+// Key names an object within its namespace.
+func Key(kind, name string) string { return kind + "/" + name }
+
+// Synced is a readiness check that passes once a cache has been filled.
+func Synced(informers cache.Informers) func(*http.Request) error {
+	return func(request *http.Request) error {
+		ctx, cancel := context.WithTimeout(request.Context(), time.Second)
+		defer cancel()
+		if !informers.WaitForCacheSync(ctx) {
+			return errors.New("the caches are still filling")
+		}
+		return nil
+	}
+}

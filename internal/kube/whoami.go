@@ -1,0 +1,18 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// WhoAmI returns the name by which the API server knows the caller.
+func WhoAmI(ctx context.Context, api client.Client) (string, error) {
+	var review authenticationv1.SelfSubjectReview
+	if err := api.Create(ctx, &review); err != nil {
+		return "", fmt.Errorf("asking the cluster who you are: %w", err)
+	}
+	return review.Status.UserInfo.Username, nil
+}

@@ -1,0 +1,37 @@
+package pods
+
+import (
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Slim drops what this package and the gateway never read, since caches hold every pod of the cluster.
+func Slim(pod *corev1.Pod) {
+	pod.Annotations, pod.Finalizers = nil, nil
+	SlimSpec(&pod.Spec)
+	status := &pod.Status
+	*status = corev1.PodStatus{
+		Phase: status.Phase, PodIP: status.PodIP, PodIPs: status.PodIPs, Conditions: status.Conditions,
+		InitContainerStatuses: status.InitContainerStatuses, ContainerStatuses: status.ContainerStatuses,
+	}
+	for _, statuses := range [][]corev1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses} {
+		for i, s := range statuses {
+			statuses[i] = corev1.ContainerStatus{Name: s.Name, Ready: s.Ready, State: s.State, LastTerminationState: s.LastTerminationState}
+		}
+	}
+}
+
+// SlimSpec is Slim for a pod's spec or template.
+func SlimSpec(spec *corev1.PodSpec) {
+	*spec = corev1.PodSpec{
+		NodeName: spec.NodeName, HostNetwork: spec.HostNetwork, ReadinessGates: spec.ReadinessGates,
+		InitContainers: spec.InitContainers, Containers: spec.Containers,
+	}
+	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i, c := range containers {
+			containers[i] = corev1.Container{
+				Name: c.Name, Image: c.Image, Ports: c.Ports, Resources: c.Resources, RestartPolicy: c.RestartPolicy,
+				ReadinessProbe: c.ReadinessProbe, StartupProbe: c.StartupProbe, Lifecycle: c.Lifecycle,
+			}
+		}
+	}
+}

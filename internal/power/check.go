@@ -1,0 +1,30 @@
+package power
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/health"
+)
+
+// Check returns what is wrong with spec that the API server cannot see, or nil.
+func Check(spec *v1alpha1.PowerSpec) *health.Problem {
+	if spec.Sleep == nil {
+		return nil
+	}
+	for i, window := range spec.Sleep.AwakeDuring {
+		if _, problem := LoadZone(fmt.Sprintf("spec.sleep.awakeDuring[%d].timeZone", i), window.TimeZone); problem != nil {
+			return problem
+		}
+	}
+	for i, source := range spec.Sleep.AllowFrom {
+		for _, selector := range []*metav1.LabelSelector{source.NamespaceSelector, source.PodSelector} {
+			if _, err := metav1.LabelSelectorAsSelector(selector); err != nil {
+				return health.Stalled(v1alpha1.ReasonInvalidSelector, "spec.sleep.allowFrom[%d]: %v; it admits nobody until that is corrected", i, err)
+			}
+		}
+	}
+	return nil
+}

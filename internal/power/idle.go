@@ -1,0 +1,72 @@
+package power
+
+import (
+	"context"
+	"time"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/control"
+	"dormouse.dev/dormouse/internal/health"
+)
+
+const (
+	defaultAfter        = 15 * time.Minute
+	defaultSilenceLimit = time.Hour
+	// usageRefresh bounds how stale the use that status shows can be.
+	usageRefresh = 30 * time.Second
+	// askAgain is the wait for something that should follow shortly, and that no watch shows.
+	askAgain = time.Second
+)
+
+// ask puts the question of the gate's phase to the gateway's replicas, and notes their answer in verdict.
+func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict *Verdict) Answer {
+	route := verdict.Route
+	// Nothing may sleep that nothing could wake.
+	if routeProblem(route) != nil {
+		return Busy
+	}
+	forced := in.Status.SleepRequest != nil
+	limits := control.Limits{After: in.Spec.Sleep.After.Or(defaultAfter), SilenceLimit: in.Spec.Sleep.SilenceLimit.Or(defaultSilenceLimit)}
+	if route.Spec.Phase == v1alpha1.PhaseDraining {
+		if agreed, _ := g.Replicas.Drain(ctx, route, control.Drain{Epoch: route.Spec.Epoch, Limits: limits, Force: forced}); agreed {
+			return Idle
+		}
+		return Busy
+	}
+
+	usage, err := g.Replicas.Usage(ctx, route)
+	if err != nil {
+		verdict.Reason, verdict.Message = v1alpha1.ReasonGatewaySilent, "counts as in use, because "+err.Error()
+		verdict.Recheck = health.Soonest(verdict.Recheck, 2*askAgain)
+		return Busy
+	}
+	usage.IdleFor = min(usage.IdleFor, in.Now.Sub(startEnded(subject, in, route)))
+	wait := usage.UntilIdle(limits)
+	if wait == 0 || forced {
+		return Idle
+	}
+	verdict.Recheck = health.Soonest(verdict.Recheck, min(wait, usageRefresh))
+	if connections := usage.Open + usage.Held; connections > 0 {
+		verdict.Reason, verdict.Message = v1alpha1.ReasonInUse, health.Count(connections, "open connection")+", the latest from "+usage.Source
+	} else if usage.Source != "" {
+		verdict.Message += "; last used by " + usage.Source
+	}
+	return Busy
+}
+
+// startEnded returns when the idle clock starts: once the subject serves, or when it has had
+// its time to. That also spaces out the wakes of something that cannot start.
+func startEnded(subject Subject, in Inputs, route *v1alpha1.WakeRoute) time.Time {
+	deadline := wokenAt(route).Add(subject.HoldTimeout)
+	if !subject.Serving {
+		return deadline
+	}
+	serving := in.Now
+	if in.Status.State == v1alpha1.StateRunning && in.Status.Since != nil {
+		serving = in.Status.Since.Time
+	}
+	if serving.Before(deadline) {
+		return serving
+	}
+	return deadline
+}

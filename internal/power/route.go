@@ -1,0 +1,97 @@
+package power
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/health"
+)
+
+// findRoute returns the subject's route, one that is yet to be saved if it should have one, or nil.
+func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.WakeRoute, error) {
+	target := subject.Target
+	key := client.ObjectKey{Namespace: target.GetNamespace(), Name: RouteName(RefOf(target))}
+	route := &v1alpha1.WakeRoute{}
+	switch err := g.Client.Get(ctx, key, route); {
+	case apierrors.IsNotFound(err):
+	case err != nil:
+		return nil, health.Unobserved("WakeRoute "+key.Name, err)
+	case metav1.IsControlledBy(route, target):
+		return route, nil
+	default:
+		// It is left from an earlier object of this name, whose sleep is not this one's.
+		if err := g.Client.Delete(ctx, route, client.Preconditions{UID: &route.UID}); client.IgnoreNotFound(err) != nil {
+			return nil, fmt.Errorf("deleting an earlier WakeRoute %s: %w", key.Name, err)
+		}
+	}
+	if subject.Spec.Sleep == nil {
+		return nil, nil
+	}
+	route = &v1alpha1.WakeRoute{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
+	route.Spec.Gate = v1alpha1.Gate{Phase: v1alpha1.PhaseAwake, LastWake: target.GetPowerStatus().LastWake}
+	// Status mirrors the latch, so even losing the route wakes no sleeper.
+	if awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); awake != nil && target.GetPowerStatus().State == v1alpha1.StateAsleep {
+		route.Spec.Phase, route.Spec.Sleep = v1alpha1.PhaseAsleep, &v1alpha1.Sleep{Reason: awake.Reason, Message: awake.Message}
+	}
+	return route, nil
+}
+
+// routeSpec returns the route's spec, but for its gate. Once sleep is off, it stays as it was until the route goes.
+func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpec {
+	spec := route.Spec
+	spec.Failure = health.Clip(subject.Failure)
+	sleep := subject.Spec.Sleep
+	if sleep == nil {
+		return spec
+	}
+	spec.Target, spec.Service, spec.Backend, spec.AllowFrom = RefOf(subject.Target), subject.Service, subject.Backend, sleep.AllowFrom
+	spec.HoldTimeout = v1alpha1.Duration(subject.HoldTimeout.String())
+	spec.Ports = slices.Clone(subject.Ports)
+	for i, port := range spec.Ports {
+		if at := slices.IndexFunc(sleep.Ports, func(p v1alpha1.PortPolicy) bool { return p.Port == port.Port }); at >= 0 {
+			spec.Ports[i].PortPolicy = sleep.Ports[at]
+			spec.Ports[i].HTTP = port.HTTP || sleep.Ports[at].HTTP
+		}
+	}
+	return spec
+}
+
+func (g *Governor) saveRoute(ctx context.Context, target v1alpha1.Sleeper, route *v1alpha1.WakeRoute, spec v1alpha1.WakeRouteSpec) (err error) {
+	route.Spec = *spec.DeepCopy()
+	g.Client.Of(target).Mark(route, children.Policy{})
+	if route.UID == "" {
+		err = g.Client.Create(ctx, route, children.FieldOwner)
+	} else {
+		err = g.Client.Update(ctx, route, children.FieldOwner)
+	}
+	if err != nil {
+		return fmt.Errorf("writing WakeRoute %s: %w", route.Name, err)
+	}
+	return nil
+}
+
+// wokenAt returns when the latest start began.
+func wokenAt(route *v1alpha1.WakeRoute) time.Time {
+	if wake := route.Spec.LastWake; wake != nil && wake.Time.After(route.CreationTimestamp.Time) {
+		return wake.Time.Time
+	}
+	return route.CreationTimestamp.Time
+}
+
+// hasOwnEndpoints reports whether Kubernetes has acted on the Service's selector.
+func (g *Governor) hasOwnEndpoints(ctx context.Context, service *corev1.Service) (bool, error) {
+	var list discoveryv1.EndpointSliceList
+	err := g.Client.Controlled(ctx, service, &list)
+	return len(list.Items) > 0, err
+}

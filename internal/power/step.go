@@ -1,0 +1,100 @@
+package power
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+)
+
+// Answer is what the gateway's replicas say, taken together.
+type Answer int
+
+// The answers.
+const (
+	// Unasked leaves the gate as it is.
+	Unasked Answer = iota
+	// Busy is any replica that knows of a use, or is silent.
+	Busy
+	// Idle is all of them knowing of none. While draining, they have also stopped dialling.
+	Idle
+)
+
+// Seen is the state of the world around a gate.
+type Seen struct {
+	// Request is the latest wake that a gateway asked for.
+	Request *v1alpha1.WakeRequest
+	// Revived is true if something else has started the backend.
+	Revived bool
+	// Down is true once no part of the backend is left that a stop has yet to reach.
+	Down bool
+	// Retiring are the parts that it has reached and that are still shutting down.
+	Retiring []types.UID
+	// Answer is to the question that goes with the gate's phase.
+	Answer Answer
+}
+
+// Step moves a gate one step, and returns the decision that it followed. The backend
+// should run exactly when the gate is Awake or Draining.
+//
+//	Awake ──idle──▶ Draining ──all agree──▶ Asleep ──wake, once down──▶ Awake
+//	                    └──veto or wake──▶ Awake
+//
+// Each step must be stored, with an optimistic lock, before anything acts on it.
+func Step(gate v1alpha1.Gate, in Inputs, seen Seen) (v1alpha1.Gate, Decision) {
+	wake := pendingWake(gate, seen)
+	if in.Sleep = gate.Sleep; wake != nil {
+		in.Sleep = nil
+	}
+	decision := Decide(in)
+	if wake != nil {
+		decision.Wake = *wake
+	}
+
+	switch {
+	case decision.Mode == Stopped:
+		if gate.Phase != v1alpha1.PhaseStopped {
+			gate.Phase, gate.Sleep = v1alpha1.PhaseStopped, in.Sleep
+			gate.Epoch++
+		}
+	case decision.Mode == Asleep:
+		gate.Phase = v1alpha1.PhaseAsleep
+	case !Runs(gate):
+		// Scaling up sooner could leave a pod that looks alive and is about to be killed.
+		if seen.Down || seen.Revived {
+			decision.Wake.Time = metav1.NewTime(in.Now).Rfc3339Copy()
+			gate = v1alpha1.Gate{Phase: v1alpha1.PhaseAwake, Epoch: gate.Epoch, LastWake: new(decision.Wake), Retired: seen.Retiring}
+		}
+	case gate.Phase == v1alpha1.PhaseAwake:
+		if decision.MaySleep && seen.Answer == Idle {
+			gate.Phase = v1alpha1.PhaseDraining
+			gate.Epoch++
+		}
+	case wake != nil || !decision.MaySleep || seen.Answer == Busy:
+		gate.Phase = v1alpha1.PhaseAwake
+	case seen.Answer == Idle:
+		gate.Phase, gate.Retired = v1alpha1.PhaseAsleep, nil
+		gate.Sleep = &v1alpha1.Sleep{Reason: v1alpha1.ReasonIdle, Message: "unused for " + string(in.Spec.Sleep.After)}
+		if request := in.Status.SleepRequest; request != nil {
+			gate.Sleep = &v1alpha1.Sleep{Reason: v1alpha1.ReasonSleepRequested, Message: "put to sleep by " + request.Actor}
+		}
+	}
+	return gate, decision
+}
+
+// Runs reports whether the backend behind gate should run.
+func Runs(gate v1alpha1.Gate) bool {
+	return gate.Phase == v1alpha1.PhaseAwake || gate.Phase == v1alpha1.PhaseDraining
+}
+
+func pendingWake(gate v1alpha1.Gate, seen Seen) *v1alpha1.Wake {
+	switch {
+	case gate.Phase != v1alpha1.PhaseDraining && gate.Phase != v1alpha1.PhaseAsleep:
+		return nil
+	case seen.Request != nil && seen.Request.Epoch == gate.Epoch:
+		return &v1alpha1.Wake{Cause: v1alpha1.WakeByConnection, By: seen.Request.Source}
+	case seen.Revived:
+		return &v1alpha1.Wake{Cause: v1alpha1.WakeByScale}
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+// Package tunnel carries a TCP connection from a user's machine to one target, by way of the API server.
+//
+// The API server's Service proxy reaches the gateway, but does not tell it who is calling. So the
+// caller first creates a Tunnel, which admission lets through only if they have the right to connect
+// to that target, and then proves to the gateway that the Tunnel is theirs by showing its key.
+package tunnel
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+
+	"github.com/coder/websocket"
+)
+
+const (
+	// KeyHeader carries the key. The API server would remove an Authorization header.
+	KeyHeader = "Dormouse-Tunnel-Key"
+	// PortName is the port of the gateway's Service that serves tunnels.
+	PortName = "tunnel"
+	// Pattern is the route of a tunnel's WebSocket.
+	Pattern = "GET /v1/tunnels/{namespace}/{name}/{port}"
+)
+
+// Digest returns what a Tunnel stores of key.
+func Digest(key string) string {
+	sum := sha256.Sum256([]byte(key))
+	return hex.EncodeToString(sum[:])
+}
+
+// Stream is a byte stream over a WebSocket. Data goes in binary messages. WebSockets
+// have no half-close, so a text message stands for the end of one direction.
+type Stream struct {
+	ctx     context.Context
+	conn    *websocket.Conn
+	message io.Reader
+	ended   bool
+}
+
+// NewStream takes over conn until ctx ends.
+func NewStream(ctx context.Context, conn *websocket.Conn) *Stream {
+	conn.SetReadLimit(-1)
+	return &Stream{ctx: ctx, conn: conn}
+}
+
+func (s *Stream) Read(into []byte) (int, error) {
+	for !s.ended {
+		if s.message == nil {
+			kind, message, err := s.conn.Reader(s.ctx)
+			if err != nil {
+				// Without this, a lost tunnel could pass for a clean end.
+				return 0, errors.New("the tunnel closed: " + err.Error())
+			}
+			s.message, s.ended = message, kind == websocket.MessageText
+			continue
+		}
+		count, err := s.message.Read(into)
+		if err == io.EOF { //nolint:errorlint // Only a bare EOF is the end of a message.
+			s.message, err = nil, nil
+		}
+		if count > 0 || err != nil {
+			return count, err
+		}
+	}
+	return 0, io.EOF
+}
+
+func (s *Stream) Write(data []byte) (int, error) {
+	if err := s.conn.Write(s.ctx, websocket.MessageBinary, data); err != nil {
+		return 0, err
+	}
+	return len(data), nil
+}
+
+// CloseWrite ends the sending direction.
+func (s *Stream) CloseWrite() error { return s.conn.Write(s.ctx, websocket.MessageText, nil) }
+
+// Close ends both directions, after what has been written has arrived.
+func (s *Stream) Close() error { return s.conn.Close(websocket.StatusNormalClosure, "") }
