@@ -76,8 +76,9 @@ const (
 // +kubebuilder:validation:XValidation:rule="has(self.workloadRef) == has(oldSelf.workloadRef) && (!has(self.workloadRef) || self.workloadRef == oldSelf.workloadRef)",message="workloadRef cannot be added, changed or removed; delete this Application, which leaves that workload running, and create another"
 // +kubebuilder:validation:XValidation:rule="!has(self.sleep) || !(has(self.cronJob) || has(self.job))",message="a CronJob or Job does not sleep; remove sleep, and use suspend to pause it"
 // +kubebuilder:validation:XValidation:rule="!has(self.sleep) || has(self.cronJob) || has(self.job) || has(self.port) || has(self.service) || self.?deploymentConfig.service.hasValue() || has(self.sleep.awakeDuring)",message="nothing could wake this Application: give it a port, a service or sleep.awakeDuring, or remove sleep"
-// +kubebuilder:validation:XValidation:rule="!has(self.sleep) || self.?service.clusterIP.or(self.?deploymentConfig.service.clusterIP).orValue(”) != 'None'",message="a headless Service cannot wake anything; remove clusterIP: None, and use the Service NAME-direct where clients need pods"
-// +kubebuilder:validation:XValidation:rule="!has(self.sleep) || self.?service.ports.or(self.?deploymentConfig.service.ports).orValue([]).all(p, p.protocol == 'TCP' || (has(self.sleep.ports) && self.sleep.ports.exists(s, s.port == p.port && s.?passive.orValue(false))) || self.?service.ports.or(self.?deploymentConfig.service.ports).orValue([]).exists(t, t.port == p.port && t.protocol == 'TCP'))",message="only TCP can wake anything; mark each other port passive in sleep.ports, and reach it through the Service NAME-direct"
+// +kubebuilder:validation:XValidation:rule="!has(self.sleep) || self.?service.clusterIP.or(self.?deploymentConfig.service.clusterIP).orValue('unset') != 'None'",message="a headless Service cannot wake anything; remove clusterIP: None, and use the Service NAME-direct where clients need pods"
+// +kubebuilder:validation:XValidation:rule="!has(self.sleep) || !self.?service.ports.hasValue() || self.service.ports.all(p, p.protocol == 'TCP' || self.service.ports.exists(t, t.port == p.port && t.protocol == 'TCP') || (has(self.sleep.ports) && self.sleep.ports.exists(s, s.port == p.port && has(s.passive) && s.passive)))",message="only TCP can wake anything; mark each other port passive in sleep.ports, and reach it through the Service NAME-direct"
+// +kubebuilder:validation:XValidation:rule="!has(self.sleep) || !self.?deploymentConfig.service.ports.hasValue() || self.deploymentConfig.service.ports.all(p, p.protocol == 'TCP' || self.deploymentConfig.service.ports.exists(t, t.port == p.port && t.protocol == 'TCP') || (has(self.sleep.ports) && self.sleep.ports.exists(s, s.port == p.port && has(s.passive) && s.passive)))",message="only TCP can wake anything; mark each other port passive in sleep.ports, and reach it through the Service NAME-direct"
 // +kubebuilder:validation:XValidation:rule="!has(self.sleep) || self.?service.type.or(self.?deploymentConfig.service.type).orValue('ClusterIP') == 'ClusterIP' || (has(self.sleep.allowFrom) && self.sleep.allowFrom.exists(s, has(s.cidr)))",message="the gateway would refuse every client of this NodePort or LoadBalancer Service; add their addresses, or the nodes', as a cidr in sleep.allowFrom"
 type ApplicationSpec struct {
 	PowerSpec `json:",inline"`
@@ -204,7 +205,7 @@ type MountPath string
 
 // Storage is the short form of a claim.
 //
-// +kubebuilder:validation:XValidation:rule="self.?storageClassName == oldSelf.?storageClassName",message="storageClassName of a claim cannot change"
+// +kubebuilder:validation:XValidation:rule="!has(self.storageClassName) || !has(oldSelf.storageClassName) || self.storageClassName == oldSelf.storageClassName",message="storageClassName of a claim cannot change"
 type Storage struct {
 	// mountPath is where every container, init containers included, sees the volume.
 	MountPath MountPath `json:"mountPath"`
@@ -235,7 +236,7 @@ type DeploymentConfig struct {
 	// persistentVolumeClaim is the spec of a claim with the Application's name. Only its size can change.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="has(self.accessModes) && self.?resources.requests.storage.hasValue()",message="needs accessModes and resources.requests.storage"
-	// +kubebuilder:validation:XValidation:rule="!self.?resources.requests.storage.hasValue() || !oldSelf.?resources.requests.storage.hasValue() || !quantity(string(self.resources.requests.storage)).isLessThan(quantity(string(oldSelf.resources.requests.storage)))",message="a claim can grow but never shrink"
+// +kubebuilder:validation:XValidation:rule="!self.?resources.requests.storage.hasValue() || !oldSelf.?resources.requests.storage.hasValue() || !quantity(string(self.resources.requests['storage'])).isLessThan(quantity(string(oldSelf.resources.requests['storage'])))",message="a claim can grow but never shrink"
 	PersistentVolumeClaim *corev1.PersistentVolumeClaimSpec `json:"persistentVolumeClaim,omitempty"`
 
 	// mountPath is where every container, init containers included, sees the claim.

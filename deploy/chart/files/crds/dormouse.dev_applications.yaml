@@ -7031,7 +7031,7 @@ spec:
                       rule: has(self.accessModes) && self.?resources.requests.storage.hasValue()
                     - message: a claim can grow but never shrink
                       rule: '!self.?resources.requests.storage.hasValue() || !oldSelf.?resources.requests.storage.hasValue()
-                        || !quantity(string(self.resources.requests.storage)).isLessThan(quantity(string(oldSelf.resources.requests.storage)))'
+                        || !quantity(string(self.resources.requests[''storage''])).isLessThan(quantity(string(oldSelf.resources.requests[''storage''])))'
                   service:
                     description: service gives the pods an address. When unset there
                       is no Service.
@@ -11160,7 +11160,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: storageClassName of a claim cannot change
-                  rule: self.?storageClassName == oldSelf.?storageClassName
+                  rule: '!has(self.storageClassName) || !has(oldSelf.storageClassName)
+                    || self.storageClassName == oldSelf.storageClassName'
               suspend:
                 description: suspend stops the object. Connections do not wake it;
                   an entry in status.woken does.
@@ -11238,14 +11239,21 @@ spec:
                 || has(self.sleep.awakeDuring)'
             - message: 'a headless Service cannot wake anything; remove clusterIP:
                 None, and use the Service NAME-direct where clients need pods'
-              rule: '!has(self.sleep) || self.?service.clusterIP.or(self.?deploymentConfig.service.clusterIP).orValue(”)
+              rule: '!has(self.sleep) || self.?service.clusterIP.or(self.?deploymentConfig.service.clusterIP).orValue(''unset'')
                 != ''None'''
             - message: only TCP can wake anything; mark each other port passive in
                 sleep.ports, and reach it through the Service NAME-direct
-              rule: '!has(self.sleep) || self.?service.ports.or(self.?deploymentConfig.service.ports).orValue([]).all(p,
-                p.protocol == ''TCP'' || (has(self.sleep.ports) && self.sleep.ports.exists(s,
-                s.port == p.port && s.?passive.orValue(false))) || self.?service.ports.or(self.?deploymentConfig.service.ports).orValue([]).exists(t,
-                t.port == p.port && t.protocol == ''TCP''))'
+              rule: '!has(self.sleep) || !self.?service.ports.hasValue() || self.service.ports.all(p,
+                p.protocol == ''TCP'' || self.service.ports.exists(t, t.port == p.port
+                && t.protocol == ''TCP'') || (has(self.sleep.ports) && self.sleep.ports.exists(s,
+                s.port == p.port && has(s.passive) && s.passive)))'
+            - message: only TCP can wake anything; mark each other port passive in
+                sleep.ports, and reach it through the Service NAME-direct
+              rule: '!has(self.sleep) || !self.?deploymentConfig.service.ports.hasValue()
+                || self.deploymentConfig.service.ports.all(p, p.protocol == ''TCP''
+                || self.deploymentConfig.service.ports.exists(t, t.port == p.port
+                && t.protocol == ''TCP'') || (has(self.sleep.ports) && self.sleep.ports.exists(s,
+                s.port == p.port && has(s.passive) && s.passive)))'
             - message: the gateway would refuse every client of this NodePort or LoadBalancer
                 Service; add their addresses, or the nodes', as a cidr in sleep.allowFrom
               rule: '!has(self.sleep) || self.?service.type.or(self.?deploymentConfig.service.type).orValue(''ClusterIP'')
