@@ -236,7 +236,7 @@ type DeploymentConfig struct {
 	// persistentVolumeClaim is the spec of a claim with the Application's name. Only its size can change.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="has(self.accessModes) && self.?resources.requests.storage.hasValue()",message="needs accessModes and resources.requests.storage"
-// +kubebuilder:validation:XValidation:rule="!self.?resources.requests.storage.hasValue() || !oldSelf.?resources.requests.storage.hasValue() || !quantity(string(self.resources.requests['storage'])).isLessThan(quantity(string(oldSelf.resources.requests['storage'])))",message="a claim can grow but never shrink"
+	// +kubebuilder:validation:XValidation:rule="!self.?resources.requests.storage.hasValue() || !oldSelf.?resources.requests.storage.hasValue() || !quantity(string(self.resources.requests['storage'])).isLessThan(quantity(string(oldSelf.resources.requests['storage'])))",message="a claim can grow but never shrink"
 	PersistentVolumeClaim *corev1.PersistentVolumeClaimSpec `json:"persistentVolumeClaim,omitempty"`
 
 	// mountPath is where every container, init containers included, sees the claim.

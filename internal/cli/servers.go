@@ -81,6 +81,7 @@ func (s *session) gatewayCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&options.Name, "name", defaultGateway, "the gateway that this is a replica of")
 	flags.StringVar((*string)(&options.PodUID), "pod-uid", "", "this replica's pod, which it waits to see unlisted before it stops")
+	flags.StringVar(&options.Address, "address", "", "listen on this address only")
 	flags.IntVar(&options.Threads, "threads", 2, "event loops")
 	flags.IntVar(&limits.Connections, "max-connections", limits.Connections, "connections of any kind")
 	flags.IntVar(&limits.Held, "max-held", limits.Held, "connections that wait for a backend")

@@ -130,7 +130,7 @@ func (c *connection) serve(client net.Conn) refusal {
 }
 
 func (c *connection) awaitIdentity() bool {
-	if !c.unidentified.take(c.target, c.limits.unidentified()) {
+	if !c.unidentified.take(c.target, c.Limits.unidentified()) {
 		return false
 	}
 	defer c.unidentified.give(c.target)

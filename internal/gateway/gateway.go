@@ -28,15 +28,13 @@ import (
 // Gateway is one replica.
 type Gateway struct {
 	// alive ends when the replica stops for good, which is long after it is asked to.
-	alive     context.Context
-	name      string
-	linger    time.Duration
+	alive context.Context
+	Options
 	api       client.Client
 	directory *directory.Directory
 	relay     *relay.Relay
 	metrics   *metrics
 
-	limits                                  Limits
 	descriptors                             int
 	connections, held, unidentified, waking *quota
 
@@ -61,7 +59,7 @@ type binding struct {
 
 func newGateway(alive context.Context, api client.Client, options Options) (*Gateway, error) {
 	g := &Gateway{
-		alive: alive, name: options.Name, linger: options.Linger, api: api, directory: directory.New(), limits: options.Limits,
+		Options: options, alive: alive, api: api, directory: directory.New(),
 		connections: newQuota(), held: newQuota(), unidentified: newQuota(), waking: newQuota(),
 		targets: map[types.UID]*target{}, byName: map[client.ObjectKey]*target{}, ports: map[int32]*binding{},
 	}
@@ -75,7 +73,7 @@ func newGateway(alive context.Context, api client.Client, options Options) (*Gat
 }
 
 func (g *Gateway) connectionShare() share {
-	return g.limits.connections(g.descriptors, int(g.listening.Load()))
+	return g.Limits.connections(g.descriptors, int(g.listening.Load()))
 }
 
 func (g *Gateway) find(route types.UID) *target {
@@ -118,7 +116,7 @@ func (g *Gateway) setRoute(before, after *v1alpha1.WakeRoute) {
 }
 
 func (g *Gateway) listenersOf(route *v1alpha1.WakeRoute) []v1alpha1.Listener {
-	if route == nil || route.Status.Gateway == nil || route.Status.Gateway.Name != g.name {
+	if route == nil || route.Status.Gateway == nil || route.Status.Gateway.Name != g.Name {
 		return nil
 	}
 	return route.Status.Listeners
@@ -139,7 +137,7 @@ func (g *Gateway) retire(route *v1alpha1.WakeRoute) {
 		last.Spec.Phase = v1alpha1.PhaseAwake
 	}
 	t.update(last, g.directory)
-	time.AfterFunc(g.linger, func() {
+	time.AfterFunc(g.Linger, func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		for _, listener := range g.listenersOf(route) {
@@ -158,7 +156,7 @@ func (g *Gateway) bind(port int32, to entrance) bool {
 	if g.retiring {
 		return false
 	}
-	listener, err := g.relay.Listen(int(port), to)
+	listener, err := g.relay.Listen(g.Address, int(port), to)
 	g.ports[port] = &binding{entrance: to, listener: listener}
 	if err != nil {
 		slog.Error("binding a port failed", "port", port, "error", err)

@@ -23,12 +23,12 @@ const (
 // The waiters of a port take turns. The first asks for the wake and does the polling, and the
 // rest follow it in order. So a crowd causes one wake, and does not all hit a new pod at once.
 func (c *connection) hold(ctx context.Context, client net.Conn, arrived time.Time) refusal {
-	if !c.held.take(c.target, c.limits.held()) {
+	if !c.held.take(c.target, c.Limits.held()) {
 		return refusedHeldLimit
 	}
 	defer c.held.give(c.target)
 	if state, _ := c.target.gate.State(); state == gate.Closed {
-		if !c.waking.join(c.target, c.limits.WakesPerNamespace) {
+		if !c.waking.join(c.target, c.Limits.WakesPerNamespace) {
 			return refusedWakeLimit
 		}
 		defer c.waking.part(c.target)

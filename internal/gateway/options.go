@@ -19,6 +19,8 @@ type Options struct {
 	Namespace, Name string
 	// PodUID is this replica's pod, by which it finds itself in EndpointSlices.
 	PodUID types.UID
+	// Address is where it listens. When empty, that is everywhere.
+	Address string
 	// Threads is the number of event loops.
 	Threads int
 	Limits  Limits

@@ -18,7 +18,6 @@ import (
 	"golang.org/x/net/netutil"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -51,7 +50,7 @@ func Run(stop context.Context, cluster *rest.Config, options Options) error {
 	defer g.relay.Stop()
 
 	var synced atomic.Bool
-	if err := serve(alive, end, MetricsPort, nil, g.statusHandler(&synced)); err != nil {
+	if err := g.serve(end, MetricsPort, nil, g.statusHandler(&synced)); err != nil {
 		return err
 	}
 	informers, err := g.watch(stop, cluster)
@@ -61,9 +60,9 @@ func Run(stop context.Context, cluster *rest.Config, options Options) error {
 	anyClient := identity.Clone()
 	anyClient.ClientAuth = tls.NoClientCert
 	if err := errors.Join(
-		serve(alive, end, control.Port, identity, g.controlHandler()),
-		serve(alive, end, TunnelPort, anyClient, g.tunnelHandler(informers)),
-		serve(alive, end, LeasePort, nil, g.leaseHandler()),
+		g.serve(end, control.Port, identity, g.controlHandler()),
+		g.serve(end, TunnelPort, anyClient, g.tunnelHandler(informers)),
+		g.serve(end, LeasePort, nil, g.leaseHandler()),
 	); err != nil {
 		return err
 	}
@@ -74,7 +73,7 @@ func Run(stop context.Context, cluster *rest.Config, options Options) error {
 	case <-alive.Done():
 		return context.Cause(alive)
 	case <-stop.Done():
-		g.shutDown(options)
+		g.shutDown()
 		return nil
 	}
 }
@@ -96,8 +95,8 @@ func (g *Gateway) statusHandler(synced *atomic.Bool) http.Handler {
 	return mux
 }
 
-func serve(ctx context.Context, fail context.CancelCauseFunc, port int, secure *tls.Config, handler http.Handler) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+strconv.Itoa(port))
+func (g *Gateway) serve(fail context.CancelCauseFunc, port int, secure *tls.Config, handler http.Handler) error {
+	listener, err := new(net.ListenConfig).Listen(g.alive, "tcp", net.JoinHostPort(g.Address, strconv.Itoa(port)))
 	if err != nil {
 		return err
 	}
@@ -108,19 +107,19 @@ func serve(ctx context.Context, fail context.CancelCauseFunc, port int, secure *
 		Handler: handler, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
 	}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
+	context.AfterFunc(g.alive, func() { _ = server.Close() })
 	go func() { fail(fmt.Errorf("serving port %d: %w", port, server.Serve(listener))) }()
 	return nil
 }
 
 // shutDown keeps accepting for as long as any node may send clients here, and then lets connections finish.
-func (g *Gateway) shutDown(options Options) {
+func (g *Gateway) shutDown() {
 	slog.Info("shutting down: waiting to leave every EndpointSlice")
-	_ = wait.PollUntilContextCancel(g.alive, time.Second, true, func(ctx context.Context) (bool, error) { return !g.listed(ctx, options.PodUID), nil })
-	time.Sleep(options.Linger)
+	_ = wait.PollUntilContextCancel(g.alive, time.Second, true, func(ctx context.Context) (bool, error) { return !g.listed(ctx), nil })
+	time.Sleep(g.Linger)
 	g.closeListeners()
 	slog.Info("shutting down: waiting for connections to end", "connections", g.connections.used())
-	if wait.PollUntilContextTimeout(g.alive, 100*time.Millisecond, options.DrainTimeout, true, func(context.Context) (bool, error) {
+	if wait.PollUntilContextTimeout(g.alive, 100*time.Millisecond, g.DrainTimeout, true, func(context.Context) (bool, error) {
 		return g.connections.used() == 0, nil
 	}) != nil {
 		slog.Warn("shutting down: cutting connections", "connections", g.connections.used())
@@ -128,14 +127,14 @@ func (g *Gateway) shutDown(options Options) {
 }
 
 // listed errs towards yes, except when the replica's rights are gone, which means an uninstall.
-func (g *Gateway) listed(ctx context.Context, pod types.UID) bool {
-	if pod == "" {
+func (g *Gateway) listed(ctx context.Context) bool {
+	if g.PodUID == "" {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var slices discoveryv1.EndpointSliceList
-	if err := g.api.List(ctx, &slices, client.HasLabels{control.ListedLabel(pod)}, client.Limit(1)); err != nil {
+	if err := g.api.List(ctx, &slices, client.HasLabels{control.ListedLabel(g.PodUID)}, client.Limit(1)); err != nil {
 		return !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err)
 	}
 	return len(slices.Items) > 0

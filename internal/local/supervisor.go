@@ -86,6 +86,7 @@ func superviseControlPlane(ctx context.Context, dir state.Dir, port int) error {
 	if err != nil {
 		return err
 	}
+	plane.StartControllerManager(group)
 	client, err := kubernetes.NewForConfig(plane.Admin)
 	if err != nil {
 		return err

@@ -28,11 +28,11 @@ type Listener struct {
 	closed   bool
 }
 
-// Listen accepts clients on port, on every address of both IP families.
-func (r *Relay) Listen(port int, acceptor Acceptor) (*Listener, error) {
+// Listen accepts clients on port. An empty host stands for every address of both IP families.
+func (r *Relay) Listen(host string, port int, acceptor Acceptor) (*Listener, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
-	bound, err := config.Listen(context.Background(), "tcp", ":"+strconv.Itoa(port))
+	bound, err := config.Listen(context.Background(), "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
 	if err != nil {
 		return nil, err
 	}

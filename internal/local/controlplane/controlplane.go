@@ -36,8 +36,6 @@ type Config struct {
 	Port int
 	// NodeAddress is where pods reach the API server. When empty there is no node, and it listens on loopback.
 	NodeAddress string
-	// NoControllerManager leaves etcd and the API server alone.
-	NoControllerManager bool
 }
 
 // ControlPlane is a control plane that answers.
@@ -48,13 +46,14 @@ type ControlPlane struct {
 	Admin *rest.Config
 	// AdminKubeconfig is the same as a file.
 	AdminKubeconfig string
-	APIServer       *process.Server
+
+	tokens Files
 }
 
 // URL returns the address of an API server on loopback.
 func URL(port int) string { return "https://" + net.JoinHostPort(loopback, strconv.Itoa(port)) }
 
-// Start runs the servers in group, and returns once the API server is ready.
+// Start runs etcd and the API server in group, and returns once the API server is ready.
 func Start(ctx context.Context, group *process.Group, config Config) (*ControlPlane, error) {
 	plane := &ControlPlane{Config: config, AdminKubeconfig: config.Dir.Path("pki", "system.kubeconfig")}
 	var err error
@@ -77,21 +76,19 @@ func Start(ctx context.Context, group *process.Group, config Config) (*ControlPl
 	if err != nil {
 		return nil, err
 	}
+	plane.tokens = tokens.Files
 
 	etcdFlags, err := plane.startEtcd(group)
 	if err != nil {
 		return nil, err
 	}
-	if err := plane.startAPIServer(group, tokens.Files, etcdFlags); err != nil {
+	if err := plane.startAPIServer(group, etcdFlags); err != nil {
 		return nil, err
 	}
 	if err := group.Await(ctx, "the API server", func(ctx context.Context) error {
 		return client.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 	}); err != nil {
 		return nil, err
-	}
-	if !config.NoControllerManager {
-		plane.startControllerManager(group, tokens.Files)
 	}
 	return plane, nil
 }
@@ -125,7 +122,7 @@ func (p *ControlPlane) startEtcd(group *process.Group) ([]string, error) {
 	}, nil
 }
 
-func (p *ControlPlane) startAPIServer(group *process.Group, tokens Files, flags []string) error {
+func (p *ControlPlane) startAPIServer(group *process.Group, flags []string) error {
 	hosts := []string{loopback, "localhost", APIServiceIP, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"}
 	if p.NodeAddress == "" {
 		flags = append(flags, "--bind-address="+loopback, "--advertise-address="+loopback, "--endpoint-reconciler-type=none")
@@ -139,23 +136,24 @@ func (p *ControlPlane) startAPIServer(group *process.Group, tokens Files, flags 
 	if err != nil {
 		return err
 	}
-	p.APIServer = group.Start("kube-apiserver", p.Programs.Path(programs.APIServer), append(flags,
+	group.Start("kube-apiserver", p.Programs.Path(programs.APIServer), append(flags,
 		"--secure-port="+strconv.Itoa(p.Port), "--tls-cert-file="+pair.Cert, "--tls-private-key-file="+pair.Key,
 		"--client-ca-file="+p.Authority.Cert, "--authorization-mode=Node,RBAC", "--allow-privileged=true",
 		"--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
 		"--service-cluster-ip-range="+ServiceRange,
 		"--service-account-issuer=https://kubernetes.default.svc.cluster.local",
-		"--service-account-key-file="+tokens.Cert, "--service-account-signing-key-file="+tokens.Key,
+		"--service-account-key-file="+p.tokens.Cert, "--service-account-signing-key-file="+p.tokens.Key,
 		"--kubelet-certificate-authority="+p.Authority.Cert, "--kubelet-preferred-address-types=InternalIP",
 		"--kubelet-client-certificate="+pair.Cert, "--kubelet-client-key="+pair.Key,
 	)...)
 	return nil
 }
 
-func (p *ControlPlane) startControllerManager(group *process.Group, tokens Files) {
+// StartControllerManager adds Kubernetes' own controllers.
+func (p *ControlPlane) StartControllerManager(group *process.Group) {
 	group.Start("kube-controller-manager", p.Programs.Path(programs.ControllerManager),
 		"--kubeconfig="+p.AdminKubeconfig, "--secure-port=0", "--leader-elect=false",
-		"--root-ca-file="+p.Authority.Cert, "--service-account-private-key-file="+tokens.Key,
+		"--root-ca-file="+p.Authority.Cert, "--service-account-private-key-file="+p.tokens.Key,
 		"--cluster-signing-cert-file="+p.Authority.Cert, "--cluster-signing-key-file="+p.Authority.Key,
 		"--flex-volume-plugin-dir="+p.Dir.Run("flex-volumes"), "--kube-api-qps=1000", "--kube-api-burst=2000",
 	)

@@ -51,6 +51,7 @@ func Serve(ctx context.Context, dir state.Dir, ready func() error) error {
 	if err != nil {
 		return err
 	}
+	plane.StartControllerManager(group)
 	client, err := kubernetes.NewForConfig(plane.Admin)
 	if err != nil {
 		return err

@@ -7,6 +7,8 @@ import "runtime"
 // Program is one executable, and the places that it can be installed from.
 type Program struct {
 	Name string
+	// Dirs are patterns of unusual places, below a root, where it may be.
+	Dirs []string
 	// Conda is a conda-forge package, with a version if one is needed.
 	Conda string
 	// Debian is a package for apt-get.
@@ -68,5 +70,5 @@ func containerd(name string) Program {
 }
 
 func cni(name string) Program {
-	return Program{Name: name, Debian: "containernetworking-plugins", Release: Release{URL: cniURL, ChecksumURL: cniURL + ".sha256"}}
+	return Program{Name: name, Dirs: []string{"usr/lib/cni", "usr/libexec/cni", "opt/cni/bin"}, Debian: "containernetworking-plugins", Release: Release{URL: cniURL, ChecksumURL: cniURL + ".sha256"}}
 }

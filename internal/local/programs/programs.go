@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,7 +26,7 @@ const CacheVariable = "DORMOUSE_CACHE"
 const completeMarker = ".complete"
 
 // binDirs are the places below a root, of the system or of a package, that hold programs.
-var binDirs = []string{"bin", "sbin", "usr/bin", "usr/sbin", "usr/lib/cni", "usr/libexec/cni", "opt/cni/bin"}
+var binDirs = []string{"bin", "sbin", "usr/bin", "usr/sbin"}
 
 // Set is programs that have been found.
 type Set struct {
@@ -113,10 +114,13 @@ func (s *Set) find(cache string, program Program) bool {
 }
 
 func (s *Set) findBelow(root string, program Program) bool {
-	for _, dir := range binDirs {
-		if path, err := exec.LookPath(filepath.Join(root, dir, program.Name)); err == nil {
-			s.paths[program.Name] = path
-			return true
+	for _, dir := range append(binDirs, program.Dirs...) {
+		matches, _ := fs.Glob(os.DirFS(root), dir+"/"+program.Name)
+		for _, match := range matches {
+			if path, err := exec.LookPath(filepath.Join(root, match)); err == nil {
+				s.paths[program.Name] = path
+				return true
+			}
 		}
 	}
 	return false

@@ -1,0 +1,130 @@
+//go:build linux
+
+// Command bench runs one benchmark: go run ./test/bench NAME. It sets up all that
+// it needs, prints a table, and ends with one line of JSON that holds the figures.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"dormouse.dev/dormouse/internal/local/programs"
+	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/sandbox"
+)
+
+// timeLimit bounds every benchmark.
+const timeLimit = 45 * time.Minute
+
+type benchmark struct {
+	run      func(context.Context, *kit.Tools) ([]figure, error)
+	programs []programs.Program
+	// needsNode runs it on the local cluster. Otherwise it runs in a sandbox.
+	needsNode bool
+}
+
+var benchmarks = map[string]benchmark{
+	"converge": {run: converge},
+	"proxy":    {run: proxy, programs: []programs.Program{kit.HAProxy, kit.Wrk}},
+	"scale":    {run: scale},
+	"wake":     {run: onCluster(wake), needsNode: true},
+	"race":     {run: onCluster(race), needsNode: true},
+}
+
+// figure is one result. Most have no target, and are there to explain those that do.
+type figure struct {
+	key    string
+	value  float64
+	target *target
+}
+
+type target struct {
+	bound   float64
+	atLeast bool
+}
+
+func atMost(bound float64) *target  { return &target{bound: bound} }
+func atLeast(bound float64) *target { return &target{bound: bound, atLeast: true} }
+
+func (f figure) verdict() string {
+	if f.target == nil {
+		return "\t"
+	}
+	text, met := fmt.Sprintf("at most %g", f.target.bound), f.value <= f.target.bound
+	if f.target.atLeast {
+		text, met = fmt.Sprintf("at least %g", f.target.bound), f.value >= f.target.bound
+	}
+	if met {
+		return text + "\tmet"
+	}
+	return text + "\tMISSED"
+}
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "error:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	chosen, known := benchmarks[strings.Join(os.Args[1:], " ")]
+	if !known {
+		return fmt.Errorf("usage: go run ./test/bench %s", strings.Join(slices.Sorted(maps.Keys(benchmarks)), "|"))
+	}
+	if chosen.needsNode && os.Geteuid() != 0 {
+		return errors.New("this benchmark runs pods, so it needs root")
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, timeLimit)
+	defer cancel()
+	tools, err := kit.Prepare(ctx, chosen.programs...)
+	if err != nil {
+		return err
+	}
+	if !chosen.needsNode {
+		sandbox.Enter()
+	}
+	figures, err := chosen.run(ctx, tools)
+	if err != nil {
+		return err
+	}
+
+	table, values := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0), map[string]float64{}
+	fmt.Fprintln(table, "KEY\tVALUE\tTARGET\t")
+	for _, f := range figures {
+		values[f.key] = math.Round(f.value*1000) / 1000
+		fmt.Fprintf(table, "%s\t%g\t%s\n", f.key, values[f.key], f.verdict())
+	}
+	return errors.Join(table.Flush(), json.NewEncoder(os.Stdout).Encode(values))
+}
+
+func onCluster(run func(context.Context, *kit.Cluster) ([]figure, error)) func(context.Context, *kit.Tools) ([]figure, error) {
+	return func(ctx context.Context, tools *kit.Tools) (_ []figure, err error) {
+		cluster, err := kit.StartCluster(ctx, tools)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { err = errors.Join(err, cluster.Stop()) }()
+		if _, err := cluster.CLI(ctx, "install"); err != nil {
+			return nil, err
+		}
+		return run(ctx, cluster)
+	}
+}
+
+func median(samples []float64) float64 {
+	sorted := slices.Sorted(slices.Values(samples))
+	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
+}

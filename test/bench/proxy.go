@@ -1,0 +1,153 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/sandbox"
+)
+
+const (
+	proxyRounds       = 5
+	webPort, bulkPort = 8001, 8002
+	// splicedPort leads to bulkPort through HAProxy with splicing on, which its default is not.
+	splicedPort     = 8003
+	idleConnections = 5000
+)
+
+// The load and the backend need the other half of the machine.
+var proxyThreads = max(1, runtime.NumCPU()/2)
+
+const haproxyDefaults = `
+global
+  nbthread %d
+  maxconn 6000
+defaults
+  timeout connect 5s
+  timeout client 60s
+  timeout server 60s
+`
+
+// path is one way to the backend.
+type path struct{ web, bulk netip.AddrPort }
+
+func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
+	plane, err := kit.StartPlane(ctx, tools, false)
+	if err != nil {
+		return nil, err
+	}
+	defer plane.Stop()
+	backend, peer := sandbox.NextAddress(), sandbox.NextAddress()
+	// The backend is a second HAProxy that answers by itself, which is the quickest web server at hand.
+	if err := errors.Join(
+		startHAProxy(ctx, plane, "backend", netip.AddrPortFrom(backend, webPort),
+			"  mode http\n  http-request return status 200 content-type text/plain string ok\n"),
+		serveBulk(ctx, netip.AddrPortFrom(backend, bulkPort)),
+		startHAProxy(ctx, plane, "peer", netip.AddrPortFrom(peer, webPort), fmt.Sprintf(
+			"  mode tcp\n  server web %[1]s:%[3]d\nlisten bulk\n  bind %[2]s:%[4]d\n  server bulk %[1]s:%[4]d\n"+
+				"listen spliced\n  bind %[2]s:%[5]d\n  option splice-response\n  server bulk %[1]s:%[4]d\n", backend, peer, webPort, bulkPort, splicedPort)),
+	); err != nil {
+		return nil, err
+	}
+	gateway, ours, err := startGatewayTo(ctx, plane, backend)
+	if err != nil {
+		return nil, err
+	}
+	theirs := path{netip.AddrPortFrom(peer, webPort), netip.AddrPortFrom(peer, bulkPort)}
+
+	// First, while the gateway's heap has no slack from other load to hide the growth in.
+	perConnection, err := idleCost(ctx, gateway, ours.web)
+	if err != nil {
+		return nil, err
+	}
+	var figures []figure
+	for _, load := range []struct {
+		key, unit string
+		bound     *target
+		theirs    path
+		measure   func(path) (float64, error)
+	}{
+		{"requests", "per_second", atLeast(0.95), theirs, func(p path) (float64, error) { return wrk(ctx, tools, p.web) }},
+		{"connects", "per_second", atLeast(0.85), theirs, func(p path) (float64, error) { return wrk(ctx, tools, p.web, "-H", "Connection: close") }},
+		{"bulk", "mib_per_second", atLeast(1.2), theirs, func(p path) (float64, error) { return download(ctx, p.bulk) }},
+		{"bulk_spliced", "mib_per_second", nil, path{bulk: netip.AddrPortFrom(peer, splicedPort)}, func(p path) (float64, error) { return download(ctx, p.bulk) }},
+	} {
+		var samples [2][]float64
+		for turn := range 2 * proxyRounds {
+			// Ours, theirs, theirs, ours, and so on, so that neither always goes first.
+			side := (turn + 1) / 2 % 2
+			rate, err := load.measure([]path{ours, load.theirs}[side])
+			if err != nil {
+				return nil, err
+			}
+			samples[side] = append(samples[side], rate)
+		}
+		log.Printf("%s: gateway %.0f, HAProxy %.0f", load.key, samples[0], samples[1])
+		figures = append(figures, figure{load.key + "_ratio", median(samples[0]) / median(samples[1]), load.bound},
+			figure{load.key + "_" + load.unit, median(samples[0]), nil}, figure{"haproxy_" + load.key + "_" + load.unit, median(samples[1]), nil})
+	}
+	return append(figures, figure{"kib_per_idle_connection", perConnection, atMost(24)}, figure{"threads", float64(proxyThreads), nil}), nil
+}
+
+func startHAProxy(ctx context.Context, plane *kit.Plane, name string, address netip.AddrPort, rest string) error {
+	file := plane.Dir.Path(name + ".cfg")
+	config := fmt.Sprintf(haproxyDefaults, proxyThreads) + fmt.Sprintf("listen web\n  bind %s\n", address) + rest
+	if err := os.WriteFile(file, []byte(config), 0o644); err != nil {
+		return err
+	}
+	plane.Group.Start(name, plane.Path(kit.HAProxy), "-db", "-f", file)
+	return plane.Group.Await(ctx, name, func(ctx context.Context) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+}
+
+// startGatewayTo sets up an Application whose pod is at backend, so that load takes the whole
+// path of a real connection: the client's pod is looked up, its access checked, and its use counted.
+func startGatewayTo(ctx context.Context, plane *kit.Plane, backend netip.Addr) (*kit.Server, path, error) {
+	_, controllerErr := plane.StartController(ctx)
+	gateway, gatewayErr := plane.StartGateway(ctx, gatewayName, "--threads="+strconv.Itoa(proxyThreads))
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "bench", Name: "web", OwnerReferences: []metav1.OwnerReference{
+		{APIVersion: "apps/v1", Kind: "Deployment", Name: "web", UID: "unchecked", Controller: new(true)},
+	}}}
+	caller := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "bench", Name: "load"}}
+	app := kit.AppYAML("web", fmt.Sprintf("image: never-run, service: {ports: [{port: %d}, {port: %d}]}, sleep: {after: 1h}", webPort, bulkPort))
+	if err := errors.Join(controllerErr, gatewayErr, plane.NewNamespace(ctx, "bench"), plane.CreatePod(ctx, pod),
+		plane.MarkRunning(ctx, pod, backend), plane.CreatePod(ctx, caller), plane.MarkRunning(ctx, caller, sandbox.DefaultSource),
+		kit.ApplyYAML(ctx, plane, "bench", app)); err != nil {
+		return nil, path{}, err
+	}
+	var route v1alpha1.WakeRoute
+	if err := kit.Eventually(ctx, time.Minute, func() error {
+		if err := plane.Get(ctx, client.ObjectKey{Namespace: "bench", Name: "application-web"}, &route); err != nil || meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionReady) {
+			return err
+		}
+		return errors.New("the route is not ready")
+	}); err != nil {
+		return nil, path{}, err
+	}
+	at := func(i int) netip.AddrPort {
+		return netip.AddrPortFrom(gateway.Address, uint16(route.Status.Listeners[i].GatewayPort))
+	}
+	return gateway, path{web: at(0), bulk: at(1)}, nil
+}

@@ -1,0 +1,167 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/test/kit"
+)
+
+const (
+	wakeRounds    = 20
+	wakeNamespace = "wake"
+	floorPoll     = 5 * time.Millisecond
+)
+
+// All three pods are the same. They have no probe, which is the quickest that a Service can be.
+func wakeTemplate(name string) string {
+	return fmt.Sprintf("selector: {matchLabels: {run: %s}}, template: {metadata: {labels: {run: %[1]s}}, spec: {containers: [{name: app, image: %s}]}}", name, kit.WorkloadImage)
+}
+
+type waker struct {
+	*kit.Cluster
+	from *kit.Client
+}
+
+func wake(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
+	w := waker{Cluster: cluster}
+	sleeperIP, serviceIP, err := w.setUp(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ways := []struct {
+		name        string
+		start, stop func() error
+		seconds     []float64
+	}{
+		{name: "sleeper", start: func() error { return w.firstByte(ctx, sleeperIP, time.Minute) }, stop: func() error {
+			_, err := w.CLI(ctx, "sleep", "-n", wakeNamespace, "sleeper")
+			return err
+		}},
+		{name: "floor", start: func() error { return w.byPodIP(ctx) }, stop: func() error { return w.scale(ctx, "floor", 0) }},
+		{name: "served", start: func() error { return errors.Join(w.scale(ctx, "served", 1), w.poll(ctx, serviceIP)) }, stop: func() error { return w.scale(ctx, "served", 0) }},
+	}
+	// Round zero warms up, and is not counted.
+	for round := range wakeRounds + 1 {
+		for i := range ways {
+			way := &ways[(round+i)%len(ways)]
+			// The kubelet looks at its containers once a second, and the last pod's end has put us in
+			// step with that. Each way starts at the same points of that second, after kube-proxy has rested.
+			time.Sleep(2*time.Second + time.Duration(round)*time.Second/wakeRounds)
+			started := time.Now()
+			if err := way.start(); err != nil {
+				return nil, err
+			}
+			if round > 0 {
+				way.seconds = append(way.seconds, time.Since(started).Seconds())
+			}
+			log.Printf("round %d: %s %.3fs", round, way.name, time.Since(started).Seconds())
+			if err := errors.Join(way.stop(), w.awaitNoPod(ctx, way.name)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	ours, floor, service := median(ways[0].seconds), median(ways[1].seconds), median(ways[2].seconds)
+	return []figure{
+		{"ratio", ours / floor, atMost(1.05)}, {"ratio_service", ours / service, atMost(0.8)},
+		{"wake_seconds", ours, nil}, {"floor_seconds", floor, nil}, {"service_seconds", service, nil},
+	}, nil
+}
+
+func (w *waker) setUp(ctx context.Context) (sleeperIP, serviceIP string, err error) {
+	if err := w.NewNamespace(ctx, wakeNamespace); err != nil {
+		return "", "", err
+	}
+	manifest := kit.AppYAML("sleeper", "sleep: {after: 1h}, deploymentConfig: {service: {ports: [{port: 8080}]}, deployment: {"+wakeTemplate("sleeper")+"}}") +
+		"---\n{apiVersion: v1, kind: Service, metadata: {name: served}, spec: {selector: {run: served}, ports: [{port: 8080}]}}\n"
+	for _, name := range []string{"floor", "served"} {
+		manifest += fmt.Sprintf("---\n{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s}, spec: {replicas: 0, %s}}\n", name, wakeTemplate(name))
+	}
+	if err := kit.ApplyYAML(ctx, w, wakeNamespace, manifest); err != nil {
+		return "", "", err
+	}
+	if w.from, err = w.NewClient(ctx, wakeNamespace, nil); err != nil {
+		return "", "", err
+	}
+	if err := w.from.AwaitAddress(ctx, "sleeper:8080"); err != nil {
+		return "", "", err
+	}
+	if sleeperIP, err = w.from.Resolve(ctx, "sleeper"); err != nil {
+		return "", "", err
+	}
+	serviceIP, err = w.from.Resolve(ctx, "served")
+	return sleeperIP, serviceIP, err
+}
+
+func (w *waker) firstByte(ctx context.Context, ip string, dialTimeout time.Duration) error {
+	dialing, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conn, err := w.from.Dial(dialing, net.JoinHostPort(ip, "8080"))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if _, err := io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n"); err != nil {
+		return err
+	}
+	_, err = conn.Read(make([]byte, 1))
+	return err
+}
+
+// poll gives each dial only a moment, so that a dropped SYN does not cost the floor a second.
+func (w *waker) poll(ctx context.Context, ip string) error {
+	for ctx.Err() == nil {
+		next := time.After(floorPoll)
+		if w.firstByte(ctx, ip, 2*floorPoll) == nil {
+			return nil
+		}
+		<-next
+	}
+	return ctx.Err()
+}
+
+func (w *waker) byPodIP(ctx context.Context) error {
+	pods, err := w.Watch(ctx, &corev1.PodList{}, client.InNamespace(wakeNamespace), client.MatchingLabels{"run": "floor"},
+		&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
+	if err != nil {
+		return err
+	}
+	defer pods.Stop()
+	if err := w.scale(ctx, "floor", 1); err != nil {
+		return err
+	}
+	for event := range pods.ResultChan() {
+		if pod, ok := event.Object.(*corev1.Pod); ok && pod.Status.PodIP != "" {
+			return w.poll(ctx, pod.Status.PodIP)
+		}
+	}
+	return errors.New("the watch ended before the pod had an address")
+}
+
+func (w *waker) scale(ctx context.Context, name string, replicas int) error {
+	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: wakeNamespace, Name: name}}
+	return w.Patch(ctx, deployment, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, replicas)))
+}
+
+func (w *waker) awaitNoPod(ctx context.Context, name string) error {
+	return kit.Eventually(ctx, time.Minute, func() error {
+		var pods corev1.PodList
+		if err := w.List(ctx, &pods, client.InNamespace(wakeNamespace), client.MatchingLabels{"run": name}); err != nil || len(pods.Items) == 0 {
+			return err
+		}
+		return fmt.Errorf("%s still has a pod", name)
+	})
+}
