@@ -42,8 +42,8 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 		return p.dropClaim(ctx, policy)
 	}
 	wanted := claim.Spec.DeepCopy()
-	if err := p.children.Apply(ctx, claim, policy); err != nil {
-		return err
+	if p.foreignClaim = p.children.Apply(ctx, claim, policy); p.foreignClaim != nil {
+		return p.foreignClaim
 	}
 	p.app.Status.PersistentVolumeClaimRef, p.app.Status.RetainedClaimRef = p.ref(), nil
 

@@ -19,7 +19,11 @@ func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
 		return found, err
 	}
 	cronJob := buildCronJob(p.app, !found.verdict.Run)
-	if err := p.children.Apply(ctx, cronJob, children.Policy{}); err != nil {
+	if err := p.applyWorkload(ctx, cronJob, children.Policy{}); err != nil {
+		// An edit that is refused must not keep the CronJob that still runs from being suspended.
+		if live, _ := children.Find[batchv1.CronJob](ctx, p.children, p.app.Name); live != nil {
+			p.report.Add(p.children.Patch(ctx, live, func() { live.Spec.Suspend = new(!found.verdict.Run) }))
+		}
 		return found, err
 	}
 	status := &p.app.Status

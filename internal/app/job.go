@@ -65,7 +65,7 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 		return found, nil
 	case job != nil || status.LastRun == nil || rerun:
 		job = buildJob(p.app, digest, !found.verdict.Run)
-		if err := p.children.Apply(ctx, job, children.Policy{WriteOnce: true}); err != nil {
+		if err := p.applyWorkload(ctx, job, children.Policy{WriteOnce: true}); err != nil {
 			return found, err
 		}
 		status.LastRun, edited = runOf(job), edited && !rerun

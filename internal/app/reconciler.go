@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
@@ -37,6 +38,8 @@ type pass struct {
 	report   health.Report
 	// notes are warnings that do not keep the Application from being Ready.
 	notes []string
+	// foreignClaim is set if the claim that the pods would mount by name is not known to be ours.
+	foreignClaim error
 	// doomedClaim is deleted once the edit that dropped it has been applied without fault.
 	doomedClaim *corev1.PersistentVolumeClaim
 }
@@ -121,7 +124,7 @@ func (p *pass) describe(found result) {
 
 	conditions := power.Conditions(p.app)
 	conditions.SetReady(problem, found.reason, strings.Join(append([]string{found.message}, p.notes...), "; "))
-	if problem != nil && problem.Stalled {
+	if problem != nil && (problem.Stalled || problem.Reason == v1alpha1.ReasonObservationError) {
 		found.progressing, found.progressReason = false, problem.Reason
 	}
 	conditions.Set(v1alpha1.ConditionProgressing, found.progressing, found.progressReason, "")
@@ -157,6 +160,14 @@ func (p *pass) failureBeforeSleep() *health.Problem {
 		return nil
 	}
 	return p.stillStalled(v1alpha1.ReasonImageUnavailable, v1alpha1.ReasonContainerConfig, v1alpha1.ReasonCrashLoop, v1alpha1.ReasonPortNotListening, v1alpha1.ReasonProbeFailing)
+}
+
+// applyWorkload applies a child that makes pods, unless they would mount a stranger's data.
+func (p *pass) applyWorkload(ctx context.Context, child client.Object, policy children.Policy) error {
+	if p.foreignClaim != nil {
+		return p.foreignClaim
+	}
+	return p.children.Apply(ctx, child, policy)
 }
 
 func (p *pass) holdTimeout() time.Duration {

@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -47,6 +50,10 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	// The API server's own fairness does this better than a limit here.
 	cluster = rest.CopyConfig(cluster)
 	cluster.QPS = -1
+	lock, err := leaderLock(cluster, options.Namespace)
+	if err != nil {
+		return err
+	}
 	manager, err := ctrl.NewManager(cluster, ctrl.Options{
 		Scheme:  kube.Scheme(),
 		Cache:   cacheOptions(options),
@@ -58,7 +65,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 			EnableWarmup: new(true),
 		},
 		HealthProbeBindAddress: options.HealthAddress,
-		LeaderElection:         options.LeaderElection, LeaderElectionID: Name, LeaderElectionNamespace: options.Namespace,
+		LeaderElection:         options.LeaderElection, LeaderElectionID: Name, LeaderElectionResourceLockInterface: lock,
 		LeaderElectionReleaseOnCancel: true,
 	})
 	if err != nil {
@@ -68,6 +75,17 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 		return err
 	}
 	return manager.Start(ctx)
+}
+
+// leaderLock is the usual Lease without the usual event, so that a restart writes nothing else.
+func leaderLock(cluster *rest.Config, namespace string) (resourcelock.Interface, error) {
+	host, err := os.Hostname()
+	if err != nil {
+		return nil, err
+	}
+	const renewDeadline = 10 * time.Second
+	return resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, namespace, Name,
+		resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}, cluster, renewDeadline)
 }
 
 func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {

@@ -26,20 +26,28 @@ const (
 	floorPoll     = 5 * time.Millisecond
 )
 
-// All three pods are the same. They have no probe, which is the quickest that a Service can be.
+// unprobed has no readiness probe, so its Service takes it before it may be listening. That
+// is the quickest that a Service can be. The other pods are all the same, with the quickest probe.
+const unprobed = "unprobed"
+
 func wakeTemplate(name string) string {
-	return fmt.Sprintf("selector: {matchLabels: {run: %s}}, template: {metadata: {labels: {run: %[1]s}}, spec: {containers: [{name: app, image: %s}]}}", name, kit.WorkloadImage)
+	probe := ", readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}"
+	if name == unprobed {
+		probe = ""
+	}
+	return fmt.Sprintf("selector: {matchLabels: {run: %s}}, template: {metadata: {labels: {run: %[1]s}}, spec: {containers: [{name: app, image: %s%s}]}}", name, kit.WorkloadImage, probe)
 }
 
 type waker struct {
 	*kit.Cluster
 	from *kit.Client
+	// serviceIP spares the timings a DNS query.
+	serviceIP map[string]string
 }
 
 func wake(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
-	w := waker{Cluster: cluster}
-	sleeperIP, serviceIP, err := w.setUp(ctx)
-	if err != nil {
+	w := waker{Cluster: cluster, serviceIP: map[string]string{}}
+	if err := w.setUp(ctx); err != nil {
 		return nil, err
 	}
 	ways := []struct {
@@ -47,12 +55,13 @@ func wake(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 		start, stop func() error
 		seconds     []float64
 	}{
-		{name: "sleeper", start: func() error { return w.firstByte(ctx, sleeperIP, time.Minute) }, stop: func() error {
+		{name: "sleeper", start: func() error { return w.firstByte(ctx, w.serviceIP["sleeper"], time.Minute) }, stop: func() error {
 			_, err := w.CLI(ctx, "sleep", "-n", wakeNamespace, "sleeper")
 			return err
 		}},
 		{name: "floor", start: func() error { return w.byPodIP(ctx) }, stop: func() error { return w.scale(ctx, "floor", 0) }},
-		{name: "served", start: func() error { return errors.Join(w.scale(ctx, "served", 1), w.poll(ctx, serviceIP)) }, stop: func() error { return w.scale(ctx, "served", 0) }},
+		{name: "served", start: func() error { return w.byService(ctx, "served") }, stop: func() error { return w.scale(ctx, "served", 0) }},
+		{name: unprobed, start: func() error { return w.byService(ctx, unprobed) }, stop: func() error { return w.scale(ctx, unprobed, 0) }},
 	}
 	// Round zero warms up, and is not counted.
 	for round := range wakeRounds + 1 {
@@ -60,7 +69,7 @@ func wake(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 			way := &ways[(round+i)%len(ways)]
 			// The kubelet looks at its containers once a second, and the last pod's end has put us in
 			// step with that. Each way starts at the same points of that second, after kube-proxy has rested.
-			time.Sleep(2*time.Second + time.Duration(round)*time.Second/wakeRounds)
+			time.Sleep(time.Second + time.Duration(round)*time.Second/wakeRounds)
 			started := time.Now()
 			if err := way.start(); err != nil {
 				return nil, err
@@ -74,36 +83,46 @@ func wake(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 			}
 		}
 	}
-	ours, floor, service := median(ways[0].seconds), median(ways[1].seconds), median(ways[2].seconds)
+	ours, floor, service, bare := median(ways[0].seconds), median(ways[1].seconds), median(ways[2].seconds), median(ways[3].seconds)
 	return []figure{
-		{"ratio", ours / floor, atMost(1.05)}, {"ratio_service", ours / service, atMost(0.8)},
-		{"wake_seconds", ours, nil}, {"floor_seconds", floor, nil}, {"service_seconds", service, nil},
+		{"ratio", ours / floor, atMost(1.05)}, {"ratio_service", ours / service, atMost(0.8)}, {"ratio_service_unprobed", ours / bare, nil},
+		{"wake_seconds", ours, nil}, {"floor_seconds", floor, nil}, {"service_seconds", service, nil}, {"service_unprobed_seconds", bare, nil},
 	}, nil
 }
 
-func (w *waker) setUp(ctx context.Context) (sleeperIP, serviceIP string, err error) {
+func (w *waker) setUp(ctx context.Context) (err error) {
 	if err := w.NewNamespace(ctx, wakeNamespace); err != nil {
-		return "", "", err
+		return err
 	}
-	manifest := kit.AppYAML("sleeper", "sleep: {after: 1h}, deploymentConfig: {service: {ports: [{port: 8080}]}, deployment: {"+wakeTemplate("sleeper")+"}}") +
-		"---\n{apiVersion: v1, kind: Service, metadata: {name: served}, spec: {selector: {run: served}, ports: [{port: 8080}]}}\n"
-	for _, name := range []string{"floor", "served"} {
+	manifest := kit.AppYAML("sleeper", "sleep: {after: 1h}, deploymentConfig: {service: {ports: [{port: 8080}]}, deployment: {"+wakeTemplate("sleeper")+"}}")
+	for _, name := range []string{"served", unprobed} {
+		manifest += fmt.Sprintf("---\n{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {selector: {run: %[1]s}, ports: [{port: 8080}]}}\n", name)
+	}
+	for _, name := range []string{"floor", "served", unprobed} {
 		manifest += fmt.Sprintf("---\n{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s}, spec: {replicas: 0, %s}}\n", name, wakeTemplate(name))
 	}
 	if err := kit.ApplyYAML(ctx, w, wakeNamespace, manifest); err != nil {
-		return "", "", err
+		return err
 	}
 	if w.from, err = w.NewClient(ctx, wakeNamespace, nil); err != nil {
-		return "", "", err
+		return err
 	}
 	if err := w.from.AwaitAddress(ctx, "sleeper:8080"); err != nil {
-		return "", "", err
+		return err
 	}
-	if sleeperIP, err = w.from.Resolve(ctx, "sleeper"); err != nil {
-		return "", "", err
+	for _, name := range []string{"sleeper", "served", unprobed} {
+		if w.serviceIP[name], err = w.from.Resolve(ctx, name); err != nil {
+			return err
+		}
 	}
-	serviceIP, err = w.from.Resolve(ctx, "served")
-	return sleeperIP, serviceIP, err
+	return nil
+}
+
+func (w *waker) byService(ctx context.Context, name string) error {
+	if err := w.scale(ctx, name, 1); err != nil {
+		return err
+	}
+	return w.poll(ctx, w.serviceIP[name])
 }
 
 func (w *waker) firstByte(ctx context.Context, ip string, dialTimeout time.Duration) error {

@@ -87,7 +87,3 @@ rules:
     resources: [leases]
     resourceNames: [dormouse-controller]
     verbs: [get, update]
-  # Leader election announces itself.
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]

@@ -40,7 +40,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
     resources: [applications/status]
-    verbs: [patch]
+    verbs: [get, patch]
 ---
 # Everyone may knock at the tunnel port. Only a Tunnel's key opens anything there.
 apiVersion: rbac.authorization.k8s.io/v1

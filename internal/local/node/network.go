@@ -24,8 +24,12 @@ const (
 	PullProxyAddress = "127.0.0.1:3128"
 )
 
-// createNetwork makes a bridge with nothing on it, to carry the node's address and
-// the default route that Service addresses need. Nothing leaves by it.
+// ownTable holds the default route, which is for the node's own processes alone: they need one before
+// kube-proxy's rules apply. A pod that had it would not be refused by a Service that has no rules yet.
+// Its packet would be lost, and the connection tracker would then lose any later one from that port too.
+const ownTable = 100
+
+// createNetwork makes a bridge with nothing on it, to carry the node's address. Nothing leaves by it.
 func createNetwork() error {
 	loopback, err := netlink.LinkByName("lo")
 	if err != nil {
@@ -42,8 +46,13 @@ func createNetwork() error {
 		return err
 	}
 	everywhere := &net.IPNet{IP: net.IPv4zero, Mask: net.CIDRMask(0, 32)}
-	if err := netlink.RouteAdd(&netlink.Route{LinkIndex: bridge.Index, Dst: everywhere, Scope: netlink.SCOPE_LINK}); err != nil {
+	if err := netlink.RouteAdd(&netlink.Route{LinkIndex: bridge.Index, Dst: everywhere, Scope: netlink.SCOPE_LINK, Table: ownTable}); err != nil {
 		return fmt.Errorf("adding the default route: %w", err)
+	}
+	afterMainTable := netlink.NewRule()
+	afterMainTable.Priority, afterMainTable.IifName, afterMainTable.Table = 40000, "lo", ownTable
+	if err := netlink.RuleAdd(afterMainTable); err != nil {
+		return fmt.Errorf("adding a routing rule: %w", err)
 	}
 	return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0)
 }

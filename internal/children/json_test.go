@@ -1,0 +1,53 @@
+package children
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"pgregory.net/rapid"
+)
+
+func TestContains(t *testing.T) {
+	for _, c := range []struct {
+		have, want string
+		contained  bool
+	}{
+		{`{"a":1,"defaulted":2}`, `{"a":1}`, true},
+		{`{"a":1}`, `{"a":2}`, false},
+		{`{}`, `{"emptyDir":{}}`, false},
+		{`{"env":[{"name":"injected"},{"name":"a","x":1}]}`, `{"env":[{"name":"a"}]}`, true},
+		{`{"env":[{"name":"b"},{"name":"a"}]}`, `{"env":[{"name":"a"},{"name":"b"}]}`, false},
+		{`{"args":["a","b"]}`, `{"args":["a"]}`, false},
+		{`{"a":{"b":1}}`, `{"a":"b"}`, false},
+	} {
+		var have, want object
+		if json.Unmarshal([]byte(c.have), &have) != nil || json.Unmarshal([]byte(c.want), &want) != nil {
+			t.Fatal("bad JSON in the table")
+		}
+		if got := contains(have, want); got != c.contained {
+			t.Errorf("contains(%s, %s) = %v", c.have, c.want, got)
+		}
+	}
+}
+
+// Digests are stored. If this one changed, an upgrade would rerun Jobs that have finished.
+func TestDigestIsStable(t *testing.T) {
+	spec := batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "a", Image: "b"}}}}}
+	if got, err := Digest(&spec); got != "v1-1933b2ed1b23da938ebe" || err != nil {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+func TestNameFitsAndStaysDistinct(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		base := strings.Repeat("a-", rapid.IntRange(0, 40).Draw(t, "length")) + "x"
+		one, other := Name(base+"1", "direct"), Name(base+"2", "direct")
+		if faults := validation.IsDNS1035Label(one); len(faults) > 0 || one == other {
+			t.Fatalf("%q and %q: %v", one, other, faults)
+		}
+	})
+}

@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func run(t *testing.T, input string, args ...string) (stdout, stderr string, err error) {
+	t.Helper()
+	var out, said bytes.Buffer
+	root := newRoot(newSession(strings.NewReader(input), &out, &said))
+	root.SetArgs(args)
+	err = root.ExecuteContext(t.Context())
+	return out.String(), said.String(), err
+}
+
+func TestValidateNamesFileObjectAndField(t *testing.T) {
+	stdout, stderr, err := run(t, `apiVersion: v1
+kind: Secret
+metadata: {name: other}
+---
+apiVersion: dormouse.dev/v1alpha1
+kind: Application
+metadata: {name: shop, lables: {}}
+spec: {image: shop, port: 80, sleep: {afer: 1m}}
+---
+apiVersion: dormouse.dev/v1alpha1
+kind: Application
+metadata: {name: nightly}
+spec: {cronJob: {schedule: "61 2 * * *", timeZone: Berlin, jobTemplate: {}}}
+---
+{apiVersion: dormouse.dev/v1, kind: Application, metadata: {name: early}}
+---
+{apiVersion: workload.otterscale.io/v1alpha1, kind: Application, metadata: {name: old}}
+`, "validate", "-")
+	want := []string{
+		"error: standard input:5: Application shop: metadata.lables: unknown field",
+		"error: standard input:5: Application shop: spec.sleep.afer: unknown field",
+		`error: standard input:10: Application nightly: spec.cronJob.schedule: "61 2 * * *" is not a cron line`,
+		`error: standard input:10: Application nightly: spec.cronJob.timeZone: "Berlin" is not a time zone`,
+		"error: standard input:15: Application early: apiVersion: Unsupported value",
+		"error: standard input:17: Application old: apiVersion: this is another operator's kind",
+	}
+	got := strings.Split(strings.TrimSpace(stderr), "\n")
+	if diff := cmp.Diff(want, got, cmp.Comparer(func(a, b string) bool { return strings.HasPrefix(a, b) || strings.HasPrefix(b, a) })); diff != "" || err == nil {
+		t.Errorf("error %v, and:\n%s", err, diff)
+	}
+	if stdout != "0 valid, 1 skipped, 6 errors\n" {
+		t.Errorf("got %q", stdout)
+	}
+}
+
+func TestExamplesAreValid(t *testing.T) {
+	if stdout, stderr, err := run(t, "", "validate", "../../examples"); err != nil || strings.HasPrefix(stdout, "0 valid") {
+		t.Errorf("%v: %s%s", err, stdout, stderr)
+	}
+}
+
+const deployment = `{template: {spec: {containers: [{name: web, image: web}]}}}`
+
+func TestImport(t *testing.T) {
+	stdout, stderr, err := run(t, `# Kept as it is.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: settings}
+---
+apiVersion: workload.otterscale.io/v1alpha1
+kind: Application
+metadata: {name: web, uid: "1", resourceVersion: "2"}
+spec:
+  deployment: `+deployment+`
+  service: {ports: [{port: 80}], externalIPs: [192.0.2.1]}
+  persistentVolumeClaim: {volumeName: v}
+status: {observedGeneration: 3}
+`, "import", "-")
+	if diff := cmp.Diff(`# Kept as it is.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: settings}
+---
+apiVersion: dormouse.dev/v1alpha1
+kind: Application
+metadata:
+  name: web
+spec:
+  deploymentConfig:
+    deployment:
+      template:
+        spec:
+          containers:
+          - image: web
+            name: web
+    service:
+      ports:
+      - port: 80
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: web
+spec:
+  volumeName: v
+`, stdout); diff != "" || err != nil {
+		t.Errorf("error %v, %s, and:\n%s", err, stderr, diff)
+	}
+	for _, warning := range []string{"Application web: service.externalIPs is dropped", "PersistentVolumeClaim of its own", "has no selector"} {
+		if !strings.Contains(stderr, warning) {
+			t.Errorf("no warning says %q:\n%s", warning, stderr)
+		}
+	}
+}
+
+func TestImportPrintsNothingAfterAnError(t *testing.T) {
+	stdout, stderr, err := run(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: fine}}
+---
+{apiVersion: workload.otterscale.io/v1alpha1, kind: Application, metadata: {name: a.b}, spec: {deploymentConfig: {deployment: `+deployment+`}}}
+`, "import", "-")
+	if err == nil || stdout != "" || !strings.Contains(stderr, "Application a.b: metadata.name also names a Service") {
+		t.Errorf("got %v, %q, %q", err, stdout, stderr)
+	}
+}

@@ -1,0 +1,188 @@
+//go:build linux
+
+// Package local tests the local cluster and the demo, through the command line as a user would.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log"
+	"net"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-containerregistry/pkg/registry"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/local"
+	"dormouse.dev/dormouse/internal/local/programs"
+	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/sandbox"
+)
+
+var tools *kit.Tools
+
+func TestMain(m *testing.M) {
+	if os.Geteuid() != 0 {
+		sandbox.Skip("the tests of the local cluster run pods, which needs root")
+	}
+	var err error
+	if tools, err = kit.Prepare(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	os.Exit(m.Run())
+}
+
+// hostState describes everything of the host's that a cluster could leave changed.
+func hostState(t *testing.T) (state []string) {
+	t.Helper()
+	for _, name := range []string{
+		"sys/vm/overcommit_memory", "sys/vm/panic_on_oom", "sys/kernel/panic", "sys/kernel/panic_on_oops", "sys/kernel/hostname",
+		"sys/kernel/keys/root_maxkeys", "sys/kernel/keys/root_maxbytes", "sys/net/ipv4/ip_forward", "sys/net/ipv4/conf/all/route_localnet",
+		"sys/net/netfilter/nf_conntrack_max", "self/mounts", "net/route",
+	} {
+		value, _ := os.ReadFile("/proc/" + name)
+		state = append(state, name+": "+string(value))
+	}
+	interfaces, err := net.Interfaces()
+	for _, found := range interfaces {
+		state = append(state, "interface "+found.Name)
+	}
+	err = errors.Join(err, filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, _ error) error {
+		if entry != nil && (strings.HasPrefix(entry.Name(), "dormouse") || strings.HasPrefix(entry.Name(), "kubepods")) {
+			state = append(state, "cgroup "+path)
+		}
+		return nil
+	}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	programs, _ := filepath.Glob("/proc/[0-9]*/exe")
+	for _, link := range programs {
+		program, _ := os.Readlink(link)
+		if name := filepath.Base(program); strings.HasPrefix(name, "kube") || strings.HasPrefix(name, "containerd") || strings.Contains("dormouse etcd coredns pause workload", name) {
+			state = append(state, "process "+link+" "+program)
+		}
+	}
+	for _, pattern := range []string{"/var/lib/kubelet", "/var/lib/cni", "/var/lib/containerd", "/var/log/pods", "/run/containerd", "/opt/*", "/etc/cni", "/usr/libexec/kubernetes", "/var/tmp/dormouse-demo-*"} {
+		paths, _ := filepath.Glob(pattern)
+		state = append(state, paths...)
+	}
+	return state
+}
+
+func wantHostAsBefore(t *testing.T, before []string) {
+	t.Helper()
+	if err := kit.Eventually(t.Context(), kit.Patience, func() error {
+		if diff := cmp.Diff(before, hostState(t)); diff != "" {
+			return errors.New(diff)
+		}
+		return nil
+	}); err != nil {
+		t.Fatalf("the host has changed:\n%v", err)
+	}
+}
+
+func TestDemo(t *testing.T) {
+	before := hostState(t)
+	said, err := kit.Output(exec.CommandContext(t.Context(), tools.Dormouse, "demo"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	story := regexp.MustCompile(`(?s)local cluster ready.*dormouse installed.*hello   Running.*200 in.*hello   Asleep    unused for 5s, 0 pods.*200 in [0-9.]+m?s \(woke application/hello\)`)
+	if !story.MatchString(said) {
+		t.Errorf("it said:\n%s", said)
+	}
+	wantHostAsBefore(t, before)
+}
+
+// The image goes to a registry on the host and is pulled back, which is the way of a cluster that is not local.
+func TestStateSurvivesAndTheHostIsLeftAsItWas(t *testing.T) {
+	before := hostState(t)
+	cluster, err := kit.StartCluster(t.Context(), tools)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = cluster.Stop() })
+	s := &kit.Space{Access: cluster.Access, T: t, Ctx: t.Context(), Name: "default"}
+
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	defer server.Close()
+	pushed := strings.TrimSpace(s.Text(s.CLI(s.Ctx, "image", "push", server.Listener.Addr().String()+"/dormouse")))
+	host := strings.Replace(server.Listener.Addr().String(), "127.0.0.1", local.HostName, 1)
+	s.Must(os.MkdirAll(cluster.Dir.Path("registries", host), 0o755))
+	s.Must(os.WriteFile(cluster.Dir.Path("registries", host, "hosts.toml"), fmt.Appendf(nil, "server = %q\n", "http://"+host), 0o644))
+	s.Text(s.CLI(s.Ctx, "install", "--image", strings.Replace(pushed, "127.0.0.1", local.HostName, 1)))
+	archive := filepath.Join(t.TempDir(), "dormouse.tar")
+	saved := s.Text(s.CLI(s.Ctx, "image", "save", archive))
+	s.Contains(s.Text(s.CLI(s.Ctx, "image", "load", archive)), saved)
+
+	call := func(url string) (answer string) {
+		from, err := cluster.NewClient(s.Ctx, s.Name, nil)
+		s.Must(err)
+		s.Eventually(func() (err error) { answer, err = from.Get(s.Ctx, url); return err })
+		return answer
+	}
+	s.App("db", "image: IMAGE, port: 8080, sleep: {after: 1h}, storage: {mountPath: /data, size: 1Gi}")
+	call("db:8080/write?file=/data/note&text=kept")
+	s.Text(s.Run("sleep", "db"))
+
+	s.Contains(s.Text(s.CLI(s.Ctx, "down", "--dir", string(cluster.Dir))), "stopped")
+	wantHostAsBefore(t, before)
+	s.Must(cluster.Up(s.Ctx, tools))
+	s.StaysIn("db", v1alpha1.StateAsleep, time.Second)
+	s.Contains(call("db:8080/read?file=/data/note"), "kept")
+
+	supervisor, err := local.SupervisorPID(cluster.Dir)
+	s.Must(err)
+	s.Must(syscall.Kill(supervisor, syscall.SIGKILL))
+	wantHostAsBefore(t, before)
+}
+
+func TestWithoutRoot(t *testing.T) {
+	const nobody = 65534
+	home, err := os.MkdirTemp("/var/tmp", "dormouse-user-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(home) })
+	s := &kit.Space{T: t, Ctx: t.Context()}
+	// The user cannot read root's cache, so they get the programs on their PATH, where there is no sudo.
+	paths := []string{tools.Dormouse}
+	for _, program := range programs.ControlPlane {
+		paths = append(paths, tools.Path(program))
+	}
+	s.Text(kit.Output(exec.CommandContext(s.Ctx, "cp", append(paths, home)...)))
+	s.Must(os.Chown(home, nobody, nobody))
+	run := func(program string, args ...string) (string, error) {
+		cmd := exec.CommandContext(context.WithoutCancel(s.Ctx), filepath.Join(home, program), args...)
+		cmd.Dir, cmd.Env = home, []string{"HOME=" + home, "PATH=" + home, "KUBECONFIG=" + home + "/.local/state/dormouse/kubeconfig"}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		return kit.Output(cmd)
+	}
+
+	_, err = run("dormouse", "demo")
+	s.Refused(err, "needs root", "--control-plane-only", "dormouse install")
+	_, err = run("dormouse", "get")
+	s.Refused(err, "dormouse up")
+
+	before := hostState(t)
+	s.Text(run("dormouse", "up", "--control-plane-only"))
+	t.Cleanup(func() { _, _ = run("dormouse", "down") })
+	s.Contains(s.Text(run("kubectl", "get", "serviceaccounts")), "default")
+	_, err = run("dormouse", "get")
+	s.Refused(err, "does not have Dormouse")
+	s.Text(run("dormouse", "down"))
+	wantHostAsBefore(t, before)
+}
