@@ -61,7 +61,6 @@ const (
 	ReasonUnknownPort              = "UnknownPort"
 	ReasonSelectorMismatch         = "SelectorMismatch"
 	ReasonInvalidSchedule          = "InvalidSchedule"
-	ReasonClaimPending             = "ClaimPending"
 	ReasonClaimImmutable           = "ClaimImmutable"
 	ReasonScheduled                = "Scheduled"
 	ReasonJobRunning               = "JobRunning"

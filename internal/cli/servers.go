@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"dormouse.dev/dormouse/internal/controller"
+	"dormouse.dev/dormouse/internal/footprint"
 	"dormouse.dev/dormouse/internal/gateway"
 	"dormouse.dev/dormouse/internal/install"
 	"dormouse.dev/dormouse/internal/route"
@@ -43,6 +44,7 @@ func (s *session) serverCommand(use, short string, run func(ctx context.Context,
 			if err != nil {
 				return err
 			}
+			go footprint.Keep(cmd.Context())
 			return run(cmd.Context(), c, cmp.Or(*s.flags.Namespace, install.DefaultNamespace))
 		},
 	}

@@ -140,7 +140,7 @@ func (g *Governor) Publish(ctx context.Context, before, target v1alpha1.Sleeper)
 }
 
 // routineWaits are the reasons for not being Ready that every healthy object passes through.
-var routineWaits = []string{v1alpha1.ReasonRollingOut, v1alpha1.ReasonAddressPending, v1alpha1.ReasonJobRunning, v1alpha1.ReasonClaimPending}
+var routineWaits = []string{v1alpha1.ReasonRollingOut, v1alpha1.ReasonAddressPending, v1alpha1.ReasonJobRunning}
 
 // Announce records an event about target.
 func (g *Governor) Announce(target v1alpha1.Sleeper, eventType, reason, message string) {

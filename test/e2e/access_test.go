@@ -105,7 +105,7 @@ func TestConnect(t *testing.T) {
 	s := shared(t)
 	s.Kube("create", "rolebinding", "dev", "--clusterrole=edit", "--user=dev")
 	s.Kube("create", "rolebinding", "viewer", "--clusterrole=view", "--user=viewer")
-	s.App("plain", "image: IMAGE, port: 8080, "+allPorts)
+	s.App("plain", "image: IMAGE, port: 8080")
 	s.App("web", web+", "+allPorts)
 	s.AwaitReason("web", v1alpha1.ConditionReady, v1alpha1.ReasonAvailable)
 	s.sleep("web")
@@ -119,12 +119,12 @@ func TestConnect(t *testing.T) {
 	s.Contains(s.Text(kit.Fetch(s.Ctx, http.DefaultClient, http.MethodGet, "http://"+address)), "web-")
 	s.AwaitField("application/web", ".status.lastWake.by", "dev")
 
+	conn, err := new(net.Dialer).DialContext(s.Ctx, "tcp", s.connect("--as=dev", "web", ":7000"))
+	s.Must(err)
+	defer conn.Close()
+	s.Must(conn.SetDeadline(time.Now().Add(kit.Patience)))
+	s.finish(conn.(*net.TCPConn), conn, strings.Repeat("half-closed ", 5000))
+
 	s.AwaitState("plain", v1alpha1.StateRunning)
-	for _, name := range []string{"web", "plain"} {
-		conn, err := new(net.Dialer).DialContext(s.Ctx, "tcp", s.connect("--as=dev", name, ":7000"))
-		s.Must(err)
-		s.Must(conn.SetDeadline(time.Now().Add(kit.Patience)))
-		s.finish(conn.(*net.TCPConn), conn, strings.Repeat("half-closed ", 5000))
-		s.Must(conn.Close())
-	}
+	s.Contains(s.Text(kit.Fetch(s.Ctx, http.DefaultClient, http.MethodGet, "http://"+s.connect("--as=dev", "plain", ":8080"))), "plain-")
 }

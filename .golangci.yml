@@ -1,0 +1,52 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - exhaustive
+    - forbidigo
+    - gocritic
+    - gocyclo
+    - misspell
+    - nilerr
+    - noctx
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+  settings:
+    depguard:
+      rules:
+        # Imports point one way, and a family reaches another only through its API objects.
+        shared:
+          files: ["**/internal/{access,children,control,gateway,health,kube,pods,power,route}/**"]
+          deny:
+            - {pkg: dormouse.dev/dormouse/internal/app, desc: shared code must not know a family}
+            - {pkg: dormouse.dev/dormouse/internal/cli, desc: the command line sits on top}
+    exhaustive:
+      default-signifies-exhaustive: true
+    forbidigo:
+      forbid:
+        - {pattern: ^any$, msg: "use a type; any is for a JSON boundary, in a file called json.go"}
+    gocyclo:
+      min-complexity: 30
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      - {path: '(json|importer/.*)\.go$', linters: [forbidigo]}
+      - {path: '_test\.go$|^test/workload/', linters: [noctx]}
+
+formatters:
+  enable: [gofumpt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [dormouse.dev]
