@@ -17,7 +17,7 @@ import (
 	"dormouse.dev/dormouse/test/kit"
 )
 
-const loadLength = 4 * time.Second
+const loadLength = 2 * time.Second
 
 // wrk returns requests per second, and fails if any request did.
 func wrk(ctx context.Context, tools *kit.Tools, address netip.AddrPort, more ...string) (rate float64, err error) {

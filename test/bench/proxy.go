@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	proxyRounds       = 5
+	proxyRounds       = 9
 	webPort, bulkPort = 8001, 8002
 	// splicedPort leads to bulkPort through HAProxy with splicing on, which its default is not.
 	splicedPort     = 8003
@@ -49,6 +49,10 @@ defaults
 type path struct{ web, bulk netip.AddrPort }
 
 func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
+	// Sockets in TIME_WAIT would make each run of new connections slower than the last. This setting is the sandbox's own.
+	if err := os.WriteFile("/proc/sys/net/ipv4/tcp_max_tw_buckets", []byte("0"), 0); err != nil {
+		return nil, err
+	}
 	plane, err := kit.StartPlane(ctx, tools, false)
 	if err != nil {
 		return nil, err

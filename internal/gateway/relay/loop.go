@@ -91,8 +91,12 @@ func (l *loop) run() {
 }
 
 func (l *loop) wait(events []unix.EpollEvent) int {
-	// Under load there is always work, and finding it this way keeps the Go scheduler out of the path.
-	if count := pollNow(l.epoll, events); count > 0 || len(l.unfinished) > 0 {
+	if len(l.unfinished) > 0 {
+		return pollBriefly(l.epoll, events, 0)
+	}
+	// Under load the next event is a moment away. Waiting for it behind the Go scheduler's
+	// back spares the threads that it would wake to take this one's processor, and to give it back.
+	if count := pollBriefly(l.epoll, events, 1); count > 0 {
 		return count
 	}
 	timeout := -1

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"runtime"
 	"slices"
 	"sync"
 )
@@ -50,6 +51,10 @@ type Relay struct {
 
 // Start starts so many event loops.
 func Start(loops int) (*Relay, error) {
+	// A busy loop keeps its processor, so everything else needs one more.
+	if runtime.GOMAXPROCS(0) <= loops {
+		runtime.GOMAXPROCS(loops + 1)
+	}
 	relay := &Relay{}
 	for range loops {
 		l, err := newLoop(relay)

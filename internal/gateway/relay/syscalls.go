@@ -20,8 +20,9 @@ func result(count, _ uintptr, errno unix.Errno) (int, unix.Errno) {
 	return int(count), 0
 }
 
-func pollNow(epoll int, events []unix.EpollEvent) int {
-	count, _ := result(unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0))
+// pollBriefly is the one call that waits. The runtime's own signals interrupt it, so it holds up no collection.
+func pollBriefly(epoll int, events []unix.EpollEvent, milliseconds uintptr) int {
+	count, _ := result(unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), milliseconds, 0, 0))
 	return count
 }
 
