@@ -13,7 +13,6 @@ linters:
     - gocritic
     - gocyclo
     - misspell
-    - nilerr
     - noctx
     - nolintlint
     - revive

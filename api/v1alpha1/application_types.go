@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 // Application runs a Deployment, a CronJob or a Job, or lends sleep to a workload that already exists.
@@ -33,8 +34,17 @@ type Application struct {
 	Status ApplicationStatus `json:"status,omitzero"`
 }
 
-// GetPowerSpec implements Sleeper.
-func (a *Application) GetPowerSpec() *PowerSpec { return &a.Spec.PowerSpec }
+// GetPowerSpec implements Sleeper. The suspend of a CronJob or a Job counts as the Application's own.
+func (a *Application) GetPowerSpec() PowerSpec {
+	spec := a.Spec.PowerSpec
+	if cronJob := a.Spec.CronJob; cronJob != nil && ptr.Deref(cronJob.Suspend, false) {
+		spec.Suspend = true
+	}
+	if job := a.Spec.Job; job != nil && ptr.Deref(job.Suspend, false) {
+		spec.Suspend = true
+	}
+	return spec
+}
 
 // GetPowerStatus implements Sleeper.
 func (a *Application) GetPowerStatus() *PowerStatus { return &a.Status.PowerStatus }

@@ -15,7 +15,7 @@ import (
 type Sleeper interface {
 	metav1.Object
 	runtime.Object
-	GetPowerSpec() *PowerSpec
+	GetPowerSpec() PowerSpec
 	GetPowerStatus() *PowerStatus
 	GetCommonStatus() *CommonStatus
 }

@@ -15,7 +15,7 @@ import (
 )
 
 func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
-	if found.verdict, err = p.governBatch(ctx, p.app.Spec.CronJob.Suspend); err != nil {
+	if found.verdict, err = p.governBatch(ctx); err != nil {
 		return found, err
 	}
 	cronJob := buildCronJob(p.app, !found.verdict.Run)

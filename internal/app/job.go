@@ -8,7 +8,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
@@ -28,13 +27,13 @@ func jobDigest(spec batchv1.JobSpec) (string, error) {
 }
 
 // governBatch decides for work that has no address and cannot sleep.
-func (p *pass) governBatch(ctx context.Context, suspend *bool) (power.Verdict, error) {
-	return p.Govern(ctx, power.Subject{Target: p.app, Spec: v1alpha1.PowerSpec{Suspend: p.app.Spec.Suspend || ptr.Deref(suspend, false)}, Down: true})
+func (p *pass) governBatch(ctx context.Context) (power.Verdict, error) {
+	return p.Govern(ctx, power.Subject{Target: p.app, Down: true})
 }
 
 func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 	spec, status := &p.app.Spec, &p.app.Status
-	if found.verdict, err = p.governBatch(ctx, spec.Job.Suspend); err != nil {
+	if found.verdict, err = p.governBatch(ctx); err != nil {
 		return found, err
 	}
 	digest, err := jobDigest(*spec.Job)

@@ -127,7 +127,7 @@ func awakeReplicas(inSpec *int32, autoscaled bool, live int32, scaledDown *v1alp
 func (p *pass) subject(s *server, service *v1alpha1.ServiceSpec, trouble *health.Problem) power.Subject {
 	kind, name := workloadOf(p.app)
 	subject := power.Subject{
-		Target: p.app, Spec: p.app.Spec.PowerSpec, HoldTimeout: p.holdTimeout(),
+		Target: p.app, HoldTimeout: p.holdTimeout(),
 		Backend: v1alpha1.Backend{Pods: &v1alpha1.PodBackend{Kind: kind, Name: name, Labels: s.work.template.Labels}},
 		Serving: slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return pods.Ready(&pod) }),
 		Revived: s.revived, Down: s.work.replicas == 0,

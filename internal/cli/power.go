@@ -106,7 +106,7 @@ func (s *session) wakeCommand() *cobra.Command {
 	verb.edit = func(target v1alpha1.Sleeper, now time.Time) error {
 		spec, status := target.GetPowerSpec(), target.GetPowerStatus()
 		others := power.Release(status.Suspended, verb.actor)
-		stopped := spec.Suspend || len(power.Unexpired(others, now)) > 0 || len(status.Suspended) == 0 && awakeReason(target) == v1alpha1.ReasonSuspended
+		stopped := spec.Suspend || len(power.Unexpired(others, now)) > 0
 		length := verb.length
 		if length == 0 && !stopped && spec.Sleep != nil {
 			length = spec.Sleep.After.Or(0)
@@ -168,14 +168,14 @@ func (s *session) resumeCommand() *cobra.Command {
 	}
 	verb.done = func(target v1alpha1.Sleeper) (bool, error) {
 		status, now := target.GetPowerStatus(), time.Now()
-		decision := power.Decide(power.Inputs{Now: now, Spec: *target.GetPowerSpec(), Status: *status})
+		decision := power.Decide(power.Inputs{Now: now, Spec: target.GetPowerSpec(), Status: *status})
 		switch reason := awakeReason(target); {
 		case reason == v1alpha1.ReasonWoken && decision.Reason != reason:
 			return false, nil
 		case reason == v1alpha1.ReasonSuspended && wasWoken:
 			return status.State == v1alpha1.StateStopped || status.State == v1alpha1.StateCompleted, nil
 		case decision.Mode == power.Stopped && target.GetPowerSpec().Suspend:
-			return false, fmt.Errorf("%s stays stopped, as its spec.suspend is true; unset that, or run: dormouse wake %s", nameOf(target), target.GetName())
+			return false, fmt.Errorf("%s stays stopped, as its spec says suspend: true; unset that, or run: dormouse wake %s", nameOf(target), target.GetName())
 		case decision.Mode == power.Stopped:
 			return false, fmt.Errorf("%s stays %s; to end everyone's, pass --all", nameOf(target), plain(decision.Message))
 		case status.State == v1alpha1.StateAsleep:
@@ -194,7 +194,7 @@ func (s *session) sleepCommand() *cobra.Command {
 			return fmt.Errorf("%s has no spec.sleep, so nothing would wake it; add that, or run: dormouse suspend %s", nameOf(target), target.GetName())
 		}
 		status.Woken, status.SleepRequest = power.Release(status.Woken, verb.actor), &v1alpha1.SleepRequest{Actor: verb.actor}
-		if decision := power.Decide(power.Inputs{Now: now, Spec: *spec, Status: *status}); !decision.MaySleep {
+		if decision := power.Decide(power.Inputs{Now: now, Spec: spec, Status: *status}); !decision.MaySleep {
 			return fmt.Errorf("%s cannot sleep now, as it is %s", nameOf(target), plain(decision.Message))
 		}
 		return nil

@@ -23,6 +23,7 @@ import (
 	"dormouse.dev/dormouse/internal/gateway/directory"
 	"dormouse.dev/dormouse/internal/gateway/gate"
 	"dormouse.dev/dormouse/internal/gateway/relay"
+	"dormouse.dev/dormouse/internal/power"
 )
 
 // Gateway is one replica.
@@ -131,9 +132,8 @@ func (g *Gateway) retire(route *v1alpha1.WakeRoute) {
 
 	last := route.DeepCopy()
 	last.Spec.Failure = "its route has been deleted"
-	if last.Spec.Phase == v1alpha1.PhaseAsleep {
-		last.Spec.Phase = v1alpha1.PhaseStopped
-	} else if last.Spec.Phase == v1alpha1.PhaseDraining {
+	// Nobody is left to finish a drain, or to grant a wake.
+	if last.Spec.Phase = v1alpha1.PhaseStopped; power.Runs(route.Spec.Gate) {
 		last.Spec.Phase = v1alpha1.PhaseAwake
 	}
 	t.update(last, g.directory)

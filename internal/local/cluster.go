@@ -107,8 +107,12 @@ func Up(ctx context.Context, options Options) error {
 	if err := supervisor.Start(); err != nil {
 		return err
 	}
-	ended := make(chan error, 1)
-	go func() { ended <- supervisor.Wait() }()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		// Its log says more than its exit status.
+		_ = supervisor.Wait()
+	}()
 
 	for !exists(dir.Run(readyFile)) {
 		select {

@@ -70,7 +70,8 @@ func ReadAll(paths []string, stdin io.Reader) (documents []*Document, err error)
 
 func listFiles(root string) (files []string, err error) {
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
-		return []string{root}, nil //nolint:nilerr // Opening it reports the cause.
+		// If it cannot be read, opening it reports the cause.
+		return []string{root}, nil
 	}
 	err = filepath.WalkDir(root+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))) {

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// SettingsConfigMap, in Dormouse's namespace, holds switches that need no restart.
+	// SettingsConfigMap holds switches that need no restart. It is in Dormouse's namespace.
 	SettingsConfigMap = "dormouse-settings"
-	// BypassKey, set to "true", turns sleep off everywhere: all sleepers wake, and no Service needs the gateway.
+	// BypassKey turns sleep off everywhere when it is "true": all sleepers wake, and no Service needs the gateway.
 	BypassKey = "bypass"
 )
 

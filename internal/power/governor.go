@@ -35,12 +35,10 @@ type Governor struct {
 // Subject is what a reconciler knows about its object before it acts.
 type Subject struct {
 	Target v1alpha1.Sleeper
-	// Spec is the target's, with anything folded in that means the same for its kind.
-	Spec v1alpha1.PowerSpec
 	// NeededBy is as in Inputs.
 	NeededBy string
 
-	// Service, Ports and Backend say how connections reach it. The policies of the ports are filled in from Spec.
+	// Service, Ports and Backend say how connections reach it. The policies of the ports are filled in from its spec.
 	Service string
 	Ports   []v1alpha1.RoutePort
 	Backend v1alpha1.Backend
@@ -54,6 +52,9 @@ type Subject struct {
 	// Revived, Down and Retiring are as in Seen.
 	Revived, Down bool
 	Retiring      []types.UID
+
+	// spec is the target's, without sleep while that is off everywhere.
+	spec v1alpha1.PowerSpec
 }
 
 // Verdict is what the reconciler must make so.
@@ -81,8 +82,8 @@ func RefOf(target v1alpha1.Sleeper) v1alpha1.TargetRef {
 
 // Govern decides whether the subject runs, and takes its gate through as many steps as it can.
 func (g *Governor) Govern(ctx context.Context, subject Subject) (Verdict, error) {
-	if g.Bypass.On(ctx) {
-		subject.Spec.Sleep = nil
+	if subject.spec = subject.Target.GetPowerSpec(); g.Bypass.On(ctx) {
+		subject.spec.Sleep = nil
 	}
 	route, err := g.findRoute(ctx, subject)
 	if err != nil {
@@ -93,7 +94,7 @@ func (g *Governor) Govern(ctx context.Context, subject Subject) (Verdict, error)
 	if route != nil {
 		status.KeepAwake = Unexpired(route.Status.Leases, now)
 	}
-	in := Inputs{Now: now, Spec: subject.Spec, Status: *status, NeededBy: subject.NeededBy}
+	in := Inputs{Now: now, Spec: subject.spec, Status: *status, NeededBy: subject.NeededBy}
 
 	verdict := Verdict{Route: route, Recheck: UntilChange(in)}
 	if route == nil {
@@ -161,7 +162,7 @@ func (g *Governor) steer(ctx context.Context, subject Subject, verdict *Verdict)
 		return err
 	}
 	direct := service != nil && len(service.Spec.Selector) > 0
-	if subject.Spec.Sleep != nil {
+	if subject.spec.Sleep != nil {
 		verdict.Problem = routeProblem(route)
 		verdict.Routed = !direct || verdict.Problem == nil
 		return nil

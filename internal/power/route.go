@@ -35,7 +35,7 @@ func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.Wa
 			return nil, fmt.Errorf("deleting an earlier WakeRoute %s: %w", key.Name, err)
 		}
 	}
-	if subject.Spec.Sleep == nil {
+	if subject.spec.Sleep == nil {
 		return nil, nil
 	}
 	route = &v1alpha1.WakeRoute{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
@@ -51,7 +51,7 @@ func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.Wa
 func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpec {
 	spec := route.Spec
 	spec.Failure = health.Clip(subject.Failure)
-	sleep := subject.Spec.Sleep
+	sleep := subject.spec.Sleep
 	if sleep == nil {
 		return spec
 	}

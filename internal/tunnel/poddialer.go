@@ -9,7 +9,6 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -74,7 +73,7 @@ func (d *PodDialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, e
 		return nil, fmt.Errorf("forwarding to pod %s: %w", pod.Name, err)
 	}
 	// The kubelet connects once it has both streams of a pair.
-	var stream httpstream.Stream
+	var stream io.ReadWriteCloser
 	for _, kind := range []string{corev1.StreamTypeError, corev1.StreamTypeData} {
 		headers := http.Header{}
 		headers.Set(corev1.StreamType, kind)
@@ -92,9 +91,9 @@ func (d *PodDialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, e
 }
 
 type podStream struct {
-	httpstream.Stream
+	io.ReadWriteCloser
 	conn io.Closer
 }
 
-func (s podStream) CloseWrite() error { return s.Stream.Close() }
+func (s podStream) CloseWrite() error { return s.ReadWriteCloser.Close() }
 func (s podStream) Close() error      { return s.conn.Close() }

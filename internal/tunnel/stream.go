@@ -57,7 +57,7 @@ func (s *Stream) Read(into []byte) (int, error) {
 			continue
 		}
 		count, err := s.message.Read(into)
-		if err == io.EOF { //nolint:errorlint // Only a bare EOF is the end of a message.
+		if err == io.EOF {
 			s.message, err = nil, nil
 		}
 		if count > 0 || err != nil {

@@ -5,6 +5,7 @@ package api
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -24,6 +25,11 @@ func TestSuspendIsKubernetesOwnForBatchWork(t *testing.T) {
 		s.Must(s.FieldIs(kind+"/"+kind, ".spec.suspend", "true")())
 		s.Text(s.Run("resume", kind))
 		s.AwaitField(kind+"/"+kind, ".spec.suspend", "false")
+
+		s.App(kind, strings.Replace(spec, "{", "{suspend: true, ", 1))
+		s.AwaitField(kind+"/"+kind, ".spec.suspend", "true")
+		_, err := s.Run("resume", kind)
+		s.Refused(err, "its spec says suspend")
 	}
 }
 

@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	clients       = 16
-	settledMinute = time.Minute
+	clients   = 16
+	idleWatch = time.Minute
 )
 
 func newApp(namespace string, i int) *v1alpha1.Application {

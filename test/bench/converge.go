@@ -132,7 +132,7 @@ func convergeFloor(ctx context.Context, plane *kit.Plane, controller *kit.Server
 
 func convergedCosts(ctx context.Context, plane *kit.Plane, controller *kit.Server) ([]figure, error) {
 	log.Print("watching a settled minute")
-	idle, err := writesDuring(ctx, plane, waitFor(settledMinute))
+	idle, err := writesDuring(ctx, plane, waitFor(idleWatch))
 	if err != nil {
 		return nil, err
 	}

@@ -92,7 +92,7 @@ func (f *fleet) costs(ctx context.Context) ([]figure, error) {
 		return nil, err
 	}
 	log.Print("watching a settled minute")
-	idle, idleErr := writesDuring(ctx, f.Plane, waitFor(settledMinute))
+	idle, idleErr := writesDuring(ctx, f.Plane, waitFor(idleWatch))
 	controller, controllerErr := memoryOf("controller_", f.controller, atMost(300))
 	gateway, gatewayErr := memoryOf("gateway_", f.gateways[0], atMost(120))
 	if err := errors.Join(idleErr, controllerErr, gatewayErr); err != nil {

@@ -85,8 +85,13 @@ func wake(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 	}
 	ours, floor, service, bare := median(ways[0].seconds), median(ways[1].seconds), median(ways[2].seconds), median(ways[3].seconds)
 	return []figure{
-		{"ratio", ours / floor, atMost(1.05)}, {"ratio_service", ours / service, atMost(0.8)}, {"ratio_service_unprobed", ours / bare, nil},
-		{"wake_seconds", ours, nil}, {"floor_seconds", floor, nil}, {"service_seconds", service, nil}, {"service_unprobed_seconds", bare, nil},
+		{"ratio", ours / floor, atMost(1.05)},
+		{"ratio_service", ours / service, atMost(0.8)},
+		{"ratio_service_unprobed", ours / bare, nil},
+		{"wake_seconds", ours, nil},
+		{"floor_seconds", floor, nil},
+		{"service_seconds", service, nil},
+		{"service_unprobed_seconds", bare, nil},
 	}, nil
 }
 

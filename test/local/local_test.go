@@ -16,6 +16,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -71,7 +72,7 @@ func hostState(t *testing.T) (state []string) {
 	programs, _ := filepath.Glob("/proc/[0-9]*/exe")
 	for _, link := range programs {
 		program, _ := os.Readlink(link)
-		if name := filepath.Base(program); strings.HasPrefix(name, "kube") || strings.HasPrefix(name, "containerd") || strings.Contains("dormouse etcd coredns pause workload", name) {
+		if name := filepath.Base(program); strings.HasPrefix(name, "kube") || strings.HasPrefix(name, "containerd") || slices.Contains([]string{"dormouse", "etcd", "coredns", "pause", "workload"}, name) {
 			state = append(state, "process "+link+" "+program)
 		}
 	}

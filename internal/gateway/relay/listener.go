@@ -91,6 +91,8 @@ func (s *Listener) ready(l *loop, _ uint32) {
 				l.stalled = append(l.stalled, s)
 			}
 			return
+		default:
+			// That one client has gone already.
 		}
 	}
 	l.post(func() { s.ready(l, 0) })
