@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
@@ -19,6 +20,10 @@ import (
 	"dormouse.dev/dormouse/internal/pods"
 	"dormouse.dev/dormouse/internal/power"
 )
+
+// scaleDownPatience is how long a wake waits for a scale to zero to reach every pod. That takes a moment, unless
+// something refuses it or a StatefulSet is ending its pods one by one, and then those that are left can stay.
+const scaleDownPatience = 10 * time.Second
 
 // server is a workload that serves, as it was observed: our own Deployment, or one that workloadRef names.
 type server struct {
@@ -80,6 +85,8 @@ func (p *pass) observeOwn(ctx context.Context) (*server, error) {
 		return nil, err
 	}
 	desired := buildDeployment(p.app, live)
+	// A pass that ends before it has applied the Deployment must not have it pruned.
+	p.children.Keep(desired)
 	s := &server{work: &workload{}}
 	if live != nil {
 		s.work = deploymentWorkload(live)
@@ -132,6 +139,8 @@ func (p *pass) subject(s *server, service *v1alpha1.ServiceSpec, trouble *health
 		Serving: slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return pods.Ready(&pod) }),
 		Revived: s.revived, Down: s.work.replicas == 0,
 	}
+	scaledDown := p.app.Status.ScaledDown
+	subject.Stuck = p.scaleConflict() || scaledDown != nil && p.now.Sub(scaledDown.Time.Time) > scaleDownPatience
 	if service != nil {
 		subject.Service, subject.Ports = p.app.Name, routePorts(service, &s.work.template)
 		subject.Backend.Pods.Sticky = service.SessionAffinity == corev1.ServiceAffinityClientIP
@@ -160,7 +169,7 @@ func (p *pass) subject(s *server, service *v1alpha1.ServiceSpec, trouble *health
 		subject.Failure = refusal.Message
 	}
 	// Pods of a stranger's workload with this name are not ours to dial.
-	if s.missing != nil || s.work.object == nil && refusal != nil {
+	if s.work.object == nil {
 		subject.Backend.Pods = nil
 	}
 	return subject

@@ -125,6 +125,10 @@ func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, wo
 	if p.report.Add(p.children.Apply(ctx, service, children.Policy{})) {
 		status.ServiceRef, status.Endpoints = p.ref(), endpointsOf(service)
 		status.Address = status.Endpoints[0].Address
+		if routed {
+			// An apply leaves a selector that another manager owns, as in a Service that was handed over.
+			p.report.Add(p.children.Patch(ctx, service, func() { service.Spec.Selector = nil }))
+		}
 	}
 }
 

@@ -49,9 +49,9 @@ type Subject struct {
 	Serving bool
 	// Failure says why its start is hopeless, if it is.
 	Failure string
-	// Revived, Down and Retiring are as in Seen.
-	Revived, Down bool
-	Retiring      []types.UID
+	// Revived, Down, Stuck and Retiring are as in Seen.
+	Revived, Down, Stuck bool
+	Retiring             []types.UID
 
 	// spec is the target's, without sleep while that is off everywhere.
 	spec v1alpha1.PowerSpec
@@ -110,7 +110,7 @@ func (g *Governor) Govern(ctx context.Context, subject Subject) (Verdict, error)
 func (g *Governor) advance(ctx context.Context, subject Subject, in Inputs, verdict *Verdict) error {
 	route := verdict.Route
 	spec := routeSpec(subject, route)
-	seen := Seen{Request: route.Status.WakeRequest, Revived: subject.Revived, Down: subject.Down, Retiring: subject.Retiring}
+	seen := Seen{Request: route.Status.WakeRequest, Revived: subject.Revived, Down: subject.Down, Stuck: subject.Stuck, Retiring: subject.Retiring}
 	wrote := false
 	for vetoed := false; ; {
 		seen.Answer = Unasked
@@ -133,6 +133,10 @@ func (g *Governor) advance(ctx context.Context, subject Subject, in Inputs, verd
 		wrote = true
 	}
 	verdict.Run = Runs(route.Spec.Gate)
+	if !verdict.Run && verdict.Mode == Awake {
+		// The old pods' events would bring another turn too, but this one keeps the wake's place in the queue.
+		verdict.Recheck = health.Soonest(verdict.Recheck, askAgain/4)
+	}
 	if !verdict.Run && !subject.Down && !wrote {
 		if err := g.confirm(ctx, route); err != nil {
 			return err
@@ -170,7 +174,8 @@ func (g *Governor) steer(ctx context.Context, subject Subject, verdict *Verdict)
 
 	verdict.Recheck = health.Soonest(verdict.Recheck, askAgain)
 	starting := verdict.Mode == Awake && !subject.Serving && subject.Failure == "" && g.Clock.Since(wokenAt(route)) < subject.HoldTimeout
-	if !direct && service != nil && subject.Service != "" {
+	// With no backend, the Service has nowhere else to lead, and waiting for that would never end.
+	if !direct && service != nil && subject.Service != "" && subject.Backend != (v1alpha1.Backend{}) {
 		verdict.Routed = starting
 		return nil
 	}

@@ -4,7 +4,10 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/control"
 	"dormouse.dev/dormouse/internal/health"
 )
@@ -21,8 +24,8 @@ const (
 // ask puts the question of the gate's phase to the gateway's replicas, and notes their answer in verdict.
 func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict *Verdict) Answer {
 	route := verdict.Route
-	// Nothing may sleep that nothing could wake.
-	if routeProblem(route) != nil {
+	// Nothing may sleep whose use the gateway would not see, or that it could not wake.
+	if routeProblem(route) != nil || !g.leadsToGateway(ctx, subject) {
 		return Busy
 	}
 	forced := in.Status.SleepRequest != nil
@@ -52,6 +55,14 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 		verdict.Message += "; last used by " + usage.Source
 	}
 	return Busy
+}
+
+func (g *Governor) leadsToGateway(ctx context.Context, subject Subject) bool {
+	if subject.Service == "" {
+		return true
+	}
+	service, _ := children.Find[corev1.Service](ctx, g.Client.Of(subject.Target), subject.Service)
+	return service != nil && len(service.Spec.Selector) == 0
 }
 
 // startEnded returns when the idle clock starts: once the subject serves, or when it has had

@@ -28,6 +28,8 @@ type Seen struct {
 	Revived bool
 	// Down is true once no part of the backend is left that a stop has yet to reach.
 	Down bool
+	// Stuck is true if a stop has come to a halt short of that, so that waiting for it is pointless.
+	Stuck bool
 	// Retiring are the parts that it has reached and that are still shutting down.
 	Retiring []types.UID
 	// Answer is to the question that goes with the gate's phase.
@@ -61,7 +63,7 @@ func Step(gate v1alpha1.Gate, in Inputs, seen Seen) (v1alpha1.Gate, Decision) {
 		gate.Phase = v1alpha1.PhaseAsleep
 	case !Runs(gate):
 		// Scaling up sooner could leave a pod that looks alive and is about to be killed.
-		if seen.Down || seen.Revived {
+		if seen.Down || seen.Stuck || seen.Revived {
 			decision.Wake.Time = metav1.NewTime(in.Now).Rfc3339Copy()
 			gate = v1alpha1.Gate{Phase: v1alpha1.PhaseAwake, Epoch: gate.Epoch, LastWake: new(decision.Wake), Retired: seen.Retiring}
 		}

@@ -5,14 +5,17 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/kube"
 )
 
@@ -24,7 +27,25 @@ func (g *Governor) Controller(manager ctrl.Manager, kind v1alpha1.Sleeper, list 
 	return ctrl.NewControllerManagedBy(manager).
 		For(kind, builder.WithPredicates(predicate.Funcs{UpdateFunc: asksForAnything})).
 		Owns(&v1alpha1.WakeRoute{}).
+		Watches(&v1alpha1.WakeRoute{}, wakesFirst(children.KindOf(kind))).
 		Watches(&corev1.ConfigMap{}, handler.EnqueueRequestsFromMapFunc(everything))
+}
+
+// wakesFirst puts an object with a waiting client ahead of any backlog, such as that of a restart or a mass apply.
+func wakesFirst(kind string) handler.EventHandler {
+	type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
+	hurry := func(object client.Object, to queue) {
+		route := object.(*v1alpha1.WakeRoute)
+		ordered, ok := to.(priorityqueue.PriorityQueue[ctrl.Request])
+		if ok && route.Spec.Target.Kind == kind && pendingWake(route.Spec.Gate, Seen{Request: route.Status.WakeRequest}) != nil {
+			target := client.ObjectKey{Namespace: route.Namespace, Name: route.Spec.Target.Name}
+			ordered.AddWithOpts(priorityqueue.AddOpts{Priority: new(100)}, ctrl.Request{NamespacedName: target})
+		}
+	}
+	return handler.Funcs{
+		CreateFunc: func(_ context.Context, created event.CreateEvent, to queue) { hurry(created.Object, to) },
+		UpdateFunc: func(_ context.Context, updated event.UpdateEvent, to queue) { hurry(updated.ObjectNew, to) },
+	}
 }
 
 // asksForAnything passes over the controller's own writes of status.
