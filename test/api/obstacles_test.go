@@ -16,7 +16,8 @@ import (
 // forbid has admission refuse those updates in the namespace for which expression is true.
 func forbid(s *kit.Space, group, resource, expression string) {
 	s.T.Helper()
-	policy := fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: %[1]s}, spec: {
+	policy := fmt.Sprintf(`---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: %[1]s}, spec: {
   matchConstraints: {resourceRules: [{apiGroups: [%s], apiVersions: ["*"], resources: [%s], operations: [UPDATE]}]},
   validations: [{expression: "request.namespace != '%[1]s' || !(%[4]s)", message: forbidden by the test}]}}
 ---
