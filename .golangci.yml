@@ -24,8 +24,9 @@ linters:
       rules:
         # Imports point one way, and a family reaches another only through its API objects.
         shared:
-          files: ["**/internal/{access,children,control,gateway,health,kube,pods,power,route}/**"]
+          files: ["**/internal/{access,adb,children,control,gateway,health,jobs,kube,pods,power,route}/**"]
           deny:
+            - {pkg: dormouse.dev/dormouse/internal/android, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/app, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/cli, desc: the command line sits on top}
     exhaustive:
@@ -42,7 +43,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - {path: '(json|importer/.*)\.go$', linters: [forbidigo]}
-      - {path: '_test\.go$|^test/workload/', linters: [noctx]}
+      - {path: '_test\.go$|^test/(workload|standin)/', linters: [noctx]}
 
 formatters:
   enable: [gofumpt, goimports]

@@ -49,7 +49,7 @@ func (a *Application) GetPowerSpec() PowerSpec {
 // GetPowerStatus implements Sleeper.
 func (a *Application) GetPowerStatus() *PowerStatus { return &a.Status.PowerStatus }
 
-// GetCommonStatus implements Sleeper.
+// GetCommonStatus implements Object.
 func (a *Application) GetCommonStatus() *CommonStatus { return &a.Status.CommonStatus }
 
 // ApplicationList is a list of Applications.

@@ -12,6 +12,16 @@ const (
 	ConditionAwake = "Awake"
 )
 
+// Further condition types of a RedroidTask.
+const (
+	// ConditionActive is true while any of its Jobs has not ended.
+	ConditionActive = "Active"
+	// ConditionComplete is true once a task with no schedule has succeeded on every device.
+	ConditionComplete = "Complete"
+	// ConditionFailed is true if the latest run on any device failed.
+	ConditionFailed = "Failed"
+)
+
 // Reasons of the Awake condition.
 const (
 	ReasonAlwaysOn       = "AlwaysOn"
@@ -68,6 +78,33 @@ const (
 	ReasonJobFailed                = "JobFailed"
 	ReasonJobRemoved               = "JobRemoved"
 	ReasonJobEditIgnored           = "JobEditIgnored"
+)
+
+// Reasons of a RedroidInstance's conditions.
+const (
+	ReasonBooted         = "Booted"
+	ReasonBooting        = "Booting"
+	ReasonBinderMissing  = "BinderMissing"
+	ReasonClaimNotFound  = "ClaimNotFound"
+	ReasonClaimConflict  = "ClaimConflict"
+	ReasonDuplicateIndex = "DuplicateIndex"
+	ReasonLayerInUse     = "LayerInUse"
+	ReasonPodFailed      = "PodFailed"
+	ReasonResetting      = "Resetting"
+)
+
+// Reasons of a RedroidTask's conditions, besides those that it shares with an Application's Job.
+const (
+	ReasonInstanceNotFound  = "InstanceNotFound"
+	ReasonTooManyInstances  = "TooManyInstances"
+	ReasonConfigMapNotFound = "ConfigMapNotFound"
+	ReasonInvalidVolume     = "InvalidVolume"
+	ReasonJobsActive        = "JobsActive"
+	ReasonNoActiveJobs      = "NoActiveJobs"
+	ReasonAllJobsSucceeded  = "AllJobsSucceeded"
+	ReasonNotComplete       = "NotComplete"
+	ReasonJobsFailed        = "JobsFailed"
+	ReasonNoFailedJobs      = "NoFailedJobs"
 )
 
 // ReasonPublished is the reason of a WakeRoute that is Ready.

@@ -8,16 +8,23 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
+// Object is any kind that reports Ready.
+//
+// +kubebuilder:object:generate=false
+type Object interface {
+	metav1.Object
+	runtime.Object
+	GetCommonStatus() *CommonStatus
+}
+
 // Sleeper is any kind that follows the power model. Implementing it is all
 // that a kind needs to get the gateway and the command line's verbs.
 //
 // +kubebuilder:object:generate=false
 type Sleeper interface {
-	metav1.Object
-	runtime.Object
+	Object
 	GetPowerSpec() PowerSpec
 	GetPowerStatus() *PowerStatus
-	GetCommonStatus() *CommonStatus
 }
 
 // CommonStatus is what kstatus, and so Flux and kubectl wait, read.
@@ -59,7 +66,7 @@ type SleepSpec struct {
 	SilenceLimit Duration `json:"silenceLimit,omitempty"`
 
 	// holdTimeout is how long a connection waits for a wake before it is reset.
-	// Defaults to 2m for an Application.
+	// Defaults to 2m for an Application, and 5m for a device.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="duration(self) <= duration('1h')",message="must be at most 1h"
 	HoldTimeout Duration `json:"holdTimeout,omitempty"`

@@ -17,6 +17,8 @@ var GroupVersion = schema.GroupVersion{Group: "dormouse.dev", Version: "v1alpha1
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&Application{}, &ApplicationList{},
+		&RedroidInstance{}, &RedroidInstanceList{},
+		&RedroidTask{}, &RedroidTaskList{},
 		&WakeRoute{}, &WakeRouteList{},
 		&PortClaim{}, &PortClaimList{},
 		&Tunnel{}, &TunnelList{},

@@ -143,6 +143,10 @@ type RoutePort struct {
 	// targetPortName is the name that the pods give that port, if any.
 	// +optional
 	TargetPortName string `json:"targetPortName,omitempty"`
+
+	// adb says that the port speaks ADB. Its clients stay attached through a sleep, and only their streams are use.
+	// +optional
+	ADB bool `json:"adb,omitempty"`
 }
 
 // Backend holds one member for each way of reaching a target.
@@ -163,6 +167,10 @@ type PodBackend struct {
 	// labels are the pods' labels, by which NetworkPolicies are judged while no pod exists.
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
+
+	// selector passes over those of its pods that lack these labels.
+	// +optional
+	Selector map[string]string `json:"selector,omitempty"`
 
 	// sticky sends each client address to the same pod.
 	// +optional
@@ -203,6 +211,26 @@ type WakeRouteStatus struct {
 	// closedPort is a backend port on which a running pod keeps refusing a gateway.
 	// +optional
 	ClosedPort int32 `json:"closedPort,omitempty"`
+
+	// adb is how the device last greeted a gateway. The gateways repeat it while the device sleeps.
+	// +optional
+	ADB *ADBGreeting `json:"adb,omitempty"`
+}
+
+// ADBGreeting is a device's answer to a new adb client.
+type ADBGreeting struct {
+	// secured is true if it asked for keys or TLS. No gateway can then answer for it.
+	Secured bool `json:"secured"`
+
+	// version is that of the protocol.
+	Version int64 `json:"version"`
+
+	// maxPayload is the size of the largest message that it takes.
+	MaxPayload int64 `json:"maxPayload"`
+
+	// banner names the device and its features.
+	// +kubebuilder:validation:MaxLength=4096
+	Banner string `json:"banner"`
 }
 
 // Listener maps a target's port to a gateway's.

@@ -6,6 +6,12 @@ imagePullSecrets: []
 # A family that is switched off is not reconciled, and the controller loses the rights that it needs.
 families:
   applications: true
+  # Android's pods are privileged, so whoever may use a device can be root on its node.
+  android: false
+
+android:
+  # The images that a device may run. A final * stands for anything.
+  images: ["redroid/redroid:*", "docker.io/redroid/redroid:*"]
 
 controller:
   # One leads. Nothing sleeps or wakes while none does, so a second stands by.

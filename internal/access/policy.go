@@ -8,8 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
-
-	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
 // Policy is the ingress half of a NetworkPolicy.
@@ -31,9 +29,9 @@ type Destination struct {
 	PortName string
 }
 
-// CompilePolicy prepares a user's policy. One of ours, which only lets the gateway in, selects nothing.
+// CompilePolicy prepares a user's policy. One of ours says nothing that the gateway does not know, and selects nothing.
 func CompilePolicy(from *networkingv1.NetworkPolicy) Policy {
-	if from.Annotations[v1alpha1.AnnotationOwner] != "" || !slices.Contains(from.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) {
+	if !ByUser(from) || !slices.Contains(from.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) {
 		return Policy{selects: labels.Nothing()}
 	}
 	policy := Policy{selects: selector(&from.Spec.PodSelector)}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/jobs"
 )
 
 // childMeta leaves out our version, so that an upgrade rewrites no child.
@@ -88,7 +89,7 @@ func buildCronJob(app *v1alpha1.Application, suspend bool) *batchv1.CronJob {
 // buildJob leaves out the time to live, which is set once the result has been recorded.
 func buildJob(app *v1alpha1.Application, digest string, suspend bool) *batchv1.Job {
 	job := &batchv1.Job{ObjectMeta: childMeta(app), Spec: *app.Spec.Job.DeepCopy()}
-	job.Annotations = map[string]string{digestAnnotation: digest}
+	job.Annotations = map[string]string{jobs.DigestAnnotation: digest}
 	job.Spec.Suspend, job.Spec.TTLSecondsAfterFinished = &suspend, nil
 	finishJobTemplate(app, &job.Spec.Template)
 	return job

@@ -9,6 +9,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/jobs"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/pods"
 	"dormouse.dev/dormouse/internal/power"
@@ -61,14 +62,14 @@ func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
 
 // recordLatestRun keeps the last result even after the history limit has removed its Job.
 func (p *pass) recordLatestRun(ctx context.Context, cronJob *batchv1.CronJob) error {
-	var jobs batchv1.JobList
-	if err := p.Client.Controlled(ctx, cronJob, &jobs); err != nil {
+	var runs batchv1.JobList
+	if err := p.Client.Controlled(ctx, cronJob, &runs); err != nil {
 		return err
 	}
 	known := p.app.Status.LastRun
-	if len(jobs.Items) > 0 {
-		latest := slices.MaxFunc(jobs.Items, func(a, b batchv1.Job) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-		if run := runOf(&latest); known == nil || !run.StartTime.Before(&known.StartTime) {
+	if len(runs.Items) > 0 {
+		latest := slices.MaxFunc(runs.Items, func(a, b batchv1.Job) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+		if run := jobs.RunOf(&latest); known == nil || !run.StartTime.Before(&known.StartTime) {
 			if run.Result == v1alpha1.RunFailed && (known == nil || known.JobName != run.JobName || known.Result != run.Result) {
 				p.Announce(p.app, corev1.EventTypeWarning, v1alpha1.ReasonJobFailed, run.JobName+" failed: "+run.Message)
 			}

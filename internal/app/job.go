@@ -6,19 +6,16 @@ import (
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/jobs"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/pods"
 	"dormouse.dev/dormouse/internal/power"
 )
-
-// digestAnnotation says which spec a Job was made from.
-const digestAnnotation = "dormouse.dev/spec-digest"
 
 // jobDigest leaves out the fields that can change on a Job that exists.
 func jobDigest(spec batchv1.JobSpec) (string, error) {
@@ -46,7 +43,7 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 	}
 	recorded := status.LastRun != nil && status.LastRun.EndTime != nil
 	if job != nil {
-		status.LastRun = runOf(job)
+		status.LastRun = jobs.RunOf(job)
 	} else if status.LastRun != nil && status.LastRun.Result == v1alpha1.RunActive {
 		status.LastRun.Result = v1alpha1.RunRemoved
 	}
@@ -67,7 +64,7 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 		if err := p.applyWorkload(ctx, job, children.Policy{WriteOnce: true}); err != nil {
 			return found, err
 		}
-		status.LastRun, edited = runOf(job), edited && !rerun
+		status.LastRun, edited = jobs.RunOf(job), edited && !rerun
 		p.report.Add(p.children.Patch(ctx, job, func() {
 			if status.LastRun.Result == v1alpha1.RunActive {
 				job.Spec.Suspend = new(!found.verdict.Run)
@@ -122,18 +119,4 @@ func (p *pass) assessJob(ctx context.Context, found *result, run *v1alpha1.Run) 
 		found.progressing, found.progressReason = true, v1alpha1.ReasonJobRunning
 	}
 	return nil
-}
-
-func runOf(job *batchv1.Job) *v1alpha1.Run {
-	run := &v1alpha1.Run{JobName: job.Name, SpecDigest: job.Annotations[digestAnnotation], StartTime: job.CreationTimestamp, Result: v1alpha1.RunActive}
-	for _, condition := range job.Status.Conditions {
-		switch {
-		case condition.Status != corev1.ConditionTrue:
-		case condition.Type == batchv1.JobComplete:
-			run.Result, run.EndTime = v1alpha1.RunSucceeded, &condition.LastTransitionTime
-		case condition.Type == batchv1.JobFailed:
-			run.Result, run.EndTime, run.Message = v1alpha1.RunFailed, &condition.LastTransitionTime, condition.Message
-		}
-	}
-	return run
 }

@@ -3,14 +3,12 @@ package app
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,6 +16,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/pods"
 	"dormouse.dev/dormouse/internal/power"
 )
 
@@ -85,8 +84,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, app *v1alpha1.Application) (
 			p.report.Add(p.children.Delete(ctx, p.doomedClaim, metav1.DeletePropagationBackground))
 		}
 		p.describe(found)
-	} else {
-		p.describeUnknown()
+	} else if problem := p.report.Worst(); problem != nil {
+		power.DescribeUnknown(app, problem)
+		power.Conditions(app).Set(v1alpha1.ConditionProgressing, false, problem.Reason, "")
 	}
 	if !p.report.Outdated() && p.report.Add(r.Publish(ctx, p.stored, app)) && p.stored.Status.ObservedGeneration != app.Generation {
 		for _, note := range p.notes {
@@ -114,13 +114,7 @@ func (p *pass) describe(found result) {
 	p.report.Add(found.verdict.Problem)
 	p.report.Add(found.problem)
 	problem := p.report.Worst()
-	if problem != nil && (problem.Stalled || found.outcome.State == v1alpha1.StateStarting) {
-		found.outcome.Why = problem.Message
-		if problem.Stalled && found.outcome.State == v1alpha1.StateStarting {
-			found.outcome.State = v1alpha1.StateFailed
-		}
-	}
-	power.Describe(p.app, found.verdict, found.outcome, p.now)
+	power.Describe(p.app, found.verdict, found.outcome.Beset(problem), p.now)
 
 	conditions := power.Conditions(p.app)
 	conditions.SetReady(problem, found.reason, strings.Join(append([]string{found.message}, p.notes...), "; "))
@@ -130,36 +124,13 @@ func (p *pass) describe(found result) {
 	conditions.Set(v1alpha1.ConditionProgressing, found.progressing, found.progressReason, "")
 }
 
-// describeUnknown reports a pass that ended early, and leaves the state as it was last seen.
-func (p *pass) describeUnknown() {
-	problem := p.report.Worst()
-	if problem == nil {
-		return
-	}
-	conditions := power.Conditions(p.app)
-	conditions.SetReady(problem, "", "")
-	conditions.Set(v1alpha1.ConditionProgressing, false, problem.Reason, "")
-	if p.app.Status.State == "" {
-		p.app.Status.State, p.app.Status.Why = v1alpha1.StateFailed, health.Clip(problem.Message)
-	}
-}
-
-// stillStalled returns the problem that an earlier pass found in this same spec, if it has one of reasons.
-func (p *pass) stillStalled(reasons ...string) *health.Problem {
-	stalled := meta.FindStatusCondition(p.app.Status.Conditions, v1alpha1.ConditionStalled)
-	if stalled == nil || stalled.ObservedGeneration != p.app.Generation || !slices.Contains(reasons, stalled.Reason) {
-		return nil
-	}
-	return &health.Problem{Reason: stalled.Reason, Message: stalled.Message, Stalled: true}
-}
-
 // failureBeforeSleep returns what was wrong when it last ran, since sleep mends nothing.
 // A referenced workload may have been mended with no change to this spec.
 func (p *pass) failureBeforeSleep() *health.Problem {
 	if p.app.Spec.WorkloadRef != nil {
 		return nil
 	}
-	return p.stillStalled(v1alpha1.ReasonImageUnavailable, v1alpha1.ReasonContainerConfig, v1alpha1.ReasonCrashLoop, v1alpha1.ReasonPortNotListening, v1alpha1.ReasonProbeFailing)
+	return power.Conditions(p.app).StillStalled(pods.Faults...)
 }
 
 // applyWorkload applies a child that makes pods, unless they would mount a stranger's data.

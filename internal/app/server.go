@@ -73,7 +73,7 @@ func (p *pass) reconcileServer(ctx context.Context) (found result, err error) {
 		// With no workload there is no selector to give, and an empty one must not replace a good one.
 		p.children.Keep(&corev1.Service{ObjectMeta: childMeta(p.app)})
 	} else {
-		p.applyServices(ctx, service, s.work, found.verdict.Routed)
+		p.applyServices(ctx, service, s.work, found.verdict)
 	}
 	p.assess(&found, s, diagnosis, scaled)
 	return found, nil
@@ -155,7 +155,7 @@ func (p *pass) subject(s *server, service *v1alpha1.ServiceSpec, trouble *health
 	if p.scaleConflict() {
 		subject.NeededBy = "something that keeps resetting its scale"
 	}
-	refusal := p.stillStalled(v1alpha1.ReasonNameTaken, v1alpha1.ReasonChildRefused)
+	refusal := power.Conditions(p.app).StillStalled(v1alpha1.ReasonNameTaken, v1alpha1.ReasonChildRefused)
 	switch problem := s.work.rollout(trouble); {
 	case s.missing != nil:
 		subject.Failure = s.missing.Message
@@ -187,6 +187,7 @@ func (p *pass) follow(ctx context.Context, s *server, run bool) error {
 		if s.work.replicas > 0 && (status.ScaledDown == nil || s.revived || status.ScaledDown.Replicas != s.awakeReplicas) {
 			status.ScaledDown = &v1alpha1.ScaledDown{Replicas: s.awakeReplicas, Generation: s.work.object.GetGeneration(), Time: metav1.NewTime(p.now).Rfc3339Copy()}
 			if err := p.checkpoint(ctx); err != nil {
+				status.ScaledDown = p.stored.Status.ScaledDown
 				return err
 			}
 		}

@@ -17,6 +17,7 @@ import (
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/power"
 )
 
 // ServiceSpec returns the Service that app asks for with the defaults of its ports filled in, or nil.
@@ -78,7 +79,7 @@ func routePorts(spec *v1alpha1.ServiceSpec, template *corev1.PodTemplateSpec) (p
 	return ports
 }
 
-// buildService returns the Application's address. With a nil selector, it leads to the gateway.
+// buildService returns the Application's address.
 func buildService(app *v1alpha1.Application, spec *v1alpha1.ServiceSpec, selector map[string]string) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: childMeta(app), Spec: corev1.ServiceSpec{
 		Selector: selector, Ports: slices.Clone(spec.Ports), Type: cmp.Or(spec.Type, corev1.ServiceTypeClusterIP), ClusterIP: spec.ClusterIP,
@@ -105,7 +106,7 @@ func buildDirectService(app *v1alpha1.Application, spec *v1alpha1.ServiceSpec, s
 	return service
 }
 
-func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, work *workload, routed bool) {
+func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, work *workload, verdict power.Verdict) {
 	status := &p.app.Status
 	if spec == nil {
 		status.ServiceRef, status.Address, status.Endpoints = nil, "", nil
@@ -116,19 +117,12 @@ func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, wo
 		selector = work.serviceSelector()
 	}
 	service := buildService(p.app, spec, selector)
-	if routed {
-		service = buildService(p.app, spec, nil)
-		if len(selector) > 0 {
-			p.report.Add(p.children.Apply(ctx, buildDirectService(p.app, spec, selector), children.Policy{}))
-		}
+	if verdict.Routed && len(selector) > 0 {
+		p.report.Add(p.children.Apply(ctx, buildDirectService(p.app, spec, selector), children.Policy{}))
 	}
-	if p.report.Add(p.children.Apply(ctx, service, children.Policy{})) {
+	if p.report.Add(power.ApplyService(ctx, p.children, service, verdict)) {
 		status.ServiceRef, status.Endpoints = p.ref(), endpointsOf(service)
 		status.Address = status.Endpoints[0].Address
-		if routed {
-			// An apply leaves a selector that another manager owns, as in a Service that was handed over.
-			p.report.Add(p.children.Patch(ctx, service, func() { service.Spec.Selector = nil }))
-		}
 	}
 }
 

@@ -29,7 +29,7 @@ const workloadIndex = "workload"
 func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
 	indexer := manager.GetFieldIndexer()
 	if err := errors.Join(
-		children.Index(ctx, indexer, &appsv1.Deployment{}, &batchv1.CronJob{}, &batchv1.Job{}),
+		children.Index(ctx, indexer, &appsv1.Deployment{}),
 		indexer.IndexField(ctx, &v1alpha1.Application{}, workloadIndex, func(app client.Object) []string { return []string{workloadKey(app)} }),
 		indexer.IndexField(ctx, &autoscalingv1.HorizontalPodAutoscaler{}, workloadIndex, func(hpa client.Object) []string { return []string{scaledKey(hpa)} }),
 	); err != nil {

@@ -3,6 +3,7 @@
 package children
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -93,37 +94,47 @@ func (s *Set) apply(ctx context.Context, desired client.Object, policy Policy) e
 	if client.IgnoreNotFound(err) != nil {
 		return health.Unobserved(describe(desired), err)
 	}
-	fields, contentErr := s.fieldsOf(desired)
 	switch {
-	case contentErr != nil:
-		return contentErr
 	case err != nil:
-		return s.create(ctx, desired, fields, policy)
+		return s.create(ctx, desired, policy)
 	case !s.Owns(live):
 		return s.nameTaken(live)
 	case !s.marked(live, policy):
 		return s.takeBack(ctx, live, policy)
 	}
-	if policy.WriteOnce || live.GetDeletionTimestamp() != nil || satisfies(live, fields) {
-		reflect.ValueOf(desired).Elem().Set(reflect.ValueOf(live).Elem())
-		return nil
+	if !policy.WriteOnce && live.GetDeletionTimestamp() == nil {
+		fields, err := s.fieldsOf(desired)
+		if err != nil {
+			return err
+		}
+		if !satisfies(live, fields) {
+			return s.write(ctx, desired, fields, cmp.Or(desired.GetResourceVersion(), live.GetResourceVersion()))
+		}
 	}
-	version := desired.GetResourceVersion()
-	if version == "" {
-		version = live.GetResourceVersion()
-	}
-	return s.write(ctx, desired, fields, version)
+	reflect.ValueOf(desired).Elem().Set(reflect.ValueOf(live).Elem())
+	return nil
 }
 
-func (s *Set) create(ctx context.Context, desired client.Object, fields object, policy Policy) error {
-	err := s.write(ctx, desired, fields, noSuchVersion)
-	if !apierrors.IsConflict(err) {
+func (s *Set) create(ctx context.Context, desired client.Object, policy Policy) error {
+	write := func(version string) error {
+		// What is never applied again needs no record of its fields, and a plain create costs the server much less.
+		if policy.WriteOnce {
+			return s.client.Create(ctx, desired, FieldOwner)
+		}
+		fields, err := s.fieldsOf(desired)
+		if err != nil {
+			return err
+		}
+		return s.write(ctx, desired, fields, version)
+	}
+	err := write(noSuchVersion)
+	if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 		return err
 	}
 	live := emptyLike(desired)
 	switch liveErr := s.client.Live.Get(ctx, client.ObjectKeyFromObject(desired), live); {
 	case apierrors.IsNotFound(liveErr):
-		return s.write(ctx, desired, fields, "")
+		return write("")
 	case liveErr != nil:
 		return health.Unobserved(describe(desired), liveErr)
 	case !s.Owns(live):

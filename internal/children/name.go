@@ -15,6 +15,17 @@ func Name(parts ...string) string {
 		return name
 	}
 	sum := sha256.Sum256([]byte(name))
-	suffix := fmt.Sprintf("-%x", sum[:5])
-	return strings.TrimRight(name[:validation.DNS1035LabelMaxLength-len(suffix)], "-.") + suffix
+	return fit(name, sum[:5], validation.DNS1035LabelMaxLength)
+}
+
+// UniqueName joins parts with dashes, within limit, and always adds a hash. So "a-b" with "c" differs from "a" with "b-c".
+// What salt holds changes the hash, and does not show.
+func UniqueName(limit int, salt string, parts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(append(parts[:len(parts):len(parts)], salt), "/")))
+	return fit(strings.ReplaceAll(strings.Join(parts, "-"), ".", "-"), sum[:4], limit)
+}
+
+func fit(name string, hash []byte, limit int) string {
+	suffix := fmt.Sprintf("-%x", hash)
+	return strings.TrimRight(name[:min(len(name), limit-len(suffix))], "-.") + suffix
 }

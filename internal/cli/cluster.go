@@ -38,6 +38,14 @@ func (s *session) cluster() (*cluster, error) {
 	return &cluster{Client: client.WithFieldOwner(api, "dormouse-cli"), config: config, namespace: namespace}, nil
 }
 
+// scope selects the namespace, or all of them.
+func (c *cluster) scope(everywhere bool) client.InNamespace {
+	if everywhere {
+		return ""
+	}
+	return client.InNamespace(c.namespace)
+}
+
 // explain adds the remedy to the errors that any command can meet.
 func explain(err error) error {
 	dial, unreachable := errors.AsType[*net.OpError](err)

@@ -96,7 +96,10 @@ func listenFor(ctx context.Context, address, mapping string, offered []int32) (n
 	}
 	candidates := []string{parts[1]}
 	if !strings.Contains(mapping, ":") {
-		candidates = []string{parts[2], "0"}
+		// A starting adb server takes whatever listens on these for an emulator, and would list the device twice.
+		if candidates = []string{parts[2], "0"}; port >= 5555 && port <= 5585 {
+			candidates[0] = strconv.Itoa(10000 + int(port))
+		}
 	}
 	var err error
 	for _, local := range candidates {
@@ -116,10 +119,17 @@ func (s *session) forward(ctx context.Context, listener net.Listener, c *cluster
 				fmt.Fprintln(s.err, summary(now))
 			}
 		}()
+		return s.dialAloud(to, port)(ctx)
+	})
+}
+
+// dialAloud returns a dial that tells the user why it fails, since their client sees only a closed connection.
+func (s *session) dialAloud(to dialer, port int32) func(context.Context) (io.ReadWriteCloser, error) {
+	return func(ctx context.Context) (io.ReadWriteCloser, error) {
 		stream, err := to.Dial(ctx, port)
 		if err != nil && ctx.Err() == nil {
 			fmt.Fprintln(s.err, "error:", err)
 		}
 		return stream, err
-	})
+	}
 }

@@ -1,13 +1,10 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,9 +18,6 @@ import (
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/power"
 )
-
-// maxWhy keeps the table readable. dormouse status has the rest.
-const maxWhy = 72
 
 func (s *session) getCommand() *cobra.Command {
 	var everywhere bool
@@ -54,14 +48,8 @@ func (s *session) getCommand() *cobra.Command {
 			return output.print(s.out, printable(targets[0]))
 		case *output != "":
 			return output.print(s.out, listOf(targets))
-		case len(targets) == 0 && everywhere:
-			fmt.Fprintln(s.err, "Nothing found.")
-			return nil
-		case len(targets) == 0:
-			fmt.Fprintf(s.err, "Nothing found in namespace %s.\n", c.namespace)
-			return nil
 		}
-		if err := printTable(s.out, targets, everywhere); err != nil {
+		if err := s.printListing(c, rowsOf(targets), everywhere); err != nil {
 			return err
 		}
 		if total := describeSavings(targets, time.Now()); total != "" {
@@ -78,11 +66,7 @@ func (c *cluster) choose(ctx context.Context, kinds []sleeperKind, names []strin
 		if err != nil {
 			return nil, fmt.Errorf("--selector: %w", err)
 		}
-		namespace := c.namespace
-		if everywhere {
-			namespace = metav1.NamespaceAll
-		}
-		return c.list(ctx, kinds, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: matching})
+		return c.list(ctx, kinds, c.scope(everywhere), client.MatchingLabelsSelector{Selector: matching})
 	}
 	if everywhere || selector != "" {
 		return nil, errors.New("names cannot be combined with --all-namespaces or --selector")
@@ -102,35 +86,24 @@ func (c *cluster) choose(ctx context.Context, kinds []sleeperKind, names []strin
 
 type targetList struct {
 	metav1.TypeMeta `json:",inline"`
-	Items           []v1alpha1.Sleeper `json:"items"`
+	Items           []v1alpha1.Object `json:"items"`
 }
 
-func listOf(targets []v1alpha1.Sleeper) targetList {
-	list := targetList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []v1alpha1.Sleeper{}}
+func listOf[Kind v1alpha1.Object](targets []Kind) targetList {
+	list := targetList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []v1alpha1.Object{}}
 	for _, target := range targets {
 		list.Items = append(list.Items, printable(target))
 	}
 	return list
 }
 
-func printTable(to io.Writer, targets []v1alpha1.Sleeper, withNamespace bool) error {
-	table := tabwriter.NewWriter(to, 0, 0, 3, ' ', 0)
-	row := func(cells ...string) {
-		if !withNamespace {
-			cells = cells[1:]
-		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
-	}
-	row("NAMESPACE", "KIND", "NAME", "STATE", "WHY", "ADDRESS")
+func rowsOf(targets []v1alpha1.Sleeper) [][]string {
+	rows := [][]string{{"NAMESPACE", "KIND", "NAME", "STATE", "WHY", "ADDRESS"}}
 	for _, target := range targets {
 		status := target.GetPowerStatus()
-		why := []rune(plain(cmp.Or(status.Why, "not seen by the controller yet")))
-		if len(why) > maxWhy {
-			why = append(why[:maxWhy-3], []rune("...")...)
-		}
-		row(target.GetNamespace(), children.KindOf(target), target.GetName(), cmp.Or(string(status.State), "-"), string(why), cmp.Or(status.Address, "-"))
+		rows = append(rows, []string{target.GetNamespace(), children.KindOf(target), target.GetName(), string(status.State), shortWhy(status.Why), status.Address})
 	}
-	return table.Flush()
+	return rows
 }
 
 // describeSavings returns "" if none of targets has ever slept.

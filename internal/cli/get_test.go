@@ -24,7 +24,7 @@ func TestTableAndTotals(t *testing.T) {
 		targets = append(targets, app)
 	}
 	var got strings.Builder
-	if err := printTable(&got, targets, false); err != nil {
+	if err := newSession(nil, &got, nil).printListing(nil, rowsOf(targets), false); err != nil {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff(`KIND          NAME   STATE     WHY                   ADDRESS

@@ -22,3 +22,7 @@ func (*session) localCommands() []*cobra.Command {
 func (*session) imageLoadCommand() *cobra.Command { return needsLinux("load") }
 
 func (*session) loadSelfIfLocal(context.Context) (string, error) { return "", nil }
+
+func (*session) inDeviceCommand() *cobra.Command {
+	return &cobra.Command{Use: "in-device", Hidden: true}
+}

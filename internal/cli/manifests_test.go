@@ -122,3 +122,17 @@ func TestImportPrintsNothingAfterAnError(t *testing.T) {
 		t.Errorf("got %v, %q, %q", err, stdout, stderr)
 	}
 }
+
+func TestImportRedroid(t *testing.T) {
+	const device = "{apiVersion: redroid.isning.moe/v1alpha1, kind: RedroidInstance, metadata: {name: a}, spec: {index: 0, gpuMode: none, gpuNode: '', kmsgToolsImage: x, service: {type: NodePort}}}"
+	const task = "{apiVersion: redroid.isning.moe/v1alpha1, kind: RedroidTask, metadata: {name: t}, spec: {instances: [{name: a}], integrations: [{name: i, image: i, command: [c], volumeMounts: [{name: VOLUME, mountPath: /v}]}]}}"
+	stdout, stderr, err := run(t, device+"\n---\n"+strings.Replace(task, "VOLUME", "data-diff", 1), "import", "-")
+	for _, want := range []string{"gpuMode: guest", "cidr: 10.0.0.0/8", "adbConnect: true", "imagePullPolicy: Always", "kmsgToolsImage is dropped", "only the device's own folder"} {
+		if err != nil || !strings.Contains(stdout+stderr, want) {
+			t.Errorf("want %q; got %v and:\n%s%s", want, err, stdout, stderr)
+		}
+	}
+	if _, stderr, err := run(t, strings.Replace(task, "VOLUME", "undeclared", 1), "import", "-"); err == nil || !strings.Contains(stderr, `spec.integrations[0].volumeMounts: no volume is called "undeclared"`) {
+		t.Errorf("got %v: %s", err, stderr)
+	}
+}

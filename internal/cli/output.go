@@ -49,7 +49,7 @@ func (f *format) print(to io.Writer, value any) error { //nolint:forbidigo // It
 }
 
 // printable returns target as kubectl would show it.
-func printable(target v1alpha1.Sleeper) v1alpha1.Sleeper {
+func printable(target v1alpha1.Object) v1alpha1.Object {
 	target.GetObjectKind().SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(children.KindOf(target)))
 	target.SetManagedFields(nil)
 	return target

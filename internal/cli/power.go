@@ -49,17 +49,7 @@ func (s *session) powerCommand(cmd *cobra.Command, verb *powerVerb) *cobra.Comma
 				return err
 			}
 		}
-		if err := retry.RetryOnConflict(wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.5, Jitter: 1}, func() error {
-			before, err := c.reload(ctx, target)
-			if err != nil {
-				return err
-			}
-			target = before.DeepCopyObject().(v1alpha1.Sleeper)
-			if err := verb.edit(target, time.Now()); err != nil {
-				return err
-			}
-			return c.Status().Patch(ctx, target, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
-		}); err != nil {
+		if target, err = c.editStatus(ctx, target, verb.edit); err != nil {
 			return err
 		}
 		result := nameOf(target) + ": " + cmd.Name() + " requested"
@@ -75,6 +65,22 @@ func (s *session) powerCommand(cmd *cobra.Command, verb *powerVerb) *cobra.Comma
 		fmt.Fprintln(s.out, result)
 		return nil
 	})
+}
+
+// editStatus applies edit to the latest status of target, as often as it loses a race, and returns the result.
+func (c *cluster) editStatus(ctx context.Context, target v1alpha1.Sleeper, edit func(v1alpha1.Sleeper, time.Time) error) (v1alpha1.Sleeper, error) {
+	err := retry.RetryOnConflict(wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.5, Jitter: 1}, func() error {
+		before, err := c.reload(ctx, target)
+		if err != nil {
+			return err
+		}
+		target = before.DeepCopyObject().(v1alpha1.Sleeper)
+		if err := edit(target, time.Now()); err != nil {
+			return err
+		}
+		return c.Status().Patch(ctx, target, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	})
+	return target, err
 }
 
 func awakeReason(target v1alpha1.Sleeper) string {

@@ -93,6 +93,7 @@ func newRoot(s *session) *cobra.Command {
 	}{
 		{"Look", []*cobra.Command{s.getCommand(), s.statusCommand(), s.logsCommand(), s.connectCommand()}},
 		{"Power", []*cobra.Command{s.wakeCommand(), s.sleepCommand(), s.suspendCommand(), s.resumeCommand()}},
+		{"Android", []*cobra.Command{s.androidCommand(), s.taskCommand()}},
 		{"Manifests", []*cobra.Command{s.adoptCommand(), s.importCommand(), s.validateCommand()}},
 		{"Set up", append(s.localCommands(), s.installCommand(), s.uninstallCommand(), s.imageCommand())},
 		{"Servers", []*cobra.Command{s.controllerCommand(), s.gatewayCommand(), s.bypassCommand(), s.helloCommand()}},
@@ -103,7 +104,7 @@ func newRoot(s *session) *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	root.AddCommand(s.versionCommand())
+	root.AddCommand(s.versionCommand(), s.inDeviceCommand())
 	return root
 }
 

@@ -56,10 +56,15 @@ func (s *session) controllerCommand() *cobra.Command {
 		if options.Namespace = namespace; len(options.Gateways) == 0 || options.Workers < 1 {
 			return errors.New("--gateways needs a name, and --workers must be at least 1")
 		}
+		if options.Android && options.Image == "" {
+			return errors.New("--android needs --image, which is Dormouse's own")
+		}
 		return controller.Run(ctx, c.config, options)
 	})
 	flags := cmd.Flags()
 	flags.BoolVar(&options.Applications, "applications", true, "reconcile Applications")
+	flags.BoolVar(&options.Android, "android", false, "reconcile RedroidInstances and RedroidTasks")
+	flags.StringVar(&options.Image, "image", "", "Dormouse's own image, for its helpers in other pods")
 	flags.IntVar(&options.Workers, "workers", 16, "objects of one kind to reconcile at a time")
 	flags.StringSliceVar(&options.Gateways, "gateways", []string{defaultGateway}, "the gateways, in the order that they are filled")
 	flags.Var(&options.Ports, "gateway-ports", "the ports of each gateway")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -38,11 +39,7 @@ func (s *session) statusCommand() *cobra.Command {
 
 func printStatus(to io.Writer, target v1alpha1.Sleeper, events []corev1.Event, now time.Time) error {
 	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
-	row := func(label, value string) {
-		if value != "" {
-			fmt.Fprintf(table, "%s\t%s\n", label, plain(value))
-		}
-	}
+	row := func(label, value string) { labelled(table, label, value) }
 	ago := func(then time.Time) string { return duration.HumanDuration(now.Sub(then)) }
 	status, common := target.GetPowerStatus(), target.GetCommonStatus()
 
@@ -77,6 +74,11 @@ func printStatus(to io.Writer, target v1alpha1.Sleeper, events []corev1.Event, n
 	}
 	for _, override := range power.Unexpired(status.Suspended, now) {
 		row("Suspended:", describeOverride(override, now))
+	}
+	if device, ok := target.(*v1alpha1.RedroidInstance); ok {
+		for _, run := range device.Status.Runs {
+			row("Task:", run.Task+": "+cmp.Or(run.Waiting, "running"))
+		}
 	}
 	_, saved, _ := strings.Cut(describeSavings([]v1alpha1.Sleeper{target}, now), ". Slept ")
 	row("Slept:", strings.TrimSuffix(saved, "."))

@@ -30,6 +30,10 @@ var sleeperKinds = []sleeperKind{{
 	names: []string{"application", "applications", "app", "apps"},
 	empty: &v1alpha1.Application{}, list: &v1alpha1.ApplicationList{},
 	podSelector: func(target v1alpha1.Sleeper) string { return target.(*v1alpha1.Application).Status.PodSelector },
+}, {
+	names: []string{"device", "devices", "redroidinstance", "redroidinstances"},
+	empty: &v1alpha1.RedroidInstance{}, list: &v1alpha1.RedroidInstanceList{},
+	podSelector: func(target v1alpha1.Sleeper) string { return v1alpha1.LabelDevice + "=" + target.GetName() },
 }}
 
 // kindsNamed returns the kind with that name, or nil.
@@ -52,13 +56,19 @@ func (c *cluster) find(ctx context.Context, reference string) (v1alpha1.Sleeper,
 		}
 	}
 	var found []v1alpha1.Sleeper
+	var hidden []error
 	for _, kind := range kinds {
 		target := kind.empty.DeepCopyObject().(v1alpha1.Sleeper)
 		if err := c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: name}, target); err == nil {
 			found = append(found, target)
+		} else if outOfSight(err) {
+			hidden = append(hidden, err)
 		} else if !apierrors.IsNotFound(err) {
 			return nil, err
 		}
+	}
+	if len(hidden) == len(kinds) {
+		return nil, hidden[0]
 	}
 	switch len(found) {
 	case 0:
@@ -69,6 +79,9 @@ func (c *cluster) find(ctx context.Context, reference string) (v1alpha1.Sleeper,
 	return nil, fmt.Errorf("%s is ambiguous; say %s or %s", name, nameOf(found[0]), nameOf(found[1]))
 }
 
+// outOfSight is true for a kind that the user may not read, or that the cluster lacks. That must not keep them from the other kinds.
+func outOfSight(err error) bool { return apierrors.IsForbidden(err) || meta.IsNoMatchError(err) }
+
 // reload reads target again. A fresh object is used, since decoding into the old would keep fields that are gone.
 func (c *cluster) reload(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1.Sleeper, error) {
 	fresh := kindOf(target).empty.DeepCopyObject().(v1alpha1.Sleeper)
@@ -76,10 +89,13 @@ func (c *cluster) reload(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1
 }
 
 func (c *cluster) list(ctx context.Context, kinds []sleeperKind, options ...client.ListOption) (targets []v1alpha1.Sleeper, err error) {
+	hidden := 0
 	for _, kind := range kinds {
 		list := kind.list.DeepCopyObject().(client.ObjectList)
 		if err := c.List(ctx, list, options...); err != nil {
-			return nil, err
+			if hidden++; !outOfSight(err) || hidden == len(kinds) {
+				return nil, err
+			}
 		}
 		if err := meta.EachListItem(list, func(item runtime.Object) error {
 			targets = append(targets, item.(v1alpha1.Sleeper))
@@ -116,12 +132,16 @@ func (s *session) targetCommand(cmd *cobra.Command, moreArguments int, run func(
 	return cmd
 }
 
-func (s *session) completeTargets(cmd *cobra.Command, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
+func (s *session) completeTargets(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	return s.completeKinds(cmd, sleeperKinds, args, prefix)
+}
+
+func (s *session) completeKinds(cmd *cobra.Command, kinds []sleeperKind, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
 	c, err := s.cluster()
 	if err != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	targets, _ := c.list(cmd.Context(), sleeperKinds, client.InNamespace(c.namespace))
+	targets, _ := c.list(cmd.Context(), kinds, client.InNamespace(c.namespace))
 	for _, target := range targets {
 		if name := target.GetName(); strings.HasPrefix(name, prefix) {
 			names = append(names, name)

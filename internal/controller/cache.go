@@ -22,22 +22,53 @@ import (
 func cacheOptions(options Options) cache.Options {
 	ours := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy})}
 	home := map[string]cache.Config{options.Namespace: {}}
+	claims := ours
+	if options.Android {
+		// Devices mount claims that are their users' own.
+		claims = cache.ByObject{Transform: kube.Transform(outlineClaim)}
+	}
 	return cache.Options{
 		DefaultTransform:            cache.TransformStripManagedFields(),
 		ReaderFailOnMissingInformer: true,
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Service{}:               ours,
-			&corev1.PersistentVolumeClaim{}: ours,
+			&corev1.PersistentVolumeClaim{}: claims,
 			&batchv1.CronJob{}:              ours,
 			&batchv1.Job{}:                  ours,
 			// Kubernetes copies a Service's labels to its slices, so these include those that it makes for ours.
-			&discoveryv1.EndpointSlice{}: ours,
+			&discoveryv1.EndpointSlice{}: {Label: ours.Label, Transform: kube.Transform(outlineSlice)},
 			&v1alpha1.PortClaim{}:        {Namespaces: home},
 			&corev1.ConfigMap{}:          {Namespaces: home, Field: fields.OneTermEqualSelector("metadata.name", power.SettingsConfigMap)},
 			&corev1.Pod{}:                {Transform: kube.Transform(pods.Slim)},
-			&appsv1.Deployment{}:         {Transform: kube.Transform(func(d *appsv1.Deployment) { outlineStranger(d, &d.Spec.Template) })},
+			&appsv1.Deployment{}:         {Transform: kube.Transform(outlineDeployment)},
 			&appsv1.StatefulSet{}:        {Transform: kube.Transform(func(s *appsv1.StatefulSet) { outlineStranger(s, &s.Spec.Template) })},
 		},
+	}
+}
+
+// outlineSlice keeps of Kubernetes' own slices only whose they are.
+func outlineSlice(slice *discoveryv1.EndpointSlice) {
+	if slice.Annotations[v1alpha1.AnnotationOwner] == "" {
+		slice.Annotations, slice.Endpoints, slice.Ports = nil, nil, nil
+		slice.Labels = map[string]string{discoveryv1.LabelServiceName: slice.Labels[discoveryv1.LabelServiceName], discoveryv1.LabelManagedBy: slice.Labels[discoveryv1.LabelManagedBy]}
+	}
+}
+
+// outlineDeployment keeps only the conditions that tell of trouble.
+func outlineDeployment(deployment *appsv1.Deployment) {
+	outlineStranger(deployment, &deployment.Spec.Template)
+	var troubles []appsv1.DeploymentCondition
+	for _, condition := range deployment.Status.Conditions {
+		if condition.Type == appsv1.DeploymentReplicaFailure || condition.Reason == v1alpha1.ReasonProgressDeadlineExceeded {
+			troubles = append(troubles, condition)
+		}
+	}
+	deployment.Status.Conditions = troubles
+}
+
+func outlineClaim(claim *corev1.PersistentVolumeClaim) {
+	if claim.Annotations[v1alpha1.AnnotationOwner] == "" {
+		claim.Annotations, claim.Spec, claim.Status = nil, corev1.PersistentVolumeClaimSpec{}, corev1.PersistentVolumeClaimStatus{}
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/rest"
@@ -21,6 +22,8 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/access"
+	"dormouse.dev/dormouse/internal/android"
 	"dormouse.dev/dormouse/internal/app"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/control"
@@ -36,8 +39,10 @@ const Name = "dormouse-controller"
 // Options are the controller's flags.
 type Options struct {
 	route.Settings
-	// Applications switches that family on.
-	Applications bool
+	// Applications and Android switch those families on.
+	Applications, Android bool
+	// Image is Dormouse's own. Android's pods need it.
+	Image string
 	// Workers is how many objects of one kind are reconciled at a time.
 	Workers int
 	// MetricsAddress and HealthAddress are "0" to serve neither.
@@ -108,8 +113,16 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 	routes := &route.Reconciler{Settings: options.Settings, Client: governor.Client, Replicas: governor.Replicas, Clock: governor.Clock}
 	indexer := manager.GetFieldIndexer()
 	failures := []error{
-		pods.Index(ctx, indexer), control.IndexReplicas(ctx, indexer), children.Index(ctx, indexer, &corev1.Service{}),
+		pods.Index(ctx, indexer), control.IndexReplicas(ctx, indexer), access.Index(ctx, indexer), children.Index(ctx, indexer, &corev1.Service{}),
 		routes.SetUp(ctx, manager, direct),
+	}
+	if options.Applications || options.Android {
+		failures = append(failures, children.Index(ctx, indexer, &batchv1.CronJob{}, &batchv1.Job{}))
+	}
+	if options.Android {
+		collector.Lists = append(collector.Lists, &v1alpha1.RedroidInstanceList{})
+		devices := &android.DeviceReconciler{Governor: governor, Image: options.Image, Namespace: options.Namespace}
+		failures = append(failures, devices.SetUp(ctx, manager), (&android.TaskReconciler{Governor: governor}).SetUp(ctx, manager))
 	}
 	if options.Applications {
 		collector.Lists = append(collector.Lists, &v1alpha1.ApplicationList{})

@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/gateway/directory"
 	"dormouse.dev/dormouse/internal/gateway/relay"
@@ -35,7 +37,7 @@ type backend interface {
 
 func newBackend(view *view, pods *directory.Directory) backend {
 	if spec := view.Spec.Backend.Pods; spec != nil {
-		return &podBackend{view: view, directory: pods, workload: workloadOf(view.WakeRoute), sticky: spec.Sticky}
+		return &podBackend{view: view, directory: pods, workload: workloadOf(view.WakeRoute), selector: labels.SelectorFromValidatedSet(spec.Selector), sticky: spec.Sticky}
 	}
 	return noBackend{}
 }
@@ -69,11 +71,13 @@ type podBackend struct {
 	view      *view
 	directory *directory.Directory
 	workload  directory.Workload
+	selector  labels.Selector
 	sticky    bool
 }
 
 func (b *podBackend) usable(pod *directory.Pod, from source, port *v1alpha1.RoutePort) bool {
-	return pod.DeletionTimestamp == nil && !slices.Contains(b.view.Spec.Retired, pod.UID) && from.mayReach(b.view, port, pod.Labels)
+	return pod.DeletionTimestamp == nil && !slices.Contains(b.view.Spec.Retired, pod.UID) &&
+		b.selector.Matches(labels.Set(pod.Labels)) && from.mayReach(b.view, port, pod.Labels)
 }
 
 func (b *podBackend) choose(from source, port *v1alpha1.RoutePort) (chosen *directory.Pod) {

@@ -54,7 +54,7 @@ func (e entrance) Accept(client netip.AddrPort, link *relay.Link) relay.Plan {
 		}
 		return relay.Plan{Owner: c}
 	}
-	if state, epoch := c.target.gate.State(); state == gate.Open {
+	if state, epoch := c.target.gate.State(); state == gate.Open && !port.ADB {
 		if backend, ok := c.target.view.Load().backend.pick(from, port); ok && c.target.gate.Open(&c.session, link, epoch) {
 			return relay.Plan{Owner: c, Backend: backend, Preamble: c.preamble(backend)}
 		}
@@ -109,12 +109,33 @@ func (c *connection) serve(client net.Conn) refusal {
 	if !c.admitted && !c.awaitIdentity() {
 		return refusedDenied
 	}
+	if c.port.ADB {
+		return c.attachADB(client)
+	}
+	return c.reach(arrived, func() bool { return relay.IsPortCheck(client) }, func(backend net.Conn, epoch int64) (refusal, bool) {
+		link := relay.NewLink()
+		if !c.target.gate.Open(&c.session, link, epoch) {
+			return "", false
+		}
+		server, _ := netip.ParseAddrPort(backend.RemoteAddr().String())
+		if c.relay.Join(link, client, backend, c.preamble(server), c) != nil {
+			return refusedInternal, true
+		}
+		return "", true
+	})
+}
+
+// joiner takes a backend that was dialled in epoch through the gate, and reports whether it did. With why set, it has lost the client.
+type joiner func(backend net.Conn, epoch int64) (why refusal, taken bool)
+
+// reach gives join a backend, waking the target if need be, or says why not.
+func (c *connection) reach(arrived time.Time, isPortCheck func() bool, join joiner) refusal {
 	ctx, cancel := context.WithTimeout(c.alive, c.target.view.Load().holdTimeout)
 	defer cancel()
 
 	state, epoch := c.target.gate.State()
 	if _, ready := c.target.view.Load().backend.pick(c.source, c.port); state == gate.Open && ready {
-		if why, err := c.attempt(ctx, client, epoch); err == nil {
+		if why, err := c.attempt(ctx, join, epoch); err == nil {
 			return why
 		}
 	}
@@ -123,10 +144,10 @@ func (c *connection) serve(client net.Conn) refusal {
 		return refusedPassive
 	case state == gate.Stopped:
 		return refusedStopped
-	case relay.IsPortCheck(client):
+	case isPortCheck():
 		return refusedPortCheck
 	}
-	return c.hold(ctx, client, arrived)
+	return c.hold(ctx, join, arrived)
 }
 
 func (c *connection) awaitIdentity() bool {
@@ -142,20 +163,16 @@ func (c *connection) awaitIdentity() bool {
 }
 
 // attempt dials once, the gate having been found open in epoch.
-// With a nil error the connection is settled: joined or, if why is set, lost.
-func (c *connection) attempt(ctx context.Context, client net.Conn, epoch int64) (why refusal, err error) {
+// With a nil error the connection is settled: joined or, with a refusal, lost.
+func (c *connection) attempt(ctx context.Context, join joiner, epoch int64) (refusal, error) {
 	backend, err := c.target.view.Load().backend.dial(ctx, c.source, c.port)
 	if err != nil {
 		return "", err
 	}
-	link := relay.NewLink()
-	if !c.target.gate.Open(&c.session, link, epoch) {
+	why, taken := join(backend, epoch)
+	if !taken {
 		_ = backend.Close()
 		return "", errNotReady
 	}
-	server, _ := netip.ParseAddrPort(backend.RemoteAddr().String())
-	if c.relay.Join(link, client, backend, c.preamble(server), c) != nil {
-		return refusedInternal, nil
-	}
-	return "", nil
+	return why, nil
 }

@@ -98,6 +98,7 @@ func (g *Gateway) setRoute(before, after *v1alpha1.WakeRoute) {
 	t := g.targets[after.UID]
 	if t == nil {
 		t = &target{namespace: after.Namespace, gate: gate.New(clock.RealClock{})}
+		t.reachable, t.withdraw = context.WithCancel(context.Background())
 		g.targets[after.UID], g.byName[client.ObjectKeyFromObject(after)] = t, t
 	}
 	t.update(after, g.directory)
@@ -143,6 +144,7 @@ func (g *Gateway) retire(route *v1alpha1.WakeRoute) {
 		for _, listener := range g.listenersOf(route) {
 			g.unbind(t, listener.GatewayPort)
 		}
+		t.withdraw()
 	})
 }
 
@@ -208,5 +210,6 @@ func (g *Gateway) closeListeners() {
 	g.retiring = true
 	for port, bound := range g.ports {
 		g.unbind(bound.target, port)
+		bound.target.withdraw()
 	}
 }

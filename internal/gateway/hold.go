@@ -5,7 +5,6 @@ package gateway
 import (
 	"context"
 	"errors"
-	"net"
 	"time"
 
 	"dormouse.dev/dormouse/internal/gateway/gate"
@@ -18,11 +17,11 @@ const (
 	closedPortGrace = 10 * time.Second
 )
 
-// hold keeps client waiting, with its bytes unread in the kernel, until a backend answers.
+// hold keeps a client waiting, with its bytes unread in the kernel, until a backend answers.
 //
 // The waiters of a port take turns. The first asks for the wake and does the polling, and the
 // rest follow it in order. So a crowd causes one wake, and does not all hit a new pod at once.
-func (c *connection) hold(ctx context.Context, client net.Conn, arrived time.Time) refusal {
+func (c *connection) hold(ctx context.Context, join joiner, arrived time.Time) refusal {
 	if !c.held.take(c.target, c.Limits.held()) {
 		return refusedHeldLimit
 	}
@@ -40,7 +39,7 @@ func (c *connection) hold(ctx context.Context, client net.Conn, arrived time.Tim
 	select {
 	case turn <- struct{}{}:
 		defer func() { <-turn }()
-		return c.awaitBackend(ctx, client, arrived)
+		return c.awaitBackend(ctx, join, arrived)
 	case <-ctx.Done():
 		return refusedHoldTimeout
 	}
@@ -57,7 +56,7 @@ func mark(instant *time.Time) {
 	}
 }
 
-func (c *connection) awaitBackend(ctx context.Context, client net.Conn, arrived time.Time) refusal {
+func (c *connection) awaitBackend(ctx context.Context, join joiner, arrived time.Time) refusal {
 	var seen progress
 	for {
 		routeChanged, podsChanged := c.target.changed.Next(), c.directory.Changed.Next()
@@ -70,7 +69,7 @@ func (c *connection) awaitBackend(ctx context.Context, client net.Conn, arrived 
 			c.requestWake(ctx, c.target, epoch, c.session.Source)
 		case gate.Open:
 			mark(&seen.granted)
-			why, err := c.attempt(ctx, client, epoch)
+			why, err := c.attempt(ctx, join, epoch)
 			if !errors.Is(err, errNoBackend) {
 				mark(&seen.addressed)
 				retry = min(max(time.Since(seen.addressed)/50, minRetry), maxRetry)

@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"time"
 
-	"golang.org/x/time/rate"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -19,11 +18,7 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 )
 
-const (
-	defaultLease, maxLease = 10 * time.Minute, 24 * time.Hour
-	// Each change of a lease is a write to the API server, so one target gets so many a second.
-	leaseRate, leaseBurst = 2, 32
-)
+const defaultLease, maxLease = 10 * time.Minute, 24 * time.Hour
 
 // leaseHandler lets a pod keep its own target awake. Its address is its only credential,
 // so a program needs no token, no role and no client library.
@@ -58,7 +53,7 @@ func (g *Gateway) changeLease(response http.ResponseWriter, request *http.Reques
 		http.Error(response, "this pod belongs to nothing that sleeps, so it needs no lease", http.StatusNotFound)
 		return
 	}
-	if !t.allowLeaseChange() {
+	if !t.allowWrite() {
 		http.Error(response, "too many changes; take a longer lease, and renew it less often", http.StatusTooManyRequests)
 		return
 	}
@@ -87,13 +82,4 @@ func (g *Gateway) targetOf(workload directory.Workload) *target {
 		}
 	}
 	return nil
-}
-
-func (t *target) allowLeaseChange() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.leaseRate == nil {
-		t.leaseRate = rate.NewLimiter(leaseRate, leaseBurst)
-	}
-	return t.leaseRate.Allow()
 }

@@ -25,12 +25,13 @@ const (
 	refusedHeldLimit       refusal = "held_limit"
 	refusedWakeLimit       refusal = "wake_limit"
 	refusedConnectionLimit refusal = "connection_limit"
+	refusedMalformed       refusal = "malformed"
 	refusedInternal        refusal = "internal_error"
 )
 
 // explanations are for HTTP clients. They may be anyone whom an ingress admits, so the details stay in status.
 var explanations = map[refusal]string{
-	refusedDenied: "", refusedPassive: "", refusedPortCheck: "", refusedConnectionLimit: "", refusedInternal: "",
+	refusedDenied: "", refusedPassive: "", refusedPortCheck: "", refusedConnectionLimit: "", refusedMalformed: "", refusedInternal: "",
 	refusedStopped:     "it is suspended",
 	refusedStartFailed: "it cannot start",
 	refusedHoldTimeout: "it did not wake in time",

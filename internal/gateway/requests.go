@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -23,12 +24,15 @@ const (
 	// closedPortRecheck is how often a closed port is tried while no client is trying it.
 	closedPortRecheck = 2 * time.Second
 	requestTimeout    = 5 * time.Second
+	// A target's pods can cause writes to the API server, as by changing a lease. Each target gets so many a second.
+	writeRate, writeBurst = 2, 32
 )
 
 // statusPatch is a merge patch of the fields that a gateway writes.
 type statusPatch struct {
 	WakeRequest *v1alpha1.WakeRequest `json:"wakeRequest,omitempty"`
 	ClosedPort  *int32                `json:"closedPort,omitempty"`
+	ADB         *v1alpha1.ADBGreeting `json:"adb,omitempty"`
 }
 
 // patchStatus only logs a failure, as each caller tries again while the need lasts.
@@ -46,6 +50,15 @@ func (g *Gateway) patchStatus(ctx context.Context, route *v1alpha1.WakeRoute, st
 	if client.IgnoreNotFound(err) != nil {
 		slog.Warn("writing to a WakeRoute failed", "namespace", route.Namespace, "name", route.Name, "error", err)
 	}
+}
+
+func (t *target) allowWrite() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.writes == nil {
+		t.writes = rate.NewLimiter(writeRate, writeBurst)
+	}
+	return t.writes.Allow()
 }
 
 // requestWake asks for the gate of epoch to be opened, unless some replica is seen to have asked.

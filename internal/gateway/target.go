@@ -3,6 +3,7 @@
 package gateway
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,9 @@ type target struct {
 	view      atomic.Pointer[view]
 	// changed fires after each new view.
 	changed directory.Signal
+	// reachable ends when this replica stops taking the target's clients.
+	reachable context.Context
+	withdraw  context.CancelFunc
 
 	// outwaited is set once a client has waited its whole time at a closed port.
 	outwaited atomic.Bool
@@ -34,7 +38,7 @@ type target struct {
 	// asked is the latest wake request that this replica sent, and when.
 	askedEpoch int64
 	askedAt    time.Time
-	leaseRate  *rate.Limiter
+	writes     *rate.Limiter
 }
 
 // view is a WakeRoute, with what is derived from it. It is never changed.

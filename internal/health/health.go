@@ -36,6 +36,11 @@ func Stalled(reason, format string, args ...any) *Problem { //nolint:forbidigo /
 	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Stalled: true}
 }
 
+// Found returns those of problems that are not nil.
+func Found(problems ...*Problem) []*Problem {
+	return slices.DeleteFunc(problems, func(problem *Problem) bool { return problem == nil })
+}
+
 // Unobserved marks err as a failure to read, after which nothing is known either way.
 func Unobserved(what string, err error) error {
 	if err == nil {
@@ -116,12 +121,34 @@ func (c Conditions) SetReady(problem *Problem, reason, message string) {
 	}
 }
 
+// StillStalled returns the problem that an earlier pass found in this same spec, if it has one of reasons.
+func (c Conditions) StillStalled(reasons ...string) *Problem {
+	stalled := meta.FindStatusCondition(*c.List, v1alpha1.ConditionStalled)
+	if stalled == nil || stalled.ObservedGeneration != c.Generation || !slices.Contains(reasons, stalled.Reason) {
+		return nil
+	}
+	return &Problem{Reason: stalled.Reason, Message: stalled.Message, Stalled: true}
+}
+
 // Clip shortens a message that is too long for status and events.
-func Clip(message string) string {
-	if len(message) <= maxMessage {
+func Clip(message string) string { return ClipTo(message, maxMessage) }
+
+// ClipTo shortens a message to so many bytes. Doing so again changes nothing.
+func ClipTo(message string, limit int) string {
+	const ellipsis = "..."
+	if len(message) <= limit {
 		return message
 	}
-	return strings.ToValidUTF8(message[:maxMessage], "") + "..."
+	return strings.ToValidUTF8(message[:limit-len(ellipsis)], "") + ellipsis
+}
+
+// Some lists the first few of names, and counts the rest.
+func Some(names []string) string {
+	const shown = 3
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
 // Count returns n with its noun, such as "1 pod" or "3 pods".

@@ -4,6 +4,7 @@ package image
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"io/fs"
@@ -28,6 +29,10 @@ const NonRoot = "65532:65532"
 // Builder collects the files of an image with one layer. The same files always give the same image.
 type Builder struct {
 	Entrypoint []string
+	// User defaults to NonRoot.
+	User string
+	// Env is the environment in which a program finds its libraries on this machine. It defaults to this process's.
+	Env []string
 	// Compress makes the layer smaller and the build slower. Registries want it.
 	Compress bool
 
@@ -81,7 +86,7 @@ func (b *Builder) Build() (v1.Image, error) {
 			return nil, err
 		}
 	}
-	config := v1.Config{Entrypoint: b.Entrypoint, User: NonRoot, Env: []string{"PATH=/usr/bin:/bin"}}
+	config := v1.Config{Entrypoint: b.Entrypoint, User: cmp.Or(b.User, NonRoot), Env: []string{"PATH=/usr/bin:/bin"}}
 	if len(b.libraryDirs) > 0 {
 		config.Env = append(config.Env, "LD_LIBRARY_PATH="+strings.Join(b.libraryDirs, ":"))
 	}

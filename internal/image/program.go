@@ -51,7 +51,9 @@ func (b *Builder) AddProgram(ctx context.Context, dest, source string) error {
 }
 
 func (b *Builder) addLibraries(ctx context.Context, loader, program string) error {
-	listing, err := exec.CommandContext(ctx, loader, "--list", program).CombinedOutput()
+	list := exec.CommandContext(ctx, loader, "--list", program)
+	list.Env = b.Env
+	listing, err := list.CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("listing the libraries of %s: %w: %s", program, err, listing)
 	}

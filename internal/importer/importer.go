@@ -17,6 +17,7 @@ type Result struct {
 // converters holds one function for each API group of the originals.
 var converters = map[string]func(*unstructured.Unstructured) (Result, error){
 	"workload.otterscale.io": convertOtterScale,
+	"redroid.isning.moe":     convertRedroid,
 }
 
 // Converts reports whether object belongs to one of the originals.

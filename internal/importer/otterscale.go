@@ -7,16 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-type object = map[string]any
-
-// at returns the object at path, which is shared and not copied, or nil.
-func at(from object, path ...string) object {
-	for _, name := range path {
-		from, _ = from[name].(object)
-	}
-	return from
-}
-
 func convertOtterScale(app *unstructured.Unstructured) (result Result, err error) {
 	if app.GetKind() != "Application" {
 		return result, fmt.Errorf("the kind %s has no counterpart in Dormouse; remove it from the input", app.GetKind())

@@ -16,6 +16,9 @@ import (
 // slowStart is how long a container may run unready before that is worth a mention.
 const slowStart = 10 * time.Second
 
+// Faults are the reasons of a stalled diagnosis.
+var Faults = []string{v1alpha1.ReasonImageUnavailable, v1alpha1.ReasonContainerConfig, v1alpha1.ReasonCrashLoop, v1alpha1.ReasonPortNotListening, v1alpha1.ReasonProbeFailing}
+
 // Diagnosis is what keeps pods from becoming ready.
 type Diagnosis struct {
 	// Problem is nil if nothing is known to be wrong. It is stalled only if no pod has any hope.

@@ -2,15 +2,20 @@ package pods
 
 import (
 	corev1 "k8s.io/api/core/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
 // Slim drops what this package and the gateway never read, since caches hold every pod of the cluster.
 func Slim(pod *corev1.Pod) {
-	pod.Annotations, pod.Finalizers = nil, nil
+	owner := pod.Annotations[v1alpha1.AnnotationOwner]
+	if pod.Annotations, pod.Finalizers = nil, nil; owner != "" {
+		pod.Annotations = map[string]string{v1alpha1.AnnotationOwner: owner}
+	}
 	SlimSpec(&pod.Spec)
 	status := &pod.Status
 	*status = corev1.PodStatus{
-		Phase: status.Phase, PodIP: status.PodIP, PodIPs: status.PodIPs, Conditions: status.Conditions,
+		Phase: status.Phase, Reason: status.Reason, PodIP: status.PodIP, PodIPs: status.PodIPs, Conditions: status.Conditions,
 		InitContainerStatuses: status.InitContainerStatuses, ContainerStatuses: status.ContainerStatuses,
 	}
 	for _, statuses := range [][]corev1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses} {

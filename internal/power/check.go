@@ -19,10 +19,15 @@ func Check(spec *v1alpha1.PowerSpec) *health.Problem {
 			return problem
 		}
 	}
-	for i, source := range spec.Sleep.AllowFrom {
+	return CheckSources("spec.sleep.allowFrom", spec.Sleep.AllowFrom)
+}
+
+// CheckSources returns a problem that names field if one of sources has a selector that is not valid.
+func CheckSources(field string, sources []v1alpha1.Source) *health.Problem {
+	for i, source := range sources {
 		for _, selector := range []*metav1.LabelSelector{source.NamespaceSelector, source.PodSelector} {
 			if _, err := metav1.LabelSelectorAsSelector(selector); err != nil {
-				return health.Stalled(v1alpha1.ReasonInvalidSelector, "spec.sleep.allowFrom[%d]: %v; it admits nobody until that is corrected", i, err)
+				return health.Stalled(v1alpha1.ReasonInvalidSelector, "%s[%d]: %v; it admits nobody until that is corrected", field, i, err)
 			}
 		}
 	}

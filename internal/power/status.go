@@ -30,6 +30,17 @@ type Outcome struct {
 	Requests corev1.ResourceList
 }
 
+// Beset returns the outcome as problem, which may be nil, changes it.
+func (o Outcome) Beset(problem *health.Problem) Outcome {
+	if problem != nil && (problem.Stalled || o.State == v1alpha1.StateStarting) {
+		o.Why = problem.Message
+		if problem.Stalled && o.State == v1alpha1.StateStarting {
+			o.State = v1alpha1.StateFailed
+		}
+	}
+	return o
+}
+
 // Describe fills in the power fields of target's status.
 func Describe(target v1alpha1.Sleeper, verdict Verdict, outcome Outcome, now time.Time) {
 	status := target.GetPowerStatus()
@@ -71,8 +82,16 @@ func Describe(target v1alpha1.Sleeper, verdict Verdict, outcome Outcome, now tim
 	Conditions(target).Set(v1alpha1.ConditionAwake, verdict.Mode == Awake, verdict.Reason, verdict.Message)
 }
 
+// DescribeUnknown reports a pass that problem ended early, and leaves the state as it was last seen.
+func DescribeUnknown(target v1alpha1.Sleeper, problem *health.Problem) {
+	Conditions(target).SetReady(problem, "", "")
+	if status := target.GetPowerStatus(); status.State == "" {
+		status.State, status.Why = v1alpha1.StateFailed, health.Clip(problem.Message)
+	}
+}
+
 // Conditions returns an editor of target's conditions.
-func Conditions(target v1alpha1.Sleeper) health.Conditions {
+func Conditions(target v1alpha1.Object) health.Conditions {
 	return health.Conditions{List: &target.GetCommonStatus().Conditions, Generation: target.GetGeneration()}
 }
 
@@ -113,7 +132,7 @@ func Saved(status *v1alpha1.PowerStatus, now time.Time) (saved v1alpha1.Savings)
 }
 
 // Publish stores target's status if it differs from before's, and then announces what changed.
-func (g *Governor) Publish(ctx context.Context, before, target v1alpha1.Sleeper) error {
+func (g *Governor) Publish(ctx context.Context, before, target v1alpha1.Object) error {
 	target.GetCommonStatus().ObservedGeneration = target.GetGeneration()
 	if equality.Semantic.DeepEqual(before, target) {
 		return nil
@@ -124,12 +143,8 @@ func (g *Governor) Publish(ctx context.Context, before, target v1alpha1.Sleeper)
 		return fmt.Errorf("writing status: %w", err)
 	}
 
-	was, is := before.GetPowerStatus(), target.GetPowerStatus()
-	if was.State != "" && was.State != is.State && is.State != v1alpha1.StateFailed {
-		g.Announce(target, corev1.EventTypeNormal, string(is.State), is.Why)
-	}
-	if is.LastWake != nil && !equality.Semantic.DeepEqual(was.LastWake, is.LastWake) {
-		wakes.WithLabelValues(children.KindOf(target), string(is.LastWake.Cause)).Inc()
+	if sleeper, ok := target.(v1alpha1.Sleeper); ok {
+		g.announcePower(sleeper, before.(v1alpha1.Sleeper).GetPowerStatus())
 	}
 	old := meta.FindStatusCondition(before.GetCommonStatus().Conditions, v1alpha1.ConditionReady)
 	ready := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionReady)
@@ -139,10 +154,20 @@ func (g *Governor) Publish(ctx context.Context, before, target v1alpha1.Sleeper)
 	return nil
 }
 
+func (g *Governor) announcePower(target v1alpha1.Sleeper, was *v1alpha1.PowerStatus) {
+	is := target.GetPowerStatus()
+	if was.State != "" && was.State != is.State && is.State != v1alpha1.StateFailed {
+		g.Announce(target, corev1.EventTypeNormal, string(is.State), is.Why)
+	}
+	if is.LastWake != nil && !equality.Semantic.DeepEqual(was.LastWake, is.LastWake) {
+		wakes.WithLabelValues(children.KindOf(target), string(is.LastWake.Cause)).Inc()
+	}
+}
+
 // routineWaits are the reasons for not being Ready that every healthy object passes through.
-var routineWaits = []string{v1alpha1.ReasonRollingOut, v1alpha1.ReasonAddressPending, v1alpha1.ReasonJobRunning}
+var routineWaits = []string{v1alpha1.ReasonRollingOut, v1alpha1.ReasonAddressPending, v1alpha1.ReasonJobRunning, v1alpha1.ReasonBooting, v1alpha1.ReasonResetting}
 
 // Announce records an event about target.
-func (g *Governor) Announce(target v1alpha1.Sleeper, eventType, reason, message string) {
+func (g *Governor) Announce(target v1alpha1.Object, eventType, reason, message string) {
 	g.Events.Eventf(target, nil, eventType, reason, "Reconcile", "%s", health.Clip(message))
 }

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/access"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/pods"
@@ -88,6 +89,9 @@ func (r *Reconciler) routesOfService(name func(client.Object) string) handler.Ev
 func (r *Reconciler) routesOfPolicy(ctx context.Context, policy client.Object) []ctrl.Request {
 	if name, ours := strings.CutPrefix(kube.ControllerKey(policy), "WakeRoute/"); ours {
 		return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: policy.GetNamespace(), Name: name}}}
+	}
+	if !access.ByUser(policy) {
+		return nil
 	}
 	return kube.Requests(ctx, r.Client, &v1alpha1.WakeRouteList{}, client.InNamespace(policy.GetNamespace()))
 }

@@ -32,7 +32,9 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/deploy"
+	"dormouse.dev/dormouse/internal/android"
 	"dormouse.dev/dormouse/internal/app"
+	"dormouse.dev/dormouse/internal/health"
 )
 
 // Validator checks objects.
@@ -130,8 +132,8 @@ func (v *Validator) Check(ctx context.Context, original *unstructured.Unstructur
 	for _, fault := range invalid {
 		faults = append(faults, describe(fault))
 	}
-	if len(invalid) == 0 {
-		faults = append(faults, controllerChecks(object)...)
+	if check := controllerChecks[object.GetKind()]; check != nil && len(invalid) == 0 {
+		faults = append(faults, check(object)...)
 	}
 	slices.SortStableFunc(faults, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
 	return faults
@@ -146,16 +148,22 @@ func describe(fault *field.Error) error {
 	return errors.New(fault.Field + ": " + detail)
 }
 
-func controllerChecks(object *unstructured.Unstructured) (faults []error) {
-	if object.GetKind() != "Application" {
-		return nil
+// controllerChecks has, for each kind that has any, the checks that its reconciler begins with.
+var controllerChecks = map[string]func(*unstructured.Unstructured) []error{
+	"Application":     typed(app.Check),
+	"RedroidInstance": typed(android.CheckDevice),
+	"RedroidTask":     typed(android.CheckTask),
+}
+
+func typed[Kind any](check func(*Kind) []*health.Problem) func(*unstructured.Unstructured) []error { //nolint:forbidigo // A type parameter.
+	return func(object *unstructured.Unstructured) (faults []error) {
+		decoded := new(Kind)
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, decoded); err != nil {
+			return []error{err}
+		}
+		for _, problem := range check(decoded) {
+			faults = append(faults, problem)
+		}
+		return faults
 	}
-	var application v1alpha1.Application
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &application); err != nil {
-		return []error{err}
-	}
-	for _, problem := range app.Check(&application) {
-		faults = append(faults, problem)
-	}
-	return faults
 }

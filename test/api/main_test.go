@@ -37,12 +37,12 @@ func TestMain(m *testing.M) {
 }
 
 func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
-	tools, err := kit.Prepare(ctx, kit.Helm)
+	tools, err := kit.Prepare(ctx, kit.Helm, kit.ADB)
 	if err != nil {
 		return 1, err
 	}
 	sandbox.Enter()
-	if plane, err = kit.StartPlane(ctx, tools, true); err != nil {
+	if plane, err = kit.StartPlane(ctx, tools, true, kit.AndroidValues...); err != nil {
 		return 1, err
 	}
 	defer plane.Stop()

@@ -89,7 +89,7 @@ func TestAWakerMayOnlyWakeAndSleep(t *testing.T) {
 	s.AwaitField("application/web", ".status.lastWake.by", "waker")
 
 	for patch, refusal := range map[string]string{
-		`--subresource=status -p {"status":{"address":"elsewhere:80"}}`: "only woken, suspended and sleepRequest",
+		`--subresource=status -p {"status":{"address":"elsewhere:80"}}`: "only woken, suspended, sleepRequest",
 		`--subresource=status -p {"status":{"state":null}}`:             "only woken, suspended and sleepRequest",
 		`-p {"spec":{"image":"other"}}`:                                 "cannot patch",
 	} {

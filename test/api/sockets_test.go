@@ -14,7 +14,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -47,14 +46,9 @@ func (c caller) register() {
 // entrance waits until an Application is published, and returns its first port on one of the gateways.
 func entrance(s *kit.Space, name string, replica int) netip.AddrPort {
 	s.T.Helper()
-	var route v1alpha1.WakeRoute
-	s.Eventually(func() error {
-		if err := s.Get(s.Ctx, s.Key("application-"+name), &route); err != nil || meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionReady) {
-			return err
-		}
-		return fmt.Errorf("the route is not ready: %+v", route.Status)
-	})
-	return netip.AddrPortFrom(gateways[replica].Address, uint16(route.Status.Listeners[0].GatewayPort))
+	ports, err := plane.Entrance(s.Ctx, s.Key("application-"+name), gateways[replica])
+	s.Must(err)
+	return ports[0]
 }
 
 // call is one connection that has sent a line.

@@ -54,17 +54,51 @@ func TestServerAndValidateRefuseAlike(t *testing.T) {
 		{"a", `cronJob: {schedule: "every day", jobTemplate: {}}`, "must be five fields"},
 		{"a", "workloadRef: {kind: Job, name: a}", "must be Deployment or StatefulSet"},
 	} {
-		text := kit.AppYAML(c.name, c.spec)
-		documents, err := manifest.Read("manifest", strings.NewReader(text))
-		s.Must(err)
-		for who, err := range map[string]error{
-			"the server": kit.ApplyYAML(s.Ctx, s.Access, s.Name, text, client.DryRunAll),
-			"validate":   errors.Join(validator.Check(s.Ctx, &documents[0].Unstructured)...),
-		} {
-			if (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
-				t.Errorf("%s says %v of {%s}, want %q", who, err, c.spec, c.want)
-			}
+		refusedAlike(s, validator, kit.AppYAML(c.name, c.spec), c.want)
+	}
+}
+
+func refusedAlike(s *kit.Space, validator *validate.Validator, text, want string) {
+	s.T.Helper()
+	documents, err := manifest.Read("manifest", strings.NewReader(text))
+	s.Must(err)
+	for who, err := range map[string]error{
+		"the server": kit.ApplyYAML(s.Ctx, s.Access, s.Name, text, client.DryRunAll),
+		"validate":   errors.Join(validator.Check(s.Ctx, &documents[0].Unstructured)...),
+	} {
+		if (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
+			s.T.Errorf("%s says %v, want %q, of:\n%s", who, err, want, text)
 		}
+	}
+}
+
+func TestServerAndValidateRefuseAndroidAlike(t *testing.T) {
+	s := android(t)
+	validator, err := validate.New()
+	s.Must(err)
+	const device, task = "RedroidInstance", "RedroidTask"
+	s.Eventually(func() error {
+		return kit.ApplyYAML(s.Ctx, s.Access, s.Name, kit.ObjectYAML(device, "a", "index: 0"), client.DryRunAll)
+	})
+	for _, c := range []struct{ kind, name, spec, want string }{
+		{device, "a", "index: 0, sleep: {allowFrom: [{cidr: 10.0.0.0/8}]}, service: {type: NodePort}", ""},
+		{device, "a", "", "spec.index"},
+		{device, "0a", "index: 0", "also names a Service"},
+		{device, "a", "index: 0, gpuMode: none", "supported values"},
+		{device, "a", "index: 0, diffDataPVC: redroid-data-base-pvc", "must be two claims"},
+		{device, "a", `index: 0, network: {proxy: {host: "a ro.secure=0"}}`, "should match"},
+		{device, "a", "index: 0, service: {type: LoadBalancer}", "adb has no password"},
+		{device, "a", "index: 0, allowFrom: [{namespace: a}], sleep: {allowFrom: [{namespace: b}]}", "not both"},
+		{task, "a", "instanceSelector: {}, " + tool, ""},
+		{task, "a", tool, "choose devices"},
+		{task, strings.Repeat("a", 64), onPixel + tool, "at most 63"},
+		{task, "a", "instances: [{name: a}, {name: a}], " + tool, "uplicate"},
+		{task, "a", onPixel + "wakeInstance: true, suspendInstance: true, " + tool, "not both"},
+		{task, "a", onPixel + "android: None, " + tool, "goes with suspendInstance"},
+		{task, "a", onPixel + "schedule: nightly, " + tool, "must be five fields"},
+		{task, "a", onPixel + "integrations: [{name: t, image: t, adbConnect: true}]", "needs command"},
+	} {
+		refusedAlike(s, validator, kit.ObjectYAML(c.kind, c.name, c.spec), c.want)
 	}
 }
 

@@ -31,15 +31,14 @@ func newApp(namespace string, i int) *v1alpha1.Application {
 	}
 }
 
-// timeUntilAll calls create count times, 16 at a time, and returns the seconds until a watch has seen that many Applications done.
-func timeUntilAll(ctx context.Context, plane *kit.Plane, count int, create func(ctx context.Context, i int) error, done func(*v1alpha1.Application) bool) (float64, error) {
-	var existing v1alpha1.ApplicationList
-	if err := plane.List(ctx, &existing); err != nil {
+// timeUntilAll calls create count times, 16 at a time, and returns the seconds until a watch has seen that many objects of list's kind done.
+func timeUntilAll[Kind client.Object](ctx context.Context, plane *kit.Plane, list client.ObjectList, count int, create func(ctx context.Context, i int) error, done func(Kind) bool) (float64, error) {
+	if err := plane.List(ctx, list); err != nil {
 		return 0, err
 	}
-	events, err := watchtools.NewRetryWatcherWithContext(ctx, existing.ResourceVersion, &toolscache.ListWatch{
+	events, err := watchtools.NewRetryWatcherWithContext(ctx, list.GetResourceVersion(), &toolscache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return plane.Watch(ctx, &v1alpha1.ApplicationList{}, &client.ListOptions{Raw: &options})
+			return plane.Watch(ctx, list, &client.ListOptions{Raw: &options})
 		},
 	})
 	if err != nil {
@@ -56,12 +55,12 @@ func timeUntilAll(ctx context.Context, plane *kit.Plane, count int, create func(
 			case <-ctx.Done():
 				return fmt.Errorf("%d of %d were done: %w", len(finished), count, ctx.Err())
 			case event := <-events.ResultChan():
-				app, ok := event.Object.(*v1alpha1.Application)
+				object, ok := event.Object.(Kind)
 				if !ok {
-					return errors.New("the watch of Applications ended")
+					return errors.New("the watch ended")
 				}
-				if done(app) {
-					finished[client.ObjectKeyFromObject(app)] = true
+				if done(object) {
+					finished[client.ObjectKeyFromObject(object)] = true
 				}
 			}
 		}

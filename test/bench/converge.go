@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log"
 	"net/http"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -17,79 +18,105 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/test/kit"
 )
 
 const (
-	convergeApps   = 500
-	convergeRounds = 3
+	convergeCount  = 500
+	convergeRounds = 5
 )
 
-func hasChildren(app *v1alpha1.Application) bool {
-	return app.Status.ObservedGeneration == app.Generation && app.Status.DeploymentRef != nil && app.Status.ServiceRef != nil
+// family is a kind whose convergence is measured.
+type family struct {
+	// values install it, and prepare readies a namespace for it. Either may be nil.
+	values  []string
+	prepare func(*kit.Access, context.Context, string) error
+	list    client.ObjectList
+	build   func(namespace string, i int) v1alpha1.Sleeper
+	// done is true once an object's status says that it has its children.
+	done func(v1alpha1.Sleeper) bool
+	// models reads the children of one that is done, and copyStatus gives another its status.
+	models     func(ctx context.Context, api client.Reader, of v1alpha1.Sleeper) ([]client.Object, error)
+	copyStatus func(to, from v1alpha1.Sleeper)
+	memory     *target
 }
 
-// converge gives each run a control plane of its own. Both timings include creating the Applications.
-func converge(ctx context.Context, tools *kit.Tools) ([]figure, error) {
-	var floors, ours []float64
+var applications = family{
+	list: &v1alpha1.ApplicationList{}, memory: atMost(65),
+	build: func(namespace string, i int) v1alpha1.Sleeper { return newApp(namespace, i) },
+	done: func(app v1alpha1.Sleeper) bool {
+		status := app.(*v1alpha1.Application).Status
+		return status.DeploymentRef != nil && status.ServiceRef != nil
+	},
+	models: func(ctx context.Context, api client.Reader, app v1alpha1.Sleeper) ([]client.Object, error) {
+		key, deployment, service := client.ObjectKeyFromObject(app), &appsv1.Deployment{}, &corev1.Service{}
+		return []client.Object{deployment, service}, errors.Join(api.Get(ctx, key, deployment), api.Get(ctx, key, service))
+	},
+	copyStatus: func(to, from v1alpha1.Sleeper) {
+		to.(*v1alpha1.Application).Status = *from.(*v1alpha1.Application).Status.DeepCopy()
+	},
+}
+
+// converge gives each run a control plane of its own. Both timings include creating the objects.
+func (f family) converge(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 	var rest []figure
-	for round := range convergeRounds {
-		if err := withConvergePlane(ctx, tools, func(plane *kit.Plane, controller *kit.Server) error {
-			seconds, err := convergeFloor(ctx, plane, controller)
-			floors = append(floors, seconds)
-			return err
-		}); err != nil {
-			return nil, err
+	rounds := 0
+	samples, err := alternate(convergeRounds, true, false, func(ours bool) (seconds float64, err error) {
+		plane, err := kit.StartPlane(ctx, tools, false, f.values...)
+		if err != nil {
+			return 0, err
 		}
-		if err := withConvergePlane(ctx, tools, func(plane *kit.Plane, controller *kit.Server) error {
-			writes, err := writesDuring(ctx, plane, func() error {
-				seconds, err := timeUntilAll(ctx, plane, convergeApps, func(ctx context.Context, i int) error { return plane.Create(ctx, newApp("bench", i)) }, hasChildren)
-				ours = append(ours, seconds)
-				return errors.Join(err, awaitQuiet(ctx, plane))
-			})
-			if err != nil || round < convergeRounds-1 {
-				return err
-			}
-			rest, err = convergedCosts(ctx, plane, controller)
-			rest = append([]figure{{"writes_per_object", (writes - convergeApps) / convergeApps, atMost(4)}}, rest...)
-			return err
-		}); err != nil {
-			return nil, err
+		defer plane.Stop()
+		controller, model, err := f.warmUp(ctx, plane)
+		if err != nil {
+			return 0, err
 		}
-		log.Printf("round %d: floor %.2fs, controller %.2fs", round+1, floors[round], ours[round])
+		if !ours {
+			controller.Stop()
+			return f.floor(ctx, plane, model)
+		}
+		writes, err := writesDuring(ctx, plane, func() error {
+			seconds, err = timeUntilAll(ctx, plane, f.list, convergeCount, func(ctx context.Context, i int) error { return plane.Create(ctx, f.build("bench", i)) }, f.done)
+			return errors.Join(err, awaitQuiet(ctx, plane))
+		})
+		if rounds++; err == nil && rounds == convergeRounds {
+			rest, err = f.costs(ctx, plane, controller)
+			rest = append([]figure{{"writes_per_object", (writes - convergeCount) / convergeCount, atMost(4)}}, rest...)
+		}
+		return seconds, err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return append([]figure{
-		{"ratio", median(ours) / median(floors), atMost(1.3)}, {"seconds", median(ours), nil}, {"floor_seconds", median(floors), nil},
-	}, rest...), nil
+	log.Printf("seconds: controller %.2f, floor %.2f", samples[0], samples[1])
+	ours, floor := median(samples[0]), median(samples[1])
+	return append([]figure{{"ratio", ours / floor, atMost(1.3)}, {"seconds", ours, nil}, {"floor_seconds", floor, nil}}, rest...), nil
 }
 
-// withConvergePlane warms the API server and the controller up with one Application, outside the timing.
-func withConvergePlane(ctx context.Context, tools *kit.Tools, run func(*kit.Plane, *kit.Server) error) error {
-	plane, err := kit.StartPlane(ctx, tools, false)
+// warmUp takes the API server and the controller through one object, outside the timing.
+func (f family) warmUp(ctx context.Context, plane *kit.Plane) (controller *kit.Server, model v1alpha1.Sleeper, err error) {
+	controller, err = plane.StartController(ctx)
+	for _, namespace := range []string{"bench", "model"} {
+		if err = errors.Join(err, plane.NewNamespace(ctx, namespace)); f.prepare != nil {
+			err = errors.Join(err, f.prepare(plane.Access, ctx, namespace))
+		}
+	}
 	if err != nil {
-		return err
-	}
-	defer plane.Stop()
-	controller, err := plane.StartController(ctx)
-	if err != nil {
-		return err
-	}
-	model := newApp("model", 0)
-	if err := errors.Join(plane.NewNamespace(ctx, "bench"), plane.NewNamespace(ctx, "model"), plane.Create(ctx, model)); err != nil {
-		return err
-	}
-	if _, err := plane.AwaitApp(ctx, client.ObjectKeyFromObject(model), time.Minute, hasChildren); err != nil {
-		return err
+		return nil, nil, err
 	}
 	// The API server delays creates for the first seconds of a CRD's life.
 	time.Sleep(5 * time.Second)
-	return run(plane, controller)
+	model = f.build("model", 0)
+	if _, err := timeUntilAll(ctx, plane, f.list, 1, func(ctx context.Context, _ int) error { return plane.Create(ctx, model) }, f.done); err != nil {
+		return nil, nil, err
+	}
+	return controller, model, plane.Get(ctx, client.ObjectKeyFromObject(model), model)
 }
 
-// convergeFloor stops the controller, and makes copies of what it made for the model with plain creates.
+// floor makes copies of what the controller made for the model, with plain creates.
 // It uses the controller's account, which the admission policies pass without work.
-func convergeFloor(ctx context.Context, plane *kit.Plane, controller *kit.Server) (float64, error) {
-	controller.Stop()
+func (f family) floor(ctx context.Context, plane *kit.Plane, model v1alpha1.Sleeper) (float64, error) {
 	kubeconfig, err := plane.KubeconfigOf(ctx, "dormouse-controller")
 	if err != nil {
 		return 0, err
@@ -103,40 +130,46 @@ func convergeFloor(ctx context.Context, plane *kit.Plane, controller *kit.Server
 	if err != nil {
 		return 0, err
 	}
-	var model v1alpha1.Application
-	var deployment appsv1.Deployment
-	var service corev1.Service
-	key := client.ObjectKeyFromObject(newApp("model", 0))
-	if err := errors.Join(plane.Get(ctx, key, &model), plain.Get(ctx, key, &deployment), plain.Get(ctx, key, &service)); err != nil {
+	models, err := f.models(ctx, plain, model)
+	if err != nil {
 		return 0, err
 	}
-	service.Spec.ClusterIP, service.Spec.ClusterIPs = "", nil
-
-	return timeUntilAll(ctx, plane, convergeApps, func(ctx context.Context, i int) error {
-		app := newApp("bench", i)
-		if err := plane.Create(ctx, app); err != nil {
+	return timeUntilAll(ctx, plane, f.list, convergeCount, func(ctx context.Context, i int) error {
+		owner := f.build("bench", i)
+		if err := plane.Create(ctx, owner); err != nil {
 			return err
 		}
-		meta := metav1.ObjectMeta{
-			Namespace: app.Namespace, Name: app.Name, Labels: deployment.Labels, Annotations: deployment.Annotations,
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(app, v1alpha1.GroupVersion.WithKind("Application"))},
+		for _, child := range models {
+			if err := plain.Create(ctx, copyFor(owner, child)); err != nil {
+				return err
+			}
 		}
-		app.Status = *model.Status.DeepCopy()
-		return errors.Join(
-			plain.Create(ctx, (&appsv1.Deployment{ObjectMeta: meta, Spec: deployment.Spec}).DeepCopy()),
-			plain.Create(ctx, (&corev1.Service{ObjectMeta: meta, Spec: service.Spec}).DeepCopy()),
-			plain.Status().Update(ctx, app),
-		)
-	}, hasChildren)
+		f.copyStatus(owner, model)
+		return plain.Status().Update(ctx, owner)
+	}, f.done)
 }
 
-func convergedCosts(ctx context.Context, plane *kit.Plane, controller *kit.Server) ([]figure, error) {
+func copyFor(owner, model client.Object) client.Object {
+	child := model.DeepCopyObject().(client.Object)
+	child.SetNamespace(owner.GetNamespace())
+	child.SetName(owner.GetName())
+	child.SetUID("")
+	child.SetResourceVersion("")
+	child.SetManagedFields(nil)
+	child.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(owner, v1alpha1.GroupVersion.WithKind(children.KindOf(owner)))})
+	if service, ok := child.(*corev1.Service); ok {
+		service.Spec.ClusterIP, service.Spec.ClusterIPs = "", nil
+	}
+	return child
+}
+
+func (f family) costs(ctx context.Context, plane *kit.Plane, controller *kit.Server) ([]figure, error) {
 	log.Print("watching a settled minute")
 	idle, err := writesDuring(ctx, plane, waitFor(idleWatch))
 	if err != nil {
 		return nil, err
 	}
-	memory, err := memoryOf("", controller, atMost(65))
+	memory, err := memoryOf("", controller, f.memory)
 	if err != nil {
 		return nil, err
 	}
@@ -145,10 +178,11 @@ func convergedCosts(ctx context.Context, plane *kit.Plane, controller *kit.Serve
 		if controller, err = plane.StartController(ctx); err != nil {
 			return err
 		}
+		label := fmt.Sprintf("controller=%q", strings.ToLower(children.KindOf(f.build("", 0))))
 		return errors.Join(kit.Eventually(ctx, time.Minute, func() error {
 			exposition, err := kit.Fetch(ctx, http.DefaultClient, http.MethodGet, controller.MetricsURL())
-			if passes := kit.Sum(exposition, "controller_runtime_reconcile_total", `controller="application"`); passes < convergeApps {
-				return errors.Join(err, fmt.Errorf("only %g Applications have been reconciled", passes))
+			if passes := kit.Sum(exposition, "controller_runtime_reconcile_total", label); passes < convergeCount {
+				return errors.Join(err, fmt.Errorf("only %g objects have been reconciled", passes))
 			}
 			return nil
 		}), awaitQuiet(ctx, plane))

@@ -34,7 +34,8 @@ type benchmark struct {
 }
 
 var benchmarks = map[string]benchmark{
-	"converge": {run: converge},
+	"converge": {run: applications.converge},
+	"android":  {run: android, programs: []programs.Program{kit.ADB}},
 	"proxy":    {run: proxy, programs: []programs.Program{kit.HAProxy, kit.Wrk}},
 	"scale":    {run: scale},
 	"wake":     {run: onCluster(wake), needsNode: true},
@@ -122,6 +123,19 @@ func onCluster(run func(context.Context, *kit.Cluster) ([]figure, error)) func(c
 		}
 		return run(ctx, cluster)
 	}
+}
+
+// alternate measures ours, theirs, theirs, ours, and so on, so that neither always goes first.
+func alternate[Side any](rounds int, ours, theirs Side, measure func(Side) (float64, error)) (samples [2][]float64, err error) { //nolint:forbidigo // A type parameter.
+	for turn := range 2 * rounds {
+		side := (turn + 1) / 2 % 2
+		sample, err := measure([]Side{ours, theirs}[side])
+		if err != nil {
+			return samples, err
+		}
+		samples[side] = append(samples[side], sample)
+	}
+	return samples, nil
 }
 
 func median(samples []float64) float64 {

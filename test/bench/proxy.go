@@ -12,14 +12,11 @@ import (
 	"os"
 	"runtime"
 	"strconv"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/test/kit"
 	"dormouse.dev/dormouse/test/sandbox"
 )
@@ -93,15 +90,9 @@ func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		{"bulk", "mib_per_second", atLeast(1.2), theirs, func(p path) (float64, error) { return download(ctx, p.bulk) }},
 		{"bulk_spliced", "mib_per_second", nil, path{bulk: netip.AddrPortFrom(peer, splicedPort)}, func(p path) (float64, error) { return download(ctx, p.bulk) }},
 	} {
-		var samples [2][]float64
-		for turn := range 2 * proxyRounds {
-			// Ours, theirs, theirs, ours, and so on, so that neither always goes first.
-			side := (turn + 1) / 2 % 2
-			rate, err := load.measure([]path{ours, load.theirs}[side])
-			if err != nil {
-				return nil, err
-			}
-			samples[side] = append(samples[side], rate)
+		samples, err := alternate(proxyRounds, ours, load.theirs, load.measure)
+		if err != nil {
+			return nil, err
 		}
 		log.Printf("%s: gateway %.0f, HAProxy %.0f", load.key, samples[0], samples[1])
 		figures = append(figures, figure{load.key + "_ratio", median(samples[0]) / median(samples[1]), load.bound},
@@ -141,17 +132,9 @@ func startGatewayTo(ctx context.Context, plane *kit.Plane, backend netip.Addr) (
 		kit.ApplyYAML(ctx, plane, "bench", app)); err != nil {
 		return nil, path{}, err
 	}
-	var route v1alpha1.WakeRoute
-	if err := kit.Eventually(ctx, time.Minute, func() error {
-		if err := plane.Get(ctx, client.ObjectKey{Namespace: "bench", Name: "application-web"}, &route); err != nil || meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionReady) {
-			return err
-		}
-		return errors.New("the route is not ready")
-	}); err != nil {
+	ports, err := plane.Entrance(ctx, client.ObjectKey{Namespace: "bench", Name: "application-web"}, gateway)
+	if err != nil {
 		return nil, path{}, err
 	}
-	at := func(i int) netip.AddrPort {
-		return netip.AddrPortFrom(gateway.Address, uint16(route.Status.Listeners[i].GatewayPort))
-	}
-	return gateway, path{web: at(0), bulk: at(1)}, nil
+	return gateway, path{web: ports[0], bulk: ports[1]}, nil
 }

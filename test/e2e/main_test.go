@@ -18,8 +18,8 @@ import (
 
 var cluster *kit.Cluster
 
-// shortLinger keeps the tests that replace gateways quick. kube-proxy lags by a second here.
-const shortLinger = "--set=gateway.lingerSeconds=5"
+// A short linger keeps the tests that replace gateways quick. kube-proxy lags by a second here.
+var install = append([]string{"install", "--set=gateway.lingerSeconds=5"}, kit.AndroidValues...)
 
 func TestMain(m *testing.M) {
 	if os.Geteuid() != 0 {
@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 }
 
 func setUpAndRun(ctx context.Context, m *testing.M) (code int, err error) {
-	tools, err := kit.Prepare(ctx, kit.Helm, kit.Busybox, kit.Postgres)
+	tools, err := kit.Prepare(ctx, kit.Helm, kit.Busybox, kit.Postgres, kit.ADB)
 	if err != nil {
 		return 1, err
 	}
@@ -42,7 +42,10 @@ func setUpAndRun(ctx context.Context, m *testing.M) (code int, err error) {
 		return 1, err
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
-	if _, err := cluster.CLI(ctx, "install", shortLinger); err != nil {
+	if _, err := cluster.CLI(ctx, install...); err != nil {
+		return 1, err
+	}
+	if err := cluster.LoadAndroid(ctx); err != nil {
 		return 1, err
 	}
 	return kit.RunTier(m), nil

@@ -164,7 +164,7 @@ func TestUninstallLeavesEverythingRunningAndReachable(t *testing.T) {
 		s.Must(errors.Join(s.FieldIs("application/adopted", ".metadata.finalizers", "")(), s.FieldIs("application/db", ".spec.sleep.after", "1h")()))
 
 		s.duringTraffic(from, "busy", func() {
-			s.Text(s.CLI(s.Ctx, "install", shortLinger))
+			s.Text(s.CLI(s.Ctx, install...))
 			for _, name := range []string{"db", "adopted", "busy"} {
 				s.AwaitField("service/"+name, ".spec.selector", "")
 			}

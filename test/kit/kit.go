@@ -46,8 +46,8 @@ var (
 // Tools is what has been built and installed.
 type Tools struct {
 	*programs.Set
-	// Dormouse and Workload are built from this checkout.
-	Dormouse, Workload string
+	// These are built from this checkout.
+	Dormouse, Workload, StandIn string
 }
 
 // machine is held until this process ends, so that only one cluster runs at a time.
@@ -71,12 +71,12 @@ func Prepare(ctx context.Context, wanted ...programs.Program) (*Tools, error) {
 			return nil, err
 		}
 		if _, err := Output(exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", built,
-			"dormouse.dev/dormouse/cmd/dormouse", "dormouse.dev/dormouse/test/workload")); err != nil {
+			"dormouse.dev/dormouse/cmd/dormouse", "dormouse.dev/dormouse/test/workload", "dormouse.dev/dormouse/test/standin")); err != nil {
 			return nil, err
 		}
 	}
 	set, err := programs.Ensure(ctx, os.Stderr, append(wanted, programs.ControlPlane...)...)
-	return &Tools{Set: set, Dormouse: filepath.Join(built, "dormouse"), Workload: filepath.Join(built, "workload")}, err
+	return &Tools{Set: set, Dormouse: filepath.Join(built, "dormouse"), Workload: filepath.Join(built, "workload"), StandIn: filepath.Join(built, "standin")}, err
 }
 
 // Output runs cmd and returns its standard output. An error carries its standard error.
@@ -166,8 +166,11 @@ func ApplyYAML(ctx context.Context, api client.Client, namespace, text string, o
 }
 
 // AppYAML returns an Application whose spec is the body of a YAML flow mapping.
-func AppYAML(name, spec string) string {
-	return fmt.Sprintf("apiVersion: dormouse.dev/v1alpha1\nkind: Application\nmetadata: {name: %q}\nspec: {%s}\n", name, strings.Join(strings.Fields(spec), " "))
+func AppYAML(name, spec string) string { return ObjectYAML("Application", name, spec) }
+
+// ObjectYAML is AppYAML for any of our kinds.
+func ObjectYAML(kind, name, spec string) string {
+	return fmt.Sprintf("apiVersion: dormouse.dev/v1alpha1\nkind: %s\nmetadata: {name: %q}\nspec: {%s}\n", kind, name, strings.Join(strings.Fields(spec), " "))
 }
 
 // NewNamespace creates a namespace in which pods can be created at once.

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -42,15 +43,17 @@ type Plane struct {
 	*Access
 	Dir   state.Dir
 	Group *process.Group
+
+	android bool
 }
 
-// StartPlane starts etcd and an API server and, if asked, a controller manager.
-func StartPlane(ctx context.Context, tools *Tools, controllerManager bool) (_ *Plane, err error) {
+// StartPlane starts etcd and an API server and, if asked, a controller manager. values go to dormouse install.
+func StartPlane(ctx context.Context, tools *Tools, controllerManager bool, values ...string) (_ *Plane, err error) {
 	path, err := os.MkdirTemp("", "dormouse-plane-")
 	if err != nil {
 		return nil, err
 	}
-	plane := &Plane{Dir: state.Dir(path), Group: process.NewGroup(path, tools.Env())}
+	plane := &Plane{Dir: state.Dir(path), Group: process.NewGroup(path, tools.Env()), android: slices.Contains(values, AndroidValues[0])}
 	defer func() {
 		if err != nil {
 			plane.Stop()
@@ -69,7 +72,7 @@ func StartPlane(ctx context.Context, tools *Tools, controllerManager bool) (_ *P
 	if plane.Access, err = newAccess(tools, running.AdminKubeconfig); err != nil {
 		return nil, err
 	}
-	if _, err := plane.CLI(ctx, "install", "--image=never-run", "--wait=false"); err != nil {
+	if _, err := plane.CLI(ctx, append([]string{"install", "--image=never-run", "--wait=false"}, values...)...); err != nil {
 		return nil, err
 	}
 	// The API server takes a moment to serve new kinds, and to enforce new policies.
@@ -143,7 +146,7 @@ func (p *Plane) startServer(ctx context.Context, server *Server, role string, he
 // StartController starts a controller, which leads unless another does.
 func (p *Plane) StartController(ctx context.Context, args ...string) (*Server, error) {
 	server := &Server{Address: sandbox.NextAddress()}
-	return server, p.startServer(ctx, server, "controller", 8081, append(args,
+	return server, p.startServer(ctx, server, "controller", 8081, append(args, "--image=never-run", "--android="+strconv.FormatBool(p.android),
 		fmt.Sprintf("--health-address=%s:8081", server.Address), fmt.Sprintf("--metrics-address=%s:%d", server.Address, gateway.MetricsPort)))
 }
 

@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -46,7 +47,7 @@ func NewSpace(t *testing.T, access *Access, suffix ...string) *Space {
 	t.Cleanup(func() {
 		ctx := context.WithoutCancel(s.Ctx)
 		if t.Failed() {
-			state, _ := s.Kubectl(ctx, "", "get", "-n", s.Name, "applications,wakeroutes,pods,services,endpointslices,events")
+			state, _ := s.Kubectl(ctx, "", "get", "-n", s.Name, "-o", "wide", "dormouse,wakeroutes,pods,jobs,services,endpointslices,events")
 			t.Log(state)
 		}
 		s.Must(s.Delete(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Name}}))
@@ -103,6 +104,36 @@ func (s *Space) Apply(manifest string) {
 func (s *Space) App(name, spec string) {
 	s.T.Helper()
 	s.Apply(AppYAML(name, strings.ReplaceAll(spec, "IMAGE", WorkloadImage)))
+}
+
+// Device applies a RedroidInstance that runs StandInImage.
+func (s *Space) Device(name, spec string) {
+	s.T.Helper()
+	s.Apply(ObjectYAML("RedroidInstance", name, "image: "+StandInImage+", "+spec))
+}
+
+// Task applies a RedroidTask. In spec, TOOLS stands for ToolsImage.
+func (s *Space) Task(name, spec string) {
+	s.T.Helper()
+	s.Apply(ObjectYAML("RedroidTask", name, strings.ReplaceAll(spec, "TOOLS", ToolsImage)))
+}
+
+// AwaitReady waits until the Ready condition of "KIND/NAME" has reason, and its message has every one of parts.
+func (s *Space) AwaitReady(object, reason string, parts ...string) {
+	s.T.Helper()
+	s.AwaitText(object, `range .status.conditions[?(@.type=="Ready")]}[{.reason}] {.message}{end`, append(parts, "["+reason+"]")...)
+}
+
+// AwaitText waits until what Field gives has every one of parts.
+func (s *Space) AwaitText(object, path string, parts ...string) {
+	s.T.Helper()
+	s.Eventually(func() error {
+		text, err := s.Field(object, path)
+		if err == nil && slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) }) {
+			err = fmt.Errorf("%s has %q, want %q in it", object, text, parts)
+		}
+		return err
+	})
 }
 
 // Await waits until check passes for an Application.

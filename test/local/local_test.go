@@ -123,7 +123,7 @@ func TestStateSurvivesAndTheHostIsLeftAsItWas(t *testing.T) {
 	pushed := strings.TrimSpace(s.Text(s.CLI(s.Ctx, "image", "push", server.Listener.Addr().String()+"/dormouse")))
 	host := strings.Replace(server.Listener.Addr().String(), "127.0.0.1", local.HostName, 1)
 	s.Must(os.MkdirAll(cluster.Dir.Path("registries", host), 0o755))
-	s.Must(os.WriteFile(cluster.Dir.Path("registries", host, "hosts.toml"), fmt.Appendf(nil, "server = %q\n", "http://"+host), 0o644))
+	s.Must(os.WriteFile(cluster.Dir.Path("registries", host, "hosts.toml"), fmt.Appendf(nil, "[host.%q]\n", "http://"+host), 0o644))
 	s.Text(s.CLI(s.Ctx, "install", "--image", strings.Replace(pushed, "127.0.0.1", local.HostName, 1)))
 	archive := filepath.Join(t.TempDir(), "dormouse.tar")
 	saved := s.Text(s.CLI(s.Ctx, "image", "save", archive))

@@ -59,6 +59,27 @@ rules:
     resources: [horizontalpodautoscalers]
     verbs: [list, watch]
   {{- end }}
+  {{- if .Values.families.android }}
+  - apiGroups: [dormouse.dev]
+    resources: [redroidinstances, redroidtasks]
+    verbs: [list, watch]
+  - apiGroups: [dormouse.dev]
+    resources: [redroidinstances/status, redroidinstances/finalizers, redroidtasks/status, redroidtasks/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: *children
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: *children
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch]
+  # To say that one which a task mounts is missing.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

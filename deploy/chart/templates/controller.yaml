@@ -23,6 +23,8 @@ spec:
             - controller
             - --namespace={{ .Release.Namespace }}
             - --applications={{ .Values.families.applications }}
+            - --android={{ .Values.families.android }}
+            - {{ printf "--image=%s" .Values.image | quote }}
             - --workers={{ int .Values.controller.workers }}
             - --gateways={{ include "dormouse.gateways" . }}
             - --gateway-ports={{ .Values.gateway.ports }}

@@ -32,14 +32,14 @@ spec:
     resourceRules:
       - apiGroups: [dormouse.dev]
         apiVersions: ["*"]
-        resources: [applications/status]
+        resources: [applications/status, redroidinstances/status, redroidtasks/status]
         operations: [UPDATE]
   matchConditions:
     - name: not-dormouse
       expression: request.userInfo.username != '{{ $account }}-controller'
   variables:
     - name: open
-      expression: "['woken', 'suspended', 'sleepRequest']"
+      expression: "['woken', 'suspended', 'sleepRequest', 'resetRequest']"
     - name: after
       expression: dyn(object).?status.orValue({})
     - name: before
@@ -49,7 +49,12 @@ spec:
         variables.after.all(k, k in variables.open || (k in variables.before && variables.before[k] == variables.after[k])) &&
         variables.before.all(k, k in variables.open || k in variables.after) ||
         authorizer.group('dormouse.dev').resource(request.resource.resource).check('manage-status').allowed()
-      message: of status, only woken, suspended and sleepRequest may be changed
+      message: of status, only woken, suspended, sleepRequest and resetRequest may be changed
+      reason: Forbidden
+    - expression: >-
+        variables.after.?resetRequest == variables.before.?resetRequest ||
+        authorizer.group('dormouse.dev').resource(request.resource.resource).namespace(request.namespace).name(request.name).check('delete').allowed()
+      message: a reset destroys data, so it needs the verb delete on the device
       reason: Forbidden
 ---
 {{ include "dormouse.enforce" "dormouse-status" }}

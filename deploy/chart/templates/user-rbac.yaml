@@ -6,7 +6,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, wakeroutes]
+    resources: [applications, redroidinstances, redroidtasks, wakeroutes]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -17,16 +17,16 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications]
+    resources: [applications, redroidinstances, redroidtasks]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [dormouse.dev]
-    resources: [applications/status]
+    resources: [applications/status, redroidinstances/status]
     verbs: [get, update, patch]
   - apiGroups: [dormouse.dev]
     resources: [wakeroutes]
     verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
-    resources: [applications/connect, tunnels]
+    resources: [applications/connect, redroidinstances/connect, tunnels]
     verbs: [create]
 ---
 # May only wake, sleep, suspend and resume. The policy dormouse-status keeps it to those fields.
@@ -36,10 +36,10 @@ metadata:
   name: dormouse-waker
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications]
+    resources: [applications, redroidinstances]
     verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
-    resources: [applications/status]
+    resources: [applications/status, redroidinstances/status]
     verbs: [get, patch]
 ---
 # Everyone may knock at the tunnel port. Only a Tunnel's key opens anything there.

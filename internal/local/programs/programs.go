@@ -43,7 +43,7 @@ func (s *Set) Env() []string {
 	env := os.Environ()
 	var libraries []string
 	for _, root := range s.debianRoots {
-		for _, pattern := range []string{"lib/*-linux-gnu", "usr/lib/*-linux-gnu"} {
+		for _, pattern := range []string{"lib/*-linux-gnu", "usr/lib/*-linux-gnu", "usr/lib/*-linux-gnu/android"} {
 			dirs, _ := filepath.Glob(filepath.Join(root, pattern))
 			libraries = append(libraries, dirs...)
 		}

@@ -156,6 +156,12 @@ spec:
                       name:
                         description: name is the controller's name.
                         type: string
+                      selector:
+                        additionalProperties:
+                          type: string
+                        description: selector passes over those of its pods that lack
+                          these labels.
+                        type: object
                       sticky:
                         description: sticky sends each client address to the same
                           pod.
@@ -216,6 +222,11 @@ spec:
                 items:
                   description: RoutePort is one TCP port of a target.
                   properties:
+                    adb:
+                      description: adb says that the port speaks ADB. Its clients
+                        stay attached through a sleep, and only their streams are
+                        use.
+                      type: boolean
                     http:
                       description: |-
                         http answers 503 when a wake fails, where the default is a reset.
@@ -307,6 +318,33 @@ spec:
           status:
             description: status is written by the route reconciler and the gateways.
             properties:
+              adb:
+                description: adb is how the device last greeted a gateway. The gateways
+                  repeat it while the device sleeps.
+                properties:
+                  banner:
+                    description: banner names the device and its features.
+                    maxLength: 4096
+                    type: string
+                  maxPayload:
+                    description: maxPayload is the size of the largest message that
+                      it takes.
+                    format: int64
+                    type: integer
+                  secured:
+                    description: secured is true if it asked for keys or TLS. No gateway
+                      can then answer for it.
+                    type: boolean
+                  version:
+                    description: version is that of the protocol.
+                    format: int64
+                    type: integer
+                required:
+                - banner
+                - maxPayload
+                - secured
+                - version
+                type: object
               closedPort:
                 description: closedPort is a backend port on which a running pod keeps
                   refusing a gateway.

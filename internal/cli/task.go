@@ -1,0 +1,180 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	batchv1 "k8s.io/api/batch/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+)
+
+func (s *session) taskCommand() *cobra.Command {
+	cmd := groupCommand("task", "List, describe, run and read the logs of tasks on Android devices")
+	cmd.Aliases = []string{"tasks"}
+	cmd.AddCommand(s.taskListCommand(), s.taskDescribeCommand(), s.taskTriggerCommand(), s.taskLogsCommand())
+	return cmd
+}
+
+// oneTaskCommand finishes a command whose one argument names a task.
+func (s *session) oneTaskCommand(cmd *cobra.Command, run func(ctx context.Context, c *cluster, task *v1alpha1.RedroidTask) error) *cobra.Command {
+	cmd.Args = arguments(1, 1)
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+		var tasks v1alpha1.RedroidTaskList
+		if c, err := s.cluster(); err == nil && len(args) == 0 && c.List(cmd.Context(), &tasks, client.InNamespace(c.namespace)) == nil {
+			for _, task := range tasks.Items {
+				names = append(names, task.Name)
+			}
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := s.cluster()
+		if err != nil {
+			return err
+		}
+		var task v1alpha1.RedroidTask
+		if err := c.Get(cmd.Context(), client.ObjectKey{Namespace: c.namespace, Name: strings.TrimPrefix(args[0], "task/")}, &task); apierrors.IsNotFound(err) {
+			return fmt.Errorf("namespace %s has no task called %s; to see what there is, run: dormouse task list -A", c.namespace, args[0])
+		} else if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, &task)
+	}
+	return cmd
+}
+
+func (s *session) taskListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls", "get"}, Short: "List tasks", Args: arguments(0, 0)}
+	output := formatFlag(cmd)
+	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "list every namespace")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := s.cluster()
+		if err != nil {
+			return err
+		}
+		var list v1alpha1.RedroidTaskList
+		if err := c.List(cmd.Context(), &list, c.scope(*everywhere)); err != nil {
+			return err
+		}
+		var tasks []*v1alpha1.RedroidTask
+		rows := [][]string{{"NAMESPACE", "NAME", "SCHEDULE", "DEVICES", "STATE", "LAST SUCCESS", "WHY"}}
+		for i := range list.Items {
+			task := &list.Items[i]
+			tasks, rows = append(tasks, task), append(rows, []string{
+				task.Namespace, task.Name, cmp.Or(task.Spec.Schedule, "once"), fmt.Sprint(len(task.Status.Instances)), string(task.Status.State), ago(task.Status.LastSuccessfulTime), shortWhy(task.Status.Why),
+			})
+		}
+		if *output != "" {
+			return output.print(s.out, listOf(tasks))
+		}
+		return s.printListing(c, rows, *everywhere)
+	}
+	return cmd
+}
+
+func ago(then *metav1.Time) string {
+	if then == nil {
+		return ""
+	}
+	return duration.HumanDuration(time.Since(then.Time)) + " ago"
+}
+
+func (s *session) taskDescribeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "describe NAME", Short: "Say what a task does, and how it stands on each device"}
+	output := formatFlag(cmd)
+	return s.oneTaskCommand(cmd, func(_ context.Context, _ *cluster, task *v1alpha1.RedroidTask) error {
+		if *output != "" {
+			return output.print(s.out, printable(task))
+		}
+		return describeTask(s.out, task)
+	})
+}
+
+func describeTask(to io.Writer, task *v1alpha1.RedroidTask) error {
+	spec, status := &task.Spec, &task.Status
+	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
+	row := func(label, value string) { labelled(table, label, value) }
+	row("Name:", "task/"+task.Name+" in namespace "+task.Namespace)
+	row("State:", string(status.State))
+	row("Why:", cmp.Or(status.Why, notSeen))
+	row("Schedule:", strings.TrimSpace(cmp.Or(spec.Schedule, "none; it runs once")+" "+spec.Timezone))
+	switch {
+	case spec.WakeInstance:
+		row("Devices:", "are held awake during a run")
+	case spec.Android == v1alpha1.AndroidNone:
+		row("Devices:", "are stopped during a run, which has their data")
+	case spec.SuspendInstance:
+		row("Devices:", "are stopped during a run, which boots a private Android on their data")
+	}
+	for _, tool := range spec.Integrations {
+		row("Tool:", tool.Name+" ("+tool.Image+")")
+	}
+	row("Last scheduled:", ago(status.LastScheduleTime))
+	row("Last success:", ago(status.LastSuccessfulTime))
+	fmt.Fprintln(table)
+	rows := [][]string{{"DEVICE", "LAST RESULT", "ENDED", "NOW"}}
+	for _, entry := range status.Instances {
+		result, ended, now := "", "", entry.Waiting
+		if run := entry.LastRun; run != nil {
+			result, ended = strings.TrimSuffix(string(run.Result)+": "+run.Message, ": "), ago(run.EndTime)
+		}
+		if entry.ActiveJob != "" && now == "" {
+			now = "running as " + entry.ActiveJob
+		}
+		rows = append(rows, []string{entry.Name, result, ended, now})
+	}
+	return errors.Join(table.Flush(), printRows(to, rows))
+}
+
+// entriesOf returns the task's entries for the devices that are named, or all if none is.
+func entriesOf(task *v1alpha1.RedroidTask, names []string) ([]v1alpha1.TaskInstanceStatus, error) {
+	entries := task.Status.Instances
+	for _, name := range names {
+		if !slices.ContainsFunc(entries, func(entry v1alpha1.TaskInstanceStatus) bool { return entry.Name == name }) {
+			return nil, fmt.Errorf("%s is not a device of this task; to see which are, run: dormouse task describe %s", name, task.Name)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(entries), func(entry v1alpha1.TaskInstanceStatus) bool {
+		return len(names) > 0 && !slices.Contains(names, entry.Name)
+	}), nil
+}
+
+func (s *session) taskLogsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "logs NAME", Short: "Print the logs of a task's latest run on each device"}
+	options := logFlags(cmd)
+	devices := cmd.Flags().StringSlice("instance", nil, "print only this device's")
+	return s.oneTaskCommand(cmd, func(ctx context.Context, c *cluster, task *v1alpha1.RedroidTask) error {
+		entries, err := entriesOf(task, *devices)
+		if err != nil {
+			return err
+		}
+		var latest []string
+		for _, entry := range entries {
+			if entry.ActiveJob != "" && entry.Waiting == "" {
+				latest = append(latest, entry.ActiveJob)
+			} else if entry.LastRun != nil {
+				latest = append(latest, entry.LastRun.JobName)
+			}
+		}
+		if len(latest) == 0 {
+			return fmt.Errorf("task/%s has not run yet: %s", task.Name, plain(cmp.Or(task.Status.Why, notSeen)))
+		}
+		if err := s.printLogs(ctx, c, batchv1.JobNameLabel+" in ("+strings.Join(latest, ",")+")", options()); !errors.Is(err, errNoPods) {
+			return err
+		}
+		return fmt.Errorf("its latest run has no pod: it never started, or a time to live or history limit has removed it; see: dormouse task describe %s", task.Name)
+	})
+}
