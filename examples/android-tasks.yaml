@@ -32,7 +32,7 @@ spec:
   integrations:
     - name: tar
       image: busybox:1.37
-      command: [sh, -c, 'tar -czvf "/backups/$INSTANCE_NAME.tar.gz" -C /data-diff upper']
+      command: [sh, -c, 'tar -cvf "/backups/$INSTANCE_NAME.tar" -C /data-diff upper']
       volumeMounts:
         - {name: backups, mountPath: /backups}
 ---

@@ -53,7 +53,7 @@ func TestStoredNamesAndRevisionsStayAsTheyAre(t *testing.T) {
 	device := deviceWith(t, "image: redroid, sleep: {after: 1h}")
 	revision, err := children.Digest(podSource(device))
 	task := parse[v1alpha1.RedroidTask](t, "{metadata: {name: smoke}}")
-	if diff := cmp.Diff([]string{"v1-923d9b74e7e5b639dbcb", "redroid-diff-7", "redroid-base-base", "smoke-pixel-9c8fadad", "smoke-pixel-9c8fadad"},
+	if diff := cmp.Diff([]string{"v1-923d9b74e7e5b639dbcb", "android-diff-7", "android-base-base", "smoke-pixel-9c8fadad", "smoke-pixel-9c8fadad"},
 		[]string{revision, layerOf(device), baseOf(device), JobName(task, "pixel"), cronJobName(task, "pixel")}); diff != "" || err != nil {
 		t.Error(err, diff)
 	}

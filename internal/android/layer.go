@@ -36,11 +36,11 @@ func layerOf(device *v1alpha1.RedroidInstance) string {
 	if device.Spec.BaseMode {
 		return baseOf(device)
 	}
-	return children.Name("redroid", string(device.Spec.DiffDataPVC), strconv.Itoa(int(device.Spec.Index)))
+	return children.Name("android", string(device.Spec.DiffDataPVC), strconv.Itoa(int(device.Spec.Index)))
 }
 
 func baseOf(device *v1alpha1.RedroidInstance) string {
-	return children.Name("redroid", string(device.Spec.SharedDataPVC), "base")
+	return children.Name("android", string(device.Spec.SharedDataPVC), "base")
 }
 
 func layerLabels(device *v1alpha1.RedroidInstance) map[string]string {

@@ -145,7 +145,7 @@ func TestTheBaseIsNeverWrittenWhileItIsRead(t *testing.T) {
 	}
 	check := func() error {
 		for round := range 10 {
-			base := fmt.Sprintf("redroid-base-%d-base", round)
+			base := fmt.Sprintf("android-base-%d-base", round)
 			users := devicePods(s, client.MatchingLabels{"dormouse.dev/base": base})
 			written := slices.ContainsFunc(users, func(pod corev1.Pod) bool { return pod.Name == base })
 			if written && len(users) > 1 {

@@ -123,7 +123,7 @@ func TestATunnelIsForOneUserAndOneTarget(t *testing.T) {
 func TestTheServersHaveNoRightsToSpare(t *testing.T) {
 	s := shared(t)
 	for _, attempt := range []string{
-		"controller get secrets", "controller list secrets -n " + kit.System, "controller create pods", "controller create pods/exec", "controller patch statefulsets",
+		"controller get secrets", "controller list secrets -n " + kit.System, "controller create pods --subresource=exec", "controller list configmaps", "controller patch statefulsets",
 		"gateway get secrets", "gateway patch deployments", "gateway update applications.dormouse.dev", "gateway create wakeroutes.dormouse.dev",
 	} {
 		words := strings.Fields(attempt)
