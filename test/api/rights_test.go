@@ -90,7 +90,7 @@ func TestAWakerMayOnlyWakeAndSleep(t *testing.T) {
 
 	for patch, refusal := range map[string]string{
 		`--subresource=status -p {"status":{"address":"elsewhere:80"}}`: "only woken, suspended, sleepRequest",
-		`--subresource=status -p {"status":{"state":null}}`:             "only woken, suspended and sleepRequest",
+		`--subresource=status -p {"status":{"state":null}}`:             "only woken, suspended, sleepRequest",
 		`-p {"spec":{"image":"other"}}`:                                 "cannot patch",
 	} {
 		_, err := s.Kubectl(s.Ctx, "", append([]string{"--as=waker", "-n", s.Name, "patch", "app/web", "--type=merge"}, strings.Fields(patch)...)...)
