@@ -3,7 +3,10 @@ package examples
 
 import _ "embed"
 
-// Hello is the Application that dormouse demo shows.
-//
-//go:embed hello.yaml
-var Hello []byte
+// What dormouse demo shows.
+var (
+	//go:embed hello.yaml
+	Hello string
+	//go:embed machine.yaml
+	Machine string
+)

@@ -107,5 +107,31 @@ const (
 	ReasonNoFailedJobs      = "NoFailedJobs"
 )
 
+// ConditionRestartRequired is on an Instance, and present only while its guest has another size than its type.
+const ConditionRestartRequired = "RestartRequired"
+
+// Reasons of the conditions of machines, and of what they use.
+const (
+	ReasonRunning           = "Running"
+	ReasonNotFound          = "NotFound"
+	ReasonNoRoom            = "NoRoom"
+	ReasonQuotaExceeded     = "QuotaExceeded"
+	ReasonDiskNotReady      = "DiskNotReady"
+	ReasonDiskInUse         = "DiskInUse"
+	ReasonSubnetNotReady    = "SubnetNotReady"
+	ReasonSubnetFull        = "SubnetFull"
+	ReasonAddressTaken      = "AddressTaken"
+	ReasonRangesOverlap     = "RangesOverlap"
+	ReasonFleetNotReady     = "FleetNotReady"
+	ReasonFleetDraining     = "FleetDraining"
+	ReasonHibernationFailed = "HibernationFailed"
+	ReasonHostError         = "HostError"
+	ReasonMemoryLost        = "MemoryLost"
+	ReasonSizeChanged       = "SizeChanged"
+	ReasonDeleting          = "Deleting"
+	ReasonAgentReporting    = "AgentReporting"
+	ReasonAgentSilent       = "AgentSilent"
+)
+
 // ReasonPublished is the reason of a WakeRoute that is Ready.
 const ReasonPublished = "Published"

@@ -15,7 +15,17 @@ const (
 	// LabelTask and LabelTaskDevice name the RedroidTask of a Job or its pod, and the device that it runs against.
 	LabelTask       = "dormouse.dev/task"
 	LabelTaskDevice = "dormouse.dev/task-device"
+	// LabelInstance names the Instance whose memory a pod reserves.
+	LabelInstance = "dormouse.dev/instance"
+	// LabelFleet is "true" on the nodes that the chart makes Fleets of.
+	LabelFleet = "dormouse.dev/fleet"
+	// LabelWatchFilter gives an Instance to the agents that have this value as their watch filter.
+	LabelWatchFilter = "dormouse.dev/watch-filter"
 
+	// AnnotationManagedBy keeps agents off an Instance that something else runs.
+	AnnotationManagedBy = "dormouse.dev/managed-by"
+	// AnnotationRestart is on an Instance. Each new value restarts its guest.
+	AnnotationRestart = "dormouse.dev/restart"
 	// AnnotationRun is on a RedroidTask with no schedule. Each new value runs it once more.
 	AnnotationRun = "dormouse.dev/run"
 	// AnnotationOwner marks a child as "Kind/name". A marked object that has no

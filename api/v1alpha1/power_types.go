@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -53,6 +54,15 @@ type PowerSpec struct {
 	Sleep *SleepSpec `json:"sleep,omitempty"`
 }
 
+// withSources returns the spec with more sources in its sleep, if it has one.
+func (p PowerSpec) withSources(more []Source) PowerSpec {
+	if p.Sleep != nil {
+		p.Sleep = new(*p.Sleep)
+		p.Sleep.AllowFrom = slices.Concat(more, p.Sleep.AllowFrom)
+	}
+	return p
+}
+
 // SleepSpec says when an object sleeps, and who may wake it.
 type SleepSpec struct {
 	// after is how long the object may go unused before it sleeps. Defaults to 15m.
@@ -66,7 +76,7 @@ type SleepSpec struct {
 	SilenceLimit Duration `json:"silenceLimit,omitempty"`
 
 	// holdTimeout is how long a connection waits for a wake before it is reset.
-	// Defaults to 2m for an Application, and 5m for a device.
+	// Defaults to 2m for an Application, and 5m for a device or an Instance.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="duration(self) <= duration('1h')",message="must be at most 1h"
 	HoldTimeout Duration `json:"holdTimeout,omitempty"`

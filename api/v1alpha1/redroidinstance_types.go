@@ -40,14 +40,7 @@ func (r *RedroidInstance) Sources() []Source {
 }
 
 // GetPowerSpec implements Sleeper. The device's own allowFrom counts at the gateway too.
-func (r *RedroidInstance) GetPowerSpec() PowerSpec {
-	spec := r.Spec.PowerSpec
-	if spec.Sleep != nil {
-		spec.Sleep = new(*spec.Sleep)
-		spec.Sleep.AllowFrom = r.Sources()
-	}
-	return spec
-}
+func (r *RedroidInstance) GetPowerSpec() PowerSpec { return r.Spec.withSources(r.Spec.AllowFrom) }
 
 // GetPowerStatus implements Sleeper.
 func (r *RedroidInstance) GetPowerStatus() *PowerStatus { return &r.Status.PowerStatus }

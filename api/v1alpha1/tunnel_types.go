@@ -10,7 +10,7 @@ import (
 const TunnelLifetime = 2 * time.Minute
 
 // Tunnel is a short-lived ticket to one target, made by dormouse connect. Admission
-// checks that its creator has the verb connect on the target, whatever their way of signing in.
+// checks that its creator has the right to that target, whatever their way of signing in.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:printcolumn:name="Kind",type=string,JSONPath=`.spec.target.kind`
@@ -35,6 +35,20 @@ type TunnelList struct {
 	Items           []Tunnel `json:"items"`
 }
 
+// Access is a way into a target.
+//
+// +kubebuilder:validation:Enum=connect;console;log;export;import
+type Access string
+
+// The ways.
+const (
+	AccessConnect Access = "connect"
+	AccessConsole Access = "console"
+	AccessLog     Access = "log"
+	AccessExport  Access = "export"
+	AccessImport  Access = "import"
+)
+
 // TunnelSpec says who may reach what.
 type TunnelSpec struct {
 	// target is the object to reach.
@@ -43,6 +57,19 @@ type TunnelSpec struct {
 	// user must be the name of the user who creates the Tunnel.
 	// +kubebuilder:validation:MaxLength=1024
 	User string `json:"user"`
+
+	// groups must be groups of that user. An agent judges their rights by both.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1024
+	// +kubebuilder:validation:items:MaxLength=1024
+	Groups []string `json:"groups,omitempty"`
+
+	// access is what of the target it opens, and the subresource on which its creator needs
+	// the verb create: connect, the default; an Instance's console or log; a Disk's export or import.
+	// +optional
+	// +kubebuilder:default=connect
+	Access Access `json:"access,omitempty"`
 
 	// keyDigest is the SHA-256, in hex, of a key that only the creator knows.
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{64}$`

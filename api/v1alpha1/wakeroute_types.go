@@ -154,6 +154,19 @@ type Backend struct {
 	// pods dials the pods of a workload.
 	// +optional
 	Pods *PodBackend `json:"pods,omitempty"`
+
+	// machine dials a virtual machine, through its host's agent.
+	// +optional
+	Machine *MachineBackend `json:"machine,omitempty"`
+}
+
+// MachineBackend is one Instance.
+type MachineBackend struct {
+	// fleet names its host.
+	Fleet string `json:"fleet"`
+
+	// uid is the Instance's.
+	UID types.UID `json:"uid"`
 }
 
 // PodBackend is the pods that one object controls.

@@ -8,10 +8,27 @@ families:
   applications: true
   # Android's pods are privileged, so whoever may use a device can be root on its node.
   android: false
+  # Virtual machines. The controller can then read any Secret by its name, to bring hosts those that Instances name.
+  machines: false
 
 android:
   # The images that a device may run. A final * stands for anything.
   images: ["redroid/redroid:*", "docker.io/redroid/redroid:*"]
+
+machines:
+  # From `dormouse image push --with-qemu`. With it, the selected nodes become Fleets, through a privileged pod on each.
+  image: ""
+  nodeSelector: {dormouse.dev/fleet: "true"}
+  tolerations: []
+  priorityClassName: ""
+  # Where each node keeps disks and saved memory.
+  dir: /var/lib/dormouse
+  # For the agent and for the runtime. Guests run outside both.
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+  # More flags, such as --labels=zone=a for the one, or --memory=48Gi for the other.
+  agentArgs: []
+  runtimeArgs: []
 
 controller:
   # One leads. Nothing sleeps or wakes while none does, so a second stands by.

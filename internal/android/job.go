@@ -46,7 +46,7 @@ func entryFor(task *v1alpha1.RedroidTask, device string) v1alpha1.TaskInstance {
 // buildJobTemplate returns a run of task against device. It is suspended, until the device starts it.
 func buildJobTemplate(task *v1alpha1.RedroidTask, device *v1alpha1.RedroidInstance) *batchv1.JobTemplateSpec {
 	spec, needed := &task.Spec, needOf(&task.Spec)
-	marks := labels.Merge(standardLabels(task.Name, "android-task"), labels.Set{
+	marks := labels.Merge(children.StandardLabels(task.Name, "android-task"), labels.Set{
 		v1alpha1.LabelManagedBy: v1alpha1.ManagedBy, v1alpha1.LabelTask: task.Name, v1alpha1.LabelTaskDevice: device.Name, labelNeed: string(needed),
 	})
 	pod := corev1.PodSpec{

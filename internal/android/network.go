@@ -37,7 +37,7 @@ func addressOf(device *v1alpha1.RedroidInstance, as role) string {
 func buildService(device *v1alpha1.RedroidInstance, as role) *corev1.Service {
 	port := corev1.ServicePort{Name: "adb", Protocol: corev1.ProtocolTCP, Port: adbdPort, TargetPort: intstr.FromInt32(adbdPort)}
 	service := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: serviceName(device, as), Labels: standardLabels(device.Name, "android")},
+		ObjectMeta: metav1.ObjectMeta{Name: serviceName(device, as), Labels: children.StandardLabels(device.Name, "android")},
 		Spec:       corev1.ServiceSpec{Selector: selectorOf(device, as)},
 	}
 	if spec := device.Spec.Service.DeepCopy(); as == roleDevice {
@@ -67,7 +67,11 @@ func (p *devicePass) applyNetwork(ctx context.Context, verdict power.Verdict, pr
 	if isolated, err := access.Isolated(ctx, p.Client, p.device.Namespace, podLabels(p.device, roleDevice)); !p.report.Add(err) {
 		p.children.Keep(buildPolicy(p.device, p.Namespace))
 	} else if !isolated {
-		p.report.Add(p.children.Apply(ctx, buildPolicy(p.device, p.Namespace), children.Policy{}))
+		// All of its spec is ours, so it needs no record of whose each field is.
+		policy := buildPolicy(p.device, p.Namespace)
+		if spec := policy.Spec.DeepCopy(); p.report.Add(p.children.Apply(ctx, policy, children.Policy{WriteOnce: true})) {
+			p.report.Add(p.children.Patch(ctx, policy, func() { policy.Spec = *spec }))
+		}
 	}
 	if p.device.Status.Address = ""; p.report.Add(power.ApplyService(ctx, p.children, buildService(p.device, roleDevice), verdict)) {
 		p.device.Status.Address = addressOf(p.device, roleDevice)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/children"
 )
 
 // role is what a device's pod is for. A device has at most one pod at a time.
@@ -54,13 +55,9 @@ func selectorOf(device *v1alpha1.RedroidInstance, as role) labels.Set {
 	return labels.Set{v1alpha1.LabelDevice: device.Name, labelRole: string(as)}
 }
 
-func standardLabels(name, component string) labels.Set {
-	return labels.Set{"app.kubernetes.io/name": name, "app.kubernetes.io/instance": name, "app.kubernetes.io/component": component}
-}
-
 // podLabels leaves out the revision, so that they hold for every pod in that role.
 func podLabels(device *v1alpha1.RedroidInstance, as role) labels.Set {
-	fixed := labels.Merge(standardLabels(device.Name, "android"), labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy})
+	fixed := labels.Merge(children.StandardLabels(device.Name, "android"), labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy})
 	return labels.Merge(fixed, labels.Merge(selectorOf(device, as), layerLabels(device)))
 }
 

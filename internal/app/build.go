@@ -12,14 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/jobs"
 )
 
-// childMeta leaves out our version, so that an upgrade rewrites no child.
 func childMeta(app *v1alpha1.Application) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Name: app.Name, Labels: map[string]string{
-		"app.kubernetes.io/name": app.Name, "app.kubernetes.io/instance": app.Name, "app.kubernetes.io/component": "application",
-	}}
+	return metav1.ObjectMeta{Name: app.Name, Labels: children.StandardLabels(app.Name, "application")}
 }
 
 func podLabel(app *v1alpha1.Application) labels.Set {

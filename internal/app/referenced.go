@@ -137,18 +137,7 @@ func (p *pass) scaleReferenced(ctx context.Context, work *workload, replicas int
 }
 
 func (p *pass) setFinalizer(ctx context.Context, wanted bool) error {
-	next := p.stored.DeepCopy()
-	if err := p.children.Patch(ctx, next, func() {
-		if wanted {
-			controllerutil.AddFinalizer(next, ScaleFinalizer)
-		} else {
-			controllerutil.RemoveFinalizer(next, ScaleFinalizer)
-		}
-	}); err != nil {
-		return err
-	}
-	p.stored, p.app.ObjectMeta = next, *next.ObjectMeta.DeepCopy()
-	return nil
+	return p.Client.SetFinalizer(ctx, ScaleFinalizer, wanted, p.stored, p.app)
 }
 
 // handBack leaves a referenced workload running when its Application is deleted.

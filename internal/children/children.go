@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -159,7 +160,7 @@ func (s *Set) write(ctx context.Context, into client.Object, fields object, vers
 func (s *Set) Patch(ctx context.Context, child client.Object, edit func()) error {
 	before := child.DeepCopyObject().(client.Object)
 	edit()
-	if reflect.DeepEqual(before, child) {
+	if equality.Semantic.DeepEqual(before, child) {
 		return nil
 	}
 	return explain(child, s.client.Patch(ctx, child, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), FieldOwner))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -28,4 +29,9 @@ func UniqueName(limit int, salt string, parts ...string) string {
 func fit(name string, hash []byte, limit int) string {
 	suffix := fmt.Sprintf("-%x", hash)
 	return strings.TrimRight(name[:min(len(name), limit-len(suffix))], "-.") + suffix
+}
+
+// StandardLabels returns Kubernetes' recommended labels. They leave out our version, so that an upgrade rewrites no child.
+func StandardLabels(name, component string) labels.Set {
+	return labels.Set{"app.kubernetes.io/name": name, "app.kubernetes.io/instance": name, "app.kubernetes.io/component": component}
 }

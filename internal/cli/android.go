@@ -27,11 +27,6 @@ func (s *session) androidCommand() *cobra.Command {
 	return cmd
 }
 
-// groupCommand only holds other commands, and fails on a name that is none of theirs.
-func groupCommand(use, short string) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-}
-
 // deviceCommand finishes a command whose first argument names a device.
 func (s *session) deviceCommand(cmd *cobra.Command, run func(ctx context.Context, c *cluster, device *v1alpha1.RedroidInstance, args []string) error) *cobra.Command {
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {

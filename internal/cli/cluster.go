@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -36,6 +38,19 @@ func (s *session) cluster() (*cluster, error) {
 		return nil, err
 	}
 	return &cluster{Client: client.WithFieldOwner(api, "dormouse-cli"), config: config, namespace: namespace}, nil
+}
+
+// clusterCommand finishes a command that takes so many arguments, and needs a cluster.
+func (s *session) clusterCommand(cmd *cobra.Command, count int, run func(ctx context.Context, c *cluster, args []string) error) *cobra.Command {
+	cmd.Args = arguments(count, count)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := s.cluster()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, args)
+	}
+	return cmd
 }
 
 // scope selects the namespace, or all of them.

@@ -38,9 +38,10 @@ func (s *session) connectCommand() *cobra.Command {
 		Long: "Open a local port that leads to something, and wakes it.\n\n" +
 			"With no PORT, every port is opened, under its own number where that is free. Only\n" +
 			"connections count as use, so the target can sleep while this command runs.",
-		Example: "  dormouse connect shop\n  dormouse connect db 15432:5432",
+		Example: "  dormouse connect shop\n  dormouse connect db 15432:5432\n  ssh -o ProxyCommand='dormouse connect --stdio %h %p' root@box",
 	}
 	address := cmd.Flags().String("address", "127.0.0.1", "listen on this address; whoever reaches it connects with your rights")
+	stdio := cmd.Flags().Bool("stdio", false, "join one connection to standard input and output, as ssh's ProxyCommand wants")
 	return s.targetCommand(cmd, 64, func(ctx context.Context, c *cluster, target v1alpha1.Sleeper, mappings []string) error {
 		to, err := s.dialerFor(ctx, c, target)
 		if err != nil {
@@ -50,6 +51,9 @@ func (s *session) connectCommand() *cobra.Command {
 			for _, port := range to.Ports() {
 				mappings = append(mappings, strconv.Itoa(int(port)))
 			}
+		}
+		if *stdio {
+			return s.joinStdio(ctx, to, mappings)
 		}
 		forwards, ctx := errgroup.WithContext(ctx)
 		for _, mapping := range mappings {
@@ -64,25 +68,54 @@ func (s *session) connectCommand() *cobra.Command {
 	})
 }
 
+func (s *session) joinStdio(ctx context.Context, to dialer, mappings []string) error {
+	port, err := strconv.ParseInt(strings.Join(mappings, " "), 10, 32)
+	if err != nil || !slices.Contains(to.Ports(), int32(port)) {
+		return fmt.Errorf("--stdio needs one of the ports %v", to.Ports())
+	}
+	stream, err := to.Dial(ctx, int32(port))
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	go func() {
+		_, _ = io.Copy(stream, s.in)
+		if half, ok := stream.(pipe.HalfCloser); ok {
+			_ = half.CloseWrite()
+		}
+	}()
+	_, err = io.Copy(s.out, stream)
+	return err
+}
+
 // dialerFor goes through the gateway if the target does, and otherwise straight to a pod.
 func (s *session) dialerFor(ctx context.Context, c *cluster, target v1alpha1.Sleeper) (dialer, error) {
-	if target.GetPowerSpec().Sleep == nil {
+	if !isRouted(target) {
 		return tunnel.NewPodDialer(ctx, c.config, c, client.ObjectKeyFromObject(target))
 	}
-	var route v1alpha1.WakeRoute
-	key := client.ObjectKey{Namespace: target.GetNamespace(), Name: power.RouteName(power.RefOf(target))}
-	if err := s.await(ctx, 30*time.Second, func(ctx context.Context) (string, error) {
-		if err := c.Get(ctx, key, &route); err != nil || !meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionReady) {
-			return nameOf(target) + " has no address yet; dormouse status says why", client.IgnoreNotFound(err)
-		}
-		return "", nil
-	}); err != nil {
+	route, err := s.awaitRoute(ctx, c, target)
+	if err != nil {
 		return nil, err
 	}
 	if len(route.Spec.Ports) == 0 {
 		return nil, fmt.Errorf("%s has no TCP port; give it one in its spec", nameOf(target))
 	}
-	return tunnel.NewDialer(ctx, c.config, c, &route)
+	return tunnel.NewDialer(ctx, c.config, c, tunnel.DestinationOf(route))
+}
+
+func isRouted(target v1alpha1.Sleeper) bool {
+	return target.GetPowerSpec().Sleep != nil || kindOf(target).podSelector == nil
+}
+
+func (s *session) awaitRoute(ctx context.Context, c *cluster, target v1alpha1.Sleeper) (*v1alpha1.WakeRoute, error) {
+	var route v1alpha1.WakeRoute
+	key := client.ObjectKey{Namespace: target.GetNamespace(), Name: power.RouteName(power.RefOf(target))}
+	return &route, s.await(ctx, 30*time.Second, func(ctx context.Context) (string, error) {
+		if err := c.Get(ctx, key, &route); err != nil || !meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionReady) {
+			return nameOf(target) + " has no address yet; dormouse status says why", client.IgnoreNotFound(err)
+		}
+		return "", nil
+	})
 }
 
 func listenFor(ctx context.Context, address, mapping string, offered []int32) (net.Listener, int32, error) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,9 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/examples"
@@ -27,15 +26,15 @@ const demoTimeout = 3 * time.Minute
 
 func (s *session) demoCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "demo",
-		Short: "Start a local cluster, and watch an application fall asleep and wake",
-		Long:  "Start a local cluster, install Dormouse, and watch an application fall asleep and wake.\n\nUnless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
-		Args:  arguments(0, 0),
+		Use:   "demo [vm]",
+		Short: "Start a local cluster, and watch an application or a virtual machine fall asleep and wake",
+		Long:  "Start a local cluster, install Dormouse, and watch an application or a virtual machine fall asleep and wake.\n\nUnless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
+		Args:  cobra.MatchAll(arguments(0, 1), cobra.OnlyValidArgs), ValidArgs: []string{"vm"},
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave it all running")
 	scratch := cmd.Flags().Bool("scratch", false, "remove --dir afterwards")
 	_ = cmd.Flags().MarkHidden("scratch")
-	return withDir(cmd, func(ctx context.Context, dir state.Dir, _ []string) (err error) {
+	return withDir(cmd, func(ctx context.Context, dir state.Dir, args []string) (err error) {
 		var passOn []string
 		if !*keep && !cmd.Flags().Changed("dir") {
 			// /tmp may be small, in memory, or closed to programs.
@@ -65,27 +64,35 @@ func (s *session) demoCommand() *cobra.Command {
 		}
 		demo := newSession(s.in, s.out, s.err)
 		*demo.flags.KubeConfig = dir.Kubeconfig()
-		if err := demo.install(ctx, installation{wait: true, timeout: demoTimeout}); err != nil {
+		if err := demo.install(ctx, installation{wait: true, timeout: demoTimeout, machinesIfAsked: len(args) == 0}); err != nil {
 			return err
 		}
-		if err := demo.showSleepAndWake(ctx); err != nil || !*keep {
-			return err
+		next := tryHello
+		if len(args) == 0 {
+			err = demo.showSleepAndWake(ctx)
+		} else {
+			next, err = demo.showHibernation(ctx, dir)
 		}
-		fmt.Fprintf(s.out, whatToTry, exports(dir))
-		return nil
+		if err == nil && *keep {
+			fmt.Fprintf(s.out, "\nIt is all still running. Try:\n  %s\n  %s\n  dormouse down\n", exports(dir), next)
+		}
+		return err
 	})
 }
 
-const whatToTry = `
-It is all still running. Try:
-  %s
-  dormouse get
+const tryHello = `dormouse get
   dormouse connect hello &
   curl http://127.0.0.1:8080/
   dormouse status hello
-  kubectl get pods --watch
-  dormouse down
-`
+  kubectl get pods --watch`
+
+func (s *session) awaitState(ctx context.Context, c *cluster, target v1alpha1.Sleeper, want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
+	target, err := s.awaitTarget(ctx, c, target, demoTimeout, func(target v1alpha1.Sleeper) (bool, error) {
+		_, failure := running(target)
+		return target.GetPowerStatus().State == want, failure
+	})
+	return target.GetPowerStatus(), err
+}
 
 func (s *session) showSleepAndWake(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -95,12 +102,8 @@ func (s *session) showSleepAndWake(ctx context.Context) error {
 		return err
 	}
 	hello := &v1alpha1.Application{}
-	if err := yaml.Unmarshal(examples.Hello, hello); err != nil {
+	if err := cmp.Or(c.applyExample(ctx, examples.Hello), c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: "hello"}, hello)); err != nil {
 		return err
-	}
-	hello.Namespace = c.namespace
-	if err := c.Patch(ctx, hello, client.RawPatch(types.ApplyPatchType, examples.Hello), client.ForceOwnership); err != nil {
-		return fmt.Errorf("applying the example: %w", err)
 	}
 	to, err := s.dialerFor(ctx, c, hello)
 	if err != nil {
@@ -115,13 +118,7 @@ func (s *session) showSleepAndWake(ctx context.Context) error {
 
 	// The story is told on standard output, so the waits keep quiet.
 	quiet := &session{err: io.Discard}
-	await := func(want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
-		target, err := quiet.awaitTarget(ctx, c, hello, demoTimeout, func(target v1alpha1.Sleeper) (bool, error) {
-			_, failure := running(target)
-			return target.GetPowerStatus().State == want, failure
-		})
-		return target.GetPowerStatus(), err
-	}
+	await := func(want v1alpha1.State) (*v1alpha1.PowerStatus, error) { return quiet.awaitState(ctx, c, hello, want) }
 	if _, err := timedGet(ctx, url); err != nil {
 		return err
 	}

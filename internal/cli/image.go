@@ -32,8 +32,8 @@ func (s *session) imageCommand() *cobra.Command {
 		})
 	save.Flags().StringVar(&reference, "name", image.LocalRepository, "the image's name in the archive")
 
-	cmd := &cobra.Command{Use: "image", Short: "Build Dormouse's own image, or load images into the local cluster"}
-	cmd.AddCommand(push, save, s.imageLoadCommand())
+	cmd := groupCommand("image", "Build Dormouse's own images, or load images into the local cluster")
+	cmd.AddCommand(push, save, s.imageLoadCommand(), s.imageGuestCommand())
 	return cmd
 }
 
@@ -44,11 +44,15 @@ func (s *session) selfImageCommand(cmd *cobra.Command, compress bool, reference 
 	source := image.Source{Compress: compress}
 	cmd.Flags().StringVar(&source.Arch, "arch", "", "amd64 or arm64; another than this machine's is compiled from the checkout that you are in")
 	cmd.Flags().StringVar(&source.Binary, "binary", "", "use this Linux build of dormouse, such as the one in a release archive")
+	withQEMU := cmd.Flags().Bool("with-qemu", false, "add Debian's QEMU, for the chart's machines.image")
 	cmd.MarkFlagsMutuallyExclusive("arch", "binary")
 	cmd.Args = arguments(1, 1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		fmt.Fprintln(s.err, "building the image")
 		self, err := image.Self(cmd.Context(), source)
+		if err == nil && *withQEMU {
+			self, err = s.withQEMU(cmd.Context(), self, compress)
+		}
 		if err != nil {
 			return err
 		}

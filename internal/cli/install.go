@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,7 +22,12 @@ type installation struct {
 	values  values.Options
 	wait    bool
 	timeout time.Duration
+	// machinesIfAsked spares a local cluster QEMU, unless a value asks for it.
+	machinesIfAsked bool
 }
+
+// localImages names what a local cluster has been given.
+type localImages struct{ self, runtime string }
 
 // release does not use the kubeconfig's namespace, which is the user's own and no place for a controller.
 func (s *session) release(ctx context.Context, c *cluster, timeout time.Duration) install.Release {
@@ -48,7 +54,7 @@ func (s *session) installCommand() *cobra.Command {
 		Use:   "install",
 		Short: "Install or upgrade Dormouse in the current cluster",
 		Long: "Install or upgrade Dormouse in the current cluster, as the Helm release dormouse in " + install.DefaultNamespace + ".\n\n" +
-			"The local cluster is given this program's own image. Any other needs --image.",
+			"The local cluster is given this program's own image, and its node becomes a Fleet. Any other needs --image.",
 		Example: "  dormouse install --image \"$(dormouse image push registry.example.com/dormouse)\"",
 		Args:    arguments(0, 0),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return s.install(cmd.Context(), choice) },
@@ -72,15 +78,19 @@ func (s *session) install(ctx context.Context, choice installation) error {
 		return err
 	}
 	release := s.release(ctx, c, choice.timeout)
-	exists, err := release.Exists()
+	earlier, exists, err := release.Values()
 	if err != nil {
 		return err
 	}
 	if choice.image == "" && chartValues["image"] == nil {
-		if choice.image, err = s.loadSelfIfLocal(ctx); err != nil {
+		loaded, err := s.loadImagesIfLocal(ctx, install.FamilyOn("machines", !choice.machinesIfAsked && runtime.GOARCH == "amd64", chartValues, earlier))
+		if err != nil {
 			return err
 		}
-		if choice.image == "" && !exists {
+		if loaded.runtime != "" {
+			chartValues = install.Over(chartValues, install.Values{"families": install.Values{"machines": true}, "machines": install.Values{"image": loaded.runtime}})
+		}
+		if choice.image = loaded.self; choice.image == "" && !exists {
 			return errors.New("this cluster needs --image, as no image of Dormouse is published; make one with either of:\n" +
 				"  dormouse image push REGISTRY/dormouse\n" +
 				"  dormouse image save dormouse.tar    (then: kind load image-archive dormouse.tar, or: k3d image import dormouse.tar)")

@@ -147,27 +147,33 @@ func (s *session) selectedLocalCluster() state.Dir {
 	return ""
 }
 
-// loadSelfIfLocal gives the local cluster Dormouse's image and the demo's, and returns the former's name.
-// For any other cluster it returns "".
-func (s *session) loadSelfIfLocal(ctx context.Context) (string, error) {
+// loadImagesIfLocal gives the local cluster Dormouse's image and the demo's and, if asked, what machines need. It gives any other cluster none.
+func (s *session) loadImagesIfLocal(ctx context.Context, machines bool) (loaded localImages, err error) {
 	dir := s.selectedLocalCluster()
 	if dir == "" {
-		return "", nil
+		return loaded, nil
 	}
 	if !local.HasNode(dir) {
-		return "", errors.New("this local cluster has no node, so no pod would run; start it without --control-plane-only, or pass --image any --wait=false to install only the API")
+		return loaded, errors.New("this local cluster has no node, so no pod would run; start it without --control-plane-only, or pass --image any --wait=false to install only the API")
 	}
 	self, err := image.Self(ctx, image.Source{})
 	if err != nil {
-		return "", err
+		return loaded, err
 	}
 	hello, err := image.Hello(self)
 	if err != nil {
-		return "", err
+		return loaded, err
 	}
 	tag, err := image.Name(image.LocalRepository, self)
 	if err != nil {
-		return "", err
+		return loaded, err
 	}
-	return tag.String(), node.LoadImages(ctx, dir, image.Named{tag: self, name.MustParseReference(image.HelloReference).(name.Tag): hello})
+	loaded.self = tag.String()
+	if err := node.LoadImages(ctx, dir, image.Named{tag: self, name.MustParseReference(image.HelloReference).(name.Tag): hello}); err != nil || !machines {
+		return loaded, err
+	}
+	if loaded.runtime, err = s.equipLocalFleet(ctx, dir, self); err != nil {
+		return loaded, fmt.Errorf("%w; to go without virtual machines, pass --set families.machines=false", err)
+	}
+	return loaded, nil
 }

@@ -6,12 +6,13 @@ import (
 	"context"
 	"errors"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/spf13/cobra"
 )
 
 func needsLinux(use string) *cobra.Command {
 	return &cobra.Command{Use: use, Short: "Needs Linux", DisableFlagParsing: true, RunE: func(*cobra.Command, []string) error {
-		return errors.New("the local cluster needs Linux; " + useAnyCluster)
+		return errors.New(use + " needs Linux; " + useAnyCluster)
 	}}
 }
 
@@ -21,7 +22,15 @@ func (*session) localCommands() []*cobra.Command {
 
 func (*session) imageLoadCommand() *cobra.Command { return needsLinux("load") }
 
-func (*session) loadSelfIfLocal(context.Context) (string, error) { return "", nil }
+func (*session) imageGuestCommand() *cobra.Command { return needsLinux("guest") }
+
+func (*session) hostCommands() []*cobra.Command { return nil }
+
+func (*session) withQEMU(context.Context, v1.Image, bool) (v1.Image, error) {
+	return nil, errors.New("the image with QEMU is built from Debian's packages, on Linux")
+}
+
+func (*session) loadImagesIfLocal(context.Context, bool) (localImages, error) { return localImages{}, nil }
 
 func (*session) inDeviceCommand() *cobra.Command {
 	return &cobra.Command{Use: "in-device", Hidden: true}

@@ -21,9 +21,12 @@ import (
 var errNoPods = errors.New("there are no pods")
 
 func (s *session) logsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "logs NAME", Short: "Print the logs of something's pods, without waking it"}
+	cmd := &cobra.Command{Use: "logs NAME", Short: "Print the logs of something's pods, or a machine's serial output, without waking it"}
 	options := logFlags(cmd)
 	return s.targetCommand(cmd, 0, func(ctx context.Context, c *cluster, target v1alpha1.Sleeper, _ []string) error {
+		if instance, ok := target.(*v1alpha1.Instance); ok {
+			return s.printSerial(ctx, c, instance, options())
+		}
 		if selector := kindOf(target).podSelector(target); selector != "" {
 			if err := s.printLogs(ctx, c, selector, options()); !errors.Is(err, errNoPods) {
 				return err

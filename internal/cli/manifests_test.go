@@ -136,3 +136,18 @@ func TestImportRedroid(t *testing.T) {
 		t.Errorf("got %v: %s", err, stderr)
 	}
 }
+
+func TestImportSpheric(t *testing.T) {
+	stdout, stderr, err := run(t, `{apiVersion: compute.spheric.cloud/v1alpha1, kind: Machine, metadata: {name: m}, spec: {machineClassRef: {name: big}, efiVars: [{name: v}],
+  volumes: [{name: a, volumeRef: {name: d}}, {name: b, ephemeral: {volumeTemplate: {spec: {volumeClassRef: {name: fast}, resources: {storage: 1Gi, iops: 5}}}}}]}}
+---
+{apiVersion: core.spheric.cloud/v1alpha1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {requests.memory: 1Gi}}}`, "import", "-")
+	for _, want := range []string{"kind: Instance", "instanceTypeRef", "diskRef", "diskTemplate", "typeRef", "spec.efiVars is dropped", "resources.iops is dropped", "dormouse.dev/memory: 1Gi"} {
+		if err != nil || !strings.Contains(stdout+stderr, want) {
+			t.Errorf("want %q; got %v and:\n%s%s", want, err, stdout, stderr)
+		}
+	}
+	if _, stderr, err := run(t, "{apiVersion: networking.spheric.cloud/v1alpha1, kind: NATGateway, metadata: {name: out}}", "import", "-"); err == nil || !strings.Contains(stderr, "outbound: true") {
+		t.Errorf("got %v: %s", err, stderr)
+	}
+}

@@ -94,9 +94,10 @@ func newRoot(s *session) *cobra.Command {
 		{"Look", []*cobra.Command{s.getCommand(), s.statusCommand(), s.logsCommand(), s.connectCommand()}},
 		{"Power", []*cobra.Command{s.wakeCommand(), s.sleepCommand(), s.suspendCommand(), s.resumeCommand()}},
 		{"Android", []*cobra.Command{s.androidCommand(), s.taskCommand()}},
+		{"Machines", []*cobra.Command{s.vmCommand(), s.diskCommand(), s.fleetCommand()}},
 		{"Manifests", []*cobra.Command{s.adoptCommand(), s.importCommand(), s.validateCommand()}},
 		{"Set up", append(s.localCommands(), s.installCommand(), s.uninstallCommand(), s.imageCommand())},
-		{"Servers", []*cobra.Command{s.controllerCommand(), s.gatewayCommand(), s.bypassCommand(), s.helloCommand()}},
+		{"Servers", append(s.hostCommands(), s.controllerCommand(), s.gatewayCommand(), s.bypassCommand(), s.helloCommand(), idleCommand())},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
 		for _, command := range group.commands {
@@ -106,6 +107,11 @@ func newRoot(s *session) *cobra.Command {
 	}
 	root.AddCommand(s.versionCommand(), s.inDeviceCommand())
 	return root
+}
+
+// groupCommand only holds other commands, and fails on a name that is none of theirs.
+func groupCommand(use, short string) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 }
 
 // arguments accepts from least to most arguments, where a negative most is any number, and otherwise shows the usage line.

@@ -56,14 +56,15 @@ func (s *session) controllerCommand() *cobra.Command {
 		if options.Namespace = namespace; len(options.Gateways) == 0 || options.Workers < 1 {
 			return errors.New("--gateways needs a name, and --workers must be at least 1")
 		}
-		if options.Android && options.Image == "" {
-			return errors.New("--android needs --image, which is Dormouse's own")
+		if (options.Android || options.Machines) && options.Image == "" {
+			return errors.New("--android and --machines need --image, which is Dormouse's own")
 		}
 		return controller.Run(ctx, c.config, options)
 	})
 	flags := cmd.Flags()
 	flags.BoolVar(&options.Applications, "applications", true, "reconcile Applications")
 	flags.BoolVar(&options.Android, "android", false, "reconcile RedroidInstances and RedroidTasks")
+	flags.BoolVar(&options.Machines, "machines", false, "reconcile Instances, and their Fleets, Disks and Networks")
 	flags.StringVar(&options.Image, "image", "", "Dormouse's own image, for its helpers in other pods")
 	flags.IntVar(&options.Workers, "workers", 16, "objects of one kind to reconcile at a time")
 	flags.StringSliceVar(&options.Gateways, "gateways", []string{defaultGateway}, "the gateways, in the order that they are filled")
@@ -110,6 +111,11 @@ func (s *session) bypassCommand() *cobra.Command {
 	cmd.Flags().DurationVar(&timeout, "timeout", 4*time.Minute, "how long to wait before turning sleep on again")
 	cmd.Hidden = true
 	return cmd
+}
+
+// idleCommand is all that runs in the pod that reserves a guest's memory.
+func idleCommand() *cobra.Command {
+	return &cobra.Command{Use: "idle", Hidden: true, Run: func(cmd *cobra.Command, _ []string) { <-cmd.Context().Done() }}
 }
 
 // helloCommand is the demo's application, which saves the demo a registry.

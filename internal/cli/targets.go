@@ -22,7 +22,7 @@ type sleeperKind struct {
 	names []string
 	empty v1alpha1.Sleeper
 	list  client.ObjectList
-	// podSelector selects the pods whose logs are the object's.
+	// podSelector selects the pods whose logs are the object's, if it has pods.
 	podSelector func(v1alpha1.Sleeper) string
 }
 
@@ -34,6 +34,9 @@ var sleeperKinds = []sleeperKind{{
 	names: []string{"device", "devices", "redroidinstance", "redroidinstances"},
 	empty: &v1alpha1.RedroidInstance{}, list: &v1alpha1.RedroidInstanceList{},
 	podSelector: func(target v1alpha1.Sleeper) string { return v1alpha1.LabelDevice + "=" + target.GetName() },
+}, {
+	names: []string{"instance", "instances", "vm", "vms"},
+	empty: &v1alpha1.Instance{}, list: &v1alpha1.InstanceList{},
 }}
 
 // kindsNamed returns the kind with that name, or nil.

@@ -28,6 +28,7 @@ import (
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/control"
 	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/machine"
 	"dormouse.dev/dormouse/internal/pods"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/route"
@@ -39,9 +40,9 @@ const Name = "dormouse-controller"
 // Options are the controller's flags.
 type Options struct {
 	route.Settings
-	// Applications and Android switch those families on.
-	Applications, Android bool
-	// Image is Dormouse's own. Android's pods need it.
+	// These switch the families on.
+	Applications, Android, Machines bool
+	// Image is Dormouse's own. The pods of devices and machines need it.
 	Image string
 	// Workers is how many objects of one kind are reconciled at a time.
 	Workers int
@@ -118,6 +119,11 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 	}
 	if options.Applications || options.Android {
 		failures = append(failures, children.Index(ctx, indexer, &batchv1.CronJob{}, &batchv1.Job{}))
+	}
+	if options.Machines {
+		collector.Lists = append(collector.Lists, &v1alpha1.InstanceList{})
+		machines := &machine.Family{Governor: governor, Identity: identity, Image: options.Image, Gateway: v1alpha1.ChildRef{Namespace: options.Namespace, Name: options.Gateways[0]}}
+		failures = append(failures, machines.SetUp(ctx, manager))
 	}
 	if options.Android {
 		collector.Lists = append(collector.Lists, &v1alpha1.RedroidInstanceList{})

@@ -31,13 +31,18 @@ var (
 type backend interface {
 	// pick returns an address that should answer now, if there is one. It must not block.
 	pick(from source, port *v1alpha1.RoutePort) (netip.AddrPort, bool)
+	// expected reports whether a dial is worth trying before the client is counted as waiting.
+	expected(from source, port *v1alpha1.RoutePort) bool
 	// dial makes one attempt, and tries harder than pick to find something that is ready.
 	dial(ctx context.Context, from source, port *v1alpha1.RoutePort) (net.Conn, error)
 }
 
-func newBackend(view *view, pods *directory.Directory) backend {
+func (g *Gateway) newBackend(view *view) backend {
+	if spec := view.Spec.Backend.Machine; spec != nil {
+		return machineBackend{g, *spec}
+	}
 	if spec := view.Spec.Backend.Pods; spec != nil {
-		return &podBackend{view: view, directory: pods, workload: workloadOf(view.WakeRoute), selector: labels.SelectorFromValidatedSet(spec.Selector), sticky: spec.Sticky}
+		return &podBackend{view: view, directory: g.directory, workload: workloadOf(view.WakeRoute), selector: labels.SelectorFromValidatedSet(spec.Selector), sticky: spec.Sticky}
 	}
 	return noBackend{}
 }
@@ -54,6 +59,8 @@ type noBackend struct{}
 func (noBackend) pick(source, *v1alpha1.RoutePort) (netip.AddrPort, bool) {
 	return netip.AddrPort{}, false
 }
+
+func (noBackend) expected(source, *v1alpha1.RoutePort) bool { return false }
 
 func (noBackend) dial(context.Context, source, *v1alpha1.RoutePort) (net.Conn, error) {
 	return nil, errNoBackend
@@ -107,6 +114,8 @@ func (b *podBackend) pick(from source, port *v1alpha1.RoutePort) (netip.AddrPort
 	}
 	return addressOf(pod, port.TargetPort), true
 }
+
+func (b *podBackend) expected(from source, port *v1alpha1.RoutePort) bool { return b.choose(from, port) != nil }
 
 func addressOf(pod *directory.Pod, port int32) netip.AddrPort {
 	return netip.AddrPortFrom(pod.Addresses[0], uint16(port))

@@ -134,7 +134,7 @@ func (c *connection) reach(arrived time.Time, isPortCheck func() bool, join join
 	defer cancel()
 
 	state, epoch := c.target.gate.State()
-	if _, ready := c.target.view.Load().backend.pick(c.source, c.port); state == gate.Open && ready {
+	if state == gate.Open && c.target.view.Load().backend.expected(c.source, c.port) {
 		if why, err := c.attempt(ctx, join, epoch); err == nil {
 			return why
 		}

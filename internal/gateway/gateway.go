@@ -8,6 +8,7 @@ package gateway
 
 import (
 	"context"
+	"crypto/tls"
 	"log/slog"
 	"maps"
 	"slices"
@@ -22,6 +23,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/gateway/directory"
 	"dormouse.dev/dormouse/internal/gateway/gate"
+	"dormouse.dev/dormouse/internal/notify"
 	"dormouse.dev/dormouse/internal/gateway/relay"
 	"dormouse.dev/dormouse/internal/power"
 )
@@ -35,12 +37,15 @@ type Gateway struct {
 	directory *directory.Directory
 	relay     *relay.Relay
 	metrics   *metrics
+	identity *tls.Config
+	// agents holds a control.Agent for each Fleet's name.
+	agents sync.Map
 
 	descriptors                             int
 	connections, held, unidentified, waking *quota
 
 	// routesChanged fires after each change to a WakeRoute or a Tunnel.
-	routesChanged directory.Signal
+	routesChanged notify.Signal
 	listening     atomic.Int32
 
 	mu sync.RWMutex
@@ -58,9 +63,9 @@ type binding struct {
 	listener *relay.Listener
 }
 
-func newGateway(alive context.Context, api client.Client, options Options) (*Gateway, error) {
+func newGateway(alive context.Context, api client.Client, identity *tls.Config, options Options) (*Gateway, error) {
 	g := &Gateway{
-		Options: options, alive: alive, api: api, directory: directory.New(),
+		Options: options, alive: alive, api: api, identity: identity, directory: directory.New(),
 		connections: newQuota(), held: newQuota(), unidentified: newQuota(), waking: newQuota(),
 		targets: map[types.UID]*target{}, byName: map[client.ObjectKey]*target{}, ports: map[int32]*binding{},
 	}
@@ -101,7 +106,7 @@ func (g *Gateway) setRoute(before, after *v1alpha1.WakeRoute) {
 		t.reachable, t.withdraw = context.WithCancel(context.Background())
 		g.targets[after.UID], g.byName[client.ObjectKeyFromObject(after)] = t, t
 	}
-	t.update(after, g.directory)
+	t.update(after, g)
 
 	wanted := g.listenersOf(after)
 	for _, listener := range g.listenersOf(before) {
@@ -137,7 +142,7 @@ func (g *Gateway) retire(route *v1alpha1.WakeRoute) {
 	if last.Spec.Phase = v1alpha1.PhaseStopped; power.Runs(route.Spec.Gate) {
 		last.Spec.Phase = v1alpha1.PhaseAwake
 	}
-	t.update(last, g.directory)
+	t.update(last, g)
 	time.AfterFunc(g.Linger, func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()

@@ -43,7 +43,7 @@ func Run(stop context.Context, cluster *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	g, err := newGateway(alive, api, options)
+	g, err := newGateway(alive, api, identity, options)
 	if err != nil {
 		return err
 	}

@@ -12,8 +12,8 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/access"
-	"dormouse.dev/dormouse/internal/gateway/directory"
 	"dormouse.dev/dormouse/internal/gateway/gate"
+	"dormouse.dev/dormouse/internal/notify"
 )
 
 // target is one thing that sleeps, as this replica knows it. Asleep, it has no goroutine.
@@ -22,7 +22,7 @@ type target struct {
 	gate      *gate.Gate
 	view      atomic.Pointer[view]
 	// changed fires after each new view.
-	changed directory.Signal
+	changed notify.Signal
 	// reachable ends when this replica stops taking the target's clients.
 	reachable context.Context
 	withdraw  context.CancelFunc
@@ -49,9 +49,9 @@ type view struct {
 	holdTimeout time.Duration
 }
 
-func (t *target) update(route *v1alpha1.WakeRoute, pods *directory.Directory) {
+func (t *target) update(route *v1alpha1.WakeRoute, g *Gateway) {
 	next := &view{WakeRoute: route, rules: access.CompileRules(route.Namespace, route.Spec.AllowFrom), holdTimeout: route.Spec.HoldTimeout.Or(time.Minute)}
-	next.backend = newBackend(next, pods)
+	next.backend = g.newBackend(next)
 	// The view goes first: whoever finds the gate open must also find which pods are retired.
 	t.view.Store(next)
 	t.gate.Update(route.Spec.Phase, route.Spec.Epoch)

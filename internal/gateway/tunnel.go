@@ -29,6 +29,10 @@ func (g *Gateway) tunnelHandler(tickets client.Reader) http.Handler {
 			http.Error(response, "no such Tunnel, or it has expired, or this is not its key", http.StatusForbidden)
 			return
 		}
+		if ticket.Spec.Access != v1alpha1.AccessConnect {
+			g.serveAccess(response, request, ticket)
+			return
+		}
 		g.mu.RLock()
 		t := g.byName[client.ObjectKey{Namespace: ticket.Namespace, Name: power.RouteName(ticket.Spec.Target)}]
 		g.mu.RUnlock()

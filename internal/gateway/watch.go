@@ -40,6 +40,7 @@ func (g *Gateway) watch(ctx context.Context, cluster *rest.Config) (cache.Cache,
 		follow(ctx, informers, &corev1.Namespace{}, g.directory.SetNamespace),
 		follow(ctx, informers, &networkingv1.NetworkPolicy{}, g.directory.SetPolicy),
 		follow(ctx, informers, &corev1.Pod{}, g.directory.SetPod),
+		follow(ctx, informers, &v1alpha1.Fleet{}, g.setFleet),
 		follow(ctx, informers, &v1alpha1.Tunnel{}, func(_, _ *v1alpha1.Tunnel) { g.routesChanged.Broadcast() }),
 	); err != nil {
 		return nil, err

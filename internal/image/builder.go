@@ -5,6 +5,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -33,11 +34,14 @@ type Builder struct {
 	User string
 	// Env is the environment in which a program finds its libraries on this machine. It defaults to this process's.
 	Env []string
+	// Root is where packages were unpacked. A library below it goes where it would have been installed.
+	Root string
+	// Arch is that of its programs, which AddProgram finds out.
+	Arch string
 	// Compress makes the layer smaller and the build slower. Registries want it.
 	Compress bool
 
 	files       map[string][]byte
-	arch        string
 	libraryDirs []string
 }
 
@@ -73,25 +77,38 @@ func (b *Builder) AddTree(dest, source string) error {
 	})
 }
 
-// Build returns the image.
-func (b *Builder) Build() (v1.Image, error) {
+// Extract writes the files below dir.
+func (b *Builder) Extract(dir string) (err error) {
+	for name, content := range b.files {
+		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, path.Dir(name)), 0o755), os.WriteFile(filepath.Join(dir, name), content, 0o755))
+	}
+	return err
+}
+
+// Layer returns the files as a layer.
+func (b *Builder) Layer() (v1.Layer, error) {
 	archive, err := b.archive()
 	if err != nil {
 		return nil, fmt.Errorf("packing the layer: %w", err)
 	}
-	layer := static.NewLayer(archive, types.DockerUncompressedLayer)
-	if b.Compress {
-		open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }
-		if layer, err = tarball.LayerFromOpener(open, tarball.WithCompressedCaching); err != nil {
-			return nil, err
-		}
+	if !b.Compress {
+		return static.NewLayer(archive, types.DockerUncompressedLayer), nil
+	}
+	return tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }, tarball.WithCompressedCaching)
+}
+
+// Build returns the image.
+func (b *Builder) Build() (v1.Image, error) {
+	layer, err := b.Layer()
+	if err != nil {
+		return nil, err
 	}
 	config := v1.Config{Entrypoint: b.Entrypoint, User: cmp.Or(b.User, NonRoot), Env: []string{"PATH=/usr/bin:/bin"}}
 	if len(b.libraryDirs) > 0 {
 		config.Env = append(config.Env, "LD_LIBRARY_PATH="+strings.Join(b.libraryDirs, ":"))
 	}
 	base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		OS: "linux", Architecture: b.arch, Config: config, RootFS: v1.RootFS{Type: "layers"},
+		OS: "linux", Architecture: b.Arch, Config: config, RootFS: v1.RootFS{Type: "layers"},
 	})
 	if err != nil {
 		return nil, err

@@ -51,7 +51,7 @@ func Pause(arch string) (v1.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	builder := Builder{Entrypoint: []string{"/pause"}, arch: arch}
+	builder := Builder{Entrypoint: []string{"/pause"}, Arch: arch}
 	builder.AddBytes("/pause", program)
 	return builder.Build()
 }

@@ -31,7 +31,7 @@ func (b *Builder) AddProgram(ctx context.Context, dest, source string) error {
 	if err != nil {
 		return fmt.Errorf("%s is not a Linux program", source)
 	}
-	if b.arch = architectures[program.Machine]; b.arch == "" {
+	if b.Arch = architectures[program.Machine]; b.Arch == "" {
 		return fmt.Errorf("%s is built for %s; only amd64 and arm64 are supported", source, program.Machine)
 	}
 	b.AddBytes(dest, content)
@@ -40,7 +40,7 @@ func (b *Builder) AddProgram(ctx context.Context, dest, source string) error {
 	if at < 0 {
 		return nil
 	}
-	if runtime.GOOS != "linux" || b.arch != runtime.GOARCH {
+	if runtime.GOOS != "linux" || b.Arch != runtime.GOARCH {
 		return fmt.Errorf("%s needs shared libraries of another system; build it with CGO_ENABLED=0", source)
 	}
 	loader, err := io.ReadAll(program.Progs[at].Open())
@@ -58,8 +58,8 @@ func (b *Builder) addLibraries(ctx context.Context, loader, program string) erro
 		return fmt.Errorf("listing the libraries of %s: %w: %s", program, err, listing)
 	}
 	for _, match := range listedLibrary.FindAllSubmatch(listing, -1) {
-		library := string(match[1])
-		if err := b.AddFile(library, library); err != nil {
+		library := strings.TrimPrefix(string(match[1]), b.Root)
+		if err := b.AddFile(library, string(match[1])); err != nil {
 			return err
 		}
 		if dir := path.Dir(library); !slices.Contains(b.libraryDirs, dir) {

@@ -32,9 +32,6 @@ const (
 // ErrNotInstalled is returned by Uninstall when there is no release.
 var ErrNotInstalled = errors.New("it is not installed")
 
-// Values are the chart's values, as in a values file.
-type Values = map[string]any //nolint:forbidigo // They are JSON.
-
 // Release is Dormouse in one namespace of one cluster.
 type Release struct {
 	Cluster   genericclioptions.RESTClientGetter

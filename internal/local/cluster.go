@@ -60,6 +60,9 @@ func Prepare(ctx context.Context, options Options) (*programs.Set, error) {
 	wanted := programs.ControlPlane
 	if !options.ControlPlaneOnly {
 		wanted = append(wanted, programs.Node...)
+		if err := errors.Join(os.MkdirAll(options.Dir.Images(), 0o755), state.GiveToUser(options.Dir.Images())); err != nil {
+			return nil, err
+		}
 	}
 	return programs.Ensure(ctx, options.Progress, wanted...)
 }
@@ -197,7 +200,7 @@ func SupervisorPID(dir state.Dir) (int, error) { return readPID(dir.Run(supervis
 // Network returns the node's network, in which the addresses of pods and Services work.
 func Network(dir state.Dir) (netns.Namespace, error) {
 	pid, err := readPID(dir.Run(nodePIDFile))
-	return netns.Namespace(pid), err
+	return netns.Of(pid), err
 }
 
 func readPID(path string) (int, error) {

@@ -128,7 +128,7 @@ func superviseNode(ctx context.Context, dir state.Dir, port int, lock *os.File) 
 	if err != nil {
 		return fmt.Errorf("creating the node's namespaces: %w; this needs real root, so in a container use dormouse up --control-plane-only", err)
 	}
-	network := netns.Namespace(first.Process.Pid)
+	network := netns.Of(first.Process.Pid)
 	tasks, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() { _ = releaseFirst.Close() })()
 	tasks.Go(func() error {

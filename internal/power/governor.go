@@ -42,6 +42,9 @@ type Subject struct {
 	Service string
 	Ports   []v1alpha1.RoutePort
 	Backend v1alpha1.Backend
+	// OnlyByGateway is for a backend that no Service could select. It has a route with sleep off too, to which AllowFrom then applies.
+	OnlyByGateway bool
+	AllowFrom     []v1alpha1.Source
 	// HoldTimeout is how long its start may take.
 	HoldTimeout time.Duration
 
@@ -57,6 +60,8 @@ type Subject struct {
 	spec v1alpha1.PowerSpec
 }
 
+func (s Subject) wantsRoute() bool { return s.spec.Sleep != nil || s.OnlyByGateway }
+
 // Verdict is what the reconciler must make so.
 type Verdict struct {
 	Decision
@@ -64,7 +69,7 @@ type Verdict struct {
 	Run bool
 	// Routed says that the Service leads to the gateway, and so must have no selector.
 	Routed bool
-	// Route is nil for an object with sleep off.
+	// Route is nil for an object that does not go through the gateway.
 	Route *v1alpha1.WakeRoute
 	// Problem says why connections cannot arrive, if they cannot.
 	Problem *health.Problem
@@ -83,7 +88,7 @@ func RefOf(target v1alpha1.Sleeper) v1alpha1.TargetRef {
 // Govern decides whether the subject runs, and takes its gate through as many steps as it can.
 func (g *Governor) Govern(ctx context.Context, subject Subject) (Verdict, error) {
 	if subject.spec = subject.Target.GetPowerSpec(); g.Bypass.On(ctx) {
-		subject.spec.Sleep = nil
+		subject.spec.Sleep, subject.OnlyByGateway = nil, false
 	}
 	route, err := g.findRoute(ctx, subject)
 	if err != nil {
@@ -166,7 +171,7 @@ func (g *Governor) steer(ctx context.Context, subject Subject, verdict *Verdict)
 		return err
 	}
 	direct := service != nil && len(service.Spec.Selector) > 0
-	if subject.spec.Sleep != nil {
+	if subject.wantsRoute() {
 		verdict.Problem = routeProblem(route)
 		verdict.Routed = !direct || verdict.Problem == nil
 		return nil
@@ -175,7 +180,7 @@ func (g *Governor) steer(ctx context.Context, subject Subject, verdict *Verdict)
 	verdict.Recheck = health.Soonest(verdict.Recheck, askAgain)
 	starting := verdict.Mode == Awake && !subject.Serving && subject.Failure == "" && g.Clock.Since(wokenAt(route)) < subject.HoldTimeout
 	// With no backend, the Service has nowhere else to lead, and waiting for that would never end.
-	if !direct && service != nil && subject.Service != "" && subject.Backend != (v1alpha1.Backend{}) {
+	if !direct && service != nil && subject.Service != "" && subject.Backend.Pods != nil {
 		verdict.Routed = starting
 		return nil
 	}

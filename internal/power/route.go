@@ -1,6 +1,7 @@
 package power
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -35,7 +36,7 @@ func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.Wa
 			return nil, fmt.Errorf("deleting an earlier WakeRoute %s: %w", key.Name, err)
 		}
 	}
-	if subject.spec.Sleep == nil {
+	if !subject.wantsRoute() {
 		return nil, nil
 	}
 	route = &v1alpha1.WakeRoute{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
@@ -51,10 +52,10 @@ func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.Wa
 func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpec {
 	spec := route.Spec
 	spec.Failure = health.Clip(subject.Failure)
-	sleep := subject.spec.Sleep
-	if sleep == nil {
+	if !subject.wantsRoute() {
 		return spec
 	}
+	sleep := cmp.Or(subject.spec.Sleep, &v1alpha1.SleepSpec{AllowFrom: subject.AllowFrom})
 	spec.Target, spec.Service, spec.Backend, spec.AllowFrom = RefOf(subject.Target), subject.Service, subject.Backend, sleep.AllowFrom
 	spec.HoldTimeout = v1alpha1.Duration(subject.HoldTimeout.String())
 	spec.Ports = slices.Clone(subject.Ports)

@@ -165,7 +165,7 @@ func (g *Governor) announcePower(target v1alpha1.Sleeper, was *v1alpha1.PowerSta
 }
 
 // routineWaits are the reasons for not being Ready that every healthy object passes through.
-var routineWaits = []string{v1alpha1.ReasonRollingOut, v1alpha1.ReasonAddressPending, v1alpha1.ReasonJobRunning, v1alpha1.ReasonBooting, v1alpha1.ReasonResetting}
+var routineWaits = []string{v1alpha1.ReasonRollingOut, v1alpha1.ReasonAddressPending, v1alpha1.ReasonJobRunning, v1alpha1.ReasonBooting, v1alpha1.ReasonResetting, v1alpha1.ReasonDeleting}
 
 // Announce records an event about target.
 func (g *Governor) Announce(target v1alpha1.Object, eventType, reason, message string) {

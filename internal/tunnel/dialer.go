@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,13 +21,13 @@ import (
 	"dormouse.dev/dormouse/internal/kube"
 )
 
-// Dialer opens connections to the target of one WakeRoute.
+// Dialer opens connections to one target.
 type Dialer struct {
 	api    client.Client
 	config *rest.Config
 	http   *http.Client
-	route  *v1alpha1.WakeRoute
-	user   string
+	to     Destination
+	user   authenticationv1.UserInfo
 
 	mu      sync.Mutex
 	ticket  string
@@ -34,8 +35,26 @@ type Dialer struct {
 	renewAt time.Time
 }
 
-// NewDialer fails at once if the user may not connect to the target. The route must have a gateway.
-func NewDialer(ctx context.Context, config *rest.Config, api client.Client, route *v1alpha1.WakeRoute) (*Dialer, error) {
+// Destination is what a Dialer opens, and through which gateway.
+type Destination struct {
+	Namespace string
+	Target    v1alpha1.TargetRef
+	Access    v1alpha1.Access
+	Gateway   v1alpha1.ChildRef
+	Ports     []int32
+}
+
+// DestinationOf returns the target of a route that has a gateway.
+func DestinationOf(route *v1alpha1.WakeRoute) Destination {
+	to := Destination{Namespace: route.Namespace, Target: route.Spec.Target, Access: v1alpha1.AccessConnect, Gateway: *route.Status.Gateway}
+	for _, port := range route.Spec.Ports {
+		to.Ports = append(to.Ports, port.Port)
+	}
+	return to
+}
+
+// NewDialer fails at once if the user has no right to the destination.
+func NewDialer(ctx context.Context, config *rest.Config, api client.Client, to Destination) (*Dialer, error) {
 	config = rest.CopyConfig(config)
 	// An upgrade needs HTTP/1.1, and a timeout would end long connections.
 	config.NextProtos, config.Timeout = []string{"http/1.1"}, 0
@@ -43,8 +62,8 @@ func NewDialer(ctx context.Context, config *rest.Config, api client.Client, rout
 	if err != nil {
 		return nil, err
 	}
-	dialer := &Dialer{api: api, config: config, http: &http.Client{Transport: transport}, route: route}
-	if dialer.user, err = kube.WhoAmI(ctx, api); err != nil {
+	dialer := &Dialer{api: api, config: config, http: &http.Client{Transport: transport}, to: to}
+	if dialer.user, err = kube.User(ctx, api); err != nil {
 		return nil, err
 	}
 	_, _, err = dialer.currentTicket(ctx)
@@ -59,8 +78,8 @@ func (d *Dialer) currentTicket(ctx context.Context) (name, key string, err error
 	if now := time.Now().Round(0); now.After(d.renewAt) {
 		key := rand.Text()
 		ticket := &v1alpha1.Tunnel{
-			ObjectMeta: metav1.ObjectMeta{Namespace: d.route.Namespace, GenerateName: "connect-"},
-			Spec:       v1alpha1.TunnelSpec{Target: d.route.Spec.Target, User: d.user, KeyDigest: Digest(key)},
+			ObjectMeta: metav1.ObjectMeta{Namespace: d.to.Namespace, GenerateName: "connect-"},
+			Spec:       v1alpha1.TunnelSpec{Target: d.to.Target, Access: d.to.Access, User: d.user.Username, Groups: d.user.Groups, KeyDigest: Digest(key)},
 		}
 		if err := d.api.Create(ctx, ticket); err != nil {
 			return "", "", fmt.Errorf("asking for a tunnel: %w", err)
@@ -72,6 +91,17 @@ func (d *Dialer) currentTicket(ctx context.Context) (name, key string, err error
 
 // Dial connects to a port of the target's Service. Like any connection, it wakes the target and is held meanwhile.
 func (d *Dialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, error) {
+	stream, err := d.open(ctx, strconv.Itoa(int(port)), "")
+	if err != nil {
+		return nil, err
+	}
+	return stream, nil
+}
+
+// Open opens a destination that is no port. query is for the agent.
+func (d *Dialer) Open(ctx context.Context, query string) (*Stream, error) { return d.open(ctx, string(d.to.Access), query) }
+
+func (d *Dialer) open(ctx context.Context, what, query string) (*Stream, error) {
 	ticket, key, err := d.currentTicket(ctx)
 	if err != nil {
 		return nil, err
@@ -80,14 +110,15 @@ func (d *Dialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, erro
 	if err != nil {
 		return nil, err
 	}
-	gateway := d.route.Status.Gateway
+	gateway := d.to.Gateway
 	url := server.JoinPath("api/v1/namespaces", gateway.Namespace, "services", "https:"+gateway.Name+":"+PortName, "proxy",
-		"v1/tunnels", d.route.Namespace, ticket, strconv.Itoa(int(port)))
+		"v1/tunnels", d.to.Namespace, ticket, what)
+	url.RawQuery = query
 	conn, response, err := websocket.Dial(ctx, url.String(), &websocket.DialOptions{HTTPClient: d.http, HTTPHeader: http.Header{KeyHeader: {key}}}) //nolint:bodyclose // Dial closes it.
 	if err != nil {
 		if response != nil && response.Body != nil {
 			said, _ := io.ReadAll(response.Body)
-			return nil, fmt.Errorf("the gateway refused the tunnel: %s: %s", response.Status, strings.TrimSpace(string(said)))
+			return nil, fmt.Errorf("%s (%s)", strings.TrimSpace(string(said)), response.Status)
 		}
 		return nil, fmt.Errorf("reaching the gateway: %w", err)
 	}
@@ -95,9 +126,4 @@ func (d *Dialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, erro
 }
 
 // Ports returns the ports that Dial takes.
-func (d *Dialer) Ports() (ports []int32) {
-	for _, port := range d.route.Spec.Ports {
-		ports = append(ports, port.Port)
-	}
-	return ports
-}
+func (d *Dialer) Ports() []int32 { return d.to.Ports }

@@ -6,6 +6,7 @@
 package tunnel
 
 import (
+	"bufio"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -13,6 +14,7 @@ import (
 	"io"
 
 	"github.com/coder/websocket"
+	"github.com/klauspost/compress/gzip"
 )
 
 const (
@@ -72,6 +74,17 @@ func (s *Stream) Write(data []byte) (int, error) {
 		return 0, err
 	}
 	return len(data), nil
+}
+
+// WritePacked sends all of from as gzip, and ends the sending direction. That is how
+// a disk travels, since it makes little of zeros and shows whether all has arrived.
+func (s *Stream) WritePacked(from io.Reader) error {
+	buffered := bufio.NewWriterSize(s, 256<<10)
+	packed, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed)
+	if _, err := io.Copy(packed, from); err != nil {
+		return err
+	}
+	return errors.Join(packed.Close(), buffered.Flush(), s.CloseWrite())
 }
 
 // CloseWrite ends the sending direction.

@@ -35,6 +35,7 @@ import (
 	"dormouse.dev/dormouse/internal/android"
 	"dormouse.dev/dormouse/internal/app"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/machine"
 )
 
 // Validator checks objects.
@@ -151,6 +152,7 @@ func describe(fault *field.Error) error {
 // controllerChecks has, for each kind that has any, the checks that its reconciler begins with.
 var controllerChecks = map[string]func(*unstructured.Unstructured) []error{
 	"Application":     typed(app.Check),
+	"Instance": typed(machine.CheckInstance),
 	"RedroidInstance": typed(android.CheckDevice),
 	"RedroidTask":     typed(android.CheckTask),
 }

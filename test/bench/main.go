@@ -31,6 +31,8 @@ type benchmark struct {
 	programs []programs.Program
 	// needsNode runs it on the local cluster. Otherwise it runs in a sandbox.
 	needsNode bool
+	// needsGuests prepares QEMU and the guest image, and makes the sandbox whole.
+	needsGuests bool
 }
 
 var benchmarks = map[string]benchmark{
@@ -38,6 +40,7 @@ var benchmarks = map[string]benchmark{
 	"android":  {run: android, programs: []programs.Program{kit.ADB}},
 	"proxy":    {run: proxy, programs: []programs.Program{kit.HAProxy, kit.Wrk}},
 	"scale":    {run: scale},
+	"vm":       {run: vm, programs: []programs.Program{kit.Nsenter}, needsGuests: true},
 	"wake":     {run: onCluster(wake), needsNode: true},
 	"race":     {run: onCluster(race), needsNode: true},
 }
@@ -94,7 +97,12 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	if !chosen.needsNode {
+	if chosen.needsGuests {
+		if _, err := kit.PrepareGuests(ctx); err != nil {
+			return err
+		}
+		sandbox.EnterWhole()
+	} else if !chosen.needsNode {
 		sandbox.Enter()
 	}
 	figures, err := chosen.run(ctx, tools)
@@ -118,7 +126,7 @@ func onCluster(run func(context.Context, *kit.Cluster) ([]figure, error)) func(c
 			return nil, err
 		}
 		defer func() { err = errors.Join(err, cluster.Stop()) }()
-		if _, err := cluster.CLI(ctx, "install"); err != nil {
+		if _, err := cluster.CLI(ctx, "install", "--set=families.machines=false"); err != nil {
 			return nil, err
 		}
 		return run(ctx, cluster)

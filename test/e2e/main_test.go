@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/local/programs"
 	"dormouse.dev/dormouse/test/kit"
 	"dormouse.dev/dormouse/test/sandbox"
 )
@@ -34,7 +35,7 @@ func TestMain(m *testing.M) {
 }
 
 func setUpAndRun(ctx context.Context, m *testing.M) (code int, err error) {
-	tools, err := kit.Prepare(ctx, kit.Helm, kit.Busybox, kit.Postgres, kit.ADB)
+	tools, err := kit.Prepare(ctx, kit.Helm, kit.Busybox, kit.Postgres, kit.ADB, programs.SSH, programs.SSHKeygen)
 	if err != nil {
 		return 1, err
 	}

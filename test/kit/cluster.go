@@ -122,7 +122,7 @@ func (c *Cluster) NewClient(ctx context.Context, namespace string, labels map[st
 		pid, err = FindProcess("/workload\x00idle\x00" + token)
 		return err
 	})
-	return &Client{network: netns.Namespace(pid), namespace: namespace, Name: namespace + "/" + pod.Name}, err
+	return &Client{network: netns.Of(pid), namespace: namespace, Name: namespace + "/" + pod.Name}, err
 }
 
 // FindProcess returns the process whose command line, with its NUL separators, contains text.

@@ -44,7 +44,7 @@ type Plane struct {
 	Dir   state.Dir
 	Group *process.Group
 
-	android bool
+	android, machines bool
 }
 
 // StartPlane starts etcd and an API server and, if asked, a controller manager. values go to dormouse install.
@@ -53,7 +53,7 @@ func StartPlane(ctx context.Context, tools *Tools, controllerManager bool, value
 	if err != nil {
 		return nil, err
 	}
-	plane := &Plane{Dir: state.Dir(path), Group: process.NewGroup(path, tools.Env()), android: slices.Contains(values, AndroidValues[0])}
+	plane := &Plane{Dir: state.Dir(path), Group: process.NewGroup(path, tools.Env()), android: slices.Contains(values, AndroidValues[0]), machines: slices.Contains(values, MachinesOn)}
 	defer func() {
 		if err != nil {
 			plane.Stop()
@@ -146,7 +146,7 @@ func (p *Plane) startServer(ctx context.Context, server *Server, role string, he
 // StartController starts a controller, which leads unless another does.
 func (p *Plane) StartController(ctx context.Context, args ...string) (*Server, error) {
 	server := &Server{Address: sandbox.NextAddress()}
-	return server, p.startServer(ctx, server, "controller", 8081, append(args, "--image=never-run", "--android="+strconv.FormatBool(p.android),
+	return server, p.startServer(ctx, server, "controller", 8081, append(args, "--image=never-run", "--android="+strconv.FormatBool(p.android), "--machines="+strconv.FormatBool(p.machines),
 		fmt.Sprintf("--health-address=%s:8081", server.Address), fmt.Sprintf("--metrics-address=%s:%d", server.Address, gateway.MetricsPort)))
 }
 

@@ -118,6 +118,12 @@ func (s *Space) Task(name, spec string) {
 	s.Apply(ObjectYAML("RedroidTask", name, strings.ReplaceAll(spec, "TOOLS", ToolsImage)))
 }
 
+// Object applies one of our kinds.
+func (s *Space) Object(kind, name, spec string) {
+	s.T.Helper()
+	s.Apply(ObjectYAML(kind, name, spec))
+}
+
 // AwaitReady waits until the Ready condition of "KIND/NAME" has reason, and its message has every one of parts.
 func (s *Space) AwaitReady(object, reason string, parts ...string) {
 	s.T.Helper()

@@ -72,11 +72,11 @@ func hostState(t *testing.T) (state []string) {
 	programs, _ := filepath.Glob("/proc/[0-9]*/exe")
 	for _, link := range programs {
 		program, _ := os.Readlink(link)
-		if name := filepath.Base(program); strings.HasPrefix(name, "kube") || strings.HasPrefix(name, "containerd") || slices.Contains([]string{"dormouse", "etcd", "coredns", "pause", "workload"}, name) {
+		if name := filepath.Base(program); strings.HasPrefix(name, "kube") || strings.HasPrefix(name, "containerd") || slices.Contains([]string{"dormouse", "etcd", "coredns", "pause", "workload", "qemu-system-x86_64"}, name) {
 			state = append(state, "process "+link+" "+program)
 		}
 	}
-	for _, pattern := range []string{"/var/lib/kubelet", "/var/lib/cni", "/var/lib/containerd", "/var/log/pods", "/run/containerd", "/opt/*", "/etc/cni", "/usr/libexec/kubernetes", "/var/tmp/dormouse-demo-*"} {
+	for _, pattern := range []string{"/var/lib/kubelet", "/var/lib/cni", "/var/lib/dormouse", "/run/dormouse*", "/var/lib/containerd", "/var/log/pods", "/run/containerd", "/opt/*", "/etc/cni", "/usr/libexec/kubernetes", "/var/tmp/dormouse-demo-*"} {
 		paths, _ := filepath.Glob(pattern)
 		state = append(state, paths...)
 	}
@@ -95,17 +95,18 @@ func wantHostAsBefore(t *testing.T, before []string) {
 	}
 }
 
-func TestDemo(t *testing.T) {
-	before := hostState(t)
-	said, err := kit.Output(exec.CommandContext(t.Context(), tools.Dormouse, "demo"))
-	if err != nil {
-		t.Fatal(err)
+func TestDemos(t *testing.T) {
+	for command, story := range map[string]string{
+		"demo":    `hello   Running.*200 in.*hello   Asleep    unused for 5s, 0 pods.*200 in [0-9.]+m?s \(woke application/hello\)`,
+		"demo vm": `started a counter, pid \d+.*box   Asleep.*on disk.*pid \d+ is still counting, now at \d+ \(woke it`,
+	} {
+		before := hostState(t)
+		said, err := kit.Output(exec.CommandContext(t.Context(), tools.Dormouse, strings.Fields(command)...))
+		if err != nil || !regexp.MustCompile(`(?s)local cluster ready.*dormouse installed.*`+story).MatchString(said) {
+			t.Errorf("%s said %v:\n%s", command, err, said)
+		}
+		wantHostAsBefore(t, before)
 	}
-	story := regexp.MustCompile(`(?s)local cluster ready.*dormouse installed.*hello   Running.*200 in.*hello   Asleep    unused for 5s, 0 pods.*200 in [0-9.]+m?s \(woke application/hello\)`)
-	if !story.MatchString(said) {
-		t.Errorf("it said:\n%s", said)
-	}
-	wantHostAsBefore(t, before)
 }
 
 // The image goes to a registry on the host and is pulled back, which is the way of a cluster that is not local.

@@ -28,7 +28,20 @@ func Inside() bool { return os.Getenv(insideVariable) != "" }
 
 // Enter runs this program again in a new network namespace, and exits with its status.
 // In that second run it returns, with every NextAddress local.
-func Enter() {
+func Enter() { enter(syscall.CLONE_NEWNET) }
+
+// EnterWhole is Enter with processes and mounts of its own too, so that no guest and no mount outlives the run. It needs root.
+func EnterWhole() {
+	if os.Geteuid() != 0 {
+		Skip("this runs virtual machines, which needs root")
+	}
+	enter(syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWNS)
+	if err := errors.Join(syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""), syscall.Mount("proc", "/proc", "proc", 0, "")); err != nil {
+		Skip("private mounts could not be set up: " + err.Error())
+	}
+}
+
+func enter(namespaces uintptr) {
 	if Inside() {
 		if err := createNetwork(); err != nil {
 			Skip("a private network could not be set up: " + err.Error())
@@ -38,7 +51,7 @@ func Enter() {
 	runtime.LockOSThread()
 	again := &exec.Cmd{
 		Path: "/proc/self/exe", Args: os.Args, Env: append(os.Environ(), insideVariable+"=1"), Stdout: os.Stdout, Stderr: os.Stderr,
-		SysProcAttr: &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL},
+		SysProcAttr: &syscall.SysProcAttr{Cloneflags: namespaces, Pdeathsig: syscall.SIGKILL},
 	}
 	if os.Geteuid() != 0 {
 		again.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER

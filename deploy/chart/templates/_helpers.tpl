@@ -12,11 +12,15 @@ dormouse-gateway{{ range untilStep 1 (int .Values.gateway.shards) 1 }},dormouse-
 
 {{/* Takes a list: the root, and a component's values. */}}
 {{- define "dormouse.pod" -}}
-{{- $root := index . 0 }}{{ $component := index . 1 -}}
-enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
+{{ include "dormouse.placement" . }}
+{{- end }}
+
+{{- define "dormouse.placement" -}}
+{{- $root := index . 0 }}{{ $component := index . 1 -}}
+enableServiceLinks: false
 nodeSelector: {{ merge (dict) $component.nodeSelector (dict "kubernetes.io/os" "linux") | toJson }}
 {{- with $root.Values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
@@ -103,4 +107,9 @@ metadata:
 spec:
   policyName: {{ . }}
   validationActions: [Deny]
+{{- end }}
+
+{{/* CEL that is true for the chart's own agents, and for those of dormouse fleet join. */}}
+{{- define "dormouse.isAgent" -}}
+request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:dormouse-agent' || request.userInfo.username.startsWith('system:serviceaccount:{{ .Release.Namespace }}:fleet-')
 {{- end }}

@@ -80,6 +80,30 @@ rules:
     resources: [configmaps]
     verbs: [get]
   {{- end }}
+  {{- if .Values.families.machines }}
+  - apiGroups: [dormouse.dev]
+    resources: [fleets, disktypes]
+    verbs: [list, watch]
+  - apiGroups: [dormouse.dev]
+    resources: [instances, instancetypes, networks, subnets]
+    verbs: [list, watch, patch]
+  - apiGroups: [dormouse.dev]
+    resources: [disks]
+    verbs: *children
+  - apiGroups: [dormouse.dev]
+    resources: [instances/status, instances/finalizers, disks/status, fleets/status, networks/status, subnets/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: *children
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
+  # So that no host needs to.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -24,6 +24,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --applications={{ .Values.families.applications }}
             - --android={{ .Values.families.android }}
+            - --machines={{ .Values.families.machines }}
             - {{ printf "--image=%s" .Values.image | quote }}
             - --workers={{ int .Values.controller.workers }}
             - --gateways={{ include "dormouse.gateways" . }}

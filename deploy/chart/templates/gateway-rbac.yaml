@@ -12,8 +12,13 @@ rules:
     resources: [wakeroutes/status]
     verbs: [update, patch]
   - apiGroups: [dormouse.dev]
-    resources: [tunnels]
+    resources: [tunnels, fleets]
     verbs: [list, watch]
+  {{- if .Values.families.machines }}
+  - apiGroups: [dormouse.dev]
+    resources: [instances, disks]
+    verbs: [get]
+  {{- end }}
   - apiGroups: [""]
     resources: [pods, namespaces]
     verbs: [list, watch]

@@ -32,11 +32,14 @@ spec:
     resourceRules:
       - apiGroups: [dormouse.dev]
         apiVersions: ["*"]
-        resources: [applications/status, redroidinstances/status, redroidtasks/status]
+        resources: [applications/status, redroidinstances/status, redroidtasks/status, instances/status, disks/status, networks/status, subnets/status]
         operations: [UPDATE]
   matchConditions:
     - name: not-dormouse
       expression: request.userInfo.username != '{{ $account }}-controller'
+    # The policy dormouse-agents has those.
+    - name: not-an-agent
+      expression: "!({{ include "dormouse.isAgent" . }})"
   variables:
     - name: open
       expression: "['woken', 'suspended', 'sleepRequest', 'resetRequest']"
@@ -78,11 +81,15 @@ spec:
     - expression: object.spec.user == request.userInfo.username
       message: spec.user must be your own user name
       reason: Forbidden
+    - expression: object.spec.?groups.orValue([]).all(group, group in request.userInfo.groups)
+      message: spec.groups must be your own groups
+      reason: Forbidden
     - expression: >-
-        authorizer.group('dormouse.dev').resource(variables.resource).subresource('connect')
+        authorizer.group('dormouse.dev').resource(variables.resource).subresource(object.spec.access)
         .namespace(request.namespace).name(object.spec.target.name).check('create').allowed()
       messageExpression: >-
-        'you may not connect to ' + object.spec.target.name + '; ask for the verb create on ' + variables.resource + '/connect'
+        'you may not ' + (object.spec.access == 'connect' ? 'connect to ' : 'open the ' + object.spec.access + ' of ') + object.spec.target.name +
+        '; ask for the verb create on ' + variables.resource + '/' + object.spec.access
       reason: Forbidden
 ---
 {{ include "dormouse.enforce" "dormouse-tunnels" }}

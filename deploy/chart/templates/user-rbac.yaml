@@ -6,7 +6,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances, redroidtasks, wakeroutes]
+    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets, wakeroutes]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -17,16 +17,16 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances, redroidtasks]
+    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [dormouse.dev]
-    resources: [applications/status, redroidinstances/status]
+    resources: [applications/status, redroidinstances/status, instances/status]
     verbs: [get, update, patch]
   - apiGroups: [dormouse.dev]
     resources: [wakeroutes]
     verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
-    resources: [applications/connect, redroidinstances/connect, tunnels]
+    resources: [applications/connect, redroidinstances/connect, instances/connect, instances/console, instances/log, disks/export, disks/import, tunnels]
     verbs: [create]
 ---
 # May only wake, sleep, suspend and resume. The policy dormouse-status keeps it to those fields.
@@ -36,11 +36,29 @@ metadata:
   name: dormouse-waker
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances]
+    resources: [applications, redroidinstances, instances]
     verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
-    resources: [applications/status, redroidinstances/status]
+    resources: [applications/status, redroidinstances/status, instances/status]
     verbs: [get, patch]
+---
+# Everyone may see which sizes there are to choose from.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: dormouse-types
+rules:
+  - apiGroups: [dormouse.dev]
+    resources: [instancetypes, disktypes]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: dormouse-types
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: dormouse-types}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: system:authenticated}
 ---
 # Everyone may knock at the tunnel port. Only a Tunnel's key opens anything there.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"dormouse.dev/dormouse/internal/access"
+	"dormouse.dev/dormouse/internal/notify"
 	"dormouse.dev/dormouse/internal/pods"
 )
 
@@ -39,7 +40,7 @@ type Pod struct {
 // Directory holds pods, namespaces and NetworkPolicies.
 type Directory struct {
 	// Changed fires on every change to a pod.
-	Changed Signal
+	Changed notify.Signal
 
 	mu sync.RWMutex
 	// An address can pass to a new pod before the old one is seen to end, so each has a list.

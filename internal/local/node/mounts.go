@@ -3,6 +3,7 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,6 +21,7 @@ const (
 	socketDir     = runDir + "/sockets"
 	containerdDir = "/var/lib/containerd"
 	volumesDir    = "/var/lib/volumes"
+	machinesDir   = "/var/lib/dormouse"
 )
 
 // kubeletSysctls are the machine-wide settings that a kubelet writes.
@@ -72,6 +74,7 @@ func mountFilesystems(dir state.Dir, cgroups Cgroups, keep ...string) error {
 	}
 	for target, source := range map[string]string{
 		"/var/lib/kubelet": dir.Path("kubelet"), containerdDir: dir.Path("containerd"), volumesDir: dir.Path("volumes"), socketDir: dir.Run(),
+		machinesDir: dir.Path("machines"),
 	} {
 		if err := os.MkdirAll(source, 0o700); err != nil {
 			return err
@@ -80,7 +83,7 @@ func mountFilesystems(dir state.Dir, cgroups Cgroups, keep ...string) error {
 			return err
 		}
 	}
-	if err := maskSysctls(); err != nil {
+	if err := errors.Join(bind(dir.Images(), machinesDir+"/images"), maskSysctls()); err != nil {
 		return err
 	}
 	// A kubelet needs shared mounts. They were made private first, so none is shared with the host.

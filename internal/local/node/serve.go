@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/image"
 	"dormouse.dev/dormouse/internal/local/controlplane"
 	"dormouse.dev/dormouse/internal/local/process"
@@ -92,7 +93,7 @@ func startNode(ctx context.Context, group *process.Group, plane *controlplane.Co
 		return err
 	}
 	kubeletStarted := time.Now().Truncate(time.Second)
-	start(programs.Kubelet, "--config", filepath.Join(runDir, "kubelet.yaml"), "--kubeconfig", kubeconfig, "--node-ip", Address)
+	start(programs.Kubelet, "--config", filepath.Join(runDir, "kubelet.yaml"), "--kubeconfig", kubeconfig, "--node-ip", Address, "--node-labels", v1alpha1.LabelFleet+"=true")
 	if err := group.Await(ctx, "the node", func(ctx context.Context) error { return nodeReady(ctx, client, kubeletStarted) }); err != nil {
 		return err
 	}

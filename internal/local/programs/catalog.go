@@ -53,6 +53,12 @@ var (
 	Xtables = Program{Name: "xtables-nft-multi", Debian: "iptables"}
 )
 
+// OpenSSH's client, for the demo of a virtual machine.
+var (
+	SSH       = Program{Name: "ssh", Debian: "openssh-client"}
+	SSHKeygen = Program{Name: "ssh-keygen", Debian: "openssh-client"}
+)
+
 // ControlPlane is what a cluster with no node needs.
 var ControlPlane = []Program{Etcd, APIServer, ControllerManager, Kubectl}
 

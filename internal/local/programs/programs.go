@@ -40,9 +40,14 @@ func (s *Set) Path(program Program) string { return s.paths[program.Name] }
 
 // Env returns this process's environment, with what the programs need added.
 func (s *Set) Env() []string {
+	return LibraryEnv(s.debianRoots...)
+}
+
+// LibraryEnv returns this process's environment, with what programs need that were unpacked below roots.
+func LibraryEnv(roots ...string) []string {
 	env := os.Environ()
 	var libraries []string
-	for _, root := range s.debianRoots {
+	for _, root := range roots {
 		for _, pattern := range []string{"lib/*-linux-gnu", "usr/lib/*-linux-gnu", "usr/lib/*-linux-gnu/android"} {
 			dirs, _ := filepath.Glob(filepath.Join(root, pattern))
 			libraries = append(libraries, dirs...)
@@ -126,13 +131,40 @@ func (s *Set) findBelow(root string, program Program) bool {
 	return false
 }
 
-func (s *Set) install(ctx context.Context, progress io.Writer, cache string, program Program) error {
+func lockCache(cache string) (*flock.Flock, error) {
 	if err := os.MkdirAll(cache, 0o755); err != nil {
-		return err
+		return nil, err
 	}
 	lock := flock.New(filepath.Join(cache, "lock"))
 	if err := lock.Lock(); err != nil {
-		return fmt.Errorf("locking %s: %w", cache, err)
+		return nil, fmt.Errorf("locking %s: %w", cache, err)
+	}
+	return lock, nil
+}
+
+// Unpack returns a folder that has these packages of Debian's, and what they need and the system lacks.
+func Unpack(ctx context.Context, progress io.Writer, packages ...string) (string, error) {
+	cache, err := CacheDir()
+	if err != nil {
+		return "", err
+	}
+	lock, err := lockCache(cache)
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	from := sources(Program{Debian: strings.Join(packages, " ")})[0]
+	root := filepath.Join(cache, from.folder)
+	if _, err := os.Stat(filepath.Join(root, completeMarker)); err == nil {
+		return root, nil
+	}
+	return root, from.installInto(ctx, progress, cache)
+}
+
+func (s *Set) install(ctx context.Context, progress io.Writer, cache string, program Program) error {
+	lock, err := lockCache(cache)
+	if err != nil {
+		return err
 	}
 	defer lock.Close()
 	if s.find(cache, program) {
@@ -145,15 +177,7 @@ func (s *Set) install(ctx context.Context, progress io.Writer, cache string, pro
 			failures = append(failures, fmt.Errorf("%s: %s is not installed", from.description, from.installer))
 			continue
 		}
-		fmt.Fprintf(progress, "installing %s into %s\n", from.description, cache)
-		root := filepath.Join(cache, from.folder)
-		err := os.RemoveAll(root)
-		if err == nil {
-			err = from.install(ctx, cache, root)
-		}
-		if err == nil {
-			err = os.WriteFile(filepath.Join(root, completeMarker), nil, 0o644)
-		}
+		err := from.installInto(ctx, progress, cache)
 		if err == nil && s.find(cache, program) {
 			return nil
 		}

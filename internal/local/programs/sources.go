@@ -5,6 +5,7 @@ package programs
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path"
@@ -23,6 +24,18 @@ type source struct {
 	install          func(ctx context.Context, cache, root string) error
 }
 
+func (s source) installInto(ctx context.Context, progress io.Writer, cache string) error {
+	fmt.Fprintf(progress, "installing %s into %s\n", s.description, cache)
+	root := filepath.Join(cache, s.folder)
+	if err := os.RemoveAll(root); err != nil {
+		return err
+	}
+	if err := s.install(ctx, cache, root); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(root, completeMarker), nil, 0o644)
+}
+
 func sources(program Program) (found []source) {
 	if program.Conda != "" {
 		found = append(found, source{
@@ -38,7 +51,7 @@ func sources(program Program) (found []source) {
 	if program.Debian != "" {
 		found = append(found, source{
 			description:      program.Debian + " with apt-get",
-			folder:           "debian-" + program.Debian,
+			folder:           "debian-" + strings.ReplaceAll(program.Debian, " ", "+"),
 			installer:        "apt-get",
 			needsLibraryPath: true,
 			install: func(ctx context.Context, cache, root string) error {
@@ -58,9 +71,9 @@ func sources(program Program) (found []source) {
 	return found
 }
 
-// unpackDebian unpacks a package, and those that it needs and the system lacks, below root.
+// unpackDebian unpacks packages, and those that they need and the system lacks, below root.
 // A real install would need root, start services, and could displace Docker's containerd.
-func unpackDebian(ctx context.Context, cache, root, name string) error {
+func unpackDebian(ctx context.Context, cache, root, names string) error {
 	lists, archives := filepath.Join(cache, "apt-lists"), filepath.Join(root, "archives")
 	for _, dir := range []string{lists, archives} {
 		if err := os.MkdirAll(filepath.Join(dir, "partial"), 0o755); err != nil {
@@ -75,7 +88,7 @@ func unpackDebian(ctx context.Context, cache, root, name string) error {
 	}
 	// One broken source of the user's fails the update, though the others were read.
 	updateErr := apt("update")
-	if err := apt("install", "--download-only", "--reinstall", "--no-install-recommends", name); err != nil {
+	if err := apt(append([]string{"install", "--download-only", "--reinstall", "--no-install-recommends"}, strings.Fields(names)...)...); err != nil {
 		if updateErr != nil {
 			return updateErr
 		}

@@ -58,6 +58,9 @@ func (d Dir) Kubeconfig() string { return d.Path("kubeconfig") }
 // Logs holds one log for each server, from the latest start on.
 func (d Dir) Logs() string { return d.Path("logs") }
 
+// Images holds the boot images that the cluster's machines call host:NAME.
+func (d Dir) Images() string { return d.Path("images") }
+
 // Run holds what lasts only while the cluster runs.
 func (d Dir) Run(parts ...string) string { return d.Path(append([]string{"run"}, parts...)...) }
 

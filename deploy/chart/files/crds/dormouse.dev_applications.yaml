@@ -11066,7 +11066,7 @@ spec:
                   holdTimeout:
                     description: |-
                       holdTimeout is how long a connection waits for a wake before it is reset.
-                      Defaults to 2m for an Application, and 5m for a device.
+                      Defaults to 2m for an Application, and 5m for a device or an Instance.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:

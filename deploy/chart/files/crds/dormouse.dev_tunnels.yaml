@@ -32,7 +32,7 @@ spec:
       openAPIV3Schema:
         description: |-
           Tunnel is a short-lived ticket to one target, made by dormouse connect. Admission
-          checks that its creator has the verb connect on the target, whatever their way of signing in.
+          checks that its creator has the right to that target, whatever their way of signing in.
         properties:
           apiVersion:
             type: string
@@ -43,6 +43,27 @@ spec:
           spec:
             description: spec says who may reach what. It cannot change.
             properties:
+              access:
+                default: connect
+                description: |-
+                  access is what of the target it opens, and the subresource on which its creator needs
+                  the verb create: connect, the default; an Instance's console or log; a Disk's export or import.
+                enum:
+                - connect
+                - console
+                - log
+                - export
+                - import
+                type: string
+              groups:
+                description: groups must be groups of that user. An agent judges their
+                  rights by both.
+                items:
+                  maxLength: 1024
+                  type: string
+                maxItems: 1024
+                type: array
+                x-kubernetes-list-type: atomic
               keyDigest:
                 description: keyDigest is the SHA-256, in hex, of a key that only
                   the creator knows.

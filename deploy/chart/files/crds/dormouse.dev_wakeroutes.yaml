@@ -140,6 +140,20 @@ spec:
               backend:
                 description: backend says where connections go.
                 properties:
+                  machine:
+                    description: machine dials a virtual machine, through its host's
+                      agent.
+                    properties:
+                      fleet:
+                        description: fleet names its host.
+                        type: string
+                      uid:
+                        description: uid is the Instance's.
+                        type: string
+                    required:
+                    - fleet
+                    - uid
+                    type: object
                   pods:
                     description: pods dials the pods of a workload.
                     properties:

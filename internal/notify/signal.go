@@ -1,4 +1,5 @@
-package directory
+// Package notify tells waiters of a change.
+package notify
 
 import "sync"
 

@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/spf13/cobra"
+
+	"dormouse.dev/dormouse/internal/image"
+	"dormouse.dev/dormouse/internal/local/node"
+	"dormouse.dev/dormouse/internal/local/state"
+	"dormouse.dev/dormouse/internal/machine/guest"
+	"dormouse.dev/dormouse/internal/machine/qemu"
+)
+
+// withQEMU makes the runtime's image from Dormouse's own, whose layer it shares.
+func (s *session) withQEMU(ctx context.Context, self v1.Image, compress bool) (v1.Image, error) {
+	if config, err := self.ConfigFile(); err != nil || config.Architecture != "amd64" || runtime.GOARCH != "amd64" {
+		return nil, errors.Join(errors.New("the image with QEMU is for amd64, and is built on that"), err)
+	}
+	bundle, err := qemu.Bundle(ctx, s.err)
+	if err != nil {
+		return nil, err
+	}
+	bundle.Compress = compress
+	layer, err := bundle.Layer()
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(self, layer)
+}
+
+// equipLocalFleet gives the local cluster the runtime's image, whose name it returns, and the small guest.
+func (s *session) equipLocalFleet(ctx context.Context, dir state.Dir, self v1.Image) (string, error) {
+	runtime, err := s.withQEMU(ctx, self, false)
+	if err != nil {
+		return "", err
+	}
+	tag, err := image.Name(image.LocalRepository+"-qemu", runtime)
+	if err != nil {
+		return "", err
+	}
+	return tag.String(), errors.Join(node.LoadImages(ctx, dir, image.Named{tag: runtime}), guest.Install(ctx, s.err, dir.Images()))
+}
+
+func (s *session) imageGuestCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "guest FOLDER|REFERENCE", Short: "Build the small boot image, into a host's image folder or for a registry", Args: arguments(1, 1),
+		Example: "  dormouse image guest /var/lib/dormouse/images\n  dormouse image guest --push registry.example.com/tiny:1",
+	}
+	push := cmd.Flags().Bool("push", false, "push it, with the credentials of docker login")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		reference, err := "host:"+guest.Name, error(nil)
+		if *push {
+			reference, err = s.pushGuest(cmd.Context(), args[0])
+		} else {
+			err = guest.Install(cmd.Context(), s.err, args[0])
+		}
+		if err == nil {
+			fmt.Fprintln(s.out, reference)
+		}
+		return err
+	}
+	return cmd
+}
+
+func (s *session) pushGuest(ctx context.Context, reference string) (string, error) {
+	tag, err := name.NewTag(reference)
+	if err != nil {
+		return "", err
+	}
+	built, err := guest.Image(ctx, s.err)
+	if err != nil {
+		return "", err
+	}
+	return tag.String(), image.Push(ctx, tag, built)
+}

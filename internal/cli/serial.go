@@ -1,0 +1,103 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	corev1 "k8s.io/api/core/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/tunnel"
+)
+
+// escapeKey is Ctrl-].
+const escapeKey = 0x1d
+
+func (s *session) openSerial(ctx context.Context, c *cluster, instance *v1alpha1.Instance, access v1alpha1.Access, query string) (*tunnel.Stream, error) {
+	if instance.Status.Host == nil {
+		return nil, fmt.Errorf("it is on no host yet: %s", summary(instance))
+	}
+	route, err := s.awaitRoute(ctx, c, instance)
+	if err != nil {
+		return nil, err
+	}
+	to := tunnel.DestinationOf(route)
+	to.Access = access
+	dialer, err := tunnel.NewDialer(ctx, c.config, c, to)
+	if err != nil {
+		return nil, err
+	}
+	return dialer.Open(ctx, query)
+}
+
+// printSerial prints what a guest has written to its serial line, which is kept while it sleeps.
+func (s *session) printSerial(ctx context.Context, c *cluster, instance *v1alpha1.Instance, options corev1.PodLogOptions) error {
+	if options.Previous || options.Timestamps || options.Container != "" || options.SinceSeconds != nil || options.Follow && options.TailLines != nil {
+		return fmt.Errorf("%s has one serial log, with no times; it takes either --follow or --tail", nameOf(instance))
+	}
+	log, err := s.openSerial(ctx, c, instance, v1alpha1.AccessLog, map[bool]string{true: "follow"}[options.Follow])
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	if options.TailLines == nil {
+		if _, err := io.Copy(s.out, log); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	}
+	text, err := io.ReadAll(log)
+	lines := slices.Collect(bytes.Lines(text))
+	_, _ = s.out.Write(bytes.Join(lines[max(0, int64(len(lines))-*options.TailLines):], nil))
+	return err
+}
+
+func (s *session) consoleCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "console NAME", Short: "Attach to a machine's serial line, and keep it awake meanwhile; Ctrl-] leaves"}
+	return s.instanceCommand(cmd, 1, func(ctx context.Context, c *cluster, instance *v1alpha1.Instance, _ []string) error {
+		if err := checkNotStopped(instance); err != nil {
+			return err
+		}
+		line, err := s.openSerial(ctx, c, instance, v1alpha1.AccessConsole, "")
+		if err != nil {
+			return err
+		}
+		defer line.Close()
+		defer s.keepAwake(ctx, c, instance, "console")()
+		if keyboard, ok := s.in.(*os.File); ok && term.IsTerminal(int(keyboard.Fd())) {
+			fmt.Fprintf(s.err, "attached to %s; press Enter for a prompt, and Ctrl-] to leave\n", nameOf(instance))
+			before, err := term.MakeRaw(int(keyboard.Fd()))
+			if err != nil {
+				return err
+			}
+			defer term.Restore(int(keyboard.Fd()), before) //nolint:errcheck // There is nothing else to try.
+		}
+		ended := make(chan error, 2)
+		go func() { ended <- sendKeys(line, s.in) }()
+		go func() {
+			_, err := io.Copy(s.out, line)
+			ended <- err
+		}()
+		if err := <-ended; ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})
+}
+
+// sendKeys returns at the escape key, or at the end of the input.
+func sendKeys(to io.Writer, from io.Reader) error {
+	for typed := make([]byte, 4096); ; {
+		count, readErr := from.Read(typed)
+		keys, _, escaped := bytes.Cut(typed[:count], []byte{escapeKey})
+		if _, err := to.Write(keys); err != nil || escaped || readErr != nil {
+			return err
+		}
+	}
+}

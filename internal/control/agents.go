@@ -1,0 +1,90 @@
+package control
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+)
+
+// The routes of an agent's server. The first two are for the controller and the gateways alone.
+const (
+	SecretsPattern = "PUT /v1/instances/{uid}/secrets"
+	// PortPattern is a WebSocket to a guest's port. It answers 502 if the guest refuses, and 503 if it is not there.
+	PortPattern = "GET /v1/instances/{uid}/ports/{port}"
+	// AccessPattern is a WebSocket for a user, who shows a bearer token or for whom a gateway speaks in UserHeader.
+	AccessPattern = "GET /v1/namespaces/{namespace}/{resource}/{name}/{access}"
+	// UserHeader holds a User, as JSON.
+	UserHeader = "Dormouse-User"
+	// AgentName is in the certificate of every agent.
+	AgentName = "agent.dormouse.dev"
+)
+
+// User is someone whose Tunnel a gateway has checked.
+type User struct {
+	Name   string   `json:"name"`
+	Groups []string `json:"groups,omitempty"`
+}
+
+// CertificateOf returns the certificate of an identity, which is no secret.
+func CertificateOf(identity *tls.Config) string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: identity.Certificates[0].Leaf.Raw}))
+}
+
+// Agent is the way to one Fleet's agent. It trusts only the certificate in that Fleet's status.
+type Agent struct {
+	*http.Client
+	URL *url.URL
+}
+
+// AgentOf returns the way to the agent of fleet.
+func AgentOf(fleet *v1alpha1.Fleet, identity *tls.Config) Agent {
+	secure := identity.Clone()
+	secure.ServerName, secure.RootCAs = AgentName, x509.NewCertPool()
+	secure.RootCAs.AppendCertsFromPEM([]byte(fleet.Status.Certificate))
+	return Agent{
+		URL: &url.URL{Scheme: "https", Host: net.JoinHostPort(fleet.Address(), strconv.Itoa(int(fleet.Status.Port))), Path: "/v1"},
+		Client: &http.Client{
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+			Transport: &http.Transport{
+				TLSClientConfig: secure, DialContext: (&net.Dialer{Timeout: 2 * time.Second}).DialContext, TLSHandshakeTimeout: 5 * time.Second, ResponseHeaderTimeout: 15 * time.Second,
+				IdleConnTimeout: time.Second,
+			},
+		},
+	}
+}
+
+// SendSecrets gives the agent what one of its Instances needs of its Secrets.
+func (a Agent) SendSecrets(ctx context.Context, instance types.UID, secrets v1alpha1.InstanceSecrets) error {
+	body, err := json.Marshal(secrets)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPut, a.URL.JoinPath("instances", string(instance), "secrets").String(), bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	response, err := a.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusNoContent {
+		said, _ := io.ReadAll(io.LimitReader(response.Body, 256))
+		return fmt.Errorf("the agent answers %s: %s", response.Status, bytes.TrimSpace(said))
+	}
+	return nil
+}

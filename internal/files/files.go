@@ -1,0 +1,86 @@
+// Package files writes files so that a crash leaves the old content or the new, and so that zeros take no space.
+package files
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// StagedSuffix ends the name of a file that is not whole yet. One that a crash has left can be removed.
+const StagedSuffix = ".staged"
+
+// Replace gives path what fill writes, durably and in one step, or leaves it as it was.
+func Replace(path string, mode fs.FileMode, fill func(*os.File) error) error {
+	file, err := os.OpenFile(path+StagedSuffix, os.O_RDWR|os.O_CREATE|os.O_TRUNC, mode)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	if err = errors.Join(file.Chmod(mode), fill(file)); err == nil {
+		err = file.Sync()
+	}
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	return syncFolder(path)
+}
+
+// Write is Replace for content that is at hand.
+func Write(path string, mode fs.FileMode, content []byte) error {
+	return Replace(path, mode, func(file *os.File) error {
+		_, err := file.Write(content)
+		return err
+	})
+}
+
+// Remove removes path durably. It need not exist.
+func Remove(path string) error {
+	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return syncFolder(path)
+}
+
+func syncFolder(of string) error {
+	folder, err := os.Open(filepath.Dir(of))
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// ErrTooLarge is returned by CopySparse.
+var ErrTooLarge = errors.New("it is too large")
+
+// CopySparse fills an empty file with at most limit bytes, and leaves holes where they are zero.
+func CopySparse(to *os.File, from io.Reader, limit int64) (size int64, err error) {
+	const block = 64 << 10
+	buffer, zeros := bytes.NewBuffer(make([]byte, 0, block+bytes.MinRead)), make([]byte, block)
+	for {
+		// io.ReadFull would pass a stream that was cut short off as a short last block.
+		buffer.Reset()
+		count, err := buffer.ReadFrom(io.LimitReader(from, block))
+		switch {
+		case err != nil:
+			return size, err
+		case size+count > limit:
+			return size, ErrTooLarge
+		case !bytes.Equal(buffer.Bytes(), zeros[:count]):
+			if _, err := to.WriteAt(buffer.Bytes(), size); err != nil {
+				return size, err
+			}
+		}
+		if size += count; count < block {
+			return size, to.Truncate(size)
+		}
+	}
+}

@@ -1,0 +1,203 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/health"
+)
+
+// retryDelay is the wait after a call that the runtime has refused.
+const retryDelay = 2 * time.Second
+
+// retryUnavailable takes a runtime that is away calmly. The Fleet's status says so.
+func retryUnavailable(err error) (ctrl.Result, error) {
+	if status.Code(err) == codes.Unavailable {
+		return ctrl.Result{RequeueAfter: retryDelay}, nil
+	}
+	return ctrl.Result{}, err
+}
+
+func (a *Agent) manages(instance *v1alpha1.Instance) bool {
+	_, foreign := instance.Annotations[v1alpha1.AnnotationManagedBy]
+	return !foreign && (a.WatchFilter == "" || instance.Labels[v1alpha1.LabelWatchFilter] == a.WatchFilter)
+}
+
+func (a *Agent) reconcileInstance(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	instance := &v1alpha1.Instance{}
+	if err := a.Get(ctx, request.NamespacedName, instance); client.IgnoreNotFound(err) != nil {
+		return ctrl.Result{}, err
+	}
+	have, err := a.sweep(ctx, request.NamespacedName, instance)
+	if err != nil || instance.Status.Assignment == nil || !a.manages(instance) {
+		return retryUnavailable(err)
+	}
+
+	host := &v1alpha1.HostStatus{}
+	if known := instance.Status.Host; known != nil {
+		host.ObservedRevision = known.ObservedRevision
+	}
+	var failure error
+	switch {
+	case instance.DeletionTimestamp != nil:
+		a.secrets.Delete(instance.UID)
+		_, failure = a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: string(instance.UID)})
+		host.State = v1alpha1.HostDeleted
+	case have == nil:
+		host.State, failure = a.create(ctx, instance)
+	default:
+		failure = a.update(ctx, instance, have)
+	}
+	if have, err = a.find(ctx, instance); err != nil {
+		return retryUnavailable(err)
+	}
+	if have != nil {
+		a.describe(ctx, host, have)
+	}
+	var result ctrl.Result
+	if failure != nil {
+		host.Problem, result.RequeueAfter = problemOf(failure), retryDelay
+	} else if have != nil {
+		host.ObservedRevision = instance.Status.Assignment.Revision
+	}
+	if equality.Semantic.DeepEqual(host, instance.Status.Host) {
+		return result, nil
+	}
+	return result, report(ctx, a, instance, host)
+}
+
+func problemOf(err error) *v1alpha1.HostProblem {
+	return &v1alpha1.HostProblem{Reason: v1alpha1.ReasonHostError, Message: health.Clip("its host says: " + status.Convert(err).Message())}
+}
+
+func (a *Agent) find(ctx context.Context, instance *v1alpha1.Instance) (*runtimev1.Instance, error) {
+	list, err := a.runtime.ListInstances(ctx, &runtimev1.ListInstancesRequest{Id: string(instance.UID)})
+	if len(list.GetInstances()) == 0 {
+		return nil, err
+	}
+	return list.GetInstances()[0], nil
+}
+
+// sweep removes what the runtime has under this name for an object that is gone, and returns what it has for cached, which may be empty.
+func (a *Agent) sweep(ctx context.Context, key client.ObjectKey, cached *v1alpha1.Instance) (have *runtimev1.Instance, err error) {
+	list, err := a.runtime.ListInstances(ctx, &runtimev1.ListInstancesRequest{})
+	for _, found := range list.GetInstances() {
+		if foundKey, ours := a.keyOf(found); found.GetId() == string(cached.UID) {
+			have = found
+		} else if ours && foundKey == key {
+			// A disk is destroyed on the API server's word alone, and never on a cache's.
+			var live v1alpha1.Instance
+			if liveErr := a.live.Get(ctx, key, &live); apierrors.IsNotFound(liveErr) || liveErr == nil && string(live.UID) != found.GetId() {
+				_, deleteErr := a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: found.GetId()})
+				err = errors.Join(err, deleteErr)
+			} else {
+				err = errors.Join(err, liveErr)
+			}
+		}
+	}
+	return have, err
+}
+
+func (a *Agent) secretsOf(instance *v1alpha1.Instance) (secrets v1alpha1.InstanceSecrets, ok bool) {
+	found, _ := a.secrets.Load(instance.UID)
+	secrets, ok = found.(v1alpha1.InstanceSecrets)
+	return secrets, ok
+}
+
+func (a *Agent) ensureDisk(ctx context.Context, disk v1alpha1.AssignedDisk) error {
+	_, err := a.runtime.EnsureDisk(ctx, &runtimev1.EnsureDiskRequest{Id: string(disk.UID), SizeBytes: disk.SizeBytes})
+	return err
+}
+
+// create returns the state to report if the instance still does not exist.
+func (a *Agent) create(ctx context.Context, instance *v1alpha1.Instance) (v1alpha1.HostState, error) {
+	secrets, brought := a.secretsOf(instance)
+	if instance.Spec.HasSecrets() && !brought {
+		return v1alpha1.HostAwaitingSecrets, nil
+	}
+	for _, disk := range instance.Status.Assignment.Disks {
+		if err := a.ensureDisk(ctx, disk); err != nil {
+			return v1alpha1.HostStopped, err
+		}
+	}
+	_, err := a.runtime.CreateInstance(ctx, &runtimev1.CreateInstanceRequest{
+		Instance: a.wanted(instance), Secrets: &runtimev1.Secrets{Ignition: secrets.Ignition, UserData: secrets.UserData, DockerConfig: secrets.DockerConfig},
+	})
+	if err == nil {
+		a.secrets.Delete(instance.UID)
+	}
+	return v1alpha1.HostStopped, err
+}
+
+// update changes devices by difference, and goes on past a failure, so that one bad device holds up neither the others nor the power.
+func (a *Agent) update(ctx context.Context, instance *v1alpha1.Instance, have *runtimev1.Instance) error {
+	want, id := a.wanted(instance), have.GetId()
+	var failure error
+	note := func(_ *runtimev1.Done, err error) { failure = cmp.Or(failure, err) }
+	for _, nic := range have.GetNetworkInterfaces() {
+		if !slices.ContainsFunc(want.GetNetworkInterfaces(), func(other *runtimev1.NetworkInterface) bool { return other.DeviceID() == nic.DeviceID() }) {
+			note(a.runtime.DetachNetworkInterface(ctx, &runtimev1.DetachRequest{InstanceId: id, Device: nic.DeviceID()}))
+		}
+	}
+	for _, nic := range want.GetNetworkInterfaces() {
+		if !contains(have.GetNetworkInterfaces(), nic) {
+			note(a.runtime.AttachNetworkInterface(ctx, &runtimev1.AttachNetworkInterfaceRequest{InstanceId: id, NetworkInterface: nic}))
+		}
+	}
+	for _, disk := range have.GetDisks() {
+		if !contains(want.GetDisks(), disk) {
+			note(a.runtime.DetachDisk(ctx, &runtimev1.DetachRequest{InstanceId: id, Device: disk.GetId()}))
+		}
+	}
+	for i, disk := range want.GetDisks() {
+		if !contains(have.GetDisks(), disk) {
+			note(nil, a.ensureDisk(ctx, instance.Status.Assignment.Disks[i]))
+			note(a.runtime.AttachDisk(ctx, &runtimev1.AttachDiskRequest{InstanceId: id, Disk: disk}))
+		}
+	}
+	if secrets, brought := a.secretsOf(instance); brought || !proto.Equal(want.GetSettings(), have.GetSettings()) {
+		a.secrets.Delete(instance.UID)
+		note(a.runtime.UpdateInstance(ctx, &runtimev1.UpdateInstanceRequest{Id: id, Settings: want.GetSettings(), DockerConfig: secrets.DockerConfig}))
+	}
+	return failure
+}
+
+func contains[Message proto.Message](list []Message, message Message) bool {
+	return slices.ContainsFunc(list, func(other Message) bool { return proto.Equal(other, message) })
+}
+
+// diskReconciler makes, grows and removes the host's disks.
+type diskReconciler struct{ *Agent }
+
+func (a diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (result ctrl.Result, err error) {
+	host := &v1alpha1.DiskHostStatus{}
+	if known := disk.Status.Host; known != nil {
+		host.SizeBytes = known.SizeBytes
+	}
+	if disk.DeletionTimestamp != nil && disk.Status.InstanceRef == nil {
+		_, err = a.runtime.DeleteDisk(ctx, &runtimev1.DeleteDiskRequest{Id: string(disk.UID)})
+		host.Deleted = err == nil
+	} else if err = a.ensureDisk(ctx, v1alpha1.AssignedDisk{UID: disk.UID, SizeBytes: disk.Status.SizeBytes}); err == nil {
+		host.SizeBytes = disk.Status.SizeBytes
+	}
+	if err != nil {
+		host.Problem, result.RequeueAfter = problemOf(err), retryDelay
+	}
+	if status.Code(err) == codes.Unavailable || equality.Semantic.DeepEqual(host, disk.Status.Host) {
+		return result, nil
+	}
+	return result, report(ctx, a.Agent, disk, host)
+}

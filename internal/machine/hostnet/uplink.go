@@ -1,0 +1,157 @@
+//go:build linux
+
+package hostnet
+
+import (
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// A way out is a veth pair with two addresses of uplinkRange. Packets are translated to the one
+// as they leave the Network, since Networks share addresses, and again as they leave the host.
+const (
+	uplinkName = "uplink"
+	// hostEnd starts the name of a pair's end in the host's namespace, which ends with the pair's number.
+	hostEnd    = "dormouse"
+	forwarding = "/proc/sys/net/ipv4/ip_forward"
+)
+
+var (
+	uplinkRange = netip.MustParsePrefix("169.254.192.0/18")
+	everywhere  = netip.MustParsePrefix("0.0.0.0/0")
+	table       = &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "dormouse"}
+)
+
+// hostEnds returns the host's ends of all pairs, by their numbers.
+func hostEnds() (map[int]netlink.Link, error) {
+	links, err := netlink.LinkList()
+	ends := map[int]netlink.Link{}
+	for _, link := range links {
+		if number, err := strconv.Atoi(strings.TrimPrefix(link.Attrs().Name, hostEnd)); err == nil && link.Type() == "veth" {
+			ends[number] = link
+		}
+	}
+	return ends, err
+}
+
+func pairAddress(number, end int) netip.Prefix {
+	first := binary.BigEndian.Uint32(uplinkRange.Addr().AsSlice())
+	return netip.PrefixFrom(netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, first+uint32(2*number+end)))), 31)
+}
+
+func (n *network) applyUplink() error {
+	if !n.settings.GetOutbound() {
+		return n.removeUplink()
+	}
+	if on, _ := os.ReadFile(forwarding); string(on) != "1\n" {
+		return errors.New("its host does not forward packets; an administrator can set net.ipv4.ip_forward=1, or the Network can go without outbound")
+	}
+	ends, err := hostEnds()
+	if err != nil {
+		return err
+	}
+	number := 0
+	for ends[number] != nil {
+		number++
+	}
+	if err := errors.Join(setRules(hostEnd, uplinkRange), n.addLink(uplinkName, func(where netlink.NsFd) netlink.Link {
+		return &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: hostEnd + strconv.Itoa(number), TxQLen: -1}, PeerName: uplinkName, PeerNamespace: where}
+	})); err != nil {
+		return err
+	}
+	var outer int
+	if err := n.namespace.Do(func() error {
+		inner, err := netlink.LinkByName(uplinkName)
+		if err == nil {
+			outer = inner.Attrs().ParentIndex
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	end, err := netlink.LinkByIndex(outer)
+	if err != nil {
+		return err
+	}
+	number, _ = strconv.Atoi(strings.TrimPrefix(end.Attrs().Name, hostEnd))
+	if err := errors.Join(netlink.AddrReplace(end, &netlink.Addr{IPNet: ipNet(pairAddress(number, 0))}), netlink.LinkSetUp(end)); err != nil {
+		return err
+	}
+	return n.namespace.Do(func() error { return n.routeOut(number) })
+}
+
+// routeOut runs in the Network's namespace. What is denied is closed before the way is opened.
+func (n *network) routeOut(number int) error {
+	inner, err := netlink.LinkByName(uplinkName)
+	if err != nil {
+		return err
+	}
+	denied := slices.Clone(n.Denied)
+	for _, peer := range n.peers {
+		denied = append(denied, netip.PrefixFrom(peer, peer.BitLen()))
+	}
+	for _, prefix := range denied {
+		// The low priority lets a Subnet with the very same range win.
+		if err := netlink.RouteReplace(&netlink.Route{Dst: ipNet(prefix.Masked()), Type: unix.RTN_PROHIBIT, Priority: 1000}); err != nil {
+			return err
+		}
+	}
+	return errors.Join(
+		netlink.AddrReplace(inner, &netlink.Addr{IPNet: ipNet(pairAddress(number, 1))}), netlink.LinkSetUp(inner),
+		netlink.RouteReplace(&netlink.Route{Dst: ipNet(everywhere), Gw: pairAddress(number, 0).Addr().AsSlice()}),
+		setRules(uplinkName, everywhere), os.WriteFile(forwarding, []byte("1"), 0),
+	)
+}
+
+// setRules replaces our table in the caller's namespace. It masquerades what is forwarded
+// from sources, and drops what is addressed to the namespace itself on links whose names start with link.
+func setRules(link string, sources netip.Prefix) error {
+	conn, err := nftables.New()
+	if err != nil {
+		return err
+	}
+	conn.AddTable(table)
+	conn.FlushTable(table)
+	add := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority, rule ...expr.Any) {
+		conn.AddRule(&nftables.Rule{Table: table, Chain: conn.AddChain(&nftables.Chain{Table: table, Name: name, Type: kind, Hooknum: hook, Priority: priority}), Exprs: rule})
+	}
+	const sourceOffset = 12
+	add("out", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource,
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: sourceOffset, Len: net.IPv4len},
+		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: net.IPv4len, Mask: ipNet(sources).Mask, Xor: make([]byte, net.IPv4len)},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: sources.Addr().AsSlice()},
+		&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: 1}, &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: []byte(bridgeName + "\x00")},
+		&expr.Masq{})
+	add("in", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter,
+		&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1}, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte(link)}, &expr.Verdict{Kind: expr.VerdictDrop})
+	return conn.Flush()
+}
+
+// removeUplink also removes the host's rules, with the last pair.
+func (n *network) removeUplink() error {
+	if n.namespace.Do(func() error { _, err := netlink.LinkByName(uplinkName); return err }) != nil {
+		return nil
+	}
+	n.deleteLink(uplinkName)
+	if ends, err := hostEnds(); err != nil || len(ends) > 0 {
+		return err
+	}
+	conn, err := nftables.New()
+	if err != nil {
+		return err
+	}
+	conn.AddTable(table)
+	conn.DelTable(table)
+	return conn.Flush()
+}

@@ -1,0 +1,48 @@
+//go:build linux
+
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"dormouse.dev/dormouse/internal/image"
+	"dormouse.dev/dormouse/internal/local/programs"
+)
+
+// firmware is what machineType loads. The option ROMs are for booting a kernel directly.
+var firmware = []string{"bios-256k.bin", "kvmvapic.bin", "linuxboot_dma.bin", "linuxboot.bin", "pvh.bin", "multiboot_dma.bin"}
+
+// Bundle returns Debian's QEMU with its libraries and firmware, and nothing else, at their usual places.
+func Bundle(ctx context.Context, progress io.Writer) (*image.Builder, error) {
+	root, err := programs.Unpack(ctx, progress, "qemu-system-x86", "qemu-system-common", "qemu-system-data", "qemu-utils", "seabios")
+	if err != nil {
+		return nil, fmt.Errorf("the runtime's image is made from Debian's packages for amd64: %w", err)
+	}
+	install, err := Find(filepath.Join(root, "usr/bin/qemu-system-x86_64"))
+	if err != nil {
+		return nil, err
+	}
+	bundle := &image.Builder{Root: root, Env: programs.LibraryEnv(root)}
+	for _, program := range []string{install.System, install.Img} {
+		err = errors.Join(err, bundle.AddProgram(ctx, strings.TrimPrefix(program, root), program))
+	}
+	modules, _ := filepath.Glob(filepath.Join(install.Modules, "accel-tcg-x86_64.so"))
+	for _, module := range modules {
+		err = errors.Join(err, bundle.AddFile(strings.TrimPrefix(module, root), module))
+	}
+	for _, name := range firmware {
+		for _, dir := range install.Firmware[:2] {
+			if content, err := os.ReadFile(filepath.Join(dir, name)); err == nil {
+				bundle.AddBytes("/usr/share/qemu/"+name, content)
+			}
+		}
+	}
+	// Images come from registries and URLs.
+	return bundle, errors.Join(err, bundle.AddFile("/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/certs/ca-certificates.crt"))
+}

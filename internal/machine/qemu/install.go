@@ -1,0 +1,106 @@
+//go:build linux
+
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// machineType is pinned, since saved state loads only into the very same machine. This one can hot-plug on its root bus.
+const machineType = "pc-i440fx-7.2"
+
+// CPUModels gives the processor of each accelerator's guests.
+var CPUModels = map[string]string{"kvm": "host", "tcg": "max,la57=off"}
+
+// Install is a QEMU, which may have been unpacked anywhere.
+type Install struct {
+	// System and Img are qemu-system-x86_64 and qemu-img.
+	System, Img string
+	// Firmware and Modules are the folders that it loads those from, and Env is its environment.
+	Firmware []string
+	Modules  string
+	Env      []string
+}
+
+// Find returns the QEMU whose system emulator is at path, or has that name on PATH.
+func Find(path string) (Install, error) {
+	system, err := exec.LookPath(path)
+	if err != nil {
+		return Install{}, fmt.Errorf("%w; install QEMU 7.2 or later, as with: apt install qemu-system-x86 qemu-utils", err)
+	}
+	if system, err = filepath.Abs(system); err != nil {
+		return Install{}, err
+	}
+	prefix := filepath.Dir(filepath.Dir(system))
+	install := Install{System: system, Img: filepath.Join(prefix, "bin", "qemu-img")}
+	if _, err := os.Stat(install.Img); err != nil {
+		if install.Img, err = exec.LookPath("qemu-img"); err != nil {
+			return Install{}, fmt.Errorf("%w; install it, as with: apt install qemu-utils", err)
+		}
+	}
+	for _, root := range []string{prefix, "/usr"} {
+		install.Firmware = append(install.Firmware, filepath.Join(root, "share/qemu"), filepath.Join(root, "share/seabios"))
+	}
+	libraries, _ := filepath.Glob(filepath.Join(prefix, "lib/*-linux-gnu"))
+	older, _ := filepath.Glob(filepath.Join(prefix, "../lib/*-linux-gnu"))
+	if len(libraries) > 0 {
+		install.Modules = filepath.Join(libraries[0], "qemu")
+		install.Env = []string{"LD_LIBRARY_PATH=" + strings.Join(append(libraries, older...), ":"), "QEMU_MODULE_DIR=" + install.Modules}
+	}
+	return install, nil
+}
+
+// command prepares a run of QEMU as uid in folder, whose parents it need not be able to enter.
+func (q Install) command(ctx context.Context, uid uint32, folder *os.File, accelerator string, args ...string) *exec.Cmd {
+	fixed := []string{
+		"-machine", machineType, "-accel", accelerator, "-nodefaults", "-no-user-config", "-display", "none",
+		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny",
+	}
+	for _, dir := range q.Firmware {
+		fixed = append(fixed, "-L", dir)
+	}
+	cmd := exec.CommandContext(ctx, q.System, append(fixed, args...)...)
+	cmd.Env, cmd.Dir = append([]string{}, q.Env...), "/proc/self/fd/"+strconv.Itoa(int(folder.Fd()))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: uid, Gid: uid, Groups: []uint32{}}}
+	if kvm, err := os.Stat("/dev/kvm"); err == nil && accelerator == "kvm" {
+		// Root's group would give far more than this one device.
+		if group := kvm.Sys().(*syscall.Stat_t).Gid; group != 0 {
+			cmd.SysProcAttr.Credential.Groups = []uint32{group}
+		}
+	}
+	return cmd
+}
+
+// probe runs two instructions of a guest, since /dev/kvm can be there and not work.
+func (q Install) probe(ctx context.Context, scratch, accelerator string) error {
+	// At the reset vector: mov al, 42; out 0xf4, al. QEMU then exits with 2*42+1.
+	const exitStatus = 85
+	firmware := make([]byte, 64<<10)
+	copy(firmware[len(firmware)-16:], []byte{0xb0, 42, 0xe6, 0xf4})
+	path := filepath.Join(scratch, "probe")
+	defer os.RemoveAll(path)
+	if err := errors.Join(os.MkdirAll(path, 0o755), os.Chmod(path, 0o755), os.WriteFile(path+"/rom", firmware, 0o644), os.Chmod(path+"/rom", 0o644)); err != nil {
+		return err
+	}
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	said, err := q.command(ctx, firstUID-1, folder, accelerator, "-m", "16", "-bios", "rom", "-device", "isa-debug-exit,iobase=0xf4").CombinedOutput()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitStatus {
+		return nil
+	}
+	return fmt.Errorf("%s does not work for an unprivileged user: %w: %s", accelerator, err, strings.TrimSpace(string(said)))
+}

@@ -1,0 +1,85 @@
+//go:build linux
+
+package qemu
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/digitalocean/go-qemu/qmp"
+)
+
+// monitorTimeout is how long QEMU may take over one command. Flushing its disks is the slowest.
+const monitorTimeout = 2 * time.Minute
+
+// object is how all that varies reaches QEMU, on its command line too. In JSON, no value can add an option.
+type object map[string]any
+
+func (o object) String() string {
+	text, _ := json.Marshal(o)
+	return string(text)
+}
+
+// monitor is a QMP connection. Its events are not used, since they are lost while no runtime listens.
+type monitor struct{ *qmp.SocketMonitor }
+
+func dialMonitor(socket string) (monitor, error) {
+	conn, err := qmp.NewSocketMonitor("unix", socket, monitorTimeout)
+	if err != nil {
+		return monitor{}, err
+	}
+	m := monitor{conn}
+	if err := m.bounded(conn.Connect); err != nil {
+		return monitor{}, errors.Join(err, conn.Disconnect())
+	}
+	return m, nil
+}
+
+func (m monitor) bounded(call func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(monitorTimeout):
+		return errors.Join(errors.New("QEMU does not answer"), m.Disconnect())
+	}
+}
+
+// query runs a command. file, which may be nil, is sent with it.
+func query[Answer any](m monitor, command string, arguments object, file *os.File) (answer Answer, err error) {
+	request := object{"execute": command}
+	if arguments != nil {
+		request["arguments"] = arguments
+	}
+	var reply struct{ Return Answer }
+	if err := m.bounded(func() error {
+		text, err := m.RunWithFile([]byte(request.String()), file)
+		if err != nil {
+			return err
+		}
+		return json.Unmarshal(text, &reply)
+	}); err != nil {
+		return answer, fmt.Errorf("%s: %w", command, err)
+	}
+	return reply.Return, nil
+}
+
+func (m monitor) run(command string, arguments object) error {
+	_, err := query[json.RawMessage](m, command, arguments, nil)
+	return err
+}
+
+// give makes file known to QEMU by name.
+func (m monitor) give(name string, file *os.File) error {
+	_, err := query[json.RawMessage](m, "getfd", object{"fdname": name}, file)
+	return err
+}
+
+func (m monitor) status() (string, error) {
+	answer, err := query[struct{ Status string }](m, "query-status", nil, nil)
+	return answer.Status, err
+}

@@ -1,0 +1,160 @@
+//go:build linux
+
+package qemu
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+)
+
+const (
+	// A log that grows past maxLog is cut back to its last keptLog bytes.
+	maxLog, keptLog = 4 << 20, 1 << 20
+	logPoll         = 15 * time.Millisecond
+	// A dial waits up to dialPatience for a guest that is starting, and sends a new SYN after each dialAttempt.
+	dialPatience, dialAttempt = 2 * time.Second, 100 * time.Millisecond
+)
+
+// Open implements runtimev1.RuntimeServer.
+func (r *Runtime) Open(call runtimev1.Runtime_OpenServer) error {
+	first, err := call.Recv()
+	if err != nil {
+		return err
+	}
+	target := first.GetTarget()
+	if err := checkID(target.GetId()); err != nil {
+		return err
+	}
+	if kind := target.GetKind(); kind == runtimev1.Target_KIND_DISK_READ || kind == runtimev1.Target_KIND_DISK_WRITE {
+		return r.transfer(call, target)
+	}
+	m, err := r.find(target.GetId())
+	if err != nil {
+		return err
+	}
+	switch target.GetKind() {
+	case runtimev1.Target_KIND_PORT:
+		return m.servePort(call, uint16(target.GetPort()))
+	case runtimev1.Target_KIND_CONSOLE, runtimev1.Target_KIND_LOG, runtimev1.Target_KIND_LOG_FOLLOW:
+		return m.serveSerial(call, target.GetKind())
+	default:
+		return require(false, "the target has no kind")
+	}
+}
+
+func (m *machine) servePort(call runtimev1.Runtime_OpenServer, port uint16) error {
+	guest, err := m.dial(call.Context(), port)
+	if err != nil {
+		return err
+	}
+	defer guest.Close()
+	defer context.AfterFunc(call.Context(), func() { _ = guest.Close() })()
+	stream, err := runtimev1.AcceptStream(call)
+	if err != nil {
+		return err
+	}
+	// pipe.Join would not do: only returning from the call ends a read of it.
+	sent := make(chan error, 1)
+	go func() {
+		_, err := io.Copy(guest, stream)
+		if err != nil {
+			_ = guest.Close()
+		}
+		sent <- errors.Join(err, guest.(*net.TCPConn).CloseWrite())
+	}()
+	if _, err := io.Copy(stream, guest); err != nil {
+		return status.Error(codes.Aborted, err.Error())
+	}
+	if err := stream.CloseWrite(); err != nil {
+		return err
+	}
+	<-sent
+	return nil
+}
+
+// dial waits until a guest that is being restored has had its clock set.
+func (m *machine) dial(ctx context.Context, port uint16) (net.Conn, error) {
+	for deadline := time.Now().Add(dialPatience); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(migrationPoll) {
+		instance := m.describe()
+		if instance.GetStatus().GetState() != runtimev1.State_STATE_RUNNING || len(instance.GetNetworkInterfaces()) == 0 {
+			if instance.GetStatus().GetProblem() != nil {
+				break
+			}
+			continue
+		}
+		attempt, cancel := context.WithTimeout(ctx, dialAttempt)
+		conn, err := m.networks.Dial(attempt, instance.GetNetworkInterfaces()[0], port)
+		if cancel(); errors.Is(err, syscall.ECONNREFUSED) {
+			return nil, status.Errorf(codes.Aborted, "nothing listens on port %d", port)
+		} else if err == nil {
+			return conn, nil
+		}
+	}
+	return nil, status.Error(codes.Unavailable, "the guest does not answer")
+}
+
+func (m *machine) serveSerial(call runtimev1.Runtime_OpenServer, kind runtimev1.Target_Kind) error {
+	log, err := os.Open(m.path(consoleLog))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	var keyboard *os.File
+	if kind == runtimev1.Target_KIND_CONSOLE {
+		// Being a reader too, it opens and takes keys while the guest is away.
+		if keyboard, err = os.OpenFile(m.path(consoleIn), os.O_RDWR, 0); err != nil {
+			return err
+		}
+		defer keyboard.Close()
+		_, _ = log.Seek(0, io.SeekEnd)
+	}
+	stream, err := runtimev1.AcceptStream(call)
+	if err != nil {
+		return err
+	}
+	if keyboard != nil {
+		go io.Copy(keyboard, stream) //nolint:errcheck // The output below notices the same end.
+	}
+	for {
+		if _, err := io.Copy(stream, struct{ io.Reader }{log}); err != nil || kind == runtimev1.Target_KIND_LOG {
+			return err
+		}
+		select {
+		case <-call.Context().Done():
+			return nil
+		case <-time.After(logPoll):
+		}
+		info, err := os.Stat(log.Name())
+		if err != nil {
+			return nil //nolint:nilerr // The instance has been deleted.
+		}
+		if at, _ := log.Seek(0, io.SeekCurrent); at > info.Size() {
+			_, _ = log.Seek(0, io.SeekEnd)
+		}
+	}
+}
+
+// trimLog keeps a guest from filling its host through its serial line.
+func (m *machine) trimLog() {
+	log, err := os.OpenFile(m.path(consoleLog), os.O_RDWR|os.O_APPEND, 0)
+	if err != nil {
+		return
+	}
+	defer log.Close()
+	if size, _ := log.Seek(0, io.SeekEnd); size > maxLog {
+		tail := make([]byte, keptLog)
+		if _, err := log.ReadAt(tail, size-keptLog); err == nil && log.Truncate(0) == nil {
+			_, _ = log.Write(tail)
+		}
+	}
+}

@@ -1,0 +1,196 @@
+//go:build linux
+
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/machine/hostnet"
+	"dormouse.dev/dormouse/internal/machine/qemu"
+	"dormouse.dev/dormouse/test/kit"
+)
+
+const (
+	guestMiB, bootRounds, vmWakes = 1024, 7, 11
+	guestSpec                     = "instanceTypeRef: {name: bench}, image: 'host:tiny', rootDiskSize: 1Gi, sleep: {after: 1h, allowFrom: [{cidr: 198.18.0.0/16}]}"
+	bannerPoll                    = 5 * time.Millisecond
+)
+
+type vmBench struct {
+	*kit.Host
+	gateway *kit.Server
+	// model is the first machine, whose cloud-init volume and accelerator bare QEMU gets too.
+	model v1alpha1.Instance
+}
+
+func vm(ctx context.Context, tools *kit.Tools) ([]figure, error) {
+	plane, err := kit.StartPlane(ctx, tools, true, kit.MachinesOn)
+	if err != nil {
+		return nil, err
+	}
+	rack, err := kit.NewRack(ctx, plane)
+	if err != nil {
+		return nil, err
+	}
+	defer rack.Stop()
+	b := &vmBench{}
+	if err := b.setUp(ctx, rack); err != nil {
+		return nil, err
+	}
+	var wakes, saved, resident []float64
+	for range vmWakes {
+		if err := b.hibernate(ctx); err != nil {
+			return nil, err
+		}
+		rss := 0.0
+		if pid, err := kit.GuestProcess(string(b.model.UID)); err == nil {
+			rss, _ = kit.Memory(pid, "VmRSS")
+		}
+		took, err := b.greet(ctx, b.model.Name, time.Time{})
+		if err != nil {
+			return nil, err
+		}
+		wakes, saved, resident = append(wakes, took), append(saved, float64(b.model.Status.Host.SavedBytes)/(1<<20)), append(resident, rss)
+	}
+	if err := b.hibernate(ctx); err != nil {
+		return nil, err
+	}
+	boots, err := alternate(bootRounds, b.bootOurs, b.bootBare, func(boot func(context.Context) (float64, error)) (float64, error) {
+		time.Sleep(2 * time.Second)
+		return boot(ctx)
+	})
+	if err != nil {
+		return nil, err
+	}
+	log.Printf("seconds, with %s: boots %.2f, bare QEMU's %.2f, wakes %.3f", b.model.Status.Host.Accelerator, boots[0], boots[1], wakes)
+	boot, bare, wake := median(boots[0]), median(boots[1]), median(wakes)
+	return []figure{
+		{"boot_ratio", boot / bare, atMost(1.15)}, {"boot_seconds", boot, nil}, {"bare_boot_seconds", bare, nil},
+		{"wake_ratio", wake / min(boot, bare), atMost(0.12)}, {"wake_seconds", wake, nil},
+		{"asleep_rss_mib", median(resident), atMost(0)}, {"saved_ratio", median(saved) / guestMiB, atMost(0.15)}, {"saved_mib", median(saved), nil},
+	}, nil
+}
+
+// setUp ends with one machine booted, so that the host has the image in its cache.
+func (b *vmBench) setUp(ctx context.Context, rack *kit.Rack) (err error) {
+	var failures [3]error
+	_, failures[0] = rack.StartController(ctx)
+	b.gateway, failures[1] = rack.StartGateway(ctx, gatewayName)
+	b.Host, failures[2] = rack.NewHost(ctx, "bench")
+	if err := errors.Join(failures[:]...); err != nil {
+		return err
+	}
+	if err := errors.Join(b.Start(ctx), b.NewNamespace(ctx, "bench"), kit.ApplyYAML(ctx, rack, "bench",
+		fmt.Sprintf("{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: bench}, capabilities: {cpu: 1, memory: %dMi}}\n---\n%s", guestMiB, kit.ObjectYAML("Instance", "model", guestSpec)))); err != nil {
+		return err
+	}
+	b.model.Namespace, b.model.Name = "bench", "model"
+	_, err = b.greet(ctx, b.model.Name, time.Time{})
+	return err
+}
+
+func (b *vmBench) hibernate(ctx context.Context) error {
+	time.Sleep(time.Second)
+	_, err := b.CLI(ctx, "sleep", "-n", "bench", b.model.Name)
+	time.Sleep(2 * time.Second)
+	return errors.Join(err, b.Get(ctx, client.ObjectKeyFromObject(&b.model), &b.model))
+}
+
+func readBanner(conn net.Conn) error {
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	line, err := bufio.NewReader(conn).ReadString('\n')
+	if err == nil && !strings.HasPrefix(line, "SSH-2.0-") {
+		err = fmt.Errorf("the banner is %q", line)
+	}
+	return err
+}
+
+// greet makes one connection through the gateway, and returns the time to its banner from since or, if that is zero, from the dial.
+func (b *vmBench) greet(ctx context.Context, name string, since time.Time) (float64, error) {
+	ports, err := b.Entrance(ctx, client.ObjectKey{Namespace: "bench", Name: "instance-" + name}, b.gateway)
+	if err != nil {
+		return 0, err
+	}
+	if since.IsZero() {
+		since = time.Now()
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", ports[0].String())
+	if err == nil {
+		err = readBanner(conn)
+	}
+	return time.Since(since).Seconds(), err
+}
+
+func (b *vmBench) bootOurs(ctx context.Context) (float64, error) {
+	started := time.Now()
+	if err := kit.ApplyYAML(ctx, b.Rack, "bench", kit.ObjectYAML("Instance", "fresh", guestSpec)); err != nil {
+		return 0, err
+	}
+	took, err := b.greet(ctx, "fresh", started)
+	_, deleteErr := b.Kubectl(ctx, "", "delete", "-n", "bench", "instance/fresh", "--cascade=foreground")
+	return took, errors.Join(err, deleteErr)
+}
+
+// bootBare times QEMU alone, on a tap. Its network and its root disk are made beforehand.
+func (b *vmBench) bootBare(ctx context.Context) (float64, error) {
+	install, findErr := qemu.Find(b.QEMU)
+	networks, err := hostnet.New(hostnet.Options{Dir: b.Dir + ".bare"})
+	if err := errors.Join(findErr, err); err != nil {
+		return 0, err
+	}
+	nic := &runtimev1.NetworkInterface{Address: "10.0.2.15/24", Network: &runtimev1.Network{Id: "bare"}}
+	defer networks.Use("bare", nil) //nolint:errcheck // It ends with the sandbox anyway.
+	useErr := networks.Use("bare", []*runtimev1.NetworkInterface{nic})
+	tap, err := networks.Tap(nic)
+	if err := errors.Join(useErr, err); err != nil {
+		return 0, err
+	}
+	defer tap.Close()
+	root := b.Dir + ".root"
+	create := exec.CommandContext(ctx, install.Img, "create", "-f", "qcow2", "-F", "raw", "-b", b.Image+"/disk", root, "1G")
+	create.Env = install.Env
+	_, createErr := kit.Output(create)
+	cmdline, err := os.ReadFile(b.Image + "/cmdline")
+	if err := errors.Join(createErr, err); err != nil {
+		return 0, err
+	}
+	accelerator := b.model.Status.Host.Accelerator
+	bare := exec.CommandContext(ctx, install.System, "-L", install.Firmware[0], "-nodefaults", "-display", "none", "-serial", "null",
+		"-accel", accelerator, "-cpu", qemu.CPUModels[accelerator], "-m", fmt.Sprint(guestMiB),
+		"-kernel", b.Image+"/kernel", "-initrd", b.Image+"/initrd", "-append", strings.TrimSpace(string(cmdline)), "-drive", "if=virtio,file="+root,
+		"-drive", "if=virtio,format=raw,readonly=on,file="+filepath.Join(b.Dir, "instances", string(b.model.UID), "seed"), "-device", "virtio-rng-pci",
+		"-netdev", "tap,id=net,fd=3", "-device", "virtio-net-pci,romfile=,netdev=net,mac=02:44:0a:00:02:0f")
+	bare.Env, bare.ExtraFiles, bare.Stderr = install.Env, []*os.File{tap}, os.Stderr
+	started := time.Now()
+	if err := bare.Start(); err != nil {
+		return 0, err
+	}
+	defer bare.Wait()         //nolint:errcheck // It is killed.
+	defer bare.Process.Kill() //nolint:errcheck // It is ours.
+	for time.Since(started) < time.Minute {
+		attempt, cancel := context.WithTimeout(ctx, 2*bannerPoll)
+		conn, err := networks.Dial(attempt, nic, 22)
+		if cancel(); err == nil {
+			err := readBanner(conn)
+			return time.Since(started).Seconds(), err
+		} else if attempt.Err() != context.DeadlineExceeded {
+			time.Sleep(bannerPoll)
+		}
+	}
+	return 0, errors.New("bare QEMU's guest did not answer")
+}
