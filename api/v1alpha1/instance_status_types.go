@@ -72,6 +72,7 @@ type Assignment struct {
 	// interfaces have their addresses.
 	// +optional
 	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=8
 	Interfaces []AssignedInterface `json:"interfaces,omitempty"`
 }
 

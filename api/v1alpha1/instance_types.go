@@ -75,8 +75,8 @@ const (
 // InstanceSpec describes a machine. Its disks and network interfaces can change while it runs.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.disks)",message="it has nothing to boot from; set image, or list a disk"
-// +kubebuilder:validation:XValidation:rule="self.?image.orValue('unset').matches('^https?://') == has(self.imageChecksum)",message="an image that is a URL needs imageChecksum, and no other takes one"
-// +kubebuilder:validation:XValidation:rule="self.?image.orValue('unset') == oldSelf.?image.orValue('unset') && self.?imageChecksum.orValue('unset') == oldSelf.?imageChecksum.orValue('unset') && string(self.rootDiskSize) == string(oldSelf.rootDiskSize)",message="image, imageChecksum and rootDiskSize made the root disk, and cannot change; create a new Instance"
+// +kubebuilder:validation:XValidation:rule="(has(self.image) && self.image.matches('^https?://')) == has(self.imageChecksum)",message="an image that is a URL needs imageChecksum, and no other takes one"
+// +kubebuilder:validation:XValidation:rule="(has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)) && (!has(self.imageChecksum) || !has(oldSelf.imageChecksum) || self.imageChecksum == oldSelf.imageChecksum)",message="image and imageChecksum made the root disk, and cannot change; create a new Instance"
 // +kubebuilder:validation:XValidation:rule="(has(self.sshKeys) ? has(oldSelf.sshKeys) && self.sshKeys == oldSelf.sshKeys : !has(oldSelf.sshKeys)) && (has(self.userDataRef) ? has(oldSelf.userDataRef) && self.userDataRef == oldSelf.userDataRef : !has(oldSelf.userDataRef)) && (has(self.ignitionRef) ? has(oldSelf.ignitionRef) && self.ignitionRef == oldSelf.ignitionRef : !has(oldSelf.ignitionRef))",message="sshKeys, userDataRef and ignitionRef are read only at the first boot, and cannot change; create a new Instance"
 // +kubebuilder:validation:XValidation:rule="!has(self.allowFrom) || !self.?sleep.allowFrom.hasValue()",message="set allowFrom or sleep.allowFrom, not both; the first also holds with sleep off"
 type InstanceSpec struct {
@@ -126,6 +126,7 @@ type InstanceSpec struct {
 	// +optional
 	// +kubebuilder:default="10Gi"
 	// +kubebuilder:validation:XValidation:rule="quantity(string(self)).isGreaterThan(quantity('1Mi')) && quantity(string(self)).isLessThan(quantity('64Ti'))",message="must be between 1Mi and 64Ti"
+	// +kubebuilder:validation:XValidation:rule="quantity(string(self)).compareTo(quantity(string(oldSelf))) == 0",message="the root disk has been made, and cannot change; add a disk, or create a new Instance"
 	RootDiskSize resource.Quantity `json:"rootDiskSize,omitzero"`
 
 	FirstBoot `json:",inline"`

@@ -184,9 +184,21 @@ func (h *Host) Start(ctx context.Context, runtimeArgs ...string) error {
 	return h.StartAgent(ctx)
 }
 
-// Logs returns the end of both servers' logs.
-func (h *Host) Logs() string {
-	return process.Tail(h.Plane.Dir.Path("runtime-"+h.Name+".log")) + "\n" + process.Tail(h.Plane.Dir.Path("agent-"+h.Name+".log"))
+// Logs returns what both servers have complained of, and the end of what each guest has printed.
+func (h *Host) Logs() (text string) {
+	for _, role := range []string{"runtime", "agent"} {
+		log, _ := os.ReadFile(h.Plane.Dir.Path(role + "-" + h.Name + ".log"))
+		for line := range strings.Lines(string(log)) {
+			if !strings.Contains(line, `"level":"INFO"`) && !strings.Contains(line, "will be emulated") {
+				text += line
+			}
+		}
+	}
+	consoles, _ := filepath.Glob(h.Dir + "/instances/*/console.log")
+	for _, console := range consoles {
+		text += process.Tail(console) + "\n"
+	}
+	return text
 }
 
 // GuestProcess returns the QEMU of an Instance's UID, or an error if it has none.

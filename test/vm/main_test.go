@@ -84,7 +84,7 @@ func (s space) bareHost(suffix string) *kit.Host {
 	s.Must(err)
 	s.T.Cleanup(func() {
 		if s.T.Failed() {
-			state, _ := s.Kubectl(context.WithoutCancel(s.Ctx), "", "get", "-n", s.Name, "instances", "-o", `jsonpath={range .items[*]}{.metadata.name}: {.status}{"\n"}{end}`)
+			state, _ := s.Kubectl(context.WithoutCancel(s.Ctx), "", "get", "-n", s.Name, "instances", "-o", `jsonpath={range .items[*]}{.metadata.name}: {.status.conditions[*].message} {.status.host}{"\n"}{end}`)
 			s.T.Log(state, host.Logs())
 		}
 		if host.Agent != nil {
@@ -137,7 +137,7 @@ func (s space) ssh(name, command string) (string, error) {
 		return "", err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(2 * kit.Patience))
+	_ = conn.SetDeadline(time.Now().Add(kit.Patience))
 	secured, channels, requests, err := ssh.NewClientConn(conn, name, &ssh.ClientConfig{
 		User: "root", Auth: []ssh.AuthMethod{ssh.PublicKeys(key)}, HostKeyCallback: ssh.InsecureIgnoreHostKey(), HostKeyAlgorithms: []string{ssh.KeyAlgoED25519},
 	})

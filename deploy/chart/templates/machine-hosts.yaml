@@ -14,7 +14,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
     resources: [fleets/status, instances/status, disks/status]
-    verbs: [patch]
+    verbs: [get, patch]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]

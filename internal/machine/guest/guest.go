@@ -35,7 +35,7 @@ var scripts embed.FS
 
 // Modules, each after those that it needs. Those that a kernel has built in, or has merged, are passed over.
 var (
-	earlyModules = []string{"virtio", "virtio_ring", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci", "virtio_blk"}
+	earlyModules = []string{"virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci", "virtio_blk"}
 	lateModules  = []string{"failover", "net_failover", "virtio_net", "cdrom", "isofs", "virtio_console", "evdev", "button", "qemu_fw_cfg"}
 )
 

@@ -442,6 +442,10 @@ spec:
                 x-kubernetes-validations:
                 - message: must be between 1Mi and 64Ti
                   rule: quantity(string(self)).isGreaterThan(quantity('1Mi')) && quantity(string(self)).isLessThan(quantity('64Ti'))
+                - message: the root disk has been made, and cannot change; add a disk,
+                    or create a new Instance
+                  rule: quantity(string(self)).compareTo(quantity(string(oldSelf)))
+                    == 0
               shutdownTimeout:
                 description: shutdownTimeout is how long the guest has to shut down
                   before its power is cut. Defaults to 1m.
@@ -738,12 +742,12 @@ spec:
               rule: has(self.image) || has(self.disks)
             - message: an image that is a URL needs imageChecksum, and no other takes
                 one
-              rule: self.?image.orValue('unset').matches('^https?://') == has(self.imageChecksum)
-            - message: image, imageChecksum and rootDiskSize made the root disk, and
-                cannot change; create a new Instance
-              rule: self.?image.orValue('unset') == oldSelf.?image.orValue('unset')
-                && self.?imageChecksum.orValue('unset') == oldSelf.?imageChecksum.orValue('unset')
-                && string(self.rootDiskSize) == string(oldSelf.rootDiskSize)
+              rule: (has(self.image) && self.image.matches('^https?://')) == has(self.imageChecksum)
+            - message: image and imageChecksum made the root disk, and cannot change;
+                create a new Instance
+              rule: '(has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image
+                : !has(oldSelf.image)) && (!has(self.imageChecksum) || !has(oldSelf.imageChecksum)
+                || self.imageChecksum == oldSelf.imageChecksum)'
             - message: sshKeys, userDataRef and ignitionRef are read only at the first
                 boot, and cannot change; create a new Instance
               rule: '(has(self.sshKeys) ? has(oldSelf.sshKeys) && self.sshKeys ==
@@ -858,6 +862,7 @@ spec:
                       - name
                       - network
                       type: object
+                    maxItems: 8
                     type: array
                     x-kubernetes-list-type: atomic
                   power:
