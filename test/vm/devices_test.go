@@ -89,7 +89,8 @@ func TestNetworksSpanHostsAndStayApart(t *testing.T) {
 	s.Contains(s.in("one", "until killall -USR1 udhcpc; timeout 5 wget -qO- "+open.URL+"; do sleep 1; done"), here.Address.String()+":")
 	s.in("one", "! timeout 3 wget -qO- "+denied.URL+" && ! ping -w 2 "+here.Address.String()+" && ! ping -w 2 "+there.Address.String())
 
-	s.Object("Subnet", "more", "networkRef: {name: red}, cidrs: [10.0.1.0/24]")
+	s.Object("Network", "more", "")
+	s.Object("Subnet", "more", "networkRef: {name: more}, cidrs: [10.0.1.0/24]")
 	s.vm(here, "stranger", "networkInterfaces: ["+nic("blue", "10.0.0.13")+", "+nic("more", "10.0.1.13")+"]")
 	s.in("stranger", "until ip address | grep -q 10.0.1.13; do sleep 0.2; done")
 

@@ -8,7 +8,7 @@ metadata:
 rules:
   - apiGroups: [dormouse.dev]
     resources: [fleets]
-    verbs: [list, watch, create, patch]
+    verbs: [get, list, watch, create, patch]
   - apiGroups: [dormouse.dev]
     resources: [instances, disks]
     verbs: [get, list, watch]

@@ -120,13 +120,19 @@ func (m *machine) discardMemory() error {
 // restore gives up state that cannot be loaded, after which the next step boots from the disks. A fault of the host's is only tried again.
 func (m *machine) restore(want *runtimev1.Instance) error {
 	err := m.loadMemory(want)
+	// One refusal may have been the host's, short of memory.
+	if errors.Is(err, errExited) {
+		m.end()
+		time.Sleep(time.Second)
+		err = m.loadMemory(want)
+	}
 	if err == nil {
 		// Loaded again over disks that have moved on, it would ruin them.
 		if err = m.discardMemory(); err == nil {
 			return m.resume()
 		}
 	}
-	if errors.Is(err, errDamaged) || errors.Is(err, os.ErrNotExist) && !m.hasMemory() || errors.Is(err, errExited) && m.failures > 0 {
+	if errors.Is(err, errDamaged) || errors.Is(err, os.ErrNotExist) && !m.hasMemory() || errors.Is(err, errExited) {
 		m.memoryLost = fmt.Sprintf("its saved memory could not be restored (%v), so it was booted from its disks", err)
 		err = m.discardMemory()
 	}
