@@ -163,6 +163,7 @@ type InstanceSpec struct {
 
 	// shutdownTimeout is how long the guest has to shut down before its power is cut. Defaults to 1m.
 	// +optional
+	// +kubebuilder:validation:XValidation:rule="duration(self) <= duration('10m')",message="can be at most 10m, since a drain of its host waits for it"
 	ShutdownTimeout Duration `json:"shutdownTimeout,omitempty"`
 }
 

@@ -44,6 +44,15 @@ func (s *Set) Mark(object client.Object, policy Policy) {
 	object.SetOwnerReferences(refs)
 }
 
+// Disown makes a child the user's own.
+func (s *Set) Disown(ctx context.Context, child client.Object) error {
+	return s.Patch(ctx, child, func() {
+		child.SetOwnerReferences(slices.DeleteFunc(child.GetOwnerReferences(), s.refersToOwner))
+		delete(child.GetAnnotations(), v1alpha1.AnnotationOwner)
+		delete(child.GetLabels(), v1alpha1.LabelManagedBy)
+	})
+}
+
 func (s *Set) marked(object client.Object, policy Policy) bool {
 	referenced := metav1.IsControlledBy(object, s.owner)
 	if policy.Outlive {

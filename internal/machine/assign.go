@@ -98,7 +98,8 @@ func (p *pass) admit(ctx context.Context, next *v1alpha1.Assignment, size v1alph
 	saved := status.Host != nil && status.Host.State == v1alpha1.HostHibernated
 	// A guest that is saved must run once more to shut down.
 	if wanted != v1alpha1.PowerOn && (wanted != v1alpha1.PowerOff || !saved) {
-		if next.Power = wanted; isDown(status) {
+		// One that is saved wakes at its old size, which may be all that there is room for.
+		if next.Power = wanted; isDown(status) && !saved {
 			next.Size = size
 		}
 		return

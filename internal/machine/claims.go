@@ -42,10 +42,12 @@ func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1
 	found = map[v1alpha1.DeviceName]*v1alpha1.Disk{}
 	for _, entry := range p.instance.Spec.Disks {
 		disk, err := &v1alpha1.Disk{}, error(nil)
-		// A Disk of its own that is now named by diskRef is still wanted.
 		if entry.DiskRef != nil {
 			err = p.get(ctx, p.instance.Namespace, entry.DiskRef.Name, disk)
-			p.children.Keep(disk)
+			// A Disk of its own that is now named by diskRef is to outlive it.
+			if p.children.Keep(disk); err == nil && p.children.Owns(disk) {
+				err = p.children.Disown(ctx, disk)
+			}
 		} else {
 			disk = buildDisk(p.instance, entry)
 			err = p.children.Apply(ctx, disk, children.Policy{})

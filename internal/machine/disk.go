@@ -54,7 +54,9 @@ func (r diskReconciler) release(ctx context.Context, disk *v1alpha1.Disk) error 
 	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: disk.Namespace, Name: claim.Name}, &holder); client.IgnoreNotFound(err) != nil {
 		return health.Unobserved("Instance "+claim.Name, err)
 	}
-	if status := &holder.Status; holder.UID == claim.UID && (slices.Contains(devicesOf(status), string(disk.UID)) ||
+	// One that is deleted in the foreground stays until its Disks have gone.
+	removed := holder.DeletionTimestamp != nil && !slices.Contains(holder.Finalizers, hostFinalizer)
+	if status := &holder.Status; holder.UID == claim.UID && !removed && (slices.Contains(devicesOf(status), string(disk.UID)) ||
 		slices.ContainsFunc(holder.Spec.Disks, func(entry v1alpha1.InstanceDisk) bool { return diskName(&holder, entry) == disk.Name }) ||
 		status.Assignment != nil && (status.Host == nil || status.Host.ObservedRevision != status.Assignment.Revision && status.Host.State != v1alpha1.HostAwaitingSecrets)) {
 		return nil

@@ -46,6 +46,8 @@ type pass struct {
 	ledger           hold
 	// fleet is nil until it has one, and if that has been deleted.
 	fleet *v1alpha1.Fleet
+	// secrets is set if its host waits for them.
+	secrets *v1alpha1.InstanceSecrets
 }
 
 // CheckInstance returns what is wrong with instance that its schema cannot say, and that needs no cluster to see.
@@ -62,8 +64,10 @@ func (r instanceReconciler) Reconcile(ctx context.Context, instance *v1alpha1.In
 		power.DescribeUnknown(instance, p.report.Worst())
 	}
 	if !p.report.Outdated() && p.report.Add(r.Publish(ctx, p.stored, instance)) {
-		// This comes last, since a client may be waiting for the rest.
-		p.ledger.release()
+		// These come last, since a client may be waiting for the rest, and every other machine for the ledger.
+		if p.ledger.release(); p.secrets != nil {
+			p.report.Add(control.AgentOf(p.fleet, p.Identity).SendSecrets(ctx, instance.UID, *p.secrets))
+		}
 		p.report.Add(p.reserveMemory(ctx))
 	}
 	return p.report.Result(p.recheck)
@@ -98,7 +102,9 @@ func (p *pass) reconcile(ctx context.Context) error {
 	}
 	p.recheck = verdict.Recheck
 	p.assign(ctx, verdict)
-	p.report.Add(p.bringSecrets(ctx))
+	if secrets, err := p.readSecrets(ctx); p.report.Add(err) {
+		p.secrets = secrets
+	}
 	p.applyService(ctx, verdict)
 	p.describe(verdict)
 	return nil
@@ -175,12 +181,12 @@ func (p *pass) applyService(ctx context.Context, verdict power.Verdict) {
 	p.report.Add(p.children.Prune(ctx, &corev1.ServiceList{}))
 }
 
-// bringSecrets reads past the cache, which holds no Secret. It brings a pull secret again while the image fails, in case that has been mended.
-func (p *pass) bringSecrets(ctx context.Context) error {
+// readSecrets reads past the cache, which holds no user's Secret. It reads a pull secret again while the image fails, in case that has been mended.
+func (p *pass) readSecrets(ctx context.Context) (*v1alpha1.InstanceSecrets, error) {
 	spec, host := &p.instance.Spec, p.instance.Status.Host
 	if host == nil || !isReady(p.fleet) || host.State != v1alpha1.HostAwaitingSecrets &&
 		(spec.ImagePullSecret == nil || host.Problem == nil || host.Problem.Reason != v1alpha1.ReasonImageUnavailable) {
-		return nil
+		return nil, nil
 	}
 	var secrets v1alpha1.InstanceSecrets
 	read := func(into *[]byte, ref *v1alpha1.SecretKeyRef, defaultKey string) error {
@@ -203,14 +209,6 @@ func (p *pass) bringSecrets(ctx context.Context) error {
 	}
 	// The agent may restart before it has used them.
 	p.recheck = health.Soonest(p.recheck, roomRecheck/3)
-	if err := cmp.Or(read(&secrets.Ignition, spec.IgnitionRef, "ignition.yaml"), read(&secrets.UserData, spec.UserDataRef, "user-data"),
-		read(&secrets.DockerConfig, pull, corev1.DockerConfigJsonKey)); err != nil {
-		return err
-	}
-	// A slow agent must not hold up the machines of all others.
-	if p.ledger.held {
-		p.recheck = time.Millisecond
-		return nil
-	}
-	return control.AgentOf(p.fleet, p.Identity).SendSecrets(ctx, p.instance.UID, secrets)
+	return &secrets, cmp.Or(read(&secrets.Ignition, spec.IgnitionRef, "ignition.yaml"), read(&secrets.UserData, spec.UserDataRef, "user-data"),
+		read(&secrets.DockerConfig, pull, corev1.DockerConfigJsonKey))
 }

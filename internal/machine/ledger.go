@@ -148,19 +148,35 @@ func freeOn(ctx context.Context, cache children.Client, fleet *v1alpha1.Fleet) (
 		return usage{}, err
 	}
 	if node := fleet.Status.NodeName; node != "" {
-		var list corev1.PodList
-		if err := cache.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, client.MatchingFields{nodeIndex: node}); err != nil {
-			return usage{}, health.Unobserved("the pods of the node "+node, err)
+		requested, err := requestedOn(ctx, cache, node)
+		if err != nil {
+			return usage{}, err
 		}
-		for i := range list.Items {
-			if pod := &list.Items[i]; !pods.Finished(pod) && !strings.HasPrefix(kube.ControllerKey(pod), "Instance/") {
-				requests := pods.Requests(&pod.Spec, 1)
-				taken.memory += requests.Memory().Value()
-			}
-		}
+		taken.memory += requested
 	}
 	all := fleet.Status.Allocatable
 	return usage{all.Cpu().Value(), all.Memory().Value(), all.Storage().Value()}.minus(taken), nil
+}
+
+// requestedOn returns the memory that a node's pods request, but for what only stands for a machine's.
+func requestedOn(ctx context.Context, cache client.Reader, node string) (memory int64, err error) {
+	var list corev1.PodList
+	if err := cache.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, client.MatchingFields{nodeIndex: node}); err != nil {
+		return 0, health.Unobserved("the pods of the node "+node, err)
+	}
+	for i := range list.Items {
+		pod, owner := &list.Items[i], &v1alpha1.Instance{}
+		requests := pods.Requests(&pod.Spec, 1)
+		own := requests.Memory().Value()
+		if name := pod.Labels[v1alpha1.LabelInstance]; pod.Name == reservationName(name) &&
+			cache.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: name}, owner) == nil && owner.Status.Fleet == node && owner.Status.Assignment != nil {
+			own -= running(owner.Status.Assignment.Size, owner.Status.Host).memory
+		}
+		if !pods.Finished(pod) {
+			memory += max(own, 0)
+		}
+	}
+	return memory, nil
 }
 
 // checkQuota returns a problem if a ResourceQuota of namespace has no room for more.

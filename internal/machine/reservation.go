@@ -20,6 +20,10 @@ import (
 // reservationRetry is the wait after a node has refused a reservation.
 const reservationRetry = time.Minute
 
+func reservationName(instance string) string {
+	return children.UniqueName(validation.DNS1123LabelMaxLength, "", instance, "memory")
+}
+
 // buildReservation returns a pod that does nothing but request a guest's memory. The guest runs outside
 // every pod, so that it outlives them, and Kubernetes would otherwise give that memory to others.
 func buildReservation(instance *v1alpha1.Instance, name, node, image string, memory int64) *corev1.Pod {
@@ -47,7 +51,7 @@ func (p *pass) reserveMemory(ctx context.Context) error {
 	if p.fleet == nil || p.fleet.Status.NodeName == "" || p.instance.DeletionTimestamp != nil {
 		return nil
 	}
-	name, memory := children.UniqueName(validation.DNS1123LabelMaxLength, "", p.instance.Name, "memory"), usageOf(p.instance).memory
+	name, memory := reservationName(p.instance.Name), usageOf(p.instance).memory
 	pod, err := children.Find[corev1.Pod](ctx, p.children, name)
 	switch {
 	case err != nil || pod == nil && memory == 0:

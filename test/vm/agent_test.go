@@ -112,7 +112,8 @@ func TestNobodyGainsAnythingByAMachine(t *testing.T) {
 		_, err := s.Kubectl(s.Ctx, "", append([]string{"-n", s.Name, c[0]}, strings.Fields(c[1])...)...)
 		s.Refused(err, c[2])
 	}
-	ticket := `{apiVersion: dormouse.dev/v1alpha1, kind: Tunnel, metadata: {name: t}, spec: {target: {kind: Instance, name: here}, access: console, user: author, groups: [%s], keyDigest: "%064d"}}`
+	ticket := `--- 
+{apiVersion: dormouse.dev/v1alpha1, kind: Tunnel, metadata: {name: t}, spec: {target: {kind: Instance, name: here}, access: console, user: author, groups: [%s], keyDigest: "%064d"}}`
 	_, err := s.Kubectl(s.Ctx, fmt.Sprintf(ticket, "'system:masters'", 0), "-n", s.Name, author, "create", "-f", "-")
 	s.Refused(err, "your own groups")
 	s.Text(s.Kubectl(s.Ctx, fmt.Sprintf(ticket, "", 0), "-n", s.Name, author, "create", "-f", "-"))

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"testing"
 	"time"
 
@@ -50,6 +51,27 @@ func TestAFileMovesWithItsDisk(t *testing.T) {
 	s.equal("the note", s.in("second", "cat /mnt/note"), "moved")
 	s.Kube("delete", "instances", "--all")
 	s.awaitClean(host)
+}
+
+func TestDataIsNeitherDroppedNorReplacedQuietly(t *testing.T) {
+	s := shared(t)
+	host := s.host("a")
+	s.vm(host, "first", "power: 'Off', disks: [{name: d, emptyDisk: {sizeLimit: 1Mi}}]")
+	s.AwaitField("instance/first", ".status.host.state", "Stopped")
+	disk := s.Text(s.Field("instance/first", ".status.assignment.disks[0].disk"))
+	s.vm(host, "first", "power: 'Off', disks: [{name: d, diskRef: {name: "+disk+"}}]")
+	s.AwaitField("disk/"+disk, ".metadata.ownerReferences", "")
+	s.AwaitReady("disk/"+disk, v1alpha1.ReasonAvailable)
+
+	// The host starts without its data volume.
+	host.Agent.Stop()
+	host.Runtime.Stop()
+	s.Must(os.Rename(host.Dir, host.Dir+".away"))
+	s.Must(host.Start(s.Ctx))
+	s.AwaitReady("instance/first", v1alpha1.ReasonHostError, "are missing")
+	s.AwaitReady("disk/"+disk, v1alpha1.ReasonHostError, "is missing")
+	s.awaitClean(host)
+	s.Kube("delete", "instances,disks", "--all", "--timeout=1m")
 }
 
 // serveAt starts a server on one of the sandbox's addresses.

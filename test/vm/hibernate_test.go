@@ -74,7 +74,7 @@ func TestAProgramSurvivesHibernation(t *testing.T) {
 	s.Contains(s.Text(string(status), err), "Uid:\t1900000000\t1900000000", "CapEff:\t0000000000000000", "Seccomp:\t2")
 
 	uid := s.uid("box")
-	s.Kube("delete", "instance", "box")
+	s.Kube("delete", "instance", "box", "--cascade=foreground", "--timeout=1m")
 	s.awaitClean(host, uid)
 }
 
@@ -202,7 +202,7 @@ func TestPowerOffAndDrain(t *testing.T) {
 
 	// Nothing syncs this but a shutdown that the guest takes part in.
 	s.in("box", "echo kept > /root/note")
-	s.vm(host, "box", "power: 'Off', shutdownTimeout: 1h")
+	s.vm(host, "box", "power: 'Off', shutdownTimeout: 10m")
 	s.AwaitField("instance/box", ".status.host.state", "Stopped")
 	s.vm(host, "box", "power: 'On'")
 	s.AwaitField("instance/box", ".status.state", "Running")

@@ -50,6 +50,8 @@ func TestAPrivateImageAndFirstBootData(t *testing.T) {
 	// The host has it cached now, which must not make it public.
 	s.vm(host, "stranger", "image: '"+address+"/tiny:1'")
 	s.AwaitReady("instance/stranger", v1alpha1.ReasonImageUnavailable, "401", "imagePullSecret")
+	s.vm(host, "stranger", "image: '"+address+"/tiny:1', imagePullSecret: {name: login}")
+	s.AwaitField("instance/stranger", ".status.host.state", "Running")
 	if said := s.Kube("get", "instances,events", "-o", "yaml") + host.Logs(); strings.Contains(said, "hunter2") {
 		t.Errorf("a secret is in:\n%s", said)
 	}

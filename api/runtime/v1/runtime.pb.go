@@ -629,13 +629,11 @@ func (x *ListInstancesResponse) GetInstances() []*Instance {
 type Instance struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Up to 64 lower-case letters, digits and dashes, as every id here.
-	Id       string            `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Labels   map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Origin   *Origin           `protobuf:"bytes,3,opt,name=origin,proto3" json:"origin,omitempty"`
-	Settings *Settings         `protobuf:"bytes,4,opt,name=settings,proto3" json:"settings,omitempty"`
-	// The first that is listed is booted from, if there is no image.
-	Disks []*Disk `protobuf:"bytes,5,rep,name=disks,proto3" json:"disks,omitempty"`
-	// Ports are dialled on the first that is listed.
+	Id                string              `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Labels            map[string]string   `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Origin            *Origin             `protobuf:"bytes,3,opt,name=origin,proto3" json:"origin,omitempty"`
+	Settings          *Settings           `protobuf:"bytes,4,opt,name=settings,proto3" json:"settings,omitempty"`
+	Disks             []*Disk             `protobuf:"bytes,5,rep,name=disks,proto3" json:"disks,omitempty"`
 	NetworkInterfaces []*NetworkInterface `protobuf:"bytes,6,rep,name=network_interfaces,json=networkInterfaces,proto3" json:"network_interfaces,omitempty"`
 	// Ignored in a request.
 	Status        *InstanceStatus `protobuf:"bytes,7,opt,name=status,proto3" json:"status,omitempty"`
@@ -811,8 +809,12 @@ type Settings struct {
 	BootToken       string            `protobuf:"bytes,4,opt,name=boot_token,json=bootToken,proto3" json:"boot_token,omitempty"`
 	ShutdownSeconds int64             `protobuf:"varint,5,opt,name=shutdown_seconds,json=shutdownSeconds,proto3" json:"shutdown_seconds,omitempty"`
 	Annotations     map[string]string `protobuf:"bytes,6,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The disk to boot from if there is no image, and the interface on which ports are dialled, named as in
+	// InstanceStatus.devices. Each defaults to the first.
+	BootDisk         string `protobuf:"bytes,7,opt,name=boot_disk,json=bootDisk,proto3" json:"boot_disk,omitempty"`
+	PrimaryInterface string `protobuf:"bytes,8,opt,name=primary_interface,json=primaryInterface,proto3" json:"primary_interface,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
@@ -885,6 +887,20 @@ func (x *Settings) GetAnnotations() map[string]string {
 		return x.Annotations
 	}
 	return nil
+}
+
+func (x *Settings) GetBootDisk() string {
+	if x != nil {
+		return x.BootDisk
+	}
+	return ""
+}
+
+func (x *Settings) GetPrimaryInterface() string {
+	if x != nil {
+		return x.PrimaryInterface
+	}
+	return ""
 }
 
 type Disk struct {
@@ -1613,9 +1629,11 @@ func (x *DetachRequest) GetDevice() string {
 }
 
 type EnsureDiskRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	SizeBytes     int64                  `protobuf:"varint,2,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	SizeBytes int64                  `protobuf:"varint,2,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	// Gives NOT_FOUND for a disk that is missing, so that an empty one never stands in for lost data.
+	MustExist     bool `protobuf:"varint,3,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1662,6 +1680,13 @@ func (x *EnsureDiskRequest) GetSizeBytes() int64 {
 		return x.SizeBytes
 	}
 	return 0
+}
+
+func (x *EnsureDiskRequest) GetMustExist() bool {
+	if x != nil {
+		return x.MustExist
+	}
+	return false
 }
 
 type DeleteDiskRequest struct {
@@ -1916,7 +1941,7 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\x0eimage_checksum\x18\x02 \x01(\tR\rimageChecksum\x12&\n" +
 	"\x0froot_disk_bytes\x18\x03 \x01(\x03R\rrootDiskBytes\x12\x1a\n" +
 	"\bhostname\x18\x04 \x01(\tR\bhostname\x12\x19\n" +
-	"\bssh_keys\x18\x05 \x03(\tR\asshKeys\"\xcf\x02\n" +
+	"\bssh_keys\x18\x05 \x03(\tR\asshKeys\"\x99\x03\n" +
 	"\bSettings\x120\n" +
 	"\x05power\x18\x01 \x01(\x0e2\x1a.dormouse.runtime.v1.PowerR\x05power\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x03R\x04cpus\x12!\n" +
@@ -1924,7 +1949,9 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\n" +
 	"boot_token\x18\x04 \x01(\tR\tbootToken\x12)\n" +
 	"\x10shutdown_seconds\x18\x05 \x01(\x03R\x0fshutdownSeconds\x12P\n" +
-	"\vannotations\x18\x06 \x03(\v2..dormouse.runtime.v1.Settings.AnnotationsEntryR\vannotations\x1a>\n" +
+	"\vannotations\x18\x06 \x03(\v2..dormouse.runtime.v1.Settings.AnnotationsEntryR\vannotations\x12\x1b\n" +
+	"\tboot_disk\x18\a \x01(\tR\bbootDisk\x12+\n" +
+	"\x11primary_interface\x18\b \x01(\tR\x10primaryInterface\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\".\n" +
@@ -1980,11 +2007,13 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\rDetachRequest\x12\x1f\n" +
 	"\vinstance_id\x18\x01 \x01(\tR\n" +
 	"instanceId\x12\x16\n" +
-	"\x06device\x18\x02 \x01(\tR\x06device\"B\n" +
+	"\x06device\x18\x02 \x01(\tR\x06device\"a\n" +
 	"\x11EnsureDiskRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x02 \x01(\x03R\tsizeBytes\"#\n" +
+	"size_bytes\x18\x02 \x01(\x03R\tsizeBytes\x12\x1d\n" +
+	"\n" +
+	"must_exist\x18\x03 \x01(\bR\tmustExist\"#\n" +
 	"\x11DeleteDiskRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"V\n" +
 	"\vOpenRequest\x123\n" +

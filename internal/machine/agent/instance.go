@@ -42,13 +42,14 @@ func (a *Agent) reconcileInstance(ctx context.Context, request ctrl.Request) (ct
 		return ctrl.Result{}, err
 	}
 	have, err := a.sweep(ctx, request.NamespacedName, instance)
-	if err != nil || instance.Status.Assignment == nil || !a.manages(instance) {
+	// Neither a label nor an annotation can keep a machine that it has from a drain, or any from being deleted.
+	if err != nil || instance.Status.Assignment == nil || !a.manages(instance) && have == nil && instance.DeletionTimestamp == nil {
 		return retryUnavailable(err)
 	}
 
 	host := &v1alpha1.HostStatus{}
 	if known := instance.Status.Host; known != nil {
-		host.ObservedRevision = known.ObservedRevision
+		host.ObservedRevision, host.InstanceID = known.ObservedRevision, known.InstanceID
 	}
 	var failure error
 	switch {
@@ -56,6 +57,8 @@ func (a *Agent) reconcileInstance(ctx context.Context, request ctrl.Request) (ct
 		a.secrets.Delete(instance.UID)
 		_, failure = a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: string(instance.UID)})
 		host.State = v1alpha1.HostDeleted
+	case have == nil && host.InstanceID != "":
+		host.State, failure = v1alpha1.HostStopped, errors.New("its root disk and its memory are missing; an administrator can bring back the host's folder, or the Instance can be deleted")
 	case have == nil:
 		host.State, failure = a.create(ctx, instance)
 	default:
@@ -117,8 +120,12 @@ func (a *Agent) secretsOf(instance *v1alpha1.Instance) (secrets v1alpha1.Instanc
 	return secrets, ok
 }
 
-func (a *Agent) ensureDisk(ctx context.Context, disk v1alpha1.AssignedDisk) error {
-	_, err := a.runtime.EnsureDisk(ctx, &runtimev1.EnsureDiskRequest{Id: string(disk.UID), SizeBytes: disk.SizeBytes})
+// ensureDisk saves an Instance the wait for its Disk's own turn. A Disk that the cache has yet to see is new here.
+func (a *Agent) ensureDisk(ctx context.Context, namespace string, disk v1alpha1.AssignedDisk) error {
+	var known v1alpha1.Disk
+	_ = a.Get(ctx, client.ObjectKey{Namespace: namespace, Name: disk.Disk}, &known)
+	made := known.UID == disk.UID && known.Status.Host != nil && known.Status.Host.SizeBytes > 0
+	_, err := a.runtime.EnsureDisk(ctx, &runtimev1.EnsureDiskRequest{Id: string(disk.UID), SizeBytes: disk.SizeBytes, MustExist: made})
 	return err
 }
 
@@ -129,7 +136,7 @@ func (a *Agent) create(ctx context.Context, instance *v1alpha1.Instance) (v1alph
 		return v1alpha1.HostAwaitingSecrets, nil
 	}
 	for _, disk := range instance.Status.Assignment.Disks {
-		if err := a.ensureDisk(ctx, disk); err != nil {
+		if err := a.ensureDisk(ctx, instance.Namespace, disk); err != nil {
 			return v1alpha1.HostStopped, err
 		}
 	}
@@ -164,7 +171,7 @@ func (a *Agent) update(ctx context.Context, instance *v1alpha1.Instance, have *r
 	}
 	for i, disk := range want.GetDisks() {
 		if !contains(have.GetDisks(), disk) {
-			note(nil, a.ensureDisk(ctx, instance.Status.Assignment.Disks[i]))
+			note(nil, a.ensureDisk(ctx, instance.Namespace, instance.Status.Assignment.Disks[i]))
 			note(a.runtime.AttachDisk(ctx, &runtimev1.AttachDiskRequest{InstanceId: id, Disk: disk}))
 		}
 	}
@@ -190,7 +197,7 @@ func (a diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (res
 	if disk.DeletionTimestamp != nil && disk.Status.InstanceRef == nil {
 		_, err = a.runtime.DeleteDisk(ctx, &runtimev1.DeleteDiskRequest{Id: string(disk.UID)})
 		host.Deleted = err == nil
-	} else if err = a.ensureDisk(ctx, v1alpha1.AssignedDisk{UID: disk.UID, SizeBytes: disk.Status.SizeBytes}); err == nil {
+	} else if err = a.ensureDisk(ctx, disk.Namespace, v1alpha1.AssignedDisk{Disk: disk.Name, UID: disk.UID, SizeBytes: disk.Status.SizeBytes}); err == nil {
 		host.SizeBytes = disk.Status.SizeBytes
 	}
 	if err != nil {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -69,6 +70,7 @@ func (a *Agent) wanted(instance *v1alpha1.Instance) *runtimev1.Instance {
 	}
 	maps.Copy(want.Labels, map[string]string{labelNamespace: instance.Namespace, labelName: instance.Name, labelFleet: a.Fleet})
 	for _, disk := range assigned.Disks {
+		want.Settings.BootDisk = cmp.Or(want.Settings.BootDisk, string(disk.UID))
 		want.Disks = append(want.Disks, &runtimev1.Disk{Id: string(disk.UID), Serial: disk.Device})
 	}
 	for _, nic := range assigned.Interfaces {
@@ -76,6 +78,7 @@ func (a *Agent) wanted(instance *v1alpha1.Instance) *runtimev1.Instance {
 		for _, server := range nic.Settings.DNS {
 			network.Dns = append(network.Dns, string(server))
 		}
+		want.Settings.PrimaryInterface = cmp.Or(want.Settings.PrimaryInterface, nic.ID())
 		want.NetworkInterfaces = append(want.NetworkInterfaces, &runtimev1.NetworkInterface{Address: nic.Address, Network: network})
 	}
 	return want

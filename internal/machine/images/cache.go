@@ -31,6 +31,8 @@ const unusedLife = 7 * 24 * time.Hour
 type Source struct {
 	Reference, Checksum string
 	DockerConfig        []byte
+	// RootBytes is the size of the root disk that it is to fit in.
+	RootBytes int64
 }
 
 // Cache holds each image in a folder that is named after its content.
@@ -72,7 +74,7 @@ func (c *Cache) Link(ctx context.Context, source Source, into string) error {
 	defer c.locks.UnlockKey(entry) //nolint:errcheck // It never fails.
 	if _, err := os.Stat(entry); err != nil {
 		if err := stage(entry, func(staged string) error {
-			if err := found.fetch(folder(staged)); err != nil {
+			if err := found.fetch(folder{staged, source.RootBytes}); err != nil {
 				return err
 			}
 			_, err := FormatOf(staged)
@@ -136,15 +138,26 @@ func (c *Cache) Prune() {
 }
 
 // folder is an image that is being fetched.
-type folder string
+type folder struct {
+	path      string
+	rootBytes int64
+}
 
 func (f folder) put(name string, content io.Reader) error {
-	err := files.Replace(filepath.Join(string(f), name), 0o444, func(file *os.File) error {
-		_, err := files.CopySparse(file, content, limits[name])
+	limit := limits[name]
+	if name == Disk {
+		// A quota counts the root disk, and so bounds the download too. The rest is for qcow2's tables.
+		limit = min(limit, f.rootBytes+f.rootBytes/16+1<<20)
+	}
+	err := files.Replace(filepath.Join(f.path, name), 0o444, func(file *os.File) error {
+		_, err := files.CopySparse(file, content, limit)
 		return err
 	})
-	if errors.Is(err, files.ErrTooLarge) {
-		return fmt.Errorf("its %s is over the limit of %d bytes", name, limits[name])
+	switch {
+	case !errors.Is(err, files.ErrTooLarge):
+		return err
+	case limit < limits[name]:
+		return errors.New("its disk has more than rootDiskSize; create the Instance again with a larger one")
 	}
-	return err
+	return fmt.Errorf("its %s is over the limit of %d bytes", name, limit)
 }

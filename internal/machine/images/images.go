@@ -11,4 +11,4 @@ const (
 // MaxDisk is the most bytes that an image's disk can have.
 const MaxDisk = 256 << 30
 
-var limits = map[string]int64{Disk: MaxDisk, Kernel: 1 << 30, Initrd: 1 << 30, Cmdline: 4096}
+var limits = map[string]int64{Disk: MaxDisk, Kernel: 256 << 20, Initrd: 512 << 20, Cmdline: 4096}

@@ -46,7 +46,7 @@ func TestALayerPutsNothingOutsideItsFolder(t *testing.T) {
 		}
 	}
 	into := t.TempDir()
-	err := unpack(tar.NewReader(&layer), folder(into))
+	err := unpack(tar.NewReader(&layer), folder{path: into})
 	if left, _ := os.ReadDir(into); err != nil || len(left) != 1 || left[0].Name() != Disk {
 		t.Errorf("got %v, %v", left, err)
 	}

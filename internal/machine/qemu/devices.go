@@ -110,7 +110,6 @@ func (m *machine) useNetworks(want *runtimev1.Instance) error {
 // tend makes a running guest's devices those that are wanted. Each is recorded before it
 // is added and until it has gone, so after a crash QEMU's own list settles any doubt.
 func (m *machine) tend(want *runtimev1.Instance) (wait time.Duration, err error) {
-	m.trimLog()
 	// QEMU pauses a guest whose host has no room for a write, and a crash of ours can leave one paused too.
 	if status, err := m.process.status(); err != nil {
 		return 0, err

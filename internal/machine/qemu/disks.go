@@ -87,6 +87,8 @@ func (r *Runtime) EnsureDisk(_ context.Context, request *runtimev1.EnsureDiskReq
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch info, err := os.Stat(r.diskPath(id)); {
+	case errors.Is(err, fs.ErrNotExist) && request.GetMustExist():
+		return nil, status.Error(codes.NotFound, "the disk's data is missing; an administrator can bring back the host's folder, or the Disk can be deleted")
 	case errors.Is(err, fs.ErrNotExist):
 		return done, files.Replace(r.diskPath(id), 0o600, func(disk *os.File) error { return disk.Truncate(size) })
 	case err != nil || info.Size() >= size:

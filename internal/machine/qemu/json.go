@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/digitalocean/go-qemu/qmp"
@@ -24,14 +25,18 @@ func (o object) String() string {
 }
 
 // monitor is a QMP connection. Its events are not used, since they are lost while no runtime listens.
-type monitor struct{ *qmp.SocketMonitor }
+type monitor struct {
+	*qmp.SocketMonitor
+	// lost is set once it has been given up on.
+	lost *atomic.Bool
+}
 
 func dialMonitor(socket string) (monitor, error) {
 	conn, err := qmp.NewSocketMonitor("unix", socket, monitorTimeout)
 	if err != nil {
 		return monitor{}, err
 	}
-	m := monitor{conn}
+	m := monitor{conn, new(atomic.Bool)}
 	if err := m.bounded(conn.Connect); err != nil {
 		return monitor{}, errors.Join(err, conn.Disconnect())
 	}
@@ -45,6 +50,7 @@ func (m monitor) bounded(call func() error) error {
 	case err := <-done:
 		return err
 	case <-time.After(monitorTimeout):
+		m.lost.Store(true)
 		return errors.Join(errors.New("QEMU does not answer"), m.Disconnect())
 	}
 }

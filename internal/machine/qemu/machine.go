@@ -194,8 +194,11 @@ func (m *machine) step(ctx context.Context, want *runtimev1.Instance) time.Durat
 	if m.process != nil && m.process.ended() {
 		m.mourn()
 	}
+	if m.process != nil {
+		m.trimLog()
+	}
 	if wait := time.Until(m.retryAt); wait > 0 {
-		return wait
+		return min(wait, tendEvery)
 	}
 	power := want.GetSettings().GetPower()
 	var wait time.Duration
@@ -206,6 +209,8 @@ func (m *machine) step(ctx context.Context, want *runtimev1.Instance) time.Durat
 		err = m.start(ctx, want)
 	case m.process == nil:
 		wait = forever
+	case m.process.lost.Load():
+		err = m.reconnect()
 	case !m.stopping.IsZero() || power == runtimev1.Power_POWER_OFF || power == runtimev1.Power_POWER_ON && m.boot.Token != want.GetSettings().GetBootToken():
 		wait = m.shutDown(time.Duration(want.GetSettings().GetShutdownSeconds()) * time.Second)
 	case power == runtimev1.Power_POWER_HIBERNATE:

@@ -68,7 +68,7 @@ func (m *machine) prepare(ctx context.Context, want *runtimev1.Instance) error {
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
 	m.mu.Lock()
-	source := images.Source{Reference: origin.GetImage(), Checksum: origin.GetImageChecksum(), DockerConfig: m.wanted.DockerConfig}
+	source := images.Source{Reference: origin.GetImage(), Checksum: origin.GetImageChecksum(), DockerConfig: m.wanted.DockerConfig, RootBytes: origin.GetRootDiskBytes()}
 	if m.interrupt = cancel; m.wanted.Deleting {
 		cancel()
 	}

@@ -126,7 +126,8 @@ func (r *Runtime) UpdateInstance(_ context.Context, request *runtimev1.UpdateIns
 		return nil, err
 	}
 	return r.edit(request.GetId(), false, func(w *wanted) {
-		if w.Instance.Settings = request.GetSettings(); len(request.GetDockerConfig()) > 0 && len(w.DockerConfig) > 0 {
+		_, unpulled := os.Stat(filepath.Join(r.instancesDir(), request.GetId(), rootFile))
+		if w.Instance.Settings = request.GetSettings(); len(request.GetDockerConfig()) > 0 && unpulled != nil {
 			w.DockerConfig = request.GetDockerConfig()
 		}
 	})

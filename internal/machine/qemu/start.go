@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -32,8 +33,10 @@ func (m *machine) start(ctx context.Context, want *runtimev1.Instance) error {
 	}
 	settings := want.GetSettings()
 	m.boot = &boot{Machine: machineType, Accelerator: m.accelerator, CPUs: settings.GetCpus(), MemoryBytes: settings.GetMemoryBytes(), Token: settings.GetBootToken(), MemoryLost: m.memoryLost}
-	for i, d := range devicesOf(want) {
-		d.Slot, d.Boots = firstSlot+i, i == 0 && d.Serial != "" && want.GetOrigin().GetImage() == ""
+	devices := devicesOf(want)
+	first := max(0, slices.IndexFunc(devices, func(d device) bool { return d.ID == settings.GetBootDisk() }))
+	for i, d := range devices {
+		d.Slot, d.Boots = firstSlot+i, i == first && d.Serial != "" && want.GetOrigin().GetImage() == ""
 		m.boot.Devices = append(m.boot.Devices, d)
 	}
 	// From here on its disks count as in use.
@@ -124,11 +127,15 @@ func (m *machine) spawn(cmd *exec.Cmd) (err error) {
 }
 
 func (m *machine) connect(folder *os.File) (err error) {
-	if m.process.guestAgent, err = net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: shortPath(folder, guestAgentSocket)}); err != nil {
-		m.process.guestAgent = nil
-		return err
+	if m.process.guestAgent == nil {
+		if m.process.guestAgent, err = new(net.Dialer).DialContext(m.alive, "unix", shortPath(folder, guestAgentSocket)); err != nil {
+			return err
+		}
 	}
-	m.process.monitor, err = dialMonitor(shortPath(folder, monitorSocket))
+	monitor, err := dialMonitor(shortPath(folder, monitorSocket))
+	if err == nil {
+		m.process.monitor = monitor
+	}
 	return err
 }
 

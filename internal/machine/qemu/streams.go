@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -92,8 +93,10 @@ func (m *machine) dial(ctx context.Context, port uint16) (net.Conn, error) {
 			}
 			continue
 		}
+		nics := instance.GetNetworkInterfaces()
+		primary := slices.IndexFunc(nics, func(nic *runtimev1.NetworkInterface) bool { return nic.DeviceID() == instance.GetSettings().GetPrimaryInterface() })
 		attempt, cancel := context.WithTimeout(ctx, dialAttempt)
-		conn, err := m.networks.Dial(attempt, instance.GetNetworkInterfaces()[0], port)
+		conn, err := m.networks.Dial(attempt, nics[max(0, primary)], port)
 		if cancel(); errors.Is(err, syscall.ECONNREFUSED) {
 			return nil, status.Errorf(codes.Aborted, "nothing listens on port %d", port)
 		} else if err == nil {

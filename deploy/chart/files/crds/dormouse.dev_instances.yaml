@@ -452,6 +452,9 @@ spec:
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
+                - message: can be at most 10m, since a drain of its host waits for
+                    it
+                  rule: duration(self) <= duration('10m')
                 - message: must be a duration of at least 1s in the units s, m and
                     h, such as 90s, 15m or 48h
                   rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
