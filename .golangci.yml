@@ -29,6 +29,7 @@ linters:
             - {pkg: dormouse.dev/dormouse/internal/android, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/app, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/machine, desc: shared code must not know a family}
+            - {pkg: dormouse.dev/dormouse/internal/devenv, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/cli, desc: the command line sits on top}
     exhaustive:
       default-signifies-exhaustive: true

@@ -9,4 +9,6 @@ var (
 	Hello string
 	//go:embed machine.yaml
 	Machine string
+	//go:embed devenv.yaml
+	Devenv string
 )

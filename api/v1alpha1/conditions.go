@@ -133,5 +133,18 @@ const (
 	ReasonAgentSilent       = "AgentSilent"
 )
 
+// Reasons of a Devenv's conditions.
+const (
+	ReasonProviderUnavailable = "ProviderUnavailable"
+	ReasonUnknownVersion      = "UnknownVersion"
+	ReasonClusterError        = "ClusterError"
+	ReasonDataMissing         = "DataMissing"
+	ReasonNodeNotReady        = "NodeNotReady"
+	ReasonNodeNotJoined       = "NodeNotJoined"
+	ReasonDrainBlocked        = "DrainBlocked"
+	ReasonBootstrapFailed     = "BootstrapFailed"
+	ReasonTailscaleError      = "TailscaleError"
+)
+
 // ReasonPublished is the reason of a WakeRoute that is Ready.
 const ReasonPublished = "Published"

@@ -19,6 +19,11 @@ const (
 	LabelInstance = "dormouse.dev/instance"
 	// LabelFleet is "true" on the nodes that the chart makes Fleets of.
 	LabelFleet = "dormouse.dev/fleet"
+	// LabelDevenv names the Devenv that a pod or an Instance belongs to.
+	LabelDevenv = "dormouse.dev/devenv"
+	// LabelPool is on the Nodes of a hosted Devenv, and LabelNodeType on the nodes and Fleets that its selectors choose.
+	LabelPool     = "dormouse.dev/pool"
+	LabelNodeType = "dormouse.dev/nodetype"
 	// LabelWatchFilter gives an Instance to the agents that have this value as their watch filter.
 	LabelWatchFilter = "dormouse.dev/watch-filter"
 

@@ -26,6 +26,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&DiskType{}, &DiskTypeList{},
 		&Network{}, &NetworkList{},
 		&Subnet{}, &SubnetList{},
+		&Devenv{}, &DevenvList{},
 		&WakeRoute{}, &WakeRouteList{},
 		&PortClaim{}, &PortClaimList{},
 		&Tunnel{}, &TunnelList{},

@@ -10,6 +10,8 @@ families:
   android: false
   # Virtual machines. The controller can then read any Secret by its name, to bring hosts those that Instances name.
   machines: false
+  # Clusters. The controller can then read and write Secrets in every namespace.
+  devenvs: false
 
 android:
   # The images that a device may run. A final * stands for anything.
@@ -29,6 +31,22 @@ machines:
   # More flags, such as --labels=zone=a for the one, or --memory=48Gi for the other.
   agentArgs: []
   runtimeArgs: []
+
+devenvs:
+  hosted:
+    # The first is the default. Workers need a workerImage, from `dormouse image worker`.
+    # An image with all four programs can take the place of Kubernetes' own.
+    versions:
+      - {version: v1.34.3, etcd: 3.6.5-0}
+      - {version: v1.33.7, etcd: 3.5.24-0}
+    repository: registry.k8s.io
+    # InstanceTypes, for a Devenv that names none.
+    workerMachineType: worker
+    gpuMachineType: worker
+    workerDiskSize: 40Gi
+    # The spec of each cluster's Network. Workers can pull images only with name servers in dns.
+    network: {outbound: true, dns: []}
+  tailscaleAPI: https://api.tailscale.com
 
 controller:
   # One leads. Nothing sleeps or wakes while none does, so a second stands by.

@@ -42,6 +42,7 @@ func (s *session) connectCommand() *cobra.Command {
 	}
 	address := cmd.Flags().String("address", "127.0.0.1", "listen on this address; whoever reaches it connects with your rights")
 	stdio := cmd.Flags().Bool("stdio", false, "join one connection to standard input and output, as ssh's ProxyCommand wants")
+	idle := cmd.Flags().Duration("exit-when-idle", 0, "end once there has been no connection for this long")
 	return s.targetCommand(cmd, 64, func(ctx context.Context, c *cluster, target v1alpha1.Sleeper, mappings []string) error {
 		to, err := s.dialerFor(ctx, c, target)
 		if err != nil {
@@ -54,6 +55,11 @@ func (s *session) connectCommand() *cobra.Command {
 		}
 		if *stdio {
 			return s.joinStdio(ctx, to, mappings)
+		}
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		if *idle > 0 {
+			to = whenIdle(to, *idle, stop)
 		}
 		forwards, ctx := errgroup.WithContext(ctx)
 		for _, mapping := range mappings {
@@ -104,7 +110,7 @@ func (s *session) dialerFor(ctx context.Context, c *cluster, target v1alpha1.Sle
 }
 
 func isRouted(target v1alpha1.Sleeper) bool {
-	return target.GetPowerSpec().Sleep != nil || kindOf(target).podSelector == nil
+	return target.GetPowerSpec().Sleep != nil || kindOf(target).onlyByGateway
 }
 
 func (s *session) awaitRoute(ctx context.Context, c *cluster, target v1alpha1.Sleeper) (*v1alpha1.WakeRoute, error) {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,10 +27,10 @@ const demoTimeout = 3 * time.Minute
 
 func (s *session) demoCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "demo [vm]",
-		Short: "Start a local cluster, and watch an application or a virtual machine fall asleep and wake",
-		Long:  "Start a local cluster, install Dormouse, and watch an application or a virtual machine fall asleep and wake.\n\nUnless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
-		Args:  cobra.MatchAll(arguments(0, 1), cobra.OnlyValidArgs), ValidArgs: []string{"vm"},
+		Use:   "demo [vm|devenv]",
+		Short: "Start a local cluster, and watch something fall asleep and wake",
+		Long:  "Start a local cluster, install Dormouse, and watch an application, a virtual machine or a cluster fall asleep and wake.\n\nUnless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
+		Args:  cobra.MatchAll(arguments(0, 1), cobra.OnlyValidArgs), ValidArgs: []string{"vm", "devenv"},
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave it all running")
 	scratch := cmd.Flags().Bool("scratch", false, "remove --dir afterwards")
@@ -64,15 +65,17 @@ func (s *session) demoCommand() *cobra.Command {
 		}
 		demo := newSession(s.in, s.out, s.err)
 		*demo.flags.KubeConfig = dir.Kubeconfig()
-		if err := demo.install(ctx, installation{wait: true, timeout: demoTimeout, machinesIfAsked: len(args) == 0}); err != nil {
+		story := map[string]struct {
+			family string
+			show   func(context.Context, state.Dir) (next string, err error)
+		}{
+			"":   {"applications", func(ctx context.Context, _ state.Dir) (string, error) { return tryHello, demo.showSleepAndWake(ctx) }},
+			"vm": {"machines", demo.showHibernation}, "devenv": {"devenvs", demo.showCluster},
+		}[strings.Join(args, "")]
+		if err := demo.install(ctx, installation{wait: true, timeout: demoTimeout, onlyFamily: story.family}); err != nil {
 			return err
 		}
-		next := tryHello
-		if len(args) == 0 {
-			err = demo.showSleepAndWake(ctx)
-		} else {
-			next, err = demo.showHibernation(ctx, dir)
-		}
+		next, err := story.show(ctx, dir)
 		if err == nil && *keep {
 			fmt.Fprintf(s.out, "\nIt is all still running. Try:\n  %s\n  %s\n  dormouse down\n", exports(dir), next)
 		}

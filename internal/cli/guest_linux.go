@@ -57,7 +57,9 @@ func (s *session) imageGuestCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		reference, err := "host:"+guest.Name, error(nil)
 		if *push {
-			reference, err = s.pushGuest(cmd.Context(), args[0])
+			if reference, err = guest.Build(cmd.Context(), s.err); err == nil {
+				reference, err = pushBootImage(cmd.Context(), args[0], reference)
+			}
 		} else {
 			err = guest.Install(cmd.Context(), s.err, args[0])
 		}
@@ -69,12 +71,12 @@ func (s *session) imageGuestCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *session) pushGuest(ctx context.Context, reference string) (string, error) {
+func pushBootImage(ctx context.Context, reference, folder string) (string, error) {
 	tag, err := name.NewTag(reference)
 	if err != nil {
 		return "", err
 	}
-	built, err := guest.Image(ctx, s.err)
+	built, err := guest.Pack(folder)
 	if err != nil {
 		return "", err
 	}

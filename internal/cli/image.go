@@ -33,7 +33,7 @@ func (s *session) imageCommand() *cobra.Command {
 	save.Flags().StringVar(&reference, "name", image.LocalRepository, "the image's name in the archive")
 
 	cmd := groupCommand("image", "Build Dormouse's own images, or load images into the local cluster")
-	cmd.AddCommand(push, save, s.imageLoadCommand(), s.imageGuestCommand())
+	cmd.AddCommand(push, save, s.imageLoadCommand(), s.imageGuestCommand(), s.imageWorkerCommand())
 	return cmd
 }
 

@@ -5,14 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"time"
 
 	"github.com/spf13/cobra"
 	"helm.sh/helm/v4/pkg/cli/values"
 	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/install"
 )
 
@@ -22,12 +24,9 @@ type installation struct {
 	values  values.Options
 	wait    bool
 	timeout time.Duration
-	// machinesIfAsked spares a local cluster QEMU, unless a value asks for it.
-	machinesIfAsked bool
+	// onlyFamily spares a local cluster the images of the others, unless a value asks for them.
+	onlyFamily string
 }
-
-// localImages names what a local cluster has been given.
-type localImages struct{ self, runtime string }
 
 // release does not use the kubeconfig's namespace, which is the user's own and no place for a controller.
 func (s *session) release(ctx context.Context, c *cluster, timeout time.Duration) install.Release {
@@ -82,15 +81,14 @@ func (s *session) install(ctx context.Context, choice installation) error {
 	if err != nil {
 		return err
 	}
+	var local install.Values
 	if choice.image == "" && chartValues["image"] == nil {
-		loaded, err := s.loadImagesIfLocal(ctx, install.FamilyOn("machines", !choice.machinesIfAsked && runtime.GOARCH == "amd64", chartValues, earlier))
-		if err != nil {
+		if local, err = s.equipIfLocal(ctx, func(family string) bool {
+			return install.FamilyOn(family, choice.onlyFamily == "" || choice.onlyFamily == family, chartValues, earlier)
+		}); err != nil {
 			return err
 		}
-		if loaded.runtime != "" {
-			chartValues = install.Over(chartValues, install.Values{"families": install.Values{"machines": true}, "machines": install.Values{"image": loaded.runtime}})
-		}
-		if choice.image = loaded.self; choice.image == "" && !exists {
+		if chartValues = install.Over(chartValues, local); local == nil && !exists {
 			return errors.New("this cluster needs --image, as no image of Dormouse is published; make one with either of:\n" +
 				"  dormouse image push REGISTRY/dormouse\n" +
 				"  dormouse image save dormouse.tar    (then: kind load image-archive dormouse.tar, or: k3d image import dormouse.tar)")
@@ -107,8 +105,19 @@ func (s *session) install(ctx context.Context, choice installation) error {
 			return err
 		}
 	}
+	if local["machines"] != nil && local["devenvs"] != nil {
+		// The chart cannot hold an object of a kind that it brings.
+		if err := c.Create(ctx, localWorkerType()); client.IgnoreAlreadyExists(err) != nil && choice.wait {
+			return err
+		}
+	}
 	fmt.Fprintf(s.out, "dormouse installed in namespace %s (%s)\n", release.Namespace, seconds(time.Since(started)))
 	return nil
+}
+
+// localWorkerType has the name that the chart's defaults use.
+func localWorkerType() *v1alpha1.InstanceType {
+	return &v1alpha1.InstanceType{ObjectMeta: metav1.ObjectMeta{Name: "worker"}, Capabilities: v1alpha1.Capabilities{CPU: resource.MustParse("2"), Memory: resource.MustParse("1Gi")}}
 }
 
 func (s *session) uninstallCommand() *cobra.Command {

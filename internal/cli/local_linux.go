@@ -8,12 +8,14 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/spf13/cobra"
 
 	"dormouse.dev/dormouse/internal/image"
+	"dormouse.dev/dormouse/internal/install"
 	"dormouse.dev/dormouse/internal/local"
 	"dormouse.dev/dormouse/internal/local/node"
 	"dormouse.dev/dormouse/internal/local/state"
@@ -147,33 +149,45 @@ func (s *session) selectedLocalCluster() state.Dir {
 	return ""
 }
 
-// loadImagesIfLocal gives the local cluster Dormouse's image and the demo's and, if asked, what machines need. It gives any other cluster none.
-func (s *session) loadImagesIfLocal(ctx context.Context, machines bool) (loaded localImages, err error) {
+// equipIfLocal gives the local cluster Dormouse's image, the demo's, and what the wanted families
+// need, and returns the values that name those. For any other cluster it returns nil.
+func (s *session) equipIfLocal(ctx context.Context, wanted func(family string) bool) (install.Values, error) {
 	dir := s.selectedLocalCluster()
 	if dir == "" {
-		return loaded, nil
+		return nil, nil
 	}
 	if !local.HasNode(dir) {
-		return loaded, errors.New("this local cluster has no node, so no pod would run; start it without --control-plane-only, or pass --image any --wait=false to install only the API")
+		return nil, errors.New("this local cluster has no node, so no pod would run; start it without --control-plane-only, or pass --image any --wait=false to install only the API")
 	}
 	self, err := image.Self(ctx, image.Source{})
 	if err != nil {
-		return loaded, err
+		return nil, err
 	}
 	hello, err := image.Hello(self)
 	if err != nil {
-		return loaded, err
+		return nil, err
 	}
 	tag, err := image.Name(image.LocalRepository, self)
 	if err != nil {
-		return loaded, err
+		return nil, err
 	}
-	loaded.self = tag.String()
-	if err := node.LoadImages(ctx, dir, image.Named{tag: self, name.MustParseReference(image.HelloReference).(name.Tag): hello}); err != nil || !machines {
-		return loaded, err
+	if err := node.LoadImages(ctx, dir, image.Named{tag: self, name.MustParseReference(image.HelloReference).(name.Tag): hello}); err != nil {
+		return nil, err
 	}
-	if loaded.runtime, err = s.equipLocalFleet(ctx, dir, self); err != nil {
-		return loaded, fmt.Errorf("%w; to go without virtual machines, pass --set families.machines=false", err)
+	values, machines := install.Values{"image": tag.String()}, wanted("machines") && runtime.GOARCH == "amd64"
+	if machines {
+		withQEMU, err := s.equipLocalFleet(ctx, dir, self)
+		if err != nil {
+			return nil, fmt.Errorf("%w; to go without virtual machines, pass --set families.machines=false", err)
+		}
+		values["families"], values["machines"] = install.Values{"machines": true}, install.Values{"image": withQEMU}
 	}
-	return loaded, nil
+	if !wanted("devenvs") {
+		return values, nil
+	}
+	devenvs, err := s.equipLocalDevenvs(ctx, dir, machines)
+	if err != nil {
+		return nil, fmt.Errorf("%w; to go without Devenvs, pass --set families.devenvs=false", err)
+	}
+	return install.Over(values, devenvs), nil
 }

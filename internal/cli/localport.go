@@ -37,15 +37,22 @@ func (s *session) withLocalPort(ctx context.Context, c *cluster, target v1alpha1
 	go func() { _ = pipe.Forward(ctx, listener, s.dialAloud(to, port)) }()
 
 	err = use(listener.Addr().String())
-	exited, failed := errors.AsType[*exec.ExitError](err)
-	if !failed {
+	if _, failed := errors.AsType[*exec.ExitError](err); !failed {
 		return err
 	}
 	// All that the program knows of a wake that fails is that its connection closed.
 	if now, err := c.reload(ctx, target); err == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
 		fmt.Fprintln(s.err, summary(now))
 	}
-	return exitStatus(max(exited.ExitCode(), 1))
+	return passStatus(err)
+}
+
+// passStatus ends this program as another has ended, which has said why.
+func passStatus(err error) error {
+	if exited, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exitStatus(max(exited.ExitCode(), 1))
+	}
+	return err
 }
 
 // checkNotStopped fails for a target that no connection can wake.

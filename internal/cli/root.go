@@ -95,6 +95,7 @@ func newRoot(s *session) *cobra.Command {
 		{"Power", []*cobra.Command{s.wakeCommand(), s.sleepCommand(), s.suspendCommand(), s.resumeCommand()}},
 		{"Android", []*cobra.Command{s.androidCommand(), s.taskCommand()}},
 		{"Machines", []*cobra.Command{s.vmCommand(), s.diskCommand(), s.fleetCommand()}},
+		{"Clusters", []*cobra.Command{s.devenvCommand()}},
 		{"Manifests", []*cobra.Command{s.adoptCommand(), s.importCommand(), s.validateCommand()}},
 		{"Set up", append(s.localCommands(), s.installCommand(), s.uninstallCommand(), s.imageCommand())},
 		{"Servers", append(s.hostCommands(), s.controllerCommand(), s.gatewayCommand(), s.bypassCommand(), s.helloCommand(), idleCommand())},
@@ -105,7 +106,7 @@ func newRoot(s *session) *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	root.AddCommand(s.versionCommand(), s.inDeviceCommand())
+	root.AddCommand(s.versionCommand(), s.inDeviceCommand(), inDevenvCommand())
 	return root
 }
 

@@ -60,7 +60,7 @@ func (s *session) printSerial(ctx context.Context, c *cluster, instance *v1alpha
 
 func (s *session) consoleCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "console NAME", Short: "Attach to a machine's serial line, and keep it awake meanwhile; Ctrl-] leaves"}
-	return s.instanceCommand(cmd, 1, func(ctx context.Context, c *cluster, instance *v1alpha1.Instance, _ []string) error {
+	return kindCommand(s, cmd, 1, func(ctx context.Context, c *cluster, instance *v1alpha1.Instance, _ []string) error {
 		if err := checkNotStopped(instance); err != nil {
 			return err
 		}

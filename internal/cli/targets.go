@@ -24,6 +24,8 @@ type sleeperKind struct {
 	list  client.ObjectList
 	// podSelector selects the pods whose logs are the object's, if it has pods.
 	podSelector func(v1alpha1.Sleeper) string
+	// onlyByGateway is as in power.Subject.
+	onlyByGateway bool
 }
 
 var sleeperKinds = []sleeperKind{{
@@ -36,7 +38,11 @@ var sleeperKinds = []sleeperKind{{
 	podSelector: func(target v1alpha1.Sleeper) string { return v1alpha1.LabelDevice + "=" + target.GetName() },
 }, {
 	names: []string{"instance", "instances", "vm", "vms"},
-	empty: &v1alpha1.Instance{}, list: &v1alpha1.InstanceList{},
+	empty: &v1alpha1.Instance{}, list: &v1alpha1.InstanceList{}, onlyByGateway: true,
+}, {
+	names: []string{"devenv", "devenvs"},
+	empty: &v1alpha1.Devenv{}, list: &v1alpha1.DevenvList{}, onlyByGateway: true,
+	podSelector: func(target v1alpha1.Sleeper) string { return v1alpha1.LabelDevenv + "=" + target.GetName() },
 }}
 
 // kindsNamed returns the kind with that name, or nil.
@@ -131,6 +137,28 @@ func (s *session) targetCommand(cmd *cobra.Command, moreArguments int, run func(
 			return err
 		}
 		return run(cmd.Context(), c, target, args[1:])
+	}
+	return cmd
+}
+
+// kindCommand finishes a command whose first argument names an object of one kind. A USER@ before that is left to the command.
+func kindCommand[Kind v1alpha1.Sleeper](s *session, cmd *cobra.Command, most int, run func(ctx context.Context, c *cluster, target Kind, args []string) error) *cobra.Command {
+	var none Kind
+	kind := children.KindOf(none)
+	cmd.Args = arguments(1, most)
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		return s.completeKinds(cmd, kindsNamed(kind), args, prefix)
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := s.cluster()
+		if err != nil {
+			return err
+		}
+		found, err := c.find(cmd.Context(), strings.ToLower(kind)+"/"+args[0][strings.LastIndexAny(args[0], "@/")+1:])
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, found.(Kind), args)
 	}
 	return cmd
 }

@@ -25,33 +25,13 @@ func (s *session) vmCommand() *cobra.Command {
 	return cmd
 }
 
-// instanceCommand finishes a command whose first argument names an Instance.
-func (s *session) instanceCommand(cmd *cobra.Command, most int, run func(ctx context.Context, c *cluster, instance *v1alpha1.Instance, args []string) error) *cobra.Command {
-	cmd.Args = arguments(1, most)
-	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		return s.completeKinds(cmd, kindsNamed("instance"), args, prefix)
-	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		c, err := s.cluster()
-		if err != nil {
-			return err
-		}
-		found, err := c.find(cmd.Context(), "instance/"+args[0][strings.LastIndexAny(args[0], "@/")+1:])
-		if err != nil {
-			return err
-		}
-		return run(cmd.Context(), c, found.(*v1alpha1.Instance), args)
-	}
-	return cmd
-}
-
 func (s *session) sshCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "ssh [USER@]NAME [-- ARGUMENT...]", Short: "Run your own ssh against a machine, and wake it",
 		Example: "  dormouse vm ssh root@build\n  dormouse vm ssh debian@build -- -i ~/.ssh/work uptime",
 	}
 	port := cmd.Flags().Int32P("port", "p", sshPort, "the guest's port")
-	return s.instanceCommand(cmd, -1, func(ctx context.Context, c *cluster, instance *v1alpha1.Instance, args []string) error {
+	return kindCommand(s, cmd, -1, func(ctx context.Context, c *cluster, instance *v1alpha1.Instance, args []string) error {
 		ssh, err := exec.LookPath("ssh")
 		if err != nil {
 			return errors.New("ssh is not on your PATH; install OpenSSH's client, as with: apt install openssh-client")
@@ -78,7 +58,7 @@ func (s *session) restartCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "restart NAME", Short: "Shut a machine's guest down, and boot it again from its disks"}
 	waits := cmd.Flags().Bool("wait", true, "wait until it has been booted")
 	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "how long to wait")
-	return s.instanceCommand(cmd, 1, func(ctx context.Context, c *cluster, instance *v1alpha1.Instance, _ []string) error {
+	return kindCommand(s, cmd, 1, func(ctx context.Context, c *cluster, instance *v1alpha1.Instance, _ []string) error {
 		if err := checkNotStopped(instance); err != nil {
 			return err
 		}

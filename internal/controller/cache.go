@@ -33,6 +33,7 @@ func cacheOptions(options Options) cache.Options {
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Service{}:               ours,
 			&corev1.PersistentVolumeClaim{}: claims,
+			&corev1.Secret{}:                ours,
 			&batchv1.CronJob{}:              ours,
 			&batchv1.Job{}:                  ours,
 			// Kubernetes copies a Service's labels to its slices, so these include those that it makes for ours.

@@ -41,7 +41,9 @@ const Name = "dormouse-controller"
 type Options struct {
 	route.Settings
 	// These switch the families on.
-	Applications, Android, Machines bool
+	Applications, Android, Machines, Devenvs bool
+	// DevenvSettings is the JSON of devenvSettings.
+	DevenvSettings string
 	// Image is Dormouse's own. The pods of devices and machines need it.
 	Image string
 	// Workers is how many objects of one kind are reconciled at a time.
@@ -124,6 +126,10 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 		collector.Lists = append(collector.Lists, &v1alpha1.InstanceList{})
 		machines := &machine.Family{Governor: governor, Identity: identity, Image: options.Image, Gateway: v1alpha1.ChildRef{Namespace: options.Namespace, Name: options.Gateways[0]}}
 		failures = append(failures, machines.SetUp(ctx, manager))
+	}
+	if options.Devenvs {
+		collector.Lists = append(collector.Lists, &v1alpha1.DevenvList{})
+		failures = append(failures, setUpDevenvs(manager, governor, options))
 	}
 	if options.Android {
 		collector.Lists = append(collector.Lists, &v1alpha1.RedroidInstanceList{})

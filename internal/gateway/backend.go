@@ -115,7 +115,9 @@ func (b *podBackend) pick(from source, port *v1alpha1.RoutePort) (netip.AddrPort
 	return addressOf(pod, port.TargetPort), true
 }
 
-func (b *podBackend) expected(from source, port *v1alpha1.RoutePort) bool { return b.choose(from, port) != nil }
+func (b *podBackend) expected(from source, port *v1alpha1.RoutePort) bool {
+	return b.choose(from, port) != nil
+}
 
 func addressOf(pod *directory.Pod, port int32) netip.AddrPort {
 	return netip.AddrPortFrom(pod.Addresses[0], uint16(port))

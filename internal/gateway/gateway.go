@@ -23,8 +23,8 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/gateway/directory"
 	"dormouse.dev/dormouse/internal/gateway/gate"
-	"dormouse.dev/dormouse/internal/notify"
 	"dormouse.dev/dormouse/internal/gateway/relay"
+	"dormouse.dev/dormouse/internal/notify"
 	"dormouse.dev/dormouse/internal/power"
 )
 
@@ -37,7 +37,7 @@ type Gateway struct {
 	directory *directory.Directory
 	relay     *relay.Relay
 	metrics   *metrics
-	identity *tls.Config
+	identity  *tls.Config
 	// agents holds a control.Agent for each Fleet's name.
 	agents sync.Map
 

@@ -27,6 +27,9 @@ import (
 // NonRoot is the user that images run as, so that they pass the restricted Pod Security level.
 const NonRoot = "65532:65532"
 
+// Authorities is where Debian, and so Go, has the certificate authorities of the web.
+const Authorities = "/etc/ssl/certs/ca-certificates.crt"
+
 // Builder collects the files of an image with one layer. The same files always give the same image.
 type Builder struct {
 	Entrypoint []string
@@ -34,8 +37,8 @@ type Builder struct {
 	User string
 	// Env is the environment in which a program finds its libraries on this machine. It defaults to this process's.
 	Env []string
-	// Root is where packages were unpacked. A library below it goes where it would have been installed.
-	Root string
+	// Roots are where packages were unpacked. A library below one goes where it would have been installed.
+	Roots []string
 	// Arch is that of its programs, which AddProgram finds out.
 	Arch string
 	// Compress makes the layer smaller and the build slower. Registries want it.

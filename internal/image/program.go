@@ -58,7 +58,10 @@ func (b *Builder) addLibraries(ctx context.Context, loader, program string) erro
 		return fmt.Errorf("listing the libraries of %s: %w: %s", program, err, listing)
 	}
 	for _, match := range listedLibrary.FindAllSubmatch(listing, -1) {
-		library := strings.TrimPrefix(string(match[1]), b.Root)
+		library := string(match[1])
+		for _, root := range b.Roots {
+			library = strings.TrimPrefix(library, root)
+		}
 		if err := b.AddFile(library, string(match[1])); err != nil {
 			return err
 		}

@@ -51,6 +51,8 @@ func Self(ctx context.Context, source Source) (v1.Image, error) {
 	if err := builder.AddProgram(ctx, builder.Entrypoint[0], source.Binary); err != nil {
 		return nil, err
 	}
+	// A machine that has them elsewhere makes an image that can reach no outside service, and works otherwise.
+	_ = builder.AddFile(Authorities, Authorities)
 	return builder.Build()
 }
 

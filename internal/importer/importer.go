@@ -18,7 +18,7 @@ type Result struct {
 var converters = map[string]func(*unstructured.Unstructured) (Result, error){
 	"workload.otterscale.io": convertOtterScale,
 	"redroid.isning.moe":     convertRedroid,
-	"core.spheric.cloud": convertSpheric, "compute.spheric.cloud": convertSpheric, "storage.spheric.cloud": convertSpheric,
+	"core.spheric.cloud":     convertSpheric, "compute.spheric.cloud": convertSpheric, "storage.spheric.cloud": convertSpheric,
 	"networking.spheric.cloud": convertSpheric, "ipam.spheric.cloud": convertSpheric,
 }
 

@@ -21,6 +21,14 @@ func (r Release) Values() (given Values, exists bool, err error) {
 	return given, true, err
 }
 
+// List returns items as a value.
+func List(items ...Values) (list []any) { //nolint:forbidigo // It is JSON.
+	for _, item := range items {
+		list = append(list, item)
+	}
+	return list
+}
+
 // Over returns values, with defaults for what they leave out.
 func Over(values, defaults Values) Values { return loader.MergeMaps(defaults, values) }
 

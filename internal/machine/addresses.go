@@ -25,7 +25,9 @@ func (p *pass) assignInterfaces(ctx context.Context, old []v1alpha1.AssignedInte
 	}
 	for _, entry := range p.instance.Spec.NetworkInterfaces {
 		var had v1alpha1.AssignedInterface
-		if at := slices.IndexFunc(old, func(nic v1alpha1.AssignedInterface) bool { return nic.Name == entry.Name && nic.Subnet == string(entry.SubnetRef.Name) }); at >= 0 {
+		if at := slices.IndexFunc(old, func(nic v1alpha1.AssignedInterface) bool {
+			return nic.Name == entry.Name && nic.Subnet == string(entry.SubnetRef.Name)
+		}); at >= 0 {
 			had = old[at]
 		}
 		nic, err := p.assignInterface(ctx, entry, had, assigned)

@@ -63,9 +63,13 @@ func (u usage) plus(other usage) usage {
 	return usage{u.cpus + other.cpus, u.memory + other.memory, u.storage + other.storage}
 }
 
-func (u usage) minus(other usage) usage { return u.plus(usage{-other.cpus, -other.memory, -other.storage}) }
+func (u usage) minus(other usage) usage {
+	return u.plus(usage{-other.cpus, -other.memory, -other.storage})
+}
 
-func bytesText(count int64) string { return resource.NewQuantity(count>>20<<20, resource.BinarySI).String() }
+func bytesText(count int64) string {
+	return resource.NewQuantity(count>>20<<20, resource.BinarySI).String()
+}
 
 // lacks says what of u does not fit in free, or returns "".
 func (u usage) lacks(free usage) string {

@@ -75,7 +75,9 @@ func (d demand) objection(o offer) string {
 
 // choose returns the Fleet that takes it and has the most memory left, or says of the first few why they do not.
 func choose(d demand, offers []offer) (*v1alpha1.Fleet, *health.Problem) {
-	slices.SortFunc(offers, func(a, b offer) int { return cmp.Or(cmp.Compare(b.free.memory, a.free.memory), strings.Compare(a.Name, b.Name)) })
+	slices.SortFunc(offers, func(a, b offer) int {
+		return cmp.Or(cmp.Compare(b.free.memory, a.free.memory), strings.Compare(a.Name, b.Name))
+	})
 	var objections []string
 	for _, o := range offers {
 		objection := d.objection(o)

@@ -139,7 +139,9 @@ func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
 			Watches(&v1alpha1.DiskType{}, inNamespace(disks)).Watches(&v1alpha1.Fleet{}, inNamespace(disks), notHeartbeat).
 			Watches(&corev1.ResourceQuota{}, inNamespace(disks), builder.WithPredicates(quotaChanged)).
 			Complete(reconcile.AsReconciler(f.Client, diskReconciler{f})),
-		index(ctx, manager, &v1alpha1.Disk{}, diskIndex, func(d *v1alpha1.Disk) []string { return []string{cmp.Or(d.Status.InstanceRef, &v1alpha1.ClaimRef{}).Name} }),
+		index(ctx, manager, &v1alpha1.Disk{}, diskIndex, func(d *v1alpha1.Disk) []string {
+			return []string{cmp.Or(d.Status.InstanceRef, &v1alpha1.ClaimRef{}).Name}
+		}),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Fleet{}).Watches(instance, naming(false, fleetOf), holdings).
 			Complete(reconcile.AsReconciler(f.Client, fleetReconciler{f, &sync.Map{}})),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.InstanceType{}).Watches(instance, naming(false, typeOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).

@@ -2,6 +2,7 @@
 package pki
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -15,7 +16,8 @@ import (
 )
 
 const (
-	authorityLife = 20 * 365 * 24 * time.Hour
+	// AuthorityLife is as good as for ever.
+	AuthorityLife = 20 * 365 * 24 * time.Hour
 	leafLife      = 365 * 24 * time.Hour
 	// clockSlack lets a peer whose clock is behind accept a new certificate.
 	clockSlack = time.Hour
@@ -23,7 +25,8 @@ const (
 
 // Pair is a certificate and its key, both in PEM.
 type Pair struct {
-	Cert, Key []byte
+	Cert []byte `json:"cert"`
+	Key  []byte `json:"key"`
 }
 
 // Subject says whom a certificate is for. Every one is good for both ends of a connection.
@@ -32,11 +35,13 @@ type Subject struct {
 	Groups []string
 	// Hosts are the DNS names and addresses that it may serve.
 	Hosts []string
+	// Life defaults to a year.
+	Life time.Duration
 }
 
 // NewAuthority returns a self-signed pair that can sign others, and can also be used as it is.
 func NewAuthority(subject Subject) (Pair, error) {
-	template := subject.template(authorityLife)
+	template := subject.template(AuthorityLife)
 	template.IsCA, template.BasicConstraintsValid = true, true
 	template.KeyUsage |= x509.KeyUsageCertSign
 	return sign(template, nil)
@@ -48,12 +53,21 @@ func Issue(authority Pair, subject Subject) (Pair, error) {
 	if err != nil {
 		return Pair{}, fmt.Errorf("reading the authority: %w", err)
 	}
-	return sign(subject.template(leafLife), &parent)
+	return sign(subject.template(cmp.Or(subject.Life, leafLife)), &parent)
 }
 
 // TLS parses the pair.
 func (p Pair) TLS() (tls.Certificate, error) {
 	return tls.X509KeyPair(p.Cert, p.Key)
+}
+
+// Left returns how much longer the pair is good, which is zero for one that cannot be read.
+func (p Pair) Left(now time.Time) time.Duration {
+	parsed, err := p.TLS()
+	if err != nil {
+		return 0
+	}
+	return parsed.Leaf.NotAfter.Sub(now)
 }
 
 func (s Subject) template(life time.Duration) *x509.Certificate {

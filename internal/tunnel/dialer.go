@@ -99,7 +99,9 @@ func (d *Dialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, erro
 }
 
 // Open opens a destination that is no port. query is for the agent.
-func (d *Dialer) Open(ctx context.Context, query string) (*Stream, error) { return d.open(ctx, string(d.to.Access), query) }
+func (d *Dialer) Open(ctx context.Context, query string) (*Stream, error) {
+	return d.open(ctx, string(d.to.Access), query)
+}
 
 func (d *Dialer) open(ctx context.Context, what, query string) (*Stream, error) {
 	ticket, key, err := d.currentTicket(ctx)

@@ -34,6 +34,7 @@ import (
 	"dormouse.dev/dormouse/deploy"
 	"dormouse.dev/dormouse/internal/android"
 	"dormouse.dev/dormouse/internal/app"
+	"dormouse.dev/dormouse/internal/devenv"
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/machine"
 )
@@ -152,7 +153,8 @@ func describe(fault *field.Error) error {
 // controllerChecks has, for each kind that has any, the checks that its reconciler begins with.
 var controllerChecks = map[string]func(*unstructured.Unstructured) []error{
 	"Application":     typed(app.Check),
-	"Instance": typed(machine.CheckInstance),
+	"Instance":        typed(machine.CheckInstance),
+	"Devenv":          typed(devenv.Check),
 	"RedroidInstance": typed(android.CheckDevice),
 	"RedroidTask":     typed(android.CheckTask),
 }

@@ -126,7 +126,7 @@ func onCluster(run func(context.Context, *kit.Cluster) ([]figure, error)) func(c
 			return nil, err
 		}
 		defer func() { err = errors.Join(err, cluster.Stop()) }()
-		if _, err := cluster.CLI(ctx, "install", "--set=families.machines=false"); err != nil {
+		if _, err := cluster.CLI(ctx, "install", "--set=families.machines=false,families.devenvs=false"); err != nil {
 			return nil, err
 		}
 		return run(ctx, cluster)

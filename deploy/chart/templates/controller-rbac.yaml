@@ -104,6 +104,25 @@ rules:
     resources: [secrets]
     verbs: [get]
   {{- end }}
+  {{- if .Values.families.devenvs }}
+  - apiGroups: [dormouse.dev]
+    resources: [devenvs]
+    verbs: [list, watch, patch]
+  - apiGroups: [dormouse.dev]
+    resources: [devenvs/status, devenvs/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods, persistentvolumeclaims, secrets]
+    verbs: *children
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  {{- if .Values.families.machines }}
+  - apiGroups: [dormouse.dev]
+    resources: [instances, networks, subnets]
+    verbs: *children
+  {{- end }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

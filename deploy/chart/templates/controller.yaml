@@ -25,6 +25,10 @@ spec:
             - --applications={{ .Values.families.applications }}
             - --android={{ .Values.families.android }}
             - --machines={{ .Values.families.machines }}
+            {{- if .Values.families.devenvs }}
+            - --devenvs
+            - {{ printf "--devenv-settings=%s" (toJson .Values.devenvs) | quote }}
+            {{- end }}
             - {{ printf "--image=%s" .Values.image | quote }}
             - --workers={{ int .Values.controller.workers }}
             - --gateways={{ include "dormouse.gateways" . }}

@@ -6,7 +6,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets, wakeroutes]
+    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets, devenvs, wakeroutes]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -17,16 +17,19 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets]
+    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets, devenvs]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [dormouse.dev]
-    resources: [applications/status, redroidinstances/status, instances/status]
+    resources: [applications/status, redroidinstances/status, instances/status, devenvs/status]
+    verbs: [get, update, patch]
+  - apiGroups: [dormouse.dev]
+    resources: [devenvs/scale]
     verbs: [get, update, patch]
   - apiGroups: [dormouse.dev]
     resources: [wakeroutes]
     verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
-    resources: [applications/connect, redroidinstances/connect, instances/connect, instances/console, instances/log, disks/export, disks/import, tunnels]
+    resources: [applications/connect, redroidinstances/connect, instances/connect, instances/console, instances/log, disks/export, disks/import, devenvs/connect, tunnels]
     verbs: [create]
 ---
 # May only wake, sleep, suspend and resume. The policy dormouse-status keeps it to those fields.
@@ -36,10 +39,10 @@ metadata:
   name: dormouse-waker
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances, instances]
+    resources: [applications, redroidinstances, instances, devenvs]
     verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
-    resources: [applications/status, redroidinstances/status, instances/status]
+    resources: [applications/status, redroidinstances/status, instances/status, devenvs/status]
     verbs: [get, patch]
 ---
 # Everyone may see which sizes there are to choose from.

@@ -2,7 +2,11 @@
 
 package programs
 
-import "runtime"
+import (
+	"runtime"
+	"slices"
+	"strings"
+)
 
 // Program is one executable, and the places that it can be installed from.
 type Program struct {
@@ -17,14 +21,16 @@ type Program struct {
 	Release Release
 }
 
+// KubernetesMinor is the version that the local cluster runs.
+const KubernetesMinor = "1.34"
+
 const (
-	kubernetesMinor = "1.34"
-	kubernetesURL   = "https://dl.k8s.io/release/v1.34.3/bin/linux/" + runtime.GOARCH + "/"
-	etcdURL         = "https://github.com/etcd-io/etcd/releases/download/v3.5.21/"
-	corednsURL      = "https://github.com/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_" + runtime.GOARCH + ".tgz"
-	containerdURL   = "https://github.com/containerd/containerd/releases/download/v1.7.27/containerd-static-1.7.27-linux-" + runtime.GOARCH + ".tar.gz"
-	runcURL         = "https://github.com/opencontainers/runc/releases/download/v1.2.6/"
-	cniURL          = "https://github.com/containernetworking/plugins/releases/download/v1.7.1/cni-plugins-linux-" + runtime.GOARCH + "-v1.7.1.tgz"
+	kubernetesURL = "https://dl.k8s.io/release/v1.34.3/bin/linux/" + runtime.GOARCH + "/"
+	etcdURL       = "https://github.com/etcd-io/etcd/releases/download/v3.5.21/"
+	corednsURL    = "https://github.com/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_" + runtime.GOARCH + ".tgz"
+	containerdURL = "https://github.com/containerd/containerd/releases/download/v1.7.27/containerd-static-1.7.27-linux-" + runtime.GOARCH + ".tar.gz"
+	runcURL       = "https://github.com/opencontainers/runc/releases/download/v1.2.6/"
+	cniURL        = "https://github.com/containernetworking/plugins/releases/download/v1.7.1/cni-plugins-linux-" + runtime.GOARCH + "-v1.7.1.tgz"
 )
 
 // The programs of the local cluster.
@@ -34,7 +40,7 @@ var (
 	Scheduler         = kubernetes("kube-scheduler")
 	Kubelet           = kubernetes("kubelet")
 	KubeProxy         = kubernetes("kube-proxy")
-	Kubectl           = Program{Name: "kubectl", Conda: "kubernetes-client=" + kubernetesMinor, Release: kubernetes("kubectl").Release}
+	Kubectl           = Program{Name: "kubectl", Conda: "kubernetes-client=" + KubernetesMinor, Release: kubernetes("kubectl").Release}
 
 	Etcd = Program{Name: "etcd", Conda: "etcd", Debian: "etcd-server", Release: Release{
 		URL: etcdURL + "etcd-v3.5.21-linux-" + runtime.GOARCH + ".tar.gz", ChecksumURL: etcdURL + "SHA256SUMS",
@@ -65,8 +71,19 @@ var ControlPlane = []Program{Etcd, APIServer, ControllerManager, Kubectl}
 // Node is what a node needs besides.
 var Node = []Program{Scheduler, Kubelet, KubeProxy, CoreDNS, Containerd, Shim, Ctr, Runc, CNIPointToPoint, CNIHostLocal, CNILoopback, Xtables}
 
+// OfKubernetes returns the programs with Kubernetes' own changed for those of another minor version, which only conda-forge is asked for.
+func OfKubernetes(minor string, wanted ...Program) []Program {
+	wanted = slices.Clone(wanted)
+	for i, program := range wanted {
+		if name, isIt := strings.CutSuffix(program.Conda, "="+KubernetesMinor); isIt && minor != KubernetesMinor {
+			wanted[i] = Program{Name: program.Name, Conda: name + "=" + minor}
+		}
+	}
+	return wanted
+}
+
 func kubernetes(name string) Program {
-	return Program{Name: name, Conda: "kubernetes-server=" + kubernetesMinor, Release: Release{
+	return Program{Name: name, Conda: "kubernetes-server=" + KubernetesMinor, Release: Release{
 		URL: kubernetesURL + name, ChecksumURL: kubernetesURL + name + ".sha256",
 	}}
 }

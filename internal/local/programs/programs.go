@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -37,6 +38,19 @@ type Set struct {
 
 // Path returns where program is. It must be one that the Set was made for.
 func (s *Set) Path(program Program) string { return s.paths[program.Name] }
+
+// Roots returns the folders below which the programs' libraries are.
+func (s *Set) Roots() []string { return s.debianRoots }
+
+// Version returns that of one of Kubernetes' programs, such as v1.34.3.
+func (s *Set) Version(ctx context.Context, program Program) (string, error) {
+	said, err := s.Command(ctx, program, "--version").Output()
+	version := regexp.MustCompile(`v\d+\.\d+\.\d+`).Find(said)
+	if version == nil {
+		return "", errors.Join(fmt.Errorf("%s does not tell its version", program.Name), err)
+	}
+	return string(version), nil
+}
 
 // Env returns this process's environment, with what the programs need added.
 func (s *Set) Env() []string {

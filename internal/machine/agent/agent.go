@@ -131,7 +131,9 @@ func (a *Agent) setUp(ctx context.Context, manager ctrl.Manager) error {
 	if err != nil {
 		return err
 	}
-	byKey := handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, key client.ObjectKey) []ctrl.Request { return []ctrl.Request{{NamespacedName: key}} })
+	byKey := handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, key client.ObjectKey) []ctrl.Request {
+		return []ctrl.Request{{NamespacedName: key}}
+	})
 	return errors.Join(
 		manager.GetFieldIndexer().IndexField(ctx, &v1alpha1.Instance{}, uidIndex, func(instance client.Object) []string { return []string{string(instance.GetUID())} }),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Instance{}).WatchesRawSource(source.TypedChannel(a.instanceEvents, byKey)).Complete(reconcile.Func(a.reconcileInstance)),

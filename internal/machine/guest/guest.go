@@ -14,6 +14,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -56,28 +57,45 @@ func Build(ctx context.Context, progress io.Writer) (string, error) {
 	if _, err := os.Stat(built); err == nil {
 		return built, nil
 	}
+	fmt.Fprintln(progress, "building the guest image")
+	return built, Assemble(ctx, progress, built, Extension{Size: "128M"})
+}
+
+// Extension makes another image of this one.
+type Extension struct {
+	// Size is the disk's, as mke2fs takes it.
+	Size string
+	// Modules are prefixes of paths in the kernel's tree. They are loaded on demand, through /sbin/modprobe.
+	Modules []string
+	// Roots are as in image.Builder, and Add may be nil.
+	Roots []string
+	Add   func(root *image.Builder, busybox string) error
+}
+
+// Assemble builds an image into the folder dest, in place of any that is there.
+func Assemble(ctx context.Context, progress io.Writer, dest string, extension Extension) error {
 	packages, err := programs.Unpack(ctx, progress, "linux-image-cloud-amd64", "busybox-static", "dropbear-bin", "qemu-guest-agent")
 	if err != nil {
-		return "", fmt.Errorf("the guest image is made from Debian's packages for amd64: %w", err)
+		return fmt.Errorf("the guest image is made from Debian's packages for amd64: %w", err)
 	}
 	tools, err := programs.Ensure(ctx, progress, mke2fs)
 	if err != nil {
-		return "", err
+		return err
 	}
-	fmt.Fprintln(progress, "building the guest image")
-	scratch, err := os.MkdirTemp(cache, "guest-")
+	_ = os.MkdirAll(filepath.Dir(dest), 0o755)
+	scratch, err := os.MkdirTemp(filepath.Dir(dest), ".building-")
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer os.RemoveAll(scratch)
 	out, tree := filepath.Join(scratch, "image"), filepath.Join(scratch, "root")
-	if err := errors.Join(os.Mkdir(out, 0o755), writeKernel(packages, out), writeRoot(ctx, packages, tree)); err != nil {
-		return "", err
+	if err := errors.Join(os.Mkdir(out, 0o755), writeKernel(packages, out), writeRoot(ctx, packages, tree, extension)); err != nil {
+		return err
 	}
-	if said, err := tools.Command(ctx, mke2fs, "-q", "-t", "ext4", "-E", "root_owner=0:0,lazy_itable_init=0", "-d", tree, filepath.Join(out, images.Disk), "128M").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("making the guest's disk: %w: %s", err, said)
+	if said, err := tools.Command(ctx, mke2fs, "-q", "-t", "ext4", "-E", "root_owner=0:0,lazy_itable_init=0", "-d", tree, filepath.Join(out, images.Disk), extension.Size).CombinedOutput(); err != nil {
+		return fmt.Errorf("making the guest's disk: %w: %s", err, said)
 	}
-	return built, os.Rename(out, built)
+	return errors.Join(os.RemoveAll(dest), os.Rename(out, dest))
 }
 
 func eachScript(visit func(name string, content []byte)) error {
@@ -139,8 +157,9 @@ func writeKernel(packages, out string) error {
 		os.WriteFile(filepath.Join(out, images.Initrd), initrd.Bytes(), 0o644), os.WriteFile(filepath.Join(out, images.Cmdline), []byte(cmdline), 0o644))
 }
 
-func writeRoot(ctx context.Context, packages, tree string) error {
-	root := image.Builder{Root: packages, Env: programs.LibraryEnv(packages)}
+func writeRoot(ctx context.Context, packages, tree string, extension Extension) error {
+	roots, busybox := append([]string{packages}, extension.Roots...), find(packages, "bin/busybox")
+	root := image.Builder{Roots: roots, Env: programs.LibraryEnv(roots...)}
 	err := eachScript(func(name string, content []byte) {
 		if path, ok := strings.CutPrefix(name, "root"); ok {
 			root.AddBytes(path, content)
@@ -152,8 +171,24 @@ func writeRoot(ctx context.Context, packages, tree string) error {
 	for name, source := range modules(packages, lateModules) {
 		err = errors.Join(err, root.AddFile("/"+name, source))
 	}
+	if extension.Add != nil {
+		err = errors.Join(err, extension.Add(&root, busybox))
+	}
+	kernel := find(packages, "lib/modules/*")
+	release := filepath.Base(kernel)
+	err = errors.Join(err, fs.WalkDir(os.DirFS(kernel), "kernel", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || !slices.ContainsFunc(extension.Modules, func(prefix string) bool { return strings.HasPrefix(name, "kernel/"+prefix) }) {
+			return err
+		}
+		return root.AddFile("/lib/modules/"+release+"/"+name, filepath.Join(kernel, name))
+	}))
 	if err := errors.Join(err, root.Extract(tree)); err != nil {
 		return err
+	}
+	if len(extension.Modules) > 0 {
+		if said, err := exec.CommandContext(ctx, busybox, "depmod", "-b", tree, release).CombinedOutput(); err != nil {
+			return fmt.Errorf("indexing the kernel's modules: %w: %s", err, said)
+		}
 	}
 	for _, folder := range []string{"dev", "proc", "sys", "run", "tmp", "mnt", "root", "etc/dropbear"} {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(tree, folder), 0o755))

@@ -49,17 +49,13 @@ func copyPart(to, from string) error {
 	})
 }
 
-// Image returns it as a registry holds it.
-func Image(ctx context.Context, progress io.Writer) (v1.Image, error) {
-	built, err := Build(ctx, progress)
-	if err != nil {
-		return nil, err
-	}
+// Pack returns an image that has been built as a registry holds it.
+func Pack(built string) (v1.Image, error) {
 	builder := image.Builder{Compress: true, Arch: "amd64"}
 	for _, part := range parts {
 		dest := "/" + part
 		if part == images.Disk {
-			dest += "/" + Name + ".img"
+			dest += "/root.img"
 		}
 		if err := builder.AddFile(dest, filepath.Join(built, part)); err != nil {
 			return nil, err

@@ -60,7 +60,9 @@ func routerOf(address netip.Prefix) netip.Prefix {
 	return netip.PrefixFrom(address.Masked().Addr().Next(), address.Bits())
 }
 
-func (n *Networks) namespace(id string) netns.Namespace { return netns.Namespace(filepath.Join(n.Dir, id)) }
+func (n *Networks) namespace(id string) netns.Namespace {
+	return netns.Namespace(filepath.Join(n.Dir, id))
+}
 
 // Use says which interfaces a guest has now. It sets up what they need, and removes the Networks that nobody needs any more.
 func (n *Networks) Use(guest string, interfaces []*runtimev1.NetworkInterface) error {

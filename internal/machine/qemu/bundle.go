@@ -28,7 +28,7 @@ func Bundle(ctx context.Context, progress io.Writer) (*image.Builder, error) {
 	if err != nil {
 		return nil, err
 	}
-	bundle := &image.Builder{Root: root, Env: programs.LibraryEnv(root)}
+	bundle := &image.Builder{Roots: []string{root}, Env: programs.LibraryEnv(root)}
 	for _, program := range []string{install.System, install.Img} {
 		err = errors.Join(err, bundle.AddProgram(ctx, strings.TrimPrefix(program, root), program))
 	}
@@ -43,6 +43,5 @@ func Bundle(ctx context.Context, progress io.Writer) (*image.Builder, error) {
 			}
 		}
 	}
-	// Images come from registries and URLs.
-	return bundle, errors.Join(err, bundle.AddFile("/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/certs/ca-certificates.crt"))
+	return bundle, err
 }

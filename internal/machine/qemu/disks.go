@@ -67,7 +67,9 @@ func (r *Runtime) AttachDisk(_ context.Context, request *runtimev1.AttachDiskReq
 	if err := r.checkAttach(m.id, request.GetDisk()); err != nil {
 		return nil, err
 	}
-	return done, m.change(func(w *wanted) { w.Instance.Disks = upsert(w.Instance.Disks, request.GetDisk(), (*runtimev1.Disk).GetId) })
+	return done, m.change(func(w *wanted) {
+		w.Instance.Disks = upsert(w.Instance.Disks, request.GetDisk(), (*runtimev1.Disk).GetId)
+	})
 }
 
 // DetachDisk implements runtimev1.RuntimeServer.

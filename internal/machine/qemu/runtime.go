@@ -44,8 +44,8 @@ type Options struct {
 	CgroupRoot string
 	// These are what guests may take in all. Zero chooses by the host.
 	CPUs, MemoryBytes, StorageBytes int64
-	VXLANPort         int
-	Denied            []netip.Prefix
+	VXLANPort                       int
+	Denied                          []netip.Prefix
 }
 
 // Runtime implements runtimev1.RuntimeServer.

@@ -94,7 +94,9 @@ func (m *machine) dial(ctx context.Context, port uint16) (net.Conn, error) {
 			continue
 		}
 		nics := instance.GetNetworkInterfaces()
-		primary := slices.IndexFunc(nics, func(nic *runtimev1.NetworkInterface) bool { return nic.DeviceID() == instance.GetSettings().GetPrimaryInterface() })
+		primary := slices.IndexFunc(nics, func(nic *runtimev1.NetworkInterface) bool {
+			return nic.DeviceID() == instance.GetSettings().GetPrimaryInterface()
+		})
 		attempt, cancel := context.WithTimeout(ctx, dialAttempt)
 		conn, err := m.networks.Dial(attempt, nics[max(0, primary)], port)
 		if cancel(); errors.Is(err, syscall.ECONNREFUSED) {

@@ -118,7 +118,9 @@ func (s suite) disk(size int64) *runtimev1.Disk {
 	s.Helper()
 	disk := &runtimev1.Disk{Id: newID(), Serial: "data"}
 	s.done(s.EnsureDisk(s.ctx, &runtimev1.EnsureDiskRequest{Id: disk.GetId(), SizeBytes: size}))
-	s.Cleanup(func() { s.done(s.DeleteDisk(context.WithoutCancel(s.ctx), &runtimev1.DeleteDiskRequest{Id: disk.GetId()})) })
+	s.Cleanup(func() {
+		s.done(s.DeleteDisk(context.WithoutCancel(s.ctx), &runtimev1.DeleteDiskRequest{Id: disk.GetId()}))
+	})
 	return disk
 }
 
@@ -207,13 +209,17 @@ func disks(s suite) {
 		s.Error("it took more than its size")
 	}
 	s.want(codes.OK, "starting to write", write([]byte("abandoned"), false))
-	s.eventually(func() error { return failure(s.EnsureDisk(s.ctx, &runtimev1.EnsureDiskRequest{Id: disk.GetId(), SizeBytes: 2 * size})) })
+	s.eventually(func() error {
+		return failure(s.EnsureDisk(s.ctx, &runtimev1.EnsureDiskRequest{Id: disk.GetId(), SizeBytes: 2 * size}))
+	})
 	s.done(s.EnsureDisk(s.ctx, &runtimev1.EnsureDiskRequest{Id: disk.GetId(), SizeBytes: size}))
 	if got := s.read(runtimev1.Target_KIND_DISK_READ, disk.GetId()); !bytes.Equal(got, append([]byte("kept"), make([]byte, 2*size-4)...)) {
 		s.Errorf("it has %d bytes that begin %.16q", len(got), got)
 	}
 
-	s.eventually(func() error { return failure(s.EnsureDisk(s.ctx, &runtimev1.EnsureDiskRequest{Id: disk.GetId(), SizeBytes: 3 * size})) })
+	s.eventually(func() error {
+		return failure(s.EnsureDisk(s.ctx, &runtimev1.EnsureDiskRequest{Id: disk.GetId(), SizeBytes: 3 * size}))
+	})
 	s.create(s.Image, nil, disk)
 	s.want(codes.FailedPrecondition, "a second holder", failure(s.AttachDisk(s.ctx, &runtimev1.AttachDiskRequest{InstanceId: s.create(s.Image, nil).GetId(), Disk: disk})))
 	s.want(codes.FailedPrecondition, "deleting a disk that is held", failure(s.DeleteDisk(s.ctx, &runtimev1.DeleteDiskRequest{Id: disk.GetId()})))
@@ -239,7 +245,9 @@ func life(s suite) {
 	has(second.DeviceID(), true)
 
 	power(runtimev1.Power_POWER_HIBERNATE, "")
-	s.await(id, "saved", func(is *runtimev1.InstanceStatus) bool { return is.GetState() == runtimev1.State_STATE_HIBERNATED && is.GetSavedBytes() > 0 })
+	s.await(id, "saved", func(is *runtimev1.InstanceStatus) bool {
+		return is.GetState() == runtimev1.State_STATE_HIBERNATED && is.GetSavedBytes() > 0
+	})
 	s.done(s.AttachDisk(s.ctx, &runtimev1.AttachDiskRequest{InstanceId: id, Disk: disk}))
 	s.done(s.DetachNetworkInterface(s.ctx, &runtimev1.DetachRequest{InstanceId: id, Device: second.DeviceID()}))
 	has(second.DeviceID(), true)

@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/examples"
+	"dormouse.dev/dormouse/internal/local/state"
+)
+
+const tryDevenv = `dormouse devenv shell mine -- kubectl get configmaps
+  dormouse install                        # adds what workers need
+  dormouse devenv scale mine --workers 1
+  dormouse devenv shell mine -- kubectl run hello --image=dormouse.invalid/busybox:1 -it --rm`
+
+// showCluster makes a cluster, stores something in it with the real kubectl, and reads that back after a sleep.
+func (s *session) showCluster(ctx context.Context, dir state.Dir) (next string, err error) {
+	c, err := s.cluster()
+	if err != nil {
+		return "", err
+	}
+	env := &v1alpha1.Devenv{}
+	if err := c.applyExample(ctx, strings.NewReplacer("after: 30m", "after: 5s", "workerReplicas: 1", "workerReplicas: 0").Replace(examples.Devenv)); err != nil {
+		return "", err
+	}
+	if err := c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: "mine"}, env); err != nil {
+		return "", err
+	}
+	kubectl := func(command string) error {
+		var said strings.Builder
+		started, quiet := time.Now(), &session{out: &said, err: s.err, flags: s.flags}
+		if err := quiet.runInDevenv(ctx, c, env, append([]string{dir.Path("bin", "kubectl")}, strings.Fields(command)...)...); err != nil {
+			return err
+		}
+		fmt.Fprintf(s.out, "kubectl %s ... %s (%s)\n", command, strings.TrimSpace(said.String()), seconds(time.Since(started)))
+		return nil
+	}
+	note := fmt.Sprint("note-", time.Now().Unix())
+	if err := s.awaitReady(ctx, c, env, demoTimeout); err != nil {
+		return "", err
+	}
+	if err := kubectl("create configmap " + note); err != nil {
+		return "", err
+	}
+	asleep, err := (&session{err: io.Discard}).awaitState(ctx, c, env, v1alpha1.StateAsleep)
+	var pods corev1.PodList
+	if err == nil {
+		err = c.List(ctx, &pods, client.InNamespace(env.Namespace), client.MatchingLabels{v1alpha1.LabelDevenv: env.Name})
+	}
+	if err != nil {
+		return "", err
+	}
+	fmt.Fprintf(s.out, "%s   Asleep    %s, %d pods\n", nameOf(env), asleep.Why, len(pods.Items))
+	return tryDevenv, kubectl("get configmap " + note + " -o name")
+}

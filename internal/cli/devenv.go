@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+)
+
+func (s *session) devenvCommand() *cobra.Command {
+	cmd := groupCommand("devenv", "Make, use and remove Kubernetes clusters of your own")
+	cmd.AddCommand(s.devenvCreateCommand(), s.kubeconfigCommand(), s.devenvShellCommand(), s.devenvScaleCommand(), s.devenvDeleteCommand(), s.credentialCommand())
+	return cmd
+}
+
+// waitFlags returns a function that gives how long to wait, which is zero for not at all.
+func waitFlags(cmd *cobra.Command) func() time.Duration {
+	waits := cmd.Flags().Bool("wait", true, "wait until it has happened")
+	timeout := cmd.Flags().Duration("timeout", 20*time.Minute, "how long to wait")
+	return func() time.Duration { return map[bool]time.Duration{true: *timeout}[*waits] }
+}
+
+// awaitReady shows each stage that a cluster passes through, and fails on one that needs a person.
+func (s *session) awaitReady(ctx context.Context, c *cluster, env *v1alpha1.Devenv, timeout time.Duration) error {
+	if timeout == 0 {
+		fmt.Fprintln(s.out, nameOf(env))
+		return nil
+	}
+	started, result := time.Now(), ""
+	err := s.await(ctx, timeout, func(ctx context.Context) (string, error) {
+		fresh, err := c.reload(ctx, env)
+		conditions := fresh.GetCommonStatus().Conditions
+		switch ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady); {
+		case err != nil || ready == nil || ready.ObservedGeneration != fresh.GetGeneration():
+			return notSeen, err
+		case meta.IsStatusConditionTrue(conditions, v1alpha1.ConditionStalled):
+			return "", fmt.Errorf("%s: %s", nameOf(env), plain(ready.Message))
+		case ready.Status != metav1.ConditionTrue:
+			return ready.Message, nil
+		default:
+			result = ready.Message
+			return "", nil
+		}
+	})
+	if err == nil {
+		fmt.Fprintf(s.out, "%s ready: %s (%s)\n", nameOf(env), plain(result), seconds(time.Since(started)))
+	}
+	return err
+}
+
+func (s *session) devenvCreateCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "create NAME", Short: "Make a hosted cluster that sleeps", Example: "  dormouse devenv create mine --workers 1"}
+	var spec v1alpha1.DevenvSpec
+	cmd.Flags().StringVar(&spec.K8sVersion, "version", "", "the version of Kubernetes, such as v1.34")
+	cmd.Flags().Int32Var(&spec.WorkerReplicas, "workers", 0, "the number of workers")
+	cmd.Flags().Int32Var(&spec.GPUReplicas, "gpus", 0, "the number of workers in the GPU pool")
+	cmd.Flags().StringVar((*string)(&spec.WorkerMachineType), "machine-type", "", "the workers' InstanceType")
+	after := cmd.Flags().String("after", "30m", "how long it may go unused before it sleeps, or never")
+	patience := waitFlags(cmd)
+	return s.clusterCommand(cmd, 1, func(ctx context.Context, c *cluster, args []string) error {
+		if *after != "never" {
+			spec.Sleep = &v1alpha1.SleepSpec{After: v1alpha1.Duration(*after)}
+		}
+		env := &v1alpha1.Devenv{ObjectMeta: metav1.ObjectMeta{Namespace: c.namespace, Name: args[0]}, Spec: spec}
+		if err := c.Create(ctx, env); err != nil {
+			return err
+		}
+		if err := s.awaitReady(ctx, c, env, patience()); err != nil {
+			return err
+		}
+		fmt.Fprintf(s.err, "to use it, run: dormouse devenv shell -n %s %s\n", env.Namespace, env.Name)
+		return nil
+	})
+}
+
+func (s *session) devenvScaleCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "scale NAME", Short: "Change the number of workers; those that go are drained first", Example: "  dormouse devenv scale mine --workers 2"}
+	counts := map[string]*int32{"workers": cmd.Flags().Int32("workers", 0, "the number of workers"), "gpus": cmd.Flags().Int32("gpus", 0, "the number in the GPU pool")}
+	patience := waitFlags(cmd)
+	return kindCommand(s, cmd, 1, func(ctx context.Context, c *cluster, env *v1alpha1.Devenv, _ []string) error {
+		spec := map[string]int32{}
+		for flag, field := range map[string]string{"workers": "workerReplicas", "gpus": "gpuReplicas"} {
+			if cmd.Flags().Changed(flag) {
+				spec[field] = *counts[flag]
+			}
+		}
+		patch, err := json.Marshal(map[string]map[string]int32{"spec": spec})
+		if err != nil || len(spec) == 0 {
+			return errors.Join(errors.New("pass --workers, --gpus or both"), err)
+		}
+		if err := c.Patch(ctx, env, client.RawPatch(types.MergePatchType, patch)); err != nil {
+			return err
+		}
+		return s.awaitReady(ctx, c, env, patience())
+	})
+}
+
+func (s *session) devenvDeleteCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "delete NAME", Short: "Remove a cluster, with its machines and its data"}
+	patience := waitFlags(cmd)
+	return kindCommand(s, cmd, 1, func(ctx context.Context, c *cluster, env *v1alpha1.Devenv, _ []string) error {
+		if err := c.Delete(ctx, env); err != nil || patience() == 0 {
+			return err
+		}
+		err := s.await(ctx, patience(), func(ctx context.Context) (string, error) {
+			fresh, err := c.reload(ctx, env)
+			if apierrors.IsNotFound(err) || err == nil && fresh.GetUID() != env.UID {
+				return "", nil
+			}
+			return summary(fresh), err
+		})
+		if err == nil {
+			fmt.Fprintln(s.out, nameOf(env), "deleted")
+		}
+		return err
+	})
+}

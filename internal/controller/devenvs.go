@@ -1,0 +1,32 @@
+package controller
+
+import (
+	"encoding/json"
+	"fmt"
+
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/devenv"
+	"dormouse.dev/dormouse/internal/devenv/hosted"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+// devenvSettings are the chart's values under devenvs.
+type devenvSettings struct {
+	Hosted       hosted.Settings `json:"hosted"`
+	TailscaleAPI string          `json:"tailscaleAPI"`
+}
+
+func setUpDevenvs(manager ctrl.Manager, governor *power.Governor, options Options) error {
+	var settings devenvSettings
+	if err := json.Unmarshal([]byte(options.DevenvSettings), &settings); err != nil {
+		return fmt.Errorf("--devenv-settings: %w", err)
+	}
+	if err := settings.Hosted.Check(); err != nil {
+		return fmt.Errorf("--devenv-settings: hosted: %w", err)
+	}
+	here := &hosted.Provider{Settings: settings.Hosted, Client: governor.Client, Image: options.Image, Machines: options.Machines}
+	reconciler := &devenv.Reconciler{Governor: governor, TailscaleAPI: settings.TailscaleAPI, Providers: map[v1alpha1.DevenvProvider]devenv.Provider{v1alpha1.ProviderHosted: here}}
+	return reconciler.SetUp(manager, here.Watch)
+}

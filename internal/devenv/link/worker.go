@@ -1,0 +1,79 @@
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+// nameWidth is that of the pod's name with which a connection starts, padded with spaces.
+const nameWidth = 64
+
+// Worker is the end that runs on a worker.
+type Worker struct {
+	sessions
+	// DialKubelet may wait for one that is starting.
+	DialKubelet func(context.Context) (net.Conn, error)
+}
+
+// Serve admits the control plane, and nobody else, until ctx ends.
+func (w *Worker) Serve(ctx context.Context, listener net.Listener, own WorkerConfig) error {
+	config, err := secure(own.LinkAuthority, own.Identity)
+	if err != nil {
+		return err
+	}
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		if state.PeerCertificates[0].Subject.CommonName != ControlPlaneName {
+			return errors.New("only the control plane may connect")
+		}
+		return nil
+	}
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	for {
+		plain, err := listener.Accept()
+		if err != nil {
+			return errors.Join(context.Cause(ctx), err)
+		}
+		go func() {
+			defer plain.Close()
+			conn, peer := tls.Server(plain, config), make([]byte, nameWidth)
+			_ = conn.SetDeadline(time.Now().Add(patience))
+			if _, err := io.ReadFull(conn, peer); err != nil || conn.SetDeadline(time.Time{}) != nil {
+				return
+			}
+			if connected, err := yamux.Server(conn, multiplexing()); err == nil {
+				w.serve(ctx, session{connected, string(peer)}, w.answer)
+			}
+		}()
+	}
+}
+
+func (w *Worker) answer(ctx context.Context, purpose string) (io.ReadWriteCloser, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if purpose == forKubelet {
+		return w.DialKubelet(ctx)
+	}
+	return new(net.Dialer).DialContext(ctx, "tcp", purpose)
+}
+
+// DialAPI opens a connection to an API server.
+func (w *Worker) DialAPI(ctx context.Context) (io.ReadWriteCloser, error) {
+	return w.open(ctx, "", forAPI)
+}
+
+// Token returns a new bootstrap token, which is good for a few minutes.
+func (w *Worker) Token(ctx context.Context) (string, error) {
+	answer, err := w.open(ctx, "", forToken)
+	if err != nil {
+		return "", err
+	}
+	defer answer.Close()
+	token, err := io.ReadAll(io.LimitReader(answer, 64))
+	return string(token), err
+}

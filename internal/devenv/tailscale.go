@@ -1,0 +1,83 @@
+package devenv
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+	corev1 "k8s.io/api/core/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/health"
+)
+
+const tailscalePatience = 20 * time.Second
+
+type tailnetDevice struct {
+	NodeID, Hostname string
+	Tags             []string
+}
+
+// removeDevices frees the cluster's name in the tailnet. Without its Secret, as when the namespace is being deleted, it can only say that it has not.
+func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
+	tailscale := p.Spec.Integrations.Tailscale
+	if tailscale == nil {
+		return nil
+	}
+	login, err := r.readCredential(ctx, p, copiesOf(p.Spec.Integrations)[0])
+	if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Stalled {
+		r.Announce(p.Devenv, corev1.EventTypeWarning, v1alpha1.ReasonTailscaleError, "its Secret is gone, so remove the device "+tailnetHost(p.Devenv)+" from the tailnet yourself")
+		return nil
+	} else if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, tailscalePatience)
+	defer cancel()
+	oauth := clientcredentials.Config{ClientID: string(login["client_id"]), ClientSecret: string(login["client_secret"]), TokenURL: r.TailscaleAPI + "/api/v2/oauth/token", AuthStyle: oauth2.AuthStyleInParams}
+	if err := deleteDevices(ctx, oauth.Client(ctx), r.TailscaleAPI+"/api/v2", func(device tailnetDevice) bool {
+		// A person's own device has no tags, whatever it is called.
+		return device.Hostname == tailnetHost(p.Devenv) && len(device.Tags) > 0 || slices.Contains(device.Tags, tailscale.DeviceTag)
+	}); err != nil {
+		return health.Waiting(v1alpha1.ReasonTailscaleError, "removing its devices from the tailnet: %v; give the OAuth client the scope devices:core or, to leave them, remove integrations.tailscale", err)
+	}
+	return nil
+}
+
+func deleteDevices(ctx context.Context, signed *http.Client, api string, ours func(tailnetDevice) bool) error {
+	call := func(method, path string) ([]byte, error) {
+		request, err := http.NewRequestWithContext(ctx, method, api+path, nil)
+		if err != nil {
+			return nil, err
+		}
+		response, err := signed.Do(request)
+		if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+			return nil, fmt.Errorf("signing in is answered with %d", refusal.Response.StatusCode)
+		} else if err != nil {
+			return nil, err
+		}
+		defer response.Body.Close()
+		if gone := method == http.MethodDelete && response.StatusCode == http.StatusNotFound; response.StatusCode != http.StatusOK && !gone {
+			return nil, fmt.Errorf("%s %s is answered with %d", method, path, response.StatusCode)
+		}
+		return io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	}
+	var list struct{ Devices []tailnetDevice }
+	body, err := call(http.MethodGet, "/tailnet/-/devices")
+	if err == nil {
+		err = json.Unmarshal(body, &list)
+	}
+	for _, device := range list.Devices {
+		if err == nil && ours(device) {
+			_, err = call(http.MethodDelete, "/device/"+url.PathEscape(device.NodeID))
+		}
+	}
+	return err
+}
