@@ -30,7 +30,7 @@ type Devenv struct {
 
 	// spec says what the cluster is, and when it runs.
 	// +optional
-	// +kubebuilder:default={}
+	// +kubebuilder:default={provider: hosted, ctrlReplicas: 1, workerReplicas: 0}
 	Spec DevenvSpec `json:"spec"`
 
 	// status says what the cluster is doing, and why.

@@ -55,7 +55,10 @@ spec:
           metadata:
             type: object
           spec:
-            default: {}
+            default:
+              ctrlReplicas: 1
+              provider: hosted
+              workerReplicas: 0
             description: spec says what the cluster is, and when it runs.
             properties:
               allowFrom:
