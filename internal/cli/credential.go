@@ -77,8 +77,8 @@ func (s *session) knock(ctx context.Context, c *cluster, env *v1alpha1.Devenv, a
 		}
 		dial, isNetwork := errors.AsType[*net.OpError](err)
 		if tries++; !tunnelled || !isNetwork || dial.Op != "dial" || tries > 400 {
-			if now, reloadErr := c.reload(ctx, env); reloadErr == nil {
-				err = fmt.Errorf("%w; %s", err, summary(now))
+			if now, reloadErr := c.reload(ctx, env); reloadErr == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
+				return errors.New(summary(now))
 			}
 			return fmt.Errorf("%w; if something else has that port, make the kubeconfig again with --local-port or --address", err)
 		}

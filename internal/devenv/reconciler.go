@@ -105,7 +105,7 @@ func (r *Reconciler) reconcile(ctx context.Context, p *Pass, stored *v1alpha1.De
 	if verdict.Run && standing.Access != nil {
 		r.tend(ctx, p, provider, standing.Access, seen)
 	}
-	p.describe(verdict, standing)
+	p.describe(verdict, standing, seen.Subject == nil || seen.Subject.Failure != "")
 	return nil
 }
 
@@ -149,7 +149,8 @@ func (r *Reconciler) finalize(ctx context.Context, p *Pass, provider Provider, s
 	return err
 }
 
-func (p *Pass) describe(verdict power.Verdict, standing Standing) {
+// describe calls a start failed only if it mayFail, since most faults leave the API server to come up.
+func (p *Pass) describe(verdict power.Verdict, standing Standing, mayFail bool) {
 	status, outcome := &p.Status, standing.Outcome
 	count := func(nodes []v1alpha1.DevenvNode) int32 {
 		return int32(len(slices.DeleteFunc(slices.Clone(nodes), func(node v1alpha1.DevenvNode) bool { return !node.Ready })))
@@ -168,6 +169,10 @@ func (p *Pass) describe(verdict power.Verdict, standing Standing) {
 			p.RecheckIn(changingPoll)
 		}
 	}
-	power.Describe(p.Devenv, verdict, outcome.Beset(problem), p.Now)
+	if outcome = outcome.Beset(problem); outcome.State == v1alpha1.StateFailed && !mayFail {
+		outcome.State = v1alpha1.StateStarting
+		p.RecheckIn(settledPoll / 4)
+	}
+	power.Describe(p.Devenv, verdict, outcome, p.Now)
 	power.Conditions(p.Devenv).SetReady(problem, reason, message)
 }

@@ -26,6 +26,8 @@ import (
 // timeLimit bounds every benchmark.
 const timeLimit = 45 * time.Minute
 
+const onlyApplications = "--set=families.machines=false,families.devenvs=false"
+
 type benchmark struct {
 	run      func(context.Context, *kit.Tools) ([]figure, error)
 	programs []programs.Program
@@ -41,8 +43,9 @@ var benchmarks = map[string]benchmark{
 	"proxy":    {run: proxy, programs: []programs.Program{kit.HAProxy, kit.Wrk}},
 	"scale":    {run: scale},
 	"vm":       {run: vm, programs: []programs.Program{kit.Nsenter}, needsGuests: true},
-	"wake":     {run: onCluster(wake), needsNode: true},
-	"race":     {run: onCluster(race), needsNode: true},
+	"wake":     {run: onCluster(wake, onlyApplications), needsNode: true},
+	"race":     {run: onCluster(race, onlyApplications), needsNode: true},
+	"devenv":   {run: onCluster(devenv), needsNode: true},
 }
 
 // figure is one result. Most have no target, and are there to explain those that do.
@@ -119,14 +122,14 @@ func run() error {
 	return errors.Join(table.Flush(), json.NewEncoder(os.Stdout).Encode(values))
 }
 
-func onCluster(run func(context.Context, *kit.Cluster) ([]figure, error)) func(context.Context, *kit.Tools) ([]figure, error) {
+func onCluster(run func(context.Context, *kit.Cluster) ([]figure, error), values ...string) func(context.Context, *kit.Tools) ([]figure, error) {
 	return func(ctx context.Context, tools *kit.Tools) (_ []figure, err error) {
 		cluster, err := kit.StartCluster(ctx, tools)
 		if err != nil {
 			return nil, err
 		}
 		defer func() { err = errors.Join(err, cluster.Stop()) }()
-		if _, err := cluster.CLI(ctx, "install", "--set=families.machines=false,families.devenvs=false"); err != nil {
+		if _, err := cluster.CLI(ctx, append([]string{"install"}, values...)...); err != nil {
 			return nil, err
 		}
 		return run(ctx, cluster)

@@ -56,7 +56,7 @@ func wake(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 		seconds     []float64
 	}{
 		{name: "sleeper", start: func() error { return w.firstByte(ctx, w.serviceIP["sleeper"], time.Minute) }, stop: func() error {
-			_, err := w.CLI(ctx, "sleep", "-n", wakeNamespace, "sleeper")
+			_, err := w.CLI(ctx, "sleep", "-n", wakeNamespace, "sleeper", "--wait=false")
 			return err
 		}},
 		{name: "floor", start: func() error { return w.byPodIP(ctx) }, stop: func() error { return w.scale(ctx, "floor", 0) }},

@@ -20,7 +20,7 @@ func TestEveryExampleHasATest(t *testing.T) {
 	for i := range paths {
 		paths[i] = filepath.Base(paths[i])
 	}
-	if tested := []string{"android-tasks.yaml", "android.yaml", "batch.yaml", "hello.yaml", "machine-network.yaml", "machine.yaml", "office-hours.yaml", "postgres.yaml"}; err != nil || !slices.Equal(paths, tested) {
+	if tested := []string{"android-tasks.yaml", "android.yaml", "batch.yaml", "devenv.yaml", "hello.yaml", "machine-network.yaml", "machine.yaml", "office-hours.yaml", "postgres.yaml"}; err != nil || !slices.Equal(paths, tested) {
 		t.Errorf("there are %v, and this file runs %v", paths, tested)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"syscall"
@@ -146,6 +147,8 @@ func TestUninstallLeavesEverythingRunningAndReachable(t *testing.T) {
 	s.awaitReady(from, "db", 8080)
 	s.get(from, "db:8080/write?file=/data/note&text=kept")
 
+	values := t.TempDir() + "/values.yaml"
+	s.Must(os.WriteFile(values, []byte(s.Text(kit.Output(s.Command(s.Ctx, s.Path(kit.Helm), "get", "values", "dormouse", "-n", kit.System, "-o", "yaml")))), 0o600))
 	for name, uninstall := range map[string]func() (string, error){
 		"dormouse": func() (string, error) { return s.CLI(s.Ctx, "uninstall") },
 		"helm": func() (string, error) {
@@ -164,7 +167,7 @@ func TestUninstallLeavesEverythingRunningAndReachable(t *testing.T) {
 		s.Must(errors.Join(s.FieldIs("application/adopted", ".metadata.finalizers", "")(), s.FieldIs("application/db", ".spec.sleep.after", "1h")()))
 
 		s.duringTraffic(from, "busy", func() {
-			s.Text(s.CLI(s.Ctx, install...))
+			s.Text(s.CLI(s.Ctx, "install", "-f", values))
 			for _, name := range []string{"db", "adopted", "busy"} {
 				s.AwaitField("service/"+name, ".spec.selector", "")
 			}

@@ -97,8 +97,9 @@ func wantHostAsBefore(t *testing.T, before []string) {
 
 func TestDemos(t *testing.T) {
 	for command, story := range map[string]string{
-		"demo":    `hello   Running.*200 in.*hello   Asleep    unused for 5s, 0 pods.*200 in [0-9.]+m?s \(woke application/hello\)`,
-		"demo vm": `started a counter, pid \d+.*box   Asleep.*on disk.*pid \d+ is still counting, now at \d+ \(woke it`,
+		"demo":        `hello   Running.*200 in.*hello   Asleep    unused for 5s, 0 pods.*200 in [0-9.]+m?s \(woke application/hello\)`,
+		"demo devenv": `mine ready.*created.*mine   Asleep .* 0 pods.*get configmap .* configmap/note-`,
+		"demo vm":     `started a counter, pid \d+.*box   Asleep.*on disk.*pid \d+ is still counting, now at \d+ \(woke it`,
 	} {
 		before := hostState(t)
 		said, err := kit.Output(exec.CommandContext(t.Context(), tools.Dormouse, strings.Fields(command)...))

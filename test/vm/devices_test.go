@@ -103,7 +103,9 @@ func TestNetworksSpanHostsAndStayApart(t *testing.T) {
 	s.in("one", "ping -c 1 -w 60 -s 1422 10.0.0.12")
 	s.in("stranger", "ping -c 1 -w 60 10.0.0.1 && ! ping -w 3 10.0.0.12 && ! ping -w 2 10.0.0.11")
 
-	answer := http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) { _, _ = io.WriteString(response, request.RemoteAddr) })
+	answer := http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+		_, _ = io.WriteString(response, request.RemoteAddr)
+	})
 	open, denied := s.serveAt(kit.RackAddress, answer), s.serveAt(kit.DeniedAddress, answer)
 	s.in("one", "! timeout 3 wget -qO- "+open.URL)
 	s.Object("Network", "red", "outbound: true")

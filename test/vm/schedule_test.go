@@ -22,7 +22,9 @@ const unbootable = "image: 'host:none', rootDiskSize: 2Mi, instanceTypeRef: {nam
 func (s space) createAtOnce(prefix string, count int, spec string) {
 	var creates errgroup.Group
 	for i := range count {
-		creates.Go(func() error { return kit.ApplyYAML(s.Ctx, s.Access, s.Name, kit.ObjectYAML("Instance", fmt.Sprint(prefix, i), spec)) })
+		creates.Go(func() error {
+			return kit.ApplyYAML(s.Ctx, s.Access, s.Name, kit.ObjectYAML("Instance", fmt.Sprint(prefix, i), spec))
+		})
 	}
 	s.Must(creates.Wait())
 }

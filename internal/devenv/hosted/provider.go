@@ -131,13 +131,36 @@ func (h *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Obs
 			seen.Subject.Retiring = append(seen.Subject.Retiring, pod.UID)
 		}
 	}
-	faults := append([]string{v1alpha1.ReasonUnknownVersion, v1alpha1.ReasonDataMissing, v1alpha1.ReasonChildRefused}, pods.Faults...)
-	if problem := power.Conditions(p.Devenv).StillStalled(faults...); problem != nil && !seen.Subject.Serving && p.Status.State == v1alpha1.StateFailed {
+	if problem := c.hopeless(); problem != nil {
 		seen.Subject.Failure = problem.Message
 	}
 	seen.Pools = c.shapes()
 	c.adoptWorkers()
 	return seen, nil
+}
+
+// hopeless says why no API server will start, if none will. No other fault is a reason to turn a client away.
+func (c *cluster) hopeless() *health.Problem {
+	var existing []corev1.Pod
+	for _, pod := range c.control {
+		if pod != nil && pod.DeletionTimestamp == nil {
+			existing = append(existing, *pod)
+		}
+	}
+	if len(existing) > 0 {
+		if problem := pods.Diagnose(existing, c.Now, c.holdTimeout()).Problem; problem != nil && problem.Stalled && c.serving() == nil {
+			return problem
+		}
+		return nil
+	}
+	if release, problem := c.choose(&c.Spec, &c.Status); release.Version == "" {
+		return problem
+	}
+	// A pass that was to make its pods has made none.
+	if slices.Contains([]v1alpha1.State{v1alpha1.StateStarting, v1alpha1.StateWaking, v1alpha1.StateFailed}, c.Status.State) {
+		return power.Conditions(c.Devenv).StillStalled(v1alpha1.ReasonDataMissing, v1alpha1.ReasonChildRefused, v1alpha1.ReasonNameTaken)
+	}
+	return nil
 }
 
 // Ensure implements devenv.Provider.

@@ -117,6 +117,9 @@ func (c *cluster) applyWorkers(ctx context.Context, keys keyring) (awake bool) {
 	}
 	awake = true
 	c.EachNode(func(pool v1alpha1.Pool, node *v1alpha1.DevenvNode) {
+		if pool == v1alpha1.PoolControl {
+			return
+		}
 		worker, err := c.applyWorker(ctx, keys, pool, node, named.Name)
 		if !c.Report.Add(err) || !c.Report.Add(c.setSuspended(ctx, worker, false)) {
 			return

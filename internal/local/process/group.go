@@ -23,11 +23,13 @@ const (
 	maxShortLives = 4
 	restartDelay  = 500 * time.Millisecond
 	stopGrace     = 2 * time.Second
-	pollInterval  = 50 * time.Millisecond
 )
 
 // Group is servers that stop together, the last one started first.
 type Group struct {
+	// PollInterval is that of Await.
+	PollInterval time.Duration
+
 	logDir string
 	env    []string
 	failed context.Context
@@ -48,7 +50,7 @@ type Server struct {
 
 // NewGroup returns a group whose servers get env, and log to NAME.log in logDir.
 func NewGroup(logDir string, env []string) *Group {
-	group := &Group{logDir: logDir, env: env}
+	group := &Group{PollInterval: 50 * time.Millisecond, logDir: logDir, env: env}
 	group.failed, group.fail = context.WithCancelCause(context.Background())
 	return group
 }
@@ -154,7 +156,7 @@ func (g *Group) Await(ctx context.Context, what string, check func(context.Conte
 			return fmt.Errorf("waiting for %s: %w; the logs are in %s", what, err, g.logDir)
 		case <-g.failed.Done():
 			return context.Cause(g.failed)
-		case <-time.After(pollInterval):
+		case <-time.After(g.PollInterval):
 		}
 	}
 }

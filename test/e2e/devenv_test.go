@@ -1,0 +1,249 @@
+//go:build linux
+
+package e2e
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/cert"
+	"sigs.k8s.io/yaml"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/devenv/hosted"
+	"dormouse.dev/dormouse/internal/devenv/worker"
+	"dormouse.dev/dormouse/internal/image"
+	"dormouse.dev/dormouse/internal/local/node"
+	"dormouse.dev/dormouse/internal/local/programs"
+	"dormouse.dev/dormouse/test/kit"
+)
+
+// within runs the real kubectl against a Devenv.
+func (s space) within(env string, args ...string) (string, error) {
+	return s.Run(append([]string{"devenv", "shell", env, "--", s.Path(programs.Kubectl)}, args...)...)
+}
+
+func (s space) inside(env string, args ...string) string {
+	s.T.Helper()
+	return s.Text(s.within(env, args...))
+}
+
+// awaitCluster is patient, since workers are emulated.
+func (s space) awaitCluster(env string) {
+	s.T.Helper()
+	s.Kube("wait", "devenv/"+env, "--for=condition=Ready", "--timeout=8m")
+}
+
+func (s space) storedAccess(env string) *rest.Config {
+	s.T.Helper()
+	var secret corev1.Secret
+	s.Must(s.Get(s.Ctx, s.Key(env+"-kubeconfig"), &secret))
+	config, err := clientcmd.RESTConfigFromKubeConfig(secret.Data[v1alpha1.KubeconfigKey])
+	s.Must(err)
+	return config
+}
+
+func (s space) expiry(pem []byte) time.Time {
+	s.T.Helper()
+	certificates, err := cert.ParseCertsPEM(pem)
+	s.Must(err)
+	return certificates[0].NotAfter
+}
+
+const serveHi = "echo hi > /tmp/index.html; echo serving; exec httpd -f -p 8080 -h /tmp"
+
+func TestAPodOutlastsASleepLongerThanEveryCertificate(t *testing.T) {
+	s := shared(t)
+	s.Kube("label", "namespace", s.Name, "pod-security.kubernetes.io/enforce=restricted")
+	s.Apply(strings.Replace(s.example("devenv.yaml"), "spec:\n", "spec:\n  certificateLifetime: 5m\n", 1))
+	s.awaitCluster("mine")
+	s.inside("mine", "run", "web", "--image="+worker.ShellImage, "--port=8080", "--expose", "--", "-c", serveHi)
+	s.inside("mine", "wait", "pod/web", "--for=condition=Ready", "--timeout=3m")
+	const identity = "jsonpath={.metadata.uid} {..containerID} {..restartCount}"
+	pod := s.inside("mine", "get", "pod", "web", "-o", identity)
+
+	var requests certificatesv1.CertificateSigningRequestList
+	s.Must(yaml.Unmarshal([]byte(s.inside("mine", "get", "csr", "-o", "json")), &requests))
+	// Its node's steady traffic is no use of it.
+	s.Kube("patch", "devenv", "mine", "--type=merge", "-p", `{"spec":{"sleep":{"after":"3s"}}}`)
+	s.AwaitField("devenv/mine", ".status.state", "Asleep")
+	s.Kube("patch", "devenv", "mine", "--type=merge", "-p", `{"spec":{"sleep":{"after":"1h"}}}`)
+	machine := s.Text(s.Field("devenv/mine", ".status.workers[0].name"))
+	s.AwaitField("instance/"+machine, ".status.host.state", "Hibernated")
+	s.Eventually(func() error {
+		if left := s.Kube("get", "pods", "-o", "name"); left != "" {
+			return errors.New(left + " is left")
+		}
+		return nil
+	})
+	// That is also well past the time that a node is given before it counts as dead.
+	until := s.expiry(s.storedAccess("mine").CertData)
+	for _, request := range requests.Items {
+		if len(request.Status.Certificate) > 0 && s.expiry(request.Status.Certificate).After(until) {
+			until = s.expiry(request.Status.Certificate)
+		}
+	}
+	s.Throughout(max(time.Until(until), time.Minute), s.FieldIs("devenv/mine", ".status.state", "Asleep"))
+
+	s.Contains(s.inside("mine", "logs", "web"), "serving")
+	s.Contains(s.inside("mine", "exec", "web", "--", "sh", "-c", "for try in $(seq 60); do wget -qO- web:8080 && exit; sleep 1; done"), "hi")
+	s.awaitCluster("mine")
+	if now := s.inside("mine", "get", "pod", "web", "-o", identity); now != pod {
+		t.Errorf("the pod was %s, and is %s", pod, now)
+	}
+	if events := s.inside("mine", "get", "events", "-A"); strings.Contains(events, "NodeNotReady") || strings.Contains(events, "Killing") {
+		t.Errorf("the sleep was noticed:\n%s", events)
+	}
+
+	s.inside("mine", "create", "pdb", "web", "--selector=run=web", "--min-available=1")
+	s.Kube("patch", "devenv", "mine", "--type=merge", "-p", `{"spec":{"workerReplicas":0,"drainTimeout":"2s"}}`)
+	s.AwaitReady("devenv/mine", v1alpha1.ReasonDrainBlocked, "default/web, which a disruption budget protects")
+	s.AwaitField("devenv/mine", ".status.pendingDeletion[0].name", machine)
+	s.inside("mine", "delete", "pod", "web", "--grace-period=1")
+	s.Gone(machine, &v1alpha1.Instance{})
+	s.AwaitField("devenv/mine", ".status.pendingDeletion", "")
+	s.deleteCluster("mine")
+}
+
+func (s space) deleteCluster(env string) {
+	s.T.Helper()
+	s.Text(s.Run("devenv", "delete", env))
+	s.Eventually(func() error {
+		if left := s.Kube("get", "pods,pvc,secrets,services,instances,networks,subnets", "-l", v1alpha1.LabelDevenv+"="+env, "-o", "name"); left != "" {
+			return errors.New(left + " is left")
+		}
+		return nil
+	})
+}
+
+func TestPodsOnTwoPoolsReachEachOther(t *testing.T) {
+	s := shared(t)
+	s.Object("Devenv", "two", "workerReplicas: 1, gpuReplicas: 1")
+	s.awaitCluster("two")
+	s.inside("two", "run", "web", "--image="+worker.ShellImage, "--port=8080", "--expose", "--overrides",
+		`{"spec":{"nodeSelector":{"dormouse.dev/pool":"gpu"},"tolerations":[{"key":"nvidia.com/gpu","operator":"Exists"}]}}`, "--", "-c", serveHi)
+	s.inside("two", "run", "client", "--image="+worker.ShellImage, "--restart=Never", "--", "-c", "until wget -qO- web:8080 && nc -w 3 kubernetes.default 443 </dev/null; do sleep 1; done")
+	s.inside("two", "wait", "pod/client", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=5m")
+	s.Contains(s.inside("two", "logs", "client"), "hi")
+	s.Contains(s.inside("two", "get", "pod", "client", "-o", "jsonpath={.spec.nodeName}"), "two-worker-")
+	s.AwaitText("devenv/two", ".status.gpus[0]", `"ready":true`, `"dormouse.dev/pool":"gpu"`, `"address":"10.114.0.`)
+	s.deleteCluster("two")
+}
+
+func TestKubectlOutwaitsASlowWake(t *testing.T) {
+	s := shared(t)
+	s.Object("Devenv", "slow", `sleep: {after: 1h}, bootstrap: [{manifest: "{apiVersion: v1, kind: ConfigMap, metadata: {name: seeded}}"}]`)
+	s.awaitCluster("slow")
+	kubeconfig := t.TempDir() + "/kubeconfig"
+	s.Must(os.WriteFile(kubeconfig, []byte(s.Text(s.Run("devenv", "kubeconfig", "slow"))), 0o600))
+	t.Cleanup(func() {
+		// The kubeconfig has started this in the background.
+		if pid, err := kit.FindProcess("\x00connect\x00-n\x00" + s.Name + "\x00"); err == nil {
+			process, _ := os.FindProcess(pid)
+			_ = process.Kill()
+		}
+	})
+	s.sleep("slow")
+
+	// Its pod has nowhere to run for three times as long as kubectl waits for a handshake.
+	s.Kube("patch", "devenv", "slow", "--type=merge", "-p", `{"spec":{"ctrlSelector":"late"}}`)
+	answer := make(chan string, 1)
+	go func() {
+		answer <- fmt.Sprint(s.Kubectl(s.Ctx, "", "--kubeconfig", kubeconfig, "get", "configmap", "seeded", "-o", "name"))
+	}()
+	s.AwaitField("devenv/slow", ".status.state", "Waking")
+	s.Throughout(30*time.Second, s.FieldIs("pod/slow-control-0", ".spec.nodeName", ""))
+	s.Kube("label", "node", node.Name, v1alpha1.LabelNodeType+"=late")
+	s.Contains(<-answer, "configmap/seeded")
+}
+
+func TestCredentialsOpenOnlyTheirOwnCluster(t *testing.T) {
+	s := shared(t)
+	s.Text(s.Run("devenv", "create", "one"))
+	s.Object("Devenv", "other", "ctrlReplicas: 3")
+	s.awaitCluster("other")
+	s.inside("other", "create", "configmap", "kept")
+	s.Kube("delete", "pod", "other-control-0")
+	s.Contains(s.inside("other", "get", "configmap", "kept"), "kept")
+
+	own, from := s.storedAccess("one"), s.client(nil)
+	token := strings.TrimSpace(s.inside("one", "create", "token", "default"))
+	for _, c := range []struct {
+		address   string
+		authority []byte
+		want      int
+	}{{"one:443", own.CAData, http.StatusOK}, {"other:443", s.storedAccess("other").CAData, http.StatusUnauthorized}, {"kubernetes.default:443", s.Config.CAData, http.StatusUnauthorized}} {
+		for _, config := range []*rest.Config{{BearerToken: token}, {TLSClientConfig: rest.TLSClientConfig{CertData: own.CertData, KeyData: own.KeyData}}} {
+			config.ServerName, config.CAData = "kubernetes", c.authority
+			with := from.HTTP()
+			secure, err := rest.TLSConfigFor(config)
+			s.Must(err)
+			with.Transport.(*http.Transport).TLSClientConfig = secure
+			request, _ := http.NewRequestWithContext(s.Ctx, http.MethodGet, "https://"+c.address+"/apis", nil)
+			if config.BearerToken != "" {
+				request.Header.Set("Authorization", "Bearer "+token)
+			}
+			response, err := with.Do(request)
+			s.Must(err)
+			if _ = response.Body.Close(); response.StatusCode != c.want {
+				t.Errorf("%s answers %s", c.address, response.Status)
+			}
+		}
+	}
+	if said := s.Kube("get", "devenvs,events", "-o", "yaml"); strings.Contains(said, "PRIVATE KEY") || strings.Contains(said, "client-key-data") {
+		t.Errorf("credentials are in:\n%s", said)
+	}
+
+	s.sleep("one")
+	s.Kube("delete", "pvc", "one-control-0")
+	_, err := s.within("one", "get", "namespaces")
+	s.Refused(err, "is gone, and nothing empty is made in its place")
+	s.deleteCluster("one")
+	s.deleteCluster("other")
+}
+
+// It changes the chart's values, so it runs alone.
+func TestAnUpgradeKeepsTheData(t *testing.T) {
+	s := alone(t)
+	var releases []string
+	for _, minor := range []string{programs.KubernetesMinor, "1.33"} {
+		built, version, err := hosted.BuildImage(s.Ctx, io.Discard, minor)
+		s.Must(err)
+		reference := "dormouse.invalid/kubernetes:" + version
+		if releases = append(releases, fmt.Sprintf("{version: %s, image: %q, workerImage: 'host:worker-%[1]s'}", version, reference)); minor != programs.KubernetesMinor {
+			tag, err := name.NewTag(reference)
+			s.Must(errors.Join(err, node.LoadImages(s.Ctx, cluster.Dir, image.Named{tag: built})))
+		}
+	}
+	self := s.Kube("get", "-n", kit.System, "deployment/dormouse-controller", "-o", "jsonpath={..image}")
+	offer := s.Command(s.Ctx, s.Dormouse, "install", "--image="+self, "-f", "-")
+	offer.Stdin = bytes.NewBufferString("devenvs: {hosted: {versions: [" + strings.Join(releases, ", ") + "]}}")
+	s.Text(kit.Output(offer))
+
+	s.Object("Devenv", "old", "k8sVersion: v1.20")
+	s.AwaitReady("devenv/old", v1alpha1.ReasonUnknownVersion, "set k8sVersion to one of v1.34")
+	s.Object("Devenv", "old", "k8sVersion: v1.33")
+	s.AwaitReady("devenv/old", v1alpha1.ReasonAvailable, "v1.33")
+	s.inside("old", "create", "configmap", "kept")
+	refuse := func(version string) {
+		s.Refused(kit.ApplyYAML(s.Ctx, s.Access, s.Name, kit.ObjectYAML("Devenv", "old", "k8sVersion: "+version)), "neither downgraded nor upgraded past a minor version")
+	}
+	refuse("v1.35")
+	s.Object("Devenv", "old", "k8sVersion: v1.34")
+	s.AwaitReady("devenv/old", v1alpha1.ReasonAvailable, "v1.34")
+	s.Contains(s.inside("old", "version"), "Server Version: v1.34")
+	s.Contains(s.inside("old", "get", "configmap", "kept"), "kept")
+	refuse("v1.33")
+}
