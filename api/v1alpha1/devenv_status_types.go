@@ -33,7 +33,7 @@ type DevenvStatus struct {
 	// +optional
 	CloudProvider Word `json:"cloudProvider,omitempty"`
 
-	// k8sVersion is the one that the control plane has been given.
+	// k8sVersion is the one that any of the control plane has been started with.
 	// +optional
 	// +kubebuilder:validation:MaxLength=12
 	K8sVersion string `json:"k8sVersion,omitempty"`

@@ -23,7 +23,7 @@ import (
 // +kubebuilder:printcolumn:name="Why",type=string,JSONPath=`.status.why`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 40 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",message="metadata.name also starts the names of its Service and its nodes, so it must be at most 40 lower-case letters, digits and dashes, and start with a letter"
-// +kubebuilder:validation:XValidation:rule="!has(self.spec.k8sVersion) || !has(self.status) || !has(self.status.k8sVersion) || int(self.spec.k8sVersion.split('.')[1]) - int(self.status.k8sVersion.split('.')[1]) in [0, 1]",message="Kubernetes can be neither downgraded nor upgraded past a minor version; ask for the one in status.k8sVersion or the next, or create a new Devenv"
+// +kubebuilder:validation:XValidation:rule="!has(self.spec.k8sVersion) || !has(self.status) || !has(self.status.k8sVersion) || has(oldSelf.spec.k8sVersion) && self.spec.k8sVersion == oldSelf.spec.k8sVersion || int(self.spec.k8sVersion.split('.')[1]) - int(self.status.k8sVersion.split('.')[1]) == 1 || int(self.spec.k8sVersion.split('.')[1]) == int(self.status.k8sVersion.split('.')[1]) && (self.spec.k8sVersion.split('.').size() == 2 || int(self.spec.k8sVersion.split('.')[2]) >= int(self.status.k8sVersion.split('.')[2]))",message="Kubernetes can be neither downgraded nor upgraded past a minor version; ask for the one in status.k8sVersion or the next, or create a new Devenv"
 type Devenv struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -101,7 +101,7 @@ type DevenvSpec struct {
 	// +kubebuilder:validation:Pattern=`^[a-z]([-a-z0-9]*[a-z0-9])?$`
 	Name string `json:"name,omitempty"`
 
-	// k8sVersion is such as v1.34.3 or, for the newest of those on offer, v1.34. When unset, it stays at the one that it began with.
+	// k8sVersion is such as v1.34.3 or, for the newest that is on offer at the time, v1.34. When unset, it stays at the one that it began with.
 	// +optional
 	// +kubebuilder:validation:MaxLength=12
 	// +kubebuilder:validation:Pattern=`^v1\.[0-9]{1,3}(\.[0-9]{1,3})?$`

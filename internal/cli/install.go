@@ -117,7 +117,7 @@ func (s *session) install(ctx context.Context, choice installation) error {
 
 // localWorkerType has the name that the chart's defaults use.
 func localWorkerType() *v1alpha1.InstanceType {
-	return &v1alpha1.InstanceType{ObjectMeta: metav1.ObjectMeta{Name: "worker"}, Capabilities: v1alpha1.Capabilities{CPU: resource.MustParse("2"), Memory: resource.MustParse("1Gi")}}
+	return &v1alpha1.InstanceType{ObjectMeta: metav1.ObjectMeta{Name: "worker"}, Capabilities: v1alpha1.Capabilities{CPU: resource.MustParse("1"), Memory: resource.MustParse("1Gi")}}
 }
 
 func (s *session) uninstallCommand() *cobra.Command {

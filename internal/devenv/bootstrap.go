@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,6 +17,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -114,7 +118,10 @@ func (i *Inside) apply(ctx context.Context, from source) error {
 		object.SetNamespace(cmp.Or(object.GetNamespace(), metav1.NamespaceDefault))
 		body, err := object.MarshalJSON()
 		if err == nil {
-			err = api.Patch(ctx, object, client.RawPatch(types.ApplyPatchType, body), children.FieldOwner, client.ForceOwnership)
+			// A kind that an earlier object has defined takes a moment to be served.
+			err = retry.OnError(wait.Backoff{Steps: 6, Duration: 100 * time.Millisecond, Factor: 2}, meta.IsNoMatchError, func() error {
+				return api.Patch(ctx, object, client.RawPatch(types.ApplyPatchType, body), children.FieldOwner, client.ForceOwnership)
+			})
 		}
 		if err == nil {
 			continue
@@ -123,8 +130,8 @@ func (i *Inside) apply(ctx context.Context, from source) error {
 		if from.secret || object.GetKind() == "Secret" {
 			said = "it was refused as " + string(cmp.Or(apierrors.ReasonForError(err), "unknown"))
 		}
-		// A kind, a namespace or an account that an earlier object has made takes a moment to count.
-		if meta.IsNoMatchError(err) || !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) {
+		// The rest may pass, as when a webhook or a pod's account has yet to come. An unknown field has no status of its own.
+		if !meta.IsNoMatchError(err) && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsNotFound(err) && !strings.Contains(err.Error(), "typed patch object") {
 			return health.Waiting(v1alpha1.ReasonBootstrapFailed, "applying %s: %s; this is being retried", document, said)
 		}
 		return health.Stalled(v1alpha1.ReasonBootstrapFailed, "applying %s: %s; correct it", document, said)

@@ -83,9 +83,10 @@ func (r *Reconciler) tend(outer context.Context, p *Pass, provider Provider, acc
 		return
 	}
 	p.Report.Add(Unanswered("storing an integration's Secret", p.copyCredentials(ctx, inside)))
-	p.Report.Add(r.bootstrap(ctx, p, inside))
 	p.Report.Add(Unanswered("listing Services", p.readServices(ctx, inside)))
 	p.removeNodes(ctx, inside, provider)
+	// This comes last, since it may take all the time that is left.
+	p.Report.Add(r.bootstrap(ctx, p, inside))
 }
 
 func (p *Pass) readServices(ctx context.Context, inside *Inside) error {

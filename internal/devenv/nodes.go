@@ -32,6 +32,10 @@ const (
 func NodeName(node *v1alpha1.DevenvNode) string { return cmp.Or(node.Hostname, node.Name) }
 
 func (p *Pass) overdue(since metav1.Time, timeout v1alpha1.Duration, fallback time.Duration) bool {
+	// No work is done while it is stopped.
+	if wake := p.Status.LastWake; wake != nil && wake.Cause == v1alpha1.WakeByResume && wake.Time.After(since.Time) {
+		since = wake.Time
+	}
 	return p.Now.Sub(since.Time) > timeout.Or(fallback)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -70,6 +71,8 @@ func (r *Reconciler) reconcile(ctx context.Context, p *Pass, stored *v1alpha1.De
 	switch {
 	case p.DeletionTimestamp != nil && !slices.Contains(p.Finalizers, finalizer):
 		return nil
+	case p.DeletionTimestamp != nil && slices.Contains(p.Finalizers, metav1.FinalizerOrphanDependents):
+		return r.Client.SetFinalizer(ctx, finalizer, false, stored, p.Devenv)
 	case provider == nil:
 		return health.Stalled(v1alpha1.ReasonProviderUnavailable, "the provider %s has not been set up; an administrator can do that with the chart's devenvs.%[1]s", p.Spec.Provider)
 	case p.DeletionTimestamp != nil:
@@ -83,6 +86,7 @@ func (r *Reconciler) reconcile(ctx context.Context, p *Pass, stored *v1alpha1.De
 		p.Report.Add(problem)
 	}
 	r.readCredentials(ctx, p)
+	p.Report.Add(r.checkTailnetName(ctx, p))
 	seen, err := provider.Observe(ctx, p)
 	if err != nil {
 		return err
@@ -164,15 +168,16 @@ func (p *Pass) describe(verdict power.Verdict, standing Standing, mayFail bool) 
 	}
 	p.Report.Add(verdict.Problem)
 	problem := p.Report.Worst()
-	if verdict.Run {
-		if p.RecheckIn(settledPoll); problem != nil && !problem.Stalled && standing.Access != nil {
-			p.RecheckIn(changingPoll)
-		}
-	}
 	if outcome = outcome.Beset(problem); outcome.State == v1alpha1.StateFailed && !mayFail {
 		outcome.State = v1alpha1.StateStarting
 		p.RecheckIn(settledPoll / 4)
 	}
 	power.Describe(p.Devenv, verdict, outcome, p.Now)
 	power.Conditions(p.Devenv).SetReady(problem, reason, message)
+	if verdict.Run {
+		// The longer that it has been waiting, the less often it looks.
+		if p.RecheckIn(settledPoll); problem != nil && !problem.Stalled && standing.Access != nil {
+			p.RecheckIn(max(changingPoll, p.Now.Sub(meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady).LastTransitionTime.Time)/50))
+		}
+	}
 }

@@ -14,9 +14,11 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/kube"
 )
 
 const tailscalePatience = 20 * time.Second
@@ -24,6 +26,28 @@ const tailscalePatience = 20 * time.Second
 type tailnetDevice struct {
 	NodeID, Hostname string
 	Tags             []string
+}
+
+// namesakes returns the other Devenvs whose operators have the same host name in the same tailnet.
+func (r *Reconciler) namesakes(ctx context.Context, p *Pass) ([]v1alpha1.Devenv, error) {
+	own := p.Spec.Integrations.Tailscale
+	if own == nil {
+		return nil, nil
+	}
+	var all v1alpha1.DevenvList
+	err := r.Client.List(ctx, &all, kube.Unsynced, client.UnsafeDisableDeepCopy)
+	return slices.DeleteFunc(all.Items, func(other v1alpha1.Devenv) bool {
+		theirs := other.Spec.Integrations.Tailscale
+		return other.UID == p.UID || theirs == nil || theirs.Tailnet != own.Tailnet || other.ClusterName() != p.ClusterName()
+	}), health.Unobserved("Devenvs", err)
+}
+
+func (r *Reconciler) checkTailnetName(ctx context.Context, p *Pass) error {
+	others, err := r.namesakes(ctx, p)
+	if slices.ContainsFunc(others, func(other v1alpha1.Devenv) bool { return !other.CreationTimestamp.After(p.CreationTimestamp.Time) }) {
+		return health.Stalled(v1alpha1.ReasonNameTaken, "an older Devenv is %s in that tailnet; create this one again with another spec.name", tailnetHost(p.Devenv))
+	}
+	return err
 }
 
 // removeDevices frees the cluster's name in the tailnet. Without its Secret, as when the namespace is being deleted, it can only say that it has not.
@@ -39,12 +63,16 @@ func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 	} else if err != nil {
 		return err
 	}
+	others, err := r.namesakes(ctx, p)
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, tailscalePatience)
 	defer cancel()
 	oauth := clientcredentials.Config{ClientID: string(login["client_id"]), ClientSecret: string(login["client_secret"]), TokenURL: r.TailscaleAPI + "/api/v2/oauth/token", AuthStyle: oauth2.AuthStyleInParams}
 	if err := deleteDevices(ctx, oauth.Client(ctx), r.TailscaleAPI+"/api/v2", func(device tailnetDevice) bool {
-		// A person's own device has no tags, whatever it is called.
-		return device.Hostname == tailnetHost(p.Devenv) && len(device.Tags) > 0 || slices.Contains(device.Tags, tailscale.DeviceTag)
+		// A person's own device has no tags, whatever it is called. One that may be a namesake's goes with the last of them.
+		return len(others) == 0 && device.Hostname == tailnetHost(p.Devenv) && len(device.Tags) > 0 || slices.Contains(device.Tags, tailscale.DeviceTag)
 	}); err != nil {
 		return health.Waiting(v1alpha1.ReasonTailscaleError, "removing its devices from the tailnet: %v; give the OAuth client the scope devices:core or, to leave them, remove integrations.tailscale", err)
 	}

@@ -43,7 +43,10 @@ func (s space) inside(env string, args ...string) string {
 // awaitCluster is patient, since workers are emulated.
 func (s space) awaitCluster(env string) {
 	s.T.Helper()
-	s.Kube("wait", "devenv/"+env, "--for=condition=Ready", "--timeout=8m")
+	if _, err := s.Kubectl(s.Ctx, "", "-n", s.Name, "wait", "devenv/"+env, "--for=condition=Ready", "--timeout=8m"); err != nil {
+		nodes, _ := s.within(env, "get", "nodes,csr,events", "-A")
+		s.T.Fatal(err, nodes)
+	}
 }
 
 func (s space) storedAccess(env string) *rest.Config {
@@ -246,4 +249,12 @@ func TestAnUpgradeKeepsTheData(t *testing.T) {
 	s.Contains(s.inside("old", "version"), "Server Version: v1.34")
 	s.Contains(s.inside("old", "get", "configmap", "kept"), "kept")
 	refuse("v1.33")
+	refuse("v1.34.0")
+
+	// Made again without its status, it still knows what wrote its data.
+	s.AwaitText("persistentvolumeclaim/old-control-0", ".metadata.labels", "v1.34")
+	s.Kube("delete", "devenv", "old", "--cascade=orphan")
+	s.Object("Devenv", "old", "k8sVersion: v1.33")
+	s.AwaitReady("devenv/old", v1alpha1.ReasonUnknownVersion, "its data is of v1.34")
+	s.Contains(s.inside("old", "get", "configmap", "kept"), "kept")
 }

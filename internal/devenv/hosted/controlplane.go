@@ -19,7 +19,31 @@ import (
 // revisionLabel holds the digest of what a pod or a worker was made from, and serverLabel the UID of the pod that the controllers use.
 const revisionLabel, serverLabel = "dormouse.dev/revision", "dormouse.dev/api-server"
 
+// versionLabel is on etcd's claims, so that a backup without status still says what wrote them.
+const versionLabel = "dormouse.dev/kubernetes"
+
 var defaultStorage = resource.MustParse("2Gi")
+
+func (c *cluster) recallVersion(ctx context.Context) error {
+	if c.Status.K8sVersion != "" {
+		return nil
+	}
+	claim, err := children.Find[corev1.PersistentVolumeClaim](ctx, c.Children, c.controlName(0))
+	if claim != nil && versionPattern.MatchString(claim.Labels[versionLabel]) {
+		c.Status.K8sVersion, c.Status.ServedVersion = claim.Labels[versionLabel], claim.Labels[versionLabel]
+	}
+	return err
+}
+
+// hasStarted reports whether any API server of release has been run.
+func (c *cluster) hasStarted(release Version) bool {
+	return slices.ContainsFunc(c.control, func(pod *corev1.Pod) bool {
+		return pod != nil && slices.ContainsFunc(pod.Spec.Containers, func(spec corev1.Container) bool { return spec.Image == c.imageOf(release, "kube-apiserver") }) &&
+			slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
+				return status.Name == "kube-apiserver" && (status.State.Waiting == nil || status.LastTerminationState.Terminated != nil)
+			})
+	})
+}
 
 func (c *cluster) applyClaims(ctx context.Context) error {
 	storage := cmp.Or(c.Spec.Storage, &v1alpha1.DevenvStorage{})
@@ -41,6 +65,9 @@ func (c *cluster) applyClaims(ctx context.Context) error {
 		}}
 		if err := c.Children.Apply(ctx, claim, children.Policy{WriteOnce: true}); err != nil {
 			return err
+		}
+		if c.Status.ServedVersion != "" {
+			c.Report.Add(c.Children.Patch(ctx, claim, func() { claim.Labels[versionLabel] = c.Status.K8sVersion }))
 		}
 		if claim.Status.Phase == corev1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(size) < 0 {
 			c.Report.Add(c.Children.Patch(ctx, claim, func() { claim.Spec.Resources.Requests[corev1.ResourceStorage] = size }))

@@ -20,6 +20,7 @@ const (
 	controlPlane, componentLabel = "control-plane", "app.kubernetes.io/component"
 	egressSocket                 = "/run/link/egress"
 	etcdURL, peerPort            = "https://127.0.0.1:2379", 2380
+	decade                       = "315360000"
 	nobody                       = 65532
 )
 
@@ -106,6 +107,8 @@ func apiServerFlags() []string {
 		"--requestheader-client-ca-file=" + certPath(proxyCA), "--requestheader-allowed-names=front-proxy-client", "--requestheader-username-headers=X-Remote-User",
 		"--requestheader-group-headers=X-Remote-Group", "--requestheader-extra-headers-prefix=X-Remote-Extra-",
 		"--proxy-client-cert-file=" + certPath("front-proxy"), "--proxy-client-key-file=" + keyPath("front-proxy"), "--profiling=false",
+		// A worker that waits for room on its host still has its pods, for however long.
+		"--default-not-ready-toleration-seconds=" + decade, "--default-unreachable-toleration-seconds=" + decade,
 	}
 }
 

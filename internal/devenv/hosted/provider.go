@@ -6,6 +6,7 @@
 package hosted
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -50,7 +50,7 @@ type Provider struct {
 // Check returns what is wrong with the settings.
 func (s *Settings) Check() error {
 	for _, release := range s.Versions {
-		if _, err := version.ParseSemantic(release.Version); err != nil || release.Image == "" && release.Etcd == "" {
+		if !versionPattern.MatchString(release.Version) || release.Image == "" && release.Etcd == "" {
 			return fmt.Errorf("the version %q must be such as v1.34.3, and needs etcd or image", release.Version)
 		}
 	}
@@ -117,6 +117,9 @@ func (c *cluster) serving() *corev1.Pod {
 func (h *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Observation, err error) {
 	c, err := h.read(ctx, p)
 	if err != nil {
+		return seen, err
+	}
+	if err := c.recallVersion(ctx); err != nil {
 		return seen, err
 	}
 	// Its pods are ended last and all at once, so until then a sleep can be called off at any point.
@@ -189,7 +192,10 @@ func (c *cluster) start(ctx context.Context, standing *devenv.Standing) {
 	if !c.Report.Add(err) || !c.Report.Add(c.applyClaims(ctx)) {
 		return
 	}
-	c.Status.K8sVersion = release.Version
+	// Until then the data is untouched, and the spec may still go back.
+	if c.hasStarted(release) {
+		c.Status.K8sVersion = release.Version
+	}
 	if c.applyControlPlane(ctx, release) {
 		c.Status.ServedVersion = release.Version
 	}
@@ -204,7 +210,7 @@ func (c *cluster) start(ctx context.Context, standing *devenv.Standing) {
 	standing.Access = keys.access(serving)
 	c.Report.Add(c.furnish(ctx, standing.Access))
 	// A worker that does not come back must not cost the cluster its controllers for good.
-	if awake || c.controllers != nil || c.Now.Sub(serving.CreationTimestamp.Time) > c.holdTimeout() {
+	if awake || c.controllers != nil || c.Now.Sub(cmp.Or(c.Status.LastWake, &v1alpha1.Wake{Time: c.CreationTimestamp}).Time.Time) > c.holdTimeout() && c.Status.State == v1alpha1.StateRunning {
 		c.Report.Add(c.applyControllers(ctx, serving))
 	}
 }
@@ -232,6 +238,10 @@ func (c *cluster) applyService(ctx context.Context, verdict power.Verdict) {
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: c.Name, Labels: c.labels(controlPlane)}, Spec: corev1.ServiceSpec{
 		Type: c.Spec.ServiceType, Selector: c.selector(), Ports: []corev1.ServicePort{{Name: "https", Protocol: corev1.ProtocolTCP, Port: servicePort, TargetPort: intstr.FromInt32(link.APIPort)}},
 	}}
+	// Otherwise every client would come from a node's address, and allowFrom could not tell them apart.
+	if cmp.Or(c.Spec.ServiceType, corev1.ServiceTypeClusterIP) != corev1.ServiceTypeClusterIP {
+		service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
+	}
 	if c.Report.Add(power.ApplyService(ctx, c.Children, service, verdict)) {
 		c.Status.Address, c.Status.IPAddress = net.JoinHostPort(c.Name+"."+c.Namespace, fmt.Sprint(servicePort)), devenv.BalancerAddress(service)
 	}
@@ -250,9 +260,11 @@ func (h *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 		var left []string
 		if err := meta.EachListItem(list, func(item runtime.Object) error {
 			child := item.(client.Object)
-			if p.Children.Owns(child) {
-				left = append(left, strings.ToLower(children.KindOf(child))+"/"+child.GetName())
+			// What has been orphaned is meant to stay.
+			if !metav1.IsControlledBy(child, p.Devenv) {
+				return nil
 			}
+			left = append(left, strings.ToLower(children.KindOf(child))+"/"+child.GetName())
 			return p.Children.Delete(ctx, child, metav1.DeletePropagationBackground)
 		}); err != nil {
 			return err

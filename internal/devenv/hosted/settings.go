@@ -2,6 +2,7 @@ package hosted
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -11,6 +12,8 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/health"
 )
+
+var versionPattern = regexp.MustCompile(`^v1\.\d{1,3}\.\d{1,3}$`)
 
 // Settings are the chart's devenvs.hosted.
 type Settings struct {
@@ -74,6 +77,10 @@ func (s *Settings) choose(spec *v1alpha1.DevenvSpec, status *v1alpha1.DevenvStat
 	wanted, problem := s.find(cmp.Or(spec.K8sVersion, minorOf(status.K8sVersion), s.Versions[0].Version), status.K8sVersion)
 	if status.K8sVersion == "" {
 		return wanted, problem
+	}
+	// The API refuses this too, but cannot for a Devenv that is restored without its status.
+	if problem == nil && version.MustParse(wanted.Version).Minor()-version.MustParse(status.K8sVersion).Minor() > 1 {
+		problem = health.Stalled(v1alpha1.ReasonUnknownVersion, "its data is of %s, from which %s is no upgrade by one minor version; correct k8sVersion", status.K8sVersion, wanted.Version)
 	}
 	if problem == nil && minorOf(wanted.Version) != minorOf(status.K8sVersion) && status.ServedVersion != "" && minorOf(status.ServedVersion) != minorOf(status.K8sVersion) {
 		problem = health.Waiting(v1alpha1.ReasonRollingOut, "it moves on to %s once it has run %s", wanted.Version, status.K8sVersion)

@@ -24,7 +24,7 @@ const gpuTaint = "nvidia.com/gpu=present:NoSchedule"
 
 // model is what a pool's workers are made from.
 type model struct {
-	Image                 string
+	Minor, Image          string
 	MachineType, Selector v1alpha1.Word
 }
 
@@ -43,7 +43,7 @@ func (c *cluster) modelOf(pool v1alpha1.Pool) (model, *health.Problem) {
 	case problem == nil && release.WorkerImage == "":
 		problem = health.Stalled(v1alpha1.ReasonUnknownVersion, "there is no worker image for %s; an administrator can make one with dormouse image worker, and name it in the chart's devenvs.hosted.versions", release.Version)
 	}
-	return model{release.WorkerImage, spec.MachineType, spec.Selector}, problem
+	return model{minorOf(release.Version), release.WorkerImage, spec.MachineType, spec.Selector}, problem
 }
 
 // shapes leaves out a pool for which no worker could be made, which so stays as it is.
@@ -51,7 +51,9 @@ func (c *cluster) shapes() map[v1alpha1.Pool]devenv.Shape {
 	shapes := map[v1alpha1.Pool]devenv.Shape{}
 	for _, pool := range []v1alpha1.Pool{v1alpha1.PoolWorker, v1alpha1.PoolGPU} {
 		made, problem := c.modelOf(pool)
-		if revision, err := children.Digest(&made); c.Report.Add(problem) && c.Report.Add(err) {
+		// Only the user's own choices count, since a new revision wakes a cluster, and costs it what is on its workers.
+		chosen := model{Minor: made.Minor, Selector: made.Selector, MachineType: devenv.PoolOf(c.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).MachineType}
+		if revision, err := children.Digest(&chosen); c.Report.Add(problem) && c.Report.Add(err) {
 			shapes[pool] = devenv.Shape{Selector: made.Selector, Revision: revision}
 		}
 	}
@@ -122,6 +124,7 @@ func (c *cluster) applyWorkers(ctx context.Context, keys keyring) (awake bool) {
 		}
 		worker, err := c.applyWorker(ctx, keys, pool, node, named.Name)
 		if !c.Report.Add(err) || !c.Report.Add(c.setSuspended(ctx, worker, false)) {
+			awake = awake && !node.Joined
 			return
 		}
 		if node.UID != "" && node.UID != string(worker.UID) {

@@ -70,8 +70,8 @@ func secure(authority []byte, identity pki.Pair) (*tls.Config, error) {
 
 func multiplexing() *yamux.Config {
 	config := yamux.DefaultConfig()
-	// A stream that has been closed in one direction may be read for as long as a log is followed.
-	config.LogOutput, config.KeepAliveInterval, config.ConnectionWriteTimeout, config.StreamCloseTimeout = io.Discard, 10*time.Second, 30*time.Second, 0
+	// A stream that one end has closed is reset after that long, which frees a sender that nobody reads.
+	config.LogOutput, config.KeepAliveInterval, config.ConnectionWriteTimeout, config.StreamCloseTimeout = io.Discard, 10*time.Second, 30*time.Second, time.Minute
 	return config
 }
 

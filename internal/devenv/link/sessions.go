@@ -67,13 +67,19 @@ func (s *sessions) open(ctx context.Context, peer, purpose string) (io.ReadWrite
 		s.mu.Lock()
 		all := slices.Clone(s.all)
 		s.mu.Unlock()
+		var refusal error
 		for _, candidate := range slices.Backward(all) {
 			if peer != "" && candidate.peer != peer {
 				continue
 			}
-			if opened, err := open(candidate.Session, purpose); !candidate.IsClosed() {
-				return opened, err
+			if opened, err := open(candidate.Session, purpose); err == nil {
+				return opened, nil
+			} else if !candidate.IsClosed() {
+				refusal = err
 			}
+		}
+		if refusal != nil {
+			return nil, refusal
 		}
 		select {
 		case <-changed:

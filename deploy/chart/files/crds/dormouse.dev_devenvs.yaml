@@ -387,8 +387,9 @@ spec:
                   rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
                     >= duration('1s')
               k8sVersion:
-                description: k8sVersion is such as v1.34.3 or, for the newest of those
-                  on offer, v1.34. When unset, it stays at the one that it began with.
+                description: k8sVersion is such as v1.34.3 or, for the newest that
+                  is on offer at the time, v1.34. When unset, it stays at the one
+                  that it began with.
                 maxLength: 12
                 pattern: ^v1\.[0-9]{1,3}(\.[0-9]{1,3})?$
                 type: string
@@ -943,8 +944,8 @@ spec:
                   the API server is reached from outside this cluster, if it is.
                 type: string
               k8sVersion:
-                description: k8sVersion is the one that the control plane has been
-                  given.
+                description: k8sVersion is the one that any of the control plane has
+                  been started with.
                 maxLength: 12
                 type: string
               keepAwake:
@@ -1284,8 +1285,11 @@ spec:
             version; ask for the one in status.k8sVersion or the next, or create a
             new Devenv
           rule: '!has(self.spec.k8sVersion) || !has(self.status) || !has(self.status.k8sVersion)
+            || has(oldSelf.spec.k8sVersion) && self.spec.k8sVersion == oldSelf.spec.k8sVersion
             || int(self.spec.k8sVersion.split(''.'')[1]) - int(self.status.k8sVersion.split(''.'')[1])
-            in [0, 1]'
+            == 1 || int(self.spec.k8sVersion.split(''.'')[1]) == int(self.status.k8sVersion.split(''.'')[1])
+            && (self.spec.k8sVersion.split(''.'').size() == 2 || int(self.spec.k8sVersion.split(''.'')[2])
+            >= int(self.status.k8sVersion.split(''.'')[2]))'
     served: true
     storage: true
     subresources:
