@@ -45,7 +45,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - {path: '(json|importer/.*)\.go$', linters: [forbidigo]}
-      - {path: '_test\.go$|^test/(workload|standin)/', linters: [noctx]}
+      - {path: '_test\.go$|^test/(workload|standin)/', linters: [noctx, unparam]}
 
 formatters:
   enable: [gofumpt, goimports]

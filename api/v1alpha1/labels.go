@@ -12,8 +12,9 @@ const (
 	LabelGateway = "dormouse.dev/gateway"
 	// LabelDevice names the RedroidInstance that a pod belongs to.
 	LabelDevice = "dormouse.dev/device"
-	// LabelTask and LabelTaskDevice name the RedroidTask of a Job or its pod, and the device that it runs against.
-	LabelTask       = "dormouse.dev/task"
+	// LabelTask names the RedroidTask of a Job or its pod.
+	LabelTask = "dormouse.dev/task"
+	// LabelTaskDevice names the device that it runs against.
 	LabelTaskDevice = "dormouse.dev/task-device"
 	// LabelInstance names the Instance whose memory a pod reserves.
 	LabelInstance = "dormouse.dev/instance"
@@ -21,8 +22,9 @@ const (
 	LabelFleet = "dormouse.dev/fleet"
 	// LabelDevenv names the Devenv that a pod or an Instance belongs to.
 	LabelDevenv = "dormouse.dev/devenv"
-	// LabelPool is on the Nodes of a hosted Devenv, and LabelNodeType on the nodes and Fleets that its selectors choose.
-	LabelPool     = "dormouse.dev/pool"
+	// LabelPool is on the Nodes of a hosted Devenv.
+	LabelPool = "dormouse.dev/pool"
+	// LabelNodeType is on the nodes and Fleets that its selectors choose.
 	LabelNodeType = "dormouse.dev/nodetype"
 	// LabelWatchFilter gives an Instance to the agents that have this value as their watch filter.
 	LabelWatchFilter = "dormouse.dev/watch-filter"

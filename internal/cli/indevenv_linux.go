@@ -33,21 +33,22 @@ func inDevenvCommand() *cobra.Command {
 	return cmd
 }
 
-// buildWorker makes the boot image of the Kubernetes that this machine has or, with minor, can install. It returns its folder and its version.
-func (s *session) buildWorker(ctx context.Context, minor, parent string) (folder, version string, err error) {
+// buildWorker makes the boot image of the Kubernetes that this machine has or, with minor, can install. It returns its folder.
+func (s *session) buildWorker(ctx context.Context, minor, parent string) (folder string, err error) {
 	set, err := programs.Ensure(ctx, s.err, programs.OfKubernetes(minor, worker.Programs...)...)
 	if err != nil {
-		return "", "", err
+		return "", err
 	}
-	if version, err = set.Version(ctx, programs.Kubelet); err != nil {
-		return "", "", err
+	version, err := set.Version(ctx, programs.Kubelet)
+	if err != nil {
+		return "", err
 	}
 	if !strings.HasPrefix(version, "v"+minor) {
-		return "", "", fmt.Errorf("the kubelet that was found is of %s; put those of v%s on PATH, or install micromamba", version, minor)
+		return "", fmt.Errorf("the kubelet that was found is of %s; put those of v%s on PATH, or install micromamba", version, minor)
 	}
 	fmt.Fprintln(s.err, "building the worker image of", version)
 	folder = filepath.Join(parent, "worker-"+version)
-	return folder, version, guest.Assemble(ctx, s.err, folder, guest.Extension{
+	return folder, guest.Assemble(ctx, s.err, folder, guest.Extension{
 		Size: "768M", Modules: worker.Modules, Roots: set.Roots(),
 		Add: func(root *image.Builder, busybox string) error { return worker.Furnish(ctx, root, set, busybox) },
 	})
@@ -68,7 +69,7 @@ func (s *session) imageWorkerCommand() *cobra.Command {
 			}
 			defer os.RemoveAll(parent)
 		}
-		folder, _, err := s.buildWorker(cmd.Context(), strings.TrimPrefix(*minor, "v"), parent)
+		folder, err := s.buildWorker(cmd.Context(), strings.TrimPrefix(*minor, "v"), parent)
 		reference := "host:" + filepath.Base(folder)
 		if err == nil && *push {
 			reference, err = pushBootImage(cmd.Context(), args[0], folder)
@@ -95,7 +96,7 @@ func (s *session) equipLocalDevenvs(ctx context.Context, dir state.Dir, workers 
 	go func() { built <- node.LoadImages(ctx, dir, image.Named{tag: controlPlane}) }()
 	if workers {
 		var folder string
-		folder, _, err = s.buildWorker(ctx, programs.KubernetesMinor, dir.Images())
+		folder, err = s.buildWorker(ctx, programs.KubernetesMinor, dir.Images())
 		release["workerImage"] = "host:" + filepath.Base(folder)
 	}
 	return install.Values{"families": install.Values{"devenvs": true}, "devenvs": install.Values{"hosted": install.Values{"versions": install.List(release), "workerDiskSize": "8Gi"}}}, errors.Join(err, <-built)

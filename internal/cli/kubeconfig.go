@@ -83,7 +83,7 @@ func (s *session) selfWithSameCluster(args ...string) (*clientcmdapi.ExecConfig,
 	}
 	// A package manager's link outlives the version that it points to.
 	if linked, err := exec.LookPath("dormouse"); err == nil {
-		if real, _ := filepath.EvalSymlinks(linked); real == self || strings.Contains(self, "go-build") {
+		if target, _ := filepath.EvalSymlinks(linked); target == self || strings.Contains(self, "go-build") {
 			self = linked
 		}
 	}

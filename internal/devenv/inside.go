@@ -1,6 +1,7 @@
 package devenv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -115,11 +116,8 @@ func short(text string) string { return health.ClipTo(text, 128) }
 
 // BalancerAddress returns the first address of a Service's load balancer, or "".
 func BalancerAddress(service *corev1.Service) string {
-	for _, ingress := range service.Status.LoadBalancer.Ingress {
-		if ingress.IP != "" {
-			return ingress.IP
-		}
-		return ingress.Hostname
+	if all := service.Status.LoadBalancer.Ingress; len(all) > 0 {
+		return cmp.Or(all[0].IP, all[0].Hostname)
 	}
 	return ""
 }

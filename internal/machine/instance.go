@@ -58,7 +58,7 @@ func CheckInstance(instance *v1alpha1.Instance) []*health.Problem {
 // Reconcile asks the power model whether the machine should run, finds it a host, room, disks
 // and addresses, and records all that as its assignment, which is what its host's agent acts on.
 func (r instanceReconciler) Reconcile(ctx context.Context, instance *v1alpha1.Instance) (ctrl.Result, error) {
-	p := &pass{Family: r.Family, instance: instance, stored: instance.DeepCopy(), now: r.Clock.Now(), children: r.Client.Of(instance), ledger: hold{lock: &r.Family.ledger}}
+	p := &pass{Family: r.Family, instance: instance, stored: instance.DeepCopy(), now: r.Clock.Now(), children: r.Client.Of(instance), ledger: hold{lock: &r.ledger}}
 	defer p.ledger.release()
 	if !p.report.Add(p.reconcile(ctx)) && p.report.Worst() != nil {
 		power.DescribeUnknown(instance, p.report.Worst())

@@ -85,9 +85,16 @@ func devenv(ctx context.Context, cluster *kit.Cluster) (_ []figure, err error) {
 	log.Printf("seconds: creates %.2f, floor %.2f; wakes %.2f, floor %.2f", creates[0], creates[1], wakes[0], wakes[1])
 	join, wake, err := b.timeWorker(ctx)
 	return []figure{
-		{"create_ratio", median(creates[0]) / median(creates[1]), atMost(2)}, {"create_seconds", median(creates[0]), nil}, {"floor_create_seconds", median(creates[1]), nil},
-		{"wake_ratio", median(wakes[0]) / median(wakes[1]), atMost(1.6)}, {"wake_seconds", median(wakes[0]), nil}, {"floor_restart_seconds", median(wakes[1]), nil},
-		{"asleep_pods", asleepPods, atMost(0)}, {"awake_rss_mib", median(memory), nil}, {"worker_join_seconds", join, nil}, {"worker_wake_seconds", wake, nil},
+		{"create_ratio", median(creates[0]) / median(creates[1]), atMost(2)},
+		{"create_seconds", median(creates[0]), nil},
+		{"floor_create_seconds", median(creates[1]), nil},
+		{"wake_ratio", median(wakes[0]) / median(wakes[1]), atMost(1.6)},
+		{"wake_seconds", median(wakes[0]), nil},
+		{"floor_restart_seconds", median(wakes[1]), nil},
+		{"asleep_pods", asleepPods, atMost(0)},
+		{"awake_rss_mib", median(memory), nil},
+		{"worker_join_seconds", join, nil},
+		{"worker_wake_seconds", wake, nil},
 	}, err
 }
 

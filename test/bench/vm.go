@@ -79,9 +79,14 @@ func vm(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 	log.Printf("seconds, with %s: boots %.2f, bare QEMU's %.2f, wakes %.3f", b.model.Status.Host.Accelerator, boots[0], boots[1], wakes)
 	boot, bare, wake := median(boots[0]), median(boots[1]), median(wakes)
 	return []figure{
-		{"boot_ratio", boot / bare, atMost(1.15)}, {"boot_seconds", boot, nil}, {"bare_boot_seconds", bare, nil},
-		{"wake_ratio", wake / min(boot, bare), atMost(0.12)}, {"wake_seconds", wake, nil},
-		{"asleep_rss_mib", median(resident), atMost(0)}, {"saved_ratio", median(saved) / guestMiB, atMost(0.15)}, {"saved_mib", median(saved), nil},
+		{"boot_ratio", boot / bare, atMost(1.15)},
+		{"boot_seconds", boot, nil},
+		{"bare_boot_seconds", bare, nil},
+		{"wake_ratio", wake / min(boot, bare), atMost(0.12)},
+		{"wake_seconds", wake, nil},
+		{"asleep_rss_mib", median(resident), atMost(0)},
+		{"saved_ratio", median(saved) / guestMiB, atMost(0.15)},
+		{"saved_mib", median(saved), nil},
 	}, nil
 }
 

@@ -27,7 +27,8 @@ import (
 const (
 	// StandInImage takes the place of redroid's, and ToolsImage has adb and a shell.
 	StandInImage = "test.invalid/redroid:1"
-	ToolsImage   = "test.invalid/adb-tools:1"
+	// ToolsImage has adb and a shell.
+	ToolsImage = "test.invalid/adb-tools:1"
 )
 
 // ADB is the real client.

@@ -34,8 +34,10 @@ import (
 const (
 	// MachinesOn is the value that switches the family on.
 	MachinesOn = "--set=families.machines=true"
-	// RackAddress is the sandbox's own, on the network of its hosts. DeniedAddress is too, and hosts keep guests from it.
-	RackAddress, DeniedAddress = "172.31.0.1", "172.31.0.254"
+	// RackAddress is the sandbox's own, on the network of its hosts.
+	RackAddress = "172.31.0.1"
+	// DeniedAddress is too, and hosts keep guests from it.
+	DeniedAddress = "172.31.0.254"
 )
 
 // Nsenter runs a host's servers in its network.

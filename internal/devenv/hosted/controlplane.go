@@ -121,7 +121,8 @@ func (c *cluster) applyControlPlane(ctx context.Context, release Version) (done 
 func (c *cluster) diagnose(pod *corev1.Pod, otherwise string) *health.Problem {
 	if pod != nil {
 		diagnosis := pods.Diagnose([]corev1.Pod{*pod}, c.Now, c.holdTimeout())
-		if c.RecheckIn(diagnosis.Recheck); diagnosis.Problem != nil {
+		// Every API server fails its probe at first.
+		if c.RecheckIn(diagnosis.Recheck); diagnosis.Problem != nil && (diagnosis.Problem.Stalled || diagnosis.Problem.Reason != v1alpha1.ReasonProbeFailing) {
 			return diagnosis.Problem
 		}
 	}

@@ -22,21 +22,26 @@ import (
 
 // A cluster's addresses. They mean nothing outside it. The worker at 10.114.0.N has the pods of 10.113.N.0/24.
 const (
-	ServiceRange, APIServiceAddress = "10.112.0.0/16", "10.112.0.1"
-	PodRange, NodeRange             = "10.113.0.0/16", "10.114.0.0/24"
+	ServiceRange      = "10.112.0.0/16"
+	APIServiceAddress = "10.112.0.1"
+	PodRange          = "10.113.0.0/16"
+	NodeRange         = "10.114.0.0/24"
 	// LocalAddress is each worker's own, and has its DNS and its end of the way to the API server.
 	LocalAddress = "10.115.0.1"
-	// APIPort is the API server's, and Port is where a worker waits for its control plane.
-	APIPort, Port = 6443, 7443
+	APIPort      = 6443
+	// Port is where a worker waits for its control plane.
+	Port = 7443
 	// ServerName is in every API server's certificate.
 	ServerName = "kubernetes"
 )
 
+// What the two ends agree on.
 const (
 	// ControlPlaneName is in the only certificate that a worker admits.
 	ControlPlaneName = "dormouse:control-plane"
-	// WorkersKey, of that ConfigMap in kube-system, has the names to dial.
-	WorkersConfigMap, WorkersKey = "dormouse-workers", "workers"
+	// WorkersConfigMap, in kube-system, has the names to dial under WorkersKey.
+	WorkersConfigMap = "dormouse-workers"
+	WorkersKey       = "workers"
 	// FormatVersion is that of WorkerConfig and of protocol. A worker keeps its program for life, so both can only grow.
 	FormatVersion    = 1
 	WorkerConfigPath = "/etc/dormouse-worker.json"

@@ -27,7 +27,9 @@ const (
 // Programs are what a worker runs, besides this one.
 var Programs = []programs.Program{
 	programs.Kubelet, programs.KubeProxy, programs.CoreDNS, programs.Containerd, programs.Shim, programs.Ctr, programs.Runc,
-	programs.CNIPointToPoint, programs.CNIHostLocal, programs.CNILoopback, {Name: "nft", Debian: "nftables"}, {Name: "resize2fs", Debian: "e2fsprogs"},
+	programs.CNIPointToPoint, programs.CNIHostLocal, programs.CNILoopback,
+	{Name: "nft", Debian: "nftables"},
+	{Name: "resize2fs", Debian: "e2fsprogs"},
 }
 
 // Modules are the parts of the kernel's tree that pods and Services need.
@@ -43,7 +45,7 @@ func Furnish(ctx context.Context, root *image.Builder, set *programs.Set, busybo
 	for _, program := range Programs {
 		err = errors.Join(err, root.AddProgram(ctx, "/bin/"+program.Name, set.Path(program)))
 	}
-	err = errors.Join(err, fs.WalkDir(rootFiles, ".", func(path string, entry fs.DirEntry, _ error) error {
+	err = errors.Join(err, fs.WalkDir(rootFiles, ".", func(path string, _ fs.DirEntry, _ error) error {
 		if content, err := rootFiles.ReadFile(path); err == nil {
 			root.AddBytes(strings.TrimPrefix(path, "root"), content)
 		}

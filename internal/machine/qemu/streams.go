@@ -71,7 +71,8 @@ func (m *machine) servePort(call runtimev1.Runtime_OpenServer, port uint16) erro
 		if err != nil {
 			_ = guest.Close()
 		}
-		sent <- errors.Join(err, guest.(*net.TCPConn).CloseWrite())
+		_ = guest.(*net.TCPConn).CloseWrite()
+		sent <- err
 	}()
 	if _, err := io.Copy(stream, guest); err != nil {
 		return status.Error(codes.Aborted, err.Error())
@@ -79,8 +80,7 @@ func (m *machine) servePort(call runtimev1.Runtime_OpenServer, port uint16) erro
 	if err := stream.CloseWrite(); err != nil {
 		return err
 	}
-	<-sent
-	return nil
+	return <-sent
 }
 
 // dial waits until a guest that is being restored has had its clock set.

@@ -25,7 +25,7 @@ type Device struct {
 // Serve serves until listener is closed, and then ends every connection.
 func (d Device) Serve(listener net.Listener) {
 	for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-		defer conn.Close() //nolint:gocritic // They are all to end with the listener.
+		defer conn.Close()
 		go (&transport{Device: d, conn: conn, streams: map[uint32]*stream{}}).serve()
 	}
 }
