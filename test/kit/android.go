@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// StandInImage takes the place of redroid's, and ToolsImage has adb and a shell.
+	// StandInImage takes the place of redroid's.
 	StandInImage = "test.invalid/redroid:1"
 	// ToolsImage has adb and a shell.
 	ToolsImage = "test.invalid/adb-tools:1"

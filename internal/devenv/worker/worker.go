@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -36,6 +37,8 @@ const (
 	certificate = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 	// joinPatience is less than a token's life.
 	joinPatience = 5 * time.Minute
+	// podsPatience is how long a kubelet has to hear of its pods again.
+	podsPatience = 30 * time.Second
 	poll         = 250 * time.Millisecond
 )
 
@@ -108,7 +111,7 @@ func (n *node) configure(ctx context.Context) (err error) {
 		var content bytes.Buffer
 		err = errors.Join(err, file.Execute(&content, values), os.WriteFile(filepath.Join(runDir, file.Name()), content.Bytes(), 0o644))
 	}
-	return errors.Join(err, run(ctx, "nft", "-f", runDir+"/outbound.nft"))
+	return errors.Join(err, run(ctx, "nft", "-f", runDir+"/rules.nft"))
 }
 
 func run(ctx context.Context, program string, args ...string) error {
@@ -159,6 +162,9 @@ func (n *node) runKubelet(ctx context.Context) error {
 	if err := wait.PollUntilContextTimeout(ctx, poll, joinPatience, true, func(context.Context) (bool, error) { _, good := current(); return good, nil }); err != nil {
 		return fmt.Errorf("the kubelet has no certificate:\n%s", process.Tail("/var/log/kubelet.log"))
 	}
+	if hadPods, _ := filepath.Glob("/var/lib/kubelet/pods/*"); len(hadPods) > 0 {
+		_ = wait.PollUntilContextTimeout(ctx, poll, podsPatience, true, func(ctx context.Context) (bool, error) { return knowsPods(ctx), nil })
+	}
 	// These two would go on using the certificate that they began with.
 	for pair, good := current(); good && ctx.Err() == nil; pair, good = current() {
 		n.trusted.Store(&pair)
@@ -173,7 +179,19 @@ func (n *node) runKubelet(ctx context.Context) error {
 	return nil
 }
 
-// dialKubelet waits for one that can ask the API server about its caller.
+// knowsPods is false for a kubelet that has just started, and would answer that there is no such pod.
+func knowsPods(ctx context.Context) bool {
+	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://127.0.0.1:10255/pods", nil)
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return false
+	}
+	defer response.Body.Close()
+	var list struct{ Items []struct{} }
+	return json.NewDecoder(response.Body).Decode(&list) == nil && len(list.Items) > 0
+}
+
+// dialKubelet waits for one that knows its pods, and can ask the API server about its caller.
 func (n *node) dialKubelet(ctx context.Context) (conn net.Conn, err error) {
 	err = wait.PollUntilContextCancel(ctx, poll, true, func(ctx context.Context) (bool, error) {
 		if pair := n.trusted.Load(); pair != nil && pair.Left(time.Now()) > 0 {
