@@ -2,6 +2,7 @@ package controller
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -28,5 +29,5 @@ func setUpDevenvs(manager ctrl.Manager, governor *power.Governor, options Option
 	}
 	here := &hosted.Provider{Settings: settings.Hosted, Client: governor.Client, Image: options.Image, Machines: options.Machines}
 	reconciler := &devenv.Reconciler{Governor: governor, TailscaleAPI: settings.TailscaleAPI, Providers: map[v1alpha1.DevenvProvider]devenv.Provider{v1alpha1.ProviderHosted: here}}
-	return reconciler.SetUp(manager, here.Watch)
+	return errors.Join(reconciler.SetUp(manager, v1alpha1.ProviderHosted, here.Watch), reconciler.SetUp(manager, v1alpha1.ProviderOmni))
 }

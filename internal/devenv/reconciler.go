@@ -36,10 +36,26 @@ type Reconciler struct {
 	TailscaleAPI string
 }
 
-// SetUp starts the controller. watch adds what the providers want watched.
-func (r *Reconciler) SetUp(manager ctrl.Manager, watch func(*builder.Builder) *builder.Builder) error {
-	return watch(r.Controller(manager, &v1alpha1.Devenv{}, &v1alpha1.DevenvList{})).
-		Watches(&corev1.Secret{}, children.EnqueueOwner("Devenv")).Complete(reconcile.AsReconciler(r.Client, r))
+// SetUp starts the controller of one provider's Devenvs. Each has its own workers, so that a slow provider delays no other's wakes.
+func (r *Reconciler) SetUp(manager ctrl.Manager, provider v1alpha1.DevenvProvider, watches ...func(*builder.Builder) *builder.Builder) error {
+	controller := r.Controller(manager, &v1alpha1.Devenv{}, &v1alpha1.DevenvList{}).Named("devenv-"+string(provider)).Watches(&corev1.Secret{}, children.EnqueueOwner("Devenv"))
+	for _, watch := range watches {
+		controller = watch(controller)
+	}
+	return controller.Complete(reconcile.AsReconciler(r.Client, share{r, provider}))
+}
+
+// share reconciles the Devenvs of one provider.
+type share struct {
+	all      *Reconciler
+	provider v1alpha1.DevenvProvider
+}
+
+func (s share) Reconcile(ctx context.Context, env *v1alpha1.Devenv) (ctrl.Result, error) {
+	if env.Spec.Provider != s.provider {
+		return ctrl.Result{}, nil
+	}
+	return s.all.Reconcile(ctx, env)
 }
 
 // Check returns what is wrong with env that its schema cannot say, and that needs no cluster to see.
