@@ -39,6 +39,11 @@ func (p *Pass) overdue(since metav1.Time, timeout v1alpha1.Duration, fallback ti
 	return p.Now.Sub(since.Time) > timeout.Or(fallback)
 }
 
+// Late reports whether a node should have joined by now, and has not.
+func (p *Pass) Late(node *v1alpha1.DevenvNode) bool {
+	return !node.Joined && p.overdue(node.CreatedAt, p.Spec.JoinTimeout, defaultJoinTimeout)
+}
+
 // busyWith names work that needs the cluster awake. Work that is overdue does not, or a fault would keep it from ever sleeping.
 func (p *Pass) busyWith() (work string) {
 	if p.Status.Bootstrapped == "" && !p.overdue(p.CreationTimestamp, p.Spec.JoinTimeout, defaultJoinTimeout) {
@@ -77,7 +82,7 @@ func (p *Pass) readNodes(ctx context.Context, inside *Inside, seen Observation) 
 		case node.Ready || leaving:
 		case node.Joined:
 			p.Report.Add(health.Waiting(v1alpha1.ReasonNodeNotReady, "the node %s is not ready; see why with kubectl describe node, in the cluster", NodeName(node)))
-		case p.overdue(node.CreatedAt, p.Spec.JoinTimeout, defaultJoinTimeout):
+		case p.Late(node):
 			p.Report.Add(health.Stalled(v1alpha1.ReasonNodeNotJoined,
 				"the node %s has not joined within joinTimeout; see its machine's log, as with dormouse logs -n %s %[1]s, or scale down and up for another", node.Name, p.Namespace))
 		default:
