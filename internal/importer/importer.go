@@ -18,7 +18,8 @@ type Result struct {
 var converters = map[string]func(*unstructured.Unstructured) (Result, error){
 	"workload.otterscale.io": convertOtterScale,
 	"redroid.isning.moe":     convertRedroid,
-	"core.spheric.cloud":     convertSpheric, "compute.spheric.cloud": convertSpheric, "storage.spheric.cloud": convertSpheric,
+	"tanuu.dev":              convertTanuu, "tanuu.dev.envs": convertTanuu,
+	"core.spheric.cloud": convertSpheric, "compute.spheric.cloud": convertSpheric, "storage.spheric.cloud": convertSpheric,
 	"networking.spheric.cloud": convertSpheric, "ipam.spheric.cloud": convertSpheric,
 }
 
