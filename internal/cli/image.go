@@ -44,6 +44,7 @@ func (s *session) selfImageCommand(cmd *cobra.Command, compress bool, reference 
 	source := image.Source{Compress: compress}
 	cmd.Flags().StringVar(&source.Arch, "arch", "", "amd64 or arm64; another than this machine's is compiled from the checkout that you are in")
 	cmd.Flags().StringVar(&source.Binary, "binary", "", "use this Linux build of dormouse, such as the one in a release archive")
+	cmd.Flags().StringArrayVar(&source.Programs, "add", nil, "put this Linux `program`, such as omnictl, into /usr/bin too; can be repeated")
 	withQEMU := cmd.Flags().Bool("with-qemu", false, "add Debian's QEMU, for the chart's machines.image")
 	cmd.MarkFlagsMutuallyExclusive("arch", "binary")
 	cmd.Args = arguments(1, 1)

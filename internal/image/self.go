@@ -21,6 +21,8 @@ type Source struct {
 	// Binary is a Linux build of dormouse. It defaults to the running program, or to
 	// one cross-compiled from the checkout in the working folder.
 	Binary string
+	// Programs are more files for /usr/bin, of the same architecture.
+	Programs []string
 	// Compress is as in Builder.
 	Compress bool
 }
@@ -50,6 +52,18 @@ func Self(ctx context.Context, source Source) (v1.Image, error) {
 	builder := Builder{Entrypoint: []string{"/usr/bin/dormouse"}, Compress: source.Compress}
 	if err := builder.AddProgram(ctx, builder.Entrypoint[0], source.Binary); err != nil {
 		return nil, err
+	}
+	for _, program := range source.Programs {
+		arch, dest := builder.Arch, "/usr/bin/"+filepath.Base(program)
+		if builder.files[dest] != nil {
+			return nil, fmt.Errorf("the image already has %s; rename %s", dest, program)
+		}
+		if err := builder.AddProgram(ctx, dest, program); err != nil {
+			return nil, err
+		}
+		if builder.Arch != arch {
+			return nil, fmt.Errorf("%s is built for %s, and the image for %s; add a build for that", program, builder.Arch, arch)
+		}
 	}
 	// A machine that has them elsewhere makes an image that can reach no outside service, and works otherwise.
 	_ = builder.AddFile(Authorities, Authorities)
