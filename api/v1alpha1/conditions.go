@@ -144,6 +144,9 @@ const (
 	ReasonDrainBlocked        = "DrainBlocked"
 	ReasonBootstrapFailed     = "BootstrapFailed"
 	ReasonTailscaleError      = "TailscaleError"
+	ReasonOmniUnavailable     = "OmniUnavailable"
+	ReasonOmniRefused         = "OmniRefused"
+	ReasonInvalidTemplate     = "InvalidTemplate"
 )
 
 // ReasonPublished is the reason of a WakeRoute that is Ready.

@@ -46,6 +46,18 @@ devenvs:
     workerDiskSize: 40Gi
     # The spec of each cluster's Network. Workers can pull images only with name servers in dns.
     network: {outbound: true, dns: []}
+  omni:
+    # It needs omnictl in the image: dormouse image push --add PATH/omnictl.
+    enabled: false
+    # In Dormouse's namespace, with the keys url and token.
+    secretName: dormouse-omni
+    # Crossplane's claim for one machine. The namespace must exist, and defaults to Dormouse's.
+    claims: {apiVersion: tanuu.dev/v1beta1, kind: TanuuNode, resource: tanuunodes, namespace: ""}
+    # Free machines whose host names contain all of these are taken before any is made. With none, there is no warm pool.
+    warmPool: [pool, base]
+    # For a Devenv that leaves them out: talosVersion, templateCM, zone, subnetwork, serviceAccount,
+    # providerConfig, and the three selectors and machine types.
+    defaults: {providerConfig: default}
   tailscaleAPI: https://api.tailscale.com
 
 controller:

@@ -129,7 +129,7 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 	}
 	if options.Devenvs {
 		collector.Lists = append(collector.Lists, &v1alpha1.DevenvList{})
-		failures = append(failures, setUpDevenvs(manager, governor, options))
+		failures = append(failures, setUpDevenvs(manager, direct, governor, options))
 	}
 	if options.Android {
 		collector.Lists = append(collector.Lists, &v1alpha1.RedroidInstanceList{})

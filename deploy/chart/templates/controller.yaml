@@ -40,3 +40,10 @@ spec:
             - {name: health, containerPort: 8081}
           {{- include "dormouse.container" (list . .Values.controller) | nindent 10 }}
           {{- include "dormouse.probes" "health" | nindent 10 }}
+          {{- if and .Values.families.devenvs .Values.devenvs.omni.enabled }}
+          volumeMounts:
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        # omnictl reads and writes files, and these hold credentials.
+        - {name: scratch, emptyDir: {medium: Memory, sizeLimit: 64Mi}}
+          {{- end }}
