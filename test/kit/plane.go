@@ -44,34 +44,47 @@ type Plane struct {
 	Dir   state.Dir
 	Group *process.Group
 
+	running           *controlplane.ControlPlane
 	android, machines bool
 }
 
-// StartPlane starts etcd and an API server and, if asked, a controller manager. values go to dormouse install.
-func StartPlane(ctx context.Context, tools *Tools, controllerManager bool, values ...string) (_ *Plane, err error) {
+// StartBarePlane starts etcd and an API server, and installs nothing.
+func StartBarePlane(ctx context.Context, tools *Tools) (*Plane, error) {
+	port, err := controlplane.FreePort(0)
+	if err != nil {
+		return nil, err
+	}
 	path, err := os.MkdirTemp("", "dormouse-plane-")
 	if err != nil {
 		return nil, err
 	}
-	plane := &Plane{Dir: state.Dir(path), Group: process.NewGroup(path, tools.Env()), android: slices.Contains(values, AndroidValues[0]), machines: slices.Contains(values, MachinesOn)}
+	plane := &Plane{Dir: state.Dir(path), Group: process.NewGroup(path, tools.Env())}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	if plane.running, err = controlplane.Start(ctx, plane.Group, controlplane.Config{Dir: plane.Dir, Programs: tools.Set, Port: port}); err == nil {
+		plane.Access, err = newAccess(tools, plane.running.AdminKubeconfig)
+	}
+	if err != nil {
+		plane.Stop()
+		return nil, err
+	}
+	return plane, nil
+}
+
+// StartPlane adds the chart and, if asked, a controller manager. values go to dormouse install.
+func StartPlane(ctx context.Context, tools *Tools, controllerManager bool, values ...string) (_ *Plane, err error) {
+	plane, err := StartBarePlane(ctx, tools)
+	if err != nil {
+		return nil, err
+	}
 	defer func() {
 		if err != nil {
 			plane.Stop()
 		}
 	}()
-	port, err := controlplane.FreePort(0)
-	if err != nil {
-		return nil, err
-	}
+	plane.android, plane.machines = slices.Contains(values, AndroidValues[0]), slices.Contains(values, MachinesOn)
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	running, err := controlplane.Start(ctx, plane.Group, controlplane.Config{Dir: plane.Dir, Programs: tools.Set, Port: port})
-	if err != nil {
-		return nil, err
-	}
-	if plane.Access, err = newAccess(tools, running.AdminKubeconfig); err != nil {
-		return nil, err
-	}
 	if _, err := plane.CLI(ctx, append([]string{"install", "--image=never-run", "--wait=false"}, values...)...); err != nil {
 		return nil, err
 	}
@@ -88,7 +101,7 @@ func StartPlane(ctx context.Context, tools *Tools, controllerManager bool, value
 	}
 	// Started after the CRDs exist, its garbage collector knows them from the first.
 	if controllerManager {
-		running.StartControllerManager(plane.Group)
+		plane.running.StartControllerManager(plane.Group)
 	}
 	return plane, plane.NewNamespace(ctx, System)
 }
