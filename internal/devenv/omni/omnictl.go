@@ -79,13 +79,17 @@ func (o omnictl) run(ctx context.Context, c call) ([]byte, error) {
 	case errors.Is(err, exec.ErrNotFound):
 		return nil, health.Stalled(v1alpha1.ReasonProviderUnavailable, "Dormouse's image has no omnictl; an administrator can make one with: dormouse image push --add PATH/omnictl")
 	case ctx.Err() != nil:
-		return nil, health.Waiting(v1alpha1.ReasonOmniUnavailable, "%s: Omni has not finished in time; this is being retried", c.doing)
+		return nil, tooSlow(c.doing)
 	}
 	said := health.ClipTo(hide(cmp.Or(complaint(stderr.String()), err.Error()), append(c.secrets, o.key)), 600)
 	if passing.MatchString(stderr.String()) {
 		return nil, health.Waiting(v1alpha1.ReasonOmniUnavailable, "%s: %s; this is being retried", c.doing, said)
 	}
 	return nil, health.Stalled(v1alpha1.ReasonOmniRefused, "%s: %s; correct the spec, or ask an administrator about the template and Omni's service account", c.doing, said)
+}
+
+func tooSlow(doing string) error {
+	return health.Waiting(v1alpha1.ReasonOmniUnavailable, "%s: Omni has not finished in time; this is being retried", doing)
 }
 
 // complaint leaves out the warnings and the log before omnictl's error, and any usage after it.

@@ -23,8 +23,8 @@ import (
 const (
 	namespaceLabel, clusterLabel = "dormouse.dev/devenv-namespace", "dormouse.dev/cluster"
 	nodeLabel, revisionLabel     = "dormouse.dev/node", "dormouse.dev/revision"
-	// writePatience leaves a pass the time to say what it waits for.
-	writePatience = 20 * time.Second
+	// These leave a pass the time to look inside the cluster, and to say what it waits for.
+	writePatience, passPatience = 20 * time.Second, 30 * time.Second
 )
 
 // Provider implements devenv.Provider.
@@ -84,7 +84,7 @@ func (o *Provider) survey(ctx context.Context, p *devenv.Pass) (*cluster, error)
 func (c *cluster) change(ctx context.Context, what call) error {
 	ctx, cancel := context.WithTimeout(ctx, writePatience)
 	defer cancel()
-	defer c.viewer.changes.Add(1)
+	defer c.viewer.outdate()
 	_, err := c.login.run(ctx, what)
 	return err
 }
@@ -153,6 +153,8 @@ func (c *cluster) pool(pool v1alpha1.Pool) devenv.PoolSpec {
 
 // Ensure implements devenv.Provider.
 func (o *Provider) Ensure(ctx context.Context, p *devenv.Pass, _ power.Verdict) (standing devenv.Standing) {
+	ctx, cancel := context.WithDeadline(ctx, p.Now.Add(passPatience))
+	defer cancel()
 	c, err := o.survey(ctx, p)
 	if !p.Report.Add(err) || !p.Report.Add(c.check()) || !p.Report.Add(c.holdRecord(ctx)) {
 		p.RecheckIn(viewLife)

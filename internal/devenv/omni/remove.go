@@ -61,6 +61,8 @@ func (c *cluster) delete(ctx context.Context, object client.Object) error {
 
 // Remove implements devenv.Provider. First goes the cluster, then its machines, and then its name is free.
 func (o *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
+	ctx, cancel := context.WithDeadline(ctx, p.Now.Add(passPatience))
+	defer cancel()
 	c, err := o.read(ctx, p)
 	if err != nil {
 		return err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -18,6 +17,7 @@ const (
 	// viewLife is how long one reading of Omni, or its failure, serves every Devenv.
 	viewLife     = 2 * time.Second
 	readPatience = 20 * time.Second
+	readingOmni  = "reading from Omni"
 )
 
 // resource is one of Omni's, as omnictl prints it.
@@ -49,37 +49,62 @@ type view struct {
 
 // viewer keeps the load on Omni the same for any number of Devenvs.
 type viewer struct {
-	// changes counts our own, each of which outdates the view.
-	changes atomic.Int64
+	mu     sync.Mutex
+	latest *reading
+}
 
-	mu      sync.Mutex
-	latest  view
+// reading has its view or its failure once done is closed.
+type reading struct {
+	done    chan struct{}
+	view    view
 	failure error
-	asOf    int64
-	expires time.Time
+}
+
+// outdate is for after a change. A reading that is still under way may have missed it too.
+func (v *viewer) outdate() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.latest = nil
 }
 
 func (v *viewer) look(ctx context.Context, login omnictl) (view, error) {
 	v.mu.Lock()
-	defer v.mu.Unlock()
-	if changes := v.changes.Load(); time.Now().After(v.expires) || changes != v.asOf && v.failure == nil {
+	if v.latest == nil {
+		v.latest = &reading{done: make(chan struct{})}
 		// Others wait for this answer too, so it has time of its own.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readPatience)
-		defer cancel()
-		var next view
-		var group errgroup.Group
-		group.Go(func() error { return list(ctx, login, "MachineStatuses", &next.machines) })
-		group.Go(func() error { return list(ctx, login, "Clusters", &next.clusters) })
-		group.Go(func() error { return list(ctx, login, "ClusterStatuses", &next.statuses) })
-		v.failure = group.Wait()
-		v.latest, v.asOf, v.expires = next, changes, time.Now().Add(viewLife)
+		go v.fill(context.WithoutCancel(ctx), v.latest, login)
 	}
-	return v.latest, v.failure
+	latest := v.latest
+	v.mu.Unlock()
+	select {
+	case <-latest.done:
+		return latest.view, latest.failure
+	case <-ctx.Done():
+		return view{}, tooSlow(readingOmni)
+	}
+}
+
+func (v *viewer) fill(ctx context.Context, r *reading, login omnictl) {
+	ctx, cancel := context.WithTimeout(ctx, readPatience)
+	defer cancel()
+	var group errgroup.Group
+	group.Go(func() error { return list(ctx, login, "MachineStatuses", &r.view.machines) })
+	group.Go(func() error { return list(ctx, login, "Clusters", &r.view.clusters) })
+	group.Go(func() error { return list(ctx, login, "ClusterStatuses", &r.view.statuses) })
+	r.failure = group.Wait()
+	close(r.done)
+	time.AfterFunc(viewLife, func() {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		if v.latest == r {
+			v.latest = nil
+		}
+	})
 }
 
 // list reads all of a type. So what is absent is told from a failure without reading an error's text.
 func list[Spec machineSpec | clusterStatusSpec | struct{}](ctx context.Context, login omnictl, kind string, into *map[string]*resource[Spec]) error {
-	printed, err := login.run(ctx, call{doing: "reading from Omni", args: []string{"get", kind + ".omni.sidero.dev", "-o", "json"}})
+	printed, err := login.run(ctx, call{doing: readingOmni, args: []string{"get", kind + ".omni.sidero.dev", "-o", "json"}})
 	if err != nil {
 		return err
 	}
