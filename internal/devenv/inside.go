@@ -86,6 +86,7 @@ func (r *Reconciler) tend(outer context.Context, p *Pass, provider Provider, acc
 	p.Report.Add(Unanswered("storing an integration's Secret", p.copyCredentials(ctx, inside)))
 	p.Report.Add(Unanswered("listing Services", p.readServices(ctx, inside)))
 	p.removeNodes(ctx, inside, provider)
+	p.reportOutdated(seen)
 	// This comes last, since it may take all the time that is left.
 	p.Report.Add(r.bootstrap(ctx, p, inside))
 }

@@ -92,6 +92,15 @@ func (p *Pass) readNodes(ctx context.Context, inside *Inside, seen Observation) 
 	return err
 }
 
+// reportOutdated keeps a cluster from seeming settled between two steps of a replacement.
+func (p *Pass) reportOutdated(seen Observation) {
+	p.EachNode(func(pool v1alpha1.Pool, node *v1alpha1.DevenvNode) {
+		if shape, chosen := seen.Pools[pool]; chosen && node.Revision != shape.Revision && !node.Borrowed {
+			p.Report.Add(health.Waiting(v1alpha1.ReasonRollingOut, "the node %s is out of date, and is replaced once the others are ready", node.Name))
+		}
+	})
+}
+
 func noteNode(into *v1alpha1.DevenvNode, node *corev1.Node) {
 	into.Ready = slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
