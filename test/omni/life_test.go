@@ -102,7 +102,9 @@ func TestOneNameIsOneDevenvs(t *testing.T) {
 
 func TestAWorkerThatNeverJoins(t *testing.T) {
 	s := shared(t)
-	s.create("late", "workerReplicas: 1, workerSelector: sold-out, joinTimeout: 1s")
+	s.create("late", "workerReplicas: 1, workerSelector: sold-out")
+	s.await("late", v1alpha1.ReasonBooting, "the zone has no such machines left")
+	s.Must(s.change("late", "joinTimeout: 1s"))
 	s.await("late", v1alpha1.ReasonNodeNotJoined, "late-worker-", "the zone has no such machines left", "kubectl describe -n default tanuunode/")
 	s.Must(s.change("late", "workerSelector: usual, joinTimeout: 1h"))
 	equal(s, "workers", s.ready("late").Status.WorkerReplicas, 1)

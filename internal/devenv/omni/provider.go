@@ -119,6 +119,15 @@ func (c *cluster) check() error {
 	return nil
 }
 
+// confirm is check with a new view, for just before a name is taken.
+func (c *cluster) confirm(ctx context.Context) error {
+	c.viewer.outdate()
+	if err := c.look(ctx); err != nil {
+		return err
+	}
+	return c.check()
+}
+
 // Observe implements devenv.Provider.
 func (o *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Observation, err error) {
 	c, err := o.survey(ctx, p)

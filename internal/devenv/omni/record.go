@@ -41,6 +41,9 @@ func (c *cluster) holdRecord(ctx context.Context) error {
 	if c.record != nil {
 		return nil
 	}
+	if err := c.confirm(ctx); err != nil {
+		return err
+	}
 	c.record = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Home, Name: c.recordName(), Labels: c.marks()}}
 	if err := c.Client.Create(ctx, c.record); err != nil {
 		return fmt.Errorf("reserving its name: %w", err)

@@ -74,6 +74,9 @@ func (c *cluster) sync(ctx context.Context, wanted rendering) error {
 		either := slices.Compact(slices.Sorted(slices.Values(append(strings.Fields(c.recorded(listedKey)), listed...))))
 		doubt := map[string]string{syncedKey: "", listedKey: strings.Join(either, " ")}
 		if !c.exists() {
+			if err := c.confirm(ctx); err != nil {
+				return err
+			}
 			doubt[kubeconfigKey], doubt[renewAtKey] = "", ""
 		}
 		if err := c.store(ctx, doubt); err != nil {
