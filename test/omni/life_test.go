@@ -121,9 +121,9 @@ func TestBrokenTemplatesAndVersions(t *testing.T) {
 	s.Apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: broken}, data: {cluster.tmpl: the tenant's own}}")
 	s.create("broken", "templateCM: broken")
 	s.await("broken", v1alpha1.ReasonInvalidTemplate, "no ConfigMap dormouse-system/broken")
-	s.template("misspelt", "{{ .Nmae }}")
-	s.Must(s.change("broken", "templateCM: misspelt"))
-	s.await("broken", v1alpha1.ReasonInvalidTemplate, "Nmae")
+	s.template("unknown", "{{ .Title }}")
+	s.Must(s.change("broken", "templateCM: unknown"))
+	s.await("broken", v1alpha1.ReasonInvalidTemplate, "Title")
 	equal(s, "machines", len(omni.lines("booted broken")), 0)
 
 	s.Must(s.change("broken", "templateCM: null, k8sVersion: v1.33.99"))

@@ -31,7 +31,7 @@ func TestRender(t *testing.T) {
 		"odd but unused":        {plainTemplate, token + " x", "kind: Cluster"},
 		"an error quotes it":    {"{{ range .GitHubToken }}{{ end }}", token, "iterate over ***"},
 		"no template":           {"{{ .Name", "", "unclosed action"},
-		"an unknown value":      {"{{ .Nmae }}", "", "can't evaluate field Nmae"},
+		"an unknown value":      {"{{ .Title }}", "", "can't evaluate field Title"},
 		"no YAML":               {"a: [", "", "yaml:"},
 		"another cluster":       {strings.Replace(plainTemplate, "{{ .Name }}", "theirs", 1), "", "must be {{ .Name }}"},
 		"two clusters":          {plainTemplate + "---\n{kind: Cluster, name: mine}", "", "one Cluster"},
