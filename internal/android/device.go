@@ -110,7 +110,10 @@ func (p *devicePass) observe(ctx context.Context) error {
 	if err := errors.Join(p.observePod(ctx), p.observeRuns(ctx)); err != nil {
 		return err
 	}
-	faults := []error{p.claimLayer(ctx), p.checkRoles(ctx)}
+	faults := []error{p.checkRoles(ctx)}
+	if faults[0] == nil {
+		faults[0] = p.claimLayer(ctx)
+	}
 	for _, claim := range claimsOf(p.device) {
 		faults = append(faults, checkClaim(ctx, p.Client, p.device.Namespace, claim))
 	}

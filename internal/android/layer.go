@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -77,6 +78,8 @@ func layerOwner(rivals []v1alpha1.RedroidInstance, layer string, pod *corev1.Pod
 			return 0
 		case device.Status.Layer == layer:
 			return 1
+		case turnedAway(device):
+			return 3
 		}
 		return 2
 	}
@@ -103,6 +106,20 @@ func (p *devicePass) claimLayer(ctx context.Context) error {
 	return nil
 }
 
+// turnedAway reports whether device was refused its claims. Such a device stands in nobody's way.
+func turnedAway(device *v1alpha1.RedroidInstance) bool {
+	ready := meta.FindStatusCondition(device.Status.Conditions, v1alpha1.ConditionReady)
+	return ready != nil && ready.Reason == v1alpha1.ReasonClaimConflict && ready.ObservedGeneration == device.Generation
+}
+
+// comesFirst reports whether other keeps its use of a claim against device: by having its layer already, else by age.
+func comesFirst(other, device *v1alpha1.RedroidInstance) bool {
+	if theirs, ours := other.Status.Layer == layerOf(other), device.Status.Layer == layerOf(device); theirs != ours {
+		return theirs
+	}
+	return !turnedAway(other) && byAge(other, device) < 0
+}
+
 // checkRoles returns a problem if one of the device's claims has the other job for a device that came first.
 func (p *devicePass) checkRoles(ctx context.Context) error {
 	device := p.device
@@ -112,7 +129,8 @@ func (p *devicePass) checkRoles(ctx context.Context) error {
 			client.MatchingFields{claimIndex: claimKey(1-i, claim)}); err != nil {
 			return health.Unobserved("RedroidInstances", err)
 		}
-		if at := slices.IndexFunc(others.Items, func(other v1alpha1.RedroidInstance) bool { return byAge(&other, device) < 0 }); at >= 0 {
+		if at := slices.IndexFunc(others.Items, func(other v1alpha1.RedroidInstance) bool { return comesFirst(&other, p.stored) }); at >= 0 {
+			device.Status.Layer = ""
 			return health.Stalled(v1alpha1.ReasonClaimConflict,
 				"the device %s uses the claim %s the other way round, and a base cannot hold layers; correct sharedDataPVC and diffDataPVC", others.Items[at].Name, claim)
 		}

@@ -65,8 +65,13 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 		}
 		return slices.Concat(devices(ctx, pod, labelLayer, layer), devices(ctx, pod, labelLayer, base), devices(ctx, pod, labelBase, layer))
 	}
-	rivalsOf := func(ctx context.Context, device client.Object) []ctrl.Request {
-		return devices(ctx, device, labelLayer, layerOf(device.(*v1alpha1.RedroidInstance)))
+	rivalsOf := func(ctx context.Context, object client.Object) []ctrl.Request {
+		device := object.(*v1alpha1.RedroidInstance)
+		rivals := devices(ctx, device, labelLayer, layerOf(device))
+		for place, claim := range claimsOf(device) {
+			rivals = append(rivals, devices(ctx, device, claimIndex, claimKey(1-place, claim))...)
+		}
+		return rivals
 	}
 	concernedBy := func(ctx context.Context, policy client.Object) []ctrl.Request {
 		if !access.ByUser(policy) {
@@ -91,7 +96,8 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 
 func changesData(update event.UpdateEvent) bool {
 	was, is := update.ObjectOld.(*v1alpha1.RedroidInstance), update.ObjectNew.(*v1alpha1.RedroidInstance)
-	return layerOf(was) != layerOf(is) || !equality.Semantic.DeepEqual(was.Status.ResetRequest, is.Status.ResetRequest)
+	return layerOf(was) != layerOf(is) || baseOf(was) != baseOf(is) || turnedAway(was) != turnedAway(is) ||
+		!equality.Semantic.DeepEqual(was.Status.ResetRequest, is.Status.ResetRequest)
 }
 
 // SetUp starts the controller of RedroidTasks.

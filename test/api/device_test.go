@@ -120,13 +120,14 @@ func TestNoTwoDevicesGetOneLayer(t *testing.T) {
 	s.Device("swapped", "index: 3, sharedDataPVC: redroid-data-diff-pvc, diffDataPVC: redroid-data-base-pvc")
 	s.AwaitReady("redroidinstance/swapped", "ClaimConflict", "the device older")
 
+	// These are younger than the refused device, by the clock or by name, and must not be refused for its sake.
 	var rivals []string
 	for i := range 8 {
-		rivals = append(rivals, kit.ObjectYAML("RedroidInstance", fmt.Sprint("rival-", 8-i), "index: 7"))
+		rivals = append(rivals, kit.ObjectYAML("RedroidInstance", fmt.Sprint("vying-", 8-i), "index: 7"))
 	}
 	s.Apply(strings.Join(rivals, "---\n"))
 	s.Eventually(func() error {
-		if states := s.Kube("get", "devices", "-o", "wide"); strings.Count(states, "is taken by the device rival-") != 7 || len(devicePods(s, nil)) != 2 {
+		if states := s.Kube("get", "devices", "-o", "wide"); strings.Count(states, "is taken by the device vying-") != 7 || len(devicePods(s, nil)) != 2 {
 			return errors.New(states)
 		}
 		return nil
