@@ -28,6 +28,7 @@ linters:
           deny:
             - {pkg: dormouse.dev/dormouse/internal/android, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/app, desc: shared code must not know a family}
+            - {pkg: dormouse.dev/dormouse/internal/flow, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/machine, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/devenv, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/cli, desc: the command line sits on top}

@@ -30,6 +30,8 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&WakeRoute{}, &WakeRouteList{},
 		&PortClaim{}, &PortClaimList{},
 		&Tunnel{}, &TunnelList{},
+		&Flow{}, &FlowList{}, &FlowProject{}, &FlowProjectList{}, &FlowNode{}, &FlowNodeList{},
+		&FlowModule{}, &FlowModuleList{}, &FlowSignal{}, &FlowSignalList{}, &FlowTracker{}, &FlowTrackerList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

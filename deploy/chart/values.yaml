@@ -6,6 +6,8 @@ imagePullSecrets: []
 # A family that is switched off is not reconciled, and the controller loses the rights that it needs.
 families:
   applications: true
+  # The controller can then give a flow module its role in any namespace that has a flow.
+  flows: true
   # Android's pods are privileged, so whoever may use a device can be root on its node.
   android: false
   # Virtual machines. The controller can then read any Secret by its name, to bring hosts those that Instances name.

@@ -84,7 +84,7 @@ func (s *session) importCommand() *cobra.Command {
 			documents, err := manifest.ReadAll(paths, s.in)
 			faults := lines(err)
 			var converted [][]byte
-			for _, document := range documents {
+			for _, document := range importer.Join(documents) {
 				result := importer.Result{Objects: []*unstructured.Unstructured{&document.Unstructured}}
 				if importer.Converts(&document.Unstructured) {
 					if result, err = importer.Convert(&document.Unstructured); err != nil {

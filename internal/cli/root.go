@@ -96,9 +96,10 @@ func newRoot(s *session) *cobra.Command {
 		{"Android", []*cobra.Command{s.androidCommand(), s.taskCommand()}},
 		{"Machines", []*cobra.Command{s.vmCommand(), s.diskCommand(), s.fleetCommand()}},
 		{"Clusters", []*cobra.Command{s.devenvCommand()}},
+		{"Flows", []*cobra.Command{s.flowCommand()}},
 		{"Manifests", []*cobra.Command{s.adoptCommand(), s.importCommand(), s.validateCommand()}},
 		{"Set up", append(s.localCommands(), s.installCommand(), s.uninstallCommand(), s.imageCommand())},
-		{"Servers", append(s.hostCommands(), s.controllerCommand(), s.gatewayCommand(), s.bypassCommand(), s.helloCommand(), idleCommand())},
+		{"Servers", append(s.hostCommands(), s.controllerCommand(), s.gatewayCommand(), s.moduleCommand(), s.flowStoreCommand(), s.flowScriptCommand(), s.bypassCommand(), s.helloCommand(), idleCommand())},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
 		for _, command := range group.commands {

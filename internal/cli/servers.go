@@ -56,8 +56,8 @@ func (s *session) controllerCommand() *cobra.Command {
 		if options.Namespace = namespace; len(options.Gateways) == 0 || options.Workers < 1 {
 			return errors.New("--gateways needs a name, and --workers must be at least 1")
 		}
-		if (options.Android || options.Machines || options.Devenvs) && options.Image == "" {
-			return errors.New("--android, --machines and --devenvs need --image, which is Dormouse's own")
+		if (options.Android || options.Machines || options.Devenvs || options.Flows) && options.Image == "" {
+			return errors.New("--android, --machines, --devenvs and --flows need --image, which is Dormouse's own")
 		}
 		return controller.Run(ctx, c.config, options)
 	})
@@ -67,6 +67,7 @@ func (s *session) controllerCommand() *cobra.Command {
 	flags.BoolVar(&options.Machines, "machines", false, "reconcile Instances, and their Fleets, Disks and Networks")
 	flags.BoolVar(&options.Devenvs, "devenvs", false, "reconcile Devenvs")
 	flags.StringVar(&options.DevenvSettings, "devenv-settings", "{}", "the chart's values under devenvs, as JSON")
+	flags.BoolVar(&options.Flows, "flows", false, "reconcile Flows, and their modules, projects, signals and trackers")
 	flags.StringVar(&options.Image, "image", "", "Dormouse's own image, for its helpers in other pods")
 	flags.IntVar(&options.Workers, "workers", 16, "objects of one kind to reconcile at a time")
 	flags.StringSliceVar(&options.Gateways, "gateways", []string{defaultGateway}, "the gateways, in the order that they are filled")

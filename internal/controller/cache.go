@@ -5,6 +5,8 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -12,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/flow"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/pods"
 	"dormouse.dev/dormouse/internal/power"
@@ -36,6 +39,10 @@ func cacheOptions(options Options) cache.Options {
 			&corev1.Secret{}:                ours,
 			&batchv1.CronJob{}:              ours,
 			&batchv1.Job{}:                  ours,
+			&corev1.ServiceAccount{}:        ours,
+			&rbacv1.RoleBinding{}:           ours,
+			&networkingv1.Ingress{}:         ours,
+			&v1alpha1.FlowNode{}:            {Transform: kube.Transform(flow.SlimNode)},
 			// Kubernetes copies a Service's labels to its slices, so these include those that it makes for ours.
 			&discoveryv1.EndpointSlice{}: {Label: ours.Label, Transform: kube.Transform(outlineSlice)},
 			&v1alpha1.PortClaim{}:        {Namespaces: home},

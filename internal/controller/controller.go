@@ -27,6 +27,7 @@ import (
 	"dormouse.dev/dormouse/internal/app"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/control"
+	"dormouse.dev/dormouse/internal/flow"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/machine"
 	"dormouse.dev/dormouse/internal/pods"
@@ -41,7 +42,7 @@ const Name = "dormouse-controller"
 type Options struct {
 	route.Settings
 	// These switch the families on.
-	Applications, Android, Machines, Devenvs bool
+	Applications, Android, Machines, Devenvs, Flows bool
 	// DevenvSettings is the JSON of devenvSettings.
 	DevenvSettings string
 	// Image is Dormouse's own. The pods of devices and machines need it.
@@ -121,6 +122,9 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 	}
 	if options.Applications || options.Android {
 		failures = append(failures, children.Index(ctx, indexer, &batchv1.CronJob{}, &batchv1.Job{}))
+	}
+	if options.Flows {
+		failures = append(failures, (&flow.Family{Governor: governor, Image: options.Image}).SetUp(ctx, manager))
 	}
 	if options.Machines {
 		collector.Lists = append(collector.Lists, &v1alpha1.InstanceList{})

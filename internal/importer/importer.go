@@ -21,6 +21,7 @@ var converters = map[string]func(*unstructured.Unstructured) (Result, error){
 	"tanuu.dev":              convertTanuu, "tanuu.dev.envs": convertTanuu,
 	"core.spheric.cloud": convertSpheric, "compute.spheric.cloud": convertSpheric, "storage.spheric.cloud": convertSpheric,
 	"networking.spheric.cloud": convertSpheric, "ipam.spheric.cloud": convertSpheric,
+	"operator.tinysystems.io": convertTiny,
 }
 
 // Converts reports whether object belongs to one of the originals.

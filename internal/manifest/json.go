@@ -135,7 +135,7 @@ func flatten(value any, list *unstructured.Unstructured, depth int, found func(o
 		if items, ok := value["items"]; ok && strings.HasSuffix(object.GetKind(), "List") {
 			return flatten(items, object, depth+1, found)
 		}
-		if object.GetKind() == "" || object.GetAPIVersion() == "" {
+		if nameForeign(object); object.GetKind() == "" || object.GetAPIVersion() == "" {
 			return errors.New("this is not a Kubernetes object: it needs both apiVersion and kind")
 		}
 		found(value, depth > 0)

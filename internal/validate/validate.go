@@ -156,6 +156,7 @@ var controllerChecks = map[string]func(*unstructured.Unstructured) []error{
 	"Instance":        typed(machine.CheckInstance),
 	"Devenv":          typed(devenv.Check),
 	"RedroidInstance": typed(android.CheckDevice),
+	"Flow":            typed(checkFlow),
 	"RedroidTask":     typed(android.CheckTask),
 }
 

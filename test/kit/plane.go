@@ -159,7 +159,7 @@ func (p *Plane) startServer(ctx context.Context, server *Server, role string, he
 // StartController starts a controller, which leads unless another does.
 func (p *Plane) StartController(ctx context.Context, args ...string) (*Server, error) {
 	server := &Server{Address: sandbox.NextAddress()}
-	return server, p.startServer(ctx, server, "controller", 8081, append(args, "--image=never-run", "--android="+strconv.FormatBool(p.android), "--machines="+strconv.FormatBool(p.machines),
+	return server, p.startServer(ctx, server, "controller", 8081, append(args, "--image=never-run", "--flows", "--android="+strconv.FormatBool(p.android), "--machines="+strconv.FormatBool(p.machines),
 		fmt.Sprintf("--health-address=%s:8081", server.Address), fmt.Sprintf("--metrics-address=%s:%d", server.Address, gateway.MetricsPort)))
 }
 

@@ -23,6 +23,7 @@ spec:
             - controller
             - --namespace={{ .Release.Namespace }}
             - --applications={{ .Values.families.applications }}
+            - --flows={{ .Values.families.flows }}
             - --android={{ .Values.families.android }}
             - --machines={{ .Values.families.machines }}
             {{- if .Values.families.devenvs }}

@@ -1,0 +1,143 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// FlowModule is a program that hosts components for the Flows of its namespace.
+// The one called standard is made with the first Flow, unless you have made it to change its spec.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=dormouse
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$')",message="metadata.name must start with a letter, have no dots, and be at most 40 characters"
+// +kubebuilder:validation:XValidation:rule="(self.metadata.name == 'standard') != (has(self.spec) && has(self.spec.image))",message="spec.image is required, except for the module standard, which runs the image of Dormouse"
+// +kubebuilder:validation:XValidation:rule="self.metadata.name == 'standard' || !has(self.spec) || !has(self.spec.store)",message="a namespace has one store; set spec.store on the module standard"
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Why",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type FlowModule struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +optional
+	Spec FlowModuleSpec `json:"spec,omitzero"`
+	// +optional
+	Status FlowModuleStatus `json:"status,omitzero"`
+}
+
+// GetCommonStatus implements Object.
+func (f *FlowModule) GetCommonStatus() *CommonStatus { return &f.Status.CommonStatus }
+
+// FlowModuleList is a list of FlowModules.
+//
+// +kubebuilder:object:root=true
+type FlowModuleList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []FlowModule `json:"items"`
+}
+
+// FlowModuleSpec says how a module runs.
+type FlowModuleSpec struct {
+	// image has a program that calls sdk.Main as its entrypoint.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=1024
+	Image string `json:"image,omitempty"`
+
+	// replicas all handle messages, and one of them leads. Defaults to 1.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=100
+	Replicas *int32 `json:"replicas,omitempty"`
+
+	// resources are those of each replica.
+	// +optional
+	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
+
+	// otlpEndpoint is an OpenTelemetry collector that takes OTLP over HTTP, such as http://collector.monitoring:4318.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	// +kubebuilder:validation:Pattern=`^https?://[^@$]+$`
+	OTLPEndpoint string `json:"otlpEndpoint,omitempty"`
+
+	// store is where the namespace's durable flows keep their steps. Defaults to a NATS server of its own, on a volume.
+	// +optional
+	Store *FlowStore `json:"store,omitempty"`
+}
+
+// FlowStore is a NATS JetStream server or cluster.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.url) ? !has(self.size) && !has(self.storageClassName) : !has(self.secretName) && !has(self.replicas)",message="secretName and replicas go with url; size and storageClassName go without"
+type FlowStore struct {
+	// url is an external cluster, such as nats://nats.messaging:4222. Separate several servers with commas.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	// +kubebuilder:validation:Pattern=`^(nats|tls)://[^@]+$`
+	URL string `json:"url,omitempty"`
+
+	// secretName is a Secret with the key token, or username and password, or creds; and ca.crt if need be.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	SecretName string `json:"secretName,omitempty"`
+
+	// replicas is how many servers of the external cluster hold each step. Defaults to 1.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=5
+	Replicas int32 `json:"replicas,omitempty"`
+
+	// size is that of the volume, when it is made. Defaults to 1Gi.
+	// +optional
+	Size *resource.Quantity `json:"size,omitempty"`
+
+	// storageClassName is that of the volume, when it is made. Defaults to the cluster's default.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	StorageClassName *string `json:"storageClassName,omitempty"`
+}
+
+// FlowModuleStatus has the controller's conditions, and what the module's leader announces.
+type FlowModuleStatus struct {
+	CommonStatus `json:",inline"`
+
+	// address is where other modules reach it.
+	// +optional
+	Address string `json:"address,omitempty"`
+
+	// version is the module's own.
+	// +optional
+	Version string `json:"version,omitempty"`
+
+	// leader is the replica that last gained the lease.
+	// +optional
+	Leader string `json:"leader,omitempty"`
+
+	// components are those that it has.
+	// +optional
+	// +listType=atomic
+	Components []FlowComponent `json:"components,omitempty"`
+}
+
+// FlowComponent describes a component.
+type FlowComponent struct {
+	// name is what a node calls it.
+	Name string `json:"name"`
+
+	// description says what it does.
+	// +optional
+	Description string `json:"description,omitempty"`
+
+	// settings is the JSON Schema of its settings.
+	// +optional
+	Settings *apiextensionsv1.JSON `json:"settings,omitempty"`
+
+	// ports are those that it has with no settings.
+	// +optional
+	// +listType=atomic
+	Ports []FlowPort `json:"ports,omitempty"`
+}

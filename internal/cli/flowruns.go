@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/flow/module"
+	"dormouse.dev/dormouse/internal/flow/trace"
+	"dormouse.dev/dormouse/internal/health"
+)
+
+// recentRuns warns of a replica that does not answer, if others do.
+func (s *session) recentRuns(ctx context.Context, c *cluster, flow *v1alpha1.Flow) (*module.Runs, []trace.Run, error) {
+	source, err := module.RunsOf(ctx, c.config, c, flow)
+	if err != nil {
+		return nil, nil, err
+	}
+	runs, err := source.List(ctx)
+	if err != nil && len(runs) > 0 {
+		fmt.Fprintln(s.err, "warning: some runs may be missing:", plain(err.Error()))
+		err = nil
+	}
+	return source, runs, err
+}
+
+// findRun takes any start of an id that only one run has.
+func findRun(flow *v1alpha1.Flow, runs []trace.Run, id string) (trace.Run, error) {
+	runs = slices.DeleteFunc(slices.Clone(runs), func(run trace.Run) bool { return !strings.HasPrefix(run.ID, id) })
+	switch {
+	case len(runs) == 0:
+		return trace.Run{}, fmt.Errorf("the flow %s has no such recent run; to see those it has, run: dormouse flow runs %[1]s", flow.Name)
+	case len(runs) > 1 && id != "":
+		return trace.Run{}, fmt.Errorf("%d runs start with %s; give more of the id", len(runs), id)
+	}
+	return runs[len(runs)-1], nil
+}
+
+func took(start, end time.Time) string { return end.Sub(start).Round(10 * time.Microsecond).String() }
+
+func (s *session) flowRunsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "runs FLOW", Short: "List a flow's recent runs, and its durable ones that have failed", Args: arguments(1, 1)}
+	output := formatFlag(cmd)
+	onlyFailed := cmd.Flags().Bool("failed", false, "list only those that failed")
+	return s.onFlow(cmd, func(ctx context.Context, c *cluster, flow *v1alpha1.Flow, _ []string) error {
+		_, runs, err := s.recentRuns(ctx, c, flow)
+		if err != nil {
+			return err
+		}
+		runs = slices.DeleteFunc(runs, func(run trace.Run) bool { return *onlyFailed && len(run.Failures) == 0 })
+		if *output != "" {
+			return output.print(s.out, map[string][]trace.Run{"runs": runs})
+		}
+		rows := [][]string{{"", "RUN", "STARTED", "TOOK", "STEPS", "RESULT", "WHY"}}
+		for _, run := range runs {
+			result, why := "OK", ""
+			if len(run.Failures) > 0 {
+				result, why = "Failed", run.Failures[0].Error()
+			}
+			if run.Stored > 0 {
+				result = "Failed, can be retried"
+			}
+			rows = append(rows, []string{"", run.ID, ago(&metav1.Time{Time: run.Start}), took(run.Start, run.End), strconv.Itoa(len(run.Spans)), result, why})
+		}
+		return s.printListing(c, rows, false)
+	})
+}
+
+func (s *session) flowTraceCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "trace FLOW [RUN]", Short: "Show the steps of a run, by default the latest", Args: arguments(1, 2),
+		Example: "  dormouse flow trace nightly --capture 10m   # from now on, keep the messages too\n  dormouse flow trace nightly",
+	}
+	output := formatFlag(cmd)
+	capture := cmd.Flags().Duration("capture", 0, "create a FlowTracker, so that traces have the messages for this long")
+	return s.onFlow(cmd, func(ctx context.Context, c *cluster, flow *v1alpha1.Flow, rest []string) error {
+		if *capture != 0 {
+			tracker := &v1alpha1.FlowTracker{
+				ObjectMeta: metav1.ObjectMeta{Namespace: c.namespace, GenerateName: flow.Name + "-"},
+				Spec:       v1alpha1.FlowTrackerSpec{Flow: flow.Name, Duration: v1alpha1.Duration(capture.String())},
+			}
+			if err := c.Create(ctx, tracker); err != nil {
+				return err
+			}
+			fmt.Fprintf(s.out, "flowtracker/%s captures messages for %s\n", tracker.Name, capture)
+			return nil
+		}
+		_, runs, err := s.recentRuns(ctx, c, flow)
+		if err != nil {
+			return err
+		}
+		run, err := findRun(flow, runs, strings.Join(rest, ""))
+		if err != nil {
+			return err
+		} else if *output != "" {
+			return output.print(s.out, run)
+		}
+		fmt.Fprintf(s.out, "run %s, %s\n", run.ID, ago(&metav1.Time{Time: run.Start}))
+		for _, failure := range run.Failures {
+			fmt.Fprintln(s.out, "failed at", plain(failure.Error()))
+		}
+		return printRows(s.out, spanRows(run))
+	})
+}
+
+func spanRows(run trace.Run) [][]string {
+	const deepest = 16
+	rows, depths := [][]string{{"STEP", "AT", "TOOK", "ATTEMPTS", "ERROR", "MESSAGE"}}, map[string]int{}
+	for _, span := range run.Spans {
+		depths[span.ID] = min(depths[span.Parent], deepest) + 1
+		rows = append(rows, []string{
+			strings.Repeat(" ", depths[span.ID]-1) + span.Node + ":" + span.Port, took(run.Start, span.Start), took(span.Start, span.End),
+			strconv.Itoa(span.Attempts), span.Error, health.ClipTo(span.Payload.Text(), 200),
+		})
+	}
+	return rows
+}
+
+func (s *session) flowRetryCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "retry FLOW [RUN...]", Short: "Run the failed steps of durable runs again, on the flow as it is now", Args: arguments(1, -1)}
+	all := cmd.Flags().Bool("all", false, "retry every failed run")
+	return s.onFlow(cmd, func(ctx context.Context, c *cluster, flow *v1alpha1.Flow, ids []string) error {
+		if !flow.Spec.Durable {
+			return fmt.Errorf("the flow %s is not durable, so it keeps no steps; start a new run with: dormouse flow send %[1]s", flow.Name)
+		} else if *all == (len(ids) > 0) {
+			return fmt.Errorf("name the runs, or pass --all; to see them, run: dormouse flow runs %s --failed", flow.Name)
+		}
+		source, runs, err := s.recentRuns(ctx, c, flow)
+		if err != nil {
+			return err
+		}
+		for _, run := range runs {
+			if *all && run.Stored > 0 {
+				ids = append(ids, run.ID)
+			}
+		}
+		for _, id := range ids {
+			run, err := findRun(flow, runs, id)
+			if err != nil {
+				return err
+			}
+			count, err := source.Retry(ctx, run.ID)
+			if err != nil {
+				return err
+			} else if count == 0 {
+				return fmt.Errorf("run %s has no failed step in the store", run.ID)
+			}
+			fmt.Fprintf(s.out, "run %s: %s queued again\n", run.ID, health.Count(count, "step"))
+		}
+		return nil
+	})
+}

@@ -1,0 +1,45 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"dormouse.dev/dormouse/internal/flow/module"
+	"dormouse.dev/dormouse/internal/flow/names"
+	"dormouse.dev/dormouse/internal/flow/script"
+	"dormouse.dev/dormouse/internal/flow/standard"
+	"dormouse.dev/dormouse/internal/flow/store"
+	"dormouse.dev/dormouse/internal/version"
+)
+
+func (s *session) moduleCommand() *cobra.Command {
+	var options module.Options
+	cmd := s.serverCommand("module", "Run a replica of the standard flow module (the controller does this)", func(ctx context.Context, c *cluster, _ string) error {
+		options.Namespace, options.Version, options.Components = c.namespace, version.String(), standard.Catalog().Components
+		return module.Run(ctx, c.config, options)
+	})
+	options.AddFlags(cmd.Flags())
+	return cmd
+}
+
+func (s *session) flowStoreCommand() *cobra.Command {
+	server := store.Server{Port: names.StorePort}
+	cmd := s.serverCommand("flow-store", "Run the store of a namespace's durable flows (the controller does this)", func(ctx context.Context, c *cluster, _ string) (err error) {
+		if server.Dir == "" {
+			return errors.New("--dir is required")
+		}
+		if server.Identity, err = module.LoadIdentity(ctx, c, c.namespace); err != nil {
+			return err
+		}
+		return server.Run(ctx)
+	})
+	cmd.Flags().StringVar(&server.Dir, "dir", "", "the folder to keep steps in")
+	cmd.Flags().StringVar(&server.Host, "address", "", "listen on this address only")
+	return cmd
+}
+
+func (s *session) flowScriptCommand() *cobra.Command {
+	return &cobra.Command{Use: script.WorkerCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return script.Work(s.in, s.out) }}
+}

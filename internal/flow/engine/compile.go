@@ -1,0 +1,277 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/expr"
+	"dormouse.dev/dormouse/internal/flow/schema"
+	"dormouse.dev/dormouse/internal/flow/value"
+	"dormouse.dev/dormouse/internal/health"
+)
+
+// program is one generation of a flow, compiled. A run keeps to the one that it began on.
+type program struct {
+	source *v1alpha1.Flow
+	nodes  map[string]*node
+	edges  map[string]*edge
+	mask   masker
+}
+
+type node struct {
+	name, module string
+	// instance is nil if the node is another module's, or could not be set up.
+	instance *instance
+	// outputs has the edges of each port of the instance.
+	outputs [][]*edge
+	next    []*node
+}
+
+type edge struct {
+	id       string
+	hash     uint64
+	from, to *node
+	port     string
+	// input and template are set if the target is this module's. A signal has no template.
+	input    *component.Port
+	template *expr.Template
+	retry    retryPolicy
+	// stored is set if messages go by way of the store, and cyclic if they can come back to from.
+	stored, cyclic bool
+}
+
+// Catalog is the components of one module.
+type Catalog struct {
+	Module     string
+	Components []component.Definition
+}
+
+// Check returns the mistakes in a flow, as far as the catalog can tell. An empty one finds those that need no component.
+func (c Catalog) Check(flow *v1alpha1.Flow) []v1alpha1.FlowProblem {
+	_, problems := c.compile(flow, nil, nil, nil)
+	return problems
+}
+
+type compiler struct {
+	Catalog
+	*program
+	owner    *flow
+	previous *program
+	// secretData is nil when the flow is only checked.
+	secretData func(name string) (map[string][]byte, error)
+	revealed   []string
+	problems   []v1alpha1.FlowProblem
+}
+
+func (c Catalog) compile(source *v1alpha1.Flow, owner *flow, previous *program, secretData func(string) (map[string][]byte, error)) (*program, []v1alpha1.FlowProblem) {
+	build := &compiler{
+		Catalog: c, owner: owner, previous: previous, secretData: secretData,
+		program: &program{source: source, nodes: map[string]*node{}, edges: map[string]*edge{}},
+	}
+	for i := range source.Spec.Nodes {
+		spec := &source.Spec.Nodes[i]
+		build.report(spec.Name, "", build.addNode(spec))
+	}
+	for i := range source.Spec.Edges {
+		build.addEdge(&source.Spec.Edges[i])
+	}
+	build.classifyEdges()
+	build.mask = newMasker(build.revealed)
+	for i := range build.problems {
+		build.problems[i].Message = health.Clip(build.mask.text(build.problems[i].Message))
+	}
+	return build.program, build.problems
+}
+
+func (c *compiler) report(node, edge string, err error) {
+	if err == nil {
+		return
+	}
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		c.problems = append(c.problems, v1alpha1.FlowProblem{Node: node, Edge: edge, Message: line})
+	}
+}
+
+// secrets resolves references for a node. One of another module gets a stand-in, as nothing here will use it.
+func (c *compiler) secrets(user *node) expr.Secrets {
+	return func(name, key string) (string, error) {
+		switch {
+		case name == "" || key == "":
+			return "", errors.New("write a reference to a Secret as [[secret:NAME/KEY]]")
+		case !slices.Contains(c.source.Spec.Secrets, name):
+			return "", fmt.Errorf("the Secret %s is not in spec.secrets; add it there", name)
+		case c.secretData == nil || user.module != c.Module:
+			return masked, nil
+		}
+		data, err := c.secretData(name)
+		if err != nil {
+			return "", err
+		}
+		secret, ok := data[key]
+		if !ok {
+			return "", fmt.Errorf("the Secret %s has no key %s; add it", name, key)
+		}
+		c.revealed = append(c.revealed, string(secret))
+		return string(secret), nil
+	}
+}
+
+// ParseJSON reads a free-form field of the API, where unset is null.
+func ParseJSON(raw *apiextensionsv1.JSON) (value.Value, error) {
+	if raw == nil || len(raw.Raw) == 0 {
+		return value.Value{}, nil
+	}
+	return value.Parse(raw.Raw)
+}
+
+func (c *compiler) addNode(spec *v1alpha1.Node) error {
+	if c.nodes[spec.Name] != nil {
+		return errors.New("two nodes have this name; rename one")
+	}
+	added := &node{name: spec.Name, module: spec.ModuleName()}
+	c.nodes[spec.Name] = added
+	settings, err := ParseJSON(spec.Settings)
+	settings = settings.Rewrite(func(v value.Value) value.Value {
+		if v.Kind() != value.String {
+			return v
+		}
+		expanded, expandErr := c.secrets(added).Expand(v.Text())
+		err = errors.Join(err, expandErr)
+		return value.OfString(expanded)
+	})
+	if err != nil || added.module != c.Module {
+		return err
+	}
+	at := slices.IndexFunc(c.Components, func(d component.Definition) bool { return d.Name() == spec.Component })
+	if at < 0 {
+		return fmt.Errorf("the module %s has no component %q; to see those it has, run: dormouse flow components", c.Module, spec.Component)
+	}
+	made := c.previous.instanceLike(spec, settings)
+	if made == nil {
+		made = &instance{flow: c.owner, name: spec.Name, component: spec.Component, settings: settings}
+		if made.built, err = component.Build(c.Components[at], settings, made); err != nil {
+			return fmt.Errorf("settings: %w", err)
+		}
+	}
+	added.instance, added.outputs = made, make([][]*edge, len(made.built.Ports))
+	switch {
+	case made.built.Volatile && c.source.Spec.Durable:
+		return fmt.Errorf("%s holds messages in memory, where a crash would lose them; move it to a flow that is not durable", spec.Component)
+	case spec.Expose != nil && made.built.HTTP == nil:
+		return fmt.Errorf("%s serves nothing; remove expose", spec.Component)
+	}
+	return nil
+}
+
+// instanceLike returns the instance of a node that an edit leaves as it is, so that it keeps its state.
+func (p *program) instanceLike(spec *v1alpha1.Node, settings value.Value) *instance {
+	if p == nil || p.nodes[spec.Name] == nil {
+		return nil
+	}
+	if old := p.nodes[spec.Name].instance; old != nil && old.component == spec.Component && old.settings.Equal(settings) {
+		return old
+	}
+	return nil
+}
+
+// end resolves NODE:PORT. The place of the port is -1 if the node has no instance here.
+func (c *compiler) end(id, reference string, input bool) (_ *node, port string, place int, ok bool) {
+	name, port, _ := strings.Cut(reference, ":")
+	found := c.nodes[name]
+	switch {
+	case found == nil:
+		c.report("", id, fmt.Errorf("there is no node %q; the flow has %s", name, health.Some(slices.Sorted(maps.Keys(c.nodes)))))
+	case port == "":
+		c.report(name, id, fmt.Errorf("%q names no port; write NODE:PORT", reference))
+	case found.instance == nil:
+		return found, port, -1, true
+	default:
+		if place = found.instance.built.Find(port, input); place >= 0 {
+			return found, port, place, true
+		}
+		c.report(name, id, found.noSuchPort(port, input))
+	}
+	return nil, "", -1, false
+}
+
+func (n *node) noSuchPort(port string, input bool) error {
+	side, names := "output", n.instance.built.Names(input)
+	if input {
+		side = "input"
+	}
+	if len(names) == 0 {
+		return fmt.Errorf("the node %s has no %ss", n.name, side)
+	}
+	return fmt.Errorf("the node %s has no %s %q, only %s", n.name, side, port, strings.Join(names, ", "))
+}
+
+func (c *compiler) addEdge(spec *v1alpha1.Edge) {
+	id := spec.ID()
+	from, _, output, fromOK := c.end(id, spec.From, false)
+	to, port, input, toOK := c.end(id, spec.To, true)
+	if !fromOK || !toOK {
+		return
+	}
+	if c.edges[id] != nil {
+		c.report(to.name, id, errors.New("the flow has this edge twice; remove one"))
+		return
+	}
+	added := &edge{id: id, hash: hashText(id), from: from, to: to, port: port, retry: newRetryPolicy(spec.RetryPolicy)}
+	c.edges[id], from.next = added, append(from.next, to)
+	var emits, takes *schema.Schema
+	checker := to
+	if output >= 0 {
+		from.outputs[output], emits, checker = append(from.outputs[output], added), from.instance.built.Ports[output].Schema, from
+	}
+	if input >= 0 {
+		added.input = &to.instance.built.Ports[input]
+		takes, checker = added.input.Schema, to
+	}
+	source, err := ParseJSON(spec.Configuration)
+	if err == nil && source.IsNull() {
+		err = errors.New(`it has no configuration; write the input's fields there, or "{{$}}" to pass the message on as it is`)
+	}
+	if err == nil {
+		added.template, err = expr.CompileTemplate(source, c.secrets(to))
+	}
+	if err != nil {
+		c.report(to.name, id, err)
+		return
+	}
+	c.report(checker.name, id, errors.Join(added.template.Check(emits, takes)...))
+}
+
+// classifyEdges needs no component, so every module comes to the same result.
+func (p *program) classifyEdges() {
+	reach := map[*node]map[*node]bool{}
+	for _, start := range p.nodes {
+		reach[start] = map[*node]bool{}
+		start.visit(reach[start])
+	}
+	var answering []*node
+	for _, e := range p.edges {
+		if e.port == component.ResponsePort {
+			answering = append(answering, e.from)
+		}
+	}
+	for _, e := range p.edges {
+		awaited := e.port == component.ResponsePort || slices.ContainsFunc(answering, func(n *node) bool { return reach[e.to][n] })
+		e.stored, e.cyclic = p.source.Spec.Durable && !awaited, reach[e.to][e.from]
+	}
+}
+
+func (n *node) visit(seen map[*node]bool) {
+	if !seen[n] {
+		seen[n] = true
+		for _, next := range n.next {
+			next.visit(seen)
+		}
+	}
+}

@@ -1,0 +1,239 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/trace"
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+const (
+	// MaxHops is the longest way that a message may travel.
+	MaxHops = 256
+	// maxWidth ends a cycle that multiplies its messages, long before MaxHops would.
+	maxWidth = 4096
+)
+
+// place says where in its run a delivery stands.
+type place struct {
+	key, parent  uint64
+	depth, width int32
+}
+
+// emit sends message along the edges of one output of h's node.
+func (h *hop) emit(ctx context.Context, port int, message value.Value) (value.Value, error) {
+	edges := h.node.outputs[port]
+	turn := h.emits.Add(1)
+	at := place{key: mix(h.key, uint64(turn)), parent: h.key, depth: h.depth + 1, width: h.width}
+	// Only a message that has taken more hops than there are edges is sure to be going round.
+	if int(at.depth) > len(h.run.program.edges) {
+		at.width = h.widen(edges, turn)
+	}
+	if h.run.program.source.Spec.Durable {
+		var err error
+		if edges, err = h.run.store(ctx, edges, at, message); err != nil {
+			return value.Value{}, err
+		}
+	}
+	switch len(edges) {
+	case 0:
+		return value.Value{}, nil
+	case 1:
+		return h.run.send(ctx, edges[0], at, message)
+	}
+	return h.run.fanOut(ctx, edges, at, message)
+}
+
+func (h *hop) widen(edges []*edge, turn uint32) int32 {
+	ways := int64(0)
+	for _, e := range edges {
+		if e.cyclic {
+			ways++
+		}
+	}
+	// A stored step does not wait for one emit before the next, so those multiply too.
+	if h.run.holding {
+		ways *= int64(turn)
+	}
+	return int32(min(int64(h.width)*max(ways, 1), maxWidth+1))
+}
+
+// fanOut returns the first reply as soon as there is one, and the other branches then go on by themselves.
+// With no reply it waits for all, and returns the first error.
+func (r *run) fanOut(ctx context.Context, edges []*edge, at place, message value.Value) (value.Value, error) {
+	type outcome struct {
+		reply value.Value
+		err   error
+	}
+	branches, cancel := context.WithCancelCause(r.flow.ctx)
+	defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()
+	outcomes, left := make(chan outcome, len(edges)), new(atomic.Int32)
+	left.Store(int32(len(edges)))
+	r.users.Add(1)
+	for _, e := range edges {
+		go func() {
+			reply, err := r.send(branches, e, at, message)
+			if left.Add(-1) == 0 {
+				cancel(nil)
+				r.release()
+			}
+			outcomes <- outcome{reply, err}
+		}()
+	}
+	var first error
+	for range edges {
+		ended := <-outcomes
+		if ended.err == nil && !ended.reply.IsNull() {
+			return ended.reply, nil
+		}
+		first = cmp.Or(first, ended.err)
+	}
+	return value.Value{}, first
+}
+
+func (r *run) send(ctx context.Context, e *edge, at place, message value.Value) (value.Value, error) {
+	if at.key = mix(at.key, e.hash); e.input == nil {
+		return r.sendAway(ctx, e, at, message)
+	}
+	return r.deliver(ctx, e, at, message)
+}
+
+// admit returns why a delivery must not begin.
+func (r *run) admit(ctx context.Context, e *edge, at place) error {
+	if fatal := r.fatal.Load(); fatal != nil {
+		return fatal
+	}
+	var err error
+	switch {
+	case at.depth > MaxHops:
+		err = fmt.Errorf("the message has made %d hops, so the flow seems to go round for ever; give the cycle a way out", MaxHops)
+	case at.width > maxWidth:
+		err = errors.New("a cycle keeps multiplying the message; give the cycle a way out, or only one way round")
+	case ctx.Err() != nil:
+		return r.fail(r.failure(e, cancelled(ctx)))
+	default:
+		return nil
+	}
+	if failure := r.failure(e, component.Coded(component.CodeHopLimit, err)); r.fatal.CompareAndSwap(nil, failure) {
+		return r.fail(failure)
+	}
+	return r.fatal.Load()
+}
+
+func cancelled(ctx context.Context) error {
+	return component.Coded(component.CodeCancelled, fmt.Errorf("the run was cancelled: %w", context.Cause(ctx)))
+}
+
+// deliver takes a message over an edge to a node of this module.
+func (r *run) deliver(ctx context.Context, e *edge, at place, message value.Value) (reply value.Value, err error) {
+	if err := r.admit(ctx, e, at); err != nil {
+		return reply, err
+	}
+	var start time.Time
+	if r.sampled && r.tracing() {
+		start = time.Now()
+	}
+	input, attempts := value.Value{}, 1
+	for ; ; attempts++ {
+		if input, reply, err = r.attempt(ctx, e, at, message); err == nil || !r.mayRetry(ctx, e, attempts, err) {
+			break
+		}
+	}
+	if err == nil && start.IsZero() {
+		return reply, nil
+	}
+	return r.conclude(ctx, e, at, trace.Span{Start: start, Attempts: attempts}, input, reply, err)
+}
+
+func (r *run) mayRetry(ctx context.Context, e *edge, attempts int, err error) bool {
+	_, downstream := errors.AsType[*component.Failure](err)
+	code, retryable := component.Classify(err)
+	if downstream || !retryable || !e.retry.again(ctx, attempts, code) {
+		return false
+	}
+	r.dropHeld()
+	return true
+}
+
+// conclude records a delivery, and hands a failure of the node's own to its error port, if that has an edge.
+func (r *run) conclude(ctx context.Context, e *edge, at place, span trace.Span, input, reply value.Value, err error) (value.Value, error) {
+	span.ID, span.Parent, span.Node, span.Port, span.Edge = spanID(at.key), spanID(at.parent), e.to.name, e.port, e.id
+	downstream, passedOn := errors.AsType[*component.Failure](err)
+	if err == nil || passedOn {
+		if !span.Start.IsZero() {
+			r.record(span, input)
+		}
+		if passedOn {
+			return value.Value{}, downstream
+		}
+		return reply, nil
+	}
+	if ctx.Err() != nil {
+		err = cancelled(ctx)
+	}
+	failure := r.failure(e, err)
+	span.Start, span.Error = cmp.Or(span.Start, time.Now()), failure.Message
+	r.record(span, input)
+	const errorPort = 0
+	if ctx.Err() != nil || len(e.to.outputs[errorPort]) == 0 {
+		return value.Value{}, r.fail(failure)
+	}
+	r.dropHeld()
+	caught := component.Caught{Context: input.Get("context"), Error: failure.Message, Code: failure.Code, Retryable: failure.Retryable}
+	return r.hopAt(ctx, e, at).emit(ctx, errorPort, component.CodecFor[component.Caught]().Encode(caught))
+}
+
+func (r *run) hopAt(ctx context.Context, e *edge, at place) *hop {
+	return &hop{Context: ctx, run: r, node: e.to, key: at.key, depth: at.depth, width: at.width}
+}
+
+// attempt builds the input, and calls the node once.
+func (r *run) attempt(ctx context.Context, e *edge, at place, message value.Value) (input, reply value.Value, err error) {
+	defer r.guard(e.to.name, &err)
+	if input = message; e.template != nil {
+		if input, err = e.template.Eval(message); err == nil {
+			err = input.CheckLimits()
+		}
+		if err != nil {
+			return message, reply, component.Coded(component.CodeTemplate, err)
+		}
+	}
+	if e.retry.timeout > 0 {
+		reply, err = r.attemptInTime(ctx, e, at, input)
+	} else {
+		reply, err = e.input.Handle(r.hopAt(ctx, e, at), input)
+	}
+	return input, reply, err
+}
+
+func (r *run) attemptInTime(ctx context.Context, e *edge, at place, input value.Value) (value.Value, error) {
+	late := fmt.Errorf("there was no result within the edge's timeoutMs of %s", e.retry.timeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, e.retry.timeout, late)
+	defer cancel()
+	reply, err := e.input.Handle(r.hopAt(ctx, e, at), input)
+	if _, downstream := errors.AsType[*component.Failure](err); err != nil && !downstream && errors.Is(context.Cause(ctx), late) {
+		err = component.Retryable(component.Coded(component.CodeTimeout, late))
+	}
+	return reply, err
+}
+
+// guard, when deferred, turns a panic into an error.
+func (r *run) guard(node string, err *error) {
+	if cause := recover(); cause != nil {
+		*err = r.program.panicked(node, fmt.Sprint(cause))
+	}
+}
+
+func (p *program) panicked(node, cause string) error {
+	cause = p.mask.text(cause)
+	slog.Error("a component panicked", "flow", p.source.Name, "node", node, "panic", cause, "stack", string(debug.Stack()))
+	return component.Coded(component.CodePanic, errors.New("the component panicked: "+cause))
+}

@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/value"
+	"dormouse.dev/dormouse/internal/health"
+)
+
+const (
+	// maxMetadata is in bytes, for one node.
+	maxMetadata = 256 << 10
+	// recovered is how long background work must last before its last error is forgotten.
+	recovered = 10 * time.Second
+)
+
+// instance is a node that has been set up. It lasts until an edit changes its settings, and implements component.Runtime.
+type instance struct {
+	flow            *flow
+	name, component string
+	settings        value.Value
+	built           *component.Instance
+	// program is the latest that has it.
+	program atomic.Pointer[program]
+	trouble atomic.Pointer[string]
+	// stop is set while its background work runs. The engine's lock guards it.
+	stop context.CancelCauseFunc
+}
+
+func (i *instance) Emit(ctx context.Context, port int, message value.Value) (value.Value, error) {
+	if h, base := hopOf(ctx); h != nil && h.node.instance == i {
+		return h.emit(base, port, message)
+	}
+	p := i.program.Load()
+	root, end, err := i.flow.begin(ctx, p, p.nodes[i.name])
+	if err != nil {
+		return value.Value{}, err
+	}
+	defer end()
+	return root.emit(root.Context, port, message)
+}
+
+func (i *instance) Detach(ctx context.Context, work func(context.Context)) {
+	h, _ := hopOf(ctx)
+	h.run.users.Add(1)
+	go func() {
+		defer h.run.release()
+		defer h.run.guard(i.name, new(error))
+		work(&hop{Context: i.flow.ctx, run: h.run, node: h.node, key: h.key, depth: h.depth, width: h.width})
+	}()
+}
+
+func (i *instance) Show(ctx context.Context, message value.Value) {
+	h, _ := hopOf(ctx)
+	i.flow.engine.Host.Show(Shown{Flow: i.flow.name, Node: i.name, Run: h.run.id, Data: h.run.program.mask.value(message)})
+}
+
+func (i *instance) Metadata() map[string]string {
+	return i.flow.engine.Host.Metadata(i.flow.name, i.name)
+}
+
+func (i *instance) UpdateMetadata(ctx context.Context, edit func(map[string]string) error) error {
+	mask := i.program.Load().mask
+	return i.flow.engine.Host.UpdateMetadata(ctx, i.flow.name, i.name, func(metadata map[string]string) error {
+		if err := edit(metadata); err != nil {
+			return err
+		}
+		size := 0
+		for key, text := range metadata {
+			if size += len(key) + len(text); mask.text(key) != key || mask.text(text) != text {
+				return errors.New("that would put a secret in the node's status, which others can read; leave it out of the message")
+			}
+		}
+		if size > maxMetadata {
+			return fmt.Errorf("the node's state would pass %d KiB; store less", maxMetadata>>10)
+		}
+		return nil
+	})
+}
+
+func (i *instance) Cluster() (*rest.Config, string, error) {
+	return i.flow.engine.Host.Cluster(i.program.Load().source)
+}
+
+func (i *instance) Name() string  { return i.name }
+func (i *instance) Flow() string  { return i.flow.name }
+func (i *instance) Durable() bool { return i.program.Load().source.Spec.Durable }
+
+// lead runs the background work until ctx ends, or it is done.
+func (i *instance) lead(ctx context.Context) {
+	defer i.setTrouble(nil)
+	for wait := time.Second; ; wait = min(2*wait, 30*time.Second) {
+		forget := time.AfterFunc(recovered, func() { i.setTrouble(nil) })
+		err := i.leadOnce(ctx)
+		if !forget.Stop() {
+			wait = time.Second
+		}
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		i.setTrouble(new(health.Clip(i.program.Load().mask.text(err.Error()))))
+		if Sleep(ctx, wait) != nil {
+			return
+		}
+	}
+}
+
+func (i *instance) leadOnce(ctx context.Context) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = i.program.Load().panicked(i.name, fmt.Sprint(cause))
+		}
+	}()
+	return i.built.Lead(ctx)
+}
+
+func (i *instance) setTrouble(message *string) {
+	if was := i.trouble.Swap(message); was != message {
+		i.flow.engine.Host.Changed(i.flow.name)
+	}
+}

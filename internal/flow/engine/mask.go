@@ -1,0 +1,66 @@
+package engine
+
+import (
+	"encoding/base64"
+	"net/url"
+	"slices"
+	"strings"
+
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+const (
+	masked = "***"
+	// shortestSecret is the least that is masked. Anything shorter would be found all over ordinary text.
+	shortestSecret = 4
+)
+
+// credentialNames are the endings of the fields and headers that are masked whatever they hold.
+var credentialNames = []string{"authorization", "cookie", "password", "secret", "token", "apikey", "api-key", "api_key", "hmackey"}
+
+// masker hides a flow's secrets in what people get to see.
+type masker struct{ replacer *strings.Replacer }
+
+func newMasker(secrets []string) masker {
+	var spellings []string
+	for _, secret := range secrets {
+		if trimmed := strings.TrimSpace(secret); len(trimmed) >= shortestSecret {
+			quoted := value.OfString(trimmed).String()
+			spellings = append(spellings, trimmed, quoted[1:len(quoted)-1], url.QueryEscape(trimmed), url.PathEscape(trimmed), base64.RawStdEncoding.EncodeToString([]byte(secret)))
+		}
+	}
+	// One secret may begin with another.
+	slices.SortFunc(spellings, func(a, b string) int { return len(b) - len(a) })
+	var pairs []string
+	for _, spelling := range spellings {
+		pairs = append(pairs, spelling, masked)
+	}
+	return masker{strings.NewReplacer(pairs...)}
+}
+
+func (m masker) text(text string) string { return m.replacer.Replace(text) }
+
+func isCredential(name string) bool {
+	name = strings.ToLower(name)
+	return slices.ContainsFunc(credentialNames, func(ending string) bool { return strings.HasSuffix(name, ending) })
+}
+
+func (m masker) value(message value.Value) value.Value {
+	return message.Rewrite(func(v value.Value) value.Value {
+		switch v.Kind() {
+		case value.String:
+			return value.OfString(m.text(v.Text()))
+		case value.Object:
+			keys, items := slices.Clone(v.Keys()), slices.Clone(v.Items())
+			for i, key := range keys {
+				header := key == "value" && isCredential(v.Get("key").Text())
+				if keys[i] = m.text(key); (header || isCredential(key)) && items[i].Kind() == value.String && items[i].Truthy() {
+					items[i] = value.OfString(masked)
+				}
+			}
+			return value.OfObject(keys, items)
+		default:
+			return v
+		}
+	})
+}

@@ -1,0 +1,171 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+// patience is how long a step waits for this process to learn of its flow.
+const patience = 15 * time.Second
+
+// Step is a message on an edge, on its way to another module or to the store. Its JSON is a stored format.
+type Step struct {
+	Flow    string `json:"flow"`
+	FlowUID string `json:"flowUID"`
+	// Generation is that of the Flow when the run began, or zero for whichever runs now.
+	Generation int64  `json:"generation"`
+	Module     string `json:"module"`
+	Edge       string `json:"edge"`
+	Run        RunID  `json:"run"`
+	Key        uint64 `json:"key"`
+	Parent     uint64 `json:"parent"`
+	Depth      int32  `json:"depth"`
+	Width      int32  `json:"width"`
+	Sampled    bool   `json:"sampled,omitempty"`
+	// Data is what the source emitted. The edge's template is applied on arrival, so its secrets are not in here.
+	Data value.Value `json:"data"`
+}
+
+// Name is the step's idempotency key.
+func (s *Step) Name() string { return stepName(s.Run, s.Key) }
+
+func (r *run) step(e *edge, at place, message value.Value) Step {
+	return Step{
+		Flow: r.flow.name, FlowUID: string(r.program.source.UID), Generation: r.program.source.Generation, Module: e.to.module, Edge: e.id,
+		Run: r.id, Key: at.key, Parent: at.parent, Depth: at.depth, Width: at.width, Sampled: r.sampled, Data: message,
+	}
+}
+
+// sendAway retries only a failure to reach the module, which itself retries its node.
+func (r *run) sendAway(ctx context.Context, e *edge, at place, message value.Value) (value.Value, error) {
+	if err := r.admit(ctx, e, at); err != nil {
+		return value.Value{}, err
+	}
+	for attempts := 1; ; attempts++ {
+		reply, err := r.flow.engine.Host.Send(ctx, r.step(e, at, message))
+		if failure, ok := errors.AsType[*component.Failure](err); ok {
+			if failure.Code == component.CodeHopLimit {
+				r.fatal.CompareAndSwap(nil, failure)
+			}
+			return reply, r.fail(failure)
+		}
+		switch {
+		case err == nil:
+			return reply, nil
+		case ctx.Err() != nil:
+			return reply, r.fail(r.failure(e, cancelled(ctx)))
+		case !r.mayRetry(ctx, e, attempts, err):
+			return reply, r.fail(r.failure(e, err))
+		}
+	}
+}
+
+// store puts the message in the store for those of edges that go that way, and returns the others.
+func (r *run) store(ctx context.Context, edges []*edge, at place, message value.Value) (direct []*edge, err error) {
+	var steps []Step
+	var last *edge
+	for _, e := range edges {
+		if !e.stored {
+			direct = append(direct, e)
+			continue
+		}
+		own := at
+		own.key, last = mix(at.key, e.hash), e
+		if err := r.admit(ctx, e, own); err != nil {
+			return nil, err
+		}
+		steps = append(steps, r.step(e, own, message))
+	}
+	switch {
+	case len(steps) == 0:
+	case r.holding:
+		r.mu.Lock()
+		r.held = append(r.held, steps...)
+		r.mu.Unlock()
+	default:
+		if err := r.flow.engine.Host.Store(ctx, steps); err != nil {
+			return nil, r.fail(r.failure(last, err))
+		}
+	}
+	return direct, nil
+}
+
+// dropHeld forgets what an attempt emitted before it failed.
+func (r *run) dropHeld() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.held = nil
+}
+
+// Receive delivers a step from another module, and returns the reply. An error that is no Failure means that it was not begun.
+func (e *Engine) Receive(ctx context.Context, step Step) (value.Value, error) {
+	reply, _, err := e.resume(ctx, step, false)
+	return reply, err
+}
+
+// Perform delivers a step from the store, and returns the steps that follow it. Its errors are as Receive's.
+func (e *Engine) Perform(ctx context.Context, step Step) ([]Step, error) {
+	_, next, err := e.resume(ctx, step, true)
+	return next, err
+}
+
+func (e *Engine) resume(ctx context.Context, step Step, holding bool) (value.Value, []Step, error) {
+	f, p, err := e.await(ctx, step.Flow, step.Generation)
+	if err != nil {
+		return value.Value{}, nil, err
+	}
+	over := p.edges[step.Edge]
+	if over == nil || over.input == nil {
+		return value.Value{}, nil, &component.Failure{
+			Node: TargetOf(step.Edge), Edge: step.Edge, Message: "the flow no longer has this edge in this module; put it back, and retry the run",
+		}
+	}
+	root, end, err := f.begin(ctx, p, over.from)
+	if err != nil {
+		return value.Value{}, nil, component.Retryable(component.Coded(component.CodeOverloaded, errors.New(err.Error())))
+	}
+	defer end()
+	r := root.run
+	r.id, r.sampled, r.holding = step.Run, step.Sampled, holding
+	reply, err := r.deliver(root.Context, over, place{key: step.Key, parent: step.Parent, depth: step.Depth, width: step.Width}, step.Data)
+	if !holding || err != nil {
+		return reply, nil, err
+	}
+	return reply, r.held, nil
+}
+
+// await returns the program of that generation or, if this process does not have it and will not, the one that runs.
+func (e *Engine) await(ctx context.Context, name string, generation int64) (*flow, *program, error) {
+	for deadline := time.Now().Add(patience); ; {
+		f, late := e.flow(name), time.Now().After(deadline)
+		if programs := f.programs(); len(programs) > 0 {
+			if at := slices.IndexFunc(programs, func(p *program) bool { return p.source.Generation == generation }); at >= 0 {
+				return f, programs[at], nil
+			}
+			if f.seen.Load() >= generation || late {
+				return f, programs[0], nil
+			}
+		}
+		if late {
+			return nil, nil, component.Coded(component.CodeUnavailable,
+				fmt.Errorf("the module %s does not run the flow %s; kubectl get flow %[2]s says why", e.Module, name))
+		}
+		if err := Sleep(ctx, 10*time.Millisecond); err != nil {
+			return nil, nil, err
+		}
+	}
+}
+
+// TargetOf returns the node that an edge leads to.
+func TargetOf(edge string) string {
+	_, to, _ := strings.Cut(edge, " -> ")
+	node, _, _ := strings.Cut(to, ":")
+	return node
+}

@@ -1,0 +1,61 @@
+package flow
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+// expire deletes object at a time, provided that it is still as it was read.
+func (f *Family) expire(ctx context.Context, object client.Object, at time.Time) (ctrl.Result, error) {
+	var report health.Report
+	left := at.Sub(f.Clock.Now())
+	if left <= 0 {
+		report.Add(client.IgnoreNotFound(f.Client.Delete(ctx, object, client.Preconditions{ResourceVersion: new(object.GetResourceVersion())})))
+	}
+	return report.Result(max(left, 0))
+}
+
+type trackerReconciler struct{ *Family }
+
+// Reconcile deletes a tracker that has expired. The modules stop capturing by their own clocks.
+func (r trackerReconciler) Reconcile(ctx context.Context, tracker *v1alpha1.FlowTracker) (ctrl.Result, error) {
+	before := tracker.DeepCopy()
+	power.Conditions(tracker).SetReady(nil, v1alpha1.ReasonCapturing, "until "+tracker.Expiry().UTC().Format(time.RFC3339))
+	if result, err := r.finish(ctx, &health.Report{}, before, tracker, 0); err != nil || !result.IsZero() {
+		return result, err
+	}
+	return r.expire(ctx, tracker, tracker.Expiry())
+}
+
+type signalReconciler struct{ *Family }
+
+// Reconcile says so if a signal has no node to go to, and deletes one whose time is up. A module's leader fires it.
+func (r signalReconciler) Reconcile(ctx context.Context, signal *v1alpha1.FlowSignal) (ctrl.Result, error) {
+	if signal.Finished() && signal.Spec.TTLAfterFinished != "" {
+		return r.expire(ctx, signal, signal.Status.FinishedAt.Add(signal.Spec.TTLAfterFinished.Or(0)))
+	}
+	var flow v1alpha1.Flow
+	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: signal.Namespace, Name: signal.Spec.Flow}, &flow, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil || signal.Finished() {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	before := signal.DeepCopy()
+	problem := health.Stalled(v1alpha1.ReasonFlowNotFound, "there is no Flow %s with a node %s; it fires once there is", signal.Spec.Flow, signal.Spec.Node)
+	if slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.Name == signal.Spec.Node }) {
+		if ready := meta.FindStatusCondition(signal.Status.Conditions, v1alpha1.ConditionReady); ready == nil || ready.Reason != v1alpha1.ReasonFlowNotFound {
+			return ctrl.Result{}, nil
+		}
+		problem = health.Waiting(v1alpha1.ReasonRollingOut, "it fires once the flow runs")
+	}
+	signal.Status.FinishedAt = nil
+	power.Conditions(signal).SetReady(problem, "", "")
+	return r.finish(ctx, &health.Report{}, before, signal, 0)
+}

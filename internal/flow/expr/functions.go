@@ -1,0 +1,276 @@
+package expr
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+var constants = map[string]value.Value{
+	"true": value.OfBool(true), "false": value.OfBool(false), "null": {},
+	"e": value.OfFloat(math.E), "pi": value.OfFloat(math.Pi), "phi": value.OfFloat(math.Phi),
+	"sqrt2": value.OfFloat(math.Sqrt2), "sqrte": value.OfFloat(math.SqrtE), "sqrtpi": value.OfFloat(math.SqrtPi), "sqrtphi": value.OfFloat(math.SqrtPhi),
+	"ln2": value.OfFloat(math.Ln2), "log2e": value.OfFloat(math.Log2E), "ln10": value.OfFloat(math.Ln10), "log10e": value.OfFloat(math.Log10E),
+}
+
+type arguments = []value.Value
+
+type function struct {
+	// takes has a letter for each argument: string, number, integer, array, or ? for anything.
+	takes    string
+	optional int
+	run      func(arguments) (value.Value, error)
+}
+
+var maths = map[string]func(float64) float64{
+	"abs": math.Abs, "ceil": math.Ceil, "floor": math.Floor, "round": math.Round, "roundtoeven": math.RoundToEven, "trunc": math.Trunc,
+	"sqrt": math.Sqrt, "cbrt": math.Cbrt, "exp": math.Exp, "exp2": math.Exp2, "expm1": math.Expm1,
+	"log": math.Log, "log2": math.Log2, "log10": math.Log10, "log1p": math.Log1p, "logb": math.Logb, "gamma": math.Gamma,
+	"sin": math.Sin, "cos": math.Cos, "tan": math.Tan, "asin": math.Asin, "acos": math.Acos, "atan": math.Atan,
+	"sinh": math.Sinh, "cosh": math.Cosh, "tanh": math.Tanh, "asinh": math.Asinh, "acosh": math.Acosh, "atanh": math.Atanh,
+	"erf": math.Erf, "erfc": math.Erfc, "erfinv": math.Erfinv, "erfcinv": math.Erfcinv, "j0": math.J0, "j1": math.J1, "y0": math.Y0, "y1": math.Y1,
+	"pow10":     func(x float64) float64 { return math.Pow(10, x) },
+	"factorial": func(x float64) float64 { return math.Round(math.Gamma(x + 1)) },
+	"rand":      func(x float64) float64 { return rand.Float64() * x },
+}
+
+var plainFunctions = map[string]function{
+	"not":     total("?", func(a arguments) value.Value { return value.OfBool(!a[0].Truthy()) }),
+	"string":  total("?", func(a arguments) value.Value { return value.OfString(a[0].Text()) }),
+	"json":    total("?", func(a arguments) value.Value { return value.OfString(a[0].String()) }),
+	"number":  {takes: "?", run: number},
+	"default": total("??", func(a arguments) value.Value { return a[max(0, slices.IndexFunc(a, notNull))] }),
+	"now":     {takes: "?", optional: 1, run: func(arguments) (value.Value, error) { return value.OfInt(time.Now().Unix()), nil }},
+	"rfc3339": total("n", func(a arguments) value.Value {
+		return value.OfString(time.Unix(int64(a[0].Float()), 0).UTC().Format(time.RFC3339))
+	}),
+	"randint": {takes: "i", run: randomInt},
+
+	"upper": textual(strings.ToUpper), "lower": textual(strings.ToLower), "trim": textual(strings.TrimSpace), "urlencode": textual(escapeURL),
+	"b64encode":  textual(func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }),
+	"b64encoden": textual(func(s string) string { return base64.RawStdEncoding.EncodeToString([]byte(s)) }),
+	"b64decode": {takes: "s", run: func(a arguments) (value.Value, error) {
+		decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(a[0].Text(), "=\n"))
+		return value.OfString(string(decoded)), err
+	}},
+	"contains": predicate(strings.Contains), "hasprefix": predicate(strings.HasPrefix), "hassuffix": predicate(strings.HasSuffix),
+	"index":   total("ss", func(a arguments) value.Value { return value.OfInt(int64(strings.Index(a[0].Text(), a[1].Text()))) }),
+	"split":   {takes: "ss", run: split},
+	"replace": {takes: "sss", run: replace},
+	"substr":  {takes: "sii", optional: 1, run: substring},
+}
+
+// listFunctions see a path that can match several values as an array, however many it does match.
+var listFunctions = map[string]function{
+	"list":   total("?", func(a arguments) value.Value { return list(a[0]) }),
+	"length": total("?", func(a arguments) value.Value { return length(a[0]) }),
+	"size":   total("?", func(a arguments) value.Value { return value.OfInt(int64(len(a[0].Items()))) }),
+	"first":  total("?", func(a arguments) value.Value { return itemAt(a[0], 0) }),
+	"last":   total("?", func(a arguments) value.Value { return itemAt(a[0], -1) }),
+	"sum":    {takes: "a", run: sum},
+	"avg": {takes: "a", run: func(a arguments) (value.Value, error) {
+		all, err := sum(a)
+		return value.OfFloat(all.Float() / float64(max(1, len(a[0].Items())))), err
+	}},
+	"join":    {takes: "as", run: join},
+	"reverse": total("?", reverse),
+}
+
+func call(name string, args []term) (term, error) {
+	f, known := plainFunctions[name]
+	if compute, ok := maths[name]; ok {
+		f, known = function{takes: "n", run: func(a arguments) (value.Value, error) { return finite(compute(a[0].Float())) }}, true
+	}
+	if onLists, ok := listFunctions[name]; ok {
+		if f, known = onLists, true; len(args) > 0 && args[0].path != nil && args[0].path.plural {
+			route := args[0].path
+			args[0] = term{eval: func(s scope) (value.Value, error) {
+				found, err := route.matches(s)
+				return value.OfArray(found), err
+			}}
+		}
+	}
+	switch {
+	case name == "root":
+		return term{eval: func(s scope) (value.Value, error) { return s.root, nil }}, nil
+	case name == "key" || name == "parent":
+		return term{}, fmt.Errorf("%s() is not available; write the path itself", name)
+	case !known:
+		return term{}, fmt.Errorf("there is no function %s", name)
+	case len(args) > len(f.takes) || len(args) < len(f.takes)-f.optional:
+		return term{}, fmt.Errorf("%s() takes %d arguments, not %d", name, len(f.takes), len(args))
+	}
+	return apply(name, f, args), nil
+}
+
+func apply(name string, f function, args []term) term {
+	return term{eval: func(s scope) (result value.Value, err error) {
+		given := make(arguments, len(args))
+		for i, arg := range args {
+			if given[i], err = arg.eval(s); err != nil {
+				return result, err
+			}
+			if want := misfit(f.takes[i], given[i]); want != "" {
+				return result, fmt.Errorf("%s() wants %s as argument %d, not %s", name, want, i+1, given[i].Kind().Phrase())
+			}
+		}
+		if result, err = f.run(given); err != nil {
+			return result, fmt.Errorf("%s(): %w", name, err)
+		}
+		return result, result.CheckLimits()
+	}}
+}
+
+// misfit returns what letter stands for, if v is not that.
+func misfit(letter byte, v value.Value) string {
+	switch _, whole := v.Int(); {
+	case letter == 's' && v.Kind() != value.String:
+		return "a string"
+	case letter == 'n' && v.Kind() != value.Number:
+		return "a number"
+	case letter == 'a' && v.Kind() != value.Array:
+		return "an array"
+	case letter == 'i' && !whole:
+		return "a whole number"
+	}
+	return ""
+}
+
+// total is a function that cannot fail.
+func total(takes string, run func(arguments) value.Value) function {
+	return function{takes: takes, run: func(a arguments) (value.Value, error) { return run(a), nil }}
+}
+
+func textual(change func(string) string) function {
+	return total("s", func(a arguments) value.Value { return value.OfString(change(a[0].Text())) })
+}
+
+func predicate(holds func(text, part string) bool) function {
+	return total("ss", func(a arguments) value.Value { return value.OfBool(holds(a[0].Text(), a[1].Text())) })
+}
+
+func notNull(v value.Value) bool { return !v.IsNull() }
+
+// escapeURL is right for a part of a path as well as of a query.
+func escapeURL(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
+
+func number(a arguments) (value.Value, error) {
+	parsed, ok := value.ParseNumber(strings.TrimSpace(a[0].Text()))
+	if !ok {
+		return parsed, errors.New("its argument does not spell a number")
+	}
+	return parsed, nil
+}
+
+func randomInt(a arguments) (value.Value, error) {
+	limit, _ := a[0].Int()
+	if limit < 1 {
+		return value.Value{}, errors.New("its argument must be at least 1")
+	}
+	return value.OfInt(rand.Int64N(limit)), nil
+}
+
+func list(v value.Value) value.Value {
+	switch v.Kind() {
+	case value.Array:
+		return v
+	case value.Null:
+		return value.OfArray(nil)
+	default:
+		return value.OfArray([]value.Value{v})
+	}
+}
+
+func length(v value.Value) value.Value {
+	switch v.Kind() {
+	case value.String:
+		return value.OfInt(int64(utf8.RuneCountInString(v.Text())))
+	case value.Boolean, value.Number:
+		return value.OfInt(1)
+	default:
+		return value.OfInt(int64(len(v.Items())))
+	}
+}
+
+func itemAt(v value.Value, index int64) value.Value {
+	return append(appendSelected(nil, list(v), value.OfInt(index)), value.Value{})[0]
+}
+
+func sum(a arguments) (result value.Value, err error) {
+	add := arithmetic("+")
+	result = value.OfInt(0)
+	for _, item := range a[0].Items() {
+		if result, err = add(result, item); err != nil {
+			break
+		}
+	}
+	return result, err
+}
+
+func reverse(a arguments) value.Value {
+	if a[0].Kind() == value.String {
+		letters := []rune(a[0].Text())
+		slices.Reverse(letters)
+		return value.OfString(string(letters))
+	}
+	items := slices.Clone(list(a[0]).Items())
+	slices.Reverse(items)
+	return value.OfArray(items)
+}
+
+func split(a arguments) (value.Value, error) {
+	const maxParts = 1 << 20
+	if strings.Count(a[0].Text(), a[1].Text()) > maxParts {
+		return value.Value{}, fmt.Errorf("that makes more than %d parts", maxParts)
+	}
+	var parts []value.Value
+	for part := range strings.SplitSeq(a[0].Text(), a[1].Text()) {
+		parts = append(parts, value.OfString(part))
+	}
+	return value.OfArray(parts), nil
+}
+
+func join(a arguments) (value.Value, error) {
+	var joined strings.Builder
+	for i, item := range a[0].Items() {
+		if i > 0 {
+			joined.WriteString(a[1].Text())
+		}
+		if joined.WriteString(item.Text()); joined.Len() > value.MaxSize {
+			return value.Value{}, value.ErrTooLarge
+		}
+	}
+	return value.OfString(joined.String()), nil
+}
+
+func replace(a arguments) (value.Value, error) {
+	text, old, with := a[0].Text(), a[1].Text(), a[2].Text()
+	if strings.Count(text, old)*len(with) > value.MaxSize {
+		return value.Value{}, value.ErrTooLarge
+	}
+	return value.OfString(strings.ReplaceAll(text, old, with)), nil
+}
+
+// substring counts bytes, as index() does.
+func substring(a arguments) (value.Value, error) {
+	text := a[0].Text()
+	start, _ := a[1].Int()
+	if start < 0 {
+		start = max(0, start+int64(len(text)))
+	}
+	text = text[min(start, int64(len(text))):]
+	if len(a) > 2 {
+		count, _ := a[2].Int()
+		text = text[:max(0, min(count, int64(len(text))))]
+	}
+	return value.OfString(text), nil
+}

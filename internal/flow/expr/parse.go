@@ -1,0 +1,246 @@
+// Package expr compiles the templates of edges, and the {{ }} expressions in them.
+package expr
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+// The limits of one expression.
+const (
+	maxLength  = 4096
+	maxNesting = 64
+)
+
+// scope is what $ and @ stand for.
+type scope struct {
+	root, current value.Value
+	// work counts what the outermost search has visited, as searches can nest.
+	work *int
+}
+
+// term is a compiled part of an expression.
+type term struct {
+	eval func(scope) (value.Value, error)
+	// path is set if the term is nothing but a path, and constant if it is a literal.
+	path     *path
+	constant *value.Value
+}
+
+func literal(v value.Value) term {
+	return term{constant: &v, eval: func(scope) (value.Value, error) { return v, nil }}
+}
+
+// Expression is a compiled expression.
+type Expression struct {
+	term
+	source string
+	// reads holds the leading keys of each path from $.
+	reads [][]string
+}
+
+// Compile compiles an expression that has no braces around it. In it, @ starts as $.
+func Compile(source string) (*Expression, error) {
+	expression, rest, err := compilePrefix(source)
+	if err == nil && rest != "" {
+		err = fmt.Errorf("unexpected %.20q", rest)
+	}
+	return expression, err
+}
+
+// Eval evaluates it with input as $.
+func (e *Expression) Eval(input value.Value) (value.Value, error) {
+	result, err := e.eval(scope{root: input, current: input})
+	if err != nil {
+		return result, fmt.Errorf("{{%s}}: %w", e.source, err)
+	}
+	return result, nil
+}
+
+type parser struct {
+	rest  string
+	depth int
+	reads [][]string
+	// err is the first fault. After it the parser sees no more input, and so unwinds.
+	err error
+}
+
+func compilePrefix(source string) (_ *Expression, rest string, err error) {
+	p := &parser{rest: source}
+	compiled := p.expression()
+	p.skipSpace()
+	used := source[:len(source)-len(p.rest)]
+	if p.err == nil && len(used) > maxLength {
+		p.err = fmt.Errorf("the expression is longer than %d characters; split it over several nodes", maxLength)
+	}
+	return &Expression{term: compiled, source: strings.TrimSpace(used), reads: p.reads}, p.rest, p.err
+}
+
+func (p *parser) fail(err error) term {
+	if p.err == nil {
+		p.err, p.rest = err, ""
+	}
+	return literal(value.Value{})
+}
+
+func (p *parser) skipSpace() { p.rest = strings.TrimLeft(p.rest, " \t\r\n") }
+
+func (p *parser) accept(token string) (found bool) {
+	p.skipSpace()
+	p.rest, found = strings.CutPrefix(p.rest, token)
+	return found
+}
+
+func (p *parser) expect(token string) {
+	if !p.accept(token) {
+		p.unexpected(token)
+	}
+}
+
+func (p *parser) unexpected(want string) term {
+	if p.rest == "" || strings.HasPrefix(p.rest, "}}") {
+		return p.fail(fmt.Errorf("the expression ends where %s should follow", want))
+	}
+	return p.fail(fmt.Errorf("want %s before %.20q", want, p.rest))
+}
+
+func (p *parser) nested(parse func() term) term {
+	if p.depth++; p.depth > maxNesting {
+		return p.fail(fmt.Errorf("the expression is nested more than %d deep; simplify it", maxNesting))
+	}
+	defer func() { p.depth-- }()
+	return parse()
+}
+
+func (p *parser) expression() term {
+	condition := p.binary(1)
+	if !p.accept("?") {
+		return condition
+	}
+	yes := p.nested(p.expression)
+	p.expect(":")
+	no := p.nested(p.expression)
+	return term{eval: func(s scope) (value.Value, error) {
+		switch chosen, err := condition.eval(s); {
+		case err != nil:
+			return chosen, err
+		case chosen.Truthy():
+			return yes.eval(s)
+		}
+		return no.eval(s)
+	}}
+}
+
+func (p *parser) binary(loosest int) term {
+	left := p.nested(p.unary)
+	for {
+		p.skipSpace()
+		at := slices.IndexFunc(operators, func(o operator) bool { return strings.HasPrefix(p.rest, o.token) })
+		if at < 0 || operators[at].level < loosest {
+			return left
+		}
+		op := operators[at]
+		p.rest = p.rest[len(op.token):]
+		right := p.nested(func() term { return p.binary(min(op.level+1, powerLevel)) })
+		var err error
+		if left, err = op.join(left, right); err != nil {
+			return p.fail(err)
+		}
+	}
+}
+
+func (p *parser) unary() term {
+	switch {
+	case p.accept("!"):
+		return apply("!", plainFunctions["not"], []term{p.nested(p.unary)})
+	case p.accept("-"):
+		operand := p.nested(p.unary)
+		if operand.constant != nil {
+			if negative, ok := value.ParseNumber("-" + operand.constant.String()); ok {
+				return literal(negative)
+			}
+		}
+		return strict(literal(value.OfInt(0)), operand, arithmetic("-"))
+	case p.accept("("):
+		inner := p.expression()
+		p.expect(")")
+		return inner
+	case p.accept("$"):
+		return p.path(false)
+	case p.accept("@"):
+		return p.path(true)
+	case p.rest == "":
+		return p.unexpected("a value")
+	case p.rest[0] == '\'' || p.rest[0] == '"':
+		return literal(value.OfString(p.quoted()))
+	case isDigit(p.rest[0]):
+		return p.number()
+	}
+	return p.named()
+}
+
+func isDigit(b byte) bool { return '0' <= b && b <= '9' }
+
+func (p *parser) number() term {
+	end := 1
+	for end < len(p.rest) && (isDigit(p.rest[end]) || strings.IndexByte(".eE", p.rest[end]) >= 0 ||
+		strings.IndexByte("+-", p.rest[end]) >= 0 && strings.IndexByte("eE", p.rest[end-1]) >= 0) {
+		end++
+	}
+	number, ok := value.ParseNumber(p.rest[:end])
+	if !ok {
+		return p.fail(fmt.Errorf("%.20s is not a number", p.rest[:end]))
+	}
+	p.rest = p.rest[end:]
+	return literal(number)
+}
+
+// quoted keeps an escape that it does not know, so that regular expressions read as usual.
+func (p *parser) quoted() string {
+	var text []byte
+	for i, quote := 1, p.rest[0]; i < len(p.rest); i++ {
+		b := p.rest[i]
+		if b == quote {
+			p.rest = p.rest[i+1:]
+			return string(text)
+		}
+		if b == '\\' && i+1 < len(p.rest) {
+			if at := strings.IndexByte(`nrt\'"`, p.rest[i+1]); at >= 0 {
+				i, b = i+1, "\n\r\t\\'\""[at]
+			}
+		}
+		text = append(text, b)
+	}
+	p.fail(errors.New("a string has no closing quote"))
+	return ""
+}
+
+func (p *parser) named() term {
+	written := p.word(false)
+	name := strings.ToLower(written)
+	if name == "" {
+		return p.unexpected("a value")
+	}
+	if !p.accept("(") {
+		if constant, ok := constants[name]; ok {
+			return literal(constant)
+		}
+		return p.fail(fmt.Errorf("%s is not known; for a field write $.%[1]s, and for text '%[1]s'", written))
+	}
+	var args []term
+	for p.err == nil && !p.accept(")") {
+		if len(args) > 0 && !p.accept(",") {
+			return p.unexpected(")")
+		}
+		args = append(args, p.expression())
+	}
+	called, err := call(name, args)
+	if err != nil {
+		return p.fail(err)
+	}
+	return called
+}

@@ -1,0 +1,267 @@
+package expr
+
+import (
+	"errors"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+// maxWork bounds the values that the searches of one expression may visit.
+const maxWork = 4_000_000
+
+var errTooMuchWork = errors.New("the search visits too many values; narrow the path, or split the array first")
+
+type path struct {
+	fromCurrent bool
+	steps       []step
+	// plural is set if it can match more than one value.
+	plural bool
+}
+
+// step is a plain key, unless it has a search.
+type step struct {
+	key    string
+	search func(s scope, from value.Value, found []value.Value) ([]value.Value, error)
+}
+
+// word reads a name. In a key a dash counts when a letter follows, so $.a-b is one key and $.a-1 is a sum.
+func (p *parser) word(dashes bool) string {
+	end := len(p.rest)
+	for i, r := range p.rest {
+		next, _ := utf8.DecodeRuneInString(p.rest[min(i+1, len(p.rest)):])
+		if dash := dashes && r == '-' && i > 0 && unicode.IsLetter(next); !dash && r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) {
+			end = i
+			break
+		}
+	}
+	word := p.rest[:end]
+	p.rest = p.rest[end:]
+	return word
+}
+
+func (p *parser) path(fromCurrent bool) term {
+	route := &path{fromCurrent: fromCurrent}
+	for strings.HasPrefix(p.rest, ".") || strings.HasPrefix(p.rest, "[") {
+		if strings.HasPrefix(p.rest, "..") {
+			route.add(step{search: descendants}, true)
+			p.rest = p.rest[1:]
+		}
+		switch p.rest = strings.TrimPrefix(p.rest, "."); {
+		case strings.HasPrefix(p.rest, "["):
+			p.rest = p.rest[1:]
+			route.add(p.bracket())
+			p.expect("]")
+		case strings.HasPrefix(p.rest, "*"):
+			p.rest = p.rest[1:]
+			route.add(step{search: everyItem}, true)
+		default:
+			key := p.word(true)
+			if key == "" {
+				return p.unexpected("a key")
+			}
+			route.add(step{key: key}, false)
+		}
+	}
+	keys, plain := route.keys()
+	if !fromCurrent {
+		p.reads = append(p.reads, keys)
+	}
+	return term{path: route, eval: func(s scope) (value.Value, error) {
+		if plain {
+			at := route.start(s)
+			for _, key := range keys {
+				at, _ = field(at, key)
+			}
+			return at, nil
+		}
+		switch found, err := route.matches(s); len(found) {
+		case 0:
+			return value.Value{}, err
+		case 1:
+			return found[0], err
+		default:
+			return value.OfArray(found), err
+		}
+	}}
+}
+
+func (r *path) add(next step, plural bool) {
+	r.steps, r.plural = append(r.steps, next), r.plural || plural
+}
+
+// keys returns the plain keys that it begins with, and whether that is all of it.
+func (r *path) keys() (keys []string, all bool) {
+	for _, next := range r.steps {
+		if next.search != nil {
+			return keys, false
+		}
+		keys = append(keys, next.key)
+	}
+	return keys, true
+}
+
+func (r *path) start(s scope) value.Value {
+	if r.fromCurrent {
+		return s.current
+	}
+	return s.root
+}
+
+func (r *path) matches(s scope) (found []value.Value, err error) {
+	if s.work == nil {
+		s.work = new(int)
+	}
+	found = []value.Value{r.start(s)}
+	for _, next := range r.steps {
+		var reached []value.Value
+		for _, from := range found {
+			before := len(reached)
+			if next.search == nil {
+				reached = appendSelected(reached, from, value.OfString(next.key))
+			} else if reached, err = next.search(s, from, reached); err != nil {
+				return nil, err
+			}
+			if *s.work += 1 + len(reached) - before; *s.work > maxWork {
+				return nil, errTooMuchWork
+			}
+		}
+		found = reached
+	}
+	return found, nil
+}
+
+func field(of value.Value, key string) (value.Value, bool) {
+	if key == "length" && (of.Kind() == value.Array || of.Kind() == value.String) {
+		return length(of), true
+	}
+	return of.Lookup(key)
+}
+
+// appendSelected appends what a key or an index selects, if anything.
+func appendSelected(found []value.Value, from, selector value.Value) []value.Value {
+	if index, ok := selector.Int(); ok && from.Kind() == value.Array {
+		if index < 0 {
+			index += int64(len(from.Items()))
+		}
+		if index >= 0 && index < int64(len(from.Items())) {
+			return append(found, from.Items()[index])
+		}
+	} else if item, ok := field(from, selector.Text()); ok {
+		return append(found, item)
+	}
+	return found
+}
+
+func everyItem(_ scope, from value.Value, found []value.Value) ([]value.Value, error) {
+	return append(found, from.Items()...), nil
+}
+
+func descendants(s scope, from value.Value, found []value.Value) ([]value.Value, error) {
+	if from.Kind() == value.Array || from.Kind() == value.Object {
+		found = append(found, from)
+	}
+	for _, item := range from.Items() {
+		found, _ = descendants(s, item, found)
+	}
+	return found, nil
+}
+
+func (p *parser) bracket() (_ step, plural bool) {
+	switch {
+	case p.accept("*"):
+		return step{search: everyItem}, true
+	case p.accept("?"):
+		return filter(p.nested(p.expression)), true
+	}
+	first := p.bound()
+	if p.accept(":") {
+		bounds := [3]term{first, p.bound(), literal(value.Value{})}
+		if p.accept(":") {
+			bounds[2] = p.bound()
+		}
+		return slice(bounds), true
+	}
+	selectors := []term{first}
+	for p.accept(",") {
+		selectors = append(selectors, p.bound())
+	}
+	if only := first.constant; len(selectors) == 1 && only != nil && only.Kind() == value.String {
+		return step{key: only.Text()}, false
+	} else if only != nil && only.IsNull() {
+		p.unexpected("a key or an index")
+	}
+	return step{search: func(s scope, from value.Value, found []value.Value) ([]value.Value, error) {
+		s.current = from
+		for _, selector := range selectors {
+			chosen, err := selector.eval(s)
+			if err != nil {
+				return nil, err
+			}
+			found = appendSelected(found, from, chosen)
+		}
+		return found, nil
+	}}, len(selectors) > 1
+}
+
+// bound reads what stands between the colons of a slice, which may be nothing.
+func (p *parser) bound() term {
+	if p.skipSpace(); strings.HasPrefix(p.rest, ":") || strings.HasPrefix(p.rest, "]") {
+		return literal(value.Value{})
+	}
+	return p.binary(1)
+}
+
+func filter(condition term) step {
+	return step{search: func(s scope, from value.Value, found []value.Value) ([]value.Value, error) {
+		*s.work += len(from.Items())
+		for _, s.current = range from.Items() {
+			keep, err := condition.eval(s)
+			if err != nil {
+				return nil, err
+			}
+			if keep.Truthy() {
+				found = append(found, s.current)
+			}
+		}
+		return found, nil
+	}}
+}
+
+func slice(bounds [3]term) step {
+	return step{search: func(s scope, from value.Value, found []value.Value) ([]value.Value, error) {
+		if s.current = from; from.Kind() != value.Array {
+			return found, nil
+		}
+		count := int64(len(from.Items()))
+		limits := [3]int64{0, count, 1}
+		for i, bound := range bounds {
+			given, err := bound.eval(s)
+			if err != nil {
+				return nil, err
+			}
+			if n, ok := given.Int(); ok && n < 0 && i < 2 {
+				limits[i] = max(n+count, 0)
+			} else if ok {
+				limits[i] = max(min(n, count+1), -count-1)
+			} else if !given.IsNull() {
+				return nil, errors.New("the bounds of a slice must be whole numbers")
+			}
+		}
+		start, end, stride := limits[0], min(limits[1], count), limits[2]
+		if stride == 0 {
+			return nil, errors.New("the step of a slice must not be 0")
+		}
+		// A negative step walks the same range backwards.
+		at := start
+		if stride < 0 {
+			at = end - 1
+		}
+		for ; start <= at && at < end; at += stride {
+			found = append(found, from.Items()[at])
+		}
+		return found, nil
+	}}
+}

@@ -1,0 +1,223 @@
+package expr
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"dormouse.dev/dormouse/internal/flow/schema"
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+// Secrets returns the value of a key of a Secret.
+type Secrets func(name, key string) (string, error)
+
+// SecretReference matches [[secret:NAME/KEY]].
+var SecretReference = regexp.MustCompile(`\[\[secret:([^/\]]*)/?([^\]]*)\]\]`)
+
+// Expand replaces the references in text.
+func (s Secrets) Expand(text string) (expanded string, err error) {
+	return SecretReference.ReplaceAllStringFunc(text, func(reference string) string {
+		parts := SecretReference.FindStringSubmatch(reference)
+		secret, lookupErr := s(parts[1], parts[2])
+		err = errors.Join(err, lookupErr)
+		return secret
+	}), err
+}
+
+// Template is a JSON value whose strings may hold expressions.
+type Template struct {
+	form form
+	// place names it in messages, as in "headers[0].value".
+	place string
+	// source is the value as written, or the result if that is always the same.
+	source     value.Value
+	expression *Expression
+	// parts are the items of an array or an object, or the pieces of a text.
+	parts []*Template
+}
+
+type form uint8
+
+const (
+	fixed form = iota
+	single
+	text
+	array
+	object
+)
+
+// CompileTemplate compiles source. References to Secrets count only in its literal text, so no message can make one.
+func CompileTemplate(source value.Value, secrets Secrets) (*Template, error) {
+	return compileAt("", source, secrets)
+}
+
+func compileAt(place string, source value.Value, secrets Secrets) (*Template, error) {
+	t := &Template{place: place, source: source}
+	switch source.Kind() {
+	case value.String:
+		return t, t.locate(t.compileText(secrets))
+	case value.Array:
+		t.form = array
+	case value.Object:
+		t.form = object
+	default:
+	}
+	var faults []error
+	for i, item := range source.Items() {
+		inner := place + "[" + strconv.Itoa(i) + "]"
+		if t.form == object {
+			inner = strings.TrimPrefix(place+"."+source.Keys()[i], ".")
+		}
+		part, err := compileAt(inner, item, secrets)
+		t.parts, faults = append(t.parts, part), append(faults, err)
+	}
+	return t, errors.Join(faults...)
+}
+
+func (t *Template) compileText(secrets Secrets) error {
+	for rest, more := t.source.Text(), true; more; {
+		var before string
+		if before, rest, more = strings.Cut(rest, "{{"); before != "" {
+			expanded, err := secrets.Expand(before)
+			if err != nil {
+				return err
+			}
+			t.parts = append(t.parts, &Template{source: value.OfString(expanded)})
+		}
+		if !more {
+			break
+		}
+		written, _, _ := strings.Cut(rest, "}}")
+		expression, after, err := compilePrefix(rest)
+		var closed bool
+		if rest, closed = strings.CutPrefix(after, "}}"); err == nil && !closed {
+			err = fmt.Errorf("want }} before %.20q", after)
+			if after == "" {
+				err = errors.New("the closing }} is missing; for literal braces write {{'{{'}}")
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("{{%.80s}}: %w", written, err)
+		}
+		t.parts = append(t.parts, &Template{form: single, place: t.place, expression: expression})
+	}
+	if len(t.parts) == 1 {
+		*t = Template{form: t.parts[0].form, place: t.place, source: t.parts[0].source, expression: t.parts[0].expression}
+	} else if len(t.parts) > 1 {
+		t.form = text
+	}
+	return nil
+}
+
+func (t *Template) locate(err error) error {
+	if err == nil || t.place == "" {
+		return err
+	}
+	return fmt.Errorf("%s: %w", t.place, err)
+}
+
+// Eval builds the value with input as $.
+func (t *Template) Eval(input value.Value) (value.Value, error) {
+	switch t.form {
+	case fixed:
+		return t.source, nil
+	case single:
+		result, err := t.expression.Eval(input)
+		if err != nil {
+			return result, t.locate(err)
+		}
+		return result, nil
+	case text:
+		return t.evalText(input)
+	case object:
+		built := value.NewObject(t.source.Keys())
+		for i, part := range t.parts {
+			item, err := part.Eval(input)
+			if err != nil {
+				return item, err
+			}
+			built.Set(i, item)
+		}
+		return built.Value(), nil
+	default:
+	}
+	items := make([]value.Value, len(t.parts))
+	for i, part := range t.parts {
+		var err error
+		if items[i], err = part.Eval(input); err != nil {
+			return items[i], err
+		}
+	}
+	return value.OfArray(items), nil
+}
+
+func (t *Template) evalText(input value.Value) (value.Value, error) {
+	var room [64]byte
+	built := room[:0]
+	for _, part := range t.parts {
+		piece, err := part.Eval(input)
+		if err == nil {
+			err = piece.CheckLimits()
+		}
+		if err != nil {
+			return piece, err
+		}
+		if built = append(built, piece.Text()...); len(built) > value.MaxSize {
+			return piece, t.locate(value.ErrTooLarge)
+		}
+	}
+	return value.OfString(string(built)), nil
+}
+
+// Check returns what is sure to go wrong when the template turns a message of from into one of to. Either may be nil, for anything.
+func (t *Template) Check(from, to *schema.Schema) (faults []error) {
+	add := func(err error) {
+		if err != nil {
+			faults = append(faults, t.locate(err))
+		}
+	}
+	switch t.form {
+	case fixed:
+		add(to.Admit(t.source))
+	case single:
+		for _, keys := range t.expression.reads {
+			if _, err := from.At(keys); err != nil {
+				add(fmt.Errorf("{{%s}}: the source has %w", t.expression.source, err))
+			}
+		}
+		if route := t.expression.path; route != nil {
+			if keys, plain := route.keys(); plain {
+				read, _ := from.At(keys)
+				add(to.AdmitSchema(read))
+			}
+		} else if t.expression.constant != nil {
+			add(to.Admit(*t.expression.constant))
+		}
+	case text:
+		add(to.AdmitKind(value.String))
+		for _, part := range t.parts {
+			faults = append(faults, part.Check(from, nil)...)
+		}
+	case array:
+		add(to.AdmitKind(value.Array))
+		for _, part := range t.parts {
+			faults = append(faults, part.Check(from, to.Item())...)
+		}
+	case object:
+		if add(to.AdmitKind(value.Object)); len(faults) > 0 {
+			break
+		}
+		for i, key := range t.source.Keys() {
+			field, err := to.At([]string{key})
+			if err != nil {
+				add(fmt.Errorf("the target has %w", err))
+			}
+			faults = append(faults, t.parts[i].Check(from, field)...)
+		}
+		add(to.Missing(t.source))
+	}
+	return faults
+}

@@ -1,0 +1,118 @@
+package module
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/engine"
+	"dormouse.dev/dormouse/internal/health"
+)
+
+// signalRecheck is the wait of a signal whose flow does not run yet.
+const signalRecheck = 500 * time.Millisecond
+
+// signals fires the FlowSignals of this module's nodes, on the leader.
+type signals struct {
+	*replica
+	queue   queue
+	firings map[string]*firing
+}
+
+// firing is one generation of one signal, in one term. It is remembered until the cache shows that it has ended.
+type firing struct {
+	name   string
+	term   context.Context
+	cancel context.CancelCauseFunc
+}
+
+func (s *signals) setUp(r *replica, manager ctrl.Manager) error {
+	s.replica, s.firings = r, map[string]*firing{}
+	return ctrl.NewControllerManagedBy(manager).For(&v1alpha1.FlowSignal{}).WatchesRawSource(&s.queue).Complete(s)
+}
+
+func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	signal := &v1alpha1.FlowSignal{}
+	err := s.cached.Get(ctx, request.NamespacedName, signal)
+	if client.IgnoreNotFound(err) != nil {
+		return ctrl.Result{}, err
+	}
+	name, term := fmt.Sprintf("%s/%d", signal.UID, signal.Generation), s.leading()
+	if old := s.firings[request.Name]; old != nil && old.name == name && old.term == term && !signal.Finished() {
+		return ctrl.Result{}, nil
+	} else if old != nil {
+		old.cancel(errors.New("its signal was changed or deleted"))
+		delete(s.firings, request.Name)
+	}
+	if err != nil || term == nil || signal.Finished() {
+		return ctrl.Result{}, nil
+	}
+	if ours, runs := s.target(ctx, signal); !ours {
+		return ctrl.Result{RequeueAfter: 10 * signalRecheck}, nil
+	} else if !runs {
+		return ctrl.Result{RequeueAfter: signalRecheck}, nil
+	}
+	// The update is refused if the cache is behind, so a firing that has ended is not begun again.
+	signal.Status.ObservedGeneration, signal.Status.FinishedAt, signal.Status.RunID = signal.Generation, nil, engine.NamedRun(signal.Spec.Flow, name).String()
+	conditions(signal).SetReady(health.Waiting(v1alpha1.ReasonFlowRunning, "the run is under way"), "", "")
+	if err := s.live.Status().Update(ctx, signal); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return ctrl.Result{RequeueAfter: signalRecheck}, nil
+	} else if err != nil {
+		return ctrl.Result{}, err
+	}
+	running, cancel := context.WithCancelCause(term)
+	s.firings[request.Name] = &firing{name: name, term: term, cancel: cancel}
+	go s.fire(component.NameRun(running, name), signal)
+	return ctrl.Result{}, nil
+}
+
+func conditions(signal *v1alpha1.FlowSignal) health.Conditions {
+	return health.Conditions{List: &signal.Status.Conditions, Generation: signal.Generation}
+}
+
+// target reports whether the signal may be for this module, and whether its node runs as of the latest Flow.
+func (s *signals) target(ctx context.Context, signal *v1alpha1.FlowSignal) (ours, runs bool) {
+	var flow v1alpha1.Flow
+	if s.cached.Get(ctx, s.key(signal.Spec.Flow), &flow, client.UnsafeDisableDeepCopy) != nil {
+		return true, false
+	}
+	checked, _ := s.flows.checked.Load(flow.Name)
+	_, states := s.engine.Nodes(flow.Name)
+	elsewhere := slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.Name == signal.Spec.Node && node.ModuleName() != s.Name })
+	return !elsewhere, checked == flow.Generation && states[signal.Spec.Node].Instance != nil
+}
+
+// fire records nothing of a run that was cancelled, so the next leader fires it again.
+func (s *signals) fire(ctx context.Context, signal *v1alpha1.FlowSignal) {
+	data, err := engine.ParseJSON(signal.Spec.Data)
+	if err == nil {
+		_, err = s.engine.Signal(ctx, signal.Spec.Flow, signal.Spec.Node, cmp.Or(signal.Spec.Port, component.ControlPort), data)
+	}
+	var problem *health.Problem
+	if err != nil {
+		problem = health.Stalled(v1alpha1.ReasonRunFailed, "%v", err)
+	}
+	for ctx.Err() == nil {
+		var latest v1alpha1.FlowSignal
+		err := s.live.Get(ctx, s.key(signal.Name), &latest)
+		if err == nil && latest.UID == signal.UID && latest.Generation == signal.Generation {
+			latest.Status.FinishedAt, latest.Status.ProcessedNonce = new(metav1.Now()), signal.Spec.Nonce
+			conditions(&latest).SetReady(problem, v1alpha1.ReasonSignalDelivered, "it was delivered")
+			err = s.live.Status().Update(ctx, &latest)
+		}
+		if client.IgnoreNotFound(err) == nil {
+			return
+		}
+		_ = engine.Sleep(ctx, signalRecheck)
+	}
+}

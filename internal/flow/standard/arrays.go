@@ -1,0 +1,237 @@
+package standard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/expr"
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+type withArray struct {
+	carried
+	Array []value.Value `json:"array" required:"true"`
+}
+
+type splitItem struct {
+	carried
+	Item  value.Value `json:"item"`
+	Index int         `json:"index" required:"true" minimum:"0"`
+	Total int         `json:"total" required:"true" minimum:"1"`
+}
+
+func split(n *component.Node, _ none) error {
+	out := component.Output[splitItem](n, "out")
+	component.Input(n, "in", func(ctx context.Context, in withArray) (reply value.Value, err error) {
+		for i := 0; i < len(in.Array) && err == nil && reply.IsNull(); i++ {
+			reply, err = out.Emit(ctx, splitItem{in.carried, in.Array[i], i, len(in.Array)})
+		}
+		return reply, err
+	})
+	return nil
+}
+
+type collectSettings struct {
+	TimeoutSeconds int64 `json:"timeoutSeconds" default:"300" minimum:"1" maximum:"86400" description:"A group that is not whole by then leaves by the output timeout."`
+	MaxGroups      int   `json:"maxGroups" default:"100" minimum:"1" maximum:"10000"`
+}
+
+type collectItem struct {
+	splitItem
+	GroupKey string `json:"groupKey" description:"Defaults to the id of the run."`
+}
+
+type collected struct {
+	carried
+	GroupKey string        `json:"groupKey"`
+	Items    []value.Value `json:"items"`
+}
+
+type gathering struct {
+	carried
+	total, size int
+	items       map[int]value.Value
+	expiry      *time.Timer
+}
+
+func (g *gathering) result(key string) collected {
+	whole := collected{carried: g.carried, GroupKey: key}
+	for _, index := range slices.Sorted(maps.Keys(g.items)) {
+		whole.Items = append(whole.Items, g.items[index])
+	}
+	return whole
+}
+
+type collector struct {
+	collectSettings
+	late   *component.Out[collected]
+	mu     sync.Mutex
+	groups map[string]*gathering
+}
+
+// add returns the group if the item has made it whole.
+func (c *collector) add(key string, in collectItem) (*gathering, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	group := c.groups[key]
+	switch {
+	case in.Index >= in.Total || group != nil && group.total != in.Total:
+		return nil, invalid(errors.New("index must be below total, and total the same for a whole group"))
+	case group == nil && len(c.groups) >= c.MaxGroups:
+		return nil, component.Retryable(component.Coded(component.CodeOverloaded, fmt.Errorf("%d groups are waiting for items; raise maxGroups", c.MaxGroups)))
+	case group == nil:
+		group = &gathering{carried: in.carried, total: in.Total, items: map[int]value.Value{}}
+		group.expiry = time.AfterFunc(time.Duration(c.TimeoutSeconds)*time.Second, func() { c.expire(key, group) })
+		c.groups[key] = group
+	}
+	if group.size += in.Item.Size(); group.size > value.MaxSize {
+		return nil, value.ErrTooLarge
+	}
+	if group.items[in.Index] = in.Item; len(group.items) < group.total {
+		return nil, nil
+	}
+	group.expiry.Stop()
+	delete(c.groups, key)
+	return group, nil
+}
+
+func (c *collector) expire(key string, group *gathering) {
+	c.mu.Lock()
+	waiting := c.groups[key] == group
+	if waiting {
+		delete(c.groups, key)
+	}
+	c.mu.Unlock()
+	if waiting {
+		_, _ = c.late.Emit(context.Background(), group.result(key))
+	}
+}
+
+func collect(n *component.Node, settings collectSettings) error {
+	component.InstanceOf(n).Volatile = true
+	out := component.Output[collected](n, "response")
+	c := &collector{collectSettings: settings, late: component.Output[collected](n, "timeout"), groups: map[string]*gathering{}}
+	component.Input(n, "item", func(ctx context.Context, in collectItem) (value.Value, error) {
+		if in.GroupKey == "" {
+			in.GroupKey = component.RunID(ctx)
+		}
+		whole, err := c.add(in.GroupKey, in)
+		if whole == nil {
+			return value.Value{}, err
+		}
+		return out.Emit(ctx, whole.result(in.GroupKey))
+	})
+	return nil
+}
+
+// compileQuery compiles an expression that came in a message, where it has no braces.
+func compileQuery(field, source string) (*expr.Expression, error) {
+	query, err := expr.Compile(source)
+	if err != nil {
+		return nil, invalid(fmt.Errorf("%s: %w", field, err))
+	}
+	return query, nil
+}
+
+type filterSettings struct {
+	SkipUnevaluable bool `json:"skipUnevaluable" description:"Leaves out an item for which the query fails."`
+}
+
+type filterRequest struct {
+	withArray
+	Query string `json:"query" required:"true" description:"An expression with no braces, in which $ is the item."`
+}
+
+type filtered struct {
+	carried
+	Items []value.Value `json:"items"`
+	Count int           `json:"count"`
+	Total int           `json:"total"`
+}
+
+func arrayFilter(n *component.Node, settings filterSettings) error {
+	transform(n, "request", "result", func(ctx context.Context, in filterRequest) (filtered, error) {
+		result := filtered{carried: in.carried, Total: len(in.Array)}
+		query, err := compileQuery("query", in.Query)
+		for i := 0; i < len(in.Array) && err == nil; i++ {
+			keep, evalErr := query.Eval(in.Array[i])
+			if err = ctx.Err(); evalErr != nil && !settings.SkipUnevaluable {
+				err = fmt.Errorf("array[%d]: %w", i, evalErr)
+			} else if evalErr == nil && keep.Truthy() {
+				result.Items, result.Count = append(result.Items, in.Array[i]), result.Count+1
+			}
+		}
+		return result, err
+	})
+	return nil
+}
+
+type pickRequest struct {
+	withArray
+	Index int `json:"index" required:"true" minimum:"1"`
+}
+
+type picked struct {
+	carried
+	Item  value.Value `json:"item"`
+	Index int         `json:"index"`
+}
+
+func arrayGet(n *component.Node, _ none) error {
+	transform(n, "request", "result", func(_ context.Context, in pickRequest) (picked, error) {
+		if in.Index > len(in.Array) {
+			return picked{}, invalid(fmt.Errorf("there is no item %d among %d", in.Index, len(in.Array)))
+		}
+		return picked{in.carried, in.Array[in.Index-1], in.Index}, nil
+	})
+	return nil
+}
+
+type groupRequest struct {
+	carried
+	Items       []value.Value `json:"items" required:"true"`
+	GroupByPath string        `json:"groupByPath" required:"true" description:"Such as labels.app, or an expression that starts with $."`
+}
+
+type group struct {
+	Key   string        `json:"key"`
+	Items []value.Value `json:"items"`
+	Count int           `json:"count"`
+}
+
+type grouped struct {
+	carried
+	Groups []group `json:"groups" description:"Sorted by key."`
+	Total  int     `json:"total"`
+}
+
+func groupBy(n *component.Node, _ none) error {
+	transform(n, "in", "out", func(_ context.Context, in groupRequest) (grouped, error) {
+		if !strings.HasPrefix(in.GroupByPath, "$") {
+			in.GroupByPath = "$." + in.GroupByPath
+		}
+		path, err := compileQuery("groupByPath", in.GroupByPath)
+		if err != nil {
+			return grouped{}, err
+		}
+		byKey := map[string]group{}
+		for i, item := range in.Items {
+			key, err := path.Eval(item)
+			if err != nil {
+				return grouped{}, fmt.Errorf("items[%d]: %w", i, err)
+			}
+			so := byKey[key.Text()]
+			byKey[key.Text()] = group{key.Text(), append(so.Items, item), so.Count + 1}
+		}
+		return grouped{in.carried, slices.SortedFunc(maps.Values(byKey), func(a, b group) int { return cmp.Compare(a.Key, b.Key) }), len(in.Items)}, nil
+	})
+	return nil
+}

@@ -1,0 +1,251 @@
+package standard
+
+import (
+	"cmp"
+	"context"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	texttransform "golang.org/x/text/transform"
+
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+const maxColumns = 1024
+
+var delimiters = map[string]rune{"comma": ',', "semicolon": ';', "tab": '\t', "pipe": '|'}
+
+type csvDecodeSettings struct {
+	Delimiter   string `json:"delimiter" default:"auto" enum:"auto,comma,semicolon,tab,pipe"`
+	NoHeader    bool   `json:"noHeader" description:"Names the columns column1, column2 and so on."`
+	TrimSpace   bool   `json:"trimSpace"`
+	LazyQuotes  bool   `json:"lazyQuotes"`
+	AllowRagged bool   `json:"allowRagged" description:"Fills short rows, and cuts long ones."`
+	InferTypes  bool   `json:"inferTypes" description:"Reads true, false, and numbers as JSON writes them."`
+	MaxRows     int    `json:"maxRows" default:"10000" minimum:"1" maximum:"1000000"`
+}
+
+type table struct {
+	carried
+	Rows      []value.Value `json:"rows"`
+	Headers   []string      `json:"headers"`
+	Count     int           `json:"count"`
+	Truncated bool          `json:"truncated"`
+}
+
+func csvDecode(n *component.Node, settings csvDecodeSettings) error {
+	transform(n, "request", "response", func(_ context.Context, in encoded) (table, error) {
+		result, err := settings.decode(in.Encoded)
+		result.carried = in.carried
+		return result, invalid(err)
+	})
+	return nil
+}
+
+func (s csvDecodeSettings) reader(text string, delimiter rune) *csv.Reader {
+	reader := csv.NewReader(strings.NewReader(text))
+	reader.Comma, reader.LazyQuotes, reader.FieldsPerRecord, reader.TrimLeadingSpace = delimiter, s.LazyQuotes, -1, s.TrimSpace && delimiter != '\t'
+	return reader
+}
+
+// nextRecord passes over rows with nothing in them, which a spreadsheet saves as a line of delimiters.
+func nextRecord(reader *csv.Reader) ([]string, error) {
+	for {
+		record, err := reader.Read()
+		if err != nil || slices.ContainsFunc(record, func(cell string) bool { return strings.TrimSpace(cell) != "" }) {
+			return record, err
+		}
+	}
+}
+
+// delimiter returns the one that gives the first row the most columns, and the text without Excel's line "sep=".
+func (s csvDecodeSettings) delimiter(text string) (best rune, rest string) {
+	first, after, _ := strings.Cut(text, "\n")
+	if declared, ok := strings.CutPrefix(strings.TrimRight(first, "\r"), "sep="); ok && len(declared) == 1 {
+		return rune(declared[0]), "\n" + after
+	}
+	if s.Delimiter != "auto" {
+		return delimiters[s.Delimiter], text
+	}
+	// The first row that has more than delimiters in it, whichever they are.
+	sample := text[strings.LastIndexByte(text[:len(text)-len(strings.TrimLeft(text, ",;\t| \r\n"))], '\n')+1:]
+	most := 0
+	for _, candidate := range ",;\t|" {
+		if record, _ := nextRecord(s.reader(sample, candidate)); len(record) > most {
+			best, most = candidate, len(record)
+		}
+	}
+	return cmp.Or(best, ','), text
+}
+
+func (s csvDecodeSettings) decode(raw string) (result table, err error) {
+	text, _, err := texttransform.String(unicode.BOMOverride(texttransform.Nop), strings.TrimPrefix(raw, "\ufeff"))
+	if err != nil || !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
+		return result, errors.New("this is not UTF-8 text; save the file as CSV UTF-8")
+	}
+	if !strings.Contains(text, "\n") {
+		text = strings.ReplaceAll(text, "\r", "\n")
+	}
+	delimiter, text := s.delimiter(text)
+	reader, size := s.reader(text, delimiter), 0
+	for {
+		record, err := nextRecord(reader)
+		if errors.Is(err, io.EOF) {
+			return result, nil
+		} else if err != nil {
+			return result, fmt.Errorf("%w; check the setting delimiter, or set lazyQuotes", err)
+		}
+		if result.Headers == nil {
+			if result.Headers, err = s.headers(record); err != nil {
+				return result, err
+			} else if !s.NoHeader {
+				continue
+			}
+		}
+		if result.Truncated = result.Count == s.MaxRows; result.Truncated {
+			return result, nil
+		}
+		if line, _ := reader.FieldPos(0); len(record) != len(result.Headers) && !s.AllowRagged {
+			return result, fmt.Errorf("line %d has %d fields, and the first row has %d; remove any title above the header, check the setting delimiter, or set allowRagged",
+				line, len(record), len(result.Headers))
+		}
+		row := s.row(result.Headers, record)
+		if size += row.Size(); size > value.MaxSize {
+			return result, value.ErrTooLarge
+		}
+		result.Rows, result.Count = append(result.Rows, row), result.Count+1
+	}
+}
+
+// headers gives each column a name that no other has.
+func (s csvDecodeSettings) headers(record []string) ([]string, error) {
+	if len(record) > maxColumns {
+		return nil, fmt.Errorf("it has %d columns, and the most is %d", len(record), maxColumns)
+	}
+	for name, other := range delimiters {
+		if len(record) == 1 && s.Delimiter != "auto" && other != delimiters[s.Delimiter] && !s.NoHeader && strings.ContainsRune(record[0], other) {
+			return nil, fmt.Errorf("the header is one column with a %s in it; set delimiter to auto or %[1]s", name)
+		}
+	}
+	names, taken := make([]string, len(record)), map[string]bool{}
+	for i, cell := range record {
+		if cell = strings.TrimSpace(cell); cell == "" || s.NoHeader {
+			cell = "column" + strconv.Itoa(i+1)
+		}
+		names[i] = cell
+		for again := 2; taken[names[i]]; again++ {
+			names[i] = cell + "_" + strconv.Itoa(again)
+		}
+		taken[names[i]] = true
+	}
+	return names, nil
+}
+
+func (s csvDecodeSettings) row(headers, record []string) value.Value {
+	row := value.NewObject(headers)
+	for i := range headers {
+		var cell string
+		if i < len(record) {
+			cell = record[i]
+		}
+		if s.TrimSpace {
+			cell = strings.TrimSpace(cell)
+		}
+		row.Set(i, value.OfString(cell))
+		if !s.InferTypes {
+			continue
+		}
+		if number, ok := value.ParseNumber(cell); ok {
+			row.Set(i, number)
+		} else if yes := strings.EqualFold(cell, "true"); yes || strings.EqualFold(cell, "false") {
+			row.Set(i, value.OfBool(yes))
+		}
+	}
+	return row.Value()
+}
+
+type csvEncodeSettings struct {
+	Delimiter      string   `json:"delimiter" default:"comma" enum:"comma,semicolon,tab,pipe"`
+	Columns        []string `json:"columns" description:"Defaults to every field, in the order first seen."`
+	OmitHeader     bool     `json:"omitHeader"`
+	FailOnMissing  bool     `json:"failOnMissing"`
+	EscapeFormulas bool     `json:"escapeFormulas" default:"true" description:"Puts an apostrophe before text that a spreadsheet would run."`
+}
+
+type withRows struct {
+	carried
+	Rows []value.Value `json:"rows" required:"true"`
+}
+
+type encodedTable struct {
+	encoded
+	Columns []string `json:"columns"`
+	Count   int      `json:"count"`
+}
+
+func csvEncode(n *component.Node, settings csvEncodeSettings) error {
+	transform(n, "request", "response", func(_ context.Context, in withRows) (encodedTable, error) {
+		columns, err := settings.columns(in.Rows)
+		var text strings.Builder
+		writer := csv.NewWriter(&text)
+		writer.Comma = delimiters[settings.Delimiter]
+		write := func(cell func(column string) value.Value) {
+			record := make([]string, len(columns))
+			for i, column := range columns {
+				record[i] = settings.cell(cell(column))
+			}
+			if err = cmp.Or(err, writer.Write(record)); text.Len() > value.MaxSize {
+				err = value.ErrTooLarge
+			}
+		}
+		if !settings.OmitHeader {
+			write(value.OfString)
+		}
+		for i := 0; i < len(in.Rows) && err == nil; i++ {
+			write(func(column string) value.Value {
+				cell, found := in.Rows[i].Lookup(column)
+				if !found && settings.FailOnMissing {
+					err = fmt.Errorf("rows[%d] has no %s", i, column)
+				}
+				return cell
+			})
+		}
+		writer.Flush()
+		return encodedTable{encoded{in.carried, text.String()}, columns, len(in.Rows)}, invalid(err)
+	})
+	return nil
+}
+
+func (s csvEncodeSettings) columns(rows []value.Value) ([]string, error) {
+	columns, seen := s.Columns, map[string]bool{}
+	for i, row := range rows {
+		if row.Kind() != value.Object {
+			return nil, fmt.Errorf("rows[%d]: want an object, not %s", i, row.Kind().Phrase())
+		}
+		for _, key := range row.Keys() {
+			if len(s.Columns) == 0 && !seen[key] {
+				columns, seen[key] = append(columns, key), true
+			}
+		}
+	}
+	if len(columns) > maxColumns {
+		return nil, fmt.Errorf("that makes %d columns, and the most is %d; set columns", len(columns), maxColumns)
+	}
+	return columns, nil
+}
+
+func (s csvEncodeSettings) cell(v value.Value) string {
+	text := v.Text()
+	if _, numeric := value.ParseNumber(text); s.EscapeFormulas && !numeric && strings.IndexAny(text, "=+-@\t\r") == 0 {
+		return "'" + text
+	}
+	return text
+}

@@ -1,0 +1,207 @@
+package standard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/value"
+	"dormouse.dev/dormouse/internal/health"
+)
+
+// reach is where a node may connect.
+type reach struct {
+	AllowLinkLocal bool `json:"allowLinkLocal" description:"Allows link-local addresses, where clouds serve their machines' credentials."`
+}
+
+var errLinkLocal = errors.New("link-local and cloud metadata addresses are refused; set allowLinkLocal if you mean it")
+
+// metadataServices are those of clouds that are not link-local.
+var metadataServices = []string{"fd00:ec2::254", "fd20:ce::254", "100.100.100.200"}
+
+// refuseLinkLocal sees each address just before it is dialled, so neither DNS nor a redirect gets round it.
+func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
+	target, err := netip.ParseAddrPort(address)
+	if host := target.Addr().Unmap().WithZone(""); host.IsLinkLocalUnicast() || host.IsLinkLocalMulticast() || slices.Contains(metadataServices, host.String()) {
+		return errLinkLocal
+	}
+	return err
+}
+
+func (r reach) dialer() *net.Dialer {
+	if r.AllowLinkLocal {
+		return &net.Dialer{}
+	}
+	return &net.Dialer{Control: refuseLinkLocal}
+}
+
+// transports use no proxy, which would dial unchecked.
+var transports = sync.OnceValue(func() map[reach]*http.Transport {
+	made := map[reach]*http.Transport{}
+	for _, r := range []reach{{false}, {true}} {
+		made[r] = &http.Transport{DialContext: r.dialer().DialContext, ForceAttemptHTTP2: true, MaxIdleConns: 256, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute}
+	}
+	return made
+})
+
+type clientSettings struct {
+	reach
+	MaxResponseBytes int64 `json:"maxResponseBytes" default:"4194304" minimum:"0" maximum:"8388608"`
+}
+
+type clientRequest struct {
+	carried
+	content
+	Method            string  `json:"method" default:"GET"`
+	URL               string  `json:"url" required:"true" description:"Put urlencode() around what comes from a message."`
+	Timeout           float64 `json:"timeout" default:"10" minimum:"0.01" maximum:"3600" description:"In seconds."`
+	BearerToken       string  `json:"bearerToken"`
+	BasicAuthUser     string  `json:"basicAuthUser"`
+	BasicAuthPassword string  `json:"basicAuthPassword"`
+}
+
+type received struct {
+	Status     string   `json:"status"`
+	StatusCode int      `json:"statusCode"`
+	Headers    []header `json:"headers"`
+	Body       string   `json:"body"`
+}
+
+type clientResponse struct {
+	carried
+	Response received `json:"response"`
+}
+
+func httpClient(n *component.Node, settings clientSettings) error {
+	transform(n, "request", "response", func(ctx context.Context, in clientRequest) (clientResponse, error) {
+		response, err := settings.do(ctx, in)
+		return clientResponse{in.carried, response}, err
+	})
+	return nil
+}
+
+func (in *clientRequest) build(ctx context.Context) (*http.Request, error) {
+	request, err := http.NewRequestWithContext(ctx, strings.ToUpper(in.Method), in.URL, strings.NewReader(in.Body.Text()))
+	if err != nil || request.URL.Host == "" || request.URL.Scheme != "http" && request.URL.Scheme != "https" {
+		return nil, invalid(errors.New("url must be like https://host/path, and method like GET"))
+	}
+	if in.BearerToken != "" {
+		in.Headers = append(in.Headers, header{"Authorization", "Bearer " + strings.TrimSpace(in.BearerToken)})
+	} else if in.BasicAuthUser != "" {
+		request.SetBasicAuth(in.BasicAuthUser, in.BasicAuthPassword)
+	}
+	if in.addTo(request.Header); request.Header.Get("Idempotency-Key") == "" {
+		request.Header.Set("Idempotency-Key", component.IdempotencyKey(ctx))
+	}
+	if host := request.Header.Get("Host"); host != "" {
+		request.Host = host
+	}
+	return request, in.check()
+}
+
+func (s clientSettings) do(ctx context.Context, in clientRequest) (received, error) {
+	request, err := in.build(ctx)
+	if err != nil {
+		return received{}, err
+	}
+	client := http.Client{Transport: transports()[s.reach], Timeout: time.Duration(in.Timeout * float64(time.Second))}
+	response, err := client.Do(request)
+	if err != nil {
+		// The rest of a URL may be a credential.
+		if whole, ok := errors.AsType[*url.Error](err); ok {
+			err = whole.Err
+		}
+		return received{}, unreachable(request.URL.Host, err)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, s.MaxResponseBytes+1))
+	switch code := response.StatusCode; {
+	case code >= http.StatusBadRequest:
+		err = component.Coded(fmt.Sprint("HTTP", code), fmt.Errorf("%s answered %s: %s", request.URL.Host, response.Status, health.ClipTo(string(body), 4096)))
+		if code >= http.StatusInternalServerError || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout {
+			err = component.Retryable(err)
+		}
+	case err != nil:
+		err = unreachable(request.URL.Host, err)
+	case int64(len(body)) > s.MaxResponseBytes:
+		err = fmt.Errorf("the response is larger than maxResponseBytes, which is %d", s.MaxResponseBytes)
+	}
+	return received{response.Status, response.StatusCode, listHeaders(response.Header), string(body)}, err
+}
+
+func unreachable(host string, err error) error {
+	if err = fmt.Errorf("reaching %s: %w", host, err); errors.Is(err, errLinkLocal) {
+		return component.Coded("Refused", err)
+	}
+	return component.Retryable(component.Coded("Unreachable", err))
+}
+
+type slackSettings struct {
+	APIURL string `json:"apiURL" default:"https://slack.com/api"`
+}
+
+type slackRequest struct {
+	carried
+	Message struct {
+		ChannelID  string `json:"channelID" required:"true"`
+		SlackToken string `json:"slackToken" required:"true"`
+		Text       string `json:"text" required:"true"`
+		ThreadTS   string `json:"threadTs"`
+		Markup     bool   `json:"markup" description:"Lets the text hold mentions and links in angle brackets."`
+	} `json:"slack_message" required:"true"`
+}
+
+type slackPost struct {
+	Channel  string  `json:"channel"`
+	Text     string  `json:"text"`
+	ThreadTS *string `json:"thread_ts"`
+}
+
+type slackSent struct {
+	carried
+	TS string `json:"ts" description:"The message's id, for threadTs."`
+}
+
+func slackSend(n *component.Node, settings slackSettings) error {
+	transform(n, "request", "response", func(ctx context.Context, in slackRequest) (slackSent, error) {
+		post := slackPost{Channel: in.Message.ChannelID, Text: in.Message.Text}
+		if !in.Message.Markup {
+			post.Text = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;").Replace(post.Text)
+		}
+		if in.Message.ThreadTS != "" {
+			post.ThreadTS = &in.Message.ThreadTS
+		}
+		response, err := clientSettings{MaxResponseBytes: 1 << 20}.do(ctx, clientRequest{
+			Method: http.MethodPost, URL: settings.APIURL + "/chat.postMessage", Timeout: 30, BearerToken: in.Message.SlackToken,
+			content: content{ContentType: "application/json; charset=utf-8", Body: withoutNulls(component.CodecFor[slackPost]().Encode(post))},
+		})
+		answer, _ := value.Parse([]byte(response.Body))
+		if cause := answer.Get("error").Text(); err == nil && !answer.Get("ok").Truthy() {
+			err = component.Coded(cause, fmt.Errorf("the message was refused by Slack: %q", cause))
+		}
+		return slackSent{in.carried, answer.Get("ts").Text()}, err
+	})
+	return nil
+}
+
+func withoutNulls(object value.Value) value.Value {
+	var keys []string
+	var items []value.Value
+	for key, item := range object.Fields() {
+		if !item.IsNull() {
+			keys, items = append(keys, key), append(items, item)
+		}
+	}
+	return value.OfObject(keys, items)
+}

@@ -1,0 +1,237 @@
+package standard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+type header struct {
+	Key   string `json:"key" required:"true"`
+	Value string `json:"value"`
+}
+
+func listHeaders(from http.Header) []header {
+	list := make([]header, 0, len(from))
+	for key, values := range from {
+		for _, text := range values {
+			list = append(list, header{key, text})
+		}
+	}
+	slices.SortStableFunc(list, func(a, b header) int { return strings.Compare(a.Key, b.Key) })
+	return list
+}
+
+// content is a body with its headers, of a request or a response.
+type content struct {
+	Headers     []header    `json:"headers"`
+	ContentType string      `json:"contentType" description:"Defaults to plain text for a string, and otherwise to JSON."`
+	Body        value.Value `json:"body" description:"A string is sent as it is, and anything else as JSON."`
+}
+
+func (c *content) check() error {
+	for _, h := range append(c.Headers, header{"Content-Type", c.ContentType}) {
+		if !httpguts.ValidHeaderFieldName(h.Key) || !httpguts.ValidHeaderFieldValue(h.Value) {
+			return invalid(fmt.Errorf("the header %.40q has a line break, or another character that headers cannot hold", h.Key))
+		}
+	}
+	return nil
+}
+
+func (c *content) addTo(headers http.Header) {
+	for _, h := range c.Headers {
+		headers.Add(h.Key, h.Value)
+	}
+	switch {
+	case c.ContentType != "":
+		headers["Content-Type"] = []string{c.ContentType}
+	case c.Body.IsNull() || headers["Content-Type"] != nil:
+	case c.Body.Kind() == value.String:
+		// Left to a guess, a caller's text could be served as HTML.
+		headers["Content-Type"] = []string{"text/plain; charset=utf-8"}
+	default:
+		headers["Content-Type"] = []string{"application/json"}
+	}
+}
+
+type serverSettings struct {
+	Routes []struct {
+		Name   string `json:"name" required:"true" description:"Its output is request_ and this name."`
+		Method string `json:"method" description:"Defaults to any."`
+		Path   string `json:"path" required:"true" description:"Such as /hooks/{name}, or /files/{rest...}."`
+	} `json:"routes" description:"With none, every request leaves by the output request."`
+	ReadTimeout  int64 `json:"readTimeout" default:"60" minimum:"1" maximum:"3600" description:"Seconds for the body to arrive."`
+	WriteTimeout int64 `json:"writeTimeout" default:"60" minimum:"1" maximum:"3600" description:"Seconds for the flow to answer."`
+	MaxBodySize  int64 `json:"maxBodySize" default:"1048576" minimum:"0" maximum:"8388608" description:"In bytes."`
+}
+
+type serverRequest struct {
+	Method        string              `json:"method"`
+	RequestURI    string              `json:"requestURI"`
+	Path          string              `json:"path"`
+	PathParams    map[string]string   `json:"pathParams"`
+	RequestParams map[string][]string `json:"requestParams"`
+	Host          string              `json:"host"`
+	Scheme        string              `json:"scheme"`
+	RealIP        string              `json:"realIP" description:"The peer, which behind an Ingress is its controller."`
+	Headers       []header            `json:"headers"`
+	Body          string              `json:"body"`
+}
+
+type serverResponse struct {
+	content
+	StatusCode int `json:"statusCode" default:"200" minimum:"200" maximum:"599"`
+}
+
+var pathParameter = regexp.MustCompile(`\{(\w+)`)
+
+func httpServer(n *component.Node, settings serverSettings) (err error) {
+	responses := component.CodecFor[serverResponse]()
+	// The reply travels back along the run, so it finds its request whichever replica takes this message.
+	component.Input(n, component.ResponsePort, func(_ context.Context, in serverResponse) (value.Value, error) {
+		return responses.Encode(in), in.check()
+	})
+	if len(settings.Routes) == 0 {
+		n.ServeHTTP(&route{serverSettings: settings, node: component.InstanceOf(n), responses: responses, out: component.Output[serverRequest](n, "request")})
+		return nil
+	}
+	mux := http.NewServeMux()
+	defer func() {
+		// That is how a ServeMux refuses a pattern.
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("routes: %s", regexp.MustCompile(` \(registered at [^)]*\)|:\n(?s:.*)`).ReplaceAllString(fmt.Sprint(cause), ""))
+		}
+	}()
+	for _, spec := range settings.Routes {
+		handler := &route{serverSettings: settings, node: component.InstanceOf(n), responses: responses}
+		if handler.out, err = routePort[serverRequest](n, "request_", spec.Name); err != nil {
+			return err
+		}
+		if !strings.HasPrefix(spec.Path, "/") {
+			return fmt.Errorf("routes: the path of %s must start with /", spec.Name)
+		}
+		for _, match := range pathParameter.FindAllStringSubmatch(spec.Path, -1) {
+			handler.parameters = append(handler.parameters, match[1])
+		}
+		mux.Handle(strings.TrimSpace(strings.ToUpper(spec.Method)+" "+spec.Path), handler)
+	}
+	n.ServeHTTP(mux)
+	return nil
+}
+
+type route struct {
+	serverSettings
+	node       *component.Instance
+	responses  component.Codec[serverResponse]
+	out        *component.Out[serverRequest]
+	parameters []string
+}
+
+var errNoAnswer = errors.New("there was no response within writeTimeout")
+
+func (r *route) ServeHTTP(response http.ResponseWriter, request *http.Request) {
+	message, err := r.read(response, request)
+	if _, large := errors.AsType[*http.MaxBytesError](err); large {
+		http.Error(response, fmt.Sprintf("node %s: the body is larger than its maxBodySize of %d bytes", r.node.Name(), r.MaxBodySize), http.StatusRequestEntityTooLarge)
+		return
+	} else if err != nil {
+		http.Error(response, fmt.Sprintf("node %s: the body did not arrive whole", r.node.Name()), http.StatusBadRequest)
+		return
+	}
+	ctx, cancel := context.WithTimeoutCause(request.Context(), time.Duration(r.WriteTimeout)*time.Second, errNoAnswer)
+	defer cancel()
+	reply, err := r.out.Emit(ctx, message)
+	var answer serverResponse
+	if err == nil {
+		answer, err = r.responses.Decode(reply)
+	}
+	switch {
+	case err != nil:
+		r.refuse(ctx, response, err)
+	case reply.IsNull() && r.node.Durable():
+		response.WriteHeader(http.StatusAccepted)
+	case reply.IsNull():
+		response.WriteHeader(http.StatusNoContent)
+	default:
+		answer.addTo(response.Header())
+		response.WriteHeader(answer.StatusCode)
+		_, _ = io.WriteString(response, answer.Body.Text())
+	}
+}
+
+func (r *route) read(response http.ResponseWriter, request *http.Request) (serverRequest, error) {
+	message := serverRequest{
+		Method: request.Method, RequestURI: request.RequestURI, Path: request.URL.Path, Host: request.Host, Scheme: "http", Headers: listHeaders(request.Header),
+	}
+	if message.RealIP, _, _ = net.SplitHostPort(request.RemoteAddr); request.URL.RawQuery != "" {
+		message.RequestParams = request.URL.Query()
+	}
+	if len(r.parameters) > 0 {
+		message.PathParams = map[string]string{}
+	}
+	for _, name := range r.parameters {
+		message.PathParams[name] = request.PathValue(name)
+	}
+	if request.ContentLength == 0 {
+		return message, nil
+	}
+	connection := http.NewResponseController(response)
+	_ = connection.SetReadDeadline(time.Now().Add(time.Duration(r.ReadTimeout) * time.Second))
+	body, err := io.ReadAll(http.MaxBytesReader(response, request.Body, r.MaxBodySize))
+	if message.Body = string(body); err == nil {
+		_ = connection.SetReadDeadline(time.Time{})
+	}
+	return message, err
+}
+
+// refuse tells a caller the cause only if it lies in the request. The rest is for the flow's owner.
+func (r *route) refuse(ctx context.Context, response http.ResponseWriter, err error) {
+	failure, _ := errors.AsType[*component.Failure](err)
+	failure = cmp.Or(failure, &component.Failure{Node: r.node.Name()})
+	switch {
+	case errors.Is(context.Cause(ctx), errNoAnswer):
+		http.Error(response, fmt.Sprintf("node %s: %v", r.node.Name(), errNoAnswer), http.StatusGatewayTimeout)
+	case failure.Code == component.CodeInvalidMessage:
+		http.Error(response, failure.Error(), http.StatusBadRequest)
+	case failure.Code == component.CodeOverloaded || failure.Code == component.CodeUnavailable:
+		response.Header().Set("Retry-After", "1")
+		http.Error(response, "node "+failure.Node+" cannot take the request now; try again", http.StatusServiceUnavailable)
+	default:
+		http.Error(response, "node "+failure.Node+" failed; dormouse flow runs shows why", http.StatusInternalServerError)
+	}
+}
+
+type withHeaders struct {
+	carried
+	Headers []header `json:"headers" required:"true"`
+}
+
+type credentials struct {
+	carried
+	Found    bool   `json:"found"`
+	User     string `json:"user"`
+	Password string `json:"password"`
+}
+
+func authHeaderParser(n *component.Node, _ none) error {
+	transform(n, "in", "out", func(_ context.Context, in withHeaders) (credentials, error) {
+		request := http.Request{Header: http.Header{}}
+		(&content{Headers: in.Headers}).addTo(request.Header)
+		user, password, found := request.BasicAuth()
+		return credentials{in.carried, found, user, password}, nil
+	})
+	return nil
+}

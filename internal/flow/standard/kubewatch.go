@@ -1,0 +1,105 @@
+package standard
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/engine"
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+type watchSettings struct {
+	carried
+	APIVersion    string `json:"apiVersion" default:"dormouse.dev/v1alpha1"`
+	Kind          string `json:"kind"`
+	Namespace     string `json:"namespace" description:"Defaults to the flow's."`
+	LabelSelector string `json:"labelSelector"`
+}
+
+type change struct {
+	carried
+	Type   string      `json:"type" enum:"ADDED,MODIFIED,DELETED" description:"A watch begins with ADDED for what is there, also on a new leader."`
+	Object value.Value `json:"object"`
+}
+
+type watcher struct {
+	watchSettings
+	access connector
+	out    *component.Out[change]
+	// version is where the next watch goes on from.
+	version string
+}
+
+func kubeWatch(n *component.Node, settings watchSettings) error {
+	out := component.Output[change](n, "event")
+	n.Lead(func(ctx context.Context) (err error) {
+		// Each watch connects anew, so that it follows a change of the flow's account.
+		for w := (&watcher{watchSettings: settings, access: connector{node: n}, out: out}); err == nil; {
+			if err = w.follow(ctx); err == nil {
+				err = engine.Sleep(ctx, pollInterval)
+			}
+		}
+		return classifyKube(err)
+	})
+	if settings.Kind == "" {
+		return errors.New("kind is required")
+	}
+	_, _, err := kind{}.list(&cluster{}, settings.LabelSelector)
+	return err
+}
+
+func (w *watcher) follow(ctx context.Context) error {
+	const length = 5 * time.Minute
+	api, err := w.access.connect()
+	if err != nil {
+		return err
+	}
+	list, options, _ := kind{w.APIVersion, w.Kind, w.Namespace}.list(api, w.LabelSelector)
+	options.Raw = &metav1.ListOptions{ResourceVersion: w.version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(length / time.Second))}
+	changes, err := api.Watch(ctx, list, client.ListOption(options))
+	if err != nil {
+		return err
+	}
+	defer changes.Stop()
+	for event := range changes.ResultChan() {
+		object, ok := event.Object.(*unstructured.Unstructured)
+		if event.Type == watch.Error || !ok {
+			if err := apierrors.FromObject(event.Object); !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+				return err
+			}
+			w.version = ""
+			return nil
+		}
+		// An edit may have named another account, whose rights are what count from then on.
+		if now, err := w.access.connect(); err != nil || now != api {
+			return err
+		}
+		if event.Type != watch.Bookmark {
+			if err := w.emit(ctx, event.Type, object); err != nil {
+				return err
+			}
+		}
+		w.version = object.GetResourceVersion()
+	}
+	return nil
+}
+
+// emit fails only if a durable flow could not store the change. A run that fails is no fault of the watch.
+func (w *watcher) emit(ctx context.Context, what watch.EventType, object *unstructured.Unstructured) error {
+	converted, err := valueOf(object)
+	if err != nil {
+		return err
+	}
+	if _, err = w.out.Emit(ctx, change{w.carried, string(what), converted}); component.InstanceOf(w.access.node).Durable() {
+		return err
+	}
+	return nil
+}

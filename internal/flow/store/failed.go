@@ -1,0 +1,91 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/engine"
+	"dormouse.dev/dormouse/internal/flow/trace"
+)
+
+// maxListed is how many failed steps Failed returns.
+const maxListed = 1000
+
+type failedStep struct {
+	Step    engine.Step        `json:"step"`
+	Failure *component.Failure `json:"failure"`
+	Time    time.Time          `json:"time"`
+}
+
+func failedKey(step *engine.Step) string {
+	return fmt.Sprintf("%s.%s.%016x", step.FlowUID, step.Run, step.Key)
+}
+
+func (s *Store) fail(ctx context.Context, step *engine.Step, failure *component.Failure) error {
+	data, err := json.Marshal(failedStep{*step, failure, time.Now()})
+	if err != nil {
+		return err
+	}
+	return persist(ctx, func(ctx context.Context) error {
+		_, err := s.failed.Put(ctx, failedKey(step), data)
+		return err
+	})
+}
+
+// eachFailed calls visit for the failed steps whose keys match, oldest first, for as long as it returns true.
+func (s *Store) eachFailed(ctx context.Context, keys string, visit func(*failedStep, jetstream.KeyValueEntry) bool) error {
+	watcher, err := s.failed.Watch(ctx, keys, jetstream.IgnoreDeletes())
+	if err != nil {
+		return err
+	}
+	defer func() {
+		// The watcher's goroutine ends only once what it has been sent is read.
+		_ = watcher.Stop()
+		for range watcher.Updates() { //nolint:revive // Reading is all there is to do.
+		}
+	}()
+	for entry := range watcher.Updates() {
+		// Nil follows the last of those that were there.
+		if entry == nil {
+			return nil
+		}
+		var failed failedStep
+		if err := json.Unmarshal(entry.Value(), &failed); err != nil || !visit(&failed, entry) {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// Failed returns a part of a run for each failed step of a flow.
+func (s *Store) Failed(ctx context.Context, flowUID string) (parts []trace.Run, err error) {
+	err = s.eachFailed(ctx, flowUID+".>", func(failed *failedStep, _ jetstream.KeyValueEntry) bool {
+		parts = append(parts, trace.Run{
+			ID: failed.Step.Run.String(), Flow: failed.Step.Flow, Start: failed.Time, End: failed.Time, Failures: []*component.Failure{failed.Failure}, Stored: 1,
+		})
+		return len(parts) < maxListed
+	})
+	return parts, err
+}
+
+// Retry queues the failed steps of a run again, on the flow as it is now, and counts them.
+func (s *Store) Retry(ctx context.Context, flowUID string, run engine.RunID) (count int, err error) {
+	var queueErr error
+	err = s.eachFailed(ctx, flowUID+"."+run.String()+".*", func(failed *failedStep, entry jetstream.KeyValueEntry) bool {
+		failed.Step.Generation, failed.Step.Sampled = 0, true
+		if queueErr = s.publish(ctx, &failed.Step, fmt.Sprintf("%s-retry-%d", failed.Step.Name(), entry.Revision())); queueErr != nil {
+			return false
+		}
+		// This is refused if the step has failed again already, and that record must stay.
+		_ = s.failed.Delete(ctx, entry.Key(), jetstream.LastRevision(entry.Revision()))
+		count++
+		return true
+	})
+	return count, errors.Join(err, queueErr)
+}

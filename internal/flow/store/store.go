@@ -1,0 +1,129 @@
+// Package store keeps the steps of durable flows in NATS JetStream.
+//
+// A stream holds the steps that wait. A step that has run is first written to a ledger, together with the
+// steps that follow it; those are then added to the stream, and only then is it taken off. So after a crash
+// at any point, either the step is run again with the same key, or its record is carried out again.
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/engine"
+)
+
+const (
+	// version is in the name of every stream, bucket and subject, and covers all that is stored in them.
+	version = "v1"
+
+	waitingLife, ledgerLife, failedLife = 7 * 24 * time.Hour, 24 * time.Hour, 30 * 24 * time.Hour
+	// repeatWindow is how long the stream drops a second copy of a step. After that the ledger does.
+	repeatWindow = 10 * time.Minute
+	// callTimeout bounds one request, and putTimeout all the attempts at storing one step.
+	callTimeout, putTimeout = 3 * time.Second, 20 * time.Second
+)
+
+// Store is a connection to the steps of one namespace.
+type Store struct {
+	conn           *nats.Conn
+	js             jetstream.JetStream
+	stream         jetstream.Stream
+	ledger, failed jetstream.KeyValue
+	prefix         string
+}
+
+// Open connects, and makes the stream and the buckets if they are missing.
+func Open(ctx context.Context, url, namespace string, replicas int, options ...nats.Option) (_ *Store, err error) {
+	conn, err := nats.Connect(url, append(options, nats.Name("dormouse"), nats.MaxReconnects(-1), nats.ReconnectWait(200*time.Millisecond),
+		nats.ReconnectJitter(50*time.Millisecond, 50*time.Millisecond), nats.ReconnectBufSize(-1), nats.PingInterval(5*time.Second))...)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			conn.Close()
+		}
+	}()
+	s := &Store{conn: conn, prefix: "dormouse." + version + "." + namespace}
+	if s.js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(callTimeout)); err != nil {
+		return nil, err
+	}
+	name := strings.ReplaceAll(s.prefix, ".", "_")
+	if s.stream, err = s.js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
+		Name: name + "_steps", Subjects: []string{s.prefix + ".>"}, Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
+		MaxAge: waitingLife, Duplicates: repeatWindow, Replicas: replicas,
+	}); err != nil {
+		return nil, err
+	}
+	if s.ledger, err = s.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name + "_ledger", TTL: ledgerLife, Replicas: replicas}); err != nil {
+		return nil, err
+	}
+	s.failed, err = s.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name + "_failed", TTL: failedLife, Replicas: replicas})
+	return s, err
+}
+
+// Close ends the connection, and so every call of Work.
+func (s *Store) Close() { s.conn.Close() }
+
+func (s *Store) subject(flowUID, module string) string {
+	return s.prefix + "." + flowUID + "." + module
+}
+
+// Put returns once the steps are stored. It outlasts a short outage.
+func (s *Store) Put(ctx context.Context, steps []engine.Step) error {
+	for i := range steps {
+		if err := s.publish(ctx, &steps[i], steps[i].Name()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Store) publish(ctx context.Context, step *engine.Step, id string) error {
+	data, err := s.encode(step)
+	if err != nil {
+		return component.Coded(component.CodeInvalidMessage, err)
+	}
+	if err := persist(ctx, func(ctx context.Context) error {
+		_, err := s.js.Publish(ctx, s.subject(step.FlowUID, step.Module), data, jetstream.WithMsgID(id))
+		return err
+	}); err != nil {
+		return component.Coded(component.CodeUnavailable, fmt.Errorf("storing the step: %w", err))
+	}
+	return nil
+}
+
+func (s *Store) encode(record component.Message) ([]byte, error) {
+	// It leaves room for headers, and for the record of a failure around a step.
+	const reserve = 8 << 10
+	data, err := json.Marshal(record)
+	if limit := s.conn.MaxPayload(); err == nil && int64(len(data)) > limit-reserve {
+		err = fmt.Errorf("what the step emits is %d KiB, and the store takes %d; pass on less, or split it in two stages", len(data)>>10, limit>>10)
+	}
+	return data, err
+}
+
+// persist repeats a call that is safe to repeat, until it succeeds or putTimeout has passed.
+func persist(ctx context.Context, call func(context.Context) error) error {
+	for deadline := time.Now().Add(putTimeout); ; {
+		attempt, cancel := context.WithTimeout(ctx, callTimeout)
+		err := call(attempt)
+		cancel()
+		if err == nil || errors.Is(err, nats.ErrConnectionClosed) || time.Now().After(deadline) || engine.Sleep(ctx, 50*time.Millisecond) != nil {
+			return err
+		}
+	}
+}
+
+// Lost reports whether err means that only opening the store anew can help.
+func Lost(err error) bool {
+	return errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, nats.ErrConnectionClosed)
+}

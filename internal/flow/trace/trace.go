@@ -1,0 +1,108 @@
+// Package trace keeps the recent runs of flows, and exports them as OpenTelemetry spans.
+package trace
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+// Run is a run, or the part of it that one process saw at one go.
+type Run struct {
+	// ID is also the OpenTelemetry trace id.
+	ID       string               `json:"id"`
+	Flow     string               `json:"flow"`
+	Start    time.Time            `json:"start"`
+	End      time.Time            `json:"end"`
+	Failures []*component.Failure `json:"failures,omitempty"`
+	// Stored counts the failed steps that are in the store, and so can be retried.
+	Stored int    `json:"storedFailures,omitempty"`
+	Spans  []Span `json:"spans,omitempty"`
+}
+
+// Span is one delivery, with all that it waited for.
+type Span struct {
+	ID       string    `json:"id"`
+	Parent   string    `json:"parent,omitempty"`
+	Node     string    `json:"node"`
+	Port     string    `json:"port"`
+	Edge     string    `json:"edge,omitempty"`
+	Start    time.Time `json:"start"`
+	End      time.Time `json:"end"`
+	Attempts int       `json:"attempts"`
+	Error    string    `json:"error,omitempty"`
+	// Payload is the input, masked. It is there only while a tracker asks for it.
+	Payload value.Value `json:"payload,omitzero"`
+}
+
+// kept is how many parts of runs a Recorder keeps for each flow, of those that failed and again of the others.
+const kept = 100
+
+// Recorder keeps recent runs in memory. The zero value is ready.
+type Recorder struct {
+	mu    sync.Mutex
+	flows map[string]*history
+}
+
+type history struct{ good, failed []Run }
+
+// Add records a part of a run.
+func (r *Recorder) Add(run Run) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.flows == nil {
+		r.flows = map[string]*history{}
+	}
+	if r.flows[run.Flow] == nil {
+		r.flows[run.Flow] = &history{}
+	}
+	list := &r.flows[run.Flow].good
+	if len(run.Failures) > 0 {
+		list = &r.flows[run.Flow].failed
+	}
+	*list = append((*list)[max(0, len(*list)-kept+1):], run)
+}
+
+// Runs returns what it has of a flow.
+func (r *Recorder) Runs(flow string) []Run {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if known := r.flows[flow]; known != nil {
+		return slices.Concat(known.good, known.failed)
+	}
+	return nil
+}
+
+// Forget drops what it has of a flow.
+func (r *Recorder) Forget(flow string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.flows, flow)
+}
+
+// Merge joins the parts of each run, and puts the oldest first.
+func Merge(parts []Run) []Run {
+	runs, places := []Run{}, map[string]int{}
+	for _, part := range slices.SortedStableFunc(slices.Values(parts), func(a, b Run) int { return a.Start.Compare(b.Start) }) {
+		if _, seen := places[part.ID]; !seen {
+			places[part.ID], runs = len(runs), append(runs, Run{ID: part.ID, Flow: part.Flow, Start: part.Start})
+		}
+		run := &runs[places[part.ID]]
+		if run.Spans, run.Stored = append(run.Spans, part.Spans...), run.Stored+part.Stored; part.End.After(run.End) {
+			run.End = part.End
+		}
+		for _, failure := range part.Failures {
+			if !slices.ContainsFunc(run.Failures, func(have *component.Failure) bool { return *have == *failure }) {
+				run.Failures = append(run.Failures, failure)
+			}
+		}
+	}
+	for _, run := range runs {
+		slices.SortStableFunc(run.Spans, func(a, b Span) int { return cmp.Or(a.Start.Compare(b.Start), b.End.Compare(a.End)) })
+	}
+	return runs
+}

@@ -1,0 +1,217 @@
+package value
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// Parse reads one JSON value, within the limits of a message. A byte order mark is allowed.
+func Parse(data []byte) (Value, error) {
+	if len(data) > MaxSize {
+		return Value{}, ErrTooLarge
+	}
+	if data = bytes.TrimPrefix(data, []byte("\ufeff")); !json.Valid(data) {
+		err := json.Unmarshal(data, new(json.RawMessage))
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok && !strings.Contains(err.Error(), "max depth") {
+			return Value{}, fmt.Errorf("this is not JSON: %w, at byte %d", err, syntax.Offset)
+		}
+		return Value{}, ErrTooDeep
+	}
+	r := reader{rest: strings.ToValidUTF8(string(data), "\ufffd")}
+	v := r.value()
+	return v, errors.Join(r.err, v.CheckLimits())
+}
+
+// ParseNumber reads a JSON number, and nothing else.
+func ParseNumber(text string) (Value, bool) {
+	if text == "" || strings.Trim(text, numberBytes) != "" || !json.Valid([]byte(text)) {
+		return Value{}, false
+	}
+	r := reader{rest: text}
+	return r.number(), r.err == nil
+}
+
+const numberBytes = "0123456789+-.eE"
+
+// reader reads text that is known to be valid.
+type reader struct {
+	rest string
+	err  error
+}
+
+// peek passes over space and separators.
+func (r *reader) peek() byte {
+	for r.rest[0] <= ' ' || r.rest[0] == ',' || r.rest[0] == ':' {
+		r.rest = r.rest[1:]
+	}
+	return r.rest[0]
+}
+
+func (r *reader) value() Value {
+	switch first := r.peek(); first {
+	case '"':
+		return OfString(r.string())
+	case '[':
+		var items []Value
+		for r.rest = r.rest[1:]; r.peek() != ']'; {
+			items = append(items, r.value())
+		}
+		r.rest = r.rest[1:]
+		return OfArray(items)
+	case '{':
+		return r.object()
+	case 'n':
+		r.rest = r.rest[len("null"):]
+		return Value{}
+	case 't', 'f':
+		r.rest = r.rest[len(strconv.FormatBool(first == 't')):]
+		return OfBool(first == 't')
+	}
+	return r.number()
+}
+
+// object lets the last of two equal keys win.
+func (r *reader) object() Value {
+	const few = 16
+	keys, items := make([]string, 0, 4), make([]Value, 0, 4)
+	var places map[string]int
+	for r.rest = r.rest[1:]; r.peek() != '}'; {
+		key := r.string()
+		at := slices.Index(keys[:min(len(keys), few)], key)
+		if place, ok := places[key]; ok {
+			at = place
+		}
+		if at >= 0 {
+			items[at] = r.value()
+			continue
+		}
+		if len(keys) == few {
+			places = map[string]int{}
+		}
+		if places != nil {
+			places[key] = len(keys)
+		}
+		keys, items = append(keys, key), append(items, r.value())
+	}
+	r.rest = r.rest[1:]
+	return OfObject(keys, items)
+}
+
+func (r *reader) string() string {
+	end, escaped := 1, false
+	for ; r.rest[end] != '"'; end++ {
+		if r.rest[end] == '\\' {
+			end, escaped = end+1, true
+		}
+	}
+	quoted := r.rest[:end+1]
+	if r.rest = r.rest[end+1:]; !escaped {
+		return quoted[1:end]
+	}
+	var text string
+	_ = json.Unmarshal([]byte(quoted), &text)
+	return text
+}
+
+func (r *reader) number() Value {
+	end := 0
+	for end < len(r.rest) && strings.IndexByte(numberBytes, r.rest[end]) >= 0 {
+		end++
+	}
+	literal := r.rest[:end]
+	r.rest = r.rest[end:]
+	if n, err := strconv.ParseInt(literal, 10, 64); err == nil {
+		return OfInt(n)
+	}
+	f, err := strconv.ParseFloat(literal, 64)
+	if err != nil {
+		r.err = fmt.Errorf("the number %.20s is out of range; send it as a string", literal)
+	}
+	return Value{kind: Number, bits: math.Float64bits(f), text: literal, size: uint32(len(literal))}
+}
+
+// Text returns a string as it is, null as nothing, and anything else as JSON.
+func (v Value) Text() string {
+	if v.kind == String || v.kind == Null {
+		return v.text
+	}
+	return v.String()
+}
+
+// String returns it as JSON.
+func (v Value) String() string { return string(v.AppendJSON(nil)) }
+
+// MarshalJSON implements json.Marshaler.
+func (v Value) MarshalJSON() ([]byte, error) { return v.AppendJSON(nil), nil }
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (v *Value) UnmarshalJSON(data []byte) (err error) {
+	*v, err = Parse(data)
+	return err
+}
+
+// AppendJSON appends it as compact JSON.
+func (v Value) AppendJSON(to []byte) []byte {
+	switch v.kind {
+	case Null:
+		return append(to, "null"...)
+	case Boolean:
+		return strconv.AppendBool(to, v.bits != 0)
+	case Number:
+		return v.appendNumber(to)
+	case String:
+		return appendString(to, v.text)
+	default:
+	}
+	brackets := "[]"
+	if v.kind == Object {
+		brackets = "{}"
+	}
+	to = append(to, brackets[0])
+	for i, item := range v.parts.items {
+		if i > 0 {
+			to = append(to, ',')
+		}
+		if v.kind == Object {
+			to = append(appendString(to, v.parts.keys[i]), ':')
+		}
+		to = item.AppendJSON(to)
+	}
+	return append(to, brackets[1])
+}
+
+func (v Value) appendNumber(to []byte) []byte {
+	switch size := math.Abs(v.Float()); {
+	case v.whole:
+		return strconv.AppendInt(to, int64(v.bits), 10)
+	case v.text != "":
+		return append(to, v.text...)
+	case size < 1e-6 || size >= 1e21:
+		return strconv.AppendFloat(to, v.Float(), 'e', -1, 64)
+	}
+	return strconv.AppendFloat(to, v.Float(), 'f', -1, 64)
+}
+
+func appendString(to []byte, text string) []byte {
+	to = append(to, '"')
+	for _, r := range text {
+		switch {
+		case r == '"' || r == '\\':
+			to = append(to, '\\', byte(r))
+		case r == '\n':
+			to = append(to, `\n`...)
+		case r < ' ':
+			to = fmt.Appendf(to, `\u%04x`, r)
+		default:
+			to = utf8.AppendRune(to, r)
+		}
+	}
+	return append(to, '"')
+}

@@ -1,0 +1,302 @@
+// Package value holds the JSON values that flows pass around. They never change once made, so
+// nodes share them without copying, and a number keeps the digits that it was written with.
+package value
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"math"
+	"math/big"
+	"slices"
+	"strings"
+)
+
+// The limits of one message.
+const (
+	MaxSize  = 16 << 20
+	MaxDepth = 128
+)
+
+// Kind is a JSON type, by its name in JSON Schema.
+type Kind uint8
+
+// The kinds.
+const (
+	Null Kind = iota
+	Boolean
+	Number
+	String
+	Array
+	Object
+)
+
+func (k Kind) String() string {
+	return [...]string{"null", "boolean", "number", "string", "array", "object"}[k]
+}
+
+// Phrase returns the kind as it stands in a sentence, such as "an array".
+func (k Kind) Phrase() string {
+	return [...]string{"null", "a boolean", "a number", "a string", "an array", "an object"}[k]
+}
+
+// Value is any JSON value. The zero Value is null.
+type Value struct {
+	kind Kind
+	// whole is set for a number whose bits are an int64, and not a float64.
+	whole bool
+	depth uint16
+	size  uint32
+	bits  uint64
+	// text is a string's content, or the literal of a number that is not an int64.
+	text  string
+	parts *parts
+}
+
+type parts struct {
+	keys  []string
+	items []Value
+}
+
+// scalarSize stands for the length of a number, and for the punctuation around any value.
+const scalarSize = 4
+
+// OfBool returns a boolean.
+func OfBool(b bool) Value {
+	if b {
+		return Value{kind: Boolean, bits: 1}
+	}
+	return Value{kind: Boolean}
+}
+
+// OfInt returns a whole number.
+func OfInt(n int64) Value { return Value{kind: Number, whole: true, bits: uint64(n)} }
+
+// OfFloat returns a number, or null for what JSON cannot hold.
+func OfFloat(f float64) Value {
+	switch {
+	case math.IsNaN(f) || math.IsInf(f, 0):
+		return Value{}
+	case f == math.Trunc(f) && math.Abs(f) <= 1<<53:
+		return OfInt(int64(f))
+	}
+	return Value{kind: Number, bits: math.Float64bits(f)}
+}
+
+// OfString returns a string.
+func OfString(s string) Value {
+	return Value{kind: String, text: s, size: uint32(min(len(s), MaxSize+1))}
+}
+
+// OfArray returns an array, which keeps items.
+func OfArray(items []Value) Value { return seal(Array, &parts{items: items}) }
+
+// OfObject returns an object, which keeps both slices. The keys must differ from each other.
+func OfObject(keys []string, items []Value) Value { return seal(Object, &parts{keys, items}) }
+
+// Builder makes an object whose keys are known, in one allocation if it is small.
+type Builder struct{ parts *parts }
+
+// NewObject starts an object. Many objects may share keys.
+func NewObject(keys []string) Builder {
+	switch count := len(keys); {
+	case count <= 1:
+		block := new(struct {
+			parts
+			room [1]Value
+		})
+		block.parts = parts{keys, block.room[:count]}
+		return Builder{&block.parts}
+	case count <= 4:
+		block := new(struct {
+			parts
+			room [4]Value
+		})
+		block.parts = parts{keys, block.room[:count]}
+		return Builder{&block.parts}
+	default:
+		return Builder{&parts{keys, make([]Value, count)}}
+	}
+}
+
+// Set gives the key at index its value.
+func (b Builder) Set(index int, v Value) { b.parts.items[index] = v }
+
+// Value ends the building.
+func (b Builder) Value() Value { return seal(Object, b.parts) }
+
+// seal measures a value as it is made. Parts can be shared, so a walk could take for ever.
+func seal(kind Kind, p *parts) Value {
+	size, depth := 0, uint16(0)
+	for i := range p.items {
+		size, depth = size+int(p.items[i].size)+scalarSize, max(depth, p.items[i].depth)
+	}
+	for _, key := range p.keys {
+		size += len(key)
+	}
+	return Value{kind: kind, parts: p, size: uint32(min(size, MaxSize+1)), depth: min(depth, MaxDepth) + 1}
+}
+
+// Errors for a value that is past the limits.
+var (
+	ErrTooLarge = fmt.Errorf("the message is larger than %d MiB; pass on less of it", MaxSize>>20)
+	ErrTooDeep  = fmt.Errorf("the message is nested more than %d deep; flatten it", MaxDepth)
+)
+
+// CheckLimits returns an error if v is too large or too deep to be a message.
+func (v Value) CheckLimits() error {
+	switch {
+	case v.size > MaxSize:
+		return ErrTooLarge
+	case v.depth > MaxDepth:
+		return ErrTooDeep
+	}
+	return nil
+}
+
+// Size estimates its length as JSON.
+func (v Value) Size() int { return int(v.size) + scalarSize }
+
+// Kind returns its JSON type.
+func (v Value) Kind() Kind { return v.kind }
+
+// IsNull reports whether it is null.
+func (v Value) IsNull() bool { return v.kind == Null }
+
+// Int returns a whole number that fits an int64.
+func (v Value) Int() (n int64, ok bool) {
+	if v.whole {
+		return int64(v.bits), true
+	}
+	f := v.Float()
+	return int64(f), v.kind == Number && f == math.Trunc(f) && math.Abs(f) <= 1<<53
+}
+
+// Float returns a number, as nearly as a float64 can, and zero for anything else.
+func (v Value) Float() float64 {
+	switch {
+	case v.whole:
+		return float64(int64(v.bits))
+	case v.kind == Number:
+		return math.Float64frombits(v.bits)
+	}
+	return 0
+}
+
+// Truthy is false for null, false, 0, and an empty string or array.
+func (v Value) Truthy() bool {
+	switch v.kind {
+	case Boolean:
+		return v.bits != 0
+	case Number:
+		return v.Float() != 0
+	case String:
+		return v.text != ""
+	case Array:
+		return len(v.parts.items) > 0
+	default:
+		return v.kind == Object
+	}
+}
+
+// Items returns an array's items or an object's values, which must not be changed.
+func (v Value) Items() []Value {
+	if v.parts == nil {
+		return nil
+	}
+	return v.parts.items
+}
+
+// Keys returns an object's keys in order, which must not be changed.
+func (v Value) Keys() []string {
+	if v.parts == nil {
+		return nil
+	}
+	return v.parts.keys
+}
+
+// Fields yields an object's keys and values in order.
+func (v Value) Fields() iter.Seq2[string, Value] {
+	return func(yield func(string, Value) bool) {
+		for i, key := range v.Keys() {
+			if !yield(key, v.parts.items[i]) {
+				return
+			}
+		}
+	}
+}
+
+// Lookup returns an object's field, and whether it has it.
+func (v Value) Lookup(key string) (Value, bool) {
+	for i, have := range v.Keys() {
+		if have == key {
+			return v.parts.items[i], true
+		}
+	}
+	return Value{}, false
+}
+
+// Get returns the field at a path of keys, or null.
+func (v Value) Get(path ...string) Value {
+	for _, key := range path {
+		v, _ = v.Lookup(key)
+	}
+	return v
+}
+
+// Equal compares by content. The order of keys does not count.
+func (v Value) Equal(other Value) bool {
+	switch {
+	case v.kind != other.kind || len(v.Items()) != len(other.Items()):
+		return false
+	case v.kind == Number:
+		return CompareNumbers(v, other) == 0
+	case v.kind != Object || slices.Equal(v.Keys(), other.Keys()):
+		return v.bits == other.bits && v.text == other.text && slices.EqualFunc(v.Items(), other.Items(), Value.Equal)
+	}
+	theirs := make(map[string]int, len(other.Keys()))
+	for i, key := range other.Keys() {
+		theirs[key] = i
+	}
+	for key, field := range v.Fields() {
+		if i, ok := theirs[key]; !ok || !field.Equal(other.parts.items[i]) {
+			return false
+		}
+	}
+	return true
+}
+
+// CompareNumbers orders two numbers, exactly if both are integers.
+func CompareNumbers(a, b Value) int {
+	if a.whole && b.whole {
+		return cmp.Compare(int64(a.bits), int64(b.bits))
+	}
+	if x, y := a.BigInt(), b.BigInt(); x != nil && y != nil {
+		return x.Cmp(y)
+	}
+	return cmp.Compare(a.Float(), b.Float())
+}
+
+// BigInt returns a number that was written as an integer, of any size, and otherwise nil.
+func (v Value) BigInt() *big.Int {
+	switch {
+	case v.whole:
+		return big.NewInt(int64(v.bits))
+	case v.kind != Number || v.text == "" || strings.ContainsAny(v.text, ".eE"):
+		return nil
+	}
+	n, _ := new(big.Int).SetString(v.text, 10)
+	return n
+}
+
+// Rewrite returns v with change applied to each value in it, from the inside out.
+func (v Value) Rewrite(change func(Value) Value) Value {
+	if v.parts != nil {
+		items := make([]Value, len(v.parts.items))
+		for i, item := range v.parts.items {
+			items[i] = item.Rewrite(change)
+		}
+		v = seal(v.kind, &parts{v.parts.keys, items})
+	}
+	return change(v)
+}

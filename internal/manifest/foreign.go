@@ -1,0 +1,25 @@
+package manifest
+
+import "k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+// Tiny Systems exports JSON that has no kind. It is given one of these, so that the importer can take it like a manifest.
+const (
+	TinyGroup       = "operator.tinysystems.io"
+	TinyProjectFile = "ProjectFile"
+	TinyElement     = "Element"
+)
+
+func nameForeign(object *unstructured.Unstructured) {
+	kind, _, _ := unstructured.NestedString(object.Object, "type")
+	switch {
+	case object.GetKind() != "" || object.GetAPIVersion() != "":
+		return
+	case object.Object["elements"] != nil || object.Object["tinyFlows"] != nil:
+		object.SetKind(TinyProjectFile)
+	case kind == "tinyNode" || kind == "tinyEdge":
+		object.SetKind(TinyElement)
+	default:
+		return
+	}
+	object.SetAPIVersion(TinyGroup + "/v1alpha1")
+}
