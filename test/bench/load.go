@@ -21,14 +21,18 @@ const loadLength = 2 * time.Second
 
 // wrk returns requests per second, and fails if any request did.
 func wrk(ctx context.Context, tools *kit.Tools, address netip.AddrPort, more ...string) (rate float64, err error) {
-	args := append([]string{"-t", strconv.Itoa(proxyThreads), "-c", "64", "-d", loadLength.String()}, append(more, "http://"+address.String()+"/")...)
+	return wrkURL(ctx, tools, "http://"+address.String()+"/", more...)
+}
+
+func wrkURL(ctx context.Context, tools *kit.Tools, url string, more ...string) (rate float64, err error) {
+	args := append([]string{"-t", strconv.Itoa(proxyThreads), "-c", "64", "-d", loadLength.String()}, append(more, url)...)
 	said, err := kit.Output(tools.Command(ctx, kit.Wrk, args...))
 	if err != nil {
 		return 0, err
 	}
 	_, rest, found := strings.Cut(said, "Requests/sec:")
 	if !found || strings.Contains(said, "Socket errors") || strings.Contains(said, "Non-2xx") {
-		return 0, fmt.Errorf("requests to %s failed:\n%s", address, said)
+		return 0, fmt.Errorf("requests to %s failed:\n%s", url, said)
 	}
 	_, err = fmt.Sscan(rest, &rate)
 	return rate, err

@@ -31,6 +31,8 @@ const onlyApplications = "--set=families.machines=false,families.devenvs=false"
 type benchmark struct {
 	run      func(context.Context, *kit.Tools) ([]figure, error)
 	programs []programs.Program
+	// install fetches what is no Program, while there is still a network.
+	install func(context.Context, *kit.Tools) error
 	// needsNode runs it on the local cluster. Otherwise it runs in a sandbox.
 	needsNode bool
 	// needsGuests prepares QEMU and the guest image, and makes the sandbox whole.
@@ -41,6 +43,7 @@ var benchmarks = map[string]benchmark{
 	"converge": {run: applications.converge},
 	"android":  {run: android, programs: []programs.Program{kit.ADB}},
 	"proxy":    {run: proxy, programs: []programs.Program{kit.HAProxy, kit.Wrk}},
+	"flow":     {run: flow, programs: []programs.Program{kit.Wrk, nodeJS, npm, taskset}, install: installNodeRED},
 	"scale":    {run: scale},
 	"vm":       {run: vm, programs: []programs.Program{kit.Nsenter}, needsGuests: true},
 	"wake":     {run: onCluster(wake, onlyApplications), needsNode: true},
@@ -97,6 +100,9 @@ func run() error {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	tools, err := kit.Prepare(ctx, chosen.programs...)
+	if err == nil && chosen.install != nil {
+		err = chosen.install(ctx, tools)
+	}
 	if err != nil {
 		return err
 	}

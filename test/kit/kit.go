@@ -71,7 +71,7 @@ func Prepare(ctx context.Context, wanted ...programs.Program) (*Tools, error) {
 			return nil, err
 		}
 		if _, err := Output(exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", built,
-			"dormouse.dev/dormouse/cmd/dormouse", "dormouse.dev/dormouse/test/workload", "dormouse.dev/dormouse/test/standin")); err != nil {
+			"dormouse.dev/dormouse/cmd/dormouse", "dormouse.dev/dormouse/test/workload", "dormouse.dev/dormouse/test/standin", "dormouse.dev/dormouse/examples/module")); err != nil {
 			return nil, err
 		}
 	}

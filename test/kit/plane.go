@@ -114,8 +114,12 @@ func (p *Plane) Stop() {
 
 // KubeconfigOf returns the path of a kubeconfig for one of the chart's service accounts.
 func (p *Plane) KubeconfigOf(ctx context.Context, account string) (string, error) {
+	return p.kubeconfigIn(ctx, System, account)
+}
+
+func (p *Plane) kubeconfigIn(ctx context.Context, namespace, account string) (string, error) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(86400))}}
-	if err := p.SubResource("token").Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: System, Name: account}}, request); err != nil {
+	if err := p.SubResource("token").Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: account}}, request); err != nil {
 		return "", err
 	}
 	config, err := clientcmd.LoadFromFile(p.Kubeconfig)

@@ -77,10 +77,17 @@ func (s csvDecodeSettings) delimiter(text string) (best rune, rest string) {
 	}
 	// The first row that has more than delimiters in it, whichever they are.
 	sample := text[strings.LastIndexByte(text[:len(text)-len(strings.TrimLeft(text, ",;\t| \r\n"))], '\n')+1:]
-	most := 0
-	for _, candidate := range ",;\t|" {
-		if record, _ := nextRecord(s.reader(sample, candidate)); len(record) > most {
-			best, most = candidate, len(record)
+	// If that row is one cell it may be a title, and the rows below it then show the mistake.
+	const sampledRows = 5
+	for row, most := 0, 1; row < sampledRows && best == 0; row++ {
+		for _, candidate := range ",;\t|" {
+			reader := s.reader(sample, candidate)
+			for range row {
+				_, _ = nextRecord(reader)
+			}
+			if record, _ := nextRecord(reader); len(record) > most {
+				best, most = candidate, len(record)
+			}
 		}
 	}
 	return cmp.Or(best, ','), text
@@ -134,6 +141,9 @@ func (s csvDecodeSettings) headers(record []string) ([]string, error) {
 		if len(record) == 1 && s.Delimiter != "auto" && other != delimiters[s.Delimiter] && !s.NoHeader && strings.ContainsRune(record[0], other) {
 			return nil, fmt.Errorf("the header is one column with a %s in it; set delimiter to auto or %[1]s", name)
 		}
+	}
+	if len(record) > 1 && !s.NoHeader && strings.TrimSpace(strings.Join(record[1:], "")) == "" {
+		return nil, errors.New("the first row names only its first column; remove any title above the header, or set noHeader")
 	}
 	names, taken := make([]string, len(record)), map[string]bool{}
 	for i, cell := range record {
