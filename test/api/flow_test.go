@@ -272,7 +272,7 @@ func TestAFlowActsAsItsOwnAccount(t *testing.T) {
 		{from: gone:result, to: listed:in, configuration: {text: "{{$.context}}"}}, {from: watch:event, to: seen:store, configuration: {document: {type: "{{$.type}}"}}}]`
 	applyFlow(s, "kube", graph)
 	startModule(s, v1alpha1.StandardModule)
-	s.AwaitReady("flow/kube", v1alpha1.ReasonNodeFailing, "node watch", s.Name+`:default" cannot watch`)
+	s.AwaitReady("flow/kube", v1alpha1.ReasonNodeFailing, "node watch", s.Name+`:default" cannot list`)
 	_, err := s.Run("flow", "send", "kube", "--data", `"hi"`)
 	s.Refused(err, "node apply", s.Name+`:default" cannot patch`, "serviceAccountName")
 

@@ -63,8 +63,13 @@ func (w *watcher) follow(ctx context.Context) error {
 		return err
 	}
 	list, options, _ := kind{w.APIVersion, w.Kind, w.Namespace}.list(api, w.LabelSelector)
+	if w.version == "" {
+		if err := w.catchUp(ctx, api, list, *options); err != nil {
+			return err
+		}
+	}
 	options.Raw = &metav1.ListOptions{ResourceVersion: w.version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(length / time.Second))}
-	changes, err := api.Watch(ctx, list, client.ListOption(options))
+	changes, err := api.Watch(ctx, list, options)
 	if err != nil {
 		return err
 	}
@@ -90,6 +95,23 @@ func (w *watcher) follow(ctx context.Context) error {
 		w.version = object.GetResourceVersion()
 	}
 	return nil
+}
+
+// catchUp emits what is there. A watch with no version would too, but not with every etcd.
+func (w *watcher) catchUp(ctx context.Context, api *cluster, empty *unstructured.UnstructuredList, options client.ListOptions) error {
+	for options.Limit = maxListed; ; {
+		page := empty.DeepCopy()
+		err := api.List(ctx, page, &options)
+		for i := 0; i < len(page.Items) && err == nil; i++ {
+			err = w.emit(ctx, watch.Added, &page.Items[i])
+		}
+		if options.Continue = page.GetContinue(); err != nil {
+			return err
+		} else if options.Continue == "" {
+			w.version = page.GetResourceVersion()
+			return nil
+		}
+	}
 }
 
 // emit fails only if a durable flow could not store the change. A run that fails is no fault of the watch.
