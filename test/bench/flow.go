@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -169,7 +170,8 @@ func (e flowEngine) sendBatch(ctx context.Context, batch string) error {
 }
 
 func (e flowEngine) route(ctx context.Context, tools *kit.Tools) (float64, error) {
-	if body, err := kit.Fetch(ctx, http.DefaultClient, http.MethodGet, e.url+routeQuery); err != nil || body != `{"kind":"b","who":"ada","seen":true}` {
+	body, err := kit.Fetch(ctx, http.DefaultClient, http.MethodGet, e.url+routeQuery)
+	if fields := strings.Split(strings.Trim(body, "{}"), ","); !slices.Equal(slices.Sorted(slices.Values(fields)), []string{`"kind":"b"`, `"seen":true`, `"who":"ada"`}) {
 		return 0, errors.Join(err, fmt.Errorf("%s answered %q", e.url, body))
 	}
 	return wrkURL(ctx, tools, e.url+routeQuery)

@@ -33,6 +33,20 @@ func Input[T Message](n *Node, name string, handle func(context.Context, T) (val
 	}})
 }
 
+// Relay declares an input of type T that only emits one of its fields. That needs no decoding, which counts in a long chain.
+func Relay[T Message](n *Node, name, field string, out *Out[value.Value]) {
+	takes := CodecFor[T]().Schema()
+	n.add(Port{Name: name, Schema: takes, Handle: func(ctx context.Context, message value.Value) (value.Value, error) {
+		inner, found := message.Lookup(field)
+		if !found {
+			if err := takes.AdmitKind(message.Kind()); err != nil {
+				return inner, Coded(CodeInvalidMessage, err)
+			}
+		}
+		return out.runtime.Emit(ctx, out.port, inner)
+	}})
+}
+
 // Out is an output.
 type Out[T Message] struct {
 	runtime Runtime

@@ -71,11 +71,7 @@ func (p *parser) path(fromCurrent bool) term {
 	}
 	return term{path: route, eval: func(s scope) (value.Value, error) {
 		if plain {
-			at := route.start(s)
-			for _, key := range keys {
-				at, _ = field(at, key)
-			}
-			return at, nil
+			return follow(route.start(s), keys), nil
 		}
 		switch found, err := route.matches(s); len(found) {
 		case 0:
@@ -133,8 +129,15 @@ func (r *path) matches(s scope) (found []value.Value, err error) {
 	return found, nil
 }
 
+func follow(at value.Value, keys []string) value.Value {
+	for _, key := range keys {
+		at, _ = field(at, key)
+	}
+	return at
+}
+
 func field(of value.Value, key string) (value.Value, bool) {
-	if key == "length" && (of.Kind() == value.Array || of.Kind() == value.String) {
+	if (of.Kind() == value.Array || of.Kind() == value.String) && key == "length" {
 		return length(of), true
 	}
 	return of.Lookup(key)

@@ -35,6 +35,7 @@ type Template struct {
 	// source is the value as written, or the result if that is always the same.
 	source     value.Value
 	expression *Expression
+	keys       []string
 	// parts are the items of an array or an object, or the pieces of a text.
 	parts []*Template
 }
@@ -44,6 +45,8 @@ type form uint8
 const (
 	fixed form = iota
 	single
+	// lookup is a single expression that is only a path of keys, as most are.
+	lookup
 	text
 	array
 	object
@@ -102,10 +105,17 @@ func (t *Template) compileText(secrets Secrets) error {
 		if err != nil {
 			return fmt.Errorf("{{%.80s}}: %w", written, err)
 		}
-		t.parts = append(t.parts, &Template{form: single, place: t.place, expression: expression})
+		part := &Template{form: single, place: t.place, expression: expression}
+		if route := expression.path; route != nil {
+			if keys, plain := route.keys(); plain {
+				part.form, part.keys = lookup, keys
+			}
+		}
+		t.parts = append(t.parts, part)
 	}
 	if len(t.parts) == 1 {
-		*t = Template{form: t.parts[0].form, place: t.place, source: t.parts[0].source, expression: t.parts[0].expression}
+		t.parts[0].place = t.place
+		*t = *t.parts[0]
 	} else if len(t.parts) > 1 {
 		t.form = text
 	}
@@ -124,6 +134,8 @@ func (t *Template) Eval(input value.Value) (value.Value, error) {
 	switch t.form {
 	case fixed:
 		return t.source, nil
+	case lookup:
+		return follow(input, t.keys), nil
 	case single:
 		result, err := t.expression.Eval(input)
 		if err != nil {
@@ -182,17 +194,15 @@ func (t *Template) Check(from, to *schema.Schema) (faults []error) {
 	switch t.form {
 	case fixed:
 		add(to.Admit(t.source))
-	case single:
+	case single, lookup:
 		for _, keys := range t.expression.reads {
 			if _, err := from.At(keys); err != nil {
 				add(fmt.Errorf("{{%s}}: the source has %w", t.expression.source, err))
 			}
 		}
-		if route := t.expression.path; route != nil {
-			if keys, plain := route.keys(); plain {
-				read, _ := from.At(keys)
-				add(to.AdmitSchema(read))
-			}
+		if t.form == lookup {
+			read, _ := from.At(t.keys)
+			add(to.AdmitSchema(read))
 		} else if t.expression.constant != nil {
 			add(to.Admit(*t.expression.constant))
 		}

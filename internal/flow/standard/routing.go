@@ -15,8 +15,7 @@ import (
 )
 
 func modify(n *component.Node, _ none) error {
-	out := component.Output[value.Value](n, "out")
-	component.Input(n, "in", func(ctx context.Context, in carried) (value.Value, error) { return out.Emit(ctx, in.Context) })
+	component.Relay[carried](n, "in", "context", component.Output[value.Value](n, "out"))
 	return nil
 }
 

@@ -134,12 +134,12 @@ func (r *reader) number() Value {
 	if err != nil {
 		r.err = fmt.Errorf("the number %.20s is out of range; send it as a string", literal)
 	}
-	return Value{kind: Number, bits: math.Float64bits(f), text: literal, size: uint32(len(literal))}
+	return Value{parts: &aFloat, bits: math.Float64bits(f), text: literal}
 }
 
 // Text returns a string as it is, null as nothing, and anything else as JSON.
 func (v Value) Text() string {
-	if v.kind == String || v.kind == Null {
+	if v.Kind() == String || v.Kind() == Null {
 		return v.text
 	}
 	return v.String()
@@ -159,7 +159,7 @@ func (v *Value) UnmarshalJSON(data []byte) (err error) {
 
 // AppendJSON appends it as compact JSON.
 func (v Value) AppendJSON(to []byte) []byte {
-	switch v.kind {
+	switch v.Kind() {
 	case Null:
 		return append(to, "null"...)
 	case Boolean:
@@ -171,7 +171,7 @@ func (v Value) AppendJSON(to []byte) []byte {
 	default:
 	}
 	brackets := "[]"
-	if v.kind == Object {
+	if v.Kind() == Object {
 		brackets = "{}"
 	}
 	to = append(to, brackets[0])
@@ -179,7 +179,7 @@ func (v Value) AppendJSON(to []byte) []byte {
 		if i > 0 {
 			to = append(to, ',')
 		}
-		if v.kind == Object {
+		if v.Kind() == Object {
 			to = append(appendString(to, v.parts.keys[i]), ':')
 		}
 		to = item.AppendJSON(to)
@@ -189,7 +189,7 @@ func (v Value) AppendJSON(to []byte) []byte {
 
 func (v Value) appendNumber(to []byte) []byte {
 	switch size := math.Abs(v.Float()); {
-	case v.whole:
+	case v.whole():
 		return strconv.AppendInt(to, int64(v.bits), 10)
 	case v.text != "":
 		return append(to, v.text...)

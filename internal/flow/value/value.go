@@ -42,21 +42,24 @@ func (k Kind) Phrase() string {
 
 // Value is any JSON value. The zero Value is null.
 type Value struct {
-	kind Kind
-	// whole is set for a number whose bits are an int64, and not a float64.
-	whole bool
-	depth uint16
-	size  uint32
-	bits  uint64
+	// These are no more than four words, which is what lets the compiler keep a Value in registers.
 	// text is a string's content, or the literal of a number that is not an int64.
 	text  string
+	bits  uint64
 	parts *parts
 }
 
+// parts is the content of an array or an object. Each other kind shares one that only names it.
 type parts struct {
+	kind  Kind
+	depth uint16
+	size  uint32
 	keys  []string
 	items []Value
 }
+
+// The bits of a whole number are an int64, and those of any other a float64.
+var aBoolean, aWhole, aFloat, aString = parts{kind: Boolean}, parts{kind: Number}, parts{kind: Number}, parts{kind: String}
 
 // scalarSize stands for the length of a number, and for the punctuation around any value.
 const scalarSize = 4
@@ -64,13 +67,13 @@ const scalarSize = 4
 // OfBool returns a boolean.
 func OfBool(b bool) Value {
 	if b {
-		return Value{kind: Boolean, bits: 1}
+		return Value{parts: &aBoolean, bits: 1}
 	}
-	return Value{kind: Boolean}
+	return Value{parts: &aBoolean}
 }
 
 // OfInt returns a whole number.
-func OfInt(n int64) Value { return Value{kind: Number, whole: true, bits: uint64(n)} }
+func OfInt(n int64) Value { return Value{parts: &aWhole, bits: uint64(n)} }
 
 // OfFloat returns a number, or null for what JSON cannot hold.
 func OfFloat(f float64) Value {
@@ -80,43 +83,46 @@ func OfFloat(f float64) Value {
 	case f == math.Trunc(f) && math.Abs(f) <= 1<<53:
 		return OfInt(int64(f))
 	}
-	return Value{kind: Number, bits: math.Float64bits(f)}
+	return Value{parts: &aFloat, bits: math.Float64bits(f)}
 }
 
 // OfString returns a string.
-func OfString(s string) Value {
-	return Value{kind: String, text: s, size: uint32(min(len(s), MaxSize+1))}
-}
+func OfString(s string) Value { return Value{parts: &aString, text: s} }
 
 // OfArray returns an array, which keeps items.
 func OfArray(items []Value) Value { return seal(Array, &parts{items: items}) }
 
 // OfObject returns an object, which keeps both slices. The keys must differ from each other.
-func OfObject(keys []string, items []Value) Value { return seal(Object, &parts{keys, items}) }
+func OfObject(keys []string, items []Value) Value {
+	return seal(Object, &parts{keys: keys, items: items})
+}
 
 // Builder makes an object whose keys are known, in one allocation if it is small.
 type Builder struct{ parts *parts }
 
 // NewObject starts an object. Many objects may share keys.
 func NewObject(keys []string) Builder {
+	var made *parts
 	switch count := len(keys); {
-	case count <= 1:
-		block := new(struct {
-			parts
-			room [1]Value
-		})
-		block.parts = parts{keys, block.room[:count]}
-		return Builder{&block.parts}
+	case count <= 2:
+		block := new(roomy[[2]Value])
+		made, block.items = &block.parts, block.room[:count]
 	case count <= 4:
-		block := new(struct {
-			parts
-			room [4]Value
-		})
-		block.parts = parts{keys, block.room[:count]}
-		return Builder{&block.parts}
+		block := new(roomy[[4]Value])
+		made, block.items = &block.parts, block.room[:count]
+	case count <= 6:
+		block := new(roomy[[6]Value])
+		made, block.items = &block.parts, block.room[:count]
 	default:
-		return Builder{&parts{keys, make([]Value, count)}}
+		made = &parts{items: make([]Value, count)}
 	}
+	made.keys = keys
+	return Builder{made}
+}
+
+type roomy[Room [2]Value | [4]Value | [6]Value] struct {
+	parts
+	room Room
 }
 
 // Set gives the key at index its value.
@@ -128,13 +134,16 @@ func (b Builder) Value() Value { return seal(Object, b.parts) }
 // seal measures a value as it is made. Parts can be shared, so a walk could take for ever.
 func seal(kind Kind, p *parts) Value {
 	size, depth := 0, uint16(0)
-	for i := range p.items {
-		size, depth = size+int(p.items[i].size)+scalarSize, max(depth, p.items[i].depth)
+	for _, item := range p.items {
+		if size += item.Size(); item.parts != nil {
+			depth = max(depth, item.parts.depth)
+		}
 	}
 	for _, key := range p.keys {
 		size += len(key)
 	}
-	return Value{kind: kind, parts: p, size: uint32(min(size, MaxSize+1)), depth: min(depth, MaxDepth) + 1}
+	p.kind, p.size, p.depth = kind, uint32(min(size, MaxSize+1)), min(depth, MaxDepth)+1
+	return Value{parts: p}
 }
 
 // Errors for a value that is past the limits.
@@ -146,38 +155,50 @@ var (
 // CheckLimits returns an error if v is too large or too deep to be a message.
 func (v Value) CheckLimits() error {
 	switch {
-	case v.size > MaxSize:
+	case v.Size() > MaxSize:
 		return ErrTooLarge
-	case v.depth > MaxDepth:
+	case v.parts != nil && v.parts.depth > MaxDepth:
 		return ErrTooDeep
 	}
 	return nil
 }
 
 // Size estimates its length as JSON.
-func (v Value) Size() int { return int(v.size) + scalarSize }
+func (v Value) Size() int {
+	if v.parts == nil {
+		return scalarSize
+	}
+	return scalarSize + len(v.text) + int(v.parts.size)
+}
 
 // Kind returns its JSON type.
-func (v Value) Kind() Kind { return v.kind }
+func (v Value) Kind() Kind {
+	if v.parts == nil {
+		return Null
+	}
+	return v.parts.kind
+}
+
+func (v Value) whole() bool { return v.parts == &aWhole }
 
 // IsNull reports whether it is null.
-func (v Value) IsNull() bool { return v.kind == Null }
+func (v Value) IsNull() bool { return v.parts == nil }
 
 // Int returns a whole number that fits an int64.
 func (v Value) Int() (n int64, ok bool) {
-	if v.whole {
+	if v.whole() {
 		return int64(v.bits), true
 	}
 	f := v.Float()
-	return int64(f), v.kind == Number && f == math.Trunc(f) && math.Abs(f) <= 1<<53
+	return int64(f), v.Kind() == Number && f == math.Trunc(f) && math.Abs(f) <= 1<<53
 }
 
 // Float returns a number, as nearly as a float64 can, and zero for anything else.
 func (v Value) Float() float64 {
 	switch {
-	case v.whole:
+	case v.whole():
 		return float64(int64(v.bits))
-	case v.kind == Number:
+	case v.Kind() == Number:
 		return math.Float64frombits(v.bits)
 	}
 	return 0
@@ -185,7 +206,7 @@ func (v Value) Float() float64 {
 
 // Truthy is false for null, false, 0, and an empty string or array.
 func (v Value) Truthy() bool {
-	switch v.kind {
+	switch v.Kind() {
 	case Boolean:
 		return v.bits != 0
 	case Number:
@@ -195,7 +216,7 @@ func (v Value) Truthy() bool {
 	case Array:
 		return len(v.parts.items) > 0
 	default:
-		return v.kind == Object
+		return v.Kind() == Object
 	}
 }
 
@@ -247,11 +268,11 @@ func (v Value) Get(path ...string) Value {
 // Equal compares by content. The order of keys does not count.
 func (v Value) Equal(other Value) bool {
 	switch {
-	case v.kind != other.kind || len(v.Items()) != len(other.Items()):
+	case v.Kind() != other.Kind() || len(v.Items()) != len(other.Items()):
 		return false
-	case v.kind == Number:
+	case v.Kind() == Number:
 		return CompareNumbers(v, other) == 0
-	case v.kind != Object || slices.Equal(v.Keys(), other.Keys()):
+	case v.Kind() != Object || slices.Equal(v.Keys(), other.Keys()):
 		return v.bits == other.bits && v.text == other.text && slices.EqualFunc(v.Items(), other.Items(), Value.Equal)
 	}
 	theirs := make(map[string]int, len(other.Keys()))
@@ -268,7 +289,7 @@ func (v Value) Equal(other Value) bool {
 
 // CompareNumbers orders two numbers, exactly if both are integers.
 func CompareNumbers(a, b Value) int {
-	if a.whole && b.whole {
+	if a.whole() && b.whole() {
 		return cmp.Compare(int64(a.bits), int64(b.bits))
 	}
 	if x, y := a.BigInt(), b.BigInt(); x != nil && y != nil {
@@ -280,9 +301,9 @@ func CompareNumbers(a, b Value) int {
 // BigInt returns a number that was written as an integer, of any size, and otherwise nil.
 func (v Value) BigInt() *big.Int {
 	switch {
-	case v.whole:
+	case v.whole():
 		return big.NewInt(int64(v.bits))
-	case v.kind != Number || v.text == "" || strings.ContainsAny(v.text, ".eE"):
+	case v.Kind() != Number || v.text == "" || strings.ContainsAny(v.text, ".eE"):
 		return nil
 	}
 	n, _ := new(big.Int).SetString(v.text, 10)
@@ -291,12 +312,12 @@ func (v Value) BigInt() *big.Int {
 
 // Rewrite returns v with change applied to each value in it, from the inside out.
 func (v Value) Rewrite(change func(Value) Value) Value {
-	if v.parts != nil {
+	if len(v.Items()) > 0 {
 		items := make([]Value, len(v.parts.items))
 		for i, item := range v.parts.items {
 			items[i] = item.Rewrite(change)
 		}
-		v = seal(v.kind, &parts{v.parts.keys, items})
+		v = seal(v.Kind(), &parts{keys: v.parts.keys, items: items})
 	}
 	return change(v)
 }
