@@ -17,6 +17,12 @@ const (
 	largeHeap, largeHeapGrowth = 48 << 20, 40
 )
 
+// Settle gives back what only start-up needed.
+func Settle() {
+	debug.FreeOSMemory()
+	unmapProgram()
+}
+
 // Keep gives memory back whenever a burst of work has ended, until ctx ends. These servers rest
 // nearly all the time, and a resting Go program collects too rarely to do that by itself.
 func Keep(ctx context.Context) {

@@ -113,13 +113,14 @@ func compareFlows(ctx context.Context, plane *kit.Plane) ([]figure, error) {
 		{"chain", flowRounds, atLeast(8), func(e flowEngine) (float64, error) { return e.chain(ctx) }},
 		{"http", flowRounds, atLeast(6), func(e flowEngine) (float64, error) { return e.route(ctx, plane.Tools) }},
 		{"rss", 1, atMost(0.5), func(e flowEngine) (float64, error) { return kit.Memory(e.pid, "VmRSS") }},
+		{"rss_anon", 1, nil, func(e flowEngine) (float64, error) { return kit.Memory(e.pid, "RssAnon") }},
 	} {
 		// The first round is for warming up, which Node's compiler needs.
 		samples, err := alternate(load.rounds+1, ours, theirs, load.measure)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", load.name, err)
 		}
-		a, b, unit := median(samples[0][1:]), median(samples[1][1:]), map[bool]string{false: "_per_s", true: "_mib"}[load.name == "rss"]
+		a, b, unit := median(samples[0][1:]), median(samples[1][1:]), map[bool]string{false: "_per_s", true: "_mib"}[strings.HasPrefix(load.name, "rss")]
 		figures = append(figures, figure{load.name + "_ratio", a / b, load.target}, figure{key: load.name + unit, value: a}, figure{key: load.name + "_node_red" + unit, value: b})
 	}
 	return figures, nil

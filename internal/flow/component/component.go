@@ -70,6 +70,9 @@ type Port struct {
 	Schema *schema.Schema
 	// Handle is nil for an output.
 	Handle func(context.Context, value.Value) (value.Value, error)
+	// RelayField is set if Handle does nothing but emit that field from the port RelayTo.
+	RelayField string
+	RelayTo    int
 }
 
 // Instance is what a component made of a node's settings.

@@ -33,17 +33,14 @@ func Input[T Message](n *Node, name string, handle func(context.Context, T) (val
 	}})
 }
 
-// Relay declares an input of type T that only emits one of its fields. That needs no decoding, which counts in a long chain.
+// Relay declares an input of type T that only emits one of its fields. The engine can then build that field alone.
 func Relay[T Message](n *Node, name, field string, out *Out[value.Value]) {
 	takes := CodecFor[T]().Schema()
-	n.add(Port{Name: name, Schema: takes, Handle: func(ctx context.Context, message value.Value) (value.Value, error) {
-		inner, found := message.Lookup(field)
-		if !found {
-			if err := takes.AdmitKind(message.Kind()); err != nil {
-				return inner, Coded(CodeInvalidMessage, err)
-			}
+	n.add(Port{Name: name, Schema: takes, RelayField: field, RelayTo: out.port, Handle: func(ctx context.Context, message value.Value) (value.Value, error) {
+		if err := takes.AdmitKind(message.Kind()); err != nil {
+			return value.Value{}, Coded(CodeInvalidMessage, err)
 		}
-		return out.runtime.Emit(ctx, out.port, inner)
+		return out.Emit(ctx, message.Get(field))
 	}})
 }
 

@@ -42,7 +42,9 @@ type edge struct {
 	// input and template are set if the target is this module's. A signal has no template.
 	input    *component.Port
 	template *expr.Template
-	retry    retryPolicy
+	// relayed builds what the target would emit, if that is all it does.
+	relayed *expr.Template
+	retry   retryPolicy
 	// stored is set if messages go by way of the store, and cyclic if they can come back to from.
 	stored, cyclic bool
 }
@@ -244,6 +246,9 @@ func (c *compiler) addEdge(spec *v1alpha1.Edge) {
 	if err != nil {
 		c.report(to.name, id, err)
 		return
+	}
+	if input >= 0 && added.input.RelayField != "" && added.retry.timeout == 0 {
+		added.relayed = added.template.Only(added.input.RelayField)
 	}
 	c.report(checker.name, id, errors.Join(added.template.Check(emits, takes)...))
 }

@@ -138,8 +138,14 @@ func (r *run) deliver(ctx context.Context, e *edge, at place, message value.Valu
 		return reply, err
 	}
 	var start time.Time
-	if r.sampled && r.tracing() {
+	if r.tracing() {
 		start = time.Now()
+	}
+	if e.relayed != nil && start.IsZero() {
+		// This spares most hops of a long chain two allocations. A failure is met again below, and dealt with there.
+		if relayed, err := e.relayed.Eval(message); err == nil && relayed.CheckLimits() == nil {
+			return r.hopAt(ctx, e, at).emit(ctx, e.input.RelayTo, relayed)
+		}
 	}
 	input, attempts := value.Value{}, 1
 	for ; ; attempts++ {

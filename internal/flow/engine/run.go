@@ -61,6 +61,7 @@ type run struct {
 	holding bool
 	// users counts its caller, and what goes on in the background.
 	users atomic.Int32
+	full  atomic.Bool
 	// fatal ends every branch.
 	fatal atomic.Pointer[component.Failure]
 
@@ -139,11 +140,7 @@ func spanID(key uint64) string {
 }
 
 // tracing reports whether the trace has room for a delivery that goes well.
-func (r *run) tracing() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return len(r.spans) < maxSpans
-}
+func (r *run) tracing() bool { return r.sampled && !r.full.Load() }
 
 func (r *run) record(span trace.Span, payload value.Value) {
 	r.mu.Lock()
@@ -160,6 +157,7 @@ func (r *run) record(span trace.Span, payload value.Value) {
 		r.payloads += min(len(text), maxPayload)
 	}
 	r.spans = append(r.spans, span)
+	r.full.Store(len(r.spans) >= maxSpans)
 }
 
 // hop is the context of one attempt at one delivery.

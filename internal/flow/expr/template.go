@@ -129,6 +129,14 @@ func (t *Template) locate(err error) error {
 	return fmt.Errorf("%s: %w", t.place, err)
 }
 
+// Only returns the template of a field, if it builds an object that has no other.
+func (t *Template) Only(field string) *Template {
+	if t.form != object || len(t.parts) != 1 || t.source.Keys()[0] != field {
+		return nil
+	}
+	return t.parts[0]
+}
+
 // Eval builds the value with input as $.
 func (t *Template) Eval(input value.Value) (value.Value, error) {
 	switch t.form {
@@ -147,9 +155,14 @@ func (t *Template) Eval(input value.Value) (value.Value, error) {
 	case object:
 		built := value.NewObject(t.source.Keys())
 		for i, part := range t.parts {
-			item, err := part.Eval(input)
-			if err != nil {
-				return item, err
+			item := part.source
+			if part.form == lookup {
+				item = follow(input, part.keys)
+			} else if part.form != fixed {
+				var err error
+				if item, err = part.Eval(input); err != nil {
+					return item, err
+				}
 			}
 			built.Set(i, item)
 		}

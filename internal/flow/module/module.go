@@ -32,6 +32,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/flow/trace"
+	"dormouse.dev/dormouse/internal/footprint"
 	"dormouse.dev/dormouse/internal/kube"
 )
 
@@ -200,6 +201,8 @@ func (f *flows) started(request *http.Request) error {
 			return errors.New("the flows are still being set up")
 		}
 	}
-	f.ready.Store(true)
+	if !f.ready.Swap(true) {
+		footprint.Settle()
+	}
 	return nil
 }

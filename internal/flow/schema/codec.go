@@ -5,7 +5,6 @@ import (
 	"encoding"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -171,15 +170,18 @@ func compileMap(t reflect.Type, inner *Codec) *Codec {
 			if from.Len() == 0 {
 				return emptyObject
 			}
-			encoded, item := map[string]value.Value{}, reflect.New(t.Elem()).Elem()
-			for key, field := range from.Seq2() {
-				item.Set(field)
-				encoded[key.String()] = inner.encode(item)
+			keys, key, item := make([]string, 0, from.Len()), reflect.New(t.Key()).Elem(), reflect.New(t.Elem()).Elem()
+			for entries := from.MapRange(); entries.Next(); {
+				key.SetIterKey(entries)
+				keys = append(keys, key.String())
 			}
-			keys := slices.Sorted(maps.Keys(encoded))
+			slices.Sort(keys)
 			object := value.NewObject(keys)
-			for i, key := range keys {
-				object.Set(i, encoded[key])
+			for entries := from.MapRange(); entries.Next(); {
+				key.SetIterKey(entries)
+				item.SetIterValue(entries)
+				at, _ := slices.BinarySearch(keys, key.String())
+				object.Set(at, inner.encode(item))
 			}
 			return object.Value()
 		},

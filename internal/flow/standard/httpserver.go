@@ -43,7 +43,10 @@ type content struct {
 }
 
 func (c *content) check() error {
-	for _, h := range append(c.Headers, header{"Content-Type", c.ContentType}) {
+	if !httpguts.ValidHeaderFieldValue(c.ContentType) {
+		return invalid(errors.New("contentType has a line break, or another character that headers cannot hold"))
+	}
+	for _, h := range c.Headers {
 		if !httpguts.ValidHeaderFieldName(h.Key) || !httpguts.ValidHeaderFieldValue(h.Value) {
 			return invalid(fmt.Errorf("the header %.40q has a line break, or another character that headers cannot hold", h.Key))
 		}

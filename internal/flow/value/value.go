@@ -107,11 +107,11 @@ func NewObject(keys []string) Builder {
 	case count <= 2:
 		block := new(roomy[[2]Value])
 		made, block.items = &block.parts, block.room[:count]
-	case count <= 4:
-		block := new(roomy[[4]Value])
+	case count <= 3:
+		block := new(roomy[[3]Value])
 		made, block.items = &block.parts, block.room[:count]
-	case count <= 6:
-		block := new(roomy[[6]Value])
+	case count <= 5:
+		block := new(roomy[[5]Value])
 		made, block.items = &block.parts, block.room[:count]
 	default:
 		made = &parts{items: make([]Value, count)}
@@ -120,7 +120,7 @@ func NewObject(keys []string) Builder {
 	return Builder{made}
 }
 
-type roomy[Room [2]Value | [4]Value | [6]Value] struct {
+type roomy[Room [2]Value | [3]Value | [5]Value] struct {
 	parts
 	room Room
 }
