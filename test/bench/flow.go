@@ -222,7 +222,10 @@ func durableFlows(ctx context.Context, plane *kit.Plane) ([]figure, error) {
 	}
 	lost, repeated := rig.Await(ctx)
 	return []figure{
-		{"durable_lost", float64(lost), atMost(0)}, {key: "durable_steps_repeated", value: float64(repeated)}, {key: "durable_runs_per_s", value: rate},
-		{key: "handover_after_kill_s", value: afterKill}, {key: "handover_after_stop_s", value: afterStop},
+		{"durable_lost", float64(lost), atMost(0)},
+		{key: "durable_steps_repeated", value: float64(repeated)},
+		{key: "durable_runs_per_s", value: rate},
+		{key: "handover_after_kill_s", value: afterKill},
+		{key: "handover_after_stop_s", value: afterStop},
 	}, nil
 }

@@ -97,7 +97,7 @@ func (f *flows) Reconcile(ctx context.Context, request ctrl.Request) (result ctr
 }
 
 func (f *flows) remove(ctx context.Context, flow string) {
-	f.durable.sync(flow, nil, false)
+	_ = f.durable.sync(flow, nil, false)
 	f.endpoints.Sync(ctx, flow, nil)
 	f.engine.Remove(flow)
 	f.recorder.Forget(flow)

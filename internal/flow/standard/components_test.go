@@ -84,11 +84,15 @@ func TestComponents(t *testing.T) {
 		{"hmac_verify", "", "request response", `{"secret":""}`, `anyone could sign`},
 		{"hmac_verify", "scheme: stripe", "request response", `{"secret":"key","signature":"t=1,v1=00"}`, `too far from now`},
 		{"auth_header_parser", "", "in out", `{"headers":[{"key":"authorization","value":"Basic YTpi"}]}`, `"found":true,"user":"a"`},
-		{"go_template", `templates: [{name: t, content: '{{template "p" .}} {{.n}}'}], partials: [{name: p, content: "<b>{{.s}}</b>"}]`, "request response",
-			`{"renderData":{"s":"<i>","n":12345678}}`, `"content":"<b>&lt;i&gt;</b> 12345678"`},
+		{
+			"go_template", `templates: [{name: t, content: '{{template "p" .}} {{.n}}'}], partials: [{name: p, content: "<b>{{.s}}</b>"}]`, "request response",
+			`{"renderData":{"s":"<i>","n":12345678}}`, `"content":"<b>&lt;i&gt;</b> 12345678"`,
+		},
 		{"go_template", `timeoutSeconds: 0.1, templates: [{name: t, content: '{{range 1000000000000}}{{end}}'}]`, "request response", `{}`, `ran for longer than 100ms`},
-		{"js_eval", `script: "return {sum: input.a + 1, id: input.id + 1n, day: new Date(0), none: undefined}"`, "request response", `{"inputData":{"a":1,"id":9007199254740993}}`,
-			`{"sum":2,"id":9007199254740994,"day":"1970-01-01T00:00:00.000Z"}`},
+		{
+			"js_eval", `script: "return {sum: input.a + 1, id: input.id + 1n, day: new Date(0), none: undefined}"`, "request response", `{"inputData":{"a":1,"id":9007199254740993}}`,
+			`{"sum":2,"id":9007199254740994,"day":"1970-01-01T00:00:00.000Z"}`,
+		},
 		{"js_eval", `script: "export default async function (list) { return list.map(n => n * 2) }"`, "request response", `{"inputData":[1,2]}`, `"outputData":[2,4]`},
 		{"js_eval", `script: "input.x = 1"`, "request response", `{"inputData":{}}`, `"outputData":null`},
 		{"js_eval", `script: "throw new Error('no')"`, "request response", `{}`, `node a: Error: no`},
@@ -222,7 +226,9 @@ func TestHTTPServer(t *testing.T) {
 		{"POST", "/items", strings.Repeat("[", 200) + strings.Repeat("]", 200), "400 text/plain; charset=utf-8 node parse (edge web:request_post -> parse:request): the message is nested"},
 		{"POST", "/items", strings.Repeat("x", 1001), "413 text/plain; charset=utf-8 node web: the body is larger"},
 		{"POST", "/header", "a\r\nSet-Cookie: b", "line break"},
-		{"GET", "/quiet", "", "204"}, {"PUT", "/items", "", "405"}, {"GET", "/other", "", "404"},
+		{"GET", "/quiet", "", "204"},
+		{"PUT", "/items", "", "405"},
+		{"GET", "/other", "", "404"},
 	} {
 		flowtest.Contains(t, call(t, c[0], url+c[1], c[2]), c[3])
 	}

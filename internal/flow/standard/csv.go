@@ -173,6 +173,7 @@ func (s csvDecodeSettings) row(headers, record []string) value.Value {
 		if !s.InferTypes {
 			continue
 		}
+		cell = strings.TrimSpace(cell)
 		if number, ok := value.ParseNumber(cell); ok {
 			row.Set(i, number)
 		} else if yes := strings.EqualFold(cell, "true"); yes || strings.EqualFold(cell, "false") {

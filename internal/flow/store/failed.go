@@ -47,7 +47,7 @@ func (s *Store) eachFailed(ctx context.Context, keys string, visit func(*failedS
 	defer func() {
 		// The watcher's goroutine ends only once what it has been sent is read.
 		_ = watcher.Stop()
-		for range watcher.Updates() { //nolint:revive // Reading is all there is to do.
+		for range watcher.Updates() {
 		}
 	}()
 	for entry := range watcher.Updates() {

@@ -20,7 +20,7 @@ func open(t *testing.T) *Store {
 	listener.Close()
 	server, ended := Server{Dir: t.TempDir(), Host: "127.0.0.1", Port: listener.Addr().(*net.TCPAddr).Port}, make(chan error)
 	go func() { ended <- server.Run(t.Context()) }()
-	t.Cleanup(func() { <-ended })
+	t.Cleanup(func() { must(t, <-ended) })
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		if s, err := Open(t.Context(), listener.Addr().String(), "team", 1); err == nil {
 			t.Cleanup(s.Close)

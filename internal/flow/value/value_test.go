@@ -34,8 +34,10 @@ func TestLimits(t *testing.T) {
 
 // FuzzParse holds the parser and the writer to what the standard library reads.
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{`{"a":1,"a":[true,null,"\u00e9\ud83d\ude00"]}`, `-1.5e3`, `"\\"`, `{`, ` [ ] `, `1e999`,
-		`{"a":0,"b":0,"c":0,"d":0,"e":0,"f":0,"g":0,"h":0,"i":0,"j":0,"k":0,"l":0,"m":0,"n":0,"o":0,"p":0,"q":0,"r":0,"q":1,"a":2}`} {
+	for _, seed := range []string{
+		`{"a":1,"a":[true,null,"\u00e9\ud83d\ude00"]}`, `-1.5e3`, `"\\"`, `{`, ` [ ] `, `1e999`,
+		`{"a":0,"b":0,"c":0,"d":0,"e":0,"f":0,"g":0,"h":0,"i":0,"j":0,"k":0,"l":0,"m":0,"n":0,"o":0,"p":0,"q":0,"r":0,"q":1,"a":2}`,
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
