@@ -155,7 +155,7 @@ func (c *compiler) addNode(spec *v1alpha1.Node) error {
 	if at < 0 {
 		return fmt.Errorf("the module %s has no component %q; to see those it has, run: dormouse flow components", c.Module, spec.Component)
 	}
-	made := c.previous.instanceLike(spec, settings)
+	made := c.previous.instanceLike(&c.source.Spec, spec, settings)
 	if made == nil {
 		made = &instance{flow: c.owner, name: spec.Name, component: spec.Component, settings: settings}
 		if made.built, err = component.Build(c.Components[at], settings, made); err != nil {
@@ -173,8 +173,9 @@ func (c *compiler) addNode(spec *v1alpha1.Node) error {
 }
 
 // instanceLike returns the instance of a node that an edit leaves as it is, so that it keeps its state.
-func (p *program) instanceLike(spec *v1alpha1.Node, settings value.Value) *instance {
-	if p == nil || p.nodes[spec.Name] == nil {
+// The runs that have begun share that instance, and must get neither another account nor another way of delivery by it.
+func (p *program) instanceLike(edit *v1alpha1.FlowSpec, spec *v1alpha1.Node, settings value.Value) *instance {
+	if p == nil || p.nodes[spec.Name] == nil || p.source.Spec.ServiceAccountName != edit.ServiceAccountName || p.source.Spec.Durable != edit.Durable {
 		return nil
 	}
 	if old := p.nodes[spec.Name].instance; old != nil && old.component == spec.Component && old.settings.Equal(settings) {

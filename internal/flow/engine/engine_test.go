@@ -16,9 +16,12 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/client-go/rest"
 
+	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/flowtest"
+	"dormouse.dev/dormouse/internal/flow/standalone"
 	"dormouse.dev/dormouse/internal/flow/trace"
 	"dormouse.dev/dormouse/internal/flow/value"
 )
@@ -230,6 +233,29 @@ func TestOnlyALeaderTicksAndAnEditLetsItsRunEnd(t *testing.T) {
 		after(time.Minute)
 		b.Lead(t.Context())
 		after(1600*time.Millisecond, `"new"`)
+	})
+}
+
+func TestARunKeepsTheAccountThatItBeganWith(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := flowtest.New(t, component.Define("whoami", "", func(n *component.Node, _ struct{}) error {
+			component.Input(n, "in", func(context.Context, value.Value) (value.Value, error) {
+				config, _, err := n.Cluster()
+				return value.OfString(config.Username), err
+			})
+			return nil
+		}))
+		b.Host.(*standalone.Host).Connect = func(flow *v1alpha1.Flow) (*rest.Config, string, error) {
+			return &rest.Config{Username: flow.Spec.ServiceAccountName}, "", nil
+		}
+		const graph = "nodes: [{name: a, component: delay}, {name: b, component: whoami}], edges: [{from: a:out, to: b:in, configuration: 1}]"
+		b.Run("serviceAccountName: guest, " + graph)
+		time.AfterFunc(time.Second, func() { b.Run("serviceAccountName: admin, " + graph) })
+		for _, want := range []string{"guest", "admin"} {
+			if reply, err := b.Send(t.Context(), "a:in", `{"delay":5000}`); reply.Text() != want {
+				t.Errorf("it acted as %s, %v; want %s", reply, err, want)
+			}
+		}
 	})
 }
 

@@ -21,7 +21,7 @@ const (
 	recovered = 10 * time.Second
 )
 
-// instance is a node that has been set up. It lasts until an edit changes its settings, and implements component.Runtime.
+// instance is a node that has been set up. It lasts until an edit changes its settings or its account, and implements component.Runtime.
 type instance struct {
 	flow            *flow
 	name, component string

@@ -38,27 +38,26 @@ type cluster struct {
 	namespace string
 }
 
-// connector keeps a node's client for as long as the flow keeps its account.
+// connector keeps a node's client.
 type connector struct {
-	node    *component.Node
-	mu      sync.Mutex
-	account string
-	known   *cluster
+	node  *component.Node
+	mu    sync.Mutex
+	known *cluster
 }
 
 func (c *connector) connect() (*cluster, error) {
-	config, namespace, err := c.node.Cluster()
-	if err != nil {
-		return nil, err
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.known == nil || c.account != config.Impersonate.UserName {
+	if c.known == nil {
+		config, namespace, err := c.node.Cluster()
+		if err != nil {
+			return nil, err
+		}
 		api, err := client.NewWithWatch(config, client.Options{Scheme: scheme()})
 		if err != nil {
 			return nil, err
 		}
-		c.known, c.account = &cluster{api, namespace}, config.Impersonate.UserName
+		c.known = &cluster{api, namespace}
 	}
 	return c.known, nil
 }

@@ -41,7 +41,6 @@ type watcher struct {
 func kubeWatch(n *component.Node, settings watchSettings) error {
 	out := component.Output[change](n, "event")
 	n.Lead(func(ctx context.Context) (err error) {
-		// Each watch connects anew, so that it follows a change of the flow's account.
 		for w := (&watcher{watchSettings: settings, access: connector{node: n}, out: out}); err == nil; {
 			if err = w.follow(ctx); err == nil {
 				err = engine.Sleep(ctx, pollInterval)
@@ -82,10 +81,6 @@ func (w *watcher) follow(ctx context.Context) error {
 			}
 			w.version = ""
 			return nil
-		}
-		// An edit may have named another account, whose rights are what count from then on.
-		if now, err := w.access.connect(); err != nil || now != api {
-			return err
 		}
 		if event.Type != watch.Bookmark {
 			if err := w.emit(ctx, event.Type, object); err != nil {
