@@ -66,13 +66,16 @@ type compiler struct {
 	*program
 	owner    *flow
 	previous *program
-	// secretData is nil when the flow is only checked.
+	// secretData is nil when the flow is only checked, or has no node here.
 	secretData func(name string) (map[string][]byte, error)
 	revealed   []string
 	problems   []v1alpha1.FlowProblem
 }
 
 func (c Catalog) compile(source *v1alpha1.Flow, owner *flow, previous *program, secretData func(string) (map[string][]byte, error)) (*program, []v1alpha1.FlowProblem) {
+	if !slices.ContainsFunc(source.Spec.Nodes, func(n v1alpha1.Node) bool { return n.ModuleName() == c.Module }) {
+		secretData = nil
+	}
 	build := &compiler{
 		Catalog: c, owner: owner, previous: previous, secretData: secretData,
 		program: &program{source: source, nodes: map[string]*node{}, edges: map[string]*edge{}},
@@ -86,30 +89,31 @@ func (c Catalog) compile(source *v1alpha1.Flow, owner *flow, previous *program, 
 	}
 	build.classifyEdges()
 	build.mask = newMasker(build.revealed)
-	for i := range build.problems {
-		build.problems[i].Message = health.Clip(build.mask.text(build.problems[i].Message))
+	var problems []v1alpha1.FlowProblem
+	for _, found := range build.problems {
+		// A secret may have several lines, so masking comes first.
+		for line := range strings.SplitSeq(build.mask.text(found.Message), "\n") {
+			problems = append(problems, v1alpha1.FlowProblem{Node: found.Node, Edge: found.Edge, Message: health.Clip(line)})
+		}
 	}
-	return build.program, build.problems
+	return build.program, problems
 }
 
 func (c *compiler) report(node, edge string, err error) {
-	if err == nil {
-		return
-	}
-	for line := range strings.SplitSeq(err.Error(), "\n") {
-		c.problems = append(c.problems, v1alpha1.FlowProblem{Node: node, Edge: edge, Message: line})
+	if err != nil {
+		c.problems = append(c.problems, v1alpha1.FlowProblem{Node: node, Edge: edge, Message: err.Error()})
 	}
 }
 
-// secrets resolves references for a node. One of another module gets a stand-in, as nothing here will use it.
-func (c *compiler) secrets(user *node) expr.Secrets {
+// secrets resolves the references of other modules' nodes too, since a message can bring those here, where they must be masked.
+func (c *compiler) secrets() expr.Secrets {
 	return func(name, key string) (string, error) {
 		switch {
 		case name == "" || key == "":
 			return "", errors.New("write a reference to a Secret as [[secret:NAME/KEY]]")
 		case !slices.Contains(c.source.Spec.Secrets, name):
 			return "", fmt.Errorf("the Secret %s is not in spec.secrets; add it there", name)
-		case c.secretData == nil || user.module != c.Module:
+		case c.secretData == nil:
 			return masked, nil
 		}
 		data, err := c.secretData(name)
@@ -144,7 +148,7 @@ func (c *compiler) addNode(spec *v1alpha1.Node) error {
 		if v.Kind() != value.String {
 			return v
 		}
-		expanded, expandErr := c.secrets(added).Expand(v.Text())
+		expanded, expandErr := c.secrets().Expand(v.Text())
 		err = errors.Join(err, expandErr)
 		return value.OfString(expanded)
 	})
@@ -242,7 +246,7 @@ func (c *compiler) addEdge(spec *v1alpha1.Edge) {
 		err = errors.New(`it has no configuration; write the input's fields there, or "{{$}}" to pass the message on as it is`)
 	}
 	if err == nil {
-		added.template, err = expr.CompileTemplate(source, c.secrets(to))
+		added.template, err = expr.CompileTemplate(source, c.secrets())
 	}
 	if err != nil {
 		c.report(to.name, id, err)

@@ -285,6 +285,27 @@ func TestSecretsAreMaskedEverywhere(t *testing.T) {
 	}
 }
 
+func TestSecretsFromElsewhereAreMasked(t *testing.T) {
+	b := flowtest.New(t).Run(`secrets: [vault], nodes: [{name: a, component: x, module: other, settings: {key: "[[secret:vault/token]]"}}, {name: b, component: debug}]`)
+	_, err := b.Send(t.Context(), "b:in", `["`+flowtest.Token+`", {"kind":"Secret","data":{"k":"aGlkZGVu"}}, {"kind":"ConfigMap","data":{"k":"v"}}]`)
+	flowtest.Contains(t, fmt.Sprint(b.Shown(), err), `["***",{"kind":"Secret","data":"***"},{"kind":"ConfigMap","data":{"k":"v"}}]`)
+
+	b = flowtest.New(t, component.Define("picky", "", func(_ *component.Node, settings string) error { return errors.New("bad key " + settings) }))
+	b.Host.(*standalone.Host).Secrets["vault"]["pem"] = []byte("first line\nsecond line")
+	if problems := b.Try(`secrets: [vault], nodes: [{name: a, component: picky, settings: "[[secret:vault/pem]]"}]`); problems != "node a: settings: bad key ***" {
+		t.Errorf("the problems are %q", problems)
+	}
+}
+
+func TestStateThatBecomesASecretBlocksNoOtherChange(t *testing.T) {
+	b := flowtest.New(t).Run("nodes: [{name: a, component: kv}]")
+	_, before := b.Send(t.Context(), "a:store", `{"document":{"id":"`+flowtest.Token+`"}}`)
+	b.Run(`secrets: [vault], nodes: [{name: a, component: kv}, {name: b, component: signal, settings: {context: "[[secret:vault/token]]"}}]`)
+	if _, after := b.Send(t.Context(), "a:store", `{"document":{"id":2}}`); before != nil || after != nil {
+		t.Error(before, after)
+	}
+}
+
 func BenchmarkChain(b *testing.B) {
 	nodes, edges := "{name: m0, component: modify}", ""
 	for i := range 10 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync/atomic"
 	"time"
 
@@ -69,12 +70,15 @@ func (i *instance) Metadata() map[string]string {
 func (i *instance) UpdateMetadata(ctx context.Context, edit func(map[string]string) error) error {
 	mask := i.program.Load().mask
 	return i.flow.engine.Host.UpdateMetadata(ctx, i.flow.name, i.name, func(metadata map[string]string) error {
+		was := maps.Clone(metadata)
 		if err := edit(metadata); err != nil {
 			return err
 		}
 		size := 0
 		for key, text := range metadata {
-			if size += len(key) + len(text); mask.text(key) != key || mask.text(text) != text {
+			// What was stored before it became a secret must not block every other change.
+			old, had := was[key]
+			if size += len(key) + len(text); (!had || old != text) && (mask.text(key) != key || mask.text(text) != text) {
 				return errors.New("that would put a secret in the node's status, which others can read; leave it out of the message")
 			}
 		}

@@ -16,7 +16,7 @@ const (
 )
 
 // credentialNames are the endings of the fields and headers that are masked whatever they hold.
-var credentialNames = []string{"authorization", "cookie", "password", "secret", "token", "apikey", "api-key", "api_key", "hmackey"}
+var credentialNames = []string{"authorization", "cookie", "password", "secret", "token", "apikey", "api-key", "api_key", "hmackey", "last-applied-configuration"}
 
 // masker hides a flow's secrets in what people get to see.
 type masker struct{ replacer *strings.Replacer }
@@ -52,7 +52,11 @@ func (m masker) value(message value.Value) value.Value {
 			return value.OfString(m.text(v.Text()))
 		case value.Object:
 			keys, items := slices.Clone(v.Keys()), slices.Clone(v.Items())
+			isSecret := v.Get("kind").Text() == "Secret"
 			for i, key := range keys {
+				if isSecret && (key == "data" || key == "stringData") {
+					items[i] = value.OfString(masked)
+				}
 				header := key == "value" && isCredential(v.Get("key").Text())
 				if keys[i] = m.text(key); (header || isCredential(key)) && items[i].Kind() == value.String && items[i].Truthy() {
 					items[i] = value.OfString(masked)
