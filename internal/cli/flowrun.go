@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/rest"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -218,7 +219,7 @@ func (s *session) runFlow(ctx context.Context, flow *v1alpha1.Flow, host *standa
 
 // startFlow reports whether the flow serves or ticks.
 func (s *session) startFlow(ctx context.Context, flow *v1alpha1.Flow, endpoints *engine.Endpoints) (lasting bool, err error) {
-	if flow.Spec.Durable {
+	if flow.UID = uuid.NewUUID(); flow.Spec.Durable {
 		flow.Spec.Durable = false
 		fmt.Fprintln(s.err, "warning: there is no store here, so the flow runs as if it were not durable")
 	}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -119,6 +120,23 @@ func TestOnlyTheHopThatFailedIsRetried(t *testing.T) {
 			seen[keys[0]] = true
 		}
 	})
+}
+
+func TestFlowsOfOneNameShareNoIdempotencyKey(t *testing.T) {
+	b := flowtest.New(t, custom("key", func(ctx context.Context, _ value.Value) (value.Value, error) {
+		return value.OfString(component.IdempotencyKey(ctx)), nil
+	}))
+	var keys []string
+	for _, uid := range []types.UID{"staging", "staging", "production"} {
+		flow := &v1alpha1.Flow{Spec: v1alpha1.FlowSpec{Nodes: []v1alpha1.Node{{Name: "a", Component: "key"}}}}
+		flow.Name, flow.UID = flowtest.Name, uid
+		b.Apply(t.Context(), flow)
+		key, _ := b.Send(component.NameRun(t.Context(), "noon"), "a:in", "1")
+		keys = append(keys, key.Text())
+	}
+	if keys[0] != keys[1] || keys[1] == keys[2] {
+		t.Errorf("the keys are %q", keys)
+	}
 }
 
 func TestAnErrorPortCatchesOnlyItsOwnNode(t *testing.T) {

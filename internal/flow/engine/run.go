@@ -28,9 +28,9 @@ const (
 // RunID identifies a run. It is a trace id, too.
 type RunID [16]byte
 
-// NamedRun returns the id of the run of a flow that has that name.
-func NamedRun(flow, name string) RunID {
-	sum := sha256.Sum256([]byte(flow + "/" + name))
+// NamedRun returns the id of the run that has that name. It takes the flow's UID, as flows of one name may call the same service.
+func NamedRun(flowUID, name string) RunID {
+	sum := sha256.Sum256([]byte(flowUID + "/" + name))
 	return RunID(sum[:16])
 }
 
@@ -86,7 +86,7 @@ func (f *flow) begin(ctx context.Context, p *program, at *node) (root *hop, end 
 	}
 	r := &run{flow: f, program: p, start: time.Now()}
 	if name := component.RunName(ctx); name != "" {
-		r.id, r.sampled = NamedRun(f.name, name), true
+		r.id, r.sampled = NamedRun(string(p.source.UID), name), true
 	} else {
 		binary.LittleEndian.PutUint64(r.id[:8], rand.Uint64())
 		binary.LittleEndian.PutUint64(r.id[8:], rand.Uint64())

@@ -57,13 +57,14 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	if err != nil || term == nil || signal.Finished() {
 		return ctrl.Result{}, nil
 	}
-	if ours, runs := s.target(ctx, signal); !ours {
+	ours, flow := s.target(ctx, signal)
+	if !ours {
 		return ctrl.Result{RequeueAfter: 10 * signalRecheck}, nil
-	} else if !runs {
+	} else if flow == nil {
 		return ctrl.Result{RequeueAfter: signalRecheck}, nil
 	}
 	// The update is refused if the cache is behind, so a firing that has ended is not begun again.
-	signal.Status.ObservedGeneration, signal.Status.FinishedAt, signal.Status.RunID = signal.Generation, nil, engine.NamedRun(signal.Spec.Flow, name).String()
+	signal.Status.ObservedGeneration, signal.Status.FinishedAt, signal.Status.RunID = signal.Generation, nil, engine.NamedRun(string(flow.UID), name).String()
 	conditions(signal).SetReady(health.Waiting(v1alpha1.ReasonFlowRunning, "the run is under way"), "", "")
 	if err := s.live.Status().Update(ctx, signal); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return ctrl.Result{RequeueAfter: signalRecheck}, nil
@@ -80,16 +81,19 @@ func conditions(signal *v1alpha1.FlowSignal) health.Conditions {
 	return health.Conditions{List: &signal.Status.Conditions, Generation: signal.Generation}
 }
 
-// target reports whether the signal may be for this module, and whether its node runs as of the latest Flow.
-func (s *signals) target(ctx context.Context, signal *v1alpha1.FlowSignal) (ours, runs bool) {
+// target reports whether the signal may be for this module, and returns the flow once its node runs as of the latest Flow.
+func (s *signals) target(ctx context.Context, signal *v1alpha1.FlowSignal) (ours bool, running *v1alpha1.Flow) {
 	var flow v1alpha1.Flow
 	if s.cached.Get(ctx, s.key(signal.Spec.Flow), &flow, client.UnsafeDisableDeepCopy) != nil {
-		return true, false
+		return true, nil
 	}
 	checked, _ := s.flows.checked.Load(flow.Name)
-	_, states := s.engine.Nodes(flow.Name)
+	running, states := s.engine.Nodes(flow.Name)
 	elsewhere := slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.Name == signal.Spec.Node && node.ModuleName() != s.Name })
-	return !elsewhere, checked == flow.Generation && states[signal.Spec.Node].Instance != nil
+	if checked != flow.Generation || states[signal.Spec.Node].Instance == nil || running.UID != flow.UID {
+		running = nil
+	}
+	return !elsewhere, running
 }
 
 // fire records nothing of a run that was cancelled, so the next leader fires it again.
