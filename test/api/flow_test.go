@@ -259,6 +259,26 @@ func TestFlowSignalsTracesAndTrackers(t *testing.T) {
 	s.Gone("brief", &v1alpha1.FlowTracker{})
 }
 
+func TestFiringASignalAgainLeavesItsRunAlone(t *testing.T) {
+	s := shared(t)
+	var begun atomic.Int32
+	sink := serveHTTP(s, func(_ http.ResponseWriter, request *http.Request) {
+		if begun.Add(1); request.URL.Path == "/hold" {
+			<-request.Context().Done()
+		}
+	})
+	applyFlow(s, "work", `nodes: [{name: start, component: signal}, {name: call, component: http_client}],
+		edges: [{from: start:out, to: call:request, configuration: {url: "`+sink+`/{{$}}", timeout: 600}}]`)
+	startModule(s, v1alpha1.StandardModule)
+	s.Apply(kit.ObjectYAML("FlowSignal", "twice", "flow: work, node: start, data: {context: hold}"))
+	awaitOutput(s, func() string { return fmt.Sprint(begun.Load()) }, "1")
+	first := s.Text(s.Field("flowsignal/twice", ".status.runID"))
+	s.Apply(kit.ObjectYAML("FlowSignal", "twice", "flow: work, node: start, data: {context: pass}, nonce: again"))
+	s.AwaitField("flowsignal/twice", ".status.processedNonce", "again")
+	s.Kube("delete", "flowsignal", "twice")
+	awaitOutput(s, said(s, "flow", "trace", "work", first), "cancelled: its signal was deleted")
+}
+
 func TestAFlowActsAsItsOwnAccount(t *testing.T) {
 	s := shared(t)
 	const graph = `nodes: [{name: start, component: signal}, {name: apply, component: kube_apply}, {name: wait, component: kube_wait}, {name: list, component: kube_get},

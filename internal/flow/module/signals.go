@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -29,11 +30,12 @@ type signals struct {
 	firings map[string]*firing
 }
 
-// firing is one generation of one signal, in one term. It is remembered until the cache shows that it has ended.
+// firing is the runs of one signal in one term. generation is the latest that was fired.
 type firing struct {
-	name   string
-	term   context.Context
-	cancel context.CancelCauseFunc
+	uid        types.UID
+	generation int64
+	term, runs context.Context
+	cancel     context.CancelCauseFunc
 }
 
 func (s *signals) setUp(r *replica, manager ctrl.Manager) error {
@@ -48,13 +50,13 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 		return ctrl.Result{}, err
 	}
 	name, term := fmt.Sprintf("%s/%d", signal.UID, signal.Generation), s.leading()
-	if old := s.firings[request.Name]; old != nil && old.name == name && old.term == term && !signal.Finished() {
-		return ctrl.Result{}, nil
-	} else if old != nil {
-		old.cancel(errors.New("its signal was changed or deleted"))
+	fired := s.firings[request.Name]
+	if fired != nil && (fired.uid != signal.UID || fired.term != term) {
+		fired.cancel(errors.New("its signal was deleted"))
+		fired = nil
 		delete(s.firings, request.Name)
 	}
-	if err != nil || term == nil || signal.Finished() {
+	if err != nil || term == nil || signal.Finished() || fired != nil && fired.generation == signal.Generation {
 		return ctrl.Result{}, nil
 	}
 	ours, flow := s.target(ctx, signal)
@@ -71,9 +73,12 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
-	running, cancel := context.WithCancelCause(term)
-	s.firings[request.Name] = &firing{name: name, term: term, cancel: cancel}
-	go s.fire(component.NameRun(running, name), signal)
+	if fired == nil {
+		runs, cancel := context.WithCancelCause(term)
+		fired = &firing{uid: signal.UID, term: term, runs: runs, cancel: cancel}
+	}
+	s.firings[request.Name], fired.generation = fired, signal.Generation
+	go s.fire(component.NameRun(fired.runs, name), signal)
 	return ctrl.Result{}, nil
 }
 
