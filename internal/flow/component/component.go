@@ -62,6 +62,8 @@ type Runtime interface {
 	Name() string
 	Flow() string
 	Durable() bool
+	// OnCycle reports whether what the node emits can come back to it.
+	OnCycle() bool
 }
 
 // Port is an input or an output.

@@ -31,7 +31,10 @@ type node struct {
 	instance *instance
 	// outputs has the edges of each port of the instance.
 	outputs [][]*edge
-	next    []*node
+	// next leaves out what it only answers, since a message ends there.
+	next []*node
+	// longestWay is the most hops that a message can have made to get here, unless it has gone round.
+	longestWay int32
 }
 
 type edge struct {
@@ -231,7 +234,9 @@ func (c *compiler) addEdge(spec *v1alpha1.Edge) {
 		return
 	}
 	added := &edge{id: id, hash: hashText(id), from: from, to: to, port: port, retry: newRetryPolicy(spec.RetryPolicy)}
-	c.edges[id], from.next = added, append(from.next, to)
+	if c.edges[id] = added; port != component.ResponsePort {
+		from.next = append(from.next, to)
+	}
 	var emits, takes *schema.Schema
 	checker := to
 	if output >= 0 {
@@ -264,6 +269,9 @@ func (p *program) classifyEdges() {
 	for _, start := range p.nodes {
 		reach[start] = map[*node]bool{}
 		start.visit(reach[start])
+		for reached := range reach[start] {
+			reached.longestWay++
+		}
 	}
 	var answering []*node
 	for _, e := range p.edges {
@@ -273,7 +281,7 @@ func (p *program) classifyEdges() {
 	}
 	for _, e := range p.edges {
 		awaited := e.port == component.ResponsePort || slices.ContainsFunc(answering, func(n *node) bool { return reach[e.to][n] })
-		e.stored, e.cyclic = p.source.Spec.Durable && !awaited, reach[e.to][e.from]
+		e.stored, e.cyclic = p.source.Spec.Durable && !awaited, e.port != component.ResponsePort && reach[e.to][e.from]
 	}
 }
 

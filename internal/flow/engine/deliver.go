@@ -20,6 +20,8 @@ const (
 	MaxHops = 256
 	// maxWidth ends a cycle that multiplies its messages, long before MaxHops would.
 	maxWidth = 4096
+	// maxBranches bounds the goroutines of one run, which forks that join again multiply even with no cycle.
+	maxBranches = 20_000
 )
 
 // place says where in its run a delivery stands.
@@ -33,8 +35,7 @@ func (h *hop) emit(ctx context.Context, port int, message value.Value) (value.Va
 	edges := h.node.outputs[port]
 	turn := h.emits.Add(1)
 	at := place{key: mix(h.key, uint64(turn)), parent: h.key, depth: h.depth + 1, width: h.width}
-	// Only a message that has taken more hops than there are edges is sure to be going round.
-	if int(at.depth) > len(h.run.program.edges) {
+	if at.depth > h.node.longestWay {
 		at.width = h.widen(edges, turn)
 	}
 	if h.run.program.source.Spec.Durable {
@@ -73,6 +74,10 @@ func (r *run) fanOut(ctx context.Context, edges []*edge, at place, message value
 		reply value.Value
 		err   error
 	}
+	if count := int32(len(edges)); r.branches.Add(count) > maxBranches {
+		r.branches.Add(-count)
+		return value.Value{}, r.halt(edges[0], fmt.Errorf("the run has more than %d branches under way, as its forks multiply the message; fork less", maxBranches))
+	}
 	branches, cancel := context.WithCancelCause(r.flow.ctx)
 	defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()
 	outcomes, left := make(chan outcome, len(edges)), new(atomic.Int32)
@@ -81,7 +86,7 @@ func (r *run) fanOut(ctx context.Context, edges []*edge, at place, message value
 	for _, e := range edges {
 		go func() {
 			reply, err := r.send(branches, e, at, message)
-			if left.Add(-1) == 0 {
+			if r.branches.Add(-1); left.Add(-1) == 0 {
 				cancel(nil)
 				r.release()
 			}
@@ -111,17 +116,19 @@ func (r *run) admit(ctx context.Context, e *edge, at place) error {
 	if fatal := r.fatal.Load(); fatal != nil {
 		return fatal
 	}
-	var err error
 	switch {
 	case at.depth > MaxHops:
-		err = fmt.Errorf("the message has made %d hops, so the flow seems to go round for ever; give the cycle a way out", MaxHops)
+		return r.halt(e, fmt.Errorf("the message has made %d hops, so the flow seems to go round for ever; give the cycle a way out", MaxHops))
 	case at.width > maxWidth:
-		err = errors.New("a cycle keeps multiplying the message; give the cycle a way out, or only one way round")
+		return r.halt(e, errors.New("a cycle keeps multiplying the message; give the cycle a way out, or only one way round"))
 	case ctx.Err() != nil:
 		return r.fail(r.failure(e, cancelled(ctx)))
-	default:
-		return nil
 	}
+	return nil
+}
+
+// halt ends every branch of the run.
+func (r *run) halt(e *edge, err error) error {
 	if failure := r.failure(e, component.Coded(component.CodeHopLimit, err)); r.fatal.CompareAndSwap(nil, failure) {
 		return r.fail(failure)
 	}

@@ -194,6 +194,29 @@ func TestEndlessCyclesEnd(t *testing.T) {
 	}
 }
 
+func TestRunsThatMultiplyAreStoppedEarly(t *testing.T) {
+	edge := func(from, to string) string {
+		return `{from: "` + from + `:out", to: "` + to + `:in", configuration: {delay: 1}},`
+	}
+	// Each node of the ladder leads to the next two, so there are millions of ways down.
+	nodes, ladder := "{name: a, component: delay}, {name: b, component: delay}", ""
+	for i := range 40 {
+		if nodes += fmt.Sprintf(", {name: d%d, component: delay}", i); i < 38 {
+			ladder += edge(fmt.Sprint("d", i), fmt.Sprint("d", i+1)) + edge(fmt.Sprint("d", i), fmt.Sprint("d", i+2))
+		}
+	}
+	synctest.Test(t, func(t *testing.T) {
+		b := flowtest.New(t).Run("nodes: [" + nodes + "], edges: [" + ladder + edge("a", "a") + edge("a", "b") + edge("b", "a") + "]")
+		fails(t, b, "a:in", `{"delay":1}`, "a cycle keeps multiplying")
+		fails(t, b, "d0:in", `{"delay":1}`, "20000 branches")
+
+		b = flowtest.New(t).Run(`nodes: [{name: a, component: async, settings: {maxConcurrency: 3}}, {name: b, component: split}],
+			edges: [{from: a:out, to: b:in, configuration: {array: [1, 2, 3]}}, {from: b:out, to: a:in, configuration: {}}]`)
+		_, err := b.Send(t.Context(), "a:in", "{}")
+		flowtest.Contains(t, fmt.Sprint(err, b.Drain(t.Context()), b.Runs(flowtest.Name)[0].Failures), "256 hops")
+	})
+}
+
 func TestEditsUnderLoadDropNothing(t *testing.T) {
 	// Each edit renames the node in the middle, and makes the server anew.
 	spec := func(edit int) string {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -96,6 +97,12 @@ func (i *instance) Cluster() (*rest.Config, string, error) {
 func (i *instance) Name() string  { return i.name }
 func (i *instance) Flow() string  { return i.flow.name }
 func (i *instance) Durable() bool { return i.program.Load().source.Spec.Durable }
+
+func (i *instance) OnCycle() bool {
+	return slices.ContainsFunc(i.program.Load().nodes[i.name].outputs, func(edges []*edge) bool {
+		return slices.ContainsFunc(edges, func(e *edge) bool { return e.cyclic })
+	})
+}
 
 // lead runs the background work until ctx ends, or it is done.
 func (i *instance) lead(ctx context.Context) {

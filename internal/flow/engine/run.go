@@ -61,7 +61,9 @@ type run struct {
 	holding bool
 	// users counts its caller, and what goes on in the background.
 	users atomic.Int32
-	full  atomic.Bool
+	// branches counts those of its forks that have not ended.
+	branches atomic.Int32
+	full     atomic.Bool
 	// fatal ends every branch.
 	fatal atomic.Pointer[component.Failure]
 

@@ -78,7 +78,7 @@ func delay(n *component.Node, _ none) error {
 // slots bounds how many calls do something at once.
 type slots chan struct{}
 
-// take waits for a slot, but not for ever, since a cycle can hold them all.
+// take waits for a slot, but not for ever.
 func (s slots) take(ctx context.Context) error {
 	const patience = 30 * time.Second
 	select {
@@ -95,7 +95,7 @@ func (s slots) take(ctx context.Context) error {
 func (s slots) release() { <-s }
 
 type asyncSettings struct {
-	MaxConcurrency int `json:"maxConcurrency" default:"100" minimum:"1" maximum:"10000" description:"Past this many in the background, senders wait."`
+	MaxConcurrency int `json:"maxConcurrency" default:"100" minimum:"1" maximum:"10000" description:"Past this many in the background, senders wait or, on a cycle, do the work themselves."`
 }
 
 func async(n *component.Node, settings asyncSettings) error {
@@ -106,8 +106,17 @@ func async(n *component.Node, settings asyncSettings) error {
 			_, err := out.Emit(ctx, in.Context)
 			return value.Value{}, err
 		}
-		if err := room.take(ctx); err != nil {
-			return value.Value{}, err
+		select {
+		case room <- struct{}{}:
+		default:
+			// On a cycle, those who hold the places may all be waiting for one.
+			if component.InstanceOf(n).OnCycle() {
+				_, _ = out.Emit(ctx, in.Context)
+				return value.Value{}, nil
+			}
+			if err := room.take(ctx); err != nil {
+				return value.Value{}, err
+			}
 		}
 		component.InstanceOf(n).Detach(ctx, func(ctx context.Context) {
 			defer room.release()
