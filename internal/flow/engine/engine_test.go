@@ -21,6 +21,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/flowtest"
 	"dormouse.dev/dormouse/internal/flow/standalone"
 	"dormouse.dev/dormouse/internal/flow/trace"
@@ -215,6 +216,19 @@ func TestRunsThatMultiplyAreStoppedEarly(t *testing.T) {
 		_, err := b.Send(t.Context(), "a:in", "{}")
 		flowtest.Contains(t, fmt.Sprint(err, b.Drain(t.Context()), b.Runs(flowtest.Name)[0].Failures), "256 hops")
 	})
+}
+
+func TestAStepThatTheStoreCouldNotHoldFails(t *testing.T) {
+	b := flowtest.New(t).Run(`durable: true, nodes: [{name: a, component: signal}, {name: parse, component: json_decode}, {name: each, component: split}, {name: b, component: debug}], edges: [
+		{from: a:out, to: parse:request, configuration: {encoded: "{{$}}"}}, {from: parse:response, to: b:in, configuration: 1},
+		{from: a:out, to: each:in, configuration: {array: "{{split($, '')}}", context: "{{$}}"}}, {from: each:out, to: b:in, configuration: 1}]`)
+	for _, c := range [][3]string{
+		{"parse:request", strings.Repeat("[", value.MaxDepth) + strings.Repeat("]", value.MaxDepth), "nested more than 128"},
+		{"each:in", strings.Repeat("x", 10_000), "adds up to more than 16 MiB"},
+	} {
+		_, err := b.Perform(t.Context(), engine.Step{Flow: flowtest.Name, Edge: "a:out -> " + c[0], Data: value.OfString(c[1])})
+		flowtest.Contains(t, fmt.Sprint(err), "node b", c[2])
+	}
 }
 
 func TestEditsUnderLoadDropNothing(t *testing.T) {

@@ -58,7 +58,8 @@ type run struct {
 	// sampled runs have a span for each delivery, and the others only for those that fail.
 	sampled, captured bool
 	// holding is set for a stored step. What it emits is held, to be stored together with the fact that it has ended.
-	holding bool
+	holding  bool
+	heldSize atomic.Int64
 	// users counts its caller, and what goes on in the background.
 	users atomic.Int32
 	// branches counts those of its forks that have not ended.

@@ -81,6 +81,9 @@ func (r *run) store(ctx context.Context, edges []*edge, at place, message value.
 		if err := r.admit(ctx, e, own); err != nil {
 			return nil, err
 		}
+		if err := r.roomFor(message); err != nil {
+			return nil, r.fail(r.failure(e, component.Coded(component.CodeInvalidMessage, err)))
+		}
 		steps = append(steps, r.step(e, own, message))
 	}
 	switch {
@@ -97,11 +100,21 @@ func (r *run) store(ctx context.Context, edges []*edge, at place, message value.
 	return direct, nil
 }
 
+// roomFor refuses a step that could not be read back, or that makes those held too large to encode.
+func (r *run) roomFor(message value.Value) error {
+	const envelope = 256
+	if r.holding && r.heldSize.Add(int64(message.Size())+envelope) > value.MaxSize {
+		return fmt.Errorf("what the step before emits adds up to more than %d MiB; pass on less in context, or split it in two stages", value.MaxSize>>20)
+	}
+	return message.CheckLimits()
+}
+
 // dropHeld forgets what an attempt emitted before it failed.
 func (r *run) dropHeld() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.held = nil
+	r.heldSize.Store(0)
 }
 
 // Receive delivers a step from another module, and returns the reply. An error that is no Failure means that it was not begun.
