@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/value"
 )
@@ -68,7 +69,7 @@ func (*Host) Send(_ context.Context, step engine.Step) (value.Value, error) {
 
 // Store implements engine.Host.
 func (*Host) Store(context.Context, []engine.Step) error {
-	return errors.New("a durable flow has a store only in a cluster")
+	return component.Coded(component.CodeUnavailable, errors.New("a durable flow has a store only in a cluster"))
 }
 
 // Show implements engine.Host.

@@ -18,10 +18,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	"k8s.io/client-go/rest"
 	"pgregory.net/rapid"
 
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/flowtest"
 	"dormouse.dev/dormouse/internal/flow/script"
+	"dormouse.dev/dormouse/internal/flow/standalone"
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
@@ -198,6 +202,50 @@ func TestCronFiresOncePerTickWhoeverLeads(t *testing.T) {
 		// 00:30 is superseded, 00:40 is made up for at 00:42, and at 01:07 the tick of 01:00 is past its deadline.
 		flowtest.Contains(t, fmt.Sprint(first.Shown()), `["00:10" "00:20" "00:42" "00:50" "01:10"]`)
 	})
+}
+
+func TestADurableTickIsRepeatedOnlyIfItWasNotTaken(t *testing.T) {
+	// The way to a response is not stored, and any other needs the store that this host lacks.
+	for edges, repeated := range map[string]bool{"": true, ", {from: b:response, to: web:response, configuration: {}}": false} {
+		synctest.Test(t, func(t *testing.T) {
+			b := flowtest.New(t).Run(`durable: true, nodes: [{name: a, component: cron, settings: {schedule: "@hourly"}}, {name: b, component: json_decode}, {name: web, component: http_server}],
+				edges: [{from: a:out, to: b:request, configuration: {encoded: x}}` + edges + "]")
+			b.Lead(t.Context())
+			time.Sleep(90 * time.Minute)
+			if runs := len(b.Runs(flowtest.Name)); runs == 0 || runs > 1 != repeated {
+				t.Errorf("with the edges %q the tick was begun %d times", edges, runs)
+			}
+		})
+	}
+}
+
+func TestAWatchGoesOnFromWhereItFailed(t *testing.T) {
+	const object = `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a","resourceVersion":"7"}}`
+	var watches atomic.Int32
+	api := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+		response.Header().Set("Content-Type", "application/json")
+		switch {
+		case !request.URL.Query().Has("watch"):
+			fmt.Fprint(response, map[string]string{
+				"/api": `{"versions":["v1"]}`, "/apis": "{}", "/api/v1": `{"groupVersion":"v1","resources":[{"name":"configmaps","kind":"ConfigMap"}]}`,
+				"/api/v1/configmaps": `{"apiVersion":"v1","kind":"ConfigMapList","metadata":{"resourceVersion":"7"},"items":[` + object + "]}",
+			}[request.URL.Path])
+		case watches.Add(1) == 1:
+			response.WriteHeader(http.StatusServiceUnavailable)
+		default:
+			fmt.Fprint(response, `{"type":"DELETED","object":`+object+"}")
+		}
+	}))
+	defer api.Close()
+	b := flowtest.New(t).Run(`nodes: [{name: a, component: kube_watch, settings: {apiVersion: v1, kind: ConfigMap}}, {name: b, component: debug}],
+		edges: [{from: a:event, to: b:in, configuration: "{{$.type}}"}]`)
+	host, events := b.Host.(*standalone.Host), make(chan string, 100)
+	host.Connect = func(*v1alpha1.Flow) (*rest.Config, string, error) { return &rest.Config{Host: api.URL}, "", nil }
+	host.OnShow = func(shown engine.Shown) { events <- shown.Data.Text() }
+	b.Lead(t.Context())
+	if first, second := <-events, <-events; first != "ADDED" || second != "DELETED" {
+		t.Errorf("got %s, then %s", first, second)
+	}
 }
 
 func call(t *testing.T, method, url, body string) string {

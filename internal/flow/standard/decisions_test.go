@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"dormouse.dev/dormouse/internal/flow/value"
 )
 
 // This asks the guard itself, and opens no connection.
@@ -22,6 +24,15 @@ func TestLinkLocalAddressesAreRefused(t *testing.T) {
 	}
 	if (reach{AllowLinkLocal: true}).dialer().Control != nil {
 		t.Error("allowLinkLocal leaves the guard on")
+	}
+}
+
+func TestAConditionCountsOnlyForTheLatestGeneration(t *testing.T) {
+	for observed, want := range map[string]bool{"1": false, "2": true, "null": true} {
+		object, err := value.Parse([]byte(`{"metadata":{"generation":2},"status":{"conditions":[{"type":"Ready","status":"True","observedGeneration":` + observed + `}]}}`))
+		if err != nil || hasCondition(object, "Ready") != want {
+			t.Errorf("observed at %s, want %t: %v", observed, want, err)
+		}
 	}
 }
 

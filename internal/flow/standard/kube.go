@@ -262,11 +262,13 @@ func kubeWait(n *component.Node, _ none) error {
 }
 
 func hasCondition(object value.Value, name string) bool {
-	observed := object.Get("status", "observedGeneration")
-	return (observed.IsNull() || observed.Equal(object.Get("metadata", "generation"))) &&
-		slices.ContainsFunc(object.Get("status", "conditions").Items(), func(condition value.Value) bool {
-			return condition.Get("type").Text() == name && condition.Get("status").Text() == string(metav1.ConditionTrue)
-		})
+	current := func(part value.Value) bool {
+		observed := part.Get("observedGeneration")
+		return observed.IsNull() || observed.Equal(object.Get("metadata", "generation"))
+	}
+	return current(object.Get("status")) && slices.ContainsFunc(object.Get("status", "conditions").Items(), func(condition value.Value) bool {
+		return condition.Get("type").Text() == name && condition.Get("status").Text() == string(metav1.ConditionTrue) && current(condition)
+	})
 }
 
 func awakeReason(target v1alpha1.Sleeper) string {

@@ -3,6 +3,7 @@ package standard
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,15 +35,26 @@ type watcher struct {
 	watchSettings
 	access connector
 	out    *component.Out[change]
+	term   context.Context
 	// version is where the next watch goes on from.
 	version string
 }
 
 func kubeWatch(n *component.Node, settings watchSettings) error {
 	out := component.Output[change](n, "event")
+	var latest atomic.Pointer[watcher]
 	n.Lead(func(ctx context.Context) (err error) {
-		for w := (&watcher{watchSettings: settings, access: connector{node: n}, out: out}); err == nil; {
-			if err = w.follow(ctx); err == nil {
+		// After an error it goes on from where it was, as a new list would miss what was deleted meanwhile.
+		w := latest.Load()
+		if w == nil || w.term != ctx {
+			w = &watcher{watchSettings: settings, access: connector{node: n}, out: out, term: ctx}
+			latest.Store(w)
+		}
+		for err == nil {
+			if err = w.follow(ctx); apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+				w.version, err = "", nil
+			}
+			if err == nil {
 				err = engine.Sleep(ctx, pollInterval)
 			}
 		}
@@ -76,11 +88,7 @@ func (w *watcher) follow(ctx context.Context) error {
 	for event := range changes.ResultChan() {
 		object, ok := event.Object.(*unstructured.Unstructured)
 		if event.Type == watch.Error || !ok {
-			if err := apierrors.FromObject(event.Object); !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
-				return err
-			}
-			w.version = ""
-			return nil
+			return apierrors.FromObject(event.Object)
 		}
 		if event.Type != watch.Bookmark {
 			if err := w.emit(ctx, event.Type, object); err != nil {
@@ -115,7 +123,7 @@ func (w *watcher) emit(ctx context.Context, what watch.EventType, object *unstru
 	if err != nil {
 		return err
 	}
-	if _, err = w.out.Emit(ctx, change{w.carried, string(what), converted}); component.InstanceOf(w.access.node).Durable() {
+	if _, err = w.out.Emit(ctx, change{w.carried, string(what), converted}); component.InstanceOf(w.access.node).Durable() && notTaken(ctx, err) {
 		return err
 	}
 	return nil

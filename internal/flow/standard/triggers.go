@@ -172,6 +172,12 @@ func claimTick(ctx context.Context, n *component.Node, tick time.Time, onlyFirst
 	return last, won, err
 }
 
+// notTaken reports whether a run is to be begun again. One that failed on its own account is recorded, and would only fail again.
+func notTaken(ctx context.Context, err error) bool {
+	failure, ok := errors.AsType[*component.Failure](err)
+	return ok && (ctx.Err() != nil || failure.Code == component.CodeUnavailable || failure.Code == component.CodeOverloaded)
+}
+
 // fireTick records the tick before it fires, so that no other leader fires it too. A durable flow fires
 // first, since the store takes the same run only once, and so not even a crash in between loses it.
 func fireTick(ctx context.Context, n *component.Node, out *component.Out[value.Value], message value.Value, tick time.Time) (time.Time, error) {
@@ -179,7 +185,7 @@ func fireTick(ctx context.Context, n *component.Node, out *component.Out[value.V
 	durable := node.Durable()
 	named, stopped := component.NameRun(ctx, node.Name()+"@"+tick.UTC().Format(time.RFC3339)), n.Metadata()[stoppedKey] != ""
 	if durable && !stopped {
-		if _, err := out.Emit(named, message); err != nil {
+		if _, err := out.Emit(named, message); notTaken(ctx, err) {
 			return tick, err
 		}
 	}
