@@ -11,10 +11,12 @@ import (
 	"math/big"
 	"reflect"
 	"regexp"
+	"strconv"
 	"strings"
 	texttemplate "text/template"
 
 	"github.com/dop251/goja"
+	"github.com/dop251/goja/ast"
 	"github.com/dop251/goja/parser"
 
 	"dormouse.dev/dormouse/internal/flow/value"
@@ -22,23 +24,23 @@ import (
 
 var exportDefault = regexp.MustCompile(`(?m)^[ \t]*export\s+default\b`)
 
-// compileScript takes a module whose default export is a function, or else the body of a function of input.
-func compileScript(source string) (*goja.Program, error) {
+// parseScript takes a module whose default export is a function, or else the body of a function of input.
+func parseScript(source string) (*ast.Program, error) {
 	wrapped := "(function(input) {" + source + "\n})"
 	if exportDefault.MatchString(source) {
 		wrapped = "(function(input) {var __default;" + exportDefault.ReplaceAllString(source, "__default =") + "\n;return __default(input)})"
 	}
 	// Source maps are off, as a comment could otherwise name a file to read.
-	tree, err := goja.Parse("script", wrapped, parser.WithDisableSourceMaps)
-	if err != nil {
-		return nil, err
-	}
-	return goja.CompileAST(tree, false)
+	return goja.Parse("script", wrapped, parser.WithDisableSourceMaps)
 }
 
 func runScript(source string, input value.Value) (value.Value, error) {
 	const maxCalls = 1000
-	program, err := compileScript(source)
+	tree, err := parseScript(source)
+	if err != nil {
+		return value.Value{}, err
+	}
+	program, err := goja.CompileAST(tree, false)
 	if err != nil {
 		return value.Value{}, err
 	}
@@ -103,7 +105,7 @@ func fromScript(v goja.Value, depth int) (value.Value, error) {
 	}
 	object, isObject := v.(*goja.Object)
 	if !isObject {
-		return fromPrimitive(v), nil
+		return fromPrimitive(v)
 	}
 	if toJSON, ok := goja.AssertFunction(object.Get("toJSON")); ok {
 		plain, err := toJSON(object)
@@ -111,6 +113,9 @@ func fromScript(v goja.Value, depth int) (value.Value, error) {
 			return value.Value{}, err
 		}
 		return fromScript(plain, depth+1)
+	}
+	if object.ClassName() == "Array" {
+		return fromArray(object, depth)
 	}
 	var keys []string
 	var items []value.Value
@@ -120,34 +125,45 @@ func fromScript(v goja.Value, depth int) (value.Value, error) {
 		if err != nil {
 			return item, err
 		}
-		if !goja.IsUndefined(field) || object.ClassName() == "Array" {
+		if _, isFunction := goja.AssertFunction(field); !goja.IsUndefined(field) && !isFunction {
 			keys, items = append(keys, key), append(items, item)
 		}
 	}
 	converted := value.OfObject(keys, items)
-	if object.ClassName() == "Array" {
-		converted = value.OfArray(items)
-	}
 	return converted, converted.CheckLimits()
 }
 
-func fromPrimitive(v goja.Value) (converted value.Value) {
+// fromArray goes by index, since an array may have holes, and fields too, as the result of match has.
+func fromArray(array *goja.Object, depth int) (value.Value, error) {
+	var items []value.Value
+	for i := range array.Get("length").ToInteger() {
+		item, err := fromScript(array.Get(strconv.FormatInt(i, 10)), depth+1)
+		if err != nil {
+			return item, err
+		}
+		items = append(items, item)
+	}
+	converted := value.OfArray(items)
+	return converted, converted.CheckLimits()
+}
+
+func fromPrimitive(v goja.Value) (value.Value, error) {
 	if v == nil {
-		return converted
+		return value.Value{}, nil
 	}
 	switch plain := v.Export().(type) {
 	case bool:
-		return value.OfBool(plain)
+		return value.OfBool(plain), nil
 	case int64:
-		return value.OfInt(plain)
+		return value.OfInt(plain), nil
 	case float64:
-		return value.OfFloat(plain)
+		return value.OfFloat(plain), nil
 	case string:
-		return value.OfString(plain)
+		return value.OfString(plain), nil
 	case *big.Int:
-		converted, _ = value.ParseNumber(plain.String())
+		return value.Parse([]byte(plain.String()))
 	}
-	return converted
+	return value.Value{}, nil
 }
 
 type templates interface {

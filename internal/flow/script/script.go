@@ -61,7 +61,8 @@ func (j *Job) Check() (err error) {
 	case len(j.Templates) > 0:
 		_, err = compileTemplates(j)
 	default:
-		_, err = compileScript(j.Script)
+		// Compiling works out constants, which can take for ever, so that is left to the worker.
+		_, err = parseScript(j.Script)
 	}
 	return err
 }
