@@ -22,6 +22,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/module"
 	"dormouse.dev/dormouse/internal/flow/schema"
 	"dormouse.dev/dormouse/internal/flow/standard"
+	"dormouse.dev/dormouse/internal/flow/value"
 )
 
 func (s *session) flowCommand() *cobra.Command {
@@ -69,6 +70,9 @@ func (s *session) flowSendCommand() *cobra.Command {
 		} else if node == "" {
 			return noSignalNode(flow)
 		}
+		if err := refuseRounding(message); err != nil {
+			return err
+		}
 		signal := &v1alpha1.FlowSignal{
 			ObjectMeta: metav1.ObjectMeta{Namespace: c.namespace, GenerateName: flow.Name + "-", OwnerReferences: []metav1.OwnerReference{
 				{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Flow", Name: flow.Name, UID: flow.UID},
@@ -91,6 +95,17 @@ func (s *session) flowSendCommand() *cobra.Command {
 		fmt.Fprintln(s.out, result)
 		return nil
 	})
+}
+
+// refuseRounding finds an integer that the API server would store as a float.
+func refuseRounding(data value.Value) (err error) {
+	data.Rewrite(func(v value.Value) value.Value {
+		if whole := v.BigInt(); whole != nil && !whole.IsInt64() {
+			err = fmt.Errorf("--data: Kubernetes would round %s, which does not fit 64 bits; quote it, and read it with number()", v)
+		}
+		return v
+	})
+	return err
 }
 
 func (c *cluster) signalPending(ctx context.Context, signal *v1alpha1.FlowSignal) (string, error) {
@@ -193,10 +208,12 @@ func (s *session) flowExportCommand() *cobra.Command {
 			return err
 		}
 		ctx := cmd.Context()
-		for _, name := range wanted {
-			if _, err := c.flow(ctx, name); err != nil {
+		for i, name := range wanted {
+			flow, err := c.flow(ctx, name)
+			if err != nil {
 				return err
 			}
+			wanted[i] = flow.Name
 		}
 		flows, projects, modules := &v1alpha1.FlowList{}, &v1alpha1.FlowProjectList{}, &v1alpha1.FlowModuleList{}
 		if err := errors.Join(c.List(ctx, flows, c.scope(false)), c.List(ctx, projects, c.scope(false)), c.List(ctx, modules, c.scope(false))); err != nil {

@@ -105,7 +105,7 @@ func TestAFlowSaysWhatIsWrongAndKeepsRunning(t *testing.T) {
 	}
 	s.AwaitReady("flowproject/shop", v1alpha1.ReasonFlowsNotReady, "hook")
 	s.AwaitField("flownode/hook.log", ".spec.component", "debug")
-	exported := s.Text(s.Run("flow", "export", "--project=shop"))
+	exported := s.Text(s.Run("flow", "export", "flow/hook", "--project=shop"))
 	if s.Contains(exported, "kind: FlowProject", "[[secret:vault/key]]"); strings.Contains(exported, "status") || strings.Contains(exported, s.Name) {
 		t.Errorf("the export is not portable:\n%s", exported)
 	}
@@ -244,6 +244,8 @@ func TestFlowSignalsTracesAndTrackers(t *testing.T) {
 
 	_, err := s.Run("flow", "send", "sum", "--data", `"{"`)
 	s.Refused(err, "node parse", "not JSON")
+	_, err = s.Run("flow", "send", "sum", "--data", "[12345678901234567890123]")
+	s.Refused(err, "would round 12345678901234567890123")
 	s.Contains(s.Text(s.Run("flow", "runs", "sum", "--failed")), "Failed", "node parse")
 	s.Text(s.Run("flow", "trace", "sum", "--capture=1h"))
 	awaitOutput(s, func() string {

@@ -29,6 +29,7 @@ func TestResults(t *testing.T) {
 		`{{$.n}}`: `3`, `{{ $.o }}`: `{"a":1}`, `env-{{$.s}}-{{$.n}}`: `"env-web-3"`, `{{$.s}}-{{$.n}}`: `"web-3"`, ``: `""`,
 		`{{$.s + string($.n)}}`: `"web3"`, `id={{$.id}}`: `"id=12345678"`, `x={{$.o}}`: `"x={\"a\":1}"`, `{{string($.p[*].v)}}`: `"[1,5,9]"`,
 		`{{$.big}}`: `9007199254740993`, `{{$.big + 2}}`: `9007199254740995`, `n{{$.huge}}`: `"n123456789012345678901234567890"`, `{{$.big == 9007199254740992}}`: `false`,
+		`{{abs(-$.big)}}`: `9007199254740993`, `{{round($.huge)}}`: `123456789012345678901234567890`, `{{3 ** 39}}`: `4052555153018976267`, `{{(-1) ** $.big}}`: `-1`,
 		`{{$.p[?(@.v > 1)].k}}`: `["b","c"]`, `{{$.p[?(@.v > 5)].k}}`: `"c"`, `{{$.p[?(@.v > 9)].k}}`: `null`,
 		`{{list($.p[?(@.v > 5)].k)}}`: `["c"]`, `{{list($.p[?(@.v > 9)].k)}}`: `[]`, `{{length($.p[?(@.v > 5)])}}`: `1`, `{{list($.p[?(@.v > $.n)].v)}}`: `[5,9]`,
 		`{{$.p[-1].k}}`: `"c"`, `{{$.p.length}}`: `3`, `{{sum($.p[*].v)}}`: `15`, `{{avg($..v)}}`: `5`, `{{$.p[(@.length-1)].k}}`: `"c"`,
@@ -55,6 +56,7 @@ func TestMistakes(t *testing.T) {
 		`{{nope(1)}}`: "there is no function nope", `{{split('a')}}`: "takes 2 arguments", `{{'a}}`: "no closing quote", `{{$.s =~ '('}}`: "compiling", `{{$.p[]}}`: "a key or an index",
 		`{{` + strings.Repeat("(", 1000): "nested more than", `{{1` + strings.Repeat("+1", 3000) + `}}`: "longer than",
 		`a{{$.s + $.n}}b`: "{{$.s + $.n}}: + does not take a string and a number", `{{1 % 0}}`: "division by zero", `{{randint(0)}}`: "at least 1",
+		`{{1 << 70}}`: "does not fit 64 bits", `{{7 ** $.huge}}`: "not a finite number",
 		`{{sqrt(-1)}}`: "not a finite number", `{{upper($.n)}}`: "wants a string", `{{$.p[::0]}}`: "must not be 0",
 		`{{$..[?($..[?($..[?($..[?($..[?($..[?(true)])])])])])]}}`: "too many values",
 	} {

@@ -90,6 +90,9 @@ func call(name string, args []term) (term, error) {
 	if compute, ok := maths[name]; ok {
 		f, known = function{takes: "n", run: func(a arguments) (value.Value, error) { return finite(compute(a[0].Float())) }}, true
 	}
+	if slices.Contains([]string{"abs", "ceil", "floor", "round", "roundtoeven", "trunc"}, name) {
+		f.run = keepDigits(name, f.run)
+	}
 	if onLists, ok := listFunctions[name]; ok {
 		if f, known = onLists, true; len(args) > 0 && args[0].path != nil && args[0].path.plural {
 			route := args[0].path
@@ -110,6 +113,19 @@ func call(name string, args []term) (term, error) {
 		return term{}, fmt.Errorf("%s() takes %d arguments, not %d", name, len(f.takes), len(args))
 	}
 	return apply(name, f, args), nil
+}
+
+// keepDigits spares an integer the way through a float64.
+func keepDigits(name string, run func(arguments) (value.Value, error)) func(arguments) (value.Value, error) {
+	return func(a arguments) (value.Value, error) {
+		switch {
+		case math.Abs(a[0].Float()) < 1<<53:
+			return run(a)
+		case name == "abs" && a[0].Float() < 0:
+			return arithmetic("-")(value.OfInt(0), a[0])
+		}
+		return a[0], nil
+	}
 }
 
 func apply(name string, f function, args []term) term {

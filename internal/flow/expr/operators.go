@@ -145,6 +145,9 @@ func bitwise(token string) operation {
 		}
 		switch token {
 		case "<<":
+			if x<<y>>y != x {
+				return a, errors.New("the result of << does not fit 64 bits; multiply by a power of 2 instead")
+			}
 			x <<= y
 		case ">>":
 			x >>= y
@@ -188,7 +191,7 @@ func arithmetic(token string) operation {
 		if y == 0 && (token == "/" || token == "%") {
 			return a, errDivision
 		}
-		if max(math.Abs(x), math.Abs(y), math.Abs(result)) >= 1<<53 {
+		if max(math.Abs(x), math.Abs(y), math.Abs(result)) >= 1<<53 && !math.IsInf(result, 0) {
 			if exact, ok := exactly(token, a.BigInt(), b.BigInt()); ok {
 				return exact, nil
 			}
@@ -208,6 +211,8 @@ func exactly(token string, x, y *big.Int) (value.Value, bool) {
 		x.Sub(x, y)
 	case token == "*":
 		x.Mul(x, y)
+	case token == "**" && y.Sign() >= 0:
+		x.Exp(x, y, nil)
 	case token == "%":
 		x.Rem(x, y)
 	case token == "/" && new(big.Int).Rem(x, y).Sign() == 0:
