@@ -124,6 +124,8 @@ func TestCSVAsSpreadsheetsSaveIt(t *testing.T) {
 	} {
 		flowtest.Contains(t, decode(`{"encoded":`+quote(text)+`}`), want)
 	}
+	flowtest.Contains(t, decode(`{"encoded":"Price, net, EUR;Count\n1,5;1.200\n2;1.25"}`), `[{"Price, net, EUR":"1,5","Count":"1.200"},{"Price, net, EUR":2,"Count":1.25}]`)
+	flowtest.Contains(t, decode(`{"encoded":"Price, EUR;Count\n1,5;2"}`), "each comma or semicolon; set delimiter")
 	flowtest.Contains(t, decode(`{"encoded":"a,a,\n1,2,3"}`), `{"a":1,"a_2":2,"column3":3}`)
 	flowtest.Contains(t, decode(`{"encoded":"a,b\n\n1,2,3"}`), "node a: line 3 has 3 fields")
 	flowtest.Contains(t, decode(`{"encoded":"Report\na;b\n1;2"}`), "remove any title")

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +24,9 @@ import (
 const maxColumns = 1024
 
 var delimiters = map[string]rune{"comma": ',', "semicolon": ';', "tab": '\t', "pipe": '|'}
+
+// thousands matches what may be a whole number where spreadsheets save with semicolons, as a point there groups digits.
+var thousands = regexp.MustCompile(`^-?[1-9]\d{0,2}\.\d{3}$`)
 
 type csvDecodeSettings struct {
 	Delimiter   string `json:"delimiter" default:"auto" enum:"auto,comma,semicolon,tab,pipe"`
@@ -66,31 +71,50 @@ func nextRecord(reader *csv.Reader) ([]string, error) {
 	}
 }
 
-// delimiter returns the one that gives the first row the most columns, and the text without Excel's line "sep=".
-func (s csvDecodeSettings) delimiter(text string) (best rune, rest string) {
+// delimiter returns the one that the text uses, and the text without Excel's line "sep=".
+func (s csvDecodeSettings) delimiter(text string) (_ rune, rest string, err error) {
 	first, after, _ := strings.Cut(text, "\n")
 	if declared, ok := strings.CutPrefix(strings.TrimRight(first, "\r"), "sep="); ok && len(declared) == 1 {
-		return rune(declared[0]), "\n" + after
+		return rune(declared[0]), "\n" + after, nil
 	}
 	if s.Delimiter != "auto" {
-		return delimiters[s.Delimiter], text
+		return delimiters[s.Delimiter], text, nil
 	}
 	// The first row that has more than delimiters in it, whichever they are.
 	sample := text[strings.LastIndexByte(text[:len(text)-len(strings.TrimLeft(text, ",;\t| \r\n"))], '\n')+1:]
-	// If that row is one cell it may be a title, and the rows below it then show the mistake.
-	const sampledRows = 5
-	for row, most := 0, 1; row < sampledRows && best == 0; row++ {
-		for _, candidate := range ",;\t|" {
-			reader := s.reader(sample, candidate)
-			for range row {
-				_, _ = nextRecord(reader)
-			}
-			if record, _ := nextRecord(reader); len(record) > most {
-				best, most = candidate, len(record)
-			}
+	var even []string
+	likeliest, most := "comma", []int{}
+	for _, name := range slices.Sorted(maps.Keys(delimiters)) {
+		widths := s.widths(sample, delimiters[name])
+		if len(widths) > 1 && widths[0] > 1 && slices.Min(widths) == slices.Max(widths) {
+			even = append(even, name)
+		}
+		// If the first row is one cell it may be a title, and the rows below it then show the mistake.
+		if slices.Compare(widths, most) > 0 {
+			likeliest, most = name, widths
 		}
 	}
-	return cmp.Or(best, ','), text
+	if len(even) > 1 {
+		return 0, "", fmt.Errorf("its rows can be split at each %s; set delimiter to the right one", strings.Join(even, " or "))
+	} else if len(even) == 1 {
+		likeliest = even[0]
+	}
+	return delimiters[likeliest], text, nil
+}
+
+// widths counts the cells of the first rows, with zero for a row that cannot be read.
+func (s csvDecodeSettings) widths(text string, delimiter rune) (widths []int) {
+	const sampledRows = 20
+	for reader := s.reader(text, delimiter); len(widths) < sampledRows; {
+		record, err := nextRecord(reader)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			record = nil
+		}
+		widths = append(widths, len(record))
+	}
+	return widths
 }
 
 func (s csvDecodeSettings) decode(raw string) (result table, err error) {
@@ -101,7 +125,10 @@ func (s csvDecodeSettings) decode(raw string) (result table, err error) {
 	if !strings.Contains(text, "\n") {
 		text = strings.ReplaceAll(text, "\r", "\n")
 	}
-	delimiter, text := s.delimiter(text)
+	delimiter, text, err := s.delimiter(text)
+	if err != nil {
+		return result, err
+	}
 	reader, size := s.reader(text, delimiter), 0
 	for {
 		record, err := nextRecord(reader)
@@ -124,7 +151,7 @@ func (s csvDecodeSettings) decode(raw string) (result table, err error) {
 			return result, fmt.Errorf("line %d has %d fields, and the first row has %d; remove any title above the header, check the setting delimiter, or set allowRagged",
 				line, len(record), len(result.Headers))
 		}
-		row := s.row(result.Headers, record)
+		row := s.row(result.Headers, record, delimiter)
 		if size += row.Size(); size > value.MaxSize {
 			return result, value.ErrTooLarge
 		}
@@ -159,7 +186,7 @@ func (s csvDecodeSettings) headers(record []string) ([]string, error) {
 	return names, nil
 }
 
-func (s csvDecodeSettings) row(headers, record []string) value.Value {
+func (s csvDecodeSettings) row(headers, record []string, delimiter rune) value.Value {
 	row := value.NewObject(headers)
 	for i := range headers {
 		var cell string
@@ -174,7 +201,7 @@ func (s csvDecodeSettings) row(headers, record []string) value.Value {
 			continue
 		}
 		cell = strings.TrimSpace(cell)
-		if number, ok := value.ParseNumber(cell); ok {
+		if number, ok := value.ParseNumber(cell); ok && (delimiter != ';' || !thousands.MatchString(cell)) {
 			row.Set(i, number)
 		} else if yes := strings.EqualFold(cell, "true"); yes || strings.EqualFold(cell, "false") {
 			row.Set(i, value.OfBool(yes))
