@@ -96,6 +96,9 @@ func TestImportOfTinyNodes(t *testing.T) {
 		flowtest.Contains(t, warnings, "the setting auto is dropped", "the field colour is dropped")
 		flowtest.Contains(t, printed, `"data":{"id":9007199254740993}`)
 	}
+	durable := strings.Replace(node("log", "debug", ""), "flow-name: Sums", "flow-name: Logs, tinysystems.io/execution-mode: durable", 1)
+	joined, _, _ := run(t, node("go", "signal", "edges: [{port: out, to: 'x.common.log:in'}]")+durable, "import", "-")
+	flowtest.Contains(t, joined, "durable: true")
 	_, stderr, _ := run(t, node("go", "signal", "edges: [{port: out, to: 'x.common.gone:in'}]"), "import", "-")
 	flowtest.Contains(t, stderr, "x.common.gone:in has an end that is not in the input")
 }

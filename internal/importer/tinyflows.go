@@ -69,6 +69,7 @@ func (g *tinyGraph) write(namespace string, result *Result) error {
 		}
 		if gone := to.flow; gone != from.flow {
 			result.warn(fmt.Sprintf("the flow %s becomes part of %s, as an edge cannot leave its flow", gone, from.flow))
+			g.flows[from.flow].durable = g.flows[from.flow].durable || g.flows[gone].durable
 			delete(g.flows, gone)
 			for _, node := range g.nodes {
 				if node.flow == gone {
