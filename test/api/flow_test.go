@@ -154,6 +154,13 @@ func TestAFlowAcrossTheExampleModule(t *testing.T) {
 		s.Apply(strings.NewReplacer("- name: greeter", "- name: "+name, " greeter:", " "+name+":", "Good morning", name).Replace(example))
 		awaitOutput(s, func() string { return get(s, url+"Ada") }, name)
 	}
+	// Only the other module can see this mistake, and both must keep to the generation before.
+	s.Apply(strings.Replace(example, "component: greet", "component: nope", 1))
+	s.AwaitReady("flow/greet", v1alpha1.ReasonFlowInvalid, `no component "nope"`, "generation 5 still runs")
+	s.AwaitReady("flownode/greet.web", v1alpha1.ReasonRollingOut, "greeter has yet to accept")
+	s.Contains(get(s, url+"Ada"), "greeter3, Ada!")
+	s.Apply(example)
+	s.AwaitField("flow/greet", ".status.runningGeneration", "7")
 	stop.Store(true)
 	callers.Wait()
 

@@ -107,13 +107,8 @@ func (e *Engine) Apply(ctx context.Context, source *v1alpha1.Flow) []v1alpha1.Fl
 		f = e.add(source.Name)
 	}
 	defer f.seen.Store(source.Generation)
-	fetched, previous := map[string]map[string][]byte{}, f.current()
-	compiled, problems := e.compile(source, f, previous, func(name string) (_ map[string][]byte, err error) {
-		if fetched[name] == nil {
-			fetched[name], err = e.Host.Secret(ctx, name)
-		}
-		return fetched[name], err
-	})
+	previous := f.current()
+	compiled, problems := e.compile(source, f, previous, e.secrets(ctx))
 	if len(problems) > 0 {
 		return problems
 	}
@@ -132,6 +127,27 @@ func (e *Engine) Apply(ctx context.Context, source *v1alpha1.Flow) []v1alpha1.Fl
 	}
 	e.startLeading(compiled)
 	return nil
+}
+
+// Vet returns the problems that Apply would find in an edit of a flow that runs. Steps of that edit wait for Apply, unless it has any.
+func (e *Engine) Vet(ctx context.Context, source *v1alpha1.Flow) []v1alpha1.FlowProblem {
+	f := e.flow(source.Name)
+	_, problems := e.compile(source, f, f.current(), e.secrets(ctx))
+	if f.seen.Store(source.Generation - 1); len(problems) > 0 {
+		f.seen.Store(source.Generation)
+	}
+	return problems
+}
+
+// secrets reads each Secret once.
+func (e *Engine) secrets(ctx context.Context) func(string) (map[string][]byte, error) {
+	fetched := map[string]map[string][]byte{}
+	return func(name string) (_ map[string][]byte, err error) {
+		if fetched[name] == nil {
+			fetched[name], err = e.Host.Secret(ctx, name)
+		}
+		return fetched[name], err
+	}
 }
 
 func (e *Engine) add(name string) *flow {

@@ -48,10 +48,11 @@ func (f *flows) setUp(r *replica, manager ctrl.Manager) error {
 	flowOf := func(_ context.Context, node client.Object) []ctrl.Request {
 		return []ctrl.Request{{NamespacedName: r.key(node.(*v1alpha1.FlowNode).Spec.Flow)}}
 	}
-	// Metadata is read straight from the cache, so of status only a new port needs a pass.
+	// Metadata is read straight from the cache, so of status only a new port, or another module's answer to an edit, needs a pass.
 	moved := func(update event.UpdateEvent) bool {
 		was, is := update.ObjectOld.(*v1alpha1.FlowNode), update.ObjectNew.(*v1alpha1.FlowNode)
-		return was.Generation != is.Generation || was.Status.ListenPort != is.Status.ListenPort
+		return was.Generation != is.Generation || was.Status.ListenPort != is.Status.ListenPort ||
+			is.Spec.Module != r.Name && (was.Status.FlowGeneration != is.Status.FlowGeneration || refuses(was) != refuses(is))
 	}
 	everyFlow := func(ctx context.Context, _ client.Object) []ctrl.Request {
 		return kube.Requests(ctx, r.cached, &v1alpha1.FlowList{})
@@ -71,18 +72,20 @@ func (f *flows) Reconcile(ctx context.Context, request ctrl.Request) (result ctr
 	} else if err != nil {
 		return result, err
 	}
-	problems := f.engine.Apply(ctx, flow)
+	problems, awaited, settled := f.apply(ctx, flow)
 	running, states := f.engine.Nodes(flow.Name)
 	storeTrouble := f.durable.sync(flow.Name, running, len(states) > 0)
 	ports, err := f.ports(ctx, flow.Name, states)
 	closed := f.endpoints.Sync(ctx, flow.Name, ports)
 	err = errors.Join(err, f.capture(ctx, flow))
-	f.checked.Store(flow.Name, flow.Generation)
+	if settled {
+		f.checked.Store(flow.Name, flow.Generation)
+	}
 
 	for i := range flow.Spec.Nodes {
 		if name := flow.Spec.Nodes[i].Name; flow.Spec.Nodes[i].ModuleName() == f.Name && f.leading() != nil {
 			err = errors.Join(err, f.publish(ctx, name, nodeReport{
-				flow: flow, running: running, problems: problems, state: states[name], port: ports[name], portTrouble: closed[name], storeTrouble: storeTrouble,
+				flow: flow, running: running, problems: problems, awaited: awaited, state: states[name], port: ports[name], portTrouble: closed[name], storeTrouble: storeTrouble,
 			}))
 		}
 	}
@@ -149,6 +152,7 @@ func (f *flows) ports(ctx context.Context, flow string, states map[string]engine
 type nodeReport struct {
 	flow, running             *v1alpha1.Flow
 	problems                  []v1alpha1.FlowProblem
+	awaited                   string
 	state                     engine.NodeState
 	port                      int32
 	portTrouble, storeTrouble error
@@ -182,6 +186,8 @@ func (r *nodeReport) worst(own []v1alpha1.FlowProblem) *health.Problem {
 		return health.Stalled(v1alpha1.ReasonFlowInvalid, "%s", own[0])
 	case len(r.problems) > 0:
 		return health.Stalled(v1alpha1.ReasonFlowInvalid, "the flow has a mistake elsewhere: %s", r.problems[0])
+	case r.awaited != "":
+		return health.Waiting(v1alpha1.ReasonRollingOut, "the module %s has yet to accept the edit", r.awaited)
 	case r.storeTrouble != nil:
 		return health.Waiting(v1alpha1.ReasonStoreUnavailable, "%v", r.storeTrouble)
 	case r.portTrouble != nil:
