@@ -287,6 +287,22 @@ func TestHTTPServer(t *testing.T) {
 	}
 }
 
+type impatient struct {
+	*httptest.ResponseRecorder
+	deadline time.Time
+}
+
+func (i *impatient) SetWriteDeadline(at time.Time) error { i.deadline = at; return nil }
+
+func TestALargeResponseHasADeadline(t *testing.T) {
+	_, nodes := flowtest.New(t).Run(`nodes: [{name: web, component: http_server}], edges: [{from: web:request, to: web:response, configuration: {body: "{{$.body}}"}}]`).Nodes(flowtest.Name)
+	response := &impatient{ResponseRecorder: httptest.NewRecorder()}
+	nodes["web"].HTTP.ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(strings.Repeat("x", 1<<16))))
+	if response.deadline.IsZero() || response.Body.Len() != 1<<16 {
+		t.Errorf("it wrote %d bytes, with the deadline %s", response.Body.Len(), response.deadline)
+	}
+}
+
 func TestHTTPClientAndSlack(t *testing.T) {
 	var calls atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {

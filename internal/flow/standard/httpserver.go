@@ -77,7 +77,7 @@ type serverSettings struct {
 		Path   string `json:"path" required:"true" description:"Such as /hooks/{name}, or /files/{rest...}."`
 	} `json:"routes" description:"With none, every request leaves by the output request."`
 	ReadTimeout  int64 `json:"readTimeout" default:"60" minimum:"1" maximum:"3600" description:"Seconds for the body to arrive."`
-	WriteTimeout int64 `json:"writeTimeout" default:"60" minimum:"1" maximum:"3600" description:"Seconds for the flow to answer."`
+	WriteTimeout int64 `json:"writeTimeout" default:"60" minimum:"1" maximum:"3600" description:"Seconds for the flow to answer, and again for the caller to read that."`
 	MaxBodySize  int64 `json:"maxBodySize" default:"1048576" minimum:"0" maximum:"8388608" description:"In bytes."`
 }
 
@@ -171,8 +171,17 @@ func (r *route) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	default:
 		answer.addTo(response.Header())
 		response.WriteHeader(answer.StatusCode)
-		_, _ = io.WriteString(response, answer.Body.Text())
+		r.write(response, answer.Body.Text())
 	}
+}
+
+// write does not let a caller that stops reading hold a body in memory for ever. A small one fits the socket's buffer.
+func (r *route) write(response http.ResponseWriter, body string) {
+	const small = 4 << 10
+	if len(body) > small {
+		_ = http.NewResponseController(response).SetWriteDeadline(time.Now().Add(time.Duration(r.WriteTimeout) * time.Second))
+	}
+	_, _ = io.WriteString(response, body)
 }
 
 func (r *route) read(response http.ResponseWriter, request *http.Request) (serverRequest, error) {
