@@ -111,7 +111,8 @@ func (f family) warmUp(ctx context.Context, plane *kit.Plane) (controller *kit.S
 	if _, err := timeUntilAll(ctx, plane, f.list, 1, func(ctx context.Context, _ int) error { return plane.Create(ctx, model) }, f.done); err != nil {
 		return nil, nil, err
 	}
-	return controller, model, plane.Get(ctx, client.ObjectKeyFromObject(model), model)
+	// What is still written for the model must not be counted.
+	return controller, model, errors.Join(awaitQuiet(ctx, plane), plane.Get(ctx, client.ObjectKeyFromObject(model), model))
 }
 
 // floor makes copies of what the controller made for the model, with plain creates.
