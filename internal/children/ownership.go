@@ -64,6 +64,15 @@ func (s *Set) marked(object client.Object, policy Policy) bool {
 // takeBack restores the marks and then asks for another turn, because the
 // caller may have built its child in the belief that there was none.
 func (s *Set) takeBack(ctx context.Context, live client.Object, policy Policy) error {
+	// The child may be one that a deletion of its owner has orphaned, and that the cache does not know of yet.
+	// Taken back, it would be collected after all.
+	owner := emptyLike(s.owner)
+	if err := s.client.Live.Get(ctx, client.ObjectKeyFromObject(s.owner), owner); client.IgnoreNotFound(err) != nil {
+		return health.Unobserved(describe(s.owner), err)
+	}
+	if owner.GetUID() != s.owner.GetUID() || !owner.GetDeletionTimestamp().Equal(s.owner.GetDeletionTimestamp()) {
+		return apierrors.NewConflict(schema.GroupResource{Resource: s.kind.Kind}, s.owner.GetName(), errors.New("it has just been deleted"))
+	}
 	if err := s.Patch(ctx, live, func() { s.Mark(live, policy) }); err != nil {
 		return err
 	}

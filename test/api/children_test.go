@@ -5,6 +5,7 @@ package api
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -157,6 +158,26 @@ func TestARestoredApplicationTakesBackItsChildren(t *testing.T) {
 	app := s.Await("web", func(app *v1alpha1.Application) bool { return app.Status.PersistentVolumeClaimRef != nil })
 	s.AwaitField("deployment/web", ".metadata.ownerReferences[0].uid", string(app.UID))
 	s.AwaitField("deployment/web", ".metadata.uid", deployment)
+}
+
+// The controller may see a child lose its reference before it sees the owner go.
+func TestChildrenThatAreOrphanedStay(t *testing.T) {
+	s := shared(t)
+	const count = 12
+	for i := range count {
+		s.App(fmt.Sprint("web-", i), "image: web, port: 80, replicas: 0")
+	}
+	for i := range count {
+		s.AwaitField(fmt.Sprint("application/web-", i), ".status.serviceRef.name", fmt.Sprint("web-", i))
+	}
+	children := func() string {
+		return s.Kube("get", "deployments,services", "-o", "jsonpath={.items[*].metadata.uid}{.items[*].metadata.ownerReferences}")
+	}
+	uids := s.Kube("get", "deployments,services", "-o", "jsonpath={.items[*].metadata.uid}")
+	s.Kube("delete", "apps", "--all", "--cascade=orphan")
+	if left := children(); left != uids {
+		t.Errorf("the children are %s, want %s with no owner", left, uids)
+	}
 }
 
 func TestClaimRetention(t *testing.T) {
