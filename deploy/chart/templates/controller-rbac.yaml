@@ -36,7 +36,7 @@ rules:
   {{- if .Values.families.applications }}
   - apiGroups: [dormouse.dev]
     resources: [applications]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [dormouse.dev]
     resources: [applications/status, applications/finalizers]
     verbs: [update]
@@ -62,7 +62,7 @@ rules:
   {{- if .Values.families.android }}
   - apiGroups: [dormouse.dev]
     resources: [redroidinstances, redroidtasks]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
     resources: [redroidinstances/status, redroidinstances/finalizers, redroidtasks/status, redroidtasks/finalizers]
     verbs: [update]
@@ -86,7 +86,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [dormouse.dev]
     resources: [instances, instancetypes, networks, subnets]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [dormouse.dev]
     resources: [disks]
     verbs: *children
@@ -107,7 +107,7 @@ rules:
   {{- if .Values.families.devenvs }}
   - apiGroups: [dormouse.dev]
     resources: [devenvs]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [dormouse.dev]
     resources: [devenvs/status, devenvs/finalizers]
     verbs: [update]
@@ -132,7 +132,7 @@ metadata:
 rules:
   - apiGroups: [dormouse.dev]
     resources: [portclaims]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [dormouse.dev]
     resources: [portclaims/finalizers]
     verbs: [update]

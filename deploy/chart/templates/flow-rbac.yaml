@@ -6,10 +6,10 @@ metadata:
 rules:
   - apiGroups: [dormouse.dev]
     resources: [flows, flowprojects]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
     resources: [flowmodules]
-    verbs: [list, watch, create]
+    verbs: [get, list, watch, create]
   - apiGroups: [dormouse.dev]
     resources: [flowsignals, flowtrackers]
     verbs: [list, watch, delete]
