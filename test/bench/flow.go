@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"runtime"
 	"slices"
 	"strconv"
@@ -43,25 +42,6 @@ type flowEngine struct {
 // onOneCore returns the start of a command line that confines a program to the last core.
 func onOneCore(tools *kit.Tools, command ...string) []string {
 	return append([]string{tools.Path(taskset), "--cpu-list", strconv.Itoa(runtime.NumCPU() - 1)}, command...)
-}
-
-// unpack copies a program in small writes, as a container runtime does. Straight from the linker it is cached in
-// pages of 2 MiB, each of which counts as resident in full once a byte of it has run.
-func unpack(program, to string) error {
-	content, err := os.ReadFile(program)
-	if err != nil {
-		return err
-	}
-	file, err := os.OpenFile(to, os.O_CREATE|os.O_WRONLY, 0o755)
-	if err != nil {
-		return err
-	}
-	for piece := range slices.Chunk(content, 32<<10) {
-		if _, err = file.Write(piece); err != nil {
-			break
-		}
-	}
-	return errors.Join(err, file.Close())
 }
 
 // chainField is the name that the object's one text field has after a stage.
@@ -108,11 +88,7 @@ func compareFlows(ctx context.Context, plane *kit.Plane) ([]figure, error) {
 	if err := errors.Join(plane.NewNamespace(ctx, namespace), kit.ApplyYAML(ctx, plane, namespace, benchFlowYAML())); err != nil {
 		return nil, err
 	}
-	program := plane.Dir.Path("unpacked")
-	if err := unpack(plane.Dormouse, program); err != nil {
-		return nil, err
-	}
-	module, err := plane.StartModule(ctx, namespace, v1alpha1.StandardModule, onOneCore(plane.Tools, program, "module")...)
+	module, err := plane.StartModule(ctx, namespace, v1alpha1.StandardModule, onOneCore(plane.Tools, plane.Dormouse, "module")...)
 	if err != nil {
 		return nil, err
 	}

@@ -114,6 +114,9 @@ func run() error {
 	} else if !chosen.needsNode {
 		sandbox.Enter()
 	}
+	if tools.Dormouse, err = unpack(tools.Dormouse); err != nil {
+		return err
+	}
 	figures, err := chosen.run(ctx, tools)
 	if err != nil {
 		return err
