@@ -197,6 +197,11 @@ type PortPolicy struct {
 	// +optional
 	HTTP bool `json:"http,omitempty"`
 
+	// waitingPage shows a browser a page that reloads itself, once it has waited two seconds for a wake.
+	// Other clients are held as usual. It implies http.
+	// +optional
+	WaitingPage bool `json:"waitingPage,omitempty"`
+
 	// proxyProtocol starts each connection to the backend with a PROXY protocol
 	// version 2 header that carries the client's address.
 	// +optional

@@ -27,6 +27,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&Network{}, &NetworkList{},
 		&Subnet{}, &SubnetList{},
 		&Devenv{}, &DevenvList{},
+		&Environment{}, &EnvironmentList{}, &EnvironmentTemplate{}, &EnvironmentTemplateList{},
 		&WakeRoute{}, &WakeRouteList{},
 		&PortClaim{}, &PortClaimList{},
 		&Tunnel{}, &TunnelList{},

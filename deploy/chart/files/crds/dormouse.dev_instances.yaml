@@ -660,6 +660,11 @@ spec:
                             proxyProtocol starts each connection to the backend with a PROXY protocol
                             version 2 header that carries the client's address.
                           type: boolean
+                        waitingPage:
+                          description: |-
+                            waitingPage shows a browser a page that reloads itself, once it has waited two seconds for a wake.
+                            Other clients are held as usual. It implies http.
+                          type: boolean
                       required:
                       - port
                       type: object

@@ -273,6 +273,11 @@ spec:
                       description: targetPortName is the name that the pods give that
                         port, if any.
                       type: string
+                    waitingPage:
+                      description: |-
+                        waitingPage shows a browser a page that reloads itself, once it has waited two seconds for a wake.
+                        Other clients are held as usual. It implies http.
+                      type: boolean
                   required:
                   - port
                   - targetPort
