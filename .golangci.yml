@@ -31,6 +31,7 @@ linters:
             - {pkg: dormouse.dev/dormouse/internal/flow, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/machine, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/devenv, desc: shared code must not know a family}
+            - {pkg: dormouse.dev/dormouse/internal/environment, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/cli, desc: the command line sits on top}
     exhaustive:
       default-signifies-exhaustive: true

@@ -11,4 +11,8 @@ var (
 	Machine string
 	//go:embed devenv.yaml
 	Devenv string
+	//go:embed preview/template.yaml
+	PreviewTemplate string
+	//go:embed preview/flow.yaml
+	PreviewFlow string
 )

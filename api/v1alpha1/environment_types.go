@@ -137,11 +137,10 @@ type EnvironmentStatus struct {
 	// +listMapKey=name
 	Members []MemberStatus `json:"members,omitempty"`
 
-	// removed lists members that the template no longer has: those that hold data and stay until
-	// the Environment ends, and those that are yet to be pruned.
+	// removed lists members that the template no longer has, and whose objects are still there.
 	// +optional
 	// +listType=atomic
-	Removed []MemberRef `json:"removed,omitempty"`
+	Removed []RemovedMember `json:"removed,omitempty"`
 
 	// expiresAt is when the Environment is deleted. When unset it stays.
 	// +optional
@@ -169,6 +168,15 @@ type MemberRef struct {
 
 	// objectName is the object's name.
 	ObjectName string `json:"objectName"`
+}
+
+// RemovedMember is a member that has left the template.
+type RemovedMember struct {
+	MemberRef `json:",inline"`
+
+	// kept is true if it holds data, and so stays, stopped, until the Environment ends. Any other is pruned once the rest have rolled out.
+	// +optional
+	Kept bool `json:"kept,omitempty"`
 }
 
 // MemberStatus is how one member stands.

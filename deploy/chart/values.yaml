@@ -8,12 +8,35 @@ families:
   applications: true
   # The controller can then give a flow module its role in any namespace that has a flow.
   flows: true
+  # The controller can then act as any service account, to make members as the one that their Environment names.
+  environments: true
   # Android's pods are privileged, so whoever may use a device can be root on its node.
   android: false
   # Virtual machines. The controller can then read any Secret by its name, to bring hosts those that Instances name.
   machines: false
   # Clusters. The controller can then read and write Secrets in every namespace.
   devenvs: false
+
+environments:
+  # How a member with share gets its host name.
+  share:
+    # Hosts are made one level below it, so one wildcard in DNS and in a certificate covers all. With none, nothing is shared.
+    domain: ""
+    # Whether the hosts are served by HTTPS.
+    tls: true
+    # The proxy's pods, as in sleep.allowFrom, such as {namespace: ingress-nginx}. A domain needs at least one.
+    from: []
+    # For each Ingress or HTTPRoute. Settings for sign-in and for cert-manager go here.
+    annotations: {}
+    labels: {}
+    ingress:
+      className: ""
+      # In each Environment's namespace; a * stands for the member's object's name. With none, the proxy's default certificate is used.
+      tlsSecretName: ""
+    httpRoute:
+      # With any, HTTPRoutes are made in place of Ingresses.
+      parentRefs: []
+      filters: []
 
 android:
   # The images that a device may run. A final * stands for anything.

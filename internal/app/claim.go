@@ -36,7 +36,8 @@ func singleNode(claim *corev1.PersistentVolumeClaim) bool {
 }
 
 func (p *pass) reconcileClaim(ctx context.Context) error {
-	policy := children.Policy{WriteOnce: true, Outlive: p.app.Spec.ClaimRetentionPolicy != v1alpha1.RetentionDelete}
+	retention := p.app.Spec.ClaimRetentionPolicy
+	policy := children.Policy{WriteOnce: true, Outlive: retention != v1alpha1.RetentionDelete, Bequeath: retention == ""}
 	claim, _ := buildClaim(p.app)
 	if claim == nil {
 		return p.dropClaim(ctx, policy)

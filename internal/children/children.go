@@ -54,8 +54,13 @@ func (c Client) Of(owner client.Object) *Set {
 	return &Set{client: c, owner: owner, kind: v1alpha1.GroupVersion.WithKind(KindOf(owner)), wanted: map[wantedKey]bool{}}
 }
 
-// KindOf returns the kind of a typed object, whose own TypeMeta is often empty.
-func KindOf(object client.Object) string { return reflect.TypeOf(object).Elem().Name() }
+// KindOf returns an object's kind. A typed one's own TypeMeta is often empty.
+func KindOf(object client.Object) string {
+	if untyped, ok := object.(*unstructured.Unstructured); ok {
+		return untyped.GetKind()
+	}
+	return reflect.TypeOf(object).Elem().Name()
+}
 
 // Policy changes how a child is kept. The zero value keeps it as it was built, for as long as its owner lives.
 type Policy struct {
@@ -63,6 +68,8 @@ type Policy struct {
 	WriteOnce bool
 	// Outlive leaves out the owner reference, so that nothing but Delete removes the child.
 	Outlive bool
+	// Bequeath, with Outlive, has the child end with the Environment that its owner is a member of, if there is one.
+	Bequeath bool
 }
 
 // Find returns the owner's child of that name, or nil if the cache has none.
@@ -172,9 +179,9 @@ func explain(child client.Object, err error) error {
 	case err == nil:
 		return nil
 	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
-		return health.Stalled(v1alpha1.ReasonChildRefused, "%v; correct the spec or, if that field cannot change, delete %s to have it made anew", err, describe(child))
+		return health.Stalled(v1alpha1.ReasonChildRefused, "%v; correct the spec or, if that field cannot change, delete %s to have it made anew", err, describe(child)).From(err)
 	case apierrors.IsForbidden(err):
-		return health.Stalled(v1alpha1.ReasonChildRefused, "%v; change the spec, or ask an administrator about that quota or policy", err)
+		return health.Stalled(v1alpha1.ReasonChildRefused, "%v; change the spec, or ask an administrator about that quota or policy", err).From(err)
 	}
 	return fmt.Errorf("writing %s: %w", describe(child), err)
 }
@@ -182,5 +189,8 @@ func explain(child client.Object, err error) error {
 func describe(object client.Object) string { return KindOf(object) + " " + object.GetName() }
 
 func emptyLike(object client.Object) client.Object {
+	if untyped, ok := object.(*unstructured.Unstructured); ok {
+		return untyped.NewEmptyInstance().(client.Object)
+	}
 	return reflect.New(reflect.TypeOf(object).Elem()).Interface().(client.Object)
 }

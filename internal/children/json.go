@@ -34,6 +34,10 @@ func (s *Set) fieldsOf(desired client.Object) (object, error) {
 	if err != nil {
 		return nil, err
 	}
+	if _, untyped := desired.(*unstructured.Unstructured); untyped {
+		// The converter has returned the object's own map.
+		fields = runtime.DeepCopyJSON(fields)
+	}
 	delete(fields, "status")
 	dropUnset(fields, false)
 	body := unstructured.Unstructured{Object: fields}

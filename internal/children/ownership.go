@@ -38,10 +38,32 @@ func (s *Set) Mark(object client.Object, policy Policy) {
 	object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy}))
 	object.SetAnnotations(labels.Merge(object.GetAnnotations(), labels.Set{v1alpha1.AnnotationOwner: s.mark()}))
 	refs := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), s.refersToOwner)
-	if !policy.Outlive {
+	if policy.Outlive {
+		refs = append(slices.DeleteFunc(refs, isEnvironment), s.heirs(policy)...)
+	} else {
 		refs = append(refs, *metav1.NewControllerRef(s.owner, s.kind))
 	}
 	object.SetOwnerReferences(refs)
+}
+
+func isEnvironment(ref metav1.OwnerReference) bool {
+	return ref.Kind == "Environment" && strings.HasPrefix(ref.APIVersion, v1alpha1.GroupVersion.Group+"/")
+}
+
+// EnvironmentOf returns the Environment that controls object, or nil.
+func EnvironmentOf(object metav1.Object) *metav1.OwnerReference {
+	if controller := metav1.GetControllerOfNoCopy(object); controller != nil && isEnvironment(*controller) {
+		return controller
+	}
+	return nil
+}
+
+// heirs returns the references that a child has in place of one to its owner.
+func (s *Set) heirs(policy Policy) []metav1.OwnerReference {
+	if env := EnvironmentOf(s.owner); env != nil && policy.Bequeath {
+		return []metav1.OwnerReference{{APIVersion: env.APIVersion, Kind: env.Kind, Name: env.Name, UID: env.UID}}
+	}
+	return nil
 }
 
 // Disown makes a child the user's own.
@@ -56,7 +78,8 @@ func (s *Set) Disown(ctx context.Context, child client.Object) error {
 func (s *Set) marked(object client.Object, policy Policy) bool {
 	referenced := metav1.IsControlledBy(object, s.owner)
 	if policy.Outlive {
-		referenced = !slices.ContainsFunc(object.GetOwnerReferences(), s.refersToOwner)
+		heirs := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), func(ref metav1.OwnerReference) bool { return !isEnvironment(ref) })
+		referenced = !slices.ContainsFunc(object.GetOwnerReferences(), s.refersToOwner) && slices.Equal(heirs, s.heirs(policy))
 	}
 	return referenced && object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy && object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.mark()
 }

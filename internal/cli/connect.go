@@ -44,6 +44,10 @@ func (s *session) connectCommand() *cobra.Command {
 	stdio := cmd.Flags().Bool("stdio", false, "join one connection to standard input and output, as ssh's ProxyCommand wants")
 	idle := cmd.Flags().Duration("exit-when-idle", 0, "end once there has been no connection for this long")
 	return s.targetCommand(cmd, 64, func(ctx context.Context, c *cluster, target v1alpha1.Sleeper, mappings []string) error {
+		target, err := c.frontOf(ctx, target)
+		if err != nil {
+			return err
+		}
 		to, err := s.dialerFor(ctx, c, target)
 		if err != nil {
 			return err

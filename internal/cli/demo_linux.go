@@ -27,10 +27,10 @@ const demoTimeout = 3 * time.Minute
 
 func (s *session) demoCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "demo [vm|devenv]",
+		Use:   "demo [vm|devenv|preview]",
 		Short: "Start a local cluster, and watch something fall asleep and wake",
-		Long:  "Start a local cluster, install Dormouse, and watch an application, a virtual machine or a cluster fall asleep and wake.\n\nUnless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
-		Args:  cobra.MatchAll(arguments(0, 1), cobra.OnlyValidArgs), ValidArgs: []string{"vm", "devenv"},
+		Long:  "Start a local cluster, install Dormouse, and watch an application, a virtual machine, a cluster or a pull request's environment fall asleep and wake.\n\nUnless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
+		Args:  cobra.MatchAll(arguments(0, 1), cobra.OnlyValidArgs), ValidArgs: []string{"vm", "devenv", "preview"},
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave it all running")
 	scratch := cmd.Flags().Bool("scratch", false, "remove --dir afterwards")
@@ -70,7 +70,7 @@ func (s *session) demoCommand() *cobra.Command {
 			show   func(context.Context, state.Dir) (next string, err error)
 		}{
 			"":   {"applications", func(ctx context.Context, _ state.Dir) (string, error) { return tryHello, demo.showSleepAndWake(ctx) }},
-			"vm": {"machines", demo.showHibernation}, "devenv": {"devenvs", demo.showCluster},
+			"vm": {"machines", demo.showHibernation}, "devenv": {"devenvs", demo.showCluster}, "preview": {"environments", demo.showPreview},
 		}[strings.Join(args, "")]
 		if err := demo.install(ctx, installation{wait: true, timeout: demoTimeout, onlyFamily: story.family}); err != nil {
 			return err

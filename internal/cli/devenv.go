@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -28,34 +26,6 @@ func waitFlags(cmd *cobra.Command) func() time.Duration {
 	waits := cmd.Flags().Bool("wait", true, "wait until it has happened")
 	timeout := cmd.Flags().Duration("timeout", 20*time.Minute, "how long to wait")
 	return func() time.Duration { return map[bool]time.Duration{true: *timeout}[*waits] }
-}
-
-// awaitReady shows each stage that a cluster passes through, and fails on one that needs a person.
-func (s *session) awaitReady(ctx context.Context, c *cluster, env *v1alpha1.Devenv, timeout time.Duration) error {
-	if timeout == 0 {
-		fmt.Fprintln(s.out, nameOf(env))
-		return nil
-	}
-	started, result := time.Now(), ""
-	err := s.await(ctx, timeout, func(ctx context.Context) (string, error) {
-		fresh, err := c.reload(ctx, env)
-		conditions := fresh.GetCommonStatus().Conditions
-		switch ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady); {
-		case err != nil || ready == nil || ready.ObservedGeneration != fresh.GetGeneration():
-			return notSeen, err
-		case meta.IsStatusConditionTrue(conditions, v1alpha1.ConditionStalled):
-			return "", fmt.Errorf("%s: %s", nameOf(env), plain(ready.Message))
-		case ready.Status != metav1.ConditionTrue:
-			return ready.Message, nil
-		default:
-			result = ready.Message
-			return "", nil
-		}
-	})
-	if err == nil {
-		fmt.Fprintf(s.out, "%s ready: %s (%s)\n", nameOf(env), plain(result), seconds(time.Since(started)))
-	}
-	return err
 }
 
 func (s *session) devenvCreateCommand() *cobra.Command {
@@ -109,19 +79,9 @@ func (s *session) devenvDeleteCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "delete NAME", Short: "Remove a cluster, with its machines and its data"}
 	patience := waitFlags(cmd)
 	return kindCommand(s, cmd, 1, func(ctx context.Context, c *cluster, env *v1alpha1.Devenv, _ []string) error {
-		if err := c.Delete(ctx, env); err != nil || patience() == 0 {
+		if err := c.Delete(ctx, env); err != nil {
 			return err
 		}
-		err := s.await(ctx, patience(), func(ctx context.Context) (string, error) {
-			fresh, err := c.reload(ctx, env)
-			if apierrors.IsNotFound(err) || err == nil && fresh.GetUID() != env.UID {
-				return "", nil
-			}
-			return summary(fresh), err
-		})
-		if err == nil {
-			fmt.Fprintln(s.out, nameOf(env), "deleted")
-		}
-		return err
+		return s.awaitGone(ctx, c, env, patience(), summary)
 	})
 }

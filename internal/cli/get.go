@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -52,7 +53,7 @@ func (s *session) getCommand() *cobra.Command {
 		if err := s.printListing(c, rowsOf(targets), everywhere); err != nil {
 			return err
 		}
-		if total := describeSavings(targets, time.Now()); total != "" {
+		if total := describeSavings(slices.DeleteFunc(targets, isEnvironment), time.Now()); total != "" {
 			fmt.Fprintf(s.out, "\n%s\n", total)
 		}
 		return nil
@@ -104,6 +105,12 @@ func rowsOf(targets []v1alpha1.Sleeper) [][]string {
 		rows = append(rows, []string{target.GetNamespace(), children.KindOf(target), target.GetName(), string(status.State), shortWhy(status.Why), status.Address})
 	}
 	return rows
+}
+
+// isEnvironment is true of what a total leaves out, as its members count for it.
+func isEnvironment(target v1alpha1.Sleeper) bool {
+	_, is := target.(*v1alpha1.Environment)
+	return is
 }
 
 // describeSavings returns "" if none of targets has ever slept.

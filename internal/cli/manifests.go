@@ -40,6 +40,9 @@ func (s *session) validateCommand() *cobra.Command {
 		documents, err := manifest.ReadAll(paths, s.in)
 		result := validation{Errors: lines(err)}
 		for _, document := range documents {
+			validator.Meet(&document.Unstructured)
+		}
+		for _, document := range documents {
 			var faults []error
 			switch {
 			case importer.Converts(&document.Unstructured):

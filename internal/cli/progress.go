@@ -6,6 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
@@ -57,6 +61,52 @@ func (s *session) awaitTarget(ctx context.Context, c *cluster, target v1alpha1.S
 		return summary(target), nil
 	})
 	return target, err
+}
+
+// awaitReady shows each stage that target passes through, and fails on one that needs a person.
+func (s *session) awaitReady(ctx context.Context, c *cluster, target v1alpha1.Sleeper, timeout time.Duration) error {
+	if timeout == 0 {
+		fmt.Fprintln(s.out, nameOf(target))
+		return nil
+	}
+	started, result := time.Now(), ""
+	err := s.await(ctx, timeout, func(ctx context.Context) (string, error) {
+		fresh, err := c.reload(ctx, target)
+		conditions := fresh.GetCommonStatus().Conditions
+		switch ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady); {
+		case err != nil || ready == nil || ready.ObservedGeneration != fresh.GetGeneration():
+			return notSeen, err
+		case meta.IsStatusConditionTrue(conditions, v1alpha1.ConditionStalled):
+			return "", fmt.Errorf("%s: %s", nameOf(target), plain(ready.Message))
+		case ready.Status != metav1.ConditionTrue:
+			return ready.Message, nil
+		default:
+			result = ready.Message
+			return "", nil
+		}
+	})
+	if err == nil {
+		fmt.Fprintf(s.out, "%s ready: %s (%s)\n", nameOf(target), plain(result), seconds(time.Since(started)))
+	}
+	return err
+}
+
+// awaitGone waits for the end of a target that has been deleted, unless timeout is zero.
+func (s *session) awaitGone(ctx context.Context, c *cluster, target v1alpha1.Sleeper, timeout time.Duration, pending func(v1alpha1.Sleeper) string) error {
+	if timeout == 0 {
+		return nil
+	}
+	err := s.await(ctx, timeout, func(ctx context.Context) (string, error) {
+		fresh, err := c.reload(ctx, target)
+		if apierrors.IsNotFound(err) || err == nil && fresh.GetUID() != target.GetUID() {
+			return "", nil
+		}
+		return pending(fresh), err
+	})
+	if err == nil {
+		fmt.Fprintln(s.out, nameOf(target), "deleted")
+	}
+	return err
 }
 
 // summary is one line on how target stands.

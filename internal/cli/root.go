@@ -93,6 +93,7 @@ func newRoot(s *session) *cobra.Command {
 	}{
 		{"Look", []*cobra.Command{s.getCommand(), s.statusCommand(), s.logsCommand(), s.connectCommand()}},
 		{"Power", []*cobra.Command{s.wakeCommand(), s.sleepCommand(), s.suspendCommand(), s.resumeCommand()}},
+		{"Environments", []*cobra.Command{s.envCommand()}},
 		{"Android", []*cobra.Command{s.androidCommand(), s.taskCommand()}},
 		{"Machines", []*cobra.Command{s.vmCommand(), s.diskCommand(), s.fleetCommand()}},
 		{"Clusters", []*cobra.Command{s.devenvCommand()}},

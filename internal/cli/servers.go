@@ -68,6 +68,8 @@ func (s *session) controllerCommand() *cobra.Command {
 	flags.BoolVar(&options.Devenvs, "devenvs", false, "reconcile Devenvs")
 	flags.StringVar(&options.DevenvSettings, "devenv-settings", "{}", "the chart's values under devenvs, as JSON")
 	flags.BoolVar(&options.Flows, "flows", false, "reconcile Flows, and their modules, projects, signals and trackers")
+	flags.BoolVar(&options.Environments, "environments", true, "reconcile Environments and their templates")
+	flags.StringVar(&options.ShareSettings, "share-settings", "{}", "the chart's values under environments.share, as JSON")
 	flags.StringVar(&options.Image, "image", "", "Dormouse's own image, for its helpers in other pods")
 	flags.IntVar(&options.Workers, "workers", 16, "objects of one kind to reconcile at a time")
 	flags.StringSliceVar(&options.Gateways, "gateways", []string{defaultGateway}, "the gateways, in the order that they are filled")

@@ -80,6 +80,9 @@ func printStatus(to io.Writer, target v1alpha1.Sleeper, events []corev1.Event, n
 			row("Task:", run.Task+": "+cmp.Or(run.Waiting, "running"))
 		}
 	}
+	if env, ok := target.(*v1alpha1.Environment); ok {
+		describeMembers(env, now, row)
+	}
 	_, saved, _ := strings.Cut(describeSavings([]v1alpha1.Sleeper{target}, now), ". Slept ")
 	row("Slept:", strings.TrimSuffix(saved, "."))
 

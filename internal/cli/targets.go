@@ -43,6 +43,9 @@ var sleeperKinds = []sleeperKind{{
 	names: []string{"devenv", "devenvs"},
 	empty: &v1alpha1.Devenv{}, list: &v1alpha1.DevenvList{}, onlyByGateway: true,
 	podSelector: func(target v1alpha1.Sleeper) string { return v1alpha1.LabelDevenv + "=" + target.GetName() },
+}, {
+	names: []string{"environment", "environments", "env", "envs"},
+	empty: &v1alpha1.Environment{}, list: &v1alpha1.EnvironmentList{},
 }}
 
 // kindsNamed returns the kind with that name, or nil.

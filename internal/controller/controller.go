@@ -42,9 +42,11 @@ const Name = "dormouse-controller"
 type Options struct {
 	route.Settings
 	// These switch the families on.
-	Applications, Android, Machines, Devenvs, Flows bool
+	Applications, Android, Machines, Devenvs, Flows, Environments bool
 	// DevenvSettings is the JSON of devenvSettings.
 	DevenvSettings string
+	// ShareSettings is the JSON of environment.Sharing.
+	ShareSettings string
 	// Image is Dormouse's own. The pods of devices and machines need it.
 	Image string
 	// Workers is how many objects of one kind are reconciled at a time.
@@ -112,6 +114,8 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 		Events:   manager.GetEventRecorder(Name),
 		Clock:    clock.RealClock{},
 		Bypass:   &power.Bypass{Cache: manager.GetCache(), Namespace: options.Namespace},
+
+		Environments: options.Environments,
 	}
 	collector := &power.Collector{Cache: manager.GetCache(), Leading: manager.Elected()}
 	routes := &route.Reconciler{Settings: options.Settings, Client: governor.Client, Replicas: governor.Replicas, Clock: governor.Clock}
@@ -143,6 +147,9 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 	if options.Applications {
 		collector.Lists = append(collector.Lists, &v1alpha1.ApplicationList{})
 		failures = append(failures, (&app.Reconciler{Governor: governor}).SetUp(ctx, manager))
+	}
+	if options.Environments {
+		failures = append(failures, setUpEnvironments(ctx, manager, governor, options))
 	}
 	return errors.Join(append(failures,
 		metrics.Registry.Register(collector), metrics.Registry.Register(route.PortsExhausted),

@@ -112,7 +112,13 @@ func (c *connection) serve(client net.Conn) refusal {
 	if c.port.ADB {
 		return c.attachADB(client)
 	}
-	return c.reach(arrived, func() bool { return relay.IsPortCheck(client) }, func(backend net.Conn, epoch int64) (refusal, bool) {
+	ctx := c.alive
+	if c.port.WaitingPage {
+		var release func()
+		ctx, release = cutShortForBrowser(ctx, client)
+		defer release()
+	}
+	return c.reach(ctx, arrived, func() bool { return relay.IsPortCheck(client) }, func(backend net.Conn, epoch int64) (refusal, bool) {
 		link := relay.NewLink()
 		if !c.target.gate.Open(&c.session, link, epoch) {
 			return "", false
@@ -129,8 +135,8 @@ func (c *connection) serve(client net.Conn) refusal {
 type joiner func(backend net.Conn, epoch int64) (why refusal, taken bool)
 
 // reach gives join a backend, waking the target if need be, or says why not.
-func (c *connection) reach(arrived time.Time, isPortCheck func() bool, join joiner) refusal {
-	ctx, cancel := context.WithTimeout(c.alive, c.target.view.Load().holdTimeout)
+func (c *connection) reach(ctx context.Context, arrived time.Time, isPortCheck func() bool, join joiner) refusal {
+	ctx, cancel := context.WithTimeout(ctx, c.target.view.Load().holdTimeout)
 	defer cancel()
 
 	state, epoch := c.target.gate.State()

@@ -41,7 +41,7 @@ func (c *connection) hold(ctx context.Context, join joiner, arrived time.Time) r
 		defer func() { <-turn }()
 		return c.awaitBackend(ctx, join, arrived)
 	case <-ctx.Done():
-		return refusedHoldTimeout
+		return outOfTime(ctx)
 	}
 }
 
@@ -87,11 +87,12 @@ func (c *connection) awaitBackend(ctx context.Context, join joiner, arrived time
 		case <-podsChanged:
 		case <-time.After(retry):
 		case <-ctx.Done():
-			if !seen.refused.IsZero() {
+			why := outOfTime(ctx)
+			if why == refusedHoldTimeout && !seen.refused.IsZero() {
 				c.target.outwaited.Store(true)
 				c.reportClosedPort(c.alive, c.target, c.port.TargetPort)
 			}
-			return refusedHoldTimeout
+			return why
 		}
 	}
 }

@@ -22,6 +22,7 @@ const (
 	refusedStopped         refusal = "stopped"
 	refusedStartFailed     refusal = "start_failed"
 	refusedHoldTimeout     refusal = "hold_timeout"
+	refusedWaitingPage     refusal = "waiting_page"
 	refusedHeldLimit       refusal = "held_limit"
 	refusedWakeLimit       refusal = "wake_limit"
 	refusedConnectionLimit refusal = "connection_limit"
@@ -35,6 +36,7 @@ var explanations = map[refusal]string{
 	refusedStopped:     "it is suspended",
 	refusedStartFailed: "it cannot start",
 	refusedHoldTimeout: "it did not wake in time",
+	refusedWaitingPage: "it is waking",
 	refusedHeldLimit:   "too many connections are waiting for it",
 	refusedWakeLimit:   "too much else in its namespace is waking",
 }
@@ -46,13 +48,16 @@ func turnAway(client net.Conn, why refusal, speaksHTTP bool) {
 		return
 	}
 	defer client.Close()
-	body := "This service is unavailable: " + explanations[why] + ". Its owner can learn more from dormouse status.\n"
+	format, body := "plain", "This service is unavailable: "+explanations[why]+". Its owner can learn more from dormouse status.\n"
+	if why == refusedWaitingPage {
+		format, body = "html", waitingPage
+	}
 	_ = client.SetDeadline(time.Now().Add(time.Second))
 	// Some clients take an answer that comes before their request for a fault of the connection.
 	_, _ = client.Read(make([]byte, 1))
 	_ = client.SetDeadline(time.Now().Add(time.Second))
-	_, _ = fmt.Fprintf(client, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\n"+
-		"Cache-Control: no-store\r\nRetry-After: 10\r\nConnection: close\r\n\r\n%s", len(body), body)
+	_, _ = fmt.Fprintf(client, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/%s; charset=utf-8\r\nContent-Length: %d\r\n"+
+		"Cache-Control: no-store\r\nRetry-After: 10\r\nConnection: close\r\n\r\n%s", format, len(body), body)
 	// Closing with the request unread would send a reset, which can overtake the answer.
 	if half, ok := client.(pipe.HalfCloser); ok && half.CloseWrite() == nil {
 		_, _ = io.Copy(io.Discard, client)

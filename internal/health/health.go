@@ -22,9 +22,17 @@ type Problem struct {
 	Reason, Message string
 	// Stalled means that waiting will not help: a person must act.
 	Stalled bool
+	// Cause is the error behind it, if that was kept.
+	Cause error
 }
 
 func (p *Problem) Error() string { return p.Message }
+
+// From records the error behind the problem, for a caller that can explain it better.
+func (p *Problem) From(cause error) *Problem {
+	p.Cause = cause
+	return p
+}
 
 // Waiting returns a problem that may pass by itself.
 func Waiting(reason, format string, args ...any) *Problem { //nolint:forbidigo // As in fmt.
@@ -46,7 +54,7 @@ func Unobserved(what string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return Waiting(v1alpha1.ReasonObservationError, "reading %s: %v", what, err)
+	return Waiting(v1alpha1.ReasonObservationError, "reading %s: %v", what, err).From(err)
 }
 
 // Report gathers the problems of one reconcile, so that none hides or blocks another.

@@ -30,6 +30,8 @@ type Governor struct {
 	Events   events.EventRecorder
 	Clock    clock.PassiveClock
 	Bypass   *Bypass
+	// Environments says that the cache has Environments, which their members then follow.
+	Environments bool
 }
 
 // Subject is what a reconciler knows about its object before it acts.
@@ -95,13 +97,17 @@ func (g *Governor) Govern(ctx context.Context, subject Subject) (Verdict, error)
 		return Verdict{}, err
 	}
 	now, status := g.Clock.Now(), subject.Target.GetPowerStatus()
+	untilEnvironmentChanges, err := g.followEnvironment(ctx, &subject, now)
+	if err != nil {
+		return Verdict{}, err
+	}
 	status.Woken, status.Suspended, status.KeepAwake = Unexpired(status.Woken, now), Unexpired(status.Suspended, now), nil
 	if route != nil {
 		status.KeepAwake = Unexpired(route.Status.Leases, now)
 	}
 	in := Inputs{Now: now, Spec: subject.spec, Status: *status, NeededBy: subject.NeededBy}
 
-	verdict := Verdict{Route: route, Recheck: UntilChange(in)}
+	verdict := Verdict{Route: route, Recheck: health.Soonest(UntilChange(in), untilEnvironmentChanges)}
 	if route == nil {
 		verdict.Decision = Decide(in)
 		verdict.Run = verdict.Mode == Awake

@@ -62,7 +62,7 @@ func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpe
 	for i, port := range spec.Ports {
 		if at := slices.IndexFunc(sleep.Ports, func(p v1alpha1.PortPolicy) bool { return p.Port == port.Port }); at >= 0 {
 			spec.Ports[i].PortPolicy = sleep.Ports[at]
-			spec.Ports[i].HTTP = port.HTTP || sleep.Ports[at].HTTP
+			spec.Ports[i].HTTP = port.HTTP || sleep.Ports[at].HTTP || sleep.Ports[at].WaitingPage
 		}
 	}
 	return spec

@@ -24,27 +24,42 @@ func (g *Governor) Controller(manager ctrl.Manager, kind v1alpha1.Sleeper, list 
 	everything := func(ctx context.Context, _ client.Object) []ctrl.Request {
 		return kube.Requests(ctx, g.Client, list.DeepCopyObject().(client.ObjectList))
 	}
-	return ctrl.NewControllerManagedBy(manager).
+	controller := ctrl.NewControllerManagedBy(manager).
 		For(kind, builder.WithPredicates(predicate.Funcs{UpdateFunc: asksForAnything})).
 		Owns(&v1alpha1.WakeRoute{}).
 		Watches(&v1alpha1.WakeRoute{}, wakesFirst(children.KindOf(kind))).
 		Watches(&corev1.ConfigMap{}, handler.EnqueueRequestsFromMapFunc(everything))
+	if g.Environments {
+		controller = controller.Watches(&v1alpha1.WakeRoute{}, g.needsFollow(children.KindOf(kind))).Watches(&v1alpha1.Environment{}, membersFollow(children.KindOf(kind)))
+	}
+	return controller
 }
 
-// wakesFirst puts an object with a waiting client ahead of any backlog, such as that of a restart or a mass apply.
+type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
+
+// hurry puts an object ahead of any backlog, such as that of a restart or a mass apply.
+func hurry(to queue, object client.ObjectKey) {
+	if ordered, ok := to.(priorityqueue.PriorityQueue[ctrl.Request]); ok {
+		ordered.AddWithOpts(priorityqueue.AddOpts{Priority: new(100)}, ctrl.Request{NamespacedName: object})
+	} else {
+		to.Add(ctrl.Request{NamespacedName: object})
+	}
+}
+
+func wakeAsked(route *v1alpha1.WakeRoute) bool {
+	return pendingWake(route.Spec.Gate, Seen{Request: route.Status.WakeRequest}) != nil
+}
+
+// wakesFirst hurries an object that has a waiting client.
 func wakesFirst(kind string) handler.EventHandler {
-	type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
-	hurry := func(object client.Object, to queue) {
-		route := object.(*v1alpha1.WakeRoute)
-		ordered, ok := to.(priorityqueue.PriorityQueue[ctrl.Request])
-		if ok && route.Spec.Target.Kind == kind && pendingWake(route.Spec.Gate, Seen{Request: route.Status.WakeRequest}) != nil {
-			target := client.ObjectKey{Namespace: route.Namespace, Name: route.Spec.Target.Name}
-			ordered.AddWithOpts(priorityqueue.AddOpts{Priority: new(100)}, ctrl.Request{NamespacedName: target})
+	consider := func(object client.Object, to queue) {
+		if route := object.(*v1alpha1.WakeRoute); route.Spec.Target.Kind == kind && wakeAsked(route) {
+			hurry(to, client.ObjectKey{Namespace: route.Namespace, Name: route.Spec.Target.Name})
 		}
 	}
 	return handler.Funcs{
-		CreateFunc: func(_ context.Context, created event.CreateEvent, to queue) { hurry(created.Object, to) },
-		UpdateFunc: func(_ context.Context, updated event.UpdateEvent, to queue) { hurry(updated.ObjectNew, to) },
+		CreateFunc: func(_ context.Context, created event.CreateEvent, to queue) { consider(created.Object, to) },
+		UpdateFunc: func(_ context.Context, updated event.UpdateEvent, to queue) { consider(updated.ObjectNew, to) },
 	}
 }
 
@@ -53,5 +68,6 @@ func asksForAnything(update event.UpdateEvent) bool {
 	before, after := update.ObjectOld.(v1alpha1.Sleeper), update.ObjectNew.(v1alpha1.Sleeper)
 	was, is := before.GetPowerStatus(), after.GetPowerStatus()
 	return after.GetGeneration() != after.GetCommonStatus().ObservedGeneration || is.SleepRequest != nil ||
+		!equality.Semantic.DeepEqual(before.GetOwnerReferences(), after.GetOwnerReferences()) ||
 		!equality.Semantic.DeepEqual(was.Woken, is.Woken) || !equality.Semantic.DeepEqual(was.Suspended, is.Suspended)
 }

@@ -25,6 +25,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
 	"k8s.io/apiserver/pkg/storage/names"
@@ -40,7 +41,12 @@ import (
 )
 
 // Validator checks objects.
-type Validator struct{ kinds map[string]*kind }
+type Validator struct {
+	kinds     map[string]*kind
+	templates map[types.NamespacedName]*v1alpha1.EnvironmentTemplate
+}
+
+var errUnknownField = errors.New("unknown field; check its spelling and indentation")
 
 type kind struct {
 	structure *schema.Structural
@@ -54,7 +60,7 @@ func New() (*Validator, error) {
 	if err != nil {
 		return nil, err
 	}
-	validator := &Validator{kinds: map[string]*kind{}}
+	validator := &Validator{kinds: map[string]*kind{}, templates: map[types.NamespacedName]*v1alpha1.EnvironmentTemplate{}}
 	for _, path := range paths {
 		if err := validator.load(path); err != nil {
 			return nil, fmt.Errorf("loading %s: %w", path, err)
@@ -113,7 +119,7 @@ func (v *Validator) Check(ctx context.Context, original *unstructured.Unstructur
 	var faults []error
 	meta, _, unknownMeta, err := objectmeta.GetObjectMetaWithOptions(object.Object, objectmeta.ObjectMetaOptions{ReturnUnknownFieldPaths: true})
 	for _, path := range append(unknownMeta, unknown...) {
-		faults = append(faults, errors.New(path+": unknown field; check its spelling and indentation"))
+		faults = append(faults, fmt.Errorf("%s: %w", path, errUnknownField))
 	}
 	if err != nil {
 		return append(faults, fmt.Errorf("metadata: %w; put quotes around labels and annotations that look like numbers or booleans", err))
@@ -134,7 +140,7 @@ func (v *Validator) Check(ctx context.Context, original *unstructured.Unstructur
 	for _, fault := range invalid {
 		faults = append(faults, describe(fault))
 	}
-	if check := controllerChecks[object.GetKind()]; check != nil && len(invalid) == 0 {
+	if check := v.controllerChecks(ctx)[object.GetKind()]; check != nil && len(invalid) == 0 {
 		faults = append(faults, check(object)...)
 	}
 	slices.SortStableFunc(faults, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
@@ -151,13 +157,17 @@ func describe(fault *field.Error) error {
 }
 
 // controllerChecks has, for each kind that has any, the checks that its reconciler begins with.
-var controllerChecks = map[string]func(*unstructured.Unstructured) []error{
-	"Application":     typed(app.Check),
-	"Instance":        typed(machine.CheckInstance),
-	"Devenv":          typed(devenv.Check),
-	"RedroidInstance": typed(android.CheckDevice),
-	"Flow":            typed(checkFlow),
-	"RedroidTask":     typed(android.CheckTask),
+func (v *Validator) controllerChecks(ctx context.Context) map[string]func(*unstructured.Unstructured) []error {
+	return map[string]func(*unstructured.Unstructured) []error{
+		"Application":         typed(app.Check),
+		"Instance":            typed(machine.CheckInstance),
+		"Devenv":              typed(devenv.Check),
+		"RedroidInstance":     typed(android.CheckDevice),
+		"Flow":                typed(checkFlow),
+		"RedroidTask":         typed(android.CheckTask),
+		"Environment":         typed(v.checkEnvironment),
+		"EnvironmentTemplate": typed(func(template *v1alpha1.EnvironmentTemplate) []*health.Problem { return v.checkTemplate(ctx, template) }),
+	}
 }
 
 func typed[Kind any](check func(*Kind) []*health.Problem) func(*unstructured.Unstructured) []error { //nolint:forbidigo // A type parameter.

@@ -97,9 +97,10 @@ func wantHostAsBefore(t *testing.T, before []string) {
 
 func TestDemos(t *testing.T) {
 	for command, story := range map[string]string{
-		"demo":        `hello   Running.*200 in.*hello   Asleep    unused for 5s, 0 pods.*200 in [0-9.]+m?s \(woke application/hello\)`,
-		"demo devenv": `mine ready.*created.*mine   Asleep .* 0 pods.*get configmap .* configmap/note-`,
-		"demo vm":     `started a counter, pid \d+.*box   Asleep.*on disk.*pid \d+ is still counting, now at \d+ \(woke it`,
+		"demo":         `hello   Running.*200 in.*hello   Asleep    unused for 5s, 0 pods.*200 in [0-9.]+m?s \(woke application/hello\)`,
+		"demo devenv":  `mine ready.*created.*mine   Asleep .* 0 pods.*get configmap .* configmap/note-`,
+		"demo preview": `412 opened.*reported pr-412: success, http://pr-412-web.*Asleep +db Asleep, api Asleep, web Asleep.*200 in.*db Running, api Running, web Running.*412 closed.*pr-412 deleted`,
+		"demo vm":      `started a counter, pid \d+.*box   Asleep.*on disk.*pid \d+ is still counting, now at \d+ \(woke it`,
 	} {
 		before := hostState(t)
 		said, err := kit.Output(exec.CommandContext(t.Context(), tools.Dormouse, strings.Fields(command)...))

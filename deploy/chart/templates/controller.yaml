@@ -24,6 +24,8 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --applications={{ .Values.families.applications }}
             - --flows={{ .Values.families.flows }}
+            - --environments={{ .Values.families.environments }}
+            - {{ printf "--share-settings=%s" (toJson .Values.environments.share) | quote }}
             - --android={{ .Values.families.android }}
             - --machines={{ .Values.families.machines }}
             {{- if .Values.families.devenvs }}

@@ -6,7 +6,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets, devenvs, wakeroutes]
+    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets, devenvs, environments, environmenttemplates, wakeroutes]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -17,14 +17,18 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets, devenvs]
+    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets, devenvs, environments, environmenttemplates]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [dormouse.dev]
-    resources: [applications/status, redroidinstances/status, instances/status, devenvs/status]
+    resources: [applications/status, redroidinstances/status, instances/status, devenvs/status, environments/status]
     verbs: [get, update, patch]
   - apiGroups: [dormouse.dev]
     resources: [devenvs/scale]
     verbs: [get, update, patch]
+  # Some clusters ask this of an account that makes an Environment's members.
+  - apiGroups: [dormouse.dev]
+    resources: [environments/finalizers]
+    verbs: [update]
   - apiGroups: [dormouse.dev]
     resources: [wakeroutes]
     verbs: [get, list, watch]
@@ -39,10 +43,10 @@ metadata:
   name: dormouse-waker
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances, instances, devenvs]
+    resources: [applications, redroidinstances, instances, devenvs, environments]
     verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
-    resources: [applications/status, redroidinstances/status, instances/status, devenvs/status]
+    resources: [applications/status, redroidinstances/status, instances/status, devenvs/status, environments/status]
     verbs: [get, patch]
 ---
 # Everyone may see which sizes there are to choose from.

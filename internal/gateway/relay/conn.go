@@ -75,6 +75,22 @@ func IsPortCheck(client net.Conn) bool {
 	return left
 }
 
+// Peek returns up to limit of the bytes that client has sent so far. It neither waits nor consumes.
+func Peek(client net.Conn, limit int) (sent []byte) {
+	socket, ok := client.(syscall.Conn)
+	if !ok {
+		return nil
+	}
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			sent = make([]byte, limit)
+			count, _, _ := unix.Recvfrom(int(fd), sent, unix.MSG_PEEK|unix.MSG_DONTWAIT)
+			sent = sent[:max(count, 0)]
+		})
+	}
+	return sent
+}
+
 // Reset closes client so that it sees an error, not an empty answer.
 func Reset(client net.Conn) {
 	if tcp, ok := client.(*net.TCPConn); ok {

@@ -63,7 +63,8 @@ spec:
               claimRetentionPolicy:
                 description: |-
                   claimRetentionPolicy says what happens to the claim when an edit drops it or
-                  the Application is deleted: Retain, the default, or Delete.
+                  the Application is deleted: Retain, the default, or Delete. When unset in a member
+                  of an Environment, the claim is retained until the Environment ends.
                 enum:
                 - Retain
                 - Delete

@@ -532,16 +532,19 @@ spec:
                 format: int64
                 type: integer
               removed:
-                description: |-
-                  removed lists members that the template no longer has: those that hold data and stay until
-                  the Environment ends, and those that are yet to be pruned.
+                description: removed lists members that the template no longer has,
+                  and whose objects are still there.
                 items:
-                  description: MemberRef names a member, and its object in the Environment's
-                    namespace.
+                  description: RemovedMember is a member that has left the template.
                   properties:
                     apiVersion:
                       description: apiVersion is the object's.
                       type: string
+                    kept:
+                      description: kept is true if it holds data, and so stays, stopped,
+                        until the Environment ends. Any other is pruned once the rest
+                        have rolled out.
+                      type: boolean
                     kind:
                       description: kind is the object's.
                       type: string

@@ -1,0 +1,135 @@
+# GitHub's pull_request webhook gives each pull request an Environment of template.yaml, tests it
+# from its phone, reports its address as the commit's status, and deletes it when the request closes.
+# Every name follows from the pull request, so a delivery that comes twice makes nothing twice.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: github
+stringData:
+  webhook: change-me
+  token: change-me-too
+---
+apiVersion: dormouse.dev/v1alpha1
+kind: Flow
+metadata:
+  name: preview
+spec:
+  durable: true
+  serviceAccountName: preview
+  secrets: [github]
+  nodes:
+    # To let GitHub reach it, add: expose: {ingress: {host: hooks.example.com}}
+    - name: hook
+      component: http_server
+      settings:
+        routes: [{name: github, method: POST, path: /github}]
+    - {name: verify, component: hmac_verify, settings: {scheme: github}}
+    - {name: gate, component: router, settings: {routes: [signed]}}
+    - {name: parse, component: json_decode}
+    - {name: action, component: router, settings: {routes: [open, close]}}
+    - {name: create, component: kube_apply}
+    - {name: ready, component: kube_wait}
+    - {name: phone, component: router, settings: {routes: [present]}}
+    - {name: test, component: kube_apply}
+    - {name: tested, component: kube_wait}
+    - {name: result, component: modify}
+    - {name: report, component: http_client}
+    - {name: latest, component: display}
+    - {name: delete, component: kube_delete}
+  edges:
+    - from: hook:request_github
+      to: verify:request
+      configuration:
+        context: "{{$.body}}"
+        payload: "{{$.body}}"
+        signature: "{{$.headers[?(@.key == 'X-Hub-Signature-256')].value}}"
+        secret: "[[secret:github/webhook]]"
+    - from: verify:response
+      to: gate:input
+      configuration:
+        context: "{{$.context}}"
+        conditions: [{route: signed, condition: "{{$.valid}}"}]
+    - {from: gate:default, to: hook:response, configuration: {statusCode: 401}}
+    - {from: gate:out_signed, to: hook:response, configuration: {statusCode: 202}}
+    - {from: gate:out_signed, to: parse:request, configuration: {encoded: "{{$}}"}}
+    - from: parse:response
+      to: action:input
+      configuration:
+        context:
+          name: "pr-{{$.decoded.number}}"
+          repository: "{{$.decoded.repository.full_name}}"
+          commit: "{{$.decoded.pull_request.head.sha}}"
+        conditions:
+          # A fork's code is a stranger's, and gets no environment.
+          - route: open
+            condition: "{{default($.decoded.action, '') =~ '^(opened|reopened|synchronize)$' && $.decoded.pull_request.head.repo.full_name == $.decoded.repository.full_name}}"
+          - {route: close, condition: "{{$.decoded.action == 'closed' && $.decoded.pull_request != null}}"}
+    - {from: action:out_close, to: delete:request, configuration: {kind: Environment, name: "{{$.name}}"}}
+
+    - from: action:out_open
+      to: create:request
+      configuration:
+        context: "{{$}}"
+        object:
+          apiVersion: dormouse.dev/v1alpha1
+          kind: Environment
+          metadata: {name: "{{$.name}}"}
+          spec: {template: preview, serviceAccountName: preview, parameters: {commit: "{{$.commit}}"}}
+    - {from: create:result, to: ready:request, configuration: {context: "{{$.context}}", kind: Environment, name: "{{$.context.name}}", timeoutSeconds: 900}}
+    - {from: ready:error, to: result:in, configuration: {context: {pull: "{{$.context}}", state: error, text: It did not start}}}
+    - from: ready:result
+      to: phone:input
+      configuration:
+        context:
+          pull: "{{$.context}}"
+          uid: "{{$.object.metadata.uid}}"
+          url: "{{$.object.status.address}}"
+          web: "{{$.object.status.members[?(@.name == 'web')].address}}"
+        conditions: [{route: present, condition: "{{$.object.status.members[?(@.name == 'phone')].ready == true}}"}]
+    - {from: phone:default, to: result:in, configuration: {context: {pull: "{{$.pull}}", url: "{{$.url}}", state: success, text: It is ready}}}
+
+    - from: phone:out_present
+      to: test:request
+      configuration:
+        context: "{{$}}"
+        object:
+          apiVersion: dormouse.dev/v1alpha1
+          kind: RedroidTask
+          metadata:
+            name: "{{$.pull.name}}-{{substr($.pull.commit, 0, 7)}}"
+            ownerReferences: [{apiVersion: dormouse.dev/v1alpha1, kind: Environment, name: "{{$.pull.name}}", uid: "{{$.uid}}"}]
+          spec:
+            instances: [{name: "{{$.pull.name}}-phone"}]
+            integrations:
+              # Put your own tests here. This one only reaches the phone and the front end.
+              - name: test
+                image: registry.example.com/adb-tools:1
+                adbConnect: true
+                env: [{name: WEB, value: "{{$.web}}"}]
+                command: [sh, -c, 'adb shell pm path android && wget -q -O - "http://$WEB/"']
+    - from: test:result
+      to: tested:request
+      configuration:
+        context: "{{$.context}}"
+        kind: RedroidTask
+        name: "{{$.object.metadata.name}}"
+        until: "$ == null || $.status.state == 'Completed' || $.status.state == 'Failed'"
+        timeoutSeconds: 1800
+    - from: tested:result
+      to: result:in
+      configuration:
+        context:
+          pull: "{{$.context.pull}}"
+          url: "{{$.context.url}}"
+          state: "{{$.object.status.state == 'Completed' ? 'success' : 'failure'}}"
+          text: "The test on its phone: {{default($.object.status.state, 'Removed')}}"
+
+    - from: result:out
+      to: report:request
+      configuration:
+        context: "{{$}}"
+        method: POST
+        url: "https://api.github.com/repos/{{$.pull.repository}}/statuses/{{$.pull.commit}}"
+        bearerToken: "[[secret:github/token]]"
+        body: {context: preview, state: "{{$.state}}", description: "{{$.text}}", target_url: "{{$.url}}"}
+    - {from: report:response, to: latest:in, configuration: {text: "{{$.context.pull.name}}: {{$.context.state}}, {{$.context.url}}"}}

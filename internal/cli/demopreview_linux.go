@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/examples"
+	"dormouse.dev/dormouse/internal/local/state"
+	"dormouse.dev/dormouse/internal/pipe"
+)
+
+const tryPreview = `dormouse env create preview --name mine --set commit=0a1b2c3 --ttl 2h
+  dormouse env list --mine
+  dormouse connect mine &
+  curl http://127.0.0.1:8080/
+  dormouse flow trace preview`
+
+// demoPreview is the example with no phone, which the local cluster has no image for, and with an application that takes what is meant for GitHub.
+func demoPreview() string {
+	template, _, _ := strings.Cut(examples.PreviewTemplate, "    # The rest needs Android")
+	listener := strings.NewReplacer("name: hello", "name: github", "after: 5s", "after: 1h").Replace(examples.Hello)
+	return strings.NewReplacer("after: 15m", "after: 5s", "https://api.github.com", "http://github:8080").Replace(strings.Join([]string{template, listener, examples.PreviewFlow}, "---\n"))
+}
+
+// showPreview opens a pull request, watches its environment sleep and wake, and closes it.
+func (s *session) showPreview(ctx context.Context, _ state.Dir) (next string, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c, err := s.cluster()
+	if err != nil {
+		return "", err
+	}
+	quiet, env := &session{out: io.Discard, err: io.Discard}, &v1alpha1.Environment{}
+	if err := c.applyExample(ctx, demoPreview()); err != nil {
+		return "", err
+	}
+	if err := s.deliver(ctx, c, "opened"); err != nil {
+		return "", err
+	}
+	started := time.Now()
+	if err := quiet.await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
+		var latest v1alpha1.FlowNode
+		if err := c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: "preview.latest"}, &latest); err != nil || latest.Status.Metadata["text"] == "" {
+			return "the flow has yet to report", client.IgnoreNotFound(err)
+		}
+		fmt.Fprintf(s.out, "the flow reported %s (%s)\n", plain(latest.Status.Metadata["text"]), seconds(time.Since(started)))
+		return "", c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: "pr-412"}, env)
+	}); err != nil {
+		return "", err
+	}
+	show := func(want v1alpha1.State) error {
+		fresh, err := quiet.awaitTarget(ctx, c, env, demoTimeout, func(target v1alpha1.Sleeper) (bool, error) { return target.GetPowerStatus().State == want, nil })
+		if err != nil {
+			return err
+		}
+		var states []string
+		for _, member := range fresh.(*v1alpha1.Environment).Status.Members {
+			states = append(states, member.Name+" "+string(member.State))
+		}
+		fmt.Fprintf(s.out, "%s   %-9s %s\n", nameOf(env), want, strings.Join(states, ", "))
+		return nil
+	}
+	web, err := c.frontOf(ctx, env)
+	if err != nil {
+		return "", err
+	}
+	to, err := s.dialerFor(ctx, c, web)
+	if err != nil {
+		return "", err
+	}
+	listener, port, err := listenFor(ctx, "127.0.0.1", "8080", to.Ports())
+	if err != nil {
+		return "", err
+	}
+	go pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) { return to.Dial(ctx, port) }) //nolint:errcheck // The request shows any failure.
+	if err := show(v1alpha1.StateAsleep); err != nil {
+		return "", err
+	}
+	url := "http://" + listener.Addr().String() + "/"
+	took, err := timedGet(ctx, url)
+	if err != nil {
+		return "", err
+	}
+	fmt.Fprintf(s.out, "GET %s ... 200 in %s (woke %s, and what it needs)\n", url, took.Round(10*time.Millisecond), nameOf(web))
+	if err := cmp.Or(show(v1alpha1.StateRunning), s.deliver(ctx, c, "closed")); err != nil {
+		return "", err
+	}
+	return tryPreview, s.awaitGone(ctx, c, env, demoTimeout, summary)
+}
+
+// deliver sends the flow a signed webhook, through the API server, as soon as it takes one.
+func (s *session) deliver(ctx context.Context, c *cluster, action string) error {
+	core, err := corev1client.NewForConfig(c.config)
+	if err != nil {
+		return err
+	}
+	body := fmt.Appendf(nil, `{"action": %q, "number": 412, "repository": {"full_name": "example/shop"},
+		"pull_request": {"head": {"sha": "0a1b2c3d4e5f", "repo": {"full_name": "example/shop"}}}}`, action)
+	signature := hmac.New(sha256.New, []byte("change-me"))
+	signature.Write(body)
+	return (&session{err: io.Discard}).await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
+		if err := core.RESTClient().Post().Namespace(c.namespace).Resource("services").Name("preview-hook:80").SubResource("proxy").Suffix("github").
+			SetHeader("X-Hub-Signature-256", fmt.Sprintf("sha256=%x", signature.Sum(nil))).Body(body).MaxRetries(0).Do(ctx).Error(); err != nil {
+			return "the flow takes no webhook yet: " + err.Error(), nil
+		}
+		fmt.Fprintf(s.out, "webhook: pull request 412 %s\n", action)
+		return "", nil
+	})
+}

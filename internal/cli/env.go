@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/environment"
+	"dormouse.dev/dormouse/internal/kube"
+)
+
+func (s *session) envCommand() *cobra.Command {
+	cmd := groupCommand("env", "Make environments from templates, extend them and remove them")
+	cmd.AddCommand(s.envCreateCommand(), s.envListCommand(), s.envExtendCommand(), s.envDeleteCommand())
+	return cmd
+}
+
+func (s *session) envCreateCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "create TEMPLATE", Short: "Make an environment, and wait until it is ready", Example: "  dormouse env create preview --set commit=0a1b2c3 --ttl 3d"}
+	request := environment.Request{Parameters: map[string]string{}}
+	cmd.Flags().StringVar(&request.Name, "name", "", "call it this (default: the template's name, with a random ending)")
+	cmd.Flags().StringVar(&request.TTL, "ttl", "", "delete it after this long, such as 12h or 3d (default: the template's)")
+	settings := cmd.Flags().StringArray("set", nil, "give a parameter a value, as NAME=VALUE")
+	output, patience := formatFlag(cmd), waitFlags(cmd)
+	return s.clusterCommand(cmd, 1, func(ctx context.Context, c *cluster, args []string) error {
+		for _, setting := range *settings {
+			name, value, ok := strings.Cut(setting, "=")
+			if _, repeated := request.Parameters[name]; !ok || repeated {
+				return fmt.Errorf("--set %.63s: give each parameter once, as NAME=VALUE", name)
+			}
+			request.Parameters[name] = value
+		}
+		request.Namespace, request.Template = c.namespace, args[0]
+		env, err := environment.Create(ctx, c, request)
+		if err != nil {
+			return err
+		}
+		teller := s
+		if *output != "" {
+			teller = &session{out: s.err, err: s.err}
+		}
+		if err := teller.awaitReady(ctx, c, env, patience()); err != nil {
+			return fmt.Errorf("%w\nit stays, and follows any correction; to remove it, run: dormouse env delete -n %s %s", err, env.Namespace, env.Name)
+		}
+		fresh, err := c.reload(ctx, env)
+		switch {
+		case err != nil:
+			return err
+		case *output != "":
+			return output.print(s.out, printable(fresh))
+		case patience() == 0:
+			return nil
+		}
+		rows := [][]string{{"MEMBER", "KIND", "STATE", "ADDRESS"}}
+		for _, member := range fresh.(*v1alpha1.Environment).Status.Members {
+			rows = append(rows, []string{member.Name, member.Kind, string(member.State), cmp.Or(member.URL, member.Address)})
+		}
+		return printRows(s.out, rows)
+	})
+}
+
+func (s *session) envListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List environments, with their owners and when they end"}
+	mine := cmd.Flags().Bool("mine", false, "list only those that you own")
+	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "list every namespace")
+	output := formatFlag(cmd)
+	return s.clusterCommand(cmd, 0, func(ctx context.Context, c *cluster, _ []string) error {
+		envs, err := c.list(ctx, kindsNamed("environment"), c.scope(*everywhere))
+		if err == nil && *mine {
+			var user string
+			user, err = kube.WhoAmI(ctx, c)
+			envs = slices.DeleteFunc(envs, func(env v1alpha1.Sleeper) bool { return env.(*v1alpha1.Environment).Spec.Owner != user })
+		}
+		if err != nil {
+			return err
+		}
+		if *output != "" {
+			return output.print(s.out, listOf(envs))
+		}
+		rows := [][]string{{"NAMESPACE", "NAME", "TEMPLATE", "OWNER", "STATE", "READY", "EXPIRES", "ADDRESS"}}
+		for _, target := range envs {
+			env, ready := target.(*v1alpha1.Environment), 0
+			for _, member := range env.Status.Members {
+				if member.Ready {
+					ready++
+				}
+			}
+			rows = append(rows, []string{
+				env.Namespace, env.Name, string(env.Spec.Template), env.Spec.Owner, string(env.Status.State),
+				fmt.Sprintf("%d/%d", ready, len(env.Status.Members)), describeEnd(env.Status.ExpiresAt, time.Now()), env.Status.Address,
+			})
+		}
+		return s.printListing(c, rows, *everywhere)
+	})
+}
+
+func describeEnd(end *metav1.Time, now time.Time) string {
+	if end == nil {
+		return "never"
+	}
+	return "in " + duration.HumanDuration(max(0, end.Sub(now)))
+}
+
+func (s *session) envExtendCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "extend NAME", Short: "Move an environment's end, as far as its template allows", Example: "  dormouse env extend pr-412 --by 2d"}
+	by := cmd.Flags().String("by", "1d", "how much longer it lives, such as 12h or 3d")
+	return kindCommand(s, cmd, 1, func(ctx context.Context, c *cluster, env *v1alpha1.Environment, _ []string) error {
+		length, err := environment.ParseLifetime(*by)
+		if err != nil {
+			return fmt.Errorf("--by: %w", err)
+		}
+		end, err := environment.Extend(ctx, c, env, length)
+		if err == nil {
+			fmt.Fprintf(s.out, "%s now ends %s, at %s\n", nameOf(env), describeEnd(&metav1.Time{Time: end}, time.Now()), end.Format(time.RFC3339))
+		}
+		return err
+	})
+}
+
+func (s *session) envDeleteCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "delete NAME", Short: "Remove an environment, with its members and their data"}
+	patience := waitFlags(cmd)
+	return kindCommand(s, cmd, 1, func(ctx context.Context, c *cluster, env *v1alpha1.Environment, _ []string) error {
+		// In the foreground it stays until its members have gone, so there is something to wait for.
+		if err := c.Delete(ctx, env, client.PropagationPolicy(metav1.DeletePropagationForeground)); err != nil {
+			return err
+		}
+		return s.awaitGone(ctx, c, env, patience(), func(v1alpha1.Sleeper) string { return "its members are being removed" })
+	})
+}
+
+// describeMembers adds what only an Environment has to dormouse status.
+func describeMembers(env *v1alpha1.Environment, now time.Time, row func(label, value string)) {
+	row("Template:", string(env.Spec.Template))
+	row("Owner:", env.Spec.Owner)
+	row("Expires:", describeEnd(env.Status.ExpiresAt, now))
+	label := "Members:"
+	for _, member := range env.Status.Members {
+		parts := []string{member.Name + " (" + member.Kind + ") is " + string(member.State), cmp.Or(member.URL, member.Address), member.Why}
+		row(label, strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ", "))
+		label = ""
+	}
+	for _, removed := range env.Status.Removed {
+		if removed.Kept {
+			row("Kept for its data:", removed.Kind+" "+removed.ObjectName)
+		}
+	}
+}
+
+// frontOf returns the member whose address is an Environment's. Anything else stands for itself.
+func (c *cluster) frontOf(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1.Sleeper, error) {
+	env, ok := target.(*v1alpha1.Environment)
+	if !ok {
+		return target, nil
+	}
+	for _, member := range env.Status.Members {
+		if address := env.Status.Address; address != "" && cmp.Or(member.URL, member.Address) == address && len(kindsNamed(member.Kind)) > 0 {
+			return c.find(ctx, member.Kind+"/"+member.ObjectName)
+		}
+	}
+	return nil, fmt.Errorf("%s has no member to stand for it; name one of those in: dormouse get -l %s=%s", nameOf(env), v1alpha1.LabelEnvironment, env.Name)
+}
