@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"testing"
 
@@ -149,5 +150,24 @@ func TestImportSpheric(t *testing.T) {
 	}
 	if _, stderr, err := run(t, "{apiVersion: networking.spheric.cloud/v1alpha1, kind: NATGateway, metadata: {name: out}}", "import", "-"); err == nil || !strings.Contains(stderr, "outbound: true") {
 		t.Errorf("got %v: %s", err, stderr)
+	}
+}
+
+func TestValidateLooksInsideTemplates(t *testing.T) {
+	_, stderr, err := run(t, `{apiVersion: dormouse.dev/v1alpha1, kind: Environment, metadata: {name: pr}, spec: {template: shop, parameters: {sise: 1Gi}}}
+---
+apiVersion: dormouse.dev/v1alpha1
+kind: EnvironmentTemplate
+metadata: {name: shop}
+spec:
+  parameters: [{name: size}]
+  members:
+    - {name: db, object: {apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {image: db, prot: 1, storage: {mountPath: /a, size: "${{ parameters.size }}"}}}}
+    - {name: web, object: {apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {image: web, port: "${{ members.db.name }}"}}}
+`, "validate", "-")
+	want := []string{`Environment pr: parameter size has no default, so give it a value; template shop has no parameter "sise"`, "shop: member db: spec.prot: unknown field", "shop: member web: spec.port: "}
+	got := strings.Split(strings.TrimSpace(stderr), "\n")
+	if err == nil || !slices.EqualFunc(got, want, strings.Contains) {
+		t.Errorf("got %v:\n%s", err, stderr)
 	}
 }

@@ -46,7 +46,7 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 		return 1, err
 	}
 	defer plane.Stop()
-	controller, err = plane.StartController(ctx)
+	controller, err = plane.StartController(ctx, shareSettings)
 	for i := range gateways {
 		var gatewayErr error
 		gateways[i], gatewayErr = plane.StartGateway(ctx, gatewayName, fmt.Sprint("--max-connections=", maxConnections),
@@ -74,7 +74,7 @@ func replaceController(s *kit.Space, args ...string) {
 	start := func(args ...string) {
 		controller.Stop()
 		var err error
-		controller, err = plane.StartController(context.WithoutCancel(s.Ctx), args...)
+		controller, err = plane.StartController(context.WithoutCancel(s.Ctx), append(args, shareSettings)...)
 		s.Must(err)
 	}
 	if start(args...); len(args) > 0 {

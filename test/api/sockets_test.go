@@ -76,6 +76,15 @@ func (c call) answer() (string, error) {
 	return bufio.NewReader(c).ReadString('\n')
 }
 
+// all reads until the connection ends.
+func (c call) all() (string, error) {
+	if c.err != nil {
+		return "", c.err
+	}
+	text, err := io.ReadAll(c)
+	return string(text), err
+}
+
 func (c call) wantReset() error {
 	if answer, err := c.answer(); !errors.Is(err, syscall.ECONNRESET) {
 		return fmt.Errorf("got %q, %w; want a reset", answer, err)

@@ -40,15 +40,16 @@ type benchmark struct {
 }
 
 var benchmarks = map[string]benchmark{
-	"converge": {run: applications.converge},
-	"android":  {run: android, programs: []programs.Program{kit.ADB}},
-	"proxy":    {run: proxy, programs: []programs.Program{kit.HAProxy, kit.Wrk}},
-	"flow":     {run: flow, programs: []programs.Program{kit.Wrk, nodeJS, npm, taskset}, install: installNodeRED},
-	"scale":    {run: scale},
-	"vm":       {run: vm, programs: []programs.Program{kit.Nsenter}, needsGuests: true},
-	"wake":     {run: onCluster(wake, onlyApplications), needsNode: true},
-	"race":     {run: onCluster(race, onlyApplications), needsNode: true},
-	"devenv":   {run: onCluster(devenv), needsNode: true},
+	"converge":    {run: applications.converge},
+	"android":     {run: android, programs: []programs.Program{kit.ADB}},
+	"proxy":       {run: proxy, programs: []programs.Program{kit.HAProxy, kit.Wrk}},
+	"flow":        {run: flow, programs: []programs.Program{kit.Wrk, nodeJS, npm, taskset}, install: installNodeRED},
+	"scale":       {run: scale},
+	"vm":          {run: vm, programs: []programs.Program{kit.Nsenter}, needsGuests: true},
+	"wake":        {run: onCluster(wake, onlyApplications), needsNode: true},
+	"race":        {run: onCluster(race, onlyApplications), needsNode: true},
+	"environment": {run: onCluster(environment, onlyApplications), needsNode: true},
+	"devenv":      {run: onCluster(devenv), needsNode: true},
 }
 
 // figure is one result. Most have no target, and are there to explain those that do.

@@ -166,6 +166,11 @@ func (c *Client) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return c.network.DialContext(ctx, "tcp", net.JoinHostPort(host, port))
 }
 
+// Listen listens at the client's own address.
+func (c *Client) Listen(ctx context.Context, address string) (net.Listener, error) {
+	return c.network.Listen(ctx, "tcp", address)
+}
+
 // HTTP returns a client that makes a new connection for each request, and so never retries one.
 func (c *Client) HTTP() *http.Client {
 	return &http.Client{Transport: &http.Transport{

@@ -38,7 +38,7 @@ spec:
       messageExpression: "'you may not have an environment act as the service account ' + object.spec.serviceAccountName + '; ask for the verb impersonate on it'"
       reason: Forbidden
     - expression: >-
-        variables.after.?owner.orValue('') in ['', request.userInfo.username, variables.before.?owner.orValue('')] ||
+        variables.after.?owner.orValue('') in ['', request.userInfo.username, string(variables.before.?owner.orValue(''))] ||
         authorizer.group('dormouse.dev').resource('environments').check('manage-status').allowed()
       messageExpression: "'spec.owner must be your own user name, ' + request.userInfo.username + ', or be left out'"
       reason: Forbidden
