@@ -67,7 +67,7 @@ func canSleep(object *unstructured.Unstructured) bool {
 	return kindOf(object) != service && portOf(object) != 0 && !headless
 }
 
-// adapt gives a member the sleep of its Environment, and has its one run follow a change and leave its result.
+// adapt gives a member the sleep of its Environment unless it says sleep: false, and has its one run follow a change and leave its result.
 func adapt(object *unstructured.Unstructured, sleep *v1alpha1.SleepSpec) {
 	spec := get[fields](object.Object, "spec")
 	switch {
@@ -76,9 +76,11 @@ func adapt(object *unstructured.Unstructured, sleep *v1alpha1.SleepSpec) {
 		delete(spec, "ttlSecondsAfterFinished")
 	case kindOf(object) == application && spec["job"] != nil && spec["jobUpdatePolicy"] == nil:
 		spec["jobUpdatePolicy"] = string(v1alpha1.JobUpdateRerun)
-	case sleep != nil && canSleep(object):
-		// An explicit null keeps a member awake.
-		if _, own := spec["sleep"]; !own {
+	case !canSleep(object):
+	case spec["sleep"] == false:
+		delete(spec, "sleep")
+	case spec["sleep"] == nil || spec["sleep"] == true:
+		if delete(spec, "sleep"); sleep != nil {
 			spec["sleep"] = plain[fields](sleep)
 		}
 	}

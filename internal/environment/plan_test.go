@@ -41,7 +41,7 @@ func TestPlan(t *testing.T) {
 	members, problem := plan(shop(t, `sleep: {after: 5m}, parameters: [{name: port, type: integer, default: 81}, {name: idle, type: boolean, default: false}], members: [
 		{name: web, needs: [vm], share: {waitingPage: true}, `+app(`port: '${{parameters.port}}', suspend: '${{ parameters.idle }}',
 			args: ['${{ members.vm.address }}', '${{ string(members.web.port) }}', '${{ members.web.url }}', '$${{ x }} $HOME ${A} {{ b }}']`)+`},
-		{name: vm, object: {apiVersion: dormouse.dev/v1alpha1, kind: Instance, spec: {sleep: null}}},
+		{name: vm, object: {apiVersion: dormouse.dev/v1alpha1, kind: Instance, spec: {sleep: false}}},
 		{name: seed, `+app("job: {}")+`}]`), pr, *sharing)
 	if problem != nil {
 		t.Fatal(problem)
@@ -52,7 +52,7 @@ func TestPlan(t *testing.T) {
 		got[fmt.Sprint(i, member.Name, " ", member.Kind)] = canonical(&unstructured.Unstructured{Object: get[fields](member.object.Object, "spec")})
 	}
 	want := map[string]string{
-		"0vm Instance": `{"sleep":null}`,
+		"0vm Instance": `{}`,
 		"1web Application": `{"args":["pr-vm.dev:22","81","http://` + host + `","${{ x }} $HOME ${A} {{ b }}"],"port":81,` +
 			`"sleep":{"after":"5m","allowFrom":[{"namespace":"proxy"}],"ports":[{"http":true,"port":81,"waitingPage":true}]},"suspend":false}`,
 		"2web.share HTTPRoute": `{"hostnames":["` + host + `"],"parentRefs":[{"name":"edge"}],"rules":[{"backendRefs":[{"name":"pr-web","port":81}],"filters":[{"type":"ExtensionRef"}]}]}`,

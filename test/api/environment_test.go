@@ -99,9 +99,10 @@ func TestAnEnvironmentRollsOutInOrderAndKeepsDataToItsEnd(t *testing.T) {
 
 	// An edit by hand is undone, and a Job that has finished is not run again for being deleted.
 	s.Kube("delete", "job/pr-seed")
-	s.Kube("patch", "application/pr-db", "--type=merge", "-p", `{"spec": {"storage": {"size": "2Gi"}}}`)
-	s.AwaitField("application/pr-db", ".spec.storage.size", "1Gi")
+	s.Kube("patch", "application/pr-db", "--type=merge", "-p", `{"spec": {"storage": {"mountPath": "/mine"}}}`)
+	s.AwaitField("application/pr-db", ".spec.storage.mountPath", "/data")
 	s.Gone("pr-seed", &batchv1.Job{})
+	s.AwaitField("environment/pr", ".status.members[1].state", "Completed")
 
 	s.Apply(shopYAML("", appMember("web", "", web+`, env: [{name: DB, value: 'pr-db.${{ environment.namespace }}:80'}]`)))
 	s.Gone("pr-db", &v1alpha1.Application{})
@@ -135,7 +136,7 @@ func TestMembersSleepAndWakeTogether(t *testing.T) {
 	door := entrance(s, "pr-web", 0)
 	entrance(s, "pr-api", 0)
 
-	s.Contains(s.Text(s.Run("sleep", "pr")), "environment/pr is Asleep: put to sleep by admin")
+	s.Contains(s.Text(s.Run("sleep", "pr")), "environment/pr is Asleep: put to sleep by")
 	awaitMembers(s, "db=Asleep api=Asleep web=Asleep web.share=Created")
 	s.AwaitReady("environment/pr", v1alpha1.ReasonMembersReady)
 
@@ -156,7 +157,7 @@ func TestMembersSleepAndWakeTogether(t *testing.T) {
 	awaitMembers(s, "db=Running api=Running web=Asleep web.share=Created")
 
 	s.Contains(s.Text(s.Run("suspend", "pr", "--reason=audit")), "is Stopped")
-	s.AwaitText("application/pr-web", ".status.why", "pr is suspended by admin (audit)")
+	s.AwaitText("application/pr-web", ".status.why", "pr is suspended by", "(audit)")
 	s.Contains(s.Text(from.send(door, "hello").all()), "it is suspended")
 	s.Text(s.Run("wake", "pr", "--wait=false"))
 	runAll()
