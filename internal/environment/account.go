@@ -2,6 +2,7 @@ package environment
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
 )
 
@@ -24,6 +26,24 @@ func actAs(manager ctrl.Manager, env *v1alpha1.Environment) (client.Client, erro
 		Scheme: manager.GetScheme(), Mapper: manager.GetRESTMapper(),
 		HTTPClient: &http.Client{Transport: transport.NewImpersonatingRoundTripper(account, manager.GetHTTPClient().Transport)},
 	})
+}
+
+// childrenAs returns the members, to be written through account.
+func (p *pass) childrenAs(account client.Client) *children.Set {
+	return children.Client{Client: account, Live: ownerReader{account, p.Client.Live}}.Of(p.env)
+}
+
+// ownerReader reads as the account, but for the Environment itself, to which that needs no right.
+type ownerReader struct {
+	client.Reader
+	controller client.Reader
+}
+
+func (r ownerReader) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
+	if _, isOwner := into.(*v1alpha1.Environment); isOwner {
+		return r.controller.Get(ctx, key, into, options...)
+	}
+	return r.Reader.Get(ctx, key, into, options...)
 }
 
 // explain turns what the server said of a member into a problem that names it.

@@ -65,7 +65,9 @@ func (f *filler) evaluate(expression string) (scalar, error) {
 	}
 	name = strings.TrimSpace(name)
 	value, known := f.values[name]
-	if !known {
+	if member, _, _ := strings.Cut(strings.TrimPrefix(name, "members."), "."); !known && slices.Equal(f.near(name), []string{"members." + member + ".name"}) {
+		return value, fmt.Errorf("there is no ${{ %.80s }}, as member %s has no port; give it one, as a number with no quotes", name, member)
+	} else if !known {
 		return value, fmt.Errorf("there is no ${{ %.80s }}; there are %s", name, listed(f.near(name)))
 	}
 	if f.used[name] = true; asText {

@@ -73,7 +73,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		one("needs: [b], " + app("")):                                                       "needs b, which is not a member",
 		one("share: {}, " + app("")):                                                        "share needs an Application with a port",
 		one(app("image: '${{ environment.name'")):                                           "spec.image: a placeholder has no closing",
-		one(app("args: ['${{ members.a.port }}']")):                                         "spec.args[0]: there is no ${{ members.a.port }}; there are members.a.name",
+		one(app("args: ['${{ members.a.port }}']")):                                         "spec.args[0]: there is no ${{ members.a.port }}, as member a has no port",
 		one(app("image: '${{ params.a }}'")):                                                "there are environment, members",
 		one(app("'${{ environment.name }}': 1")):                                            "not a key",
 		one(app(strings.Repeat("a: {", 70) + strings.Repeat("}", 70))):                      "nested more than 64 deep",

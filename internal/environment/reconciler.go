@@ -52,7 +52,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, env *v1alpha1.Environment) (
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	p := &pass{Reconciler: r, env: env, stored: env.DeepCopy(), now: r.Clock.Now(), account: account, children: children.Client{Client: account, Live: account}.Of(env)}
+	p := &pass{Reconciler: r, env: env, stored: env.DeepCopy(), now: r.Clock.Now(), account: account}
+	p.children = p.childrenAs(account)
 	template := &v1alpha1.EnvironmentTemplate{}
 	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: env.Namespace, Name: string(env.Spec.Template)}, template); client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err

@@ -55,7 +55,7 @@ func (p *pass) tryOut(ctx context.Context, member planned) error {
 	if live != nil && replacedOnChange(kindOf(object)) {
 		object.SetName(children.UniqueName(validation.DNS1123LabelMaxLength, "trial", object.GetName()))
 	}
-	err = children.Client{Client: client.NewDryRunClient(p.account), Live: p.account}.Of(p.env).Apply(ctx, object, children.Policy{})
+	err = p.childrenAs(client.NewDryRunClient(p.account)).Apply(ctx, object, children.Policy{})
 	// The one is a member that is to be taken back, and the other refers to a member that is yet to be made, as a RoleBinding may.
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) && len(member.needs) > 0 {
 		return nil

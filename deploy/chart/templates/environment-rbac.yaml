@@ -9,7 +9,7 @@ metadata:
 rules:
   - apiGroups: [dormouse.dev]
     resources: [environments]
-    verbs: [list, watch, delete]
+    verbs: [get, list, watch, delete]
   - apiGroups: [dormouse.dev]
     resources: [environmenttemplates]
     verbs: [list, watch]
