@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 func (s *session) androidCommand() *cobra.Command {
@@ -33,7 +33,7 @@ func (s *session) deviceCommand(cmd *cobra.Command, run func(ctx context.Context
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveDefault
 		}
-		return s.completeKinds(cmd, kindsNamed("device"), args, prefix)
+		return s.completeKinds(cmd, remote.KindsNamed("device"), args, prefix)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c, err := s.cluster()
@@ -66,27 +66,23 @@ func (s *session) passThrough(cmd *cobra.Command, least int, before ...string) *
 		if len(args) > 0 && args[0] == "--" {
 			args = args[1:]
 		}
-		return s.runADB(ctx, c, device, s.in, s.out, append(before, args...)...)
+		return passStatus(c.RunADB(ctx, device, s.in, s.out, append(before, args...)...))
 	})
 }
 
 func (s *session) screenshotCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "screenshot DEVICE [FILE]", Short: "Save a device's screen as a PNG: by default under its name and the time, or with - to standard output", Args: arguments(1, 2)}
 	return s.deviceCommand(cmd, func(ctx context.Context, c *cluster, device *v1alpha1.RedroidInstance, args []string) error {
-		var picture bytes.Buffer
-		if err := s.runADB(ctx, c, device, nil, &picture, "exec-out", "screencap", "-p"); err != nil {
-			return err
-		}
-		// exec-out has no exit status, and mixes errors into the output.
-		if !bytes.HasPrefix(picture.Bytes(), []byte("\x89PNG")) {
-			return fmt.Errorf("the device gave no picture, but said: %.200s", plain(picture.String()))
+		picture, err := c.Screenshot(ctx, device)
+		if err != nil {
+			return passStatus(err)
 		}
 		file := append(args, device.Name+time.Now().Format("-20060102-150405")+".png")[0]
 		if file == "-" {
-			_, err := picture.WriteTo(s.out)
+			_, err := s.out.Write(picture)
 			return err
 		}
-		if err := os.WriteFile(file, picture.Bytes(), 0o666); err != nil {
+		if err := os.WriteFile(file, picture, 0o666); err != nil {
 			return err
 		}
 		fmt.Fprintln(s.out, file)
@@ -114,7 +110,7 @@ func (s *session) resetCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		target, err := c.editStatus(ctx, device, func(target v1alpha1.Sleeper, _ time.Time) error {
+		target, err := c.EditStatus(ctx, device, func(target v1alpha1.Sleeper, _ time.Time) error {
 			target.(*v1alpha1.RedroidInstance).Status.ResetRequest = &v1alpha1.ResetRequest{Actor: actor, Layer: device.Status.Layer}
 			return nil
 		})

@@ -9,18 +9,17 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 // cluster is the cluster and the namespace that kubectl's flags select.
 type cluster struct {
-	client.Client
-	config    *rest.Config
+	*remote.Cluster
 	namespace string
 }
 
@@ -37,7 +36,7 @@ func (s *session) cluster() (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &cluster{Client: client.WithFieldOwner(api, "dormouse-cli"), config: config, namespace: namespace}, nil
+	return &cluster{Cluster: &remote.Cluster{Client: client.WithFieldOwner(api, "dormouse-cli"), Config: config, Progress: s.err}, namespace: namespace}, nil
 }
 
 // clusterCommand finishes a command that takes so many arguments, and needs a cluster.

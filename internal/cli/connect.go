@@ -9,27 +9,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/pipe"
-	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/tunnel"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 // portPattern matches [LOCAL:]PORT. An empty LOCAL is any free port.
 var portPattern = regexp.MustCompile(`^(?:(\d{0,5}):)?(\d{1,5})$`)
-
-// dialer opens connections to the ports of one target.
-type dialer interface {
-	Ports() []int32
-	Dial(ctx context.Context, port int32) (io.ReadWriteCloser, error)
-}
 
 func (s *session) connectCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -48,7 +38,7 @@ func (s *session) connectCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		to, err := s.dialerFor(ctx, c, target)
+		to, err := c.DialerFor(ctx, target)
 		if err != nil {
 			return err
 		}
@@ -78,7 +68,7 @@ func (s *session) connectCommand() *cobra.Command {
 	})
 }
 
-func (s *session) joinStdio(ctx context.Context, to dialer, mappings []string) error {
+func (s *session) joinStdio(ctx context.Context, to remote.Dialer, mappings []string) error {
 	port, err := strconv.ParseInt(strings.Join(mappings, " "), 10, 32)
 	if err != nil || !slices.Contains(to.Ports(), int32(port)) {
 		return fmt.Errorf("--stdio needs one of the ports %v", to.Ports())
@@ -98,44 +88,14 @@ func (s *session) joinStdio(ctx context.Context, to dialer, mappings []string) e
 	return err
 }
 
-// dialerFor goes through the gateway if the target does, and otherwise straight to a pod.
-func (s *session) dialerFor(ctx context.Context, c *cluster, target v1alpha1.Sleeper) (dialer, error) {
-	if !isRouted(target) {
-		return tunnel.NewPodDialer(ctx, c.config, c, client.ObjectKeyFromObject(target))
-	}
-	route, err := s.awaitRoute(ctx, c, target)
-	if err != nil {
-		return nil, err
-	}
-	if len(route.Spec.Ports) == 0 {
-		return nil, fmt.Errorf("%s has no TCP port; give it one in its spec", nameOf(target))
-	}
-	return tunnel.NewDialer(ctx, c.config, c, tunnel.DestinationOf(route))
-}
-
-func isRouted(target v1alpha1.Sleeper) bool {
-	return target.GetPowerSpec().Sleep != nil || kindOf(target).onlyByGateway
-}
-
-func (s *session) awaitRoute(ctx context.Context, c *cluster, target v1alpha1.Sleeper) (*v1alpha1.WakeRoute, error) {
-	var route v1alpha1.WakeRoute
-	key := client.ObjectKey{Namespace: target.GetNamespace(), Name: power.RouteName(power.RefOf(target))}
-	return &route, s.await(ctx, 30*time.Second, func(ctx context.Context) (string, error) {
-		if err := c.Get(ctx, key, &route); err != nil || !meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionReady) {
-			return nameOf(target) + " has no address yet; dormouse status says why", client.IgnoreNotFound(err)
-		}
-		return "", nil
-	})
-}
-
 func listenFor(ctx context.Context, address, mapping string, offered []int32) (net.Listener, int32, error) {
 	parts := portPattern.FindStringSubmatch(mapping)
 	if parts == nil {
 		return nil, 0, fmt.Errorf("%q is not a port; write PORT or LOCAL:PORT, such as 8080:80", mapping)
 	}
 	port, _ := strconv.ParseInt(parts[2], 10, 32)
-	if !slices.Contains(offered, int32(port)) {
-		return nil, 0, fmt.Errorf("there is no TCP port %d; there is %v", port, offered)
+	if err := remote.CheckPort(int32(port), offered); err != nil {
+		return nil, 0, err
 	}
 	candidates := []string{parts[1]}
 	if !strings.Contains(mapping, ":") {
@@ -154,25 +114,14 @@ func listenFor(ctx context.Context, address, mapping string, offered []int32) (n
 	return nil, 0, fmt.Errorf("%w; choose another local port, or write :%d for any", err, port)
 }
 
-func (s *session) forward(ctx context.Context, listener net.Listener, c *cluster, target v1alpha1.Sleeper, to dialer, port int32) error {
+func (s *session) forward(ctx context.Context, listener net.Listener, c *cluster, target v1alpha1.Sleeper, to remote.Dialer, port int32) error {
 	return pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
 		// A client that is held, or reset, cannot tell its user why.
 		go func() {
-			if now, err := c.reload(ctx, target); err == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
+			if now, err := c.Reload(ctx, target); err == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
 				fmt.Fprintln(s.err, summary(now))
 			}
 		}()
-		return s.dialAloud(to, port)(ctx)
+		return c.DialAloud(to, port)(ctx)
 	})
-}
-
-// dialAloud returns a dial that tells the user why it fails, since their client sees only a closed connection.
-func (s *session) dialAloud(to dialer, port int32) func(context.Context) (io.ReadWriteCloser, error) {
-	return func(ctx context.Context) (io.ReadWriteCloser, error) {
-		stream, err := to.Dial(ctx, port)
-		if err != nil && ctx.Err() == nil {
-			fmt.Fprintln(s.err, "error:", err)
-		}
-		return stream, err
-	}
 }

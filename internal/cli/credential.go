@@ -18,6 +18,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/devenv/link"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 const (
@@ -34,7 +35,7 @@ func (s *session) credentialCommand() *cobra.Command {
 	tunnelled := cmd.Flags().Bool("tunnel", false, "start dormouse connect at that address, unless it runs")
 	return kindCommand(s, cmd, 2, func(ctx context.Context, c *cluster, env *v1alpha1.Devenv, args []string) error {
 		cluster, _, err := s.storedKubeconfig(ctx, c, env, v1alpha1.KubeconfigKey)
-		if err := errors.Join(checkNotStopped(env), err); err != nil {
+		if err := errors.Join(remote.CheckNotStopped(env), err); err != nil {
 			return err
 		}
 		if env.Status.State != v1alpha1.StateRunning {
@@ -70,14 +71,14 @@ func (s *session) knock(ctx context.Context, c *cluster, env *v1alpha1.Devenv, a
 	if err != nil {
 		return err
 	}
-	for tries, started := 0, false; ; time.Sleep(pollInterval / 2) {
+	for tries, started := 0, false; ; time.Sleep(remote.PollInterval / 2) {
 		response, err := patient.Do(request)
 		if err == nil {
 			return response.Body.Close()
 		}
 		dial, isNetwork := errors.AsType[*net.OpError](err)
 		if tries++; !tunnelled || !isNetwork || dial.Op != "dial" || tries > 400 {
-			if now, reloadErr := c.reload(ctx, env); reloadErr == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
+			if now, reloadErr := c.Reload(ctx, env); reloadErr == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
 				return errors.New(summary(now))
 			}
 			return fmt.Errorf("%w; if something else has that port, make the kubeconfig again with --local-port or --address", err)
@@ -93,7 +94,7 @@ func (s *session) knock(ctx context.Context, c *cluster, env *v1alpha1.Devenv, a
 
 func (s *session) connectInBackground(ctx context.Context, c *cluster, env *v1alpha1.Devenv, address string) error {
 	// Nobody would hear it say that the user has no right to.
-	if _, err := s.dialerFor(ctx, c, env); err != nil {
+	if _, err := c.DialerFor(ctx, env); err != nil {
 		return err
 	}
 	_, port, _ := net.SplitHostPort(address)

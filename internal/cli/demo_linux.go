@@ -21,6 +21,7 @@ import (
 	"dormouse.dev/dormouse/internal/local/state"
 	"dormouse.dev/dormouse/internal/pipe"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 const demoTimeout = 3 * time.Minute
@@ -91,7 +92,7 @@ const tryHello = `dormouse get
 
 func (s *session) awaitState(ctx context.Context, c *cluster, target v1alpha1.Sleeper, want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
 	target, err := s.awaitTarget(ctx, c, target, demoTimeout, func(target v1alpha1.Sleeper) (bool, error) {
-		_, failure := running(target)
+		_, failure := remote.Running(target)
 		return target.GetPowerStatus().State == want, failure
 	})
 	return target.GetPowerStatus(), err
@@ -108,7 +109,7 @@ func (s *session) showSleepAndWake(ctx context.Context) error {
 	if err := cmp.Or(c.applyExample(ctx, examples.Hello), c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: "hello"}, hello)); err != nil {
 		return err
 	}
-	to, err := s.dialerFor(ctx, c, hello)
+	to, err := c.DialerFor(ctx, hello)
 	if err != nil {
 		return err
 	}

@@ -74,7 +74,7 @@ func (s *session) showPreview(ctx context.Context, _ state.Dir) (next string, er
 	if err != nil {
 		return "", err
 	}
-	to, err := s.dialerFor(ctx, c, web)
+	to, err := c.DialerFor(ctx, web)
 	if err != nil {
 		return "", err
 	}
@@ -100,7 +100,7 @@ func (s *session) showPreview(ctx context.Context, _ state.Dir) (next string, er
 
 // deliver sends the flow a signed webhook, through the API server, as soon as it takes one.
 func (s *session) deliver(ctx context.Context, c *cluster, action string) error {
-	core, err := corev1client.NewForConfig(c.config)
+	core, err := corev1client.NewForConfig(c.Config)
 	if err != nil {
 		return err
 	}

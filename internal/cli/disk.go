@@ -53,7 +53,7 @@ func (s *session) openDisk(ctx context.Context, c *cluster, name string, access 
 	if disk.Status.Fleet == "" {
 		return nil, fmt.Errorf("disk/%s has never been used, so it holds nothing", name)
 	}
-	dialer, err := tunnel.NewDialer(ctx, c.config, c, tunnel.Destination{
+	dialer, err := tunnel.NewDialer(ctx, c.Config, c, tunnel.Destination{
 		Namespace: c.namespace, Target: v1alpha1.TargetRef{Kind: "Disk", Name: name}, Access: access, Gateway: *disk.Status.Gateway,
 	})
 	if err != nil {

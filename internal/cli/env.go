@@ -16,6 +16,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/environment"
 	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 func (s *session) envCommand() *cobra.Command {
@@ -51,7 +52,7 @@ func (s *session) envCreateCommand() *cobra.Command {
 		if err := teller.awaitReady(ctx, c, env, patience()); err != nil {
 			return fmt.Errorf("%w\nit stays, and follows any correction; to remove it, run: dormouse env delete -n %s %s", err, env.Namespace, env.Name)
 		}
-		fresh, err := c.reload(ctx, env)
+		fresh, err := c.Reload(ctx, env)
 		switch {
 		case err != nil:
 			return err
@@ -74,7 +75,7 @@ func (s *session) envListCommand() *cobra.Command {
 	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "list every namespace")
 	output := formatFlag(cmd)
 	return s.clusterCommand(cmd, 0, func(ctx context.Context, c *cluster, _ []string) error {
-		envs, err := c.list(ctx, kindsNamed("environment"), c.scope(*everywhere))
+		envs, err := c.list(ctx, remote.KindsNamed("environment"), c.scope(*everywhere))
 		if err == nil && *mine {
 			var user string
 			user, err = kube.WhoAmI(ctx, c)
@@ -163,7 +164,7 @@ func (c *cluster) frontOf(ctx context.Context, target v1alpha1.Sleeper) (v1alpha
 		return target, nil
 	}
 	for _, member := range env.Status.Members {
-		if address := env.Status.Address; address != "" && cmp.Or(member.URL, member.Address) == address && len(kindsNamed(member.Kind)) > 0 {
+		if address := env.Status.Address; address != "" && cmp.Or(member.URL, member.Address) == address && len(remote.KindsNamed(member.Kind)) > 0 {
 			return c.find(ctx, member.Kind+"/"+member.ObjectName)
 		}
 	}

@@ -112,7 +112,7 @@ func (s *session) joinCommand() *cobra.Command {
 		}); err != nil {
 			return err
 		}
-		server := rest.CopyConfig(c.config)
+		server := rest.CopyConfig(c.Config)
 		if err := rest.LoadTLSFiles(server); err != nil {
 			return err
 		}

@@ -22,7 +22,6 @@ import (
 	"dormouse.dev/dormouse/internal/flow/module"
 	"dormouse.dev/dormouse/internal/flow/schema"
 	"dormouse.dev/dormouse/internal/flow/standard"
-	"dormouse.dev/dormouse/internal/flow/value"
 )
 
 func (s *session) flowCommand() *cobra.Command {
@@ -70,16 +69,8 @@ func (s *session) flowSendCommand() *cobra.Command {
 		} else if node == "" {
 			return noSignalNode(flow)
 		}
-		if err := refuseRounding(message); err != nil {
-			return err
-		}
-		signal := &v1alpha1.FlowSignal{
-			ObjectMeta: metav1.ObjectMeta{Namespace: c.namespace, GenerateName: flow.Name + "-", OwnerReferences: []metav1.OwnerReference{
-				{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Flow", Name: flow.Name, UID: flow.UID},
-			}},
-			Spec: v1alpha1.FlowSignalSpec{Flow: flow.Name, Node: node, Port: port, Data: &apiextensionsv1.JSON{Raw: message.AppendJSON(nil)}, TTLAfterFinished: "1h"},
-		}
-		if err := c.Create(ctx, signal); err != nil {
+		signal, err := c.Signal(ctx, flow, node, port, message)
+		if err != nil {
 			return err
 		}
 		result := "flowsignal/" + signal.Name + " created"
@@ -95,17 +86,6 @@ func (s *session) flowSendCommand() *cobra.Command {
 		fmt.Fprintln(s.out, result)
 		return nil
 	})
-}
-
-// refuseRounding finds an integer that the API server would store as a float.
-func refuseRounding(data value.Value) (err error) {
-	data.Rewrite(func(v value.Value) value.Value {
-		if whole := v.BigInt(); whole != nil && !whole.IsInt64() {
-			err = fmt.Errorf("--data: Kubernetes would round %s, which does not fit 64 bits; quote it, and read it with number()", v)
-		}
-		return v
-	})
-	return err
 }
 
 func (c *cluster) signalPending(ctx context.Context, signal *v1alpha1.FlowSignal) (string, error) {

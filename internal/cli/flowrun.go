@@ -101,9 +101,9 @@ func (s *session) clusterForFlow(flow *v1alpha1.Flow) (*rest.Config, string, err
 	}
 	namespace := cmp.Or(*s.flags.Namespace, flow.Namespace, c.namespace)
 	if flow.Spec.ServiceAccountName == "" {
-		return c.config, namespace, nil
+		return c.Config, namespace, nil
 	}
-	return module.ActAs(c.config, namespace, flow.Spec.ServiceAccountName), namespace, nil
+	return module.ActAs(c.Config, namespace, flow.Spec.ServiceAccountName), namespace, nil
 }
 
 // readFlow returns the flow with that name, or the only one, and gives host the Secrets that are beside it.

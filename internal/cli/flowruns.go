@@ -19,7 +19,7 @@ import (
 
 // recentRuns warns of a replica that does not answer, if others do.
 func (s *session) recentRuns(ctx context.Context, c *cluster, flow *v1alpha1.Flow) (*module.Runs, []trace.Run, error) {
-	source, err := module.RunsOf(ctx, c.config, c, flow)
+	source, err := module.RunsOf(ctx, c.Config, c, flow)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -82,11 +82,8 @@ func (s *session) flowTraceCommand() *cobra.Command {
 	capture := cmd.Flags().Duration("capture", 0, "create a FlowTracker, so that traces have the messages for this long")
 	return s.onFlow(cmd, func(ctx context.Context, c *cluster, flow *v1alpha1.Flow, rest []string) error {
 		if *capture != 0 {
-			tracker := &v1alpha1.FlowTracker{
-				ObjectMeta: metav1.ObjectMeta{Namespace: c.namespace, GenerateName: flow.Name + "-"},
-				Spec:       v1alpha1.FlowTrackerSpec{Flow: flow.Name, Duration: v1alpha1.Duration(capture.String())},
-			}
-			if err := c.Create(ctx, tracker); err != nil {
+			tracker, err := c.Capture(ctx, flow, *capture)
+			if err != nil {
 				return err
 			}
 			fmt.Fprintf(s.out, "flowtracker/%s captures messages for %s\n", tracker.Name, capture)

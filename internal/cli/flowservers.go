@@ -18,7 +18,7 @@ func (s *session) moduleCommand() *cobra.Command {
 	var options module.Options
 	cmd := s.serverCommand("module", "Run a replica of the standard flow module (the controller does this)", func(ctx context.Context, c *cluster, _ string) error {
 		options.Namespace, options.Version, options.Components = c.namespace, version.String(), standard.Catalog().Components
-		return module.Run(ctx, c.config, options)
+		return module.Run(ctx, c.Config, options)
 	})
 	options.AddFlags(cmd.Flags())
 	return cmd

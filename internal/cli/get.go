@@ -18,6 +18,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 func (s *session) getCommand() *cobra.Command {
@@ -37,9 +38,9 @@ func (s *session) getCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		kinds := sleeperKinds
-		if len(args) > 0 && len(kindsNamed(args[0])) > 0 {
-			kinds, args = kindsNamed(args[0]), args[1:]
+		kinds := remote.Kinds
+		if len(args) > 0 && len(remote.KindsNamed(args[0])) > 0 {
+			kinds, args = remote.KindsNamed(args[0]), args[1:]
 		}
 		targets, err := c.choose(cmd.Context(), kinds, args, selector, everywhere)
 		switch {
@@ -61,7 +62,7 @@ func (s *session) getCommand() *cobra.Command {
 	return cmd
 }
 
-func (c *cluster) choose(ctx context.Context, kinds []sleeperKind, names []string, selector string, everywhere bool) (targets []v1alpha1.Sleeper, err error) {
+func (c *cluster) choose(ctx context.Context, kinds []remote.Kind, names []string, selector string, everywhere bool) (targets []v1alpha1.Sleeper, err error) {
 	if len(names) == 0 {
 		matching, err := labels.Parse(selector)
 		if err != nil {
@@ -74,7 +75,7 @@ func (c *cluster) choose(ctx context.Context, kinds []sleeperKind, names []strin
 	}
 	for _, name := range names {
 		if len(kinds) == 1 && !strings.Contains(name, "/") {
-			name = kinds[0].names[0] + "/" + name
+			name = kinds[0].Names[0] + "/" + name
 		}
 		target, err := c.find(ctx, name)
 		if err != nil {

@@ -52,7 +52,7 @@ func (s *session) agentCommand() *cobra.Command {
 				slog.Error("a hook failed", "error", err)
 			}
 		}
-		return agent.Run(ctx, c.config, options)
+		return agent.Run(ctx, c.Config, options)
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&options.Fleet, "fleet", "", "the name of this host's Fleet")

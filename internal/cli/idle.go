@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/internal/pipe"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 // idleDialer calls a function once it has had no connection for a time.
 type idleDialer struct {
-	dialer
+	remote.Dialer
 	limit time.Duration
 	timer *time.Timer
 
@@ -19,8 +20,8 @@ type idleDialer struct {
 	open int
 }
 
-func whenIdle(inner dialer, limit time.Duration, call func()) dialer {
-	return &idleDialer{dialer: inner, limit: limit, timer: time.AfterFunc(limit, call)}
+func whenIdle(inner remote.Dialer, limit time.Duration, call func()) remote.Dialer {
+	return &idleDialer{Dialer: inner, limit: limit, timer: time.AfterFunc(limit, call)}
 }
 
 func (d *idleDialer) count(change int) {
@@ -34,7 +35,7 @@ func (d *idleDialer) count(change int) {
 
 func (d *idleDialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, error) {
 	d.count(1)
-	stream, err := d.dialer.Dial(ctx, port)
+	stream, err := d.Dialer.Dial(ctx, port)
 	if err != nil {
 		d.count(-1)
 		return nil, err

@@ -23,6 +23,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/devenv"
 	"dormouse.dev/dormouse/internal/devenv/link"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 const (
@@ -34,9 +35,9 @@ const (
 // storedKubeconfig takes only addresses, certificates and tokens from a Devenv's Secret. Others can write that, and a kubeconfig can run programs.
 func (s *session) storedKubeconfig(ctx context.Context, c *cluster, env *v1alpha1.Devenv, key string) (*clientcmdapi.Cluster, *clientcmdapi.AuthInfo, error) {
 	if env.Status.KubeconfigRef == nil {
-		fresh, err := s.awaitTarget(ctx, c, env, bootPatience, func(target v1alpha1.Sleeper) (bool, error) {
-			_, failure := running(target)
-			return target.(*v1alpha1.Devenv).Status.KubeconfigRef != nil, cmp.Or(failure, checkNotStopped(target))
+		fresh, err := s.awaitTarget(ctx, c, env, remote.BootPatience, func(target v1alpha1.Sleeper) (bool, error) {
+			_, failure := remote.Running(target)
+			return target.(*v1alpha1.Devenv).Status.KubeconfigRef != nil, cmp.Or(failure, remote.CheckNotStopped(target))
 		})
 		if env = fresh.(*v1alpha1.Devenv); err != nil {
 			return nil, nil, err
@@ -71,6 +72,15 @@ func (s *session) kubeconfigFor(ctx context.Context, c *cluster, env *v1alpha1.D
 	}
 	name := env.Name + "." + env.Namespace
 	return devenv.Kubeconfig(name, cluster, name, user)
+}
+
+// lastingKubeconfig returns one to keep. With no address and no port, it takes the load balancer, or else a local port of the cluster's own.
+func (s *session) lastingKubeconfig(ctx context.Context, c *cluster, env *v1alpha1.Devenv, key, address string, port uint16) ([]byte, error) {
+	if address == "" && port == 0 && env.Status.IPAddress != "" {
+		address = net.JoinHostPort(env.Status.IPAddress, fmt.Sprint(apiServicePort))
+	}
+	local := cmp.Or(uint32(port), firstLocalPort+crc32.ChecksumIEEE([]byte(c.Config.Host+"/"+env.Namespace+"/"+env.Name))%localPorts)
+	return s.kubeconfigFor(ctx, c, env, key, cmp.Or(address, fmt.Sprint("127.0.0.1:", local)), address == "")
 }
 
 // selfWithSameCluster pins the kubeconfig and the context of now, since whatever runs it will have others.
@@ -110,12 +120,8 @@ func (s *session) kubeconfigCommand() *cobra.Command {
 	tailnet := cmd.Flags().Bool("tailnet", false, "reach it through its Tailscale operator, which does not wake it")
 	cmd.MarkFlagsMutuallyExclusive("address", "local-port", "tailnet")
 	return kindCommand(s, cmd, 1, func(ctx context.Context, c *cluster, env *v1alpha1.Devenv, _ []string) error {
-		if *address == "" && *port == 0 && env.Status.IPAddress != "" {
-			*address = net.JoinHostPort(env.Status.IPAddress, fmt.Sprint(apiServicePort))
-		}
-		local := cmp.Or(uint32(*port), firstLocalPort+crc32.ChecksumIEEE([]byte(c.config.Host+"/"+env.Namespace+"/"+env.Name))%localPorts)
 		key := map[bool]string{false: v1alpha1.KubeconfigKey, true: v1alpha1.TailnetKubeconfigKey}[*tailnet]
-		text, err := s.kubeconfigFor(ctx, c, env, key, cmp.Or(*address, fmt.Sprint("127.0.0.1:", local)), *address == "")
+		text, err := s.lastingKubeconfig(ctx, c, env, key, *address, *port)
 		_, _ = s.out.Write(text)
 		return err
 	})
@@ -159,5 +165,5 @@ func (s *session) runInDevenv(ctx context.Context, c *cluster, env *v1alpha1.Dev
 	if env.Spec.Provider != v1alpha1.ProviderHosted {
 		return passStatus(run(""))
 	}
-	return s.withLocalPort(ctx, c, env, apiServicePort, run)
+	return withLocalPort(ctx, c, env, apiServicePort, run)
 }

@@ -4,14 +4,13 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 // format is the value of -o. When empty, output is for a person.
@@ -55,12 +54,5 @@ func printable(target v1alpha1.Object) v1alpha1.Object {
 	return target
 }
 
-// plain keeps text that other users wrote, such as a reason, from steering the terminal or breaking a table.
-func plain(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
-}
+// Nearly every message is made of these.
+var nameOf, summary, plain = remote.NameOf, remote.Summary, remote.Plain

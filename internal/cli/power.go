@@ -8,48 +8,41 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 // powerVerb is a command that edits the overrides in a target's status, and waits for the effect.
 type powerVerb struct {
-	actor, reason string
-	length        time.Duration
+	remote.Hold
 
 	edit func(target v1alpha1.Sleeper, now time.Time) error
 	done func(target v1alpha1.Sleeper) (bool, error)
 }
 
-func (v *powerVerb) entry(now time.Time, length time.Duration) v1alpha1.Override {
-	return v1alpha1.Override{Actor: v.actor, Reason: v.reason, Until: power.Until(now, length)}
-}
-
 func (v *powerVerb) holdFlags(cmd *cobra.Command, lengthUsage string) {
-	cmd.Flags().DurationVar(&v.length, "for", 0, lengthUsage)
-	cmd.Flags().StringVar(&v.reason, "reason", "", "tell others why")
+	cmd.Flags().DurationVar(&v.Length, "for", 0, lengthUsage)
+	cmd.Flags().StringVar(&v.Reason, "reason", "", "tell others why")
 }
 
 func (s *session) powerCommand(cmd *cobra.Command, verb *powerVerb) *cobra.Command {
 	output := formatFlag(cmd)
-	cmd.Flags().StringVar(&verb.actor, "actor", "", "act under this name, not your user name")
+	cmd.Flags().StringVar(&verb.Actor, "actor", "", "act under this name, not your user name")
 	waits := cmd.Flags().Bool("wait", true, "wait until it has happened")
 	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "how long to wait")
 	return s.targetCommand(cmd, 0, func(ctx context.Context, c *cluster, target v1alpha1.Sleeper, _ []string) (err error) {
-		if verb.length < 0 {
+		if verb.Length < 0 {
 			return errors.New("--for must not be negative")
 		}
-		if verb.actor == "" {
-			if verb.actor, err = kube.WhoAmI(ctx, c); err != nil {
+		if verb.Actor == "" {
+			if verb.Actor, err = kube.WhoAmI(ctx, c); err != nil {
 				return err
 			}
 		}
-		if target, err = c.editStatus(ctx, target, verb.edit); err != nil {
+		if target, err = c.EditStatus(ctx, target, verb.edit); err != nil {
 			return err
 		}
 		result := nameOf(target) + ": " + cmd.Name() + " requested"
@@ -67,22 +60,6 @@ func (s *session) powerCommand(cmd *cobra.Command, verb *powerVerb) *cobra.Comma
 	})
 }
 
-// editStatus applies edit to the latest status of target, as often as it loses a race, and returns the result.
-func (c *cluster) editStatus(ctx context.Context, target v1alpha1.Sleeper, edit func(v1alpha1.Sleeper, time.Time) error) (v1alpha1.Sleeper, error) {
-	err := retry.RetryOnConflict(wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.5, Jitter: 1}, func() error {
-		before, err := c.reload(ctx, target)
-		if err != nil {
-			return err
-		}
-		target = before.DeepCopyObject().(v1alpha1.Sleeper)
-		if err := edit(target, time.Now()); err != nil {
-			return err
-		}
-		return c.Status().Patch(ctx, target, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
-	})
-	return target, err
-}
-
 func awakeReason(target v1alpha1.Sleeper) string {
 	if awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); awake != nil {
 		return awake.Reason
@@ -90,37 +67,11 @@ func awakeReason(target v1alpha1.Sleeper) string {
 	return ""
 }
 
-// running is done once target does its job, and fails once it cannot.
-func running(target v1alpha1.Sleeper) (bool, error) {
-	switch status := target.GetPowerStatus(); status.State {
-	case v1alpha1.StateRunning, v1alpha1.StateScheduled, v1alpha1.StateCompleted:
-		return true, nil
-	case v1alpha1.StateFailed:
-		return false, fmt.Errorf("%s did not start: %s", nameOf(target), plain(status.Why))
-	case v1alpha1.StateStopped:
-		if meta.IsStatusConditionTrue(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake) {
-			return false, errors.New(summary(target))
-		}
-	default:
-	}
-	return false, nil
-}
-
 func (s *session) wakeCommand() *cobra.Command {
 	verb := &powerVerb{}
 	held := false
 	verb.edit = func(target v1alpha1.Sleeper, now time.Time) error {
-		spec, status := target.GetPowerSpec(), target.GetPowerStatus()
-		others := power.Release(status.Suspended, verb.actor)
-		stopped := spec.Suspend || len(power.Unexpired(others, now)) > 0
-		length := verb.length
-		if length == 0 && !stopped && spec.Sleep != nil {
-			length = spec.Sleep.After.Or(0)
-		}
-		// An entry that nothing calls for would only get in the way of a later suspend.
-		if status.Suspended, held = others, stopped || length > 0; held {
-			status.Woken = power.Hold(status.Woken, verb.entry(now, length))
-		}
+		held = verb.Wake(target, now)
 		return nil
 	}
 	verb.done = func(target v1alpha1.Sleeper) (bool, error) {
@@ -130,7 +81,7 @@ func (s *session) wakeCommand() *cobra.Command {
 		if len(target.GetPowerStatus().Woken) > 0 && awakeReason(target) != v1alpha1.ReasonWoken {
 			return false, nil
 		}
-		return running(target)
+		return remote.Running(target)
 	}
 	cmd := &cobra.Command{Use: "wake NAME", Short: "Wake something, even if it is suspended", Example: `  dormouse wake shop --for 2h --reason "demo at three"`}
 	verb.holdFlags(cmd, "keep it awake this long (default: its idle time or, if it is suspended, until you resume)")
@@ -140,8 +91,7 @@ func (s *session) wakeCommand() *cobra.Command {
 func (s *session) suspendCommand() *cobra.Command {
 	verb := &powerVerb{}
 	verb.edit = func(target v1alpha1.Sleeper, now time.Time) error {
-		status := target.GetPowerStatus()
-		status.Woken, status.Suspended = power.Release(status.Woken, verb.actor), power.Hold(status.Suspended, verb.entry(now, verb.length))
+		verb.Suspend(target, now)
 		return nil
 	}
 	verb.done = func(target v1alpha1.Sleeper) (bool, error) {
@@ -164,12 +114,7 @@ func (s *session) resumeCommand() *cobra.Command {
 	verb := &powerVerb{}
 	wasWoken := false
 	verb.edit = func(target v1alpha1.Sleeper, _ time.Time) error {
-		status := target.GetPowerStatus()
-		before := len(status.Woken)
-		if status.Woken, status.Suspended = power.Release(status.Woken, verb.actor), power.Release(status.Suspended, verb.actor); *everyone {
-			status.Woken, status.Suspended = nil, nil
-		}
-		wasWoken = len(status.Woken) < before
+		wasWoken = verb.Resume(target, *everyone)
 		return nil
 	}
 	verb.done = func(target v1alpha1.Sleeper) (bool, error) {
@@ -187,24 +132,14 @@ func (s *session) resumeCommand() *cobra.Command {
 		case status.State == v1alpha1.StateAsleep:
 			return true, nil
 		}
-		return running(target)
+		return remote.Running(target)
 	}
 	return s.powerCommand(cmd, verb)
 }
 
 func (s *session) sleepCommand() *cobra.Command {
 	verb := &powerVerb{}
-	verb.edit = func(target v1alpha1.Sleeper, now time.Time) error {
-		spec, status := target.GetPowerSpec(), target.GetPowerStatus()
-		if spec.Sleep == nil {
-			return fmt.Errorf("%s has no spec.sleep, so nothing would wake it; add that, or run: dormouse suspend %s", nameOf(target), target.GetName())
-		}
-		status.Woken, status.SleepRequest = power.Release(status.Woken, verb.actor), &v1alpha1.SleepRequest{Actor: verb.actor}
-		if decision := power.Decide(power.Inputs{Now: now, Spec: spec, Status: *status}); !decision.MaySleep {
-			return fmt.Errorf("%s cannot sleep now, as it is %s", nameOf(target), plain(decision.Message))
-		}
-		return nil
-	}
+	verb.edit = verb.Sleep
 	verb.done = func(target v1alpha1.Sleeper) (bool, error) {
 		status := target.GetPowerStatus()
 		if status.SleepRequest != nil || status.State == v1alpha1.StateFallingAsleep || status.State == v1alpha1.StateAsleep {

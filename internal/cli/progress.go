@@ -11,56 +11,23 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
-const (
-	pollInterval = 100 * time.Millisecond
-	// reminder is how often a wait says that it is still going.
-	reminder = 10 * time.Second
-)
-
-// await calls check until it has nothing pending, and shows what it says is pending as that changes.
 func (s *session) await(ctx context.Context, timeout time.Duration, check func(context.Context) (pending string, err error)) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	// A wait that is over in a moment needs no commentary.
-	started, last, shown, shownAt := time.Now(), "no answer yet", "", time.Now()
-	for {
-		pending, err := check(ctx)
-		switch {
-		case errors.Is(ctx.Err(), context.DeadlineExceeded):
-			return fmt.Errorf("gave up after %s: %s; it carries on without this command, and --timeout waits longer", timeout, last)
-		case err != nil || pending == "":
-			return err
-		}
-		if last = plain(pending); last != shown && time.Since(shownAt) > 3*pollInterval || time.Since(shownAt) > reminder {
-			fmt.Fprintf(s.err, "%s (%s)\n", last, seconds(time.Since(started)))
-			shown, shownAt = last, time.Now()
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(min(pollInterval+time.Since(started)/20, time.Second)):
-		}
-	}
+	return offerTimeout(remote.Await(ctx, s.err, timeout, check))
 }
 
-// awaitTarget waits until done says so of target's status, and returns the target as it then is.
-func (s *session) awaitTarget(ctx context.Context, c *cluster, target v1alpha1.Sleeper, timeout time.Duration, done func(v1alpha1.Sleeper) (bool, error)) (v1alpha1.Sleeper, error) {
-	err := s.await(ctx, timeout, func(ctx context.Context) (string, error) {
-		fresh, err := c.reload(ctx, target)
-		if err != nil {
-			return "", err
-		}
-		target = fresh
-		if target.GetCommonStatus().ObservedGeneration != target.GetGeneration() {
-			return nameOf(target) + " has yet to be seen by the controller", nil
-		}
-		if finished, err := done(target); finished || err != nil {
-			return "", err
-		}
-		return summary(target), nil
-	})
-	return target, err
+func (*session) awaitTarget(ctx context.Context, c *cluster, target v1alpha1.Sleeper, timeout time.Duration, done func(v1alpha1.Sleeper) (bool, error)) (v1alpha1.Sleeper, error) {
+	target, err := c.AwaitTarget(ctx, target, timeout, done)
+	return target, offerTimeout(err)
+}
+
+func offerTimeout(err error) error {
+	if errors.Is(err, remote.ErrGaveUp) {
+		return fmt.Errorf("%w; it carries on without this command, and --timeout waits longer", err)
+	}
+	return err
 }
 
 // awaitReady shows each stage that target passes through, and fails on one that needs a person.
@@ -71,7 +38,7 @@ func (s *session) awaitReady(ctx context.Context, c *cluster, target v1alpha1.Sl
 	}
 	started, result := time.Now(), ""
 	err := s.await(ctx, timeout, func(ctx context.Context) (string, error) {
-		fresh, err := c.reload(ctx, target)
+		fresh, err := c.Reload(ctx, target)
 		conditions := fresh.GetCommonStatus().Conditions
 		switch ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady); {
 		case err != nil || ready == nil || ready.ObservedGeneration != fresh.GetGeneration():
@@ -97,7 +64,7 @@ func (s *session) awaitGone(ctx context.Context, c *cluster, target v1alpha1.Sle
 		return nil
 	}
 	err := s.await(ctx, timeout, func(ctx context.Context) (string, error) {
-		fresh, err := c.reload(ctx, target)
+		fresh, err := c.Reload(ctx, target)
 		if apierrors.IsNotFound(err) || err == nil && fresh.GetUID() != target.GetUID() {
 			return "", nil
 		}
@@ -107,12 +74,6 @@ func (s *session) awaitGone(ctx context.Context, c *cluster, target v1alpha1.Sle
 		fmt.Fprintln(s.out, nameOf(target), "deleted")
 	}
 	return err
-}
-
-// summary is one line on how target stands.
-func summary(target v1alpha1.Sleeper) string {
-	status := target.GetPowerStatus()
-	return plain(fmt.Sprintf("%s is %s: %s", nameOf(target), status.State, status.Why))
 }
 
 func seconds(elapsed time.Duration) string { return fmt.Sprintf("%.1fs", elapsed.Seconds()) }

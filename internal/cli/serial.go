@@ -13,35 +13,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/tunnel"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 // escapeKey is Ctrl-].
 const escapeKey = 0x1d
-
-func (s *session) openSerial(ctx context.Context, c *cluster, instance *v1alpha1.Instance, access v1alpha1.Access, query string) (*tunnel.Stream, error) {
-	if instance.Status.Host == nil {
-		return nil, fmt.Errorf("it is on no host yet: %s", summary(instance))
-	}
-	route, err := s.awaitRoute(ctx, c, instance)
-	if err != nil {
-		return nil, err
-	}
-	to := tunnel.DestinationOf(route)
-	to.Access = access
-	dialer, err := tunnel.NewDialer(ctx, c.config, c, to)
-	if err != nil {
-		return nil, err
-	}
-	return dialer.Open(ctx, query)
-}
 
 // printSerial prints what a guest has written to its serial line, which is kept while it sleeps.
 func (s *session) printSerial(ctx context.Context, c *cluster, instance *v1alpha1.Instance, options corev1.PodLogOptions) error {
 	if options.Previous || options.Timestamps || options.Container != "" || options.SinceSeconds != nil || options.Follow && options.TailLines != nil {
 		return fmt.Errorf("%s has one serial log, with no times; it takes either --follow or --tail", nameOf(instance))
 	}
-	log, err := s.openSerial(ctx, c, instance, v1alpha1.AccessLog, map[bool]string{true: "follow"}[options.Follow])
+	log, err := c.OpenSerial(ctx, instance, v1alpha1.AccessLog, map[bool]string{true: "follow"}[options.Follow])
 	if err != nil {
 		return err
 	}
@@ -58,18 +41,18 @@ func (s *session) printSerial(ctx context.Context, c *cluster, instance *v1alpha
 	return err
 }
 
-func (s *session) consoleCommand() *cobra.Command {
+func (s *session) serialCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "console NAME", Short: "Attach to a machine's serial line, and keep it awake meanwhile; Ctrl-] leaves"}
 	return kindCommand(s, cmd, 1, func(ctx context.Context, c *cluster, instance *v1alpha1.Instance, _ []string) error {
-		if err := checkNotStopped(instance); err != nil {
+		if err := remote.CheckNotStopped(instance); err != nil {
 			return err
 		}
-		line, err := s.openSerial(ctx, c, instance, v1alpha1.AccessConsole, "")
+		line, err := c.OpenSerial(ctx, instance, v1alpha1.AccessConsole, "")
 		if err != nil {
 			return err
 		}
 		defer line.Close()
-		defer s.keepAwake(ctx, c, instance, "console")()
+		defer c.KeepAwake(ctx, instance, "console")()
 		if keyboard, ok := s.in.(*os.File); ok && term.IsTerminal(int(keyboard.Fd())) {
 			fmt.Fprintf(s.err, "attached to %s; press Enter for a prompt, and Ctrl-] to leave\n", nameOf(instance))
 			before, err := term.MakeRaw(int(keyboard.Fd()))

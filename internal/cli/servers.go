@@ -59,7 +59,7 @@ func (s *session) controllerCommand() *cobra.Command {
 		if (options.Android || options.Machines || options.Devenvs || options.Flows) && options.Image == "" {
 			return errors.New("--android, --machines, --devenvs and --flows need --image, which is Dormouse's own")
 		}
-		return controller.Run(ctx, c.config, options)
+		return controller.Run(ctx, c.Config, options)
 	})
 	flags := cmd.Flags()
 	flags.BoolVar(&options.Applications, "applications", true, "reconcile Applications")
@@ -89,7 +89,7 @@ func (s *session) gatewayCommand() *cobra.Command {
 		if options.Namespace = namespace; min(options.Threads, limits.Connections, limits.Held, limits.HeldPerTarget, limits.WakesPerNamespace) < 1 {
 			return errors.New("--threads and each --max flag must be at least 1")
 		}
-		return gateway.Run(ctx, c.config, options)
+		return gateway.Run(ctx, c.Config, options)
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&options.Name, "name", defaultGateway, "the gateway that this is a replica of")

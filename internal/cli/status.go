@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
@@ -31,9 +30,8 @@ func (s *session) statusCommand() *cobra.Command {
 			return output.print(s.out, printable(target))
 		}
 		// A user who may not read events still gets the rest.
-		var events corev1.EventList
-		_ = c.List(ctx, &events, client.InNamespace(target.GetNamespace()), client.MatchingFields{"involvedObject.uid": string(target.GetUID())})
-		return printStatus(s.out, target, events.Items, time.Now())
+		events, _ := c.Events(ctx, target)
+		return printStatus(s.out, target, events, time.Now())
 	})
 }
 
@@ -86,7 +84,6 @@ func printStatus(to io.Writer, target v1alpha1.Sleeper, events []corev1.Event, n
 	_, saved, _ := strings.Cut(describeSavings([]v1alpha1.Sleeper{target}, now), ". Slept ")
 	row("Slept:", strings.TrimSuffix(saved, "."))
 
-	slices.SortFunc(events, func(a, b corev1.Event) int { return a.EventTime.Compare(b.EventTime.Time) })
 	label := "Events:"
 	for _, event := range events[max(0, len(events)-shownEvents):] {
 		row(label, fmt.Sprintf("%s ago, %s: %s", ago(event.CreationTimestamp.Time), event.Reason, event.Message))

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,66 +13,24 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/remote"
 )
-
-// sleeperKind is a kind that the common verbs work on.
-type sleeperKind struct {
-	// names are what a user may call it, in lower case.
-	names []string
-	empty v1alpha1.Sleeper
-	list  client.ObjectList
-	// podSelector selects the pods whose logs are the object's, if it has pods.
-	podSelector func(v1alpha1.Sleeper) string
-	// onlyByGateway is as in power.Subject.
-	onlyByGateway bool
-}
-
-var sleeperKinds = []sleeperKind{{
-	names: []string{"application", "applications", "app", "apps"},
-	empty: &v1alpha1.Application{}, list: &v1alpha1.ApplicationList{},
-	podSelector: func(target v1alpha1.Sleeper) string { return target.(*v1alpha1.Application).Status.PodSelector },
-}, {
-	names: []string{"device", "devices", "redroidinstance", "redroidinstances"},
-	empty: &v1alpha1.RedroidInstance{}, list: &v1alpha1.RedroidInstanceList{},
-	podSelector: func(target v1alpha1.Sleeper) string { return v1alpha1.LabelDevice + "=" + target.GetName() },
-}, {
-	names: []string{"instance", "instances", "vm", "vms"},
-	empty: &v1alpha1.Instance{}, list: &v1alpha1.InstanceList{}, onlyByGateway: true,
-}, {
-	names: []string{"devenv", "devenvs"},
-	empty: &v1alpha1.Devenv{}, list: &v1alpha1.DevenvList{}, onlyByGateway: true,
-	podSelector: func(target v1alpha1.Sleeper) string { return v1alpha1.LabelDevenv + "=" + target.GetName() },
-}, {
-	names: []string{"environment", "environments", "env", "envs"},
-	empty: &v1alpha1.Environment{}, list: &v1alpha1.EnvironmentList{},
-}}
-
-// kindsNamed returns the kind with that name, or nil.
-func kindsNamed(name string) []sleeperKind {
-	name = strings.TrimSuffix(strings.ToLower(name), "."+v1alpha1.GroupVersion.Group)
-	return slices.DeleteFunc(slices.Clone(sleeperKinds), func(kind sleeperKind) bool { return !slices.Contains(kind.names, name) })
-}
-
-func kindOf(target v1alpha1.Sleeper) sleeperKind { return kindsNamed(children.KindOf(target))[0] }
-
-// nameOf returns "kind/name".
-func nameOf(target v1alpha1.Sleeper) string { return kindOf(target).names[0] + "/" + target.GetName() }
 
 // find returns the object that NAME or KIND/NAME means.
 func (c *cluster) find(ctx context.Context, reference string) (v1alpha1.Sleeper, error) {
-	kinds, name := sleeperKinds, reference
+	kinds, name := remote.Kinds, reference
 	if kindName, rest, qualified := strings.Cut(reference, "/"); qualified {
-		if kinds, name = kindsNamed(kindName), rest; len(kinds) == 0 {
+		if kinds, name = remote.KindsNamed(kindName), rest; len(kinds) == 0 {
 			return nil, fmt.Errorf("%q is not a kind of Dormouse's; to see what there is, run: dormouse get", kindName)
 		}
 	}
 	var found []v1alpha1.Sleeper
 	var hidden []error
 	for _, kind := range kinds {
-		target := kind.empty.DeepCopyObject().(v1alpha1.Sleeper)
+		target := kind.Empty.DeepCopyObject().(v1alpha1.Sleeper)
 		if err := c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: name}, target); err == nil {
 			found = append(found, target)
-		} else if outOfSight(err) {
+		} else if remote.OutOfSight(err) {
 			hidden = append(hidden, err)
 		} else if !apierrors.IsNotFound(err) {
 			return nil, err
@@ -91,21 +48,12 @@ func (c *cluster) find(ctx context.Context, reference string) (v1alpha1.Sleeper,
 	return nil, fmt.Errorf("%s is ambiguous; say %s or %s", name, nameOf(found[0]), nameOf(found[1]))
 }
 
-// outOfSight is true for a kind that the user may not read, or that the cluster lacks. That must not keep them from the other kinds.
-func outOfSight(err error) bool { return apierrors.IsForbidden(err) || meta.IsNoMatchError(err) }
-
-// reload reads target again. A fresh object is used, since decoding into the old would keep fields that are gone.
-func (c *cluster) reload(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1.Sleeper, error) {
-	fresh := kindOf(target).empty.DeepCopyObject().(v1alpha1.Sleeper)
-	return fresh, c.Get(ctx, client.ObjectKeyFromObject(target), fresh)
-}
-
-func (c *cluster) list(ctx context.Context, kinds []sleeperKind, options ...client.ListOption) (targets []v1alpha1.Sleeper, err error) {
+func (c *cluster) list(ctx context.Context, kinds []remote.Kind, options ...client.ListOption) (targets []v1alpha1.Sleeper, err error) {
 	hidden := 0
 	for _, kind := range kinds {
-		list := kind.list.DeepCopyObject().(client.ObjectList)
+		list := kind.List.DeepCopyObject().(client.ObjectList)
 		if err := c.List(ctx, list, options...); err != nil {
-			if hidden++; !outOfSight(err) || hidden == len(kinds) {
+			if hidden++; !remote.OutOfSight(err) || hidden == len(kinds) {
 				return nil, err
 			}
 		}
@@ -122,7 +70,7 @@ func (c *cluster) list(ctx context.Context, kinds []sleeperKind, options ...clie
 // targetCommand finishes a command whose first argument names a target. "KIND NAME" works too, as in kubectl.
 func (s *session) targetCommand(cmd *cobra.Command, moreArguments int, run func(ctx context.Context, c *cluster, target v1alpha1.Sleeper, args []string) error) *cobra.Command {
 	join := func(args []string) []string {
-		if len(args) > 1 && len(kindsNamed(args[0])) > 0 && !portPattern.MatchString(args[1]) {
+		if len(args) > 1 && len(remote.KindsNamed(args[0])) > 0 && !portPattern.MatchString(args[1]) {
 			return append([]string{args[0] + "/" + args[1]}, args[2:]...)
 		}
 		return args
@@ -150,7 +98,7 @@ func kindCommand[Kind v1alpha1.Sleeper](s *session, cmd *cobra.Command, most int
 	kind := children.KindOf(none)
 	cmd.Args = arguments(1, most)
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		return s.completeKinds(cmd, kindsNamed(kind), args, prefix)
+		return s.completeKinds(cmd, remote.KindsNamed(kind), args, prefix)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c, err := s.cluster()
@@ -167,10 +115,10 @@ func kindCommand[Kind v1alpha1.Sleeper](s *session, cmd *cobra.Command, most int
 }
 
 func (s *session) completeTargets(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	return s.completeKinds(cmd, sleeperKinds, args, prefix)
+	return s.completeKinds(cmd, remote.Kinds, args, prefix)
 }
 
-func (s *session) completeKinds(cmd *cobra.Command, kinds []sleeperKind, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
+func (s *session) completeKinds(cmd *cobra.Command, kinds []remote.Kind, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
 	c, err := s.cluster()
 	if err != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/remote"
 )
 
 func (s *session) taskCommand() *cobra.Command {
@@ -172,7 +173,7 @@ func (s *session) taskLogsCommand() *cobra.Command {
 		if len(latest) == 0 {
 			return fmt.Errorf("task/%s has not run yet: %s", task.Name, plain(cmp.Or(task.Status.Why, notSeen)))
 		}
-		if err := s.printLogs(ctx, c, batchv1.JobNameLabel+" in ("+strings.Join(latest, ",")+")", options()); !errors.Is(err, errNoPods) {
+		if err := c.CopyLogs(ctx, s.out, c.namespace, batchv1.JobNameLabel+" in ("+strings.Join(latest, ",")+")", options()); !errors.Is(err, remote.ErrNoPods) {
 			return err
 		}
 		return fmt.Errorf("its latest run has no pod: it never started, or a time to live or history limit has removed it; see: dormouse task describe %s", task.Name)

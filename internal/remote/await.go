@@ -1,0 +1,83 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+)
+
+const (
+	// PollInterval is how often a wait looks, at first.
+	PollInterval = 100 * time.Millisecond
+	// reminder is how often a wait says that it is still going.
+	reminder = 10 * time.Second
+)
+
+// ErrGaveUp marks a wait that ran out of time.
+var ErrGaveUp = errors.New("gave up")
+
+// Await calls check until it has nothing pending, and shows what it says is pending as that changes.
+func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check func(context.Context) (pending string, err error)) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	// A wait that is over in a moment needs no commentary.
+	started, last, shown, shownAt := time.Now(), "no answer yet", "", time.Now()
+	for {
+		pending, err := check(ctx)
+		switch {
+		case errors.Is(ctx.Err(), context.DeadlineExceeded):
+			return fmt.Errorf("%w after %s: %s", ErrGaveUp, timeout, last)
+		case err != nil || pending == "":
+			return err
+		}
+		if last = Plain(pending); last != shown && time.Since(shownAt) > 3*PollInterval || time.Since(shownAt) > reminder {
+			fmt.Fprintf(progress, "%s (%.1fs)\n", last, time.Since(started).Seconds())
+			shown, shownAt = last, time.Now()
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(min(PollInterval+time.Since(started)/20, time.Second)):
+		}
+	}
+}
+
+// AwaitTarget waits until done says so of target's status, and returns the target as it then is.
+func (c *Cluster) AwaitTarget(ctx context.Context, target v1alpha1.Sleeper, timeout time.Duration, done func(v1alpha1.Sleeper) (bool, error)) (v1alpha1.Sleeper, error) {
+	err := Await(ctx, c.Progress, timeout, func(ctx context.Context) (string, error) {
+		fresh, err := c.Reload(ctx, target)
+		if err != nil {
+			return "", err
+		}
+		target = fresh
+		if target.GetCommonStatus().ObservedGeneration != target.GetGeneration() {
+			return NameOf(target) + " has yet to be seen by the controller", nil
+		}
+		if finished, err := done(target); finished || err != nil {
+			return "", err
+		}
+		return Summary(target), nil
+	})
+	return target, err
+}
+
+// Running is done once target does its job, and fails once it cannot.
+func Running(target v1alpha1.Sleeper) (bool, error) {
+	switch status := target.GetPowerStatus(); status.State {
+	case v1alpha1.StateRunning, v1alpha1.StateScheduled, v1alpha1.StateCompleted:
+		return true, nil
+	case v1alpha1.StateFailed:
+		return false, fmt.Errorf("%s did not start: %s", NameOf(target), Plain(status.Why))
+	case v1alpha1.StateStopped:
+		if meta.IsStatusConditionTrue(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake) {
+			return false, errors.New(Summary(target))
+		}
+	default:
+	}
+	return false, nil
+}

@@ -1,0 +1,47 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+// Signal starts a run of flow, with message at an input of one node.
+func (c *Cluster) Signal(ctx context.Context, flow *v1alpha1.Flow, node, port string, message value.Value) (*v1alpha1.FlowSignal, error) {
+	if err := refuseRounding(message); err != nil {
+		return nil, err
+	}
+	signal := &v1alpha1.FlowSignal{
+		ObjectMeta: metav1.ObjectMeta{Namespace: flow.Namespace, GenerateName: flow.Name + "-", OwnerReferences: []metav1.OwnerReference{
+			{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Flow", Name: flow.Name, UID: flow.UID},
+		}},
+		Spec: v1alpha1.FlowSignalSpec{Flow: flow.Name, Node: node, Port: port, Data: &apiextensionsv1.JSON{Raw: message.AppendJSON(nil)}, TTLAfterFinished: "1h"},
+	}
+	return signal, c.Create(ctx, signal)
+}
+
+// refuseRounding finds an integer that the API server would store as a float.
+func refuseRounding(data value.Value) (err error) {
+	data.Rewrite(func(v value.Value) value.Value {
+		if whole := v.BigInt(); whole != nil && !whole.IsInt64() {
+			err = fmt.Errorf("the API server would round %s, which does not fit 64 bits; quote it, and read it with number()", v)
+		}
+		return v
+	})
+	return err
+}
+
+// Capture has the traces of flow keep their messages for length.
+func (c *Cluster) Capture(ctx context.Context, flow *v1alpha1.Flow, length time.Duration) (*v1alpha1.FlowTracker, error) {
+	tracker := &v1alpha1.FlowTracker{
+		ObjectMeta: metav1.ObjectMeta{Namespace: flow.Namespace, GenerateName: flow.Name + "-"},
+		Spec:       v1alpha1.FlowTrackerSpec{Flow: flow.Name, Duration: v1alpha1.Duration(length.String())},
+	}
+	return tracker, c.Create(ctx, tracker)
+}

@@ -1,0 +1,41 @@
+// Package remote acts on a cluster with a user's own credentials. The command line and the console share it.
+package remote
+
+import (
+	"context"
+	"io"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+)
+
+// Cluster is a cluster as one user reaches it.
+type Cluster struct {
+	client.Client
+	Config *rest.Config
+	// Progress is told what a wait is for, and what a program that it runs complains of.
+	Progress io.Writer
+}
+
+// OutOfSight is true for a kind that the user may not read, or that the cluster lacks. That must not keep them from the other kinds.
+func OutOfSight(err error) bool { return apierrors.IsForbidden(err) || meta.IsNoMatchError(err) }
+
+// Reload reads target again. A fresh object is used, since decoding into the old would keep fields that are gone.
+func (c *Cluster) Reload(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1.Sleeper, error) {
+	fresh := KindOf(target).Empty.DeepCopyObject().(v1alpha1.Sleeper)
+	return fresh, c.Get(ctx, client.ObjectKeyFromObject(target), fresh)
+}
+
+// Events returns those about object, oldest first.
+func (c *Cluster) Events(ctx context.Context, object client.Object) ([]corev1.Event, error) {
+	var events corev1.EventList
+	err := c.List(ctx, &events, client.InNamespace(object.GetNamespace()), client.MatchingFields{"involvedObject.uid": string(object.GetUID())})
+	slices.SortFunc(events.Items, func(a, b corev1.Event) int { return a.EventTime.Compare(b.EventTime.Time) })
+	return events.Items, err
+}
