@@ -105,3 +105,13 @@ func RunName(ctx context.Context) string {
 	name, _ := ctx.Value(runName{}).(string)
 	return name
 }
+
+type runCaptured struct{}
+
+// CaptureRun has the trace of a run that ctx starts keep its messages.
+func CaptureRun(ctx context.Context) context.Context {
+	return context.WithValue(ctx, runCaptured{}, true)
+}
+
+// RunCaptured reports whether CaptureRun was called.
+func RunCaptured(ctx context.Context) bool { return ctx.Value(runCaptured{}) != nil }

@@ -90,12 +90,13 @@ func (f *flow) begin(ctx context.Context, p *program, at *node) (root *hop, end 
 	r := &run{flow: f, program: p, start: time.Now()}
 	if name := component.RunName(ctx); name != "" {
 		r.id, r.sampled = NamedRun(string(p.source.UID), name), true
+		r.captured = component.RunCaptured(ctx)
 	} else {
 		binary.LittleEndian.PutUint64(r.id[:8], rand.Uint64())
 		binary.LittleEndian.PutUint64(r.id[8:], rand.Uint64())
 		r.sampled = f.sampler.AllowN(r.start, 1)
 	}
-	r.captured = r.start.UnixNano() < f.captureUntil.Load()
+	r.captured = r.captured || r.start.UnixNano() < f.captureUntil.Load()
 	r.users.Store(1)
 	own, cancel := context.WithCancelCause(f.ctx)
 	stop := context.AfterFunc(ctx, func() {

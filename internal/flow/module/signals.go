@@ -78,8 +78,20 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 		fired = &firing{uid: signal.UID, term: term, runs: runs, cancel: cancel}
 	}
 	s.firings[request.Name], fired.generation = fired, signal.Generation
-	go s.fire(component.NameRun(fired.runs, name), signal)
+	run := component.NameRun(fired.runs, name)
+	if s.tracked(ctx, flow) {
+		run = component.CaptureRun(run)
+	}
+	go s.fire(run, signal)
 	return ctrl.Result{}, nil
+}
+
+// tracked reads past the cache, since a signal that was made just after a tracker can overtake it.
+func (s *signals) tracked(ctx context.Context, flow *v1alpha1.Flow) bool {
+	var trackers v1alpha1.FlowTrackerList
+	return s.live.List(ctx, &trackers, client.InNamespace(flow.Namespace)) == nil && slices.ContainsFunc(trackers.Items, func(tracker v1alpha1.FlowTracker) bool {
+		return tracker.Covers(flow) && time.Now().Before(tracker.Expiry())
+	})
 }
 
 func conditions(signal *v1alpha1.FlowSignal) health.Conditions {
