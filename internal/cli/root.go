@@ -91,7 +91,7 @@ func newRoot(s *session) *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Look", []*cobra.Command{s.getCommand(), s.statusCommand(), s.logsCommand(), s.connectCommand()}},
+		{"Look", []*cobra.Command{s.getCommand(), s.statusCommand(), s.logsCommand(), s.connectCommand(), s.consoleCommand()}},
 		{"Power", []*cobra.Command{s.wakeCommand(), s.sleepCommand(), s.suspendCommand(), s.resumeCommand()}},
 		{"Environments", []*cobra.Command{s.envCommand()}},
 		{"Android", []*cobra.Command{s.androidCommand(), s.taskCommand()}},

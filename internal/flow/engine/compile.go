@@ -64,6 +64,18 @@ func (c Catalog) Check(flow *v1alpha1.Flow) []v1alpha1.FlowProblem {
 	return problems
 }
 
+// Inspect is Check, and also returns the ports of each node that could be set up.
+func (c Catalog) Inspect(flow *v1alpha1.Flow) (map[string][]component.Port, []v1alpha1.FlowProblem) {
+	compiled, problems := c.compile(flow, nil, nil, nil)
+	ports := map[string][]component.Port{}
+	for name, node := range compiled.nodes {
+		if node.instance != nil {
+			ports[name] = node.instance.built.Ports
+		}
+	}
+	return ports, problems
+}
+
 type compiler struct {
 	Catalog
 	*program

@@ -174,7 +174,7 @@ func (f *flows) publish(ctx context.Context, name string, report nodeReport) err
 		status.RunningGeneration, status.ListenPort = report.running.Generation, report.port
 	}
 	if report.state.Instance != nil {
-		status.Ports = describePorts(report.state.Ports)
+		status.Ports = DescribePorts(report.state.Ports)
 	}
 	health.Conditions{List: &status.Conditions, Generation: node.Generation}.SetReady(report.worst(status.Problems), v1alpha1.ReasonFlowRunning, "it takes messages")
 	return f.patchStatus(ctx, &before, node)

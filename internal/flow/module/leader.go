@@ -78,13 +78,14 @@ func (r *replica) leading() context.Context {
 func Describe(components []component.Definition) (described []v1alpha1.FlowComponent) {
 	for _, definition := range components {
 		description, settings, ports := component.Describe(definition)
-		described = append(described, v1alpha1.FlowComponent{Name: definition.Name(), Description: description, Settings: rawSchema(settings), Ports: describePorts(ports)})
+		described = append(described, v1alpha1.FlowComponent{Name: definition.Name(), Description: description, Settings: rawSchema(settings), Ports: DescribePorts(ports)})
 	}
 	slices.SortFunc(described, func(a, b v1alpha1.FlowComponent) int { return strings.Compare(a.Name, b.Name) })
 	return described
 }
 
-func describePorts(ports []component.Port) (described []v1alpha1.FlowPort) {
+// DescribePorts returns ports as the API has them.
+func DescribePorts(ports []component.Port) (described []v1alpha1.FlowPort) {
 	for _, port := range ports {
 		described = append(described, v1alpha1.FlowPort{Name: port.Name, Source: port.Handle == nil, Schema: rawSchema(port.Schema)})
 	}

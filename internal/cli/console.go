@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/cli/browser"
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/console"
+	"dormouse.dev/dormouse/internal/remote"
+)
+
+func (s *session) consoleCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "console", Short: "Open the web UI, which acts with your own kubeconfig",
+		Long: "Open the web UI, which acts with your own kubeconfig.\n\n" +
+			"It listens on 127.0.0.1 until interrupted. The address that it prints holds a token, so keep it to yourself.",
+		Example: "  dormouse console\n  dormouse console -n shop --also-namespace qa,staging",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("console opens the web UI, and takes no arguments; for a machine's serial line, run: dormouse vm console %s", plain(args[0]))
+			}
+			return nil
+		},
+	}
+	port := cmd.Flags().Uint16("port", 0, "listen on this port (default: any free one)")
+	opens := cmd.Flags().Bool("open", true, "open it in your browser")
+	more := cmd.Flags().StringSlice("also-namespace", nil, "watch these namespaces too, if you may not watch the whole cluster")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := s.cluster()
+		if err != nil {
+			return err
+		}
+		api, err := client.NewWithWatch(c.Config, client.Options{Scheme: c.Scheme(), Mapper: c.RESTMapper()})
+		if err != nil {
+			return err
+		}
+		kubeconfig, _ := s.flags.ToRawKubeConfigLoader().RawConfig()
+		server, err := console.Listen(cmd.Context(), *port, console.Options{
+			Cluster: &remote.Cluster{Client: client.WithFieldOwner(api, "dormouse-console"), Config: c.Config, Progress: io.Discard}, Watcher: api,
+			Context: cmp.Or(*s.flags.Context, kubeconfig.CurrentContext, c.Config.Host), Namespaces: append([]string{c.namespace}, *more...), Filter: *s.flags.Namespace,
+			Kubeconfig: func(ctx context.Context, env *v1alpha1.Devenv) ([]byte, error) {
+				return s.lastingKubeconfig(ctx, c, env, v1alpha1.KubeconfigKey, "", 0)
+			},
+		})
+		if err != nil {
+			return err
+		}
+		fmt.Fprintln(s.out, server.URL())
+		fmt.Fprintln(s.err, "the console is at that address, which acts as you; Ctrl-C ends it")
+		if *opens {
+			go s.openBrowser(server.LaunchURL())
+		}
+		return server.Serve(cmd.Context())
+	}
+	return cmd
+}
+
+func (s *session) openBrowser(url string) {
+	browser.Stdout, browser.Stderr = io.Discard, io.Discard
+	if err := browser.OpenURL(url); err != nil {
+		fmt.Fprintln(s.err, "no browser could be started, so open the address yourself")
+	}
+}

@@ -1,0 +1,164 @@
+package console
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// scope is what one watch covers. An empty namespace is all of them.
+type scope struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+}
+
+func (s scope) covers(r row) bool {
+	return r.Kind == s.Kind && (s.Namespace == "" || s.Namespace == r.Namespace)
+}
+
+// source is how one watch stands.
+type source struct {
+	scope
+	Loading bool     `json:"loading,omitempty"`
+	Failure *failure `json:"failure,omitempty"`
+}
+
+// past is what is known of an object besides its row. Events may come before the object does.
+type past struct {
+	history []change
+	events  int
+}
+
+// board is what the watches have seen. Every open page follows the same one.
+type board struct {
+	mu        sync.Mutex
+	rows      map[types.UID]row
+	pasts     map[types.UID]past
+	sources   map[scope]source
+	link      link
+	followers map[*follower]bool
+}
+
+// link is how the cluster answered when it was last asked.
+type link struct {
+	User    string   `json:"user,omitempty"`
+	Failure *failure `json:"failure,omitempty"`
+}
+
+// follower is one page. It holds only which rows have changed, so a slow page costs no more than a quick one.
+type follower struct {
+	changed map[types.UID]bool
+	news    chan struct{}
+}
+
+// update is what has changed since the one before. A page's first has every row.
+type update struct {
+	Rows    []row       `json:"rows"`
+	Gone    []types.UID `json:"gone"`
+	Sources []source    `json:"sources"`
+	Link    link        `json:"link"`
+}
+
+func newBoard() *board {
+	return &board{rows: map[types.UID]row{}, pasts: map[types.UID]past{}, sources: map[scope]source{}, followers: map[*follower]bool{}}
+}
+
+// edit runs apply under the lock, and then tells the followers.
+func (b *board) edit(apply func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	apply()
+	for f := range b.followers {
+		select {
+		case f.news <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (b *board) touch(uid types.UID) {
+	for f := range b.followers {
+		f.changed[uid] = true
+	}
+}
+
+func (b *board) put(r row) {
+	if b.rows[r.UID].Version == r.Version {
+		return
+	}
+	if r.Power != nil && r.Since != 0 {
+		known := b.pasts[r.UID]
+		known.history = withChange(known.history, change{State: r.State, At: r.Since})
+		b.pasts[r.UID] = known
+	}
+	b.rows[r.UID] = r
+	b.touch(r.UID)
+}
+
+func (b *board) remove(uid types.UID) {
+	delete(b.rows, uid)
+	delete(b.pasts, uid)
+	b.touch(uid)
+}
+
+// keepOnly removes the rows of a scope that are not in present.
+func (b *board) keepOnly(of scope, present map[types.UID]bool) {
+	for uid, r := range b.rows {
+		if of.covers(r) && !present[uid] {
+			b.remove(uid)
+		}
+	}
+}
+
+func (b *board) note(event *corev1.Event) {
+	uid := event.InvolvedObject.UID
+	known := b.pasts[uid]
+	if added, ok := changeOf(event); ok {
+		known.history = withChange(known.history, added)
+	}
+	known.events++
+	b.pasts[uid] = known
+	if _, shown := b.rows[uid]; shown {
+		b.touch(uid)
+	}
+}
+
+// forget drops what an event that has expired told of an object that is gone.
+func (b *board) forget(event *corev1.Event) {
+	if _, shown := b.rows[event.InvolvedObject.UID]; !shown {
+		delete(b.pasts, event.InvolvedObject.UID)
+	}
+}
+
+func (b *board) follow() (_ *follower, leave func()) {
+	f := &follower{changed: map[types.UID]bool{}, news: make(chan struct{}, 1)}
+	b.edit(func() {
+		for uid := range b.rows {
+			f.changed[uid] = true
+		}
+		b.followers[f] = true
+	})
+	return f, func() { b.edit(func() { delete(b.followers, f) }) }
+}
+
+func (b *board) take(f *follower) update {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	next := update{Rows: []row{}, Gone: []types.UID{}, Sources: slices.AppendSeq([]source{}, maps.Values(b.sources)), Link: b.link}
+	for uid := range f.changed {
+		r, shown := b.rows[uid]
+		if !shown {
+			next.Gone = append(next.Gone, uid)
+			continue
+		}
+		if r.Events = b.pasts[uid].events; r.Power != nil {
+			r.History = b.pasts[uid].history
+		}
+		next.Rows = append(next.Rows, r)
+	}
+	clear(f.changed)
+	return next
+}

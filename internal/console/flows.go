@@ -1,0 +1,126 @@
+package console
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/flow/module"
+	"dormouse.dev/dormouse/internal/flow/standard"
+)
+
+// draft is a spec, with the version of the Flow that the edit began on. A new Flow has none.
+// The version is the generation, since the resourceVersion also changes with the status.
+type draft struct {
+	UID        types.UID         `json:"uid,omitempty"`
+	Generation int64             `json:"generation,omitempty"`
+	Spec       v1alpha1.FlowSpec `json:"spec"`
+}
+
+type storedFlow struct {
+	draft
+	Status v1alpha1.FlowStatus `json:"status"`
+	// Ports are those of other modules' nodes, as those modules report them.
+	Ports map[string][]v1alpha1.FlowPort `json:"ports"`
+}
+
+func (c *Console) readFlow(request *http.Request) (*v1alpha1.Flow, error) {
+	flow := &v1alpha1.Flow{}
+	return flow, c.Cluster.Get(request.Context(), keyOf(request), flow)
+}
+
+func (c *Console) flow(request *http.Request) (*storedFlow, error) {
+	flow, err := c.readFlow(request)
+	if err != nil {
+		return nil, err
+	}
+	stored := &storedFlow{draft{flow.UID, flow.Generation, flow.Spec}, flow.Status, map[string][]v1alpha1.FlowPort{}}
+	if slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.ModuleName() != v1alpha1.StandardModule }) {
+		// Without these, the page falls back on the ports that a component has with no settings.
+		var nodes v1alpha1.FlowNodeList
+		_ = c.Cluster.List(request.Context(), &nodes, client.InNamespace(flow.Namespace), client.MatchingLabels{v1alpha1.LabelFlow: flow.Name})
+		for _, node := range nodes.Items {
+			if node.Spec.Module != v1alpha1.StandardModule {
+				stored.Ports[node.Spec.Node] = node.Status.Ports
+			}
+		}
+	}
+	return stored, nil
+}
+
+// saveFlow writes the spec and nothing else, and only over the version that the edit began on.
+func (c *Console) saveFlow(request *http.Request, edit draft) (saved draft, _ error) {
+	ctx, key := request.Context(), keyOf(request)
+	flow := &v1alpha1.Flow{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: edit.Spec}
+	if edit.UID == "" {
+		err := c.Cluster.Create(ctx, flow)
+		if apierrors.IsAlreadyExists(err) {
+			err = refusal{http.StatusConflict, "there is already a flow called " + key.Name + "; nothing was saved"}
+		}
+		return draft{flow.UID, flow.Generation, flow.Spec}, err
+	}
+	err := retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
+		if flow, err = c.readFlow(request); err != nil {
+			return err
+		}
+		if flow.UID != edit.UID || flow.Generation != edit.Generation {
+			return refusal{http.StatusConflict, "someone else has changed this flow since you began to edit it; nothing was saved"}
+		}
+		flow.Spec = edit.Spec
+		return c.Cluster.Update(ctx, flow)
+	})
+	return draft{flow.UID, flow.Generation, flow.Spec}, err
+}
+
+type checkedFlow struct {
+	Problems []v1alpha1.FlowProblem `json:"problems,omitempty"`
+	// Ports are those that the standard module's nodes have with their settings.
+	Ports map[string][]v1alpha1.FlowPort `json:"ports"`
+	YAML  string                         `json:"yaml"`
+}
+
+// checkFlow finds what dormouse validate would in the nodes and edges. It runs none of them, and asks no cluster.
+func (*Console) checkFlow(request *http.Request, edit draft) (*checkedFlow, error) {
+	key := keyOf(request)
+	flow := &v1alpha1.Flow{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: edit.Spec}
+	ports, problems := standard.Catalog().Inspect(flow)
+	checked := &checkedFlow{Problems: problems, Ports: map[string][]v1alpha1.FlowPort{}}
+	for node, has := range ports {
+		checked.Ports[node] = module.DescribePorts(has)
+	}
+	var err error
+	checked.YAML, err = manifestOf(flow)
+	return checked, err
+}
+
+type offer struct {
+	v1alpha1.FlowComponent
+	Module string `json:"module"`
+}
+
+// components returns this program's standard ones, which a namespace with no flow yet cannot tell of, and those of its other modules.
+func (c *Console) components(request *http.Request) (offers []offer, _ error) {
+	for _, component := range module.Describe(standard.Catalog().Components) {
+		offers = append(offers, offer{component, v1alpha1.StandardModule})
+	}
+	var modules v1alpha1.FlowModuleList
+	if err := c.Cluster.List(request.Context(), &modules, client.InNamespace(request.PathValue("namespace"))); err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+	slices.SortFunc(modules.Items, func(a, b v1alpha1.FlowModule) int { return cmp.Compare(a.Name, b.Name) })
+	for _, other := range modules.Items {
+		for _, component := range other.Status.Components {
+			if other.Name != v1alpha1.StandardModule {
+				offers = append(offers, offer{component, other.Name})
+			}
+		}
+	}
+	return offers, nil
+}

@@ -1,0 +1,81 @@
+package console
+
+import (
+	"crypto/rand"
+	"crypto/subtle"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+// socketProtocol is offered together with the token, since a page can give a WebSocket no other header.
+const socketProtocol = "dormouse.console.v1"
+
+// guard keeps out other sites in the same browser, and other users of the same machine.
+//
+// The token is not a cookie. A browser sends those to every port of a host, and so to whatever dormouse connect leads to.
+type guard struct {
+	hosts            []string
+	token, launchKey string
+	launched         atomic.Bool
+	// serving is held for reading by each request. The server forgets those that became WebSockets.
+	serving sync.RWMutex
+}
+
+func newGuard(port int) *guard {
+	hosts := []string{fmt.Sprint("127.0.0.1:", port), fmt.Sprint("localhost:", port)}
+	if port == 80 {
+		hosts = append(hosts, "127.0.0.1", "localhost")
+	}
+	return &guard{hosts: hosts, token: rand.Text(), launchKey: rand.Text()}
+}
+
+func (g *guard) protect(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+		g.serving.RLock()
+		defer g.serving.RUnlock()
+		for name, value := range map[string]string{
+			"Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'", "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store",
+			"Referrer-Policy": "no-referrer", "Cross-Origin-Resource-Policy": "same-origin", "Cross-Origin-Opener-Policy": "same-origin",
+		} {
+			response.Header().Set(name, value)
+		}
+		if err := g.check(request); err != nil {
+			writeError(response, err)
+			return
+		}
+		next.ServeHTTP(response, request)
+	})
+}
+
+func (g *guard) check(request *http.Request) error {
+	origin := request.Header.Get("Origin")
+	switch {
+	// A site can point its own name at 127.0.0.1, and would then be of the same origin.
+	case !slices.Contains(g.hosts, request.Host):
+		return refusal{http.StatusMisdirectedRequest, "the console answers only as " + g.hosts[0] + "; when you forward its port, keep the number"}
+	case origin != "" && origin != "http://"+request.Host:
+		return refusal{http.StatusForbidden, "the console answers only its own pages"}
+	case request.URL.Path == "/" || strings.HasPrefix(request.URL.Path, "/assets/"):
+		return nil
+	}
+	secret, isBearer := strings.CutPrefix(request.Header.Get("Authorization"), "Bearer ")
+	if !isBearer {
+		secret = strings.TrimSpace(strings.TrimPrefix(request.Header.Get("Sec-WebSocket-Protocol"), socketProtocol+","))
+	}
+	if same(secret, g.token) || request.URL.Path == "/api/session" && same(secret, g.launchKey) && !g.launched.Swap(true) {
+		return nil
+	}
+	return refusal{http.StatusUnauthorized, "this page has no valid token; open the address that dormouse console printed"}
+}
+
+func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+
+// drain waits for the requests that are under way.
+func (g *guard) drain() {
+	g.serving.Lock()
+	defer g.serving.Unlock()
+}

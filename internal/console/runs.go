@@ -1,0 +1,155 @@
+package console
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/flow/module"
+	"dormouse.dev/dormouse/internal/flow/trace"
+	"dormouse.dev/dormouse/internal/flow/value"
+)
+
+const captureLength = 10 * time.Minute
+
+type signalRequest struct {
+	Node string      `json:"node"`
+	Port string      `json:"port"`
+	Data value.Value `json:"data"`
+}
+
+type signalState struct {
+	Name     string `json:"name"`
+	Finished bool   `json:"finished"`
+	Run      string `json:"run,omitempty"`
+	Message  string `json:"message,omitempty"`
+}
+
+func stateOf(signal *v1alpha1.FlowSignal) signalState {
+	state := signalState{Name: signal.Name, Finished: signal.Finished(), Run: signal.Status.RunID}
+	if ready := meta.FindStatusCondition(signal.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
+		state.Message = ready.Message
+	}
+	return state
+}
+
+func (c *Console) fire(request *http.Request, asked signalRequest) (signalState, error) {
+	flow, err := c.readFlow(request)
+	if err != nil {
+		return signalState{}, err
+	}
+	signal, err := c.Cluster.Signal(request.Context(), flow, asked.Node, asked.Port, asked.Data)
+	if err != nil {
+		return signalState{}, err
+	}
+	return stateOf(signal), nil
+}
+
+func (c *Console) signal(request *http.Request) (signalState, error) {
+	var signal v1alpha1.FlowSignal
+	err := c.Cluster.Get(request.Context(), client.ObjectKey{Namespace: request.PathValue("namespace"), Name: request.PathValue("signal")}, &signal)
+	return stateOf(&signal), err
+}
+
+// capturedUntil is zero if no tracker covers flow, or if the user may not know.
+func (c *Console) capturedUntil(ctx context.Context, flow *v1alpha1.Flow) (until int64) {
+	var trackers v1alpha1.FlowTrackerList
+	_ = c.Cluster.List(ctx, &trackers, client.InNamespace(flow.Namespace))
+	for _, tracker := range trackers.Items {
+		if tracker.Covers(flow) {
+			until = max(until, tracker.Expiry().UnixMilli())
+		}
+	}
+	return until
+}
+
+// capture returns when the flow's traces will stop keeping messages.
+func (c *Console) capture(request *http.Request) (int64, error) {
+	ctx := request.Context()
+	flow, err := c.readFlow(request)
+	if err != nil {
+		return 0, err
+	}
+	if until := c.capturedUntil(ctx, flow); time.Until(time.UnixMilli(until)) > time.Minute {
+		return until, nil
+	}
+	tracker, err := c.Cluster.Capture(ctx, flow, captureLength)
+	if err != nil {
+		return 0, err
+	}
+	return tracker.Expiry().UnixMilli(), nil
+}
+
+// runSummary leaves out the messages, since a page asks for every run again and again.
+type runSummary struct {
+	trace.Run
+	Steps int `json:"steps"`
+	// Edges are those that it took, each once, in order.
+	Edges []string `json:"edges"`
+}
+
+type runList struct {
+	Runs          []runSummary `json:"runs"`
+	CapturedUntil int64        `json:"capturedUntil"`
+	// Failure says why some or all may be missing.
+	Failure *failure `json:"failure,omitempty"`
+}
+
+func (c *Console) recentRuns(ctx context.Context, flow *v1alpha1.Flow) ([]trace.Run, error) {
+	source, err := module.RunsOf(ctx, c.Cluster.Config, c.Cluster, flow)
+	if err != nil {
+		return nil, err
+	}
+	return source.List(ctx)
+}
+
+func (c *Console) runs(request *http.Request) (*runList, error) {
+	flow, err := c.readFlow(request)
+	if err != nil {
+		return nil, err
+	}
+	runs, err := c.recentRuns(request.Context(), flow)
+	list := &runList{Runs: []runSummary{}, CapturedUntil: c.capturedUntil(request.Context(), flow), Failure: failureOf(err)}
+	for _, run := range slices.Backward(runs) {
+		summary := runSummary{Run: run, Steps: len(run.Spans), Edges: []string{}}
+		for _, span := range run.Spans {
+			if span.Edge != "" && !slices.Contains(summary.Edges, span.Edge) {
+				summary.Edges = append(summary.Edges, span.Edge)
+			}
+		}
+		summary.Spans = nil
+		list.Runs = append(list.Runs, summary)
+	}
+	return list, nil
+}
+
+func (c *Console) run(request *http.Request) (*trace.Run, error) {
+	flow, err := c.readFlow(request)
+	if err != nil {
+		return nil, err
+	}
+	runs, err := c.recentRuns(request.Context(), flow)
+	if at := slices.IndexFunc(runs, func(run trace.Run) bool { return run.ID == request.PathValue("run") }); at >= 0 {
+		return &runs[at], nil
+	}
+	return nil, errors.Join(refusal{http.StatusNotFound, "the module no longer has this run; it keeps the last 100 that went well, and the last 100 that failed"}, err)
+}
+
+// retry returns how many failed steps of a durable run it has queued again.
+func (c *Console) retry(request *http.Request) (int, error) {
+	flow, err := c.readFlow(request)
+	if err != nil {
+		return 0, err
+	}
+	source, err := module.RunsOf(request.Context(), c.Cluster.Config, c.Cluster, flow)
+	if err != nil {
+		return 0, err
+	}
+	return source.Retry(request.Context(), request.PathValue("run"))
+}
