@@ -11,7 +11,7 @@ import (
 // Program is one executable, and the places that it can be installed from.
 type Program struct {
 	Name string
-	// Dirs are patterns of unusual places, below a root, where it may be.
+	// Dirs are patterns of unusual places, below a root, where it may be. They come before the usual ones, which may have only a wrapper.
 	Dirs []string
 	// Conda is a conda-forge package, with a version if one is needed.
 	Conda string

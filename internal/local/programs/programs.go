@@ -62,7 +62,7 @@ func LibraryEnv(roots ...string) []string {
 	env := os.Environ()
 	var libraries []string
 	for _, root := range roots {
-		for _, pattern := range []string{"lib/*-linux-gnu", "usr/lib/*-linux-gnu", "usr/lib/*-linux-gnu/android"} {
+		for _, pattern := range []string{"lib/*-linux-gnu", "usr/lib/*-linux-gnu", "usr/lib/*-linux-gnu/android", "usr/lib/*-linux-gnu/pulseaudio"} {
 			dirs, _ := filepath.Glob(filepath.Join(root, pattern))
 			libraries = append(libraries, dirs...)
 		}
@@ -133,7 +133,7 @@ func (s *Set) find(cache string, program Program) bool {
 }
 
 func (s *Set) findBelow(root string, program Program) bool {
-	for _, dir := range append(binDirs, program.Dirs...) {
+	for _, dir := range slices.Concat(program.Dirs, binDirs) {
 		matches, _ := fs.Glob(os.DirFS(root), dir+"/"+program.Name)
 		for _, match := range matches {
 			if path, err := exec.LookPath(filepath.Join(root, match)); err == nil {

@@ -1,0 +1,152 @@
+//go:build linux
+
+// Package console tests the web UI in Chromium, served by the real command, against a real API server with the controller and a gateway.
+// There is no kubelet: where a test needs a pod to answer, it listens at that pod's address itself.
+package console
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	gatewayserver "dormouse.dev/dormouse/internal/gateway"
+	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/sandbox"
+)
+
+// userVariable remembers who started the tests, since everyone is root in a sandbox.
+const userVariable = "DORMOUSE_TEST_NOT_ROOT"
+
+var (
+	plane   *kit.Plane
+	gateway *kit.Server
+	// rack is nil without root.
+	rack *kit.Rack
+)
+
+func TestMain(m *testing.M) {
+	code, err := setUpAndRun(context.Background(), m)
+	if err != nil {
+		fmt.Println(err)
+	}
+	os.Exit(code)
+}
+
+func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
+	root := os.Geteuid() == 0 && os.Getenv(userVariable) == ""
+	tools, err := kit.Prepare(ctx, chromium, kit.ADB, kit.Nsenter)
+	if err == nil && root {
+		_, err = kit.PrepareGuests(ctx)
+	} else if err == nil {
+		err = os.Setenv(userVariable, "1")
+	}
+	if err != nil {
+		return 1, err
+	}
+	map[bool]func(){false: sandbox.Enter, true: sandbox.EnterWhole}[root]()
+	if plane, err = kit.StartPlane(ctx, tools, true, append(kit.AndroidValues, kit.MachinesOn, "--set=families.devenvs=true")...); err != nil {
+		return 1, err
+	}
+	defer plane.Stop()
+	if root {
+		if rack, err = kit.NewRack(ctx, plane); err != nil {
+			return 1, err
+		}
+		defer rack.Stop()
+	}
+	if _, err := plane.StartController(ctx); err != nil {
+		return 1, err
+	}
+	if gateway, err = plane.StartGateway(ctx, "dormouse-gateway"); err != nil {
+		return 1, err
+	}
+	if err := openTunnels(ctx); err != nil {
+		return 1, err
+	}
+	stop, err := startBrowser(ctx, tools, string(plane.Dir))
+	if err != nil {
+		return 1, err
+	}
+	defer stop()
+	return kit.RunTier(m), nil
+}
+
+// openTunnels leads the gateway's Service to its process. Kubernetes would not, as its pod is on no node.
+func openTunnels(ctx context.Context) error {
+	if _, err := plane.Kubectl(ctx, "", "patch", "-n", kit.System, "service", "dormouse-gateway", `--patch={"spec": {"selector": null}}`); err != nil {
+		return err
+	}
+	return kit.ApplyYAML(ctx, plane, kit.System, fmt.Sprintf(`{apiVersion: v1, kind: Endpoints, metadata: {name: dormouse-gateway},
+		subsets: [{addresses: [{ip: %s, targetRef: {kind: Pod, namespace: %s, name: %s}}], ports: [{name: tunnel, port: %d}]}]}`,
+		gateway.Address, kit.System, gateway.Pod.Name, gatewayserver.TunnelPort))
+}
+
+func shared(t *testing.T) *kit.Space {
+	t.Parallel()
+	return kit.NewSpace(t, plane.Access)
+}
+
+// runPods has each new pod with label become ready after a moment, at an address where serve has port.
+func runPods(s *kit.Space, label string, port uint16, serve func(net.Listener)) {
+	go func() {
+		for ; s.Ctx.Err() == nil; time.Sleep(300 * time.Millisecond) {
+			var list corev1.PodList
+			_ = s.List(s.Ctx, &list, client.InNamespace(s.Name), client.HasLabels{label})
+			for _, pod := range list.Items {
+				if pod.Status.PodIP != "" || time.Since(pod.CreationTimestamp.Time) < time.Second {
+					continue
+				}
+				address := sandbox.NextAddress()
+				if listener, err := net.Listen("tcp", netip.AddrPortFrom(address, port).String()); err == nil {
+					context.AfterFunc(s.Ctx, func() { _ = listener.Close() })
+					go serve(listener)
+					_ = plane.MarkRunning(s.Ctx, &pod, address)
+				}
+			}
+		}
+	}()
+}
+
+// runApps is runPods for Applications, which echo on port 80.
+func runApps(s *kit.Space) {
+	runPods(s, v1alpha1.LabelApplication, 80, func(listener net.Listener) {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go func() {
+				defer conn.Close()
+				_, _ = io.Copy(conn, conn)
+			}()
+		}
+	})
+}
+
+const sleepyApp = "image: web, port: 80, sleep: {after: 1h, allowFrom: [{cidr: 198.18.0.0/16}]}"
+
+// asleep waits for "KIND/NAME" to run, and puts it to sleep.
+func asleep(s *kit.Space, object string) {
+	s.T.Helper()
+	s.AwaitField(object, ".status.state", "Running")
+	s.Text(s.Run("sleep", object))
+}
+
+// grant gives a user a ClusterRole in the namespace, and returns the flag that acts as them.
+func grant(s *kit.Space, user, role string) string {
+	s.T.Helper()
+	s.Kube("create", "rolebinding", user+"-"+role, "--clusterrole="+role, "--user="+user)
+	s.Eventually(func() error {
+		_, err := s.Run("get", "--as="+user)
+		return err
+	})
+	return "--as=" + user
+}
+
+// markup would leave an element, and run a script, in a page that took it for HTML.
+const markup = `<img id=injected src=x onerror=alert(1)>`
