@@ -3,7 +3,9 @@
 package console
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -204,6 +206,35 @@ func TestTheTokenLeavesTheAddressAndIsNeeded(t *testing.T) {
 
 	_, err = s.Run("console", "build")
 	s.Refused(err, "dormouse vm console build")
+}
+
+func TestTheBrowserIsStartedWithAKeyThatWorksOnce(t *testing.T) {
+	s := shared(t)
+	dir := t.TempDir()
+	s.Must(os.WriteFile(dir+"/xdg-open", []byte("#!/bin/sh\necho \"$1\" >\"$0.url\"\n"), 0o755))
+	console := serve(s, []string{"PATH=" + dir}, "--open")
+	var given []byte
+	s.Eventually(func() (err error) {
+		if given, err = os.ReadFile(dir + "/xdg-open.url"); !bytes.HasSuffix(given, []byte("\n")) {
+			return errors.Join(err, errors.New("no browser has been started"))
+		}
+		return nil
+	})
+	if bytes.Contains(given, []byte(console.token)) {
+		t.Error("the browser's command line has the token")
+	}
+	open(s, string(given)).shows(".top", "Live")
+	open(s, string(given)).shows(".blank", "no valid token")
+}
+
+func TestAClusterWithoutDormouseSaysSo(t *testing.T) {
+	t.Parallel()
+	bare, err := kit.StartBarePlane(t.Context(), plane.Tools)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(bare.Stop)
+	openConsole(kit.NewSpace(t, bare.Access)).shows(".blank", "dormouse install")
 }
 
 func TestALongListHasOnlyItsVisibleRowsAndFollowsTheKeyboard(t *testing.T) {
