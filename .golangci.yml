@@ -46,7 +46,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - {path: '(json|importer/.*)\.go$', linters: [forbidigo]}
+      - {path: '(json|importer/.*|system/snapshot_test)\.go$', linters: [forbidigo]}
       - {path: '_test\.go$|^test/(workload|standin)/', linters: [noctx, unparam]}
 
 formatters:

@@ -71,6 +71,7 @@ type DiskResources struct {
 // DiskStatus is what the controller has granted a Disk, and what its host has made of that.
 type DiskStatus struct {
 	CommonStatus `json:",inline"`
+	HostIdentity `json:",inline"`
 
 	// sizeBytes is the size that has been granted.
 	// +optional

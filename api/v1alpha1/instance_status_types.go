@@ -6,6 +6,7 @@ import "k8s.io/apimachinery/pkg/types"
 type InstanceStatus struct {
 	CommonStatus `json:",inline"`
 	PowerStatus  `json:",inline"`
+	HostIdentity `json:",inline"`
 
 	// fleet names its host. It never changes, since its disks are there.
 	// +optional
@@ -29,6 +30,17 @@ type InstanceStatus struct {
 	// host is the host's answer. It is all that the agent may write.
 	// +optional
 	Host *HostStatus `json:"host,omitempty"`
+}
+
+// HostIdentity is how hosts know an object. Unlike its UID, it is the same again after a restore from a backup.
+type HostIdentity struct {
+	// id names it on its host, and so its files there. It comes from its namespace, its name and origin.
+	// +optional
+	ID types.UID `json:"id,omitempty"`
+
+	// origin is the UID that it was first created with.
+	// +optional
+	Origin types.UID `json:"origin,omitempty"`
 }
 
 // DeviceStatus is how a disk or an interface stands.
@@ -96,8 +108,8 @@ type AssignedDisk struct {
 	// disk names the Disk.
 	Disk string `json:"disk"`
 
-	// uid is the Disk's.
-	UID types.UID `json:"uid"`
+	// id is the Disk's.
+	ID types.UID `json:"id"`
 
 	// sizeBytes is the size that it has been granted.
 	SizeBytes int64 `json:"sizeBytes"`
@@ -115,7 +127,7 @@ type AssignedInterface struct {
 	// address is its address with the length of its range, as in 10.0.0.2/24.
 	Address string `json:"address"`
 
-	// network is the UID of its Network, or of the Instance.
+	// network is the id of its Network, or of the Instance.
 	Network types.UID `json:"network"`
 
 	// vni is the Network's, or zero for one that stays on its host.
@@ -205,7 +217,7 @@ type HostProblem struct {
 
 // HostDevice is a disk or an interface on the host.
 type HostDevice struct {
-	// id is a Disk's UID, or an interface's NETWORK/ADDRESS/LENGTH.
+	// id is a Disk's, or an interface's NETWORK/ADDRESS/LENGTH.
 	ID string `json:"id"`
 
 	// attached is false while the guest has yet to be given it.

@@ -51,6 +51,7 @@ type NetworkSpec struct {
 // NetworkStatus is what the controller has given a Network.
 type NetworkStatus struct {
 	CommonStatus `json:",inline"`
+	HostIdentity `json:",inline"`
 
 	// vni tells its frames from those of other Networks, between hosts.
 	// +optional

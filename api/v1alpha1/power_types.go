@@ -30,7 +30,7 @@ type Sleeper interface {
 
 // CommonStatus is what kstatus, and so Flux and kubectl wait, read.
 type CommonStatus struct {
-	// observedGeneration is the generation of the spec that this status describes.
+	// observedGeneration is the generation of the spec that this status describes, or -1 until a controller has seen it.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 

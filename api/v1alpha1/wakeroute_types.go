@@ -165,8 +165,8 @@ type MachineBackend struct {
 	// fleet names its host.
 	Fleet string `json:"fleet"`
 
-	// uid is the Instance's.
-	UID types.UID `json:"uid"`
+	// id is the Instance's.
+	ID types.UID `json:"id"`
 }
 
 // PodBackend is the pods that one object controls.

@@ -3,7 +3,10 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# A family that is switched off is not reconciled, and the controller loses the rights that it needs.
+# With any, only these namespaces and Dormouse's own are reconciled, and the controller's rights to Kubernetes' kinds hold only there. They must exist.
+watchNamespaces: []
+
+# A family that is switched off is not reconciled, its objects cannot be created, and no role of the chart's has rights to it.
 families:
   applications: true
   # The controller can then give a flow module its role in any namespace that has a flow.
@@ -123,3 +126,9 @@ gateway:
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
+
+monitoring:
+  # A PodMonitor and alert rules for the Prometheus Operator, and a dashboard for Grafana's sidecar.
+  enabled: false
+  # For the first two, if your Prometheus selects them by label.
+  labels: {}

@@ -50,6 +50,7 @@ func (p *taskPass) followOnce(ctx context.Context, m *member) error {
 		}
 	}
 	return p.children.Patch(ctx, job, func() {
+		jobs.Seal(job)
 		// This takes back a Job that has lost its owner reference.
 		if p.children.Mark(job, children.Policy{}); m.recorded != nil {
 			// Set any sooner, it could remove the Job before its result had been seen.

@@ -60,6 +60,8 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 		limit := map[v1alpha1.RunResult]*int32{v1alpha1.RunSucceeded: p.task.Spec.SuccessfulJobsHistoryLimit, v1alpha1.RunFailed: p.task.Spec.FailedJobsHistoryLimit}[run.Result]
 		if ptr.Deref(limit, defaultHistoryLimit) == 0 && m.recorded != nil && !m.recorded.EndTime.Before(run.EndTime) && m.status.ActiveJob != job.Name {
 			p.report.Add(p.removeJob(ctx, job))
+		} else {
+			p.report.Add(client.IgnoreNotFound(p.children.Patch(ctx, job, func() { jobs.Seal(job) })))
 		}
 	}
 	return m.hindrance

@@ -17,6 +17,7 @@ import (
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/memento"
 	"dormouse.dev/dormouse/internal/power"
 )
 
@@ -73,6 +74,7 @@ func (r *TaskReconciler) Reconcile(ctx context.Context, task *v1alpha1.RedroidTa
 		}
 		p.queue(ctx, members)
 		p.describe(members)
+		p.report.Add(p.remember(ctx))
 	}
 	if !p.report.Outdated() && p.report.Add(r.Publish(ctx, p.stored, task)) && err == nil {
 		p.announceResults(members)
@@ -140,6 +142,11 @@ func (p *taskPass) findJobs(ctx context.Context, members []*member) error {
 			m.jobs = append(m.jobs, &list.Items[i])
 		}
 	}
+	recalled := memento.Of(p.task)
+	for _, m := range members {
+		m.recorded = recalled.RunOf(p.task, JobName(p.task, m.status.Name))
+		m.status.LastRun = m.recorded.DeepCopy()
+	}
 	for _, stored := range p.stored.Status.Instances {
 		if m := byDevice[stored.Name]; m != nil {
 			m.status, m.recorded = *stored.DeepCopy(), stored.LastRun
@@ -160,4 +167,15 @@ func (p *taskPass) follow(ctx context.Context, m *member) {
 		follow = p.followSchedule
 	}
 	p.report.Add(follow(ctx, m))
+}
+
+// remember keeps the runs that are never to be repeated.
+func (p *taskPass) remember(ctx context.Context) error {
+	var kept memento.Memento
+	if p.task.Spec.Schedule == "" {
+		for _, entry := range p.task.Status.Instances {
+			kept.AddRun(entry.LastRun)
+		}
+	}
+	return kept.Keep(ctx, p.Client, p.stored, p.task)
 }

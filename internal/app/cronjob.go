@@ -6,6 +6,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
@@ -65,6 +66,12 @@ func (p *pass) recordLatestRun(ctx context.Context, cronJob *batchv1.CronJob) er
 	var runs batchv1.JobList
 	if err := p.Client.Controlled(ctx, cronJob, &runs); err != nil {
 		return err
+	}
+	for i := range runs.Items {
+		if jobs.Unsealed(&runs.Items[i]) {
+			job := runs.Items[i].DeepCopy()
+			p.report.Add(client.IgnoreNotFound(p.children.Patch(ctx, job, func() { jobs.Seal(job) })))
+		}
 	}
 	known := p.app.Status.LastRun
 	if len(runs.Items) > 0 {

@@ -13,6 +13,7 @@ import (
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/jobs"
 	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/memento"
 	"dormouse.dev/dormouse/internal/pods"
 	"dormouse.dev/dormouse/internal/power"
 )
@@ -41,6 +42,7 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 	if err != nil {
 		return found, err
 	}
+	status.LastRun = cmp.Or(status.LastRun, memento.Of(p.app).RunOf(p.app, p.app.Name))
 	recorded := status.LastRun != nil && status.LastRun.EndTime != nil
 	if job != nil {
 		status.LastRun = jobs.RunOf(job)
@@ -68,7 +70,7 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 		p.report.Add(p.children.Patch(ctx, job, func() {
 			if status.LastRun.Result == v1alpha1.RunActive {
 				job.Spec.Suspend = new(!found.verdict.Run)
-			} else if recorded {
+			} else if jobs.Seal(job); recorded {
 				// Set any sooner, it could remove the Job before its result had been seen.
 				job.Spec.TTLSecondsAfterFinished = spec.Job.TTLSecondsAfterFinished
 			}
@@ -84,6 +86,7 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 		p.report.Add(health.Stalled(v1alpha1.ReasonJobEditIgnored,
 			"spec.job was edited after its Job was made, and a Job runs once; undo the edit, or set jobUpdatePolicy: Rerun to run it again"))
 	}
+	p.memento.AddRun(status.LastRun)
 	status.PodSelector = podLabel(p.app).String()
 	return found, p.assessJob(ctx, &found, status.LastRun)
 }

@@ -16,6 +16,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/memento"
 	"dormouse.dev/dormouse/internal/pods"
 	"dormouse.dev/dormouse/internal/power"
 )
@@ -41,6 +42,8 @@ type pass struct {
 	foreignClaim error
 	// doomedClaim is deleted once the edit that dropped it has been applied without fault.
 	doomedClaim *corev1.PersistentVolumeClaim
+	// memento is what a backup must hold of this pass's status.
+	memento memento.Memento
 }
 
 // result is what the part for one type of workload has found.
@@ -83,6 +86,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, app *v1alpha1.Application) (
 		if p.doomedClaim != nil && p.children.Complete() {
 			p.report.Add(p.children.Delete(ctx, p.doomedClaim, metav1.DeletePropagationBackground))
 		}
+		p.report.Add(p.memento.Keep(ctx, r.Client, p.stored, app))
 		p.describe(found)
 	} else if problem := p.report.Worst(); problem != nil {
 		power.DescribeUnknown(app, problem)

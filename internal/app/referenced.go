@@ -19,6 +19,7 @@ import (
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/memento"
 )
 
 const (
@@ -40,12 +41,15 @@ func (p *pass) observeReferenced(ctx context.Context) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if missing != nil {
+	if p.memento.Replicas = memento.Of(p.app).Replicas; missing != nil {
 		return &server{work: &workload{}, missing: missing, awakeReplicas: 1}, nil
 	}
 	p.report.Add(checkService(p.app, work.template))
 
-	s := &server{work: work, awakeReplicas: awakeReplicas(nil, false, work.replicas, status.ScaledDown)}
+	s := &server{work: work, awakeReplicas: p.referencedReplicas(work)}
+	if p.memento.Replicas = 0; s.awakeReplicas > 1 {
+		p.memento.Replicas = s.awakeReplicas
+	}
 	if down := status.ScaledDown; down != nil && work.replicas > 0 && work.object.GetGeneration() != down.Generation {
 		s.revived = true
 		if status.ScaleResets++; p.now.Sub(down.Time.Time) > resetWindow {
@@ -75,6 +79,11 @@ func (p *pass) observeReferenced(ctx context.Context) (*server, error) {
 		return work, p.setFinalizer(ctx, false)
 	}
 	return s, nil
+}
+
+// referencedReplicas returns the count that the workload has while it is awake.
+func (p *pass) referencedReplicas(work *workload) int32 {
+	return awakeReplicas(nil, false, work.replicas, cmp.Or(p.app.Status.ScaledDown, &v1alpha1.ScaledDown{Replicas: max(memento.Of(p.app).Replicas, 1)}))
 }
 
 // findReferenced returns the workload, or why it is not this Application's to scale.
@@ -148,7 +157,7 @@ func (p *pass) handBack(ctx context.Context) error {
 	if p.app.Spec.WorkloadRef != nil {
 		work, err := p.getReferenced(ctx)
 		if err == nil {
-			err = p.scaleReferenced(ctx, work, awakeReplicas(nil, false, work.replicas, p.app.Status.ScaledDown))
+			err = p.scaleReferenced(ctx, work, p.referencedReplicas(work))
 		}
 		if client.IgnoreNotFound(err) != nil {
 			return err

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/spf13/cobra"
 
 	"dormouse.dev/dormouse/internal/image"
@@ -20,19 +18,7 @@ import (
 
 // withQEMU makes the runtime's image from Dormouse's own, whose layer it shares.
 func (s *session) withQEMU(ctx context.Context, self v1.Image, compress bool) (v1.Image, error) {
-	if config, err := self.ConfigFile(); err != nil || config.Architecture != "amd64" || runtime.GOARCH != "amd64" {
-		return nil, errors.Join(errors.New("the image with QEMU is for amd64, and is built on that"), err)
-	}
-	bundle, err := qemu.Bundle(ctx, s.err)
-	if err != nil {
-		return nil, err
-	}
-	bundle.Compress = compress
-	layer, err := bundle.Layer()
-	if err != nil {
-		return nil, err
-	}
-	return mutate.AppendLayers(self, layer)
+	return qemu.AddTo(ctx, s.err, self, compress)
 }
 
 // equipLocalFleet gives the local cluster the runtime's image, whose name it returns, and the small guest.

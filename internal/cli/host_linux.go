@@ -65,6 +65,7 @@ func (s *session) agentCommand() *cobra.Command {
 	flags.StringVar(&options.WatchFilter, "watch-filter", "", "run only the Instances that have this value for the label dormouse.dev/watch-filter")
 	flags.StringToStringVar(&options.DownwardLabels, "downward-api-label", nil, "give the runtime a field of each Instance as a label, as NAME=metadata.labels['KEY']")
 	flags.StringToStringVar(&options.DownwardAnnotations, "downward-api-annotation", nil, "the same as an annotation, which follows changes")
+	flags.DurationVar(&options.KeepOrphans, "keep-orphans", 7*24*time.Hour, "how long a machine whose Instance has vanished is kept hibernated, in case that is restored")
 	flags.StringVar(&onRegistered, "on-registered", "", "a program to run once the Fleet has been created")
 	flags.StringVar(&onFailed, "on-failed", "", "a program to run if it could not be, with the cause in DORMOUSE_ERROR")
 	return cmd

@@ -152,7 +152,11 @@ func (s *session) uninstallCommand() *cobra.Command {
 		default:
 			fmt.Fprintln(s.out, "dormouse uninstalled; CRDs, workloads and volumes were kept")
 		}
-		return nil
+		// No hook has done this after --force, or where Helm did not install it.
+		if err != nil && findController(cmd.Context(), c) != nil {
+			return nil
+		}
+		return install.RemoveFinalizers(cmd.Context(), c)
 	}
 	return cmd
 }

@@ -59,6 +59,9 @@ func Main() int {
 	return 0
 }
 
+// Commands returns the tree of commands, to be described and not run.
+func Commands() *cobra.Command { return newRoot(newSession(nil, io.Discard, io.Discard)) }
+
 func newRoot(s *session) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "dormouse",
@@ -99,8 +102,8 @@ func newRoot(s *session) *cobra.Command {
 		{"Clusters", []*cobra.Command{s.devenvCommand()}},
 		{"Flows", []*cobra.Command{s.flowCommand()}},
 		{"Manifests", []*cobra.Command{s.adoptCommand(), s.importCommand(), s.validateCommand()}},
-		{"Set up", append(s.localCommands(), s.installCommand(), s.uninstallCommand(), s.imageCommand())},
-		{"Servers", append(s.hostCommands(), s.controllerCommand(), s.gatewayCommand(), s.moduleCommand(), s.flowStoreCommand(), s.flowScriptCommand(), s.bypassCommand(), s.helloCommand(), idleCommand())},
+		{"Set up", append(s.localCommands(), s.installCommand(), s.uninstallCommand(), s.doctorCommand(), s.imageCommand())},
+		{"Servers", append(s.hostCommands(), s.controllerCommand(), s.gatewayCommand(), s.moduleCommand(), s.flowStoreCommand(), s.flowScriptCommand(), s.bypassCommand(), s.removeFinalizersCommand(), s.helloCommand(), idleCommand())},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
 		for _, command := range group.commands {

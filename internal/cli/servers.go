@@ -71,6 +71,7 @@ func (s *session) controllerCommand() *cobra.Command {
 	flags.BoolVar(&options.Environments, "environments", true, "reconcile Environments and their templates")
 	flags.StringVar(&options.ShareSettings, "share-settings", "{}", "the chart's values under environments.share, as JSON")
 	flags.StringVar(&options.Image, "image", "", "Dormouse's own image, for its helpers in other pods")
+	flags.StringSliceVar(&options.Watched, "watch-namespaces", nil, "reconcile only these namespaces, and its own")
 	flags.IntVar(&options.Workers, "workers", 16, "objects of one kind to reconcile at a time")
 	flags.StringSliceVar(&options.Gateways, "gateways", []string{defaultGateway}, "the gateways, in the order that they are filled")
 	flags.Var(&options.Ports, "gateway-ports", "the ports of each gateway")
@@ -114,6 +115,15 @@ func (s *session) bypassCommand() *cobra.Command {
 		return install.Bypass(ctx, c, namespace)
 	})
 	cmd.Flags().DurationVar(&timeout, "timeout", 4*time.Minute, "how long to wait before turning sleep on again")
+	cmd.Hidden = true
+	return cmd
+}
+
+// removeFinalizersCommand is the chart's post-delete hook.
+func (s *session) removeFinalizersCommand() *cobra.Command {
+	cmd := s.serverCommand("remove-finalizers", "Let objects be deleted while there is no controller", func(ctx context.Context, c *cluster, _ string) error {
+		return install.RemoveFinalizers(ctx, c)
+	})
 	cmd.Hidden = true
 	return cmd
 }

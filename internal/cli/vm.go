@@ -47,7 +47,7 @@ func (s *session) runSSH(ctx context.Context, c *cluster, instance *v1alpha1.Ins
 	return withLocalPort(ctx, c, instance, port, func(address string) error {
 		host, local, _ := net.SplitHostPort(address)
 		// The local port is new each time, and a new Instance of the same name has a new key.
-		alias := fmt.Sprintf("HostKeyAlias=%s.%s.%.8s.dormouse", instance.Name, instance.Namespace, instance.UID)
+		alias := fmt.Sprintf("HostKeyAlias=%s.%s.%.8s.dormouse", instance.Name, instance.Namespace, instance.Status.ID)
 		ssh.Args = append(append(ssh.Args, "-o", alias, "-p", local, host), args...)
 		ssh.Stdin, ssh.Stdout, ssh.Stderr, ssh.WaitDelay = s.in, s.out, s.err, time.Second
 		return ssh.Run()

@@ -22,9 +22,9 @@ import (
 
 // The routes of an agent's server. The first two are for the controller and the gateways alone.
 const (
-	SecretsPattern = "PUT /v1/instances/{uid}/secrets"
+	SecretsPattern = "PUT /v1/instances/{id}/secrets"
 	// PortPattern is a WebSocket to a guest's port. It answers 502 if the guest refuses, and 503 if it is not there.
-	PortPattern = "GET /v1/instances/{uid}/ports/{port}"
+	PortPattern = "GET /v1/instances/{id}/ports/{port}"
 	// AccessPattern is a WebSocket for a user, who shows a bearer token or for whom a gateway speaks in UserHeader.
 	AccessPattern = "GET /v1/namespaces/{namespace}/{resource}/{name}/{access}"
 	// UserHeader holds a User, as JSON.

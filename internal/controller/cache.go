@@ -1,15 +1,20 @@
 package controller
 
 import (
+	"context"
+	"log/slog"
+
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -22,7 +27,7 @@ import (
 
 // cacheOptions keeps memory in proportion to what Dormouse manages. Of most kinds it holds only
 // our own objects. Any workload may be referenced, so it holds all of those, but in outline.
-func cacheOptions(options Options) cache.Options {
+func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Options {
 	ours := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy})}
 	home := map[string]cache.Config{options.Namespace: {}}
 	claims := ours
@@ -30,7 +35,13 @@ func cacheOptions(options Options) cache.Options {
 		// Devices mount claims that are their users' own.
 		claims = cache.ByObject{Transform: kube.Transform(outlineClaim)}
 	}
+	allPods := cache.ByObject{Transform: kube.Transform(pods.Slim)}
+	if options.Machines {
+		// A node's room for guests depends on the pods of every namespace.
+		allPods.Namespaces = map[string]cache.Config{cache.AllNamespaces: {}}
+	}
 	return cache.Options{
+		DefaultNamespaces:           namespaces,
 		DefaultTransform:            cache.TransformStripManagedFields(),
 		ReaderFailOnMissingInformer: true,
 		ByObject: map[client.Object]cache.ByObject{
@@ -47,11 +58,34 @@ func cacheOptions(options Options) cache.Options {
 			&discoveryv1.EndpointSlice{}: {Label: ours.Label, Transform: kube.Transform(outlineSlice)},
 			&v1alpha1.PortClaim{}:        {Namespaces: home},
 			&corev1.ConfigMap{}:          {Namespaces: home, Field: fields.OneTermEqualSelector("metadata.name", power.SettingsConfigMap)},
-			&corev1.Pod{}:                {Transform: kube.Transform(pods.Slim)},
+			&corev1.Pod{}:                allPods,
 			&appsv1.Deployment{}:         {Transform: kube.Transform(outlineDeployment)},
 			&appsv1.StatefulSet{}:        {Transform: kube.Transform(func(s *appsv1.StatefulSet) { outlineStranger(s, &s.Spec.Template) })},
 		},
 	}
+}
+
+// watchedNamespaces returns nil for all. It leaves out one that it may not read, such as one that has been deleted, or no cache would ever fill.
+func watchedNamespaces(ctx context.Context, cluster *rest.Config, options Options) (map[string]cache.Config, error) {
+	if len(options.Watched) == 0 {
+		return nil, nil
+	}
+	api, err := client.New(cluster, client.Options{Scheme: kube.Scheme()})
+	if err != nil {
+		return nil, err
+	}
+	namespaces := map[string]cache.Config{options.Namespace: {}}
+	for _, name := range options.Watched {
+		switch err := api.List(ctx, &corev1.ServiceList{}, client.InNamespace(name), client.Limit(1)); {
+		case apierrors.IsForbidden(err):
+			slog.Error("a namespace cannot be watched; create it, run dormouse install, and restart the controller", "namespace", name)
+		case err != nil:
+			return nil, err
+		default:
+			namespaces[name] = cache.Config{}
+		}
+	}
+	return namespaces, nil
 }
 
 // outlineSlice keeps of Kubernetes' own slices only whose they are.

@@ -49,6 +49,8 @@ type Options struct {
 	ShareSettings string
 	// Image is Dormouse's own. The pods of devices and machines need it.
 	Image string
+	// Watched lists the namespaces to reconcile besides its own. When it is empty, all are.
+	Watched []string
 	// Workers is how many objects of one kind are reconciled at a time.
 	Workers int
 	// MetricsAddress and HealthAddress are "0" to serve neither.
@@ -65,9 +67,13 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
+	namespaces, err := watchedNamespaces(ctx, cluster, options)
+	if err != nil {
+		return fmt.Errorf("reaching the cluster: %w", err)
+	}
 	manager, err := ctrl.NewManager(cluster, ctrl.Options{
 		Scheme:  kube.Scheme(),
-		Cache:   cacheOptions(options),
+		Cache:   cacheOptions(options, namespaces),
 		Client:  client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}},
 		Metrics: metricsserver.Options{BindAddress: options.MetricsAddress},
 		Controller: config.Controller{

@@ -85,6 +85,7 @@ func (p *pass) followMembers(ctx context.Context, plan []planned) {
 		}
 		if !done {
 			p.note(m)
+			p.report.Add(explain(p.env, m.MemberRef, p.seal(ctx, m)))
 		}
 		switch {
 		case err != nil:

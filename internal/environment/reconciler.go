@@ -76,6 +76,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, env *v1alpha1.Environment) (
 	if p.report.Add(err) && own.Mode != power.Stopped {
 		p.followMembers(ctx, members)
 		p.prune(ctx)
+		p.report.Add(p.remember(ctx))
 	} else {
 		p.followMembers(ctx, nil)
 	}

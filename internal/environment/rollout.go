@@ -13,6 +13,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/memento"
 )
 
 // accept makes plan the Environment's own, unless the server would refuse any of it. So a bad edit changes no member at all.
@@ -36,7 +37,7 @@ func (p *pass) accept(ctx context.Context, plan []planned, stopped bool) error {
 		}
 	}
 	p.env.Status.Revision = revision
-	enlist(&p.env.Status, plan)
+	enlist(&p.env.Status, plan, memento.Of(p.env))
 	return nil
 }
 
@@ -64,13 +65,15 @@ func (p *pass) tryOut(ctx context.Context, member planned) error {
 }
 
 // enlist makes status.members follow plan, and moves what has left it to status.removed.
-func enlist(status *v1alpha1.EnvironmentStatus, plan []planned) {
+func enlist(status *v1alpha1.EnvironmentStatus, plan []planned, recalled memento.Memento) {
 	former := status.Members
 	status.Members = nil
 	for _, member := range plan {
 		entry := v1alpha1.MemberStatus{State: v1alpha1.StatePending}
 		if at := slices.IndexFunc(former, func(old v1alpha1.MemberStatus) bool { return sameObject(old.MemberRef, member.MemberRef) }); at >= 0 {
 			entry = former[at]
+		} else if run, done := recalled.Runs[member.ObjectName]; done && len(former) == 0 {
+			entry.State, entry.Revision = v1alpha1.StateCompleted, run.Digest
 		}
 		entry.MemberRef, entry.Needs, entry.Address, entry.URL = member.MemberRef, member.needs, member.address, member.url
 		status.Members = append(status.Members, entry)

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/jobs"
 )
 
 // standing is how a member's object is doing, in terms that hold for every kind.
@@ -75,11 +76,12 @@ func assessOurs(object *unstructured.Unstructured) standing {
 }
 
 func assessJob(object *unstructured.Unstructured) standing {
-	if failure := conditionOf(object, "Failed"); failure.holds {
+	run := jobs.RunOf(asJob(object))
+	if run.Result == v1alpha1.RunFailed {
 		return standing{state: v1alpha1.StateFailed, failed: true, why: fmt.Sprintf("its Job failed: %s; see why with: kubectl logs -n %s job/%s, and delete the Job to run it again",
-			failure.message, object.GetNamespace(), object.GetName())}
+			run.Message, object.GetNamespace(), object.GetName())}
 	}
-	if conditionOf(object, "Complete").holds {
+	if run.Result == v1alpha1.RunSucceeded {
 		return standing{state: v1alpha1.StateCompleted, ready: true}
 	}
 	return standing{state: v1alpha1.StateRunning, awake: true, why: "its Job is running"}

@@ -20,6 +20,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/memento"
 	"dormouse.dev/dormouse/internal/power"
 )
 
@@ -33,6 +34,10 @@ func (r flowReconciler) Reconcile(ctx context.Context, flow *v1alpha1.Flow) (ctr
 	}
 	before, owned, status := flow.DeepCopy(), r.Client.Of(flow), &flow.Status
 	var report, nodes health.Report
+	if flow.Spec.Durable {
+		// The store knows its steps by this.
+		report.Add(memento.Memento{Origin: memento.Origin(flow)}.Keep(ctx, r.Client, before, flow))
+	}
 	for _, module := range modulesOf(flow) {
 		report.Add(r.checkModule(ctx, flow.Namespace, module))
 	}

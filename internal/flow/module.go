@@ -21,8 +21,11 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 )
 
-// startPatience is how long a replica may run before it is ready.
-const startPatience = 2 * time.Minute
+const (
+	// startPatience is how long a replica may run before it is ready.
+	startPatience     = 2 * time.Minute
+	accountAnnotation = "dormouse.dev/account-uid"
+)
 
 type moduleReconciler struct{ *Family }
 
@@ -51,6 +54,8 @@ func (r moduleReconciler) Reconcile(ctx context.Context, module *v1alpha1.FlowMo
 	deployment := buildModule(module, cmp.Or(module.Spec.Image, r.Image), idle)
 	account, binding := buildAccount(module)
 	if report.Add(owned.Apply(ctx, account, children.Policy{})) && report.Add(owned.Apply(ctx, binding, children.Policy{})) {
+		// A pod's token dies with its account, so a new account needs new pods.
+		metav1.SetMetaDataAnnotation(&deployment.Spec.Template.ObjectMeta, accountAnnotation, string(account.UID))
 		report.Add(owned.Apply(ctx, deployment, children.Policy{}))
 	}
 	report.Add(owned.Apply(ctx, buildService(names.Module(module.Name), replicaLabels(module.Name), "grpc", names.GRPCPort), children.Policy{}))

@@ -55,7 +55,7 @@ func (b machineBackend) dial(ctx context.Context, _ source, port *v1alpha1.Route
 	if !ok {
 		return nil, errNoBackend
 	}
-	url := agent.URL.JoinPath("instances", string(b.UID), "ports", strconv.Itoa(int(port.TargetPort)))
+	url := agent.URL.JoinPath("instances", string(b.ID), "ports", strconv.Itoa(int(port.TargetPort)))
 	socket, response, err := websocket.Dial(ctx, url.String(), &websocket.DialOptions{HTTPClient: agent.Client}) //nolint:bodyclose // Dial closes it.
 	if err != nil {
 		if response != nil && response.StatusCode == http.StatusBadGateway {

@@ -2,6 +2,9 @@
 package importer
 
 import (
+	"errors"
+	"fmt"
+
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -22,6 +25,15 @@ var converters = map[string]func(*unstructured.Unstructured) (Result, error){
 	"core.spheric.cloud": convertSpheric, "compute.spheric.cloud": convertSpheric, "storage.spheric.cloud": convertSpheric,
 	"networking.spheric.cloud": convertSpheric, "ipam.spheric.cloud": convertSpheric,
 	"operator.tinysystems.io": convertTiny,
+}
+
+var errNoCounterpart = errors.New("has no counterpart in Dormouse")
+
+const removeIt = "; remove it from the input"
+
+// noCounterpart refuses a kind. instead, if there is any, begins with a colon.
+func noCounterpart(kind, instead string) error {
+	return fmt.Errorf("the kind %s %w%s%s", kind, errNoCounterpart, instead, removeIt)
 }
 
 // Converts reports whether object belongs to one of the originals.

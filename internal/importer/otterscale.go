@@ -1,7 +1,6 @@
 package importer
 
 import (
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -9,7 +8,7 @@ import (
 
 func convertOtterScale(app *unstructured.Unstructured) (result Result, err error) {
 	if app.GetKind() != "Application" {
-		return result, fmt.Errorf("the kind %s has no counterpart in Dormouse; remove it from the input", app.GetKind())
+		return result, noCounterpart(app.GetKind(), "")
 	}
 	rebrand(app, &result)
 	spec := at(app.Object, "spec")

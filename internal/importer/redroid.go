@@ -10,7 +10,7 @@ import (
 func convertRedroid(original *unstructured.Unstructured) (result Result, err error) {
 	convert := map[string]func(*unstructured.Unstructured, *Result){"RedroidInstance": convertDevice, "RedroidTask": convertTask}[original.GetKind()]
 	if convert == nil {
-		return result, fmt.Errorf("the kind %s has no counterpart in Dormouse; remove it from the input", original.GetKind())
+		return result, noCounterpart(original.GetKind(), "")
 	}
 	if status := at(original.Object, "status"); status["woken"] != nil || status["suspended"] != nil {
 		result.warn("status.woken and status.suspended are dropped; repeat them with dormouse wake or dormouse suspend")

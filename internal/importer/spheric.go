@@ -37,7 +37,7 @@ func convertSpheric(original *unstructured.Unstructured) (result Result, err err
 	if was == "ResourceQuota" {
 		return convertQuota(original), nil
 	} else if kind == "" {
-		return result, fmt.Errorf("the kind %s has no counterpart in Dormouse: %s", was, strings.TrimPrefix(withoutCounterpart[was]+"; remove it from the input", "; "))
+		return result, noCounterpart(was, strings.TrimSuffix(": "+withoutCounterpart[was], ": "))
 	}
 	rebrand(original, &result)
 	original.SetKind(kind)

@@ -13,9 +13,9 @@ const earlyVersion = "v1.29.4"
 
 func convertTanuu(original *unstructured.Unstructured) (result Result, err error) {
 	if original.GetKind() == "TanuuNode" {
-		return result, fmt.Errorf("a %s is Crossplane's, and needs no conversion; remove it from the input", original.GetKind())
+		return result, noCounterpart(original.GetKind(), ": it is Crossplane's, and needs no conversion")
 	} else if original.GetKind() != "Devenv" {
-		return result, fmt.Errorf("the kind %s has no counterpart in Dormouse; remove it from the input", original.GetKind())
+		return result, noCounterpart(original.GetKind(), "")
 	}
 	early := original.GroupVersionKind().Group == "tanuu.dev.envs"
 	rebrand(original, &result)

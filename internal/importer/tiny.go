@@ -29,7 +29,7 @@ func Join(documents []*manifest.Document) (joined []*manifest.Document) {
 			joined = append(joined, document)
 			continue
 		}
-		scope, name := "namespace "+document.GetNamespace(), tinyName(strings.TrimSuffix(filepath.Base(document.File), filepath.Ext(document.File)))
+		scope, name := "namespace "+document.GetNamespace(), tinyName(strings.TrimSuffix(filepath.Base(cmp.Or(document.File, "imported")), filepath.Ext(document.File)))
 		switch document.GetKind() {
 		case manifest.TinyProjectFile:
 			document.SetName(name)
@@ -72,7 +72,7 @@ func convertTiny(original *unstructured.Unstructured) (result Result, err error)
 	case slices.Contains([]string{"TinyWidgetPage", "TinyScenario", "TinyComponent"}, kind):
 		result.warn("it is dropped, as Dormouse has no such kind")
 	default:
-		err = fmt.Errorf("the kind %s has no counterpart in Dormouse; remove it from the input", kind)
+		err = noCounterpart(kind, "")
 	}
 	return result, err
 }

@@ -61,5 +61,15 @@ func dependents(ctx context.Context, api client.Reader) error {
 	if at := slices.IndexFunc(apps.Items, func(a v1alpha1.Application) bool { return slices.Contains(a.Finalizers, app.ScaleFinalizer) }); at >= 0 {
 		return fmt.Errorf("the Application %s/%s still has its finalizer", apps.Items[at].Namespace, apps.Items[at].Name)
 	}
+	var clusters v1alpha1.DevenvList
+	if err := api.List(ctx, &clusters); err != nil {
+		return err
+	}
+	// Its machines may be a cloud's, and would go on costing money.
+	if at := slices.IndexFunc(clusters.Items, func(d v1alpha1.Devenv) bool {
+		return d.DeletionTimestamp != nil && slices.ContainsFunc(d.Finalizers, isOurs)
+	}); at >= 0 {
+		return fmt.Errorf("the Devenv %s/%s is still being deleted", clusters.Items[at].Namespace, clusters.Items[at].Name)
+	}
 	return nil
 }

@@ -28,6 +28,9 @@ func RunOf(job *batchv1.Job) *v1alpha1.Run {
 			run.Result, run.EndTime, run.Message = v1alpha1.RunFailed, &condition.LastTransitionTime, condition.Message
 		}
 	}
+	if run.EndTime == nil {
+		readSeal(job, run)
+	}
 	return run
 }
 

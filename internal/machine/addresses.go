@@ -21,7 +21,7 @@ const ownAddress = "10.0.2.15/24"
 // assignInterfaces returns the interfaces to assign, and a problem for each that cannot be. Such a one keeps what it had.
 func (p *pass) assignInterfaces(ctx context.Context, old []v1alpha1.AssignedInterface) (assigned []v1alpha1.AssignedInterface, problems []error) {
 	if len(p.instance.Spec.NetworkInterfaces) == 0 {
-		return []v1alpha1.AssignedInterface{{Name: "default", Address: ownAddress, Network: p.instance.UID}}, nil
+		return []v1alpha1.AssignedInterface{{Name: "default", Address: ownAddress, Network: p.instance.Status.ID}}, nil
 	}
 	for _, entry := range p.instance.Spec.NetworkInterfaces {
 		var had v1alpha1.AssignedInterface
@@ -56,12 +56,12 @@ func (p *pass) assignInterface(ctx context.Context, entry v1alpha1.NetworkInterf
 	if err != nil {
 		return nic, err
 	}
-	nic = v1alpha1.AssignedInterface{Name: entry.Name, Subnet: subnet.Name, Network: network.UID, VNI: network.Status.VNI, Settings: network.Spec, Ranges: rangesOf(siblings)}
+	nic = v1alpha1.AssignedInterface{Name: entry.Name, Subnet: subnet.Name, Network: network.Status.ID, VNI: network.Status.VNI, Settings: network.Spec, Ranges: rangesOf(siblings)}
 	var asked netip.Addr
 	if len(entry.IPs) > 0 {
 		asked, _ = netip.ParseAddr(string(entry.IPs[0]))
 	}
-	if address, err := netip.ParsePrefix(had.Address); err == nil && had.Network == network.UID && cmp.Or(asked, address.Addr()) == address.Addr() {
+	if address, err := netip.ParsePrefix(had.Address); err == nil && had.Network == nic.Network && cmp.Or(asked, address.Addr()) == address.Addr() {
 		nic.Address = had.Address
 		return nic, nil
 	}
@@ -69,11 +69,15 @@ func (p *pass) assignInterface(ctx context.Context, entry v1alpha1.NetworkInterf
 		return nic, health.Waiting(v1alpha1.ReasonSubnetNotReady, "the Subnet %s is not ready; see why with: kubectl describe subnet -n %s %[1]s", subnet.Name, subnet.Namespace)
 	}
 	p.ledger.take()
-	taken, err := p.addressesTaken(ctx, network.UID, earlier)
+	taken, err := p.addressesTaken(ctx, nic.Network, earlier)
 	if err != nil {
 		return nic, err
 	}
-	address, problem := allocate(&subnet, asked, taken)
+	// One that has been restored keeps the address that its guest has, if it can.
+	address, problem := allocate(&subnet, cmp.Or(asked, p.recalled.Addresses[entry.Name]), taken)
+	if problem != nil {
+		address, problem = allocate(&subnet, asked, taken)
+	}
 	if problem != nil {
 		return nic, problem
 	}
@@ -107,7 +111,7 @@ func (p *pass) addressesTaken(ctx context.Context, network types.UID, own []v1al
 func devicesOf(status *v1alpha1.InstanceStatus) (ids []string) {
 	if assigned := status.Assignment; assigned != nil {
 		for _, disk := range assigned.Disks {
-			ids = append(ids, string(disk.UID))
+			ids = append(ids, string(disk.ID))
 		}
 		for i := range assigned.Interfaces {
 			ids = append(ids, assigned.Interfaces[i].ID())

@@ -82,6 +82,7 @@ func (p *pass) place(ctx context.Context, size v1alpha1.MachineSize, wanted v1al
 	if spec.FleetRef != nil {
 		d.pins[string(spec.FleetRef.Name)] = "which fleetRef names"
 	}
+	d.pinTo(p.recalled, "it")
 	for _, disk := range disks {
 		err = errors.Join(err, p.forDisk(ctx, &d, disk))
 	}

@@ -90,7 +90,7 @@ func (p *pass) claimDisks(ctx context.Context, found map[v1alpha1.DeviceName]*v1
 			had = old[at]
 		}
 		if disk := found[entry.Name]; disk != nil && p.report.Add(p.claim(ctx, disk)) {
-			assigned = append(assigned, v1alpha1.AssignedDisk{Name: entry.Name, Device: cmp.Or(entry.Device, had.Device), Disk: disk.Name, UID: disk.UID, SizeBytes: disk.Status.SizeBytes})
+			assigned = append(assigned, v1alpha1.AssignedDisk{Name: entry.Name, Device: cmp.Or(entry.Device, had.Device), Disk: disk.Name, ID: disk.Status.ID, SizeBytes: disk.Status.SizeBytes})
 		} else if all = false; had.Disk == diskName(p.instance, entry) {
 			assigned = append(assigned, had)
 		}

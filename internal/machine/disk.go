@@ -10,6 +10,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/memento"
 	"dormouse.dev/dormouse/internal/power"
 )
 
@@ -20,11 +21,12 @@ func (r diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (ctr
 	stored, status, ledger := disk.DeepCopy(), &disk.Status, hold{lock: &r.ledger}
 	defer ledger.release()
 	var report health.Report
+	recalled := identify(disk, &status.HostIdentity)
 	report.Add(r.release(ctx, disk))
 	if disk.DeletionTimestamp != nil {
 		report.Add(r.finalize(ctx, stored, disk))
 	} else if report.Add(r.Client.SetFinalizer(ctx, hostFinalizer, true, stored, disk)) && report.Add(r.grant(ctx, disk, &ledger)) {
-		report.Add(r.place(ctx, disk, &ledger))
+		report.Add(r.place(ctx, disk, recalled.Fleet != "", &ledger))
 	}
 	if host := status.Host; host != nil && host.Problem != nil {
 		report.Add(health.Stalled(host.Problem.Reason, "%s", host.Problem.Message))
@@ -35,8 +37,9 @@ func (r diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (ctr
 	if status.Gateway = new(r.Gateway); status.Fleet == "" {
 		message = "it will be made where its first Instance is"
 	}
-	if power.Conditions(disk).SetReady(report.Worst(), v1alpha1.ReasonAvailable, message); !report.Outdated() {
-		report.Add(r.Publish(ctx, stored, disk))
+	if power.Conditions(disk).SetReady(report.Worst(), v1alpha1.ReasonAvailable, message); !report.Outdated() && report.Add(r.Publish(ctx, stored, disk)) && status.Fleet != "" {
+		ledger.release()
+		report.Add(memento.Memento{Origin: status.Origin, Fleet: status.Fleet}.Keep(ctx, r.Client, disk))
 	}
 	if report.Worst() != nil {
 		return report.Result(roomRecheck)
@@ -56,7 +59,7 @@ func (r diskReconciler) release(ctx context.Context, disk *v1alpha1.Disk) error 
 	}
 	// One that is deleted in the foreground stays until its Disks have gone.
 	removed := holder.DeletionTimestamp != nil && !slices.Contains(holder.Finalizers, hostFinalizer)
-	if status := &holder.Status; holder.UID == claim.UID && !removed && (slices.Contains(devicesOf(status), string(disk.UID)) ||
+	if status := &holder.Status; holder.UID == claim.UID && !removed && (slices.Contains(devicesOf(status), string(disk.Status.ID)) ||
 		slices.ContainsFunc(holder.Spec.Disks, func(entry v1alpha1.InstanceDisk) bool { return diskName(&holder, entry) == disk.Name }) ||
 		status.Assignment != nil && (status.Host == nil || status.Host.ObservedRevision != status.Assignment.Revision && status.Host.State != v1alpha1.HostAwaitingSecrets)) {
 		return nil
@@ -94,12 +97,13 @@ func (r diskReconciler) grant(ctx context.Context, disk *v1alpha1.Disk, ledger *
 	return nil
 }
 
-func (r diskReconciler) place(ctx context.Context, disk *v1alpha1.Disk, ledger *hold) error {
-	if disk.Status.Fleet != "" || !disk.Spec.Immediate && disk.Spec.FleetRef == nil {
+func (r diskReconciler) place(ctx context.Context, disk *v1alpha1.Disk, restored bool, ledger *hold) error {
+	pinned := restored || disk.Spec.FleetRef != nil
+	if disk.Status.Fleet != "" || !disk.Spec.Immediate && !pinned {
 		return nil
 	}
 	d := demand{pins: map[string]string{}}
-	if disk.Spec.FleetRef != nil {
+	if pinned {
 		// Only an Instance that tolerates its taints can use it there.
 		d.tolerations = []v1alpha1.Toleration{{}}
 	}

@@ -20,6 +20,7 @@ import (
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/control"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/memento"
 	"dormouse.dev/dormouse/internal/power"
 )
 
@@ -44,6 +45,8 @@ type pass struct {
 	report           health.Report
 	recheck          time.Duration
 	ledger           hold
+	// recalled says where it was, if it has been restored.
+	recalled memento.Memento
 	// fleet is nil until it has one, and if that has been deleted.
 	fleet *v1alpha1.Fleet
 	// secrets is set if its host waits for them.
@@ -66,9 +69,10 @@ func (r instanceReconciler) Reconcile(ctx context.Context, instance *v1alpha1.In
 	if !p.report.Outdated() && p.report.Add(r.Publish(ctx, p.stored, instance)) {
 		// These come last, since a client may be waiting for the rest, and every other machine for the ledger.
 		if p.ledger.release(); p.secrets != nil {
-			p.report.Add(control.AgentOf(p.fleet, p.Identity).SendSecrets(ctx, instance.UID, *p.secrets))
+			p.report.Add(control.AgentOf(p.fleet, p.Identity).SendSecrets(ctx, instance.Status.ID, *p.secrets))
 		}
 		p.report.Add(p.reserveMemory(ctx))
+		p.report.Add(p.remember(ctx))
 	}
 	return p.report.Result(p.recheck)
 }
@@ -89,6 +93,7 @@ func (p *pass) reconcile(ctx context.Context) error {
 	if err := p.Client.SetFinalizer(ctx, hostFinalizer, true, p.stored, instance); err != nil {
 		return err
 	}
+	p.recalled = identify(instance, &instance.Status.HostIdentity)
 	for _, problem := range CheckInstance(instance) {
 		p.report.Add(problem)
 	}
@@ -152,7 +157,7 @@ func (p *pass) subject() power.Subject {
 		Serving: p.serving(), Down: isDown(status),
 	}
 	if status.Fleet != "" {
-		subject.Backend.Machine = &v1alpha1.MachineBackend{Fleet: status.Fleet, UID: instance.UID}
+		subject.Backend.Machine = &v1alpha1.MachineBackend{Fleet: status.Fleet, ID: status.ID}
 	}
 	for _, port := range instance.Spec.Ports {
 		subject.Service, subject.Ports = instance.Name, append(subject.Ports, v1alpha1.RoutePort{PortPolicy: v1alpha1.PortPolicy{Port: port}, Name: portName(port), TargetPort: port})

@@ -12,6 +12,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/memento"
 	"dormouse.dev/dormouse/internal/power"
 )
 
@@ -51,21 +52,23 @@ func (r networkReconciler) Reconcile(ctx context.Context, network *v1alpha1.Netw
 	stored, ledger := network.DeepCopy(), hold{lock: &r.ledger}
 	defer ledger.release()
 	var report health.Report
+	identify(network, &network.Status.HostIdentity)
 	subnets := kube.Requests(ctx, r.Client, &v1alpha1.SubnetList{}, client.InNamespace(network.Namespace), client.MatchingFields{networkIndex: network.Name})
 	if report.Add(r.guard(ctx, subnets, stored, network)) && network.Status.VNI == 0 {
 		ledger.take()
 		var all v1alpha1.NetworkList
 		if report.Add(health.Unobserved("Networks", r.Client.List(ctx, &all, client.UnsafeDisableDeepCopy))) {
 			// It starts from a hash, so that the number of a Network which has just been deleted is not the next to be given.
-			vni := int32(firstVNI + crc32.ChecksumIEEE([]byte(network.UID))%(lastVNI-firstVNI))
+			vni := int32(firstVNI + crc32.ChecksumIEEE([]byte(network.Status.ID))%(lastVNI-firstVNI))
 			for slices.ContainsFunc(all.Items, func(other v1alpha1.Network) bool { return other.Status.VNI == vni }) {
 				vni = max((vni+1)&lastVNI, firstVNI)
 			}
 			network.Status.VNI = vni
 		}
 	}
-	if power.Conditions(network).SetReady(report.Worst(), v1alpha1.ReasonAvailable, ""); !report.Outdated() {
-		report.Add(r.Publish(ctx, stored, network))
+	if power.Conditions(network).SetReady(report.Worst(), v1alpha1.ReasonAvailable, ""); !report.Outdated() && report.Add(r.Publish(ctx, stored, network)) {
+		ledger.release()
+		report.Add(memento.Memento{Origin: network.Status.Origin}.Keep(ctx, r.Client, network))
 	}
 	return report.Result(0)
 }

@@ -18,6 +18,7 @@ import (
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/memento"
 )
 
 // demand is what an Instance or a Disk asks of a Fleet.
@@ -125,6 +126,7 @@ func (f *Family) forDisk(ctx context.Context, d *demand, disk *v1alpha1.Disk) er
 	if d.now.storage += disk.Status.SizeBytes; disk.Spec.FleetRef != nil {
 		d.pins[string(disk.Spec.FleetRef.Name)] = "which the Disk " + disk.Name + " names"
 	}
+	d.pinTo(memento.Of(disk), "the Disk "+disk.Name)
 	if disk.Spec.TypeRef == nil {
 		return nil
 	}

@@ -79,7 +79,7 @@ func (p *pass) describeDevices(assigned *v1alpha1.Assignment, host *v1alpha1.Hos
 		if at := slices.IndexFunc(assigned.Disks, func(d v1alpha1.AssignedDisk) bool { return d.Name == entry.Name }); at >= 0 {
 			disk = assigned.Disks[at]
 		}
-		described := describe(entry.Name, string(disk.UID))
+		described := describe(entry.Name, string(disk.ID))
 		described.Device = disk.Device
 		status.Disks = append(status.Disks, described)
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -28,6 +29,7 @@ const (
 // Document is one object, and where it came from.
 type Document struct {
 	unstructured.Unstructured
+	// File is empty for an object that came from a cluster.
 	File string
 	// Line is where the object, or the list that holds it, begins.
 	Line int
@@ -37,6 +39,9 @@ type Document struct {
 
 // String names the document in a message.
 func (d *Document) String() string {
+	if d.File == "" {
+		return d.GetKind() + " " + path.Join(d.GetNamespace(), d.GetName())
+	}
 	return fmt.Sprintf("%s:%d: %s %s", d.File, d.Line, d.GetKind(), cmp.Or(d.GetName(), d.GetGenerateName(), "(no name)"))
 }
 

@@ -68,6 +68,7 @@ func asksForAnything(update event.UpdateEvent) bool {
 	before, after := update.ObjectOld.(v1alpha1.Sleeper), update.ObjectNew.(v1alpha1.Sleeper)
 	was, is := before.GetPowerStatus(), after.GetPowerStatus()
 	return after.GetGeneration() != after.GetCommonStatus().ObservedGeneration || is.SleepRequest != nil ||
+		before.GetAnnotations()[v1alpha1.AnnotationMemento] != after.GetAnnotations()[v1alpha1.AnnotationMemento] ||
 		!equality.Semantic.DeepEqual(before.GetOwnerReferences(), after.GetOwnerReferences()) ||
 		!equality.Semantic.DeepEqual(was.Woken, is.Woken) || !equality.Semantic.DeepEqual(was.Suspended, is.Suspended)
 }

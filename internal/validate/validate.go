@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -29,12 +28,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
 	"k8s.io/apiserver/pkg/storage/names"
-	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/deploy"
 	"dormouse.dev/dormouse/internal/android"
 	"dormouse.dev/dormouse/internal/app"
+	"dormouse.dev/dormouse/internal/crds"
 	"dormouse.dev/dormouse/internal/devenv"
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/machine"
@@ -56,28 +54,20 @@ type kind struct {
 
 // New compiles the CRDs.
 func New() (*Validator, error) {
-	paths, err := fs.Glob(deploy.Files, deploy.CRDDir+"/*.yaml")
+	all, err := crds.All()
 	if err != nil {
 		return nil, err
 	}
 	validator := &Validator{kinds: map[string]*kind{}, templates: map[types.NamespacedName]*v1alpha1.EnvironmentTemplate{}}
-	for _, path := range paths {
-		if err := validator.load(path); err != nil {
-			return nil, fmt.Errorf("loading %s: %w", path, err)
+	for _, crd := range all {
+		if err := validator.load(&crd); err != nil {
+			return nil, fmt.Errorf("loading %s: %w", crd.Name, err)
 		}
 	}
 	return validator, nil
 }
 
-func (v *Validator) load(path string) error {
-	data, err := deploy.Files.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	var crd apiextensionsv1.CustomResourceDefinition
-	if err := yaml.Unmarshal(data, &crd); err != nil {
-		return err
-	}
+func (v *Validator) load(crd *apiextensionsv1.CustomResourceDefinition) (err error) {
 	var properties apiextensions.JSONSchemaProps
 	if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(crd.Spec.Versions[0].Schema.OpenAPIV3Schema, &properties, nil); err != nil {
 		return err

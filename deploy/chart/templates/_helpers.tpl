@@ -113,3 +113,22 @@ spec:
 {{- define "dormouse.isAgent" -}}
 request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:dormouse-agent' || request.userInfo.username.startsWith('system:serviceaccount:{{ .Release.Namespace }}:fleet-')
 {{- end }}
+
+{{/* The kinds that users write, by family. */}}
+{{- define "dormouse.resources" -}}
+applications: [applications]
+android: [redroidinstances, redroidtasks]
+machines: [instances, disks, networks, subnets]
+devenvs: [devenvs]
+flows: [flows, flowprojects, flowmodules, flowsignals, flowtrackers]
+environments: [environments, environmenttemplates]
+{{- end }}
+
+{{/* Takes a list: some of our resources, which may be none, and verbs. */}}
+{{- define "dormouse.rule" -}}
+{{- if first . }}
+  - apiGroups: [dormouse.dev]
+    resources: {{ first . | toJson }}
+    verbs: [{{ last . }}]
+{{- end }}
+{{- end }}

@@ -10,9 +10,6 @@ spec:
     - name: images
       expression: {{ printf "dyn(%s)" (toJson .Values.android.images) | quote }}
   validations:
-    - expression: "{{ .Values.families.android }} || oldObject != null"
-      message: "Android is switched off; an administrator can run: dormouse install --set families.android=true"
-      reason: Forbidden
     - expression: variables.onlyPowerChanged || namespaceObject.metadata.?labels[?'dormouse.dev/android'].orValue('') == 'true'
       messageExpression: >-
         'devices are privileged, so an administrator must first allow them here: kubectl label namespace ' + request.namespace +
@@ -59,9 +56,6 @@ spec:
       expression: dyn({})
     {{- include "dormouse.podVariables" . | nindent 4 }}
   validations:
-    - expression: "{{ .Values.families.android }} || oldObject != null"
-      message: "Android is switched off; an administrator can run: dormouse install --set families.android=true"
-      reason: Forbidden
     - expression: "!variables.reachesHost"
       message: a task's tools can have no access to the host (a host path, privilege, or added capabilities); remove it
       reason: Forbidden

@@ -1,5 +1,7 @@
-{{ include "dormouse.account" (list . "dormouse-controller") }}
+{{- $families := .Values.families }}
+{{- include "dormouse.account" (list . "dormouse-controller") }}
 ---
+# Dormouse's own kinds. This holds in every namespace, so that one which is being deleted, and has lost its bindings, can finish.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -14,6 +16,89 @@ rules:
   - apiGroups: [dormouse.dev]
     resources: [tunnels]
     verbs: [list, watch, delete]
+  {{- if $families.applications }}
+  - apiGroups: [dormouse.dev]
+    resources: [applications]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [dormouse.dev]
+    resources: [applications/status, applications/finalizers]
+    verbs: [update]
+  {{- end }}
+  {{- if $families.android }}
+  - apiGroups: [dormouse.dev]
+    resources: [redroidinstances, redroidtasks]
+    verbs: [get, list, watch]
+  - apiGroups: [dormouse.dev]
+    resources: [redroidtasks]
+    verbs: [patch]
+  - apiGroups: [dormouse.dev]
+    resources: [redroidinstances/status, redroidinstances/finalizers, redroidtasks/status, redroidtasks/finalizers]
+    verbs: [update]
+  {{- end }}
+  {{- if $families.machines }}
+  - apiGroups: [dormouse.dev]
+    resources: [fleets, disktypes]
+    verbs: [list, watch]
+  - apiGroups: [dormouse.dev]
+    resources: [instances, instancetypes, disks, networks, subnets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [dormouse.dev]
+    resources: [disks{{ if $families.devenvs }}, instances, networks, subnets{{ end }}]
+    verbs: [create, delete]
+  - apiGroups: [dormouse.dev]
+    resources: [instances/status, instances/finalizers, disks/status, fleets/status, networks/status, subnets/status]
+    verbs: [update]
+  # To know how much of a node is left for guests.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $families.devenvs }}
+  - apiGroups: [dormouse.dev]
+    resources: [devenvs]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [dormouse.dev]
+    resources: [devenvs/status, devenvs/finalizers]
+    verbs: [update]
+  {{- end }}
+  {{- if $families.flows }}
+  - apiGroups: [dormouse.dev]
+    resources: [flows]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [dormouse.dev]
+    resources: [flowprojects]
+    verbs: [get, list, watch]
+  - apiGroups: [dormouse.dev]
+    resources: [flowmodules]
+    verbs: [get, list, watch, create]
+  - apiGroups: [dormouse.dev]
+    resources: [flownodes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [dormouse.dev]
+    resources: [flowsignals, flowtrackers]
+    verbs: [list, watch, delete]
+  - apiGroups: [dormouse.dev]
+    resources: [flows/status, flows/finalizers, flowmodules/status, flowmodules/finalizers, flowprojects/status, flowsignals/status, flowtrackers/status]
+    verbs: [update]
+  {{- end }}
+  {{- if $families.environments }}
+  - apiGroups: [dormouse.dev]
+    resources: [environments]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [dormouse.dev]
+    resources: [environmenttemplates]
+    verbs: [list, watch]
+  - apiGroups: [dormouse.dev]
+    resources: [environments/status, environments/finalizers, environmenttemplates/status]
+    verbs: [update]
+  {{- end }}
+---
+# Kubernetes' kinds. This holds only in the namespaces that are watched.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: dormouse-workloads
+rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -33,22 +118,33 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
-  {{- if .Values.families.applications }}
-  - apiGroups: [dormouse.dev]
-    resources: [applications]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [dormouse.dev]
-    resources: [applications/status, applications/finalizers]
-    verbs: [update]
-  - apiGroups: [""]
-    resources: [persistentvolumeclaims]
-    verbs: *children
+  {{- if or $families.applications $families.flows }}
   - apiGroups: [apps]
     resources: [deployments]
     verbs: *children
+  {{- end }}
+  {{- if or $families.applications $families.android }}
   - apiGroups: [batch]
     resources: [cronjobs, jobs]
     verbs: *children
+  {{- end }}
+  {{- if or $families.applications $families.devenvs $families.flows }}
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: *children
+  {{- end }}
+  {{- if or $families.android $families.machines $families.devenvs }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: *children
+  {{- end }}
+  {{- if or $families.android $families.devenvs }}
+  # To say that one which a task mounts is missing, and for a Devenv's bootstrap.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  {{- end }}
+  {{- if $families.applications }}
   - apiGroups: [apps]
     resources: [statefulsets]
     verbs: [list, watch]
@@ -59,43 +155,12 @@ rules:
     resources: [horizontalpodautoscalers]
     verbs: [list, watch]
   {{- end }}
-  {{- if .Values.families.android }}
-  - apiGroups: [dormouse.dev]
-    resources: [redroidinstances, redroidtasks]
-    verbs: [get, list, watch]
-  - apiGroups: [dormouse.dev]
-    resources: [redroidinstances/status, redroidinstances/finalizers, redroidtasks/status, redroidtasks/finalizers]
-    verbs: [update]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: *children
-  - apiGroups: [batch]
-    resources: [cronjobs, jobs]
-    verbs: *children
+  {{- if $families.android }}
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [list, watch]
-  # To say that one which a task mounts is missing.
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [get]
   {{- end }}
-  {{- if .Values.families.machines }}
-  - apiGroups: [dormouse.dev]
-    resources: [fleets, disktypes]
-    verbs: [list, watch]
-  - apiGroups: [dormouse.dev]
-    resources: [instances, instancetypes, networks, subnets]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [dormouse.dev]
-    resources: [disks]
-    verbs: *children
-  - apiGroups: [dormouse.dev]
-    resources: [instances/status, instances/finalizers, disks/status, fleets/status, networks/status, subnets/status]
-    verbs: [update]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: *children
+  {{- if $families.machines }}
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list, watch]
@@ -104,25 +169,48 @@ rules:
     resources: [secrets]
     verbs: [get]
   {{- end }}
-  {{- if .Values.families.devenvs }}
-  - apiGroups: [dormouse.dev]
-    resources: [devenvs]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [dormouse.dev]
-    resources: [devenvs/status, devenvs/finalizers]
-    verbs: [update]
+  {{- if $families.devenvs }}
   - apiGroups: [""]
-    resources: [pods, persistentvolumeclaims, secrets]
-    verbs: *children
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [get]
-  {{- if .Values.families.machines }}
-  - apiGroups: [dormouse.dev]
-    resources: [instances, networks, subnets]
+    resources: [secrets]
     verbs: *children
   {{- end }}
+  {{- if $families.flows }}
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: *children
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: *children
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: *children
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [dormouse-flow-module]
+    verbs: [bind]
   {{- end }}
+  {{- if $families.environments }}
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  # Members are made as the account that their Environment names. Admission decides who may name it.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [impersonate]
+  {{- end }}
+{{- range ternary (list "") (append .Values.watchNamespaces .Release.Namespace | uniq) (empty .Values.watchNamespaces) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ if not . }}Cluster{{ end }}RoleBinding
+metadata:
+  name: dormouse-workloads
+  {{- with . }}
+  namespace: {{ quote . }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: dormouse-workloads}
+subjects:
+  - {kind: ServiceAccount, name: dormouse-controller, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -33,6 +33,9 @@ spec:
             - {{ printf "--devenv-settings=%s" (toJson .Values.devenvs) | quote }}
             {{- end }}
             - {{ printf "--image=%s" .Values.image | quote }}
+            {{- with .Values.watchNamespaces }}
+            - --watch-namespaces={{ join "," . }}
+            {{- end }}
             - --workers={{ int .Values.controller.workers }}
             - --gateways={{ include "dormouse.gateways" . }}
             - --gateway-ports={{ .Values.gateway.ports }}

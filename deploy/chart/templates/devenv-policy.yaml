@@ -9,9 +9,6 @@ spec:
     - name: bootstrap
       expression: variables.spec.?bootstrap.orValue([])
   validations:
-    - expression: "{{ .Values.families.devenvs }} || oldObject != null"
-      message: "Devenvs are switched off; an administrator can run: dormouse install --set families.devenvs=true"
-      reason: Forbidden
     - expression: >-
         variables.onlyPowerChanged || variables.spec.?integrations.orValue({}).size() == 0 && !variables.bootstrap.exists(b, has(b.secretRef)) ||
         authorizer.group('').resource('secrets').namespace(request.namespace).check('get').allowed()

@@ -1,3 +1,6 @@
+{{- if and .Values.environments.share.domain (not .Values.environments.share.from) }}
+{{- fail "environments.share.domain needs environments.share.from, or the gateway would refuse your proxy; add such as: --set 'environments.share.from[0].namespace=ingress-nginx'" }}
+{{- end }}
 {{- $mayUseAccount := "authorizer.group('').resource('serviceaccounts').namespace(request.namespace).name(object.spec.serviceAccountName).check('impersonate').allowed()" -}}
 # A template and an Environment each decide what one account does, so both authors must be allowed to act as it. The controller
 # checks that the two name the same. These hold while the family is off too, as what is written then takes effect later.
@@ -29,9 +32,6 @@ spec:
     - name: open
       expression: "['suspend', 'ttl', 'extendedUntil', 'owner']"
   validations:
-    - expression: "{{ .Values.families.environments }} || oldObject != null"
-      message: "Environments are switched off; an administrator can run: dormouse install --set families.environments=true"
-      reason: Forbidden
     - expression: >-
         variables.after.all(k, k in variables.open || (k in variables.before && variables.before[k] == variables.after[k])) &&
         variables.before.all(k, k in variables.open || k in variables.after) || {{ $mayUseAccount }}

@@ -1,4 +1,3 @@
-{{- if .Values.families.flows }}
 {{- $secrets := "authorizer.group('').resource('secrets').namespace(request.namespace)" }}
 {{- $accounts := "authorizer.group('').resource('serviceaccounts').namespace(request.namespace)" }}
 # A module reads a flow's Secrets and acts as its account, so this asks whether its author could.
@@ -67,4 +66,3 @@ spec:
       reason: Forbidden
 ---
 {{ include "dormouse.enforce" "dormouse-flow-signals" }}
-{{- end }}

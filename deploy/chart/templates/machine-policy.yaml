@@ -9,9 +9,6 @@ spec:
     - name: secrets
       expression: "['imagePullSecret', 'ignitionRef', 'userDataRef'].filter(k, k in variables.spec).map(k, variables.spec[k].name)"
   validations:
-    - expression: "{{ .Values.families.machines }} || oldObject != null"
-      message: "machines are switched off; an administrator can run: dormouse install --set families.machines=true"
-      reason: Forbidden
     - expression: >-
         variables.onlyPowerChanged ||
         variables.secrets.size() == 0 || authorizer.group('').resource('secrets').namespace(request.namespace).check('get').allowed()

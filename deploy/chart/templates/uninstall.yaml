@@ -29,7 +29,7 @@ metadata:
   name: dormouse-uninstall
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, wakeroutes]
+    resources: [applications, devenvs, wakeroutes]
     verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -42,3 +42,51 @@ rules:
     resources: [configmaps]
     resourceNames: [dormouse-settings]
     verbs: [patch]
+{{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+---
+# Afterwards, this removes the finalizers that no controller would. Its rights exist only while it runs.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: dormouse-finalizers
+  namespace: {{ .Release.Namespace }}
+  annotations: {{ merge (dict "helm.sh/hook-weight" "1") $hook | toJson }}
+spec:
+  backoffLimit: 2
+  template:
+    metadata:
+      labels: {{- include "dormouse.labels" "uninstall" | nindent 8 }}
+    spec:
+      serviceAccountName: dormouse-finalizers
+      restartPolicy: Never
+      {{- include "dormouse.pod" (list . .Values.controller) | nindent 6 }}
+      containers:
+        - name: remove-finalizers
+          args: [remove-finalizers]
+          {{- include "dormouse.container" (list . .Values.controller) | nindent 10 }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: dormouse-finalizers
+  namespace: {{ .Release.Namespace }}
+  annotations: {{ toJson $hook }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: dormouse-finalizers
+  annotations: {{ toJson $hook }}
+rules:
+  - apiGroups: [dormouse.dev]
+    resources: [applications, devenvs, disks, instances, instancetypes, networks, subnets]
+    verbs: [list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: dormouse-finalizers
+  annotations: {{ toJson $hook }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: dormouse-finalizers}
+subjects:
+  - {kind: ServiceAccount, name: dormouse-finalizers, namespace: {{ quote .Release.Namespace }}}

@@ -1,53 +1,51 @@
+{{- /* The roles have only the families that are switched on. */}}
+{{- $sleeper := dict "applications" "applications" "android" "redroidinstances" "machines" "instances" "devenvs" "devenvs" "environments" "environments" }}
+{{- $uses := dict "applications" (list "applications/connect") "android" (list "redroidinstances/connect") "devenvs" (list "devenvs/connect")
+  "machines" (list "instances/connect" "instances/console" "instances/log" "disks/export" "disks/import") }}
+{{- $written := list }}{{ $sleepers := list }}{{ $statuses := list }}{{ $used := list "tunnels" }}
+{{- $derived := ternary (list "wakeroutes" "flownodes") (list "wakeroutes") .Values.families.flows }}
+{{- range $family, $resources := include "dormouse.resources" . | fromYaml }}
+{{- if get $.Values.families $family }}
+{{- $written = concat $written $resources }}{{ $used = concat $used (get $uses $family | default list) }}
+{{- with get $sleeper $family }}{{ $sleepers = append $sleepers . }}{{ $statuses = append $statuses (print . "/status") }}{{ end }}
+{{- end }}
+{{- end }}
+{{- range $role := list "view" "edit" "admin" }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: dormouse-view
+  name: dormouse-{{ $role }}
   labels:
-    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
-  - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets, devenvs, environments, environmenttemplates, wakeroutes]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: dormouse-edit
-  labels:
-    rbac.authorization.k8s.io/aggregate-to-edit: "true"
-rules:
-  - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances, redroidtasks, instances, disks, networks, subnets, devenvs, environments, environmenttemplates]
-    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
-  - apiGroups: [dormouse.dev]
-    resources: [applications/status, redroidinstances/status, instances/status, devenvs/status, environments/status]
-    verbs: [get, update, patch]
-  - apiGroups: [dormouse.dev]
-    resources: [devenvs/scale]
-    verbs: [get, update, patch]
+  {{- include "dormouse.rule" (list (concat $written $derived) "get, list, watch") }}
+  {{- if ne $role "view" }}
+  {{- include "dormouse.rule" (list $written "create, update, patch, delete, deletecollection") }}
+  {{- include "dormouse.rule" (list $statuses "get, update, patch") }}
+  {{- include "dormouse.rule" (list $used "create") }}
+  {{- if $.Values.families.devenvs }}
+  {{- include "dormouse.rule" (list (list "devenvs/scale") "get, update, patch") }}
+  {{- end }}
+  {{- if $.Values.families.environments }}
   # Some clusters ask this of an account that makes an Environment's members.
-  - apiGroups: [dormouse.dev]
-    resources: [environments/finalizers]
-    verbs: [update]
-  - apiGroups: [dormouse.dev]
-    resources: [wakeroutes]
-    verbs: [get, list, watch]
-  - apiGroups: [dormouse.dev]
-    resources: [applications/connect, redroidinstances/connect, instances/connect, instances/console, instances/log, disks/export, disks/import, devenvs/connect, tunnels]
-    verbs: [create]
+  {{- include "dormouse.rule" (list (list "environments/finalizers") "update") }}
+  {{- end }}
+  {{- end }}
+  {{- if eq $role "admin" }}
+  # To see who is connecting and revoke their tickets, and to have what Dormouse derives made anew.
+  {{- include "dormouse.rule" (list (append $derived "tunnels") "get, list, watch, delete, deletecollection") }}
+  {{- end }}
 ---
+{{- end }}
 # May only wake, sleep, suspend and resume. The policy dormouse-status keeps it to those fields.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: dormouse-waker
 rules:
-  - apiGroups: [dormouse.dev]
-    resources: [applications, redroidinstances, instances, devenvs, environments]
-    verbs: [get, list, watch]
-  - apiGroups: [dormouse.dev]
-    resources: [applications/status, redroidinstances/status, instances/status, devenvs/status, environments/status]
-    verbs: [get, patch]
+  {{- include "dormouse.rule" (list $sleepers "get, list, watch") }}
+  {{- include "dormouse.rule" (list $statuses "get, patch") }}
+{{- if .Values.families.machines }}
 ---
 # Everyone may see which sizes there are to choose from.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -66,6 +64,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: dormouse-types}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: system:authenticated}
+{{- end }}
 ---
 # Everyone may knock at the tunnel port. Only a Tunnel's key opens anything there.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -15,14 +15,17 @@ import (
 	"dormouse.dev/dormouse/internal/flow/schema"
 	"dormouse.dev/dormouse/internal/flow/value"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/memento"
 )
 
 // program is one generation of a flow, compiled. A run keeps to the one that it began on.
 type program struct {
 	source *v1alpha1.Flow
-	nodes  map[string]*node
-	edges  map[string]*edge
-	mask   masker
+	// id names the flow in the store.
+	id    string
+	nodes map[string]*node
+	edges map[string]*edge
+	mask  masker
 }
 
 type node struct {
@@ -93,7 +96,7 @@ func (c Catalog) compile(source *v1alpha1.Flow, owner *flow, previous *program, 
 	}
 	build := &compiler{
 		Catalog: c, owner: owner, previous: previous, secretData: secretData,
-		program: &program{source: source, nodes: map[string]*node{}, edges: map[string]*edge{}},
+		program: &program{source: source, id: string(memento.ID(source)), nodes: map[string]*node{}, edges: map[string]*edge{}},
 	}
 	for i := range source.Spec.Nodes {
 		spec := &source.Spec.Nodes[i]

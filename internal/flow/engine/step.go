@@ -17,8 +17,8 @@ const patience = 15 * time.Second
 
 // Step is a message on an edge, on its way to another module or to the store. Its JSON is a stored format.
 type Step struct {
-	Flow    string `json:"flow"`
-	FlowUID string `json:"flowUID"`
+	Flow   string `json:"flow"`
+	FlowID string `json:"flowID"`
 	// Generation is that of the Flow when the run began, or zero for whichever runs now.
 	Generation int64  `json:"generation"`
 	Module     string `json:"module"`
@@ -38,7 +38,7 @@ func (s *Step) Name() string { return stepName(s.Run, s.Key) }
 
 func (r *run) step(e *edge, at place, message value.Value) Step {
 	return Step{
-		Flow: r.flow.name, FlowUID: string(r.program.source.UID), Generation: r.program.source.Generation, Module: e.to.module, Edge: e.id,
+		Flow: r.flow.name, FlowID: r.program.id, Generation: r.program.source.Generation, Module: e.to.module, Edge: e.id,
 		Run: r.id, Key: at.key, Parent: at.parent, Depth: at.depth, Width: at.width, Sampled: r.sampled, Data: message,
 	}
 }

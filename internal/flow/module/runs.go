@@ -27,6 +27,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/flow/store"
 	"dormouse.dev/dormouse/internal/flow/trace"
+	"dormouse.dev/dormouse/internal/memento"
 	"dormouse.dev/dormouse/internal/pods"
 )
 
@@ -74,14 +75,14 @@ func (r *replica) runsServer() *http.Server {
 	handle("GET /v1/flows/{name}/runs", func(request *http.Request) (answer, error) {
 		return answer{Runs: r.recorder.Runs(request.PathValue("name"))}, nil
 	})
-	onStore("GET /v1/failed/{uid}", func(request *http.Request, open *store.Store) (result answer, err error) {
-		result.Runs, err = open.Failed(request.Context(), request.PathValue("uid"))
+	onStore("GET /v1/failed/{id}", func(request *http.Request, open *store.Store) (result answer, err error) {
+		result.Runs, err = open.Failed(request.Context(), request.PathValue("id"))
 		return result, err
 	})
-	onStore("POST /v1/failed/{uid}/{run}/retry", func(request *http.Request, open *store.Store) (result answer, err error) {
+	onStore("POST /v1/failed/{id}/{run}/retry", func(request *http.Request, open *store.Store) (result answer, err error) {
 		var run engine.RunID
 		if err = run.UnmarshalText([]byte(request.PathValue("run"))); err == nil {
-			result.Retried, err = open.Retry(request.Context(), request.PathValue("uid"), run)
+			result.Retried, err = open.Retry(request.Context(), request.PathValue("id"), run)
 		}
 		return result, err
 	})
@@ -146,13 +147,13 @@ func (r *Runs) List(ctx context.Context) (_ []trace.Run, err error) {
 		gather(r.ask(ctx, &r.replicas[i], http.MethodGet, "flows", r.flow.Name, "runs"))
 	}
 	if r.flow.Spec.Durable {
-		gather(r.ask(ctx, &r.replicas[0], http.MethodGet, "failed", string(r.flow.UID)))
+		gather(r.ask(ctx, &r.replicas[0], http.MethodGet, "failed", string(memento.ID(r.flow))))
 	}
 	return trace.Merge(parts), err
 }
 
 // Retry queues the failed steps of a durable run again, and counts them.
 func (r *Runs) Retry(ctx context.Context, run string) (int, error) {
-	result, err := r.ask(ctx, &r.replicas[0], http.MethodPost, "failed", string(r.flow.UID), run, "retry")
+	result, err := r.ask(ctx, &r.replicas[0], http.MethodPost, "failed", string(memento.ID(r.flow)), run, "retry")
 	return result.Retried, err
 }

@@ -24,7 +24,7 @@ type failedStep struct {
 }
 
 func failedKey(step *engine.Step) string {
-	return fmt.Sprintf("%s.%s.%016x", step.FlowUID, step.Run, step.Key)
+	return fmt.Sprintf("%s.%s.%016x", step.FlowID, step.Run, step.Key)
 }
 
 func (s *Store) fail(ctx context.Context, step *engine.Step, failure *component.Failure) error {
@@ -64,8 +64,8 @@ func (s *Store) eachFailed(ctx context.Context, keys string, visit func(*failedS
 }
 
 // Failed returns a part of a run for each failed step of a flow.
-func (s *Store) Failed(ctx context.Context, flowUID string) (parts []trace.Run, err error) {
-	err = s.eachFailed(ctx, flowUID+".>", func(failed *failedStep, _ jetstream.KeyValueEntry) bool {
+func (s *Store) Failed(ctx context.Context, flowID string) (parts []trace.Run, err error) {
+	err = s.eachFailed(ctx, flowID+".>", func(failed *failedStep, _ jetstream.KeyValueEntry) bool {
 		parts = append(parts, trace.Run{
 			ID: failed.Step.Run.String(), Flow: failed.Step.Flow, Start: failed.Time, End: failed.Time, Failures: []*component.Failure{failed.Failure}, Stored: 1,
 		})
@@ -75,9 +75,9 @@ func (s *Store) Failed(ctx context.Context, flowUID string) (parts []trace.Run, 
 }
 
 // Retry queues the failed steps of a run again, on the flow as it is now, and counts them.
-func (s *Store) Retry(ctx context.Context, flowUID string, run engine.RunID) (count int, err error) {
+func (s *Store) Retry(ctx context.Context, flowID string, run engine.RunID) (count int, err error) {
 	var queueErr error
-	err = s.eachFailed(ctx, flowUID+"."+run.String()+".*", func(failed *failedStep, entry jetstream.KeyValueEntry) bool {
+	err = s.eachFailed(ctx, flowID+"."+run.String()+".*", func(failed *failedStep, entry jetstream.KeyValueEntry) bool {
 		failed.Step.Generation, failed.Step.Sampled = 0, true
 		if queueErr = s.publish(ctx, &failed.Step, fmt.Sprintf("%s-retry-%d", failed.Step.Name(), entry.Revision())); queueErr != nil {
 			return false

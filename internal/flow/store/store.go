@@ -73,8 +73,8 @@ func Open(ctx context.Context, url, namespace string, replicas int, options ...n
 // Close ends the connection, and so every call of Work.
 func (s *Store) Close() { s.conn.Close() }
 
-func (s *Store) subject(flowUID, module string) string {
-	return s.prefix + "." + flowUID + "." + module
+func (s *Store) subject(flowID, module string) string {
+	return s.prefix + "." + flowID + "." + module
 }
 
 // Put returns once the steps are stored. It outlasts a short outage.
@@ -93,7 +93,7 @@ func (s *Store) publish(ctx context.Context, step *engine.Step, id string) error
 		return component.Coded(component.CodeInvalidMessage, err)
 	}
 	if err := persist(ctx, func(ctx context.Context) error {
-		_, err := s.js.Publish(ctx, s.subject(step.FlowUID, step.Module), data, jetstream.WithMsgID(id))
+		_, err := s.js.Publish(ctx, s.subject(step.FlowID, step.Module), data, jetstream.WithMsgID(id))
 		return err
 	}); err != nil {
 		return component.Coded(component.CodeUnavailable, fmt.Errorf("storing the step: %w", err))

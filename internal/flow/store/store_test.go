@@ -32,7 +32,7 @@ func open(t *testing.T) *Store {
 }
 
 func step(key uint64) engine.Step {
-	return engine.Step{Flow: "f", FlowUID: "uid", Module: "standard", Edge: "a:out -> b:in", Run: engine.RunID{1}, Key: key, Data: value.OfInt(9007199254740993)}
+	return engine.Step{Flow: "f", FlowID: "uid", Module: "standard", Edge: "a:out -> b:in", Run: engine.RunID{1}, Key: key, Data: value.OfInt(9007199254740993)}
 }
 
 func must(t *testing.T, err error) {
@@ -70,7 +70,7 @@ func TestAFailedStepIsListedAndRetried(t *testing.T) {
 	s, succeeded := open(t), make(chan engine.Step)
 	var mended atomic.Bool
 	go func() {
-		_ = s.Work(t.Context(), &Worker{FlowUID: "uid", Module: "standard", Abort: t.Context(), Perform: func(_ context.Context, step engine.Step) ([]engine.Step, error) {
+		_ = s.Work(t.Context(), &Worker{FlowID: "uid", Module: "standard", Abort: t.Context(), Perform: func(_ context.Context, step engine.Step) ([]engine.Step, error) {
 			if !mended.Load() {
 				return nil, &component.Failure{Node: "b", Message: "broken"}
 			}

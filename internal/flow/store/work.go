@@ -27,8 +27,8 @@ const (
 
 // Worker runs the stored steps of one flow in one module.
 type Worker struct {
-	FlowUID, Module string
-	Perform         func(context.Context, engine.Step) ([]engine.Step, error)
+	FlowID, Module string
+	Perform        func(context.Context, engine.Step) ([]engine.Step, error)
 	// Abort cancels the steps that are running, which then go to another replica.
 	Abort context.Context
 
@@ -47,7 +47,7 @@ func (w *Worker) Wait() { w.running.Wait() }
 // Work takes steps until ctx ends or the store fails. It calls ready once it has begun.
 func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
 	consumer, err := s.stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-		Durable: w.Module + "_" + w.FlowUID, FilterSubject: s.subject(w.FlowUID, w.Module),
+		Durable: w.Module + "_" + w.FlowID, FilterSubject: s.subject(w.FlowID, w.Module),
 		AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait, MaxAckPending: -1, InactiveThreshold: waitingLife,
 	})
 	if err != nil {

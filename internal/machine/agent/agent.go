@@ -35,7 +35,7 @@ import (
 	"dormouse.dev/dormouse/internal/pki"
 )
 
-const uidIndex = "uid"
+const idIndex = "id"
 
 // Options are the agent's flags.
 type Options struct {
@@ -52,6 +52,8 @@ type Options struct {
 	WatchFilter string
 	// DownwardLabels and DownwardAnnotations give, by name, the field of an Instance to pass to the runtime.
 	DownwardLabels, DownwardAnnotations map[string]string
+	// KeepOrphans is how long an instance whose object has vanished waits for that to be restored.
+	KeepOrphans time.Duration
 	// OnRegistered and OnFailed are called once, when the Fleet has been created or could not be. Either may be nil.
 	OnRegistered func(context.Context) error
 	OnFailed     func(context.Context, error)
@@ -69,8 +71,10 @@ type Agent struct {
 	// instanceEvents and fleetEvents bring on a reconcile.
 	instanceEvents chan event.TypedGenericEvent[client.ObjectKey]
 	fleetEvents    chan struct{}
-	// secrets holds InstanceSecrets by UID, from when the controller brings them until the runtime has them.
+	// secrets holds InstanceSecrets by id, from when the controller brings them until the runtime has them.
 	secrets sync.Map
+	// orphans holds, by id, since when an instance has had no object.
+	orphans sync.Map
 }
 
 // Run serves until ctx ends.
@@ -135,7 +139,9 @@ func (a *Agent) setUp(ctx context.Context, manager ctrl.Manager) error {
 		return []ctrl.Request{{NamespacedName: key}}
 	})
 	return errors.Join(
-		manager.GetFieldIndexer().IndexField(ctx, &v1alpha1.Instance{}, uidIndex, func(instance client.Object) []string { return []string{string(instance.GetUID())} }),
+		manager.GetFieldIndexer().IndexField(ctx, &v1alpha1.Instance{}, idIndex, func(instance client.Object) []string {
+			return []string{string(instance.(*v1alpha1.Instance).Status.ID)}
+		}),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Instance{}).WatchesRawSource(source.TypedChannel(a.instanceEvents, byKey)).Complete(reconcile.Func(a.reconcileInstance)),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Disk{}).Complete(reconcile.AsReconciler(a.Client, diskReconciler{a})),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Fleet{}).Complete(reconcile.Func(a.reconcilePeers)),
@@ -170,7 +176,7 @@ func (a *Agent) followRuntime(ctx context.Context) {
 		}
 		a.pokeFleet()
 		if id := next.GetInstanceId(); id != "" {
-			a.visit(ctx, kube.Requests(ctx, a, &v1alpha1.InstanceList{}, client.MatchingFields{uidIndex: id})...)
+			a.visit(ctx, kube.Requests(ctx, a, &v1alpha1.InstanceList{}, client.MatchingFields{idIndex: id})...)
 		} else {
 			err = a.visitAll(ctx)
 		}

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -41,12 +40,22 @@ func (a *Agent) reconcileInstance(ctx context.Context, request ctrl.Request) (ct
 	if err := a.Get(ctx, request.NamespacedName, instance); client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
-	have, err := a.sweep(ctx, request.NamespacedName, instance)
-	// Neither a label nor an annotation can keep a machine that it has from a drain, or any from being deleted.
-	if err != nil || instance.Status.Assignment == nil || !a.manages(instance) && have == nil && instance.DeletionTimestamp == nil {
+	have, wait, err := a.sweep(ctx, request.NamespacedName, instance)
+	if err != nil {
 		return retryUnavailable(err)
 	}
+	var result ctrl.Result
+	// Neither a label nor an annotation can keep a machine that it has from a drain, or any from being deleted.
+	if instance.Status.Assignment != nil && (a.manages(instance) || have != nil || instance.DeletionTimestamp != nil) {
+		if result, err = a.follow(ctx, instance, have); err != nil {
+			return ctrl.Result{}, err
+		}
+	}
+	return ctrl.Result{RequeueAfter: health.Soonest(result.RequeueAfter, wait)}, nil
+}
 
+// follow makes what the runtime has, which may be nil, as it is assigned, and reports the outcome.
+func (a *Agent) follow(ctx context.Context, instance *v1alpha1.Instance, have *runtimev1.Instance) (_ ctrl.Result, err error) {
 	host := &v1alpha1.HostStatus{}
 	if known := instance.Status.Host; known != nil {
 		host.ObservedRevision, host.InstanceID = known.ObservedRevision, known.InstanceID
@@ -54,8 +63,8 @@ func (a *Agent) reconcileInstance(ctx context.Context, request ctrl.Request) (ct
 	var failure error
 	switch {
 	case instance.DeletionTimestamp != nil:
-		a.secrets.Delete(instance.UID)
-		_, failure = a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: string(instance.UID)})
+		a.secrets.Delete(instance.Status.ID)
+		_, failure = a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: string(instance.Status.ID)})
 		host.State = v1alpha1.HostDeleted
 	case have == nil && host.InstanceID != "":
 		host.State, failure = v1alpha1.HostStopped, errors.New("its root disk and its memory are missing; an administrator can bring back the host's folder, or the Instance can be deleted")
@@ -87,46 +96,17 @@ func problemOf(err error) *v1alpha1.HostProblem {
 }
 
 func (a *Agent) find(ctx context.Context, instance *v1alpha1.Instance) (*runtimev1.Instance, error) {
-	list, err := a.runtime.ListInstances(ctx, &runtimev1.ListInstancesRequest{Id: string(instance.UID)})
+	list, err := a.runtime.ListInstances(ctx, &runtimev1.ListInstancesRequest{Id: string(instance.Status.ID)})
 	if len(list.GetInstances()) == 0 {
 		return nil, err
 	}
 	return list.GetInstances()[0], nil
 }
 
-// sweep removes what the runtime has under this name for an object that is gone, and returns what it has for cached, which may be empty.
-func (a *Agent) sweep(ctx context.Context, key client.ObjectKey, cached *v1alpha1.Instance) (have *runtimev1.Instance, err error) {
-	list, err := a.runtime.ListInstances(ctx, &runtimev1.ListInstancesRequest{})
-	for _, found := range list.GetInstances() {
-		if foundKey, ours := a.keyOf(found); found.GetId() == string(cached.UID) {
-			have = found
-		} else if ours && foundKey == key {
-			// A disk is destroyed on the API server's word alone, and never on a cache's.
-			var live v1alpha1.Instance
-			if liveErr := a.live.Get(ctx, key, &live); apierrors.IsNotFound(liveErr) || liveErr == nil && string(live.UID) != found.GetId() {
-				_, deleteErr := a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: found.GetId()})
-				err = errors.Join(err, deleteErr)
-			} else {
-				err = errors.Join(err, liveErr)
-			}
-		}
-	}
-	return have, err
-}
-
 func (a *Agent) secretsOf(instance *v1alpha1.Instance) (secrets v1alpha1.InstanceSecrets, ok bool) {
-	found, _ := a.secrets.Load(instance.UID)
+	found, _ := a.secrets.Load(instance.Status.ID)
 	secrets, ok = found.(v1alpha1.InstanceSecrets)
 	return secrets, ok
-}
-
-// ensureDisk saves an Instance the wait for its Disk's own turn. A Disk that the cache has yet to see is new here.
-func (a *Agent) ensureDisk(ctx context.Context, namespace string, disk v1alpha1.AssignedDisk) error {
-	var known v1alpha1.Disk
-	_ = a.Get(ctx, client.ObjectKey{Namespace: namespace, Name: disk.Disk}, &known)
-	made := known.UID == disk.UID && known.Status.Host != nil && known.Status.Host.SizeBytes > 0
-	_, err := a.runtime.EnsureDisk(ctx, &runtimev1.EnsureDiskRequest{Id: string(disk.UID), SizeBytes: disk.SizeBytes, MustExist: made})
-	return err
 }
 
 // create returns the state to report if the instance still does not exist.
@@ -144,7 +124,7 @@ func (a *Agent) create(ctx context.Context, instance *v1alpha1.Instance) (v1alph
 		Instance: a.wanted(instance), Secrets: &runtimev1.Secrets{Ignition: secrets.Ignition, UserData: secrets.UserData, DockerConfig: secrets.DockerConfig},
 	})
 	if err == nil {
-		a.secrets.Delete(instance.UID)
+		a.secrets.Delete(instance.Status.ID)
 	}
 	return v1alpha1.HostStopped, err
 }
@@ -176,7 +156,7 @@ func (a *Agent) update(ctx context.Context, instance *v1alpha1.Instance, have *r
 		}
 	}
 	if secrets, brought := a.secretsOf(instance); brought || !proto.Equal(want.GetSettings(), have.GetSettings()) {
-		a.secrets.Delete(instance.UID)
+		a.secrets.Delete(instance.Status.ID)
 		note(a.runtime.UpdateInstance(ctx, &runtimev1.UpdateInstanceRequest{Id: id, Settings: want.GetSettings(), DockerConfig: secrets.DockerConfig}))
 	}
 	return failure
@@ -184,27 +164,4 @@ func (a *Agent) update(ctx context.Context, instance *v1alpha1.Instance, have *r
 
 func contains[Message proto.Message](list []Message, message Message) bool {
 	return slices.ContainsFunc(list, func(other Message) bool { return proto.Equal(other, message) })
-}
-
-// diskReconciler makes, grows and removes the host's disks.
-type diskReconciler struct{ *Agent }
-
-func (a diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (result ctrl.Result, err error) {
-	host := &v1alpha1.DiskHostStatus{}
-	if known := disk.Status.Host; known != nil {
-		host.SizeBytes = known.SizeBytes
-	}
-	if disk.DeletionTimestamp != nil && disk.Status.InstanceRef == nil {
-		_, err = a.runtime.DeleteDisk(ctx, &runtimev1.DeleteDiskRequest{Id: string(disk.UID)})
-		host.Deleted = err == nil
-	} else if err = a.ensureDisk(ctx, disk.Namespace, v1alpha1.AssignedDisk{Disk: disk.Name, UID: disk.UID, SizeBytes: disk.Status.SizeBytes}); err == nil {
-		host.SizeBytes = disk.Status.SizeBytes
-	}
-	if err != nil {
-		host.Problem, result.RequeueAfter = problemOf(err), retryDelay
-	}
-	if status.Code(err) == codes.Unavailable || equality.Semantic.DeepEqual(host, disk.Status.Host) {
-		return result, nil
-	}
-	return result, report(ctx, a.Agent, disk, host)
 }

@@ -47,7 +47,7 @@ func (a *Agent) serve(ctx context.Context, secure *tls.Config) error {
 	mux.HandleFunc(control.SecretsPattern, a.onlyDormouse(a.takeSecrets))
 	mux.HandleFunc(control.PortPattern, a.onlyDormouse(func(response http.ResponseWriter, request *http.Request) {
 		port, _ := strconv.ParseUint(request.PathValue("port"), 10, 16)
-		a.open(response, request, &runtimev1.Target{Kind: runtimev1.Target_KIND_PORT, Id: request.PathValue("uid"), Port: uint32(port)})
+		a.open(response, request, &runtimev1.Target{Kind: runtimev1.Target_KIND_PORT, Id: request.PathValue("id"), Port: uint32(port)})
 	}))
 	mux.HandleFunc(control.AccessPattern, a.serveUser)
 	server := &http.Server{
@@ -83,13 +83,13 @@ func (a *Agent) onlyDormouse(serve http.HandlerFunc) http.HandlerFunc {
 
 func (a *Agent) takeSecrets(response http.ResponseWriter, request *http.Request) {
 	var secrets v1alpha1.InstanceSecrets
-	uid := request.PathValue("uid")
-	instance := kube.Requests(request.Context(), a, &v1alpha1.InstanceList{}, client.MatchingFields{uidIndex: uid})
+	id := request.PathValue("id")
+	instance := kube.Requests(request.Context(), a, &v1alpha1.InstanceList{}, client.MatchingFields{idIndex: id})
 	if len(instance) == 0 || json.NewDecoder(http.MaxBytesReader(response, request.Body, maxSecrets)).Decode(&secrets) != nil {
 		http.Error(response, "there is no such Instance here, or these are not its secrets", http.StatusBadRequest)
 		return
 	}
-	a.secrets.Store(types.UID(uid), secrets)
+	a.secrets.Store(types.UID(id), secrets)
 	a.visit(request.Context(), instance...)
 	response.WriteHeader(http.StatusNoContent)
 }
@@ -138,9 +138,10 @@ func (a *Agent) serveUser(response http.ResponseWriter, request *http.Request) {
 		http.Error(response, "you may not; ask for the verb create on "+resource+"/"+access, http.StatusForbidden)
 		return
 	}
-	object, kind := client.Object(&v1alpha1.Instance{}), accesses[resource+"/"+access]
+	instance, disk := &v1alpha1.Instance{}, &v1alpha1.Disk{}
+	object, kind := client.Object(instance), accesses[resource+"/"+access]
 	if resource == "disks" {
-		object = &v1alpha1.Disk{}
+		object = disk
 	}
 	if kind == 0 || a.Get(request.Context(), key, object) != nil {
 		http.Error(response, "this host has no such thing", http.StatusNotFound)
@@ -149,7 +150,7 @@ func (a *Agent) serveUser(response http.ResponseWriter, request *http.Request) {
 	if kind == runtimev1.Target_KIND_LOG && request.URL.Query().Has("follow") {
 		kind = runtimev1.Target_KIND_LOG_FOLLOW
 	}
-	a.open(response, request, &runtimev1.Target{Kind: kind, Id: string(object.GetUID())})
+	a.open(response, request, &runtimev1.Target{Kind: kind, Id: string(cmp.Or(instance.Status.ID, disk.Status.ID))})
 }
 
 func (a *Agent) open(response http.ResponseWriter, request *http.Request, target *runtimev1.Target) {

@@ -58,7 +58,7 @@ func (a *Agent) keyOf(instance *runtimev1.Instance) (key client.ObjectKey, ours 
 func (a *Agent) wanted(instance *v1alpha1.Instance) *runtimev1.Instance {
 	spec, assigned := &instance.Spec, instance.Status.Assignment
 	want := &runtimev1.Instance{
-		Id: string(instance.UID), Labels: downward(instance, a.DownwardLabels),
+		Id: string(instance.Status.ID), Labels: downward(instance, a.DownwardLabels),
 		Origin: &runtimev1.Origin{Image: spec.Image, ImageChecksum: spec.ImageChecksum, RootDiskBytes: spec.RootDiskSize.Value(), Hostname: instance.Name, SshKeys: spec.SSHKeys},
 		Settings: &runtimev1.Settings{
 			Power: map[v1alpha1.Power]runtimev1.Power{
@@ -70,8 +70,8 @@ func (a *Agent) wanted(instance *v1alpha1.Instance) *runtimev1.Instance {
 	}
 	maps.Copy(want.Labels, map[string]string{labelNamespace: instance.Namespace, labelName: instance.Name, labelFleet: a.Fleet})
 	for _, disk := range assigned.Disks {
-		want.Settings.BootDisk = cmp.Or(want.Settings.BootDisk, string(disk.UID))
-		want.Disks = append(want.Disks, &runtimev1.Disk{Id: string(disk.UID), Serial: disk.Device})
+		want.Settings.BootDisk = cmp.Or(want.Settings.BootDisk, string(disk.ID))
+		want.Disks = append(want.Disks, &runtimev1.Disk{Id: string(disk.ID), Serial: disk.Device})
 	}
 	for _, nic := range assigned.Interfaces {
 		network := &runtimev1.Network{Id: string(nic.Network), Vni: uint32(nic.VNI), Ranges: nic.Ranges, Outbound: nic.Settings.Outbound}

@@ -9,7 +9,11 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"dormouse.dev/dormouse/internal/image"
 	"dormouse.dev/dormouse/internal/local/programs"
@@ -44,4 +48,21 @@ func Bundle(ctx context.Context, progress io.Writer) (*image.Builder, error) {
 		}
 	}
 	return bundle, err
+}
+
+// AddTo returns Dormouse's image with the bundle on top.
+func AddTo(ctx context.Context, progress io.Writer, self v1.Image, compress bool) (v1.Image, error) {
+	if config, err := self.ConfigFile(); err != nil || config.Architecture != "amd64" || runtime.GOARCH != "amd64" {
+		return nil, errors.Join(errors.New("the image with QEMU is for amd64, and is built on that"), err)
+	}
+	bundle, err := Bundle(ctx, progress)
+	if err != nil {
+		return nil, err
+	}
+	bundle.Compress = compress
+	layer, err := bundle.Layer()
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(self, layer)
 }

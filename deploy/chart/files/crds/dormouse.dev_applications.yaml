@@ -11266,6 +11266,8 @@ spec:
                 == ''ClusterIP'' || (has(self.sleep.allowFrom) && self.sleep.allowFrom.exists(s,
                 has(s.cidr)))'
           status:
+            default:
+              observedGeneration: -1
             description: status says what is running, and why.
             properties:
               address:
@@ -11479,7 +11481,7 @@ spec:
                 type: object
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
               persistentVolumeClaimRef:

@@ -753,6 +753,8 @@ spec:
                 holds with sleep off
               rule: '!has(self.allowFrom) || !self.?sleep.allowFrom.hasValue()'
           status:
+            default:
+              observedGeneration: -1
             description: status says what the cluster is doing, and why.
             properties:
               address:
@@ -1017,7 +1019,7 @@ spec:
                 type: object
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
               pendingDeletion:

@@ -100,6 +100,8 @@ spec:
             - resources
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: status says where it is, and who has it.
             properties:
               conditions:
@@ -193,6 +195,10 @@ spec:
                 required:
                 - sizeBytes
                 type: object
+              id:
+                description: id names it on its host, and so its files there. It comes
+                  from its namespace, its name and origin.
+                type: string
               instanceRef:
                 description: instanceRef names the Instance that has claimed it, until
                   that has let go of it.
@@ -210,9 +216,12 @@ spec:
                 type: object
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
+              origin:
+                description: origin is the UID that it was first created with.
+                type: string
               sizeBytes:
                 description: sizeBytes is the size that has been granted.
                 format: int64

@@ -341,6 +341,8 @@ spec:
             - template
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: status says how each member stands, and where it is reached.
             properties:
               address:
@@ -528,7 +530,7 @@ spec:
                 x-kubernetes-list-type: map
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
               removed:

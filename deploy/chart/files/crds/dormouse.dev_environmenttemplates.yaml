@@ -407,6 +407,8 @@ spec:
             - members
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: status says whether the template has a mistake.
             properties:
               conditions:
@@ -454,7 +456,7 @@ spec:
                 x-kubernetes-list-type: map
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
             type: object

@@ -83,6 +83,8 @@ spec:
                 type: boolean
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: status is what its agent reports, and whether it still does.
             properties:
               addresses:
@@ -183,7 +185,7 @@ spec:
                 type: string
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
               port:

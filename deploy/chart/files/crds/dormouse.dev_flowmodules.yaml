@@ -140,6 +140,8 @@ spec:
                     : !has(self.secretName) && !has(self.replicas)'
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: FlowModuleStatus has the controller's conditions, and what
               the module's leader announces.
             properties:
@@ -232,7 +234,7 @@ spec:
                 type: string
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
               version:

@@ -62,6 +62,8 @@ spec:
             - node
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: FlowNodeStatus is what the node's module says of it.
             properties:
               conditions:
@@ -127,7 +129,7 @@ spec:
                 type: object
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
               ports:

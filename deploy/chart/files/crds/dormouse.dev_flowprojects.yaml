@@ -47,6 +47,8 @@ spec:
                 type: string
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: FlowProjectStatus counts a project's flows. It is Ready when
               all of them are.
             properties:
@@ -99,7 +101,7 @@ spec:
                 type: integer
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
               readyFlows:

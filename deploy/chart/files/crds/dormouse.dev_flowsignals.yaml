@@ -80,6 +80,8 @@ spec:
             - node
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: FlowSignalStatus is the outcome of the latest firing.
             properties:
               conditions:
@@ -133,7 +135,7 @@ spec:
                 type: string
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
               processedNonce:

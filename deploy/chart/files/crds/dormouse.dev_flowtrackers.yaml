@@ -69,6 +69,8 @@ spec:
             - message: give either flow or project
               rule: has(self.flow) != has(self.project)
           status:
+            default:
+              observedGeneration: -1
             description: FlowTrackerStatus says until when a tracker captures.
             properties:
               conditions:
@@ -116,7 +118,7 @@ spec:
                 x-kubernetes-list-type: map
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
             type: object

@@ -767,6 +767,8 @@ spec:
                 holds with sleep off
               rule: '!has(self.allowFrom) || !self.?sleep.allowFrom.hasValue()'
           status:
+            default:
+              observedGeneration: -1
             description: status says what the machine is doing, and why.
             properties:
               address:
@@ -790,6 +792,9 @@ spec:
                         disk:
                           description: disk names the Disk.
                           type: string
+                        id:
+                          description: id is the Disk's.
+                          type: string
                         name:
                           description: name is the entry's.
                           maxLength: 63
@@ -799,15 +804,12 @@ spec:
                           description: sizeBytes is the size that it has been granted.
                           format: int64
                           type: integer
-                        uid:
-                          description: uid is the Disk's.
-                          type: string
                       required:
                       - device
                       - disk
+                      - id
                       - name
                       - sizeBytes
-                      - uid
                       type: object
                     type: array
                     x-kubernetes-list-type: atomic
@@ -826,7 +828,7 @@ spec:
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         network:
-                          description: network is the UID of its Network, or of the
+                          description: network is the id of its Network, or of the
                             Instance.
                           type: string
                         ranges:
@@ -1009,7 +1011,7 @@ spec:
                             be given it.
                           type: boolean
                         id:
-                          description: id is a Disk's UID, or an interface's NETWORK/ADDRESS/LENGTH.
+                          description: id is a Disk's, or an interface's NETWORK/ADDRESS/LENGTH.
                           type: string
                       required:
                       - attached
@@ -1073,6 +1075,10 @@ spec:
                 - observedRevision
                 - state
                 type: object
+              id:
+                description: id names it on its host, and so its files there. It comes
+                  from its namespace, its name and origin.
+                type: string
               keepAwake:
                 description: keepAwake lists the leases that the object's own pods
                   have taken at the gateway.
@@ -1154,9 +1160,12 @@ spec:
                 x-kubernetes-list-type: atomic
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
+              origin:
+                description: origin is the UID that it was first created with.
+                type: string
               saved:
                 description: saved totals the sleeps that have ended.
                 properties:

@@ -59,6 +59,8 @@ spec:
                 type: boolean
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: status has its number.
             properties:
               conditions:
@@ -104,11 +106,18 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              id:
+                description: id names it on its host, and so its files there. It comes
+                  from its namespace, its name and origin.
+                type: string
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
+              origin:
+                description: origin is the UID that it was first created with.
+                type: string
               vni:
                 description: vni tells its frames from those of other Networks, between
                   hosts.

@@ -1178,6 +1178,8 @@ spec:
             - message: a device has one port, which speaks ADB; remove sleep.ports
               rule: '!self.?sleep.ports.hasValue()'
           status:
+            default:
+              observedGeneration: -1
             description: status says what the device is doing, and why.
             properties:
               address:
@@ -1300,7 +1302,7 @@ spec:
                 type: string
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
               podFailures:

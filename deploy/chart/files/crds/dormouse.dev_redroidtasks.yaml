@@ -2321,6 +2321,8 @@ spec:
                 device itself
               rule: '!has(self.android) || self.?suspendInstance.orValue(false)'
           status:
+            default:
+              observedGeneration: -1
             description: status has each device's last result.
             properties:
               activeJobs:
@@ -2443,7 +2445,7 @@ spec:
                 type: string
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
               state:

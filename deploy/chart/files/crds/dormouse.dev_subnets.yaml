@@ -81,6 +81,8 @@ spec:
             - networkRef
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: status says whether they can be used.
             properties:
               cidrs:
@@ -135,7 +137,7 @@ spec:
                 x-kubernetes-list-type: map
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
-                  this status describes.
+                  this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
             type: object

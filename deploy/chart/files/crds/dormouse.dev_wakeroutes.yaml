@@ -147,12 +147,12 @@ spec:
                       fleet:
                         description: fleet names its host.
                         type: string
-                      uid:
-                        description: uid is the Instance's.
+                      id:
+                        description: id is the Instance's.
                         type: string
                     required:
                     - fleet
-                    - uid
+                    - id
                     type: object
                   pods:
                     description: pods dials the pods of a workload.

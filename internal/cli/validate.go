@@ -1,14 +1,11 @@
 package cli
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/importer"
@@ -68,59 +65,6 @@ func (s *session) validateCommand() *cobra.Command {
 		return s.failWith(result.Errors)
 	}
 	return cmd
-}
-
-func (s *session) importCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "import FILE...",
-		Short: "Convert another operator's manifests to Dormouse's",
-		Long: "Convert another operator's manifests to Dormouse's, on standard output.\n\n" +
-			"A FILE may be a folder, or - for standard input. Other objects pass through. Warnings say\n" +
-			"what cannot be carried, and what will behave differently. After an error nothing is printed.",
-		Example: "  dormouse import apps/ | kubectl apply -f -",
-		Args:    arguments(1, -1),
-		RunE: func(cmd *cobra.Command, paths []string) error {
-			validator, err := validate.New()
-			if err != nil {
-				return err
-			}
-			documents, err := manifest.ReadAll(paths, s.in)
-			faults := lines(err)
-			var converted [][]byte
-			for _, document := range importer.Join(documents) {
-				result := importer.Result{Objects: []*unstructured.Unstructured{&document.Unstructured}}
-				if importer.Converts(&document.Unstructured) {
-					if result, err = importer.Convert(&document.Unstructured); err != nil {
-						faults = append(faults, fmt.Sprintf("%s: %v", document, err))
-					}
-				} else if document.Text != nil {
-					converted = append(converted, append(bytes.TrimSuffix(document.Text, []byte("\n")), '\n'))
-					continue
-				}
-				for _, warning := range result.Warnings {
-					fmt.Fprintln(s.err, plain(fmt.Sprintf("warning: %s: %s", document, warning)))
-				}
-				for _, object := range result.Objects {
-					if validate.Ours(object) && object != &document.Unstructured {
-						for _, fault := range validator.Check(cmd.Context(), object) {
-							faults = append(faults, fmt.Sprintf("%s: %v", document, fault))
-						}
-					}
-					text, err := yaml.Marshal(object.Object)
-					if err != nil {
-						return err
-					}
-					converted = append(converted, text)
-				}
-			}
-			// Half a set of manifests, piped to an apply that prunes, would delete the other half.
-			if err := s.failWith(faults); err != nil {
-				return err
-			}
-			_, err = s.out.Write(bytes.Join(converted, []byte("---\n")))
-			return err
-		},
-	}
 }
 
 func lines(err error) []string {

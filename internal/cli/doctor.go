@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/discovery"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/internal/doctor"
+	"dormouse.dev/dormouse/internal/install"
+)
+
+func (s *session) doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor [cluster|host]",
+		Short: "Check the cluster and this machine, and say what to mend",
+		Long: "Check the cluster and this machine, and say what to mend. It changes nothing, and exits with 1 after a failure.\n" +
+			"It looks at the objects of every namespace, unless -n names one.",
+		ValidArgs: []string{"cluster", "host"},
+		Args:      cobra.MatchAll(arguments(0, 1), cobra.OnlyValidArgs),
+	}
+	output := formatFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		var findings []doctor.Finding
+		if !slices.Contains(args, "host") {
+			findings = s.examineCluster(cmd.Context())
+		}
+		if !slices.Contains(args, "cluster") {
+			findings = append(findings, doctor.Host()...)
+		}
+		if *output != "" {
+			err = output.print(s.out, map[string][]doctor.Finding{"findings": findings})
+		} else {
+			s.printFindings(findings)
+		}
+		if err == nil && slices.ContainsFunc(findings, func(found doctor.Finding) bool { return found.Verdict == doctor.Failure }) {
+			return exitStatus(1)
+		}
+		return err
+	}
+	return cmd
+}
+
+func (s *session) examineCluster(ctx context.Context) []doctor.Finding {
+	if *s.flags.Timeout == "0" {
+		*s.flags.Timeout = "30s"
+	}
+	c, err := s.cluster()
+	if err != nil {
+		return []doctor.Finding{doctor.NoCluster(err)}
+	}
+	server, err := discovery.NewDiscoveryClientForConfig(c.Config)
+	if err != nil {
+		return []doctor.Finding{doctor.NoCluster(err)}
+	}
+	examined := doctor.Cluster{Client: c.Client, Server: server, Namespace: install.DefaultNamespace, Scope: client.InNamespace(*s.flags.Namespace)}
+	if controller := findController(ctx, c); controller != nil {
+		examined.Namespace = controller.Namespace
+	}
+	return examined.Examine(ctx)
+}
+
+func (s *session) printFindings(findings []doctor.Finding) {
+	const row = "%-9s%-12s%s\n"
+	for _, found := range findings {
+		fmt.Fprintf(s.out, row, found.Verdict, found.Check, plain(found.Message))
+		if found.Remedy != "" {
+			fmt.Fprintf(s.out, row, "", "", plain(found.Remedy))
+		}
+	}
+}

@@ -1,0 +1,46 @@
+package agent
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/api/equality"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/api/v1alpha1"
+)
+
+// diskReconciler makes, grows and removes the host's disks.
+type diskReconciler struct{ *Agent }
+
+func (a diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (result ctrl.Result, err error) {
+	host := &v1alpha1.DiskHostStatus{}
+	if known := disk.Status.Host; known != nil {
+		host.SizeBytes = known.SizeBytes
+	}
+	if disk.DeletionTimestamp != nil && disk.Status.InstanceRef == nil {
+		_, err = a.runtime.DeleteDisk(ctx, &runtimev1.DeleteDiskRequest{Id: string(disk.Status.ID)})
+		host.Deleted = err == nil
+	} else if err = a.ensureDisk(ctx, disk.Namespace, v1alpha1.AssignedDisk{Disk: disk.Name, ID: disk.Status.ID, SizeBytes: disk.Status.SizeBytes}); err == nil {
+		host.SizeBytes = disk.Status.SizeBytes
+	}
+	if err != nil {
+		host.Problem, result.RequeueAfter = problemOf(err), retryDelay
+	}
+	if status.Code(err) == codes.Unavailable || equality.Semantic.DeepEqual(host, disk.Status.Host) {
+		return result, nil
+	}
+	return result, report(ctx, a.Agent, disk, host)
+}
+
+// ensureDisk saves an Instance the wait for its Disk's own turn. A Disk that the cache has yet to see is new here.
+func (a *Agent) ensureDisk(ctx context.Context, namespace string, disk v1alpha1.AssignedDisk) error {
+	var known v1alpha1.Disk
+	_ = a.Get(ctx, client.ObjectKey{Namespace: namespace, Name: disk.Disk}, &known)
+	made := known.Status.ID == disk.ID && known.Status.Host != nil && known.Status.Host.SizeBytes > 0
+	_, err := a.runtime.EnsureDisk(ctx, &runtimev1.EnsureDiskRequest{Id: string(disk.ID), SizeBytes: disk.SizeBytes, MustExist: made})
+	return err
+}
