@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/internal/adb"
-	"dormouse.dev/dormouse/test/kit"
-	"dormouse.dev/dormouse/test/sandbox"
-	"dormouse.dev/dormouse/test/standin/adbd"
+	"dormouse.dev/dormouse/test/internal/adbd"
+	"dormouse.dev/dormouse/test/internal/kit"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 // phone is a sleeping kind of device whose pods the test plays itself, with the real adb as its client.

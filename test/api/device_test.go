@@ -18,8 +18,8 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/pods"
-	"dormouse.dev/dormouse/test/kit"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/kit"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 func android(t *testing.T) *kit.Space {

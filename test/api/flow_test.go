@@ -27,8 +27,8 @@ import (
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/flow/store"
 	"dormouse.dev/dormouse/internal/flow/trace"
-	"dormouse.dev/dormouse/test/kit"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/kit"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 func applyFlow(s *kit.Space, name, spec string) {

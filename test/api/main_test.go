@@ -12,8 +12,8 @@ import (
 	"os"
 	"testing"
 
-	"dormouse.dev/dormouse/test/kit"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/kit"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 const (
@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 }
 
 func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
-	tools, err := kit.Prepare(ctx, kit.Helm, kit.ADB)
+	tools, err := kit.Prepare(ctx, kit.Helm, kit.ADB, kit.Promtool)
 	if err != nil {
 		return 1, err
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 // forbid has admission refuse those updates in the namespace for which expression is true.

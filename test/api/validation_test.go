@@ -13,7 +13,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/manifest"
 	"dormouse.dev/dormouse/internal/validate"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 func TestServerAndValidateRefuseAlike(t *testing.T) {

@@ -22,7 +22,7 @@ import (
 	"dormouse.dev/dormouse/internal/local/process"
 	"dormouse.dev/dormouse/internal/local/programs"
 	"dormouse.dev/dormouse/internal/local/state"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 const clusterRounds = 5

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"dormouse.dev/dormouse/internal/local/programs"
-	"dormouse.dev/dormouse/test/kit"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/kit"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 const nodeREDVersion = "4.1.18"

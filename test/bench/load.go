@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 const loadLength = 2 * time.Second

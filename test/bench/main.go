@@ -8,6 +8,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"maps"
 	"math"
@@ -19,14 +20,19 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/internal/local/programs"
-	"dormouse.dev/dormouse/test/kit"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/kit"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 // timeLimit bounds every benchmark.
 const timeLimit = 45 * time.Minute
 
 const onlyApplications = "--set=families.machines=false,families.devenvs=false"
+
+var (
+	seed       = flag.Uint64("seed", 1, "for chaos: the same seed gives the same faults")
+	faultCount = flag.Int("faults", 112, "for chaos: how many")
+)
 
 type benchmark struct {
 	run      func(context.Context, *kit.Tools) ([]figure, error)
@@ -50,6 +56,7 @@ var benchmarks = map[string]benchmark{
 	"race":        {run: onCluster(race, onlyApplications), needsNode: true},
 	"environment": {run: onCluster(environment, onlyApplications), needsNode: true},
 	"devenv":      {run: onCluster(devenv), needsNode: true},
+	"chaos":       {run: onCluster(chaos, kit.AndroidValues...), programs: []programs.Program{kit.ADB, kit.Busybox}, needsNode: true},
 }
 
 // figure is one result. Most have no target, and are there to explain those that do.
@@ -89,9 +96,10 @@ func main() {
 }
 
 func run() error {
-	chosen, known := benchmarks[strings.Join(os.Args[1:], " ")]
-	if !known {
-		return fmt.Errorf("usage: go run ./test/bench %s", strings.Join(slices.Sorted(maps.Keys(benchmarks)), "|"))
+	flag.Parse()
+	chosen, known := benchmarks[strings.Join(flag.Args(), " ")]
+	if !known || *faultCount < 1 {
+		return fmt.Errorf("usage: go run ./test/bench [-seed N] [-faults N] %s", strings.Join(slices.Sorted(maps.Keys(benchmarks)), "|"))
 	}
 	if chosen.needsNode && os.Geteuid() != 0 {
 		return errors.New("this benchmark runs pods, so it needs root")

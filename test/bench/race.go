@@ -6,7 +6,7 @@ import (
 	"context"
 	"log"
 
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 func race(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {

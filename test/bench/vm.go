@@ -21,7 +21,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/machine/hostnet"
 	"dormouse.dev/dormouse/internal/machine/qemu"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 const (
@@ -57,7 +57,7 @@ func vm(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 			return nil, err
 		}
 		rss := 0.0
-		if pid, err := kit.GuestProcess(string(b.model.UID)); err == nil {
+		if pid, err := kit.GuestProcess(string(b.model.Status.ID)); err == nil {
 			rss, _ = kit.Memory(pid, "VmRSS")
 		}
 		took, err := b.greet(ctx, b.model.Name, time.Time{})
@@ -178,7 +178,7 @@ func (b *vmBench) bootBare(ctx context.Context) (float64, error) {
 	bare := exec.CommandContext(ctx, install.System, "-L", install.Firmware[0], "-nodefaults", "-display", "none", "-serial", "null",
 		"-accel", accelerator, "-cpu", qemu.CPUModels[accelerator], "-m", fmt.Sprint(guestMiB),
 		"-kernel", b.Image+"/kernel", "-initrd", b.Image+"/initrd", "-append", strings.TrimSpace(string(cmdline)), "-drive", "if=virtio,file="+root,
-		"-drive", "if=virtio,format=raw,readonly=on,file="+filepath.Join(b.Dir, "instances", string(b.model.UID), "seed"), "-device", "virtio-rng-pci",
+		"-drive", "if=virtio,format=raw,readonly=on,file="+filepath.Join(b.Dir, "instances", string(b.model.Status.ID), "seed"), "-device", "virtio-rng-pci",
 		"-netdev", "tap,id=net,fd=3", "-device", "virtio-net-pci,romfile=,netdev=net,mac=02:44:0a:00:02:0f")
 	bare.Env, bare.ExtraFiles, bare.Stderr = install.Env, []*os.File{tap}, os.Stderr
 	started := time.Now()

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 const (

@@ -20,7 +20,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"dormouse.dev/dormouse/internal/local/programs"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 var (

@@ -16,8 +16,8 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/devenv"
-	"dormouse.dev/dormouse/test/kit"
-	"dormouse.dev/dormouse/test/standin/adbd"
+	"dormouse.dev/dormouse/test/internal/adbd"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 func TestAnEnvironmentIsMadeFromAFormAndGroupsItsMembers(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	gatewayserver "dormouse.dev/dormouse/internal/gateway"
-	"dormouse.dev/dormouse/test/kit"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/kit"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 // userVariable remembers who started the tests, since everyone is root in a sandbox.

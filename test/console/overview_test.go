@@ -18,7 +18,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"dormouse.dev/dormouse/internal/pipe"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 func TestTheOverviewFollowsTheClusterAndWakesNothing(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 func TestAdoptChangesNothingButTheScale(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 // The console's own tier has a browser, but no pod that could print.

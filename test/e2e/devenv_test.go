@@ -27,7 +27,7 @@ import (
 	"dormouse.dev/dormouse/internal/image"
 	"dormouse.dev/dormouse/internal/local/node"
 	"dormouse.dev/dormouse/internal/local/programs"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 // within runs the real kubectl against a Devenv.

@@ -13,8 +13,8 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/local/programs"
-	"dormouse.dev/dormouse/test/kit"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/kit"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 var cluster *kit.Cluster
@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 }
 
 func setUpAndRun(ctx context.Context, m *testing.M) (code int, err error) {
-	tools, err := kit.Prepare(ctx, kit.Helm, kit.Busybox, kit.Postgres, kit.ADB, programs.SSH, programs.SSHKeygen)
+	tools, err := kit.Prepare(ctx, kit.Helm, kit.Curl, kit.Busybox, kit.Postgres, kit.ADB, programs.SSH, programs.SSHKeygen)
 	if err != nil {
 		return 1, err
 	}

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 // duringTraffic makes one request after another, each on a new connection, while action runs. None may fail.
@@ -149,25 +149,33 @@ func TestUninstallLeavesEverythingRunningAndReachable(t *testing.T) {
 
 	values := t.TempDir() + "/values.yaml"
 	s.Must(os.WriteFile(values, []byte(s.Text(kit.Output(s.Command(s.Ctx, s.Path(kit.Helm), "get", "values", "dormouse", "-n", kit.System, "-o", "yaml")))), 0o600))
-	for name, uninstall := range map[string]func() (string, error){
-		"dormouse": func() (string, error) { return s.CLI(s.Ctx, "uninstall") },
-		"helm": func() (string, error) {
-			return kit.Output(s.Command(s.Ctx, s.Path(kit.Helm), "uninstall", "dormouse", "-n", kit.System))
-		},
+	for _, tool := range []struct{ path, uninstall, install string }{
+		{s.Dormouse, "uninstall", "install"},
+		{s.Path(kit.Helm), "uninstall dormouse", "install dormouse ../../deploy/chart --wait"},
 	} {
-		t.Log("with", name)
+		t.Log("with", tool.path)
+		run := func(command string, more ...string) {
+			s.Text(kit.Output(s.Command(s.Ctx, tool.path, append(append(strings.Fields(command), "-n", kit.System), more...)...)))
+		}
 		s.sleep("db")
 		s.sleep("adopted")
+		s.Object("Network", "lan", "")
+		s.Object("Disk", "kept", "resources: {storage: 1Mi}, immediate: true")
+		s.AwaitText("network/lan", ".metadata.finalizers", "dormouse.dev")
+		s.AwaitText("disk/kept", ".metadata.finalizers} {.status.host.sizeBytes", "dormouse.dev", "1048576")
 		s.duringTraffic(from, "busy", func() {
-			s.Text(uninstall())
+			run(tool.uninstall)
 			s.awaitSystemPods("gateway", 0)
 		})
 		s.Contains(s.get(from, "db:8080/read?file=/data/note"), "kept")
 		s.Contains(s.get(from, "adopted:8080/"), "theirs-")
 		s.Must(errors.Join(s.FieldIs("application/adopted", ".metadata.finalizers", "")(), s.FieldIs("application/db", ".spec.sleep.after", "1h")()))
+		s.Kube("delete", "network/lan", "--timeout=10s")
+		_, err := os.Stat(cluster.Dir.Path("machines", "disks", s.Text(s.Field("disk/kept", ".status.id"))))
+		s.Must(errors.Join(err, s.FieldIs("disk/kept", ".metadata.finalizers", "")()))
 
 		s.duringTraffic(from, "busy", func() {
-			s.Text(s.CLI(s.Ctx, "install", "-f", values))
+			run(tool.install, "-f", values)
 			for _, name := range []string{"db", "adopted", "busy"} {
 				s.AwaitField("service/"+name, ".spec.selector", "")
 			}

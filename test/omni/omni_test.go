@@ -21,7 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 type machine struct {

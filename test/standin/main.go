@@ -20,7 +20,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dormouse.dev/dormouse/test/standin/adbd"
+	"dormouse.dev/dormouse/test/internal/adbd"
 )
 
 // properties holds a file for each, which the image's getprop reads.

@@ -18,7 +18,7 @@ import (
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/control"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 func TestHooksFilterAndDownwardAPI(t *testing.T) {
@@ -40,12 +40,12 @@ func TestHooksFilterAndDownwardAPI(t *testing.T) {
 	s.AwaitField("instance/vm", ".status.fleet", host.Name)
 	s.Throughout(time.Second, s.FieldIs("instance/vm", ".status.host", ""))
 	s.Kube("label", "instance", "vm", v1alpha1.LabelWatchFilter+"=mine")
-	s.AwaitField("instance/vm", ".status.host.instanceID", "qemu://"+s.uid("vm"))
+	s.AwaitField("instance/vm", ".status.host.instanceID", "qemu://"+s.id("vm"))
 	s.Kube("annotate", "instance", "vm", "team=mobile")
 	s.Eventually(func() error {
 		list, err := host.Client.ListInstances(s.Ctx, &runtimev1.ListInstancesRequest{})
 		s.Must(err)
-		if have := list.GetInstances()[0]; have.GetLabels()["downward-api.dormouse.dev/uid"] != s.uid("vm") || have.GetSettings().GetAnnotations()["downward-api.dormouse.dev/team"] != "mobile" {
+		if have := list.GetInstances()[0]; have.GetLabels()["downward-api.dormouse.dev/uid"] != s.Text(s.Field("instance/vm", ".metadata.uid")) || have.GetSettings().GetAnnotations()["downward-api.dormouse.dev/team"] != "mobile" {
 			return errors.New(have.String())
 		}
 		return nil
@@ -75,7 +75,7 @@ func TestTheAgentChecksRightsToEachInstance(t *testing.T) {
 		{in + "mine/console", "wrong", http.StatusUnauthorized},
 		{in + "theirs/console", token, http.StatusForbidden},
 		{in + "mine/log", token, http.StatusForbidden},
-		{"instances/" + s.uid("mine") + "/ports/22", token, http.StatusUnauthorized},
+		{"instances/" + s.id("mine") + "/ports/22", token, http.StatusUnauthorized},
 	} {
 		// Only a gateway may speak for a user.
 		header := http.Header{"Authorization": {"Bearer " + c.token}, control.UserHeader: {`{"name":"admin","groups":["system:masters"]}`}}

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 // awaitDisk is a script that sets $disk to the device with that serial number.

@@ -16,7 +16,7 @@ import (
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/api/runtime/v1/conformance"
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 func TestQEMUConforms(t *testing.T) {
@@ -51,7 +51,7 @@ func TestAProgramSurvivesHibernation(t *testing.T) {
 	s.equal("the count", s.count("box"), "42")
 	s.AwaitField("instance/box", ".status.state", "Asleep")
 	s.AwaitText("instance/box", ".status.why", "on disk")
-	if _, err := kit.GuestProcess(s.uid("box")); err == nil {
+	if _, err := kit.GuestProcess(s.id("box")); err == nil {
 		t.Fatal("it sleeps, and has a process")
 	}
 
@@ -68,14 +68,14 @@ func TestAProgramSurvivesHibernation(t *testing.T) {
 	s.in("box", awaitDisk("oda"))
 	s.AwaitReady("instance/box", v1alpha1.ReasonRunning)
 
-	pid, err := kit.GuestProcess(s.uid("box"))
+	pid, err := kit.GuestProcess(s.id("box"))
 	s.Must(err)
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	s.Contains(s.Text(string(status), err), "Uid:\t1900000000\t1900000000", "CapEff:\t0000000000000000", "Seccomp:\t2")
 
-	uid := s.uid("box")
+	id := s.id("box")
 	s.Kube("delete", "instance", "box", "--cascade=foreground", "--timeout=1m")
-	s.awaitClean(host, uid)
+	s.awaitClean(host, id)
 }
 
 func TestStateThatCannotBeRestoredCostsOnlyTheMemory(t *testing.T) {
@@ -162,20 +162,20 @@ func TestKills(t *testing.T) {
 	s.AwaitField("instance/box", ".status.state", "Asleep")
 	s.equal("the count after the runtime's death", s.count("box"), "43")
 
-	pid, err := kit.GuestProcess(s.uid("box"))
+	pid, err := kit.GuestProcess(s.id("box"))
 	s.Must(err)
 	s.kill(pid)
 	s.AwaitReady("instance/box", v1alpha1.ReasonMemoryLost, "booted again")
 	s.equal("the note after QEMU's death", s.in("box", "cat /root/note"), "kept")
 
 	// Its object goes while no agent looks.
-	uid := s.uid("box")
+	id := s.id("box")
 	host.Agent.Stop()
 	s.Kube("delete", "instance", "box", "--wait=false")
 	s.AwaitReady("instance/box", v1alpha1.ReasonDeleting, "waiting for the Fleet")
 	s.Kube("patch", "instance", "box", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
-	s.Must(host.StartAgent(s.Ctx))
-	s.awaitClean(host, uid)
+	s.Must(host.StartAgent(s.Ctx, "--keep-orphans=3s"))
+	s.awaitClean(host, id)
 }
 
 func TestPowerOffAndDrain(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/machine/qemu"
-	"dormouse.dev/dormouse/test/kit"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 func TestAPrivateImageAndFirstBootData(t *testing.T) {
@@ -82,18 +82,18 @@ func TestBadImagesSayWhyAndLeaveNothing(t *testing.T) {
 		"backed": {at("backed", "backed"), "refers to another file"}, "external": {at("external", "external"), "refers to another file"},
 		"cut": {at("cut", "cut"), "damaged or cut short"}, "packed": {at("packed", "packed"), "xz format"}, "huge": {at("huge", "huge"), "more than rootDiskSize"},
 	}
-	var uids []string
+	var ids []string
 	for name, c := range cases {
 		s.vm(host, name, c[0])
 	}
 	for name, c := range cases {
 		s.AwaitReady("instance/"+name, v1alpha1.ReasonImageUnavailable, c[1])
-		uids = append(uids, s.uid(name))
+		ids = append(ids, s.id(name))
 	}
 	// This one is sound, though it has nothing to boot.
 	s.vm(host, "good", at("good", "good"))
 	s.AwaitField("instance/good", ".status.host.state", "Running")
-	uids = append(uids, s.uid("good"))
+	ids = append(ids, s.id("good"))
 	s.Kube("delete", "instances", "--all")
-	s.awaitClean(host, uids...)
+	s.awaitClean(host, ids...)
 }

@@ -6,7 +6,6 @@ package vm
 
 import (
 	"context"
-	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"net"
@@ -14,19 +13,15 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
-
-	"golang.org/x/crypto/ssh"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/test/kit"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/kit"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 var (
 	rack                *kit.Rack
 	controller, gateway *kit.Server
-	key                 ssh.Signer
 )
 
 func TestMain(m *testing.M) {
@@ -54,12 +49,10 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 		return 1, err
 	}
 	defer rack.Stop()
-	_, private, _ := ed25519.GenerateKey(nil)
-	var failures [4]error
-	key, failures[0] = ssh.NewSignerFromKey(private)
-	controller, failures[1] = plane.StartController(ctx)
-	gateway, failures[2] = plane.StartGateway(ctx, "dormouse-gateway")
-	failures[3] = kit.ApplyYAML(ctx, plane, "", instanceType("small", "128Mi"))
+	var failures [3]error
+	controller, failures[0] = plane.StartController(ctx)
+	gateway, failures[1] = plane.StartGateway(ctx, "dormouse-gateway")
+	failures[2] = kit.ApplyYAML(ctx, plane, "", instanceType("small", "128Mi"))
 	if err := errors.Join(failures[:]...); err != nil {
 		return 1, err
 	}
@@ -123,36 +116,12 @@ func (s space) vm(host *kit.Host, name, spec string) {
 			spec = field + ": " + value + ", " + spec
 		}
 	}
-	s.Object("Instance", name, fmt.Sprintf("rootDiskSize: 128Mi, allowFrom: [{cidr: 198.18.0.0/16}], sshKeys: [%q], %s", strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key.PublicKey()))), spec))
+	s.Object("Instance", name, fmt.Sprintf("rootDiskSize: 128Mi, allowFrom: [{cidr: 198.18.0.0/16}], sshKeys: [%q], %s", kit.AuthorizedKey, spec))
 }
 
 // ssh runs a command over one connection through the gateway, with no retry.
 func (s space) ssh(name, command string) (string, error) {
-	ports, err := rack.Entrance(s.Ctx, s.Key("instance-"+name), gateway)
-	if err != nil {
-		return "", err
-	}
-	conn, err := net.Dial("tcp", ports[0].String())
-	if err != nil {
-		return "", err
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(kit.Patience))
-	secured, channels, requests, err := ssh.NewClientConn(conn, name, &ssh.ClientConfig{
-		User: "root", Auth: []ssh.AuthMethod{ssh.PublicKeys(key)}, HostKeyCallback: ssh.InsecureIgnoreHostKey(), HostKeyAlgorithms: []string{ssh.KeyAlgoED25519},
-	})
-	if err != nil {
-		return "", err
-	}
-	session, err := ssh.NewClient(secured, channels, requests).NewSession()
-	if err != nil {
-		return "", err
-	}
-	said, err := session.CombinedOutput(command)
-	if err != nil {
-		err = fmt.Errorf("%s on %s: %w: %s", command, name, err, said)
-	}
-	return strings.TrimSpace(string(said)), err
+	return rack.SSH(s.Ctx, gateway, s.Key(name), command)
 }
 
 // in is ssh for a command that must succeed.
@@ -166,27 +135,31 @@ func (s space) bootID(name string) string {
 	return s.in(name, "cat /proc/sys/kernel/random/boot_id")
 }
 
-func (s space) uid(name string) string { return s.Text(s.Field("instance/"+name, ".metadata.uid")) }
+func (s space) id(name string) string {
+	s.T.Helper()
+	s.AwaitText("instance/"+name, ".status.id", "-")
+	return s.Text(s.Field("instance/"+name, ".status.id"))
+}
 
 func (s space) folder(host *kit.Host, name string) string {
-	return filepath.Join(host.Dir, "instances", s.uid(name))
+	return filepath.Join(host.Dir, "instances", s.id(name))
 }
 
 func (s space) hibernate(name string) {
 	s.T.Helper()
 	s.Text(s.Run("sleep", name))
 	s.AwaitField("instance/"+name, ".status.host.state", string(v1alpha1.HostHibernated))
-	if pid, err := kit.GuestProcess(s.uid(name)); err == nil {
+	if pid, err := kit.GuestProcess(s.id(name)); err == nil {
 		s.T.Fatalf("%s sleeps, and still has the process %d", name, pid)
 	}
 }
 
 // awaitClean waits until host has no trace of any machine.
-func (s space) awaitClean(host *kit.Host, uids ...string) {
+func (s space) awaitClean(host *kit.Host, ids ...string) {
 	s.T.Helper()
 	s.Eventually(func() error {
-		for _, uid := range uids {
-			if pid, err := kit.GuestProcess(uid); err == nil {
+		for _, id := range ids {
+			if pid, err := kit.GuestProcess(id); err == nil {
 				return fmt.Errorf("the process %d is left", pid)
 			}
 		}

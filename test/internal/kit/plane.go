@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -31,7 +32,7 @@ import (
 	"dormouse.dev/dormouse/internal/local/controlplane"
 	"dormouse.dev/dormouse/internal/local/process"
 	"dormouse.dev/dormouse/internal/local/state"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 // System is Dormouse's namespace.
@@ -43,6 +44,8 @@ type Plane struct {
 	*Access
 	Dir   state.Dir
 	Group *process.Group
+	// Via, when set, is a proxy through which the servers that are started from then on reach the API server.
+	Via *clientcmdapi.Cluster
 
 	running           *controlplane.ControlPlane
 	android, machines bool
@@ -128,7 +131,14 @@ func (p *Plane) kubeconfigIn(ctx context.Context, namespace, account string) (st
 	}
 	config.AuthInfos[controlplane.ContextName] = &clientcmdapi.AuthInfo{Token: request.Status.Token}
 	path := p.Dir.Path(account + "-" + rand.Text() + ".kubeconfig")
-	return path, clientcmd.WriteToFile(*config, path)
+	return path, p.writeKubeconfig(config, path)
+}
+
+func (p *Plane) writeKubeconfig(config *clientcmdapi.Config, path string) error {
+	for name, cluster := range config.Clusters {
+		config.Clusters[name] = cmp.Or(p.Via, cluster)
+	}
+	return clientcmd.WriteToFile(*config, path)
 }
 
 // Server is a process of Dormouse's.
@@ -162,8 +172,21 @@ func (p *Plane) startServer(ctx context.Context, server *Server, role string, he
 
 // StartController starts a controller, which leads unless another does.
 func (p *Plane) StartController(ctx context.Context, args ...string) (*Server, error) {
+	return p.startController(ctx, append(args, "--image=never-run", "--flows", "--android="+strconv.FormatBool(p.android), "--machines="+strconv.FormatBool(p.machines)))
+}
+
+// StartInstalledController gives it the arguments that its Deployment has.
+func (p *Plane) StartInstalledController(ctx context.Context) (*Server, error) {
+	var deployment appsv1.Deployment
+	if err := p.Get(ctx, client.ObjectKey{Namespace: System, Name: "dormouse-controller"}, &deployment); err != nil {
+		return nil, err
+	}
+	return p.startController(ctx, deployment.Spec.Template.Spec.Containers[0].Args[1:])
+}
+
+func (p *Plane) startController(ctx context.Context, args []string) (*Server, error) {
 	server := &Server{Address: sandbox.NextAddress()}
-	return server, p.startServer(ctx, server, "controller", 8081, append(args, "--image=never-run", "--flows", "--android="+strconv.FormatBool(p.android), "--machines="+strconv.FormatBool(p.machines),
+	return server, p.startServer(ctx, server, "controller", 8081, append(args,
 		fmt.Sprintf("--health-address=%s:8081", server.Address), fmt.Sprintf("--metrics-address=%s:%d", server.Address, gateway.MetricsPort)))
 }
 

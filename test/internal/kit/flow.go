@@ -19,7 +19,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/local/process"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 // ExampleModule returns the path of the program in examples/module.

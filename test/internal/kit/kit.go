@@ -31,12 +31,14 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/local/programs"
 	"dormouse.dev/dormouse/internal/manifest"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 // Programs that only tests and benchmarks need.
 var (
+	Promtool = programs.Program{Name: "promtool", Debian: "promtool"}
 	Helm     = programs.Program{Name: "helm", Conda: "kubernetes-helm"}
+	Curl     = programs.Program{Name: "curl", Debian: "curl"}
 	HAProxy  = programs.Program{Name: "haproxy", Debian: "haproxy"}
 	Wrk      = programs.Program{Name: "wrk", Debian: "wrk"}
 	Busybox  = programs.Program{Name: "busybox", Debian: "busybox-static"}

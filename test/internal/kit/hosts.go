@@ -19,6 +19,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
@@ -109,8 +110,12 @@ func (r *Rack) NewHost(ctx context.Context, name string) (*Host, error) {
 	number := byte(1 + r.hosts.Add(1))
 	h := &Host{Rack: r, Name: name, Dir: filepath.Join(r.dir, fmt.Sprint("host", number)), Address: netip.AddrFrom4([4]byte{172, 31, 0, number})}
 	h.Network, h.AgentKubeconfig = netns.Namespace(h.Dir+".net"), h.Dir+".kubeconfig"
-	kubeconfig, err := r.CLI(ctx, "fleet", "join", name)
-	if err := errors.Join(err, os.WriteFile(h.AgentKubeconfig, []byte(kubeconfig), 0o600), os.Mkdir(h.Dir, 0o700), h.connect(number)); err != nil {
+	printed, joinErr := r.CLI(ctx, "fleet", "join", name)
+	kubeconfig, err := clientcmd.Load([]byte(printed))
+	if err := errors.Join(joinErr, err); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(r.writeKubeconfig(kubeconfig, h.AgentKubeconfig), os.Mkdir(h.Dir, 0o700), h.connect(number)); err != nil {
 		return nil, err
 	}
 	conn, err := grpc.NewClient("unix://"+h.Dir+".sock", grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
@@ -119,7 +124,7 @@ func (r *Rack) NewHost(ctx context.Context, name string) (*Host, error) {
 	}
 	h.Client = runtimev1.NewRuntimeClient(conn)
 	// The API server listens on the sandbox's loopback address.
-	api := strings.TrimPrefix(r.Config.Host, "https://")
+	api := strings.TrimPrefix(kubeconfig.Clusters[kubeconfig.Contexts[kubeconfig.CurrentContext].Cluster].Server, "https://")
 	listener, err := h.Network.Listen(ctx, "tcp", api)
 	if err != nil {
 		return nil, err
@@ -203,5 +208,5 @@ func (h *Host) Logs() (text string) {
 	return text
 }
 
-// GuestProcess returns the QEMU of an Instance's UID, or an error if it has none.
-func GuestProcess(uid string) (int, error) { return FindProcess("\x00-name\x00" + uid + "\x00") }
+// GuestProcess returns the QEMU of an Instance's id, or an error if it has none.
+func GuestProcess(id string) (int, error) { return FindProcess("\x00-name\x00" + id + "\x00") }

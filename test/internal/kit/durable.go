@@ -17,7 +17,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/names"
-	"dormouse.dev/dormouse/test/sandbox"
+	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 // DurableRig is a durable flow on two replicas and a store. Each run is accepted over HTTP, and then calls the rig twice.

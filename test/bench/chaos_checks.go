@@ -1,0 +1,158 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/install"
+	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/test/internal/kit"
+)
+
+// check waits until all is as it was. Reading the stores wakes whatever was put to sleep.
+func (w *world) check(ctx context.Context) error {
+	time.Sleep(time.Second / 2)
+	runsEnded := w.traffic.allRunsEnded(w.traffic.acceptedSoFar())
+	return kit.Eventually(ctx, recovery, func() error {
+		for _, holds := range []func(context.Context) error{w.serversReady, w.marksKept, w.allReady, w.childrenKept, w.factsKept} {
+			if err := holds(ctx); err != nil {
+				time.Sleep(time.Second / 2)
+				return err
+			}
+		}
+		return errors.Join(w.noLeaks(ctx, 1), runsEnded(), w.traffic.flows(ctx, w.from))
+	})
+}
+
+// serversReady includes a leader that acts, since the others' work would pass for it until its Lease has run out.
+func (w *world) serversReady(ctx context.Context) error {
+	if pending, err := install.Pending(ctx, w, kit.System); err != nil || pending != "" {
+		return fmt.Errorf("%s: %w", pending, err)
+	}
+	if err := kit.ApplyYAML(ctx, w, chaosNamespace, kit.ObjectYAML("FlowProject", "probe", fmt.Sprint("description: after ", len(w.marks)))); err != nil {
+		return err
+	}
+	return kit.Eventually(ctx, time.Second, func() error {
+		var probe v1alpha1.FlowProject
+		if err := w.Get(ctx, client.ObjectKey{Namespace: chaosNamespace, Name: "probe"}, &probe); err != nil || probe.Status.ObservedGeneration != probe.Generation {
+			return errors.Join(errors.New("no controller leads"), err)
+		}
+		return nil
+	})
+}
+
+func (w *world) allReady(ctx context.Context) error {
+	objects, err := kit.ListAll(ctx, w, chaosNamespace, kit.OurKinds)
+	for _, found := range objects {
+		empty, _ := w.Scheme().New(found.GroupVersionKind())
+		if object, reports := empty.(v1alpha1.Object); reports && runtime.DefaultUnstructuredConverter.FromUnstructured(found.Object, object) == nil {
+			if status := object.GetCommonStatus(); status.ObservedGeneration != found.GetGeneration() || !meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady) {
+				return fmt.Errorf("%s is not ready: %v", kit.NameOf(&found), status.Conditions)
+			}
+		}
+	}
+	return err
+}
+
+func (w *world) listChildren(ctx context.Context) ([]unstructured.Unstructured, error) {
+	all, err := kit.ListAll(ctx, w, chaosNamespace, slices.Concat(kit.ChildKinds, kit.OurKinds))
+	return slices.DeleteFunc(all, func(object unstructured.Unstructured) bool { return !kit.IsChild(&object) }), err
+}
+
+// describeChildren gives a line for each, which has all that any of the edits changes.
+func (w *world) describeChildren(ctx context.Context) (lines []string, err error) {
+	all, err := w.listChildren(ctx)
+	for _, child := range all {
+		line := fmt.Sprintf("%s has %d owners", kit.NameOf(&child), len(child.GetOwnerReferences()))
+		for _, path := range strings.Fields("spec.replicas spec.template.spec.containers spec.ports spec.port spec.selector spec.ingress spec.suspend subjects") {
+			if value, found, _ := unstructured.NestedFieldNoCopy(child.Object, strings.Split(path, ".")...); found {
+				text, _ := json.Marshal(value)
+				line += " " + string(text)
+			}
+		}
+		if endpoints, found, _ := unstructured.NestedSlice(child.Object, "endpoints"); found {
+			line += fmt.Sprintf(" %d endpoints", len(endpoints))
+		}
+		lines = append(lines, line)
+	}
+	slices.Sort(lines)
+	return lines, err
+}
+
+func (w *world) childrenKept(ctx context.Context) error {
+	now, err := w.describeChildren(ctx)
+	if err == nil && !slices.Equal(now, w.children) {
+		err = fmt.Errorf("the children differ:\n%s", cmp.Diff(w.children, now))
+	}
+	return err
+}
+
+// readFacts has what no fault may change: the overrides, a sleep that nobody has ended, and the one run of a Job.
+func (w *world) readFacts(ctx context.Context) (string, error) {
+	var apps [4]v1alpha1.Application
+	var err error
+	for i, name := range []string{"busy", "held", "idle", "once"} {
+		err = errors.Join(err, w.Get(ctx, client.ObjectKey{Namespace: chaosNamespace, Name: name}, &apps[i]))
+	}
+	busy, held, idle, once := apps[0].Status, apps[1].Status, apps[2].Status, apps[3].Status
+	facts, _ := json.Marshal([]v1alpha1.ApplicationStatus{
+		{PowerStatus: v1alpha1.PowerStatus{Woken: busy.Woken}},
+		{PowerStatus: v1alpha1.PowerStatus{Suspended: held.Suspended, State: held.State, LastWake: held.LastWake}},
+		{PowerStatus: v1alpha1.PowerStatus{State: idle.State, LastWake: idle.LastWake}},
+		{LastRun: once.LastRun},
+	})
+	return string(facts), err
+}
+
+func (w *world) factsKept(ctx context.Context) error {
+	now, err := w.readFacts(ctx)
+	if err == nil && now != w.facts {
+		err = fmt.Errorf("this was so:\n%s\nand now:\n%s", w.facts, now)
+	}
+	return err
+}
+
+// noLeaks looks for ports that no route has, pods that nothing wants, and guests beyond so many.
+func (w *world) noLeaks(ctx context.Context, guests int) error {
+	var routes v1alpha1.WakeRouteList
+	var claims v1alpha1.PortClaimList
+	var running corev1.PodList
+	if err := errors.Join(w.List(ctx, &routes), w.List(ctx, &claims), w.List(ctx, &running, client.InNamespace(chaosNamespace))); err != nil {
+		return err
+	}
+	ports := 0
+	for _, route := range routes.Items {
+		ports += len(route.Spec.Ports)
+	}
+	if held := slices.DeleteFunc(claims.Items, func(claim v1alpha1.PortClaim) bool { return claim.Spec.ReleasedAt != nil }); len(held) != ports {
+		return fmt.Errorf("%d ports are claimed for %d", len(held), ports)
+	}
+	if at := slices.IndexFunc(running.Items, func(pod corev1.Pod) bool { return !pods.Ready(&pod) }); at >= 0 {
+		return fmt.Errorf("the pod %s is left over, or not ready", running.Items[at].Name)
+	}
+	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	if found := slices.DeleteFunc(commands, func(path string) bool {
+		line, _ := os.ReadFile(path)
+		return !strings.Contains(string(line), "qemu-system")
+	}); len(found) != guests {
+		return fmt.Errorf("%d guests run, and not %d", len(found), guests)
+	}
+	return nil
+}

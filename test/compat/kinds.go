@@ -1,0 +1,79 @@
+//go:build linux
+
+package main
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"dormouse.dev/dormouse/internal/crds"
+)
+
+func kinds() (surface, error) {
+	all, err := crds.All()
+	found := surface{}
+	for _, crd := range all {
+		names := crd.Spec.Names
+		found[names.Kind+" scope"] = string(crd.Spec.Scope)
+		for _, name := range append([]string{names.Plural}, names.ShortNames...) {
+			found[names.Kind+" named "+name] = "yes"
+		}
+		for _, version := range crd.Spec.Versions {
+			kind := version.Name + "/" + names.Kind
+			if below := version.Subresources; below != nil && below.Status != nil {
+				found[kind+"/status"] = "yes"
+			}
+			if below := version.Subresources; below != nil && below.Scale != nil {
+				found[kind+"/scale"] = below.Scale.SpecReplicasPath
+			}
+			for _, field := range version.SelectableFields {
+				found[kind+" selects "+field.JSONPath] = "yes"
+			}
+			crds.Walk(kind, version.Schema.OpenAPIV3Schema, found.addField)
+		}
+	}
+	return found, err
+}
+
+func (s surface) addField(path string, schema *crds.Schema) {
+	s[path] = crds.TypeOf(schema)
+	if schema.Default != nil {
+		s[path] += ", default " + string(schema.Default.Raw)
+	}
+	if schema.XListType != nil && *schema.XListType != "atomic" {
+		s[path] += fmt.Sprintf(", a %s %v", *schema.XListType, schema.XListMapKeys)
+	}
+	for _, name := range schema.Required {
+		if schema.Properties[name].Default == nil {
+			s.limit(path, "requires "+name, "yes")
+		}
+	}
+	for name, bound := range map[string]*int64{
+		"maxLength": schema.MaxLength, "minLength": schema.MinLength, "maxItems": schema.MaxItems, "minItems": schema.MinItems,
+		"maxProperties": schema.MaxProperties, "minProperties": schema.MinProperties,
+	} {
+		if bound != nil {
+			s.limit(path, name, fmt.Sprint(*bound))
+		}
+	}
+	for name, bound := range map[string]*float64{"maximum": schema.Maximum, "minimum": schema.Minimum} {
+		if bound != nil {
+			s.limit(path, name, strconv.FormatFloat(*bound, 'f', -1, 64))
+		}
+	}
+	var values []string
+	for _, value := range schema.Enum {
+		values = append(values, string(value.Raw))
+	}
+	for name, text := range map[string]string{"enum": strings.Join(values, ","), "pattern": schema.Pattern, "format": schema.Format} {
+		if text != "" {
+			s.limit(path, name, text)
+		}
+	}
+	for _, rule := range schema.XValidations {
+		text := strings.Join(strings.Fields(rule.Rule), " ")
+		s.limit(path, fmt.Sprintf("rule %.4x", sha256.Sum256([]byte(text))), text)
+	}
+}

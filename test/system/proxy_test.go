@@ -1,0 +1,143 @@
+//go:build linux
+
+package system
+
+import (
+	"bytes"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"regexp"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"dormouse.dev/dormouse/test/internal/kit"
+)
+
+// write is the nth request of its sort within one step of a scenario.
+type write struct {
+	step, nth int
+	what      string
+}
+
+// fault fails one write, either in place of the API server or once that has carried it out.
+type fault struct {
+	write
+	afterwards bool
+}
+
+func (f fault) String() string {
+	return fmt.Sprintf("step %d, %s, number %d, failed %s it took effect", f.step+1, f.what, f.nth, map[bool]string{false: "before", true: "after"}[f.afterwards])
+}
+
+// trial is one run of a scenario, in a namespace of its own.
+type trial struct {
+	namespace string
+	fault     fault
+
+	mu     sync.Mutex
+	step   int
+	writes []write
+	struck bool
+}
+
+// strikes records a write, and reports whether it is the one to fail.
+func (t *trial) strikes(what string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	next := write{t.step, 1, what}
+	for _, earlier := range t.writes {
+		if earlier == next {
+			next.nth++
+		}
+	}
+	t.writes, t.struck = append(t.writes, next), t.struck || next == t.fault.write
+	return next == t.fault.write
+}
+
+var (
+	trialName = regexp.MustCompile(`trial-\d+`)
+	requests  = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+)
+
+// faultProxy stands between Dormouse's servers and the API server. They keep their own credentials.
+type faultProxy struct {
+	forward http.Handler
+	// trials are by their namespaces, and by the names of their PortClaims, which are in Dormouse's.
+	trials sync.Map
+}
+
+func startFaultProxy(plane *kit.Plane) (*faultProxy, error) {
+	target, err := url.Parse(plane.Config.Host)
+	if err != nil {
+		return nil, err
+	}
+	forward := httputil.NewSingleHostReverseProxy(target)
+	forward.FlushInterval, forward.ErrorLog = -1, log.New(io.Discard, "", 0)
+	if forward.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(plane.Config)); err != nil {
+		return nil, err
+	}
+	p := &faultProxy{forward: forward}
+	server := httptest.NewUnstartedServer(p)
+	server.EnableHTTP2, server.Config.ErrorLog = true, forward.ErrorLog
+	server.StartTLS()
+	plane.Via = &clientcmdapi.Cluster{Server: server.URL, CertificateAuthorityData: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})}
+	return p, nil
+}
+
+func (p *faultProxy) ServeHTTP(response http.ResponseWriter, r *http.Request) {
+	running, what := p.attribute(r)
+	if running == nil || !running.strikes(what) {
+		p.forward.ServeHTTP(response, r)
+		return
+	}
+	if running.fault.afterwards {
+		p.forward.ServeHTTP(httptest.NewRecorder(), r)
+	}
+	status := apierrors.NewServiceUnavailable("a test has failed this write").Status()
+	status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
+	response.Header().Set("Content-Type", "application/json")
+	response.WriteHeader(http.StatusServiceUnavailable)
+	_ = json.NewEncoder(response).Encode(status)
+}
+
+// attribute returns the trial that r is a write of, or nil. Events and Leases are no reconciler's writes.
+func (p *faultProxy) attribute(r *http.Request) (_ *trial, what string) {
+	info, err := requests.NewRequestInfo(r)
+	if err != nil || r.Method == http.MethodGet || info.Resource == "events" || info.Resource == "leases" {
+		return nil, ""
+	}
+	body, _ := io.ReadAll(r.Body)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	key, name := trialName.FindString(r.URL.Path), trialName.ReplaceAllString(info.Name, "NAMESPACE")
+	if info.Resource == "portclaims" {
+		key, name = info.Name, ""
+		var claim metav1.PartialObjectMetadata
+		if owner, known := p.trials.Load(string(trialName.Find(body))); known && r.Method == http.MethodPost && json.Unmarshal(body, &claim) == nil {
+			key = claim.Name
+			p.trials.Store(key, owner)
+		}
+	}
+	found, _ := p.trials.Load(key)
+	running, _ := found.(*trial)
+	what = fmt.Sprintf("%s %s/%s", info.Verb, info.Resource, name)
+	if info.Subresource != "" {
+		what += "/" + info.Subresource
+	}
+	if r.URL.Query().Has("dryRun") {
+		what += " as a dry run"
+	}
+	return running, what
+}
