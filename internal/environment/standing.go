@@ -51,7 +51,7 @@ func assess(object *unstructured.Unstructured, reports bool) (s standing) {
 	case object.GetDeletionTimestamp() != nil:
 		s.ready, s.failed, s.why = false, false, "it is being deleted, and will be made again"
 	case observed != object.GetGeneration() && (observed != 0 || reports):
-		s.ready, s.failed, s.why = false, false, "its controller has yet to see it; if this lasts, check that its family is switched on"
+		s.ready, s.failed, s.why = false, false, "its controller has yet to see it"
 	case s.failed:
 		s.ready = false
 	case s.ready:
