@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"helm.sh/helm/v4/pkg/action"
+	"helm.sh/helm/v4/pkg/chart/common"
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	releasev1 "helm.sh/helm/v4/pkg/release/v1"
@@ -39,6 +40,9 @@ func (r *release) writeChart(ctx context.Context) error {
 	}
 	render := action.NewInstall(action.NewConfiguration())
 	render.ReleaseName, render.Namespace, render.DryRunStrategy = install.ReleaseName, install.DefaultNamespace, action.DryRunClient
+	if render.KubeVersion, err = common.ParseKubeVersion(strings.TrimPrefix(chart.Metadata.KubeVersion, ">=")); err != nil {
+		return err
+	}
 	rendered, err := render.RunWithContext(ctx, chart, nil)
 	if err != nil {
 		return fmt.Errorf("rendering the chart: %w", err)
