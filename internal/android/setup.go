@@ -39,7 +39,7 @@ var existence = builder.WithPredicates(predicate.Funcs{UpdateFunc: func(event.Up
 func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
 	indexer := manager.GetFieldIndexer()
 	indexDevices := func(name string, keys func(*v1alpha1.RedroidInstance) []string) error {
-		return indexer.IndexField(ctx, &v1alpha1.RedroidInstance{}, name, func(device client.Object) []string { return keys(device.(*v1alpha1.RedroidInstance)) })
+		return kube.Index(ctx, indexer, &v1alpha1.RedroidInstance{}, name, keys)
 	}
 	if err := errors.Join(
 		indexDevices(labelLayer, func(device *v1alpha1.RedroidInstance) []string { return []string{layerOf(device)} }),
@@ -87,7 +87,7 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 		Watches(&corev1.Service{}, owner).
 		Watches(&networkingv1.NetworkPolicy{}, owner).
 		Watches(&networkingv1.NetworkPolicy{}, handler.EnqueueRequestsFromMapFunc(concernedBy)).
-		Watches(&batchv1.Job{}, enqueueLabel(v1alpha1.LabelTaskDevice)).
+		Watches(&batchv1.Job{}, kube.EnqueueLabel(v1alpha1.LabelTaskDevice)).
 		Watches(&corev1.PersistentVolumeClaim{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, claim client.Object) []ctrl.Request {
 			return devicesOnClaim(ctx, r.Client, claim.GetNamespace(), claim.GetName())
 		}), existence).
@@ -125,9 +125,9 @@ func (r *TaskReconciler) SetUp(ctx context.Context, manager ctrl.Manager) error 
 		// Its own writes of status bring a pass too, since a Job is removed only once its result is stored.
 		For(&v1alpha1.RedroidTask{}).
 		Watches(&batchv1.CronJob{}, children.EnqueueOwner("RedroidTask")).
-		Watches(&batchv1.Job{}, enqueueLabel(v1alpha1.LabelTask)).
-		Watches(&corev1.Pod{}, enqueueLabel(v1alpha1.LabelTask)).
-		Watches(&corev1.PersistentVolumeClaim{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, claim client.Object) []ctrl.Request { return tasks(ctx, claim) }), existence).
+		Watches(&batchv1.Job{}, kube.EnqueueLabel(v1alpha1.LabelTask)).
+		Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelTask)).
+		Watches(&corev1.PersistentVolumeClaim{}, kube.EnqueueAll(r.Client, &v1alpha1.RedroidTaskList{}), existence).
 		Watches(&v1alpha1.RedroidInstance{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, device client.Object) []ctrl.Request {
 			return append(tasks(ctx, device, client.MatchingFields{deviceIndex: device.GetName()}), tasks(ctx, device, client.MatchingFields{deviceIndex: anyDevice})...)
 		}), builder.WithPredicates(predicate.Funcs{UpdateFunc: concernsTasks})).
@@ -143,20 +143,5 @@ func concernsTasks(update event.UpdateEvent) bool {
 }
 
 func indexByLabel(ctx context.Context, indexer client.FieldIndexer, kind client.Object, label string) error {
-	return indexer.IndexField(ctx, kind, label, func(object client.Object) []string {
-		if value := object.GetLabels()[label]; value != "" {
-			return []string{value}
-		}
-		return nil
-	})
-}
-
-// enqueueLabel enqueues the object that a label names.
-func enqueueLabel(label string) handler.EventHandler {
-	return handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []ctrl.Request {
-		if name := object.GetLabels()[label]; name != "" {
-			return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: object.GetNamespace(), Name: name}}}
-		}
-		return nil
-	})
+	return kube.Index(ctx, indexer, kind, label, func(object client.Object) []string { return []string{object.GetLabels()[label]} })
 }

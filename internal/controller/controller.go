@@ -5,14 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -37,6 +34,9 @@ import (
 
 // Name names the leader's Lease, and the controller in events.
 const Name = "dormouse-controller"
+
+// renewDeadline is controller-runtime's own.
+const renewDeadline = 10 * time.Second
 
 // Options are the controller's flags.
 type Options struct {
@@ -63,7 +63,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	// The API server's own fairness does this better than a limit here.
 	cluster = rest.CopyConfig(cluster)
 	cluster.QPS = -1
-	lock, err := leaderLock(cluster, options.Namespace)
+	lock, err := kube.LeaderLock(cluster, options.Namespace, Name, renewDeadline)
 	if err != nil {
 		return err
 	}
@@ -92,17 +92,6 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 		return err
 	}
 	return manager.Start(ctx)
-}
-
-// leaderLock is the usual Lease without the usual event, so that a restart writes nothing else.
-func leaderLock(cluster *rest.Config, namespace string) (resourcelock.Interface, error) {
-	host, err := os.Hostname()
-	if err != nil {
-		return nil, err
-	}
-	const renewDeadline = 10 * time.Second
-	return resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, namespace, Name,
-		resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}, cluster, renewDeadline)
 }
 
 func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {

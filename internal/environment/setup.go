@@ -9,7 +9,6 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -26,14 +25,12 @@ const templateIndex = "template"
 // SetUp starts the controllers of Environments and templates. watched are the kinds of members that the controller may watch.
 func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, watched []client.Object) error {
 	indexer := manager.GetFieldIndexer()
-	if err := errors.Join(power.IndexMembers(ctx, indexer), indexer.IndexField(ctx, &v1alpha1.Environment{}, templateIndex, func(env client.Object) []string {
-		return []string{string(env.(*v1alpha1.Environment).Spec.Template)}
+	if err := errors.Join(power.IndexMembers(ctx, indexer), kube.Index(ctx, indexer, &v1alpha1.Environment{}, templateIndex, func(env *v1alpha1.Environment) []string {
+		return []string{string(env.Spec.Template)}
 	})); err != nil {
 		return err
 	}
-	users := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, template client.Object) []ctrl.Request {
-		return kube.Requests(ctx, r.Client, &v1alpha1.EnvironmentList{}, client.InNamespace(template.GetNamespace()), client.MatchingFields{templateIndex: template.GetName()})
-	})
+	users := kube.EnqueueIndexed(r.Client, &v1alpha1.EnvironmentList{}, templateIndex)
 	environments := r.Controller(manager, &v1alpha1.Environment{}, &v1alpha1.EnvironmentList{}).
 		Watches(&v1alpha1.EnvironmentTemplate{}, users, builder.WithPredicates(predicate.GenerationChangedPredicate{}))
 	r.manager, r.watched = manager, map[schema.GroupVersionKind]client.Object{}

@@ -36,17 +36,7 @@ type Family struct {
 // SetUp starts its controllers.
 func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
 	// A namespace has few of each, so a change of one kind simply concerns all of another.
-	every := func(list client.ObjectList) handler.EventHandler {
-		return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, near client.Object) []ctrl.Request {
-			return kube.Requests(ctx, f.Client, list.DeepCopyObject().(client.ObjectList), client.InNamespace(near.GetNamespace()))
-		})
-	}
-	moduleOf := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) []ctrl.Request {
-		if name := pod.GetLabels()[v1alpha1.LabelFlowModule]; name != "" {
-			return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: pod.GetNamespace(), Name: name}}}
-		}
-		return nil
-	})
+	every := func(list client.ObjectList) handler.EventHandler { return kube.EnqueueAll(f.Client, list) }
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	flow, module := children.EnqueueOwner("Flow"), children.EnqueueOwner("FlowModule")
 	control := func(kind client.Object) *builder.Builder { return ctrl.NewControllerManagedBy(manager).For(kind) }
@@ -59,7 +49,7 @@ func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
 			Complete(reconcile.AsReconciler(f.Client, flowReconciler{f})),
 		control(&v1alpha1.FlowModule{}).
 			Watches(&appsv1.Deployment{}, module).Watches(&corev1.Service{}, module).Watches(&corev1.PersistentVolumeClaim{}, module).
-			Watches(&corev1.ServiceAccount{}, module).Watches(&rbacv1.RoleBinding{}, module).Watches(&corev1.Pod{}, moduleOf).
+			Watches(&corev1.ServiceAccount{}, module).Watches(&rbacv1.RoleBinding{}, module).Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelFlowModule)).
 			Watches(&v1alpha1.Flow{}, every(&v1alpha1.FlowModuleList{})).
 			Complete(reconcile.AsReconciler(f.Client, moduleReconciler{f})),
 		control(&v1alpha1.FlowProject{}).Watches(&v1alpha1.Flow{}, every(&v1alpha1.FlowProjectList{})).Complete(reconcile.AsReconciler(f.Client, projectReconciler{f})),

@@ -48,12 +48,6 @@ func subnetsUsedBy(instance *v1alpha1.Instance) (names []string) {
 	return names
 }
 
-func index[Kind client.Object](ctx context.Context, manager ctrl.Manager, kind Kind, name string, keys func(Kind) []string) error {
-	return manager.GetFieldIndexer().IndexField(ctx, kind, name, func(object client.Object) []string {
-		return slices.DeleteFunc(keys(object.(Kind)), func(key string) bool { return key == "" })
-	})
-}
-
 // onChange passes an update only if differs says so.
 func onChange[Kind client.Object](differs func(was, is Kind) bool) builder.Predicates {
 	return builder.WithPredicates(predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool { return differs(update.ObjectOld.(Kind), update.ObjectNew.(Kind)) }})
@@ -76,35 +70,24 @@ func naming(namespaced bool, names func(*v1alpha1.Instance) []string) handler.Ev
 
 // SetUp starts the controllers of all the machine kinds.
 func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
-	instance := &v1alpha1.Instance{}
+	instance, indexer := &v1alpha1.Instance{}, manager.GetFieldIndexer()
 	fleetOf := func(i *v1alpha1.Instance) []string { return []string{i.Status.Fleet} }
 	typeOf := func(i *v1alpha1.Instance) []string { return []string{string(i.Spec.InstanceTypeRef.Name)} }
 	if err := errors.Join(
-		children.Index(ctx, manager.GetFieldIndexer(), &v1alpha1.Disk{}),
-		index(ctx, manager, instance, fleetIndex, fleetOf), index(ctx, manager, instance, typeIndex, typeOf),
-		index(ctx, manager, instance, diskIndex, disksNamedBy), index(ctx, manager, instance, subnetIndex, subnetsUsedBy),
-		index(ctx, manager, instance, waitingIndex, func(i *v1alpha1.Instance) []string {
+		children.Index(ctx, indexer, &v1alpha1.Disk{}),
+		kube.Index(ctx, indexer, instance, fleetIndex, fleetOf), kube.Index(ctx, indexer, instance, typeIndex, typeOf),
+		kube.Index(ctx, indexer, instance, diskIndex, disksNamedBy), kube.Index(ctx, indexer, instance, subnetIndex, subnetsUsedBy),
+		kube.Index(ctx, indexer, instance, waitingIndex, func(i *v1alpha1.Instance) []string {
 			if ready := meta.FindStatusCondition(i.Status.Conditions, v1alpha1.ConditionReady); ready != nil && slices.Contains(waitsForOthers, ready.Reason) {
 				return []string{waitingIndex}
 			}
 			return nil
 		}),
-		index(ctx, manager, &v1alpha1.Disk{}, fleetIndex, func(d *v1alpha1.Disk) []string { return []string{d.Status.Fleet} }),
-		index(ctx, manager, &v1alpha1.Subnet{}, networkIndex, func(s *v1alpha1.Subnet) []string { return []string{string(s.Spec.NetworkRef.Name)} }),
-		index(ctx, manager, &corev1.Pod{}, nodeIndex, func(p *corev1.Pod) []string { return []string{p.Spec.NodeName} }),
+		kube.Index(ctx, indexer, &v1alpha1.Disk{}, fleetIndex, func(d *v1alpha1.Disk) []string { return []string{d.Status.Fleet} }),
+		kube.Index(ctx, indexer, &v1alpha1.Subnet{}, networkIndex, func(s *v1alpha1.Subnet) []string { return []string{string(s.Spec.NetworkRef.Name)} }),
+		kube.Index(ctx, indexer, &corev1.Pod{}, nodeIndex, func(p *corev1.Pod) []string { return []string{p.Spec.NodeName} }),
 	); err != nil {
 		return err
-	}
-	// inNamespace enqueues every object of a kind in the namespace of the event's, or everywhere if that has none.
-	inNamespace := func(list client.ObjectList, options ...client.ListOption) handler.EventHandler {
-		return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, object client.Object) []ctrl.Request {
-			return kube.Requests(ctx, f.Client, list.DeepCopyObject().(client.ObjectList), append(slices.Clone(options), client.InNamespace(object.GetNamespace()))...)
-		})
-	}
-	indexed := func(list client.ObjectList, name string) handler.EventHandler {
-		return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, object client.Object) []ctrl.Request {
-			return kube.Requests(ctx, f.Client, list.DeepCopyObject().(client.ObjectList), client.InNamespace(object.GetNamespace()), client.MatchingFields{name: object.GetName()})
-		})
 	}
 	instances, disks := &v1alpha1.InstanceList{}, &v1alpha1.DiskList{}
 	waiting := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []ctrl.Request {
@@ -126,30 +109,28 @@ func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
 			})).
 			Watches(instance, waiting, holdings).
 			Watches(&corev1.Service{}, owner).Watches(&corev1.Pod{}, owner).
-			Watches(&v1alpha1.Fleet{}, indexed(instances, fleetIndex), notHeartbeat).Watches(&v1alpha1.Fleet{}, waiting, notHeartbeat).
-			Watches(&v1alpha1.InstanceType{}, indexed(instances, typeIndex)).
-			Watches(&v1alpha1.Disk{}, indexed(instances, diskIndex)).
-			Watches(&v1alpha1.Network{}, inNamespace(instances)).Watches(&v1alpha1.Subnet{}, inNamespace(instances)).
+			Watches(&v1alpha1.Fleet{}, kube.EnqueueIndexed(f.Client, instances, fleetIndex), notHeartbeat).Watches(&v1alpha1.Fleet{}, waiting, notHeartbeat).
+			Watches(&v1alpha1.InstanceType{}, kube.EnqueueIndexed(f.Client, instances, typeIndex)).
+			Watches(&v1alpha1.Disk{}, kube.EnqueueIndexed(f.Client, instances, diskIndex)).
+			Watches(&v1alpha1.Network{}, kube.EnqueueAll(f.Client, instances)).Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, instances)).
 			Watches(&corev1.ResourceQuota{}, waiting, builder.WithPredicates(quotaChanged)).
 			Complete(reconcile.AsReconciler(f.Client, instanceReconciler{f})),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Disk{}).
-			Watches(instance, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, holder client.Object) []ctrl.Request {
-				return kube.Requests(ctx, f.Client, &v1alpha1.DiskList{}, client.InNamespace(holder.GetNamespace()), client.MatchingFields{diskIndex: holder.GetName()})
-			})).
-			Watches(&v1alpha1.DiskType{}, inNamespace(disks)).Watches(&v1alpha1.Fleet{}, inNamespace(disks), notHeartbeat).
-			Watches(&corev1.ResourceQuota{}, inNamespace(disks), builder.WithPredicates(quotaChanged)).
+			Watches(instance, kube.EnqueueIndexed(f.Client, disks, diskIndex)).
+			Watches(&v1alpha1.DiskType{}, kube.EnqueueAll(f.Client, disks)).Watches(&v1alpha1.Fleet{}, kube.EnqueueAll(f.Client, disks), notHeartbeat).
+			Watches(&corev1.ResourceQuota{}, kube.EnqueueAll(f.Client, disks), builder.WithPredicates(quotaChanged)).
 			Complete(reconcile.AsReconciler(f.Client, diskReconciler{f})),
-		index(ctx, manager, &v1alpha1.Disk{}, diskIndex, func(d *v1alpha1.Disk) []string {
+		kube.Index(ctx, indexer, &v1alpha1.Disk{}, diskIndex, func(d *v1alpha1.Disk) []string {
 			return []string{cmp.Or(d.Status.InstanceRef, &v1alpha1.ClaimRef{}).Name}
 		}),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Fleet{}).Watches(instance, naming(false, fleetOf), holdings).
 			Complete(reconcile.AsReconciler(f.Client, fleetReconciler{f, &sync.Map{}})),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.InstanceType{}).Watches(instance, naming(false, typeOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 			Complete(reconcile.AsReconciler(f.Client, typeReconciler{f})),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Network{}).Watches(&v1alpha1.Subnet{}, inNamespace(&v1alpha1.NetworkList{})).
+		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Network{}).Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, &v1alpha1.NetworkList{})).
 			Complete(reconcile.AsReconciler(f.Client, networkReconciler{f})),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Subnet{}).Watches(instance, naming(true, subnetsUsedBy), holdings).
-			Watches(&v1alpha1.Network{}, indexed(&v1alpha1.SubnetList{}, networkIndex)).Watches(&v1alpha1.Subnet{}, inNamespace(&v1alpha1.SubnetList{})).
+			Watches(&v1alpha1.Network{}, kube.EnqueueIndexed(f.Client, &v1alpha1.SubnetList{}, networkIndex)).Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, &v1alpha1.SubnetList{})).
 			Complete(reconcile.AsReconciler(f.Client, subnetReconciler{f})),
 	)
 }

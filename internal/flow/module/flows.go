@@ -54,13 +54,10 @@ func (f *flows) setUp(r *replica, manager ctrl.Manager) error {
 		return was.Generation != is.Generation || was.Status.ListenPort != is.Status.ListenPort ||
 			is.Spec.Module != r.Name && (was.Status.FlowGeneration != is.Status.FlowGeneration || refuses(was) != refuses(is))
 	}
-	everyFlow := func(ctx context.Context, _ client.Object) []ctrl.Request {
-		return kube.Requests(ctx, r.cached, &v1alpha1.FlowList{})
-	}
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	return ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Flow{}, specChanged).
 		Watches(&v1alpha1.FlowNode{}, handler.EnqueueRequestsFromMapFunc(flowOf), builder.WithPredicates(predicate.Funcs{UpdateFunc: moved})).
-		Watches(&v1alpha1.FlowTracker{}, handler.EnqueueRequestsFromMapFunc(everyFlow), specChanged).
+		Watches(&v1alpha1.FlowTracker{}, kube.EnqueueAll(r.cached, &v1alpha1.FlowList{}), specChanged).
 		WatchesRawSource(&f.queue).Complete(f)
 }
 

@@ -4,13 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
@@ -25,12 +23,7 @@ const leaseDuration, renewDeadline, retryPeriod = 10 * time.Second, 6 * time.Sec
 
 // stand leads whenever it holds the lease, until ctx ends. A replica that loses the lease goes on handling messages.
 func (r *replica) stand(ctx context.Context) error {
-	host, err := os.Hostname()
-	if err != nil {
-		return err
-	}
-	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, r.Namespace, names.Module(r.Name),
-		resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}, r.config, renewDeadline)
+	lock, err := kube.LeaderLock(r.config, r.Namespace, names.Module(r.Name), renewDeadline)
 	if err != nil {
 		return err
 	}

@@ -139,8 +139,8 @@ func (a *Agent) setUp(ctx context.Context, manager ctrl.Manager) error {
 		return []ctrl.Request{{NamespacedName: key}}
 	})
 	return errors.Join(
-		manager.GetFieldIndexer().IndexField(ctx, &v1alpha1.Instance{}, idIndex, func(instance client.Object) []string {
-			return []string{string(instance.(*v1alpha1.Instance).Status.ID)}
+		kube.Index(ctx, manager.GetFieldIndexer(), &v1alpha1.Instance{}, idIndex, func(instance *v1alpha1.Instance) []string {
+			return []string{string(instance.Status.ID)}
 		}),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Instance{}).WatchesRawSource(source.TypedChannel(a.instanceEvents, byKey)).Complete(reconcile.Func(a.reconcileInstance)),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Disk{}).Complete(reconcile.AsReconciler(a.Client, diskReconciler{a})),
