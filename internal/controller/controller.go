@@ -25,6 +25,7 @@ import (
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/control"
 	"dormouse.dev/dormouse/internal/flow"
+	"dormouse.dev/dormouse/internal/footprint"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/machine"
 	"dormouse.dev/dormouse/internal/pods"
@@ -91,6 +92,13 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	if err := setUp(ctx, manager, options); err != nil {
 		return err
 	}
+	go func() {
+		select {
+		case <-ctx.Done():
+		case <-manager.Elected():
+			footprint.Settle()
+		}
+	}()
 	return manager.Start(ctx)
 }
 

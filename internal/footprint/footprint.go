@@ -4,6 +4,7 @@ package footprint
 import (
 	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -26,6 +27,8 @@ func Settle() {
 // Keep gives memory back whenever a burst of work has ended, until ctx ends. These servers rest
 // nearly all the time, and a resting Go program collects too rarely to do that by itself.
 func Keep(ctx context.Context) {
+	// No server offers a heap profile, and its records would only grow.
+	runtime.MemProfileRate = 0
 	unmapProgram()
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	ticker := time.NewTicker(interval)
