@@ -98,7 +98,7 @@ func TestPreviewExample(t *testing.T) {
 	s := shared(t)
 	s.Must(s.AllowAndroid(s.Ctx, s.Name))
 	hub := newGitHub(s)
-	s.Apply(strings.NewReplacer("redroid/redroid:16.0.0-latest", kit.StandInImage, "registry.example.com/adb-tools:1", kit.ToolsImage, "https://api.github.com", hub.api).
+	s.Apply(strings.NewReplacer("redroid/redroid:16.0.0-latest", kit.StandInImage+"\n          disableBinderCheck: true", "registry.example.com/adb-tools:1", kit.ToolsImage, "https://api.github.com", hub.api).
 		Replace(s.example("preview/template.yaml") + "---\n" + s.example("preview/flow.yaml")))
 	s.AwaitReady("flow/preview", v1alpha1.ReasonFlowRunning)
 
