@@ -233,10 +233,10 @@ func TestReplicasBesideAnAutoscaler(t *testing.T) {
 
 func TestAnUnreadableChildIsUnknown(t *testing.T) {
 	s := alone(t)
-	const rule, all = "/rules/4/verbs", `["get","list","watch","create","patch","delete"]`
+	const rule, all = "/rules/1/verbs", `["get","list","watch","create","patch","delete"]`
 	grant := func(verbs string) {
-		_, err := s.Kubectl(context.WithoutCancel(s.Ctx), "", "patch", "clusterrole", "dormouse-controller", "--type=json", "-p",
-			`[{"op":"test","path":"/rules/4/resources/0","value":"services"},{"op":"replace","path":"`+rule+`","value":`+verbs+`}]`)
+		_, err := s.Kubectl(context.WithoutCancel(s.Ctx), "", "patch", "clusterrole", "dormouse-workloads", "--type=json", "-p",
+			`[{"op":"test","path":"/rules/1/resources/0","value":"services"},{"op":"replace","path":"`+rule+`","value":`+verbs+`}]`)
 		s.Must(err)
 	}
 	grant(strings.Replace(all, `"get",`, "", 1))

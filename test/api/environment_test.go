@@ -266,7 +266,10 @@ func TestAnEnvironmentTakesBackItsMembersAndThenWritesNothing(t *testing.T) {
 	// The account has no more rights than the manual says that it needs.
 	s := alone(t)
 	s.Kube("create", "role", "maker", "--verb=get,create,patch,delete", "--resource=secrets,jobs,applications")
-	s.Kube("create", "rolebinding", "maker", "--role=maker", "--serviceaccount="+s.Name+":maker")
+	s.Kube("create", "role", "owned", "--verb=update", "--resource=environments/finalizers")
+	for _, role := range []string{"maker", "owned"} {
+		s.Kube("create", "rolebinding", role, "--role="+role, "--serviceaccount="+s.Name+":maker")
+	}
 	manifest := shopYAML("", "{name: key, object: {apiVersion: v1, kind: Secret, stringData: {pin: '1'}}}", "{name: seed, "+memberJob+"}",
 		appMember("db", "", "image: db, port: 80, suspend: false, resources: {requests: {cpu: '0.5'}}, storage: {mountPath: /data, size: 1Gi}"),
 	) + "---\n" + kit.ObjectYAML("Environment", "pr", ofShop)

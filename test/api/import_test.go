@@ -30,7 +30,8 @@ func TestMovingOverFromALiveClusterKeepsTheVolume(t *testing.T) {
 	const theirs = "applications.workload.otterscale.io"
 	serve(s, "workload.otterscale.io", "Application")
 	serve(s, "core.spheric.cloud", "LoadBalancer")
-	s.Text(s.Kubectl(s.Ctx, `{apiVersion: workload.otterscale.io/v1alpha1, kind: Application, metadata: {name: shop, finalizers: [otterscale.io/none]}, spec: {deploymentConfig: {
+	s.Text(s.Kubectl(s.Ctx, `---
+{apiVersion: workload.otterscale.io/v1alpha1, kind: Application, metadata: {name: shop, finalizers: [otterscale.io/none]}, spec: {deploymentConfig: {
     mountPath: /data, persistentVolumeClaim: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}},
     deployment: {selector: {matchLabels: {app: shop}}, template: {metadata: {labels: {app: shop}}, spec: {containers: [{name: main, image: shop}]}}}}}}
 ---

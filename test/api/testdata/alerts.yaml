@@ -1,7 +1,8 @@
 # For promtool. The same rules are read on a healthy cluster, and on one that has every fault.
 rule_files: [../../../deploy/chart/files/monitoring/alerts.yaml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'leader_election_master_status{name="dormouse-controller",instance="a"}', values: 1x60}
       - {series: 'leader_election_master_status{name="dormouse-controller",instance="b"}', values: 0x60}
       - {series: 'controller_runtime_reconcile_errors_total{controller="application",instance="a"}', values: 0+1x60}
@@ -15,7 +16,8 @@ tests:
       - {series: dormouse_port_refusals_total, values: 4x60}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 50m, exp_samples: []}
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'leader_election_master_status{name="dormouse-controller",instance="a"}', values: 0x60}
       - {series: 'controller_runtime_reconcile_errors_total{controller="application",instance="a"}', values: 0+60x60}
       - {series: dormouse_gateway_connections, values: 90x60}

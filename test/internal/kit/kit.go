@@ -36,7 +36,7 @@ import (
 
 // Programs that only tests and benchmarks need.
 var (
-	Promtool = programs.Program{Name: "promtool", Conda: "prometheus", Debian: "prometheus"}
+	Promtool = programs.Program{Name: "promtool", Debian: "prometheus"}
 	Helm     = programs.Program{Name: "helm", Conda: "kubernetes-helm"}
 	Curl     = programs.Program{Name: "curl", Debian: "curl"}
 	HAProxy  = programs.Program{Name: "haproxy", Debian: "haproxy"}
