@@ -294,7 +294,12 @@ func TestAnEnvironmentTakesBackItsMembersAndThenWritesNothing(t *testing.T) {
 		metrics := s.Kube("get", "--raw=/metrics")
 		return kit.Sum(metrics, "apiserver_request_total", `verb="APPLY"`) + kit.Sum(metrics, "apiserver_request_total", `verb="PUT"`, `resource="environment`)
 	}
-	before := writes()
+	// The last members' events may still bring a pass.
+	var before float64
+	for now := writes(); now != before; now = writes() {
+		before = now
+		time.Sleep(time.Second)
+	}
 	s.Apply(manifest)
 	replaceController(s)
 	// The template's controller starts with the Environment's, so this shows that the new one leads.
