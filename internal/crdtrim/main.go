@@ -78,6 +78,7 @@ func trimFile(path string, ours map[string]bool) error {
 		Kind       string `json:"kind"`
 		Metadata   struct {
 			Name        string            `json:"name"`
+			Labels      map[string]string `json:"labels"`
 			Annotations map[string]string `json:"annotations"`
 		} `json:"metadata"`
 		Spec apiextensionsv1.CustomResourceDefinitionSpec `json:"spec"`
@@ -87,6 +88,7 @@ func trimFile(path string, ours map[string]bool) error {
 	}
 	// Deleting a CRD would delete every object of its kind, and their children with them.
 	crd.Metadata.Annotations = map[string]string{"helm.sh/resource-policy": "keep"}
+	crd.Metadata.Labels = map[string]string{"dormouse.dev/keep": "true"}
 	for _, version := range crd.Spec.Versions {
 		trim(version.Schema.OpenAPIV3Schema, ours)
 		markUnseen(version.Schema.OpenAPIV3Schema)

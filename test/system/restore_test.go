@@ -60,7 +60,7 @@ func (s space) furnish() {
 func (s space) awaitRunsDone() {
 	s.T.Helper()
 	for _, name := range []string{"application/kept", "application/tidied", "redroidtask/kept", "redroidtask/tidied"} {
-		s.AwaitField(name, ".status.state", "Completed")
+		s.AwaitReady(name, v1alpha1.ReasonJobComplete)
 	}
 	s.AwaitReady("environment/pr", v1alpha1.ReasonMembersReady)
 }

@@ -66,6 +66,15 @@ func TestAFamilyThatIsOffHasNoRightsAndNoNewObjects(t *testing.T) {
 	}
 }
 
+func TestThePlainManifestsCanBeDeletedWithoutTheCRDs(t *testing.T) {
+	s := shared(t)
+	manifests := s.helm("template", "dormouse", "../../deploy/chart", "--no-hooks", "--set=image=x")
+	doomed := s.Text(s.Kubectl(s.Ctx, manifests, "delete", "--dry-run=client", "-f", "-", "-l", "!dormouse.dev/keep", "-o", "name"))
+	if s.Contains(doomed, "deployment.apps/dormouse-gateway", "validatingadmissionpolicy"); strings.Contains(doomed, "customresourcedefinition") {
+		t.Errorf("it would delete:\n%s", doomed)
+	}
+}
+
 func (s space) refuses(manifest, why string) func() error {
 	return func() error {
 		err := kit.ApplyYAML(s.Ctx, s.Access, s.Name, manifest, client.DryRunAll)

@@ -4,6 +4,8 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     helm.sh/resource-policy: keep
+  labels:
+    dormouse.dev/keep: "true"
   name: subnets.dormouse.dev
 spec:
   group: dormouse.dev
