@@ -294,7 +294,13 @@ func TestAnEnvironmentTakesBackItsMembersAndThenWritesNothing(t *testing.T) {
 		metrics := s.Kube("get", "--raw=/metrics")
 		return kit.Sum(metrics, "apiserver_request_total", `verb="APPLY"`) + kit.Sum(metrics, "apiserver_request_total", `verb="PUT"`, `resource="environment`)
 	}
-	// The last members' events may still bring a pass.
+	// The count is the whole server's, so earlier tests' objects must have gone. The last members' events may still bring a pass.
+	s.Eventually(func() error {
+		if ending := s.Kube("get", "namespaces", "--field-selector=status.phase=Terminating", "-o", "name"); ending != "" {
+			return fmt.Errorf("%s are still being deleted", ending)
+		}
+		return nil
+	})
 	var before float64
 	for now := writes(); now != before; now = writes() {
 		before = now
