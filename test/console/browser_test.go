@@ -192,6 +192,7 @@ func (t *tab) place(name string) (at point) {
 	t.Eventually(func() (err error) {
 		at, err = evaluate[point](t, `(async () => {
 			await new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)));
+			if (document.querySelector(".editor[aria-busy=true]")) throw new Error("the check of an edit may yet move it");
 			const one = `+find(name)+`;
 			one.scrollIntoView({block: "nearest"});
 			const box = one.getBoundingClientRect(), X = box.x + box.width / 2, Y = box.y + box.height / 2;

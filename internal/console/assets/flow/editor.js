@@ -45,7 +45,7 @@ function Loaded({ target, stored, offers, reload }) {
   const [selection, setSelection] = useState(/** @type {Selection} */ ({})), [panel, setPanel] = useState("Edit"), [dialog, setDialog] = useState("");
   const [runID, setRunID] = useState(""), [signal, setSignal] = useState(/** @type {SignalState | undefined} */ (undefined));
   const runs = useRuns(target, Boolean(stored.uid)), action = useAction(), form = useRef(/** @type {HTMLFormElement | null} */ (null));
-  const checked = useLoad(() => /** @type {Promise<CheckedFlow>} */ (call("POST", flowPath(target, "check"), { spec })), [spec]);
+  const checked = useLoad(async () => ({ .../** @type {CheckedFlow} */ (await call("POST", flowPath(target, "check"), { spec })), of: spec }), [spec]);
   const fired = useLoad(async () => {
     if (!signal || signal.finished) return;
     /** @type {SignalState} */
@@ -98,7 +98,7 @@ function Loaded({ target, stored, offers, reload }) {
     overtaken && !action.busy
       ? notice("warning", h("span", null, h("strong", null, "Someone else has changed this flow. "), "Your edits are not saved, and theirs are untouched."), button("Compare", () => setDialog("conflict")))
       : failed(action.failure ?? checked.failure ?? fired.failure),
-    h("div", { class: "card editor" },
+    h("div", { class: "card editor", "aria-busy": checked.value?.of !== spec && !checked.failure },
       spec.nodes?.length
         ? h(Graph, { spec, ports, problems, selection, run, moving: runs.moving, onSelect, onConnect, onRemove })
         : blank("Flow", "No nodes yet", "A run begins at a signal, a cron or an http_server.", addButton("primary")),
