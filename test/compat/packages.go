@@ -3,7 +3,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"go/types"
 	"slices"
@@ -12,18 +11,13 @@ import (
 	"golang.org/x/tools/go/packages"
 )
 
-const module = "dormouse.dev/dormouse/"
-
 func goPackages() (surface, error) {
-	loaded, err := packages.Load(&packages.Config{Mode: packages.NeedName | packages.NeedTypes}, module+"api/...", module+"sdk/...", module+"deploy/...")
+	loaded, err := load(packages.NeedTypes, "api/...", "sdk/...", "deploy/...")
 	if err != nil {
 		return nil, err
 	}
 	found := surface{}
 	for _, public := range loaded {
-		if len(public.Errors) > 0 {
-			return nil, errors.New(public.Errors[0].Error())
-		}
 		for _, name := range public.Types.Scope().Names() {
 			if object := public.Types.Scope().Lookup(name); object.Exported() {
 				found.addObject(strings.TrimPrefix(public.PkgPath, module)+"."+name, object)
