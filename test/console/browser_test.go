@@ -100,6 +100,8 @@ func open(s *kit.Space, url string) *tab {
 		for message, err := range messages {
 			if err == nil && (message.IsException() || message.Source == "security") {
 				s.T.Errorf("the page complained at %s:%d: %s", message.URL, message.Line+1, message.Text)
+			} else if err == nil && message.Source == "network" {
+				s.T.Logf("%s: %s", message.URL, message.Text)
 			}
 		}
 	})

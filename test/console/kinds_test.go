@@ -125,12 +125,10 @@ func TestTheKubeconfigOfADevenvIsTheCommands(t *testing.T) {
 }
 
 func TestTheSerialTerminalReachesARealGuest(t *testing.T) {
-	if rack == nil && os.Getenv("CI") == "" {
+	if host == nil && os.Getenv("CI") == "" {
 		t.Skip("this runs a virtual machine, which needs root")
 	}
 	s := shared(t)
-	host, err := rack.NewHost(s.Ctx, "host")
-	s.Must(err)
 	s.Must(host.Start(s.Ctx))
 	s.Must(kit.ApplyYAML(s.Ctx, plane, "", "{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: small}, capabilities: {cpu: 1, memory: 128Mi}}"))
 	s.Object("Instance", "box", "image: host:tiny, instanceTypeRef: {name: small}, rootDiskSize: 128Mi, sleep: {after: 1h}")

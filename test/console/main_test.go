@@ -29,8 +29,8 @@ const userVariable = "DORMOUSE_TEST_NOT_ROOT"
 var (
 	plane   *kit.Plane
 	gateway *kit.Server
-	// rack is nil without root.
-	rack *kit.Rack
+	// host is nil without root.
+	host *kit.Host
 )
 
 func TestMain(m *testing.M) {
@@ -58,10 +58,19 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	}
 	defer plane.Stop()
 	if root {
-		if rack, err = kit.NewRack(ctx, plane); err != nil {
+		// Chromium drops its requests whenever the machine gains an address. So every link is made before it starts,
+		// and has no IPv6, whose addresses come seconds later.
+		if err := os.WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", []byte("1"), 0); err != nil && !os.IsNotExist(err) {
+			return 1, err
+		}
+		rack, err := kit.NewRack(ctx, plane)
+		if err != nil {
 			return 1, err
 		}
 		defer rack.Stop()
+		if host, err = rack.NewHost(ctx, "host"); err != nil {
+			return 1, err
+		}
 	}
 	if _, err := plane.StartController(ctx); err != nil {
 		return 1, err
