@@ -83,6 +83,7 @@ const (
 // +kubebuilder:validation:XValidation:rule="!has(self.service) || has(self.service.ports) || has(self.port)",message="service needs a port: set port or service.ports"
 // +kubebuilder:validation:XValidation:rule="!has(self.storage) || !(has(self.workloadRef) || self.?deploymentConfig.persistentVolumeClaim.hasValue())",message="storage cannot be combined with workloadRef or deploymentConfig.persistentVolumeClaim"
 // +kubebuilder:validation:XValidation:rule="has(self.job) || !has(self.jobUpdatePolicy)",message="jobUpdatePolicy goes with job"
+// +kubebuilder:validation:XValidation:rule="has(self.workloadRef) || !has(self.deleteEmptyDirData)",message="deleteEmptyDirData goes with workloadRef"
 // +kubebuilder:validation:XValidation:rule="has(self.workloadRef) == has(oldSelf.workloadRef) && (!has(self.workloadRef) || self.workloadRef == oldSelf.workloadRef)",message="workloadRef cannot be added, changed or removed; delete this Application, which leaves that workload running, and create another"
 // +kubebuilder:validation:XValidation:rule="!has(self.sleep) || !(has(self.cronJob) || has(self.job))",message="a CronJob or Job does not sleep; remove sleep, and use suspend to pause it"
 // +kubebuilder:validation:XValidation:rule="!has(self.sleep) || has(self.cronJob) || has(self.job) || has(self.port) || has(self.service) || self.?deploymentConfig.service.hasValue() || has(self.sleep.awakeDuring)",message="nothing could wake this Application: give it a port, a service or sleep.awakeDuring, or remove sleep"
@@ -158,6 +159,11 @@ type ApplicationSpec struct {
 	// Only its scale is ever changed, and it is left running when the Application is deleted.
 	// +optional
 	WorkloadRef *WorkloadRef `json:"workloadRef,omitempty"`
+
+	// deleteEmptyDirData lets the workload that workloadRef names sleep and stop although its pods have
+	// emptyDir or ephemeral volumes, whose data is then deleted. When unset, such a workload keeps running.
+	// +optional
+	DeleteEmptyDirData bool `json:"deleteEmptyDirData,omitempty"`
 
 	// cronJob runs on a schedule.
 	// +optional
@@ -273,7 +279,8 @@ type DeploymentSpec struct {
 	// template describes the pods.
 	Template corev1.PodTemplateSpec `json:"template"`
 
-	// strategy defaults to Recreate with a claim that only one node can mount, else to RollingUpdate.
+	// strategy defaults to Recreate if the pods write to a volume that outlives them, unless that is
+	// the Application's own claim and many nodes can mount it. Otherwise it defaults to RollingUpdate.
 	// +optional
 	Strategy appsv1.DeploymentStrategy `json:"strategy,omitzero"`
 

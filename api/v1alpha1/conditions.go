@@ -33,6 +33,8 @@ const (
 	ReasonInUse          = "InUse"
 	ReasonUnused         = "Unused"
 	ReasonGatewaySilent  = "GatewaySilent"
+	ReasonOtherService   = "OtherService"
+	ReasonSleepUnsafe    = "SleepUnsafe"
 	ReasonIdle           = "Idle"
 	ReasonSleepRequested = "SleepRequested"
 )
@@ -55,6 +57,7 @@ const (
 	ReasonPodsRefused        = "PodsRefused"
 	ReasonPortNotListening   = "PortNotListening"
 	ReasonProbeFailing       = "ProbeFailing"
+	ReasonOldPodsEnding      = "OldPodsEnding"
 )
 
 // Reasons of an Application's conditions.

@@ -100,6 +100,15 @@ type SleepSpec struct {
 	// +listMapKey=port
 	// +kubebuilder:validation:MaxItems=64
 	Ports []PortPolicy `json:"ports,omitempty"`
+
+	// unusedServices names other Services that select the object's pods, and whose clients
+	// may be cut off. Use through such a Service cannot be seen, so while there is
+	// one that is not listed here, the object does not sleep for idleness.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=63
+	UnusedServices []string `json:"unusedServices,omitempty"`
 }
 
 // Duration is a length of time such as 90s, 15m or 1h30m. It is kept as the

@@ -14,6 +14,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/jobs"
+	"dormouse.dev/dormouse/internal/pods"
 )
 
 func childMeta(app *v1alpha1.Application) metav1.ObjectMeta {
@@ -54,9 +55,10 @@ func buildDeployment(app *v1alpha1.Application, live *appsv1.Deployment) *appsv1
 		}
 		spec.Template.Labels = labels.Merge(spec.Template.Labels, spec.Selector.MatchLabels)
 	}
+	otherVolume := pods.LastingVolume(&spec.Template.Spec) != ""
 	claim := finishTemplate(app, &spec.Template)
-	if spec.Strategy == (appsv1.DeploymentStrategy{}) && claim != nil && singleNode(claim) {
-		// A second pod might land on another node, and wait for the volume for ever.
+	if spec.Strategy == (appsv1.DeploymentStrategy{}) && (otherVolume || claim != nil && singleNode(claim)) {
+		// A second pod would write to the volume beside the first or, on another node, wait for it for ever.
 		spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
 	}
 	if spec.Strategy.Type != appsv1.RecreateDeploymentStrategyType {
@@ -76,7 +78,7 @@ func buildCronJob(app *v1alpha1.Application, suspend bool) *batchv1.CronJob {
 	spec := app.Spec.CronJob.DeepCopy()
 	// The label brings its Jobs into the cache.
 	spec.JobTemplate.Labels = labels.Merge(spec.JobTemplate.Labels, labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy})
-	finishJobTemplate(app, &spec.JobTemplate.Spec.Template)
+	finishJob(app, &spec.JobTemplate.Spec)
 	return &batchv1.CronJob{ObjectMeta: childMeta(app), Spec: batchv1.CronJobSpec{
 		Schedule: spec.Schedule, TimeZone: spec.TimeZone, Suspend: &suspend, JobTemplate: spec.JobTemplate,
 		StartingDeadlineSeconds: spec.StartingDeadlineSeconds, ConcurrencyPolicy: spec.ConcurrencyPolicy,
@@ -89,13 +91,18 @@ func buildJob(app *v1alpha1.Application, digest string, suspend bool) *batchv1.J
 	job := &batchv1.Job{ObjectMeta: childMeta(app), Spec: *app.Spec.Job.DeepCopy()}
 	job.Annotations = map[string]string{jobs.DigestAnnotation: digest}
 	job.Spec.Suspend, job.Spec.TTLSecondsAfterFinished = &suspend, nil
-	finishJobTemplate(app, &job.Spec.Template)
+	finishJob(app, &job.Spec)
 	return job
 }
 
-func finishJobTemplate(app *v1alpha1.Application, template *corev1.PodTemplateSpec) {
-	template.Spec.RestartPolicy = cmp.Or(template.Spec.RestartPolicy, corev1.RestartPolicyNever)
-	finishTemplate(app, template)
+func finishJob(app *v1alpha1.Application, spec *batchv1.JobSpec) {
+	pod := &spec.Template.Spec
+	pod.RestartPolicy = cmp.Or(pod.RestartPolicy, corev1.RestartPolicyNever)
+	finishTemplate(app, &spec.Template)
+	if spec.PodReplacementPolicy == nil && pods.LastingVolume(pod) != "" {
+		// By default a Job replaces a pod that is still ending, as after a suspend and a resume.
+		spec.PodReplacementPolicy = new(batchv1.Failed)
+	}
 }
 
 // finishTemplate labels the pods and mounts the claim in every container. It returns the claim, or nil.

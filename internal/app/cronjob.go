@@ -21,6 +21,13 @@ func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
 		return found, err
 	}
 	cronJob := buildCronJob(p.app, !found.verdict.Run)
+	oldPods, err := p.beforeSchedule(ctx, cronJob)
+	if err != nil {
+		return found, err
+	}
+	if oldPods != nil {
+		cronJob.Spec.Suspend = new(true)
+	}
 	if err := p.applyWorkload(ctx, cronJob, children.Policy{}); err != nil {
 		// An edit that is refused must not keep the CronJob that still runs from being suspended.
 		if live, _ := children.Find[batchv1.CronJob](ctx, p.children, p.app.Name); live != nil {
@@ -32,6 +39,11 @@ func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
 	status.CronJobRef, status.PodSelector = p.ref(), podLabel(p.app).String()
 	if err := p.recordLatestRun(ctx, cronJob); err != nil {
 		return found, err
+	}
+
+	if oldPods != nil {
+		found.awaitOldPods(oldPods)
+		return found, nil
 	}
 
 	found.reason, found.message, found.progressReason = v1alpha1.ReasonScheduled, "runs at "+cronJob.Spec.Schedule, v1alpha1.ReasonScheduled

@@ -53,6 +53,7 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 	edited := status.LastRun != nil && status.LastRun.SpecDigest != "" && status.LastRun.SpecDigest != digest
 	rerun := edited && spec.JobUpdatePolicy == v1alpha1.JobUpdateRerun
 
+	var oldPods *health.Problem
 	switch {
 	case job != nil && rerun:
 		// In the foreground, so that the two runs never overlap.
@@ -62,14 +63,20 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 		found.problem = health.Waiting(v1alpha1.ReasonJobRunning, "the earlier run is being removed")
 		return found, nil
 	case job != nil || status.LastRun == nil || rerun:
-		job = buildJob(p.app, digest, !found.verdict.Run)
+		if found.verdict.Run {
+			if oldPods, err = p.beforeRun(ctx, job); err != nil {
+				return found, err
+			}
+		}
+		suspend := !found.verdict.Run || oldPods != nil
+		job = buildJob(p.app, digest, suspend)
 		if err := p.applyWorkload(ctx, job, children.Policy{WriteOnce: true}); err != nil {
 			return found, err
 		}
 		status.LastRun, edited = jobs.RunOf(job), edited && !rerun
 		p.report.Add(p.children.Patch(ctx, job, func() {
 			if status.LastRun.Result == v1alpha1.RunActive {
-				job.Spec.Suspend = new(!found.verdict.Run)
+				job.Spec.Suspend = &suspend
 			} else if jobs.Seal(job); recorded {
 				// Set any sooner, it could remove the Job before its result had been seen.
 				job.Spec.TTLSecondsAfterFinished = spec.Job.TTLSecondsAfterFinished
@@ -88,6 +95,10 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 	}
 	p.memento.AddRun(status.LastRun)
 	status.PodSelector = podLabel(p.app).String()
+	if oldPods != nil {
+		found.awaitOldPods(oldPods)
+		return found, nil
+	}
 	return found, p.assessJob(ctx, &found, status.LastRun)
 }
 

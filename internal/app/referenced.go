@@ -156,11 +156,17 @@ func (p *pass) handBack(ctx context.Context) error {
 	}
 	if p.app.Spec.WorkloadRef != nil {
 		work, err := p.getReferenced(ctx)
-		if err == nil {
-			err = p.scaleReferenced(ctx, work, p.referencedReplicas(work))
-		}
 		if client.IgnoreNotFound(err) != nil {
 			return err
+		}
+		if err == nil {
+			// The end of the old pods brings another pass.
+			if oldPods, err := p.beforeStart(ctx, work, nil); oldPods != nil || err != nil {
+				return err
+			}
+			if err := p.scaleReferenced(ctx, work, p.referencedReplicas(work)); client.IgnoreNotFound(err) != nil {
+				return err
+			}
 		}
 	}
 	return client.IgnoreNotFound(p.setFinalizer(ctx, false))

@@ -35,6 +35,10 @@ type server struct {
 	missing *health.Problem
 	// revived is true if something else has undone our scaling to zero.
 	revived bool
+	// lossOnStop says what data a scale to zero would destroy.
+	lossOnStop string
+	// oldPods is set while a start waits for earlier pods to leave its volume.
+	oldPods *health.Problem
 	// scale gives it so many replicas, and returns it as it then is.
 	scale func(context.Context, int32) (*workload, error)
 }
@@ -60,6 +64,10 @@ func (p *pass) reconcileServer(ctx context.Context) (found result, err error) {
 		if s.pods, err = pods.Of(ctx, p.Client, p.app.Namespace, kube.Key(workloadOf(p.app))); err != nil {
 			return found, err
 		}
+	}
+	// What runs nothing has nothing to lose, and may stay asleep.
+	if p.app.Spec.WorkloadRef != nil && (s.work.replicas > 0 || len(s.pods) > 0) {
+		s.lossOnStop = s.work.lossOnStop(&p.app.Spec)
 	}
 	diagnosis := pods.Diagnose(s.pods, p.now, p.holdTimeout())
 	service := ServiceSpec(p.app)
@@ -138,9 +146,12 @@ func (p *pass) subject(s *server, service *v1alpha1.ServiceSpec, trouble *health
 		Backend: v1alpha1.Backend{Pods: &v1alpha1.PodBackend{Kind: kind, Name: name, Labels: s.work.template.Labels}},
 		Serving: slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return pods.Ready(&pod) }),
 		Revived: s.revived, Down: s.work.replicas == 0,
+		LossOnStop: s.lossOnStop,
 	}
+	// Pods on a shared volume all end before any starts, so a client must not be sent to one that is left.
 	scaledDown := p.app.Status.ScaledDown
-	subject.Stuck = p.scaleConflict() || scaledDown != nil && p.now.Sub(scaledDown.Time.Time) > scaleDownPatience
+	overdue := scaledDown != nil && p.now.Sub(scaledDown.Time.Time) > scaleDownPatience && s.work.sharedVolume() == ""
+	subject.Stuck = overdue || p.scaleConflict() || s.lossOnStop != "" && s.work.replicas > 0
 	if service != nil {
 		subject.Service, subject.Ports = p.app.Name, routePorts(service, &s.work.template)
 		subject.Backend.Pods.Sticky = service.SessionAffinity == corev1.ServiceAffinityClientIP
@@ -192,6 +203,19 @@ func (p *pass) follow(ctx context.Context, s *server, run bool) error {
 			}
 		}
 	}
+	if replicas > 0 {
+		var err error
+		if s.oldPods, err = p.beforeStart(ctx, s.work, s.pods); err != nil {
+			return err
+		}
+	}
+	if s.oldPods != nil {
+		if p.app.Spec.WorkloadRef != nil {
+			return nil
+		}
+		// Our own Deployment is applied all the same, so that a workload of another type is pruned.
+		replicas = 0
+	}
 	work, err := s.scale(ctx, replicas)
 	if err != nil {
 		return err
@@ -231,6 +255,9 @@ func (p *pass) assess(found *result, s *server, diagnosis pods.Diagnosis, scaled
 	if p.scaleConflict() {
 		p.report.Add(p.scaleConflictProblem())
 	}
+	if found.verdict.StopRefused {
+		p.report.Add(health.Stalled(v1alpha1.ReasonSleepUnsafe, "it is suspended, but %s", found.verdict.Message))
+	}
 	if found.verdict.Mode != power.Awake {
 		found.problem, found.reason, found.message = cmp.Or(s.missing, p.failureBeforeSleep()), found.verdict.Reason, found.verdict.Message
 		return
@@ -240,7 +267,11 @@ func (p *pass) assess(found *result, s *server, diagnosis pods.Diagnosis, scaled
 	found.recheck = diagnosis.Recheck
 	switch route := found.verdict.Route; {
 	case !found.verdict.Run:
-		found.problem = health.Waiting(v1alpha1.ReasonRollingOut, "waiting for its old pods to end")
+		found.problem = health.Waiting(v1alpha1.ReasonOldPodsEnding, "waiting for its old pods to end")
+		found.outcome.Awaits = found.problem.Message
+	case s.oldPods != nil:
+		found.problem = s.oldPods
+		found.outcome.Awaits = found.problem.Message
 	case found.problem == nil && scaled && s.awakeReplicas == 0:
 		found.reason, found.outcome.State, found.outcome.Why = v1alpha1.ReasonScaledToZero, v1alpha1.StateStopped, "its spec asks for no replicas"
 	case status.ReadyReplicas > 0:

@@ -22,6 +22,10 @@ type workload struct {
 	template corev1.PodTemplateSpec
 	replicas int32
 
+	statefulSet bool
+	// deletesClaims is true if scaling it down deletes its pods' claims.
+	deletesClaims bool
+
 	// current is false until the workload's controller has seen its latest spec. The counts are stale until then.
 	current                   bool
 	total, updated, available int32
@@ -51,6 +55,7 @@ func statefulSetWorkload(set *appsv1.StatefulSet) *workload {
 	spec, status := &set.Spec, &set.Status
 	work := &workload{
 		object: set, selector: spec.Selector, template: spec.Template, replicas: ptr.Deref(spec.Replicas, 1),
+		statefulSet: true, deletesClaims: deletesClaims(set),
 		current: status.ObservedGeneration >= set.Generation,
 		total:   status.Replicas, updated: status.UpdatedReplicas, available: status.AvailableReplicas,
 	}

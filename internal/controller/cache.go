@@ -26,7 +26,8 @@ import (
 )
 
 // cacheOptions keeps memory in proportion to what Dormouse manages. Of most kinds it holds only
-// our own objects. Any workload may be referenced, so it holds all of those, but in outline.
+// our own objects. Any workload may be referenced, and any Service may select a sleeper's pods,
+// so it holds all of those, but in outline.
 func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Options {
 	ours := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy})}
 	home := map[string]cache.Config{options.Namespace: {}}
@@ -45,7 +46,7 @@ func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Opt
 		DefaultTransform:            cache.TransformStripManagedFields(),
 		ReaderFailOnMissingInformer: true,
 		ByObject: map[client.Object]cache.ByObject{
-			&corev1.Service{}:               ours,
+			&corev1.Service{}:               {Transform: kube.Transform(outlineService)},
 			&corev1.PersistentVolumeClaim{}: claims,
 			&corev1.Secret{}:                ours,
 			&batchv1.CronJob{}:              ours,
@@ -108,6 +109,15 @@ func outlineDeployment(deployment *appsv1.Deployment) {
 	deployment.Status.Conditions = troubles
 }
 
+// outlineService keeps of others' Services only what they select.
+func outlineService(service *corev1.Service) {
+	if service.Annotations[v1alpha1.AnnotationOwner] == "" && service.Labels[v1alpha1.LabelManagedBy] != v1alpha1.ManagedBy {
+		service.Annotations, service.Labels = nil, nil
+		service.Spec = corev1.ServiceSpec{Selector: service.Spec.Selector}
+		service.Status = corev1.ServiceStatus{}
+	}
+}
+
 func outlineClaim(claim *corev1.PersistentVolumeClaim) {
 	if claim.Annotations[v1alpha1.AnnotationOwner] == "" {
 		claim.Annotations, claim.Spec, claim.Status = nil, corev1.PersistentVolumeClaimSpec{}, corev1.PersistentVolumeClaimStatus{}
@@ -118,6 +128,8 @@ func outlineStranger(workload metav1.Object, template *corev1.PodTemplateSpec) {
 	if workload.GetAnnotations()[v1alpha1.AnnotationOwner] == "" {
 		workload.SetAnnotations(nil)
 		template.Annotations = nil
+		volumes := template.Spec.Volumes
 		pods.SlimSpec(&template.Spec)
+		template.Spec.Volumes = volumes
 	}
 }

@@ -31,6 +31,8 @@ type Inputs struct {
 	Status v1alpha1.PowerStatus
 	// NeededBy names something awake that needs this thing.
 	NeededBy string
+	// LossOnStop says what data would be destroyed if the thing stopped running, if any would.
+	LossOnStop string
 	// Sleep is the recorded sleep, if there is one with no wake since.
 	Sleep *v1alpha1.Sleep
 }
@@ -43,10 +45,27 @@ type Decision struct {
 	Wake v1alpha1.Wake
 	// MaySleep is true when only use keeps the thing awake.
 	MaySleep bool
+	// StopRefused is true if it is suspended, and runs all the same to keep its data.
+	StopRefused bool
 }
 
-// Decide applies the rules in order. The first that matches wins.
+// Decide says what the thing should be. Nothing stops, or sleeps, that would lose data by it.
 func Decide(in Inputs) Decision {
+	decision := firstRule(in)
+	if in.LossOnStop == "" || decision.Mode == Awake && !decision.MaySleep {
+		return decision
+	}
+	return Decision{
+		Mode:        Awake,
+		Reason:      v1alpha1.ReasonSleepUnsafe,
+		Message:     "keeps running, because " + in.LossOnStop,
+		Wake:        v1alpha1.Wake{Cause: v1alpha1.WakeByResume},
+		StopRefused: decision.Mode == Stopped,
+	}
+}
+
+// firstRule applies the rules in order. The first that matches wins.
+func firstRule(in Inputs) Decision {
 	awake := func(reason, message string, cause v1alpha1.WakeCause, by string) Decision {
 		return Decision{Mode: Awake, Reason: reason, Message: message, Wake: v1alpha1.Wake{Cause: cause, By: by}}
 	}

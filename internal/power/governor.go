@@ -37,8 +37,9 @@ type Governor struct {
 // Subject is what a reconciler knows about its object before it acts.
 type Subject struct {
 	Target v1alpha1.Sleeper
-	// NeededBy is as in Inputs.
-	NeededBy string
+	// NeededBy and LossOnStop are as in Inputs.
+	NeededBy   string
+	LossOnStop string
 
 	// Service, Ports and Backend say how connections reach it. The policies of the ports are filled in from its spec.
 	Service string
@@ -105,7 +106,7 @@ func (g *Governor) Govern(ctx context.Context, subject Subject) (Verdict, error)
 	if route != nil {
 		status.KeepAwake = Unexpired(route.Status.Leases, now)
 	}
-	in := Inputs{Now: now, Spec: subject.spec, Status: *status, NeededBy: subject.NeededBy}
+	in := Inputs{Now: now, Spec: subject.spec, Status: *status, NeededBy: subject.NeededBy, LossOnStop: subject.LossOnStop}
 
 	verdict := Verdict{Route: route, Recheck: health.Soonest(UntilChange(in), untilEnvironmentChanges)}
 	if route == nil {

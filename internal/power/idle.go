@@ -29,6 +29,9 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 		return Busy
 	}
 	forced := in.Status.SleepRequest != nil
+	if !forced && g.usedPastGateway(ctx, subject, verdict) {
+		return Busy
+	}
 	limits := control.Limits{After: in.Spec.Sleep.After.Or(defaultAfter), SilenceLimit: in.Spec.Sleep.SilenceLimit.Or(defaultSilenceLimit)}
 	if route.Spec.Phase == v1alpha1.PhaseDraining {
 		if agreed, _ := g.Replicas.Drain(ctx, route, control.Drain{Epoch: route.Spec.Epoch, Limits: limits, Force: forced}); agreed {
@@ -55,6 +58,20 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 		verdict.Message += "; last used by " + usage.Source
 	}
 	return Busy
+}
+
+// usedPastGateway reports whether the subject may have clients that the gateway does not see, and notes that in verdict.
+func (g *Governor) usedPastGateway(ctx context.Context, subject Subject, verdict *Verdict) bool {
+	services, err := g.unobservedServices(ctx, subject)
+	if err == nil && len(services) == 0 {
+		return false
+	}
+	verdict.Recheck = health.Soonest(verdict.Recheck, usageRefresh)
+	if err == nil {
+		verdict.Reason = v1alpha1.ReasonOtherService
+		verdict.Message = describeUnobserved(services)
+	}
+	return true
 }
 
 func (g *Governor) leadsToGateway(ctx context.Context, subject Subject) bool {

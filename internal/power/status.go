@@ -26,6 +26,8 @@ type Outcome struct {
 	Why string
 	// Gone is true if nothing of it runs.
 	Gone bool
+	// Awaits says what its start is waiting for, if it has not begun.
+	Awaits string
 	// Requests is what it holds while it runs.
 	Requests corev1.ResourceList
 }
@@ -67,6 +69,10 @@ func Describe(target v1alpha1.Sleeper, verdict Verdict, outcome Outcome, now tim
 		state, why = v1alpha1.StateWaking, DescribeWake(verdict.Wake)
 	case state == v1alpha1.StateStarting && (wasDown || status.State == v1alpha1.StateWaking) && status.LastWake != nil:
 		state, why = v1alpha1.StateWaking, DescribeWake(*status.LastWake)
+	}
+
+	if state == v1alpha1.StateWaking && outcome.Awaits != "" {
+		why += "; " + outcome.Awaits
 	}
 
 	if state != status.State {
@@ -145,6 +151,7 @@ func (g *Governor) Publish(ctx context.Context, before, target v1alpha1.Object) 
 
 	if sleeper, ok := target.(v1alpha1.Sleeper); ok {
 		g.announcePower(sleeper, before.(v1alpha1.Sleeper).GetPowerStatus())
+		g.announceSleepless(before, target)
 	}
 	old := meta.FindStatusCondition(before.GetCommonStatus().Conditions, v1alpha1.ConditionReady)
 	ready := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionReady)
@@ -164,8 +171,28 @@ func (g *Governor) announcePower(target v1alpha1.Sleeper, was *v1alpha1.PowerSta
 	}
 }
 
+// announceSleepless warns when target begins to stay awake for a reason that only its owner can remove.
+func (g *Governor) announceSleepless(before, target v1alpha1.Object) {
+	old := meta.FindStatusCondition(before.GetCommonStatus().Conditions, v1alpha1.ConditionAwake)
+	awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake)
+	if awake == nil || old != nil && old.Reason == awake.Reason {
+		return
+	}
+	if awake.Reason == v1alpha1.ReasonSleepUnsafe || awake.Reason == v1alpha1.ReasonOtherService {
+		g.Announce(target, corev1.EventTypeWarning, awake.Reason, awake.Message)
+	}
+}
+
 // routineWaits are the reasons for not being Ready that every healthy object passes through.
-var routineWaits = []string{v1alpha1.ReasonRollingOut, v1alpha1.ReasonAddressPending, v1alpha1.ReasonJobRunning, v1alpha1.ReasonBooting, v1alpha1.ReasonResetting, v1alpha1.ReasonDeleting}
+var routineWaits = []string{
+	v1alpha1.ReasonRollingOut,
+	v1alpha1.ReasonOldPodsEnding,
+	v1alpha1.ReasonAddressPending,
+	v1alpha1.ReasonJobRunning,
+	v1alpha1.ReasonBooting,
+	v1alpha1.ReasonResetting,
+	v1alpha1.ReasonDeleting,
+}
 
 // Announce records an event about target.
 func (g *Governor) Announce(target v1alpha1.Object, eventType, reason, message string) {

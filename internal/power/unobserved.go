@@ -1,0 +1,84 @@
+package power
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/pods"
+)
+
+// selectorIndex finds a Service by the first pair of its selector. Every pod that it selects has that label.
+const selectorIndex = "selector"
+
+// IndexServices must be called once before a Governor is used.
+func IndexServices(ctx context.Context, indexer client.FieldIndexer) error {
+	return indexer.IndexField(ctx, &corev1.Service{}, selectorIndex, func(service client.Object) []string {
+		selector := service.(*corev1.Service).Spec.Selector
+		if len(selector) == 0 {
+			return nil
+		}
+		key := slices.Min(slices.Collect(maps.Keys(selector)))
+		return []string{key + "=" + selector[key]}
+	})
+}
+
+// unobservedServices names the Services that lead to the subject's pods past the gateway, other than its
+// own and those declared unused. Their clients may be at work, and could not wake it.
+func (g *Governor) unobservedServices(ctx context.Context, subject Subject) ([]string, error) {
+	backend := subject.Backend.Pods
+	if backend == nil {
+		return nil, nil
+	}
+	namespace := subject.Target.GetNamespace()
+	running, err := pods.Of(ctx, g.Client, namespace, kube.Key(backend.Kind, backend.Name))
+	if err != nil {
+		return nil, err
+	}
+	// A pod can have labels that its template lacks, such as its name in a StatefulSet, or its role in a database.
+	podLabels := []labels.Set{backend.Labels}
+	for i := range running {
+		podLabels = append(podLabels, running[i].Labels)
+	}
+	pairs := map[string]bool{}
+	for _, set := range podLabels {
+		for key, value := range set {
+			pairs[key+"="+value] = true
+		}
+	}
+
+	own := g.Client.Of(subject.Target)
+	var names []string
+	for pair := range pairs {
+		var services corev1.ServiceList
+		err := g.Client.List(ctx, &services, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(namespace), client.MatchingFields{selectorIndex: pair})
+		if err != nil {
+			return nil, health.Unobserved("Services", err)
+		}
+		for i := range services.Items {
+			service := &services.Items[i]
+			if own.Owns(service) || slices.Contains(subject.spec.Sleep.UnusedServices, service.Name) {
+				continue
+			}
+			selector := labels.SelectorFromSet(service.Spec.Selector)
+			if slices.ContainsFunc(podLabels, func(set labels.Set) bool { return selector.Matches(set) }) {
+				names = append(names, service.Name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+func describeUnobserved(services []string) string {
+	return fmt.Sprintf("stays awake, since use through %s cannot be seen and would not wake it: %s; "+
+		"once the clients use its own address, delete each or list it in spec.sleep.unusedServices",
+		health.Count(len(services), "other Service"), health.Some(services))
+}
