@@ -255,4 +255,5 @@ const (
 	ReasonMemberFailed     = "MemberFailed"
 	ReasonExpiresSoon      = "ExpiresSoon"
 	ReasonExpired          = "Expired"
+	ReasonKeptInGit        = "KeptInGit"
 )

@@ -25,6 +25,9 @@ environments:
   share:
     # Hosts are made one level below it, so one wildcard in DNS and in a certificate covers all. With none, nothing is shared.
     domain: ""
+    # Who may visit: "public" for all who reach the proxy, or "restricted" if your proxy asks for a sign-in or is on a private network.
+    # A domain needs one or the other, unless annotations has ingress-nginx's or the AWS load balancer's sign-in settings.
+    access: ""
     # Whether the hosts are served by HTTPS.
     tls: true
     # The proxy's pods, as in sleep.allowFrom, such as {namespace: ingress-nginx}. A domain needs at least one.
@@ -105,6 +108,8 @@ gateway:
   ports: 20000-29999
   # Each shard is a gateway of its own, with the whole range. Add one when the ports run out.
   shards: 1
+  # The most ports that one namespace may hold, so that none can take them all. 0 is a quarter of the range.
+  portsPerNamespace: 0
   # How long a freed port rests before another target may have it.
   portRest: 10m
   # Event loops in each replica.

@@ -148,6 +148,7 @@ func (p *devicePass) subject(neededBy string) power.Subject {
 			Kind: children.KindOf(device), Name: device.Name, Labels: podLabels(device, roleDevice), Selector: selectorOf(device, roleDevice),
 		}},
 		Serving: p.serves() && pods.Ready(p.pod), Down: !p.serves(),
+		HasOwnPolicy: true,
 	}
 	if p.pod != nil && !p.serves() {
 		subject.Retiring = append(subject.Retiring, p.pod.UID)

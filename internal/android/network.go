@@ -54,11 +54,7 @@ func buildService(device *v1alpha1.RedroidInstance, as role) *corev1.Service {
 
 // buildPolicy shuts the device's pods to all but its allowed clients, since adb has no password and gives root.
 func buildPolicy(device *v1alpha1.RedroidInstance, gatewayNamespace string) *networkingv1.NetworkPolicy {
-	gateways := networkingv1.NetworkPolicyPeer{
-		NamespaceSelector: access.NamespaceSelector(gatewayNamespace),
-		PodSelector:       &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: v1alpha1.LabelGateway, Operator: metav1.LabelSelectorOpExists}}},
-	}
-	from := append(access.Peers(device.Namespace, device.Sources()), gateways)
+	from := append(access.Peers(device.Namespace, device.Sources()), access.GatewayPeer(gatewayNamespace))
 	return access.IngressPolicy(children.Name("redroid", device.Name), map[string]string{v1alpha1.LabelDevice: device.Name}, from, adbdPort)
 }
 

@@ -16,11 +16,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/access"
 	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/kube"
 )
 
@@ -91,7 +91,7 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 		Watches(&corev1.PersistentVolumeClaim{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, claim client.Object) []ctrl.Request {
 			return devicesOnClaim(ctx, r.Client, claim.GetNamespace(), claim.GetName())
 		}), existence).
-		Complete(reconcile.AsReconciler(r.Client, r))
+		Complete(health.Reconciler(r.Client, r))
 }
 
 func changesData(update event.UpdateEvent) bool {
@@ -131,7 +131,7 @@ func (r *TaskReconciler) SetUp(ctx context.Context, manager ctrl.Manager) error 
 		Watches(&v1alpha1.RedroidInstance{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, device client.Object) []ctrl.Request {
 			return append(tasks(ctx, device, client.MatchingFields{deviceIndex: device.GetName()}), tasks(ctx, device, client.MatchingFields{deviceIndex: anyDevice})...)
 		}), builder.WithPredicates(predicate.Funcs{UpdateFunc: concernsTasks})).
-		Complete(reconcile.AsReconciler(r.Client, r))
+		Complete(health.Reconciler(r.Client, r))
 }
 
 // concernsTasks passes over a device's sleeps and wakes.

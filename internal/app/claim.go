@@ -42,6 +42,9 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 	if claim == nil {
 		return p.dropClaim(ctx, policy)
 	}
+	if p.foreignClaim = p.awaitRestoredClaim(ctx); p.foreignClaim != nil {
+		return p.foreignClaim
+	}
 	wanted := claim.Spec.DeepCopy()
 	if p.foreignClaim = p.children.Apply(ctx, claim, policy); p.foreignClaim != nil {
 		return p.foreignClaim
@@ -61,6 +64,15 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 		return p.children.Patch(ctx, claim, func() { claim.Spec.Resources.Requests[corev1.ResourceStorage] = size })
 	}
 	return nil
+}
+
+// awaitRestoredClaim returns a problem while the claim is still to come from a backup.
+func (p *pass) awaitRestoredClaim(ctx context.Context) error {
+	live, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.children, p.app.Name)
+	if problem := p.memento.TrackData(p.app, "PersistentVolumeClaim", p.app.Name, live != nil); problem != nil {
+		return problem
+	}
+	return err
 }
 
 // fixedFieldChanged names a field that wanted sets, that differs in live, and that Kubernetes will not change.

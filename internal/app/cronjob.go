@@ -28,7 +28,7 @@ func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
 	if oldPods != nil {
 		cronJob.Spec.Suspend = new(true)
 	}
-	if err := p.applyWorkload(ctx, cronJob, children.Policy{}); err != nil {
+	if err := p.applyWorkload(ctx, cronJob, children.Policy{GiveBack: true}); err != nil {
 		// An edit that is refused must not keep the CronJob that still runs from being suspended.
 		if live, _ := children.Find[batchv1.CronJob](ctx, p.children, p.app.Name); live != nil {
 			p.report.Add(p.children.Patch(ctx, live, func() { live.Spec.Suspend = new(!found.verdict.Run) }))

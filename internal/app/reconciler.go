@@ -38,7 +38,7 @@ type pass struct {
 	report   health.Report
 	// notes are warnings that do not keep the Application from being Ready.
 	notes []string
-	// foreignClaim is set if the claim that the pods would mount by name is not known to be ours.
+	// foreignClaim is set if the claim that the pods would mount by name is not known to be ours, or is still to be restored.
 	foreignClaim error
 	// doomedClaim is deleted once the edit that dropped it has been applied without fault.
 	doomedClaim *corev1.PersistentVolumeClaim

@@ -108,7 +108,7 @@ func (p *pass) findReferenced(ctx context.Context) (*workload, *health.Problem, 
 		return rival.Spec.WorkloadRef != nil && order < 0
 	}); at >= 0 {
 		holder = kube.Key("Application", rivals.Items[at].Name)
-	} else if metav1.GetControllerOfNoCopy(work.object) == nil {
+	} else if children.HolderOf(work.object) == "" {
 		holder = ""
 	}
 	if holder != "" {

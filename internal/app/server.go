@@ -113,7 +113,7 @@ func (p *pass) observeOwn(ctx context.Context) (*server, error) {
 	}
 	s.scale = func(ctx context.Context, replicas int32) (*workload, error) {
 		desired.Spec.Replicas = &replicas
-		if err := p.applyWorkload(ctx, desired, children.Policy{}); live == nil && err != nil {
+		if err := p.applyWorkload(ctx, desired, children.Policy{GiveBack: true}); live == nil && err != nil {
 			return nil, err
 		} else if !p.report.Add(err) {
 			// An edit that is refused must not keep the Deployment that exists from sleeping and waking.

@@ -118,7 +118,7 @@ func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, wo
 	}
 	service := buildService(p.app, spec, selector)
 	if verdict.Routed && len(selector) > 0 {
-		p.report.Add(p.children.Apply(ctx, buildDirectService(p.app, spec, selector), children.Policy{}))
+		p.report.Add(p.children.Apply(ctx, buildDirectService(p.app, spec, selector), children.Policy{GiveBack: true}))
 	}
 	if p.report.Add(power.ApplyService(ctx, p.children, service, verdict)) {
 		status.ServiceRef, status.Endpoints = p.ref(), endpointsOf(service)

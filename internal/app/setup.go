@@ -14,10 +14,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/pods"
 )
@@ -45,20 +45,11 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
 		Watches(&batchv1.Job{}, r.applicationsOf(ownKey)).
 		Watches(&batchv1.Job{}, r.applicationsOf(func(job client.Object) string { return kube.ControllerKey(job) })).
 		Watches(&corev1.Pod{}, r.applicationsOf(func(pod client.Object) string { return pods.WorkloadKey(pod) })).
-		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(applicationByLabel)).
+		Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelApplication)).
 		Watches(&autoscalingv1.HorizontalPodAutoscaler{}, r.applicationsOf(scaledKey), builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 			return scaledKey(e.ObjectOld) != scaledKey(e.ObjectNew)
 		}})).
-		Complete(reconcile.AsReconciler(r.Client, r))
-}
-
-// applicationByLabel finds the Application of a CronJob's pod, and of a pod whose workload has gone.
-func applicationByLabel(_ context.Context, pod client.Object) []ctrl.Request {
-	name := pod.GetLabels()[v1alpha1.LabelApplication]
-	if name == "" {
-		return nil
-	}
-	return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: pod.GetNamespace(), Name: name}}}
+		Complete(health.Reconciler(r.Client, r))
 }
 
 func workloadKey(app client.Object) string { return kube.Key(workloadOf(app.(*v1alpha1.Application))) }

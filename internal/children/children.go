@@ -18,10 +18,11 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/kube"
 )
 
 // FieldOwner is the field manager of every write.
-const FieldOwner = client.FieldOwner("dormouse")
+const FieldOwner = client.FieldOwner(kube.FieldManager)
 
 // noSuchVersion makes an apply create-only: no stored object has this resource
 // version, and the server does not look at it when there is no object.
@@ -70,6 +71,8 @@ type Policy struct {
 	Outlive bool
 	// Bequeath, with Outlive, has the child end with the Environment that its owner is a member of, if there is one.
 	Bequeath bool
+	// GiveBack returns the child as it was, in place of deleting it, if a user handed it over.
+	GiveBack bool
 }
 
 // Find returns the owner's child of that name, or nil if the cache has none.
@@ -108,14 +111,19 @@ func (s *Set) apply(ctx context.Context, desired client.Object, policy Policy) e
 	case !s.Owns(live):
 		return s.nameTaken(live)
 	case !s.marked(live, policy):
-		return s.takeBack(ctx, live, policy)
+		return s.takeBack(ctx, live, desired, policy)
+	}
+	if IsBorrowed(live) {
+		s.markBorrowed(desired)
+		// With no owner reference, our instance label would have Argo CD prune it.
+		desired.SetLabels(withoutKey(desired.GetLabels(), labelInstance))
 	}
 	if !policy.WriteOnce && live.GetDeletionTimestamp() == nil {
 		fields, err := s.fieldsOf(desired)
 		if err != nil {
 			return err
 		}
-		if !satisfies(live, fields) {
+		if !upToDate(live, fields) {
 			return s.write(ctx, desired, fields, cmp.Or(desired.GetResourceVersion(), live.GetResourceVersion()))
 		}
 	}
@@ -148,7 +156,7 @@ func (s *Set) create(ctx context.Context, desired client.Object, policy Policy) 
 	case !s.Owns(live):
 		return s.nameTaken(live)
 	case !s.marked(live, policy):
-		return s.takeBack(ctx, live, policy)
+		return s.takeBack(ctx, live, desired, policy)
 	}
 	return err
 }

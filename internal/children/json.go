@@ -2,24 +2,22 @@ package children
 
 import (
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"hash/fnv"
-	"io"
 	"maps"
 	"slices"
-	"strconv"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+	"sigs.k8s.io/structured-merge-diff/v6/value"
 )
-
-// shapeAnnotation holds a hash of which fields were last applied. Comparing with the live
-// object shows a changed value; only this shows a field that is no longer wanted.
-const shapeAnnotation = "dormouse.dev/shape"
 
 // object is a JSON object.
 type object = map[string]any
@@ -44,10 +42,46 @@ func (s *Set) fieldsOf(desired client.Object) (object, error) {
 	body.SetGroupVersionKind(kind)
 	body.SetResourceVersion("")
 
-	shape := fnv.New64a()
-	writeShape(shape, fields)
-	body.SetAnnotations(labels.Merge(desired.GetAnnotations(), labels.Set{shapeAnnotation: strconv.FormatUint(shape.Sum64(), 36)}))
+	if kind.GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
+		foldStringData(fields)
+	}
+	canonical, err := json.Marshal(fields)
+	if err != nil {
+		return nil, err
+	}
+	body.SetAnnotations(labels.Merge(desired.GetAnnotations(), labels.Set{appliedAnnotation: digestOf(canonical)}))
 	return fields, nil
+}
+
+// foldStringData moves a Secret's stringData to data. The server never stores the former, so it could not tell us of a change.
+func foldStringData(secret object) {
+	texts, _ := secret["stringData"].(object)
+	for key, value := range texts {
+		// Anything else is left for the server to refuse.
+		if text, ok := value.(string); ok && unstructured.SetNestedField(secret, base64.StdEncoding.EncodeToString([]byte(text)), "data", key) == nil {
+			delete(texts, key)
+		}
+	}
+	if texts != nil && len(texts) == 0 {
+		delete(secret, "stringData")
+	}
+}
+
+func appliedDigest(fields object) string {
+	digest, _, _ := unstructured.NestedString(fields, "metadata", "annotations", appliedAnnotation)
+	return digest
+}
+
+// withoutIdentity leaves out the fields that name an object, which nobody owns.
+func withoutIdentity(fields object) object {
+	metadata := maps.Clone(fields["metadata"].(object))
+	delete(metadata, "name")
+	delete(metadata, "namespace")
+	rest := maps.Clone(fields)
+	rest["metadata"] = metadata
+	delete(rest, "apiVersion")
+	delete(rest, "kind")
+	return rest
 }
 
 // dropUnset removes what Go writes for a field that was never set: nulls and, if asked, empty objects.
@@ -64,57 +98,70 @@ func dropUnset(value any, emptyObjects bool) (unset bool) {
 	return value == nil
 }
 
-func writeShape(to io.Writer, value any) {
-	switch value := value.(type) {
+// ownsAll reports whether owned, a level of a manager's fields, still has every field of applied.
+// live is the same part of the stored object.
+func ownsAll(owned *fieldpath.Set, applied, live any) bool {
+	switch applied := applied.(type) {
 	case object:
-		for _, key := range slices.Sorted(maps.Keys(value)) {
-			_, _ = io.WriteString(to, key+":")
-			writeShape(to, value[key])
-		}
-	case []any:
-		for _, item := range value {
-			writeShape(to, item)
-		}
-	}
-	_, _ = io.WriteString(to, ";")
-}
-
-// satisfies reports whether applying fields would leave live as it is.
-func satisfies(live client.Object, fields object) bool {
-	have, err := runtime.DefaultUnstructuredConverter.ToUnstructured(live)
-	if err != nil {
-		return false
-	}
-	have["apiVersion"], have["kind"] = fields["apiVersion"], fields["kind"]
-	return contains(have, fields)
-}
-
-// contains allows for what the server and other managers add: fields, and items of lists of objects.
-func contains(have, want any) bool {
-	switch want := want.(type) {
-	case object:
-		have, ok := have.(object)
-		for key, field := range want {
-			if !contains(have[key], field) {
+		live, _ := live.(object)
+		for name, field := range applied {
+			if !owns(owned, fieldpath.FieldNameElement(name), field, live[name]) {
 				return false
 			}
 		}
-		return ok
+		return true
 	case []any:
-		have, _ := have.([]any)
-		if len(want) > 0 && len(have) != len(want) {
-			if _, ofObjects := want[0].(object); !ofObjects {
-				return false
-			}
-		}
-		for _, item := range have {
-			if len(want) > 0 && contains(item, want[0]) {
-				want = want[1:]
-			}
-		}
-		return len(want) == 0
+		return ownsItems(owned, applied, live)
 	}
-	return have == want
+	return false
+}
+
+// ownsItems is ownsAll for a list whose items have owners of their own.
+func ownsItems(owned *fieldpath.Set, applied []any, live any) bool {
+	liveItems, _ := live.([]any)
+	found := 0
+	for element := range owned.Members.All() {
+		found++
+		if element.Key != nil && !owns(owned, element, itemWithKey(applied, *element.Key), itemWithKey(liveItems, *element.Key)) {
+			return false
+		}
+	}
+	return found == len(applied)
+}
+
+func owns(owned *fieldpath.Set, element fieldpath.PathElement, applied, live any) bool {
+	if parts, granular := owned.Children.Get(element); granular {
+		return ownsAll(parts, applied, live)
+	}
+	if !owned.Members.Has(element) {
+		// An empty list has no items to own.
+		return isEmptyList(applied) && (live == nil || isEmptyList(live))
+	}
+	// An atomic object looks the same as one whose fields have all been taken. Its values tell the two apart.
+	if fields, ok := applied.(object); ok && len(fields) > 0 {
+		return equality.Semantic.DeepDerivative(applied, live)
+	}
+	return true
+}
+
+func isEmptyList(value any) bool {
+	list, ok := value.([]any)
+	return ok && len(list) == 0
+}
+
+// itemWithKey returns the item of a list that key names, or nil. An item may leave out a part of its key that has a default.
+func itemWithKey(list []any, key value.FieldList) any {
+	for _, item := range list {
+		fields, _ := item.(object)
+		differs := func(part value.Field) bool {
+			given, ok := fields[part.Name]
+			return ok && !value.Equals(value.NewValueInterface(given), part.Value)
+		}
+		if !slices.ContainsFunc(key, differs) {
+			return item
+		}
+	}
+	return nil
 }
 
 // Digest identifies the content of a spec. It is stored, so it must not depend on how Go types write unset fields.
@@ -125,6 +172,10 @@ func Digest[Spec any](spec *Spec) (string, error) {
 	}
 	dropUnset(fields, true)
 	canonical, err := json.Marshal(fields)
+	return digestOf(canonical), err
+}
+
+func digestOf(canonical []byte) string {
 	sum := sha256.Sum256(canonical)
-	return "v1-" + hex.EncodeToString(sum[:10]), err
+	return "v1-" + hex.EncodeToString(sum[:10])
 }

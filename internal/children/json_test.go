@@ -1,7 +1,6 @@
 package children
 
 import (
-	"encoding/json"
 	"strings"
 	"testing"
 
@@ -10,29 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"pgregory.net/rapid"
 )
-
-func TestContains(t *testing.T) {
-	for _, c := range []struct {
-		have, want string
-		contained  bool
-	}{
-		{`{"a":1,"defaulted":2}`, `{"a":1}`, true},
-		{`{"a":1}`, `{"a":2}`, false},
-		{`{}`, `{"emptyDir":{}}`, false},
-		{`{"env":[{"name":"injected"},{"name":"a","x":1}]}`, `{"env":[{"name":"a"}]}`, true},
-		{`{"env":[{"name":"b"},{"name":"a"}]}`, `{"env":[{"name":"a"},{"name":"b"}]}`, false},
-		{`{"args":["a","b"]}`, `{"args":["a"]}`, false},
-		{`{"a":{"b":1}}`, `{"a":"b"}`, false},
-	} {
-		var have, want object
-		if json.Unmarshal([]byte(c.have), &have) != nil || json.Unmarshal([]byte(c.want), &want) != nil {
-			t.Fatal("bad JSON in the table")
-		}
-		if got := contains(have, want); got != c.contained {
-			t.Errorf("contains(%s, %s) = %v", c.have, c.want, got)
-		}
-	}
-}
 
 // Digests are stored. If this one changed, an upgrade would rerun Jobs that have finished.
 func TestDigestIsStable(t *testing.T) {

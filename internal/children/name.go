@@ -3,10 +3,19 @@ package children
 import (
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// Kubernetes' recommended labels.
+const (
+	labelName      = "app.kubernetes.io/name"
+	labelInstance  = "app.kubernetes.io/instance"
+	labelComponent = "app.kubernetes.io/component"
 )
 
 // Name joins parts with dashes. A result too long for a Service is cut, and keeps a hash of the whole.
@@ -33,5 +42,18 @@ func fit(name string, hash []byte, limit int) string {
 
 // StandardLabels returns Kubernetes' recommended labels. They leave out our version, so that an upgrade rewrites no child.
 func StandardLabels(name, component string) labels.Set {
-	return labels.Set{"app.kubernetes.io/name": name, "app.kubernetes.io/instance": name, "app.kubernetes.io/component": component}
+	return labels.Set{labelName: name, labelInstance: name, labelComponent: component}
+}
+
+// hasOurInstanceLabel reports whether object has the instance label as StandardLabels sets it. A child with no
+// owner reference must not: Argo CD would take it for a leftover of its own application of that name, and prune it.
+func hasOurInstanceLabel(object metav1.Object) bool {
+	set := object.GetLabels()
+	return set[labelInstance] != "" && set[labelInstance] == set[labelName] && set[labelComponent] != ""
+}
+
+func withoutKey(set map[string]string, key string) map[string]string {
+	rest := maps.Clone(set)
+	delete(rest, key)
+	return rest
 }

@@ -37,8 +37,15 @@ func (s *Set) Owns(object client.Object) bool {
 func (s *Set) Mark(object client.Object, policy Policy) {
 	object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy}))
 	object.SetAnnotations(labels.Merge(object.GetAnnotations(), labels.Set{v1alpha1.AnnotationOwner: s.mark()}))
+	if IsBorrowed(object) {
+		s.markBorrowed(object)
+		return
+	}
 	refs := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), s.refersToOwner)
 	if policy.Outlive {
+		if hasOurInstanceLabel(object) {
+			object.SetLabels(withoutKey(object.GetLabels(), labelInstance))
+		}
 		refs = append(slices.DeleteFunc(refs, isEnvironment), s.heirs(policy)...)
 	} else {
 		refs = append(refs, *metav1.NewControllerRef(s.owner, s.kind))
@@ -76,17 +83,17 @@ func (s *Set) Disown(ctx context.Context, child client.Object) error {
 }
 
 func (s *Set) marked(object client.Object, policy Policy) bool {
-	referenced := metav1.IsControlledBy(object, s.owner)
+	referenced := HolderOf(object) == s.owner.GetUID()
 	if policy.Outlive {
 		heirs := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), func(ref metav1.OwnerReference) bool { return !isEnvironment(ref) })
-		referenced = !slices.ContainsFunc(object.GetOwnerReferences(), s.refersToOwner) && slices.Equal(heirs, s.heirs(policy))
+		referenced = !slices.ContainsFunc(object.GetOwnerReferences(), s.refersToOwner) && slices.Equal(heirs, s.heirs(policy)) && !hasOurInstanceLabel(object)
 	}
 	return referenced && object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy && object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.mark()
 }
 
 // takeBack restores the marks and then asks for another turn, because the
 // caller may have built its child in the belief that there was none.
-func (s *Set) takeBack(ctx context.Context, live client.Object, policy Policy) error {
+func (s *Set) takeBack(ctx context.Context, live, desired client.Object, policy Policy) error {
 	// The child may be one that a deletion of its owner has orphaned, and that the cache does not know of yet.
 	// Taken back, it would be collected after all.
 	owner := emptyLike(s.owner)
@@ -96,7 +103,13 @@ func (s *Set) takeBack(ctx context.Context, live client.Object, policy Policy) e
 	if owner.GetUID() != s.owner.GetUID() || !owner.GetDeletionTimestamp().Equal(s.owner.GetDeletionTimestamp()) {
 		return apierrors.NewConflict(schema.GroupResource{Resource: s.kind.Kind}, s.owner.GetName(), errors.New("it has just been deleted"))
 	}
-	if err := s.Patch(ctx, live, func() { s.Mark(live, policy) }); err != nil {
+	var err error
+	if policy.GiveBack && isHandedOver(live) {
+		err = s.borrow(ctx, desired)
+	} else {
+		err = s.Patch(ctx, live, func() { s.Mark(live, policy) })
+	}
+	if err != nil {
 		return err
 	}
 	return apierrors.NewConflict(schema.GroupResource{Resource: KindOf(live)}, live.GetName(), errors.New("it has just been taken back"))

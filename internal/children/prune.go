@@ -21,8 +21,8 @@ const controllerIndex = "controllerUID"
 func Index(ctx context.Context, indexer client.FieldIndexer, kinds ...client.Object) error {
 	for _, kind := range kinds {
 		if err := indexer.IndexField(ctx, kind, controllerIndex, func(object client.Object) []string {
-			if controller := metav1.GetControllerOfNoCopy(object); controller != nil {
-				return []string{string(controller.UID)}
+			if holder := HolderOf(object); holder != "" {
+				return []string{string(holder)}
 			}
 			return nil
 		}); err != nil {
@@ -69,9 +69,13 @@ func (s *Set) Prune(ctx context.Context, kinds ...client.ObjectList) error {
 }
 
 // Delete deletes a child with its dependents, provided that it is still as it was read.
+// What a user handed over is let go of instead, and then given back.
 func (s *Set) Delete(ctx context.Context, child client.Object, order metav1.DeletionPropagation) error {
 	if child.GetDeletionTimestamp() != nil || !s.Owns(child) {
 		return nil
+	}
+	if IsBorrowed(child) {
+		return s.release(ctx, child)
 	}
 	unchanged := client.Preconditions{UID: new(child.GetUID()), ResourceVersion: new(child.GetResourceVersion())}
 	if err := s.client.Delete(ctx, child, unchanged, client.PropagationPolicy(order)); client.IgnoreNotFound(err) != nil {

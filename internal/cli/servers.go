@@ -75,6 +75,7 @@ func (s *session) controllerCommand() *cobra.Command {
 	flags.IntVar(&options.Workers, "workers", 16, "objects of one kind to reconcile at a time")
 	flags.StringSliceVar(&options.Gateways, "gateways", []string{defaultGateway}, "the gateways, in the order that they are filled")
 	flags.Var(&options.Ports, "gateway-ports", "the ports of each gateway")
+	flags.IntVar(&options.PortsPerNamespace, "ports-per-namespace", 0, "the most gateway ports that one namespace may hold (default: a quarter of --gateway-ports)")
 	flags.DurationVar(&options.PortRest, "port-rest", 10*time.Minute, "how long a freed port stays unused")
 	flags.BoolVar(&options.MirrorPolicies, "gateway-network-policies", false, "repeat each target's allowFrom in a NetworkPolicy on the gateway")
 	flags.BoolVar(&options.LeaderElection, "leader-elect", true, "reconcile only while holding the leader's Lease")

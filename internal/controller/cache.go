@@ -43,7 +43,7 @@ func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Opt
 	}
 	return cache.Options{
 		DefaultNamespaces:           namespaces,
-		DefaultTransform:            cache.TransformStripManagedFields(),
+		DefaultTransform:            kube.Transform(func(client.Object) {}),
 		ReaderFailOnMissingInformer: true,
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Service{}:               {Transform: kube.Transform(outlineService)},

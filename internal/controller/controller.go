@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
@@ -125,6 +126,7 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 	indexer := manager.GetFieldIndexer()
 	failures := []error{
 		pods.Index(ctx, indexer), control.IndexReplicas(ctx, indexer), access.Index(ctx, indexer), children.Index(ctx, indexer, &corev1.Service{}),
+		power.IndexServices(ctx, indexer),
 		routes.SetUp(ctx, manager, direct),
 	}
 	if options.Applications || options.Android {
@@ -155,7 +157,28 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 		failures = append(failures, setUpEnvironments(ctx, manager, governor, options))
 	}
 	return errors.Join(append(failures,
+		setUpGivingBack(manager, governor.Client, options),
 		metrics.Registry.Register(collector), metrics.Registry.Register(route.PortsExhausted),
 		manager.AddHealthzCheck("alive", healthz.Ping), manager.AddReadyzCheck("caches", kube.Synced(manager.GetCache())),
 	)...)
+}
+
+// setUpGivingBack returns what users handed over to the families that take it.
+func setUpGivingBack(manager ctrl.Manager, api children.Client, options Options) error {
+	var owners []client.Object
+	kinds := []client.ObjectList{&corev1.ServiceList{}}
+	if options.Applications {
+		owners = append(owners, &v1alpha1.Application{})
+		kinds = append(kinds, &appsv1.DeploymentList{}, &batchv1.CronJobList{})
+	}
+	if options.Android {
+		owners = append(owners, &v1alpha1.RedroidInstance{})
+	}
+	if options.Machines {
+		owners = append(owners, &v1alpha1.Instance{})
+	}
+	if options.Devenvs {
+		owners = append(owners, &v1alpha1.Devenv{})
+	}
+	return children.SetUpGivingBack(manager, api, owners, kinds)
 }

@@ -11,6 +11,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/memento"
 	"dormouse.dev/dormouse/internal/power"
 )
 
@@ -33,6 +34,8 @@ type Observation struct {
 	Subject *power.Subject
 	// Pools has those whose nodes the reconciler chooses. The provider lists any other's in status itself.
 	Pools map[v1alpha1.Pool]Shape
+	// Memento is what a backup must hold of its status.
+	Memento memento.Memento
 }
 
 // Shape is what a pool's new nodes are made from.

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
@@ -42,7 +41,7 @@ func (r *Reconciler) SetUp(manager ctrl.Manager, provider v1alpha1.DevenvProvide
 	for _, watch := range watches {
 		controller = watch(controller)
 	}
-	return controller.Complete(reconcile.AsReconciler(r.Client, share{r, provider}))
+	return controller.Complete(health.Reconciler(r.Client, share{r, provider}))
 }
 
 // share reconciles the Devenvs of one provider.
@@ -105,6 +104,9 @@ func (r *Reconciler) reconcile(ctx context.Context, p *Pass, stored *v1alpha1.De
 	p.Report.Add(r.checkTailnetName(ctx, p))
 	seen, err := provider.Observe(ctx, p)
 	if err != nil {
+		return err
+	}
+	if err := seen.Memento.Keep(ctx, r.Client, stored, p.Devenv); err != nil {
 		return err
 	}
 	if err := r.planPools(ctx, p, seen, stored); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/power"
 )
 
@@ -20,6 +23,8 @@ const (
 	maxNotice = 24 * time.Hour
 	// grace is the least that an edit leaves an Environment that had longer.
 	grace = time.Hour
+	// lifetimeActor holds an Environment stopped that has expired and cannot be deleted.
+	lifetimeActor = "dormouse:lifetime"
 )
 
 // endOf returns when env is deleted, or the zero time for never. template is nil if it is gone.
@@ -66,14 +71,47 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
-// followLifetime records when the Environment ends, and reports whether that time has come.
-func (p *pass) followLifetime(template *v1alpha1.EnvironmentTemplate) (expired bool) {
+// followLifetime ends an Environment whose time has come. One that a tool would make again, empty,
+// is stopped and keeps its data. Any other is deleted.
+func (p *pass) followLifetime(ctx context.Context, template *v1alpha1.EnvironmentTemplate) (deleted bool, err error) {
+	status := &p.env.Status
+	keeper := ""
+	end := endOf(p.env, template, p.now)
+	if !end.IsZero() && !p.now.Before(noticeOf(p.env, end)) {
+		if keeper, err = kube.KeptBy(ctx, p.Client.Live, p.env); err != nil {
+			return false, health.Unobserved("Environment "+p.env.Name, err)
+		}
+	}
+	if !p.recordEnd(end, keeper) {
+		status.Suspended = power.Release(status.Suspended, lifetimeActor)
+		return false, nil
+	}
+	if keeper == "" {
+		return true, p.expire(ctx)
+	}
+	if hold := (v1alpha1.Override{Actor: lifetimeActor, Reason: "its lifetime has ended"}); !slices.Contains(status.Suspended, hold) {
+		status.Suspended = power.Hold(status.Suspended, hold)
+	}
+	return false, nil
+}
+
+// noticeOf returns when an end is announced.
+func noticeOf(env *v1alpha1.Environment, end time.Time) time.Time {
+	return end.Add(-min(end.Sub(env.CreationTimestamp.Time)/4, maxNotice))
+}
+
+// recordEnd puts the end into status, and reports whether that time has come. keeper names what would make it again.
+func (p *pass) recordEnd(end time.Time, keeper string) (expired bool) {
 	env := p.env
-	end := endOf(env, template, p.now)
-	notice := end.Add(-min(end.Sub(env.CreationTimestamp.Time)/4, maxNotice))
-	if end.IsZero() || p.now.Before(notice) {
+	notice := noticeOf(env, end)
+	switch {
+	case end.IsZero() || p.now.Before(notice):
 		meta.RemoveStatusCondition(&env.Status.Conditions, v1alpha1.ConditionExpiring)
-	} else {
+	case keeper != "":
+		power.Conditions(env).Set(v1alpha1.ConditionExpiring, true, v1alpha1.ReasonKeptInGit,
+			fmt.Sprintf("from %s it is stopped, and not deleted, since %s would make it again with no data; remove it there, or run: dormouse env extend -n %s %s --by 1d",
+				stamp(end), keeper, env.Namespace, env.Name))
+	default:
 		power.Conditions(env).Set(v1alpha1.ConditionExpiring, true, v1alpha1.ReasonExpiresSoon,
 			fmt.Sprintf("it will be deleted with its data at %s; to keep it longer, run: dormouse env extend -n %s %s --by 1d", stamp(end), env.Namespace, env.Name))
 	}

@@ -16,6 +16,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/memento"
 )
 
 // member is one entry of status.members during a pass.
@@ -78,7 +79,10 @@ func (p *pass) followMembers(ctx context.Context, plan []planned) {
 		if plan != nil {
 			revision := revisionOf(plan[i].object)
 			m.current = m.live != nil && revisionOf(m.live) == revision || done && m.Revision == revision
-			if m.current && m.live != nil && fingerprint(m.live) != m.Seen || !m.current && len(awaited) == 0 {
+			if missing := memento.Awaited(p.env, m.Kind, m.ObjectName); missing != nil && m.live == nil && !done {
+				err = missing
+				p.report.Add(err)
+			} else if m.current && m.live != nil && fingerprint(m.live) != m.Seen || !m.current && len(awaited) == 0 {
 				err, done = explain(p.env, m.MemberRef, p.apply(ctx, m, plan[i].object)), false
 				p.report.Add(err)
 			}

@@ -60,8 +60,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, env *v1alpha1.Environment) (
 	} else if err != nil {
 		template = nil
 	}
-	if p.followLifetime(template) {
-		p.report.Add(p.expire(ctx))
+	if deleted, err := p.followLifetime(ctx, template); deleted || err != nil {
+		p.report.Add(err)
 		return p.report.Result(0)
 	}
 

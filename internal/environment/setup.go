@@ -10,7 +10,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
@@ -42,8 +41,8 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, watched []
 		r.watched[kind], environments = empty, environments.Watches(empty, children.EnqueueOwner("Environment"))
 	}
 	return errors.Join(
-		environments.Complete(reconcile.AsReconciler(r.Client, r)),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.EnvironmentTemplate{}).Complete(reconcile.AsReconciler(r.Client, templateReconciler{r.Governor})),
+		environments.Complete(health.Reconciler(r.Client, r)),
+		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.EnvironmentTemplate{}).Complete(health.Reconciler(r.Client, templateReconciler{r.Governor})),
 	)
 }
 

@@ -11,17 +11,23 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/memento"
 	"dormouse.dev/dormouse/internal/power"
 )
 
 // expire deletes object at a time, provided that it is still as it was read.
+// One that a tool would make again stays, or it would fire or capture for ever.
 func (f *Family) expire(ctx context.Context, object client.Object, at time.Time) (ctrl.Result, error) {
 	var report health.Report
 	left := at.Sub(f.Clock.Now())
-	if left <= 0 {
+	if left > 0 {
+		return report.Result(left)
+	}
+	if keeper, err := kube.KeptBy(ctx, f.Client.Live, object); report.Add(err) && keeper == "" {
 		report.Add(client.IgnoreNotFound(f.Client.Delete(ctx, object, client.Preconditions{ResourceVersion: new(object.GetResourceVersion())})))
 	}
-	return report.Result(max(left, 0))
+	return report.Result(0)
 }
 
 type trackerReconciler struct{ *Family }
@@ -40,6 +46,10 @@ type signalReconciler struct{ *Family }
 
 // Reconcile says so if a signal has no node to go to, and deletes one whose time is up. A module's leader fires it.
 func (r signalReconciler) Reconcile(ctx context.Context, signal *v1alpha1.FlowSignal) (ctrl.Result, error) {
+	var report health.Report
+	if !report.Add(r.rememberFiring(ctx, signal)) {
+		return report.Result(0)
+	}
 	if signal.Finished() && signal.Spec.TTLAfterFinished != "" {
 		return r.expire(ctx, signal, signal.Status.FinishedAt.Add(signal.Spec.TTLAfterFinished.Or(0)))
 	}
@@ -57,5 +67,30 @@ func (r signalReconciler) Reconcile(ctx context.Context, signal *v1alpha1.FlowSi
 	}
 	signal.Status.FinishedAt = nil
 	power.Conditions(signal).SetReady(problem, "", "")
-	return r.finish(ctx, &health.Report{}, before, signal, 0)
+	return r.finish(ctx, &report, before, signal, 0)
+}
+
+// rememberFiring records on a signal that it has fired, and gives that result back to one that was restored without its status.
+func (r signalReconciler) rememberFiring(ctx context.Context, signal *v1alpha1.FlowSignal) error {
+	if result := memento.EarlierFiring(signal); result != "" && !signal.Finished() {
+		before := signal.DeepCopy()
+		var problem *health.Problem
+		if result != v1alpha1.RunSucceeded {
+			problem = health.Stalled(v1alpha1.ReasonRunFailed, "its run failed before it was restored from a backup; to fire it again, change spec.nonce")
+		}
+		signal.Status.FinishedAt = new(signal.CreationTimestamp)
+		signal.Status.ProcessedNonce = signal.Spec.Nonce
+		power.Conditions(signal).SetReady(problem, v1alpha1.ReasonSignalDelivered, "it was delivered before it was restored from a backup")
+		if err := r.Publish(ctx, before, signal); err != nil {
+			return err
+		}
+	}
+	if !signal.Finished() {
+		return nil
+	}
+	kept, err := memento.OfFiring(signal)
+	if err != nil {
+		return err
+	}
+	return kept.Keep(ctx, r.Client, signal)
 }

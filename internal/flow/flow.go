@@ -35,8 +35,7 @@ func (r flowReconciler) Reconcile(ctx context.Context, flow *v1alpha1.Flow) (ctr
 	before, owned, status := flow.DeepCopy(), r.Client.Of(flow), &flow.Status
 	var report, nodes health.Report
 	if flow.Spec.Durable {
-		// The store knows its steps by this.
-		report.Add(memento.Memento{Origin: memento.Origin(flow)}.Keep(ctx, r.Client, before, flow))
+		report.Add(r.remember(ctx, before, flow))
 	}
 	for _, module := range modulesOf(flow) {
 		report.Add(r.checkModule(ctx, flow.Namespace, module))
@@ -71,6 +70,25 @@ func (r flowReconciler) Reconcile(ctx context.Context, flow *v1alpha1.Flow) (ctr
 	power.Conditions(flow).SetReady(cmp.Or(mistakes(flow), report.Worst(), nodes.Worst()), v1alpha1.ReasonFlowRunning, health.Count(len(flow.Spec.Nodes), "node")+" running")
 	status.Problems = status.Problems[:min(len(status.Problems), v1alpha1.MaxFlowProblems)]
 	return r.finish(ctx, &report, before, flow, 0)
+}
+
+// remember keeps what a durable flow needs after a restore: the origin, by which the store knows its steps,
+// and that the store had a claim. It returns a problem while that claim is still to come.
+func (r flowReconciler) remember(ctx context.Context, stored, flow *v1alpha1.Flow) error {
+	key := client.ObjectKey{Namespace: flow.Namespace, Name: names.Store}
+	err := r.Client.Get(ctx, key, &corev1.PersistentVolumeClaim{}, client.UnsafeDisableDeepCopy)
+	if client.IgnoreNotFound(err) != nil {
+		return health.Unobserved("PersistentVolumeClaim "+names.Store, err)
+	}
+	kept := memento.Memento{Origin: memento.Origin(flow)}
+	awaited := kept.TrackData(flow, "PersistentVolumeClaim", names.Store, err == nil)
+	if err := kept.Keep(ctx, r.Client, stored, flow); err != nil {
+		return err
+	}
+	if awaited != nil {
+		return awaited
+	}
+	return nil
 }
 
 // modulesOf includes the standard module for a durable flow, as the store is that module's.

@@ -17,6 +17,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/memento"
 	"dormouse.dev/dormouse/internal/pods"
 	"dormouse.dev/dormouse/internal/power"
 )
@@ -60,7 +61,7 @@ func (r moduleReconciler) Reconcile(ctx context.Context, module *v1alpha1.FlowMo
 	}
 	report.Add(owned.Apply(ctx, buildService(names.Module(module.Name), replicaLabels(module.Name), "grpc", names.GRPCPort), children.Policy{}))
 	if durable, perhaps := needed(func(flow *v1alpha1.Flow) bool { return flow.Spec.Durable }); standard && (durable || !perhaps) {
-		report.Add(r.followStore(ctx, owned, module, durable))
+		report.Add(r.followStore(ctx, owned, module, flows, durable))
 	}
 
 	reason, message := v1alpha1.ReasonAvailable, health.Count(deployment.Status.ReadyReplicas, "replica")+" ready"
@@ -70,14 +71,19 @@ func (r moduleReconciler) Reconcile(ctx context.Context, module *v1alpha1.FlowMo
 	} else if report.Worst() == nil {
 		recheck, err = r.diagnose(ctx, module, deployment)
 		report.Add(err)
+	} else if report.Worst().Reason == v1alpha1.ReasonOldPodsEnding {
+		recheck = time.Second
 	}
 	power.Conditions(module).SetReady(report.Worst(), reason, message)
 	return r.finish(ctx, &report, before, module, recheck)
 }
 
-func (r moduleReconciler) followStore(ctx context.Context, owned *children.Set, module *v1alpha1.FlowModule, durable bool) error {
+func (r moduleReconciler) followStore(ctx context.Context, owned *children.Set, module *v1alpha1.FlowModule, flows []v1alpha1.Flow, durable bool) error {
 	spec := cmp.Or(module.Spec.Store, &v1alpha1.FlowStore{})
 	if durable && spec.URL == "" {
+		if err := r.beforeStore(ctx, owned, module.Namespace, flows); err != nil {
+			return err
+		}
 		return errors.Join(
 			owned.Apply(ctx, buildStoreClaim(spec), children.Policy{WriteOnce: true, Outlive: true}),
 			owned.Apply(ctx, buildStore(module, r.Image), children.Policy{}),
@@ -89,6 +95,28 @@ func (r moduleReconciler) followStore(ctx context.Context, owned *children.Set, 
 		err = owned.Delete(ctx, deployment, metav1.DeletePropagationBackground)
 	}
 	return errors.Join(err, owned.Prune(ctx, &corev1.ServiceList{}))
+}
+
+// beforeStore returns a problem while the store must not be made: its claim is still to come from a backup,
+// or the pod of an earlier store has yet to leave that claim.
+func (r moduleReconciler) beforeStore(ctx context.Context, owned *children.Set, namespace string, flows []v1alpha1.Flow) error {
+	claim, err := children.Find[corev1.PersistentVolumeClaim](ctx, owned, names.Store)
+	if err != nil {
+		return err
+	}
+	for i := range flows {
+		if awaited := memento.Awaited(&flows[i], "PersistentVolumeClaim", names.Store); awaited != nil && claim == nil && flows[i].Spec.Durable {
+			return health.Stalled(awaited.Reason, "the Flow %s waits: %s", flows[i].Name, awaited.Message)
+		}
+	}
+	if deployment, err := children.Find[appsv1.Deployment](ctx, owned, names.Store); deployment != nil || err != nil {
+		return err
+	}
+	old, err := pods.Of(ctx, r.Client, namespace, kube.Key("Deployment", names.Store))
+	if len(old) > 0 {
+		return health.Waiting(v1alpha1.ReasonOldPodsEnding, "waiting for the store's old pod %s to end", old[0].Name)
+	}
+	return err
 }
 
 func (r moduleReconciler) diagnose(ctx context.Context, module *v1alpha1.FlowModule, deployment *appsv1.Deployment) (time.Duration, error) {

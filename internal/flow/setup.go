@@ -17,10 +17,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/power"
@@ -46,15 +46,16 @@ func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
 			Watches(&v1alpha1.FlowNode{}, flow, builder.WithPredicates(predicate.Funcs{UpdateFunc: beyondMetadata})).
 			Watches(&corev1.Service{}, flow).Watches(&networkingv1.Ingress{}, flow).
 			Watches(&v1alpha1.FlowModule{}, every(&v1alpha1.FlowList{})).
-			Complete(reconcile.AsReconciler(f.Client, flowReconciler{f})),
+			Watches(&corev1.PersistentVolumeClaim{}, every(&v1alpha1.FlowList{}), builder.WithPredicates(predicate.NewPredicateFuncs(isStoreClaim))).
+			Complete(health.Reconciler(f.Client, flowReconciler{f})),
 		control(&v1alpha1.FlowModule{}).
 			Watches(&appsv1.Deployment{}, module).Watches(&corev1.Service{}, module).Watches(&corev1.PersistentVolumeClaim{}, module).
 			Watches(&corev1.ServiceAccount{}, module).Watches(&rbacv1.RoleBinding{}, module).Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelFlowModule)).
 			Watches(&v1alpha1.Flow{}, every(&v1alpha1.FlowModuleList{})).
-			Complete(reconcile.AsReconciler(f.Client, moduleReconciler{f})),
-		control(&v1alpha1.FlowProject{}).Watches(&v1alpha1.Flow{}, every(&v1alpha1.FlowProjectList{})).Complete(reconcile.AsReconciler(f.Client, projectReconciler{f})),
-		control(&v1alpha1.FlowSignal{}).Watches(&v1alpha1.Flow{}, every(&v1alpha1.FlowSignalList{}), specChanged).Complete(reconcile.AsReconciler(f.Client, signalReconciler{f})),
-		control(&v1alpha1.FlowTracker{}).Complete(reconcile.AsReconciler(f.Client, trackerReconciler{f})),
+			Complete(health.Reconciler(f.Client, moduleReconciler{f})),
+		control(&v1alpha1.FlowProject{}).Watches(&v1alpha1.Flow{}, every(&v1alpha1.FlowProjectList{})).Complete(health.Reconciler(f.Client, projectReconciler{f})),
+		control(&v1alpha1.FlowSignal{}).Watches(&v1alpha1.Flow{}, every(&v1alpha1.FlowSignalList{}), specChanged).Complete(health.Reconciler(f.Client, signalReconciler{f})),
+		control(&v1alpha1.FlowTracker{}).Complete(health.Reconciler(f.Client, trackerReconciler{f})),
 	)
 }
 
@@ -80,3 +81,5 @@ func (f *Family) finish(ctx context.Context, report *health.Report, before, afte
 	}
 	return report.Result(recheck)
 }
+
+func isStoreClaim(claim client.Object) bool { return claim.GetName() == names.Store }

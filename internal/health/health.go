@@ -61,7 +61,8 @@ func Unobserved(what string, err error) error {
 type Report struct {
 	problems []*Problem
 	failures []error
-	outdated bool
+	// conflict is the latest write that lost a race.
+	conflict error
 }
 
 // Add records err, which may be nil, and reports whether it was.
@@ -71,7 +72,7 @@ func (r *Report) Add(err error) (ok bool) {
 	case err == nil || isProblem && problem == nil:
 		return true
 	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
-		r.outdated = true
+		r.conflict = err
 	case isProblem:
 		r.problems = append(r.problems, problem)
 		if problem.Reason == v1alpha1.ReasonObservationError {
@@ -85,7 +86,7 @@ func (r *Report) Add(err error) (ok bool) {
 }
 
 // Outdated reports whether a write lost a race. What was observed is then stale, and not worth publishing.
-func (r *Report) Outdated() bool { return r.outdated }
+func (r *Report) Outdated() bool { return r.conflict != nil }
 
 // Failure returns the errors that are worth a retry with back-off.
 func (r *Report) Failure() error { return errors.Join(r.failures...) }

@@ -6,21 +6,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-const (
-	// outdatedRetry gives the cache time to bring in the write that won.
-	outdatedRetry = 5 * time.Millisecond
-	// stalledRetry notices a remedy that no watch shows, such as a raised quota or a stranger's object gone.
-	stalledRetry = 30 * time.Second
-)
+// stalledRetry notices a remedy that no watch shows, such as a raised quota or a stranger's object gone.
+const stalledRetry = 30 * time.Second
 
 // Result says when to reconcile again: after wait, unless that is zero or the report asks for sooner.
+// The reconciler must be wrapped by Reconciler, which retries a lost race.
 func (r *Report) Result(wait time.Duration) (reconcile.Result, error) {
 	if err := r.Failure(); err != nil {
 		return reconcile.Result{}, err
 	}
-	if r.outdated {
-		wait = outdatedRetry
-	} else if worst := r.Worst(); worst != nil && worst.Stalled {
+	if r.conflict != nil {
+		return reconcile.Result{}, &conflictError{r.conflict}
+	}
+	if worst := r.Worst(); worst != nil && worst.Stalled {
 		wait = Soonest(wait, stalledRetry)
 	}
 	return reconcile.Result{RequeueAfter: wait}, nil

@@ -44,11 +44,31 @@ func Scheme() *runtime.Scheme {
 // which would tie every reconcile to all the others. Use it where a watch brings another turn.
 var Unsynced client.ListOption = client.DisableReadYourWritesConsistency
 
+// FieldManager is the name under which Dormouse writes.
+const FieldManager = "dormouse"
+
+// IsOurApply reports whether entry lists the fields that Dormouse has applied.
+func IsOurApply(entry *metav1.ManagedFieldsEntry) bool {
+	return entry.Manager == FieldManager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == ""
+}
+
+// trimManagedFields keeps only our own entry. An object with such a partial list must be
+// patched and never updated, since an update would erase the other managers' entries.
+func trimManagedFields(object client.Object) {
+	var kept []metav1.ManagedFieldsEntry
+	for _, entry := range object.GetManagedFields() {
+		if IsOurApply(&entry) {
+			kept = []metav1.ManagedFieldsEntry{entry}
+		}
+	}
+	object.SetManagedFields(kept)
+}
+
 // Transform adapts a typed function to a cache, which then keeps only what the function leaves.
 func Transform[T client.Object](slim func(T)) toolscache.TransformFunc {
 	return func(item any) (any, error) { //nolint:forbidigo // The signature is client-go's.
 		if object, ok := item.(T); ok {
-			object.SetManagedFields(nil)
+			trimManagedFields(object)
 			slim(object)
 		}
 		return item, nil

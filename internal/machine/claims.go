@@ -14,6 +14,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/memento"
 )
 
 var defaultEmptyDisk = resource.MustParse("10Gi")
@@ -50,7 +51,7 @@ func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1
 			}
 		} else {
 			disk = buildDisk(p.instance, entry)
-			err = p.children.Apply(ctx, disk, children.Policy{})
+			err = p.applyDisk(ctx, disk)
 		}
 		if err == nil {
 			err = p.checkClaim(disk)
@@ -60,6 +61,16 @@ func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1
 		}
 	}
 	return found, append(problems, p.children.Prune(ctx, &v1alpha1.DiskList{}))
+}
+
+// applyDisk makes a Disk of the machine's own, unless that is still to come from a backup.
+func (p *pass) applyDisk(ctx context.Context, disk *v1alpha1.Disk) error {
+	if awaited := memento.Awaited(p.instance, "Disk", disk.Name); awaited != nil {
+		if live, err := children.Find[v1alpha1.Disk](ctx, p.children, disk.Name); live == nil {
+			return cmp.Or(err, error(awaited))
+		}
+	}
+	return p.children.Apply(ctx, disk, children.Policy{})
 }
 
 func (p *pass) checkClaim(disk *v1alpha1.Disk) error {

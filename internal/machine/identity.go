@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 	"net/netip"
+	"slices"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -35,6 +36,14 @@ func (p *pass) remember(ctx context.Context) error {
 	for _, nic := range status.Assignment.Interfaces {
 		if address, err := netip.ParsePrefix(nic.Address); err == nil && nic.Subnet != "" {
 			kept.Addresses[nic.Name] = address.Addr()
+		}
+	}
+	for _, entry := range p.instance.Spec.Disks {
+		if entry.DiskRef == nil {
+			name := diskName(p.instance, entry)
+			assigned := slices.ContainsFunc(status.Assignment.Disks, func(disk v1alpha1.AssignedDisk) bool { return disk.Disk == name })
+			// applyDisk has reported one that is awaited.
+			_ = kept.TrackData(p.instance, "Disk", name, assigned)
 		}
 	}
 	return kept.Keep(ctx, p.Client, p.instance)

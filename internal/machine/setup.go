@@ -16,10 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/kube"
 )
 
@@ -114,24 +114,24 @@ func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
 			Watches(&v1alpha1.Disk{}, kube.EnqueueIndexed(f.Client, instances, diskIndex)).
 			Watches(&v1alpha1.Network{}, kube.EnqueueAll(f.Client, instances)).Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, instances)).
 			Watches(&corev1.ResourceQuota{}, waiting, builder.WithPredicates(quotaChanged)).
-			Complete(reconcile.AsReconciler(f.Client, instanceReconciler{f})),
+			Complete(health.Reconciler(f.Client, instanceReconciler{f})),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Disk{}).
 			Watches(instance, kube.EnqueueIndexed(f.Client, disks, diskIndex)).
 			Watches(&v1alpha1.DiskType{}, kube.EnqueueAll(f.Client, disks)).Watches(&v1alpha1.Fleet{}, kube.EnqueueAll(f.Client, disks), notHeartbeat).
 			Watches(&corev1.ResourceQuota{}, kube.EnqueueAll(f.Client, disks), builder.WithPredicates(quotaChanged)).
-			Complete(reconcile.AsReconciler(f.Client, diskReconciler{f})),
+			Complete(health.Reconciler(f.Client, diskReconciler{f})),
 		kube.Index(ctx, indexer, &v1alpha1.Disk{}, diskIndex, func(d *v1alpha1.Disk) []string {
 			return []string{cmp.Or(d.Status.InstanceRef, &v1alpha1.ClaimRef{}).Name}
 		}),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Fleet{}).Watches(instance, naming(false, fleetOf), holdings).
-			Complete(reconcile.AsReconciler(f.Client, fleetReconciler{f, &sync.Map{}})),
+			Complete(health.Reconciler(f.Client, fleetReconciler{f, &sync.Map{}})),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.InstanceType{}).Watches(instance, naming(false, typeOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-			Complete(reconcile.AsReconciler(f.Client, typeReconciler{f})),
+			Complete(health.Reconciler(f.Client, typeReconciler{f})),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Network{}).Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, &v1alpha1.NetworkList{})).
-			Complete(reconcile.AsReconciler(f.Client, networkReconciler{f})),
+			Complete(health.Reconciler(f.Client, networkReconciler{f})),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Subnet{}).Watches(instance, naming(true, subnetsUsedBy), holdings).
 			Watches(&v1alpha1.Network{}, kube.EnqueueIndexed(f.Client, &v1alpha1.SubnetList{}, networkIndex)).Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, &v1alpha1.SubnetList{})).
-			Complete(reconcile.AsReconciler(f.Client, subnetReconciler{f})),
+			Complete(health.Reconciler(f.Client, subnetReconciler{f})),
 	)
 }
 

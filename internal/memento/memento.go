@@ -34,6 +34,8 @@ type Memento struct {
 	// Fleet and Addresses say where a machine or a Disk was.
 	Fleet     string                             `json:"fleet,omitempty"`
 	Addresses map[v1alpha1.DeviceName]netip.Addr `json:"addresses,omitempty"`
+	// Data has the children that hold data, as "Kind/name", each with the UID that the object had when it last saw them.
+	Data map[string]types.UID `json:"data,omitempty"`
 }
 
 // Run is how a Job ended, and the digest of what it was made from.

@@ -1,12 +1,14 @@
 package power
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -17,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/access"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/control"
 	"dormouse.dev/dormouse/internal/health"
@@ -48,6 +51,8 @@ type Subject struct {
 	// OnlyByGateway is for a backend that no Service could select. It has a route with sleep off too, to which AllowFrom then applies.
 	OnlyByGateway bool
 	AllowFrom     []v1alpha1.Source
+	// HasOwnPolicy is true if its reconciler closes its pods with a NetworkPolicy, whether or not it has a route.
+	HasOwnPolicy bool
 	// HoldTimeout is how long its start may take.
 	HoldTimeout time.Duration
 
@@ -65,6 +70,14 @@ type Subject struct {
 
 func (s Subject) wantsRoute() bool { return s.spec.Sleep != nil || s.OnlyByGateway }
 
+// allowFrom returns who may connect besides its own namespace.
+func (s Subject) allowFrom() []v1alpha1.Source {
+	if s.spec.Sleep != nil {
+		return s.spec.Sleep.AllowFrom
+	}
+	return s.AllowFrom
+}
+
 // Verdict is what the reconciler must make so.
 type Verdict struct {
 	Decision
@@ -78,6 +91,10 @@ type Verdict struct {
 	Problem *health.Problem
 	// Recheck is when to govern again, or zero.
 	Recheck time.Duration
+
+	// guard and guardPolicy take the gateway's place during a bypass. Either may be nil.
+	guard       *access.Guard
+	guardPolicy *networkingv1.NetworkPolicy
 }
 
 // RouteName returns the name of a target's WakeRoute.
@@ -90,8 +107,11 @@ func RefOf(target v1alpha1.Sleeper) v1alpha1.TargetRef {
 
 // Govern decides whether the subject runs, and takes its gate through as many steps as it can.
 func (g *Governor) Govern(ctx context.Context, subject Subject) (Verdict, error) {
-	if subject.spec = subject.Target.GetPowerSpec(); g.Bypass.On(ctx) {
-		subject.spec.Sleep, subject.OnlyByGateway = nil, false
+	var verdict Verdict
+	subject.spec = subject.Target.GetPowerSpec()
+	refusal, err := g.followBypass(ctx, &subject, &verdict)
+	if err != nil {
+		return Verdict{}, err
 	}
 	route, err := g.findRoute(ctx, subject)
 	if err != nil {
@@ -108,13 +128,14 @@ func (g *Governor) Govern(ctx context.Context, subject Subject) (Verdict, error)
 	}
 	in := Inputs{Now: now, Spec: subject.spec, Status: *status, NeededBy: subject.NeededBy, LossOnStop: subject.LossOnStop}
 
-	verdict := Verdict{Route: route, Recheck: health.Soonest(UntilChange(in), untilEnvironmentChanges)}
+	verdict.Route, verdict.Recheck = route, health.Soonest(UntilChange(in), untilEnvironmentChanges)
 	if route == nil {
 		verdict.Decision = Decide(in)
 		verdict.Run = verdict.Mode == Awake
 	} else if err := g.advance(ctx, subject, in, &verdict); err != nil {
 		return Verdict{}, err
 	}
+	verdict.Problem = cmp.Or(refusal, verdict.Problem)
 	status.SleepRequest = nil
 	return verdict, nil
 }

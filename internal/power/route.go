@@ -55,8 +55,8 @@ func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpe
 	if !subject.wantsRoute() {
 		return spec
 	}
-	sleep := cmp.Or(subject.spec.Sleep, &v1alpha1.SleepSpec{AllowFrom: subject.AllowFrom})
-	spec.Target, spec.Service, spec.Backend, spec.AllowFrom = RefOf(subject.Target), subject.Service, subject.Backend, sleep.AllowFrom
+	sleep := cmp.Or(subject.spec.Sleep, &v1alpha1.SleepSpec{})
+	spec.Target, spec.Service, spec.Backend, spec.AllowFrom = RefOf(subject.Target), subject.Service, subject.Backend, subject.allowFrom()
 	spec.HoldTimeout = v1alpha1.Duration(subject.HoldTimeout.String())
 	spec.Ports = slices.Clone(subject.Ports)
 	for i, port := range spec.Ports {

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -32,28 +33,49 @@ func (p *PortRange) Set(text string) error {
 // allocator suggests ports that are probably free. Only creating the PortClaim settles it.
 type allocator struct {
 	ports PortRange
+	// perNamespace is the most ports that one namespace may hold.
+	perNamespace int
 
-	mu    sync.Mutex
-	taken map[string]map[int32]bool
+	mu sync.Mutex
+	// holders has the namespace of each port that is taken, and held the count for each namespace.
+	holders map[gatewayPort]string
+	held    map[string]int
 	// next goes round the range, so that a port is reused as late as can be.
 	next int32
 }
 
-func newAllocator(ports PortRange) *allocator {
-	return &allocator{ports: ports, taken: map[string]map[int32]bool{}, next: ports.First}
+type gatewayPort struct {
+	gateway string
+	port    int32
 }
 
-// reserve returns count ports, all on the first of gateways that has so many free.
-func (a *allocator) reserve(gateways []string, count int) (gateway string, ports []int32, ok bool) {
+// The reasons why ports cannot be reserved.
+var (
+	errRangeFull     = errors.New("the range is full")
+	errNamespaceFull = errors.New("the namespace has its share")
+)
+
+func newAllocator(ports PortRange, perNamespace int) *allocator {
+	if perNamespace == 0 {
+		perNamespace = max(1, int(ports.Last-ports.First+1)/4)
+	}
+	return &allocator{ports: ports, perNamespace: perNamespace, holders: map[gatewayPort]string{}, held: map[string]int{}, next: ports.First}
+}
+
+// reserve returns count ports for namespace, all on the first of gateways that has so many free.
+func (a *allocator) reserve(namespace string, gateways []string, count int) (gateway string, ports []int32, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if count > 0 && a.held[namespace]+count > a.perNamespace {
+		return "", nil, errNamespaceFull
+	}
 	for _, gateway := range gateways {
 		ports = nil
 		for range a.ports.Last - a.ports.First + 1 {
 			if len(ports) == count {
 				break
 			}
-			if !a.taken[gateway][a.next] {
+			if a.holders[gatewayPort{gateway, a.next}] == "" {
 				ports = append(ports, a.next)
 			}
 			if a.next++; a.next > a.ports.Last {
@@ -61,24 +83,33 @@ func (a *allocator) reserve(gateways []string, count int) (gateway string, ports
 			}
 		}
 		if len(ports) == count {
-			a.setLocked(gateway, ports, true)
-			return gateway, ports, true
+			a.setLocked(gateway, ports, namespace)
+			return gateway, ports, nil
 		}
 	}
-	return "", nil, false
+	return "", nil, errRangeFull
 }
 
-func (a *allocator) set(gateway string, taken bool, ports ...int32) {
+// set records that namespace holds ports or, if it is "", that they are free.
+func (a *allocator) set(gateway, namespace string, ports ...int32) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.setLocked(gateway, ports, taken)
+	a.setLocked(gateway, ports, namespace)
 }
 
-func (a *allocator) setLocked(gateway string, ports []int32, taken bool) {
-	if a.taken[gateway] == nil {
-		a.taken[gateway] = map[int32]bool{}
-	}
+func (a *allocator) setLocked(gateway string, ports []int32, namespace string) {
 	for _, port := range ports {
-		a.taken[gateway][port] = taken
+		key := gatewayPort{gateway, port}
+		if former := a.holders[key]; former != "" {
+			a.held[former]--
+			if a.held[former] == 0 {
+				delete(a.held, former)
+			}
+		}
+		delete(a.holders, key)
+		if namespace != "" {
+			a.holders[key] = namespace
+			a.held[namespace]++
+		}
 	}
 }

@@ -3,6 +3,7 @@ package route
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -73,8 +74,13 @@ func (r *Reconciler) claimPorts(ctx context.Context, route *v1alpha1.WakeRoute) 
 	if gateway != "" {
 		candidates = []string{gateway}
 	}
-	gateway, free, ok := r.ports.reserve(candidates, len(missing))
-	if !ok {
+	gateway, free, err := r.ports.reserve(route.Namespace, candidates, len(missing))
+	if errors.Is(err, errNamespaceFull) {
+		return "", nil, health.Stalled(v1alpha1.ReasonPortsExhausted,
+			"a namespace may hold %s of the gateway, and a freed one counts for %s more; turn sleep off somewhere here, or have an administrator raise gateway.portsPerNamespace",
+			health.Count(r.ports.perNamespace, "port"), r.PortRest)
+	}
+	if err != nil {
 		PortsExhausted.Inc()
 		return "", nil, health.Stalled(v1alpha1.ReasonPortsExhausted,
 			"the gateway has no free port in %s; turn sleep off here, or have an administrator widen gateway.ports or raise gateway.shards", &r.Ports)
@@ -82,7 +88,7 @@ func (r *Reconciler) claimPorts(ctx context.Context, route *v1alpha1.WakeRoute) 
 	for i, port := range missing {
 		listener := v1alpha1.Listener{Port: port, GatewayPort: free[i]}
 		if err := r.createClaim(ctx, route, gateway, listener); err != nil {
-			r.ports.set(gateway, false, free[i:]...)
+			r.ports.set(gateway, "", free[i:]...)
 			return "", nil, err
 		}
 		listeners = append(listeners, listener)

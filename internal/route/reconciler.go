@@ -37,6 +37,8 @@ type Settings struct {
 	Gateways []string
 	// Ports is the range that each gateway listens on.
 	Ports PortRange
+	// PortsPerNamespace is how many ports one namespace may hold, those that rest included. Zero is a quarter of the range.
+	PortsPerNamespace int
 	// PortRest is how long a released port stays unused.
 	PortRest time.Duration
 	// MirrorPolicies repeats each route's access rules in a NetworkPolicy on the gateway.
@@ -58,10 +60,14 @@ type Reconciler struct {
 // Reconcile claims the route's ports, waits until every replica listens on them, publishes
 // them in EndpointSlices, lets the gateway through the pods' NetworkPolicies, and reports Ready.
 func (r *Reconciler) Reconcile(ctx context.Context, route *v1alpha1.WakeRoute) (ctrl.Result, error) {
-	if route.DeletionTimestamp != nil || metav1.GetControllerOfNoCopy(route) == nil {
+	if route.DeletionTimestamp != nil {
 		return ctrl.Result{}, nil
 	}
 	var report health.Report
+	if metav1.GetControllerOfNoCopy(route) == nil {
+		report.Add(r.retire(ctx, route))
+		return report.Result(0)
+	}
 	report.Add(r.publish(ctx, route))
 	if report.Outdated() {
 		return report.Result(0)
@@ -137,7 +143,7 @@ func (r *Reconciler) ownService(ctx context.Context, route *v1alpha1.WakeRoute) 
 	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: route.Namespace, Name: route.Spec.Service}, &service); err != nil {
 		return nil, health.Unobserved("Service "+route.Spec.Service, client.IgnoreNotFound(err))
 	}
-	if controller := metav1.GetControllerOfNoCopy(&service); controller == nil || controller.UID != targetUID(route) {
+	if children.HolderOf(&service) != targetUID(route) {
 		return nil, nil
 	}
 	return &service, nil

@@ -18,11 +18,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/access"
 	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/pods"
 )
@@ -34,7 +34,7 @@ type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 
 // SetUp starts the controllers of WakeRoutes, PortClaims and Tunnels. direct must bypass the cache.
 func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct client.Client) error {
-	r.direct, r.ports = direct, newAllocator(r.Ports)
+	r.direct, r.ports = direct, newAllocator(r.Ports, r.PortsPerNamespace)
 	indexer := manager.GetFieldIndexer()
 	if err := errors.Join(
 		children.Index(ctx, indexer, &discoveryv1.EndpointSlice{}, &networkingv1.NetworkPolicy{}),
@@ -66,9 +66,9 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct cli
 			return kube.Requests(ctx, r.Client, &v1alpha1.PortClaimList{}, claimsOf(route))
 		}), relevant)
 	return errors.Join(
-		routes.Complete(reconcile.AsReconciler(r.Client, r)),
-		claims.Complete(reconcile.AsReconciler(r.Client, claimReconciler{r})),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Tunnel{}).Complete(reconcile.AsReconciler(r.Client, tunnelReconciler{r})),
+		routes.Complete(health.Reconciler(r.Client, r)),
+		claims.Complete(health.Reconciler(r.Client, claimReconciler{r})),
+		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Tunnel{}).Complete(health.Reconciler(r.Client, tunnelReconciler{r})),
 	)
 }
 
@@ -101,11 +101,11 @@ func (r *Reconciler) claimEvents() handler.EventHandler {
 	return handler.Funcs{
 		CreateFunc: func(_ context.Context, created event.CreateEvent, _ queue) {
 			spec := created.Object.(*v1alpha1.PortClaim).Spec
-			r.ports.set(spec.Gateway, true, spec.GatewayPort)
+			r.ports.set(spec.Gateway, spec.Route.Namespace, spec.GatewayPort)
 		},
 		DeleteFunc: func(_ context.Context, deleted event.DeleteEvent, routes queue) {
 			claim := deleted.Object.(*v1alpha1.PortClaim)
-			r.ports.set(claim.Spec.Gateway, false, claim.Spec.GatewayPort)
+			r.ports.set(claim.Spec.Gateway, "", claim.Spec.GatewayPort)
 			routes.Add(ctrl.Request{NamespacedName: routeOf(claim)})
 		},
 	}

@@ -25,7 +25,7 @@ spec:
             - --applications={{ .Values.families.applications }}
             - --flows={{ .Values.families.flows }}
             - --environments={{ .Values.families.environments }}
-            - {{ printf "--share-settings=%s" (toJson .Values.environments.share) | quote }}
+            - {{ printf "--share-settings=%s" (toJson (omit .Values.environments.share "access")) | quote }}
             - --android={{ .Values.families.android }}
             - --machines={{ .Values.families.machines }}
             {{- if .Values.families.devenvs }}
@@ -39,6 +39,7 @@ spec:
             - --workers={{ int .Values.controller.workers }}
             - --gateways={{ include "dormouse.gateways" . }}
             - --gateway-ports={{ .Values.gateway.ports }}
+            - --ports-per-namespace={{ int .Values.gateway.portsPerNamespace }}
             - --port-rest={{ .Values.gateway.portRest }}
             - --gateway-network-policies={{ .Values.gateway.networkPolicies }}
           ports:

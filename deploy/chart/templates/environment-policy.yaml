@@ -1,6 +1,12 @@
 {{- if and .Values.environments.share.domain (not .Values.environments.share.from) }}
 {{- fail "environments.share.domain needs environments.share.from, or the gateway would refuse your proxy; add such as: --set 'environments.share.from[0].namespace=ingress-nginx'" }}
 {{- end }}
+{{- with .Values.environments.share }}
+{{- $signIn := or (get .annotations "nginx.ingress.kubernetes.io/auth-url") (get .annotations "nginx.ingress.kubernetes.io/auth-secret") (has (get .annotations "alb.ingress.kubernetes.io/auth-type") (list "oidc" "cognito")) }}
+{{- if and .domain (not .access) (or (not $signIn) .httpRoute.parentRefs) }}
+{{- fail "environments.share.domain would open every shared member to all who reach your proxy; add its sign-in settings, and then --set environments.share.access=restricted, or choose that with --set environments.share.access=public" }}
+{{- end }}
+{{- end }}
 {{- $mayUseAccount := "authorizer.group('').resource('serviceaccounts').namespace(request.namespace).name(object.spec.serviceAccountName).check('impersonate').allowed()" -}}
 # A template and an Environment each decide what one account does, so both authors must be allowed to act as it. The controller
 # checks that the two name the same. These hold while the family is off too, as what is written then takes effect later.

@@ -105,6 +105,11 @@ func (c *cluster) holdTimeout() time.Duration {
 	return defaultHoldTimeout
 }
 
+// isGone reports whether its control plane and its workers have all stopped.
+func (c *cluster) isGone() bool {
+	return !slices.ContainsFunc(c.control, func(pod *corev1.Pod) bool { return pod != nil }) && c.workersAreDown()
+}
+
 // serving returns a pod whose API server is ready, or nil.
 func (c *cluster) serving() *corev1.Pod {
 	if at := slices.IndexFunc(c.control, func(pod *corev1.Pod) bool { return pod != nil && pods.Ready(pod) }); at >= 0 {
@@ -119,15 +124,19 @@ func (h *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Obs
 	if err != nil {
 		return seen, err
 	}
+	if seen.Memento, err = c.trackData(ctx); err != nil {
+		return seen, err
+	}
 	if err := c.recallVersion(ctx); err != nil {
 		return seen, err
 	}
-	// Its pods are ended last and all at once, so until then a sleep can be called off at any point.
 	seen.Subject = &power.Subject{
 		Target: p.Devenv, HoldTimeout: c.holdTimeout(), AllowFrom: p.Spec.AllowFrom, OnlyByGateway: true, Serving: c.serving() != nil, Service: p.Name,
 		Ports:   []v1alpha1.RoutePort{{PortPolicy: v1alpha1.PortPolicy{Port: servicePort}, Name: "https", TargetPort: link.APIPort}},
 		Backend: v1alpha1.Backend{Pods: &v1alpha1.PodBackend{Kind: "Devenv", Name: p.Name, Labels: c.labels(controlPlane), Selector: c.selector()}},
-		Down:    true,
+		Down:    c.isGone() && c.controllers == nil,
+		// A wake need not wait: its pods are ended last and all at once, and a pod's name keeps a second etcd off its claim.
+		Stuck: true,
 	}
 	for _, pod := range c.control {
 		if pod != nil && pod.DeletionTimestamp != nil {
@@ -172,7 +181,7 @@ func (h *Provider) Ensure(ctx context.Context, p *devenv.Pass, verdict power.Ver
 	if !p.Report.Add(err) {
 		return standing
 	}
-	standing.Outcome = power.Outcome{Gone: !slices.ContainsFunc(c.control, func(pod *corev1.Pod) bool { return pod != nil }) && c.workersAreDown(), Requests: c.requests()}
+	standing.Outcome = power.Outcome{Gone: c.isGone(), Requests: c.requests()}
 	if verdict.Run {
 		c.start(ctx, &standing)
 	} else {

@@ -18,6 +18,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/memento"
 )
 
 // signalRecheck is the wait of a signal whose flow does not run yet.
@@ -57,6 +58,9 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 		delete(s.firings, request.Name)
 	}
 	if err != nil || term == nil || signal.Finished() || fired != nil && fired.generation == signal.Generation {
+		return ctrl.Result{}, nil
+	}
+	if memento.EarlierFiring(signal) != "" {
 		return ctrl.Result{}, nil
 	}
 	ours, flow := s.target(ctx, signal)

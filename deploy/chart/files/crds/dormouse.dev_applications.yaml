@@ -3587,6 +3587,11 @@ spec:
                 - jobTemplate
                 - schedule
                 type: object
+              deleteEmptyDirData:
+                description: |-
+                  deleteEmptyDirData lets the workload that workloadRef names sleep and stop although its pods have
+                  emptyDir or ephemeral volumes, whose data is then deleted. When unset, such a workload keeps running.
+                type: boolean
               deploymentConfig:
                 description: 'deploymentConfig is the long form: a whole Deployment,
                   with an optional Service and claim.'
@@ -3645,8 +3650,9 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       strategy:
-                        description: strategy defaults to Recreate with a claim that
-                          only one node can mount, else to RollingUpdate.
+                        description: |-
+                          strategy defaults to Recreate if the pods write to a volume that outlives them, unless that is
+                          the Application's own claim and many nodes can mount it. Otherwise it defaults to RollingUpdate.
                         properties:
                           rollingUpdate:
                             properties:
@@ -11130,6 +11136,17 @@ spec:
                         and h, such as 90s, 15m or 48h
                       rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('1s')
+                  unusedServices:
+                    description: |-
+                      unusedServices names other Services that select the object's pods, and whose clients
+                      may be cut off. Use through such a Service cannot be seen, so while there is
+                      one that is not listed here, the object does not sleep for idleness.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: set
                 type: object
               storage:
                 description: storage gives every container a volume, on a claim with
@@ -11233,6 +11250,8 @@ spec:
               rule: '!has(self.storage) || !(has(self.workloadRef) || self.?deploymentConfig.persistentVolumeClaim.hasValue())'
             - message: jobUpdatePolicy goes with job
               rule: has(self.job) || !has(self.jobUpdatePolicy)
+            - message: deleteEmptyDirData goes with workloadRef
+              rule: has(self.workloadRef) || !has(self.deleteEmptyDirData)
             - message: workloadRef cannot be added, changed or removed; delete this
                 Application, which leaves that workload running, and create another
               rule: has(self.workloadRef) == has(oldSelf.workloadRef) && (!has(self.workloadRef)

@@ -315,6 +315,17 @@ spec:
                         and h, such as 90s, 15m or 48h
                       rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('1s')
+                  unusedServices:
+                    description: |-
+                      unusedServices names other Services that select the object's pods, and whose clients
+                      may be cut off. Use through such a Service cannot be seen, so while there is
+                      one that is not listed here, the object does not sleep for idleness.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: set
                 type: object
               suspend:
                 description: suspend stops the object. Connections do not wake it;
