@@ -291,6 +291,12 @@ type PowerStatus struct {
 	// +optional
 	LastWake *Wake `json:"lastWake,omitempty"`
 
+	// refusals are the latest clients of the past hour that allowFrom or a NetworkPolicy kept out, newest first.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=5
+	Refusals []Refusal `json:"refusals,omitempty"`
+
 	// freed is the CPU and memory that the object would request if it were not asleep.
 	// +optional
 	Freed corev1.ResourceList `json:"freed,omitempty"`
@@ -351,6 +357,23 @@ type Wake struct {
 	// by names the pod, address, user or actor behind the cause, where there is one.
 	// +optional
 	By string `json:"by,omitempty"`
+}
+
+// MaxRefusals is how many refusals a status keeps.
+const MaxRefusals = 5
+
+// Refusal records that the gateway kept a client out.
+type Refusal struct {
+	// client is a pod, as namespace/name, or else an address.
+	// +kubebuilder:validation:MaxLength=317
+	Client string `json:"client"`
+
+	// time is when it was refused. Further refusals of the same client are recorded only every few minutes.
+	Time metav1.Time `json:"time"`
+
+	// remedy says what refused it, and how to let it in.
+	// +kubebuilder:validation:MaxLength=1024
+	Remedy string `json:"remedy"`
 }
 
 // Savings is what sleeping has saved.

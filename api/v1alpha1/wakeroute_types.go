@@ -225,6 +225,12 @@ type WakeRouteStatus struct {
 	// +optional
 	ClosedPort int32 `json:"closedPort,omitempty"`
 
+	// refusals are the latest clients that a gateway would not let in, newest first.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=5
+	Refusals []Refusal `json:"refusals,omitempty"`
+
 	// adb is how the device last greeted a gateway. The gateways repeat it while the device sleeps.
 	// +optional
 	ADB *ADBGreeting `json:"adb,omitempty"`

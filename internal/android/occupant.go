@@ -79,12 +79,12 @@ func (p *devicePass) diagnose(pod *corev1.Pod) *health.Problem {
 	diagnosis := pods.Diagnose([]corev1.Pod{*pod}, p.now, p.holdTimeout())
 	p.recheckIn(diagnosis.Recheck)
 	switch problem := diagnosis.Problem; {
-	case problem == nil || problem.Reason != v1alpha1.ReasonProbeFailing:
-		return problem
-	case problem.Stalled:
+	case problem == nil || problem.Reason == v1alpha1.ReasonRollingOut:
+		return nil
+	case problem.Reason == v1alpha1.ReasonProbeFailing:
 		return health.Stalled(v1alpha1.ReasonProbeFailing, "Android has not booted within %s; see why with: kubectl logs -n %s %s --all-containers", p.holdTimeout(), pod.Namespace, pod.Name)
 	}
-	return nil
+	return diagnosis.Problem
 }
 
 // wantedPod gives the layer to a run that has started, else to a reset, else to a run whose turn it is, else to the device.

@@ -55,7 +55,8 @@ func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
 			if err != nil {
 				return found, err
 			}
-			found.problem = pods.Diagnose(running, p.now, p.holdTimeout()).Problem
+			diagnosis := pods.Diagnose(running, p.now, p.holdTimeout())
+			found.problem, found.recheck = diagnosis.Problem, diagnosis.Recheck
 			found.outcome.State, found.outcome.Gone = v1alpha1.StateRunning, false
 			found.message += "; " + run.JobName + " is running"
 		case v1alpha1.RunSucceeded:

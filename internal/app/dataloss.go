@@ -3,20 +3,10 @@ package app
 import (
 	"fmt"
 
-	appsv1 "k8s.io/api/apps/v1"
-
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/pods"
 )
-
-// deletesClaims reports whether Kubernetes deletes the claims of set's pods when it is scaled down.
-func deletesClaims(set *appsv1.StatefulSet) bool {
-	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
-	return policy != nil &&
-		policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType &&
-		len(set.Spec.VolumeClaimTemplates) > 0
-}
 
 // lossOnStop says what a scale to zero would destroy of an adopted workload, with the remedy, or returns "".
 func (w *workload) lossOnStop(spec *v1alpha1.ApplicationSpec) string {

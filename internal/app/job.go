@@ -126,6 +126,7 @@ func (p *pass) assessJob(ctx context.Context, found *result, run *v1alpha1.Run) 
 		}
 		diagnosis := pods.Diagnose(running, p.now, p.holdTimeout())
 		found.problem = cmp.Or(diagnosis.Problem, health.Waiting(v1alpha1.ReasonJobRunning, "its Job is running"))
+		found.recheck = health.Soonest(found.recheck, diagnosis.Recheck)
 		found.outcome.State, found.outcome.Why = v1alpha1.StateRunning, found.problem.Message
 		if found.problem.Stalled {
 			found.outcome.State = v1alpha1.StateFailed

@@ -277,9 +277,9 @@ func (p *pass) assess(found *result, s *server, diagnosis pods.Diagnosis, scaled
 	case status.ReadyReplicas > 0:
 		found.outcome.State = v1alpha1.StateRunning
 		if route != nil && slices.ContainsFunc(route.Spec.Ports, func(port v1alpha1.RoutePort) bool { return port.TargetPort == route.Status.ClosedPort }) {
-			problem := pods.PortNotListening(route.Status.ClosedPort)
-			problem.Stalled = true
-			p.report.Add(problem)
+			closed := pods.DiagnoseClosedPort(s.pods, route.Status.ClosedPort, p.now, p.holdTimeout())
+			p.report.Add(closed.Problem)
+			found.recheck = health.Soonest(found.recheck, closed.Recheck)
 		}
 	}
 	if found.progressing = found.problem != nil; found.progressing {

@@ -12,6 +12,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/pods"
 )
 
 // workload is what a Deployment and a StatefulSet have in common.
@@ -55,7 +56,7 @@ func statefulSetWorkload(set *appsv1.StatefulSet) *workload {
 	spec, status := &set.Spec, &set.Status
 	work := &workload{
 		object: set, selector: spec.Selector, template: spec.Template, replicas: ptr.Deref(spec.Replicas, 1),
-		statefulSet: true, deletesClaims: deletesClaims(set),
+		statefulSet: true, deletesClaims: pods.ScaleDownDeletesClaims(set),
 		current: status.ObservedGeneration >= set.Generation,
 		total:   status.Replicas, updated: status.UpdatedReplicas, available: status.AvailableReplicas,
 	}

@@ -27,6 +27,9 @@ type adoption struct {
 	ref         v1alpha1.WorkloadRef
 	name, after string
 	ports       []int32
+	// unusedServices and deleteEmptyDirData are the owner's word that nothing of value is lost.
+	unusedServices     []string
+	deleteEmptyDirData bool
 }
 
 func (s *session) adoptCommand() *cobra.Command {
@@ -43,6 +46,8 @@ func (s *session) adoptCommand() *cobra.Command {
 	cmd.Flags().StringVar(&choice.after, "after", "15m", "sleep when unused for this long")
 	cmd.Flags().StringVar(&choice.name, "name", "", "name of the Application and its address (default NAME, or NAME-wake if a Service has that)")
 	cmd.Flags().Int32SliceVar(&choice.ports, "port", nil, "ports to offer (default: those of its Service, or else of its containers)")
+	cmd.Flags().StringSliceVar(&choice.unusedServices, "unused-service", nil, "let it sleep although this Service selects its pods, and cut that Service's clients off")
+	cmd.Flags().BoolVar(&choice.deleteEmptyDirData, "delete-emptydir-data", false, "let it sleep although its pods have emptyDir volumes, whose data each sleep deletes")
 	dryRun := cmd.Flags().Bool("dry-run", false, "print the Application, and do not create it")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if choice.ref, err = parseWorkload(strings.Join(args, "/")); err != nil {
@@ -67,10 +72,15 @@ func (s *session) adoptCommand() *cobra.Command {
 		}
 		address := fmt.Sprintf("%s.%s:%d", app.Name, app.Namespace, app.Spec.Service.Ports[0].Port)
 		for _, service := range bypassing {
-			fmt.Fprintf(s.err, "warning: clients of the Service %s neither wake it nor keep it awake; point them, and any Ingress, at %s\n", service, address)
+			fmt.Fprintf(s.err, "warning: clients of the Service %s cannot wake it, so it does not sleep by itself yet; point them, and any Ingress, at %s, "+
+				"and then delete that Service or list it in spec.sleep.unusedServices\n", service, address)
 		}
 		if *dryRun || *output != "" {
 			return output.print(s.out, printable(app))
+		}
+		if len(bypassing) > 0 {
+			fmt.Fprintf(s.out, "%s created: connections to %s wake it, and it stays awake until it has no other Service in use\n", nameOf(app), address)
+			return nil
 		}
 		fmt.Fprintf(s.out, "%s created: it sleeps after %s unused, and connections to %s wake it\n", nameOf(app), choice.after, address)
 		return nil
@@ -89,7 +99,7 @@ func parseWorkload(reference string) (v1alpha1.WorkloadRef, error) {
 	return v1alpha1.WorkloadRef{}, fmt.Errorf("%q cannot be adopted; write deployment/NAME or statefulset/NAME", reference)
 }
 
-// plan returns the Application, and the Services that will still lead straight to its pods.
+// plan returns the Application, and the Services that will keep it from sleeping.
 func (a adoption) plan(ctx context.Context, c *cluster) (app *v1alpha1.Application, bypassing []string, err error) {
 	var deployment appsv1.Deployment
 	var set appsv1.StatefulSet
@@ -99,6 +109,13 @@ func (a adoption) plan(ctx context.Context, c *cluster) (app *v1alpha1.Applicati
 	}
 	if err := c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: a.ref.Name}, workload); err != nil {
 		return nil, nil, fmt.Errorf("%w (in namespace %s)", err, c.namespace)
+	}
+	if a.ref.Kind == v1alpha1.WorkloadStatefulSet && pods.ScaleDownDeletesClaims(&set) {
+		return nil, nil, fmt.Errorf("statefulset/%s would lose its claims at its first sleep; set its persistentVolumeClaimRetentionPolicy.whenScaled to Retain, and adopt it again", a.ref.Name)
+	}
+	if scratch := pods.ScratchVolumes(&template.Spec); len(scratch) > 0 && !a.deleteEmptyDirData {
+		return nil, nil, fmt.Errorf("each sleep of %s would delete its emptyDir or ephemeral volumes (%s); move that data to a claim or, if it may go, pass --delete-emptydir-data",
+			a.ref.Name, strings.Join(scratch, ", "))
 	}
 	var apps v1alpha1.ApplicationList
 	var services corev1.ServiceList
@@ -124,7 +141,10 @@ func (a adoption) plan(ctx context.Context, c *cluster) (app *v1alpha1.Applicati
 			name = children.Name(name, "wake")
 		}
 		if len(service.Spec.Selector) > 0 && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(template.Labels)) {
-			bypassing, inherited = append(bypassing, service.Name), append(inherited, service.Spec.Ports...)
+			inherited = append(inherited, service.Spec.Ports...)
+			if !slices.Contains(a.unusedServices, service.Name) {
+				bypassing = append(bypassing, service.Name)
+			}
 		}
 	}
 	if len(inherited) == 0 {
@@ -140,8 +160,9 @@ func (a adoption) plan(ctx context.Context, c *cluster) (app *v1alpha1.Applicati
 	return &v1alpha1.Application{
 		ObjectMeta: metav1.ObjectMeta{Namespace: c.namespace, Name: name},
 		Spec: v1alpha1.ApplicationSpec{
-			PowerSpec:   v1alpha1.PowerSpec{Sleep: &v1alpha1.SleepSpec{After: v1alpha1.Duration(a.after)}},
+			PowerSpec:   v1alpha1.PowerSpec{Sleep: &v1alpha1.SleepSpec{After: v1alpha1.Duration(a.after), UnusedServices: a.unusedServices}},
 			WorkloadRef: &a.ref, Service: &v1alpha1.ServiceSpec{Ports: ports},
+			DeleteEmptyDirData: a.deleteEmptyDirData,
 		},
 	}, bypassing, nil
 }

@@ -21,7 +21,6 @@ import (
 	"dormouse.dev/dormouse/internal/local/state"
 	"dormouse.dev/dormouse/internal/pipe"
 	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/remote"
 )
 
 const demoTimeout = 3 * time.Minute
@@ -92,7 +91,7 @@ const tryHello = `dormouse get
 
 func (s *session) awaitState(ctx context.Context, c *cluster, target v1alpha1.Sleeper, want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
 	target, err := s.awaitTarget(ctx, c, target, demoTimeout, func(target v1alpha1.Sleeper) (bool, error) {
-		_, failure := remote.Running(target)
+		_, failure := power.Running(target)
 		return target.GetPowerStatus().State == want, failure
 	})
 	return target.GetPowerStatus(), err

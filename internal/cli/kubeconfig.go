@@ -23,6 +23,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/devenv"
 	"dormouse.dev/dormouse/internal/devenv/link"
+	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/remote"
 )
 
@@ -36,7 +37,7 @@ const (
 func (s *session) storedKubeconfig(ctx context.Context, c *cluster, env *v1alpha1.Devenv, key string) (*clientcmdapi.Cluster, *clientcmdapi.AuthInfo, error) {
 	if env.Status.KubeconfigRef == nil {
 		fresh, err := s.awaitTarget(ctx, c, env, remote.BootPatience, func(target v1alpha1.Sleeper) (bool, error) {
-			_, failure := remote.Running(target)
+			_, failure := power.Running(target)
 			return target.(*v1alpha1.Devenv).Status.KubeconfigRef != nil, cmp.Or(failure, remote.CheckNotStopped(target))
 		})
 		if env = fresh.(*v1alpha1.Devenv); err != nil {

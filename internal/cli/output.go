@@ -10,7 +10,8 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
-	"dormouse.dev/dormouse/internal/remote"
+	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/power"
 )
 
 // format is the value of -o. When empty, output is for a person.
@@ -55,4 +56,4 @@ func printable(target v1alpha1.Object) v1alpha1.Object {
 }
 
 // Nearly every message is made of these.
-var nameOf, summary, plain = remote.NameOf, remote.Summary, remote.Plain
+var nameOf, summary, plain = power.NameOf, power.Summary, health.Plain

@@ -7,17 +7,15 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/remote"
 )
 
 // powerVerb is a command that edits the overrides in a target's status, and waits for the effect.
 type powerVerb struct {
-	remote.Hold
+	power.Request
 
 	edit func(target v1alpha1.Sleeper, now time.Time) error
 	done func(target v1alpha1.Sleeper) (bool, error)
@@ -60,13 +58,6 @@ func (s *session) powerCommand(cmd *cobra.Command, verb *powerVerb) *cobra.Comma
 	})
 }
 
-func awakeReason(target v1alpha1.Sleeper) string {
-	if awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); awake != nil {
-		return awake.Reason
-	}
-	return ""
-}
-
 func (s *session) wakeCommand() *cobra.Command {
 	verb := &powerVerb{}
 	held := false
@@ -78,13 +69,10 @@ func (s *session) wakeCommand() *cobra.Command {
 		if held && len(target.GetPowerStatus().Woken) == 0 && target.GetPowerStatus().State == v1alpha1.StateStopped {
 			return false, fmt.Errorf("the wake expired before %s had started; give a longer --for", nameOf(target))
 		}
-		if len(target.GetPowerStatus().Woken) > 0 && awakeReason(target) != v1alpha1.ReasonWoken {
-			return false, nil
-		}
-		return remote.Running(target)
+		return power.Woke(target)
 	}
 	cmd := &cobra.Command{Use: "wake NAME", Short: "Wake something, even if it is suspended", Example: `  dormouse wake shop --for 2h --reason "demo at three"`}
-	verb.holdFlags(cmd, "keep it awake this long (default: its idle time or, if it is suspended, until you resume)")
+	verb.holdFlags(cmd, "keep it awake this long, after which any suspension holds again (default: its idle time or, if others have suspended it, until you resume)")
 	return s.powerCommand(cmd, verb)
 }
 
@@ -100,8 +88,11 @@ func (s *session) suspendCommand() *cobra.Command {
 			return false, fmt.Errorf("%s is kept awake %s, and stops when that ends; to end it now, run: dormouse resume %s --actor %q",
 				nameOf(target), plain(describeOverride(woken[0], time.Now())), target.GetName(), woken[0].Actor)
 		}
+		if power.AwakeReason(target) == v1alpha1.ReasonSleepUnsafe {
+			return false, fmt.Errorf("%s; it stops once that is mended, unless you run: dormouse resume %s", summary(target), target.GetName())
+		}
 		stopped := status.State == v1alpha1.StateStopped || status.State == v1alpha1.StateCompleted
-		return len(status.Suspended) == 0 || stopped && awakeReason(target) == v1alpha1.ReasonSuspended, nil
+		return len(status.Suspended) == 0 || stopped && power.AwakeReason(target) == v1alpha1.ReasonSuspended, nil
 	}
 	cmd := &cobra.Command{Use: "suspend NAME", Short: "Stop something, so that connections do not wake it", Example: `  dormouse suspend shop --for 48h --reason "restoring its data"`}
 	verb.holdFlags(cmd, "keep it stopped this long (default: until you resume)")
@@ -120,7 +111,7 @@ func (s *session) resumeCommand() *cobra.Command {
 	verb.done = func(target v1alpha1.Sleeper) (bool, error) {
 		status, now := target.GetPowerStatus(), time.Now()
 		decision := power.Decide(power.Inputs{Now: now, Spec: target.GetPowerSpec(), Status: *status})
-		switch reason := awakeReason(target); {
+		switch reason := power.AwakeReason(target); {
 		case reason == v1alpha1.ReasonWoken && decision.Reason != reason:
 			return false, nil
 		case reason == v1alpha1.ReasonSuspended && wasWoken:
@@ -132,7 +123,7 @@ func (s *session) resumeCommand() *cobra.Command {
 		case status.State == v1alpha1.StateAsleep:
 			return true, nil
 		}
-		return remote.Running(target)
+		return power.Running(target)
 	}
 	return s.powerCommand(cmd, verb)
 }
@@ -140,12 +131,6 @@ func (s *session) resumeCommand() *cobra.Command {
 func (s *session) sleepCommand() *cobra.Command {
 	verb := &powerVerb{}
 	verb.edit = verb.Sleep
-	verb.done = func(target v1alpha1.Sleeper) (bool, error) {
-		status := target.GetPowerStatus()
-		if status.SleepRequest != nil || status.State == v1alpha1.StateFallingAsleep || status.State == v1alpha1.StateAsleep {
-			return status.SleepRequest == nil && status.State == v1alpha1.StateAsleep, nil
-		}
-		return false, fmt.Errorf("the sleep was called off: %s; a waiting client always wins, so to keep clients out, run: dormouse suspend %s", summary(target), target.GetName())
-	}
+	verb.done = power.Slept
 	return s.powerCommand(&cobra.Command{Use: "sleep NAME", Short: "Put something to sleep now, closing its connections; the next one wakes it"}, verb)
 }

@@ -73,6 +73,9 @@ func printStatus(to io.Writer, target v1alpha1.Sleeper, events []corev1.Event, n
 	for _, override := range power.Unexpired(status.Suspended, now) {
 		row("Suspended:", describeOverride(override, now))
 	}
+	for _, refusal := range status.Refusals {
+		row("Refused:", fmt.Sprintf("%s, %s ago: %s", refusal.Client, ago(refusal.Time.Time), refusal.Remedy))
+	}
 	if device, ok := target.(*v1alpha1.RedroidInstance); ok {
 		for _, run := range device.Status.Runs {
 			row("Task:", run.Task+": "+cmp.Or(run.Waiting, "running"))

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/remote"
 )
 
@@ -73,7 +74,7 @@ func (s *session) restartCommand() *cobra.Command {
 		defer c.KeepAwake(ctx, instance, "restart")()
 		restarted, err := s.awaitTarget(ctx, c, instance, *timeout, func(target v1alpha1.Sleeper) (bool, error) {
 			host := target.(*v1alpha1.Instance).Status.Host
-			done, err := remote.Running(target)
+			done, err := power.Running(target)
 			return done && host != nil && host.BootToken == token, err
 		})
 		if err == nil {

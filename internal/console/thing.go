@@ -15,7 +15,6 @@ import (
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/remote"
 )
 
 const shownEvents = 200
@@ -131,7 +130,7 @@ func (c *Console) power(request *http.Request, asked powerRequest) (none struct{
 	if err != nil {
 		return none, err
 	}
-	by := remote.Hold{Reason: asked.Reason, Length: time.Duration(asked.Seconds) * time.Second}
+	by := power.Request{Reason: asked.Reason, Length: time.Duration(asked.Seconds) * time.Second}
 	if by.Actor, err = kube.WhoAmI(request.Context(), c.Cluster); err != nil {
 		return none, err
 	}
@@ -161,7 +160,7 @@ func (c *Console) kubeconfig(request *http.Request) ([]byte, error) {
 		return nil, err
 	}
 	if env.Status.KubeconfigRef == nil {
-		return nil, refusal{http.StatusConflict, "it has a kubeconfig once it has first started; " + remote.Summary(env)}
+		return nil, refusal{http.StatusConflict, "it has a kubeconfig once it has first started; " + power.Summary(env)}
 	}
 	return c.Kubeconfig(request.Context(), env)
 }

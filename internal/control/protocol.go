@@ -1,4 +1,4 @@
-// Package control is the private channel on which the controller questions the gateway's replicas.
+// Package control is the private channel on which the controller questions the gateway's replicas, and they inform each other.
 package control
 
 import (
@@ -22,6 +22,20 @@ const (
 	// AskListening takes a list of listeners and is answered with whether all are bound.
 	AskListening = "listening"
 )
+
+// HistoryPath is where a replica posts its Histories to another, which answers with its own.
+const HistoryPath = "/v1/histories"
+
+// History is what the replicas know of one target's past. They share it, so that no idle clock is lost with a replica.
+type History struct {
+	// UnusedFor is the time since the last known use.
+	UnusedFor time.Duration `json:"unusedFor"`
+	// WatchedFor is for how long some replica has been there to see any.
+	WatchedFor time.Duration `json:"watchedFor"`
+}
+
+// Histories has one for each route that is awake.
+type Histories map[types.UID]History
 
 // Question is the body of any request.
 type Question interface {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net"
 	"net/http"
@@ -31,6 +32,9 @@ const (
 	askTimeout   = 2 * time.Second
 	// silencePause spares the reconcilers from each waiting out a replica that hangs.
 	silencePause = 3 * time.Second
+	// lostAfter is how long a replica must have been unready for its silence to mean that it is gone, as with a dead
+	// node, whose pods stay in the API. No Service has led to it for that long. It is still asked as often.
+	lostAfter = 30 * time.Second
 )
 
 // Replicas questions the replicas of the gateways in one namespace.
@@ -40,16 +44,8 @@ type Replicas struct {
 	clock     clock.PassiveClock
 	http      *http.Client
 
-	mu sync.Mutex
-	// known is, for each gateway, its replicas as last seen.
-	known       map[string]roster
+	mu          sync.Mutex
 	silentUntil map[types.UID]time.Time
-}
-
-type roster struct {
-	members []types.UID
-	// complete is since when no replica has vanished with its memory of use.
-	complete time.Time
 }
 
 // NewReplicas finds replicas in cache, which IndexReplicas must have prepared.
@@ -59,7 +55,7 @@ func NewReplicas(cache client.Reader, namespace string, identity *tls.Config, cl
 		http: &http.Client{Timeout: askTimeout, Transport: &http.Transport{
 			TLSClientConfig: identity, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute,
 		}},
-		known: map[string]roster{}, silentUntil: map[types.UID]time.Time{},
+		silentUntil: map[types.UID]time.Time{},
 	}
 }
 
@@ -84,30 +80,20 @@ func (r *Replicas) List(ctx context.Context, gateway string) ([]corev1.Pod, erro
 	return replicas, nil
 }
 
-// Usage returns what all replicas together know of a route's use. It fails if any is silent.
+// Usage returns what all replicas together know of a route's use. It fails if any is silent, unless that one is lost.
 func (r *Replicas) Usage(ctx context.Context, route *v1alpha1.WakeRoute) (Usage, error) {
-	replicas, witnessedFor, err := r.witnesses(ctx, route)
-	if err != nil {
-		return Usage{}, err
-	}
-	total := Usage{IdleFor: witnessedFor, SilentFor: math.MaxInt64}
-	for i := range replicas {
-		usage, err := ask[Usage](ctx, r, &replicas[i], route, AskUsage, struct{}{})
-		if err != nil {
-			return Usage{}, err
-		}
+	answers, err := askWitnesses[Usage](ctx, r, route, AskUsage, struct{}{})
+	total := Usage{IdleFor: math.MaxInt64, SilentFor: math.MaxInt64}
+	for _, usage := range answers {
 		total = total.Merge(usage)
 	}
-	return total, nil
+	return total, err
 }
 
 // Drain reports whether every replica agrees to a sleep, and has stopped dialling.
 func (r *Replicas) Drain(ctx context.Context, route *v1alpha1.WakeRoute, drain Drain) (bool, error) {
-	replicas, witnessedFor, err := r.witnesses(ctx, route)
-	if err != nil || !drain.Force && witnessedFor < drain.Limits.After {
-		return false, err
-	}
-	return askAll(ctx, r, replicas, route, AskDrain, drain)
+	answers, err := askWitnesses[bool](ctx, r, route, AskDrain, drain)
+	return err == nil && !slices.Contains(answers, false), err
 }
 
 // Listening reports whether each of replicas has bound the route's ports.
@@ -115,37 +101,34 @@ func (r *Replicas) Listening(ctx context.Context, replicas []corev1.Pod, route *
 	return askAll(ctx, r, replicas, route, AskListening, route.Status.Listeners)
 }
 
-// witnesses returns a route's replicas, and for how long they are known to have seen all use.
-// A new leader cannot know who vanished before its time, so it starts from zero too.
-func (r *Replicas) witnesses(ctx context.Context, route *v1alpha1.WakeRoute) ([]corev1.Pod, time.Duration, error) {
+// askWitnesses returns the answer of every replica that may have seen the route in use. There is at least one.
+func askWitnesses[A Answer, Q Question](ctx context.Context, r *Replicas, route *v1alpha1.WakeRoute, name string, question Q) (answers []A, err error) {
 	if route.Status.Gateway == nil {
-		return nil, 0, errors.New("no gateway has been chosen yet")
+		return nil, errors.New("no gateway has been chosen yet")
 	}
-	gateway := route.Status.Gateway.Name
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	replicas, err := r.List(ctx, gateway)
+	replicas, err := r.List(ctx, route.Status.Gateway.Name)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	if len(replicas) == 0 {
-		return nil, 0, fmt.Errorf("%s has no replica", gateway)
-	}
-	current := roster{complete: r.known[gateway].complete}
 	for i := range replicas {
-		current.members = append(current.members, replicas[i].UID)
-	}
-	for _, member := range r.known[gateway].members {
-		if !slices.Contains(current.members, member) {
-			current.complete = time.Time{}
-			delete(r.silentUntil, member)
+		answer, err := ask[A](ctx, r, &replicas[i], route, name, question)
+		if err == nil {
+			answers = append(answers, answer)
+		} else if !r.longUnready(&replicas[i]) {
+			return nil, err
 		}
 	}
-	if current.complete.IsZero() {
-		current.complete = r.clock.Now()
+	if len(answers) == 0 {
+		return nil, fmt.Errorf("%s has no replica", route.Status.Gateway.Name)
 	}
-	r.known[gateway] = current
-	return replicas, r.clock.Since(current.complete), nil
+	return answers, nil
+}
+
+// longUnready goes by the pod's condition alone, which stays true while a replica shuts down in order.
+func (r *Replicas) longUnready(replica *corev1.Pod) bool {
+	return slices.ContainsFunc(replica.Status.Conditions, func(condition corev1.PodCondition) bool {
+		return condition.Type == corev1.PodReady && condition.Status != corev1.ConditionTrue && r.clock.Since(condition.LastTransitionTime.Time) > lostAfter
+	})
 }
 
 func askAll[Q Question](ctx context.Context, r *Replicas, replicas []corev1.Pod, route *v1alpha1.WakeRoute, name string, question Q) (bool, error) {
@@ -174,7 +157,7 @@ func ask[A Answer, Q Question](ctx context.Context, r *Replicas, replica *corev1
 	response, err := r.http.Do(request)
 	if err != nil {
 		log.FromContext(ctx).Info("a gateway replica does not answer", "replica", replica.Name, "error", err.Error())
-		r.pause(replica.UID)
+		r.pause(replica)
 		return answer, silent
 	}
 	defer response.Body.Close()
@@ -191,8 +174,14 @@ func (r *Replicas) paused(replica types.UID) bool {
 	return r.clock.Now().Before(r.silentUntil[replica])
 }
 
-func (r *Replicas) pause(replica types.UID) {
+func (r *Replicas) pause(replica *corev1.Pod) {
+	length := silencePause
+	if r.longUnready(replica) {
+		length = lostAfter
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.silentUntil[replica] = r.clock.Now().Add(silencePause)
+	now := r.clock.Now()
+	maps.DeleteFunc(r.silentUntil, func(_ types.UID, until time.Time) bool { return until.Before(now) })
+	r.silentUntil[replica.UID] = now.Add(length)
 }

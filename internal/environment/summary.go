@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/health"
@@ -20,6 +21,18 @@ func (m *member) sleeps() bool { return m.sleeper != nil && m.sleeper.GetPowerSp
 // heldStopped is true until a member has seen that its Environment is resumed.
 func (m *member) heldStopped() bool {
 	return m.sleeper != nil && slices.ContainsFunc(m.sleeper.GetPowerStatus().Suspended, func(entry v1alpha1.Override) bool { return entry.Actor == power.EnvironmentActor })
+}
+
+// whySleepless says what, other than use or another member's need, keeps an awake member from sleeping. It returns "" if nothing does.
+func (m *member) whySleepless() string {
+	if m.sleeper == nil {
+		return ""
+	}
+	awake := meta.FindStatusCondition(m.sleeper.GetCommonStatus().Conditions, v1alpha1.ConditionAwake)
+	if awake == nil || awake.Status != metav1.ConditionTrue || slices.Contains([]string{v1alpha1.ReasonInUse, v1alpha1.ReasonUnused, v1alpha1.ReasonNeeded}, awake.Reason) {
+		return ""
+	}
+	return awake.Message
 }
 
 func (m *member) lastWake() v1alpha1.Wake {
@@ -70,6 +83,9 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 		return decision, power.Outcome{Gone: len(where(resting, func(m *member) bool { return m.Awake })) == 0}
 	case len(awake) > 0 && slices.ContainsFunc(members, (*member).sleeps):
 		own.Reason, own.Message, own.Wake = v1alpha1.ReasonInUse, "awake: "+names(awake), v1alpha1.Wake{Cause: v1alpha1.WakeByNeed, By: "its member " + awake[0].Name}
+		if stuck := where(awake, func(m *member) bool { return m.whySleepless() != "" }); len(stuck) > 0 {
+			own.Message += "; " + stuck[0].Name + ": " + stuck[0].whySleepless()
+		}
 		if len(resting) > 0 {
 			own.Message += "; asleep: " + names(resting)
 		}
@@ -93,6 +109,18 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 	return own, power.Outcome{State: v1alpha1.StateRunning}
 }
 
+// refusalsOf returns the latest refusals of all members, newest first.
+func refusalsOf(members []*member) (all []v1alpha1.Refusal) {
+	for _, m := range where(members, func(m *member) bool { return m.sleeper != nil }) {
+		for _, refusal := range m.sleeper.GetPowerStatus().Refusals {
+			refusal.Remedy = "at the member " + m.Name + ", " + refusal.Remedy
+			all = append(all, refusal)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b v1alpha1.Refusal) int { return b.Time.Compare(a.Time.Time) })
+	return all[:min(len(all), v1alpha1.MaxRefusals)]
+}
+
 // describe writes the status of the whole.
 func (p *pass) describe(own power.Decision) {
 	status := &p.env.Status
@@ -110,6 +138,7 @@ func (p *pass) describe(own power.Decision) {
 		url = cmp.Or(url, m.URL)
 		status.Address = cmp.Or(url, m.Address, status.Address)
 	}
+	status.Refusals = refusalsOf(p.members)
 	problem := p.report.Worst()
 	decision, outcome := summarize(own, status.State, p.members)
 	power.Describe(p.env, power.Verdict{Decision: decision, Run: decision.Mode == power.Awake}, outcome.Beset(problem), p.now)

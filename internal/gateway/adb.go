@@ -65,7 +65,7 @@ func (d *adbDevice) Peek() net.Conn {
 func (d *adbDevice) Wake(meter gate.Meter) (conn net.Conn) {
 	why := refusedDenied
 	if d.stillAllowed() {
-		why = d.reach(d.alive, time.Now(), func() bool { return false }, func(backend net.Conn, epoch int64) (refusal, bool) {
+		why = d.reach(d.alive, time.Now(), nil, func(backend net.Conn, epoch int64) (refusal, bool) {
 			if !d.target.gate.Open(&d.session, meter, epoch) {
 				return "", false
 			}

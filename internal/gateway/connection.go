@@ -49,6 +49,7 @@ func (e entrance) Accept(client netip.AddrPort, link *relay.Link) relay.Plan {
 	if !c.admit(view) {
 		if from.Pod != nil {
 			e.metrics.refused[refusedDenied].Inc()
+			c.reportRefusal()
 			c.Closed()
 			return relay.Plan{}
 		}
@@ -106,8 +107,10 @@ func (c *connection) Closed() {
 func (c *connection) serve(client net.Conn) refusal {
 	arrived := time.Now()
 	c.target.gate.Withdraw(&c.session)
-	if !c.admitted && !c.awaitIdentity() {
-		return refusedDenied
+	if !c.admitted {
+		if why := c.awaitIdentity(client); why != "" {
+			return why
+		}
 	}
 	if c.port.ADB {
 		return c.attachADB(client)
@@ -118,7 +121,7 @@ func (c *connection) serve(client net.Conn) refusal {
 		ctx, release = cutShortForBrowser(ctx, client)
 		defer release()
 	}
-	return c.reach(ctx, arrived, func() bool { return relay.IsPortCheck(client) }, func(backend net.Conn, epoch int64) (refusal, bool) {
+	return c.reach(ctx, arrived, client, func(backend net.Conn, epoch int64) (refusal, bool) {
 		link := relay.NewLink()
 		if !c.target.gate.Open(&c.session, link, epoch) {
 			return "", false
@@ -135,7 +138,8 @@ func (c *connection) serve(client net.Conn) refusal {
 type joiner func(backend net.Conn, epoch int64) (why refusal, taken bool)
 
 // reach gives join a backend, waking the target if need be, or says why not.
-func (c *connection) reach(ctx context.Context, arrived time.Time, isPortCheck func() bool, join joiner) refusal {
+// client is nil if something else reads from it.
+func (c *connection) reach(ctx context.Context, arrived time.Time, client net.Conn, join joiner) refusal {
 	ctx, cancel := context.WithTimeout(ctx, c.target.view.Load().holdTimeout)
 	defer cancel()
 
@@ -150,22 +154,10 @@ func (c *connection) reach(ctx context.Context, arrived time.Time, isPortCheck f
 		return refusedPassive
 	case state == gate.Stopped:
 		return refusedStopped
-	case isPortCheck():
+	case relay.IsPortCheck(client):
 		return refusedPortCheck
 	}
-	return c.hold(ctx, join, arrived)
-}
-
-func (c *connection) awaitIdentity() bool {
-	if !c.unidentified.take(c.target, c.Limits.unidentified()) {
-		return false
-	}
-	defer c.unidentified.give(c.target)
-	if c.awaitPod(c.alive, c.source.address().Addr()) == nil {
-		return false
-	}
-	c.source = c.identify(c.source.address())
-	return c.admit(c.target.view.Load())
+	return c.hold(ctx, client, join, arrived)
 }
 
 // attempt dials once, the gate having been found open in epoch.

@@ -17,7 +17,7 @@ import (
 // catchUp is how long a request may wait for this replica to see what its sender has already seen.
 const catchUp = time.Second
 
-// controlHandler answers the controller. TLS has established that it is the controller.
+// controlHandler answers the controller and the other replicas. TLS has established that it is one of them.
 func (g *Gateway) controlHandler() http.Handler {
 	mux := http.NewServeMux()
 	answer(g, mux, control.AskUsage, func(_ context.Context, t *target, _ struct{}) control.Usage { return t.gate.Usage() })
@@ -25,6 +25,7 @@ func (g *Gateway) controlHandler() http.Handler {
 	answer(g, mux, control.AskListening, func(ctx context.Context, t *target, listeners []v1alpha1.Listener) bool {
 		return g.await(ctx, func() bool { return g.listens(t, listeners) })
 	})
+	mux.HandleFunc("POST "+control.HistoryPath, g.serveHistories)
 	return mux
 }
 

@@ -11,11 +11,13 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -38,11 +40,16 @@ type Gateway struct {
 	relay     *relay.Relay
 	metrics   *metrics
 	identity  *tls.Config
+	// peers reaches the other replicas.
+	peers *http.Client
 	// agents holds a control.Agent for each Fleet's name.
 	agents sync.Map
 
-	descriptors                             int
-	connections, held, unidentified, waking *quota
+	descriptors                       int
+	connections, unidentified, waking *quota
+	held                              *room
+	// refusalWrites bounds the reports of refused clients, over all targets.
+	refusalWrites *rate.Limiter
 
 	// routesChanged fires after each change to a WakeRoute or a Tunnel.
 	routesChanged notify.Signal
@@ -66,8 +73,10 @@ type binding struct {
 func newGateway(alive context.Context, api client.Client, identity *tls.Config, options Options) (*Gateway, error) {
 	g := &Gateway{
 		Options: options, alive: alive, api: api, identity: identity, directory: directory.New(),
-		connections: newQuota(), held: newQuota(), unidentified: newQuota(), waking: newQuota(),
-		targets: map[types.UID]*target{}, byName: map[client.ObjectKey]*target{}, ports: map[int32]*binding{},
+		connections: newQuota(), held: &room{quota: newQuota()}, unidentified: newQuota(), waking: newQuota(),
+		peers:         &http.Client{Transport: &http.Transport{TLSClientConfig: identity, IdleConnTimeout: time.Minute}},
+		refusalWrites: rate.NewLimiter(refusalRate, refusalBurst),
+		targets:       map[types.UID]*target{}, byName: map[client.ObjectKey]*target{}, ports: map[int32]*binding{},
 	}
 	g.metrics = newMetrics(g)
 	var err error

@@ -5,9 +5,11 @@ package gateway
 import (
 	"context"
 	"errors"
+	"net"
 	"time"
 
 	"dormouse.dev/dormouse/internal/gateway/gate"
+	"dormouse.dev/dormouse/internal/gateway/relay"
 )
 
 const (
@@ -21,11 +23,12 @@ const (
 //
 // The waiters of a port take turns. The first asks for the wake and does the polling, and the
 // rest follow it in order. So a crowd causes one wake, and does not all hit a new pod at once.
-func (c *connection) hold(ctx context.Context, join joiner, arrived time.Time) refusal {
-	if !c.held.take(c.target, c.Limits.held()) {
+func (c *connection) hold(ctx context.Context, client net.Conn, join joiner, arrived time.Time) refusal {
+	ctx, leave, ok := c.takePlace(ctx, client)
+	if !ok {
 		return refusedHeldLimit
 	}
-	defer c.held.give(c.target)
+	defer leave()
 	if state, _ := c.target.gate.State(); state == gate.Closed {
 		if !c.waking.join(c.target, c.Limits.WakesPerNamespace) {
 			return refusedWakeLimit
@@ -38,11 +41,18 @@ func (c *connection) hold(ctx context.Context, join joiner, arrived time.Time) r
 	turn := c.target.turn(c.port.Port)
 	select {
 	case turn <- struct{}{}:
-		defer func() { <-turn }()
-		return c.awaitBackend(ctx, join, arrived)
 	case <-ctx.Done():
 		return outOfTime(ctx)
 	}
+	defer func() { <-turn }()
+	return c.awaitBackend(ctx, func(backend net.Conn, epoch int64) (refusal, bool) {
+		// The watch on the client may be a moment behind.
+		if c.hasLeft(relay.PresenceOf(client)) {
+			_ = backend.Close()
+			return refusedClientLeft, true
+		}
+		return join(backend, epoch)
+	}, arrived)
 }
 
 // progress is when a waiter first saw each stage.
@@ -66,7 +76,7 @@ func (c *connection) awaitBackend(ctx context.Context, join joiner, arrived time
 			return refusedStopped
 		case gate.Closed:
 			mark(&seen.asked)
-			c.requestWake(ctx, c.target, epoch, c.session.Source)
+			c.requestWake(c.alive, c.target, epoch, c.session.Source)
 		case gate.Open:
 			mark(&seen.granted)
 			why, err := c.attempt(ctx, join, epoch)

@@ -88,6 +88,13 @@ func (q *quota) give(t *target) {
 	decrement(q.byTarget, t)
 }
 
+// counts returns what t has taken, and what its namespace has.
+func (q *quota) counts(t *target) (ofTarget, ofNamespace int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.byTarget[t], q.byNamespace[t.namespace]
+}
+
 func (q *quota) used() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()

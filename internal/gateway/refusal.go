@@ -19,6 +19,7 @@ const (
 	refusedDenied          refusal = "denied"
 	refusedPassive         refusal = "passive"
 	refusedPortCheck       refusal = "port_check"
+	refusedClientLeft      refusal = "client_left"
 	refusedStopped         refusal = "stopped"
 	refusedStartFailed     refusal = "start_failed"
 	refusedHoldTimeout     refusal = "hold_timeout"
@@ -32,7 +33,8 @@ const (
 
 // explanations are for HTTP clients. They may be anyone whom an ingress admits, so the details stay in status.
 var explanations = map[refusal]string{
-	refusedDenied: "", refusedPassive: "", refusedPortCheck: "", refusedConnectionLimit: "", refusedMalformed: "", refusedInternal: "",
+	refusedDenied: "", refusedPassive: "", refusedPortCheck: "", refusedClientLeft: "",
+	refusedConnectionLimit: "", refusedMalformed: "", refusedInternal: "",
 	refusedStopped:     "it is suspended",
 	refusedStartFailed: "it cannot start",
 	refusedHoldTimeout: "it did not wake in time",

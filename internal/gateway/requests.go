@@ -32,6 +32,7 @@ const (
 type statusPatch struct {
 	WakeRequest *v1alpha1.WakeRequest `json:"wakeRequest,omitempty"`
 	ClosedPort  *int32                `json:"closedPort,omitempty"`
+	Refusals    []v1alpha1.Refusal    `json:"refusals,omitempty"`
 	ADB         *v1alpha1.ADBGreeting `json:"adb,omitempty"`
 }
 

@@ -66,6 +66,7 @@ func Run(stop context.Context, cluster *rest.Config, options Options) error {
 	); err != nil {
 		return err
 	}
+	go g.keepSharing()
 	synced.Store(true)
 	slog.Info("serving", "gateway", options.Name, "ports", g.listening.Load(), "threads", options.Threads, "maxConnections", g.connectionShare().total)
 
@@ -74,6 +75,7 @@ func Run(stop context.Context, cluster *rest.Config, options Options) error {
 		return context.Cause(alive)
 	case <-stop.Done():
 		g.shutDown()
+		g.shareHistories(alive)
 		return nil
 	}
 }

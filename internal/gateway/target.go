@@ -39,6 +39,8 @@ type target struct {
 	askedEpoch int64
 	askedAt    time.Time
 	writes     *rate.Limiter
+	// refusalReported is when this replica last reported a refused client.
+	refusalReported time.Time
 }
 
 // view is a WakeRoute, with what is derived from it. It is never changed.

@@ -66,8 +66,13 @@ func isPageLoad(head []byte) bool {
 
 // outOfTime says why a hold's context has ended.
 func outOfTime(ctx context.Context) refusal {
-	if errors.Is(context.Cause(ctx), errBrowserWaiting) {
+	switch cause := context.Cause(ctx); {
+	case errors.Is(cause, errBrowserWaiting):
 		return refusedWaitingPage
+	case errors.Is(cause, errClientLeft):
+		return refusedClientLeft
+	case errors.Is(cause, errGaveWay):
+		return refusedHeldLimit
 	}
 	return refusedHoldTimeout
 }

@@ -25,7 +25,10 @@ import (
 func (g *Gateway) watch(ctx context.Context, cluster *rest.Config) (cache.Cache, error) {
 	informers, err := cache.New(cluster, cache.Options{
 		Scheme: g.api.Scheme(), Mapper: g.api.RESTMapper(), DefaultTransform: cache.TransformStripManagedFields(),
-		ByObject: map[client.Object]cache.ByObject{&corev1.Pod{}: {Transform: kube.Transform(pods.Slim)}},
+		ByObject: map[client.Object]cache.ByObject{
+			&corev1.Pod{}:  {Transform: kube.Transform(pods.Slim)},
+			&corev1.Node{}: {Transform: kube.Transform(slimNode)},
+		},
 	})
 	if err != nil {
 		return nil, err
@@ -39,6 +42,7 @@ func (g *Gateway) watch(ctx context.Context, cluster *rest.Config) (cache.Cache,
 	if err := errors.Join(
 		follow(ctx, informers, &corev1.Namespace{}, g.directory.SetNamespace),
 		follow(ctx, informers, &networkingv1.NetworkPolicy{}, g.directory.SetPolicy),
+		follow(ctx, informers, &corev1.Node{}, g.directory.SetNode),
 		follow(ctx, informers, &corev1.Pod{}, g.directory.SetPod),
 		follow(ctx, informers, &v1alpha1.Fleet{}, g.setFleet),
 		follow(ctx, informers, &v1alpha1.Tunnel{}, func(_, _ *v1alpha1.Tunnel) { g.routesChanged.Broadcast() }),
@@ -46,6 +50,13 @@ func (g *Gateway) watch(ctx context.Context, cluster *rest.Config) (cache.Cache,
 		return nil, err
 	}
 	return informers, follow(ctx, informers, &v1alpha1.WakeRoute{}, g.setRoute)
+}
+
+// slimNode keeps only a node's pod ranges.
+func slimNode(node *corev1.Node) {
+	node.Labels, node.Annotations = nil, nil
+	node.Spec = corev1.NodeSpec{PodCIDRs: node.Spec.PodCIDRs}
+	node.Status = corev1.NodeStatus{}
 }
 
 // follow passes each change to set, with nil for what does not exist, and returns once set has seen every object.

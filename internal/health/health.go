@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -149,6 +150,16 @@ func ClipTo(message string, limit int) string {
 		return message
 	}
 	return strings.ToValidUTF8(message[:limit-len(ellipsis)], "") + ellipsis
+}
+
+// Plain keeps text that others wrote from steering a terminal.
+func Plain(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
 }
 
 // Some lists the first few of names, and counts the rest.

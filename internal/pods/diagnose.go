@@ -3,6 +3,7 @@ package pods
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -15,6 +16,13 @@ import (
 
 // slowStart is how long a container may run unready before that is worth a mention.
 const slowStart = 10 * time.Second
+
+// pullGrace covers the kubelet's first three attempts to pull an image. One often fails and the next succeeds,
+// as when many pods start at once and meet a limit on pulls.
+const pullGrace = 45 * time.Second
+
+// noSuchImage has the words by which registries say that asking again will not help.
+var noSuchImage = regexp.MustCompile(`(?i)not found|manifest unknown|repository does not exist`)
 
 // Faults are the reasons of a stalled diagnosis.
 var Faults = []string{v1alpha1.ReasonImageUnavailable, v1alpha1.ReasonContainerConfig, v1alpha1.ReasonCrashLoop, v1alpha1.ReasonPortNotListening, v1alpha1.ReasonProbeFailing}
@@ -62,7 +70,10 @@ func diagnosePod(pod *corev1.Pod, now time.Time, patience time.Duration) (proble
 		if at < 0 || status.Ready {
 			continue
 		}
-		if problem := failedToRun(pod, &containers[at], &status); problem != nil {
+		if problem, recheck := failedToPull(pod, &containers[at], &status, now, patience); problem != nil {
+			return problem, recheck
+		}
+		if problem := failedToRun(pod, &status); problem != nil {
 			return problem, 0
 		}
 		if probe := cmp.Or(containers[at].ReadinessProbe, containers[at].StartupProbe); probe != nil && status.State.Running != nil {
@@ -71,22 +82,48 @@ func diagnosePod(pod *corev1.Pod, now time.Time, patience time.Duration) (proble
 				recheck = health.Soonest(recheck, mention-unready)
 				continue
 			}
-			problem = failingProbe(pod, status.Name, probe)
-			problem.Stalled = unready >= patience
+			problem = stillStarting(pod, status.Name, probe, patience)
+			if unready >= patience {
+				problem = failingProbe(pod, status.Name, probe)
+			}
 			recheck = health.Soonest(recheck, patience-unready)
 		}
 	}
 	return problem, recheck
 }
 
-func failedToRun(pod *corev1.Pod, container *corev1.Container, status *corev1.ContainerStatus) *health.Problem {
+func failedToPull(pod *corev1.Pod, container *corev1.Container, status *corev1.ContainerStatus, now time.Time, patience time.Duration) (*health.Problem, time.Duration) {
+	waiting := cmp.Or(status.State.Waiting, &corev1.ContainerStateWaiting{})
+	// The kubelet's own words change with each retry, and every change would be a write and an event.
+	const seeWhy = "for the registry's answer, run: kubectl describe pod -n %s %s"
+	switch waiting.Reason {
+	case "ErrImageNeverPull", "InvalidImageName":
+	case "ErrImagePull", "ImagePullBackOff":
+		left := lastChange(pod).Add(min(pullGrace, patience)).Sub(now)
+		if left > 0 && !noSuchImage.MatchString(waiting.Message) {
+			return health.Waiting(v1alpha1.ReasonImageUnavailable, "image %q could not be pulled, which is being tried again; "+seeWhy, container.Image, pod.Namespace, pod.Name), left
+		}
+	default:
+		return nil, 0
+	}
+	return health.Stalled(v1alpha1.ReasonImageUnavailable,
+		"image %q cannot be pulled; correct its name, or give the pod a pull secret; "+seeWhy, container.Image, pod.Namespace, pod.Name), 0
+}
+
+// lastChange returns when pod last got any further. A failed pull has no time of its own.
+func lastChange(pod *corev1.Pod) time.Time {
+	last := pod.CreationTimestamp.Time
+	for _, condition := range pod.Status.Conditions {
+		if condition.LastTransitionTime.After(last) {
+			last = condition.LastTransitionTime.Time
+		}
+	}
+	return last
+}
+
+func failedToRun(pod *corev1.Pod, status *corev1.ContainerStatus) *health.Problem {
 	waiting := cmp.Or(status.State.Waiting, &corev1.ContainerStateWaiting{})
 	switch waiting.Reason {
-	case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName":
-		// The kubelet's own words change with each retry, and every change would be a write and an event.
-		return health.Stalled(v1alpha1.ReasonImageUnavailable,
-			"image %q cannot be pulled; correct its name, or give the pod a pull secret; for the registry's answer, run: kubectl describe pod -n %s %s",
-			container.Image, pod.Namespace, pod.Name)
 	case "CreateContainerConfigError", "CreateContainerError", "RunContainerError":
 		return health.Stalled(v1alpha1.ReasonContainerConfig, "container %s cannot start: %s; create what is missing, or correct the spec", status.Name, waiting.Message)
 	}
@@ -103,15 +140,38 @@ func failedToRun(pod *corev1.Pod, container *corev1.Container, status *corev1.Co
 		status.Name, how, pod.Namespace, pod.Name, status.Name)
 }
 
+func stillStarting(pod *corev1.Pod, container string, probe *corev1.Probe, patience time.Duration) *health.Problem {
+	if probe.TCPSocket != nil {
+		port, _ := ResolvePort(&pod.Spec, probe.TCPSocket.Port)
+		return notListeningYet(port, patience)
+	}
+	return health.Waiting(v1alpha1.ReasonRollingOut, "container %s is starting, and has up to %s to pass its probe", container, patience)
+}
+
 func failingProbe(pod *corev1.Pod, container string, probe *corev1.Probe) *health.Problem {
 	if probe.TCPSocket != nil {
 		port, _ := ResolvePort(&pod.Spec, probe.TCPSocket.Port)
-		return PortNotListening(port)
+		return portNotListening(port)
 	}
-	return health.Waiting(v1alpha1.ReasonProbeFailing, "container %s runs but fails its probe; see why with: kubectl describe pod -n %s %s", container, pod.Namespace, pod.Name)
+	return health.Stalled(v1alpha1.ReasonProbeFailing, "container %s runs but fails its probe; see why with: kubectl describe pod -n %s %s", container, pod.Namespace, pod.Name)
 }
 
-// PortNotListening is the problem of a running pod that refuses connections.
-func PortNotListening(port int32) *health.Problem {
-	return health.Waiting(v1alpha1.ReasonPortNotListening, "the pod runs but nothing listens on port %d; correct the port, and make the program listen on all addresses, not on localhost", port)
+// DiagnoseClosedPort examines ready pods that refuse connections. A pod with no probe is ready at once, and may still be starting.
+func DiagnoseClosedPort(all []corev1.Pod, port int32, now time.Time, patience time.Duration) Diagnosis {
+	var left time.Duration
+	for i := range all {
+		left = max(left, lastChange(&all[i]).Add(patience).Sub(now))
+	}
+	if left > 0 {
+		return Diagnosis{Problem: notListeningYet(port, patience), Recheck: left}
+	}
+	return Diagnosis{Problem: portNotListening(port)}
+}
+
+func notListeningYet(port int32, patience time.Duration) *health.Problem {
+	return health.Waiting(v1alpha1.ReasonRollingOut, "the pod is starting, and has up to %s to listen on port %d", patience, port)
+}
+
+func portNotListening(port int32) *health.Problem {
+	return health.Stalled(v1alpha1.ReasonPortNotListening, "the pod runs but nothing listens on port %d; correct the port, and make the program listen on all addresses, not on localhost", port)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 )
 
@@ -22,6 +23,10 @@ spec: {containers: [{name: c, image: shop, readinessProbe: {tcpSocket: {port: 80
 		return pod
 	}
 	const noImage, creating = "state: {waiting: {reason: ImagePullBackOff}}", "state: {waiting: {reason: ContainerCreating}}"
+	justNow := func(pod corev1.Pod) []corev1.Pod {
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, LastTransitionTime: metav1.NewTime(now.Add(-5 * time.Second))}}
+		return []corev1.Pod{pod}
+	}
 	for name, c := range map[string]struct {
 		pods    []corev1.Pod
 		says    string
@@ -29,6 +34,8 @@ spec: {containers: [{name: c, image: shop, readinessProbe: {tcpSocket: {port: 80
 		recheck time.Duration
 	}{
 		"a missing image":           {[]corev1.Pod{pod(1, noImage)}, `image "shop" cannot be pulled`, true, 0},
+		"a pull that may pass":      {justNow(pod(1, "state: {waiting: {reason: ErrImagePull, message: pull QPS exceeded}}")), "being tried again", false, 40 * time.Second},
+		"a tag that does not exist": {justNow(pod(1, `state: {waiting: {reason: ErrImagePull, message: "shop:v41: not found"}}`)), "cannot be pulled", true, 0},
 		"one pod still has hope":    {[]corev1.Pod{pod(1, noImage), pod(1, creating)}, "cannot be pulled", false, 0},
 		"an older revision's fault": {[]corev1.Pod{pod(1, noImage), pod(2, creating)}, "", false, 0},
 		"a first crash":             {[]corev1.Pod{pod(1, "state: {terminated: {exitCode: 1}}")}, "", false, 0},
@@ -37,7 +44,7 @@ spec: {containers: [{name: c, image: shop, readinessProbe: {tcpSocket: {port: 80
 			"keeps ending (exit code 137, OOMKilled)", true, 0,
 		},
 		"just started":      {[]corev1.Pod{pod(1, `state: {running: {startedAt: "2026-01-01T11:59:58Z"}}`)}, "", false, 8 * time.Second},
-		"slow to listen":    {[]corev1.Pod{pod(1, `state: {running: {startedAt: "2026-01-01T11:59:30Z"}}`)}, "nothing listens on port 80", false, 30 * time.Second},
+		"slow to listen":    {[]corev1.Pod{pod(1, `state: {running: {startedAt: "2026-01-01T11:59:30Z"}}`)}, "has up to 1m0s to listen on port 80", false, 30 * time.Second},
 		"never will listen": {[]corev1.Pod{pod(1, `state: {running: {startedAt: "2026-01-01T11:58:00Z"}}`)}, "nothing listens on port 80", true, 0},
 	} {
 		got, says, stalled := Diagnose(c.pods, now, time.Minute), "", false

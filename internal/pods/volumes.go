@@ -1,6 +1,7 @@
 package pods
 
 import (
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -43,4 +44,12 @@ func isReadOnly(volume corev1.Volume) bool {
 		volume.Projected != nil ||
 		volume.DownwardAPI != nil ||
 		volume.Image != nil
+}
+
+// ScaleDownDeletesClaims reports whether Kubernetes deletes the claims of set's pods when it is scaled down.
+func ScaleDownDeletesClaims(set *appsv1.StatefulSet) bool {
+	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
+	return policy != nil &&
+		policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType &&
+		len(set.Spec.VolumeClaimTemplates) > 0
 }

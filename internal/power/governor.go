@@ -126,9 +126,10 @@ func (g *Governor) Govern(ctx context.Context, subject Subject) (Verdict, error)
 	if route != nil {
 		status.KeepAwake = Unexpired(route.Status.Leases, now)
 	}
+	untilRefusalLapses := noteRefusals(status, route, now)
 	in := Inputs{Now: now, Spec: subject.spec, Status: *status, NeededBy: subject.NeededBy, LossOnStop: subject.LossOnStop}
 
-	verdict.Route, verdict.Recheck = route, health.Soonest(UntilChange(in), untilEnvironmentChanges)
+	verdict.Route, verdict.Recheck = route, health.Soonest(UntilChange(in), health.Soonest(untilEnvironmentChanges, untilRefusalLapses))
 	if route == nil {
 		verdict.Decision = Decide(in)
 		verdict.Run = verdict.Mode == Awake

@@ -163,6 +163,7 @@ func (g *Governor) Publish(ctx context.Context, before, target v1alpha1.Object) 
 
 func (g *Governor) announcePower(target v1alpha1.Sleeper, was *v1alpha1.PowerStatus) {
 	is := target.GetPowerStatus()
+	g.announceRefusals(target, was)
 	if was.State != "" && was.State != is.State && is.State != v1alpha1.StateFailed {
 		g.Announce(target, corev1.EventTypeNormal, string(is.State), is.Why)
 	}

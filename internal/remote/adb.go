@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/power"
 )
 
 // RunADB runs the user's own adb against device, through a tunnel that lasts for this one command.
@@ -24,10 +26,10 @@ func (c *Cluster) RunADB(ctx context.Context, device *v1alpha1.RedroidInstance, 
 		defer func() { _ = exec.CommandContext(context.WithoutCancel(ctx), adb, "disconnect", serial).Run() }()
 		// It exits with 0 even when it fails.
 		if said, _ := exec.CommandContext(ctx, adb, "connect", serial).CombinedOutput(); !strings.Contains(string(said), "connected to "+serial) {
-			return fmt.Errorf("adb could not connect: %s; see why with: dormouse status %s", Plain(strings.TrimSpace(string(said))), NameOf(device))
+			return fmt.Errorf("adb could not connect: %s; see why with: dormouse status %s", health.Plain(strings.TrimSpace(string(said))), power.NameOf(device))
 		}
 		if device.Status.State != v1alpha1.StateRunning && device.Spec.Sleep != nil {
-			fmt.Fprintf(c.Progress, "waking %s...\n", NameOf(device))
+			fmt.Fprintf(c.Progress, "waking %s...\n", power.NameOf(device))
 		}
 		run := exec.CommandContext(ctx, adb, append([]string{"-s", serial}, args...)...)
 		run.Stdin, run.Stdout, run.Stderr, run.WaitDelay = in, out, c.Progress, time.Second
@@ -43,7 +45,7 @@ func (c *Cluster) Screenshot(ctx context.Context, device *v1alpha1.RedroidInstan
 	}
 	// exec-out has no exit status, and mixes errors into the output.
 	if !bytes.HasPrefix(picture.Bytes(), []byte("\x89PNG")) {
-		return nil, fmt.Errorf("the device gave no picture, but said: %.200s", Plain(picture.String()))
+		return nil, fmt.Errorf("the device gave no picture, but said: %.200s", health.Plain(picture.String()))
 	}
 	return picture.Bytes(), nil
 }

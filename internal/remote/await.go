@@ -7,9 +7,9 @@ import (
 	"io"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/power"
 )
 
 const (
@@ -36,7 +36,7 @@ func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check
 		case err != nil || pending == "":
 			return err
 		}
-		if last = Plain(pending); last != shown && time.Since(shownAt) > 3*PollInterval || time.Since(shownAt) > reminder {
+		if last = health.Plain(pending); last != shown && time.Since(shownAt) > 3*PollInterval || time.Since(shownAt) > reminder {
 			fmt.Fprintf(progress, "%s (%.1fs)\n", last, time.Since(started).Seconds())
 			shown, shownAt = last, time.Now()
 		}
@@ -56,28 +56,12 @@ func (c *Cluster) AwaitTarget(ctx context.Context, target v1alpha1.Sleeper, time
 		}
 		target = fresh
 		if target.GetCommonStatus().ObservedGeneration != target.GetGeneration() {
-			return NameOf(target) + " has yet to be seen by the controller", nil
+			return power.NameOf(target) + " has yet to be seen by the controller", nil
 		}
 		if finished, err := done(target); finished || err != nil {
 			return "", err
 		}
-		return Summary(target), nil
+		return power.Summary(target), nil
 	})
 	return target, err
-}
-
-// Running is done once target does its job, and fails once it cannot.
-func Running(target v1alpha1.Sleeper) (bool, error) {
-	switch status := target.GetPowerStatus(); status.State {
-	case v1alpha1.StateRunning, v1alpha1.StateScheduled, v1alpha1.StateCompleted:
-		return true, nil
-	case v1alpha1.StateFailed:
-		return false, fmt.Errorf("%s did not start: %s", NameOf(target), Plain(status.Why))
-	case v1alpha1.StateStopped:
-		if meta.IsStatusConditionTrue(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake) {
-			return false, errors.New(Summary(target))
-		}
-	default:
-	}
-	return false, nil
 }

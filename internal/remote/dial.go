@@ -35,7 +35,7 @@ func (c *Cluster) DialerFor(ctx context.Context, target v1alpha1.Sleeper) (Diale
 		return nil, err
 	}
 	if len(route.Spec.Ports) == 0 {
-		return nil, fmt.Errorf("%s has no TCP port; give it one in its spec", NameOf(target))
+		return nil, fmt.Errorf("%s has no TCP port; give it one in its spec", power.NameOf(target))
 	}
 	return tunnel.NewDialer(ctx, c.Config, c, tunnel.DestinationOf(route))
 }
@@ -49,7 +49,7 @@ func (c *Cluster) awaitRoute(ctx context.Context, target v1alpha1.Sleeper) (*v1a
 	key := client.ObjectKey{Namespace: target.GetNamespace(), Name: power.RouteName(power.RefOf(target))}
 	return &route, Await(ctx, c.Progress, 30*time.Second, func(ctx context.Context) (string, error) {
 		if err := c.Get(ctx, key, &route); err != nil || !meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionReady) {
-			return NameOf(target) + " has no address yet; dormouse status says why", client.IgnoreNotFound(err)
+			return power.NameOf(target) + " has no address yet; dormouse status says why", client.IgnoreNotFound(err)
 		}
 		return "", nil
 	})
@@ -81,7 +81,7 @@ const BootPatience = 5 * time.Minute
 func (c *Cluster) WithLocalPort(ctx context.Context, target v1alpha1.Sleeper, port int32, use func(address string) error) error {
 	err := CheckNotStopped(target)
 	if err == nil && !isRouted(target) {
-		_, err = c.AwaitTarget(ctx, target, BootPatience, Running)
+		_, err = c.AwaitTarget(ctx, target, BootPatience, power.Running)
 	}
 	if err != nil {
 		return err
@@ -107,7 +107,7 @@ func (c *Cluster) WithLocalPort(ctx context.Context, target v1alpha1.Sleeper, po
 	}
 	// All that the program knows of a wake that fails is that its connection closed.
 	if now, err := c.Reload(ctx, target); err == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
-		fmt.Fprintln(c.Progress, Summary(now))
+		fmt.Fprintln(c.Progress, power.Summary(now))
 	}
 	return err
 }
@@ -115,7 +115,7 @@ func (c *Cluster) WithLocalPort(ctx context.Context, target v1alpha1.Sleeper, po
 // OpenSerial opens a machine's serial line, or its log. Neither wakes it.
 func (c *Cluster) OpenSerial(ctx context.Context, instance *v1alpha1.Instance, access v1alpha1.Access, query string) (*tunnel.Stream, error) {
 	if instance.Status.Host == nil {
-		return nil, fmt.Errorf("it is on no host yet: %s", Summary(instance))
+		return nil, fmt.Errorf("it is on no host yet: %s", power.Summary(instance))
 	}
 	route, err := c.awaitRoute(ctx, instance)
 	if err != nil {

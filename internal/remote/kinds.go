@@ -1,10 +1,8 @@
 package remote
 
 import (
-	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -53,22 +51,3 @@ func KindsNamed(name string) []Kind {
 
 // KindOf returns the kind of target.
 func KindOf(target v1alpha1.Sleeper) Kind { return KindsNamed(children.KindOf(target))[0] }
-
-// NameOf returns "kind/name".
-func NameOf(target v1alpha1.Sleeper) string { return KindOf(target).Names[0] + "/" + target.GetName() }
-
-// Summary is one line on how target stands.
-func Summary(target v1alpha1.Sleeper) string {
-	status := target.GetPowerStatus()
-	return Plain(fmt.Sprintf("%s is %s: %s", NameOf(target), status.State, status.Why))
-}
-
-// Plain keeps text that other users wrote, such as a reason, from steering the terminal or breaking a table.
-func Plain(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
-}

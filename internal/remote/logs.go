@@ -14,6 +14,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/power"
 )
 
 // ErrNoPods means that there is nothing to read logs from.
@@ -88,7 +89,7 @@ func copyLines(to io.Writer, from io.Reader, prefix string, mu *sync.Mutex) erro
 func (c *Cluster) CopyLogsOf(ctx context.Context, to io.Writer, target v1alpha1.Sleeper, options corev1.PodLogOptions) error {
 	selectorOf := KindOf(target).PodSelector
 	if selectorOf == nil {
-		return fmt.Errorf("%s has no pods of its own", NameOf(target))
+		return fmt.Errorf("%s has no pods of its own", power.NameOf(target))
 	}
 	if selector := selectorOf(target); selector != "" {
 		if err := c.CopyLogs(ctx, to, target.GetNamespace(), selector, options); !errors.Is(err, ErrNoPods) {
@@ -96,7 +97,7 @@ func (c *Cluster) CopyLogsOf(ctx context.Context, to io.Writer, target v1alpha1.
 		}
 	}
 	if target.GetPowerStatus().State == v1alpha1.StateAsleep {
-		return fmt.Errorf("%s is asleep, and its logs went with its pods; to start it, run: dormouse wake %s", NameOf(target), target.GetName())
+		return fmt.Errorf("%s is asleep, and its logs went with its pods; to start it, run: dormouse wake %s", power.NameOf(target), target.GetName())
 	}
-	return fmt.Errorf("%w: %s", ErrNoPods, Summary(target))
+	return fmt.Errorf("%w: %s", ErrNoPods, power.Summary(target))
 }

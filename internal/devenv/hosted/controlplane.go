@@ -122,7 +122,7 @@ func (c *cluster) diagnose(pod *corev1.Pod, otherwise string) *health.Problem {
 	if pod != nil {
 		diagnosis := pods.Diagnose([]corev1.Pod{*pod}, c.Now, c.holdTimeout())
 		// Every API server fails its probe at first.
-		if c.RecheckIn(diagnosis.Recheck); diagnosis.Problem != nil && (diagnosis.Problem.Stalled || diagnosis.Problem.Reason != v1alpha1.ReasonProbeFailing) {
+		if c.RecheckIn(diagnosis.Recheck); diagnosis.Problem != nil && diagnosis.Problem.Reason != v1alpha1.ReasonRollingOut {
 			return diagnosis.Problem
 		}
 	}

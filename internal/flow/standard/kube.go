@@ -11,14 +11,12 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/value"
@@ -269,8 +267,4 @@ func hasCondition(object value.Value, name string) bool {
 	return current(object.Get("status")) && slices.ContainsFunc(object.Get("status", "conditions").Items(), func(condition value.Value) bool {
 		return condition.Get("type").Text() == name && condition.Get("status").Text() == string(metav1.ConditionTrue) && current(condition)
 	})
-}
-
-func awakeReason(target v1alpha1.Sleeper) string {
-	return cmp.Or(meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake), &metav1.Condition{}).Reason
 }

@@ -40,23 +40,14 @@ func actor(n *component.Node, api *cluster) string {
 func wake(n *component.Node, _ none) error {
 	onCluster(n, func(ctx context.Context, api *cluster, in wakeRequest) (powered, error) {
 		return in.change(ctx, api, "wake", func(target v1alpha1.Sleeper) error {
-			length, status := time.Hour, target.GetPowerStatus()
+			length := time.Hour
 			if idle := target.GetPowerSpec().Sleep; idle != nil {
 				length = idle.After.Or(length)
 			}
-			length = cmp.Or(time.Duration(in.ForSeconds)*time.Second, length)
-			status.Woken = power.Hold(status.Woken, v1alpha1.Override{Actor: actor(n, api), Until: power.Until(time.Now(), length)})
+			request := power.Request{Actor: actor(n, api), Length: cmp.Or(time.Duration(in.ForSeconds)*time.Second, length)}
+			request.Wake(target, time.Now())
 			return nil
-		}, func(target v1alpha1.Sleeper) (bool, error) {
-			switch status := target.GetPowerStatus(); {
-			case len(status.Woken) > 0 && awakeReason(target) != v1alpha1.ReasonWoken:
-				return false, nil
-			case status.State == v1alpha1.StateFailed:
-				return false, fmt.Errorf("%s %s did not start: %s", in.Kind, in.Name, status.Why)
-			default:
-				return status.State == v1alpha1.StateRunning || status.State == v1alpha1.StateScheduled || status.State == v1alpha1.StateCompleted, nil
-			}
-		})
+		}, power.Woke)
 	})
 	return nil
 }
@@ -64,22 +55,9 @@ func wake(n *component.Node, _ none) error {
 func sleep(n *component.Node, _ none) error {
 	onCluster(n, func(ctx context.Context, api *cluster, in powerRequest) (powered, error) {
 		return in.change(ctx, api, "fall asleep", func(target v1alpha1.Sleeper) error {
-			spec, status := target.GetPowerSpec(), target.GetPowerStatus()
-			if spec.Sleep == nil {
-				return fmt.Errorf("%s %s has no spec.sleep, so nothing would wake it; add that", in.Kind, in.Name)
-			}
-			status.Woken, status.SleepRequest = power.Release(status.Woken, actor(n, api)), &v1alpha1.SleepRequest{Actor: actor(n, api)}
-			if decision := power.Decide(power.Inputs{Now: time.Now(), Spec: spec, Status: *status}); !decision.MaySleep {
-				return fmt.Errorf("%s %s cannot sleep now, as it is %s", in.Kind, in.Name, decision.Message)
-			}
-			return nil
-		}, func(target v1alpha1.Sleeper) (bool, error) {
-			status := target.GetPowerStatus()
-			if status.SleepRequest == nil && status.State != v1alpha1.StateFallingAsleep && status.State != v1alpha1.StateAsleep {
-				return false, fmt.Errorf("the sleep of %s %s was called off: %s", in.Kind, in.Name, status.Why)
-			}
-			return status.SleepRequest == nil && status.State == v1alpha1.StateAsleep, nil
-		})
+			request := power.Request{Actor: actor(n, api)}
+			return request.Sleep(target, time.Now())
+		}, power.Slept)
 	})
 	return nil
 }

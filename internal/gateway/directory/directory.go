@@ -7,11 +7,14 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
+	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/access"
 	"dormouse.dev/dormouse/internal/notify"
 	"dormouse.dev/dormouse/internal/pods"
@@ -46,15 +49,21 @@ type Directory struct {
 	// An address can pass to a new pod before the old one is seen to end, so each has a list.
 	byAddress  map[netip.Addr][]*Pod
 	byWorkload map[Workload][]*Pod
+	// replicas has the pods with a gateway's label, under that label's value.
+	replicas   map[string][]*Pod
 	namespaces map[string]labels.Set
 	policies   map[string]map[string]access.Policy
+	starting
+	now func() time.Time
 }
 
 // New returns an empty directory.
 func New() *Directory {
 	return &Directory{
-		byAddress: map[netip.Addr][]*Pod{}, byWorkload: map[Workload][]*Pod{},
+		byAddress: map[netip.Addr][]*Pod{}, byWorkload: map[Workload][]*Pod{}, replicas: map[string][]*Pod{},
 		namespaces: map[string]labels.Set{}, policies: map[string]map[string]access.Policy{},
+		starting: starting{ranges: map[string][]netip.Prefix{}, unaddressed: map[types.UID]unaddressed{}, freed: map[netip.Addr]time.Time{}},
+		now:      time.Now,
 	}
 }
 
@@ -63,8 +72,11 @@ func (d *Directory) SetPod(before, after *corev1.Pod) {
 	defer d.Changed.Broadcast()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if old := newPod(before); old != nil {
+	old := newPod(before)
+	d.follow(before, after, old, d.now())
+	if old != nil {
 		remove(d.byWorkload, old.Workload, old)
+		remove(d.replicas, old.Labels[v1alpha1.LabelGateway], old)
 		for _, address := range old.Addresses {
 			remove(d.byAddress, address, old)
 		}
@@ -77,6 +89,9 @@ func (d *Directory) SetPod(before, after *corev1.Pod) {
 	siblings := append(slices.Clone(d.byWorkload[pod.Workload]), pod)
 	slices.SortFunc(siblings, func(a, b *Pod) int { return strings.Compare(a.Name, b.Name) })
 	d.byWorkload[pod.Workload] = siblings
+	if gateway := pod.Labels[v1alpha1.LabelGateway]; gateway != "" {
+		d.replicas[gateway] = append(slices.Clone(d.replicas[gateway]), pod)
+	}
 	// A pod on the host's network has the node's address, which says nothing about who is calling.
 	if !pod.Spec.HostNetwork {
 		for _, address := range pod.Addresses {
@@ -141,6 +156,13 @@ func (d *Directory) Pods(workload Workload) []*Pod {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	return d.byWorkload[workload]
+}
+
+// Replicas returns the pods, of any namespace, that have a gateway's label. The list must not be changed.
+func (d *Directory) Replicas(gateway string) []*Pod {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.replicas[gateway]
 }
 
 // Identify returns the client at address, and the pod behind it if there is one.

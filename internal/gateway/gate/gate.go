@@ -49,11 +49,14 @@ type Gate struct {
 	open    map[*Session]Meter
 	lastUse time.Time
 	source  string
+	// watchedSince is how far back this replica, with those that it has heard from, knows of all use.
+	watchedSince time.Time
 }
 
-// New returns a gate that is stopped until its first Update. It knows of no earlier use, so its idle clock starts now.
+// New returns a gate that is stopped until its first Update. It knows of no earlier use, so its idle clock starts now,
+// unless it hears more from another replica.
 func New(clock clock.PassiveClock) *Gate {
-	return &Gate{clock: clock, phase: v1alpha1.PhaseStopped, lastUse: clock.Now()}
+	return &Gate{clock: clock, phase: v1alpha1.PhaseStopped, watchedSince: clock.Now()}
 }
 
 // Update takes the phase from the WakeRoute. Once the backend is going, what is still open is cut.
@@ -97,6 +100,14 @@ func (g *Gate) Usage() control.Usage {
 
 func (g *Gate) usage() control.Usage {
 	now := g.clock.Now()
+	usage := g.knownUse(now)
+	usage.IdleFor = min(usage.IdleFor, now.Sub(g.watchedSince))
+	return usage
+}
+
+// knownUse is usage, taking no account of what may have happened before anyone watched.
+func (g *Gate) knownUse(now time.Time) control.Usage {
+	// With no last use, the difference is the longest duration there is.
 	usage := control.Usage{Held: g.held, IdleFor: now.Sub(g.lastUse), SilentFor: math.MaxInt64, Source: g.source}
 	for session, meter := range g.open {
 		if last, isUse := meter.Activity(); isUse && !session.Passive {
@@ -104,6 +115,29 @@ func (g *Gate) usage() control.Usage {
 		}
 	}
 	return usage
+}
+
+// History returns what another replica needs in order to carry this one's idle clock on. ok is false if no clock runs.
+func (g *Gate) History() (history control.History, ok bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := g.clock.Now()
+	return control.History{UnusedFor: g.knownUse(now).IdleFor, WatchedFor: now.Sub(g.watchedSince)}, g.phase == v1alpha1.PhaseAwake || g.phase == v1alpha1.PhaseDraining
+}
+
+// Hear takes in another replica's history.
+func (g *Gate) Hear(history control.History) {
+	// A use comes back from the others later by the time that it took to send. This keeps it from creeping forward.
+	const echo = time.Second
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := g.clock.Now()
+	if history.UnusedFor < now.Sub(g.lastUse)-echo {
+		g.lastUse = now.Add(-history.UnusedFor)
+	}
+	if history.WatchedFor > now.Sub(g.watchedSince) {
+		g.watchedSince = now.Add(-history.WatchedFor)
+	}
 }
 
 // Drain either vetoes a sleep, or agrees to it and from then on lets nobody through.

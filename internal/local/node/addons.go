@@ -34,12 +34,27 @@ func startAddons(ctx context.Context, config *rest.Config) error {
 	if err := ctrl.NewControllerManagedBy(manager).For(&corev1.Service{}).Complete(reconcile.AsReconciler(api, loadBalancer{api})); err != nil {
 		return err
 	}
+	if err := ctrl.NewControllerManagedBy(manager).For(&corev1.Node{}).Complete(reconcile.AsReconciler(api, podRanges{api})); err != nil {
+		return err
+	}
 	go func() {
 		if err := manager.Start(ctx); err != nil {
 			slog.Error("volumes and load balancers are no longer provided", "error", err)
 		}
 	}()
 	return nil
+}
+
+// podRanges writes on the Node which addresses its pods have, as most clusters do.
+type podRanges struct{ client.Client }
+
+func (p podRanges) Reconcile(ctx context.Context, node *corev1.Node) (ctrl.Result, error) {
+	if node.Spec.PodCIDR != "" {
+		return ctrl.Result{}, nil
+	}
+	patch := client.MergeFrom(node.DeepCopy())
+	node.Spec.PodCIDR, node.Spec.PodCIDRs = PodRange, []string{PodRange}
+	return ctrl.Result{}, p.Patch(ctx, node, patch)
 }
 
 // loadBalancer gives each LoadBalancer Service an address, which kube-proxy then serves inside the node.

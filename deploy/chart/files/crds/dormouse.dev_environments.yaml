@@ -546,6 +546,36 @@ spec:
                   this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
+              refusals:
+                description: refusals are the latest clients of the past hour that
+                  allowFrom or a NetworkPolicy kept out, newest first.
+                items:
+                  description: Refusal records that the gateway kept a client out.
+                  properties:
+                    client:
+                      description: client is a pod, as namespace/name, or else an
+                        address.
+                      maxLength: 317
+                      type: string
+                    remedy:
+                      description: remedy says what refused it, and how to let it
+                        in.
+                      maxLength: 1024
+                      type: string
+                    time:
+                      description: time is when it was refused. Further refusals of
+                        the same client are recorded only every few minutes.
+                      format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                  required:
+                  - client
+                  - remedy
+                  - time
+                  type: object
+                maxItems: 5
+                type: array
+                x-kubernetes-list-type: atomic
               removed:
                 description: removed lists members that the template no longer has,
                   and whose objects are still there.

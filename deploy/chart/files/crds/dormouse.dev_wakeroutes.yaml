@@ -481,6 +481,36 @@ spec:
                 x-kubernetes-list-map-keys:
                 - port
                 x-kubernetes-list-type: map
+              refusals:
+                description: refusals are the latest clients that a gateway would
+                  not let in, newest first.
+                items:
+                  description: Refusal records that the gateway kept a client out.
+                  properties:
+                    client:
+                      description: client is a pod, as namespace/name, or else an
+                        address.
+                      maxLength: 317
+                      type: string
+                    remedy:
+                      description: remedy says what refused it, and how to let it
+                        in.
+                      maxLength: 1024
+                      type: string
+                    time:
+                      description: time is when it was refused. Further refusals of
+                        the same client are recorded only every few minutes.
+                      format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                  required:
+                  - client
+                  - remedy
+                  - time
+                  type: object
+                maxItems: 5
+                type: array
+                x-kubernetes-list-type: atomic
               wakeRequest:
                 description: wakeRequest is the latest wake that a gateway asked for.
                 properties:
