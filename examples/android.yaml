@@ -13,7 +13,9 @@ kind: PersistentVolumeClaim
 metadata:
   name: redroid-data-diff-pvc
 spec:
-  accessModes: [ReadWriteMany]
+  # Not ReadWriteMany, which is NFS on most clusters: an overlay cannot be written there.
+  # Devices that share this claim run on one node; give each its own to spread them.
+  accessModes: [ReadWriteOnce]
   resources:
     requests: {storage: 20Gi}
 ---

@@ -1,12 +1,8 @@
 # A database that sleeps. Its data stays on the volume, and psql's connection wakes it:
 #   psql -h db -U postgres
-apiVersion: v1
-kind: Secret
-metadata:
-  name: db
-stringData:
-  password: change-me
----
+#
+# It needs a password of your own:
+#   kubectl create secret generic db --from-literal=password="$(openssl rand -hex 16)"
 apiVersion: dormouse.dev/v1alpha1
 kind: Application
 metadata:

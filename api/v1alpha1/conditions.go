@@ -88,15 +88,16 @@ const (
 
 // Reasons of a RedroidInstance's conditions.
 const (
-	ReasonBooted         = "Booted"
-	ReasonBooting        = "Booting"
-	ReasonBinderMissing  = "BinderMissing"
-	ReasonClaimNotFound  = "ClaimNotFound"
-	ReasonClaimConflict  = "ClaimConflict"
-	ReasonDuplicateIndex = "DuplicateIndex"
-	ReasonLayerInUse     = "LayerInUse"
-	ReasonPodFailed      = "PodFailed"
-	ReasonResetting      = "Resetting"
+	ReasonBooted           = "Booted"
+	ReasonBooting          = "Booting"
+	ReasonBinderMissing    = "BinderMissing"
+	ReasonClaimNotFound    = "ClaimNotFound"
+	ReasonClaimConflict    = "ClaimConflict"
+	ReasonDuplicateIndex   = "DuplicateIndex"
+	ReasonLayerUnsupported = "LayerUnsupported"
+	ReasonLayerInUse       = "LayerInUse"
+	ReasonPodFailed        = "PodFailed"
+	ReasonResetting        = "Resetting"
 )
 
 // Reasons of a RedroidTask's conditions, besides those that it shares with an Application's Job.
@@ -131,6 +132,7 @@ const (
 	ReasonFleetNotReady     = "FleetNotReady"
 	ReasonFleetDraining     = "FleetDraining"
 	ReasonHibernationFailed = "HibernationFailed"
+	ReasonGuestSilent       = "GuestSilent"
 	ReasonHostError         = "HostError"
 	ReasonMemoryLost        = "MemoryLost"
 	ReasonSizeChanged       = "SizeChanged"

@@ -302,7 +302,8 @@ type TailscaleIntegration struct {
 	// tailnet is the tailnet's DNS name, such as tail1234.ts.net.
 	Tailnet ObjectName `json:"tailnet"`
 
-	// deviceTag, such as tag:dev-1, marks more devices that are removed with the cluster, besides its operator's own.
+	// deviceTag marks more devices that are removed with the cluster, besides its operator's own. It must be
+	// tag:NAME-ts, with the cluster's name. Any other may be on other clusters' devices too, and removes none.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^tag:[-a-zA-Z0-9]+$`

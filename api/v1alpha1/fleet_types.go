@@ -172,6 +172,11 @@ type RuntimeInfo struct {
 	// accelerator is kvm, or tcg for emulation.
 	Accelerator string `json:"accelerator"`
 
+	// whyEmulated says why KVM is not used, if it was tried.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	WhyEmulated string `json:"whyEmulated"`
+
 	// error says why the agent cannot reach it, and is otherwise empty.
 	// +kubebuilder:validation:MaxLength=1024
 	Error string `json:"error"`

@@ -184,6 +184,10 @@ type HostStatus struct {
 	// +optional
 	Accelerator string `json:"accelerator,omitempty"`
 
+	// silent is true from a boot until the guest shows that its operating system runs.
+	// +optional
+	Silent bool `json:"silent,omitempty"`
+
 	// savedBytes is the size of its saved memory.
 	// +optional
 	SavedBytes int64 `json:"savedBytes,omitempty"`

@@ -99,6 +99,11 @@ type RedroidTaskSpec struct {
 	// +kubebuilder:validation:Minimum=0
 	FailedJobsHistoryLimit *int32 `json:"failedJobsHistoryLimit,omitempty"`
 
+	// localADB also offers the device at 127.0.0.1:5555 in the tools' pod, for tools that cannot be given $ADB_ADDRESS.
+	// adb then lists it a second time, as emulator-5554.
+	// +optional
+	LocalADB bool `json:"localADB,omitempty"`
+
 	// wakeInstance holds the device awake during a run, even if it is suspended. One that only sleeps is woken anyway.
 	// +optional
 	WakeInstance bool `json:"wakeInstance,omitempty"`

@@ -84,7 +84,8 @@ devenvs:
     secretName: dormouse-omni
     # Crossplane's claim for one machine. The namespace must exist, and defaults to Dormouse's.
     claims: {apiVersion: tanuu.dev/v1beta1, kind: TanuuNode, resource: tanuunodes, namespace: ""}
-    # Free machines whose host names contain all of these are taken before any is made. With none, there is no warm pool.
+    # Free machines that have the label dormouse.dev/lend in Omni, and all of these in their host names,
+    # are taken before any is made. With none, there is no warm pool.
     warmPool: [pool, base]
     # For a Devenv that leaves them out: talosVersion, templateCM, zone, subnetwork, serviceAccount,
     # providerConfig, and the three selectors and machine types.

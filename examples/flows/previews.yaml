@@ -1,12 +1,8 @@
 # A signed webhook makes an Application for each pull request, and deletes it again.
 # The request is answered once it is stored, and the rest survives a crash.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: webhook
-stringData:
-  key: change-me
----
+#
+# It needs a signing key of your own:
+#   kubectl create secret generic webhook --from-literal=key="$(openssl rand -hex 32)"
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,14 +1,9 @@
 # GitHub's pull_request webhook gives each pull request an Environment of template.yaml, tests it
 # from its phone, reports its address as the commit's status, and deletes it when the request closes.
 # Every name follows from the pull request, so a delivery that comes twice makes nothing twice.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: github
-stringData:
-  webhook: change-me
-  token: change-me-too
----
+#
+# It needs a signing key of your own, and a token that may set commit statuses:
+#   kubectl create secret generic github --from-literal=webhook="$(openssl rand -hex 32)" --from-literal=token=TOKEN
 apiVersion: dormouse.dev/v1alpha1
 kind: Flow
 metadata:

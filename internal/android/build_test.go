@@ -77,7 +77,7 @@ func TestATasksMounts(t *testing.T) {
 	} {
 		task, device := parse[v1alpha1.RedroidTask](t, "{metadata: {name: smoke}, spec: {"+mode+spec+"}}"), deviceWith(t, "")
 		before := task.DeepCopy()
-		template := buildJobTemplate(task, device).Spec.Template
+		template := buildJobTemplate(task, device, "dormouse").Spec.Template
 		tool := template.Spec.Containers[0]
 		if diff := cmp.Diff(*parse[[]corev1.VolumeMount](t, want), tool.VolumeMounts) + cmp.Diff(before, task); diff != "" || len(CheckTask(task)) > 0 {
 			t.Errorf("%q: %v\n%s", mode, CheckTask(task), diff)

@@ -181,7 +181,7 @@ func (p *devicePass) describe(verdict power.Verdict, wanted occupant, waiting *h
 		p.report.Add(health.Waiting(v1alpha1.ReasonBooting, "waiting for its old pod to end"))
 	default:
 		// Sleep mends nothing.
-		p.report.Add(power.Conditions(device).StillStalled(append([]string{v1alpha1.ReasonBinderMissing}, pods.Faults...)...))
+		p.report.Add(power.Conditions(device).StillStalled(append([]string{v1alpha1.ReasonBinderMissing, v1alpha1.ReasonLayerUnsupported}, pods.Faults...)...))
 	}
 	p.report.Add(verdict.Problem)
 	problem := p.report.Worst()

@@ -44,7 +44,8 @@ func entryFor(task *v1alpha1.RedroidTask, device string) v1alpha1.TaskInstance {
 }
 
 // buildJobTemplate returns a run of task against device. It is suspended, until the device starts it.
-func buildJobTemplate(task *v1alpha1.RedroidTask, device *v1alpha1.RedroidInstance) *batchv1.JobTemplateSpec {
+// helperImage is Dormouse's own.
+func buildJobTemplate(task *v1alpha1.RedroidTask, device *v1alpha1.RedroidInstance, helperImage string) *batchv1.JobTemplateSpec {
 	spec, needed := &task.Spec, needOf(&task.Spec)
 	marks := labels.Merge(children.StandardLabels(task.Name, "android-task"), labels.Set{
 		v1alpha1.LabelManagedBy: v1alpha1.ManagedBy, v1alpha1.LabelTask: task.Name, v1alpha1.LabelTaskDevice: device.Name, labelNeed: string(needed),
@@ -68,6 +69,9 @@ func buildJobTemplate(task *v1alpha1.RedroidTask, device *v1alpha1.RedroidInstan
 		container.VolumeMounts = confine(mountsOf(tool, entry), device, needed == needData)
 		pod.Containers = append(pod.Containers, container)
 	}
+	if spec.LocalADB && needed != needData {
+		pod.InitContainers = []corev1.Container{forwarder(helperImage, addressFor(device, needed))}
+	}
 	// Only what is mounted is kept, so that a run is not tied to the node of a claim that it does not use.
 	pod.Volumes = slices.DeleteFunc(override(volumesOf(task, entry), volumeName, dataVolumes(device)...), func(volume corev1.Volume) bool {
 		return !slices.ContainsFunc(pod.Containers, func(c corev1.Container) bool {
@@ -85,6 +89,25 @@ func buildJobTemplate(task *v1alpha1.RedroidTask, device *v1alpha1.RedroidInstan
 	}}).DeepCopy()
 }
 
+// addressFor returns where a run's tools reach Android.
+func addressFor(device *v1alpha1.RedroidInstance, needed need) string {
+	if needed == needPrivate {
+		return addressOf(device, rolePrivate)
+	}
+	return addressOf(device, roleDevice)
+}
+
+// forwarder is a sidecar that offers address on the pod's loopback. The tools start once it listens.
+func forwarder(image, address string) corev1.Container {
+	container := helper(image, "dormouse-local-adb", "forward-adb", address)
+	container.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+	container.StartupProbe = &corev1.Probe{
+		ProbeHandler:  corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"/usr/bin/dormouse", "in-device", "check-forwarding"}}},
+		PeriodSeconds: 1, TimeoutSeconds: 5, FailureThreshold: 60,
+	}
+	return container
+}
+
 func buildTool(tool v1alpha1.Integration, device *v1alpha1.RedroidInstance, needed need, serverPort int) corev1.Container {
 	container := corev1.Container{
 		Name: tool.Name, Image: tool.Image, ImagePullPolicy: tool.ImagePullPolicy, Command: tool.Command, Args: tool.Args,
@@ -92,10 +115,7 @@ func buildTool(tool v1alpha1.Integration, device *v1alpha1.RedroidInstance, need
 	}
 	env := []corev1.EnvVar{{Name: "INSTANCE_NAME", Value: device.Name}, {Name: "INSTANCE_INDEX", Value: strconv.Itoa(int(device.Spec.Index))}}
 	if needed != needData {
-		address := addressOf(device, roleDevice)
-		if needed == needPrivate {
-			address = addressOf(device, rolePrivate)
-		}
+		address := addressFor(device, needed)
 		env = append(env, corev1.EnvVar{Name: "ADB_ADDRESS", Value: address}, corev1.EnvVar{Name: "ANDROID_SERIAL", Value: address})
 		// Tools share their pod's network, and an adb server ends with the container that started it.
 		env = append(env, corev1.EnvVar{Name: "ANDROID_ADB_SERVER_PORT", Value: strconv.Itoa(serverPort)})
@@ -169,8 +189,8 @@ func confine(mounts []corev1.VolumeMount, device *v1alpha1.RedroidInstance, writ
 }
 
 // stampedTemplate is buildJobTemplate with its digest, by which a Job that has yet to start is known to be stale.
-func stampedTemplate(task *v1alpha1.RedroidTask, device *v1alpha1.RedroidInstance) (*batchv1.JobTemplateSpec, error) {
-	template := buildJobTemplate(task, device)
+func stampedTemplate(task *v1alpha1.RedroidTask, device *v1alpha1.RedroidInstance, helperImage string) (*batchv1.JobTemplateSpec, error) {
+	template := buildJobTemplate(task, device, helperImage)
 	digest, err := children.Digest(template)
 	template.Annotations = map[string]string{jobs.DigestAnnotation: digest}
 	return template, err

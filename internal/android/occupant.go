@@ -71,7 +71,15 @@ func (p *devicePass) diagnose(pod *corev1.Pod) *health.Problem {
 		return nil
 	}
 	for _, status := range pod.Status.InitContainerStatuses {
-		if ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated); status.Name == prepareContainer && ended != nil && ended.ExitCode == node.ExitNoBinder && !status.Ready {
+		ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+		if ended == nil || status.Ready {
+			continue
+		}
+		if status.Name == layerCheckContainer && ended.ExitCode == node.ExitNoOverlay {
+			return health.Stalled(v1alpha1.ReasonLayerUnsupported, "the claim %s cannot hold an overlay, so Android would forget everything at each sleep; "+
+				"use a claim with a local file system and free space, not NFS; for the cause, run: kubectl logs -n %s %s -c %s", p.device.Spec.DiffDataPVC, pod.Namespace, pod.Name, layerCheckContainer)
+		}
+		if status.Name == prepareContainer && ended.ExitCode == node.ExitNoBinder {
 			return health.Stalled(v1alpha1.ReasonBinderMissing, "node %s has no binderfs, which Android needs; on that node, run: "+
 				"modprobe binder_linux devices=binder,hwbinder,vndbinder (Ubuntu has it in linux-modules-extra); or choose other nodes with nodeSelector", pod.Spec.NodeName)
 		}
@@ -82,7 +90,7 @@ func (p *devicePass) diagnose(pod *corev1.Pod) *health.Problem {
 	case problem == nil || problem.Reason == v1alpha1.ReasonRollingOut:
 		return nil
 	case problem.Reason == v1alpha1.ReasonProbeFailing:
-		return health.Stalled(v1alpha1.ReasonProbeFailing, "Android has not booted within %s; see why with: kubectl logs -n %s %s --all-containers", p.holdTimeout(), pod.Namespace, pod.Name)
+		return health.Stalled(v1alpha1.ReasonProbeFailing, "Android has not booted, with its data on its claim, within %s; see why with: kubectl logs -n %s %s --all-containers", p.holdTimeout(), pod.Namespace, pod.Name)
 	}
 	return diagnosis.Problem
 }

@@ -41,7 +41,7 @@ func (p *taskPass) followOnce(ctx context.Context, m *member) error {
 	case jobs.Ended(job):
 		m.status.LastRun = jobs.RunOf(job)
 	case m.hindrance == nil && m.recorded == nil:
-		template, err := stampedTemplate(p.task, m.device)
+		template, err := stampedTemplate(p.task, m.device, p.Image)
 		if err != nil {
 			return err
 		}
@@ -63,7 +63,7 @@ func (p *taskPass) createOnce(ctx context.Context, m *member, name string) error
 	if m.hindrance != nil {
 		return m.hindrance
 	}
-	template, err := stampedTemplate(p.task, m.device)
+	template, err := stampedTemplate(p.task, m.device, p.Image)
 	if err != nil {
 		return err
 	}

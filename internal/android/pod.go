@@ -37,6 +37,7 @@ const (
 	adbdPort                = 5555
 	androidContainer        = "redroid"
 	prepareContainer        = "prepare"
+	layerCheckContainer     = "check-layer"
 	baseVolume, layerVolume = "data-base", "data-diff"
 	kernelLogVolume         = "kmsg"
 	kernelLogPipe           = "/run/kmsg/pipe"
@@ -47,6 +48,8 @@ const (
 	bootSeconds = 900
 
 	bootCompleted = `[ "$(/system/bin/getprop sys.boot_completed)" = 1 ]`
+	// Android carries on if it cannot mount its layers, and then writes to its container, which a sleep deletes.
+	dataMounted = `/system/bin/grep -q ' /data overlay ' /proc/mounts`
 	// Installs can fail for a moment after that. Before Android 9, pm needs an environment that a probe lacks.
 	packagesReady = `{ [ "$(/system/bin/getprop ro.build.version.sdk)" -lt 28 ] || PATH=/system/bin /system/bin/pm path android; }`
 )
@@ -93,6 +96,9 @@ func buildPod(device *v1alpha1.RedroidInstance, as role, revision, helperImage s
 	default:
 		pod.Spec.Containers, pod.Spec.Volumes = []corev1.Container{androidOf(device)}, dataVolumes(device)
 		addHelpers(&pod.Spec, spec, helperImage)
+		if !spec.BaseMode {
+			pod.Spec.InitContainers = append(pod.Spec.InitContainers, layerCheck(device, helperImage))
+		}
 	}
 	return pod
 }
@@ -107,13 +113,17 @@ func androidOf(device *v1alpha1.RedroidInstance) corev1.Container {
 			PeriodSeconds: period, TimeoutSeconds: 10, FailureThreshold: failures,
 		}
 	}
+	started := bootCompleted + " && " + packagesReady
+	if !spec.BaseMode {
+		started += " && " + dataMounted
+	}
 	return corev1.Container{
 		Name: androidContainer, Image: spec.Image, ImagePullPolicy: spec.ImagePullPolicy, Args: bootArguments(spec), Resources: spec.Resources,
 		Env:             withEnv([]corev1.EnvVar{{Name: "INSTANCE_INDEX", Value: strconv.Itoa(int(spec.Index))}}, spec.ExtraEnv),
 		Ports:           []corev1.ContainerPort{{Name: "adb", ContainerPort: adbdPort, Protocol: corev1.ProtocolTCP}},
 		SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
 		VolumeMounts:    dataMounts(device, true),
-		StartupProbe:    probe(bootCompleted+" && "+packagesReady, 1, bootSeconds),
+		StartupProbe:    probe(started, 1, bootSeconds),
 		ReadinessProbe:  probe(bootCompleted, 10, 3),
 	}
 }
@@ -198,6 +208,15 @@ func addHelpers(pod *corev1.PodSpec, spec *v1alpha1.RedroidInstanceSpec, image s
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: kernelLogVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
 	android := &pod.Containers[0]
 	android.VolumeMounts = append(android.VolumeMounts, corev1.VolumeMount{Name: kernelLogVolume, MountPath: "/dev/kmsg", SubPath: path.Base(kernelLogPipe)})
+}
+
+// layerCheck mounts the layers as Android will, so that a claim which cannot hold one is reported as that.
+func layerCheck(device *v1alpha1.RedroidInstance, image string) corev1.Container {
+	mounts := dataMounts(device, true)
+	check := helper(image, layerCheckContainer, "check-layer", mounts[0].MountPath, mounts[1].MountPath)
+	check.VolumeMounts = mounts
+	check.SecurityContext = &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0)), ReadOnlyRootFilesystem: new(true)}
+	return check
 }
 
 // helperResources let a namespace with a quota admit the helpers.

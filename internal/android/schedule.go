@@ -25,7 +25,7 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 	case m.device == nil:
 		cronJob = nil
 	case m.hindrance == nil:
-		template, err := stampedTemplate(p.task, m.device)
+		template, err := stampedTemplate(p.task, m.device, p.Image)
 		if err != nil {
 			return err
 		}

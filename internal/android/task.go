@@ -25,7 +25,11 @@ import (
 const configRecheck = 5 * time.Second
 
 // TaskReconciler reconciles RedroidTasks.
-type TaskReconciler struct{ *power.Governor }
+type TaskReconciler struct {
+	*power.Governor
+	// Image is Dormouse's own, for the helper in a run's pod.
+	Image string
+}
 
 // taskPass is one reconcile of one task. It edits task's status in place.
 type taskPass struct {

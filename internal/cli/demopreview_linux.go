@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/hmac"
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -26,10 +27,12 @@ const tryPreview = `dormouse env create preview --name mine --set commit=0a1b2c3
   dormouse flow trace preview`
 
 // demoPreview is the example with no phone, which the local cluster has no image for, and with an application that takes what is meant for GitHub.
-func demoPreview() string {
+// key signs its webhooks.
+func demoPreview(key string) string {
 	template, _, _ := strings.Cut(examples.PreviewTemplate, "    # The rest needs Android")
 	listener := strings.NewReplacer("name: hello", "name: github", "after: 5s", "after: 1h").Replace(examples.Hello)
-	return strings.NewReplacer("after: 15m", "after: 5s", "https://api.github.com", "http://github:8080").Replace(strings.Join([]string{template, listener, examples.PreviewFlow}, "---\n"))
+	secret := fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: github}, stringData: {webhook: %q, token: unused}}\n", key)
+	return strings.NewReplacer("after: 15m", "after: 5s", "https://api.github.com", "http://github:8080").Replace(strings.Join([]string{secret, template, listener, examples.PreviewFlow}, "---\n"))
 }
 
 // showPreview opens a pull request, watches its environment sleep and wake, and closes it.
@@ -41,10 +44,11 @@ func (s *session) showPreview(ctx context.Context, _ state.Dir) (next string, er
 		return "", err
 	}
 	quiet, env := &session{out: io.Discard, err: io.Discard}, &v1alpha1.Environment{}
-	if err := c.applyExample(ctx, demoPreview()); err != nil {
+	key := rand.Text()
+	if err := c.applyExample(ctx, demoPreview(key)); err != nil {
 		return "", err
 	}
-	if err := s.deliver(ctx, c, "opened"); err != nil {
+	if err := s.deliver(ctx, c, key, "opened"); err != nil {
 		return "", err
 	}
 	started := time.Now()
@@ -92,21 +96,21 @@ func (s *session) showPreview(ctx context.Context, _ state.Dir) (next string, er
 		return "", err
 	}
 	fmt.Fprintf(s.out, "GET %s ... 200 in %s (woke %s, and what it needs)\n", url, took.Round(10*time.Millisecond), nameOf(web))
-	if err := cmp.Or(show(v1alpha1.StateRunning), s.deliver(ctx, c, "closed")); err != nil {
+	if err := cmp.Or(show(v1alpha1.StateRunning), s.deliver(ctx, c, key, "closed")); err != nil {
 		return "", err
 	}
 	return tryPreview, s.awaitGone(ctx, c, env, demoTimeout, summary)
 }
 
 // deliver sends the flow a signed webhook, through the API server, as soon as it takes one.
-func (s *session) deliver(ctx context.Context, c *cluster, action string) error {
+func (s *session) deliver(ctx context.Context, c *cluster, key, action string) error {
 	core, err := corev1client.NewForConfig(c.Config)
 	if err != nil {
 		return err
 	}
 	body := fmt.Appendf(nil, `{"action": %q, "number": 412, "repository": {"full_name": "example/shop"},
 		"pull_request": {"head": {"sha": "0a1b2c3d4e5f", "repo": {"full_name": "example/shop"}}}}`, action)
-	signature := hmac.New(sha256.New, []byte("change-me"))
+	signature := hmac.New(sha256.New, []byte(key))
 	signature.Write(body)
 	return (&session{err: io.Discard}).await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
 		if err := core.RESTClient().Post().Namespace(c.namespace).Resource("services").Name("preview-hook:80").SubResource("proxy").Suffix("github").

@@ -116,6 +116,8 @@ func (s *session) readFlow(ctx context.Context, paths []string, name string, hos
 	flows := map[string]*manifest.Document{}
 	for _, document := range documents {
 		switch {
+		case len(document.Misread) > 0:
+			return nil, fmt.Errorf("%s: %s", document, document.Misread[0])
 		case importer.Converts(&document.Unstructured):
 			return nil, fmt.Errorf("%s is another operator's; run: dormouse import %s | dormouse flow run -", document, document.File)
 		case document.GetKind() == "Flow" && validate.Ours(&document.Unstructured):

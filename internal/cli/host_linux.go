@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
+	"dormouse.dev/dormouse/internal/egress"
 	"dormouse.dev/dormouse/internal/machine/agent"
 	"dormouse.dev/dormouse/internal/machine/qemu"
 )
@@ -24,7 +25,15 @@ const (
 )
 
 // privateRanges are where a cluster, its company and its cloud's metadata are.
-var privateRanges = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16"}
+func privateRanges() []string {
+	ranges := []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"}
+	for _, prefix := range egress.Forbidden {
+		if prefix.Addr().Is4() {
+			ranges = append(ranges, prefix.String())
+		}
+	}
+	return ranges
+}
 
 func (s *session) hostCommands() []*cobra.Command {
 	return []*cobra.Command{s.agentCommand(), s.runtimeCommand()}
@@ -116,6 +125,6 @@ func (s *session) runtimeCommand() *cobra.Command {
 	flags.Var(&memory, "memory", "memory for all guests; 0 is all but a tenth, or all but 1Gi if that is less")
 	flags.Var(&storage, "storage", "the sum of all disks' sizes; 0 is the size of --dir's file system")
 	flags.IntVar(&options.VXLANPort, "vxlan-port", 4790, "the UDP port that carries Networks between hosts, the same on all")
-	flags.StringSliceVar(&denied, "deny", privateRanges, "ranges that no guest reaches through an outbound Network")
+	flags.StringSliceVar(&denied, "deny", privateRanges(), "ranges that no guest reaches through an outbound Network")
 	return cmd
 }

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/yaml"
 
+	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/importer"
 	"dormouse.dev/dormouse/internal/manifest"
 	"dormouse.dev/dormouse/internal/validate"
@@ -77,6 +79,9 @@ func (s *session) convert(ctx context.Context, documents []*manifest.Document, f
 			converted = append(converted, append(bytes.TrimSuffix(document.Text, []byte("\n")), '\n'))
 			continue
 		}
+		for _, message := range document.Misread {
+			faults = append(faults, fmt.Sprintf("%s: %s", document, message))
+		}
 		for _, warning := range result.Warnings {
 			fmt.Fprintln(s.err, plain(fmt.Sprintf("warning: %s: %s", document, warning)))
 		}
@@ -96,6 +101,9 @@ func (s *session) convert(ctx context.Context, documents []*manifest.Document, f
 	// Half a set of manifests, piped to an apply that prunes, would delete the other half.
 	if err := s.failWith(faults); err != nil {
 		return err
+	}
+	if !slices.ContainsFunc(documents, func(document *manifest.Document) bool { return importer.Converts(&document.Unstructured) }) {
+		fmt.Fprintf(s.err, "warning: nothing was converted, and %s passed through unchanged; import knows the kinds of %s\n", health.Count(len(documents), "object"), importer.Originals)
 	}
 	_, err = s.out.Write(bytes.Join(converted, []byte("---\n")))
 	return err

@@ -34,6 +34,19 @@ func (s *session) inDeviceCommand() *cobra.Command {
 			return node.CopyKernelLog(cmd.Context(), s.out, args[0])
 		}},
 		&cobra.Command{Use: "empty FOLDER", Args: arguments(1, 1), RunE: func(_ *cobra.Command, args []string) error { return node.Empty(args[0]) }},
+		&cobra.Command{Use: "check-layer BASE LAYER", Args: arguments(2, 2), RunE: func(_ *cobra.Command, args []string) error {
+			if err := node.CheckOverlay(args[0], args[1]); err != nil {
+				fmt.Fprintln(s.err, "error:", err)
+				return exitStatus(node.ExitNoOverlay)
+			}
+			return nil
+		}},
+		&cobra.Command{Use: "forward-adb DEVICE", Args: arguments(1, 1), RunE: func(cmd *cobra.Command, args []string) error {
+			return node.ForwardADB(cmd.Context(), args[0])
+		}},
+		&cobra.Command{Use: "check-forwarding", Args: arguments(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
+			return node.CheckForwarding(cmd.Context())
+		}},
 	)
 	return cmd
 }

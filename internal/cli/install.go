@@ -34,7 +34,7 @@ func (s *session) release(ctx context.Context, c *cluster, timeout time.Duration
 	if controller := findController(ctx, c); controller != nil {
 		namespace = controller.Namespace
 	}
-	return install.Release{Cluster: s.flags, Namespace: cmp.Or(*s.flags.Namespace, namespace), Timeout: timeout}
+	return install.Release{Cluster: s.flags, API: c, Namespace: cmp.Or(*s.flags.Namespace, namespace), Timeout: timeout}
 }
 
 // findController returns nil if there is none, or the user may not look.
@@ -135,7 +135,7 @@ func (s *session) uninstallCommand() *cobra.Command {
 			return err
 		}
 		release, removed := s.release(cmd.Context(), c, *timeout), make(chan error, 1)
-		go func() { removed <- release.Uninstall(*force) }()
+		go func() { removed <- release.Uninstall(cmd.Context(), *force) }()
 		err = s.await(cmd.Context(), *timeout+time.Minute, func(ctx context.Context) (string, error) {
 			select {
 			case err := <-removed:

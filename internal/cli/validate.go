@@ -46,8 +46,15 @@ func (s *session) validateCommand() *cobra.Command {
 				faults = []error{errors.New("apiVersion: this is another operator's kind; convert it with: dormouse import " + document.File)}
 			case !validate.Ours(&document.Unstructured):
 				result.Skipped++
+				for _, message := range document.Misread {
+					fmt.Fprintln(s.err, plain(fmt.Sprintf("warning: %s: %s", document, message)))
+				}
 			default:
-				if faults = validator.Check(cmd.Context(), &document.Unstructured); len(faults) == 0 {
+				faults = validator.Check(cmd.Context(), &document.Unstructured)
+				for _, message := range document.Misread {
+					faults = append(faults, errors.New(message))
+				}
+				if len(faults) == 0 {
 					result.Valid++
 				}
 			}

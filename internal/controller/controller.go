@@ -65,6 +65,9 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	// The API server's own fairness does this better than a limit here.
 	cluster = rest.CopyConfig(cluster)
 	cluster.QPS = -1
+	if err := kube.AwaitKinds(ctx, cluster); err != nil {
+		return fmt.Errorf("reaching the cluster: %w", err)
+	}
 	lock, err := kube.LeaderLock(cluster, options.Namespace, Name, renewDeadline)
 	if err != nil {
 		return err
@@ -147,7 +150,7 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 	if options.Android {
 		collector.Lists = append(collector.Lists, &v1alpha1.RedroidInstanceList{})
 		devices := &android.DeviceReconciler{Governor: governor, Image: options.Image, Namespace: options.Namespace}
-		failures = append(failures, devices.SetUp(ctx, manager), (&android.TaskReconciler{Governor: governor}).SetUp(ctx, manager))
+		failures = append(failures, devices.SetUp(ctx, manager), (&android.TaskReconciler{Governor: governor, Image: options.Image}).SetUp(ctx, manager))
 	}
 	if options.Applications {
 		collector.Lists = append(collector.Lists, &v1alpha1.ApplicationList{})

@@ -26,6 +26,8 @@ const tailscalePatience = 20 * time.Second
 type tailnetDevice struct {
 	NodeID, Hostname string
 	Tags             []string
+	// Created is empty for a device that another tailnet has shared.
+	Created string
 }
 
 // namesakes returns the other Devenvs whose operators have the same host name in the same tailnet.
@@ -70,13 +72,31 @@ func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 	ctx, cancel := context.WithTimeout(ctx, tailscalePatience)
 	defer cancel()
 	oauth := clientcredentials.Config{ClientID: string(login["client_id"]), ClientSecret: string(login["client_secret"]), TokenURL: r.TailscaleAPI + "/api/v2/oauth/token", AuthStyle: oauth2.AuthStyleInParams}
+	if tag := tailscale.DeviceTag; tag != "" && !isOwnTag(p.Devenv, tag) {
+		r.Announce(p.Devenv, corev1.EventTypeWarning, v1alpha1.ReasonTailscaleError,
+			fmt.Sprintf("other clusters may use %s too, so remove this one's devices with that tag yourself; only tag:%s is known to be its own", tag, tailnetHost(p.Devenv)))
+	}
 	if err := deleteDevices(ctx, oauth.Client(ctx), r.TailscaleAPI+"/api/v2", func(device tailnetDevice) bool {
-		// A person's own device has no tags, whatever it is called. One that may be a namesake's goes with the last of them.
-		return len(others) == 0 && device.Hostname == tailnetHost(p.Devenv) && len(device.Tags) > 0 || slices.Contains(device.Tags, tailscale.DeviceTag)
+		// One that may be a namesake's goes with the last of them.
+		return len(others) == 0 && isOwnDevice(p.Devenv, device)
 	}); err != nil {
 		return health.Waiting(v1alpha1.ReasonTailscaleError, "removing its devices from the tailnet: %v; give the OAuth client the scope devices:core or, to leave them, remove integrations.tailscale", err)
 	}
 	return nil
+}
+
+// isOwnTag reports whether tag names this cluster and no other. The operator's usual tag:k8s is on every cluster's devices.
+func isOwnTag(env *v1alpha1.Devenv, tag string) bool { return tag == "tag:"+tailnetHost(env) }
+
+// isOwnDevice reports whether device is provably the cluster's: it joined after the Devenv was made, and has its name or its tag.
+// A person's own device has no tags, whatever it is called.
+func isOwnDevice(env *v1alpha1.Devenv, device tailnetDevice) bool {
+	joined, err := time.Parse(time.RFC3339, device.Created)
+	if err != nil || joined.Before(env.CreationTimestamp.Time) || len(device.Tags) == 0 {
+		return false
+	}
+	tag := env.Spec.Integrations.Tailscale.DeviceTag
+	return device.Hostname == tailnetHost(env) || isOwnTag(env, tag) && slices.Contains(device.Tags, tag)
 }
 
 func deleteDevices(ctx context.Context, signed *http.Client, api string, ours func(tailnetDevice) bool) error {

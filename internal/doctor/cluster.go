@@ -55,6 +55,7 @@ func (c Cluster) Examine(ctx context.Context) []Finding {
 		{"kubernetes", c.kubernetes, true},
 		{"storage", c.storage, false},
 		{"kinds", c.kinds, true},
+		{"release", c.release, false},
 		{"policies", c.policies, false},
 		{"servers", c.servers, false},
 		{"leader", c.leader, false},
@@ -120,6 +121,21 @@ func (c Cluster) kinds(context.Context) Finding {
 		return fail("the cluster lacks "+health.Some(missing), reinstall)
 	}
 	return fine(fmt.Sprintf("all %d are served", len(all)))
+}
+
+func (c Cluster) release(ctx context.Context) Finding {
+	switch status, err := install.Status(ctx, c, c.Namespace); {
+	case err != nil:
+		return unread("Helm's records", err)
+	case status == "":
+		return fine("Helm did not install it")
+	case status == "deployed":
+		return fine("Helm has deployed it")
+	case strings.HasPrefix(status, "uninstall"):
+		return fail("an uninstall has not finished", "run dormouse uninstall to finish it, or dormouse install to go back")
+	default:
+		return fail("the latest install or upgrade is "+status, "unless that is under way, "+reinstall)
+	}
 }
 
 func (c Cluster) policies(ctx context.Context) Finding {

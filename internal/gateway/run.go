@@ -35,6 +35,9 @@ func Run(stop context.Context, cluster *rest.Config, options Options) error {
 	defer end(nil)
 	cluster = rest.CopyConfig(cluster)
 	cluster.QPS = -1
+	if err := kube.AwaitKinds(stop, cluster); err != nil {
+		return err
+	}
 	api, err := client.New(cluster, client.Options{Scheme: kube.Scheme()})
 	if err != nil {
 		return err

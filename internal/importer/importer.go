@@ -17,6 +17,9 @@ type Result struct {
 	Warnings []string
 }
 
+// Originals names what can be converted.
+const Originals = "OtterScale's simple-operator, redroid-operator, Tanuu, Spheric and Tiny Systems"
+
 // converters holds one function for each API group of the originals.
 var converters = map[string]func(*unstructured.Unstructured) (Result, error){
 	"workload.otterscale.io": convertOtterScale,

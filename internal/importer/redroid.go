@@ -67,6 +67,10 @@ func convertTask(task *unstructured.Unstructured, result *Result) {
 		result.warn("parallelism now takes effect")
 	}
 
+	// The original's tools had Android in their own pod, and many have its address in their settings.
+	spec["localADB"] = true
+	result.warn("localADB keeps its device at 127.0.0.1:5555, and adb lists it twice; remove that if its tools use $ADB_ADDRESS")
+
 	tools := objects(spec["integrations"])
 	for _, tool := range tools {
 		if dropEmpty(tool); tool["imagePullPolicy"] == nil {

@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"errors"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -8,7 +9,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// earlyVersion stands in where an early Devenv left the version to its template. It is the one of Tanuu's own samples.
+// earlyVersion stands in where an older Devenv left the version to its template. It is the one of Tanuu's own samples.
 const earlyVersion = "v1.29.4"
 
 func convertTanuu(original *unstructured.Unstructured) (result Result, err error) {
@@ -44,9 +45,12 @@ func convertTanuu(original *unstructured.Unstructured) (result Result, err error
 		spec["workerReplicas"] = int64(1)
 		result.warn("it has no workerReplicas, and gets 1")
 	}
-	if early && spec["k8sVersion"] == nil {
+	if spec["k8sVersion"] == nil {
 		spec["k8sVersion"] = earlyVersion
 		result.warn("it has no k8sVersion, and gets " + earlyVersion + "; set the one that you want before you apply it")
+	}
+	if spec["cloudProvider"] == nil {
+		return result, errors.New("it has no spec.cloudProvider; add the one that your Crossplane compositions are labelled with, such as google")
 	}
 	if spec["ctrlMachineType"] != nil || spec["workerMachineType"] != nil || spec["gpuMachineType"] != nil {
 		result.warn("its machine types now take effect")

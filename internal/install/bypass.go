@@ -22,11 +22,7 @@ import (
 // Bypass has the controller turn sleep off everywhere, and returns once nothing needs Dormouse
 // to run or to be reached. If that takes longer than ctx allows, it turns sleep on again.
 func Bypass(ctx context.Context, api client.Client, namespace string) error {
-	set := func(ctx context.Context, value string) error {
-		settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: power.SettingsConfigMap}}
-		return api.Patch(ctx, settings, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"data":{%q:%s}}`, power.BypassKey, value)))
-	}
-	if err := set(ctx, `"true"`); err != nil {
+	if err := setBypass(ctx, api, namespace, true); err != nil {
 		return fmt.Errorf("turning sleep off: %w", err)
 	}
 	var pending error
@@ -39,9 +35,18 @@ func Bypass(ctx context.Context, api client.Client, namespace string) error {
 		return nil
 	}
 	return errors.Join(
-		fmt.Errorf("%w; check that the controller runs, and uninstall again", cmp.Or(pending, ctx.Err())),
-		set(context.WithoutCancel(ctx), "null"),
+		fmt.Errorf("%w; check its status and that the controller runs, and uninstall again", cmp.Or(pending, ctx.Err())),
+		setBypass(context.WithoutCancel(ctx), api, namespace, false),
 	)
+}
+
+func setBypass(ctx context.Context, api client.Client, namespace string, on bool) error {
+	value := "null"
+	if on {
+		value = `"true"`
+	}
+	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: power.SettingsConfigMap}}
+	return api.Patch(ctx, settings, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"data":{%q:%s}}`, power.BypassKey, value)))
 }
 
 // dependents names something that would suffer if Dormouse were removed now.

@@ -17,6 +17,7 @@ import (
 	"helm.sh/helm/v4/pkg/kube"
 	"helm.sh/helm/v4/pkg/storage/driver"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/deploy"
 	"dormouse.dev/dormouse/internal/version"
@@ -34,7 +35,9 @@ var ErrNotInstalled = errors.New("it is not installed")
 
 // Release is Dormouse in one namespace of one cluster.
 type Release struct {
-	Cluster   genericclioptions.RESTClientGetter
+	Cluster genericclioptions.RESTClientGetter
+	// API reaches the same cluster.
+	API       client.Client
 	Namespace string
 	Timeout   time.Duration
 }
@@ -46,8 +49,8 @@ func (r Release) helm() (*action.Configuration, error) {
 	if err := config.Init(r.Cluster, r.Namespace, "secret"); err != nil {
 		return nil, err
 	}
-	if client, ok := config.KubeClient.(*kube.Client); ok {
-		client.Namespace = r.Namespace
+	if helmClient, ok := config.KubeClient.(*kube.Client); ok {
+		helmClient.Namespace = r.Namespace
 	}
 	return config, config.KubeClient.IsReachable()
 }
@@ -71,13 +74,13 @@ func (r Release) Apply(ctx context.Context, values Values) error {
 	if err != nil {
 		return fmt.Errorf("loading the chart: %w", err)
 	}
-	exists, err := r.Exists()
-	if err != nil {
-		return err
-	}
 	config, err := r.helm()
 	if err != nil {
 		return err
+	}
+	exists, err := r.mend(ctx, config)
+	if err != nil {
+		return fmt.Errorf("taking up an earlier attempt: %w", err)
 	}
 	if exists {
 		upgrade := action.NewUpgrade(config)
@@ -94,7 +97,7 @@ func (r Release) Apply(ctx context.Context, values Values) error {
 }
 
 // Uninstall removes the release. Unless force is set, the chart's hook first wakes every sleeper.
-func (r Release) Uninstall(force bool) error {
+func (r Release) Uninstall(ctx context.Context, force bool) error {
 	if exists, err := r.Exists(); err != nil {
 		return err
 	} else if !exists {
@@ -104,10 +107,13 @@ func (r Release) Uninstall(force bool) error {
 	if err != nil {
 		return err
 	}
+	skipHooks := force || r.hooksAreFutile(ctx)
 	uninstall := action.NewUninstall(config)
-	uninstall.Timeout, uninstall.WaitStrategy, uninstall.DisableHooks, uninstall.DeletionPropagation = r.Timeout, kube.HookOnlyStrategy, force, "background"
-	_, err = uninstall.Run(ReleaseName)
-	return err
+	uninstall.Timeout, uninstall.WaitStrategy, uninstall.DisableHooks, uninstall.DeletionPropagation = r.Timeout, kube.HookOnlyStrategy, skipHooks, "background"
+	if _, err := uninstall.Run(ReleaseName); err != nil {
+		return err
+	}
+	return r.removeHooks(ctx)
 }
 
 func loadChart() (*chart.Chart, error) {

@@ -147,7 +147,8 @@ func (p *pass) hostProblem() *health.Problem {
 
 func (p *pass) serving() bool {
 	status := &p.instance.Status
-	return status.Host != nil && status.Host.State == v1alpha1.HostRunning && status.Assignment != nil && status.Assignment.Power == v1alpha1.PowerOn
+	return status.Host != nil && status.Host.State == v1alpha1.HostRunning && !status.Host.Silent &&
+		status.Assignment != nil && status.Assignment.Power == v1alpha1.PowerOn
 }
 
 func (p *pass) subject() power.Subject {

@@ -35,6 +35,9 @@ func (p *pass) describe(verdict power.Verdict) {
 		p.report.Add(health.Waiting(v1alpha1.ReasonBooting, "its guest is starting"))
 	default:
 		outcome.State, reason, message = v1alpha1.StateRunning, v1alpha1.ReasonRunning, "its guest runs on "+status.Fleet
+		if host.Accelerator == "tcg" {
+			message += ", emulated, which is much slower than KVM"
+		}
 		if host.MemoryLost != "" {
 			reason, message = v1alpha1.ReasonMemoryLost, host.MemoryLost
 		}

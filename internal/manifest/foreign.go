@@ -23,3 +23,9 @@ func nameForeign(object *unstructured.Unstructured) {
 	}
 	object.SetAPIVersion(TinyGroup + "/v1alpha1")
 }
+
+// isNodeRED recognises a node, or a tab, of Node-RED's export.
+func isNodeRED(object *unstructured.Unstructured) bool {
+	fields := object.Object
+	return object.GetKind() == "" && fields["id"] != nil && (fields["wires"] != nil || fields["z"] != nil || fields["type"] == "tab" || fields["type"] == "subflow")
+}

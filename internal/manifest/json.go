@@ -49,9 +49,14 @@ func cutMarker(line []byte) (rest []byte, marked bool) {
 	return line[3:], len(line) == 3 || strings.IndexByte(" \t\n", line[3]) >= 0
 }
 
-func (p part) documents(file string) (documents []*Document, err error) {
+// documents takes what the part's aliases add off room.
+func (p part) documents(file string, room *int) (documents []*Document, err error) {
 	values, isJSON := jsonValues(p.text)
+	var misread []string
 	if !isJSON {
+		if misread, err = p.survey(room); err != nil {
+			return nil, err
+		}
 		value, err := p.yamlToJSON()
 		if err != nil {
 			return nil, err
@@ -65,7 +70,7 @@ func (p part) documents(file string) (documents []*Document, err error) {
 			return documents, err
 		}
 		if err := flatten(value, nil, 0, func(object map[string]any, listed bool) {
-			document := &Document{Unstructured: unstructured.Unstructured{Object: object}, File: file, Line: p.line}
+			document := &Document{Unstructured: unstructured.Unstructured{Object: object}, File: file, Line: p.line, Misread: misread}
 			if !isJSON && !listed {
 				document.Text = p.text
 			}
@@ -98,8 +103,16 @@ func (p part) yamlToJSON() ([]byte, error) {
 	if err == nil {
 		return value, nil
 	}
+	return nil, p.explain(err, func(text []byte) error {
+		_, err := convert(text)
+		return err
+	})
+}
+
+// explain adds a hint to the error that parse has given for the part.
+func (p part) explain(err error, parse func([]byte) error) error {
 	// Parsed again at its place in the file, so that the parser's line numbers are the file's.
-	if _, placed := convert(append(bytes.Repeat([]byte("\n"), p.line-1), p.text...)); placed != nil {
+	if placed := parse(append(bytes.Repeat([]byte("\n"), p.line-1), p.text...)); placed != nil {
 		err = placed
 	}
 	hint := "check the indentation and quoting there"
@@ -108,7 +121,7 @@ func (p part) yamlToJSON() ([]byte, error) {
 	} else if bytes.Contains(p.text, []byte("{{")) {
 		hint = "if this is a template, render it first"
 	}
-	return nil, fmt.Errorf("%s; %s", strings.Join(strings.Fields(err.Error()), " "), hint)
+	return fmt.Errorf("%s; %s", strings.Join(strings.Fields(err.Error()), " "), hint)
 }
 
 // flatten finds the objects in value, looking inside arrays and lists. list is the one that holds value, if any.
@@ -134,6 +147,9 @@ func flatten(value any, list *unstructured.Unstructured, depth int, found func(o
 		}
 		if items, ok := value["items"]; ok && strings.HasSuffix(object.GetKind(), "List") {
 			return flatten(items, object, depth+1, found)
+		}
+		if isNodeRED(object) {
+			return errors.New("this is a Node-RED export, whose nodes have no counterparts here; of flow editors, only Tiny Systems' exports can be imported")
 		}
 		if nameForeign(object); object.GetKind() == "" || object.GetAPIVersion() == "" {
 			return errors.New("this is not a Kubernetes object: it needs both apiVersion and kind")

@@ -35,6 +35,8 @@ type Document struct {
 	Line int
 	// Text is the object as it was written, comments and all. It is nil for JSON and for a list's items.
 	Text []byte
+	// Misread has a message for each key of its YAML document that arrives as another, as y does as "true".
+	Misread []string
 }
 
 // String names the document in a message.
@@ -105,8 +107,12 @@ func Read(name string, from io.Reader) (documents []*Document, err error) {
 	if line := firstBadLine(text); line > 0 {
 		return nil, fmt.Errorf("%s:%d: this is not UTF-8 text; save the file as UTF-8", name, line)
 	}
+	room := MaxExpansion
 	for _, part := range split(text) {
-		found, partErr := part.documents(name)
+		if room < 0 {
+			break
+		}
+		found, partErr := part.documents(name, &room)
 		if partErr != nil {
 			err = errors.Join(err, fmt.Errorf("%s:%d: %w", name, part.line, partErr))
 		}

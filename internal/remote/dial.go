@@ -99,7 +99,7 @@ func (c *Cluster) WithLocalPort(ctx context.Context, target v1alpha1.Sleeper, po
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	go func() { _ = pipe.Forward(ctx, listener, c.DialAloud(to, port)) }()
+	go func() { _ = pipe.Forward(ctx, listener, c.narrateFirst(target, port, c.DialAloud(to, port))) }()
 
 	err = use(listener.Addr().String())
 	if _, failed := errors.AsType[*exec.ExitError](err); !failed {

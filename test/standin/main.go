@@ -62,8 +62,13 @@ func mountData() {
 	must(os.MkdirAll(written, 0o755))
 	if property("ro.boot.use_redroid_overlayfs") == "1" {
 		written = "/data-diff"
-		must(errors.Join(os.MkdirAll("/data-diff/upper", 0o755), os.MkdirAll("/data-diff/work", 0o755)))
-		must(unix.Mount("overlay", "/data", "overlay", 0, "lowerdir=/data-base,upperdir=/data-diff/upper,workdir=/data-diff/work"))
+		// Android's init only logs a command that fails, and boots on.
+		if err := errors.Join(
+			os.MkdirAll("/data-diff/upper", 0o755), os.MkdirAll("/data-diff/work", 0o755),
+			unix.Mount("overlay", "/data", "overlay", 0, "lowerdir=/data-base,upperdir=/data-diff/upper,workdir=/data-diff/work"),
+		); err != nil {
+			log.Print("init: mounting /data failed: ", err)
+		}
 	}
 	// Android would corrupt its data in silence. This makes a second writer a crash, which a test sees.
 	folder, err := unix.Open(written, unix.O_RDONLY|unix.O_CLOEXEC, 0)

@@ -283,7 +283,9 @@ type StatusResponse struct {
 	Accelerator string     `protobuf:"bytes,3,opt,name=accelerator,proto3" json:"accelerator,omitempty"`
 	Capacity    *Resources `protobuf:"bytes,4,opt,name=capacity,proto3" json:"capacity,omitempty"`
 	// What all instances together may take.
-	Allocatable   *Resources `protobuf:"bytes,5,opt,name=allocatable,proto3" json:"allocatable,omitempty"`
+	Allocatable *Resources `protobuf:"bytes,5,opt,name=allocatable,proto3" json:"allocatable,omitempty"`
+	// Why guests are emulated, if a faster way was tried and does not work.
+	WhyEmulated   string `protobuf:"bytes,6,opt,name=why_emulated,json=whyEmulated,proto3" json:"why_emulated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,6 +353,13 @@ func (x *StatusResponse) GetAllocatable() *Resources {
 		return x.Allocatable
 	}
 	return nil
+}
+
+func (x *StatusResponse) GetWhyEmulated() string {
+	if x != nil {
+		return x.WhyEmulated
+	}
+	return ""
 }
 
 type Resources struct {
@@ -1101,7 +1110,9 @@ type InstanceStatus struct {
 	// Set while the runtime fails to do as it was asked. It keeps trying.
 	Problem *Problem `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
 	// Why this guest was booted, where another should have gone on.
-	MemoryLost    string `protobuf:"bytes,9,opt,name=memory_lost,json=memoryLost,proto3" json:"memory_lost,omitempty"`
+	MemoryLost string `protobuf:"bytes,9,opt,name=memory_lost,json=memoryLost,proto3" json:"memory_lost,omitempty"`
+	// Set from a boot until the guest shows that its operating system runs. A runtime that cannot tell leaves it unset.
+	Silent        bool `protobuf:"varint,10,opt,name=silent,proto3" json:"silent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1197,6 +1208,13 @@ func (x *InstanceStatus) GetMemoryLost() string {
 		return x.MemoryLost
 	}
 	return ""
+}
+
+func (x *InstanceStatus) GetSilent() bool {
+	if x != nil {
+		return x.Silent
+	}
+	return false
 }
 
 type Problem struct {
@@ -1904,13 +1922,14 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\n" +
 	"\x18runtime/v1/runtime.proto\x12\x13dormouse.runtime.v1\"\x06\n" +
 	"\x04Done\"\x0f\n" +
-	"\rStatusRequest\"\xde\x01\n" +
+	"\rStatusRequest\"\x81\x02\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12 \n" +
 	"\vaccelerator\x18\x03 \x01(\tR\vaccelerator\x12:\n" +
 	"\bcapacity\x18\x04 \x01(\v2\x1e.dormouse.runtime.v1.ResourcesR\bcapacity\x12@\n" +
-	"\vallocatable\x18\x05 \x01(\v2\x1e.dormouse.runtime.v1.ResourcesR\vallocatable\"g\n" +
+	"\vallocatable\x18\x05 \x01(\v2\x1e.dormouse.runtime.v1.ResourcesR\vallocatable\x12!\n" +
+	"\fwhy_emulated\x18\x06 \x01(\tR\vwhyEmulated\"g\n" +
 	"\tResources\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\x03R\x04cpus\x12!\n" +
 	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\x12#\n" +
@@ -1966,7 +1985,7 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\x03vni\x18\x02 \x01(\rR\x03vni\x12\x16\n" +
 	"\x06ranges\x18\x03 \x03(\tR\x06ranges\x12\x1a\n" +
 	"\boutbound\x18\x04 \x01(\bR\boutbound\x12\x10\n" +
-	"\x03dns\x18\x05 \x03(\tR\x03dns\"\xce\x02\n" +
+	"\x03dns\x18\x05 \x03(\tR\x03dns\"\xe6\x02\n" +
 	"\x0eInstanceStatus\x120\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1a.dormouse.runtime.v1.StateR\x05state\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x03R\x04cpus\x12!\n" +
@@ -1979,7 +1998,9 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\adevices\x18\a \x03(\tR\adevices\x126\n" +
 	"\aproblem\x18\b \x01(\v2\x1c.dormouse.runtime.v1.ProblemR\aproblem\x12\x1f\n" +
 	"\vmemory_lost\x18\t \x01(\tR\n" +
-	"memoryLost\";\n" +
+	"memoryLost\x12\x16\n" +
+	"\x06silent\x18\n" +
+	" \x01(\bR\x06silent\";\n" +
 	"\aProblem\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\x8a\x01\n" +

@@ -13,6 +13,9 @@ import (
 // ExitNoBinder is the exit status for ErrNoBinder, by which the controller knows the cause.
 const ExitNoBinder = 78
 
+// ExitNoOverlay is the same for a layer that overlayfs cannot write to.
+const ExitNoOverlay = 79
+
 // ErrNoBinder means that the node cannot run Android.
 var ErrNoBinder = errors.New("this kernel has no binderfs")
 

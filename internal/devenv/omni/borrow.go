@@ -22,6 +22,9 @@ import (
 // A reservation is a Secret beside the records. It is named after a machine, so the API server lets only one Devenv have that.
 const machineKey = "machine"
 
+// lendLabel is what an administrator puts on a machine in Omni to let Devenvs take it, and so wipe it. A host name proves nothing.
+const lendLabel = "dormouse.dev/lend"
+
 // claimed matches the host name of a machine that was made for some Devenv's node, whatever else that name contains.
 var claimed = regexp.MustCompile(`-(control|worker|gpu)-[0-9a-f]{8}($|-)`)
 
@@ -46,8 +49,9 @@ func (c *cluster) lendable(pool v1alpha1.Pool) []string {
 	var asked, warm []string
 	for _, id := range slices.Sorted(maps.Keys(c.omni.machines)) {
 		machine := c.omni.machines[id].Spec
+		_, lent := c.omni.machines[id].Metadata.Labels[lendLabel]
 		switch host := machine.host(); {
-		case machine.Cluster != "" || !machine.Connected || claimed.MatchString(host):
+		case !lent || machine.Cluster != "" || !machine.Connected || claimed.MatchString(host):
 		case pool == v1alpha1.PoolWorker && c.spec.StorageSelector != "" && strings.Contains(host, strings.ToLower(string(c.spec.StorageSelector))):
 			asked = append(asked, id)
 		case takesWarm && !slices.ContainsFunc(c.WarmPool, func(word string) bool { return !strings.Contains(host, strings.ToLower(word)) }):

@@ -24,6 +24,7 @@ const (
 type resource[Spec machineSpec | clusterStatusSpec | struct{}] struct {
 	Metadata struct {
 		ID          string
+		Labels      map[string]string
 		Annotations map[string]string
 	}
 	Spec Spec

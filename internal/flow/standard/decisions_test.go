@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"dormouse.dev/dormouse/internal/egress"
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
@@ -18,7 +19,7 @@ func TestLinkLocalAddressesAreRefused(t *testing.T) {
 		"169.254.0.1:80": true, "[::ffff:169.254.9.9]:80": true, "[fe80::1%eth0]:80": true, "[" + metadataServices[0] + "]:80": true,
 		"192.0.2.1:80": false, "[2001:db8::1]:443": false,
 	} {
-		if err := guard("tcp", address, nil); errors.Is(err, errLinkLocal) != refused || !refused && err != nil {
+		if err := guard("tcp", address, nil); errors.Is(err, egress.ErrForbidden) != refused || !refused && err != nil {
 			t.Errorf("%s gave %v", address, err)
 		}
 	}

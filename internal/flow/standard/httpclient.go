@@ -7,14 +7,13 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 
+	"dormouse.dev/dormouse/internal/egress"
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/value"
 	"dormouse.dev/dormouse/internal/health"
@@ -25,18 +24,12 @@ type reach struct {
 	AllowLinkLocal bool `json:"allowLinkLocal" description:"Allows link-local addresses, where clouds serve their machines' credentials."`
 }
 
-var errLinkLocal = errors.New("link-local and cloud metadata addresses are refused; set allowLinkLocal if you mean it")
-
-// metadataServices are those of clouds that are not link-local.
-var metadataServices = []string{"fd00:ec2::254", "fd20:ce::254", "100.100.100.200"}
-
-// refuseLinkLocal sees each address just before it is dialled, so neither DNS nor a redirect gets round it.
-func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
-	target, err := netip.ParseAddrPort(address)
-	if host := target.Addr().Unmap().WithZone(""); host.IsLinkLocalUnicast() || host.IsLinkLocalMulticast() || slices.Contains(metadataServices, host.String()) {
-		return errLinkLocal
+// refuseLinkLocal adds the remedy that a flow has.
+func refuseLinkLocal(network, address string, conn syscall.RawConn) error {
+	if err := egress.Control(network, address, conn); err != nil {
+		return fmt.Errorf("%w; set allowLinkLocal if you mean it", err)
 	}
-	return err
+	return nil
 }
 
 func (r reach) dialer() *net.Dialer {
@@ -141,7 +134,7 @@ func (s clientSettings) do(ctx context.Context, in clientRequest) (received, err
 }
 
 func unreachable(host string, err error) error {
-	if err = fmt.Errorf("reaching %s: %w", host, err); errors.Is(err, errLinkLocal) {
+	if err = fmt.Errorf("reaching %s: %w", host, err); errors.Is(err, egress.ErrForbidden) {
 		return component.Coded("Refused", err)
 	}
 	return component.Retryable(component.Coded("Unreachable", err))

@@ -70,7 +70,7 @@ func (a *Agent) describeHost(ctx context.Context) *v1alpha1.FleetReport {
 	host := &v1alpha1.FleetReport{
 		Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: a.Address}, {Type: corev1.NodeHostName, Address: hostname}},
 		Port:      int32(a.Port), Certificate: string(a.certificate.Cert),
-		Runtime: &v1alpha1.RuntimeInfo{Name: status.GetName(), Version: status.GetVersion(), Accelerator: status.GetAccelerator()},
+		Runtime: &v1alpha1.RuntimeInfo{Name: status.GetName(), Version: status.GetVersion(), Accelerator: status.GetAccelerator(), WhyEmulated: health.Clip(status.GetWhyEmulated())},
 	}
 	if a.OnNode {
 		host.NodeName = a.Fleet

@@ -97,6 +97,7 @@ func (a *Agent) describe(ctx context.Context, host *v1alpha1.HostStatus, have *r
 	host.State, host.InstanceID = states[status.GetState()], about.GetName()+"://"+have.GetId()
 	host.Size = v1alpha1.MachineSize{CPUs: status.GetCpus(), MemoryBytes: status.GetMemoryBytes()}
 	host.BootToken, host.Accelerator, host.SavedBytes, host.MemoryLost = status.GetBootToken(), status.GetAccelerator(), status.GetSavedBytes(), health.Clip(status.GetMemoryLost())
+	host.Silent = status.GetSilent()
 	if problem := status.GetProblem(); problem != nil {
 		host.Problem = &v1alpha1.HostProblem{Reason: problem.GetReason(), Message: health.Clip(problem.GetMessage())}
 	}

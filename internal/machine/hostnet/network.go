@@ -138,6 +138,9 @@ func (n *network) addLink(name string, build func(where netlink.NsFd) netlink.Li
 
 // applyTunnel relies on a VXLAN device keeping its socket in the namespace that it was made from, which is the host's.
 func (n *network) applyTunnel() error {
+	if err := n.guardPort(); err != nil {
+		return err
+	}
 	if err := n.addLink(tunnelName, func(where netlink.NsFd) netlink.Link {
 		return &netlink.Vxlan{LinkAttrs: netlink.LinkAttrs{Name: tunnelName, MTU: MTU, Namespace: where}, VxlanId: int(n.settings.GetVni()), Port: n.VXLANPort, Learning: true}
 	}); err != nil {

@@ -19,6 +19,9 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/internal/netns"
 )
@@ -107,12 +110,29 @@ func (n *Networks) SetPeers(peers []netip.Addr) (err error) {
 	if n.peersKnown && slices.Equal(peers, n.peers) {
 		return nil
 	}
+	hadPeers := len(n.peers) > 0
 	n.peers, n.peersKnown = peers, true
+	// A host with no guest yet must not forward to the others' port either.
+	if hadPeers || len(peers) > 0 {
+		err = n.guardPort()
+	}
 	for network := range maps.Values(n.networks) {
 		err = errors.Join(err, network.apply())
 	}
 	n.peersKnown = err == nil
 	return err
+}
+
+// HasSpoken reports whether an interface has sent a frame lately, from which its bridge has learnt its address.
+func (n *Networks) HasSpoken(nic *runtimev1.NetworkInterface) bool {
+	address := MAC(netip.MustParsePrefix(nic.GetAddress()).Addr())
+	var learnt []netlink.Neigh
+	// A Network that cannot be read has heard nothing.
+	_ = n.namespace(nic.GetNetwork().GetId()).Do(func() (err error) {
+		learnt, err = netlink.NeighList(0, unix.AF_BRIDGE)
+		return err
+	})
+	return slices.ContainsFunc(learnt, func(entry netlink.Neigh) bool { return slices.Equal(entry.HardwareAddr, address) })
 }
 
 // Dial connects to a guest, from its router's address.

@@ -126,7 +126,6 @@ func setRules(link string, sources netip.Prefix) error {
 	add := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority, rule ...expr.Any) {
 		conn.AddRule(&nftables.Rule{Table: table, Chain: conn.AddChain(&nftables.Chain{Table: table, Name: name, Type: kind, Hooknum: hook, Priority: priority}), Exprs: rule})
 	}
-	const sourceOffset = 12
 	add("out", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource,
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: sourceOffset, Len: net.IPv4len},
 		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: net.IPv4len, Mask: ipNet(sources).Mask, Xor: make([]byte, net.IPv4len)},
@@ -147,11 +146,5 @@ func (n *network) removeUplink() error {
 	if ends, err := hostEnds(); err != nil || len(ends) > 0 {
 		return err
 	}
-	conn, err := nftables.New()
-	if err != nil {
-		return err
-	}
-	conn.AddTable(table)
-	conn.DelTable(table)
-	return conn.Flush()
+	return removeTable(table)
 }

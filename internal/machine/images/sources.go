@@ -31,19 +31,40 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"dormouse.dev/dormouse/internal/egress"
 )
 
 // guarded is the way to registries and URLs. Users choose those, so it reaches neither the host itself nor its cloud's metadata.
 var guarded = &http.Transport{
-	Proxy: http.ProxyFromEnvironment, TLSHandshakeTimeout: 30 * time.Second, ResponseHeaderTimeout: time.Minute, IdleConnTimeout: time.Minute, DisableCompression: true,
+	Proxy: checkedProxy, TLSHandshakeTimeout: 30 * time.Second, ResponseHeaderTimeout: time.Minute, IdleConnTimeout: time.Minute, DisableCompression: true,
 	DialContext: (&net.Dialer{Timeout: 30 * time.Second, Control: refuseLocal}).DialContext,
 }
 
 func refuseLocal(_, address string, _ syscall.RawConn) error {
-	if to, err := netip.ParseAddrPort(address); err != nil || !to.Addr().IsGlobalUnicast() {
-		return errors.New("images are not fetched from loopback or link-local addresses")
+	to, err := netip.ParseAddrPort(address)
+	if err != nil {
+		return err
+	}
+	return checkAddress(to.Addr())
+}
+
+// checkAddress refuses loopback too, since a runtime has its host's network.
+func checkAddress(address netip.Addr) error {
+	if egress.Check(address) != nil || !address.IsGlobalUnicast() {
+		return errors.New("images are not fetched from loopback or link-local addresses, nor from a cloud's metadata")
 	}
 	return nil
+}
+
+// checkedProxy does not ask a proxy for an address that would not be dialled without one.
+func checkedProxy(request *http.Request) (*url.URL, error) {
+	if address, err := netip.ParseAddr(request.URL.Hostname()); err == nil {
+		if err := checkAddress(address); err != nil {
+			return nil, err
+		}
+	}
+	return http.ProxyFromEnvironment(request)
 }
 
 func (c *Cache) findOnHost(_ context.Context, source Source) (origin, error) {

@@ -50,6 +50,19 @@ func Bundle(ctx context.Context, progress io.Writer) (*image.Builder, error) {
 	return bundle, err
 }
 
+// addKernel adds Debian's kernel, with which a runtime tries its node's KVM. A pod cannot count on finding the node's own.
+func addKernel(ctx context.Context, progress io.Writer, bundle *image.Builder) error {
+	root, err := programs.Unpack(ctx, progress, "linux-image-cloud-amd64")
+	if err != nil {
+		return err
+	}
+	kernels, _ := filepath.Glob(filepath.Join(root, "boot/vmlinuz-*"))
+	if len(kernels) == 0 {
+		return errors.New("its package has no kernel")
+	}
+	return bundle.AddFile(bundledKernel, kernels[0])
+}
+
 // AddTo returns Dormouse's image with the bundle on top.
 func AddTo(ctx context.Context, progress io.Writer, self v1.Image, compress bool) (v1.Image, error) {
 	if config, err := self.ConfigFile(); err != nil || config.Architecture != "amd64" || runtime.GOARCH != "amd64" {
@@ -58,6 +71,9 @@ func AddTo(ctx context.Context, progress io.Writer, self v1.Image, compress bool
 	bundle, err := Bundle(ctx, progress)
 	if err != nil {
 		return nil, err
+	}
+	if err := addKernel(ctx, progress, bundle); err != nil {
+		fmt.Fprintf(progress, "warning: the image gets no kernel to try KVM with (%v), so guests are emulated unless machines.runtimeArgs has --accelerator=kvm\n", err)
 	}
 	bundle.Compress = compress
 	layer, err := bundle.Layer()

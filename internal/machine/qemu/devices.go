@@ -135,6 +135,10 @@ func (m *machine) tend(want *runtimev1.Instance) (wait time.Duration, err error)
 			err = errors.Join(err, m.plug(want, d))
 		}
 	}
+	if m.boot.Silent {
+		err = errors.Join(err, m.listenForLife(want))
+		wait = min(wait, lifeRecheck)
+	}
 	return wait, errors.Join(err, m.useNetworks(want))
 }
 

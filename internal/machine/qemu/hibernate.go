@@ -174,12 +174,7 @@ func (m *machine) loadMemory(want *runtimev1.Instance) error {
 
 // setClock tells the guest's agent the time, if it has one. Linux would otherwise go on from the moment that it was paused.
 func (m *machine) setClock() {
-	type chardev struct {
-		Label string
-		Open  bool `json:"frontend-open"`
-	}
-	devices, _ := query[[]chardev](m.process.monitor, "query-chardev", nil, nil)
-	if !slices.Contains(devices, chardev{guestAgentSocket, true}) {
+	if !m.hasAgent() {
 		return
 	}
 	agent, now := m.process.guestAgent, time.Now()

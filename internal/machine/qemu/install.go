@@ -4,7 +4,6 @@ package qemu
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 )
 
 // machineType is pinned, since saved state loads only into the very same machine. This one can hot-plug on its root bus.
@@ -78,29 +76,4 @@ func (q Install) command(ctx context.Context, uid uint32, folder *os.File, accel
 		}
 	}
 	return cmd
-}
-
-// probe runs two instructions of a guest, since /dev/kvm can be there and not work.
-func (q Install) probe(ctx context.Context, scratch, accelerator string) error {
-	// At the reset vector: mov al, 42; out 0xf4, al. QEMU then exits with 2*42+1.
-	const exitStatus = 85
-	firmware := make([]byte, 64<<10)
-	copy(firmware[len(firmware)-16:], []byte{0xb0, 42, 0xe6, 0xf4})
-	path := filepath.Join(scratch, "probe")
-	defer os.RemoveAll(path)
-	if err := errors.Join(os.MkdirAll(path, 0o755), os.Chmod(path, 0o755), os.WriteFile(path+"/rom", firmware, 0o644), os.Chmod(path+"/rom", 0o644)); err != nil {
-		return err
-	}
-	folder, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
-	said, err := q.command(ctx, firstUID-1, folder, accelerator, "-m", "16", "-bios", "rom", "-device", "isa-debug-exit,iobase=0xf4").CombinedOutput()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitStatus {
-		return nil
-	}
-	return fmt.Errorf("%s does not work for an unprivileged user: %w: %s", accelerator, err, strings.TrimSpace(string(said)))
 }

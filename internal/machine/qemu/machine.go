@@ -49,6 +49,8 @@ type machine struct {
 	problem  *runtimev1.Problem
 	started  time.Time
 	stopping time.Time
+	// watchedSince is when this runtime started its QEMU, or found it running.
+	watchedSince time.Time
 	// memoryLost is to be told of the next boot.
 	memoryLost string
 	diskSizes  map[string]int64
@@ -132,6 +134,10 @@ func (m *machine) publish(doing runtimev1.State) {
 	}
 	if b := m.boot; b != nil {
 		status.Cpus, status.MemoryBytes, status.BootToken, status.Accelerator, status.MemoryLost = b.CPUs, b.MemoryBytes, b.Token, b.Accelerator, b.MemoryLost
+		status.Silent = b.Silent
+		if status.Problem == nil {
+			status.Problem = m.silenceProblem()
+		}
 		for _, d := range b.Devices {
 			status.Devices = append(status.Devices, d.ID)
 		}

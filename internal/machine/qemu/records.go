@@ -54,6 +54,8 @@ type boot struct {
 	Token       string   `json:"token,omitempty"`
 	Devices     []device `json:"devices,omitempty"`
 	MemoryLost  string   `json:"memoryLost,omitempty"`
+	// Silent is true until the guest has shown life.
+	Silent bool `json:"silent,omitempty"`
 }
 
 // device is a disk or an interface in a PCI slot.

@@ -55,6 +55,8 @@ type Runtime struct {
 	alive       context.Context
 	install     Install
 	accelerator string
+	// whyEmulated is set if KVM was wanted, and does not work.
+	whyEmulated string
 	images      *images.Cache
 	networks    *hostnet.Networks
 	workers     sync.WaitGroup
@@ -98,8 +100,12 @@ func Run(ctx context.Context, options Options) (err error) {
 	runtimev1.RegisterRuntimeServer(server, r)
 	context.AfterFunc(ctx, server.Stop)
 	slog.Info("serving", "socket", r.Socket, "accelerator", r.accelerator, "instances", len(r.machines))
-	defer r.workers.Wait()
-	return server.Serve(listener)
+	err = server.Serve(listener)
+	r.workers.Wait()
+	if err := r.networks.Close(); err != nil {
+		slog.Warn("removing the rules of the VXLAN port failed", "error", err)
+	}
+	return err
 }
 
 func (r *Runtime) instancesDir() string      { return filepath.Join(r.Dir, "instances") }
@@ -110,10 +116,10 @@ func (r *Runtime) open(ctx context.Context) (err error) {
 		return err
 	}
 	if r.accelerator = r.Accelerator; r.Accelerator == "auto" {
-		r.accelerator = "kvm"
-		if err := r.install.probe(ctx, r.Dir, "kvm"); err != nil {
-			slog.Warn("guests will be emulated, which is much slower", "why", err)
-			r.accelerator = "tcg"
+		var why error
+		if r.accelerator, why = r.install.chooseAccelerator(ctx, r.Dir); why != nil {
+			slog.Warn("guests will be emulated, which is much slower", "why", why)
+			r.whyEmulated = why.Error()
 		}
 	}
 	if err := r.install.probe(ctx, r.Dir, r.accelerator); err != nil {
@@ -180,6 +186,7 @@ func (r *Runtime) recover(id string, processes map[string]int) error {
 	m.saved, savedErr = load[saved](m.dir, savedFile)
 	if pid := processes[processKey(id, m.uid)]; pid != 0 {
 		m.process, _ = watchProcess(pid, m.poke)
+		m.watchedSince = time.Now()
 	}
 	if m.saved != nil && m.boot != nil {
 		m.end()
@@ -227,7 +234,7 @@ func (r *Runtime) Status(context.Context, *runtimev1.StatusRequest) (*runtimev1.
 		return nil, err
 	}
 	capacity := &runtimev1.Resources{Cpus: int64(runtime.NumCPU()), MemoryBytes: int64(host.Totalram) * int64(host.Unit) >> 20 << 20, StorageBytes: int64(disk.Blocks) * disk.Bsize >> 20 << 20}
-	return &runtimev1.StatusResponse{Name: "qemu", Version: version.String(), Accelerator: r.accelerator, Capacity: capacity, Allocatable: &runtimev1.Resources{
+	return &runtimev1.StatusResponse{Name: "qemu", Version: version.String(), Accelerator: r.accelerator, WhyEmulated: r.whyEmulated, Capacity: capacity, Allocatable: &runtimev1.Resources{
 		Cpus:         cmp.Or(r.CPUs, 4*capacity.GetCpus()),
 		MemoryBytes:  cmp.Or(r.MemoryBytes, max(0, capacity.GetMemoryBytes()-max(capacity.GetMemoryBytes()/10, 1<<30))>>20<<20),
 		StorageBytes: cmp.Or(r.StorageBytes, capacity.GetStorageBytes()),

@@ -33,6 +33,7 @@ func (m *machine) start(ctx context.Context, want *runtimev1.Instance) error {
 	}
 	settings := want.GetSettings()
 	m.boot = &boot{Machine: machineType, Accelerator: m.accelerator, CPUs: settings.GetCpus(), MemoryBytes: settings.GetMemoryBytes(), Token: settings.GetBootToken(), MemoryLost: m.memoryLost}
+	m.boot.Silent = true
 	devices := devicesOf(want)
 	first := max(0, slices.IndexFunc(devices, func(d device) bool { return d.ID == settings.GetBootDisk() }))
 	for i, d := range devices {
@@ -111,6 +112,7 @@ func (m *machine) spawn(cmd *exec.Cmd) (err error) {
 		return err
 	}
 	m.started, m.diskSizes = time.Now(), map[string]int64{}
+	m.watchedSince = m.started
 	if m.process, err = watchProcess(cmd.Process.Pid, m.poke); err != nil {
 		_ = cmd.Process.Kill()
 	}

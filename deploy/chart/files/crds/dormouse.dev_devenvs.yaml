@@ -337,9 +337,9 @@ spec:
                       of an OAuth client, by default to tailscale/operator-oauth.
                     properties:
                       deviceTag:
-                        description: deviceTag, such as tag:dev-1, marks more devices
-                          that are removed with the cluster, besides its operator's
-                          own.
+                        description: |-
+                          deviceTag marks more devices that are removed with the cluster, besides its operator's own. It must be
+                          tag:NAME-ts, with the cluster's name. Any other may be on other clusters' devices too, and removes none.
                         maxLength: 63
                         pattern: ^tag:[-a-zA-Z0-9]+$
                         type: string

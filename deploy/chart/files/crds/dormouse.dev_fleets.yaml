@@ -211,6 +211,10 @@ spec:
                   version:
                     description: version is the runtime's.
                     type: string
+                  whyEmulated:
+                    description: whyEmulated says why KVM is not used, if it was tried.
+                    maxLength: 1024
+                    type: string
                 required:
                 - accelerator
                 - error

@@ -1065,6 +1065,10 @@ spec:
                     description: savedBytes is the size of its saved memory.
                     format: int64
                     type: integer
+                  silent:
+                    description: silent is true from a boot until the guest shows
+                      that its operating system runs.
+                    type: boolean
                   size:
                     description: size is that of the guest that runs, or is saved.
                     properties:

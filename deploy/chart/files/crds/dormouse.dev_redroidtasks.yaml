@@ -1371,6 +1371,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              localADB:
+                description: |-
+                  localADB also offers the device at 127.0.0.1:5555 in the tools' pod, for tools that cannot be given $ADB_ADDRESS.
+                  adb then lists it a second time, as emulator-5554.
+                type: boolean
               parallelism:
                 description: parallelism is how many devices run at a time. Defaults
                   to all.

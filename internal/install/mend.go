@@ -1,0 +1,102 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"helm.sh/helm/v4/pkg/action"
+	"helm.sh/helm/v4/pkg/release/common"
+	releasev1 "helm.sh/helm/v4/pkg/release/v1"
+	"helm.sh/helm/v4/pkg/storage/driver"
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Helm leaves a release that was interrupted, or whose hook failed, in a state from which it goes on to nothing.
+// This file lets the next install or uninstall go on from there.
+
+// The names of the chart's hooks.
+const bypassHook, finalizersHook = "dormouse-uninstall", "dormouse-finalizers"
+
+// mend makes the release one that can be upgraded, and reports whether there is any.
+func (r Release) mend(ctx context.Context, config *action.Configuration) (exists bool, err error) {
+	history, err := config.Releases.History(ReleaseName)
+	if errors.Is(err, driver.ErrReleaseNotFound) || err == nil && len(history) == 0 {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	stored, err := config.Releases.Last(ReleaseName)
+	if err != nil {
+		return true, err
+	}
+	last, ok := stored.(*releasev1.Release)
+	if !ok {
+		return true, fmt.Errorf("the release is a %T, which only a newer Helm reads", stored)
+	}
+	switch status := last.Info.Status; {
+	case status == common.StatusUninstalling || status == common.StatusUninstalled:
+		// The uninstall had turned sleep off, and its hook may still be at it.
+		if err := r.removeHooks(ctx); err != nil {
+			return true, err
+		}
+		if err := setBypass(ctx, r.API, r.Namespace, false); client.IgnoreNotFound(err) != nil {
+			return true, err
+		}
+	case !status.IsPending():
+		return true, nil
+	}
+	last.SetStatus(common.StatusFailed, "It was interrupted")
+	return true, config.Releases.Update(last)
+}
+
+// hooksAreFutile reports whether an uninstall can do without its hooks, which would fail as the controller does:
+// nothing depends on Dormouse, and no controller runs that could change that.
+func (r Release) hooksAreFutile(ctx context.Context) bool {
+	var controller appsv1.Deployment
+	err := r.API.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: "dormouse-controller"}, &controller)
+	if client.IgnoreNotFound(err) != nil || controller.Status.AvailableReplicas > 0 {
+		return false
+	}
+	err = dependents(ctx, r.API)
+	return err == nil || meta.IsNoMatchError(err)
+}
+
+// removeHooks deletes what Helm leaves of hooks that have not succeeded.
+func (r Release) removeHooks(ctx context.Context) (err error) {
+	here := func(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: r.Namespace, Name: name} }
+	for _, leftover := range []client.Object{
+		&batchv1.Job{ObjectMeta: here(bypassHook)},
+		&batchv1.Job{ObjectMeta: here(finalizersHook)},
+		&corev1.ServiceAccount{ObjectMeta: here(finalizersHook)},
+		&rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: finalizersHook}},
+		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: finalizersHook}},
+	} {
+		err = errors.Join(err, client.IgnoreNotFound(r.API.Delete(ctx, leftover, client.PropagationPolicy(metav1.DeletePropagationBackground))))
+	}
+	return err
+}
+
+// Status returns what Helm has recorded of the release's latest revision, such as "deployed", or "" if Helm did not install it.
+func Status(ctx context.Context, api client.Reader, namespace string) (string, error) {
+	var records metav1.PartialObjectMetadataList
+	records.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("SecretList"))
+	err := api.List(ctx, &records, client.InNamespace(namespace), client.MatchingLabels{"owner": "helm", "name": ReleaseName})
+	if err != nil || len(records.Items) == 0 {
+		return "", err
+	}
+	revision := func(record metav1.PartialObjectMetadata) int {
+		number, _ := strconv.Atoi(record.Labels["version"])
+		return number
+	}
+	latest := slices.MaxFunc(records.Items, func(a, b metav1.PartialObjectMetadata) int { return revision(a) - revision(b) })
+	return latest.Labels["status"], nil
+}
