@@ -66,7 +66,7 @@ spec:
           apiVersion: dormouse.dev/v1alpha1
           kind: Application
           metadata: {name: "{{$.name}}"}
-          spec: {image: "nginx:1.29", port: 8080, sleep: {after: 15m}}
+          spec: {image: "nginx:1.29", port: 80, sleep: {after: 15m}}
     - {from: create:result, to: ready:request, configuration: {kind: Application, name: "{{$.object.metadata.name}}"}}
     - {from: ready:result, to: latest:in, configuration: {text: "{{$.object.metadata.name}} is ready"}}
     - {from: action:out_close, to: delete:request, configuration: {kind: Application, name: "{{$.name}}"}}

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -69,6 +70,7 @@ func TestFaultsNameThePlaceAndTheRemedy(t *testing.T) {
 		yamlA + "kind: Secret\n":                          `line 5: key "kind" already set`,
 		`{"kind":"A","kind":"B"}`:                         `duplicate field "kind"`,
 		"kind: ConfigMap\n":                               "needs both apiVersion and kind",
+		`[{"id":"a","type":"inject","wires":[]}]`:         "Node-RED",
 		"just words\n":                                    "plain text",
 		yamlA + "x: caf\xe9\n":                            "f:5: this is not UTF-8",
 		yamlA + "x: {{ .Values.x }}\n":                    "render it first",
@@ -78,6 +80,36 @@ func TestFaultsNameThePlaceAndTheRemedy(t *testing.T) {
 		if _, err := Read("f", strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestAliasesAreBoundedForTheWholeFile(t *testing.T) {
+	document := yamlA + "x: [&s " + strings.Repeat("x", 1<<20) + strings.Repeat(", *s", 10) + "]\n"
+	if _, err := Read("f", strings.NewReader(document)); err != nil {
+		t.Errorf("below the limit: %v", err)
+	}
+	nested := yamlA + "a0: &a0 [x, x]\n"
+	for level := 1; level < 70; level++ {
+		nested += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", level, level-1)
+	}
+	for _, text := range []string{document + "---\n" + document, nested} {
+		if _, err := Read("f", strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), "aliases stand for more than 16 MiB") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestKeysThatArriveAsOthersAreNamed(t *testing.T) {
+	documents, err := Read("f", strings.NewReader("---\n"+yamlA+`data: {x: 1, y: 2, "on": 3, 80: 4, 010: 5, name: no}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := []string{
+		`line 6: kubectl reads the key y as "true"; write it in quotes, as "y"`,
+		`line 6: kubectl reads the key 010 as "8"; write it in quotes, as "010"`,
+	}
+	if diff := cmp.Diff(want, documents[0].Misread); diff != "" {
+		t.Error(diff)
 	}
 }
 

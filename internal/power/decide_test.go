@@ -56,6 +56,10 @@ func TestDecideFollowsTheFirstRuleThatMatches(t *testing.T) {
 		if got := Decide(in); got.Mode != wantMode || got.Reason != wantReason || got.MaySleep != (sleeps && !matched) {
 			t.Fatalf("got %+v, want mode %d for the reason %s", got, wantMode, wantReason)
 		}
+		in.LossOnStop = "its data would go"
+		if got := Decide(in); got.Mode != Awake || got.MaySleep || got.StopRefused != (wantMode == Stopped) {
+			t.Fatalf("with data to lose, got %+v", got)
+		}
 	})
 }
 

@@ -242,6 +242,7 @@ func TestAnUnreadableChildIsUnknown(t *testing.T) {
 	grant(strings.Replace(all, `"get",`, "", 1))
 	defer grant(all)
 	s.Apply("{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{port: 1}]}}")
+	s.Kube("annotate", "service/web", "dormouse.dev/owner=Application/web")
 	s.App("web", "image: web, port: 80")
 	s.Contains(s.AwaitReason("web", v1alpha1.ConditionReady, v1alpha1.ReasonObservationError), "reading Service web")
 	s.AwaitField("application/web", `.status.conditions[?(@.reason=="ObservationError")].status`, "Unknown Unknown")

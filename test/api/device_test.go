@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/android/node"
 	"dormouse.dev/dormouse/internal/pods"
 	"dormouse.dev/dormouse/test/internal/kit"
 	"dormouse.dev/dormouse/test/internal/sandbox"
@@ -88,6 +89,14 @@ func TestADevicesPodFollowsItsSpecAndIsReplaced(t *testing.T) {
 	s.Device("pixel", "index: 5, diffDataPVC: later")
 	s.Gone(first.Name, &corev1.Pod{})
 	s.Contains(devicePod(s, "pixel", "device").Name, "later-5")
+}
+
+func TestAClaimThatCannotHoldALayerIsReported(t *testing.T) {
+	s := android(t)
+	s.Device("pixel", "index: 0")
+	s.Kube("patch", "pod", devicePod(s, "pixel", "device").Name, "--subresource=status", "-p",
+		fmt.Sprintf(`{"status":{"initContainerStatuses":[{"name":"check-layer","image":"x","imageID":"x","state":{"terminated":{"exitCode":%d}}}]}}`, node.ExitNoOverlay))
+	s.AwaitReady("redroidinstance/pixel", v1alpha1.ReasonLayerUnsupported, "redroid-data-diff-pvc", "not NFS")
 }
 
 func TestStoppedIsSaidOnlyOnceThePodIsGone(t *testing.T) {

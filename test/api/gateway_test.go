@@ -223,7 +223,7 @@ func TestPastABoundOnlyTheExcessIsRefused(t *testing.T) {
 func TestPortsRunOutRestAndShard(t *testing.T) {
 	s := alone(t)
 	const twoPorts = "--gateway-ports=31000-31001"
-	replaceController(s, twoPorts, "--port-rest=3s", "--gateway-network-policies")
+	replaceController(s, twoPorts, "--ports-per-namespace=4", "--port-rest=3s", "--gateway-network-policies")
 	s.App("first", "image: web, service: {ports: [{port: 80}, {port: 81}]}, sleep: {after: 1h, allowFrom: [{namespace: edge}]}")
 	runEcho(s, "first")
 	taken := entrance(s, "first", 0)
@@ -244,7 +244,7 @@ func TestPortsRunOutRestAndShard(t *testing.T) {
 	s.Text(newCaller(s).send(taken, "hi").answer())
 
 	// The shard's replica is not started, so the route shows where it went and what it waits for.
-	replaceController(s, twoPorts, "--port-rest=3s", "--gateways="+gatewayName+",shard")
+	replaceController(s, twoPorts, "--ports-per-namespace=4", "--port-rest=3s", "--gateways="+gatewayName+",shard")
 	s.Contains(s.AwaitReason("second", v1alpha1.ConditionReady, v1alpha1.ReasonGatewayUnavailable), "deployment/shard")
 	shard, err := plane.StartGateway(s.Ctx, "shard")
 	s.Must(err)

@@ -51,6 +51,15 @@ func TestOverridesOfSeveralHolders(t *testing.T) {
 	s.Refused(err, "has no spec.sleep")
 }
 
+func TestASuspensionHoldsAgainAfterATimedWake(t *testing.T) {
+	s := shared(t)
+	s.App("web", "image: web")
+	s.Text(s.Run("suspend", "web"))
+	s.Text(s.Run("wake", "web", "--for", "3s", "--wait=false"))
+	s.AwaitField("deployment/web", ".spec.replicas", "1")
+	s.AwaitState("web", v1alpha1.StateStopped)
+}
+
 func TestAWindowKeepsItAwake(t *testing.T) {
 	s := shared(t)
 	s.App("web", quickSleeper)

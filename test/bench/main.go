@@ -55,6 +55,7 @@ var benchmarks = map[string]benchmark{
 	"wake":        {run: onCluster(wake, onlyApplications), needsNode: true},
 	"race":        {run: onCluster(race, onlyApplications), needsNode: true},
 	"environment": {run: onCluster(environment, onlyApplications), needsNode: true},
+	"database":    {run: onCluster(database, onlyApplications), programs: []programs.Program{kit.Postgres, kit.Busybox}, needsNode: true},
 	"devenv":      {run: onCluster(devenv), needsNode: true},
 	"chaos":       {run: onCluster(chaos, kit.AndroidValues...), programs: []programs.Program{kit.ADB, kit.Busybox}, needsNode: true},
 }

@@ -57,6 +57,22 @@ func TestAStrangerReachesNothingAndWakesNothing(t *testing.T) {
 	s.get(controller, endpoint+"/")
 }
 
+// It runs alone, since a pod of another namespace that starts meanwhile delays the answer.
+func TestAPostStartHookMayCallASleeper(t *testing.T) {
+	s, stranger := alone(t), alone(t, "stranger")
+	s.start(s.client(nil), "web", web)
+	hooked := func(in space) {
+		in.Apply(`{apiVersion: v1, kind: Pod, metadata: {name: hooked}, spec: {restartPolicy: Never, containers: [{name: main, image: ` + kit.ToolsImage + `,
+  command: [sh, -c, "trap exit TERM; sleep 3600 & wait"],
+  lifecycle: {postStart: {exec: {command: [sh, -c, "wget -O /answer http://web.` + s.Name + `:8080/ || echo refused > /answer"]}}}}]}}`)
+		in.Kube("wait", "pod/hooked", "--for=condition=Ready", "--timeout=2m")
+	}
+	hooked(s)
+	s.Contains(s.Kube("exec", "hooked", "--", "sh", "-c", "cat /answer"), "Hello from web-")
+	hooked(stranger)
+	s.Contains(stranger.Kube("exec", "hooked", "--", "sh", "-c", "cat /answer"), "refused")
+}
+
 func TestTheGatewayDoesNotDefeatANetworkPolicy(t *testing.T) {
 	s := shared(t)
 	friend, neighbour := s.client(map[string]string{"role": "friend"}), s.client(nil)

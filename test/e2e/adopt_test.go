@@ -26,7 +26,7 @@ func TestAdoptChangesNothingButTheScale(t *testing.T) {
 			}
 			before := snapshot()
 
-			s.Contains(s.Text(s.Run("adopt", workload, "--after", "2s")), "application/shop-wake created", "shop-wake."+s.Name+":80")
+			s.Contains(s.Text(s.Run("adopt", workload, "--after", "2s", "--unused-service", "shop")), "application/shop-wake created", "shop-wake."+s.Name+":80")
 			s.awaitReady(from, "shop-wake", 80)
 			s.AwaitState("shop-wake", v1alpha1.StateAsleep)
 			s.AwaitField(workload, ".spec.replicas", "0")

@@ -153,6 +153,25 @@ func TestANodeWithoutBinder(t *testing.T) {
 	s.AwaitReady("redroidinstance/pixel", "Booted")
 }
 
+func TestADeviceWhoseOverlayFailsIsNeverReady(t *testing.T) {
+	s := android(t)
+	s.Device("pixel", phone+"index: 0, suspend: true, sleep: {after: 1h, holdTimeout: 15s}")
+	s.Task("spoil", `instances: [{name: pixel}], suspendInstance: true, android: None, integrations: [{name: tool, image: TOOLS, command: [sh, -c, 'echo > /data-diff/work']}]`)
+	s.AwaitField("redroidtask/spoil", ".status.state", "Completed")
+	_, err := s.Run("wake", "device/pixel")
+	s.Refused(err, "with its data on its claim")
+	s.Contains(s.Text(s.Run("logs", "device/pixel")), "mounting /data failed", "the stand-in has booted")
+}
+
+func TestAToolFindsItsDeviceOnLoopback(t *testing.T) {
+	s := android(t)
+	s.Device("pixel", phone+"index: 0")
+	s.Task("bot", `instances: [{name: pixel}], localADB: true, integrations: [{name: tool, image: TOOLS,
+		command: [sh, -ec, 'adb connect 127.0.0.1:5555; adb -s 127.0.0.1:5555 shell echo reached']}]`)
+	s.AwaitField("redroidtask/bot", ".status.state", "Completed")
+	s.Contains(s.Text(s.Run("task", "logs", "bot")), "reached")
+}
+
 func TestAndroidExamples(t *testing.T) {
 	s := android(t)
 	s.Apply(strings.NewReplacer("image: redroid/redroid:16.0.0-latest", "image: "+kit.StandInImage+"\n  disableBinderCheck: true", "10Gi", "1Gi", "20Gi", "1Gi").Replace(s.example("android.yaml")))

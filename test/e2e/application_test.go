@@ -37,6 +37,7 @@ func TestReadyFollowsTheRollout(t *testing.T) {
 	// The old pod still answers, which must not pass for the new spec being ready.
 	s.App("web", "image: test.invalid/missing, port: 8080")
 	s.Contains(s.AwaitReason("web", v1alpha1.ConditionReady, v1alpha1.ReasonImageUnavailable), `"test.invalid/missing"`)
+	s.AwaitReason("web", v1alpha1.ConditionStalled, v1alpha1.ReasonImageUnavailable)
 	s.wantKstatus("web", status.FailedStatus)
 	s.Contains(s.get(from, "web:8080/env?name=V"), "one")
 
@@ -51,7 +52,7 @@ func TestAHopelessStartReleasesTheClient(t *testing.T) {
 	from := s.client(nil)
 	// The client gives up long before an hour, so only a release can pass.
 	for name, c := range map[string]struct{ spec, hold, reason, says string }{
-		"image":  {"image: test.invalid/missing", "1h", v1alpha1.ReasonImageUnavailable, "cannot be pulled"},
+		"image":  {"image: test.invalid/Missing", "1h", v1alpha1.ReasonImageUnavailable, "cannot be pulled"},
 		"crash":  {"image: IMAGE, args: [exit, '3']", "1h", v1alpha1.ReasonCrashLoop, "exit code 3"},
 		"secret": {"image: IMAGE, env: [{name: A, valueFrom: {secretKeyRef: {name: absent, key: k}}}]", "1h", v1alpha1.ReasonContainerConfig, `"absent" not found`},
 		"deaf":   {"image: IMAGE, args: [idle]", "3s", v1alpha1.ReasonPortNotListening, "nothing listens on port 8080"},

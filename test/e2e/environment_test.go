@@ -48,7 +48,7 @@ func newGitHub(s space) *github {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /repos/example/shop/statuses/{sha}", func(response http.ResponseWriter, request *http.Request) {
 		var status map[string]string
-		if request.Header.Get("Authorization") != "Bearer change-me-too" || json.NewDecoder(request.Body).Decode(&status) != nil {
+		if request.Header.Get("Authorization") != "Bearer own-token" || json.NewDecoder(request.Body).Decode(&status) != nil {
 			response.WriteHeader(http.StatusUnauthorized)
 			return
 		}
@@ -98,13 +98,14 @@ func TestPreviewExample(t *testing.T) {
 	s := shared(t)
 	s.Must(s.AllowAndroid(s.Ctx, s.Name))
 	hub := newGitHub(s)
+	s.Kube("create", "secret", "generic", "github", "--from-literal=webhook=own-key", "--from-literal=token=own-token")
 	s.Apply(strings.NewReplacer("redroid/redroid:16.0.0-latest", kit.StandInImage+"\n          disableBinderCheck: true", "registry.example.com/adb-tools:1", kit.ToolsImage, "https://api.github.com", hub.api).
 		Replace(s.example("preview/template.yaml") + "---\n" + s.example("preview/flow.yaml")))
 	s.AwaitReady("flow/preview", v1alpha1.ReasonFlowRunning)
 
 	hub.deliver("wrong", "opened", 1, "example/shop", http.StatusUnauthorized)
-	hub.deliver("change-me", "opened", 2, "stranger/shop", http.StatusAccepted)
-	hub.deliver("change-me", "opened", 412, "example/shop", http.StatusAccepted)
+	hub.deliver("own-key", "opened", 2, "stranger/shop", http.StatusAccepted)
+	hub.deliver("own-key", "opened", 412, "example/shop", http.StatusAccepted)
 	s.AwaitReady("environment/pr-412", v1alpha1.ReasonMembersReady)
 	want := "0a1b2c3d4e5f success http://pr-412-web." + s.Name + ":8080 The test on its phone: Completed"
 	s.Contains(hub.nextStatus(), want)
@@ -114,13 +115,13 @@ func TestPreviewExample(t *testing.T) {
 		return s.Kube("get", "environments,redroidtasks,jobs", "-o", "jsonpath={range .items[*]}{.metadata.uid} {end}")
 	}
 	before := all()
-	hub.deliver("change-me", "opened", 412, "example/shop", http.StatusAccepted)
+	hub.deliver("own-key", "opened", 412, "example/shop", http.StatusAccepted)
 	s.Contains(hub.nextStatus(), want)
 	if after := all(); after != before || len(strings.Fields(after)) != 3 {
 		t.Errorf("want one Environment, one task and one Job, both times; got %s and then %s", before, after)
 	}
 
-	hub.deliver("change-me", "closed", 412, "example/shop", http.StatusAccepted)
+	hub.deliver("own-key", "closed", 412, "example/shop", http.StatusAccepted)
 	s.Gone("pr-412", &v1alpha1.Environment{})
 	s.Gone("pr-412-0a1b2c3", &v1alpha1.RedroidTask{})
 	s.Gone("pr-412-phone", &v1alpha1.RedroidInstance{})

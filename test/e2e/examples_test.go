@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"errors"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +10,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/image"
+	"dormouse.dev/dormouse/internal/manifest"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
@@ -56,48 +55,13 @@ func TestBatchExample(t *testing.T) {
 	s.AwaitField("application/report", ".status.lastRun.result", "Succeeded")
 }
 
-// postgresEntrypoint reads the same variables as the official image's.
-const postgresEntrypoint = `set -e
-if [ ! -s "$PGDATA/PG_VERSION" ]; then
-  echo "$POSTGRES_PASSWORD" > /tmp/password
-  BIN/initdb --username=postgres --pwfile=/tmp/password --no-locale --no-sync
-  echo 'host all all all scram-sha-256' >> "$PGDATA/pg_hba.conf"
-fi
-exec BIN/postgres -c listen_addresses='*' -c unix_socket_directories=/tmp -c timezone=UTC0 -c log_timezone=UTC0
-`
-
-// postgresImage packs this machine's PostgreSQL, as there is no registry to pull one from.
-func (s space) postgresImage() *image.Builder {
-	server, err := filepath.EvalSymlinks(s.Path(kit.Postgres))
-	s.Must(err)
-	bin, builder := filepath.Dir(server), s.withShell()
-	root := filepath.Dir(bin)
-	// The first two are conda-forge's layout, and the others Debian's.
-	for _, pattern := range []string{"share", "lib/*.so", "../../../share/postgresql", "../../../share/zoneinfo/UTC"} {
-		matches, _ := filepath.Glob(filepath.Join(root, pattern))
-		for _, match := range matches {
-			if info, err := os.Stat(match); err == nil && info.IsDir() {
-				s.Must(builder.AddTree(match, match))
-			} else if strings.HasSuffix(match, "plpgsql.so") || strings.HasSuffix(match, "dict_snowball.so") || strings.HasSuffix(match, "UTC") {
-				s.Must(builder.AddFile(match, match))
-			}
-		}
-	}
-	s.Must(errors.Join(
-		builder.AddProgram(s.Ctx, server, server), builder.AddProgram(s.Ctx, bin+"/initdb", bin+"/initdb"),
-		builder.AddProgram(s.Ctx, "/bin/psql", bin+"/psql"), builder.AddProgram(s.Ctx, "/bin/pg_isready", bin+"/pg_isready"),
-	))
-	builder.AddBytes("/etc/passwd", []byte("postgres:x:"+image.NonRoot+"::/tmp:/bin/sh\n"))
-	builder.Entrypoint = []string{"/bin/sh", "-c", strings.ReplaceAll(postgresEntrypoint, "BIN", "'"+bin+"'")}
-	return builder
-}
-
 func TestPostgresExample(t *testing.T) {
 	s := shared(t)
-	const reference = "test.invalid/postgres:1"
-	s.Must(cluster.Load(s.Ctx, reference, s.postgresImage()))
+	const reference = kit.PostgresImage
+	s.Must(cluster.LoadPostgres(s.Ctx))
+	s.Kube("create", "secret", "generic", "db", "--from-literal=password=own-password")
 	s.Apply(strings.NewReplacer("postgres:17", reference, "after: 30m", "after: 3s").Replace(s.example("postgres.yaml")))
-	s.Kube("run", "client", "--image="+reference, "--env=PGPASSWORD=change-me", "--command", "--", "sh", "-c", "trap exit TERM; sleep 3600 & wait")
+	s.Kube("run", "client", "--image="+reference, "--env=PGPASSWORD=own-password", "--command", "--", "sh", "-c", "trap exit TERM; sleep 3600 & wait")
 	s.Kube("wait", "pod/client", "--for=condition=Ready", "--timeout=2m")
 	s.awaitReady(s.client(nil), "db", 5432)
 	psql := func(statement string) string {
@@ -106,4 +70,16 @@ func TestPostgresExample(t *testing.T) {
 	psql("create table notes as select 'written before the sleep' as note")
 	s.AwaitState("db", v1alpha1.StateAsleep)
 	s.Contains(psql("select note from notes"), "written before the sleep")
+}
+
+func TestNoExampleHasASecret(t *testing.T) {
+	documents, err := manifest.ReadAll([]string{"../../examples"}, nil)
+	if len(documents) == 0 {
+		t.Fatal(err)
+	}
+	for _, document := range documents {
+		if document.GetKind() == "Secret" {
+			t.Errorf("%s would be in use, and known to all", document)
+		}
+	}
 }

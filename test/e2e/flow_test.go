@@ -19,7 +19,8 @@ import (
 func TestFlowPreviewsExample(t *testing.T) {
 	s := shared(t)
 	from := s.client(nil)
-	s.Apply(strings.ReplaceAll(s.example("flows/previews.yaml"), "nginx:1.29", kit.WorkloadImage))
+	s.Kube("create", "secret", "generic", "webhook", "--from-literal=key=own-key")
+	s.Apply(strings.NewReplacer("nginx:1.29", kit.WorkloadImage, "port: 80,", "port: 8080,").Replace(s.example("flows/previews.yaml")))
 	s.AwaitReady("flow/previews", v1alpha1.ReasonFlowRunning)
 	hook := func(key, action string, want int) {
 		t.Helper()
@@ -39,10 +40,10 @@ func TestFlowPreviewsExample(t *testing.T) {
 		})
 	}
 	hook("wrong", "opened", http.StatusUnauthorized)
-	hook("change-me", "opened", http.StatusAccepted)
+	hook("own-key", "opened", http.StatusAccepted)
 	s.AwaitField("flownode/previews.latest", ".status.metadata.text", "pr-412 is ready")
 	s.Contains(s.Text(s.Run("flow", "runs", "previews")), "OK")
-	hook("change-me", "closed", http.StatusAccepted)
+	hook("own-key", "closed", http.StatusAccepted)
 	s.Gone("pr-412", &v1alpha1.Application{})
 }
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,6 +46,10 @@ func setUpAndRun(ctx context.Context, m *testing.M) (code int, err error) {
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
 	if _, err := cluster.CLI(ctx, install...); err != nil {
 		return 1, err
+	}
+	restarts, err := cluster.Kubectl(ctx, "", "get", "pods", "-n", kit.System, "-o", "jsonpath={..restartCount}")
+	if err != nil || strings.Trim(restarts, "0 ") != "" {
+		return 1, errors.Join(err, fmt.Errorf("a first install restarted its containers: %s", restarts))
 	}
 	if err := cluster.LoadAndroid(ctx); err != nil {
 		return 1, err

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	release "dormouse.dev/dormouse/internal/install"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
@@ -180,5 +181,28 @@ func TestUninstallLeavesEverythingRunningAndReachable(t *testing.T) {
 				s.AwaitField("service/"+name, ".spec.selector", "")
 			}
 		})
+	}
+}
+
+func TestAnInterruptedInstallOrUninstallIsMendedByAnInstall(t *testing.T) {
+	s := alone(t)
+	s.App("web", web)
+	for _, c := range []struct{ command, leaves string }{{"install", "pending-upgrade"}, {"uninstall", "uninstalling"}} {
+		interrupted := s.Command(s.Ctx, s.Dormouse, c.command)
+		s.Must(interrupted.Start())
+		s.Must(kit.Eventually(s.Ctx, kit.Patience, func() error {
+			if status, err := release.Status(s.Ctx, s, kit.System); status != c.leaves {
+				return errors.Join(err, fmt.Errorf("the release is %s", status))
+			}
+			return interrupted.Process.Kill()
+		}))
+		s.Refused(interrupted.Wait(), "killed")
+		said, _ := s.CLI(s.Ctx, "doctor", "cluster")
+		s.Contains(said, "failure", "release")
+
+		s.Text(s.CLI(s.Ctx, install...))
+		s.Text(s.CLI(s.Ctx, "doctor", "cluster"))
+		s.AwaitField("wakeroute/application-web", ".status.conditions[0].status", "True")
+		s.sleep("web")
 	}
 }

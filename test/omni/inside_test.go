@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,7 +30,7 @@ func TestIntegrations(t *testing.T) {
 	s.secret("oauth", "client_id: id, client_secret: "+oauthSecret+", other: private")
 	s.secret("github", `token: "`+first+`\n"`)
 	s.create(furnished, `templateCM: tokens, integrations: {github: {secretRef: {name: github}}, onePassword: {secretRef: {name: vault}, target: {namespace: vaults, name: connect}},
-		tailscale: {secretRef: {name: oauth}, tailnet: tail1.ts.net, deviceTag: "tag:mine"}}`)
+		tailscale: {secretRef: {name: oauth}, tailnet: tail1.ts.net, deviceTag: "tag:furnished-ts"}}`)
 	s.await(furnished, v1alpha1.ReasonNotFound, "no Secret vault")
 	copied("default", "github-token", "token", first)
 	copied("tailscale", "operator-oauth", "client_secret", oauthSecret)
@@ -71,14 +72,30 @@ func TestIntegrations(t *testing.T) {
 	inside("default").Gone("github-token", &corev1.Secret{})
 	s.Contains(omni.templateOf(furnished), `github: ""`)
 
-	tailnet.join(device{"f-operator", "furnished-ts", []string{"tag:k8s-operator"}}, device{"f-proxy", "web", []string{"tag:mine"}},
-		device{"f-laptop", "furnished-ts", nil}, device{"f-other", "furnished-ts-too", []string{"tag:k8s-operator"}})
+	now := time.Now()
+	tailnet.join(
+		device{"f-operator", "furnished-ts", []string{"tag:k8s-operator"}, now},
+		device{"f-proxy", "web", []string{"tag:furnished-ts"}, now},
+		device{"f-laptop", "furnished-ts", nil, now},
+		device{"f-other", "furnished-ts-too", []string{"tag:k8s-operator"}, now},
+		device{"f-older", "furnished-ts", []string{"tag:k8s-operator"}, now.Add(-time.Hour)},
+	)
 	s.secret("oauth", "client_id: id, client_secret: revoked")
 	s.Kube("delete", "devenv", furnished, "--wait=false")
 	s.await(furnished, v1alpha1.ReasonTailscaleError, "401", "devices:core")
 	s.secret("oauth", "client_id: id, client_secret: "+oauthSecret)
 	s.Gone(furnished, &v1alpha1.Devenv{})
-	equal(s, "the devices that are left", tailnet.left("f-"), "f-laptop f-other")
+	equal(s, "the devices that are left", tailnet.left("f-"), "f-laptop f-other f-older")
+}
+
+func TestATagThatOtherClustersMayHaveRemovesNothing(t *testing.T) {
+	s := shared(t)
+	s.secret("oauth", "client_id: id, client_secret: "+oauthSecret)
+	s.create("tagged", `integrations: {tailscale: {secretRef: {name: oauth}, tailnet: tail1.ts.net, deviceTag: "tag:k8s"}}`)
+	s.ready("tagged")
+	tailnet.join(device{"k-operator", "tagged-ts", []string{"tag:k8s-operator"}, time.Now()}, device{"k-theirs", "shop", []string{"tag:k8s"}, time.Now()})
+	s.remove("tagged")
+	equal(s, "the devices that are left", tailnet.left("k-"), "k-theirs")
 }
 
 func TestBootstrap(t *testing.T) {

@@ -76,12 +76,12 @@ func TestTheKubeconfigIsRenewedAndNeverReadBack(t *testing.T) {
 func TestOneNameIsOneDevenvs(t *testing.T) {
 	s, other := shared(t), alone(t, "other")
 	const spec = "name: twin, integrations: {tailscale: {secretRef: {name: oauth}, tailnet: tail1.ts.net}}"
-	tailnet.join(device{"twin", "twin-ts", []string{"tag:k8s-operator"}})
 	for _, each := range []space{s, other} {
 		each.secret("oauth", "client_id: id, client_secret: "+oauthSecret)
 	}
 	s.create("first", spec)
 	s.ready("first")
+	tailnet.join(device{"twin", "twin-ts", []string{"tag:k8s-operator"}, time.Now()})
 	other.create("first", "name: twin")
 	other.await("first", v1alpha1.ReasonNameTaken, "another Devenv has the cluster")
 	other.create("first", spec)
@@ -144,6 +144,14 @@ func TestBorrowedMachinesAndABackup(t *testing.T) {
 	s := alone(t)
 	warm, disk := omni.boot("pool-base-1"), omni.boot("disks-1")
 	defer omni.with(func() { delete(omni.machines, warm) })
+	// These have the right words in their names, and nobody has lent them.
+	omni.boot("database-pool-production")
+	omni.boot("disks-of-others")
+	omni.with(func() {
+		for _, lent := range []string{warm, disk} {
+			omni.machines[lent].labels = map[string]string{"dormouse.dev/lend": ""}
+		}
+	})
 	specs := map[string]string{"lend-a": "workerReplicas: 1, storageSelector: disks", "lend-b": "workerReplicas: 1, storageSelector: disks"}
 	for name, spec := range specs {
 		s.create(name, spec)
@@ -185,7 +193,7 @@ func TestBorrowedMachinesAndABackup(t *testing.T) {
 	equal(s, "what is left", fmt.Sprint(s.holdings()), "[]")
 	equal(s, "machines made, and forgotten", fmt.Sprint(len(omni.lines("booted lend")), len(omni.lines("forgot lend"))), "2 2")
 	omni.with(func() {
-		equal(s, "the borrowed ones", fmt.Sprint(omni.machines[warm], omni.machines[disk]), "&{pool-base-1  true} &{disks-1  true}")
+		equal(s, "the borrowed ones", fmt.Sprint(omni.machines[warm], omni.machines[disk]), "&{pool-base-1  true map[dormouse.dev/lend:]} &{disks-1  true map[dormouse.dev/lend:]}")
 	})
 }
 

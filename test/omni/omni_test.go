@@ -27,6 +27,7 @@ import (
 type machine struct {
 	host, cluster string
 	connected     bool
+	labels        map[string]string
 }
 
 type cluster struct {
@@ -112,18 +113,19 @@ func (o *fakeOmni) answer(ctx context.Context, asked request, w io.Writer) error
 
 // list prints a run of objects, whose keys are in lower case.
 func (o *fakeOmni) list(kind string, w io.Writer) error {
-	item := func(id string, annotations map[string]string, spec string) {
+	item := func(id string, labels, annotations map[string]string, spec string) {
+		tags, _ := json.Marshal(labels)
 		marks, _ := json.Marshal(annotations)
-		fmt.Fprintf(w, "{\n    \"metadata\": {\"annotations\": %s, \"id\": %q, \"namespace\": \"default\", \"phase\": \"running\", \"type\": %q, \"version\": 1},\n    \"spec\": {%s}\n}\n", marks, id, kind, spec)
+		fmt.Fprintf(w, "{\n    \"metadata\": {\"labels\": %s, \"annotations\": %s, \"id\": %q, \"namespace\": \"default\", \"phase\": \"running\", \"type\": %q, \"version\": 1},\n    \"spec\": {%s}\n}\n", tags, marks, id, kind, spec)
 	}
 	switch kind {
 	case "MachineStatuses.omni.sidero.dev":
 		for id, m := range o.machines {
-			item(id, nil, fmt.Sprintf(`"cluster": %q, "connected": %t, "network": {"hostname": %q}`, m.cluster, m.connected, m.host))
+			item(id, m.labels, nil, fmt.Sprintf(`"cluster": %q, "connected": %t, "network": {"hostname": %q}`, m.cluster, m.connected, m.host))
 		}
 	case "Clusters.omni.sidero.dev":
 		for name, c := range o.clusters {
-			item(name, c.annotations, `"features": null`)
+			item(name, nil, c.annotations, `"features": null`)
 		}
 	case "ClusterStatuses.omni.sidero.dev":
 		for name := range o.clusters {
@@ -135,7 +137,7 @@ func (o *fakeOmni) list(kind string, w io.Writer) error {
 					}
 				}
 			}
-			item(name, nil, fmt.Sprintf(`"kubernetesapiready": true, "machines": {"healthy": %d, "total": %d}, "phase": 3, "ready": %t`, healthy, total, healthy == total))
+			item(name, nil, nil, fmt.Sprintf(`"kubernetesapiready": true, "machines": {"healthy": %d, "total": %d}, "phase": 3, "ready": %t`, healthy, total, healthy == total))
 		}
 	default:
 		return fmt.Errorf("resource %q is not registered", kind)

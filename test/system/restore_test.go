@@ -249,3 +249,36 @@ func exists(path string) error {
 	_, err := os.Stat(path)
 	return err
 }
+
+func TestOwnersThatAreRestoredBeforeTheirDataMakeNothingEmpty(t *testing.T) {
+	s := alone(t)
+	s.Object("Flow", "slow", "durable: true, nodes: [{name: start, component: signal}]")
+	s.furnish()
+	owners := []string{"application/web", "devenv/mine", "environment/pr", "flow/slow"}
+	for _, owner := range owners {
+		s.AwaitText(owner, ".metadata.annotations", `\"data\"`)
+	}
+	backup := s.backUp()
+	s.deleteNamespace()
+	s.Must(s.NewNamespace(s.Ctx, s.Name))
+	s.Kube("label", "namespace", s.Name, "dormouse.dev/android=true")
+
+	restore := func(wanted func(*unstructured.Unstructured) bool) {
+		for i := range backup {
+			if wanted(&backup[i]) {
+				s.Must(client.IgnoreAlreadyExists(s.Create(s.Ctx, asBackedUp(backup[i]))))
+			}
+		}
+	}
+	restore(func(object *unstructured.Unstructured) bool { return !kit.IsChild(object) })
+	for _, owner := range owners {
+		s.AwaitReady(owner, v1alpha1.ReasonDataMissing, "restored")
+	}
+	if made := s.Kube("get", "pvc,secrets", "-l", v1alpha1.LabelManagedBy+"="+v1alpha1.ManagedBy, "-o", "name"); made != "" {
+		t.Errorf("these were made anew: %s", made)
+	}
+
+	restore(kit.IsChild)
+	s.AwaitField("application/web", ".status.persistentVolumeClaimRef.name", "web")
+	s.awaitRunsDone()
+}

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/registry"
 
@@ -93,7 +94,18 @@ func TestBadImagesSayWhyAndLeaveNothing(t *testing.T) {
 	// This one is sound, though it has nothing to boot.
 	s.vm(host, "good", at("good", "good"))
 	s.AwaitField("instance/good", ".status.host.state", "Running")
+	s.Throughout(2*time.Second, s.FieldIs("instance/good", ".status.host.silent} {.status.state", "true Starting"))
+	s.AwaitReady("instance/good", v1alpha1.ReasonBooting)
 	ids = append(ids, s.id("good"))
 	s.Kube("delete", "instances", "--all")
 	s.awaitClean(host, ids...)
+}
+
+func TestTheProbeTellsAKernelThatBootsFromOneThatDoesNot(t *testing.T) {
+	s := shared(t)
+	install, err := qemu.Find(rack.QEMU)
+	s.Must(err)
+	// A busy machine can take longer to emulate a boot than any KVM may.
+	s.Eventually(func() error { return install.ProbeBoot(s.Ctx, t.TempDir(), "tcg", filepath.Join(rack.Image, "kernel")) })
+	s.Refused(install.ProbeBoot(s.Ctx, t.TempDir(), "tcg", filepath.Join(rack.Image, "cmdline")), "did not boot Linux")
 }

@@ -16,7 +16,7 @@ import (
 func TestLinkLocalAddressesAreRefused(t *testing.T) {
 	guard := reach{}.dialer().Control
 	for address, refused := range map[string]bool{
-		"169.254.0.1:80": true, "[::ffff:169.254.9.9]:80": true, "[fe80::1%eth0]:80": true, "[" + metadataServices[0] + "]:80": true,
+		"169.254.0.1:80": true, "[::ffff:169.254.9.9]:80": true, "[fe80::1%eth0]:80": true, "[fd00:ec2::254]:80": true,
 		"192.0.2.1:80": false, "[2001:db8::1]:443": false,
 	} {
 		if err := guard("tcp", address, nil); errors.Is(err, egress.ErrForbidden) != refused || !refused && err != nil {

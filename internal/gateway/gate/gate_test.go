@@ -39,3 +39,30 @@ func TestWhatVetoesADrain(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIdleClockOutlivesItsReplica(t *testing.T) {
+	clock := clocktesting.NewFakePassiveClock(time.Unix(0, 0))
+	pass := func(length time.Duration) { clock.SetTime(clock.Now().Add(length)) }
+	handOver := func(from *gate.Gate) *gate.Gate {
+		to := gate.New(clock)
+		to.Update(v1alpha1.PhaseAwake, 0)
+		history, _ := from.History()
+		to.Hear(history)
+		return to
+	}
+	first := gate.New(clock)
+	first.Update(v1alpha1.PhaseAwake, 0)
+	pass(10 * time.Minute)
+	second := handOver(first)
+	if idle := second.Usage().IdleFor; idle != 10*time.Minute {
+		t.Errorf("never used, it has been idle for %s", idle)
+	}
+
+	var visit gate.Session
+	second.Hold(&visit)
+	second.Leave(&visit)
+	pass(3 * time.Minute)
+	if idle := handOver(handOver(second)).Usage().IdleFor; idle != 3*time.Minute {
+		t.Errorf("after a use, it has been idle for %s", idle)
+	}
+}

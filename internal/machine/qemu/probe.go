@@ -27,7 +27,7 @@ const (
 func (q Install) chooseAccelerator(ctx context.Context, dir string) (accelerator string, whyNotKVM error) {
 	err := q.probe(ctx, dir, "kvm")
 	if err == nil {
-		err = q.probeBoot(ctx, dir, "kvm", findKernel(dir))
+		err = q.ProbeBoot(ctx, dir, "kvm", findKernel(dir))
 	}
 	if err != nil {
 		return "tcg", err
@@ -58,8 +58,8 @@ func (q Install) probe(ctx context.Context, dir, accelerator string) error {
 	return fmt.Errorf("%s does not work for an unprivileged user: %w: %s", accelerator, err, strings.TrimSpace(said))
 }
 
-// probeBoot boots the kernel at path with no disk, so that it ends by itself.
-func (q Install) probeBoot(ctx context.Context, dir, accelerator, path string) error {
+// ProbeBoot boots the kernel at path with no disk, so that it ends by itself.
+func (q Install) ProbeBoot(ctx context.Context, dir, accelerator, path string) error {
 	if path == "" {
 		return errors.New("this host has no Linux kernel to try KVM with; add one with dormouse image guest, or pass --accelerator=kvm")
 	}

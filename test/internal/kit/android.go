@@ -56,6 +56,7 @@ func ClaimYAML(name string) string {
 var standInScripts = map[string]string{
 	"getprop":   `cat "/dev/__properties__/$1" 2>/dev/null || echo`,
 	"pm":        `[ "$(getprop sys.boot_completed)" = 1 ] && echo package:/system/framework/framework-res.apk`,
+	"grep":      `grep "$@"`,
 	"screencap": `exec /init screencap`,
 	"cmd":       `while [ "$1" != -S ]; do shift; done; mkdir -p /data/app && head -c "$2" > /data/app/base.apk && echo Success`,
 }
