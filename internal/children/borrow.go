@@ -46,9 +46,10 @@ func HolderOf(object metav1.Object) types.UID {
 	return types.UID(object.GetAnnotations()[borrowerAnnotation])
 }
 
-// isHandedOver tells a user's object from a child of ours that was orphaned or restored, which has our label.
+// isHandedOver tells a user's object from a child of ours that was orphaned or restored, which has our marks.
 func isHandedOver(object metav1.Object) bool {
-	return HolderOf(object) == "" && !IsBorrowed(object) && object.GetLabels()[v1alpha1.LabelManagedBy] != v1alpha1.ManagedBy
+	wasOurs := object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy || object.GetAnnotations()[appliedAnnotation] != ""
+	return !wasOurs && HolderOf(object) == "" && !IsBorrowed(object)
 }
 
 func (s *Set) markBorrowed(object client.Object) {
