@@ -100,8 +100,12 @@ func unfit(theirs, desired *corev1.Service) string {
 		same := func(other corev1.ServicePort) bool {
 			return other.Port == port.Port && cmp.Or(other.Protocol, corev1.ProtocolTCP) == port.Protocol
 		}
-		if !slices.ContainsFunc(desired.Spec.Ports, same) {
+		at := slices.IndexFunc(desired.Spec.Ports, same)
+		if at < 0 {
 			return fmt.Sprintf("its port %d/%s would lead nowhere; add that to service.ports", port.Port, port.Protocol)
+		}
+		if name := desired.Spec.Ports[at].Name; name != "" && port.Name != "" && name != port.Name {
+			return fmt.Sprintf("its port %d would lose the name %s, which an Ingress may use; give it that name in service.ports", port.Port, port.Name)
 		}
 	}
 	return ""

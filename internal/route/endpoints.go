@@ -27,7 +27,7 @@ const (
 var kubernetesSliceManagers = []string{"endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"}
 
 // endpointSlice leads the route's Service to the gateway's replicas.
-func endpointSlice(route *v1alpha1.WakeRoute, family corev1.IPFamily, replicas []corev1.Pod) *discoveryv1.EndpointSlice {
+func endpointSlice(route *v1alpha1.WakeRoute, service *corev1.Service, family corev1.IPFamily, replicas []corev1.Pod) *discoveryv1.EndpointSlice {
 	slice := &discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:   children.Name(route.Spec.Service, "gateway", string(family)),
@@ -39,7 +39,7 @@ func endpointSlice(route *v1alpha1.WakeRoute, family corev1.IPFamily, replicas [
 	for _, port := range route.Spec.Ports {
 		at := slices.IndexFunc(route.Status.Listeners, func(l v1alpha1.Listener) bool { return l.Port == port.Port })
 		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{
-			Name: &port.Name, Port: &route.Status.Listeners[at].GatewayPort, Protocol: new(corev1.ProtocolTCP),
+			Name: new(portName(service, port)), Port: &route.Status.Listeners[at].GatewayPort, Protocol: new(corev1.ProtocolTCP),
 		})
 	}
 	for i := range replicas {
@@ -57,6 +57,16 @@ func endpointSlice(route *v1alpha1.WakeRoute, family corev1.IPFamily, replicas [
 		}
 	}
 	return slice
+}
+
+// portName returns the name by which the Service finds port in a slice. One that was handed over may have named it itself.
+func portName(service *corev1.Service, port v1alpha1.RoutePort) string {
+	for _, offered := range service.Spec.Ports {
+		if offered.Port == port.Port && offered.Protocol == corev1.ProtocolTCP {
+			return offered.Name
+		}
+	}
+	return port.Name
 }
 
 // removeStaleEndpoints deletes what Kubernetes leaves behind when a Service loses its selector.

@@ -123,7 +123,7 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 	}
 	if service != nil {
 		for _, family := range service.Spec.IPFamilies {
-			if err := set.Apply(ctx, endpointSlice(route, family, replicas), children.Policy{}); err != nil {
+			if err := set.Apply(ctx, endpointSlice(route, service, family, replicas), children.Policy{}); err != nil {
 				return err
 			}
 		}

@@ -26,6 +26,7 @@ func TestWhatWasHandedOverIsGivenBackAsItWas(t *testing.T) {
 
 			s.App("theirs", "image: web:2, port: 80, sleep: {after: 1h}")
 			s.AwaitText("endpointslice/theirs-gateway-ipv4", ".endpoints", gateways[0].Address.String())
+			s.Must(s.FieldIs("endpointslice/theirs-gateway-ipv4", ".ports[0].name", "web")())
 			s.Text(s.Run("sleep", "theirs"))
 			s.Must(s.FieldIs("service/theirs", ".spec.selector", "")())
 
