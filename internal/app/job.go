@@ -69,7 +69,12 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 			}
 		}
 		suspend := !found.verdict.Run || oldPods != nil
+		live := job
 		job = buildJob(p.app, digest, suspend)
+		if live != nil {
+			// Its time to live may remove it at any moment, and it must not then be made again.
+			job.ResourceVersion = live.ResourceVersion
+		}
 		if err := p.applyWorkload(ctx, job, children.Policy{WriteOnce: true}); err != nil {
 			return found, err
 		}

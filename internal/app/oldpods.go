@@ -14,6 +14,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/children"
 	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/jobs"
 	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/pods"
 	"dormouse.dev/dormouse/internal/power"
@@ -55,7 +56,7 @@ func (p *pass) beforeStart(ctx context.Context, work *workload, cached []corev1.
 
 // beforeRun is beforeStart for a Job. live is nil if it is yet to be made.
 func (p *pass) beforeRun(ctx context.Context, live *batchv1.Job) (*health.Problem, error) {
-	if live != nil && !ptr.Deref(live.Spec.Suspend, false) {
+	if live != nil && (jobs.Ended(live) || !ptr.Deref(live.Spec.Suspend, false)) {
 		return nil, nil
 	}
 	volume := pods.LastingVolume(&buildJob(p.app, "", false).Spec.Template.Spec)

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 
@@ -106,6 +107,8 @@ func (s *Set) apply(ctx context.Context, desired client.Object, policy Policy) e
 		return health.Unobserved(describe(desired), err)
 	}
 	switch {
+	case err != nil && desired.GetResourceVersion() != "":
+		return apierrors.NewConflict(schema.GroupResource{Resource: KindOf(desired)}, desired.GetName(), errors.New("it has just been deleted"))
 	case err != nil:
 		return s.create(ctx, desired, policy)
 	case !s.Owns(live):

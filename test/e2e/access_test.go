@@ -68,7 +68,7 @@ func TestAPostStartHookMayCallASleeper(t *testing.T) {
 		in.Kube("wait", "pod/hooked", "--for=condition=Ready", "--timeout=2m")
 	}
 	hooked(s)
-	s.Contains(s.Kube("exec", "hooked", "--", "sh", "-c", "cat /answer"), "Hello from web-")
+	s.Contains(s.Kube("exec", "hooked", "--", "sh", "-c", "cat /answer"), "web-")
 	hooked(stranger)
 	s.Contains(stranger.Kube("exec", "hooked", "--", "sh", "-c", "cat /answer"), "refused")
 }

@@ -201,7 +201,8 @@ func TestAnInterruptedInstallOrUninstallIsMendedByAnInstall(t *testing.T) {
 		s.Contains(said, "failure", "release")
 
 		s.Text(s.CLI(s.Ctx, install...))
-		s.Text(s.CLI(s.Ctx, "doctor", "cluster"))
+		said, _ = s.CLI(s.Ctx, "doctor", "cluster")
+		s.Contains(said, "Helm has deployed it")
 		s.AwaitField("wakeroute/application-web", ".status.conditions[0].status", "True")
 		s.sleep("web")
 	}

@@ -41,10 +41,8 @@ var AndroidValues = []string{"--set=families.android=true", "--set=android.image
 func (a *Access) AllowAndroid(ctx context.Context, namespace string) error {
 	label := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"labels":{"dormouse.dev/android":"true"}}}`))
 	err := a.Patch(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, label)
-	for _, claim := range []string{"redroid-data-base-pvc", "redroid-data-diff-pvc"} {
-		err = errors.Join(err, ApplyYAML(ctx, a, namespace, ClaimYAML(claim)))
-	}
-	return err
+	layers := strings.Replace(ClaimYAML("redroid-data-diff-pvc"), "ReadWriteMany", "ReadWriteOnce", 1)
+	return errors.Join(err, ApplyYAML(ctx, a, namespace, ClaimYAML("redroid-data-base-pvc")), ApplyYAML(ctx, a, namespace, layers))
 }
 
 // ClaimYAML returns a claim that many pods can mount.
