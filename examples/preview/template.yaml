@@ -64,7 +64,7 @@ spec:
         apiVersion: v1
         kind: PersistentVolumeClaim
         spec:
-          accessModes: [ReadWriteMany]
+          accessModes: [ReadWriteOnce]
           resources:
             requests: {storage: 10Gi}
     - name: phone

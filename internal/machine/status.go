@@ -45,7 +45,7 @@ func (p *pass) describe(verdict power.Verdict) {
 			p.report.Add(health.Waiting(v1alpha1.ReasonBooting, "waiting for its guest to be given %s", health.Some(pending)))
 		}
 		if route := verdict.Route; route != nil && route.Status.ClosedPort != 0 {
-			p.report.Add(health.Waiting(v1alpha1.ReasonPortNotListening, "its guest does not listen on port %d; see whether it has booted with: dormouse logs -n %s %s", route.Status.ClosedPort, instance.Namespace, instance.Name))
+			p.report.Add(p.closedPortProblem(route.Status.ClosedPort))
 		}
 	}
 	p.report.Add(verdict.Problem)
@@ -64,6 +64,20 @@ func (p *pass) describe(verdict power.Verdict) {
 	} else {
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionRestartRequired)
 	}
+}
+
+// closedPortProblem blames the guest only once it has had its time to start.
+func (p *pass) closedPortProblem(port int32) *health.Problem {
+	instance := p.instance
+	left := p.holdTimeout()
+	if status := &instance.Status; status.State == v1alpha1.StateRunning && status.Since != nil {
+		left -= p.now.Sub(status.Since.Time)
+	}
+	if left > 0 {
+		p.recheck = health.Soonest(p.recheck, left)
+		return health.Waiting(v1alpha1.ReasonBooting, "its guest is starting, and does not listen on port %d yet", port)
+	}
+	return health.Waiting(v1alpha1.ReasonPortNotListening, "its guest does not listen on port %d; see whether it has booted with: dormouse logs -n %s %s", port, instance.Namespace, instance.Name)
 }
 
 // describeDevices returns the names of those that the guest does not have.

@@ -201,8 +201,9 @@ func TestAnInterruptedInstallOrUninstallIsMendedByAnInstall(t *testing.T) {
 		s.Contains(said, "failure", "release")
 
 		s.Text(s.CLI(s.Ctx, install...))
-		said, _ = s.CLI(s.Ctx, "doctor", "cluster")
-		s.Contains(said, "Helm has deployed it")
+		if said, err := s.CLI(s.Ctx, "doctor", "cluster"); err != nil {
+			t.Fatalf("after an interrupted %s and an install: %v\n%s", c.command, err, said)
+		}
 		s.AwaitField("wakeroute/application-web", ".status.conditions[0].status", "True")
 		s.sleep("web")
 	}
