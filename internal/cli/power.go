@@ -89,7 +89,7 @@ func (s *session) suspendCommand() *cobra.Command {
 				nameOf(target), plain(describeOverride(woken[0], time.Now())), target.GetName(), woken[0].Actor)
 		}
 		if power.AwakeReason(target) == v1alpha1.ReasonSleepUnsafe {
-			return false, fmt.Errorf("%s; it stops once that is mended, unless you run: dormouse resume %s", summary(target), target.GetName())
+			return false, fmt.Errorf("%s %s; it stops once that is mended, unless you run: dormouse resume %s", nameOf(target), power.WhyAwake(target), target.GetName())
 		}
 		stopped := status.State == v1alpha1.StateStopped || status.State == v1alpha1.StateCompleted
 		return len(status.Suspended) == 0 || stopped && power.AwakeReason(target) == v1alpha1.ReasonSuspended, nil

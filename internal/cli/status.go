@@ -64,7 +64,8 @@ func printStatus(to io.Writer, target v1alpha1.Sleeper, events []corev1.Event, n
 		row("Last wake:", power.DescribeWake(*wake)+", "+ago(wake.Time.Time)+" ago")
 	}
 	if awake := meta.FindStatusCondition(common.Conditions, v1alpha1.ConditionAwake); awake != nil && awake.Status == metav1.ConditionTrue &&
-		slices.Contains([]string{v1alpha1.ReasonInUse, v1alpha1.ReasonAwakeWindow, v1alpha1.ReasonNeeded, v1alpha1.ReasonGatewaySilent}, awake.Reason) {
+		(slices.Contains([]string{v1alpha1.ReasonInUse, v1alpha1.ReasonAwakeWindow, v1alpha1.ReasonNeeded, v1alpha1.ReasonGatewaySilent}, awake.Reason) ||
+			slices.Contains([]string{v1alpha1.ReasonOtherService, v1alpha1.ReasonSleepUnsafe}, awake.Reason) && awake.Message != status.Why) {
 		row("Kept awake:", awake.Message)
 	}
 	for _, override := range power.Unexpired(slices.Concat(status.Woken, status.KeepAwake), now) {

@@ -115,7 +115,7 @@ func Slept(target v1alpha1.Sleeper) (done bool, err error) {
 	}
 	_, isEnvironment := target.(*v1alpha1.Environment)
 	if reason := AwakeReason(target); isEnvironment || reason != v1alpha1.ReasonInUse && reason != v1alpha1.ReasonUnused {
-		return false, fmt.Errorf("the sleep was called off: %s", Summary(target))
+		return false, fmt.Errorf("the sleep of %s was called off: %s", NameOf(target), WhyAwake(target))
 	}
 	return false, fmt.Errorf("the sleep was called off: %s; a waiting client always wins, so to keep clients out, run: dormouse suspend %s", Summary(target), target.GetName())
 }
@@ -124,6 +124,14 @@ func Slept(target v1alpha1.Sleeper) (done bool, err error) {
 func AwakeReason(target v1alpha1.Sleeper) string {
 	if awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); awake != nil {
 		return awake.Reason
+	}
+	return ""
+}
+
+// WhyAwake returns the message of target's Awake condition. Its status.why may be about a start that is under way.
+func WhyAwake(target v1alpha1.Sleeper) string {
+	if awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); awake != nil {
+		return health.Plain(awake.Message)
 	}
 	return ""
 }

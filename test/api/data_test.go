@@ -78,7 +78,8 @@ func TestAClientIsHeldWhileTheOldPodEnds(t *testing.T) {
 }
 
 func workloadYAML(kind, fields, podFields string) string {
-	return fmt.Sprintf(`{apiVersion: apps/v1, kind: %s, metadata: {name: theirs}, spec: {%s selector: {matchLabels: {app: theirs}},
+	return fmt.Sprintf(`---
+{apiVersion: apps/v1, kind: %s, metadata: {name: theirs}, spec: {%s selector: {matchLabels: {app: theirs}},
   template: {metadata: {labels: {app: theirs}}, spec: {%s containers: [{name: main, image: web, ports: [{containerPort: 80}]}]}}}}`, kind, fields, podFields)
 }
 
