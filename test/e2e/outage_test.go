@@ -201,9 +201,13 @@ func TestAnInterruptedInstallOrUninstallIsMendedByAnInstall(t *testing.T) {
 		s.Contains(said, "failure", "release")
 
 		s.Text(s.CLI(s.Ctx, install...))
-		if said, err := s.CLI(s.Ctx, "doctor", "cluster"); err != nil {
-			t.Fatalf("after an interrupted %s and an install: %v\n%s", c.command, err, said)
-		}
+		// If the controller has rolled, the next takes the lead a moment later.
+		s.Eventually(func() error {
+			if said, err := s.CLI(s.Ctx, "doctor", "cluster"); err != nil {
+				return fmt.Errorf("after an interrupted %s and an install: %w\n%s", c.command, err, said)
+			}
+			return nil
+		})
 		s.AwaitField("wakeroute/application-web", ".status.conditions[0].status", "True")
 		s.sleep("web")
 	}
