@@ -132,7 +132,8 @@ func (s space) deleteCluster(env string) {
 }
 
 func TestPodsOnTwoPoolsReachEachOther(t *testing.T) {
-	s := shared(t)
+	// Two emulated workers need two cores to themselves. Beside other tests they starve, and starve those.
+	s := alone(t)
 	s.Object("Devenv", "two", "workerReplicas: 1, gpuReplicas: 1")
 	s.awaitCluster("two")
 	s.inside("two", "run", "web", "--image="+worker.ShellImage, "--port=8080", "--expose", "--overrides",
