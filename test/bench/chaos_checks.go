@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,19 +27,38 @@ import (
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
+// slowRecovery is the time after which a recovery is explained in the log.
+const slowRecovery = 20 * time.Second
+
 // check waits until all is as it was. Reading the stores wakes whatever was put to sleep.
 func (w *world) check(ctx context.Context) error {
+	started := time.Now()
 	time.Sleep(time.Second / 2)
 	runsEnded := w.traffic.allRunsEnded(w.traffic.acceptedSoFar())
-	return kit.Eventually(ctx, recovery, func() error {
-		for _, holds := range []func(context.Context) error{w.serversReady, w.marksKept, w.allReady, w.childrenKept, w.factsKept} {
-			if err := holds(ctx); err != nil {
-				time.Sleep(time.Second / 2)
-				return err
-			}
+	var obstacles []string
+	var last string
+	err := kit.Eventually(ctx, recovery, func() error {
+		err := w.isWhole(ctx, runsEnded)
+		if err != nil && err.Error() != last {
+			last = err.Error()
+			obstacles = append(obstacles, fmt.Sprintf("    at %4.1fs: %.300s", time.Since(started).Seconds(), last))
 		}
-		return errors.Join(w.noLeaks(ctx, 1), runsEnded(), w.traffic.flows(ctx, w.from))
+		return err
 	})
+	if time.Since(started) > slowRecovery {
+		log.Printf("the next recovery was slow:\n%s", strings.Join(obstacles, "\n"))
+	}
+	return err
+}
+
+func (w *world) isWhole(ctx context.Context, runsEnded func() error) error {
+	for _, holds := range []func(context.Context) error{w.serversReady, w.marksKept, w.allReady, w.childrenKept, w.factsKept} {
+		if err := holds(ctx); err != nil {
+			time.Sleep(time.Second / 2)
+			return err
+		}
+	}
+	return errors.Join(w.noLeaks(ctx, 1), runsEnded(), w.traffic.flows(ctx, w.from))
 }
 
 // serversReady includes a leader that acts, since the others' work would pass for it until its Lease has run out.
