@@ -66,12 +66,13 @@ func (r moduleReconciler) Reconcile(ctx context.Context, module *v1alpha1.FlowMo
 
 	reason, message := v1alpha1.ReasonAvailable, health.Count(deployment.Status.ReadyReplicas, "replica")+" ready"
 	var recheck time.Duration
-	if idle {
+	switch {
+	case idle:
 		reason, message = v1alpha1.ReasonUnused, "no flow uses it, so it has no pods"
-	} else if report.Worst() == nil {
+	case report.Worst() == nil:
 		recheck, err = r.diagnose(ctx, module, deployment)
 		report.Add(err)
-	} else if report.Worst().Reason == v1alpha1.ReasonOldPodsEnding {
+	case report.Worst().Reason == v1alpha1.ReasonOldPodsEnding:
 		recheck = time.Second
 	}
 	power.Conditions(module).SetReady(report.Worst(), reason, message)

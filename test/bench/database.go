@@ -54,7 +54,7 @@ type ending struct {
 	end, allow func(*postgres, context.Context) error
 }
 
-func nothing(*postgres, context.Context) error { return nil }
+func (*postgres) leaveAlone(context.Context) error { return nil }
 
 func verb(name string) func(*postgres, context.Context) error {
 	return func(p *postgres, ctx context.Context) error {
@@ -64,8 +64,8 @@ func verb(name string) func(*postgres, context.Context) error {
 }
 
 var endings = []ending{
-	{"idle sleep", nothing, nothing},
-	{"dormouse sleep", verb("sleep"), nothing},
+	{"idle sleep", (*postgres).leaveAlone, (*postgres).leaveAlone},
+	{"dormouse sleep", verb("sleep"), (*postgres).leaveAlone},
 	{"suspend and resume", verb("suspend"), verb("resume")},
 	{"delete and create", (*postgres).delete, (*postgres).create},
 }

@@ -26,7 +26,7 @@ const (
 func presenceOf(fd uintptr) Presence {
 	polled := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
 	for {
-		if _, err := unix.Poll(polled, 0); err != unix.EINTR { //nolint:errorlint // Poll returns a bare Errno.
+		if _, err := unix.Poll(polled, 0); err != unix.EINTR {
 			break
 		}
 	}
