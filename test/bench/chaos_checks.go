@@ -27,38 +27,56 @@ import (
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
-// slowRecovery is the time after which a recovery is explained in the log.
-const slowRecovery = 20 * time.Second
+const (
+	// slowRecovery is the time after which a recovery is explained in the log.
+	slowRecovery = 20 * time.Second
+	// slowCheck is the time after which one check is part of that explanation.
+	slowCheck = 5 * time.Second
+)
+
+// invariant is something that must hold again after a fault.
+type invariant struct {
+	name  string
+	holds func(context.Context) error
+}
 
 // check waits until all is as it was. Reading the stores wakes whatever was put to sleep.
 func (w *world) check(ctx context.Context) error {
 	started := time.Now()
 	time.Sleep(time.Second / 2)
 	runsEnded := w.traffic.allRunsEnded(w.traffic.acceptedSoFar())
+	invariants := []invariant{
+		{"servers", w.serversReady},
+		{"stores", w.marksKept},
+		{"objects", w.allReady},
+		{"children", w.childrenKept},
+		{"facts", w.factsKept},
+		{"leaks", func(ctx context.Context) error { return w.noLeaks(ctx, 1) }},
+		{"runs", func(context.Context) error { return runsEnded() }},
+		{"traffic", func(ctx context.Context) error { return w.traffic.flows(ctx, w.from) }},
+	}
 	var obstacles []string
 	var last string
 	err := kit.Eventually(ctx, recovery, func() error {
-		err := w.isWhole(ctx, runsEnded)
-		if err != nil && err.Error() != last {
-			last = err.Error()
-			obstacles = append(obstacles, fmt.Sprintf("    at %4.1fs: %.300s", time.Since(started).Seconds(), last))
+		for _, one := range invariants {
+			asked := time.Now()
+			err := one.holds(ctx)
+			// A check that hangs and then passes is an obstacle too.
+			if outcome := fmt.Sprintf("%s: %v", one.name, err); (err != nil && outcome != last) || time.Since(asked) > slowCheck {
+				last = outcome
+				obstacles = append(obstacles, fmt.Sprintf("    from %4.1fs to %4.1fs, %.300s", asked.Sub(started).Seconds(), time.Since(started).Seconds(), outcome))
+			}
+			if err != nil {
+				time.Sleep(time.Second / 2)
+				return err
+			}
 		}
-		return err
+		return nil
 	})
 	if time.Since(started) > slowRecovery {
 		log.Printf("the next recovery was slow:\n%s", strings.Join(obstacles, "\n"))
 	}
 	return err
-}
-
-func (w *world) isWhole(ctx context.Context, runsEnded func() error) error {
-	for _, holds := range []func(context.Context) error{w.serversReady, w.marksKept, w.allReady, w.childrenKept, w.factsKept} {
-		if err := holds(ctx); err != nil {
-			time.Sleep(time.Second / 2)
-			return err
-		}
-	}
-	return errors.Join(w.noLeaks(ctx, 1), runsEnded(), w.traffic.flows(ctx, w.from))
 }
 
 // serversReady includes a leader that acts, since the others' work would pass for it until its Lease has run out.
