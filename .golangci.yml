@@ -26,12 +26,12 @@ linters:
         shared:
           files: ["**/internal/{access,adb,children,control,gateway,health,jobs,kube,pods,power,route}/**"]
           deny:
-            - {pkg: dormouse.dev/dormouse/internal/android, desc: shared code must not know a family}
-            - {pkg: dormouse.dev/dormouse/internal/app, desc: shared code must not know a family}
+            - {pkg: dormouse.dev/dormouse/internal/controller/android, desc: shared code must not know a family}
+            - {pkg: dormouse.dev/dormouse/internal/controller/application, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/flow, desc: shared code must not know a family}
-            - {pkg: dormouse.dev/dormouse/internal/machine, desc: shared code must not know a family}
-            - {pkg: dormouse.dev/dormouse/internal/devenv, desc: shared code must not know a family}
-            - {pkg: dormouse.dev/dormouse/internal/environment, desc: shared code must not know a family}
+            - {pkg: dormouse.dev/dormouse/internal/controller/machine, desc: shared code must not know a family}
+            - {pkg: dormouse.dev/dormouse/internal/controller/devenv, desc: shared code must not know a family}
+            - {pkg: dormouse.dev/dormouse/internal/controller/environment, desc: shared code must not know a family}
             - {pkg: dormouse.dev/dormouse/internal/cli, desc: the command line sits on top}
     exhaustive:
       default-signifies-exhaustive: true

@@ -4,7 +4,7 @@ package deploy
 import "embed"
 
 //go:generate go tool -modfile=../tools/controller-gen.mod controller-gen object crd:generateEmbeddedObjectMeta=true paths=../api/v1alpha1 output:crd:dir=chart/files/crds
-//go:generate go run ../internal/crdtrim ../api/v1alpha1 chart/files/crds
+//go:generate go run ../hack/crdtrim ../api/v1alpha1 chart/files/crds
 
 // Files holds the chart under ChartDir.
 //

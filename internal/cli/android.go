@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/kube"
-	"dormouse.dev/dormouse/internal/remote"
+	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 func (s *session) androidCommand() *cobra.Command {

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/kube"
-	"dormouse.dev/dormouse/internal/remote"
+	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 // cluster is the cluster and the namespace that kubectl's flags select.

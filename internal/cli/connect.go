@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/pipe"
-	"dormouse.dev/dormouse/internal/remote"
+	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
 )
 
 // portPattern matches [LOCAL:]PORT. An empty LOCAL is any free port.

@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/console"
-	"dormouse.dev/dormouse/internal/remote"
+	"dormouse.dev/dormouse/internal/cli/console"
+	"dormouse.dev/dormouse/internal/client/remote"
 )
 
 func (s *session) consoleCommand() *cobra.Command {

@@ -17,9 +17,9 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/examples"
-	"dormouse.dev/dormouse/internal/local"
-	"dormouse.dev/dormouse/internal/local/state"
-	"dormouse.dev/dormouse/internal/pipe"
+	"dormouse.dev/dormouse/internal/localcluster"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
 	"dormouse.dev/dormouse/internal/power"
 )
 
@@ -46,18 +46,18 @@ func (s *session) demoCommand() *cobra.Command {
 			defer os.RemoveAll(path)
 			dir, passOn = state.Dir(path), []string{"--scratch"}
 		}
-		options := local.Options{Dir: dir, Tied: !*keep, Progress: s.err}
-		if os.Geteuid() != 0 && !local.HasNode(dir) {
+		options := localcluster.Options{Dir: dir, Tied: !*keep, Progress: s.err}
+		if os.Geteuid() != 0 && !localcluster.HasNode(dir) {
 			return s.prepareThenSudo(ctx, options, passOn...)
 		}
 		if *scratch && dir.Exists() {
 			defer os.RemoveAll(string(dir))
 		}
 		// A cluster that was running already is the user's, and stays.
-		if !*keep && !local.Running(dir) {
+		if !*keep && !localcluster.Running(dir) {
 			defer func() {
 				fmt.Fprintln(s.err, "cleaning up")
-				err = errors.Join(err, local.Down(context.WithoutCancel(ctx), dir))
+				err = errors.Join(err, localcluster.Down(context.WithoutCancel(ctx), dir))
 			}()
 		}
 		if err := s.up(ctx, options); err != nil {

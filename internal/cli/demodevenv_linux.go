@@ -12,7 +12,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/examples"
-	"dormouse.dev/dormouse/internal/local/state"
+	"dormouse.dev/dormouse/internal/localcluster/state"
 )
 
 const tryDevenv = `dormouse devenv shell mine -- kubectl get configmaps

@@ -16,8 +16,8 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/examples"
-	"dormouse.dev/dormouse/internal/local/state"
-	"dormouse.dev/dormouse/internal/pipe"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
 )
 
 const tryPreview = `dormouse env create preview --name mine --set commit=0a1b2c3 --ttl 2h

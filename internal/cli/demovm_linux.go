@@ -13,9 +13,9 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/examples"
-	"dormouse.dev/dormouse/internal/local/programs"
-	"dormouse.dev/dormouse/internal/local/state"
-	"dormouse.dev/dormouse/internal/manifest"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/packaging/programs"
+	"dormouse.dev/dormouse/internal/reconcile/manifest"
 )
 
 const (

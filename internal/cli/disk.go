@@ -23,9 +23,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/files"
-	"dormouse.dev/dormouse/internal/machine/images"
-	"dormouse.dev/dormouse/internal/tunnel"
+	"dormouse.dev/dormouse/internal/gateway/tunnel"
+	"dormouse.dev/dormouse/internal/host/files"
+	"dormouse.dev/dormouse/internal/host/images"
 )
 
 const mebibyte = 1 << 20

@@ -9,8 +9,8 @@ import (
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dormouse.dev/dormouse/internal/doctor"
-	"dormouse.dev/dormouse/internal/install"
+	"dormouse.dev/dormouse/internal/cli/doctor"
+	"dormouse.dev/dormouse/internal/cli/install"
 )
 
 func (s *session) doctorCommand() *cobra.Command {

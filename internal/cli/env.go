@@ -14,9 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/environment"
-	"dormouse.dev/dormouse/internal/kube"
-	"dormouse.dev/dormouse/internal/remote"
+	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/controller/environment"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 func (s *session) envCommand() *cobra.Command {

@@ -20,6 +20,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/cli/importer"
+	"dormouse.dev/dormouse/internal/cli/validate"
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/module"
@@ -27,9 +29,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/standard"
 	"dormouse.dev/dormouse/internal/flow/trace"
 	"dormouse.dev/dormouse/internal/flow/value"
-	"dormouse.dev/dormouse/internal/importer"
-	"dormouse.dev/dormouse/internal/manifest"
-	"dormouse.dev/dormouse/internal/validate"
+	"dormouse.dev/dormouse/internal/reconcile/manifest"
 )
 
 // interruptGrace is how long the runs under way may take after an interrupt.

@@ -14,7 +14,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/module"
 	"dormouse.dev/dormouse/internal/flow/trace"
-	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 // recentRuns warns of a replica that does not answer, if others do.

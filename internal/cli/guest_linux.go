@@ -9,11 +9,11 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/spf13/cobra"
 
-	"dormouse.dev/dormouse/internal/image"
-	"dormouse.dev/dormouse/internal/local/node"
-	"dormouse.dev/dormouse/internal/local/state"
-	"dormouse.dev/dormouse/internal/machine/guest"
-	"dormouse.dev/dormouse/internal/machine/qemu"
+	"dormouse.dev/dormouse/internal/host/qemu"
+	"dormouse.dev/dormouse/internal/localcluster/node"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/packaging/guest"
+	"dormouse.dev/dormouse/internal/packaging/image"
 )
 
 // withQEMU makes the runtime's image from Dormouse's own, whose layer it shares.

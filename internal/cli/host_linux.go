@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
-	"dormouse.dev/dormouse/internal/egress"
-	"dormouse.dev/dormouse/internal/machine/agent"
-	"dormouse.dev/dormouse/internal/machine/qemu"
+	"dormouse.dev/dormouse/internal/host/agent"
+	"dormouse.dev/dormouse/internal/host/qemu"
+	"dormouse.dev/dormouse/internal/netutil/egress"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"dormouse.dev/dormouse/internal/pipe"
-	"dormouse.dev/dormouse/internal/remote"
+	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
 )
 
 // idleDialer calls a function once it has had no connection for a time.

@@ -10,7 +10,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/spf13/cobra"
 
-	"dormouse.dev/dormouse/internal/image"
+	"dormouse.dev/dormouse/internal/packaging/image"
 )
 
 func (s *session) imageCommand() *cobra.Command {

@@ -12,10 +12,10 @@ import (
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/yaml"
 
-	"dormouse.dev/dormouse/internal/health"
-	"dormouse.dev/dormouse/internal/importer"
-	"dormouse.dev/dormouse/internal/manifest"
-	"dormouse.dev/dormouse/internal/validate"
+	"dormouse.dev/dormouse/internal/cli/importer"
+	"dormouse.dev/dormouse/internal/cli/validate"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/manifest"
 )
 
 func (s *session) importCommand() *cobra.Command {

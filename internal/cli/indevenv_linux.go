@@ -10,15 +10,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"dormouse.dev/dormouse/internal/devenv/hosted"
-	"dormouse.dev/dormouse/internal/devenv/link"
-	"dormouse.dev/dormouse/internal/devenv/worker"
-	"dormouse.dev/dormouse/internal/image"
-	"dormouse.dev/dormouse/internal/install"
-	"dormouse.dev/dormouse/internal/local/node"
-	"dormouse.dev/dormouse/internal/local/programs"
-	"dormouse.dev/dormouse/internal/local/state"
-	"dormouse.dev/dormouse/internal/machine/guest"
+	"dormouse.dev/dormouse/internal/cli/install"
+	"dormouse.dev/dormouse/internal/controller/devenv/hosted"
+	"dormouse.dev/dormouse/internal/host/link"
+	"dormouse.dev/dormouse/internal/host/worker"
+	"dormouse.dev/dormouse/internal/localcluster/node"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/packaging/guest"
+	"dormouse.dev/dormouse/internal/packaging/image"
+	"dormouse.dev/dormouse/internal/packaging/programs"
 )
 
 // inDevenvCommand holds what runs in a hosted cluster's pods and workers.

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/install"
+	"dormouse.dev/dormouse/internal/cli/install"
 )
 
 // installation is the choices of dormouse install.

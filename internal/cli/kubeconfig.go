@@ -21,10 +21,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/devenv"
-	"dormouse.dev/dormouse/internal/devenv/link"
+	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/controller/devenv"
+	"dormouse.dev/dormouse/internal/host/link"
 	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/remote"
 )
 
 const (

@@ -14,17 +14,17 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/spf13/cobra"
 
-	"dormouse.dev/dormouse/internal/image"
-	"dormouse.dev/dormouse/internal/install"
-	"dormouse.dev/dormouse/internal/local"
-	"dormouse.dev/dormouse/internal/local/node"
-	"dormouse.dev/dormouse/internal/local/state"
+	"dormouse.dev/dormouse/internal/cli/install"
+	"dormouse.dev/dormouse/internal/localcluster"
+	"dormouse.dev/dormouse/internal/localcluster/node"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/packaging/image"
 )
 
 func (s *session) localCommands() []*cobra.Command {
 	return []*cobra.Command{s.demoCommand(), s.upCommand(), s.downCommand(), {
-		Use: local.HelperCommand, Hidden: true, DisableFlagParsing: true,
-		RunE: func(cmd *cobra.Command, args []string) error { return local.RunHelper(cmd.Context(), args) },
+		Use: localcluster.HelperCommand, Hidden: true, DisableFlagParsing: true,
+		RunE: func(cmd *cobra.Command, args []string) error { return localcluster.RunHelper(cmd.Context(), args) },
 	}}
 }
 
@@ -45,8 +45,8 @@ func (s *session) upCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "up", Short: "Start a real Kubernetes on this machine, without Docker", Args: arguments(0, 0)}
 	controlPlaneOnly := cmd.Flags().Bool("control-plane-only", false, "start no node: needs no root, and runs no pods")
 	return withDir(cmd, func(ctx context.Context, dir state.Dir, _ []string) error {
-		options := local.Options{Dir: dir, ControlPlaneOnly: *controlPlaneOnly, Progress: s.err}
-		if !*controlPlaneOnly && os.Geteuid() != 0 && !local.Running(dir) {
+		options := localcluster.Options{Dir: dir, ControlPlaneOnly: *controlPlaneOnly, Progress: s.err}
+		if !*controlPlaneOnly && os.Geteuid() != 0 && !localcluster.Running(dir) {
 			return s.prepareThenSudo(ctx, options)
 		}
 		if err := s.up(ctx, options); err != nil {
@@ -60,13 +60,13 @@ func (s *session) upCommand() *cobra.Command {
 	})
 }
 
-func (s *session) up(ctx context.Context, options local.Options) error {
-	if _, err := local.Prepare(ctx, options); err != nil {
+func (s *session) up(ctx context.Context, options localcluster.Options) error {
+	if _, err := localcluster.Prepare(ctx, options); err != nil {
 		return err
 	}
 	started := time.Now()
 	fmt.Fprintln(s.err, "starting the local cluster in", options.Dir)
-	if err := local.Up(ctx, options); err != nil {
+	if err := localcluster.Up(ctx, options); err != nil {
 		return err
 	}
 	fmt.Fprintf(s.out, "local cluster ready (%s)\n", seconds(time.Since(started)))
@@ -85,14 +85,14 @@ func exports(dir state.Dir) string {
 func (s *session) downCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "down", Short: "Stop the local cluster; its state folder stays", Args: arguments(0, 0)}
 	return withDir(cmd, func(ctx context.Context, dir state.Dir, _ []string) error {
-		if !local.Running(dir) && !local.NeedsRootToStop(dir) {
+		if !localcluster.Running(dir) && !localcluster.NeedsRootToStop(dir) {
 			fmt.Fprintln(s.out, "no local cluster runs in", dir)
 			return nil
 		}
-		if local.NeedsRootToStop(dir) && os.Geteuid() != 0 {
+		if localcluster.NeedsRootToStop(dir) && os.Geteuid() != 0 {
 			return s.sudo(ctx, "--dir="+string(dir))
 		}
-		if err := local.Down(ctx, dir); err != nil {
+		if err := localcluster.Down(ctx, dir); err != nil {
 			return err
 		}
 		fmt.Fprintln(s.out, "local cluster stopped; its data stays in", dir)
@@ -106,7 +106,7 @@ func (s *session) imageLoadCommand() *cobra.Command {
 		if selected := s.selectedLocalCluster(); selected != "" && !cmd.Flags().Changed("dir") {
 			dir = selected
 		}
-		if !local.HasNode(dir) {
+		if !localcluster.HasNode(dir) {
 			return fmt.Errorf("no local cluster with a node runs in %s; start one with: dormouse up", dir)
 		}
 		for _, path := range paths {
@@ -156,7 +156,7 @@ func (s *session) equipIfLocal(ctx context.Context, wanted func(family string) b
 	if dir == "" {
 		return nil, nil
 	}
-	if !local.HasNode(dir) {
+	if !localcluster.HasNode(dir) {
 		return nil, errors.New("this local cluster has no node, so no pod would run; start it without --control-plane-only, or pass --image any --wait=false to install only the API")
 	}
 	self, err := image.Self(ctx, image.Source{})

@@ -9,7 +9,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/spf13/cobra"
 
-	"dormouse.dev/dormouse/internal/install"
+	"dormouse.dev/dormouse/internal/cli/install"
 )
 
 func needsLinux(use string) *cobra.Command {

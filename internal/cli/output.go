@@ -9,9 +9,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/children"
-	"dormouse.dev/dormouse/internal/health"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 // format is the value of -o. When empty, output is for a person.

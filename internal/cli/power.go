@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/kube"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 // powerVerb is a command that edits the overrides in a target's status, and waits for the effect.

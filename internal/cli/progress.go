@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/remote"
+	"dormouse.dev/dormouse/internal/client/remote"
 )
 
 func (s *session) await(ctx context.Context, timeout time.Duration, check func(context.Context) (pending string, err error)) error {

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/remote"
+	"dormouse.dev/dormouse/internal/client/remote"
 )
 
 // escapeKey is Ctrl-].

@@ -16,11 +16,11 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"dormouse.dev/dormouse/internal/cli/install"
 	"dormouse.dev/dormouse/internal/controller"
-	"dormouse.dev/dormouse/internal/footprint"
+	"dormouse.dev/dormouse/internal/controller/route"
 	"dormouse.dev/dormouse/internal/gateway"
-	"dormouse.dev/dormouse/internal/install"
-	"dormouse.dev/dormouse/internal/route"
+	"dormouse.dev/dormouse/internal/reconcile/footprint"
 )
 
 // serverAnnotation marks a command whose standard error is a log.

@@ -11,20 +11,20 @@ import (
 	"strings"
 	"syscall"
 
-	"dormouse.dev/dormouse/internal/local"
-	"dormouse.dev/dormouse/internal/local/programs"
-	"dormouse.dev/dormouse/internal/local/state"
+	"dormouse.dev/dormouse/internal/localcluster"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/packaging/programs"
 )
 
 var errNeedsRoot = errors.New("a node needs root, and sudo is missing or said no\n" +
 	"run this as root; or run dormouse up --control-plane-only, which runs no pods; or " + useAnyCluster)
 
 // prepareThenSudo installs the programs as the user, so that the cache stays theirs, and then runs this command again as root.
-func (s *session) prepareThenSudo(ctx context.Context, options local.Options, more ...string) error {
+func (s *session) prepareThenSudo(ctx context.Context, options localcluster.Options, more ...string) error {
 	if _, err := exec.LookPath("sudo"); err != nil {
 		return errNeedsRoot
 	}
-	if _, err := local.Prepare(ctx, options); err != nil {
+	if _, err := localcluster.Prepare(ctx, options); err != nil {
 		return err
 	}
 	return s.sudo(ctx, append(more, "--dir="+string(options.Dir))...)

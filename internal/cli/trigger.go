@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/android"
-	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/controller/android"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 func (s *session) taskTriggerCommand() *cobra.Command {

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"dormouse.dev/dormouse/internal/health"
-	"dormouse.dev/dormouse/internal/importer"
-	"dormouse.dev/dormouse/internal/manifest"
-	"dormouse.dev/dormouse/internal/validate"
+	"dormouse.dev/dormouse/internal/cli/importer"
+	"dormouse.dev/dormouse/internal/cli/validate"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/manifest"
 )
 
 // validation is the result of dormouse validate.

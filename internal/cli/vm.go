@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/client/remote"
 	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/remote"
 )
 
 const sshPort = 22

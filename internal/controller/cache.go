@@ -19,10 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/flow"
-	"dormouse.dev/dormouse/internal/kube"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/controller/flow"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // cacheOptions keeps memory in proportion to what Dormouse manages. Of most kinds it holds only

@@ -20,18 +20,18 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/access"
-	"dormouse.dev/dormouse/internal/android"
-	"dormouse.dev/dormouse/internal/app"
-	"dormouse.dev/dormouse/internal/children"
-	"dormouse.dev/dormouse/internal/control"
-	"dormouse.dev/dormouse/internal/flow"
-	"dormouse.dev/dormouse/internal/footprint"
-	"dormouse.dev/dormouse/internal/kube"
-	"dormouse.dev/dormouse/internal/machine"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/controller/android"
+	"dormouse.dev/dormouse/internal/controller/application"
+	"dormouse.dev/dormouse/internal/controller/flow"
+	"dormouse.dev/dormouse/internal/controller/machine"
+	"dormouse.dev/dormouse/internal/controller/route"
 	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/route"
+	"dormouse.dev/dormouse/internal/power/access"
+	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/footprint"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // Name names the leader's Lease, and the controller in events.
@@ -154,7 +154,7 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 	}
 	if options.Applications {
 		collector.Lists = append(collector.Lists, &v1alpha1.ApplicationList{})
-		failures = append(failures, (&app.Reconciler{Governor: governor}).SetUp(ctx, manager))
+		failures = append(failures, (&application.Reconciler{Governor: governor}).SetUp(ctx, manager))
 	}
 	if options.Environments {
 		failures = append(failures, setUpEnvironments(ctx, manager, governor, options))

@@ -9,9 +9,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/devenv"
-	"dormouse.dev/dormouse/internal/devenv/hosted"
-	"dormouse.dev/dormouse/internal/devenv/omni"
+	"dormouse.dev/dormouse/internal/controller/devenv"
+	"dormouse.dev/dormouse/internal/controller/devenv/hosted"
+	"dormouse.dev/dormouse/internal/controller/devenv/omni"
 	"dormouse.dev/dormouse/internal/power"
 )
 

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/environment"
+	"dormouse.dev/dormouse/internal/controller/environment"
 	"dormouse.dev/dormouse/internal/power"
 )
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/adb"
+	"dormouse.dev/dormouse/internal/gateway/adb"
 	"dormouse.dev/dormouse/internal/gateway/attach"
 	"dormouse.dev/dormouse/internal/gateway/gate"
 )

@@ -18,7 +18,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/gateway/directory"
 	"dormouse.dev/dormouse/internal/gateway/relay"
-	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 var (

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/access"
 	"dormouse.dev/dormouse/internal/gateway/gate"
 	"dormouse.dev/dormouse/internal/gateway/relay"
+	"dormouse.dev/dormouse/internal/power/access"
 )
 
 // connection is one client, from accept to close.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/control"
+	"dormouse.dev/dormouse/internal/power/control"
 )
 
 // catchUp is how long a request may wait for this replica to see what its sender has already seen.

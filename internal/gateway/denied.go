@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/access"
+	"dormouse.dev/dormouse/internal/power/access"
 )
 
 // Anyone who can reach a port can be refused, so the writes that report it are bounded three ways.

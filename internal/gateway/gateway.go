@@ -26,7 +26,7 @@ import (
 	"dormouse.dev/dormouse/internal/gateway/directory"
 	"dormouse.dev/dormouse/internal/gateway/gate"
 	"dormouse.dev/dormouse/internal/gateway/relay"
-	"dormouse.dev/dormouse/internal/notify"
+	"dormouse.dev/dormouse/internal/netutil/notify"
 	"dormouse.dev/dormouse/internal/power"
 )
 

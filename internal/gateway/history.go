@@ -17,7 +17,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"dormouse.dev/dormouse/internal/control"
+	"dormouse.dev/dormouse/internal/power/control"
 )
 
 const (

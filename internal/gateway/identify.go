@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/access"
 	"dormouse.dev/dormouse/internal/gateway/directory"
 	"dormouse.dev/dormouse/internal/gateway/relay"
+	"dormouse.dev/dormouse/internal/power/access"
 )
 
 // The kubelet reports a pod's address only once it has started all its containers and run their

@@ -16,10 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/control"
 	"dormouse.dev/dormouse/internal/gateway/relay"
-	"dormouse.dev/dormouse/internal/pipe"
-	"dormouse.dev/dormouse/internal/tunnel"
+	"dormouse.dev/dormouse/internal/gateway/tunnel"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
+	"dormouse.dev/dormouse/internal/power/control"
 )
 
 // setFleet follows a change to a Fleet. Either may be nil.

@@ -21,7 +21,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"dormouse.dev/dormouse/internal/gateway/directory"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // probeTransport follows no redirect and uses no proxy, so a probe can reach nothing but the pod.

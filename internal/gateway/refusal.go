@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/internal/gateway/relay"
-	"dormouse.dev/dormouse/internal/pipe"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
 )
 
 // refusal is why a connection was not served. It is a label of a metric.

@@ -22,8 +22,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dormouse.dev/dormouse/internal/control"
-	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 // maxSideConnections bounds each of a replica's HTTP servers, so that they cannot use up its descriptors.

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/access"
 	"dormouse.dev/dormouse/internal/gateway/directory"
+	"dormouse.dev/dormouse/internal/power/access"
 )
 
 // identifyTimeout is how long an unknown address may wait to turn out to be a pod.

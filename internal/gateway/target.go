@@ -11,9 +11,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/access"
 	"dormouse.dev/dormouse/internal/gateway/gate"
-	"dormouse.dev/dormouse/internal/notify"
+	"dormouse.dev/dormouse/internal/netutil/notify"
+	"dormouse.dev/dormouse/internal/power/access"
 )
 
 // target is one thing that sleeps, as this replica knows it. Asleep, it has no goroutine.

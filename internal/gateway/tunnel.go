@@ -14,9 +14,9 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/gateway/relay"
-	"dormouse.dev/dormouse/internal/pipe"
+	"dormouse.dev/dormouse/internal/gateway/tunnel"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
 	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/tunnel"
 )
 
 // tunnelHandler serves dormouse connect. Anyone can reach it; only a Tunnel's key opens anything.

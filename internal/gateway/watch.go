@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/children"
-	"dormouse.dev/dormouse/internal/kube"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // watch keeps the gateway's view current for as long as it lives, and returns once that view is complete.

@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dormouse.dev/dormouse/internal/access"
-	"dormouse.dev/dormouse/internal/children"
-	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/power/access"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 const (

@@ -19,10 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/access"
-	"dormouse.dev/dormouse/internal/children"
-	"dormouse.dev/dormouse/internal/control"
-	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/power/access"
+	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 // Governor decides for the reconcilers of all kinds whether their objects run.

@@ -14,9 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/children"
-	"dormouse.dev/dormouse/internal/health"
-	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 // EnvironmentActor holds a member stopped for its Environment.

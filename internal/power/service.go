@@ -7,7 +7,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/reconcile/children"
 )
 
 // ApplyService applies the Service that is a subject's address. If the verdict is routed, it loses its selector.

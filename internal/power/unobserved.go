@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dormouse.dev/dormouse/internal/health"
-	"dormouse.dev/dormouse/internal/kube"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // selectorIndex finds a Service by the first pair of its selector. Every pod that it selects has that label.

@@ -9,7 +9,7 @@ import (
 	_ "time/tzdata" // Our image has no zone files.
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 // zones spares each reconcile the parsing of a zone file.

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"dormouse.dev/dormouse/internal/adb"
+	"dormouse.dev/dormouse/internal/gateway/adb"
 	"dormouse.dev/dormouse/test/internal/adbd"
 	"dormouse.dev/dormouse/test/internal/kit"
 	"dormouse.dev/dormouse/test/internal/sandbox"

@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/android/node"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/host/redroid"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/test/internal/kit"
 	"dormouse.dev/dormouse/test/internal/sandbox"
 )
@@ -95,7 +95,7 @@ func TestAClaimThatCannotHoldALayerIsReported(t *testing.T) {
 	s := android(t)
 	s.Device("pixel", "index: 0")
 	s.Kube("patch", "pod", devicePod(s, "pixel", "device").Name, "--subresource=status", "-p",
-		fmt.Sprintf(`{"status":{"initContainerStatuses":[{"name":"check-layer","image":"x","imageID":"x","state":{"terminated":{"exitCode":%d}}}]}}`, node.ExitNoOverlay))
+		fmt.Sprintf(`{"status":{"initContainerStatuses":[{"name":"check-layer","image":"x","imageID":"x","state":{"terminated":{"exitCode":%d}}}]}}`, redroid.ExitNoOverlay))
 	s.AwaitReady("redroidinstance/pixel", v1alpha1.ReasonLayerUnsupported, "redroid-data-diff-pvc", "not NFS")
 }
 

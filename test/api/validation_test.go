@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/manifest"
-	"dormouse.dev/dormouse/internal/validate"
+	"dormouse.dev/dormouse/internal/cli/validate"
+	"dormouse.dev/dormouse/internal/reconcile/manifest"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

@@ -22,8 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/install"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/cli/install"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

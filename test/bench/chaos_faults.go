@@ -21,7 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/internal/controller"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

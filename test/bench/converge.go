@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/local/programs"
+	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"dormouse.dev/dormouse/internal/local/programs"
+	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/test/internal/kit"
 	"dormouse.dev/dormouse/test/internal/sandbox"
 )

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/control"
+	"dormouse.dev/dormouse/internal/power/control"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

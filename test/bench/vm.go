@@ -19,8 +19,8 @@ import (
 
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/machine/hostnet"
-	"dormouse.dev/dormouse/internal/machine/qemu"
+	"dormouse.dev/dormouse/internal/host/hostnet"
+	"dormouse.dev/dormouse/internal/host/qemu"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

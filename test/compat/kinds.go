@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"dormouse.dev/dormouse/internal/crds"
+	"dormouse.dev/dormouse/internal/cli/crds"
 )
 
 func kinds() (surface, error) {

@@ -15,7 +15,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/devenv"
+	"dormouse.dev/dormouse/internal/controller/devenv"
 	"dormouse.dev/dormouse/test/internal/adbd"
 	"dormouse.dev/dormouse/test/internal/kit"
 )

@@ -17,7 +17,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"dormouse.dev/dormouse/internal/pipe"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

@@ -18,7 +18,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"dormouse.dev/dormouse/internal/cli"
-	"dormouse.dev/dormouse/internal/local/programs"
+	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

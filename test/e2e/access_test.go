@@ -14,7 +14,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/local/node"
+	"dormouse.dev/dormouse/internal/localcluster/node"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

@@ -22,11 +22,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/devenv/hosted"
-	"dormouse.dev/dormouse/internal/devenv/worker"
-	"dormouse.dev/dormouse/internal/image"
-	"dormouse.dev/dormouse/internal/local/node"
-	"dormouse.dev/dormouse/internal/local/programs"
+	"dormouse.dev/dormouse/internal/controller/devenv/hosted"
+	"dormouse.dev/dormouse/internal/host/worker"
+	"dormouse.dev/dormouse/internal/localcluster/node"
+	"dormouse.dev/dormouse/internal/packaging/image"
+	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

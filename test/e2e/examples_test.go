@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/image"
-	"dormouse.dev/dormouse/internal/manifest"
+	"dormouse.dev/dormouse/internal/packaging/image"
+	"dormouse.dev/dormouse/internal/reconcile/manifest"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/image"
+	"dormouse.dev/dormouse/internal/packaging/image"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	release "dormouse.dev/dormouse/internal/install"
+	release "dormouse.dev/dormouse/internal/cli/install"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

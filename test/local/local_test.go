@@ -26,8 +26,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/local"
-	"dormouse.dev/dormouse/internal/local/programs"
+	"dormouse.dev/dormouse/internal/localcluster"
+	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/test/internal/kit"
 	"dormouse.dev/dormouse/test/internal/sandbox"
 )
@@ -124,10 +124,10 @@ func TestStateSurvivesAndTheHostIsLeftAsItWas(t *testing.T) {
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	defer server.Close()
 	pushed := strings.TrimSpace(s.Text(s.CLI(s.Ctx, "image", "push", server.Listener.Addr().String()+"/dormouse")))
-	host := strings.Replace(server.Listener.Addr().String(), "127.0.0.1", local.HostName, 1)
+	host := strings.Replace(server.Listener.Addr().String(), "127.0.0.1", localcluster.HostName, 1)
 	s.Must(os.MkdirAll(cluster.Dir.Path("registries", host), 0o755))
 	s.Must(os.WriteFile(cluster.Dir.Path("registries", host, "hosts.toml"), fmt.Appendf(nil, "[host.%q]\n", "http://"+host), 0o644))
-	s.Text(s.CLI(s.Ctx, "install", "--image", strings.Replace(pushed, "127.0.0.1", local.HostName, 1)))
+	s.Text(s.CLI(s.Ctx, "install", "--image", strings.Replace(pushed, "127.0.0.1", localcluster.HostName, 1)))
 	archive := filepath.Join(t.TempDir(), "dormouse.tar")
 	saved := s.Text(s.CLI(s.Ctx, "image", "save", archive))
 	s.Contains(s.Text(s.CLI(s.Ctx, "image", "load", archive)), saved)
@@ -148,7 +148,7 @@ func TestStateSurvivesAndTheHostIsLeftAsItWas(t *testing.T) {
 	s.StaysIn("db", v1alpha1.StateAsleep, time.Second)
 	s.Contains(call("db:8080/read?file=/data/note"), "kept")
 
-	supervisor, err := local.SupervisorPID(cluster.Dir)
+	supervisor, err := localcluster.SupervisorPID(cluster.Dir)
 	s.Must(err)
 	s.Must(syscall.Kill(supervisor, syscall.SIGKILL))
 	wantHostAsBefore(t, before)

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/test/internal/kit"
 	"dormouse.dev/dormouse/test/internal/sandbox"
 )

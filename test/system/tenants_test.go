@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/crds"
+	"dormouse.dev/dormouse/internal/cli/crds"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

@@ -17,7 +17,7 @@ import (
 
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/control"
+	"dormouse.dev/dormouse/internal/power/control"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

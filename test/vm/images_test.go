@@ -20,7 +20,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/machine/qemu"
+	"dormouse.dev/dormouse/internal/host/qemu"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 

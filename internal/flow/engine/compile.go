@@ -14,8 +14,8 @@ import (
 	"dormouse.dev/dormouse/internal/flow/expr"
 	"dormouse.dev/dormouse/internal/flow/schema"
 	"dormouse.dev/dormouse/internal/flow/value"
-	"dormouse.dev/dormouse/internal/health"
-	"dormouse.dev/dormouse/internal/memento"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
 // program is one generation of a flow, compiled. A run keeps to the one that it began on.
@@ -96,7 +96,7 @@ func (c Catalog) compile(source *v1alpha1.Flow, owner *flow, previous *program, 
 	}
 	build := &compiler{
 		Catalog: c, owner: owner, previous: previous, secretData: secretData,
-		program: &program{source: source, id: string(memento.ID(source)), nodes: map[string]*node{}, edges: map[string]*edge{}},
+		program: &program{source: source, id: string(restore.ID(source)), nodes: map[string]*node{}, edges: map[string]*edge{}},
 	}
 	for i := range source.Spec.Nodes {
 		spec := &source.Spec.Nodes[i]

@@ -13,7 +13,7 @@ import (
 
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/value"
-	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/trace"
 	"dormouse.dev/dormouse/internal/flow/value"
-	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 const (

@@ -20,7 +20,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/store"
-	"dormouse.dev/dormouse/internal/memento"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
 const (
@@ -140,7 +140,7 @@ func (d *durable) sync(name string, running *v1alpha1.Flow, hasNodes bool) error
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	wanted, w := running != nil && running.Spec.Durable && hasNodes && d.taking.Err() == nil, d.workers[name]
-	if w != nil && (!wanted || w.FlowID != string(memento.ID(running))) {
+	if w != nil && (!wanted || w.FlowID != string(restore.ID(running))) {
 		w.stop()
 		w = nil
 		delete(d.workers, name)
@@ -150,7 +150,7 @@ func (d *durable) sync(name string, running *v1alpha1.Flow, hasNodes bool) error
 	}
 	if w == nil {
 		ctx, stop := context.WithCancel(d.taking)
-		w = &worker{stop: stop, Worker: store.Worker{FlowID: string(memento.ID(running)), Module: d.Name, Perform: d.engine.Perform, Abort: d.abort}}
+		w = &worker{stop: stop, Worker: store.Worker{FlowID: string(restore.ID(running)), Module: d.Name, Perform: d.engine.Perform, Abort: d.abort}}
 		w.trouble.Store(new(errors.New("connecting to the store")))
 		d.workers[name] = w
 		d.working.Go(func() { d.work(ctx, name, w) })

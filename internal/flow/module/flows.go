@@ -20,8 +20,8 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/names"
-	"dormouse.dev/dormouse/internal/health"
-	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 const (

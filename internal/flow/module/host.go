@@ -21,7 +21,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/names"
-	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 const maxLogged = 16 << 10

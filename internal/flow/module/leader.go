@@ -16,7 +16,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/flow/schema"
-	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 const leaseDuration, renewDeadline, retryPeriod = 10 * time.Second, 6 * time.Second, time.Second

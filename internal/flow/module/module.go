@@ -27,13 +27,13 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/control"
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/flow/trace"
-	"dormouse.dev/dormouse/internal/footprint"
-	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/reconcile/footprint"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 const (

@@ -22,13 +22,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/control"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/flow/store"
 	"dormouse.dev/dormouse/internal/flow/trace"
-	"dormouse.dev/dormouse/internal/memento"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
 // keyHeader proves that the caller can read the namespace's identity. The API server's proxy passes on no certificate.
@@ -147,13 +147,13 @@ func (r *Runs) List(ctx context.Context) (_ []trace.Run, err error) {
 		gather(r.ask(ctx, &r.replicas[i], http.MethodGet, "flows", r.flow.Name, "runs"))
 	}
 	if r.flow.Spec.Durable {
-		gather(r.ask(ctx, &r.replicas[0], http.MethodGet, "failed", string(memento.ID(r.flow))))
+		gather(r.ask(ctx, &r.replicas[0], http.MethodGet, "failed", string(restore.ID(r.flow))))
 	}
 	return trace.Merge(parts), err
 }
 
 // Retry queues the failed steps of a durable run again, and counts them.
 func (r *Runs) Retry(ctx context.Context, run string) (int, error) {
-	result, err := r.ask(ctx, &r.replicas[0], http.MethodPost, "failed", string(memento.ID(r.flow)), run, "retry")
+	result, err := r.ask(ctx, &r.replicas[0], http.MethodPost, "failed", string(restore.ID(r.flow)), run, "retry")
 	return result.Retried, err
 }

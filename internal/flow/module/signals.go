@@ -17,8 +17,8 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/engine"
-	"dormouse.dev/dormouse/internal/health"
-	"dormouse.dev/dormouse/internal/memento"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
 // signalRecheck is the wait of a signal whose flow does not run yet.
@@ -60,7 +60,7 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	if err != nil || term == nil || signal.Finished() || fired != nil && fired.generation == signal.Generation {
 		return ctrl.Result{}, nil
 	}
-	if memento.EarlierFiring(signal) != "" {
+	if restore.EarlierFiring(signal) != "" {
 		return ctrl.Result{}, nil
 	}
 	ours, flow := s.target(ctx, signal)

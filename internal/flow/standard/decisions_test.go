@@ -8,8 +8,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"dormouse.dev/dormouse/internal/egress"
 	"dormouse.dev/dormouse/internal/flow/value"
+	"dormouse.dev/dormouse/internal/netutil/egress"
 )
 
 // This asks the guard itself, and opens no connection.

@@ -13,10 +13,10 @@ import (
 	"syscall"
 	"time"
 
-	"dormouse.dev/dormouse/internal/egress"
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/value"
-	"dormouse.dev/dormouse/internal/health"
+	"dormouse.dev/dormouse/internal/netutil/egress"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 // reach is where a node may connect.

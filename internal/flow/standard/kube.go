@@ -20,7 +20,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/value"
-	"dormouse.dev/dormouse/internal/kube"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"io"
 	"net"
 
-	"dormouse.dev/dormouse/internal/adb"
+	"dormouse.dev/dormouse/internal/gateway/adb"
 )
 
 // smallMessage is the most that is read whole and sent in one write. The rest of a larger one is spliced as it comes.

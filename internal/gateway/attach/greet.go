@@ -6,8 +6,8 @@ import (
 	"net"
 	"time"
 
-	"dormouse.dev/dormouse/internal/adb"
-	"dormouse.dev/dormouse/internal/pipe"
+	"dormouse.dev/dormouse/internal/gateway/adb"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
 )
 
 // greetingTimeout is as long as adb connect itself waits.

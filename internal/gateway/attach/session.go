@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"dormouse.dev/dormouse/internal/adb"
+	"dormouse.dev/dormouse/internal/gateway/adb"
 	"dormouse.dev/dormouse/internal/gateway/gate"
 )
 

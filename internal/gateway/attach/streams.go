@@ -3,7 +3,7 @@ package attach
 import (
 	"fmt"
 
-	"dormouse.dev/dormouse/internal/adb"
+	"dormouse.dev/dormouse/internal/gateway/adb"
 )
 
 // maxStreams bounds one client's open streams. A debugger with many forwards has dozens.

@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/access"
-	"dormouse.dev/dormouse/internal/notify"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/netutil/notify"
+	"dormouse.dev/dormouse/internal/power/access"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // Workload names the pods of one controller.

@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"dormouse.dev/dormouse/internal/access"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/power/access"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // afterlife is how long a pod that has left the API may still be running, as after a forced deletion.

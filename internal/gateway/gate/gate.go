@@ -12,7 +12,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/control"
+	"dormouse.dev/dormouse/internal/power/control"
 )
 
 // Meter says what counts as use of one open connection.

@@ -7,8 +7,8 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/control"
 	"dormouse.dev/dormouse/internal/gateway/gate"
+	"dormouse.dev/dormouse/internal/power/control"
 )
 
 func TestWhatVetoesADrain(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"pgregory.net/rapid"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/control"
 	"dormouse.dev/dormouse/internal/gateway/gate"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/power/control"
 )
 
 // This file runs the real gate of each replica against the controller's real Step, in a model

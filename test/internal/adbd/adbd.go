@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"dormouse.dev/dormouse/internal/adb"
+	"dormouse.dev/dormouse/internal/gateway/adb"
 )
 
 // Device serves adb clients.

@@ -22,12 +22,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dormouse.dev/dormouse/internal/image"
-	"dormouse.dev/dormouse/internal/local"
-	"dormouse.dev/dormouse/internal/local/node"
-	"dormouse.dev/dormouse/internal/local/state"
-	"dormouse.dev/dormouse/internal/netns"
-	"dormouse.dev/dormouse/internal/pods"
+	"dormouse.dev/dormouse/internal/localcluster"
+	"dormouse.dev/dormouse/internal/localcluster/node"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/netutil/netns"
+	"dormouse.dev/dormouse/internal/packaging/image"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // WorkloadImage runs the program in test/workload.
@@ -58,7 +58,7 @@ func StartCluster(ctx context.Context, tools *Tools) (*Cluster, error) {
 
 // Up starts the cluster, or starts it again.
 func (c *Cluster) Up(ctx context.Context, tools *Tools) (err error) {
-	if err := local.Up(ctx, local.Options{Dir: c.Dir, Tied: true, Binary: tools.Dormouse, Progress: os.Stderr}); err != nil {
+	if err := localcluster.Up(ctx, localcluster.Options{Dir: c.Dir, Tied: true, Binary: tools.Dormouse, Progress: os.Stderr}); err != nil {
 		return err
 	}
 	c.Access, err = newAccess(tools, c.Dir.Kubeconfig())
@@ -67,7 +67,7 @@ func (c *Cluster) Up(ctx context.Context, tools *Tools) (err error) {
 
 // Stop ends the cluster and removes its folder.
 func (c *Cluster) Stop() error {
-	return errors.Join(local.Down(context.Background(), c.Dir), os.RemoveAll(string(c.Dir)))
+	return errors.Join(localcluster.Down(context.Background(), c.Dir), os.RemoveAll(string(c.Dir)))
 }
 
 // Load gives the node an image, the way a user would.
@@ -100,7 +100,7 @@ type Client struct {
 
 // NodeClient connects from the node itself, which is no pod.
 func (c *Cluster) NodeClient(namespace string) (*Client, error) {
-	network, err := local.Network(c.Dir)
+	network, err := localcluster.Network(c.Dir)
 	return &Client{network: network, namespace: namespace}, err
 }
 

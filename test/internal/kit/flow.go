@@ -18,7 +18,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/names"
-	"dormouse.dev/dormouse/internal/local/process"
+	"dormouse.dev/dormouse/internal/host/process"
 	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 

@@ -24,12 +24,12 @@ import (
 
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/local/process"
-	"dormouse.dev/dormouse/internal/local/programs"
-	"dormouse.dev/dormouse/internal/machine/guest"
-	"dormouse.dev/dormouse/internal/machine/qemu"
-	"dormouse.dev/dormouse/internal/netns"
-	"dormouse.dev/dormouse/internal/pipe"
+	"dormouse.dev/dormouse/internal/host/process"
+	"dormouse.dev/dormouse/internal/host/qemu"
+	"dormouse.dev/dormouse/internal/netutil/netns"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
+	"dormouse.dev/dormouse/internal/packaging/guest"
+	"dormouse.dev/dormouse/internal/packaging/programs"
 )
 
 const (

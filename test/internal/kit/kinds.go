@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/crds"
+	"dormouse.dev/dormouse/internal/cli/crds"
 )
 
 // OurKinds are those of our API that belong to a namespace.

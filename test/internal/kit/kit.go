@@ -29,8 +29,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/local/programs"
-	"dormouse.dev/dormouse/internal/manifest"
+	"dormouse.dev/dormouse/internal/packaging/programs"
+	"dormouse.dev/dormouse/internal/reconcile/manifest"
 	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 

@@ -27,11 +27,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/cli/install"
 	"dormouse.dev/dormouse/internal/gateway"
-	"dormouse.dev/dormouse/internal/install"
-	"dormouse.dev/dormouse/internal/local/controlplane"
-	"dormouse.dev/dormouse/internal/local/process"
-	"dormouse.dev/dormouse/internal/local/state"
+	"dormouse.dev/dormouse/internal/host/process"
+	"dormouse.dev/dormouse/internal/localcluster/controlplane"
+	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 

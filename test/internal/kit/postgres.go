@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"dormouse.dev/dormouse/internal/image"
+	"dormouse.dev/dormouse/internal/packaging/image"
 )
 
 // PostgresImage has PostgreSQL, psql and a shell.

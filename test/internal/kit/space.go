@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/children"
+	"dormouse.dev/dormouse/internal/reconcile/children"
 )
 
 // Patience is how long a test waits for what should happen. It is generous, since no test measures speed.

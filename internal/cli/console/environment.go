@@ -1,0 +1,82 @@
+package console
+
+import (
+	"net/http"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/controller/environment"
+)
+
+func (r *row) describeEnvironment(object v1alpha1.Object) {
+	r.Environment = object.GetLabels()[v1alpha1.LabelEnvironment]
+	if env, ok := object.(*v1alpha1.Environment); ok {
+		r.Owner, r.Expires = env.Spec.Owner, millis(env.Status.ExpiresAt)
+	}
+}
+
+// template is what the form for a new Environment needs.
+type template struct {
+	Name        string                `json:"name"`
+	Description string                `json:"description,omitempty"`
+	Parameters  []v1alpha1.Parameter  `json:"parameters,omitempty"`
+	Members     []v1alpha1.MemberName `json:"members"`
+	TTL         v1alpha1.Lifetime     `json:"ttl,omitempty"`
+	MaxTTL      v1alpha1.Lifetime     `json:"maxTTL,omitempty"`
+	// Mistake says why no Environment of it would start.
+	Mistake string `json:"mistake,omitempty"`
+}
+
+func (c *Console) templates(request *http.Request) ([]template, error) {
+	var list v1alpha1.EnvironmentTemplateList
+	err := c.Cluster.List(request.Context(), &list, client.InNamespace(request.PathValue("namespace")))
+	found := []template{}
+	for _, item := range list.Items {
+		offered := template{Name: item.Name, Description: item.Spec.Description, Parameters: item.Spec.Parameters, TTL: item.Spec.TTL, MaxTTL: item.Spec.MaxTTL}
+		for _, member := range item.Spec.Members {
+			offered.Members = append(offered.Members, member.Name)
+		}
+		if ready := meta.FindStatusCondition(item.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status == metav1.ConditionFalse {
+			offered.Mistake = ready.Message
+		}
+		found = append(found, offered)
+	}
+	return found, err
+}
+
+type environmentRequest struct {
+	Name       string            `json:"name"`
+	Parameters map[string]string `json:"parameters"`
+	TTL        string            `json:"ttl"`
+}
+
+// createEnvironment returns its name.
+func (c *Console) createEnvironment(request *http.Request, asked environmentRequest) (string, error) {
+	from := keyOf(request)
+	env, err := environment.Create(request.Context(), c.Cluster, environment.Request{Namespace: from.Namespace, Template: from.Name, Name: asked.Name, Parameters: asked.Parameters, TTL: asked.TTL})
+	if err != nil {
+		return "", err
+	}
+	return env.Name, nil
+}
+
+type extension struct {
+	By string `json:"by"`
+}
+
+// extend returns the new end.
+func (c *Console) extend(request *http.Request, asked extension) (time.Time, error) {
+	env, err := thingThat[*v1alpha1.Environment](c, request, "has no lifetime")
+	if err != nil {
+		return time.Time{}, err
+	}
+	by, err := environment.ParseLifetime(asked.By)
+	if err != nil {
+		return time.Time{}, err
+	}
+	return environment.Extend(request.Context(), c.Cluster, env, by)
+}

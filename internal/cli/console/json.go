@@ -1,0 +1,130 @@
+package console
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/coder/websocket"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// maxBody is above what Kubernetes stores of one object.
+const maxBody = 2 << 20
+
+// refusal is an error of the console's own, with its HTTP status.
+type refusal struct {
+	status  int
+	message string
+}
+
+func (r refusal) Error() string { return r.message }
+
+// failure is how a page learns of an error. It picks what to show by the status.
+type failure struct {
+	Status  int    `json:"status"`
+	Message string `json:"message"`
+}
+
+// failureOf returns nil for nil.
+func failureOf(err error) *failure {
+	if own, ok := errors.AsType[refusal](err); ok {
+		return &failure{own.status, err.Error()}
+	}
+	if _, ok := errors.AsType[*health.Problem](err); ok {
+		return &failure{http.StatusUnprocessableEntity, err.Error()}
+	}
+	var status apierrors.APIStatus
+	switch {
+	case err == nil:
+		return nil
+	case apierrors.IsUnauthorized(err):
+		// 401 is kept for the console's own token.
+		return &failure{http.StatusBadGateway, "the cluster no longer accepts your credentials; sign in to it again, and restart dormouse console"}
+	case meta.IsNoMatchError(err):
+		return &failure{http.StatusNotImplemented, "this cluster does not have that part of Dormouse; run: dormouse install"}
+	case errors.As(err, &status) && status.Status().Code >= http.StatusBadRequest:
+		return &failure{int(status.Status().Code), err.Error()}
+	}
+	return &failure{http.StatusBadGateway, err.Error()}
+}
+
+func writeJSON(response http.ResponseWriter, status int, body any) {
+	response.Header().Set("Content-Type", "application/json")
+	response.WriteHeader(status)
+	_ = json.NewEncoder(response).Encode(body)
+}
+
+func writeError(response http.ResponseWriter, err error) {
+	failed := failureOf(err)
+	writeJSON(response, failed.Status, failed)
+}
+
+func answer[Reply any](serve func(*http.Request) (Reply, error)) http.HandlerFunc {
+	return func(response http.ResponseWriter, request *http.Request) {
+		if reply, err := serve(request); err != nil {
+			writeError(response, err)
+		} else {
+			writeJSON(response, http.StatusOK, reply)
+		}
+	}
+}
+
+// answerTo is answer for a request with a body. An unknown field is an error, so that none is dropped unseen.
+func answerTo[Body, Reply any](serve func(*http.Request, Body) (Reply, error)) http.HandlerFunc {
+	return answer(func(request *http.Request) (none Reply, _ error) {
+		var body Body
+		decoder := json.NewDecoder(http.MaxBytesReader(nil, request.Body, maxBody))
+		decoder.DisallowUnknownFields()
+		err := decoder.Decode(&body)
+		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+			return none, refusal{http.StatusRequestEntityTooLarge, fmt.Sprintf("this is more than the %d MiB that a request may have; shorten it", maxBody>>20)}
+		} else if err != nil {
+			return none, refusal{http.StatusBadRequest, "this could not be read: " + err.Error()}
+		}
+		return serve(request, body)
+	})
+}
+
+func download(contentType string, produce func(*http.Request) ([]byte, error)) http.HandlerFunc {
+	return func(response http.ResponseWriter, request *http.Request) {
+		content, err := produce(request)
+		if err != nil {
+			writeError(response, err)
+			return
+		}
+		response.Header().Set("Content-Type", contentType)
+		_, _ = response.Write(content)
+	}
+}
+
+// socket serves a stream. A browser allows a host six connections over all its tabs, and WebSockets do not count.
+// An error is the last message, as {"failure": ...}, since a page cannot read a refused upgrade.
+func socket(serve func(*http.Request, *websocket.Conn) error) http.HandlerFunc {
+	return func(response http.ResponseWriter, request *http.Request) {
+		conn, err := websocket.Accept(response, request, &websocket.AcceptOptions{Subprotocols: []string{socketProtocol}})
+		if err != nil {
+			return
+		}
+		defer conn.CloseNow() //nolint:errcheck // It is closed either way.
+		if err := serve(request, conn); err != nil {
+			_ = send(request.Context(), conn, map[string]*failure{"failure": failureOf(err)})
+		}
+		if request.Context().Err() == nil {
+			_ = conn.Close(websocket.StatusNormalClosure, "")
+		}
+	}
+}
+
+func send(ctx context.Context, conn *websocket.Conn, message any) error {
+	text, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	return conn.Write(ctx, websocket.MessageText, text)
+}

@@ -1,0 +1,125 @@
+package console
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+)
+
+// kind is one that the console shows.
+type kind struct {
+	empty v1alpha1.Object
+	list  client.ObjectList
+}
+
+func (k kind) name() string { return children.KindOf(k.empty) }
+
+// kinds has every kind that sleeps, so a new one needs nothing here.
+var kinds = func() []kind {
+	all := []kind{
+		{&v1alpha1.Flow{}, &v1alpha1.FlowList{}},
+		{&v1alpha1.RedroidTask{}, &v1alpha1.RedroidTaskList{}},
+		{&v1alpha1.Disk{}, &v1alpha1.DiskList{}},
+		{&v1alpha1.Network{}, &v1alpha1.NetworkList{}},
+	}
+	for _, sleeper := range remote.Kinds {
+		all = append(all, kind{sleeper.Empty, sleeper.List})
+	}
+	return all
+}()
+
+func kindNamed(name string) (kind, bool) {
+	at := slices.IndexFunc(kinds, func(k kind) bool { return k.name() == name })
+	return kinds[max(at, 0)], at >= 0
+}
+
+// row is all that is kept of an object, and all that the overview needs. Times are in Unix milliseconds.
+type row struct {
+	UID       types.UID `json:"uid"`
+	Kind      string    `json:"kind"`
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	// Version changes with the object, and Events with each event about it. An open page then reads it again.
+	Version string `json:"version"`
+	Events  int    `json:"events,omitempty"`
+
+	State   v1alpha1.State `json:"state"`
+	Why     string         `json:"why,omitempty"`
+	Since   int64          `json:"since,omitempty"`
+	Address string         `json:"address,omitempty"`
+	// Trouble is set if it needs a person.
+	Trouble bool `json:"trouble,omitempty"`
+
+	// Environment is the one that it is a member of.
+	Environment string `json:"environment,omitempty"`
+	Owner       string `json:"owner,omitempty"`
+	Expires     int64  `json:"expires,omitempty"`
+
+	Power   *rowPower `json:"power,omitempty"`
+	History []change  `json:"history,omitempty"`
+}
+
+// rowPower lets a page count the present sleep by its own clock.
+type rowPower struct {
+	SleepsAfter    v1alpha1.Duration `json:"sleepsAfter,omitempty"`
+	LastWake       string            `json:"lastWake,omitempty"`
+	LastWakeAt     int64             `json:"lastWakeAt,omitempty"`
+	Saved          *v1alpha1.Savings `json:"saved,omitempty"`
+	FreedMilliCPU  int64             `json:"freedMilliCPU,omitempty"`
+	FreedMemoryMiB int64             `json:"freedMemoryMiB,omitempty"`
+}
+
+func millis(at *metav1.Time) int64 {
+	if at.IsZero() {
+		return 0
+	}
+	return at.UnixMilli()
+}
+
+func rowOf(object v1alpha1.Object) row {
+	r := row{UID: object.GetUID(), Kind: children.KindOf(object), Namespace: object.GetNamespace(), Name: object.GetName(), Version: object.GetResourceVersion()}
+	conditions := object.GetCommonStatus().Conditions
+	r.Trouble = meta.IsStatusConditionTrue(conditions, v1alpha1.ConditionStalled)
+	if ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady); ready != nil {
+		r.State, r.Why, r.Since = "NotReady", ready.Message, millis(&ready.LastTransitionTime)
+		if ready.Status == metav1.ConditionTrue {
+			r.State = "Ready"
+		}
+	}
+	switch object := object.(type) {
+	case v1alpha1.Sleeper:
+		r.describePower(object.GetPowerSpec(), object.GetPowerStatus())
+	case *v1alpha1.RedroidTask:
+		r.State, r.Why = object.Status.State, object.Status.Why
+	case *v1alpha1.Flow:
+		if endpoints := object.Status.Endpoints; len(endpoints) > 0 {
+			r.Address = cmp.Or(endpoints[0].ExternalURL, endpoints[0].URL)
+		}
+	}
+	r.describeEnvironment(object)
+	if r.State == "" {
+		r.State, r.Why = v1alpha1.StatePending, "the controller has yet to see it"
+	}
+	r.Trouble = r.Trouble || r.State == v1alpha1.StateFailed
+	return r
+}
+
+func (r *row) describePower(spec v1alpha1.PowerSpec, status *v1alpha1.PowerStatus) {
+	r.State, r.Why, r.Since, r.Address = status.State, status.Why, millis(status.Since), status.Address
+	r.Power = &rowPower{Saved: status.Saved, FreedMilliCPU: status.Freed.Cpu().MilliValue(), FreedMemoryMiB: status.Freed.Memory().Value() >> 20}
+	if spec.Sleep != nil {
+		r.Power.SleepsAfter = spec.Sleep.After
+	}
+	if wake := status.LastWake; wake != nil {
+		r.Power.LastWake, r.Power.LastWakeAt = power.DescribeWake(*wake), millis(&wake.Time)
+	}
+}

@@ -1,0 +1,166 @@
+package console
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+const shownEvents = 200
+
+// thing reads the object that a request's path names.
+func (c *Console) thing(request *http.Request) (v1alpha1.Object, error) {
+	k, known := kindNamed(request.PathValue("kind"))
+	if !known {
+		return nil, refusal{http.StatusNotFound, fmt.Sprintf("the console shows no kind called %q", request.PathValue("kind"))}
+	}
+	object := k.empty.DeepCopyObject().(v1alpha1.Object)
+	return object, c.Cluster.Get(request.Context(), keyOf(request), object)
+}
+
+// thingThat is thing for what only some kinds can do. lack ends the sentence that refuses the others.
+func thingThat[Able v1alpha1.Object](c *Console, request *http.Request, lack string) (Able, error) {
+	object, err := c.thing(request)
+	able, ok := object.(Able)
+	if err == nil && !ok {
+		err = refusal{http.StatusBadRequest, fmt.Sprintf("the kind %s %s", request.PathValue("kind"), lack)}
+	}
+	return able, err
+}
+
+// detail is the page of one thing. A part that the user may not read has a failure, and leaves the rest.
+type detail struct {
+	Row        row                `json:"row"`
+	YAML       string             `json:"yaml"`
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	Holds      []hold             `json:"holds,omitempty"`
+
+	Events        []event  `json:"events,omitempty"`
+	EventsFailure *failure `json:"eventsFailure,omitempty"`
+
+	Runs        []taskRun `json:"runs,omitempty"`
+	RunsFailure *failure  `json:"runsFailure,omitempty"`
+
+	Members []v1alpha1.MemberStatus `json:"members,omitempty"`
+}
+
+type hold struct {
+	v1alpha1.Override
+	// List is the field of the status that has it.
+	List string `json:"list"`
+}
+
+type event struct {
+	At      int64  `json:"at"`
+	Warning bool   `json:"warning,omitempty"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+func (c *Console) detail(request *http.Request) (*detail, error) {
+	object, err := c.thing(request)
+	if err != nil {
+		return nil, err
+	}
+	ctx := request.Context()
+	page := &detail{Row: rowOf(object), Conditions: object.GetCommonStatus().Conditions}
+	if env, ok := object.(*v1alpha1.Environment); ok {
+		page.Members = env.Status.Members
+	}
+	if sleeper, ok := object.(v1alpha1.Sleeper); ok {
+		page.Holds = holdsOf(sleeper.GetPowerStatus(), time.Now())
+	}
+	page.Events, err = c.events(ctx, object)
+	page.EventsFailure = failureOf(err)
+	page.Runs, err = c.taskRuns(ctx, object)
+	page.RunsFailure = failureOf(err)
+	page.YAML, err = manifestOf(object)
+	return page, err
+}
+
+func manifestOf(object v1alpha1.Object) (string, error) {
+	object.GetObjectKind().SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(children.KindOf(object)))
+	object.SetManagedFields(nil)
+	text, err := yaml.Marshal(object)
+	return string(text), err
+}
+
+func holdsOf(status *v1alpha1.PowerStatus, now time.Time) (holds []hold) {
+	add := func(list string, overrides []v1alpha1.Override) {
+		for _, override := range power.Unexpired(overrides, now) {
+			holds = append(holds, hold{override, list})
+		}
+	}
+	add("woken", status.Woken)
+	add("suspended", status.Suspended)
+	add("keepAwake", status.KeepAwake)
+	return holds
+}
+
+// events returns the latest, newest first.
+func (c *Console) events(ctx context.Context, object v1alpha1.Object) (events []event, _ error) {
+	found, err := c.Cluster.Events(ctx, object)
+	for _, e := range slices.Backward(found[max(0, len(found)-shownEvents):]) {
+		events = append(events, event{At: millis(&e.CreationTimestamp), Warning: e.Type == corev1.EventTypeWarning, Reason: e.Reason, Message: e.Message})
+	}
+	return events, err
+}
+
+type powerRequest struct {
+	Verb   string `json:"verb"`
+	Reason string `json:"reason"`
+	// Seconds is zero for the verb's default.
+	Seconds uint32 `json:"seconds"`
+}
+
+// power does what the command of the same name does, and does not wait: the page sees the effect.
+func (c *Console) power(request *http.Request, asked powerRequest) (none struct{}, _ error) {
+	target, err := thingThat[v1alpha1.Sleeper](c, request, "does not sleep")
+	if err != nil {
+		return none, err
+	}
+	by := power.Request{Reason: asked.Reason, Length: time.Duration(asked.Seconds) * time.Second}
+	if by.Actor, err = kube.WhoAmI(request.Context(), c.Cluster); err != nil {
+		return none, err
+	}
+	_, err = c.Cluster.EditStatus(request.Context(), target, func(target v1alpha1.Sleeper, now time.Time) error {
+		switch asked.Verb {
+		case "wake":
+			by.Wake(target, now)
+		case "suspend":
+			by.Suspend(target, now)
+		case "resume", "resume-all":
+			by.Resume(target, asked.Verb == "resume-all")
+		case "sleep":
+			if err := by.Sleep(target, now); err != nil {
+				return refusal{http.StatusConflict, err.Error()}
+			}
+		default:
+			return refusal{http.StatusBadRequest, fmt.Sprintf("%q is none of wake, sleep, suspend, resume and resume-all", asked.Verb)}
+		}
+		return nil
+	})
+	return none, err
+}
+
+func (c *Console) kubeconfig(request *http.Request) ([]byte, error) {
+	env, err := thingThat[*v1alpha1.Devenv](c, request, "has no kubeconfig")
+	if err != nil {
+		return nil, err
+	}
+	if env.Status.KubeconfigRef == nil {
+		return nil, refusal{http.StatusConflict, "it has a kubeconfig once it has first started; " + power.Summary(env)}
+	}
+	return c.Kubeconfig(request.Context(), env)
+}

@@ -1,0 +1,180 @@
+package console
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/client/remote"
+)
+
+const (
+	// maxNamespaces bounds the watches of a user who may not watch the whole cluster.
+	maxNamespaces = 50
+	pageSize      = 500
+	// A fault may pass in a moment, while a right or a kind is seldom added.
+	afterFault, afterRefusal = 2 * time.Second, 15 * time.Second
+)
+
+// feed is a kind to watch.
+type feed struct {
+	kind    string
+	list    client.ObjectList
+	options []client.ListOption
+}
+
+// watches keeps a board current. It watches each kind in the whole cluster or, where that is forbidden, in each namespace that it was given.
+// An informer would keep every object whole, and would hide the refusals and outages that a page must show.
+type watches struct {
+	api   client.WithWatch
+	board *board
+
+	mu         sync.Mutex
+	namespaces []string
+	// confined starts, for each kind that was forbidden, its watch of one namespace.
+	confined []func(namespace string)
+}
+
+func (w *watches) start(ctx context.Context) {
+	feeds := []feed{{"Event", &corev1.EventList{}, []client.ListOption{client.MatchingFields{"involvedObject.apiVersion": v1alpha1.GroupVersion.String()}}}}
+	for _, k := range kinds {
+		feeds = append(feeds, feed{kind: k.name(), list: k.list})
+	}
+	for _, f := range feeds {
+		w.begin(ctx, f, "")
+	}
+}
+
+func (w *watches) add(namespace string) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case slices.Contains(w.namespaces, namespace):
+		return nil
+	case len(validation.IsDNS1123Label(namespace)) > 0:
+		return refusal{http.StatusBadRequest, fmt.Sprintf("%q is not a namespace's name; that has up to 63 lower-case letters, digits and hyphens", namespace)}
+	case len(w.namespaces) == maxNamespaces:
+		return refusal{http.StatusBadRequest, fmt.Sprintf("one console watches at most %d single namespaces; start another for more", maxNamespaces)}
+	}
+	w.namespaces = append(w.namespaces, namespace)
+	for _, begin := range w.confined {
+		begin(namespace)
+	}
+	return nil
+}
+
+func (w *watches) confine(ctx context.Context, f feed) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.confined = append(w.confined, func(namespace string) { w.begin(ctx, f, namespace) })
+	for _, namespace := range w.namespaces {
+		w.begin(ctx, f, namespace)
+	}
+	w.board.edit(func() { delete(w.board.sources, scope{Kind: f.kind}) })
+}
+
+func (w *watches) report(state source) { w.board.edit(func() { w.board.sources[state.scope] = state }) }
+
+func (w *watches) begin(ctx context.Context, f feed, namespace string) {
+	of := scope{f.kind, namespace}
+	w.report(source{scope: of, Loading: true})
+	f.options = append(slices.Clone(f.options), client.InNamespace(namespace))
+	go func() {
+		for ctx.Err() == nil {
+			version, err := w.load(ctx, f, of)
+			for err == nil {
+				version, err = w.follow(ctx, f, version)
+			}
+			pause := afterFault
+			if remote.OutOfSight(err) || apierrors.IsNotFound(err) {
+				pause = afterRefusal
+				w.board.edit(func() { w.board.keepOnly(of, nil) })
+			}
+			if apierrors.IsForbidden(err) && namespace == "" {
+				w.confine(ctx, f)
+				return
+			}
+			if !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+				w.report(source{scope: of, Failure: failureOf(err)})
+			}
+			rest(ctx, pause)
+		}
+	}()
+}
+
+func (w *watches) load(ctx context.Context, f feed, of scope) (version string, _ error) {
+	present := map[types.UID]bool{}
+	for next, more := "", true; more; more = next != "" {
+		list := f.list.DeepCopyObject().(client.ObjectList)
+		if err := w.api.List(ctx, list, append(f.options, client.Limit(pageSize), client.Continue(next))...); err != nil {
+			return "", err
+		}
+		w.board.edit(func() {
+			_ = meta.EachListItem(list, func(item runtime.Object) error {
+				present[item.(client.Object).GetUID()] = true
+				w.record(item, false)
+				return nil
+			})
+		})
+		version, next = list.GetResourceVersion(), list.GetContinue()
+	}
+	w.board.edit(func() { w.board.keepOnly(of, present) })
+	w.report(source{scope: of})
+	return version, nil
+}
+
+// follow returns where to go on from, once the API server has ended the watch, as it does every so often.
+func (w *watches) follow(ctx context.Context, f feed, version string) (string, error) {
+	from := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true}}
+	stream, err := w.api.Watch(ctx, f.list, append(f.options, from)...)
+	if err != nil {
+		return "", err
+	}
+	defer stream.Stop()
+	for event := range stream.ResultChan() {
+		if event.Type == watch.Error {
+			return "", apierrors.FromObject(event.Object)
+		}
+		if version = event.Object.(client.Object).GetResourceVersion(); event.Type != watch.Bookmark {
+			w.board.edit(func() { w.record(event.Object, event.Type == watch.Deleted) })
+		}
+	}
+	// A proxy that ends each watch at once must not make this spin.
+	rest(ctx, afterFault/4)
+	return version, ctx.Err()
+}
+
+func (w *watches) record(item runtime.Object, deleted bool) {
+	event, isEvent := item.(*corev1.Event)
+	switch {
+	case isEvent && deleted:
+		w.board.forget(event)
+	case isEvent:
+		w.board.note(event)
+	case deleted:
+		w.board.remove(item.(client.Object).GetUID())
+	default:
+		w.board.put(rowOf(item.(v1alpha1.Object)))
+	}
+}
+
+func rest(ctx context.Context, length time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(length):
+	}
+}

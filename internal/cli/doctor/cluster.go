@@ -1,0 +1,232 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/client-go/discovery"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/cli/crds"
+	"dormouse.dev/dormouse/internal/cli/install"
+	"dormouse.dev/dormouse/internal/controller"
+	"dormouse.dev/dormouse/internal/gateway/tunnel"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+const (
+	oldestKubernetes = "1.31"
+	firstGateway     = "dormouse-gateway"
+	reinstall        = "run: dormouse install"
+	// leaderSilence is well over a lease's length, as this machine's clock is not the controller's.
+	leaderSilence = time.Minute
+)
+
+// Cluster is one to examine.
+type Cluster struct {
+	client.Client
+	Server discovery.DiscoveryInterface
+	// Namespace is Dormouse's own, and Scope that of the objects to look at.
+	Namespace string
+	Scope     client.InNamespace
+}
+
+// Examine stops early where all that follows would only repeat a failure.
+func (c Cluster) Examine(ctx context.Context) []Finding {
+	var findings []Finding
+	for _, step := range []struct {
+		name  string
+		check func(context.Context) Finding
+		vital bool
+	}{
+		{"kubernetes", c.kubernetes, true},
+		{"storage", c.storage, false},
+		{"kinds", c.kinds, true},
+		{"release", c.release, false},
+		{"policies", c.policies, false},
+		{"servers", c.servers, false},
+		{"leader", c.leader, false},
+		{"tunnel", c.tunnel, false},
+		{"sleep", c.bypass, false},
+	} {
+		found := step.check(ctx)
+		if findings = append(findings, of(step.name, found)...); step.vital && found.Verdict == Failure {
+			return findings
+		}
+	}
+	return append(findings, of("objects", c.objects(ctx)...)...)
+}
+
+// NoCluster is the finding when err keeps one from being reached.
+func NoCluster(err error) Finding {
+	return of("kubernetes", fail("no cluster answers: "+err.Error(), "set KUBECONFIG or --kubeconfig, or start a local cluster with: dormouse up"))[0]
+}
+
+func (c Cluster) kubernetes(context.Context) Finding {
+	info, err := c.Server.ServerVersion()
+	if err != nil {
+		return NoCluster(err)
+	}
+	if running, err := version.ParseGeneric(info.GitVersion); err == nil && running.LessThan(version.MustParseGeneric(oldestKubernetes)) {
+		return fail(info.GitVersion+" is too old", "upgrade to "+oldestKubernetes+" or later")
+	}
+	return fine(info.GitVersion)
+}
+
+func (c Cluster) storage(ctx context.Context) Finding {
+	const annotation = "storageclass.kubernetes.io/is-default-class"
+	var classes storagev1.StorageClassList
+	if err := c.List(ctx, &classes); err != nil {
+		return unread("StorageClasses", err)
+	}
+	for _, class := range classes.Items {
+		if class.Annotations[annotation] == "true" {
+			return fine("the default class is " + class.Name)
+		}
+	}
+	return warn("no StorageClass is the default, so volumes that name none stay pending", "annotate one with "+annotation+"=true")
+}
+
+func (c Cluster) kinds(context.Context) Finding {
+	served, err := c.Server.ServerResourcesForGroupVersion(v1alpha1.GroupVersion.String())
+	if apierrors.IsNotFound(err) {
+		return fail("Dormouse is not installed", reinstall)
+	} else if err != nil {
+		return unread("the API's kinds", err)
+	}
+	all, err := crds.All()
+	if err != nil {
+		return unread("this program's kinds", err)
+	}
+	var missing []string
+	for _, crd := range all {
+		if !slices.ContainsFunc(served.APIResources, func(resource metav1.APIResource) bool { return resource.Name == crd.Spec.Names.Plural }) {
+			missing = append(missing, crd.Spec.Names.Kind)
+		}
+	}
+	if len(missing) > 0 {
+		return fail("the cluster lacks "+health.Some(missing), reinstall)
+	}
+	return fine(fmt.Sprintf("all %d are served", len(all)))
+}
+
+func (c Cluster) release(ctx context.Context) Finding {
+	switch status, err := install.Status(ctx, c, c.Namespace); {
+	case err != nil:
+		return unread("Helm's records", err)
+	case status == "":
+		return fine("Helm did not install it")
+	case status == "deployed":
+		return fine("Helm has deployed it")
+	case strings.HasPrefix(status, "uninstall"):
+		return fail("an uninstall has not finished", "run dormouse uninstall to finish it, or dormouse install to go back")
+	default:
+		return fail("the latest install or upgrade is "+status, "unless that is under way, "+reinstall)
+	}
+}
+
+func (c Cluster) policies(ctx context.Context) Finding {
+	var policies admissionv1.ValidatingAdmissionPolicyList
+	var bindings admissionv1.ValidatingAdmissionPolicyBindingList
+	for _, list := range []client.ObjectList{&policies, &bindings} {
+		if err := c.List(ctx, list); err != nil {
+			return unread("admission policies", err)
+		}
+	}
+	// A policy and its binding have one name, and each is useless without the other.
+	halves := map[string]int{}
+	for _, policy := range policies.Items {
+		halves[policy.Name]++
+	}
+	for _, binding := range bindings.Items {
+		if slices.Contains(binding.Spec.ValidationActions, admissionv1.Deny) {
+			halves[binding.Name]++
+		}
+	}
+	var whole, broken []string
+	for name, count := range halves {
+		switch {
+		case !strings.HasPrefix(name, "dormouse-"):
+		case count == 2:
+			whole = append(whole, name)
+		default:
+			broken = append(broken, name)
+		}
+	}
+	switch slices.Sort(broken); {
+	case len(broken) > 0:
+		return fail("not enforced, so authors can gain the controller's rights: "+health.Some(broken), reinstall)
+	case len(whole) == 0:
+		return fail("there are none, so authors can gain the controller's rights", reinstall)
+	}
+	return fine(fmt.Sprintf("%d are enforced", len(whole)))
+}
+
+func (c Cluster) servers(ctx context.Context) Finding {
+	for _, name := range []string{controller.Name, firstGateway} {
+		if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: name}, &appsv1.Deployment{}); apierrors.IsNotFound(err) {
+			return fail("there is no Deployment "+name+" in "+c.Namespace, reinstall)
+		} else if err != nil {
+			return unread("Dormouse's Deployments", err)
+		}
+	}
+	look := "see: kubectl describe pods -n " + c.Namespace
+	switch pending, err := install.Pending(ctx, c, c.Namespace); {
+	case apierrors.ReasonForError(err) != metav1.StatusReasonUnknown:
+		return unread("Dormouse's pods", err)
+	case err != nil:
+		return fail(err.Error(), look)
+	case pending != "":
+		return warn(pending, look)
+	}
+	return fine("all their pods are ready")
+}
+
+func (c Cluster) leader(ctx context.Context) Finding {
+	var lease coordinationv1.Lease
+	if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: controller.Name}, &lease); client.IgnoreNotFound(err) != nil {
+		return unread("the controller's Lease", err)
+	}
+	if holder, renewed := lease.Spec.HolderIdentity, lease.Spec.RenewTime; holder == nil || *holder == "" || renewed == nil || time.Since(renewed.Time) > leaderSilence {
+		return fail("no controller leads, so nothing sleeps or wakes", "see: kubectl logs -n "+c.Namespace+" deployment/"+controller.Name)
+	}
+	return fine("a controller leads")
+}
+
+func (c Cluster) tunnel(ctx context.Context) Finding {
+	const patience = 5 * time.Second
+	err := c.Server.RESTClient().Get().Timeout(patience).MaxRetries(0).
+		AbsPath("api/v1/namespaces", c.Namespace, "services", "https:"+firstGateway+":"+tunnel.PortName, "proxy/").Do(ctx).Error()
+	switch {
+	// The gateway has no such page, and says so in words that the API server would not use.
+	case err == nil || apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err):
+		return fine("the API server reaches the gateway")
+	case apierrors.IsForbidden(err):
+		return unread("the gateway's Service", err)
+	}
+	return warn("the API server cannot reach the gateway, so dormouse connect will not work: "+err.Error(), "let the control plane reach the gateway's pods on port 8443")
+}
+
+func (c Cluster) bypass(ctx context.Context) Finding {
+	var settings corev1.ConfigMap
+	if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: power.SettingsConfigMap}, &settings); client.IgnoreNotFound(err) != nil {
+		return unread("Dormouse's settings", err)
+	}
+	if settings.Data[power.BypassKey] == "true" {
+		return warn("it is switched off for the whole cluster", fmt.Sprintf("remove %s from the ConfigMap %s in %s", power.BypassKey, power.SettingsConfigMap, c.Namespace))
+	}
+	return fine("it is switched on")
+}

@@ -1,0 +1,97 @@
+package doctor
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"dormouse.dev/dormouse/internal/host/redroid"
+	"dormouse.dev/dormouse/internal/localcluster/node"
+	"dormouse.dev/dormouse/internal/packaging/programs"
+)
+
+const filesystems = "/proc/filesystems"
+
+// Host says which of its jobs this machine could do: run the local cluster, virtual machines, or Android.
+func Host() []Finding {
+	return slices.Concat(of("root", root()), of("cgroups", cgroups()), of("overlayfs", overlay()), of("disk", room()),
+		of("kvm", kvm()), of("taps", taps()), of("binder", binder()))
+}
+
+func root() Finding {
+	if os.Geteuid() == 0 {
+		return fine("you are root")
+	}
+	if _, err := exec.LookPath("sudo"); err != nil {
+		return warn("the local cluster's node needs root, and there is no sudo", "run dormouse up as root")
+	}
+	return fine("sudo is there for the local cluster's node")
+}
+
+func cgroups() Finding {
+	if _, err := node.PlanCgroups("doctor"); err != nil {
+		return warn("the local cluster's node cannot run: "+err.Error(), "use a virtual machine, or any other cluster")
+	}
+	return fine("they have the controllers that a kubelet needs")
+}
+
+func overlay() Finding {
+	if list, _ := os.ReadFile(filesystems); !slices.Contains(strings.Fields(string(list)), "overlay") {
+		return warn("it is not loaded, and containers need it", "run: sudo modprobe overlay")
+	}
+	return fine("it is loaded")
+}
+
+func room() Finding {
+	// The programs, the images and a machine or two.
+	const neededGiB = 5
+	dir, err := programs.CacheDir()
+	if err != nil {
+		return warn("there is no cache folder: "+err.Error(), "set HOME")
+	}
+	var disk unix.Statfs_t
+	for unix.Statfs(dir, &disk) != nil && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+	}
+	free := disk.Bavail * uint64(disk.Bsize) >> 30
+	message := fmt.Sprintf("%d GiB are free in %s", free, dir)
+	if free < neededGiB {
+		return warn(message, fmt.Sprintf("free %d GiB for the local cluster", neededGiB))
+	}
+	return fine(message)
+}
+
+func kvm() Finding {
+	if runtime.GOARCH != "amd64" {
+		return warn("virtual machines need a host on amd64", "make another machine the Fleet")
+	}
+	var device unix.Stat_t
+	if unix.Stat("/dev/kvm", &device) != nil {
+		return warn("there is no /dev/kvm, so guests would be emulated, and many times slower", "switch virtualisation on in the firmware or, in a virtual machine, nested virtualisation")
+	}
+	// Guests do not run as root, and join the device's group unless that is root's.
+	if device.Mode&0o006 != 0o006 && (device.Gid == 0 || device.Mode&0o060 != 0o060) {
+		return warn("only root may use /dev/kvm, so guests would be emulated, and many times slower", "give it the group kvm and the mode 0660, as udev usually does")
+	}
+	return fine("/dev/kvm is there; the runtime tries it when it starts")
+}
+
+func taps() Finding {
+	if _, err := os.Stat("/dev/net/tun"); err != nil {
+		return warn("there is no /dev/net/tun, so guests could have no network", "run: sudo modprobe tun")
+	}
+	return fine("/dev/net/tun is there")
+}
+
+func binder() Finding {
+	if err := redroid.CheckBinder(filesystems); err != nil {
+		return warn("Android devices cannot run here: "+err.Error(), "run: sudo modprobe binder_linux devices=binder,hwbinder,vndbinder")
+	}
+	return fine("it is loaded")
+}

@@ -1,0 +1,80 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/controller/application"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+// Bypass has the controller turn sleep off everywhere, and returns once nothing needs Dormouse
+// to run or to be reached. If that takes longer than ctx allows, it turns sleep on again.
+func Bypass(ctx context.Context, api client.Client, namespace string) error {
+	if err := setBypass(ctx, api, namespace, true); err != nil {
+		return fmt.Errorf("turning sleep off: %w", err)
+	}
+	var pending error
+	if wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		if err := dependents(ctx, api); ctx.Err() == nil {
+			pending = err
+		}
+		return pending == nil && ctx.Err() == nil, nil
+	}) == nil {
+		return nil
+	}
+	return errors.Join(
+		fmt.Errorf("%w; check its status and that the controller runs, and uninstall again", cmp.Or(pending, ctx.Err())),
+		setBypass(context.WithoutCancel(ctx), api, namespace, false),
+	)
+}
+
+func setBypass(ctx context.Context, api client.Client, namespace string, on bool) error {
+	value := "null"
+	if on {
+		value = `"true"`
+	}
+	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: power.SettingsConfigMap}}
+	return api.Patch(ctx, settings, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"data":{%q:%s}}`, power.BypassKey, value)))
+}
+
+// dependents names something that would suffer if Dormouse were removed now.
+func dependents(ctx context.Context, api client.Reader) error {
+	var routes v1alpha1.WakeRouteList
+	if err := api.List(ctx, &routes, client.Limit(1)); err != nil {
+		return err
+	}
+	if len(routes.Items) > 0 {
+		route := routes.Items[0]
+		return fmt.Errorf("%s %s/%s still goes through the gateway", route.Spec.Target.Kind, route.Namespace, route.Spec.Target.Name)
+	}
+	var apps v1alpha1.ApplicationList
+	if err := api.List(ctx, &apps); err != nil {
+		return err
+	}
+	if at := slices.IndexFunc(apps.Items, func(a v1alpha1.Application) bool { return slices.Contains(a.Finalizers, application.ScaleFinalizer) }); at >= 0 {
+		return fmt.Errorf("the Application %s/%s still has its finalizer", apps.Items[at].Namespace, apps.Items[at].Name)
+	}
+	var clusters v1alpha1.DevenvList
+	if err := api.List(ctx, &clusters); err != nil {
+		return err
+	}
+	// Its machines may be a cloud's, and would go on costing money.
+	if at := slices.IndexFunc(clusters.Items, func(d v1alpha1.Devenv) bool {
+		return d.DeletionTimestamp != nil && slices.ContainsFunc(d.Finalizers, isOurs)
+	}); at >= 0 {
+		return fmt.Errorf("the Devenv %s/%s is still being deleted", clusters.Items[at].Namespace, clusters.Items[at].Name)
+	}
+	return nil
+}

@@ -1,0 +1,57 @@
+package install
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+)
+
+// Pending says what the release still waits for, or returns "" once all of it serves.
+// It fails if a pod cannot start, which Helm's own wait would only report as a timeout.
+func Pending(ctx context.Context, api client.Reader, namespace string) (string, error) {
+	var deployments appsv1.DeploymentList
+	if err := api.List(ctx, &deployments, client.InNamespace(namespace), client.MatchingLabels{"app.kubernetes.io/name": "dormouse"}); err != nil {
+		return "", err
+	}
+	var daemons appsv1.DaemonSetList
+	if err := api.List(ctx, &daemons, client.InNamespace(namespace), client.MatchingLabels{"app.kubernetes.io/name": "dormouse"}); err != nil {
+		return "", err
+	}
+	for _, deployment := range deployments.Items {
+		status, want := deployment.Status, *deployment.Spec.Replicas
+		if status.ObservedGeneration >= deployment.Generation && status.Replicas == want && status.UpdatedReplicas == want && status.AvailableReplicas == want {
+			continue
+		}
+		return explainWait(ctx, api, &deployment, deployment.Spec.Selector, status.ObservedGeneration >= deployment.Generation && status.UpdatedReplicas > 0)
+	}
+	for _, daemon := range daemons.Items {
+		status, seen := daemon.Status, daemon.Status.ObservedGeneration >= daemon.Generation
+		if want := status.DesiredNumberScheduled; !seen || status.UpdatedNumberScheduled != want || status.NumberAvailable != want {
+			return explainWait(ctx, api, &daemon, daemon.Spec.Selector, seen && status.UpdatedNumberScheduled > 0)
+		}
+	}
+	return "", nil
+}
+
+// explainWait does not fail before there are new pods, since the newest until then are those that this upgrade may be mending.
+func explainWait(ctx context.Context, api client.Reader, workload client.Object, selector *metav1.LabelSelector, hasNewPods bool) (string, error) {
+	var list corev1.PodList
+	if err := api.List(ctx, &list, client.InNamespace(workload.GetNamespace()), client.MatchingLabels(selector.MatchLabels)); err != nil {
+		return "", err
+	}
+	switch problem := pods.Diagnose(list.Items, time.Now(), time.Hour).Problem; {
+	case problem == nil:
+		return "waiting for " + workload.GetName(), nil
+	case problem.Stalled && hasNewPods:
+		return "", fmt.Errorf("%s cannot start: %w", workload.GetName(), problem)
+	default:
+		return workload.GetName() + ": " + problem.Message, nil
+	}
+}

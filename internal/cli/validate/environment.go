@@ -1,0 +1,48 @@
+package validate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/controller/environment"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// Meet lets a sound template be used to check the Environments that name it. It passes over any other object.
+func (v *Validator) Meet(object *unstructured.Unstructured) {
+	template := &v1alpha1.EnvironmentTemplate{}
+	if Ours(object) && object.GetKind() == "EnvironmentTemplate" &&
+		runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, template) == nil && len(environment.CheckTemplate(template)) == 0 {
+		v.templates[types.NamespacedName{Namespace: template.Namespace, Name: template.Name}] = template
+	}
+}
+
+func (v *Validator) checkEnvironment(env *v1alpha1.Environment) []*health.Problem {
+	return environment.Check(env, v.templates[types.NamespacedName{Namespace: env.Namespace, Name: string(env.Spec.Template)}])
+}
+
+// checkTemplate also checks each member of our API. Where a value had to be made up, only an unknown field is sure to be a fault.
+func (v *Validator) checkTemplate(ctx context.Context, template *v1alpha1.EnvironmentTemplate) []*health.Problem {
+	problems := environment.CheckTemplate(template)
+	if len(problems) > 0 {
+		return problems
+	}
+	samples, _ := environment.Samples(template)
+	for _, sample := range samples {
+		if !Ours(sample.Object) {
+			continue
+		}
+		for _, fault := range v.Check(ctx, sample.Object) {
+			if !sample.Guessed || errors.Is(fault, errUnknownField) || v.kinds[sample.Object.GetKind()] == nil {
+				problems = append(problems, &health.Problem{Message: fmt.Sprintf("member %s: %v", sample.Member, fault)})
+			}
+		}
+	}
+	return problems
+}

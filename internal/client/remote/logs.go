@@ -1,0 +1,103 @@
+package remote
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+)
+
+// ErrNoPods means that there is nothing to read logs from.
+var ErrNoPods = errors.New("there are no pods")
+
+// CopyLogs copies the containers of the selected pods one after another or, when following, all at once.
+func (c *Cluster) CopyLogs(ctx context.Context, to io.Writer, namespace, selector string, options corev1.PodLogOptions) error {
+	core, err := corev1client.NewForConfig(c.Config)
+	if err != nil {
+		return err
+	}
+	api := core.Pods(namespace)
+	list, err := api.List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return err
+	}
+	if len(list.Items) == 0 {
+		return ErrNoPods
+	}
+	var streams sync.WaitGroup
+	var mu sync.Mutex
+	var failures []error
+	for _, pod := range list.Items {
+		containers := pods.LongRunning(&pod.Spec)
+		if options.Container != "" {
+			containers = []corev1.Container{{Name: options.Container}}
+		}
+		for _, container := range containers {
+			prefix, options := "", options
+			if options.Container = container.Name; len(list.Items) > 1 || len(containers) > 1 {
+				prefix = "[" + pod.Name + "/" + container.Name + "] "
+			}
+			streams.Go(func() {
+				stream, err := api.GetLogs(pod.Name, &options).Stream(ctx)
+				if err == nil {
+					defer stream.Close()
+					err = copyLines(to, stream, prefix, &mu)
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				if ctx.Err() == nil {
+					failures = append(failures, err)
+				}
+			})
+			if !options.Follow {
+				streams.Wait()
+			}
+		}
+	}
+	streams.Wait()
+	return errors.Join(failures...)
+}
+
+func copyLines(to io.Writer, from io.Reader, prefix string, mu *sync.Mutex) error {
+	for lines := bufio.NewReader(from); ; {
+		line, err := lines.ReadString('\n')
+		if line != "" {
+			mu.Lock()
+			fmt.Fprint(to, prefix, line)
+			mu.Unlock()
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// CopyLogsOf copies the logs of target's pods. If it has none, the error says why.
+func (c *Cluster) CopyLogsOf(ctx context.Context, to io.Writer, target v1alpha1.Sleeper, options corev1.PodLogOptions) error {
+	selectorOf := KindOf(target).PodSelector
+	if selectorOf == nil {
+		return fmt.Errorf("%s has no pods of its own", power.NameOf(target))
+	}
+	if selector := selectorOf(target); selector != "" {
+		if err := c.CopyLogs(ctx, to, target.GetNamespace(), selector, options); !errors.Is(err, ErrNoPods) {
+			return err
+		}
+	}
+	if target.GetPowerStatus().State == v1alpha1.StateAsleep {
+		return fmt.Errorf("%s is asleep, and its logs went with its pods; to start it, run: dormouse wake %s", power.NameOf(target), target.GetName())
+	}
+	return fmt.Errorf("%w: %s", ErrNoPods, power.Summary(target))
+}

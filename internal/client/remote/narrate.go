@@ -1,0 +1,69 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+// quietWait is a wait for an answer that is too short to mention.
+const quietWait = 2 * time.Second
+
+type dialFunc = func(context.Context) (io.ReadWriteCloser, error)
+
+// narrateFirst shows what the first connection waits for, until target answers it. A program such as ssh would say nothing.
+func (c *Cluster) narrateFirst(target v1alpha1.Sleeper, port int32, dial dialFunc) dialFunc {
+	var begun atomic.Bool
+	return func(ctx context.Context) (io.ReadWriteCloser, error) {
+		stream, err := dial(ctx)
+		if err != nil || begun.Swap(true) {
+			return stream, err
+		}
+		waiting, answered := context.WithCancel(ctx)
+		go c.narrate(waiting, target, port)
+		return notifyingStream{stream, answered}, nil
+	}
+}
+
+func (c *Cluster) narrate(ctx context.Context, target v1alpha1.Sleeper, port int32) {
+	select {
+	case <-ctx.Done():
+		return
+	case <-time.After(quietWait):
+	}
+	// It ends with ctx, and the connection reports its own failure.
+	_ = Await(ctx, c.Progress, time.Hour, func(ctx context.Context) (string, error) {
+		now, err := c.Reload(ctx, target)
+		if err != nil {
+			return "", err
+		}
+		if now.GetPowerStatus().State == v1alpha1.StateRunning {
+			return fmt.Sprintf("%s is running; waiting for its port %d to answer", power.NameOf(now), port), nil
+		}
+		return power.Summary(now), nil
+	})
+}
+
+// notifyingStream calls answered when a read returns.
+type notifyingStream struct {
+	io.ReadWriteCloser
+	answered func()
+}
+
+func (s notifyingStream) Read(into []byte) (int, error) {
+	defer s.answered()
+	return s.ReadWriteCloser.Read(into)
+}
+
+func (s notifyingStream) CloseWrite() error {
+	if half, ok := s.ReadWriteCloser.(pipe.HalfCloser); ok {
+		return half.CloseWrite()
+	}
+	return s.Close()
+}

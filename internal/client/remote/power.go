@@ -1,0 +1,83 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// EditStatus applies edit to the latest status of target, as often as it loses a race, and returns the result.
+func (c *Cluster) EditStatus(ctx context.Context, target v1alpha1.Sleeper, edit func(v1alpha1.Sleeper, time.Time) error) (v1alpha1.Sleeper, error) {
+	err := retry.RetryOnConflict(wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.5, Jitter: 1}, func() error {
+		before, err := c.Reload(ctx, target)
+		if err != nil {
+			return err
+		}
+		target = before.DeepCopyObject().(v1alpha1.Sleeper)
+		if err := edit(target, time.Now()); err != nil {
+			return err
+		}
+		return c.Status().Patch(ctx, target, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	})
+	return target, err
+}
+
+// CheckNotStopped fails for a target that no connection can wake.
+func CheckNotStopped(target v1alpha1.Sleeper) error {
+	decision := power.Decide(power.Inputs{Now: time.Now(), Spec: target.GetPowerSpec(), Status: *target.GetPowerStatus()})
+	if decision.Mode == power.Stopped {
+		return fmt.Errorf("%s is %s; to start it, run: dormouse wake %[1]s", power.NameOf(target), health.Plain(decision.Message))
+	}
+	return nil
+}
+
+// KeepAwake holds target awake until release is called, for a use that the gateway does not see. If this program is killed, the hold runs out.
+func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleeper, reason string) (release func()) {
+	const length = time.Minute
+	if target.GetPowerSpec().Sleep == nil {
+		return func() {}
+	}
+	actor := fmt.Sprintf("%s/%x", reason, time.Now().UnixMilli())
+	hold := func(ctx context.Context, keep bool) error {
+		_, err := c.EditStatus(ctx, target, func(target v1alpha1.Sleeper, now time.Time) error {
+			status := target.GetPowerStatus()
+			// A hold would outrank a suspension that has come since.
+			if status.Woken = power.Release(status.Woken, actor); keep && CheckNotStopped(target) == nil {
+				status.Woken = power.Hold(status.Woken, v1alpha1.Override{Actor: actor, Reason: reason, Until: power.Until(now, length)})
+			}
+			return nil
+		})
+		return err
+	}
+	if err := hold(ctx, true); err != nil {
+		fmt.Fprintf(c.Progress, "%s cannot be woken or kept awake for this: %v\n", power.NameOf(target), err)
+		return func() {}
+	}
+	ended, released := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(released)
+		for {
+			select {
+			case <-time.After(length / 3):
+				_ = hold(ctx, true)
+			case <-ended:
+				ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+				_ = hold(ctx, false)
+				cancel()
+				return
+			}
+		}
+	}()
+	return func() {
+		close(ended)
+		<-released
+	}
+}

@@ -1,0 +1,239 @@
+package android
+
+import (
+	"cmp"
+	"context"
+	"hash/crc32"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+)
+
+// Whatever writes a layer holds a pod with that layer's name, so the API server admits only one
+// writer, whatever any cache says. The base has many readers, which a name cannot express: they
+// and its writer look for each other and create their pods under one lock.
+
+const (
+	// labelLayer names the layer that a pod or a Job may write, and labelBase the base that it reads.
+	labelLayer = "dormouse.dev/layer"
+	labelBase  = "dormouse.dev/base"
+)
+
+// layerOf names the layer that device writes.
+func layerOf(device *v1alpha1.RedroidInstance) string {
+	if device.Spec.BaseMode {
+		return baseOf(device)
+	}
+	return children.Name("android", string(device.Spec.DiffDataPVC), strconv.Itoa(int(device.Spec.Index)))
+}
+
+func baseOf(device *v1alpha1.RedroidInstance) string {
+	return children.Name("android", string(device.Spec.SharedDataPVC), "base")
+}
+
+func layerLabels(device *v1alpha1.RedroidInstance) map[string]string {
+	return map[string]string{labelLayer: layerOf(device), labelBase: baseOf(device)}
+}
+
+// claimsOf returns the claims that device mounts.
+func claimsOf(device *v1alpha1.RedroidInstance) []string {
+	if device.Spec.BaseMode {
+		return []string{string(device.Spec.SharedDataPVC)}
+	}
+	return []string{string(device.Spec.SharedDataPVC), string(device.Spec.DiffDataPVC)}
+}
+
+// checkClaim returns a problem if namespace has no such claim to mount.
+func checkClaim(ctx context.Context, cache client.Reader, namespace, name string) error {
+	var claim corev1.PersistentVolumeClaim
+	err := cache.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &claim, client.UnsafeDisableDeepCopy)
+	if client.IgnoreNotFound(err) != nil {
+		return health.Unobserved("PersistentVolumeClaim "+name, err)
+	}
+	if err != nil {
+		return health.Stalled(v1alpha1.ReasonClaimNotFound, "there is no PersistentVolumeClaim %s in this namespace; create it, or name another", name)
+	}
+	return nil
+}
+
+// layerOwner returns whose layer it is, among the devices that name it: the one that has its pod,
+// else the one that had it before, else the oldest. So no newcomer and no edit displaces a device.
+func layerOwner(rivals []v1alpha1.RedroidInstance, layer string, pod *corev1.Pod) *v1alpha1.RedroidInstance {
+	rank := func(device *v1alpha1.RedroidInstance) int {
+		switch {
+		case pod != nil && metav1.IsControlledBy(pod, device):
+			return 0
+		case device.Status.Layer == layer:
+			return 1
+		case turnedAway(device):
+			return 3
+		}
+		return 2
+	}
+	return new(slices.MinFunc(rivals, func(a, b v1alpha1.RedroidInstance) int {
+		return cmp.Or(rank(&a)-rank(&b), byAge(&a, &b))
+	}))
+}
+
+// claimLayer records the device's layer as its own, or returns why it cannot be.
+func (p *devicePass) claimLayer(ctx context.Context) error {
+	device, layer := p.device, layerOf(p.device)
+	// Several devices may prepare one base, in turn.
+	if !device.Spec.BaseMode {
+		var rivals v1alpha1.RedroidInstanceList
+		if err := p.Client.List(ctx, &rivals, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(device.Namespace), client.MatchingFields{labelLayer: layer}); err != nil {
+			return health.Unobserved("RedroidInstances", err)
+		}
+		if owner := layerOwner(append(rivals.Items, *p.stored), layer, p.layerPod); owner.Name != device.Name {
+			device.Status.Layer = ""
+			return health.Stalled(v1alpha1.ReasonDuplicateIndex, "index %d on claim %s is taken by the device %s; choose another index", device.Spec.Index, device.Spec.DiffDataPVC, owner.Name)
+		}
+	}
+	device.Status.Layer = layer
+	return nil
+}
+
+// turnedAway reports whether device was refused its claims. Such a device stands in nobody's way.
+func turnedAway(device *v1alpha1.RedroidInstance) bool {
+	ready := meta.FindStatusCondition(device.Status.Conditions, v1alpha1.ConditionReady)
+	return ready != nil && ready.Reason == v1alpha1.ReasonClaimConflict && ready.ObservedGeneration == device.Generation
+}
+
+// comesFirst reports whether other keeps its use of a claim against device: by having its layer already, else by age.
+func comesFirst(other, device *v1alpha1.RedroidInstance) bool {
+	if theirs, ours := other.Status.Layer == layerOf(other), device.Status.Layer == layerOf(device); theirs != ours {
+		return theirs
+	}
+	return !turnedAway(other) && byAge(other, device) < 0
+}
+
+// checkRoles returns a problem if one of the device's claims has the other job for a device that came first.
+func (p *devicePass) checkRoles(ctx context.Context) error {
+	device := p.device
+	for i, claim := range claimsOf(device) {
+		var others v1alpha1.RedroidInstanceList
+		if err := p.Client.List(ctx, &others, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(device.Namespace),
+			client.MatchingFields{claimIndex: claimKey(1-i, claim)}); err != nil {
+			return health.Unobserved("RedroidInstances", err)
+		}
+		if at := slices.IndexFunc(others.Items, func(other v1alpha1.RedroidInstance) bool { return comesFirst(&other, p.stored) }); at >= 0 {
+			device.Status.Layer = ""
+			return health.Stalled(v1alpha1.ReasonClaimConflict,
+				"the device %s uses the claim %s the other way round, and a base cannot hold layers; correct sharedDataPVC and diffDataPVC", others.Items[at].Name, claim)
+		}
+	}
+	return nil
+}
+
+// claimKey indexes a claim by its place in claimsOf.
+func claimKey(place int, claim string) string { return strconv.Itoa(place) + "/" + claim }
+
+// devicesOnClaim returns a request for each device that mounts claim.
+func devicesOnClaim(ctx context.Context, cache client.Reader, namespace, claim string) (requests []reconcile.Request) {
+	for place := range 2 {
+		requests = append(requests, kube.Requests(ctx, cache, &v1alpha1.RedroidInstanceList{}, client.InNamespace(namespace), client.MatchingFields{claimIndex: claimKey(place, claim)})...)
+	}
+	return requests
+}
+
+func byAge(a, b *v1alpha1.RedroidInstance) int {
+	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
+}
+
+// baseLocks has a lock for each base. Bases may share one, which costs them only a moment's wait.
+type baseLocks [64]sync.RWMutex
+
+func (l *baseLocks) lock(device *v1alpha1.RedroidInstance) (unlock func()) {
+	lock := &l[crc32.ChecksumIEEE([]byte(device.Namespace+"/"+baseOf(device)))%uint32(len(l))]
+	if device.Spec.BaseMode {
+		lock.Lock()
+		return lock.Unlock
+	}
+	lock.RLock()
+	return lock.RUnlock
+}
+
+// occupy creates pod, unless something else uses the data than the run that it is for, which may be nil.
+func (p *devicePass) occupy(ctx context.Context, pod *corev1.Pod, run *turn) error {
+	defer p.bases.lock(p.device)()
+	users, err := p.dataUsers(ctx)
+	if err != nil {
+		return err
+	}
+	if users = slices.DeleteFunc(users, func(user corev1.Pod) bool { return run != nil && metav1.IsControlledBy(&user, run.job) }); len(users) > 0 {
+		return inUse(p.device, users)
+	}
+	return p.children.Apply(ctx, pod, children.Policy{WriteOnce: true})
+}
+
+// dataUsers returns the pods that must end before the device may have one.
+func (p *devicePass) dataUsers(ctx context.Context) (users []corev1.Pod, err error) {
+	var list corev1.PodList
+	here, base := client.InNamespace(p.device.Namespace), baseOf(p.device)
+	if p.device.Spec.BaseMode {
+		// Past the cache, which may not yet have the reader that started a moment ago.
+		if err := p.Client.Live.List(ctx, &list, here, client.MatchingLabels{labelBase: base}); err != nil {
+			return nil, health.Unobserved("the pods that use the base", err)
+		}
+		users = list.Items
+	} else {
+		for _, layer := range []string{base, layerOf(p.device)} {
+			// Reading by name waits for this process's own create of that pod.
+			holder, err := p.podNamed(ctx, layer)
+			if err != nil {
+				return nil, err
+			}
+			if holder != nil && holder.Labels[labelLayer] == layer {
+				users = append(users, *holder)
+			}
+			// The pod of a task's Job can outlast its turn, if the Job is deleted.
+			if err := p.Client.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, here, client.MatchingFields{labelLayer: layer}); err != nil {
+				return nil, health.Unobserved("the pods that use the layer", err)
+			}
+			users = append(users, list.Items...)
+		}
+	}
+	// A pod that has ended still has the layer's name, until its owner removes it.
+	return slices.DeleteFunc(users, func(pod corev1.Pod) bool { return pods.Finished(&pod) && pod.Name != layerOf(p.device) }), nil
+}
+
+func (p *devicePass) podNamed(ctx context.Context, name string) (*corev1.Pod, error) {
+	var pod corev1.Pod
+	if err := p.Client.Get(ctx, client.ObjectKey{Namespace: p.device.Namespace, Name: name}, &pod); err != nil {
+		return nil, health.Unobserved("Pod "+name, client.IgnoreNotFound(err))
+	}
+	return &pod, nil
+}
+
+func inUse(device *v1alpha1.RedroidInstance, users []corev1.Pod) *health.Problem {
+	var names []string
+	for _, pod := range users {
+		if task := pod.Labels[v1alpha1.LabelTask]; task != "" {
+			names = append(names, "the task "+task)
+		} else {
+			names = append(names, "the device "+pod.Labels[v1alpha1.LabelDevice])
+		}
+	}
+	slices.Sort(names)
+	who := health.Some(slices.Compact(names))
+	switch {
+	case device.Spec.BaseMode:
+		return health.Waiting(v1alpha1.ReasonLayerInUse, "the base cannot be written while it is in use by %s; wait, or stop them with dormouse suspend", who)
+	case users[0].Labels[labelLayer] == baseOf(device):
+		return health.Waiting(v1alpha1.ReasonLayerInUse, "its base is being written by %s; suspend or delete that once the base is prepared", who)
+	}
+	return health.Waiting(v1alpha1.ReasonLayerInUse, "its layer is still in use by %s; it starts once that has ended", who)
+}

@@ -1,0 +1,78 @@
+package android
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/power/access"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+)
+
+func serviceName(device *v1alpha1.RedroidInstance, as role) string {
+	if as == rolePrivate {
+		return children.UniqueName(validation.DNS1035LabelMaxLength, "", device.Name, "private")
+	}
+	return device.Name
+}
+
+// addressOf returns where pods reach the device's Android in a role.
+func addressOf(device *v1alpha1.RedroidInstance, as role) string {
+	port := device.Spec.ADBPort
+	if as == rolePrivate {
+		port = adbdPort
+	}
+	return net.JoinHostPort(serviceName(device, as)+"."+device.Namespace, strconv.Itoa(int(port)))
+}
+
+func buildService(device *v1alpha1.RedroidInstance, as role) *corev1.Service {
+	port := corev1.ServicePort{Name: "adb", Protocol: corev1.ProtocolTCP, Port: adbdPort, TargetPort: intstr.FromInt32(adbdPort)}
+	service := &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: serviceName(device, as), Labels: children.StandardLabels(device.Name, "android")},
+		Spec:       corev1.ServiceSpec{Selector: selectorOf(device, as)},
+	}
+	if spec := device.Spec.Service.DeepCopy(); as == roleDevice {
+		port.Port, port.NodePort = device.Spec.ADBPort, spec.NodePort
+		service.Annotations, service.Spec.Type = spec.Annotations, cmp.Or(spec.Type, corev1.ServiceTypeClusterIP)
+		if service.Spec.Type != corev1.ServiceTypeClusterIP && device.Spec.Sleep == nil {
+			// This keeps the client's address, by which the NetworkPolicy judges it.
+			service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
+		}
+	}
+	service.Spec.Ports = []corev1.ServicePort{port}
+	return service
+}
+
+// buildPolicy shuts the device's pods to all but its allowed clients, since adb has no password and gives root.
+func buildPolicy(device *v1alpha1.RedroidInstance, gatewayNamespace string) *networkingv1.NetworkPolicy {
+	from := append(access.Peers(device.Namespace, device.Sources()), access.GatewayPeer(gatewayNamespace))
+	return access.IngressPolicy(children.Name("redroid", device.Name), map[string]string{v1alpha1.LabelDevice: device.Name}, from, adbdPort)
+}
+
+func (p *devicePass) applyNetwork(ctx context.Context, verdict power.Verdict, private bool) {
+	// Policies add up, so beside a user's, ours could only let more in.
+	if isolated, err := access.Isolated(ctx, p.Client, p.device.Namespace, podLabels(p.device, roleDevice)); !p.report.Add(err) {
+		p.children.Keep(buildPolicy(p.device, p.Namespace))
+	} else if !isolated {
+		// All of its spec is ours, so it needs no record of whose each field is.
+		policy := buildPolicy(p.device, p.Namespace)
+		if spec := policy.Spec.DeepCopy(); p.report.Add(p.children.Apply(ctx, policy, children.Policy{WriteOnce: true})) {
+			p.report.Add(p.children.Patch(ctx, policy, func() { policy.Spec = *spec }))
+		}
+	}
+	if p.device.Status.Address = ""; p.report.Add(power.ApplyService(ctx, p.children, buildService(p.device, roleDevice), verdict)) {
+		p.device.Status.Address = addressOf(p.device, roleDevice)
+	}
+	if private {
+		p.report.Add(p.children.Apply(ctx, buildService(p.device, rolePrivate), children.Policy{}))
+	}
+}

@@ -1,0 +1,175 @@
+package android
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/host/redroid"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+)
+
+// maxPodBackoff is the longest that a pod which has ended waits for the next.
+const maxPodBackoff = 5 * time.Minute
+
+// occupant is the pod that a device should have. The zero value is none.
+type occupant struct {
+	role     role
+	revision string
+	// run is the one that has the device's data, if any has.
+	run *turn
+}
+
+func roleOf(pod *corev1.Pod) role { return role(pod.Labels[labelRole]) }
+
+func (o occupant) is(pod *corev1.Pod) bool {
+	return pod != nil && roleOf(pod) == o.role && pod.Labels[labelRevision] == o.revision
+}
+
+func (p *devicePass) observePod(ctx context.Context) (err error) {
+	if p.layerPod, err = p.podNamed(ctx, layerOf(p.device)); err != nil {
+		return err
+	}
+	// After an edit of its index or its claims, the device's pod has the name of another layer.
+	former, err := p.podNamed(ctx, cmp.Or(p.device.Status.PodName, layerOf(p.device)))
+	if err != nil {
+		return err
+	}
+	var owned corev1.PodList
+	if err := p.Client.List(ctx, &owned, kube.Unsynced, client.InNamespace(p.device.Namespace), client.MatchingFields{v1alpha1.LabelDevice: p.device.Name}); err != nil {
+		return health.Unobserved("its pods", err)
+	}
+	candidates := []*corev1.Pod{former, p.layerPod}
+	for i := range owned.Items {
+		candidates = append(candidates, &owned.Items[i])
+	}
+	candidates = slices.DeleteFunc(candidates, func(pod *corev1.Pod) bool { return pod == nil || !p.children.Owns(pod) })
+	if len(candidates) == 0 {
+		return nil
+	}
+	p.pod = candidates[0]
+	if at := slices.IndexFunc(candidates, func(pod *corev1.Pod) bool { return pod.Name != layerOf(p.device) }); at >= 0 {
+		p.pod = candidates[at]
+	}
+	p.trouble = p.diagnose(p.pod)
+	return nil
+}
+
+func (p *devicePass) diagnose(pod *corev1.Pod) *health.Problem {
+	if pod.DeletionTimestamp != nil || pods.Finished(pod) {
+		return nil
+	}
+	for _, status := range pod.Status.InitContainerStatuses {
+		ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+		if ended == nil || status.Ready {
+			continue
+		}
+		if status.Name == layerCheckContainer && ended.ExitCode == redroid.ExitNoOverlay {
+			return health.Stalled(v1alpha1.ReasonLayerUnsupported, "the claim %s cannot hold an overlay, so Android would forget everything at each sleep; "+
+				"use a claim with a local file system and free space, not NFS; for the cause, run: kubectl logs -n %s %s -c %s", p.device.Spec.DiffDataPVC, pod.Namespace, pod.Name, layerCheckContainer)
+		}
+		if status.Name == prepareContainer && ended.ExitCode == redroid.ExitNoBinder {
+			return health.Stalled(v1alpha1.ReasonBinderMissing, "node %s has no binderfs, which Android needs; on that node, run: "+
+				"modprobe binder_linux devices=binder,hwbinder,vndbinder (Ubuntu has it in linux-modules-extra); or choose other nodes with nodeSelector", pod.Spec.NodeName)
+		}
+	}
+	diagnosis := pods.Diagnose([]corev1.Pod{*pod}, p.now, p.holdTimeout())
+	p.recheckIn(diagnosis.Recheck)
+	switch problem := diagnosis.Problem; {
+	case problem == nil || problem.Reason == v1alpha1.ReasonRollingOut:
+		return nil
+	case problem.Reason == v1alpha1.ReasonProbeFailing:
+		return health.Stalled(v1alpha1.ReasonProbeFailing, "Android has not booted, with its data on its claim, within %s; see why with: kubectl logs -n %s %s --all-containers", p.holdTimeout(), pod.Namespace, pod.Name)
+	}
+	return diagnosis.Problem
+}
+
+// wantedPod gives the layer to a run that has started, else to a reset, else to a run whose turn it is, else to the device.
+func (p *devicePass) wantedPod(verdict power.Verdict) (occupant, error) {
+	if at := slices.IndexFunc(p.turns, func(t turn) bool { return t.waiting == "" && t.need.exclusive() }); at >= 0 {
+		run := &p.turns[at]
+		return occupant{role: map[need]role{needPrivate: rolePrivate, needData: roleReservation}[run.need], revision: string(run.job.UID), run: run}, nil
+	}
+	switch inUse := slices.ContainsFunc(p.turns, func(t turn) bool { return t.started }); {
+	case p.unfit != nil:
+		return occupant{}, nil
+	case p.device.Status.ResetRequest != nil && !inUse:
+		return occupant{role: roleReset, revision: layerOf(p.device)}, nil
+	case !verdict.Run:
+		return occupant{}, nil
+	}
+	revision, err := children.Digest(podSource(p.device))
+	return occupant{role: roleDevice, revision: revision}, err
+}
+
+// followPod takes one step towards the wanted pod, and returns what is yet to happen before that does its job.
+func (p *devicePass) followPod(ctx context.Context, wanted occupant) *health.Problem {
+	booting := func(message string) *health.Problem {
+		if wanted.role == roleReset {
+			return health.Waiting(v1alpha1.ReasonResetting, "being reset to its base layer by %s", p.device.Status.ResetRequest.Actor)
+		}
+		return health.Waiting(v1alpha1.ReasonBooting, "%s", message)
+	}
+	switch pod := p.pod; {
+	case pod != nil && (pod.DeletionTimestamp != nil || !wanted.is(pod)):
+		p.report.Add(p.children.Delete(ctx, pod, metav1.DeletePropagationBackground))
+		return booting("waiting for its old pod to end")
+	case wanted.role == "":
+		return p.unfit
+	case pod == nil:
+		return cmp.Or(p.createPod(ctx, wanted), booting("Android is booting"))
+	case wanted.role == roleReset && pod.Status.Phase == corev1.PodSucceeded:
+		p.Announce(p.device, corev1.EventTypeNormal, "Reset", "reset to its base layer by "+p.device.Status.ResetRequest.Actor)
+		waiting := booting("")
+		p.device.Status.ResetRequest, p.device.Status.LastResetTime = nil, new(metav1.NewTime(p.now).Rfc3339Copy())
+		return waiting
+	case pods.Finished(pod):
+		return p.replaceEnded(ctx, pod)
+	}
+	// This takes back a pod that has lost its owner reference.
+	p.report.Add(p.children.Patch(ctx, p.pod, func() { p.children.Mark(p.pod, children.Policy{}) }))
+	if wanted.role == roleReservation || wanted.role != roleReset && pods.Ready(p.pod) {
+		p.device.Status.PodFailures = 0
+		return nil
+	}
+	return cmp.Or(p.trouble, booting("Android is booting"))
+}
+
+func (p *devicePass) createPod(ctx context.Context, wanted occupant) *health.Problem {
+	if p.unfit != nil {
+		return p.unfit
+	}
+	pod := buildPod(p.device, wanted.role, wanted.revision, p.Image)
+	err := p.occupy(ctx, pod, wanted.run)
+	if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Reason == v1alpha1.ReasonLayerInUse {
+		return problem
+	} else if p.report.Add(err) {
+		p.pod = pod
+	} else if ok {
+		return problem
+	}
+	return nil
+}
+
+// replaceEnded removes a pod that was evicted, or that its node refused. The kubelet itself restarts an Android that exits.
+func (p *devicePass) replaceEnded(ctx context.Context, pod *corev1.Pod) *health.Problem {
+	status := &p.device.Status
+	if wait := pod.CreationTimestamp.Add(min(time.Second<<min(status.PodFailures, 16), maxPodBackoff)).Sub(p.now); wait > 0 {
+		p.recheckIn(wait)
+	} else if p.report.Add(p.children.Delete(ctx, pod, metav1.DeletePropagationBackground)) {
+		status.PodFailures++
+	}
+	return health.Waiting(v1alpha1.ReasonPodFailed, "its pod has ended (%s), and is being replaced; see why with: kubectl describe pod -n %s %s",
+		cmp.Or(pod.Status.Reason, string(pod.Status.Phase)), pod.Namespace, pod.Name)
+}

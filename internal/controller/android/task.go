@@ -1,0 +1,185 @@
+package android
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
+)
+
+// configRecheck is the wait for a ConfigMap that is missing. It is often applied a moment after its task.
+const configRecheck = 5 * time.Second
+
+// TaskReconciler reconciles RedroidTasks.
+type TaskReconciler struct {
+	*power.Governor
+	// Image is Dormouse's own, for the helper in a run's pod.
+	Image string
+}
+
+// taskPass is one reconcile of one task. It edits task's status in place.
+type taskPass struct {
+	*TaskReconciler
+	task, stored *v1alpha1.RedroidTask
+	now          time.Time
+	children     *children.Set
+	report       health.Report
+	recheck      time.Duration
+	configMaps   map[string]configKeys
+	// invalid is set if nothing can be built from the spec. What exists is then left as it is.
+	invalid bool
+}
+
+// member is the task on one device.
+type member struct {
+	status v1alpha1.TaskInstanceStatus
+	// device is nil if it is named and does not exist.
+	device *v1alpha1.RedroidInstance
+	// recorded is the last run that the stored status has, and jobs are those that exist, oldest first.
+	recorded *v1alpha1.Run
+	jobs     []*batchv1.Job
+	// hindrance keeps its runs from being queued.
+	hindrance error
+}
+
+// Reconcile gives each device its Job or CronJob, records the runs that have ended,
+// and queues at their devices as many of the others as the task's parallelism allows.
+func (r *TaskReconciler) Reconcile(ctx context.Context, task *v1alpha1.RedroidTask) (ctrl.Result, error) {
+	if task.DeletionTimestamp != nil {
+		return ctrl.Result{}, nil
+	}
+	p := &taskPass{TaskReconciler: r, task: task, stored: task.DeepCopy(), now: r.Clock.Now(), children: r.Client.Of(task), configMaps: map[string]configKeys{}}
+	for _, problem := range CheckTask(task) {
+		p.invalid = !p.report.Add(problem)
+	}
+	members, err := p.members(ctx)
+	if !p.report.Add(err) {
+		power.Conditions(task).SetReady(p.report.Worst(), "", "")
+	} else {
+		for _, m := range members {
+			p.follow(ctx, m)
+		}
+		if !p.invalid {
+			p.report.Add(p.children.Prune(ctx, &batchv1.CronJobList{}, &batchv1.JobList{}))
+		}
+		p.queue(ctx, members)
+		p.describe(members)
+		p.report.Add(p.remember(ctx))
+	}
+	if !p.report.Outdated() && p.report.Add(r.Publish(ctx, p.stored, task)) && err == nil {
+		p.announceResults(members)
+	}
+	return p.report.Result(p.recheck)
+}
+
+// members returns the devices that are named, in that order, and then those that are selected, by name.
+func (p *taskPass) members(ctx context.Context) (members []*member, err error) {
+	spec, here := &p.task.Spec, client.InNamespace(p.task.Namespace)
+	found := map[string]*v1alpha1.RedroidInstance{}
+	if spec.InstanceSelector != nil {
+		selector, err := metav1.LabelSelectorAsSelector(spec.InstanceSelector)
+		if err != nil {
+			return nil, p.report.Worst()
+		}
+		var selected v1alpha1.RedroidInstanceList
+		if err := p.Client.List(ctx, &selected, kube.Unsynced, client.UnsafeDisableDeepCopy, here, client.MatchingLabelsSelector{Selector: selector}); err != nil {
+			return nil, health.Unobserved("RedroidInstances", err)
+		}
+		for i := range selected.Items {
+			found[selected.Items[i].Name] = &selected.Items[i]
+		}
+	}
+	add := func(name string, device *v1alpha1.RedroidInstance) {
+		if device != nil && device.DeletionTimestamp != nil {
+			device = nil
+		}
+		members = append(members, &member{status: v1alpha1.TaskInstanceStatus{Name: name}, device: device})
+	}
+	for _, entry := range spec.Instances {
+		device := &v1alpha1.RedroidInstance{}
+		if err := p.Client.Get(ctx, client.ObjectKey{Namespace: p.task.Namespace, Name: entry.Name}, device, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+			return nil, health.Unobserved("RedroidInstance "+entry.Name, err)
+		} else if err != nil {
+			device = nil
+		}
+		add(entry.Name, device)
+		delete(found, entry.Name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		add(name, found[name])
+	}
+	if len(members) > v1alpha1.MaxTaskInstances {
+		return nil, health.Stalled(v1alpha1.ReasonTooManyInstances, "it has %d devices, and the most is %d; narrow instanceSelector, and use several tasks", len(members), v1alpha1.MaxTaskInstances)
+	}
+	return members, p.findJobs(ctx, members)
+}
+
+// findJobs gives each member its stored record and its Jobs. It waits for this process's own writes, or parallelism could be passed.
+func (p *taskPass) findJobs(ctx context.Context, members []*member) error {
+	var list batchv1.JobList
+	if err := p.Client.List(ctx, &list, client.InNamespace(p.task.Namespace), client.MatchingFields{v1alpha1.LabelTask: p.task.Name}); err != nil {
+		return health.Unobserved("its Jobs", err)
+	}
+	slices.SortFunc(list.Items, func(a, b batchv1.Job) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
+	})
+	byDevice := map[string]*member{}
+	for _, m := range members {
+		byDevice[m.status.Name] = m
+	}
+	for i := range list.Items {
+		if m := byDevice[list.Items[i].Labels[v1alpha1.LabelTaskDevice]]; m != nil {
+			m.jobs = append(m.jobs, &list.Items[i])
+		}
+	}
+	recalled := restore.Of(p.task)
+	for _, m := range members {
+		m.recorded = recalled.RunOf(p.task, JobName(p.task, m.status.Name))
+		m.status.LastRun = m.recorded.DeepCopy()
+	}
+	for _, stored := range p.stored.Status.Instances {
+		if m := byDevice[stored.Name]; m != nil {
+			m.status, m.recorded = *stored.DeepCopy(), stored.LastRun
+		}
+	}
+	return nil
+}
+
+// follow applies one device's child, and records what has ended.
+func (p *taskPass) follow(ctx context.Context, m *member) {
+	if m.device == nil {
+		m.hindrance = health.Stalled(v1alpha1.ReasonInstanceNotFound, "there is no RedroidInstance %s in this namespace; create it, or remove it from spec.instances", m.status.Name)
+	} else if p.invalid {
+		m.hindrance = p.report.Worst()
+	}
+	follow := p.followOnce
+	if p.task.Spec.Schedule != "" {
+		follow = p.followSchedule
+	}
+	p.report.Add(follow(ctx, m))
+}
+
+// remember keeps the runs that are never to be repeated.
+func (p *taskPass) remember(ctx context.Context) error {
+	var kept restore.Memento
+	if p.task.Spec.Schedule == "" {
+		for _, entry := range p.task.Status.Instances {
+			kept.AddRun(entry.LastRun)
+		}
+	}
+	return kept.Keep(ctx, p.Client, p.stored, p.task)
+}

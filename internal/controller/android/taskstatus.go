@@ -1,0 +1,114 @@
+package android
+
+import (
+	"cmp"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// maxRunMessage keeps the status of a task with the most devices within what the API server stores.
+const maxRunMessage = 300
+
+// tally sorts a task's devices by how it stands on them.
+type tally struct {
+	running, waiting, succeeded, failed []string
+	// firstWait and firstFailure are examples to show.
+	firstWait, firstFailure string
+}
+
+func (p *taskPass) count(members []*member) (t tally) {
+	status := &p.task.Status
+	status.Instances, status.ActiveJobs = nil, nil
+	for _, m := range members {
+		m.status.Waiting = health.ClipTo(m.status.Waiting, maxRunMessage)
+		entry := m.status
+		status.Instances = append(status.Instances, entry)
+		if entry.ActiveJob != "" {
+			status.ActiveJobs = append(status.ActiveJobs, entry.ActiveJob)
+		}
+		if entry.Waiting != "" {
+			t.waiting, t.firstWait = append(t.waiting, entry.Name), cmp.Or(t.firstWait, entry.Name+": "+entry.Waiting)
+		} else if entry.ActiveJob != "" {
+			t.running = append(t.running, entry.Name)
+		}
+		switch run := entry.LastRun; {
+		case run == nil:
+		case run.Result == v1alpha1.RunSucceeded:
+			t.succeeded, status.LastSuccessfulTime = append(t.succeeded, entry.Name), later(status.LastSuccessfulTime, run.EndTime)
+		default:
+			run.Message = health.ClipTo(run.Message, maxRunMessage)
+			t.failed, t.firstFailure = append(t.failed, entry.Name), cmp.Or(t.firstFailure, run.Message)
+		}
+	}
+	return t
+}
+
+func (p *taskPass) describe(members []*member) {
+	spec, status, t := &p.task.Spec, &p.task.Status, p.count(members)
+	once, active := spec.Schedule == "", len(status.ActiveJobs) > 0
+	complete := once && len(members) > 0 && len(t.succeeded) == len(members)
+	failure := ""
+	if len(t.failed) > 0 {
+		failure = fmt.Sprintf("it failed on %s: %s", health.Some(t.failed), t.firstFailure)
+	}
+	if len(members) == 0 {
+		p.report.Add(health.Stalled(v1alpha1.ReasonInstanceNotFound, "no RedroidInstance of this namespace matches spec.instanceSelector; label one, or correct it"))
+	}
+	if once && !active && failure != "" {
+		p.report.Add(health.Stalled(v1alpha1.ReasonJobFailed, "%s; see why with: dormouse task logs -n %s %s", failure, p.task.Namespace, p.task.Name))
+	}
+
+	reason := v1alpha1.ReasonScheduled
+	switch {
+	case len(t.running) > 0:
+		status.State, status.Why = v1alpha1.StateRunning, "running on "+health.Some(t.running)
+	case spec.Suspend && !complete && (once || !active):
+		status.State, status.Why, reason = v1alpha1.StateStopped, "suspended in its spec", v1alpha1.ReasonSuspended
+	case active:
+		status.State, status.Why = v1alpha1.StateStarting, t.firstWait
+	case complete:
+		status.State, status.Why, reason = v1alpha1.StateCompleted, "it succeeded on "+health.Count(len(members), "device"), v1alpha1.ReasonJobComplete
+	case once:
+		status.State, status.Why = v1alpha1.StateStarting, "its Jobs are being made"
+	default:
+		if status.State, status.Why = v1alpha1.StateScheduled, "runs at "+spec.Schedule; failure != "" {
+			status.Why += "; last time " + failure
+		}
+	}
+	if once && reason == v1alpha1.ReasonScheduled {
+		p.report.Add(health.Waiting(v1alpha1.ReasonJobRunning, "%s", status.Why))
+	}
+	conditions, problem := power.Conditions(p.task), p.report.Worst()
+	conditions.SetReady(problem, reason, status.Why)
+	if problem != nil && problem.Stalled {
+		if status.Why = problem.Message; len(t.running) == 0 {
+			status.State = v1alpha1.StateFailed
+		}
+	}
+	status.Why = health.Clip(status.Why)
+
+	set := func(kind string, value bool, yes, no, message string) {
+		conditions.Set(kind, value, map[bool]string{true: yes, false: no}[value], message)
+	}
+	set(v1alpha1.ConditionActive, active, v1alpha1.ReasonJobsActive, v1alpha1.ReasonNoActiveJobs, "")
+	set(v1alpha1.ConditionComplete, complete, v1alpha1.ReasonAllJobsSucceeded, v1alpha1.ReasonNotComplete, "")
+	set(v1alpha1.ConditionFailed, failure != "", v1alpha1.ReasonJobsFailed, v1alpha1.ReasonNoFailedJobs, failure)
+}
+
+// announceResults records an event for each run whose end has just been stored.
+func (p *taskPass) announceResults(members []*member) {
+	for _, m := range members {
+		switch run := m.status.LastRun; {
+		case run == nil || m.recorded != nil && m.recorded.JobName == run.JobName:
+		case run.Result == v1alpha1.RunSucceeded:
+			p.Announce(p.task, corev1.EventTypeNormal, v1alpha1.ReasonJobComplete, "it succeeded on "+m.status.Name)
+		default:
+			p.Announce(p.task, corev1.EventTypeWarning, v1alpha1.ReasonJobFailed, "it failed on "+m.status.Name+": "+run.Message)
+		}
+	}
+}

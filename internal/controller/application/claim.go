@@ -1,0 +1,124 @@
+package application
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// buildClaim returns the claim that the spec asks for and where it is mounted, or nil.
+func buildClaim(app *v1alpha1.Application) (claim *corev1.PersistentVolumeClaim, mountPath string) {
+	claim = &corev1.PersistentVolumeClaim{ObjectMeta: childMeta(app)}
+	if storage := app.Spec.Storage.DeepCopy(); storage != nil {
+		claim.Spec = corev1.PersistentVolumeClaimSpec{
+			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			StorageClassName: storage.StorageClassName,
+			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: storage.Size}},
+		}
+		return claim, string(storage.MountPath)
+	}
+	if config := app.Spec.DeploymentConfig; config != nil && config.PersistentVolumeClaim != nil {
+		claim.Spec = *config.PersistentVolumeClaim.DeepCopy()
+		return claim, string(config.MountPath)
+	}
+	return nil, ""
+}
+
+func singleNode(claim *corev1.PersistentVolumeClaim) bool {
+	return !slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) && !slices.Contains(claim.Spec.AccessModes, corev1.ReadOnlyMany)
+}
+
+func (p *pass) reconcileClaim(ctx context.Context) error {
+	retention := p.app.Spec.ClaimRetentionPolicy
+	policy := children.Policy{WriteOnce: true, Outlive: retention != v1alpha1.RetentionDelete, Bequeath: retention == ""}
+	claim, _ := buildClaim(p.app)
+	if claim == nil {
+		return p.dropClaim(ctx, policy)
+	}
+	if p.foreignClaim = p.awaitRestoredClaim(ctx); p.foreignClaim != nil {
+		return p.foreignClaim
+	}
+	wanted := claim.Spec.DeepCopy()
+	if p.foreignClaim = p.children.Apply(ctx, claim, policy); p.foreignClaim != nil {
+		return p.foreignClaim
+	}
+	p.app.Status.PersistentVolumeClaimRef, p.app.Status.RetainedClaimRef = p.ref(), nil
+
+	size, have := *wanted.Resources.Requests.Storage(), claim.Spec.Resources.Requests.Storage()
+	switch field := fixedFieldChanged(wanted, &claim.Spec); {
+	case claim.DeletionTimestamp != nil:
+		return health.Stalled(v1alpha1.ReasonClaimImmutable, "claim %s is being deleted, and waits for its pods to end; copy its data off now, then suspend and resume", claim.Name)
+	case field != "":
+		return health.Stalled(v1alpha1.ReasonClaimImmutable, "%s of claim %s cannot change; put it back, or copy the data off and delete the claim", field, claim.Name)
+	case size.Cmp(*have) < 0:
+		p.notes = append(p.notes, "claim "+claim.Name+" stays at "+have.String()+", as a claim never shrinks")
+	// Only a bound claim can grow. Binding brings another pass.
+	case size.Cmp(*have) > 0 && claim.Status.Phase == corev1.ClaimBound:
+		return p.children.Patch(ctx, claim, func() { claim.Spec.Resources.Requests[corev1.ResourceStorage] = size })
+	}
+	return nil
+}
+
+// awaitRestoredClaim returns a problem while the claim is still to come from a backup.
+func (p *pass) awaitRestoredClaim(ctx context.Context) error {
+	live, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.children, p.app.Name)
+	if problem := p.memento.TrackData(p.app, "PersistentVolumeClaim", p.app.Name, live != nil); problem != nil {
+		return problem
+	}
+	return err
+}
+
+// fixedFieldChanged names a field that wanted sets, that differs in live, and that Kubernetes will not change.
+func fixedFieldChanged(wanted, live *corev1.PersistentVolumeClaimSpec) string {
+	switch {
+	case !slices.Equal(wanted.AccessModes, live.AccessModes):
+		return "accessModes"
+	case differs(wanted.StorageClassName, live.StorageClassName):
+		return "storageClassName"
+	case differs(wanted.VolumeMode, live.VolumeMode):
+		return "volumeMode"
+	case wanted.VolumeName != "" && wanted.VolumeName != live.VolumeName:
+		return "volumeName"
+	case differs(wanted.Selector, live.Selector):
+		return "selector"
+	case differs(wanted.DataSource, live.DataSource):
+		return "dataSource"
+	case differs(wanted.DataSourceRef, live.DataSourceRef):
+		return "dataSourceRef"
+	case differs(wanted.VolumeAttributesClassName, live.VolumeAttributesClassName):
+		return "volumeAttributesClassName"
+	}
+	return ""
+}
+
+func differs[T any](wanted, live *T) bool { //nolint:forbidigo // A type parameter.
+	return wanted != nil && !equality.Semantic.DeepEqual(wanted, live)
+}
+
+// dropClaim deals with a claim that the spec no longer asks for.
+func (p *pass) dropClaim(ctx context.Context, policy children.Policy) error {
+	status := &p.app.Status
+	claim, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.children, p.app.Name)
+	if err != nil {
+		return err
+	}
+	// An earlier Application of this name may have left a claim. It is not this one's to delete.
+	used := claim != nil && (status.PersistentVolumeClaimRef != nil || status.RetainedClaimRef != nil || metav1.IsControlledBy(claim, p.app))
+	status.PersistentVolumeClaimRef, status.RetainedClaimRef = nil, nil
+	if !used || claim.DeletionTimestamp != nil {
+		return nil
+	}
+	status.RetainedClaimRef = p.ref()
+	if policy.Outlive {
+		return p.children.Patch(ctx, claim, func() { p.children.Mark(claim, policy) })
+	}
+	p.doomedClaim = claim
+	return nil
+}

@@ -1,0 +1,107 @@
+package application
+
+import (
+	"context"
+	"slices"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/jobs"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+)
+
+func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
+	if found.verdict, err = p.governBatch(ctx); err != nil {
+		return found, err
+	}
+	cronJob := buildCronJob(p.app, !found.verdict.Run)
+	oldPods, err := p.beforeSchedule(ctx, cronJob)
+	if err != nil {
+		return found, err
+	}
+	if oldPods != nil {
+		cronJob.Spec.Suspend = new(true)
+	}
+	if err := p.applyWorkload(ctx, cronJob, children.Policy{GiveBack: true}); err != nil {
+		// An edit that is refused must not keep the CronJob that still runs from being suspended.
+		if live, _ := children.Find[batchv1.CronJob](ctx, p.children, p.app.Name); live != nil {
+			p.report.Add(p.children.Patch(ctx, live, func() { live.Spec.Suspend = new(!found.verdict.Run) }))
+		}
+		return found, err
+	}
+	status := &p.app.Status
+	status.CronJobRef, status.PodSelector = p.ref(), podLabel(p.app).String()
+	if err := p.recordLatestRun(ctx, cronJob); err != nil {
+		return found, err
+	}
+
+	if oldPods != nil {
+		found.awaitOldPods(oldPods)
+		return found, nil
+	}
+
+	found.reason, found.message, found.progressReason = v1alpha1.ReasonScheduled, "runs at "+cronJob.Spec.Schedule, v1alpha1.ReasonScheduled
+	found.outcome = power.Outcome{State: v1alpha1.StateScheduled, Gone: true}
+	if run := status.LastRun; run != nil {
+		switch run.Result {
+		case v1alpha1.RunActive:
+			running, err := pods.Of(ctx, p.Client, p.app.Namespace, kube.Key("Job", run.JobName))
+			if err != nil {
+				return found, err
+			}
+			diagnosis := pods.Diagnose(running, p.now, p.holdTimeout())
+			found.problem, found.recheck = diagnosis.Problem, diagnosis.Recheck
+			found.outcome.State, found.outcome.Gone = v1alpha1.StateRunning, false
+			found.message += "; " + run.JobName + " is running"
+		case v1alpha1.RunSucceeded:
+			found.message += "; the last run succeeded"
+		case v1alpha1.RunFailed:
+			found.message += "; the last run failed: " + run.Message
+		case v1alpha1.RunRemoved:
+			found.message += "; the last run was removed before its result was seen"
+		}
+	}
+	found.outcome.Why = found.message
+	if !found.verdict.Run {
+		found.reason, found.message = found.verdict.Reason, found.verdict.Message
+	}
+	return found, nil
+}
+
+// recordLatestRun keeps the last result even after the history limit has removed its Job.
+func (p *pass) recordLatestRun(ctx context.Context, cronJob *batchv1.CronJob) error {
+	var runs batchv1.JobList
+	if err := p.Client.Controlled(ctx, cronJob, &runs); err != nil {
+		return err
+	}
+	for i := range runs.Items {
+		if jobs.Unsealed(&runs.Items[i]) {
+			job := runs.Items[i].DeepCopy()
+			p.report.Add(client.IgnoreNotFound(p.children.Patch(ctx, job, func() { jobs.Seal(job) })))
+		}
+	}
+	known := p.app.Status.LastRun
+	if len(runs.Items) > 0 {
+		latest := slices.MaxFunc(runs.Items, func(a, b batchv1.Job) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+		if run := jobs.RunOf(&latest); known == nil || !run.StartTime.Before(&known.StartTime) {
+			if run.Result == v1alpha1.RunFailed && (known == nil || known.JobName != run.JobName || known.Result != run.Result) {
+				p.Announce(p.app, corev1.EventTypeWarning, v1alpha1.ReasonJobFailed, run.JobName+" failed: "+run.Message)
+			}
+			p.app.Status.LastRun = run.DeepCopy()
+			return nil
+		}
+	}
+	if known != nil && known.Result == v1alpha1.RunActive {
+		known.Result = v1alpha1.RunRemoved
+		if succeeded := cronJob.Status.LastSuccessfulTime; succeeded != nil && !succeeded.Before(&known.StartTime) {
+			known.Result, known.EndTime = v1alpha1.RunSucceeded, succeeded
+		}
+	}
+	return nil
+}

@@ -1,0 +1,142 @@
+package application
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/jobs"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
+)
+
+// jobDigest leaves out the fields that can change on a Job that exists.
+func jobDigest(spec batchv1.JobSpec) (string, error) {
+	spec.Suspend, spec.TTLSecondsAfterFinished = nil, nil
+	return children.Digest(&spec)
+}
+
+// governBatch decides for work that has no address and cannot sleep.
+func (p *pass) governBatch(ctx context.Context) (power.Verdict, error) {
+	return p.Govern(ctx, power.Subject{Target: p.app, Down: true})
+}
+
+func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
+	spec, status := &p.app.Spec, &p.app.Status
+	if found.verdict, err = p.governBatch(ctx); err != nil {
+		return found, err
+	}
+	digest, err := jobDigest(*spec.Job)
+	if err != nil {
+		return found, err
+	}
+	job, err := children.Find[batchv1.Job](ctx, p.children, p.app.Name)
+	if err != nil {
+		return found, err
+	}
+	status.LastRun = cmp.Or(status.LastRun, restore.Of(p.app).RunOf(p.app, p.app.Name))
+	recorded := status.LastRun != nil && status.LastRun.EndTime != nil
+	if job != nil {
+		status.LastRun = jobs.RunOf(job)
+	} else if status.LastRun != nil && status.LastRun.Result == v1alpha1.RunActive {
+		status.LastRun.Result = v1alpha1.RunRemoved
+	}
+	// A Job that was handed over has no digest, and is taken to be the one that the spec describes.
+	edited := status.LastRun != nil && status.LastRun.SpecDigest != "" && status.LastRun.SpecDigest != digest
+	rerun := edited && spec.JobUpdatePolicy == v1alpha1.JobUpdateRerun
+
+	var oldPods *health.Problem
+	switch {
+	case job != nil && rerun:
+		// In the foreground, so that the two runs never overlap.
+		p.children.Keep(job)
+		p.report.Add(p.children.Delete(ctx, job, metav1.DeletePropagationForeground))
+		found.outcome.State, found.progressing, found.progressReason = v1alpha1.StateStarting, true, v1alpha1.ReasonJobRunning
+		found.problem = health.Waiting(v1alpha1.ReasonJobRunning, "the earlier run is being removed")
+		return found, nil
+	case job != nil || status.LastRun == nil || rerun:
+		if found.verdict.Run {
+			if oldPods, err = p.beforeRun(ctx, job); err != nil {
+				return found, err
+			}
+		}
+		suspend := !found.verdict.Run || oldPods != nil
+		live := job
+		job = buildJob(p.app, digest, suspend)
+		if live != nil {
+			// Its time to live may remove it at any moment, and it must not then be made again.
+			job.ResourceVersion = live.ResourceVersion
+		}
+		if err := p.applyWorkload(ctx, job, children.Policy{WriteOnce: true}); err != nil {
+			return found, err
+		}
+		status.LastRun, edited = jobs.RunOf(job), edited && !rerun
+		p.report.Add(p.children.Patch(ctx, job, func() {
+			if status.LastRun.Result == v1alpha1.RunActive {
+				job.Spec.Suspend = &suspend
+			} else if jobs.Seal(job); recorded {
+				// Set any sooner, it could remove the Job before its result had been seen.
+				job.Spec.TTLSecondsAfterFinished = spec.Job.TTLSecondsAfterFinished
+			}
+		}))
+		if status.LastRun.EndTime != nil && !recorded {
+			found.recheck = time.Millisecond
+		}
+	}
+	if status.JobRef = nil; job != nil {
+		status.JobRef = p.ref()
+	}
+	if edited {
+		p.report.Add(health.Stalled(v1alpha1.ReasonJobEditIgnored,
+			"spec.job was edited after its Job was made, and a Job runs once; undo the edit, or set jobUpdatePolicy: Rerun to run it again"))
+	}
+	p.memento.AddRun(status.LastRun)
+	status.PodSelector = podLabel(p.app).String()
+	if oldPods != nil {
+		found.awaitOldPods(oldPods)
+		return found, nil
+	}
+	return found, p.assessJob(ctx, &found, status.LastRun)
+}
+
+func (p *pass) assessJob(ctx context.Context, found *result, run *v1alpha1.Run) error {
+	found.outcome.Gone = true
+	switch run.Result {
+	case v1alpha1.RunSucceeded:
+		found.reason, found.message = v1alpha1.ReasonJobComplete, "its Job succeeded"
+		found.outcome.State, found.outcome.Why, found.progressReason = v1alpha1.StateCompleted, found.message, found.reason
+	case v1alpha1.RunFailed:
+		found.outcome.State = v1alpha1.StateFailed
+		found.problem = health.Stalled(v1alpha1.ReasonJobFailed, "its Job failed: %s; see why with: dormouse logs -n %s %s", run.Message, p.app.Namespace, p.app.Name)
+	case v1alpha1.RunRemoved:
+		found.outcome.State = v1alpha1.StateFailed
+		found.problem = health.Stalled(v1alpha1.ReasonJobRemoved, "its Job was deleted before it ended, and is not run twice; delete and apply this Application to run it again")
+	case v1alpha1.RunActive:
+		running, err := pods.Of(ctx, p.Client, p.app.Namespace, kube.Key("Job", run.JobName))
+		if err != nil {
+			return err
+		}
+		found.outcome.Gone = len(running) == 0
+		if !found.verdict.Run {
+			found.reason, found.message, found.progressReason = found.verdict.Reason, found.verdict.Message, found.verdict.Reason
+			return nil
+		}
+		diagnosis := pods.Diagnose(running, p.now, p.holdTimeout())
+		found.problem = cmp.Or(diagnosis.Problem, health.Waiting(v1alpha1.ReasonJobRunning, "its Job is running"))
+		found.recheck = health.Soonest(found.recheck, diagnosis.Recheck)
+		found.outcome.State, found.outcome.Why = v1alpha1.StateRunning, found.problem.Message
+		if found.problem.Stalled {
+			found.outcome.State = v1alpha1.StateFailed
+		}
+		found.progressing, found.progressReason = true, v1alpha1.ReasonJobRunning
+	}
+	return nil
+}

@@ -1,0 +1,67 @@
+package application
+
+import (
+	"context"
+	"errors"
+
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+)
+
+// workloadIndex finds Applications and autoscalers by the "Kind/name" of their workload.
+const workloadIndex = "workload"
+
+// SetUp starts the controller of Applications.
+func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
+	indexer := manager.GetFieldIndexer()
+	if err := errors.Join(
+		children.Index(ctx, indexer, &appsv1.Deployment{}),
+		indexer.IndexField(ctx, &v1alpha1.Application{}, workloadIndex, func(app client.Object) []string { return []string{workloadKey(app)} }),
+		indexer.IndexField(ctx, &autoscalingv1.HorizontalPodAutoscaler{}, workloadIndex, func(hpa client.Object) []string { return []string{scaledKey(hpa)} }),
+	); err != nil {
+		return err
+	}
+	ownKey := func(object client.Object) string { return kube.Key(children.KindOf(object), object.GetName()) }
+	return r.Controller(manager, &v1alpha1.Application{}, &v1alpha1.ApplicationList{}).
+		Watches(&corev1.Service{}, children.EnqueueOwner("Application")).
+		Watches(&corev1.PersistentVolumeClaim{}, children.EnqueueOwner("Application")).
+		Watches(&appsv1.Deployment{}, r.applicationsOf(ownKey)).
+		Watches(&appsv1.StatefulSet{}, r.applicationsOf(ownKey)).
+		Watches(&batchv1.CronJob{}, r.applicationsOf(ownKey)).
+		Watches(&batchv1.Job{}, r.applicationsOf(ownKey)).
+		Watches(&batchv1.Job{}, r.applicationsOf(func(job client.Object) string { return kube.ControllerKey(job) })).
+		Watches(&corev1.Pod{}, r.applicationsOf(func(pod client.Object) string { return pods.WorkloadKey(pod) })).
+		Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelApplication)).
+		Watches(&autoscalingv1.HorizontalPodAutoscaler{}, r.applicationsOf(scaledKey), builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+			return scaledKey(e.ObjectOld) != scaledKey(e.ObjectNew)
+		}})).
+		Complete(health.Reconciler(r.Client, r))
+}
+
+func workloadKey(app client.Object) string { return kube.Key(workloadOf(app.(*v1alpha1.Application))) }
+
+func scaledKey(autoscaler client.Object) string {
+	target := autoscaler.(*autoscalingv1.HorizontalPodAutoscaler).Spec.ScaleTargetRef
+	return kube.Key(target.Kind, target.Name)
+}
+
+// applicationsOf enqueues the Applications whose workload has the key of an event's object.
+func (r *Reconciler) applicationsOf(key func(client.Object) string) handler.EventHandler {
+	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, object client.Object) []ctrl.Request {
+		return kube.Requests(ctx, r.Client, &v1alpha1.ApplicationList{}, client.InNamespace(object.GetNamespace()), client.MatchingFields{workloadIndex: key(object)})
+	})
+}

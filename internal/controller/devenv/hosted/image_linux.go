@@ -1,0 +1,31 @@
+package hosted
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"dormouse.dev/dormouse/internal/packaging/image"
+	"dormouse.dev/dormouse/internal/packaging/programs"
+)
+
+// BuildImage makes a Version's Image from the programs of this machine, for a cluster that cannot pull Kubernetes' own.
+func BuildImage(ctx context.Context, progress io.Writer, minor string) (built v1.Image, version string, err error) {
+	wanted := programs.OfKubernetes(minor, programs.Etcd, programs.APIServer, programs.ControllerManager, programs.Scheduler)
+	set, err := programs.Ensure(ctx, progress, wanted...)
+	if err != nil {
+		return nil, "", err
+	}
+	builder := image.Builder{Env: set.Env(), Roots: set.Roots()}
+	version, err = set.Version(ctx, programs.APIServer)
+	for _, program := range wanted {
+		err = errors.Join(err, builder.AddProgram(ctx, "/usr/bin/"+program.Name, set.Path(program)))
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	built, err = builder.Build()
+	return built, version, err
+}

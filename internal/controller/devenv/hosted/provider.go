@@ -1,0 +1,286 @@
+// Package hosted makes clusters whose control planes are pods of this one, and whose workers are Instances.
+//
+// A cluster has three layers, which start in this order and stop in the other: the pods with etcd and the
+// API server; the workers; and a pod with the controller manager and the scheduler. So the controllers never
+// see a worker that is away, and take none for dead.
+package hosted
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/controller/devenv"
+	"dormouse.dev/dormouse/internal/host/link"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+)
+
+const (
+	servicePort        = 443
+	defaultHoldTimeout = 5 * time.Minute
+)
+
+// Provider implements devenv.Provider.
+type Provider struct {
+	Settings
+	Client children.Client
+	// Image is Dormouse's own, and Machines says whether there can be workers.
+	Image    string
+	Machines bool
+}
+
+// Check returns what is wrong with the settings.
+func (s *Settings) Check() error {
+	for _, release := range s.Versions {
+		if !versionPattern.MatchString(release.Version) || release.Image == "" && release.Etcd == "" {
+			return fmt.Errorf("the version %q must be such as v1.34.3, and needs etcd or image", release.Version)
+		}
+	}
+	if len(s.Versions) == 0 {
+		return errors.New("it lists no version")
+	}
+	return nil
+}
+
+// Watch adds its children to a controller's watches.
+func (h *Provider) Watch(to *builder.Builder) *builder.Builder {
+	kinds := []client.Object{&corev1.Pod{}, &corev1.Service{}, &corev1.PersistentVolumeClaim{}}
+	if h.Machines {
+		kinds = append(kinds, &v1alpha1.Instance{}, &v1alpha1.Network{}, &v1alpha1.Subnet{})
+	}
+	for _, kind := range kinds {
+		to = to.Watches(kind, children.EnqueueOwner("Devenv"))
+	}
+	return to
+}
+
+// cluster is one Devenv, and what it has.
+type cluster struct {
+	*Provider
+	*devenv.Pass
+	// control has a pod, or nil, for each replica.
+	control     []*corev1.Pod
+	controllers *corev1.Pod
+	workers     []v1alpha1.Instance
+}
+
+func (h *Provider) read(ctx context.Context, p *devenv.Pass) (c *cluster, err error) {
+	c = &cluster{Provider: h, Pass: p, control: make([]*corev1.Pod, p.Spec.CtrlReplicas)}
+	for i := range c.control {
+		if c.control[i], err = children.Find[corev1.Pod](ctx, p.Children, c.controlName(i)); err != nil {
+			return nil, err
+		}
+	}
+	if c.controllers, err = children.Find[corev1.Pod](ctx, p.Children, c.controllersName()); err != nil || !h.Machines {
+		return c, err
+	}
+	var list v1alpha1.InstanceList
+	err = h.Client.List(ctx, &list, client.InNamespace(p.Namespace), client.MatchingLabels{v1alpha1.LabelDevenv: p.Name})
+	c.workers = slices.DeleteFunc(list.Items, func(worker v1alpha1.Instance) bool { return !p.Children.Owns(&worker) })
+	return c, health.Unobserved("its workers", err)
+}
+
+func (c *cluster) holdTimeout() time.Duration {
+	if c.Spec.Sleep != nil {
+		return c.Spec.Sleep.HoldTimeout.Or(defaultHoldTimeout)
+	}
+	return defaultHoldTimeout
+}
+
+// isGone reports whether its control plane and its workers have all stopped.
+func (c *cluster) isGone() bool {
+	return !slices.ContainsFunc(c.control, func(pod *corev1.Pod) bool { return pod != nil }) && c.workersAreDown()
+}
+
+// serving returns a pod whose API server is ready, or nil.
+func (c *cluster) serving() *corev1.Pod {
+	if at := slices.IndexFunc(c.control, func(pod *corev1.Pod) bool { return pod != nil && pods.Ready(pod) }); at >= 0 {
+		return c.control[at]
+	}
+	return nil
+}
+
+// Observe implements devenv.Provider.
+func (h *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Observation, err error) {
+	c, err := h.read(ctx, p)
+	if err != nil {
+		return seen, err
+	}
+	if seen.Memento, err = c.trackData(ctx); err != nil {
+		return seen, err
+	}
+	if err := c.recallVersion(ctx); err != nil {
+		return seen, err
+	}
+	seen.Subject = &power.Subject{
+		Target: p.Devenv, HoldTimeout: c.holdTimeout(), AllowFrom: p.Spec.AllowFrom, OnlyByGateway: true, Serving: c.serving() != nil, Service: p.Name,
+		Ports:   []v1alpha1.RoutePort{{PortPolicy: v1alpha1.PortPolicy{Port: servicePort}, Name: "https", TargetPort: link.APIPort}},
+		Backend: v1alpha1.Backend{Pods: &v1alpha1.PodBackend{Kind: "Devenv", Name: p.Name, Labels: c.labels(controlPlane), Selector: c.selector()}},
+		Down:    c.isGone() && c.controllers == nil,
+		// A wake need not wait: its pods are ended last and all at once, and a pod's name keeps a second etcd off its claim.
+		Stuck: true,
+	}
+	for _, pod := range c.control {
+		if pod != nil && pod.DeletionTimestamp != nil {
+			seen.Subject.Retiring = append(seen.Subject.Retiring, pod.UID)
+		}
+	}
+	if problem := c.hopeless(); problem != nil {
+		seen.Subject.Failure = problem.Message
+	}
+	seen.Pools = c.shapes()
+	c.adoptWorkers()
+	return seen, nil
+}
+
+// hopeless says why no API server will start, if none will. No other fault is a reason to turn a client away.
+func (c *cluster) hopeless() *health.Problem {
+	var existing []corev1.Pod
+	for _, pod := range c.control {
+		if pod != nil && pod.DeletionTimestamp == nil {
+			existing = append(existing, *pod)
+		}
+	}
+	if len(existing) > 0 {
+		if problem := pods.Diagnose(existing, c.Now, c.holdTimeout()).Problem; problem != nil && problem.Stalled && c.serving() == nil {
+			return problem
+		}
+		return nil
+	}
+	if release, problem := c.choose(&c.Spec, &c.Status); release.Version == "" {
+		return problem
+	}
+	// A pass that was to make its pods has made none.
+	if slices.Contains([]v1alpha1.State{v1alpha1.StateStarting, v1alpha1.StateWaking, v1alpha1.StateFailed}, c.Status.State) {
+		return power.Conditions(c.Devenv).StillStalled(v1alpha1.ReasonDataMissing, v1alpha1.ReasonChildRefused, v1alpha1.ReasonNameTaken)
+	}
+	return nil
+}
+
+// Ensure implements devenv.Provider.
+func (h *Provider) Ensure(ctx context.Context, p *devenv.Pass, verdict power.Verdict) (standing devenv.Standing) {
+	c, err := h.read(ctx, p)
+	if !p.Report.Add(err) {
+		return standing
+	}
+	standing.Outcome = power.Outcome{Gone: c.isGone(), Requests: c.requests()}
+	if verdict.Run {
+		c.start(ctx, &standing)
+	} else {
+		c.stop(ctx)
+	}
+	c.noteControlPlane()
+	c.applyService(ctx, verdict)
+	return standing
+}
+
+func (c *cluster) start(ctx context.Context, standing *devenv.Standing) {
+	release, problem := c.choose(&c.Spec, &c.Status)
+	if c.Report.Add(problem); release.Version == "" {
+		return
+	}
+	keys, err := c.applyCertificates(ctx)
+	if !c.Report.Add(err) || !c.Report.Add(c.applyClaims(ctx)) {
+		return
+	}
+	// Until then the data is untouched, and the spec may still go back.
+	if c.hasStarted(release) {
+		c.Status.K8sVersion = release.Version
+	}
+	if c.applyControlPlane(ctx, release) {
+		c.Status.ServedVersion = release.Version
+	}
+	if standing.Kubeconfig, err = keys.kubeconfig(c.Devenv); !c.Report.Add(err) {
+		return
+	}
+	awake := c.applyWorkers(ctx, keys)
+	serving := c.serving()
+	if serving == nil {
+		return
+	}
+	standing.Access = keys.access(serving)
+	c.Report.Add(c.furnish(ctx, standing.Access))
+	// A worker that does not come back must not cost the cluster its controllers for good.
+	if awake || c.controllers != nil || c.Now.Sub(cmp.Or(c.Status.LastWake, &v1alpha1.Wake{Time: c.CreationTimestamp}).Time.Time) > c.holdTimeout() && c.Status.State == v1alpha1.StateRunning {
+		c.Report.Add(c.applyControllers(ctx, serving))
+	}
+}
+
+func (c *cluster) stop(ctx context.Context) {
+	if c.controllers != nil {
+		c.Report.Add(c.Children.Delete(ctx, c.controllers, metav1.DeletePropagationBackground))
+		return
+	}
+	for i := range c.workers {
+		c.Report.Add(c.setSuspended(ctx, &c.workers[i], true))
+	}
+	// One that cannot be saved says so. It only loses touch with its API server.
+	if slices.ContainsFunc(c.workers, func(worker v1alpha1.Instance) bool { return !isDown(&worker) && c.Report.Add(troubleOf(&worker)) }) {
+		return
+	}
+	for _, pod := range c.control {
+		if pod != nil {
+			c.Report.Add(c.Children.Delete(ctx, pod, metav1.DeletePropagationBackground))
+		}
+	}
+}
+
+func (c *cluster) applyService(ctx context.Context, verdict power.Verdict) {
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: c.Name, Labels: c.labels(controlPlane)}, Spec: corev1.ServiceSpec{
+		Type: c.Spec.ServiceType, Selector: c.selector(), Ports: []corev1.ServicePort{{Name: "https", Protocol: corev1.ProtocolTCP, Port: servicePort, TargetPort: intstr.FromInt32(link.APIPort)}},
+	}}
+	// Otherwise every client would come from a node's address, and allowFrom could not tell them apart.
+	if cmp.Or(c.Spec.ServiceType, corev1.ServiceTypeClusterIP) != corev1.ServiceTypeClusterIP {
+		service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
+	}
+	if c.Report.Add(power.ApplyService(ctx, c.Children, service, verdict)) {
+		c.Status.Address, c.Status.IPAddress = net.JoinHostPort(c.Name+"."+c.Namespace, fmt.Sprint(servicePort)), devenv.BalancerAddress(service)
+	}
+}
+
+// Remove implements devenv.Provider. The data goes last. What is left then, its Secrets and Services, goes with the Devenv.
+func (h *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
+	stages := []client.ObjectList{&corev1.PodList{}, &corev1.PersistentVolumeClaimList{}}
+	if h.Machines {
+		stages = []client.ObjectList{&v1alpha1.InstanceList{}, stages[0], &v1alpha1.SubnetList{}, &v1alpha1.NetworkList{}, stages[1]}
+	}
+	for _, list := range stages {
+		if err := h.Client.List(ctx, list, kube.Unsynced, client.InNamespace(p.Namespace), client.MatchingLabels{v1alpha1.LabelDevenv: p.Name}); err != nil {
+			return health.Unobserved("what it has", err)
+		}
+		var left []string
+		if err := meta.EachListItem(list, func(item runtime.Object) error {
+			child := item.(client.Object)
+			// What has been orphaned is meant to stay.
+			if !metav1.IsControlledBy(child, p.Devenv) {
+				return nil
+			}
+			left = append(left, strings.ToLower(children.KindOf(child))+"/"+child.GetName())
+			return p.Children.Delete(ctx, child, metav1.DeletePropagationBackground)
+		}); err != nil {
+			return err
+		}
+		if slices.Sort(left); len(left) > 0 {
+			return health.Waiting(v1alpha1.ReasonDeleting, "waiting for %s to go", health.Some(left))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,193 @@
+package hosted
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/controller/devenv"
+	"dormouse.dev/dormouse/internal/host/link"
+	"dormouse.dev/dormouse/internal/pki"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+const gpuTaint = "nvidia.com/gpu=present:NoSchedule"
+
+// model is what a pool's workers are made from.
+type model struct {
+	Minor, Image          string
+	MachineType, Selector v1alpha1.Word
+}
+
+// modelOf follows the version that the API servers have reached, since no kubelet may be newer. Before that, it is the one that they start with.
+func (c *cluster) modelOf(pool v1alpha1.Pool) (model, *health.Problem) {
+	spec := devenv.PoolOf(c.Spec.DevenvPools, v1alpha1.DevenvPools{WorkerMachineType: c.WorkerMachineType, GPUMachineType: c.GPUMachineType}, pool)
+	release, problem := c.choose(&c.Spec, &c.Status)
+	if served := c.Status.ServedVersion; served != "" {
+		release, problem = c.find(minorOf(served), served)
+	}
+	switch {
+	case spec.Replicas == 0:
+		problem = nil
+	case !c.Machines:
+		problem = health.Stalled(v1alpha1.ReasonProviderUnavailable, "workers are virtual machines, which are switched off; an administrator can run: dormouse install --set families.machines=true")
+	case problem == nil && release.WorkerImage == "":
+		problem = health.Stalled(v1alpha1.ReasonUnknownVersion, "there is no worker image for %s; an administrator can make one with dormouse image worker, and name it in the chart's devenvs.hosted.versions", release.Version)
+	}
+	return model{minorOf(release.Version), release.WorkerImage, spec.MachineType, spec.Selector}, problem
+}
+
+// shapes leaves out a pool for which no worker could be made, which so stays as it is.
+func (c *cluster) shapes() map[v1alpha1.Pool]devenv.Shape {
+	shapes := map[v1alpha1.Pool]devenv.Shape{}
+	for _, pool := range []v1alpha1.Pool{v1alpha1.PoolWorker, v1alpha1.PoolGPU} {
+		made, problem := c.modelOf(pool)
+		// Only the user's own choices count, since a new revision wakes a cluster, and costs it what is on its workers.
+		chosen := model{Minor: made.Minor, Selector: made.Selector, MachineType: devenv.PoolOf(c.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).MachineType}
+		if revision, err := children.Digest(&chosen); c.Report.Add(problem) && c.Report.Add(err) {
+			shapes[pool] = devenv.Shape{Selector: made.Selector, Revision: revision}
+		}
+	}
+	return shapes
+}
+
+// adoptWorkers lists those that status has lost, as one that was restored from a backup has.
+func (c *cluster) adoptWorkers() {
+	known := map[string]bool{}
+	c.EachNode(func(_ v1alpha1.Pool, node *v1alpha1.DevenvNode) { known[node.Name] = true })
+	for _, node := range c.Status.PendingDeletion {
+		known[node.Name] = true
+	}
+	for _, worker := range c.workers {
+		if pool := v1alpha1.Pool(worker.Labels[v1alpha1.LabelPool]); !known[worker.Name] && worker.DeletionTimestamp == nil && (pool == v1alpha1.PoolWorker || pool == v1alpha1.PoolGPU) {
+			nodes := c.Status.Nodes(pool)
+			*nodes = append(*nodes, v1alpha1.DevenvNode{Name: worker.Name, CreatedAt: worker.CreationTimestamp, Revision: worker.Labels[revisionLabel], Joined: true})
+		}
+	}
+}
+
+func (c *cluster) worker(name string) *v1alpha1.Instance {
+	if at := slices.IndexFunc(c.workers, func(worker v1alpha1.Instance) bool { return worker.Name == name }); at >= 0 {
+		return &c.workers[at]
+	}
+	return nil
+}
+
+func isDown(worker *v1alpha1.Instance) bool {
+	return worker.Status.ObservedGeneration == worker.Generation && worker.Status.State == v1alpha1.StateStopped
+}
+
+func (c *cluster) workersAreDown() bool {
+	return !slices.ContainsFunc(c.workers, func(worker v1alpha1.Instance) bool { return !isDown(&worker) })
+}
+
+// troubleOf returns what keeps a worker's machine from doing as asked, unless that is only time.
+func troubleOf(worker *v1alpha1.Instance) *health.Problem {
+	ready := meta.FindStatusCondition(worker.Status.Conditions, v1alpha1.ConditionReady)
+	if ready == nil || ready.Status == metav1.ConditionTrue ||
+		slices.Contains([]string{v1alpha1.ReasonBooting, v1alpha1.ReasonAddressPending, v1alpha1.ReasonSubnetNotReady, v1alpha1.ReasonPortNotListening}, ready.Reason) {
+		return nil
+	}
+	return &health.Problem{Reason: ready.Reason, Message: "the worker " + worker.Name + ": " + ready.Message, Stalled: meta.IsStatusConditionTrue(worker.Status.Conditions, v1alpha1.ConditionStalled)}
+}
+
+// setSuspended hibernates a worker in a way that no connection ends, since only its cluster knows when it is wanted.
+func (c *cluster) setSuspended(ctx context.Context, worker *v1alpha1.Instance, suspended bool) error {
+	return c.Children.Patch(ctx, worker, func() { worker.Spec.Suspend = suspended })
+}
+
+// applyWorkers reports whether all those that have ever joined are running.
+func (c *cluster) applyWorkers(ctx context.Context, keys keyring) (awake bool) {
+	if !c.Machines || len(c.Status.Workers)+len(c.Status.GPUs)+len(c.Status.PendingDeletion) == 0 {
+		return true
+	}
+	named := metav1.ObjectMeta{Name: c.Name + "-nodes", Labels: c.labels("network")}
+	if !c.Report.Add(c.Children.Apply(ctx, &v1alpha1.Network{ObjectMeta: named, Spec: c.Network}, children.Policy{})) ||
+		!c.Report.Add(c.Children.Apply(ctx, &v1alpha1.Subnet{
+			ObjectMeta: named, Spec: v1alpha1.SubnetSpec{NetworkRef: v1alpha1.NameRef{Name: v1alpha1.ObjectName(named.Name)}, CIDRs: []string{link.NodeRange}},
+		}, children.Policy{})) {
+		return true
+	}
+	awake = true
+	c.EachNode(func(pool v1alpha1.Pool, node *v1alpha1.DevenvNode) {
+		if pool == v1alpha1.PoolControl {
+			return
+		}
+		worker, err := c.applyWorker(ctx, keys, pool, node, named.Name)
+		if !c.Report.Add(err) || !c.Report.Add(c.setSuspended(ctx, worker, false)) {
+			awake = awake && !node.Joined
+			return
+		}
+		if node.UID != "" && node.UID != string(worker.UID) {
+			node.Joined, node.CreatedAt = false, worker.CreationTimestamp
+		}
+		node.UID = string(worker.UID)
+		c.Report.Add(troubleOf(worker))
+		if node.Joined && (worker.Status.State != v1alpha1.StateRunning || worker.Status.ObservedGeneration != worker.Generation) {
+			awake = false
+			c.Report.Add(health.Waiting(v1alpha1.ReasonBooting, "the worker %s is waking", worker.Name))
+		}
+	})
+	return awake
+}
+
+func (c *cluster) applyWorker(ctx context.Context, keys keyring, pool v1alpha1.Pool, node *v1alpha1.DevenvNode, subnet string) (*v1alpha1.Instance, error) {
+	if have := c.worker(node.Name); have != nil {
+		return have, c.Children.Apply(ctx, have, children.Policy{WriteOnce: true})
+	}
+	made, problem := c.modelOf(pool)
+	if problem != nil {
+		return nil, problem
+	}
+	config := link.WorkerConfig{
+		FormatVersion: link.FormatVersion, Name: node.Name, Labels: labels.Set{v1alpha1.LabelPool: string(pool)}.String(),
+		ClusterAuthority: keys.pair(clusterCA).Cert, LinkAuthority: keys.pair(linkCA).Cert,
+	}
+	if pool == v1alpha1.PoolGPU {
+		config.Taints = gpuTaint
+	}
+	var err error
+	if config.Identity, err = pki.Issue(keys.pair(linkCA), pki.Subject{Name: node.Name, Hosts: []string{node.Name}, Life: pki.AuthorityLife}); err != nil {
+		return nil, err
+	}
+	text, err := json.Marshal(config)
+	if err != nil {
+		return nil, err
+	}
+	named := metav1.ObjectMeta{Name: node.Name, Labels: labels.Merge(c.labels("worker"), labels.Set{v1alpha1.LabelPool: string(pool), revisionLabel: node.Revision})}
+	script := fmt.Appendf(nil, "#!/bin/sh\numask 077\ncat > %s <<'END'\n%s\nEND\n", link.WorkerConfigPath, text)
+	if err := c.Children.Apply(ctx, &corev1.Secret{ObjectMeta: named, Data: map[string][]byte{"user-data": script}}, children.Policy{WriteOnce: true}); err != nil {
+		return nil, err
+	}
+	worker := &v1alpha1.Instance{ObjectMeta: named, Spec: v1alpha1.InstanceSpec{
+		InstanceTypeRef: v1alpha1.NameRef{Name: v1alpha1.ObjectName(made.MachineType)}, Image: made.Image, RootDiskSize: c.WorkerDiskSize, Ports: []int32{link.Port},
+		FirstBoot:         v1alpha1.FirstBoot{UserDataRef: &v1alpha1.SecretKeyRef{Name: v1alpha1.ObjectName(node.Name)}},
+		NetworkInterfaces: []v1alpha1.NetworkInterface{{Name: "nodes", SubnetRef: v1alpha1.SubnetRef{Name: v1alpha1.ObjectName(subnet)}}},
+	}}
+	if made.Selector != "" {
+		worker.Spec.FleetSelector = map[string]string{v1alpha1.LabelNodeType: string(made.Selector)}
+	}
+	return worker, c.Children.Apply(ctx, worker, children.Policy{WriteOnce: true})
+}
+
+// Release implements devenv.Provider.
+func (h *Provider) Release(ctx context.Context, p *devenv.Pass, node v1alpha1.DevenvNode) error {
+	worker, err := children.Find[v1alpha1.Instance](ctx, p.Children, node.Name)
+	if worker != nil {
+		return cmp.Or[error](p.Children.Delete(ctx, worker, metav1.DeletePropagationBackground), health.Waiting(v1alpha1.ReasonDeleting, "waiting for instance/%s to go", node.Name))
+	}
+	secret, secretErr := children.Find[corev1.Secret](ctx, p.Children, node.Name)
+	if err := cmp.Or(err, secretErr); err != nil || secret == nil {
+		return err
+	}
+	return p.Children.Delete(ctx, secret, metav1.DeletePropagationBackground)
+}

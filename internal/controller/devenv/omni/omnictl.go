@@ -1,0 +1,112 @@
+package omni
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// scratchFile is what omnictl reads a template from, or writes a kubeconfig to.
+const scratchFile = "scratch.yaml"
+
+// passing matches gRPC's words for a failure that is no verdict on the request. omnictl has but one exit status.
+var passing = regexp.MustCompile(`code = (Unavailable|DeadlineExceeded|Canceled|Aborted|Internal|ResourceExhausted)`)
+
+// omnictl runs that program as a service account.
+type omnictl struct{ url, key string }
+
+func (o *Provider) signIn(ctx context.Context) (omnictl, error) {
+	var secret corev1.Secret
+	if err := o.Client.Get(ctx, client.ObjectKey{Namespace: o.Home, Name: o.SecretName}, &secret); err != nil && !apierrors.IsNotFound(err) {
+		return omnictl{}, health.Unobserved("Omni's Secret", err)
+	}
+	login := omnictl{url: string(bytes.TrimSpace(secret.Data["url"])), key: string(bytes.TrimSpace(secret.Data["token"]))}
+	if login.url == "" || login.key == "" {
+		return login, health.Stalled(v1alpha1.ReasonProviderUnavailable, "there is no Secret %s/%s with the keys url and token; an administrator must create it for Omni", o.Home, o.SecretName)
+	}
+	return login, nil
+}
+
+// call is one run of omnictl.
+type call struct {
+	// doing names it in a message.
+	doing string
+	args  []string
+	// input is what scratchFile holds before, and secrets is what in it no message may quote.
+	input   []byte
+	secrets []string
+}
+
+// run returns what omnictl left in scratchFile, or else what it printed. It is ended with ctx: Omni carries on with
+// what has been asked, and the same command takes up the wait again.
+func (o omnictl) run(ctx context.Context, c call) ([]byte, error) {
+	dir, err := os.MkdirTemp("", "omnictl-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	if c.input != nil {
+		if err := os.WriteFile(filepath.Join(dir, scratchFile), c.input, 0o600); err != nil {
+			return nil, err
+		}
+	}
+	var stderr strings.Builder
+	cmd := exec.CommandContext(ctx, "omnictl", c.args...)
+	cmd.Dir, cmd.Stderr, cmd.WaitDelay = dir, &stderr, time.Second
+	// It writes a configuration file even when it has no use for one.
+	cmd.Env = append(os.Environ(), "HOME="+dir, "OMNICONFIG="+filepath.Join(dir, "config"), "OMNI_ENDPOINT="+o.url, "OMNI_SERVICE_ACCOUNT_KEY="+o.key)
+	printed, err := cmd.Output()
+	switch {
+	case err == nil:
+		if written, err := os.ReadFile(filepath.Join(dir, scratchFile)); err == nil {
+			return written, nil
+		}
+		return printed, nil
+	case errors.Is(err, exec.ErrNotFound):
+		return nil, health.Stalled(v1alpha1.ReasonProviderUnavailable, "Dormouse's image has no omnictl; an administrator can make one with: dormouse image push --add PATH/omnictl")
+	case ctx.Err() != nil:
+		return nil, tooSlow(c.doing)
+	}
+	said := health.ClipTo(hide(cmp.Or(complaint(stderr.String()), err.Error()), append(c.secrets, o.key)), 600)
+	if passing.MatchString(stderr.String()) {
+		return nil, health.Waiting(v1alpha1.ReasonOmniUnavailable, "%s: %s; this is being retried", c.doing, said)
+	}
+	return nil, health.Stalled(v1alpha1.ReasonOmniRefused, "%s: %s; correct the spec, or ask an administrator about the template and Omni's service account", c.doing, said)
+}
+
+func tooSlow(doing string) error {
+	return health.Waiting(v1alpha1.ReasonOmniUnavailable, "%s: Omni has not finished in time; this is being retried", doing)
+}
+
+// complaint leaves out the warnings and the log before omnictl's error, and any usage after it.
+func complaint(stderr string) string {
+	if _, after, found := strings.Cut("\n"+stderr, "\nError: "); found {
+		stderr, _, _ = strings.Cut(after, "\nUsage:")
+	}
+	return strings.Join(strings.Fields(stderr), " ")
+}
+
+// hide takes secrets out of text, and also their beginnings, which are what a YAML parser quotes of a long value.
+func hide(text string, secrets []string) string {
+	const telling = 6
+	for _, secret := range secrets {
+		for end := len(secret); end >= max(1, min(telling, len(secret))); end-- {
+			text = strings.ReplaceAll(text, secret[:end], "***")
+		}
+	}
+	return text
+}

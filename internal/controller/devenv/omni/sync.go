@@ -1,0 +1,95 @@
+package omni
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/controller/devenv"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+const templateKey = "cluster.tmpl"
+
+// rendering is a cluster as Omni should have it.
+type rendering struct {
+	*values
+	text []byte
+}
+
+func (c *cluster) readTemplate(ctx context.Context) (name, text string, err error) {
+	if name = string(c.spec.TemplateCM); name == "" {
+		return "that is built in", plainTemplate, nil
+	}
+	var found corev1.ConfigMap
+	if err := c.Client.Get(ctx, client.ObjectKey{Namespace: c.Home, Name: name}, &found); client.IgnoreNotFound(err) != nil {
+		return "", "", health.Unobserved("the template "+name, err)
+	}
+	if text = found.Data[templateKey]; text == "" {
+		err = health.Stalled(v1alpha1.ReasonInvalidTemplate, "there is no ConfigMap %s/%s with the key %s; name another in templateCM, or ask an administrator to create it", c.Home, name, templateKey)
+	}
+	return name, text, err
+}
+
+// render lists the machines that are known so far, so that one which never comes holds up no other.
+func (c *cluster) render(ctx context.Context) (rendering, error) {
+	name, text, err := c.readTemplate(ctx)
+	if err != nil {
+		return rendering{}, err
+	}
+	wanted := rendering{values: &values{
+		Name: c.ClusterName(), K8sVersion: nextVersion(c.Spec.K8sVersion, &c.Status), TalosVersion: c.spec.TalosVersion,
+		owner: c.owner(), machines: map[v1alpha1.Pool][]string{}, credentials: map[devenv.Integration]map[string][]byte{},
+	}}
+	c.EachNode(func(pool v1alpha1.Pool, node *v1alpha1.DevenvNode) {
+		if node.UID != "" {
+			wanted.machines[pool] = append(wanted.machines[pool], node.UID)
+			slices.Sort(wanted.machines[pool])
+		}
+	})
+	set := c.Spec.Integrations
+	for integration, on := range map[devenv.Integration]bool{devenv.Tailscale: set.Tailscale != nil, devenv.GitHub: set.GitHub != nil, devenv.OnePassword: set.OnePassword != nil} {
+		if on {
+			wanted.credentials[integration] = c.Credentials[integration]
+		}
+	}
+	wanted.text, err = wanted.render(name, text)
+	return wanted, err
+}
+
+// sync gives Omni the rendering, unless it has it. The control plane goes in whole or not at all.
+func (c *cluster) sync(ctx context.Context, wanted rendering) error {
+	if len(wanted.machines[v1alpha1.PoolControl]) < int(c.Spec.CtrlReplicas) {
+		return nil
+	}
+	if digest := fmt.Sprintf("%x", sha256.Sum256(wanted.text)); digest != c.recorded(syncedKey) || !c.exists() {
+		listed := slices.Concat(wanted.machines[v1alpha1.PoolControl], wanted.machines[v1alpha1.PoolWorker], wanted.machines[v1alpha1.PoolGPU])
+		// A sync that fails may have done any part of its work.
+		either := slices.Compact(slices.Sorted(slices.Values(append(strings.Fields(c.recorded(listedKey)), listed...))))
+		doubt := map[string]string{syncedKey: "", listedKey: strings.Join(either, " ")}
+		if !c.exists() {
+			if err := c.confirm(ctx); err != nil {
+				return err
+			}
+			doubt[kubeconfigKey], doubt[renewAtKey] = "", ""
+		}
+		if err := c.store(ctx, doubt); err != nil {
+			return err
+		}
+		if err := c.change(ctx, call{doing: "giving Omni the cluster's template", args: []string{"cluster", "template", "sync", "--file", scratchFile}, input: wanted.text, secrets: wanted.used}); err != nil {
+			return err
+		}
+		if err := c.store(ctx, map[string]string{syncedKey: digest, listedKey: strings.Join(listed, " ")}); err != nil {
+			return err
+		}
+		c.RecheckIn(viewLife / 4)
+	}
+	c.Status.K8sVersion = wanted.K8sVersion
+	return nil
+}

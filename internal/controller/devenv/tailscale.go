@@ -1,0 +1,131 @@
+package devenv
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+const tailscalePatience = 20 * time.Second
+
+type tailnetDevice struct {
+	NodeID, Hostname string
+	Tags             []string
+	// Created is empty for a device that another tailnet has shared.
+	Created string
+}
+
+// namesakes returns the other Devenvs whose operators have the same host name in the same tailnet.
+func (r *Reconciler) namesakes(ctx context.Context, p *Pass) ([]v1alpha1.Devenv, error) {
+	own := p.Spec.Integrations.Tailscale
+	if own == nil {
+		return nil, nil
+	}
+	var all v1alpha1.DevenvList
+	err := r.Client.List(ctx, &all, kube.Unsynced, client.UnsafeDisableDeepCopy)
+	return slices.DeleteFunc(all.Items, func(other v1alpha1.Devenv) bool {
+		theirs := other.Spec.Integrations.Tailscale
+		return other.UID == p.UID || theirs == nil || theirs.Tailnet != own.Tailnet || other.ClusterName() != p.ClusterName()
+	}), health.Unobserved("Devenvs", err)
+}
+
+func (r *Reconciler) checkTailnetName(ctx context.Context, p *Pass) error {
+	others, err := r.namesakes(ctx, p)
+	if slices.ContainsFunc(others, func(other v1alpha1.Devenv) bool { return !other.CreationTimestamp.After(p.CreationTimestamp.Time) }) {
+		return health.Stalled(v1alpha1.ReasonNameTaken, "an older Devenv is %s in that tailnet; create this one again with another spec.name", tailnetHost(p.Devenv))
+	}
+	return err
+}
+
+// removeDevices frees the cluster's name in the tailnet. Without its Secret, as when the namespace is being deleted, it can only say that it has not.
+func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
+	tailscale := p.Spec.Integrations.Tailscale
+	if tailscale == nil {
+		return nil
+	}
+	login, err := r.readCredential(ctx, p, copiesOf(p.Spec.Integrations)[0])
+	if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Stalled {
+		r.Announce(p.Devenv, corev1.EventTypeWarning, v1alpha1.ReasonTailscaleError, "its Secret is gone, so remove the device "+tailnetHost(p.Devenv)+" from the tailnet yourself")
+		return nil
+	} else if err != nil {
+		return err
+	}
+	others, err := r.namesakes(ctx, p)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, tailscalePatience)
+	defer cancel()
+	oauth := clientcredentials.Config{ClientID: string(login["client_id"]), ClientSecret: string(login["client_secret"]), TokenURL: r.TailscaleAPI + "/api/v2/oauth/token", AuthStyle: oauth2.AuthStyleInParams}
+	if tag := tailscale.DeviceTag; tag != "" && !isOwnTag(p.Devenv, tag) {
+		r.Announce(p.Devenv, corev1.EventTypeWarning, v1alpha1.ReasonTailscaleError,
+			fmt.Sprintf("other clusters may use %s too, so remove this one's devices with that tag yourself; only tag:%s is known to be its own", tag, tailnetHost(p.Devenv)))
+	}
+	if err := deleteDevices(ctx, oauth.Client(ctx), r.TailscaleAPI+"/api/v2", func(device tailnetDevice) bool {
+		// One that may be a namesake's goes with the last of them.
+		return len(others) == 0 && isOwnDevice(p.Devenv, device)
+	}); err != nil {
+		return health.Waiting(v1alpha1.ReasonTailscaleError, "removing its devices from the tailnet: %v; give the OAuth client the scope devices:core or, to leave them, remove integrations.tailscale", err)
+	}
+	return nil
+}
+
+// isOwnTag reports whether tag names this cluster and no other. The operator's usual tag:k8s is on every cluster's devices.
+func isOwnTag(env *v1alpha1.Devenv, tag string) bool { return tag == "tag:"+tailnetHost(env) }
+
+// isOwnDevice reports whether device is provably the cluster's: it joined after the Devenv was made, and has its name or its tag.
+// A person's own device has no tags, whatever it is called.
+func isOwnDevice(env *v1alpha1.Devenv, device tailnetDevice) bool {
+	joined, err := time.Parse(time.RFC3339, device.Created)
+	if err != nil || joined.Before(env.CreationTimestamp.Time) || len(device.Tags) == 0 {
+		return false
+	}
+	tag := env.Spec.Integrations.Tailscale.DeviceTag
+	return device.Hostname == tailnetHost(env) || isOwnTag(env, tag) && slices.Contains(device.Tags, tag)
+}
+
+func deleteDevices(ctx context.Context, signed *http.Client, api string, ours func(tailnetDevice) bool) error {
+	call := func(method, path string) ([]byte, error) {
+		request, err := http.NewRequestWithContext(ctx, method, api+path, nil)
+		if err != nil {
+			return nil, err
+		}
+		response, err := signed.Do(request)
+		if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+			return nil, fmt.Errorf("signing in is answered with %d", refusal.Response.StatusCode)
+		} else if err != nil {
+			return nil, err
+		}
+		defer response.Body.Close()
+		if gone := method == http.MethodDelete && response.StatusCode == http.StatusNotFound; response.StatusCode != http.StatusOK && !gone {
+			return nil, fmt.Errorf("%s %s is answered with %d", method, path, response.StatusCode)
+		}
+		return io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	}
+	var list struct{ Devices []tailnetDevice }
+	body, err := call(http.MethodGet, "/tailnet/-/devices")
+	if err == nil {
+		err = json.Unmarshal(body, &list)
+	}
+	for _, device := range list.Devices {
+		if err == nil && ours(device) {
+			_, err = call(http.MethodDelete, "/device/"+url.PathEscape(device.NodeID))
+		}
+	}
+	return err
+}

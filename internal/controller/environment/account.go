@@ -1,0 +1,90 @@
+package environment
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/transport"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// actAs returns a client with the rights of env's service account, and no others. It shares the manager's connections.
+func actAs(manager ctrl.Manager, env *v1alpha1.Environment) (client.Client, error) {
+	account := transport.ImpersonationConfig{UserName: "system:serviceaccount:" + env.Namespace + ":" + string(env.Spec.ServiceAccountName)}
+	return client.New(manager.GetConfig(), client.Options{
+		Scheme: manager.GetScheme(), Mapper: manager.GetRESTMapper(),
+		HTTPClient: &http.Client{Transport: transport.NewImpersonatingRoundTripper(account, manager.GetHTTPClient().Transport)},
+	})
+}
+
+// childrenAs returns the members, to be written through account.
+func (p *pass) childrenAs(account client.Client) *children.Set {
+	return children.Client{Client: account, Live: ownerReader{account, p.Client.Live}}.Of(p.env)
+}
+
+// ownerReader reads as the account, but for the Environment itself, to which that needs no right.
+type ownerReader struct {
+	client.Reader
+	controller client.Reader
+}
+
+func (r ownerReader) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
+	if _, isOwner := into.(*v1alpha1.Environment); isOwner {
+		return r.controller.Get(ctx, key, into, options...)
+	}
+	return r.Reader.Get(ctx, key, into, options...)
+}
+
+// explain turns what the server said of a member into a problem that names it.
+func explain(env *v1alpha1.Environment, member v1alpha1.MemberRef, err error) error {
+	cause := err
+	if problem, ok := errors.AsType[*health.Problem](err); ok {
+		if cause = problem.Cause; cause == nil {
+			return &health.Problem{Reason: problem.Reason, Message: "member " + member.Name + ": " + problem.Message, Stalled: problem.Stalled}
+		}
+	}
+	if meta.IsNoMatchError(cause) {
+		return health.Stalled(v1alpha1.ReasonMemberInvalid, "member %s: this cluster has no kind %s in %s; correct it, or install what brings it", member.Name, member.Kind, member.APIVersion)
+	}
+	refusal, refused := errors.AsType[*apierrors.StatusError](cause)
+	if !refused {
+		return err
+	}
+	status := refusal.Status()
+	switch {
+	case apierrors.IsForbidden(cause):
+		return health.Stalled(v1alpha1.ReasonMemberForbidden, "member %s: %s; give the service account %s that right, or change the template",
+			member.Name, discreet(member, status), env.Spec.ServiceAccountName)
+	// An apply with an unknown field or a wrong type is answered with a 500 that has no reason.
+	case apierrors.IsInvalid(cause), apierrors.IsBadRequest(cause), apierrors.IsNotFound(cause), apierrors.IsRequestEntityTooLargeError(cause),
+		status.Code == http.StatusInternalServerError && status.Reason == metav1.StatusReasonUnknown:
+		return health.Stalled(v1alpha1.ReasonMemberInvalid, "member %s: %s; correct the template or the parameters", member.Name, discreet(member, status))
+	}
+	return err
+}
+
+// discreet returns the server's message or, as that may quote values, only the fields at fault in a Secret.
+func discreet(member v1alpha1.MemberRef, status metav1.Status) string {
+	if kindIn(member).GroupKind() != secret {
+		return status.Message
+	}
+	if status.Reason == metav1.StatusReasonForbidden {
+		return "the Secret " + member.ObjectName + " is forbidden"
+	}
+	var paths []string
+	for _, cause := range cmp.Or(status.Details, &metav1.StatusDetails{}).Causes {
+		paths = append(paths, cause.Field)
+	}
+	return "the Secret is not valid (" + cmp.Or(strings.Join(paths, ", "), "check its fields' names, and that each value is a string, in base64 under data") + ")"
+}

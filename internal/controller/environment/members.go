@@ -1,0 +1,135 @@
+package environment
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
+)
+
+// member is one entry of status.members during a pass.
+type member struct {
+	*v1alpha1.MemberStatus
+	// live is nil if there is no such object of this Environment's.
+	live *unstructured.Unstructured
+	// sleeper is live, if it follows the power model.
+	sleeper v1alpha1.Sleeper
+	failed  bool
+	// current is true if it is as planned, and settled if it and all that it needs are ready too.
+	current, settled bool
+}
+
+// observe reads a member's object: from the cache if its kind is watched, and otherwise as the account.
+func (p *pass) observe(ctx context.Context, ref v1alpha1.MemberRef) (*unstructured.Unstructured, error) {
+	key, kind, live := client.ObjectKey{Namespace: p.env.Namespace, Name: ref.ObjectName}, kindIn(ref), &unstructured.Unstructured{}
+	var err error
+	if empty := p.watched[kind]; empty != nil {
+		typed := empty.DeepCopyObject().(client.Object)
+		if err = p.Client.Get(ctx, key, typed); err == nil {
+			live.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+			live.SetGroupVersionKind(kind)
+		}
+	} else {
+		live.SetGroupVersionKind(kind)
+		err = p.account.Get(ctx, key, live)
+	}
+	if apierrors.IsNotFound(err) || meta.IsNoMatchError(err) || err == nil && !p.children.Owns(live) {
+		return nil, nil
+	}
+	return live, explain(p.env, ref, err)
+}
+
+// fingerprint changes when anyone changes an object's spec, its labels or its owners.
+func fingerprint(live *unstructured.Unstructured) string {
+	version := live.GetResourceVersion()
+	if live.GetGeneration() != 0 {
+		version = strconv.FormatInt(live.GetGeneration(), 10)
+	}
+	digest, _ := children.Digest(&metav1.ObjectMeta{UID: live.GetUID(), ResourceVersion: version, Labels: live.GetLabels(), OwnerReferences: live.GetOwnerReferences()})
+	return digest
+}
+
+// followMembers goes through the members in order. With no plan it changes nothing, and only reports on them.
+func (p *pass) followMembers(ctx context.Context, plan []planned) {
+	for i := range p.env.Status.Members {
+		m := &member{MemberStatus: &p.env.Status.Members[i]}
+		awaited := slices.DeleteFunc(slices.Clone(m.Needs), func(need string) bool {
+			return slices.ContainsFunc(p.members, func(other *member) bool { return other.Name == need && other.settled })
+		})
+		p.members = append(p.members, m)
+		var err error
+		if m.live, err = p.observe(ctx, m.MemberRef); !p.report.Add(err) {
+			m.Ready, m.Why = false, health.Clip(err.Error())
+			continue
+		}
+		// A run that has been done stays done, even if somebody tidies its Job away.
+		done := m.live == nil && m.State == v1alpha1.StateCompleted && replacedOnChange(kindIn(m.MemberRef).GroupKind())
+		if plan != nil {
+			revision := revisionOf(plan[i].object)
+			m.current = m.live != nil && revisionOf(m.live) == revision || done && m.Revision == revision
+			if missing := restore.Awaited(p.env, m.Kind, m.ObjectName); missing != nil && m.live == nil && !done {
+				err = missing
+				p.report.Add(err)
+			} else if m.current && m.live != nil && fingerprint(m.live) != m.Seen || !m.current && len(awaited) == 0 {
+				err, done = explain(p.env, m.MemberRef, p.apply(ctx, m, plan[i].object)), false
+				p.report.Add(err)
+			}
+		}
+		if !done {
+			p.note(m)
+			p.report.Add(explain(p.env, m.MemberRef, p.seal(ctx, m)))
+		}
+		switch {
+		case err != nil:
+			m.Ready, m.Why = false, health.Clip(err.Error())
+		case plan != nil && !m.current && len(awaited) > 0:
+			m.Ready, m.failed, m.Why = false, false, "it waits for "+health.Some(awaited)
+		case done:
+			m.Ready, m.Why = true, ""
+		}
+		m.settled = m.current && m.Ready && len(awaited) == 0
+	}
+}
+
+func (p *pass) apply(ctx context.Context, m *member, wanted *unstructured.Unstructured) error {
+	if m.live != nil && !m.current && replacedOnChange(kindOf(m.live)) {
+		// In the foreground, so that two runs never overlap.
+		err := p.children.Delete(ctx, m.live, metav1.DeletePropagationForeground)
+		m.live.SetDeletionTimestamp(&metav1.Time{Time: p.now})
+		return err
+	}
+	object := wanted.DeepCopy()
+	if err := p.children.Apply(ctx, object, children.Policy{}); err != nil {
+		return err
+	}
+	m.live, m.Revision, m.Seen = object, revisionOf(object), fingerprint(object)
+	m.current = m.Revision == revisionOf(wanted)
+	return nil
+}
+
+// note puts how a member's object stands into its status.
+func (p *pass) note(m *member) {
+	s := standing{state: v1alpha1.StatePending, why: "it has yet to be made"}
+	if m.live != nil {
+		typed, _ := p.Client.Scheme().New(m.live.GroupVersionKind())
+		_, reports := typed.(v1alpha1.Object)
+		if sleeper, ok := typed.(v1alpha1.Sleeper); ok && runtime.DefaultUnstructuredConverter.FromUnstructured(m.live.Object, sleeper) == nil {
+			m.sleeper = sleeper
+			m.Address = cmp.Or(sleeper.GetPowerStatus().Address, m.Address)
+		}
+		s = assess(m.live, reports)
+	}
+	m.State, m.Ready, m.Awake, m.Why, m.failed = s.state, s.ready, s.awake, health.Clip(s.why), s.failed
+}

@@ -1,0 +1,112 @@
+package environment
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
+)
+
+// accept makes plan the Environment's own, unless the server would refuse any of it. So a bad edit changes no member at all.
+func (p *pass) accept(ctx context.Context, plan []planned, stopped bool) error {
+	parts := []string{string(p.env.Spec.ServiceAccountName)}
+	for _, member := range plan {
+		parts = append(append(parts, revisionOf(member.object)), member.needs...)
+	}
+	revision, err := children.Digest(&struct{ Parts []string }{parts})
+	if err != nil {
+		return err
+	}
+	if revision != p.env.Status.Revision {
+		if stopped {
+			return health.Waiting(v1alpha1.ReasonRollingOut, "its members are made, or changed, once it is resumed")
+		}
+		for _, member := range plan {
+			if err := p.tryOut(ctx, member); err != nil {
+				return err
+			}
+		}
+	}
+	p.env.Status.Revision = revision
+	enlist(&p.env.Status, plan, restore.Of(p.env))
+	return nil
+}
+
+func (p *pass) tryOut(ctx context.Context, member planned) error {
+	object := member.object.DeepCopy()
+	if namespaced, err := p.account.IsObjectNamespaced(object); err != nil {
+		return explain(p.env, member.MemberRef, err)
+	} else if !namespaced {
+		return health.Stalled(v1alpha1.ReasonMemberInvalid, "member %s: a %s belongs to no namespace, so it cannot be a member; create it apart from the template", member.Name, member.Kind)
+	}
+	live, err := p.observe(ctx, member.MemberRef)
+	// Admission refuses a pod until its service account exists, which may be one of its needs.
+	if err != nil || live != nil && revisionOf(live) == revisionOf(object) || kindOf(object) == pod && len(member.needs) > 0 {
+		return err
+	}
+	if live != nil && replacedOnChange(kindOf(object)) {
+		object.SetName(children.UniqueName(validation.DNS1123LabelMaxLength, "trial", object.GetName()))
+	}
+	err = p.childrenAs(client.NewDryRunClient(p.account)).Apply(ctx, object, children.Policy{})
+	// The one is a member that is to be taken back, and the other refers to a member that is yet to be made, as a RoleBinding may.
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) && len(member.needs) > 0 {
+		return nil
+	}
+	return explain(p.env, member.MemberRef, err)
+}
+
+// enlist makes status.members follow plan, and moves what has left it to status.removed.
+func enlist(status *v1alpha1.EnvironmentStatus, plan []planned, recalled restore.Memento) {
+	former := status.Members
+	status.Members = nil
+	for _, member := range plan {
+		entry := v1alpha1.MemberStatus{State: v1alpha1.StatePending}
+		if at := slices.IndexFunc(former, func(old v1alpha1.MemberStatus) bool { return sameObject(old.MemberRef, member.MemberRef) }); at >= 0 {
+			entry = former[at]
+		} else if run, done := recalled.Runs[member.ObjectName]; done && len(former) == 0 {
+			entry.State, entry.Revision = v1alpha1.StateCompleted, run.Digest
+		}
+		entry.MemberRef, entry.Needs, entry.Address, entry.URL = member.MemberRef, member.needs, member.address, member.url
+		status.Members = append(status.Members, entry)
+	}
+	for _, old := range former {
+		status.Removed = append(status.Removed, v1alpha1.RemovedMember{MemberRef: old.MemberRef})
+	}
+	status.Removed = slices.DeleteFunc(status.Removed, func(old v1alpha1.RemovedMember) bool {
+		return slices.ContainsFunc(plan, func(member planned) bool { return sameObject(old.MemberRef, member.MemberRef) })
+	})
+}
+
+// prune deals with removed members once the others have rolled out, as their old versions may still use them.
+func (p *pass) prune(ctx context.Context) {
+	rolledOut := !slices.ContainsFunc(p.members, func(m *member) bool { return !m.settled })
+	var left []v1alpha1.RemovedMember
+	for _, old := range p.env.Status.Removed {
+		// A member that has changed its kind may need the names of its former children.
+		due := rolledOut || slices.ContainsFunc(p.members, func(m *member) bool { return m.Name == old.Name })
+		if due && !old.Kept {
+			live, err := p.observe(ctx, old.MemberRef)
+			switch {
+			case !p.report.Add(err):
+			case live == nil:
+				continue
+			case holdsData(kindOf(live)):
+				old.Kept = true
+			case p.report.Add(explain(p.env, old.MemberRef, p.children.Delete(ctx, live, metav1.DeletePropagationBackground))):
+				p.Announce(p.env, corev1.EventTypeNormal, "Pruned", "deleted "+old.Kind+" "+old.ObjectName+", which is no longer a member")
+				continue
+			}
+		}
+		left = append(left, old)
+	}
+	p.env.Status.Removed = left
+}

@@ -1,0 +1,99 @@
+package environment
+
+import (
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+)
+
+// shareSuffix makes the name of the member that shares another. No name in a template has a dot.
+const shareSuffix = ".share"
+
+// Sharing is the administrator's settings for host names: the chart's values under environments.share.
+type Sharing struct {
+	Domain      string            `json:"domain"`
+	TLS         bool              `json:"tls"`
+	From        []v1alpha1.Source `json:"from"`
+	Annotations map[string]string `json:"annotations"`
+	Labels      map[string]string `json:"labels"`
+	Ingress     struct {
+		ClassName     string `json:"className"`
+		TLSSecretName string `json:"tlsSecretName"`
+	} `json:"ingress"`
+	HTTPRoute struct {
+		ParentRefs []runtime.RawExtension `json:"parentRefs"`
+		Filters    []runtime.RawExtension `json:"filters"`
+	} `json:"httpRoute"`
+}
+
+// host is one label below the domain, for a wildcard's sake. Its hash keeps one namespace from spelling another's.
+func (s Sharing) host(namespace, objectName string) string {
+	return children.UniqueName(validation.DNS1123LabelMaxLength, "", objectName, namespace) + "." + s.Domain
+}
+
+func (s Sharing) url(namespace, objectName string) string {
+	if s.TLS {
+		return "https://" + s.host(namespace, objectName)
+	}
+	return "http://" + s.host(namespace, objectName)
+}
+
+// admit tells the gateway that a member's port speaks HTTP, and lets the proxy through to it.
+func (s Sharing) admit(object *unstructured.Unstructured, port int64, waitingPage bool) {
+	sleep := get[fields](object.Object, "spec.sleep")
+	guard := sleep
+	if kindOf(object) == instance {
+		// A machine is behind the gateway with sleep off too.
+		guard = get[fields](object.Object, "spec")
+	}
+	if guard != nil && s.Domain != "" {
+		guard["allowFrom"] = append(get[items](guard, "allowFrom"), plain[items](s.From)...)
+	}
+	if sleep == nil {
+		return
+	}
+	policy := find(get[items](sleep, "ports"), "port", port)
+	if policy == nil {
+		policy = fields{"port": port}
+		sleep["ports"] = append(get[items](sleep, "ports"), policy)
+	}
+	if policy["http"] = true; waitingPage {
+		policy["waitingPage"] = true
+	}
+}
+
+// route returns the Ingress or HTTPRoute that leads from a member's host name to its Service.
+func (s Sharing) route(namespace, objectName string, port int64) *unstructured.Unstructured {
+	host, route := s.host(namespace, objectName), &unstructured.Unstructured{}
+	if len(s.HTTPRoute.ParentRefs) > 0 {
+		rule := fields{"backendRefs": items{fields{"name": objectName, "port": port}}}
+		if len(s.HTTPRoute.Filters) > 0 {
+			rule["filters"] = plain[items](s.HTTPRoute.Filters)
+		}
+		route.Object = fields{
+			"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute",
+			"spec": fields{"parentRefs": plain[items](s.HTTPRoute.ParentRefs), "hostnames": items{host}, "rules": items{rule}},
+		}
+	} else {
+		path := fields{"path": "/", "pathType": "Prefix", "backend": fields{"service": fields{"name": objectName, "port": fields{"number": port}}}}
+		spec, tls := fields{"rules": items{fields{"host": host, "http": fields{"paths": items{path}}}}}, fields{"hosts": items{host}}
+		if s.Ingress.ClassName != "" {
+			spec["ingressClassName"] = s.Ingress.ClassName
+		}
+		if s.Ingress.TLSSecretName != "" {
+			tls["secretName"] = strings.ReplaceAll(s.Ingress.TLSSecretName, "*", objectName)
+		}
+		if s.TLS {
+			spec["tls"] = items{tls}
+		}
+		route.Object = fields{"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "spec": spec}
+	}
+	route.SetAnnotations(s.Annotations)
+	route.SetLabels(s.Labels)
+	return route
+}

@@ -1,0 +1,115 @@
+package environment
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/jobs"
+)
+
+// standing is how a member's object is doing, in terms that hold for every kind.
+type standing struct {
+	state        v1alpha1.State
+	ready, awake bool
+	// failed means that waiting will not help.
+	failed bool
+	why    string
+}
+
+type condition struct {
+	present, holds bool
+	message        string
+}
+
+func conditionOf(object *unstructured.Unstructured, kind string) condition {
+	found := find(get[items](object.Object, "status.conditions"), "type", kind)
+	return condition{found != nil, found["status"] == "True", cmp.Or(get[string](found, "message"), get[string](found, "reason"))}
+}
+
+// assess reads an object's status. reports says that it is of our API, and so will have Ready.
+func assess(object *unstructured.Unstructured, reports bool) (s standing) {
+	observed := get[int64](object.Object, "status.observedGeneration")
+	switch kind := kindOf(object); {
+	case reports:
+		s = assessOurs(object)
+	case kind == job:
+		s = assessJob(object)
+	case kind == pod:
+		s = assessPod(object)
+	case kind == deployment || kind == statefulSet:
+		s = assessWorkload(object)
+	default:
+		// As kstatus does, this takes what has no Ready to be ready.
+		ready, stalled := conditionOf(object, v1alpha1.ConditionReady), conditionOf(object, v1alpha1.ConditionStalled)
+		s = standing{state: v1alpha1.StateCreated, ready: ready.holds || !ready.present, failed: stalled.holds, why: cmp.Or(ready.message, stalled.message)}
+	}
+	switch {
+	case object.GetDeletionTimestamp() != nil:
+		s.ready, s.failed, s.why = false, false, "it is being deleted, and will be made again"
+	case observed != object.GetGeneration() && (observed != 0 || reports):
+		s.ready, s.failed, s.why = false, false, "its controller has yet to see it"
+	case s.failed:
+		s.ready = false
+	case s.ready:
+		s.why = ""
+	}
+	return s
+}
+
+func assessOurs(object *unstructured.Unstructured) standing {
+	ready, kind := conditionOf(object, v1alpha1.ConditionReady), kindOf(object)
+	s := standing{state: v1alpha1.StateCreated, ready: ready.holds, failed: conditionOf(object, v1alpha1.ConditionStalled).holds, why: ready.message}
+	if kind != application && kind != task && portOf(object) == 0 {
+		return s
+	}
+	s.state = cmp.Or(v1alpha1.State(get[string](object.Object, "status.state")), v1alpha1.StateStarting)
+	once := get[fields](object.Object, "spec.job") != nil || kind == task && get[string](object.Object, "spec.schedule") == ""
+	s.ready = s.ready && (!once || s.state == v1alpha1.StateCompleted)
+	// What is shutting down may still have something to write to what it needs.
+	s.awake = slices.Contains([]v1alpha1.State{v1alpha1.StateStarting, v1alpha1.StateRunning, v1alpha1.StateWaking, v1alpha1.StateFallingAsleep}, s.state) ||
+		s.state == v1alpha1.StateFailed && !once && kind != task
+	return s
+}
+
+func assessJob(object *unstructured.Unstructured) standing {
+	run := jobs.RunOf(asJob(object))
+	if run.Result == v1alpha1.RunFailed {
+		return standing{state: v1alpha1.StateFailed, failed: true, why: fmt.Sprintf("its Job failed: %s; see why with: kubectl logs -n %s job/%s, and delete the Job to run it again",
+			run.Message, object.GetNamespace(), object.GetName())}
+	}
+	if run.Result == v1alpha1.RunSucceeded {
+		return standing{state: v1alpha1.StateCompleted, ready: true}
+	}
+	return standing{state: v1alpha1.StateRunning, awake: true, why: "its Job is running"}
+}
+
+func assessPod(object *unstructured.Unstructured) standing {
+	switch phase := get[string](object.Object, "status.phase"); {
+	case phase == "Succeeded":
+		return standing{state: v1alpha1.StateCompleted, ready: true}
+	case phase == "Failed":
+		return standing{state: v1alpha1.StateFailed, failed: true, why: "its pod failed; see its logs, and delete it to run it again"}
+	case conditionOf(object, v1alpha1.ConditionReady).holds:
+		return standing{state: v1alpha1.StateRunning, ready: true, awake: true}
+	}
+	return standing{state: v1alpha1.StateStarting, awake: true, why: "its pod is not ready"}
+}
+
+func assessWorkload(object *unstructured.Unstructured) standing {
+	count := func(path string) int64 { return get[int64](object.Object, path) }
+	wanted, ready := count("spec.replicas"), min(count("status.readyReplicas"), count("status.updatedReplicas"))
+	switch {
+	case wanted == 0:
+		return standing{state: v1alpha1.StateStopped, ready: true}
+	case ready >= wanted && count("status.replicas") == wanted:
+		return standing{state: v1alpha1.StateRunning, ready: true, awake: true}
+	}
+	if progress := conditionOf(object, "Progressing"); progress.present && !progress.holds {
+		return standing{state: v1alpha1.StateFailed, awake: true, failed: true, why: progress.message}
+	}
+	return standing{state: v1alpha1.StateStarting, awake: true, why: fmt.Sprintf("its rollout is under way, with %d of %d pods ready", ready, wanted)}
+}

@@ -1,0 +1,146 @@
+package environment
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+func (m *member) in(states ...v1alpha1.State) bool { return slices.Contains(states, m.State) }
+
+func (m *member) resting() bool { return m.in(v1alpha1.StateAsleep, v1alpha1.StateFallingAsleep) }
+
+func (m *member) sleeps() bool { return m.sleeper != nil && m.sleeper.GetPowerSpec().Sleep != nil }
+
+// heldStopped is true until a member has seen that its Environment is resumed.
+func (m *member) heldStopped() bool {
+	return m.sleeper != nil && slices.ContainsFunc(m.sleeper.GetPowerStatus().Suspended, func(entry v1alpha1.Override) bool { return entry.Actor == power.EnvironmentActor })
+}
+
+// whySleepless says what, other than use or another member's need, keeps an awake member from sleeping. It returns "" if nothing does.
+func (m *member) whySleepless() string {
+	if m.sleeper == nil {
+		return ""
+	}
+	awake := meta.FindStatusCondition(m.sleeper.GetCommonStatus().Conditions, v1alpha1.ConditionAwake)
+	if awake == nil || awake.Status != metav1.ConditionTrue || slices.Contains([]string{v1alpha1.ReasonInUse, v1alpha1.ReasonUnused, v1alpha1.ReasonNeeded}, awake.Reason) {
+		return ""
+	}
+	return awake.Message
+}
+
+func (m *member) lastWake() v1alpha1.Wake {
+	if m.sleeper == nil {
+		return v1alpha1.Wake{}
+	}
+	return *cmp.Or(m.sleeper.GetPowerStatus().LastWake, &v1alpha1.Wake{})
+}
+
+func where(members []*member, holds func(*member) bool) []*member {
+	return slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return !holds(m) })
+}
+
+func names(members []*member) string {
+	listed := make([]string, len(members))
+	for i, m := range members {
+		listed[i] = m.Name
+	}
+	return health.Some(listed)
+}
+
+// summarize says how an Environment stands as a whole. own is what its spec and its overrides decide, and was its state so far.
+func summarize(own power.Decision, was v1alpha1.State, members []*member) (power.Decision, power.Outcome) {
+	resting, awake := where(members, (*member).resting), where(members, func(m *member) bool { return m.Awake && !m.resting() })
+	// A member that another woke may be the first to say so. The wake is credited to the other's cause.
+	forSibling := func(m *member) bool {
+		return slices.ContainsFunc(resting, func(other *member) bool { return m.lastWake().By == power.NameOfMember(other.MemberRef) })
+	}
+	if was == v1alpha1.StateAsleep && len(where(awake, func(m *member) bool { return m.in(v1alpha1.StateWaking) && forSibling(m) })) == len(awake) {
+		awake = nil
+	}
+	if own.Mode != power.Stopped && slices.ContainsFunc(members, (*member).heldStopped) {
+		own = power.Decision{Mode: power.Stopped, Reason: v1alpha1.ReasonSuspended, Message: "it is being resumed"}
+	}
+	switch {
+	case own.Mode == power.Stopped:
+		return own, power.Outcome{Gone: !slices.ContainsFunc(members, func(m *member) bool {
+			return m.sleeper != nil && !m.in(v1alpha1.StateStopped, v1alpha1.StateCompleted)
+		})}
+	case power.Holds(own):
+	case len(awake) == 0 && len(resting) > 0:
+		decision := power.Decision{Mode: power.Asleep, Reason: v1alpha1.ReasonIdle, Message: health.Count(len(resting), "member") + " asleep"}
+		if last := resting[len(resting)-1].sleeper; last != nil {
+			if why := meta.FindStatusCondition(last.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); why != nil {
+				decision.Reason, decision.Message = why.Reason, why.Message
+			}
+		}
+		return decision, power.Outcome{Gone: len(where(resting, func(m *member) bool { return m.Awake })) == 0}
+	case len(awake) > 0 && slices.ContainsFunc(members, (*member).sleeps):
+		own.Reason, own.Message, own.Wake = v1alpha1.ReasonInUse, "awake: "+names(awake), v1alpha1.Wake{Cause: v1alpha1.WakeByNeed, By: "its member " + awake[0].Name}
+		if stuck := where(awake, func(m *member) bool { return m.whySleepless() != "" }); len(stuck) > 0 {
+			own.Message += "; " + stuck[0].Name + ": " + stuck[0].whySleepless()
+		}
+		if len(resting) > 0 {
+			own.Message += "; asleep: " + names(resting)
+		}
+		for _, m := range awake {
+			if wake := m.lastWake(); wake.Cause != "" && wake.Cause != v1alpha1.WakeByNeed {
+				own.Wake = wake
+			}
+		}
+	default:
+		own.Reason, own.Message = v1alpha1.ReasonAlwaysOn, "sleep is off"
+	}
+	if was == v1alpha1.StateStopped && !power.Holds(own) {
+		own.Wake = v1alpha1.Wake{Cause: v1alpha1.WakeByResume}
+	}
+	starting := len(members) == 0 || slices.ContainsFunc(members, func(m *member) bool {
+		return m.in(v1alpha1.StatePending, v1alpha1.StateStarting, v1alpha1.StateWaking, v1alpha1.StateFailed) || power.Holds(own) && m.resting()
+	})
+	if starting {
+		return own, power.Outcome{State: v1alpha1.StateStarting}
+	}
+	return own, power.Outcome{State: v1alpha1.StateRunning}
+}
+
+// refusalsOf returns the latest refusals of all members, newest first.
+func refusalsOf(members []*member) (all []v1alpha1.Refusal) {
+	for _, m := range where(members, func(m *member) bool { return m.sleeper != nil }) {
+		for _, refusal := range m.sleeper.GetPowerStatus().Refusals {
+			refusal.Remedy = "at the member " + m.Name + ", " + refusal.Remedy
+			all = append(all, refusal)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b v1alpha1.Refusal) int { return b.Time.Compare(a.Time.Time) })
+	return all[:min(len(all), v1alpha1.MaxRefusals)]
+}
+
+// describe writes the status of the whole.
+func (p *pass) describe(own power.Decision) {
+	status := &p.env.Status
+	status.Address, status.SleepsAfter = "", ""
+	url := ""
+	for _, m := range p.members {
+		if m.failed {
+			p.report.Add(health.Stalled(v1alpha1.ReasonMemberFailed, "member %s: %s", m.Name, m.Why))
+		} else if !m.Ready {
+			p.report.Add(health.Waiting(v1alpha1.ReasonRollingOut, "member %s: %s", m.Name, m.Why))
+		}
+		if m.sleeps() && m.sleeper.GetPowerSpec().Sleep.After.Or(0) > status.SleepsAfter.Or(0) {
+			status.SleepsAfter = m.sleeper.GetPowerSpec().Sleep.After
+		}
+		url = cmp.Or(url, m.URL)
+		status.Address = cmp.Or(url, m.Address, status.Address)
+	}
+	status.Refusals = refusalsOf(p.members)
+	problem := p.report.Worst()
+	decision, outcome := summarize(own, status.State, p.members)
+	power.Describe(p.env, power.Verdict{Decision: decision, Run: decision.Mode == power.Awake}, outcome.Beset(problem), p.now)
+	power.Conditions(p.env).SetReady(problem, v1alpha1.ReasonMembersReady, health.Count(len(p.members), "member")+" ready")
+}

@@ -1,0 +1,198 @@
+package flow
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/flow/engine"
+	"dormouse.dev/dormouse/internal/flow/names"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
+)
+
+type flowReconciler struct{ *Family }
+
+// Reconcile gives each node a FlowNode, each that serves HTTP a Service and perhaps an Ingress,
+// and the namespace its standard module. It sums up what the modules say of the nodes.
+func (r flowReconciler) Reconcile(ctx context.Context, flow *v1alpha1.Flow) (ctrl.Result, error) {
+	if flow.DeletionTimestamp != nil {
+		return ctrl.Result{}, nil
+	}
+	before, owned, status := flow.DeepCopy(), r.Client.Of(flow), &flow.Status
+	var report, nodes health.Report
+	if flow.Spec.Durable {
+		report.Add(r.remember(ctx, before, flow))
+	}
+	for _, module := range modulesOf(flow) {
+		report.Add(r.checkModule(ctx, flow.Namespace, module))
+	}
+	status.Problems, status.Endpoints, status.RunningGeneration = engine.Catalog{}.Check(flow), nil, flow.Generation
+	var running []int64
+	for i := range flow.Spec.Nodes {
+		spec := &flow.Spec.Nodes[i]
+		node := buildNode(flow, spec)
+		if !report.Add(owned.Apply(ctx, node, children.Policy{})) {
+			continue
+		}
+		if nodes.Add(nodeProblem(flow, node)); node.Status.RunningGeneration > 0 {
+			running = append(running, node.Status.RunningGeneration)
+		}
+		for _, problem := range node.Status.Problems {
+			if node.Status.FlowGeneration == flow.Generation && !slices.Contains(status.Problems, problem) {
+				status.Problems = append(status.Problems, problem)
+			}
+		}
+		report.Add(expose(ctx, owned, flow, spec, node.Status.ListenPort))
+	}
+	if len(running) > 0 {
+		status.RunningGeneration = slices.Min(running)
+	} else if len(flow.Spec.Nodes) > 0 || len(status.Problems) > 0 {
+		status.RunningGeneration = before.Status.RunningGeneration
+	}
+	// Until this generation runs, the one before it needs its nodes' state and addresses.
+	if status.RunningGeneration == flow.Generation {
+		report.Add(owned.Prune(ctx, &v1alpha1.FlowNodeList{}, &corev1.ServiceList{}, &networkingv1.IngressList{}))
+	}
+	power.Conditions(flow).SetReady(cmp.Or(mistakes(flow), report.Worst(), nodes.Worst()), v1alpha1.ReasonFlowRunning, health.Count(len(flow.Spec.Nodes), "node")+" running")
+	status.Problems = status.Problems[:min(len(status.Problems), v1alpha1.MaxFlowProblems)]
+	return r.finish(ctx, &report, before, flow, 0)
+}
+
+// remember keeps what a durable flow needs after a restore: the origin, by which the store knows its steps,
+// and that the store had a claim. It returns a problem while that claim is still to come.
+func (r flowReconciler) remember(ctx context.Context, stored, flow *v1alpha1.Flow) error {
+	key := client.ObjectKey{Namespace: flow.Namespace, Name: names.Store}
+	err := r.Client.Get(ctx, key, &corev1.PersistentVolumeClaim{}, client.UnsafeDisableDeepCopy)
+	if client.IgnoreNotFound(err) != nil {
+		return health.Unobserved("PersistentVolumeClaim "+names.Store, err)
+	}
+	kept := restore.Memento{Origin: restore.Origin(flow)}
+	awaited := kept.TrackData(flow, "PersistentVolumeClaim", names.Store, err == nil)
+	if err := kept.Keep(ctx, r.Client, stored, flow); err != nil {
+		return err
+	}
+	if awaited != nil {
+		return awaited
+	}
+	return nil
+}
+
+// modulesOf includes the standard module for a durable flow, as the store is that module's.
+func modulesOf(flow *v1alpha1.Flow) (modules []string) {
+	if flow.Spec.Durable {
+		modules = append(modules, v1alpha1.StandardModule)
+	}
+	for i := range flow.Spec.Nodes {
+		modules = append(modules, flow.Spec.Nodes[i].ModuleName())
+	}
+	slices.Sort(modules)
+	return slices.Compact(modules)
+}
+
+func (r flowReconciler) checkModule(ctx context.Context, namespace, name string) error {
+	module := &v1alpha1.FlowModule{}
+	switch err := r.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, module, client.UnsafeDisableDeepCopy); {
+	case apierrors.IsNotFound(err) && name == v1alpha1.StandardModule:
+		module.Namespace, module.Name = namespace, name
+		if err := r.Client.Create(ctx, module, children.FieldOwner); err != nil {
+			return fmt.Errorf("creating the FlowModule %s: %w", name, err)
+		}
+	case apierrors.IsNotFound(err):
+		return health.Stalled(v1alpha1.ReasonModuleNotFound, "there is no FlowModule %s in this namespace; create it, or correct the nodes that name it", name)
+	case err != nil:
+		return health.Unobserved("FlowModule "+name, err)
+	}
+	switch ready := meta.FindStatusCondition(module.Status.Conditions, v1alpha1.ConditionReady); {
+	case ready == nil || ready.Reason == v1alpha1.ReasonRollingOut || ready.Reason == v1alpha1.ReasonUnused:
+		return health.Waiting(v1alpha1.ReasonRollingOut, "the module %s is starting", name)
+	case ready.Status != metav1.ConditionTrue:
+		return health.Waiting(v1alpha1.ReasonModuleNotReady, "the module %s: %s", name, ready.Message)
+	}
+	return nil
+}
+
+func buildNode(flow *v1alpha1.Flow, spec *v1alpha1.Node) *v1alpha1.FlowNode {
+	return &v1alpha1.FlowNode{
+		ObjectMeta: metav1.ObjectMeta{Name: names.Node(flow.Name, spec.Name), Labels: map[string]string{v1alpha1.LabelFlow: flow.Name}},
+		Spec:       v1alpha1.FlowNodeSpec{Flow: flow.Name, Node: spec.Name, Module: spec.ModuleName(), Component: spec.Component},
+	}
+}
+
+func nodeProblem(flow *v1alpha1.Flow, node *v1alpha1.FlowNode) *health.Problem {
+	switch ready := meta.FindStatusCondition(node.Status.Conditions, v1alpha1.ConditionReady); {
+	case ready == nil || node.Status.FlowGeneration != flow.Generation:
+		return health.Waiting(v1alpha1.ReasonRollingOut, "the module %s has yet to take up node %s", node.Spec.Module, node.Spec.Node)
+	case ready.Status != metav1.ConditionTrue:
+		return health.Waiting(ready.Reason, "node %s: %s", node.Spec.Node, ready.Message)
+	}
+	return nil
+}
+
+func mistakes(flow *v1alpha1.Flow) *health.Problem {
+	status := &flow.Status
+	if len(status.Problems) == 0 {
+		return nil
+	}
+	message := health.ClipTo(status.Problems[0].String(), 800)
+	if more := len(status.Problems) - 1; more > 0 {
+		message += fmt.Sprintf(" (and %d more in status.problems)", more)
+	}
+	if status.RunningGeneration > 0 && status.RunningGeneration != flow.Generation {
+		message += fmt.Sprintf("; generation %d still runs", status.RunningGeneration)
+	}
+	return health.Stalled(v1alpha1.ReasonFlowInvalid, "%s", message)
+}
+
+// expose gives a node that listens its Service and Ingress, and adds them to the flow's status.
+func expose(ctx context.Context, owned *children.Set, flow *v1alpha1.Flow, node *v1alpha1.Node, listenPort int32) error {
+	name, wanted := children.Name(flow.Name, node.Name), cmp.Or(node.Expose, &v1alpha1.NodeExposure{})
+	if listenPort == 0 {
+		return nil
+	}
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{
+		Selector: replicaLabels(node.ModuleName()),
+		Ports:    []corev1.ServicePort{{Name: "http", Protocol: corev1.ProtocolTCP, Port: cmp.Or(wanted.Port, 80), TargetPort: intstr.FromInt32(listenPort)}},
+	}}
+	if err := owned.Apply(ctx, service, children.Policy{}); err != nil {
+		return err
+	}
+	endpoint := v1alpha1.FlowEndpoint{Node: node.Name, URL: "http://" + names.Address(name, flow.Namespace, int(service.Spec.Ports[0].Port))}
+	defer func() { flow.Status.Endpoints = append(flow.Status.Endpoints, endpoint) }()
+	if wanted.Ingress == nil {
+		return nil
+	}
+	if endpoint.ExternalURL = "http://" + wanted.Ingress.Host; wanted.Ingress.TLSSecretName != "" {
+		endpoint.ExternalURL = "https://" + wanted.Ingress.Host
+	}
+	return owned.Apply(ctx, buildIngress(name, wanted.Ingress), children.Policy{})
+}
+
+func buildIngress(name string, spec *v1alpha1.NodeIngress) *networkingv1.Ingress {
+	everything := networkingv1.HTTPIngressPath{Path: "/", PathType: new(networkingv1.PathTypePrefix), Backend: networkingv1.IngressBackend{
+		Service: &networkingv1.IngressServiceBackend{Name: name, Port: networkingv1.ServiceBackendPort{Name: "http"}},
+	}}
+	ingress := &networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: networkingv1.IngressSpec{
+		IngressClassName: spec.ClassName,
+		Rules: []networkingv1.IngressRule{{
+			Host: spec.Host, IngressRuleValue: networkingv1.IngressRuleValue{HTTP: &networkingv1.HTTPIngressRuleValue{Paths: []networkingv1.HTTPIngressPath{everything}}},
+		}},
+	}}
+	if spec.TLSSecretName != "" {
+		ingress.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{spec.Host}, SecretName: spec.TLSSecretName}}
+	}
+	return ingress
+}

@@ -1,0 +1,146 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+// ownAddress is that of a machine on a network of its own.
+const ownAddress = "10.0.2.15/24"
+
+// assignInterfaces returns the interfaces to assign, and a problem for each that cannot be. Such a one keeps what it had.
+func (p *pass) assignInterfaces(ctx context.Context, old []v1alpha1.AssignedInterface) (assigned []v1alpha1.AssignedInterface, problems []error) {
+	if len(p.instance.Spec.NetworkInterfaces) == 0 {
+		return []v1alpha1.AssignedInterface{{Name: "default", Address: ownAddress, Network: p.instance.Status.ID}}, nil
+	}
+	for _, entry := range p.instance.Spec.NetworkInterfaces {
+		var had v1alpha1.AssignedInterface
+		if at := slices.IndexFunc(old, func(nic v1alpha1.AssignedInterface) bool {
+			return nic.Name == entry.Name && nic.Subnet == string(entry.SubnetRef.Name)
+		}); at >= 0 {
+			had = old[at]
+		}
+		nic, err := p.assignInterface(ctx, entry, had, assigned)
+		if problems = append(problems, err); err == nil {
+			assigned = append(assigned, nic)
+		} else if had.Name != "" {
+			assigned = append(assigned, had)
+		}
+	}
+	return assigned, problems
+}
+
+func (p *pass) assignInterface(ctx context.Context, entry v1alpha1.NetworkInterface, had v1alpha1.AssignedInterface, earlier []v1alpha1.AssignedInterface) (nic v1alpha1.AssignedInterface, err error) {
+	var subnet v1alpha1.Subnet
+	var network v1alpha1.Network
+	if err := p.get(ctx, p.instance.Namespace, entry.SubnetRef.Name, &subnet); err != nil {
+		return nic, err
+	}
+	if named := entry.SubnetRef.NetworkName; named != "" && named != subnet.Spec.NetworkRef.Name {
+		return nic, health.Stalled(v1alpha1.ReasonSubnetNotReady, "the Subnet %s is of the Network %s, and not of %s; remove networkName", subnet.Name, subnet.Spec.NetworkRef.Name, named)
+	}
+	if err := p.get(ctx, p.instance.Namespace, subnet.Spec.NetworkRef.Name, &network); err != nil {
+		return nic, err
+	}
+	siblings, err := p.subnetsOf(ctx, subnet.Namespace, network.Name, kube.Unsynced)
+	if err != nil {
+		return nic, err
+	}
+	nic = v1alpha1.AssignedInterface{Name: entry.Name, Subnet: subnet.Name, Network: network.Status.ID, VNI: network.Status.VNI, Settings: network.Spec, Ranges: rangesOf(siblings)}
+	var asked netip.Addr
+	if len(entry.IPs) > 0 {
+		asked, _ = netip.ParseAddr(string(entry.IPs[0]))
+	}
+	if address, err := netip.ParsePrefix(had.Address); err == nil && had.Network == nic.Network && cmp.Or(asked, address.Addr()) == address.Addr() {
+		nic.Address = had.Address
+		return nic, nil
+	}
+	if subnet.DeletionTimestamp != nil || len(subnet.Status.CIDRs) == 0 || network.Status.VNI == 0 {
+		return nic, health.Waiting(v1alpha1.ReasonSubnetNotReady, "the Subnet %s is not ready; see why with: kubectl describe subnet -n %s %[1]s", subnet.Name, subnet.Namespace)
+	}
+	p.ledger.take()
+	taken, err := p.addressesTaken(ctx, nic.Network, earlier)
+	if err != nil {
+		return nic, err
+	}
+	// One that has been restored keeps the address that its guest has, if it can.
+	address, problem := allocate(&subnet, cmp.Or(asked, p.recalled.Addresses[entry.Name]), taken)
+	if problem != nil {
+		address, problem = allocate(&subnet, asked, taken)
+	}
+	if problem != nil {
+		return nic, problem
+	}
+	nic.Address = address.String()
+	return nic, nil
+}
+
+// addressesTaken returns who has each address of a Network. A guest has one until it has given the interface up.
+func (p *pass) addressesTaken(ctx context.Context, network types.UID, own []v1alpha1.AssignedInterface) (map[netip.Addr]string, error) {
+	var list v1alpha1.InstanceList
+	if err := p.Client.List(ctx, &list, client.UnsafeDisableDeepCopy, client.InNamespace(p.instance.Namespace)); err != nil {
+		return nil, health.Unobserved("Instances", err)
+	}
+	taken := map[netip.Addr]string{}
+	note := func(holder string, devices []string) {
+		for _, id := range devices {
+			text, ok := strings.CutPrefix(id, string(network)+"/")
+			if address, err := netip.ParsePrefix(text); ok && err == nil {
+				taken[address.Addr()] = holder
+			}
+		}
+	}
+	note(p.instance.Name, devicesOf(&v1alpha1.InstanceStatus{Assignment: &v1alpha1.Assignment{Interfaces: own}}))
+	for i := range list.Items {
+		note(list.Items[i].Name, devicesOf(&list.Items[i].Status))
+	}
+	return taken, nil
+}
+
+// devicesOf returns the ids of all that a machine is assigned, or that its host says it still has.
+func devicesOf(status *v1alpha1.InstanceStatus) (ids []string) {
+	if assigned := status.Assignment; assigned != nil {
+		for _, disk := range assigned.Disks {
+			ids = append(ids, string(disk.ID))
+		}
+		for i := range assigned.Interfaces {
+			ids = append(ids, assigned.Interfaces[i].ID())
+		}
+	}
+	if status.Host != nil {
+		for _, device := range status.Host.Devices {
+			ids = append(ids, device.ID)
+		}
+	}
+	return ids
+}
+
+// allocate returns asked or, if that is not valid, the first address that is free. A range's first two and its last are no guest's.
+func allocate(subnet *v1alpha1.Subnet, asked netip.Addr, taken map[netip.Addr]string) (netip.Prefix, *health.Problem) {
+	for _, text := range subnet.Status.CIDRs {
+		within := netip.MustParsePrefix(text)
+		first := within.Addr().Next().Next()
+		for address := cmp.Or(asked, first); !address.Less(first) && within.Contains(address.Next()); address = address.Next() {
+			if taken[address] == "" {
+				return netip.PrefixFrom(address, within.Bits()), nil
+			}
+			if asked.IsValid() {
+				return netip.Prefix{}, health.Stalled(v1alpha1.ReasonAddressTaken, "the address %s is the Instance %s's; ask for another, or remove ips", asked, taken[asked])
+			}
+		}
+	}
+	if asked.IsValid() {
+		return netip.Prefix{}, health.Stalled(v1alpha1.ReasonAddressTaken, "%s is no address for a machine in the Subnet %s (%s); ask for another, or remove ips", asked, subnet.Name, strings.Join(subnet.Status.CIDRs, ", "))
+	}
+	return netip.Prefix{}, health.Stalled(v1alpha1.ReasonSubnetFull, "the Subnet %s has no free address; add a range to its cidrs", subnet.Name)
+}

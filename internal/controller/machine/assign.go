@@ -1,0 +1,149 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+const mebibyte = 1 << 20
+
+// assign brings the assignment up to date. The first is made only when all of it can be. After that,
+// what cannot be had is reported and left as it was, so that one missing thing takes nothing else away.
+func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
+	status := &p.instance.Status
+	old := status.Assignment
+	next := cmp.Or(old.DeepCopy(), &v1alpha1.Assignment{})
+	wanted := p.powerFor(verdict)
+
+	var kind v1alpha1.InstanceType
+	size, typeErr := next.Size, p.get(ctx, "", p.instance.Spec.InstanceTypeRef.Name, &kind)
+	if typeErr == nil {
+		size = v1alpha1.MachineSize{CPUs: kind.Capabilities.CPU.Value(), MemoryBytes: (kind.Capabilities.Memory.Value() + mebibyte - 1) / mebibyte * mebibyte}
+	}
+	disks, diskErrs := p.findDisks(ctx)
+	interfaces, interfaceErrs := p.assignInterfaces(ctx, next.Interfaces)
+	whole := true
+	for _, err := range slices.Concat([]error{typeErr}, diskErrs, interfaceErrs) {
+		whole = p.report.Add(err) && whole
+	}
+	if old == nil {
+		if !whole || !p.report.Add(p.place(ctx, size, wanted, disks)) {
+			return
+		}
+		next.Power, next.Size = wanted, size
+	} else {
+		p.admit(ctx, next, size, wanted)
+	}
+	assignedDisks, claimed := p.claimDisks(ctx, disks, next.Disks)
+	if old == nil && !claimed {
+		return
+	}
+	next.Disks, next.Interfaces, next.BootToken = assignedDisks, interfaces, health.ClipTo(p.instance.Annotations[v1alpha1.AnnotationRestart], 64)
+	if !equality.Semantic.DeepEqual(old, next) {
+		next.Revision++
+	}
+	if status.Assignment = next; old == nil {
+		status.Fleet = p.fleet.Name
+	}
+}
+
+func (p *pass) powerFor(verdict power.Verdict) v1alpha1.Power {
+	switch {
+	case p.draining() && verdict.Run:
+		p.report.Add(health.Waiting(v1alpha1.ReasonFleetDraining, "its host %s is being drained; it starts once an administrator has run dormouse fleet uncordon", p.fleet.Name))
+	case verdict.Run:
+		return v1alpha1.PowerOn
+	case p.instance.Spec.Power == v1alpha1.PowerOff && !p.draining():
+		return v1alpha1.PowerOff
+	}
+	return v1alpha1.PowerHibernate
+}
+
+// place chooses the Fleet of a machine that has none.
+func (p *pass) place(ctx context.Context, size v1alpha1.MachineSize, wanted v1alpha1.Power, disks map[v1alpha1.DeviceName]*v1alpha1.Disk) (err error) {
+	spec := &p.instance.Spec
+	d := demand{pins: map[string]string{}, selectors: []map[string]string{spec.FleetSelector}, tolerations: spec.Tolerations, now: rootDisk(p.instance), awake: running(size, nil)}
+	if wanted == v1alpha1.PowerOn {
+		d.now = d.now.plus(d.awake)
+	}
+	p.ledger.take()
+	p.recheck = health.Soonest(p.recheck, roomRecheck)
+	if err := checkQuota(ctx, p.Client, p.instance.Namespace, d.now); err != nil {
+		return err
+	}
+	if spec.FleetRef != nil {
+		d.pins[string(spec.FleetRef.Name)] = "which fleetRef names"
+	}
+	d.pinTo(p.recalled, "it")
+	for _, disk := range disks {
+		err = errors.Join(err, p.forDisk(ctx, &d, disk))
+	}
+	if err != nil {
+		return err
+	}
+	p.fleet, err = p.schedule(ctx, d)
+	return err
+}
+
+// admit gives a machine that has a host the power and the size that it should have, as far as there is room.
+func (p *pass) admit(ctx context.Context, next *v1alpha1.Assignment, size v1alpha1.MachineSize, wanted v1alpha1.Power) {
+	status := &p.stored.Status
+	saved := status.Host != nil && status.Host.State == v1alpha1.HostHibernated
+	// A guest that is saved must run once more to shut down.
+	if wanted != v1alpha1.PowerOn && (wanted != v1alpha1.PowerOff || !saved) {
+		// One that is saved wakes at its old size, which may be all that there is room for.
+		if next.Power = wanted; isDown(status) && !saved {
+			next.Size = size
+		}
+		return
+	}
+	has := usageOf(p.stored).minus(rootDisk(p.stored))
+	if !p.report.Add(p.findRoom(ctx, running(size, status.Host).minus(has))) {
+		// Its old size is better than nothing.
+		if size = next.Size; p.findRoom(ctx, running(size, status.Host).minus(has)) != nil {
+			return
+		}
+	}
+	next.Power, next.Size = wanted, size
+}
+
+// findRoom returns a problem unless the machine's Fleet and its quota have so much more.
+func (p *pass) findRoom(ctx context.Context, more usage) error {
+	if more.cpus <= 0 && more.memory <= 0 {
+		return nil
+	}
+	if problem := p.fleetProblem(); problem != nil {
+		return problem
+	}
+	p.ledger.take()
+	free, err := freeOn(ctx, p.Client, p.fleet)
+	if err == nil {
+		err = checkQuota(ctx, p.Client, p.instance.Namespace, more)
+	}
+	if lack := more.lacks(free); err == nil && lack != "" {
+		err = health.Waiting(v1alpha1.ReasonNoRoom, "its host %s has no room for %s; it starts once another machine there sleeps", p.fleet.Name, lack)
+	}
+	if err != nil {
+		p.recheck = health.Soonest(p.recheck, roomRecheck)
+	}
+	return err
+}
+
+func (p *pass) fleetProblem() *health.Problem {
+	switch name := p.instance.Status.Fleet; {
+	case name == "" || isReady(p.fleet):
+		return nil
+	case p.fleet == nil:
+		return health.Stalled(v1alpha1.ReasonFleetNotReady, "its host, the Fleet %s, has been deleted, and its disks are there; bring that host back, or delete this Instance", name)
+	default:
+		return health.Waiting(v1alpha1.ReasonFleetNotReady, "its host is not ready; an administrator can see why with: kubectl describe fleet %s", name)
+	}
+}

@@ -1,0 +1,150 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
+)
+
+var defaultEmptyDisk = resource.MustParse("10Gi")
+
+// diskName names the Disk of one of an Instance's entries.
+func diskName(instance *v1alpha1.Instance, entry v1alpha1.InstanceDisk) string {
+	if entry.DiskRef != nil {
+		return string(entry.DiskRef.Name)
+	}
+	return children.UniqueName(validation.DNS1123LabelMaxLength, "", instance.Name, string(entry.Name))
+}
+
+func buildDisk(instance *v1alpha1.Instance, entry v1alpha1.InstanceDisk) *v1alpha1.Disk {
+	disk := &v1alpha1.Disk{ObjectMeta: metav1.ObjectMeta{Name: diskName(instance, entry)}}
+	if entry.EmptyDisk != nil {
+		disk.Spec.Resources.Storage = cmp.Or(entry.EmptyDisk.SizeLimit, &defaultEmptyDisk).DeepCopy()
+		return disk
+	}
+	template := entry.Ephemeral.DiskTemplate.DeepCopy()
+	disk.Labels, disk.Annotations, disk.Spec = template.Metadata.Labels, template.Metadata.Annotations, template.Spec
+	return disk
+}
+
+// findDisks returns, by entry, the Disks that the machine has or can claim, and a problem for each of the others.
+func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1alpha1.Disk, problems []error) {
+	found = map[v1alpha1.DeviceName]*v1alpha1.Disk{}
+	for _, entry := range p.instance.Spec.Disks {
+		disk, err := &v1alpha1.Disk{}, error(nil)
+		if entry.DiskRef != nil {
+			err = p.get(ctx, p.instance.Namespace, entry.DiskRef.Name, disk)
+			// A Disk of its own that is now named by diskRef is to outlive it.
+			if p.children.Keep(disk); err == nil && p.children.Owns(disk) {
+				err = p.children.Disown(ctx, disk)
+			}
+		} else {
+			disk = buildDisk(p.instance, entry)
+			err = p.applyDisk(ctx, disk)
+		}
+		if err == nil {
+			err = p.checkClaim(disk)
+		}
+		if problems = append(problems, err); err == nil {
+			found[entry.Name] = disk
+		}
+	}
+	return found, append(problems, p.children.Prune(ctx, &v1alpha1.DiskList{}))
+}
+
+// applyDisk makes a Disk of the machine's own, unless that is still to come from a backup.
+func (p *pass) applyDisk(ctx context.Context, disk *v1alpha1.Disk) error {
+	if awaited := restore.Awaited(p.instance, "Disk", disk.Name); awaited != nil {
+		if live, err := children.Find[v1alpha1.Disk](ctx, p.children, disk.Name); live == nil {
+			return cmp.Or(err, error(awaited))
+		}
+	}
+	return p.children.Apply(ctx, disk, children.Policy{})
+}
+
+func (p *pass) checkClaim(disk *v1alpha1.Disk) error {
+	holder, fleet := disk.Status.InstanceRef, p.instance.Status.Fleet
+	switch ready := meta.FindStatusCondition(disk.Status.Conditions, v1alpha1.ConditionReady); {
+	case holder != nil && holder.UID == p.instance.UID:
+		return nil
+	case holder != nil:
+		return health.Stalled(v1alpha1.ReasonDiskInUse, "the Disk %s is held by the Instance %s, until that has let go of it; remove it there, or name another", disk.Name, holder.Name)
+	case disk.DeletionTimestamp != nil:
+		return health.Stalled(v1alpha1.ReasonDiskNotReady, "the Disk %s is being deleted; name another", disk.Name)
+	case disk.Status.SizeBytes == 0 && ready != nil:
+		return health.Waiting(v1alpha1.ReasonDiskNotReady, "the Disk %s is not ready: %s", disk.Name, ready.Message)
+	case disk.Status.SizeBytes == 0:
+		return health.Waiting(v1alpha1.ReasonBooting, "the Disk %s is being made", disk.Name)
+	case fleet != "" && disk.Status.Fleet != "" && disk.Status.Fleet != fleet:
+		return health.Stalled(v1alpha1.ReasonDiskNotReady, "the Disk %s is on the Fleet %s, and this machine on %s; copy it with dormouse disk export and import", disk.Name, disk.Status.Fleet, fleet)
+	}
+	return nil
+}
+
+// claimDisks returns the disks to assign, and whether those are all. An entry whose Disk cannot be had keeps what it had.
+func (p *pass) claimDisks(ctx context.Context, found map[v1alpha1.DeviceName]*v1alpha1.Disk, old []v1alpha1.AssignedDisk) (assigned []v1alpha1.AssignedDisk, all bool) {
+	all = true
+	for _, entry := range p.instance.Spec.Disks {
+		var had v1alpha1.AssignedDisk
+		if at := slices.IndexFunc(old, func(d v1alpha1.AssignedDisk) bool { return d.Name == entry.Name }); at >= 0 {
+			had = old[at]
+		}
+		if disk := found[entry.Name]; disk != nil && p.report.Add(p.claim(ctx, disk)) {
+			assigned = append(assigned, v1alpha1.AssignedDisk{Name: entry.Name, Device: cmp.Or(entry.Device, had.Device), Disk: disk.Name, ID: disk.Status.ID, SizeBytes: disk.Status.SizeBytes})
+		} else if all = false; had.Disk == diskName(p.instance, entry) {
+			assigned = append(assigned, had)
+		}
+	}
+	nameDevices(assigned, p.instance.Spec.Disks)
+	return assigned, all
+}
+
+// nameDevices gives the first free name to each disk that has none, or has one that an entry now asks for.
+func nameDevices(assigned []v1alpha1.AssignedDisk, entries []v1alpha1.InstanceDisk) {
+	askedByAnother := func(device string, of v1alpha1.DeviceName) bool {
+		return slices.ContainsFunc(entries, func(entry v1alpha1.InstanceDisk) bool { return entry.Device == device && entry.Name != of })
+	}
+	for i := range assigned {
+		disk := &assigned[i]
+		for letter := 'a'; disk.Device == "" || askedByAnother(disk.Device, disk.Name); letter++ {
+			if device := fmt.Sprintf("od%c", letter); !slices.ContainsFunc(assigned, func(other v1alpha1.AssignedDisk) bool { return other.Device == device }) {
+				disk.Device = device
+			}
+		}
+	}
+}
+
+// claim is a write with a version check, so of two Instances only one gets a Disk.
+func (p *pass) claim(ctx context.Context, disk *v1alpha1.Disk) error {
+	if disk.Status.InstanceRef != nil {
+		return nil
+	}
+	if problem := p.fleetProblem(); problem != nil {
+		return problem
+	}
+	// A machine that is only now being placed has counted its disks in.
+	if disk.Status.Fleet == "" && p.instance.Status.Fleet != "" {
+		p.ledger.take()
+		d := demand{pins: map[string]string{}, tolerations: []v1alpha1.Toleration{{}}}
+		free, err := freeOn(ctx, p.Client, p.fleet)
+		if err := cmp.Or(err, p.forDisk(ctx, &d, disk)); err != nil {
+			return err
+		}
+		if objection := d.objection(offer{p.fleet, free}); objection != "" {
+			return health.Stalled(v1alpha1.ReasonDiskNotReady, "the Disk %s cannot be put on this machine's host, since %s %s", disk.Name, p.fleet.Name, objection)
+		}
+	}
+	disk.Status.Fleet, disk.Status.InstanceRef = p.fleet.Name, &v1alpha1.ClaimRef{Name: p.instance.Name, UID: p.instance.UID}
+	return p.Client.Status().Update(ctx, disk, children.FieldOwner)
+}

@@ -1,0 +1,132 @@
+package machine
+
+import (
+	"context"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
+)
+
+type diskReconciler struct{ *Family }
+
+// Reconcile grants a Disk its size, places one that waits for no Instance, ends a claim that is over, and lets go of one that its host has removed.
+func (r diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (ctrl.Result, error) {
+	stored, status, ledger := disk.DeepCopy(), &disk.Status, hold{lock: &r.ledger}
+	defer ledger.release()
+	var report health.Report
+	recalled := identify(disk, &status.HostIdentity)
+	report.Add(r.release(ctx, disk))
+	if disk.DeletionTimestamp != nil {
+		report.Add(r.finalize(ctx, stored, disk))
+	} else if report.Add(r.Client.SetFinalizer(ctx, hostFinalizer, true, stored, disk)) && report.Add(r.grant(ctx, disk, &ledger)) {
+		report.Add(r.place(ctx, disk, recalled.Fleet != "", &ledger))
+	}
+	if host := status.Host; host != nil && host.Problem != nil {
+		report.Add(health.Stalled(host.Problem.Reason, "%s", host.Problem.Message))
+	} else if status.Fleet != "" && (host == nil || host.SizeBytes < status.SizeBytes) {
+		report.Add(health.Waiting(v1alpha1.ReasonBooting, "the Fleet %s is making it", status.Fleet))
+	}
+	message := "it is on the Fleet " + status.Fleet
+	if status.Gateway = new(r.Gateway); status.Fleet == "" {
+		message = "it will be made where its first Instance is"
+	}
+	if power.Conditions(disk).SetReady(report.Worst(), v1alpha1.ReasonAvailable, message); !report.Outdated() && report.Add(r.Publish(ctx, stored, disk)) && status.Fleet != "" {
+		ledger.release()
+		report.Add(restore.Memento{Origin: status.Origin, Fleet: status.Fleet}.Keep(ctx, r.Client, disk))
+	}
+	if report.Worst() != nil {
+		return report.Result(roomRecheck)
+	}
+	return report.Result(0)
+}
+
+// release ends a claim only once the holder's host has said that the guest no longer has the disk.
+func (r diskReconciler) release(ctx context.Context, disk *v1alpha1.Disk) error {
+	claim := disk.Status.InstanceRef
+	if claim == nil {
+		return nil
+	}
+	var holder v1alpha1.Instance
+	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: disk.Namespace, Name: claim.Name}, &holder); client.IgnoreNotFound(err) != nil {
+		return health.Unobserved("Instance "+claim.Name, err)
+	}
+	// One that is deleted in the foreground stays until its Disks have gone.
+	removed := holder.DeletionTimestamp != nil && !slices.Contains(holder.Finalizers, hostFinalizer)
+	if status := &holder.Status; holder.UID == claim.UID && !removed && (slices.Contains(devicesOf(status), string(disk.Status.ID)) ||
+		slices.ContainsFunc(holder.Spec.Disks, func(entry v1alpha1.InstanceDisk) bool { return diskName(&holder, entry) == disk.Name }) ||
+		status.Assignment != nil && (status.Host == nil || status.Host.ObservedRevision != status.Assignment.Revision && status.Host.State != v1alpha1.HostAwaitingSecrets)) {
+		return nil
+	}
+	disk.Status.InstanceRef = nil
+	return nil
+}
+
+func (r diskReconciler) grant(ctx context.Context, disk *v1alpha1.Disk, ledger *hold) error {
+	more := usage{storage: disk.Spec.Resources.Storage.Value() - disk.Status.SizeBytes}
+	if more.storage <= 0 {
+		return nil
+	}
+	if disk.Spec.TypeRef != nil {
+		if err := r.get(ctx, "", disk.Spec.TypeRef.Name, &v1alpha1.DiskType{}); err != nil {
+			return err
+		}
+	}
+	ledger.take()
+	if err := checkQuota(ctx, r.Client, disk.Namespace, more); err != nil {
+		return err
+	}
+	if disk.Status.Fleet != "" {
+		var fleet v1alpha1.Fleet
+		if err := r.get(ctx, "", v1alpha1.ObjectName(disk.Status.Fleet), &fleet); err != nil {
+			return err
+		}
+		if free, err := freeOn(ctx, r.Client, &fleet); err != nil {
+			return err
+		} else if lack := more.lacks(free); lack != "" {
+			return health.Waiting(v1alpha1.ReasonNoRoom, "it cannot grow, since the Fleet %s has no room for %s", fleet.Name, lack)
+		}
+	}
+	disk.Status.SizeBytes += more.storage
+	return nil
+}
+
+func (r diskReconciler) place(ctx context.Context, disk *v1alpha1.Disk, restored bool, ledger *hold) error {
+	pinned := restored || disk.Spec.FleetRef != nil
+	if disk.Status.Fleet != "" || !disk.Spec.Immediate && !pinned {
+		return nil
+	}
+	d := demand{pins: map[string]string{}}
+	if pinned {
+		// Only an Instance that tolerates its taints can use it there.
+		d.tolerations = []v1alpha1.Toleration{{}}
+	}
+	if err := r.forDisk(ctx, &d, disk); err != nil {
+		return err
+	}
+	ledger.take()
+	fleet, err := r.schedule(ctx, d)
+	if err == nil {
+		disk.Status.Fleet = fleet.Name
+	}
+	return err
+}
+
+func (r diskReconciler) finalize(ctx context.Context, stored, disk *v1alpha1.Disk) error {
+	status := &disk.Status
+	if claim := status.InstanceRef; claim != nil {
+		return health.Waiting(v1alpha1.ReasonDeleting, "the Instance %s still has it; remove it there and, if that sleeps, wake it", claim.Name)
+	}
+	if status.Fleet != "" && (status.Host == nil || !status.Host.Deleted) {
+		if err := r.Client.Get(ctx, client.ObjectKey{Name: status.Fleet}, &v1alpha1.Fleet{}); !apierrors.IsNotFound(err) {
+			return health.Waiting(v1alpha1.ReasonDeleting, "waiting for the Fleet %s to remove it", status.Fleet)
+		}
+	}
+	return r.Client.SetFinalizer(ctx, hostFinalizer, false, stored, disk)
+}

@@ -1,0 +1,208 @@
+// Package machine decides where virtual machines run and what they get. The agent on each host carries that out.
+package machine
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+)
+
+// Family holds what the reconcilers of the machine kinds share.
+type Family struct {
+	*power.Governor
+	// Identity is how agents know the controller, and Image is Dormouse's own.
+	Identity *tls.Config
+	Image    string
+	// Gateway is the Service through which users reach agents.
+	Gateway v1alpha1.ChildRef
+
+	// Who has what is recorded only in the status of those who have it. A pass that gives anything out holds
+	// ledger from before it counts until its status is stored, and counts with the writes of earlier passes in view.
+	ledger sync.Mutex
+}
+
+// hold is one pass's hold on the ledger, which is taken only if it is needed.
+type hold struct {
+	lock *sync.Mutex
+	held bool
+}
+
+func (h *hold) take() {
+	if !h.held {
+		h.lock.Lock()
+		h.held = true
+	}
+}
+
+func (h *hold) release() {
+	if h.held {
+		h.lock.Unlock()
+		h.held = false
+	}
+}
+
+// usage is an amount of what hosts have and quotas limit.
+type usage struct{ cpus, memory, storage int64 }
+
+func (u usage) plus(other usage) usage {
+	return usage{u.cpus + other.cpus, u.memory + other.memory, u.storage + other.storage}
+}
+
+func (u usage) minus(other usage) usage {
+	return u.plus(usage{-other.cpus, -other.memory, -other.storage})
+}
+
+func bytesText(count int64) string {
+	return resource.NewQuantity(count>>20<<20, resource.BinarySI).String()
+}
+
+// lacks says what of u does not fit in free, or returns "".
+func (u usage) lacks(free usage) string {
+	var short []string
+	if u.cpus > max(free.cpus, 0) {
+		short = append(short, fmt.Sprintf("%s (%d free)", health.Count(int(u.cpus), "CPU"), max(free.cpus, 0)))
+	}
+	if u.memory > max(free.memory, 0) {
+		short = append(short, fmt.Sprintf("%s of memory (%s free)", bytesText(u.memory), bytesText(max(free.memory, 0))))
+	}
+	if u.storage > max(free.storage, 0) {
+		short = append(short, fmt.Sprintf("%s of storage (%s free)", bytesText(u.storage), bytesText(max(free.storage, 0))))
+	}
+	return strings.Join(short, " and ")
+}
+
+func hostIsDown(status *v1alpha1.InstanceStatus) bool {
+	host := status.Host
+	return host == nil || host.State == v1alpha1.HostHibernated || host.State == v1alpha1.HostStopped || host.State == v1alpha1.HostAwaitingSecrets || host.State == v1alpha1.HostDeleted
+}
+
+// isDown reports whether the machine has no process, and its host knows that it is not to have one.
+func isDown(status *v1alpha1.InstanceStatus) bool {
+	assigned, host := status.Assignment, status.Host
+	if assigned == nil {
+		return true
+	}
+	// One that has never been created has no revision to have seen, and the next that it sees will not start it.
+	unborn := host != nil && host.State == v1alpha1.HostAwaitingSecrets || host == nil && assigned.Revision == 1
+	return assigned.Power != v1alpha1.PowerOn && hostIsDown(status) && (unborn || host != nil && host.ObservedRevision == assigned.Revision)
+}
+
+// running returns what a machine takes while it runs. A guest keeps its old size until it is booted again.
+func running(assigned v1alpha1.MachineSize, host *v1alpha1.HostStatus) usage {
+	if host == nil {
+		return usage{cpus: assigned.CPUs, memory: assigned.MemoryBytes}
+	}
+	return usage{cpus: max(assigned.CPUs, host.Size.CPUs), memory: max(assigned.MemoryBytes, host.Size.MemoryBytes)}
+}
+
+func rootDisk(instance *v1alpha1.Instance) usage {
+	if instance.Spec.Image == "" {
+		return usage{}
+	}
+	return usage{storage: instance.Spec.RootDiskSize.Value()}
+}
+
+func usageOf(instance *v1alpha1.Instance) usage {
+	switch status := &instance.Status; {
+	case status.Assignment == nil:
+		return usage{}
+	case isDown(status):
+		return rootDisk(instance)
+	default:
+		return rootDisk(instance).plus(running(status.Assignment.Size, status.Host))
+	}
+}
+
+// used adds up the Instances and Disks that options select.
+func used(ctx context.Context, cache client.Reader, options ...client.ListOption) (total usage, err error) {
+	var instances v1alpha1.InstanceList
+	var disks v1alpha1.DiskList
+	options = append(options, client.UnsafeDisableDeepCopy)
+	if err := errors.Join(cache.List(ctx, &instances, options...), cache.List(ctx, &disks, options...)); err != nil {
+		return total, health.Unobserved("Instances and Disks", err)
+	}
+	for i := range instances.Items {
+		total = total.plus(usageOf(&instances.Items[i]))
+	}
+	for i := range disks.Items {
+		total.storage += disks.Items[i].Status.SizeBytes
+	}
+	return total, nil
+}
+
+// freeOn returns what a Fleet has left. On a node, its pods have had their share of the memory.
+func freeOn(ctx context.Context, cache children.Client, fleet *v1alpha1.Fleet) (usage, error) {
+	taken, err := used(ctx, cache, client.MatchingFields{fleetIndex: fleet.Name})
+	if err != nil {
+		return usage{}, err
+	}
+	if node := fleet.Status.NodeName; node != "" {
+		requested, err := requestedOn(ctx, cache, node)
+		if err != nil {
+			return usage{}, err
+		}
+		taken.memory += requested
+	}
+	all := fleet.Status.Allocatable
+	return usage{all.Cpu().Value(), all.Memory().Value(), all.Storage().Value()}.minus(taken), nil
+}
+
+// requestedOn returns the memory that a node's pods request, but for what only stands for a machine's.
+func requestedOn(ctx context.Context, cache client.Reader, node string) (memory int64, err error) {
+	var list corev1.PodList
+	if err := cache.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, client.MatchingFields{nodeIndex: node}); err != nil {
+		return 0, health.Unobserved("the pods of the node "+node, err)
+	}
+	for i := range list.Items {
+		pod, owner := &list.Items[i], &v1alpha1.Instance{}
+		requests := pods.Requests(&pod.Spec, 1)
+		own := requests.Memory().Value()
+		if name := pod.Labels[v1alpha1.LabelInstance]; pod.Name == reservationName(name) &&
+			cache.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: name}, owner) == nil && owner.Status.Fleet == node && owner.Status.Assignment != nil {
+			own -= running(owner.Status.Assignment.Size, owner.Status.Host).memory
+		}
+		if !pods.Finished(pod) {
+			memory += max(own, 0)
+		}
+	}
+	return memory, nil
+}
+
+// checkQuota returns a problem if a ResourceQuota of namespace has no room for more.
+func checkQuota(ctx context.Context, cache client.Reader, namespace string, more usage) error {
+	var quotas corev1.ResourceQuotaList
+	if err := cache.List(ctx, &quotas, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(namespace)); err != nil || len(quotas.Items) == 0 {
+		return health.Unobserved("ResourceQuotas", err)
+	}
+	taken, err := used(ctx, cache, client.InNamespace(namespace))
+	if err != nil {
+		return err
+	}
+	for _, quota := range quotas.Items {
+		limit := func(key corev1.ResourceName) int64 {
+			if hard, ok := quota.Spec.Hard[key]; ok {
+				return hard.Value()
+			}
+			return math.MaxInt64
+		}
+		if lack := more.lacks(usage{limit(v1alpha1.QuotaCPU), limit(v1alpha1.QuotaMemory), limit(v1alpha1.QuotaStorage)}.minus(taken)); lack != "" {
+			return health.Waiting(v1alpha1.ReasonQuotaExceeded, "the quota %s has no room for %s; put another machine to sleep or delete it, or ask an administrator for more", quota.Name, lack)
+		}
+	}
+	return nil
+}

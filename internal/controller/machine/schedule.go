@@ -1,0 +1,146 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
+)
+
+// demand is what an Instance or a Disk asks of a Fleet.
+type demand struct {
+	// pins gives, for each Fleet that it must be on, why.
+	pins        map[string]string
+	selectors   []map[string]string
+	tolerations []v1alpha1.Toleration
+	// now must be free, and awake must fit once it is started.
+	now, awake usage
+}
+
+// offer is a Fleet, with what it has left.
+type offer struct {
+	*v1alpha1.Fleet
+	free usage
+}
+
+func isReady(fleet *v1alpha1.Fleet) bool {
+	return fleet != nil && meta.IsStatusConditionTrue(fleet.Status.Conditions, v1alpha1.ConditionReady)
+}
+
+func tolerates(toleration v1alpha1.Toleration, taint v1alpha1.Taint) bool {
+	return toleration.Key == "" || toleration.Key == taint.Key && (toleration.Operator == corev1.TolerationOpExists || toleration.Value == taint.Value)
+}
+
+// objection says why the Fleet cannot take it, or returns "".
+func (d demand) objection(o offer) string {
+	for _, fleet := range slices.Sorted(maps.Keys(d.pins)) {
+		if fleet != o.Name {
+			return "is not " + fleet + ", " + d.pins[fleet]
+		}
+	}
+	for _, selector := range d.selectors {
+		if !labels.SelectorFromValidatedSet(selector).Matches(labels.Set(o.Labels)) {
+			return "lacks the labels " + labels.Set(selector).String()
+		}
+	}
+	for _, taint := range o.Spec.Taints {
+		if !slices.ContainsFunc(d.tolerations, func(t v1alpha1.Toleration) bool { return tolerates(t, taint) }) {
+			return "has the taint " + taint.Key
+		}
+	}
+	all := o.Status.Allocatable
+	switch lack := cmp.Or(d.now.lacks(o.free), d.awake.lacks(usage{cpus: all.Cpu().Value(), memory: all.Memory().Value()})); {
+	case !isReady(o.Fleet):
+		return "is not ready"
+	case o.Spec.Unschedulable || o.Spec.Drain:
+		return "is cordoned"
+	case lack != "":
+		return "has no room for " + lack
+	}
+	return ""
+}
+
+// choose returns the Fleet that takes it and has the most memory left, or says of the first few why they do not.
+func choose(d demand, offers []offer) (*v1alpha1.Fleet, *health.Problem) {
+	slices.SortFunc(offers, func(a, b offer) int {
+		return cmp.Or(cmp.Compare(b.free.memory, a.free.memory), strings.Compare(a.Name, b.Name))
+	})
+	var objections []string
+	for _, o := range offers {
+		objection := d.objection(o)
+		if objection == "" {
+			return o.Fleet, nil
+		}
+		// What its own Fleet says comes first, since the others can only say that they are not that one.
+		if objections = append(objections, fmt.Sprintf("%s %s", o.Name, objection)); d.pins[o.Name] != "" {
+			slices.Reverse(objections)
+		}
+	}
+	if len(offers) == 0 {
+		return nil, health.Waiting(v1alpha1.ReasonUnschedulable, "there is no Fleet; an administrator can add a host, as by labelling a node dormouse.dev/fleet=true")
+	}
+	return nil, health.Waiting(v1alpha1.ReasonUnschedulable, "no Fleet can take it: %s; change its spec, or free some room", health.Some(objections))
+}
+
+// schedule must be called with the ledger held.
+func (f *Family) schedule(ctx context.Context, d demand) (*v1alpha1.Fleet, error) {
+	var fleets v1alpha1.FleetList
+	if err := f.Client.List(ctx, &fleets, kube.Unsynced, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, health.Unobserved("Fleets", err)
+	}
+	offers := make([]offer, len(fleets.Items))
+	for i := range fleets.Items {
+		free, err := freeOn(ctx, f.Client, &fleets.Items[i])
+		if err != nil {
+			return nil, err
+		}
+		offers[i] = offer{&fleets.Items[i], free}
+	}
+	fleet, problem := choose(d, offers)
+	if problem != nil {
+		return nil, problem
+	}
+	return fleet, nil
+}
+
+// forDisk adds what a Disk asks of its Fleet.
+func (f *Family) forDisk(ctx context.Context, d *demand, disk *v1alpha1.Disk) error {
+	if disk.Status.Fleet != "" {
+		d.pins[disk.Status.Fleet] = "where the Disk " + disk.Name + " is"
+		return nil
+	}
+	if d.now.storage += disk.Status.SizeBytes; disk.Spec.FleetRef != nil {
+		d.pins[string(disk.Spec.FleetRef.Name)] = "which the Disk " + disk.Name + " names"
+	}
+	d.pinTo(restore.Of(disk), "the Disk "+disk.Name)
+	if disk.Spec.TypeRef == nil {
+		return nil
+	}
+	var kind v1alpha1.DiskType
+	err := f.get(ctx, "", disk.Spec.TypeRef.Name, &kind)
+	d.selectors = append(d.selectors, kind.FleetSelector)
+	return err
+}
+
+// get returns a problem if there is no such object.
+func (f *Family) get(ctx context.Context, namespace string, name v1alpha1.ObjectName, into client.Object) error {
+	err := f.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: string(name)}, into)
+	if apierrors.IsNotFound(err) {
+		return health.Stalled(v1alpha1.ReasonNotFound, "there is no %s %s; create it, or name another", children.KindOf(into), name)
+	}
+	return health.Unobserved(children.KindOf(into)+" "+string(name), err)
+}

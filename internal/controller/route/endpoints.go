@@ -1,0 +1,95 @@
+package route
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+const (
+	serviceIndex = "service"
+	sliceManager = "dormouse.dev"
+)
+
+// kubernetesSliceManagers made the slices that linger after a Service loses its selector.
+var kubernetesSliceManagers = []string{"endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"}
+
+// endpointSlice leads the route's Service to the gateway's replicas.
+func endpointSlice(route *v1alpha1.WakeRoute, service *corev1.Service, family corev1.IPFamily, replicas []corev1.Pod) *discoveryv1.EndpointSlice {
+	slice := &discoveryv1.EndpointSlice{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:   children.Name(route.Spec.Service, "gateway", string(family)),
+			Labels: map[string]string{discoveryv1.LabelServiceName: route.Spec.Service, discoveryv1.LabelManagedBy: sliceManager},
+		},
+		AddressType: discoveryv1.AddressType(family),
+		Endpoints:   []discoveryv1.Endpoint{},
+	}
+	for _, port := range route.Spec.Ports {
+		at := slices.IndexFunc(route.Status.Listeners, func(l v1alpha1.Listener) bool { return l.Port == port.Port })
+		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{
+			Name: new(portName(service, port)), Port: &route.Status.Listeners[at].GatewayPort, Protocol: new(corev1.ProtocolTCP),
+		})
+	}
+	for i := range replicas {
+		for _, podIP := range replicas[i].Status.PodIPs {
+			if ip, err := netip.ParseAddr(podIP.IP); err != nil || ip.Is4() != (family == corev1.IPv4Protocol) {
+				continue
+			}
+			// Some ingress controllers take an unset ready for false.
+			endpoint := discoveryv1.Endpoint{Addresses: []string{podIP.IP}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}
+			if node := replicas[i].Spec.NodeName; node != "" {
+				endpoint.NodeName = &node
+			}
+			slice.Endpoints = append(slice.Endpoints, endpoint)
+			slice.Labels[control.ListedLabel(replicas[i].UID)] = "true"
+		}
+	}
+	return slice
+}
+
+// portName returns the name by which the Service finds port in a slice. One that was handed over may have named it itself.
+func portName(service *corev1.Service, port v1alpha1.RoutePort) string {
+	for _, offered := range service.Spec.Ports {
+		if offered.Port == port.Port && offered.Protocol == corev1.ProtocolTCP {
+			return offered.Name
+		}
+	}
+	return port.Name
+}
+
+// removeStaleEndpoints deletes what Kubernetes leaves behind when a Service loses its selector.
+// It would lead clients around the gateway, and later to whichever pod gets that address.
+func (r *Reconciler) removeStaleEndpoints(ctx context.Context, service *corev1.Service) error {
+	if len(service.Spec.Selector) > 0 {
+		return nil
+	}
+	var list discoveryv1.EndpointSliceList
+	if err := r.Client.List(ctx, &list, kube.Unsynced, client.InNamespace(service.Namespace), client.MatchingFields{serviceIndex: service.Name}); err != nil {
+		return health.Unobserved("the EndpointSlices of Service "+service.Name, err)
+	}
+	for i := range list.Items {
+		if !slices.Contains(kubernetesSliceManagers, list.Items[i].Labels[discoveryv1.LabelManagedBy]) {
+			continue
+		}
+		// The Endpoints go first, or they would be mirrored into a new slice.
+		endpoints := &corev1.Endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}} //nolint:staticcheck // Clusters still make them.
+		for _, stale := range []client.Object{endpoints, &list.Items[i]} {
+			if err := r.direct.Delete(ctx, stale); client.IgnoreNotFound(err) != nil {
+				return fmt.Errorf("deleting the stale endpoints of Service %s: %w", service.Name, err)
+			}
+		}
+	}
+	return nil
+}

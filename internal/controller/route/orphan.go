@@ -1,0 +1,72 @@
+package route
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/power/access"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+// retire deletes a route that has no target, which nothing else would.
+// If the target was deleted with --cascade=orphan, its Service is first made to lead straight to its pods.
+func (r *Reconciler) retire(ctx context.Context, route *v1alpha1.WakeRoute) error {
+	// One with no listeners comes from a backup, and its target will make another.
+	if len(route.Status.Listeners) > 0 && route.Spec.Backend.Pods != nil {
+		if err := r.freeService(ctx, route); err != nil {
+			return err
+		}
+	}
+	err := r.Client.Delete(ctx, route, client.Preconditions{UID: &route.UID, ResourceVersion: &route.ResourceVersion})
+	if client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("deleting the orphaned WakeRoute: %w", err)
+	}
+	return nil
+}
+
+func (r *Reconciler) freeService(ctx context.Context, route *v1alpha1.WakeRoute) error {
+	// Past the cache, since the garbage collector may have changed it a moment ago.
+	var service corev1.Service
+	if err := r.direct.Get(ctx, client.ObjectKey{Namespace: route.Namespace, Name: route.Spec.Service}, &service); err != nil {
+		return health.Unobserved("Service "+route.Spec.Service, client.IgnoreNotFound(err))
+	}
+	owner := kube.Key(route.Spec.Target.Kind, route.Spec.Target.Name)
+	if service.Annotations[v1alpha1.AnnotationOwner] != owner || len(service.Spec.Selector) > 0 || children.IsBorrowed(&service) {
+		return nil
+	}
+
+	backend := route.Spec.Backend.Pods
+	guard := access.Guard{Namespace: route.Namespace, AllowFrom: route.Spec.AllowFrom, Pods: backend.Labels, Ports: route.Spec.Ports, GatewayNamespace: r.Namespace}
+	policy, err := guard.Policy(ctx, r.Client, power.GuardName(service.Name), &service)
+	if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Stalled {
+		// With a selector it would be open to more than it was, so it stays closed.
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// A device has a policy of its own.
+	if policy != nil && route.Spec.Target.Kind != "RedroidInstance" {
+		// By these marks, a new target of this name takes the policy back.
+		policy.Namespace = route.Namespace
+		policy.Labels = labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy}
+		policy.Annotations = map[string]string{v1alpha1.AnnotationOwner: owner}
+		if err := r.Client.Create(ctx, policy, children.FieldOwner); client.IgnoreAlreadyExists(err) != nil {
+			return fmt.Errorf("creating NetworkPolicy %s: %w", policy.Name, err)
+		}
+	}
+	return r.Client.Of(route).Patch(ctx, &service, func() {
+		guard.Narrow(&service)
+		if service.Spec.Selector = backend.Selector; len(backend.Selector) == 0 {
+			service.Spec.Selector = backend.Labels
+		}
+	})
+}

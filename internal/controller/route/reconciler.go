@@ -1,0 +1,173 @@
+// Package route makes a WakeRoute reachable: it claims ports on a gateway, and points the
+// target's Service at them. It knows nothing of the target's kind, or of sleeping and waking.
+package route
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+)
+
+// listenRetry is the wait for replicas that have yet to bind a port.
+const listenRetry = time.Second
+
+// Settings describe the gateways.
+type Settings struct {
+	// Namespace holds the gateways and the PortClaims.
+	Namespace string
+	// Gateways names each gateway. A route goes to the first that has room.
+	Gateways []string
+	// Ports is the range that each gateway listens on.
+	Ports PortRange
+	// PortsPerNamespace is how many ports one namespace may hold, those that rest included. Zero is a quarter of the range.
+	PortsPerNamespace int
+	// PortRest is how long a released port stays unused.
+	PortRest time.Duration
+	// MirrorPolicies repeats each route's access rules in a NetworkPolicy on the gateway.
+	MirrorPolicies bool
+}
+
+// Reconciler publishes WakeRoutes.
+type Reconciler struct {
+	Settings
+	Client   children.Client
+	Replicas *control.Replicas
+	Clock    clock.PassiveClock
+
+	// direct writes what the cache does not hold.
+	direct client.Client
+	ports  *allocator
+}
+
+// Reconcile claims the route's ports, waits until every replica listens on them, publishes
+// them in EndpointSlices, lets the gateway through the pods' NetworkPolicies, and reports Ready.
+func (r *Reconciler) Reconcile(ctx context.Context, route *v1alpha1.WakeRoute) (ctrl.Result, error) {
+	if route.DeletionTimestamp != nil {
+		return ctrl.Result{}, nil
+	}
+	var report health.Report
+	if metav1.GetControllerOfNoCopy(route) == nil {
+		report.Add(r.retire(ctx, route))
+		return report.Result(0)
+	}
+	report.Add(r.publish(ctx, route))
+	if report.Outdated() {
+		return report.Result(0)
+	}
+	// A passing failure leaves the slices as they were, so it must not make a working route look broken.
+	if report.Failure() == nil || !published(route) {
+		report.Add(r.updateStatus(ctx, route, func() {
+			health.Conditions{List: &route.Status.Conditions}.SetReady(report.Worst(), v1alpha1.ReasonPublished, "")
+		}))
+	}
+	if worst := report.Worst(); worst != nil && worst.Reason == v1alpha1.ReasonAddressPending {
+		return report.Result(listenRetry)
+	}
+	return report.Result(0)
+}
+
+func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) error {
+	gateway, listeners, err := r.claimPorts(ctx, route)
+	if err != nil {
+		return err
+	}
+	if err := r.updateStatus(ctx, route, func() {
+		gateway := &v1alpha1.ChildRef{Namespace: r.Namespace, Name: gateway}
+		if !slices.Equal(listeners, route.Status.Listeners) || !equality.Semantic.DeepEqual(gateway, route.Status.Gateway) {
+			route.Status.Conditions = nil
+		}
+		route.Status.Gateway, route.Status.Listeners = gateway, listeners
+	}); err != nil {
+		return err
+	}
+
+	replicas, err := r.Replicas.List(ctx, gateway)
+	if err != nil {
+		return health.Unobserved("the gateway's pods", err)
+	}
+	// With none ready the slices stay: a replica that is shutting down serves for as long as it is listed.
+	if replicas = slices.DeleteFunc(replicas, func(pod corev1.Pod) bool { return !pods.Ready(&pod) }); len(replicas) == 0 {
+		return health.Waiting(v1alpha1.ReasonGatewayUnavailable, "no replica of the gateway is ready; an administrator can see why with: kubectl describe -n %s deployment/%s", r.Namespace, gateway)
+	}
+	// Later replicas need no asking, as they turn ready only once they listen.
+	if !published(route) {
+		if listening, err := r.Replicas.Listening(ctx, replicas, route); err != nil {
+			return health.Waiting(v1alpha1.ReasonAddressPending, "its address is not published yet: %v", err)
+		} else if !listening {
+			return health.Waiting(v1alpha1.ReasonAddressPending, "its address is not published yet: a gateway replica cannot bind its port; see the gateway's log")
+		}
+	}
+
+	set := r.Client.Of(route)
+	service, err := r.ownService(ctx, route)
+	if err != nil {
+		return err
+	}
+	if service != nil {
+		for _, family := range service.Spec.IPFamilies {
+			if err := set.Apply(ctx, endpointSlice(route, service, family, replicas), children.Policy{}); err != nil {
+				return err
+			}
+		}
+		if err := r.removeStaleEndpoints(ctx, service); err != nil {
+			return err
+		}
+	}
+	if err := r.admitGateway(ctx, set, route); err != nil {
+		return err
+	}
+	return set.Prune(ctx, &discoveryv1.EndpointSliceList{}, &networkingv1.NetworkPolicyList{})
+}
+
+// ownService returns the route's Service, unless it is missing or a stranger's, whose traffic we must not take.
+func (r *Reconciler) ownService(ctx context.Context, route *v1alpha1.WakeRoute) (*corev1.Service, error) {
+	var service corev1.Service
+	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: route.Namespace, Name: route.Spec.Service}, &service); err != nil {
+		return nil, health.Unobserved("Service "+route.Spec.Service, client.IgnoreNotFound(err))
+	}
+	if children.HolderOf(&service) != targetUID(route) {
+		return nil, nil
+	}
+	return &service, nil
+}
+
+func (r *Reconciler) updateStatus(ctx context.Context, route *v1alpha1.WakeRoute, edit func()) error {
+	before := route.Status.DeepCopy()
+	edit()
+	if equality.Semantic.DeepEqual(*before, route.Status) {
+		return nil
+	}
+	if err := r.Client.Status().Update(ctx, route, children.FieldOwner); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("writing status: %w", err)
+	}
+	return nil
+}
+
+func published(route *v1alpha1.WakeRoute) bool {
+	return meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionReady)
+}
+
+func targetUID(route *v1alpha1.WakeRoute) types.UID {
+	if controller := metav1.GetControllerOfNoCopy(route); controller != nil {
+		return controller.UID
+	}
+	return ""
+}

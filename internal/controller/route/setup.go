@@ -1,0 +1,136 @@
+package route
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/client-go/util/workqueue"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power/access"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+)
+
+// replicaSettle gathers the steps of a gateway rollout, since each costs a write for every route.
+const replicaSettle = 2 * time.Second
+
+type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
+
+// SetUp starts the controllers of WakeRoutes, PortClaims and Tunnels. direct must bypass the cache.
+func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct client.Client) error {
+	r.direct, r.ports = direct, newAllocator(r.Ports, r.PortsPerNamespace)
+	indexer := manager.GetFieldIndexer()
+	if err := errors.Join(
+		children.Index(ctx, indexer, &discoveryv1.EndpointSlice{}, &networkingv1.NetworkPolicy{}),
+		indexer.IndexField(ctx, &v1alpha1.PortClaim{}, routeIndex, func(claim client.Object) []string {
+			return []string{routeOf(claim.(*v1alpha1.PortClaim)).String()}
+		}),
+		indexer.IndexField(ctx, &v1alpha1.WakeRoute{}, serviceIndex, func(route client.Object) []string {
+			return []string{route.(*v1alpha1.WakeRoute).Spec.Service}
+		}),
+		indexer.IndexField(ctx, &discoveryv1.EndpointSlice{}, serviceIndex, func(slice client.Object) []string {
+			return []string{slice.GetLabels()[discoveryv1.LabelServiceName]}
+		}),
+	); err != nil {
+		return err
+	}
+
+	relevant := builder.WithPredicates(predicate.Funcs{UpdateFunc: publicationChanged})
+	routes := ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.WakeRoute{}, relevant).
+		Watches(&v1alpha1.PortClaim{}, r.claimEvents()).
+		Watches(&corev1.Pod{}, r.replicaEvents()).
+		Watches(&corev1.Service{}, r.routesOfService(client.Object.GetName)).
+		Watches(&discoveryv1.EndpointSlice{}, r.routesOfService(func(slice client.Object) string { return slice.GetLabels()[discoveryv1.LabelServiceName] })).
+		Watches(&networkingv1.NetworkPolicy{}, handler.EnqueueRequestsFromMapFunc(r.routesOfPolicy))
+	claims := ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.PortClaim{}).
+		Owns(&networkingv1.NetworkPolicy{}).
+		Watches(&v1alpha1.WakeRoute{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, route client.Object) []ctrl.Request {
+			return kube.Requests(ctx, r.Client, &v1alpha1.PortClaimList{}, claimsOf(route))
+		}), relevant)
+	return errors.Join(
+		routes.Complete(health.Reconciler(r.Client, r)),
+		claims.Complete(health.Reconciler(r.Client, claimReconciler{r})),
+		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Tunnel{}).Complete(health.Reconciler(r.Client, tunnelReconciler{r})),
+	)
+}
+
+// publicationChanged passes over sleeps and wakes, which change nothing here.
+func publicationChanged(update event.UpdateEvent) bool {
+	was, is := update.ObjectOld.(*v1alpha1.WakeRoute), update.ObjectNew.(*v1alpha1.WakeRoute)
+	spec := was.Spec
+	spec.Gate, spec.Failure = is.Spec.Gate, is.Spec.Failure
+	return !equality.Semantic.DeepEqual(spec, is.Spec) || !slices.Equal(was.Status.Listeners, is.Status.Listeners) || targetUID(was) != targetUID(is)
+}
+
+func (r *Reconciler) routesOfService(name func(client.Object) string) handler.EventHandler {
+	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, object client.Object) []ctrl.Request {
+		return kube.Requests(ctx, r.Client, &v1alpha1.WakeRouteList{}, client.InNamespace(object.GetNamespace()), client.MatchingFields{serviceIndex: name(object)})
+	})
+}
+
+func (r *Reconciler) routesOfPolicy(ctx context.Context, policy client.Object) []ctrl.Request {
+	if name, ours := strings.CutPrefix(kube.ControllerKey(policy), "WakeRoute/"); ours {
+		return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: policy.GetNamespace(), Name: name}}}
+	}
+	if !access.ByUser(policy) {
+		return nil
+	}
+	return kube.Requests(ctx, r.Client, &v1alpha1.WakeRouteList{}, client.InNamespace(policy.GetNamespace()))
+}
+
+// claimEvents keeps the allocator up to date.
+func (r *Reconciler) claimEvents() handler.EventHandler {
+	return handler.Funcs{
+		CreateFunc: func(_ context.Context, created event.CreateEvent, _ queue) {
+			spec := created.Object.(*v1alpha1.PortClaim).Spec
+			r.ports.set(spec.Gateway, spec.Route.Namespace, spec.GatewayPort)
+		},
+		DeleteFunc: func(_ context.Context, deleted event.DeleteEvent, routes queue) {
+			claim := deleted.Object.(*v1alpha1.PortClaim)
+			r.ports.set(claim.Spec.Gateway, "", claim.Spec.GatewayPort)
+			routes.Add(ctrl.Request{NamespacedName: routeOf(claim)})
+		},
+	}
+}
+
+// replicaEvents visits every route when a replica of a gateway starts or stops serving.
+func (r *Reconciler) replicaEvents() handler.EventHandler {
+	serves := func(pod client.Object) bool {
+		return pod.GetNamespace() == r.Namespace && pod.GetLabels()[v1alpha1.LabelGateway] != "" && pods.Ready(pod.(*corev1.Pod))
+	}
+	visitIf := func(ctx context.Context, changed bool, routes queue) {
+		if changed {
+			for _, request := range kube.Requests(ctx, r.Client, &v1alpha1.WakeRouteList{}) {
+				routes.AddAfter(request, replicaSettle)
+			}
+		}
+	}
+	return handler.Funcs{
+		CreateFunc: func(ctx context.Context, e event.CreateEvent, routes queue) {
+			visitIf(ctx, !e.IsInInitialList && serves(e.Object), routes)
+		},
+		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, routes queue) {
+			moved := !slices.Equal(e.ObjectOld.(*corev1.Pod).Status.PodIPs, e.ObjectNew.(*corev1.Pod).Status.PodIPs)
+			visitIf(ctx, serves(e.ObjectOld) != serves(e.ObjectNew) || moved && serves(e.ObjectNew), routes)
+		},
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, routes queue) { visitIf(ctx, serves(e.Object), routes) },
+	}
+}

@@ -1,0 +1,131 @@
+package tunnel
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/coder/websocket"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+// Dialer opens connections to one target.
+type Dialer struct {
+	api    client.Client
+	config *rest.Config
+	http   *http.Client
+	to     Destination
+	user   authenticationv1.UserInfo
+
+	mu      sync.Mutex
+	ticket  string
+	key     string
+	renewAt time.Time
+}
+
+// Destination is what a Dialer opens, and through which gateway.
+type Destination struct {
+	Namespace string
+	Target    v1alpha1.TargetRef
+	Access    v1alpha1.Access
+	Gateway   v1alpha1.ChildRef
+	Ports     []int32
+}
+
+// DestinationOf returns the target of a route that has a gateway.
+func DestinationOf(route *v1alpha1.WakeRoute) Destination {
+	to := Destination{Namespace: route.Namespace, Target: route.Spec.Target, Access: v1alpha1.AccessConnect, Gateway: *route.Status.Gateway}
+	for _, port := range route.Spec.Ports {
+		to.Ports = append(to.Ports, port.Port)
+	}
+	return to
+}
+
+// NewDialer fails at once if the user has no right to the destination.
+func NewDialer(ctx context.Context, config *rest.Config, api client.Client, to Destination) (*Dialer, error) {
+	config = rest.CopyConfig(config)
+	// An upgrade needs HTTP/1.1, and a timeout would end long connections.
+	config.NextProtos, config.Timeout = []string{"http/1.1"}, 0
+	transport, err := rest.TransportFor(config)
+	if err != nil {
+		return nil, err
+	}
+	dialer := &Dialer{api: api, config: config, http: &http.Client{Transport: transport}, to: to}
+	if dialer.user, err = kube.User(ctx, api); err != nil {
+		return nil, err
+	}
+	_, _, err = dialer.currentTicket(ctx)
+	return dialer, err
+}
+
+// currentTicket makes a new Tunnel well before the last expires. Each checks the user's rights anew.
+func (d *Dialer) currentTicket(ctx context.Context) (name, key string, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	// The wall clock keeps counting while a laptop is shut, and the monotonic one does not.
+	if now := time.Now().Round(0); now.After(d.renewAt) {
+		key := rand.Text()
+		ticket := &v1alpha1.Tunnel{
+			ObjectMeta: metav1.ObjectMeta{Namespace: d.to.Namespace, GenerateName: "connect-"},
+			Spec:       v1alpha1.TunnelSpec{Target: d.to.Target, Access: d.to.Access, User: d.user.Username, Groups: d.user.Groups, KeyDigest: Digest(key)},
+		}
+		if err := d.api.Create(ctx, ticket); err != nil {
+			return "", "", fmt.Errorf("asking for a tunnel: %w", err)
+		}
+		d.ticket, d.key, d.renewAt = ticket.Name, key, now.Add(v1alpha1.TunnelLifetime/2)
+	}
+	return d.ticket, d.key, nil
+}
+
+// Dial connects to a port of the target's Service. Like any connection, it wakes the target and is held meanwhile.
+func (d *Dialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, error) {
+	stream, err := d.open(ctx, strconv.Itoa(int(port)), "")
+	if err != nil {
+		return nil, err
+	}
+	return stream, nil
+}
+
+// Open opens a destination that is no port. query is for the agent.
+func (d *Dialer) Open(ctx context.Context, query string) (*Stream, error) {
+	return d.open(ctx, string(d.to.Access), query)
+}
+
+func (d *Dialer) open(ctx context.Context, what, query string) (*Stream, error) {
+	ticket, key, err := d.currentTicket(ctx)
+	if err != nil {
+		return nil, err
+	}
+	server, _, err := rest.DefaultServerUrlFor(d.config)
+	if err != nil {
+		return nil, err
+	}
+	gateway := d.to.Gateway
+	url := server.JoinPath("api/v1/namespaces", gateway.Namespace, "services", "https:"+gateway.Name+":"+PortName, "proxy",
+		"v1/tunnels", d.to.Namespace, ticket, what)
+	url.RawQuery = query
+	conn, response, err := websocket.Dial(ctx, url.String(), &websocket.DialOptions{HTTPClient: d.http, HTTPHeader: http.Header{KeyHeader: {key}}}) //nolint:bodyclose // Dial closes it.
+	if err != nil {
+		if response != nil && response.Body != nil {
+			said, _ := io.ReadAll(response.Body)
+			return nil, fmt.Errorf("%s (%s)", strings.TrimSpace(string(said)), response.Status)
+		}
+		return nil, fmt.Errorf("reaching the gateway: %w", err)
+	}
+	return NewStream(ctx, conn), nil
+}
+
+// Ports returns the ports that Dial takes.
+func (d *Dialer) Ports() []int32 { return d.to.Ports }

@@ -1,0 +1,167 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/api/equality"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// retryDelay is the wait after a call that the runtime has refused.
+const retryDelay = 2 * time.Second
+
+// retryUnavailable takes a runtime that is away calmly. The Fleet's status says so.
+func retryUnavailable(err error) (ctrl.Result, error) {
+	if status.Code(err) == codes.Unavailable {
+		return ctrl.Result{RequeueAfter: retryDelay}, nil
+	}
+	return ctrl.Result{}, err
+}
+
+func (a *Agent) manages(instance *v1alpha1.Instance) bool {
+	_, foreign := instance.Annotations[v1alpha1.AnnotationManagedBy]
+	return !foreign && (a.WatchFilter == "" || instance.Labels[v1alpha1.LabelWatchFilter] == a.WatchFilter)
+}
+
+func (a *Agent) reconcileInstance(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	instance := &v1alpha1.Instance{}
+	if err := a.Get(ctx, request.NamespacedName, instance); client.IgnoreNotFound(err) != nil {
+		return ctrl.Result{}, err
+	}
+	have, wait, err := a.sweep(ctx, request.NamespacedName, instance)
+	if err != nil {
+		return retryUnavailable(err)
+	}
+	var result ctrl.Result
+	// Neither a label nor an annotation can keep a machine that it has from a drain, or any from being deleted.
+	if instance.Status.Assignment != nil && (a.manages(instance) || have != nil || instance.DeletionTimestamp != nil) {
+		if result, err = a.follow(ctx, instance, have); err != nil {
+			return ctrl.Result{}, err
+		}
+	}
+	return ctrl.Result{RequeueAfter: health.Soonest(result.RequeueAfter, wait)}, nil
+}
+
+// follow makes what the runtime has, which may be nil, as it is assigned, and reports the outcome.
+func (a *Agent) follow(ctx context.Context, instance *v1alpha1.Instance, have *runtimev1.Instance) (_ ctrl.Result, err error) {
+	host := &v1alpha1.HostStatus{}
+	if known := instance.Status.Host; known != nil {
+		host.ObservedRevision, host.InstanceID = known.ObservedRevision, known.InstanceID
+	}
+	var failure error
+	switch {
+	case instance.DeletionTimestamp != nil:
+		a.secrets.Delete(instance.Status.ID)
+		_, failure = a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: string(instance.Status.ID)})
+		host.State = v1alpha1.HostDeleted
+	case have == nil && host.InstanceID != "":
+		host.State, failure = v1alpha1.HostStopped, errors.New("its root disk and its memory are missing; an administrator can bring back the host's folder, or the Instance can be deleted")
+	case have == nil:
+		host.State, failure = a.create(ctx, instance)
+	default:
+		failure = a.update(ctx, instance, have)
+	}
+	if have, err = a.find(ctx, instance); err != nil {
+		return retryUnavailable(err)
+	}
+	if have != nil {
+		a.describe(ctx, host, have)
+	}
+	var result ctrl.Result
+	if failure != nil {
+		host.Problem, result.RequeueAfter = problemOf(failure), retryDelay
+	} else if have != nil {
+		host.ObservedRevision = instance.Status.Assignment.Revision
+	}
+	if equality.Semantic.DeepEqual(host, instance.Status.Host) {
+		return result, nil
+	}
+	return result, report(ctx, a, instance, host)
+}
+
+func problemOf(err error) *v1alpha1.HostProblem {
+	return &v1alpha1.HostProblem{Reason: v1alpha1.ReasonHostError, Message: health.Clip("its host says: " + status.Convert(err).Message())}
+}
+
+func (a *Agent) find(ctx context.Context, instance *v1alpha1.Instance) (*runtimev1.Instance, error) {
+	list, err := a.runtime.ListInstances(ctx, &runtimev1.ListInstancesRequest{Id: string(instance.Status.ID)})
+	if len(list.GetInstances()) == 0 {
+		return nil, err
+	}
+	return list.GetInstances()[0], nil
+}
+
+func (a *Agent) secretsOf(instance *v1alpha1.Instance) (secrets v1alpha1.InstanceSecrets, ok bool) {
+	found, _ := a.secrets.Load(instance.Status.ID)
+	secrets, ok = found.(v1alpha1.InstanceSecrets)
+	return secrets, ok
+}
+
+// create returns the state to report if the instance still does not exist.
+func (a *Agent) create(ctx context.Context, instance *v1alpha1.Instance) (v1alpha1.HostState, error) {
+	secrets, brought := a.secretsOf(instance)
+	if instance.Spec.HasSecrets() && !brought {
+		return v1alpha1.HostAwaitingSecrets, nil
+	}
+	for _, disk := range instance.Status.Assignment.Disks {
+		if err := a.ensureDisk(ctx, instance.Namespace, disk); err != nil {
+			return v1alpha1.HostStopped, err
+		}
+	}
+	_, err := a.runtime.CreateInstance(ctx, &runtimev1.CreateInstanceRequest{
+		Instance: a.wanted(instance), Secrets: &runtimev1.Secrets{Ignition: secrets.Ignition, UserData: secrets.UserData, DockerConfig: secrets.DockerConfig},
+	})
+	if err == nil {
+		a.secrets.Delete(instance.Status.ID)
+	}
+	return v1alpha1.HostStopped, err
+}
+
+// update changes devices by difference, and goes on past a failure, so that one bad device holds up neither the others nor the power.
+func (a *Agent) update(ctx context.Context, instance *v1alpha1.Instance, have *runtimev1.Instance) error {
+	want, id := a.wanted(instance), have.GetId()
+	var failure error
+	note := func(_ *runtimev1.Done, err error) { failure = cmp.Or(failure, err) }
+	for _, nic := range have.GetNetworkInterfaces() {
+		if !slices.ContainsFunc(want.GetNetworkInterfaces(), func(other *runtimev1.NetworkInterface) bool { return other.DeviceID() == nic.DeviceID() }) {
+			note(a.runtime.DetachNetworkInterface(ctx, &runtimev1.DetachRequest{InstanceId: id, Device: nic.DeviceID()}))
+		}
+	}
+	for _, nic := range want.GetNetworkInterfaces() {
+		if !contains(have.GetNetworkInterfaces(), nic) {
+			note(a.runtime.AttachNetworkInterface(ctx, &runtimev1.AttachNetworkInterfaceRequest{InstanceId: id, NetworkInterface: nic}))
+		}
+	}
+	for _, disk := range have.GetDisks() {
+		if !contains(want.GetDisks(), disk) {
+			note(a.runtime.DetachDisk(ctx, &runtimev1.DetachRequest{InstanceId: id, Device: disk.GetId()}))
+		}
+	}
+	for i, disk := range want.GetDisks() {
+		if !contains(have.GetDisks(), disk) {
+			note(nil, a.ensureDisk(ctx, instance.Namespace, instance.Status.Assignment.Disks[i]))
+			note(a.runtime.AttachDisk(ctx, &runtimev1.AttachDiskRequest{InstanceId: id, Disk: disk}))
+		}
+	}
+	if secrets, brought := a.secretsOf(instance); brought || !proto.Equal(want.GetSettings(), have.GetSettings()) {
+		a.secrets.Delete(instance.Status.ID)
+		note(a.runtime.UpdateInstance(ctx, &runtimev1.UpdateInstanceRequest{Id: id, Settings: want.GetSettings(), DockerConfig: secrets.DockerConfig}))
+	}
+	return failure
+}
+
+func contains[Message proto.Message](list []Message, message Message) bool {
+	return slices.ContainsFunc(list, func(other Message) bool { return proto.Equal(other, message) })
+}

@@ -1,0 +1,55 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// sweep returns what the runtime has for cached, which may be empty, and deals with all else that it has under this name.
+// wait is when to sweep again, or zero.
+func (a *Agent) sweep(ctx context.Context, key client.ObjectKey, cached *v1alpha1.Instance) (have *runtimev1.Instance, wait time.Duration, err error) {
+	list, err := a.runtime.ListInstances(ctx, &runtimev1.ListInstancesRequest{})
+	for _, found := range list.GetInstances() {
+		if foundKey, ours := a.keyOf(found); found.GetId() == string(cached.Status.ID) {
+			have = found
+			a.orphans.Delete(found.GetId())
+		} else if ours && foundKey == key {
+			left, orphanErr := a.keepOrphan(ctx, key, found)
+			wait, err = health.Soonest(wait, left), errors.Join(err, orphanErr)
+		}
+	}
+	return have, wait, err
+}
+
+// keepOrphan hibernates an instance that has no object, and later removes it. A deletion would have waited
+// for this agent, so the object has more likely been lost with its cluster, and may yet be restored.
+func (a *Agent) keepOrphan(ctx context.Context, key client.ObjectKey, found *runtimev1.Instance) (left time.Duration, err error) {
+	// A disk is destroyed on the API server's word alone, and never on a cache's.
+	var live v1alpha1.Instance
+	if err := a.live.Get(ctx, key, &live); client.IgnoreNotFound(err) != nil || string(live.Status.ID) == found.GetId() {
+		return 0, err
+	}
+	since, known := a.orphans.LoadOrStore(found.GetId(), time.Now())
+	if !known {
+		slog.Warn("a machine has no Instance, and will be removed unless that is restored", "instance", key.String(), "id", found.GetId(), "after", a.KeepOrphans.String())
+	}
+	if left = a.KeepOrphans - time.Since(since.(time.Time)); left <= 0 {
+		if _, err = a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: found.GetId()}); err == nil {
+			a.orphans.Delete(found.GetId())
+		}
+		return 0, err
+	}
+	if settings := found.GetSettings(); settings.GetPower() == runtimev1.Power_POWER_ON {
+		settings.Power = runtimev1.Power_POWER_HIBERNATE
+		_, err = a.runtime.UpdateInstance(ctx, &runtimev1.UpdateInstanceRequest{Id: found.GetId(), Settings: settings})
+	}
+	return left, err
+}

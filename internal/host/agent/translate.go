@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// The labels of a runtime's instance.
+const (
+	labelNamespace = "agent.dormouse.dev/namespace"
+	labelName      = "agent.dormouse.dev/name"
+	labelFleet     = "agent.dormouse.dev/fleet"
+	downwardPrefix = "downward-api.dormouse.dev/"
+)
+
+const defaultShutdownTimeout = time.Minute
+
+var fieldPath = regexp.MustCompile(`^metadata\.(?:(name|namespace|uid)|(labels|annotations)\['([^']+)'\])$`)
+
+func checkFieldPaths(paths map[string]string) error {
+	for name, path := range paths {
+		if !fieldPath.MatchString(path) {
+			return fmt.Errorf("%s=%s: that is no field to pass on; use metadata.name, .namespace or .uid, or metadata.labels['KEY'] or .annotations['KEY']", name, path)
+		}
+	}
+	return nil
+}
+
+func downward(instance *v1alpha1.Instance, paths map[string]string) map[string]string {
+	values := map[string]string{}
+	for name, path := range paths {
+		parts := fieldPath.FindStringSubmatch(path)
+		values[downwardPrefix+name] = map[string]string{
+			"name": instance.Name, "namespace": instance.Namespace, "uid": string(instance.UID), "labels": instance.Labels[parts[3]], "annotations": instance.Annotations[parts[3]],
+		}[parts[1]+parts[2]]
+	}
+	return values
+}
+
+// keyOf returns the name of the object that an instance was made for, and whether it was made for this Fleet.
+func (a *Agent) keyOf(instance *runtimev1.Instance) (key client.ObjectKey, ours bool) {
+	labels := instance.GetLabels()
+	return client.ObjectKey{Namespace: labels[labelNamespace], Name: labels[labelName]}, labels[labelFleet] == a.Fleet
+}
+
+// wanted says an Instance's assignment in the runtime's terms.
+func (a *Agent) wanted(instance *v1alpha1.Instance) *runtimev1.Instance {
+	spec, assigned := &instance.Spec, instance.Status.Assignment
+	want := &runtimev1.Instance{
+		Id: string(instance.Status.ID), Labels: downward(instance, a.DownwardLabels),
+		Origin: &runtimev1.Origin{Image: spec.Image, ImageChecksum: spec.ImageChecksum, RootDiskBytes: spec.RootDiskSize.Value(), Hostname: instance.Name, SshKeys: spec.SSHKeys},
+		Settings: &runtimev1.Settings{
+			Power: map[v1alpha1.Power]runtimev1.Power{
+				v1alpha1.PowerOn: runtimev1.Power_POWER_ON, v1alpha1.PowerHibernate: runtimev1.Power_POWER_HIBERNATE, v1alpha1.PowerOff: runtimev1.Power_POWER_OFF,
+			}[assigned.Power],
+			Cpus: assigned.Size.CPUs, MemoryBytes: assigned.Size.MemoryBytes, BootToken: assigned.BootToken,
+			ShutdownSeconds: int64(spec.ShutdownTimeout.Or(defaultShutdownTimeout).Seconds()), Annotations: downward(instance, a.DownwardAnnotations),
+		},
+	}
+	maps.Copy(want.Labels, map[string]string{labelNamespace: instance.Namespace, labelName: instance.Name, labelFleet: a.Fleet})
+	for _, disk := range assigned.Disks {
+		want.Settings.BootDisk = cmp.Or(want.Settings.BootDisk, string(disk.ID))
+		want.Disks = append(want.Disks, &runtimev1.Disk{Id: string(disk.ID), Serial: disk.Device})
+	}
+	for _, nic := range assigned.Interfaces {
+		network := &runtimev1.Network{Id: string(nic.Network), Vni: uint32(nic.VNI), Ranges: nic.Ranges, Outbound: nic.Settings.Outbound}
+		for _, server := range nic.Settings.DNS {
+			network.Dns = append(network.Dns, string(server))
+		}
+		want.Settings.PrimaryInterface = cmp.Or(want.Settings.PrimaryInterface, nic.ID())
+		want.NetworkInterfaces = append(want.NetworkInterfaces, &runtimev1.NetworkInterface{Address: nic.Address, Network: network})
+	}
+	return want
+}
+
+var states = map[runtimev1.State]v1alpha1.HostState{
+	runtimev1.State_STATE_STARTING: v1alpha1.HostStarting, runtimev1.State_STATE_RUNNING: v1alpha1.HostRunning,
+	runtimev1.State_STATE_SAVING: v1alpha1.HostSaving, runtimev1.State_STATE_HIBERNATED: v1alpha1.HostHibernated,
+	runtimev1.State_STATE_STOPPING: v1alpha1.HostStopping, runtimev1.State_STATE_STOPPED: v1alpha1.HostStopped,
+}
+
+// describe fills host in from what the runtime has.
+func (a *Agent) describe(ctx context.Context, host *v1alpha1.HostStatus, have *runtimev1.Instance) {
+	status := have.GetStatus()
+	about, _ := a.runtime.Status(ctx, &runtimev1.StatusRequest{})
+	host.State, host.InstanceID = states[status.GetState()], about.GetName()+"://"+have.GetId()
+	host.Size = v1alpha1.MachineSize{CPUs: status.GetCpus(), MemoryBytes: status.GetMemoryBytes()}
+	host.BootToken, host.Accelerator, host.SavedBytes, host.MemoryLost = status.GetBootToken(), status.GetAccelerator(), status.GetSavedBytes(), health.Clip(status.GetMemoryLost())
+	host.Silent = status.GetSilent()
+	if problem := status.GetProblem(); problem != nil {
+		host.Problem = &v1alpha1.HostProblem{Reason: problem.GetReason(), Message: health.Clip(problem.GetMessage())}
+	}
+	ids := slices.Clone(status.GetDevices())
+	for _, disk := range have.GetDisks() {
+		ids = append(ids, disk.GetId())
+	}
+	for _, nic := range have.GetNetworkInterfaces() {
+		ids = append(ids, nic.DeviceID())
+	}
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		host.Devices = append(host.Devices, v1alpha1.HostDevice{ID: id, Attached: slices.Contains(status.GetDevices(), id)})
+	}
+}

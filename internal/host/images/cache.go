@@ -1,0 +1,163 @@
+//go:build linux
+
+// Package images fetches boot images into a host's cache.
+//
+// An image is a disk and, if it is to be booted without firmware, a kernel, an initrd and a cmdline.
+package images
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"k8s.io/utils/keymutex"
+
+	"dormouse.dev/dormouse/internal/host/files"
+)
+
+// unusedLife is how long an image that no instance has stays in the cache.
+const unusedLife = 7 * 24 * time.Hour
+
+// Source says where an image is.
+type Source struct {
+	Reference, Checksum string
+	DockerConfig        []byte
+	// RootBytes is the size of the root disk that it is to fit in.
+	RootBytes int64
+}
+
+// Cache holds each image in a folder that is named after its content.
+type Cache struct {
+	dir, hostDir string
+	locks        keymutex.KeyMutex
+}
+
+// NewCache returns the cache in dir. hostDir has the images that are called host:NAME.
+func NewCache(dir, hostDir string) (*Cache, error) {
+	leftovers, _ := filepath.Glob(filepath.Join(dir, "*"+files.StagedSuffix))
+	for _, path := range leftovers {
+		_ = os.RemoveAll(path)
+	}
+	return &Cache{dir: dir, hostDir: hostDir, locks: keymutex.NewHashed(1024)}, errors.Join(os.MkdirAll(dir, 0o700), os.MkdirAll(hostDir, 0o755))
+}
+
+// origin is an image that has been found. Equal identities have equal content.
+type origin struct {
+	identity string
+	fetch    func(into folder) error
+}
+
+// Link makes into a folder with the image's files. They are hard links, so the cache can forget them at any time.
+func (c *Cache) Link(ctx context.Context, source Source, into string) error {
+	find := findInRegistry
+	if name, ok := strings.CutPrefix(source.Reference, "host:"); ok && !strings.Contains(name, "/") {
+		find = c.findOnHost
+	} else if strings.HasPrefix(source.Reference, "http://") || strings.HasPrefix(source.Reference, "https://") {
+		find = findAtURL
+	}
+	found, err := find(ctx, source)
+	if err != nil {
+		return err
+	}
+	sum := sha256.Sum256([]byte(found.identity))
+	entry := filepath.Join(c.dir, hex.EncodeToString(sum[:]))
+	c.locks.LockKey(entry)
+	defer c.locks.UnlockKey(entry) //nolint:errcheck // It never fails.
+	if _, err := os.Stat(entry); err != nil {
+		if err := stage(entry, func(staged string) error {
+			if err := found.fetch(folder{staged, source.RootBytes}); err != nil {
+				return err
+			}
+			_, err := FormatOf(staged)
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	_ = os.Chtimes(entry, time.Time{}, time.Now())
+	return stage(into, func(staged string) error {
+		for name := range limits {
+			if err := os.Link(filepath.Join(entry, name), filepath.Join(staged, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// stage makes the folder path appear whole, or not at all.
+func stage(path string, fill func(staged string) error) error {
+	staged := path + files.StagedSuffix
+	defer os.RemoveAll(staged)
+	if err := errors.Join(os.RemoveAll(staged), os.Mkdir(staged, 0o711), os.Chmod(staged, 0o711)); err != nil {
+		return err
+	}
+	if err := fill(staged); err != nil {
+		return err
+	}
+	return os.Rename(staged, path)
+}
+
+// FormatOf inspects the disk of the image in dir.
+func FormatOf(dir string) (Format, error) {
+	disk, err := os.Open(filepath.Join(dir, Disk))
+	if errors.Is(err, fs.ErrNotExist) {
+		return Format{}, errors.New("it has no disk; an OCI image needs one file in /disk, and a folder needs a file called disk")
+	} else if err != nil {
+		return Format{}, err
+	}
+	defer disk.Close()
+	size, err := disk.Seek(0, io.SeekEnd)
+	if err != nil {
+		return Format{}, err
+	}
+	return Inspect(disk, size)
+}
+
+// Prune forgets the images that no instance has, and that none has asked for lately.
+func (c *Cache) Prune() {
+	entries, _ := filepath.Glob(filepath.Join(c.dir, strings.Repeat("?", 2*sha256.Size)))
+	for _, entry := range entries {
+		c.locks.LockKey(entry)
+		used, usedErr := os.Stat(entry)
+		disk, diskErr := os.Stat(filepath.Join(entry, Disk))
+		if usedErr == nil && diskErr == nil && time.Since(used.ModTime()) > unusedLife && disk.Sys().(*syscall.Stat_t).Nlink == 1 && os.Rename(entry, entry+files.StagedSuffix) == nil {
+			_ = os.RemoveAll(entry + files.StagedSuffix)
+		}
+		_ = c.locks.UnlockKey(entry)
+	}
+}
+
+// folder is an image that is being fetched.
+type folder struct {
+	path      string
+	rootBytes int64
+}
+
+func (f folder) put(name string, content io.Reader) error {
+	limit := limits[name]
+	if name == Disk {
+		// A quota counts the root disk, and so bounds the download too. The rest is for qcow2's tables.
+		limit = min(limit, f.rootBytes+f.rootBytes/16+1<<20)
+	}
+	err := files.Replace(filepath.Join(f.path, name), 0o444, func(file *os.File) error {
+		_, err := files.CopySparse(file, content, limit)
+		return err
+	})
+	switch {
+	case !errors.Is(err, files.ErrTooLarge):
+		return err
+	case limit < limits[name]:
+		return errors.New("its disk has more than rootDiskSize; create the Instance again with a larger one")
+	}
+	return fmt.Errorf("its %s is over the limit of %d bytes", name, limit)
+}

@@ -1,0 +1,107 @@
+//go:build linux
+
+package qemu
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/internal/host/files"
+)
+
+// formatVersion is that of every record. Within it, fields may be added.
+const formatVersion = 1
+
+// The files of an instance's folder.
+const (
+	wantedFile, bootFile, savedFile = "instance.json", "boot.json", "memory.json"
+	memoryFile, rootFile, imageDir  = "memory", "root", "image"
+	seedFile, ignitionFile          = "seed", "ignition"
+	consoleLog, consoleIn           = "console.log", "console.in"
+	qemuLog, monitorSocket          = "qemu.log", "monitor"
+	guestAgentSocket                = "guest-agent"
+)
+
+// wanted is what the agent has asked for.
+type wanted struct {
+	UID      uint32       `json:"uid"`
+	Deleting bool         `json:"deleting,omitempty"`
+	Instance wireInstance `json:"instance"`
+	// DockerConfig is kept until the image has been pulled.
+	DockerConfig []byte `json:"dockerConfig,omitempty"`
+}
+
+type wireInstance struct{ *runtimev1.Instance }
+
+func (w wireInstance) MarshalJSON() ([]byte, error) { return protojson.Marshal(w.Instance) }
+
+func (w *wireInstance) UnmarshalJSON(text []byte) error {
+	w.Instance = &runtimev1.Instance{}
+	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(text, w.Instance)
+}
+
+// boot is all that must be the same again for a guest's saved state to load.
+type boot struct {
+	Machine     string   `json:"machine"`
+	Accelerator string   `json:"accelerator"`
+	CPUs        int64    `json:"cpus"`
+	MemoryBytes int64    `json:"memoryBytes"`
+	Token       string   `json:"token,omitempty"`
+	Devices     []device `json:"devices,omitempty"`
+	MemoryLost  string   `json:"memoryLost,omitempty"`
+	// Silent is true until the guest has shown life.
+	Silent bool `json:"silent,omitempty"`
+}
+
+// device is a disk or an interface in a PCI slot.
+type device struct {
+	ID   string `json:"id"`
+	Slot int    `json:"slot"`
+	// Serial is set for a disk, and Address and Network for an interface.
+	Serial  string `json:"serial,omitempty"`
+	Address string `json:"address,omitempty"`
+	Network string `json:"network,omitempty"`
+	// Boots marks the disk that the firmware starts from.
+	Boots bool `json:"boots,omitempty"`
+}
+
+// saved vouches for the file memory.
+type saved struct {
+	Bytes int64  `json:"bytes"`
+	CRC   uint32 `json:"crc32c"`
+}
+
+type record interface{ wanted | boot | saved }
+
+type envelope[Record record] struct {
+	FormatVersion int     `json:"formatVersion"`
+	Record        *Record `json:"record"`
+}
+
+func store[Record record](dir, name string, value *Record) error {
+	text, err := json.Marshal(envelope[Record]{formatVersion, value})
+	if err != nil {
+		return err
+	}
+	return files.Write(filepath.Join(dir, name), 0o600, text)
+}
+
+func load[Record record](dir, name string) (*Record, error) {
+	text, err := os.ReadFile(filepath.Join(dir, name))
+	if err != nil {
+		return nil, err
+	}
+	var read envelope[Record]
+	if err := json.Unmarshal(text, &read); err != nil || read.Record == nil {
+		return nil, fmt.Errorf("%s is damaged", name)
+	}
+	if read.FormatVersion != formatVersion {
+		return nil, fmt.Errorf("%s has format version %d, and this runtime reads version %d", name, read.FormatVersion, formatVersion)
+	}
+	return read.Record, nil
+}

@@ -1,0 +1,242 @@
+//go:build linux
+
+package qemu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/internal/host/files"
+	"dormouse.dev/dormouse/internal/host/hostnet"
+	"dormouse.dev/dormouse/internal/host/images"
+	"dormouse.dev/dormouse/internal/version"
+)
+
+// firstUID is the user of the first instance. It lies above the ranges that systems give to people and to containers.
+const firstUID = 1_900_000_000
+
+// DefaultDir is where a host keeps its machines.
+const DefaultDir = "/var/lib/dormouse"
+
+// Options are the runtime's flags.
+type Options struct {
+	Socket, Dir, QEMU string
+	// Accelerator is auto, kvm or tcg.
+	Accelerator string
+	// CgroupRoot is where the host's cgroups are mounted. When empty, guests stay in the runtime's.
+	CgroupRoot string
+	// These are what guests may take in all. Zero chooses by the host.
+	CPUs, MemoryBytes, StorageBytes int64
+	VXLANPort                       int
+	Denied                          []netip.Prefix
+}
+
+// Runtime implements runtimev1.RuntimeServer.
+type Runtime struct {
+	runtimev1.UnimplementedRuntimeServer
+	Options
+	alive       context.Context
+	install     Install
+	accelerator string
+	// whyEmulated is set if KVM was wanted, and does not work.
+	whyEmulated string
+	images      *images.Cache
+	networks    *hostnet.Networks
+	workers     sync.WaitGroup
+
+	// mu comes before any machine's own. It also covers who has which disk.
+	mu       sync.Mutex
+	machines map[string]*machine
+	// transfers has the disks that are being read or written whole.
+	transfers map[string]bool
+
+	watchMu  sync.Mutex
+	watchers map[*watcher]bool
+}
+
+// Run serves until ctx ends, and leaves the guests running.
+func Run(ctx context.Context, options Options) (err error) {
+	if os.Geteuid() != 0 {
+		return errors.New("the runtime needs root, to make networks and to run each guest as a user of its own")
+	}
+	r := &Runtime{Options: options, alive: ctx, machines: map[string]*machine{}, transfers: map[string]bool{}, watchers: map[*watcher]bool{}}
+	if err := errors.Join(os.MkdirAll(r.instancesDir(), 0o700), os.MkdirAll(r.diskPath(""), 0o700), os.MkdirAll(filepath.Dir(r.Socket), 0o700)); err != nil {
+		return err
+	}
+	lock := flock.New(filepath.Join(r.Dir, "lock"))
+	if locked, err := lock.TryLock(); !locked {
+		return errors.Join(fmt.Errorf("another runtime uses %s", r.Dir), err)
+	}
+	defer lock.Close()
+	if err := r.open(ctx); err != nil {
+		return err
+	}
+	_ = os.Remove(r.Socket)
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", r.Socket)
+	if err != nil {
+		return err
+	}
+	if err := os.Chmod(r.Socket, 0o600); err != nil {
+		return err
+	}
+	server := grpc.NewServer(grpc.MaxRecvMsgSize(16 << 20))
+	runtimev1.RegisterRuntimeServer(server, r)
+	context.AfterFunc(ctx, server.Stop)
+	slog.Info("serving", "socket", r.Socket, "accelerator", r.accelerator, "instances", len(r.machines))
+	err = server.Serve(listener)
+	r.workers.Wait()
+	if err := r.networks.Close(); err != nil {
+		slog.Warn("removing the rules of the VXLAN port failed", "error", err)
+	}
+	return err
+}
+
+func (r *Runtime) instancesDir() string      { return filepath.Join(r.Dir, "instances") }
+func (r *Runtime) diskPath(id string) string { return filepath.Join(r.Dir, "disks", id) }
+
+func (r *Runtime) open(ctx context.Context) (err error) {
+	if r.install, err = Find(r.QEMU); err != nil {
+		return err
+	}
+	if r.accelerator = r.Accelerator; r.Accelerator == "auto" {
+		var why error
+		if r.accelerator, why = r.install.chooseAccelerator(ctx, r.Dir); why != nil {
+			slog.Warn("guests will be emulated, which is much slower", "why", why)
+			r.whyEmulated = why.Error()
+		}
+	}
+	if err := r.install.probe(ctx, r.Dir, r.accelerator); err != nil {
+		return err
+	}
+	if r.images, err = images.NewCache(filepath.Join(r.Dir, "cache"), filepath.Join(r.Dir, "images")); err != nil {
+		return err
+	}
+	if r.networks, err = hostnet.New(hostnet.Options{Dir: filepath.Join(r.Dir, "networks"), VXLANPort: r.VXLANPort, Denied: r.Denied}); err != nil {
+		return err
+	}
+	for _, pattern := range []string{"instances/*", "instances/*/*", "disks/*"} {
+		leftovers, _ := filepath.Glob(filepath.Join(r.Dir, pattern+files.StagedSuffix))
+		for _, path := range leftovers {
+			_ = os.RemoveAll(path)
+		}
+	}
+	entries, err := os.ReadDir(r.instancesDir())
+	if err != nil {
+		return err
+	}
+	processes := findProcesses()
+	for _, entry := range entries {
+		// Going on without it would let its disks and its user be given away.
+		if err := r.recover(entry.Name(), processes); err != nil {
+			return fmt.Errorf("reading %s: %w; use a newer runtime, or move that folder away", filepath.Join(r.instancesDir(), entry.Name()), err)
+		}
+	}
+	if err := r.networks.Sweep(); err != nil {
+		slog.Warn("removing an unused network failed", "error", err)
+	}
+	for _, m := range r.machines {
+		r.workers.Go(func() { m.work(ctx) })
+	}
+	go wait.UntilWithContext(ctx, func(context.Context) { r.images.Prune() }, time.Hour)
+	return nil
+}
+
+// add must be called with the lock, or before there are workers.
+func (r *Runtime) add(id string, want *wanted) *machine {
+	m := &machine{Runtime: r, id: id, dir: filepath.Join(r.instancesDir(), id), uid: want.UID, wanted: want, poked: make(chan struct{}, 1), diskSizes: map[string]int64{}}
+	r.machines[id] = m
+	m.publish(0)
+	return m
+}
+
+func (r *Runtime) forget(id string) {
+	r.mu.Lock()
+	delete(r.machines, id)
+	r.mu.Unlock()
+	r.announce(id)
+}
+
+// recover takes up an instance at whatever point an earlier run left it.
+func (r *Runtime) recover(id string, processes map[string]int) error {
+	want, err := load[wanted](filepath.Join(r.instancesDir(), id), wantedFile)
+	if err != nil {
+		return err
+	}
+	m := r.add(id, want)
+	defer m.publish(0)
+	var bootErr, savedErr error
+	m.boot, bootErr = load[boot](m.dir, bootFile)
+	m.saved, savedErr = load[saved](m.dir, savedFile)
+	if pid := processes[processKey(id, m.uid)]; pid != 0 {
+		m.process, _ = watchProcess(pid, m.poke)
+		m.watchedSince = time.Now()
+	}
+	if m.saved != nil && m.boot != nil {
+		m.end()
+		return nil
+	}
+	if !errors.Is(savedErr, fs.ErrNotExist) {
+		m.memoryLost = fmt.Sprintf("its saved memory could not be restored (%v), so it was booted from its disks", errors.Join(bootErr, savedErr))
+	} else if m.boot != nil && m.process == nil {
+		m.memoryLost = "its guest ended while the runtime was away, as when its host restarts, and was booted again"
+	}
+	if err := m.discardMemory(); err != nil {
+		return err
+	}
+	if m.boot == nil || m.process == nil || !errors.Is(savedErr, fs.ErrNotExist) || m.reconnect() != nil {
+		m.end()
+		return nil
+	}
+	if err := m.useNetworks(want.Instance.Instance); err != nil {
+		m.fail(err)
+	}
+	return nil
+}
+
+func (m *machine) reconnect() error {
+	folder, err := os.Open(m.dir)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	if err := m.connect(folder); err != nil {
+		return err
+	}
+	if status, err := m.process.status(); err != nil || status == "running" {
+		return err
+	}
+	return m.resume()
+}
+
+// Status implements runtimev1.RuntimeServer. By default guests get four virtual CPUs for each real one, since few of them are
+// busy, and all the memory but a tenth, or a GiB if that is more.
+func (r *Runtime) Status(context.Context, *runtimev1.StatusRequest) (*runtimev1.StatusResponse, error) {
+	var host unix.Sysinfo_t
+	var disk unix.Statfs_t
+	if err := errors.Join(unix.Sysinfo(&host), unix.Statfs(r.Dir, &disk)); err != nil {
+		return nil, err
+	}
+	capacity := &runtimev1.Resources{Cpus: int64(runtime.NumCPU()), MemoryBytes: int64(host.Totalram) * int64(host.Unit) >> 20 << 20, StorageBytes: int64(disk.Blocks) * disk.Bsize >> 20 << 20}
+	return &runtimev1.StatusResponse{Name: "qemu", Version: version.String(), Accelerator: r.accelerator, WhyEmulated: r.whyEmulated, Capacity: capacity, Allocatable: &runtimev1.Resources{
+		Cpus:         cmp.Or(r.CPUs, 4*capacity.GetCpus()),
+		MemoryBytes:  cmp.Or(r.MemoryBytes, max(0, capacity.GetMemoryBytes()-max(capacity.GetMemoryBytes()/10, 1<<30))>>20<<20),
+		StorageBytes: cmp.Or(r.StorageBytes, capacity.GetStorageBytes()),
+	}}, nil
+}

@@ -1,0 +1,66 @@
+//go:build linux
+
+package worker
+
+import (
+	"bytes"
+	"context"
+	"embed"
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"dormouse.dev/dormouse/internal/packaging/image"
+	"dormouse.dev/dormouse/internal/packaging/programs"
+)
+
+const (
+	pauseImage = "dormouse.invalid/pause:1"
+	// ShellImage is BusyBox. Every worker has it, so that a pod can be tried with no registry.
+	ShellImage = "dormouse.invalid/busybox:1"
+	preloaded  = "/etc/worker/images.tar"
+)
+
+// Programs are what a worker runs, besides this one.
+var Programs = []programs.Program{
+	programs.Kubelet, programs.KubeProxy, programs.CoreDNS, programs.Containerd, programs.Shim, programs.Ctr, programs.Runc,
+	programs.CNIPointToPoint, programs.CNIHostLocal, programs.CNILoopback,
+	{Name: "nft", Debian: "nftables"},
+	{Name: "resize2fs", Debian: "e2fsprogs"},
+}
+
+// Modules are the parts of the kernel's tree that pods and Services need.
+var Modules = []string{"net/netfilter", "net/ipv4/netfilter", "net/ipv6/netfilter", "fs/overlayfs", "drivers/net/veth", "lib/", "crypto/crc32c"}
+
+//go:embed root
+var rootFiles embed.FS
+
+// Furnish adds all that makes a worker of the small guest. busybox is the path of a static one.
+func Furnish(ctx context.Context, root *image.Builder, set *programs.Set, busybox string) error {
+	self, err := os.Executable()
+	err = errors.Join(err, root.AddProgram(ctx, "/bin/dormouse", self), root.AddFile(image.Authorities, image.Authorities))
+	for _, program := range Programs {
+		err = errors.Join(err, root.AddProgram(ctx, "/bin/"+program.Name, set.Path(program)))
+	}
+	err = errors.Join(err, fs.WalkDir(rootFiles, ".", func(path string, _ fs.DirEntry, _ error) error {
+		if content, err := rootFiles.ReadFile(path); err == nil {
+			root.AddBytes(strings.TrimPrefix(path, "root"), content)
+		}
+		return nil
+	}))
+
+	shell := image.Builder{Entrypoint: []string{"/bin/sh"}}
+	err = errors.Join(err, shell.AddProgram(ctx, "/bin/sh", busybox))
+	shellImage, shellErr := shell.Build()
+	pause, pauseErr := image.Pause("amd64")
+	if err := errors.Join(err, shellErr, pauseErr); err != nil {
+		return err
+	}
+	var archive bytes.Buffer
+	err = image.Save(&archive, image.Named{name.MustParseReference(pauseImage).(name.Tag): pause, name.MustParseReference(ShellImage).(name.Tag): shellImage})
+	root.AddBytes(preloaded, archive.Bytes())
+	return err
+}

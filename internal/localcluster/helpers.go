@@ -1,0 +1,71 @@
+//go:build linux
+
+package localcluster
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+
+	"dormouse.dev/dormouse/internal/localcluster/node"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+)
+
+// HelperCommand is the hidden command of dormouse that must call RunHelper.
+const HelperCommand = "local-helper"
+
+// The helpers.
+const (
+	roleSupervisor = "supervisor"
+	roleSweeper    = "sweeper"
+	roleInit       = "init"
+	roleServers    = "servers"
+)
+
+// RunHelper is the main function of each process that Up starts.
+func RunHelper(ctx context.Context, args []string) error {
+	if len(args) < 2 {
+		return fmt.Errorf("%s is started by dormouse up", HelperCommand)
+	}
+	role, dir := args[0], state.Dir(args[1])
+	switch {
+	case role == roleSupervisor && len(args) == 4:
+		if args[3] == "true" {
+			ctx = untilInputCloses(ctx)
+		}
+		return supervise(ctx, dir, args[2] == "true")
+	case role == roleSweeper:
+		ctx = context.WithoutCancel(ctx)
+		<-untilInputCloses(ctx).Done()
+		return sweep(ctx, dir)
+	case role == roleInit:
+		cgroups, err := readCgroups(dir)
+		if err != nil {
+			return err
+		}
+		return node.Init(untilInputCloses(ctx), dir, cgroups, helper(ctx, roleServers, dir))
+	case role == roleServers:
+		return node.Serve(ctx, dir, func() error { return markReady(dir) })
+	}
+	return fmt.Errorf("%s has no role %q", HelperCommand, role)
+}
+
+func helper(ctx context.Context, role string, dir state.Dir) *exec.Cmd {
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), Binary(dir), HelperCommand, role, string(dir))
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	return cmd
+}
+
+// untilInputCloses ends when the process at the other end of standard input closes it, or dies.
+func untilInputCloses(ctx context.Context) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, os.Stdin)
+	}()
+	return ctx
+}
+
+func markReady(dir state.Dir) error { return os.WriteFile(dir.Run(readyFile), nil, 0o644) }

@@ -1,0 +1,84 @@
+//go:build linux
+
+package node
+
+import (
+	"bytes"
+	"embed"
+	"os"
+	"path/filepath"
+	"strconv"
+	"text/template"
+
+	"golang.org/x/sys/unix"
+
+	"dormouse.dev/dormouse/internal/localcluster/controlplane"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/packaging/programs"
+)
+
+//go:embed config
+var configTemplates embed.FS
+
+// configValues fills the templates in config.
+type configValues struct {
+	Address, PodRange, PauseImage, Snapshotter           string
+	RunDir, BinDir, ContainerdDir, RegistriesDir, Socket string
+	Authority, Kubeconfig, Context                       string
+	Kubelet                                              controlplane.Files
+	UID, GID                                             int
+}
+
+// writeConfig writes each server's configuration into runDir.
+func writeConfig(plane *controlplane.ControlPlane, kubelet controlplane.Files) error {
+	values := configValues{
+		Address: Address, PodRange: PodRange, PauseImage: pauseImage, Snapshotter: snapshotter(plane.Dir),
+		RunDir: runDir, BinDir: binDir, ContainerdDir: containerdDir, RegistriesDir: plane.Dir.Path("registries"),
+		Socket:    filepath.Join(socketDir, socketName),
+		Authority: plane.Authority.Cert, Kubeconfig: plane.AdminKubeconfig, Context: controlplane.ContextName, Kubelet: kubelet,
+	}
+	values.UID, values.GID = state.User()
+	templates, err := template.New("").Funcs(template.FuncMap{"quote": strconv.Quote}).ParseFS(configTemplates, "config/*")
+	if err != nil {
+		return err
+	}
+	for _, file := range templates.Templates() {
+		var content bytes.Buffer
+		if err := file.Execute(&content, values); err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(runDir, file.Name()), content.Bytes(), 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// snapshotter avoids overlayfs on top of overlayfs, which the kernel refuses.
+func snapshotter(dir state.Dir) string {
+	var filesystem unix.Statfs_t
+	if unix.Statfs(string(dir), &filesystem) == nil && filesystem.Type == unix.OVERLAYFS_SUPER_MAGIC {
+		return "native"
+	}
+	return "overlayfs"
+}
+
+// linkPrograms gathers in binDir the programs that the servers call by name.
+func linkPrograms(set *programs.Set) error {
+	links := map[string]programs.Program{}
+	for _, program := range programs.Node {
+		links[program.Name] = program
+	}
+	for _, name := range []string{"iptables", "ip6tables"} {
+		links[name], links[name+"-save"], links[name+"-restore"] = programs.Xtables, programs.Xtables, programs.Xtables
+	}
+	if err := os.MkdirAll(binDir, 0o755); err != nil {
+		return err
+	}
+	for name, program := range links {
+		if err := os.Symlink(set.Path(program), filepath.Join(binDir, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

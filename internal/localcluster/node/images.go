@@ -1,0 +1,62 @@
+//go:build linux
+
+package node
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"fmt"
+	"io"
+	"regexp"
+
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/packaging/image"
+	"dormouse.dev/dormouse/internal/packaging/programs"
+)
+
+const (
+	pauseImage = "dormouse.invalid/pause:1"
+	socketName = "containerd.sock"
+)
+
+// importedName finds an image's name in the output of ctr 1 and of ctr 2.
+var importedName = regexp.MustCompile(`(?m)^(?:unpacking (\S+) \(|(\S+)\s+saved)`)
+
+// LoadArchive gives the node the images in a Docker or OCI archive, gzipped or not, and returns their names.
+func LoadArchive(ctx context.Context, dir state.Dir, archive io.Reader) ([]string, error) {
+	set, err := programs.Ensure(ctx, io.Discard, programs.Ctr)
+	if err != nil {
+		return nil, err
+	}
+	buffered := bufio.NewReader(archive)
+	archive = buffered
+	if magic, _ := buffered.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
+		if archive, err = gzip.NewReader(buffered); err != nil {
+			return nil, err
+		}
+	}
+	// A socket's path has a short limit, which the state folder's may exceed.
+	ctr := set.Command(ctx, programs.Ctr, "--address", "/proc/self/cwd/"+socketName, "--namespace", "k8s.io",
+		"images", "import", "--snapshotter", snapshotter(dir), "-")
+	ctr.Dir, ctr.Stdin = dir.Run(), archive
+	said, err := ctr.CombinedOutput()
+	if err != nil {
+		return nil, fmt.Errorf("containerd refused the archive: %s", bytes.TrimSpace(said))
+	}
+	var names []string
+	for _, match := range importedName.FindAllSubmatch(said, -1) {
+		names = append(names, string(match[1])+string(match[2]))
+	}
+	return names, nil
+}
+
+// LoadImages gives the node images that were built here.
+func LoadImages(ctx context.Context, dir state.Dir, images image.Named) error {
+	reader, writer := io.Pipe()
+	defer reader.Close()
+	go func() { writer.CloseWithError(image.Save(writer, images)) }()
+	_, err := LoadArchive(ctx, dir, reader)
+	return err
+}

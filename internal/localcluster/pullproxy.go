@@ -1,0 +1,92 @@
+//go:build linux
+
+package localcluster
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"time"
+
+	"dormouse.dev/dormouse/internal/localcluster/node"
+	"dormouse.dev/dormouse/internal/netutil/netns"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
+)
+
+// HostName stands for the host's loopback address in an image's name.
+const HostName = "host.dormouse.internal"
+
+// servePulls is an HTTP proxy that listens in the node and dials from the host.
+// It listens on the node's loopback address, so containerd can use it and pods cannot.
+func servePulls(ctx context.Context, network netns.Namespace) error {
+	var listener net.Listener
+	for {
+		var err error
+		if listener, err = network.Listen(ctx, "tcp", node.PullProxyAddress); err == nil {
+			break
+		}
+		// The node has yet to bring its loopback interface up.
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(pollInterval):
+		}
+	}
+	server := &http.Server{Handler: newPullProxy(), ReadHeaderTimeout: time.Minute}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func newPullProxy() http.Handler {
+	plain := &httputil.ReverseProxy{Rewrite: func(request *httputil.ProxyRequest) {
+		request.Out.URL.Host = fromHost(request.In.URL)
+	}}
+	return http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+		if request.Method != http.MethodConnect {
+			plain.ServeHTTP(response, request)
+			return
+		}
+		// Behind a proxy of the user's, the request is passed on whole, and that proxy answers it.
+		address := fromHost(request.URL)
+		upstream, _ := http.ProxyFromEnvironment(&http.Request{URL: &url.URL{Scheme: "https", Host: address}})
+		if upstream != nil {
+			address = net.JoinHostPort(upstream.Hostname(), cmp.Or(upstream.Port(), "80"))
+		}
+		server, err := (&net.Dialer{Timeout: 30 * time.Second}).DialContext(request.Context(), "tcp", address)
+		if err != nil {
+			http.Error(response, err.Error(), http.StatusBadGateway)
+			return
+		}
+		defer server.Close()
+		client, _, err := http.NewResponseController(response).Hijack()
+		if err != nil {
+			return
+		}
+		defer client.Close()
+		if upstream != nil {
+			if password, ok := upstream.User.Password(); ok {
+				request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(upstream.User.Username()+":"+password)))
+			}
+			err = request.Write(server)
+		} else {
+			_, err = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
+		}
+		if err == nil {
+			pipe.Join(client, server)
+		}
+	})
+}
+
+func fromHost(target *url.URL) string {
+	return strings.Replace(target.Host, HostName, "127.0.0.1", 1)
+}

@@ -1,0 +1,68 @@
+//go:build linux
+
+package localcluster
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"dormouse.dev/dormouse/internal/localcluster/node"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+)
+
+// cgroupsPath names the record of the only things that outlive the node's namespaces.
+func cgroupsPath(dir state.Dir) string { return dir.Path("cgroups.json") }
+
+// createCgroups records its plan first, so that a sweep finds them whenever this is interrupted.
+func createCgroups(dir state.Dir) error {
+	id := sha256.Sum256([]byte(dir))
+	cgroups, err := node.PlanCgroups(fmt.Sprintf("dormouse-%x", id[:4]))
+	if err != nil {
+		return err
+	}
+	record, err := json.Marshal(cgroups)
+	if err != nil {
+		return err
+	}
+	if err := state.WriteForUser(cgroupsPath(dir), record, 0o644); err != nil {
+		return err
+	}
+	return cgroups.Create()
+}
+
+func readCgroups(dir state.Dir) (cgroups node.Cgroups, err error) {
+	record, err := os.ReadFile(cgroupsPath(dir))
+	if err != nil {
+		return cgroups, err
+	}
+	err = json.Unmarshal(record, &cgroups)
+	return cgroups, err
+}
+
+// sweep removes the recorded cgroups, once their last process has gone.
+func sweep(ctx context.Context, dir state.Dir) error {
+	cgroups, err := readCgroups(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if wait.PollUntilContextTimeout(ctx, pollInterval, stopTimeout, true, func(context.Context) (bool, error) {
+		err = cgroups.Remove()
+		return err == nil, nil
+	}) != nil {
+		return err
+	}
+	return os.Remove(cgroupsPath(dir))
+}
+
+// NeedsRootToStop reports whether Down would have a node, or its remains, to deal with.
+func NeedsRootToStop(dir state.Dir) bool { return exists(cgroupsPath(dir)) }

@@ -1,0 +1,65 @@
+//go:build linux
+
+package guest
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"dormouse.dev/dormouse/internal/host/files"
+	"dormouse.dev/dormouse/internal/host/images"
+	"dormouse.dev/dormouse/internal/packaging/image"
+)
+
+var parts = []string{images.Kernel, images.Initrd, images.Cmdline, images.Disk}
+
+// Install puts the image into a host's image folder, under Name.
+func Install(ctx context.Context, progress io.Writer, folder string) error {
+	built, err := Build(ctx, progress)
+	if err != nil {
+		return err
+	}
+	err = os.MkdirAll(filepath.Join(folder, Name), 0o755)
+	for _, part := range parts {
+		err = errors.Join(err, copyPart(filepath.Join(folder, Name, part), filepath.Join(built, part)))
+	}
+	return err
+}
+
+// copyPart keeps the file's time, by which a host knows an image that it has cached.
+func copyPart(to, from string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	info, err := source.Stat()
+	if have, haveErr := os.Stat(to); err != nil || haveErr == nil && have.ModTime().Equal(info.ModTime()) {
+		return err
+	}
+	return files.Replace(to, 0o644, func(file *os.File) error {
+		_, err := files.CopySparse(file, source, images.MaxDisk)
+		return errors.Join(err, os.Chtimes(file.Name(), time.Time{}, info.ModTime()))
+	})
+}
+
+// Pack returns an image that has been built as a registry holds it.
+func Pack(built string) (v1.Image, error) {
+	builder := image.Builder{Compress: true, Arch: "amd64"}
+	for _, part := range parts {
+		dest := "/" + part
+		if part == images.Disk {
+			dest += "/root.img"
+		}
+		if err := builder.AddFile(dest, filepath.Join(built, part)); err != nil {
+			return nil, err
+		}
+	}
+	return builder.Build()
+}

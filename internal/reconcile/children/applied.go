@@ -1,0 +1,41 @@
+package children
+
+import (
+	"bytes"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+// An apply can be skipped if it would be the same as the last one, and nobody has touched its fields since.
+// The first shows in appliedAnnotation. The API server keeps track of the second: whoever changes or removes
+// a field, or adds to a list or map that is atomic, takes it out of our entry in managedFields.
+
+// appliedAnnotation holds the digest of the last apply.
+const appliedAnnotation = "dormouse.dev/applied"
+
+// upToDate reports whether applying fields would leave live as it is.
+func upToDate(live client.Object, fields object) bool {
+	if live.GetAnnotations()[appliedAnnotation] != appliedDigest(fields) {
+		return false
+	}
+	entries := live.GetManagedFields()
+	at := slices.IndexFunc(entries, func(entry metav1.ManagedFieldsEntry) bool { return kube.IsOurApply(&entry) })
+	if at < 0 || entries[at].FieldsV1 == nil {
+		return false
+	}
+	var owned fieldpath.Set
+	if err := owned.FromJSON(bytes.NewReader(entries[at].FieldsV1.GetRawBytes())); err != nil {
+		return false
+	}
+	current, err := runtime.DefaultUnstructuredConverter.ToUnstructured(live)
+	if err != nil {
+		return false
+	}
+	return ownsAll(&owned, withoutIdentity(fields), current)
+}

@@ -1,0 +1,125 @@
+package children
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+func (s *Set) mark() string { return kube.Key(s.kind.Kind, s.owner.GetName()) }
+
+// refersToOwner also matches an earlier object of the owner's name, which must be gone, as names are unique.
+func (s *Set) refersToOwner(ref metav1.OwnerReference) bool {
+	return ref.Kind == s.kind.Kind && ref.Name == s.owner.GetName() && strings.HasPrefix(ref.APIVersion, s.kind.Group+"/")
+}
+
+// Owns reports whether object carries the owner's UID, or its mark and no living controller.
+func (s *Set) Owns(object client.Object) bool {
+	controller := metav1.GetControllerOfNoCopy(object)
+	if controller != nil && controller.UID == s.owner.GetUID() {
+		return true
+	}
+	return object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.mark() && (controller == nil || s.refersToOwner(*controller))
+}
+
+// Mark makes object recognisable as the owner's.
+func (s *Set) Mark(object client.Object, policy Policy) {
+	object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy}))
+	object.SetAnnotations(labels.Merge(object.GetAnnotations(), labels.Set{v1alpha1.AnnotationOwner: s.mark()}))
+	if IsBorrowed(object) {
+		s.markBorrowed(object)
+		return
+	}
+	refs := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), s.refersToOwner)
+	if policy.Outlive {
+		if hasOurInstanceLabel(object) {
+			object.SetLabels(withoutKey(object.GetLabels(), labelInstance))
+		}
+		refs = append(slices.DeleteFunc(refs, isEnvironment), s.heirs(policy)...)
+	} else {
+		refs = append(refs, *metav1.NewControllerRef(s.owner, s.kind))
+	}
+	object.SetOwnerReferences(refs)
+}
+
+func isEnvironment(ref metav1.OwnerReference) bool {
+	return ref.Kind == "Environment" && strings.HasPrefix(ref.APIVersion, v1alpha1.GroupVersion.Group+"/")
+}
+
+// EnvironmentOf returns the Environment that controls object, or nil.
+func EnvironmentOf(object metav1.Object) *metav1.OwnerReference {
+	if controller := metav1.GetControllerOfNoCopy(object); controller != nil && isEnvironment(*controller) {
+		return controller
+	}
+	return nil
+}
+
+// heirs returns the references that a child has in place of one to its owner.
+func (s *Set) heirs(policy Policy) []metav1.OwnerReference {
+	if env := EnvironmentOf(s.owner); env != nil && policy.Bequeath {
+		return []metav1.OwnerReference{{APIVersion: env.APIVersion, Kind: env.Kind, Name: env.Name, UID: env.UID}}
+	}
+	return nil
+}
+
+// Disown makes a child the user's own.
+func (s *Set) Disown(ctx context.Context, child client.Object) error {
+	return s.Patch(ctx, child, func() {
+		child.SetOwnerReferences(slices.DeleteFunc(child.GetOwnerReferences(), s.refersToOwner))
+		delete(child.GetAnnotations(), v1alpha1.AnnotationOwner)
+		delete(child.GetLabels(), v1alpha1.LabelManagedBy)
+	})
+}
+
+func (s *Set) marked(object client.Object, policy Policy) bool {
+	referenced := HolderOf(object) == s.owner.GetUID()
+	if policy.Outlive {
+		heirs := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), func(ref metav1.OwnerReference) bool { return !isEnvironment(ref) })
+		referenced = !slices.ContainsFunc(object.GetOwnerReferences(), s.refersToOwner) && slices.Equal(heirs, s.heirs(policy)) && !hasOurInstanceLabel(object)
+	}
+	return referenced && object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy && object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.mark()
+}
+
+// takeBack restores the marks and then asks for another turn, because the
+// caller may have built its child in the belief that there was none.
+func (s *Set) takeBack(ctx context.Context, live, desired client.Object, policy Policy) error {
+	// The child may be one that a deletion of its owner has orphaned, and that the cache does not know of yet.
+	// Taken back, it would be collected after all.
+	owner := emptyLike(s.owner)
+	if err := s.client.Live.Get(ctx, client.ObjectKeyFromObject(s.owner), owner); client.IgnoreNotFound(err) != nil {
+		return health.Unobserved(describe(s.owner), err)
+	}
+	if owner.GetUID() != s.owner.GetUID() || !owner.GetDeletionTimestamp().Equal(s.owner.GetDeletionTimestamp()) {
+		return apierrors.NewConflict(schema.GroupResource{Resource: s.kind.Kind}, s.owner.GetName(), errors.New("it has just been deleted"))
+	}
+	var err error
+	if policy.GiveBack && isHandedOver(live) {
+		err = s.borrow(ctx, desired)
+	} else {
+		err = s.Patch(ctx, live, func() { s.Mark(live, policy) })
+	}
+	if err != nil {
+		return err
+	}
+	return apierrors.NewConflict(schema.GroupResource{Resource: KindOf(live)}, live.GetName(), errors.New("it has just been taken back"))
+}
+
+func (s *Set) nameTaken(stranger client.Object) error {
+	if controller := kube.ControllerKey(stranger); controller != "" {
+		return health.Stalled(v1alpha1.ReasonNameTaken, "%s already exists and belongs to %s; choose another name", describe(stranger), controller)
+	}
+	return health.Stalled(v1alpha1.ReasonNameTaken,
+		"%s already exists and is not ours; choose another name, delete it, or hand it over with: kubectl annotate --overwrite -n %s %s %s %s=%s",
+		describe(stranger), stranger.GetNamespace(), strings.ToLower(KindOf(stranger)), stranger.GetName(), v1alpha1.AnnotationOwner, s.mark())
+}

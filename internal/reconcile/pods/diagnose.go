@@ -1,0 +1,177 @@
+package pods
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+// slowStart is how long a container may run unready before that is worth a mention.
+const slowStart = 10 * time.Second
+
+// pullGrace covers the kubelet's first three attempts to pull an image. One often fails and the next succeeds,
+// as when many pods start at once and meet a limit on pulls.
+const pullGrace = 45 * time.Second
+
+// noSuchImage has the words by which registries say that asking again will not help.
+var noSuchImage = regexp.MustCompile(`(?i)not found|manifest unknown|repository does not exist`)
+
+// Faults are the reasons of a stalled diagnosis.
+var Faults = []string{v1alpha1.ReasonImageUnavailable, v1alpha1.ReasonContainerConfig, v1alpha1.ReasonCrashLoop, v1alpha1.ReasonPortNotListening, v1alpha1.ReasonProbeFailing}
+
+// Diagnosis is what keeps pods from becoming ready.
+type Diagnosis struct {
+	// Problem is nil if nothing is known to be wrong. It is stalled only if no pod has any hope.
+	Problem *health.Problem
+	// Recheck is when the mere passing of time changes the diagnosis, or zero.
+	Recheck time.Duration
+}
+
+// Diagnose examines the pods of the newest revision; older ones may have a fault that has since
+// been mended. A container that has run unready for longer than patience is given up on.
+func Diagnose(all []corev1.Pod, now time.Time, patience time.Duration) Diagnosis {
+	live := slices.DeleteFunc(slices.Clone(all), func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+	slices.SortFunc(live, func(a, b corev1.Pod) int {
+		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	var diagnosis Diagnosis
+	hopeless := true
+	for i := range live {
+		if kube.ControllerKey(&live[i]) != kube.ControllerKey(&live[0]) {
+			continue
+		}
+		problem, recheck := diagnosePod(&live[i], now, patience)
+		hopeless = hopeless && problem != nil && problem.Stalled
+		diagnosis = Diagnosis{Problem: cmp.Or(diagnosis.Problem, problem), Recheck: health.Soonest(diagnosis.Recheck, recheck)}
+	}
+	if diagnosis.Problem != nil {
+		diagnosis.Problem.Stalled = hopeless
+	}
+	return diagnosis
+}
+
+func diagnosePod(pod *corev1.Pod, now time.Time, patience time.Duration) (problem *health.Problem, recheck time.Duration) {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
+			return health.Waiting(v1alpha1.ReasonUnschedulable, "no node can take pod %s: %s; lower its requests, or add capacity", pod.Name, condition.Message), 0
+		}
+	}
+	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		at := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == status.Name })
+		if at < 0 || status.Ready {
+			continue
+		}
+		if problem, recheck := failedToPull(pod, &containers[at], &status, now, patience); problem != nil {
+			return problem, recheck
+		}
+		if problem := failedToRun(pod, &status); problem != nil {
+			return problem, 0
+		}
+		if probe := cmp.Or(containers[at].ReadinessProbe, containers[at].StartupProbe); probe != nil && status.State.Running != nil {
+			unready := now.Sub(status.State.Running.StartedAt.Time) - time.Duration(probe.InitialDelaySeconds)*time.Second
+			if mention := min(slowStart, patience); unready < mention {
+				recheck = health.Soonest(recheck, mention-unready)
+				continue
+			}
+			problem = stillStarting(pod, status.Name, probe, patience)
+			if unready >= patience {
+				problem = failingProbe(pod, status.Name, probe)
+			}
+			recheck = health.Soonest(recheck, patience-unready)
+		}
+	}
+	return problem, recheck
+}
+
+func failedToPull(pod *corev1.Pod, container *corev1.Container, status *corev1.ContainerStatus, now time.Time, patience time.Duration) (*health.Problem, time.Duration) {
+	waiting := cmp.Or(status.State.Waiting, &corev1.ContainerStateWaiting{})
+	// The kubelet's own words change with each retry, and every change would be a write and an event.
+	const seeWhy = "for the registry's answer, run: kubectl describe pod -n %s %s"
+	switch waiting.Reason {
+	case "ErrImageNeverPull", "InvalidImageName":
+	case "ErrImagePull", "ImagePullBackOff":
+		left := lastChange(pod).Add(min(pullGrace, patience)).Sub(now)
+		if left > 0 && !noSuchImage.MatchString(waiting.Message) {
+			return health.Waiting(v1alpha1.ReasonImageUnavailable, "image %q could not be pulled, which is being tried again; "+seeWhy, container.Image, pod.Namespace, pod.Name), left
+		}
+	default:
+		return nil, 0
+	}
+	return health.Stalled(v1alpha1.ReasonImageUnavailable,
+		"image %q cannot be pulled; correct its name, or give the pod a pull secret; "+seeWhy, container.Image, pod.Namespace, pod.Name), 0
+}
+
+// lastChange returns when pod last got any further. A failed pull has no time of its own.
+func lastChange(pod *corev1.Pod) time.Time {
+	last := pod.CreationTimestamp.Time
+	for _, condition := range pod.Status.Conditions {
+		if condition.LastTransitionTime.After(last) {
+			last = condition.LastTransitionTime.Time
+		}
+	}
+	return last
+}
+
+func failedToRun(pod *corev1.Pod, status *corev1.ContainerStatus) *health.Problem {
+	waiting := cmp.Or(status.State.Waiting, &corev1.ContainerStateWaiting{})
+	switch waiting.Reason {
+	case "CreateContainerConfigError", "CreateContainerError", "RunContainerError":
+		return health.Stalled(v1alpha1.ReasonContainerConfig, "container %s cannot start: %s; create what is missing, or correct the spec", status.Name, waiting.Message)
+	}
+	last := status.LastTerminationState.Terminated
+	if last == nil || waiting.Reason != "CrashLoopBackOff" && status.State.Terminated == nil {
+		return nil
+	}
+	// The termination message is left out: it is the program's own output, and may hold secrets.
+	how := fmt.Sprintf("exit code %d", last.ExitCode)
+	if last.Reason != "" && last.Reason != "Error" {
+		how += ", " + last.Reason
+	}
+	return health.Stalled(v1alpha1.ReasonCrashLoop, "container %s keeps ending (%s); see why with: kubectl logs -n %s %s -c %s",
+		status.Name, how, pod.Namespace, pod.Name, status.Name)
+}
+
+func stillStarting(pod *corev1.Pod, container string, probe *corev1.Probe, patience time.Duration) *health.Problem {
+	if probe.TCPSocket != nil {
+		port, _ := ResolvePort(&pod.Spec, probe.TCPSocket.Port)
+		return notListeningYet(port, patience)
+	}
+	return health.Waiting(v1alpha1.ReasonRollingOut, "container %s is starting, and has up to %s to pass its probe", container, patience)
+}
+
+func failingProbe(pod *corev1.Pod, container string, probe *corev1.Probe) *health.Problem {
+	if probe.TCPSocket != nil {
+		port, _ := ResolvePort(&pod.Spec, probe.TCPSocket.Port)
+		return portNotListening(port)
+	}
+	return health.Stalled(v1alpha1.ReasonProbeFailing, "container %s runs but fails its probe; see why with: kubectl describe pod -n %s %s", container, pod.Namespace, pod.Name)
+}
+
+// DiagnoseClosedPort examines ready pods that refuse connections. A pod with no probe is ready at once, and may still be starting.
+func DiagnoseClosedPort(all []corev1.Pod, port int32, now time.Time, patience time.Duration) Diagnosis {
+	var left time.Duration
+	for i := range all {
+		left = max(left, lastChange(&all[i]).Add(patience).Sub(now))
+	}
+	if left > 0 {
+		return Diagnosis{Problem: notListeningYet(port, patience), Recheck: left}
+	}
+	return Diagnosis{Problem: portNotListening(port)}
+}
+
+func notListeningYet(port int32, patience time.Duration) *health.Problem {
+	return health.Waiting(v1alpha1.ReasonRollingOut, "the pod is starting, and has up to %s to listen on port %d", patience, port)
+}
+
+func portNotListening(port int32) *health.Problem {
+	return health.Stalled(v1alpha1.ReasonPortNotListening, "the pod runs but nothing listens on port %d; correct the port, and make the program listen on all addresses, not on localhost", port)
+}

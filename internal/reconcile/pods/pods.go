@@ -1,0 +1,97 @@
+// Package pods reads pods: whose they are, what they request, and what is wrong with them.
+package pods
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+const workloadIndex = "workload"
+
+// WorkloadKey returns "Kind/name" for what controls pod, where a Deployment stands for its ReplicaSets.
+func WorkloadKey(pod metav1.Object) string {
+	key := kube.ControllerKey(pod)
+	if replicaSet, ok := strings.CutPrefix(key, "ReplicaSet/"); ok {
+		if deployment, ok := strings.CutSuffix(replicaSet, "-"+pod.GetLabels()[appsv1.DefaultDeploymentUniqueLabelKey]); ok {
+			return kube.Key("Deployment", deployment)
+		}
+	}
+	return key
+}
+
+// Index prepares a cache for Of.
+func Index(ctx context.Context, indexer client.FieldIndexer) error {
+	return indexer.IndexField(ctx, &corev1.Pod{}, workloadIndex, func(pod client.Object) []string { return []string{WorkloadKey(pod)} })
+}
+
+// Of returns the unfinished pods of a workload. They are the cache's own, and must not be changed.
+func Of(ctx context.Context, cache client.Reader, namespace, workloadKey string) ([]corev1.Pod, error) {
+	var list corev1.PodList
+	err := cache.List(ctx, &list, client.UnsafeDisableDeepCopy, client.InNamespace(namespace), client.MatchingFields{workloadIndex: workloadKey})
+	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return Finished(&pod) }), health.Unobserved("the pods of "+workloadKey, err)
+}
+
+// Finished reports whether pod has ended, after which its address may be another's.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Ready reports whether pod should get new connections.
+func Ready(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// LongRunning returns the containers that run for the pod's whole life: its own, and its sidecars.
+func LongRunning(spec *corev1.PodSpec) []corev1.Container {
+	return slices.Concat(spec.Containers, slices.DeleteFunc(slices.Clone(spec.InitContainers), func(c corev1.Container) bool {
+		return c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways
+	}))
+}
+
+// ResolvePort returns the number and the name that a pod gives port. The number is zero for an unknown name.
+func ResolvePort(spec *corev1.PodSpec, port intstr.IntOrString) (number int32, name string) {
+	for _, container := range LongRunning(spec) {
+		for _, declared := range container.Ports {
+			if port.Type == intstr.String && declared.Name == port.StrVal || port.Type == intstr.Int && declared.ContainerPort == port.IntVal {
+				return declared.ContainerPort, declared.Name
+			}
+		}
+	}
+	return port.IntVal, ""
+}
+
+// Requests returns the CPU and memory that so many pods hold while they run.
+func Requests(spec *corev1.PodSpec, replicas int32) corev1.ResourceList {
+	var total corev1.ResourceList
+	for _, container := range LongRunning(spec) {
+		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+			request, ok := container.Resources.Requests[name]
+			if !ok {
+				// Kubernetes requests the limit, if that is all there is.
+				if request, ok = container.Resources.Limits[name]; !ok {
+					continue
+				}
+			}
+			request = request.DeepCopy()
+			request.Mul(int64(replicas))
+			request.Add(total[name])
+			if total == nil {
+				total = corev1.ResourceList{}
+			}
+			total[name] = request
+		}
+	}
+	return total
+}
