@@ -19,8 +19,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"dormouse.dev/dormouse/internal/host/files"
-	"dormouse.dev/dormouse/internal/host/qemu"
 	"dormouse.dev/dormouse/internal/packaging/image"
+	"dormouse.dev/dormouse/internal/packaging/qemuimage"
 )
 
 // writeImages takes the Linux programs by their architectures.
@@ -57,7 +57,7 @@ func (r *release) writeImages(ctx context.Context, programs map[string]string) e
 }
 
 func (r *release) writeQEMUImage(ctx context.Context, tag name.Tag, self v1.Image) error {
-	withQEMU, err := qemu.AddTo(ctx, os.Stderr, self, true)
+	withQEMU, err := qemuimage.AddTo(ctx, os.Stderr, self, true)
 	if err != nil {
 		return err
 	}

@@ -9,16 +9,16 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/spf13/cobra"
 
-	"dormouse.dev/dormouse/internal/host/qemu"
 	"dormouse.dev/dormouse/internal/localcluster/node"
 	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/packaging/guest"
 	"dormouse.dev/dormouse/internal/packaging/image"
+	"dormouse.dev/dormouse/internal/packaging/qemuimage"
 )
 
 // withQEMU makes the runtime's image from Dormouse's own, whose layer it shares.
 func (s *session) withQEMU(ctx context.Context, self v1.Image, compress bool) (v1.Image, error) {
-	return qemu.AddTo(ctx, s.err, self, compress)
+	return qemuimage.AddTo(ctx, s.err, self, compress)
 }
 
 // equipLocalFleet gives the local cluster the runtime's image, whose name it returns, and the small guest.

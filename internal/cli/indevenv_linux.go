@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"dormouse.dev/dormouse/internal/cli/install"
-	"dormouse.dev/dormouse/internal/controller/devenv/hosted"
 	"dormouse.dev/dormouse/internal/host/link"
 	"dormouse.dev/dormouse/internal/host/worker"
 	"dormouse.dev/dormouse/internal/localcluster/node"
 	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/packaging/devenvimage"
 	"dormouse.dev/dormouse/internal/packaging/guest"
 	"dormouse.dev/dormouse/internal/packaging/image"
 	"dormouse.dev/dormouse/internal/packaging/programs"
@@ -35,7 +35,7 @@ func inDevenvCommand() *cobra.Command {
 
 // buildWorker makes the boot image of the Kubernetes that this machine has or, with minor, can install. It returns its folder.
 func (s *session) buildWorker(ctx context.Context, minor, parent string) (folder string, err error) {
-	set, err := programs.Ensure(ctx, s.err, programs.OfKubernetes(minor, worker.Programs...)...)
+	set, err := programs.Ensure(ctx, s.err, programs.OfKubernetes(minor, devenvimage.WorkerPrograms...)...)
 	if err != nil {
 		return "", err
 	}
@@ -49,8 +49,8 @@ func (s *session) buildWorker(ctx context.Context, minor, parent string) (folder
 	fmt.Fprintln(s.err, "building the worker image of", version)
 	folder = filepath.Join(parent, "worker-"+version)
 	return folder, guest.Assemble(ctx, s.err, folder, guest.Extension{
-		Size: "768M", Modules: worker.Modules, Roots: set.Roots(),
-		Add: func(root *image.Builder, busybox string) error { return worker.Furnish(ctx, root, set, busybox) },
+		Size: "768M", Modules: devenvimage.WorkerModules, Roots: set.Roots(),
+		Add: func(root *image.Builder, busybox string) error { return devenvimage.AddWorker(ctx, root, set, busybox) },
 	})
 }
 
@@ -84,7 +84,7 @@ func (s *session) imageWorkerCommand() *cobra.Command {
 
 // equipLocalDevenvs gives the local cluster a release that is made of its own programs, and returns the values that offer it.
 func (s *session) equipLocalDevenvs(ctx context.Context, dir state.Dir, workers bool) (install.Values, error) {
-	controlPlane, version, err := hosted.BuildImage(ctx, s.err, programs.KubernetesMinor)
+	controlPlane, version, err := devenvimage.ControlPlane(ctx, s.err, programs.KubernetesMinor)
 	if err != nil {
 		return nil, err
 	}

@@ -22,9 +22,9 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/client/remote"
-	"dormouse.dev/dormouse/internal/controller/devenv"
 	"dormouse.dev/dormouse/internal/host/link"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 const (
@@ -72,7 +72,7 @@ func (s *session) kubeconfigFor(ctx context.Context, c *cluster, env *v1alpha1.D
 		cluster.Server, cluster.TLSServerName, user = "https://"+address, link.ServerName, &clientcmdapi.AuthInfo{Exec: plugin}
 	}
 	name := env.Name + "." + env.Namespace
-	return devenv.Kubeconfig(name, cluster, name, user)
+	return kube.Kubeconfig(name, cluster, name, user)
 }
 
 // lastingKubeconfig returns one to keep. With no address and no port, it takes the load balancer, or else a local port of the cluster's own.

@@ -15,7 +15,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/controller/devenv"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/test/internal/adbd"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
@@ -106,7 +106,7 @@ func TestTheKubeconfigOfADevenvIsTheCommands(t *testing.T) {
 	page.click("Download kubeconfig")
 	page.shows("[role=alert]", "once it has first started")
 
-	stored, err := devenv.Kubeconfig("mine", &clientcmdapi.Cluster{Server: "https://mine", CertificateAuthorityData: []byte("authority")}, "admin", &clientcmdapi.AuthInfo{Token: "t"})
+	stored, err := kube.Kubeconfig("mine", &clientcmdapi.Cluster{Server: "https://mine", CertificateAuthorityData: []byte("authority")}, "admin", &clientcmdapi.AuthInfo{Token: "t"})
 	s.Must(err)
 	s.Kube("create", "secret", "generic", "mine-kubeconfig", "--from-literal="+v1alpha1.KubeconfigKey+"="+string(stored))
 	s.Kube("patch", "devenv", "mine", "--subresource=status", "--type=merge", `--patch={"status": {"kubeconfigRef": {"name": "mine-kubeconfig"}}}`)

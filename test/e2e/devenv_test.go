@@ -22,9 +22,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/controller/devenv/hosted"
-	"dormouse.dev/dormouse/internal/host/worker"
 	"dormouse.dev/dormouse/internal/localcluster/node"
+	"dormouse.dev/dormouse/internal/packaging/devenvimage"
 	"dormouse.dev/dormouse/internal/packaging/image"
 	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/test/internal/kit"
@@ -72,7 +71,7 @@ func TestAPodOutlastsASleepLongerThanEveryCertificate(t *testing.T) {
 	s.Kube("label", "namespace", s.Name, "pod-security.kubernetes.io/enforce=restricted")
 	s.Apply(strings.Replace(s.example("devenv.yaml"), "spec:\n", "spec:\n  certificateLifetime: 5m\n", 1))
 	s.awaitCluster("mine")
-	s.inside("mine", "run", "web", "--image="+worker.ShellImage, "--port=8080", "--expose", "--", "-c", serveHi)
+	s.inside("mine", "run", "web", "--image="+devenvimage.ShellImage, "--port=8080", "--expose", "--", "-c", serveHi)
 	s.inside("mine", "wait", "pod/web", "--for=condition=Ready", "--timeout=3m")
 	const identity = "jsonpath={.metadata.uid} {..containerID} {..restartCount}"
 	pod := s.inside("mine", "get", "pod", "web", "-o", identity)
@@ -136,9 +135,9 @@ func TestPodsOnTwoPoolsReachEachOther(t *testing.T) {
 	s := alone(t)
 	s.Object("Devenv", "two", "workerReplicas: 1, gpuReplicas: 1")
 	s.awaitCluster("two")
-	s.inside("two", "run", "web", "--image="+worker.ShellImage, "--port=8080", "--expose", "--overrides",
+	s.inside("two", "run", "web", "--image="+devenvimage.ShellImage, "--port=8080", "--expose", "--overrides",
 		`{"spec":{"nodeSelector":{"dormouse.dev/pool":"gpu"},"tolerations":[{"key":"nvidia.com/gpu","operator":"Exists"}]}}`, "--", "-c", serveHi)
-	s.inside("two", "run", "client", "--image="+worker.ShellImage, "--restart=Never", "--", "-c", "until wget -qO- web:8080 && nc -w 3 kubernetes.default 443 </dev/null; do sleep 1; done")
+	s.inside("two", "run", "client", "--image="+devenvimage.ShellImage, "--restart=Never", "--", "-c", "until wget -qO- web:8080 && nc -w 3 kubernetes.default 443 </dev/null; do sleep 1; done")
 	s.inside("two", "wait", "pod/client", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=5m")
 	s.Contains(s.inside("two", "logs", "client"), "hi")
 	s.Contains(s.inside("two", "get", "pod", "client", "-o", "jsonpath={.spec.nodeName}"), "two-worker-")
@@ -223,7 +222,7 @@ func TestAnUpgradeKeepsTheData(t *testing.T) {
 	s := alone(t)
 	var releases []string
 	for _, minor := range []string{programs.KubernetesMinor, "1.33"} {
-		built, version, err := hosted.BuildImage(s.Ctx, io.Discard, minor)
+		built, version, err := devenvimage.ControlPlane(s.Ctx, io.Discard, minor)
 		s.Must(err)
 		reference := "dormouse.invalid/kubernetes:" + version
 		if releases = append(releases, fmt.Sprintf("{version: %s, image: %q, workerImage: 'host:worker-%[1]s'}", version, reference)); minor != programs.KubernetesMinor {

@@ -5,20 +5,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
-
-// Kubeconfig returns one with a single context, which is called name.
-func Kubeconfig(name string, cluster *clientcmdapi.Cluster, userName string, user *clientcmdapi.AuthInfo) ([]byte, error) {
-	return clientcmd.Write(clientcmdapi.Config{
-		Clusters: map[string]*clientcmdapi.Cluster{name: cluster}, AuthInfos: map[string]*clientcmdapi.AuthInfo{userName: user},
-		Contexts: map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: userName, Namespace: metav1.NamespaceDefault}}, CurrentContext: name,
-	})
-}
 
 // tailnetHost is the name under which a cluster's Tailscale operator joins the tailnet.
 func tailnetHost(env *v1alpha1.Devenv) string { return env.ClusterName() + "-ts" }
@@ -33,7 +25,7 @@ func applyKubeconfig(ctx context.Context, p *Pass, admin []byte) (err error) {
 	if tailscale := p.Spec.Integrations.Tailscale; tailscale != nil {
 		// The proxy knows its caller from the tailnet. The token only keeps kubectl from asking for a password.
 		host := tailnetHost(p.Devenv)
-		if secret.Data[v1alpha1.TailnetKubeconfigKey], err = Kubeconfig(host, &clientcmdapi.Cluster{Server: "https://" + host + "." + string(tailscale.Tailnet)},
+		if secret.Data[v1alpha1.TailnetKubeconfigKey], err = kube.Kubeconfig(host, &clientcmdapi.Cluster{Server: "https://" + host + "." + string(tailscale.Tailnet)},
 			"tailscale-auth", &clientcmdapi.AuthInfo{Token: "unused"}); err != nil {
 			return err
 		}

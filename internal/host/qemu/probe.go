@@ -16,8 +16,8 @@ import (
 const (
 	// probeTimeout is many times what a KVM that works needs to boot a kernel.
 	probeTimeout = 20 * time.Second
-	// bundledKernel is where the runtime's image has a kernel to probe with.
-	bundledKernel = "/usr/share/dormouse/vmlinuz"
+	// BundledKernel is where the runtime's image has a kernel to probe with.
+	BundledKernel = "/usr/share/dormouse/vmlinuz"
 	// kernelBooted is what Linux says once it has done all that it can without a disk.
 	kernelBooted = "Unable to mount root fs"
 )
@@ -37,7 +37,7 @@ func (q Install) chooseAccelerator(ctx context.Context, dir string) (accelerator
 
 // findKernel returns the path of any Linux kernel, or "".
 func findKernel(dir string) string {
-	for _, pattern := range []string{bundledKernel, filepath.Join(dir, "images/*/kernel"), "/boot/vmlinuz-*", "/usr/lib/modules/*/vmlinuz"} {
+	for _, pattern := range []string{BundledKernel, filepath.Join(dir, "images/*/kernel"), "/boot/vmlinuz-*", "/usr/lib/modules/*/vmlinuz"} {
 		if found, _ := filepath.Glob(pattern); len(found) > 0 {
 			return found[len(found)-1]
 		}

@@ -25,11 +25,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"dormouse.dev/dormouse/internal/controller/devenv"
 	"dormouse.dev/dormouse/internal/host/link"
 	"dormouse.dev/dormouse/internal/host/process"
 	"dormouse.dev/dormouse/internal/netutil/pipe"
 	"dormouse.dev/dormouse/internal/pki"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 const (
@@ -43,6 +43,13 @@ const (
 )
 
 var apiAddress = fmt.Sprint(link.LocalAddress, ":", link.APIPort)
+
+const (
+	// PauseImage is the image of each pod's sandbox.
+	PauseImage = "dormouse.invalid/pause:1"
+	// PreloadedImages is an archive in the worker's root file system, which it imports at each start.
+	PreloadedImages = "/etc/worker/images.tar"
+)
 
 //go:embed config
 var configTemplates embed.FS
@@ -100,7 +107,7 @@ func (n *node) configure(ctx context.Context) (err error) {
 		OwnPods                                                                 netip.Prefix
 		MTU                                                                     int
 		HasNameServers                                                          bool
-	}{Dir: runDir, PauseImage: pauseImage, LocalAddress: link.LocalAddress, PodRange: link.PodRange, NodeRange: link.NodeRange, Server: "https://" + apiAddress, Certificate: certificate}
+	}{Dir: runDir, PauseImage: PauseImage, LocalAddress: link.LocalAddress, PodRange: link.PodRange, NodeRange: link.NodeRange, Server: "https://" + apiAddress, Certificate: certificate}
 	if n.address, values.MTU, err = setUpNetwork(ctx); err != nil {
 		return fmt.Errorf("setting up the network: %w", err)
 	}
@@ -131,7 +138,7 @@ func (n *node) startContainerd(ctx context.Context) error {
 		if _, err := os.Stat("/run/containerd/containerd.sock"); err != nil {
 			return err
 		}
-		return run(ctx, "ctr", "--namespace", "k8s.io", "images", "import", preloaded)
+		return run(ctx, "ctr", "--namespace", "k8s.io", "images", "import", PreloadedImages)
 	})
 }
 
@@ -150,7 +157,7 @@ func (n *node) runKubelet(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		text, err := devenv.Kubeconfig("own", &clientcmdapi.Cluster{Server: "https://" + apiAddress, CertificateAuthorityData: n.ClusterAuthority}, "own", &clientcmdapi.AuthInfo{Token: token})
+		text, err := kube.Kubeconfig("own", &clientcmdapi.Cluster{Server: "https://" + apiAddress, CertificateAuthorityData: n.ClusterAuthority}, "own", &clientcmdapi.AuthInfo{Token: token})
 		if err := errors.Join(err, os.WriteFile(bootstrap, text, 0o600), os.RemoveAll(certificate), os.RemoveAll(kubeconfig)); err != nil {
 			return err
 		}

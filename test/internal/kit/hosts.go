@@ -25,11 +25,11 @@ import (
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/host/process"
-	"dormouse.dev/dormouse/internal/host/qemu"
 	"dormouse.dev/dormouse/internal/netutil/netns"
 	"dormouse.dev/dormouse/internal/netutil/pipe"
 	"dormouse.dev/dormouse/internal/packaging/guest"
 	"dormouse.dev/dormouse/internal/packaging/programs"
+	"dormouse.dev/dormouse/internal/packaging/qemuimage"
 )
 
 const (
@@ -46,7 +46,7 @@ var Nsenter = programs.Program{Name: "nsenter", Debian: "util-linux"}
 
 // PrepareGuests fetches QEMU and builds the guest image, whose folder it returns. Call it before entering a sandbox too.
 func PrepareGuests(ctx context.Context) (string, error) {
-	if _, err := qemu.Bundle(ctx, os.Stderr); err != nil {
+	if _, err := qemuimage.Bundle(ctx, os.Stderr); err != nil {
 		return "", err
 	}
 	return guest.Build(ctx, os.Stderr)
@@ -73,7 +73,7 @@ func NewRack(ctx context.Context, plane *Plane) (r *Rack, err error) {
 	if r.dir, err = os.MkdirTemp("/var/tmp", "dormouse-rack-"); err != nil {
 		return nil, err
 	}
-	bundle, err := qemu.Bundle(ctx, os.Stderr)
+	bundle, err := qemuimage.Bundle(ctx, os.Stderr)
 	if err != nil {
 		return nil, err
 	}

@@ -16,11 +16,11 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/controller/devenv"
 	"dormouse.dev/dormouse/internal/host/link"
 	"dormouse.dev/dormouse/internal/pki"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 const (
@@ -136,7 +136,7 @@ func (c *cluster) applyCertificates(ctx context.Context) (keyring, error) {
 	}
 	for _, name := range controllerPrograms {
 		var fault error
-		keys[name+".kubeconfig"], fault = devenv.Kubeconfig(name, &clientcmdapi.Cluster{Server: fmt.Sprintf("https://%s:%d", link.ServerName, link.APIPort), CertificateAuthority: certPath(clusterCA)},
+		keys[name+".kubeconfig"], fault = kube.Kubeconfig(name, &clientcmdapi.Cluster{Server: fmt.Sprintf("https://%s:%d", link.ServerName, link.APIPort), CertificateAuthority: certPath(clusterCA)},
 			name, &clientcmdapi.AuthInfo{ClientCertificate: certPath(name), ClientKey: keyPath(name)})
 		err = errors.Join(err, fault)
 	}
@@ -150,7 +150,7 @@ func (c *cluster) applyCertificates(ctx context.Context) (keyring, error) {
 
 func (k keyring) kubeconfig(env *v1alpha1.Devenv) ([]byte, error) {
 	admin := k.pair("admin")
-	return devenv.Kubeconfig(env.Name, &clientcmdapi.Cluster{Server: "https://" + env.Name + "." + env.Namespace + ".svc", CertificateAuthorityData: bytes.Clone(k.pair(clusterCA).Cert)},
+	return kube.Kubeconfig(env.Name, &clientcmdapi.Cluster{Server: "https://" + env.Name + "." + env.Namespace + ".svc", CertificateAuthorityData: bytes.Clone(k.pair(clusterCA).Cert)},
 		env.Name, &clientcmdapi.AuthInfo{ClientCertificateData: admin.Cert, ClientKeyData: admin.Key})
 }
 

@@ -1,6 +1,7 @@
 //go:build linux
 
-package qemu
+// Package qemuimage builds the image of the runtime, which is Dormouse's own with QEMU added.
+package qemuimage
 
 import (
 	"context"
@@ -15,11 +16,12 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
+	"dormouse.dev/dormouse/internal/host/qemu"
 	"dormouse.dev/dormouse/internal/packaging/image"
 	"dormouse.dev/dormouse/internal/packaging/programs"
 )
 
-// firmware is what machineType loads. The option ROMs are for booting a kernel directly.
+// firmware is what the runtime's machine type loads. The option ROMs are for booting a kernel directly.
 var firmware = []string{"bios-256k.bin", "kvmvapic.bin", "linuxboot_dma.bin", "linuxboot.bin", "pvh.bin", "multiboot_dma.bin"}
 
 // Bundle returns Debian's QEMU with its libraries and firmware, and nothing else, at their usual places.
@@ -28,7 +30,7 @@ func Bundle(ctx context.Context, progress io.Writer) (*image.Builder, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the runtime's image is made from Debian's packages for amd64: %w", err)
 	}
-	install, err := Find(filepath.Join(root, "usr/bin/qemu-system-x86_64"))
+	install, err := qemu.Find(filepath.Join(root, "usr/bin/qemu-system-x86_64"))
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +62,7 @@ func addKernel(ctx context.Context, progress io.Writer, bundle *image.Builder) e
 	if len(kernels) == 0 {
 		return errors.New("its package has no kernel")
 	}
-	return bundle.AddFile(bundledKernel, kernels[0])
+	return bundle.AddFile(qemu.BundledKernel, kernels[0])
 }
 
 // AddTo returns Dormouse's image with the bundle on top.

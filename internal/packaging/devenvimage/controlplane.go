@@ -1,4 +1,7 @@
-package hosted
+//go:build linux
+
+// Package devenvimage builds the images of a hosted Devenv's control plane and workers.
+package devenvimage
 
 import (
 	"context"
@@ -11,8 +14,8 @@ import (
 	"dormouse.dev/dormouse/internal/packaging/programs"
 )
 
-// BuildImage makes a Version's Image from the programs of this machine, for a cluster that cannot pull Kubernetes' own.
-func BuildImage(ctx context.Context, progress io.Writer, minor string) (built v1.Image, version string, err error) {
+// ControlPlane builds an image from the programs of this machine, for a cluster that cannot pull Kubernetes' own.
+func ControlPlane(ctx context.Context, progress io.Writer, minor string) (built v1.Image, version string, err error) {
 	wanted := programs.OfKubernetes(minor, programs.Etcd, programs.APIServer, programs.ControllerManager, programs.Scheduler)
 	set, err := programs.Ensure(ctx, progress, wanted...)
 	if err != nil {

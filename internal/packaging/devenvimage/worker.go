@@ -1,6 +1,6 @@
 //go:build linux
 
-package worker
+package devenvimage
 
 import (
 	"bytes"
@@ -13,36 +13,33 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 
+	"dormouse.dev/dormouse/internal/host/worker"
 	"dormouse.dev/dormouse/internal/packaging/image"
 	"dormouse.dev/dormouse/internal/packaging/programs"
 )
 
-const (
-	pauseImage = "dormouse.invalid/pause:1"
-	// ShellImage is BusyBox. Every worker has it, so that a pod can be tried with no registry.
-	ShellImage = "dormouse.invalid/busybox:1"
-	preloaded  = "/etc/worker/images.tar"
-)
+// ShellImage is BusyBox. Every worker has it, so that a pod can be tried with no registry.
+const ShellImage = "dormouse.invalid/busybox:1"
 
-// Programs are what a worker runs, besides this one.
-var Programs = []programs.Program{
+// WorkerPrograms are what a worker runs, besides this one.
+var WorkerPrograms = []programs.Program{
 	programs.Kubelet, programs.KubeProxy, programs.CoreDNS, programs.Containerd, programs.Shim, programs.Ctr, programs.Runc,
 	programs.CNIPointToPoint, programs.CNIHostLocal, programs.CNILoopback,
 	{Name: "nft", Debian: "nftables"},
 	{Name: "resize2fs", Debian: "e2fsprogs"},
 }
 
-// Modules are the parts of the kernel's tree that pods and Services need.
-var Modules = []string{"net/netfilter", "net/ipv4/netfilter", "net/ipv6/netfilter", "fs/overlayfs", "drivers/net/veth", "lib/", "crypto/crc32c"}
+// WorkerModules are the parts of the kernel's tree that pods and Services need.
+var WorkerModules = []string{"net/netfilter", "net/ipv4/netfilter", "net/ipv6/netfilter", "fs/overlayfs", "drivers/net/veth", "lib/", "crypto/crc32c"}
 
 //go:embed root
 var rootFiles embed.FS
 
-// Furnish adds all that makes a worker of the small guest. busybox is the path of a static one.
-func Furnish(ctx context.Context, root *image.Builder, set *programs.Set, busybox string) error {
+// AddWorker adds all that makes a worker of the small guest. busybox is the path of a static one.
+func AddWorker(ctx context.Context, root *image.Builder, set *programs.Set, busybox string) error {
 	self, err := os.Executable()
 	err = errors.Join(err, root.AddProgram(ctx, "/bin/dormouse", self), root.AddFile(image.Authorities, image.Authorities))
-	for _, program := range Programs {
+	for _, program := range WorkerPrograms {
 		err = errors.Join(err, root.AddProgram(ctx, "/bin/"+program.Name, set.Path(program)))
 	}
 	err = errors.Join(err, fs.WalkDir(rootFiles, ".", func(path string, _ fs.DirEntry, _ error) error {
@@ -60,7 +57,7 @@ func Furnish(ctx context.Context, root *image.Builder, set *programs.Set, busybo
 		return err
 	}
 	var archive bytes.Buffer
-	err = image.Save(&archive, image.Named{name.MustParseReference(pauseImage).(name.Tag): pause, name.MustParseReference(ShellImage).(name.Tag): shellImage})
-	root.AddBytes(preloaded, archive.Bytes())
+	err = image.Save(&archive, image.Named{name.MustParseReference(worker.PauseImage).(name.Tag): pause, name.MustParseReference(ShellImage).(name.Tag): shellImage})
+	root.AddBytes(worker.PreloadedImages, archive.Bytes())
 	return err
 }
