@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
@@ -79,10 +80,10 @@ func (s *session) adoptCommand() *cobra.Command {
 			return output.print(s.out, printable(app))
 		}
 		if len(bypassing) > 0 {
-			fmt.Fprintf(s.out, "%s created: connections to %s wake it, and it stays awake until it has no other Service in use\n", nameOf(app), address)
+			fmt.Fprintf(s.out, "%s created: connections to %s wake it, and it stays awake until it has no other Service in use\n", power.NameOf(app), address)
 			return nil
 		}
-		fmt.Fprintf(s.out, "%s created: it sleeps after %s unused, and connections to %s wake it\n", nameOf(app), choice.after, address)
+		fmt.Fprintf(s.out, "%s created: it sleeps after %s unused, and connections to %s wake it\n", power.NameOf(app), choice.after, address)
 		return nil
 	}
 	return cmd

@@ -12,7 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
@@ -33,7 +34,7 @@ func (s *session) deviceCommand(cmd *cobra.Command, run func(ctx context.Context
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveDefault
 		}
-		return s.completeKinds(cmd, remote.KindsNamed("device"), args, prefix)
+		return s.completeKinds(cmd, kinds.SleepingCalled("device"), args, prefix)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c, err := s.cluster()
@@ -96,13 +97,13 @@ func (s *session) resetCommand() *cobra.Command {
 	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "how long to wait")
 	return s.deviceCommand(cmd, func(ctx context.Context, c *cluster, device *v1alpha1.RedroidInstance, _ []string) error {
 		if device.Spec.BaseMode {
-			return fmt.Errorf("%s is in base mode, and has no layer of its own to reset; to start the base afresh, delete its claim %s", nameOf(device), device.Spec.SharedDataPVC)
+			return fmt.Errorf("%s is in base mode, and has no layer of its own to reset; to start the base afresh, delete its claim %s", power.NameOf(device), device.Spec.SharedDataPVC)
 		}
 		if device.Status.Layer == "" {
-			return fmt.Errorf("it has no layer to reset: %s", summary(device))
+			return fmt.Errorf("it has no layer to reset: %s", power.Summary(device))
 		}
 		if !*confirmed {
-			if err := s.confirm(ctx, fmt.Sprintf("This deletes every app and file that %s in namespace %s has added to its base.", nameOf(device), device.Namespace), device.Name); err != nil {
+			if err := s.confirm(ctx, fmt.Sprintf("This deletes every app and file that %s in namespace %s has added to its base.", power.NameOf(device), device.Namespace), device.Name); err != nil {
 				return err
 			}
 		}
@@ -126,7 +127,7 @@ func (s *session) resetCommand() *cobra.Command {
 		}); err != nil {
 			return err
 		}
-		fmt.Fprintln(s.out, nameOf(device), "is back to its base layer")
+		fmt.Fprintln(s.out, power.NameOf(device), "is back to its base layer")
 		return nil
 	})
 }

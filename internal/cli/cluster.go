@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -70,4 +71,14 @@ func explain(err error) error {
 		return fmt.Errorf("no cluster answers: %w\nset KUBECONFIG or --kubeconfig, or start a local cluster with: dormouse up", err)
 	}
 	return err
+}
+
+// findController returns nil if there is none, or the user may not look.
+func findController(ctx context.Context, c *cluster) *appsv1.Deployment {
+	var found appsv1.DeploymentList
+	ours := client.MatchingLabels{"app.kubernetes.io/name": "dormouse", "app.kubernetes.io/component": "controller"}
+	if c.List(ctx, &found, ours) != nil || len(found.Items) == 0 {
+		return nil
+	}
+	return &found.Items[0]
 }

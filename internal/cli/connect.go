@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,10 +15,8 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/client/remote"
 	"dormouse.dev/dormouse/internal/netutil/pipe"
+	"dormouse.dev/dormouse/internal/power"
 )
-
-// portPattern matches [LOCAL:]PORT. An empty LOCAL is any free port.
-var portPattern = regexp.MustCompile(`^(?:(\d{0,5}):)?(\d{1,5})$`)
 
 func (s *session) connectCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -61,7 +58,7 @@ func (s *session) connectCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			fmt.Fprintf(s.out, "%s -> %s:%d\n", listener.Addr(), nameOf(target), port)
+			fmt.Fprintf(s.out, "%s -> %s:%d\n", listener.Addr(), power.NameOf(target), port)
 			forwards.Go(func() error { return s.forward(ctx, listener, c, target, to, port) })
 		}
 		return forwards.Wait()
@@ -119,7 +116,7 @@ func (s *session) forward(ctx context.Context, listener net.Listener, c *cluster
 		// A client that is held, or reset, cannot tell its user why.
 		go func() {
 			if now, err := c.Reload(ctx, target); err == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
-				fmt.Fprintln(s.err, summary(now))
+				fmt.Fprintln(s.err, power.Summary(now))
 			}
 		}()
 		return c.DialAloud(to, port)(ctx)

@@ -13,6 +13,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/cli/console"
 	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 func (s *session) consoleCommand() *cobra.Command {
@@ -23,7 +24,7 @@ func (s *session) consoleCommand() *cobra.Command {
 		Example: "  dormouse console\n  dormouse console -n shop --also-namespace qa,staging",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return fmt.Errorf("console opens the web UI, and takes no arguments; for a machine's serial line, run: dormouse vm console %s", plain(args[0]))
+				return fmt.Errorf("console opens the web UI, and takes no arguments; for a machine's serial line, run: dormouse vm console %s", health.Plain(args[0]))
 			}
 			return nil
 		},

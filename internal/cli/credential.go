@@ -19,6 +19,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/client/remote"
 	"dormouse.dev/dormouse/internal/host/link"
+	"dormouse.dev/dormouse/internal/power"
 )
 
 const (
@@ -39,7 +40,7 @@ func (s *session) credentialCommand() *cobra.Command {
 			return err
 		}
 		if env.Status.State != v1alpha1.StateRunning {
-			fmt.Fprintf(s.err, "waking %s...\n", nameOf(env))
+			fmt.Fprintf(s.err, "waking %s...\n", power.NameOf(env))
 		}
 		if err := s.knock(ctx, c, env, args[len(args)-1], cluster.CertificateAuthorityData, *tunnelled); err != nil {
 			return err
@@ -79,7 +80,7 @@ func (s *session) knock(ctx context.Context, c *cluster, env *v1alpha1.Devenv, a
 		dial, isNetwork := errors.AsType[*net.OpError](err)
 		if tries++; !tunnelled || !isNetwork || dial.Op != "dial" || tries > 400 {
 			if now, reloadErr := c.Reload(ctx, env); reloadErr == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
-				return errors.New(summary(now))
+				return errors.New(power.Summary(now))
 			}
 			return fmt.Errorf("%w; if something else has that port, make the kubeconfig again with --local-port or --address", err)
 		}
@@ -98,7 +99,7 @@ func (s *session) connectInBackground(ctx context.Context, c *cluster, env *v1al
 		return err
 	}
 	_, port, _ := net.SplitHostPort(address)
-	same, err := s.selfWithSameCluster("connect", "-n", env.Namespace, nameOf(env), fmt.Sprint(port, ":", apiServicePort), "--exit-when-idle=10m")
+	same, err := s.selfWithSameCluster("connect", "-n", env.Namespace, power.NameOf(env), fmt.Sprint(port, ":", apiServicePort), "--exit-when-idle=10m")
 	if err != nil {
 		return err
 	}

@@ -128,7 +128,7 @@ func (s *session) showSleepAndWake(ctx context.Context) error {
 	if _, err := await(v1alpha1.StateRunning); err != nil {
 		return err
 	}
-	fmt.Fprintf(s.out, "%s   Running\n", nameOf(hello))
+	fmt.Fprintf(s.out, "%s   Running\n", power.NameOf(hello))
 	took, err := timedGet(ctx, url)
 	if err != nil {
 		return err
@@ -148,19 +148,19 @@ func (s *session) showSleepAndWake(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	fmt.Fprintf(s.out, "%s   Asleep    %s, %d pods\n", nameOf(hello), status.Why, len(pods.Items))
+	fmt.Fprintf(s.out, "%s   Asleep    %s, %d pods\n", power.NameOf(hello), status.Why, len(pods.Items))
 
 	if took, err = timedGet(ctx, url); err != nil {
 		return err
 	}
-	fmt.Fprintf(s.out, "GET %s ... 200 in %s (woke %s)\n", url, took.Round(10*time.Millisecond), nameOf(hello))
+	fmt.Fprintf(s.out, "GET %s ... 200 in %s (woke %s)\n", url, took.Round(10*time.Millisecond), power.NameOf(hello))
 	if status, err = await(v1alpha1.StateRunning); err != nil {
 		return err
 	}
 	if status.LastWake == nil {
 		return errors.New("the application answered, but no wake was recorded")
 	}
-	fmt.Fprintf(s.out, "%s   Running   %s\n", nameOf(hello), power.DescribeWake(*status.LastWake))
+	fmt.Fprintf(s.out, "%s   Running   %s\n", power.NameOf(hello), power.DescribeWake(*status.LastWake))
 	return nil
 }
 

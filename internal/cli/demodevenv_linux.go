@@ -13,6 +13,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/examples"
 	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/power"
 )
 
 const tryDevenv = `dormouse devenv shell mine -- kubectl get configmaps
@@ -57,6 +58,6 @@ func (s *session) showCluster(ctx context.Context, dir state.Dir) (next string, 
 	if err != nil {
 		return "", err
 	}
-	fmt.Fprintf(s.out, "%s   Asleep    %s, %d pods\n", nameOf(env), asleep.Why, len(pods.Items))
+	fmt.Fprintf(s.out, "%s   Asleep    %s, %d pods\n", power.NameOf(env), asleep.Why, len(pods.Items))
 	return tryDevenv, kubectl("get configmap " + note + " -o name")
 }

@@ -18,6 +18,8 @@ import (
 	"dormouse.dev/dormouse/examples"
 	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/netutil/pipe"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 const tryPreview = `dormouse env create preview --name mine --set commit=0a1b2c3 --ttl 2h
@@ -57,7 +59,7 @@ func (s *session) showPreview(ctx context.Context, _ state.Dir) (next string, er
 		if err := c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: "preview.latest"}, &latest); err != nil || latest.Status.Metadata["text"] == "" {
 			return "the flow has yet to report", client.IgnoreNotFound(err)
 		}
-		fmt.Fprintf(s.out, "the flow reported %s (%s)\n", plain(latest.Status.Metadata["text"]), seconds(time.Since(started)))
+		fmt.Fprintf(s.out, "the flow reported %s (%s)\n", health.Plain(latest.Status.Metadata["text"]), seconds(time.Since(started)))
 		return "", c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: "pr-412"}, env)
 	}); err != nil {
 		return "", err
@@ -71,7 +73,7 @@ func (s *session) showPreview(ctx context.Context, _ state.Dir) (next string, er
 		for _, member := range fresh.(*v1alpha1.Environment).Status.Members {
 			states = append(states, member.Name+" "+string(member.State))
 		}
-		fmt.Fprintf(s.out, "%s   %-9s %s\n", nameOf(env), want, strings.Join(states, ", "))
+		fmt.Fprintf(s.out, "%s   %-9s %s\n", power.NameOf(env), want, strings.Join(states, ", "))
 		return nil
 	}
 	web, err := c.frontOf(ctx, env)
@@ -95,11 +97,11 @@ func (s *session) showPreview(ctx context.Context, _ state.Dir) (next string, er
 	if err != nil {
 		return "", err
 	}
-	fmt.Fprintf(s.out, "GET %s ... 200 in %s (woke %s, and what it needs)\n", url, took.Round(10*time.Millisecond), nameOf(web))
+	fmt.Fprintf(s.out, "GET %s ... 200 in %s (woke %s, and what it needs)\n", url, took.Round(10*time.Millisecond), power.NameOf(web))
 	if err := cmp.Or(show(v1alpha1.StateRunning), s.deliver(ctx, c, key, "closed")); err != nil {
 		return "", err
 	}
-	return tryPreview, s.awaitGone(ctx, c, env, demoTimeout, summary)
+	return tryPreview, s.awaitGone(ctx, c, env, demoTimeout, power.Summary)
 }
 
 // deliver sends the flow a signed webhook, through the API server, as soon as it takes one.

@@ -15,6 +15,7 @@ import (
 	"dormouse.dev/dormouse/examples"
 	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/packaging/programs"
+	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/manifest"
 )
 
@@ -68,7 +69,7 @@ func (s *session) showHibernation(ctx context.Context, dir state.Dir) (next stri
 	if err != nil {
 		return "", err
 	}
-	fmt.Fprintf(s.out, "%s   Asleep    %s, no process\n", nameOf(machine), asleep.Why)
+	fmt.Fprintf(s.out, "%s   Asleep    %s, no process\n", power.NameOf(machine), asleep.Why)
 	if err := ssh("woke it and answered in ", `set -e; pid=$(ps -o pid,args | awk '/[n]=0; while/ {print $1; exit}'); kill -0 "$pid"; echo "pid $pid is still counting, now at $(cat /run/count)"`); err != nil {
 		return "", err
 	}

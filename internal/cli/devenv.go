@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,19 +12,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
 )
 
 func (s *session) devenvCommand() *cobra.Command {
 	cmd := groupCommand("devenv", "Make, use and remove Kubernetes clusters of your own")
 	cmd.AddCommand(s.devenvCreateCommand(), s.kubeconfigCommand(), s.devenvShellCommand(), s.devenvScaleCommand(), s.devenvDeleteCommand(), s.credentialCommand())
 	return cmd
-}
-
-// waitFlags returns a function that gives how long to wait, which is zero for not at all.
-func waitFlags(cmd *cobra.Command) func() time.Duration {
-	waits := cmd.Flags().Bool("wait", true, "wait until it has happened")
-	timeout := cmd.Flags().Duration("timeout", 20*time.Minute, "how long to wait")
-	return func() time.Duration { return map[bool]time.Duration{true: *timeout}[*waits] }
 }
 
 func (s *session) devenvCreateCommand() *cobra.Command {
@@ -82,6 +75,6 @@ func (s *session) devenvDeleteCommand() *cobra.Command {
 		if err := c.Delete(ctx, env); err != nil {
 			return err
 		}
-		return s.awaitGone(ctx, c, env, patience(), summary)
+		return s.awaitGone(ctx, c, env, patience(), power.Summary)
 	})
 }

@@ -26,6 +26,7 @@ import (
 	"dormouse.dev/dormouse/internal/gateway/tunnel"
 	"dormouse.dev/dormouse/internal/host/files"
 	"dormouse.dev/dormouse/internal/host/images"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 const mebibyte = 1 << 20
@@ -191,7 +192,7 @@ func upload(to *tunnel.Stream, raw io.Reader) error {
 	go func() {
 		refusal, err := io.ReadAll(io.LimitReader(to, 4096))
 		if len(refusal) > 0 {
-			err = errors.New(plain(string(refusal)))
+			err = errors.New(health.Plain(string(refusal)))
 		}
 		answered <- err
 	}()

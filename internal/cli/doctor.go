@@ -11,6 +11,7 @@ import (
 
 	"dormouse.dev/dormouse/internal/cli/doctor"
 	"dormouse.dev/dormouse/internal/cli/install"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 func (s *session) doctorCommand() *cobra.Command {
@@ -66,9 +67,9 @@ func (s *session) examineCluster(ctx context.Context) []doctor.Finding {
 func (s *session) printFindings(findings []doctor.Finding) {
 	const row = "%-9s%-12s%s\n"
 	for _, found := range findings {
-		fmt.Fprintf(s.out, row, found.Verdict, found.Check, plain(found.Message))
+		fmt.Fprintf(s.out, row, found.Verdict, found.Check, health.Plain(found.Message))
 		if found.Remedy != "" {
-			fmt.Fprintf(s.out, row, "", "", plain(found.Remedy))
+			fmt.Fprintf(s.out, row, "", "", health.Plain(found.Remedy))
 		}
 	}
 }

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/client/remote"
 	"dormouse.dev/dormouse/internal/controller/environment"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
@@ -75,7 +75,7 @@ func (s *session) envListCommand() *cobra.Command {
 	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "list every namespace")
 	output := formatFlag(cmd)
 	return s.clusterCommand(cmd, 0, func(ctx context.Context, c *cluster, _ []string) error {
-		envs, err := c.list(ctx, remote.KindsNamed("environment"), c.scope(*everywhere))
+		envs, err := c.list(ctx, kinds.SleepingCalled("environment"), c.scope(*everywhere))
 		if err == nil && *mine {
 			var user string
 			user, err = kube.WhoAmI(ctx, c)
@@ -104,13 +104,6 @@ func (s *session) envListCommand() *cobra.Command {
 	})
 }
 
-func describeEnd(end *metav1.Time, now time.Time) string {
-	if end == nil {
-		return "never"
-	}
-	return "in " + duration.HumanDuration(max(0, end.Sub(now)))
-}
-
 func (s *session) envExtendCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "extend NAME", Short: "Move an environment's end, as far as its template allows", Example: "  dormouse env extend pr-412 --by 2d"}
 	by := cmd.Flags().String("by", "1d", "how much longer it lives, such as 12h or 3d")
@@ -121,7 +114,7 @@ func (s *session) envExtendCommand() *cobra.Command {
 		}
 		end, err := environment.Extend(ctx, c, env, length)
 		if err == nil {
-			fmt.Fprintf(s.out, "%s now ends %s, at %s\n", nameOf(env), describeEnd(&metav1.Time{Time: end}, time.Now()), end.Format(time.RFC3339))
+			fmt.Fprintf(s.out, "%s now ends %s, at %s\n", power.NameOf(env), describeEnd(&metav1.Time{Time: end}, time.Now()), end.Format(time.RFC3339))
 		}
 		return err
 	})
@@ -137,36 +130,4 @@ func (s *session) envDeleteCommand() *cobra.Command {
 		}
 		return s.awaitGone(ctx, c, env, patience(), func(v1alpha1.Sleeper) string { return "its members are being removed" })
 	})
-}
-
-// describeMembers adds what only an Environment has to dormouse status.
-func describeMembers(env *v1alpha1.Environment, now time.Time, row func(label, value string)) {
-	row("Template:", string(env.Spec.Template))
-	row("Owner:", env.Spec.Owner)
-	row("Expires:", describeEnd(env.Status.ExpiresAt, now))
-	label := "Members:"
-	for _, member := range env.Status.Members {
-		parts := []string{member.Name + " (" + member.Kind + ") is " + string(member.State), cmp.Or(member.URL, member.Address), member.Why}
-		row(label, strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ", "))
-		label = ""
-	}
-	for _, removed := range env.Status.Removed {
-		if removed.Kept {
-			row("Kept for its data:", removed.Kind+" "+removed.ObjectName)
-		}
-	}
-}
-
-// frontOf returns the member whose address is an Environment's. Anything else stands for itself.
-func (c *cluster) frontOf(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1.Sleeper, error) {
-	env, ok := target.(*v1alpha1.Environment)
-	if !ok {
-		return target, nil
-	}
-	for _, member := range env.Status.Members {
-		if address := env.Status.Address; address != "" && cmp.Or(member.URL, member.Address) == address && len(remote.KindsNamed(member.Kind)) > 0 {
-			return c.find(ctx, member.Kind+"/"+member.ObjectName)
-		}
-	}
-	return nil, fmt.Errorf("%s has no member to stand for it; name one of those in: dormouse get -l %s=%s", nameOf(env), v1alpha1.LabelEnvironment, env.Name)
 }

@@ -22,6 +22,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/module"
 	"dormouse.dev/dormouse/internal/flow/schema"
 	"dormouse.dev/dormouse/internal/flow/standard"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 func (s *session) flowCommand() *cobra.Command {
@@ -99,7 +100,7 @@ func (c *cluster) signalPending(ctx context.Context, signal *v1alpha1.FlowSignal
 	case !signal.Finished():
 		return ready.Message, nil
 	case ready.Status != metav1.ConditionTrue:
-		return "", fmt.Errorf("run %s failed: %s", signal.Status.RunID, plain(ready.Message))
+		return "", fmt.Errorf("run %s failed: %s", signal.Status.RunID, health.Plain(ready.Message))
 	}
 	return "", nil
 }
@@ -129,7 +130,7 @@ func (s *session) flowComponentsCommand() *cobra.Command {
 		case *output != "":
 			return output.print(s.out, map[string][]v1alpha1.FlowComponent{"components": components})
 		case len(args) > 0:
-			fmt.Fprintf(s.out, "%s\n\n", plain(components[0].Description))
+			fmt.Fprintf(s.out, "%s\n\n", health.Plain(components[0].Description))
 			return printRows(s.out, componentRows(components[0]))
 		}
 		rows := [][]string{{"NAME", "INPUTS", "OUTPUTS", "DESCRIPTION"}}

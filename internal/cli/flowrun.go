@@ -29,6 +29,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/standard"
 	"dormouse.dev/dormouse/internal/flow/trace"
 	"dormouse.dev/dormouse/internal/flow/value"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/manifest"
 )
 
@@ -169,7 +170,7 @@ func (s *session) runFlow(ctx context.Context, flow *v1alpha1.Flow, host *standa
 		printing.Lock()
 		defer printing.Unlock()
 		failed.Store(true)
-		fmt.Fprintln(s.err, "error:", plain(text))
+		fmt.Fprintln(s.err, "error:", health.Plain(text))
 	}
 	runner := &engine.Engine{Catalog: standard.Catalog(), Host: host, Finished: func(run trace.Run) {
 		for _, failure := range run.Failures {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,7 +24,7 @@ func (s *session) recentRuns(ctx context.Context, c *cluster, flow *v1alpha1.Flo
 	}
 	runs, err := source.List(ctx)
 	if err != nil && len(runs) > 0 {
-		fmt.Fprintln(s.err, "warning: some runs may be missing:", plain(err.Error()))
+		fmt.Fprintln(s.err, "warning: some runs may be missing:", health.Plain(err.Error()))
 		err = nil
 	}
 	return source, runs, err
@@ -42,8 +41,6 @@ func findRun(flow *v1alpha1.Flow, runs []trace.Run, id string) (trace.Run, error
 	}
 	return runs[len(runs)-1], nil
 }
-
-func took(start, end time.Time) string { return end.Sub(start).Round(10 * time.Microsecond).String() }
 
 func (s *session) flowRunsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "runs FLOW", Short: "List a flow's recent runs, and its durable ones that have failed", Args: arguments(1, 1)}
@@ -101,7 +98,7 @@ func (s *session) flowTraceCommand() *cobra.Command {
 		}
 		fmt.Fprintf(s.out, "run %s, %s\n", run.ID, ago(&metav1.Time{Time: run.Start}))
 		for _, failure := range run.Failures {
-			fmt.Fprintln(s.out, "failed at", plain(failure.Error()))
+			fmt.Fprintln(s.out, "failed at", health.Plain(failure.Error()))
 		}
 		return printRows(s.out, spanRows(run))
 	})

@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/client/remote"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
 func (s *session) getCommand() *cobra.Command {
@@ -38,11 +38,11 @@ func (s *session) getCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		kinds := remote.Kinds
-		if len(args) > 0 && len(remote.KindsNamed(args[0])) > 0 {
-			kinds, args = remote.KindsNamed(args[0]), args[1:]
+		among := kinds.Sleeping()
+		if len(args) > 0 && len(kinds.SleepingCalled(args[0])) > 0 {
+			among, args = kinds.SleepingCalled(args[0]), args[1:]
 		}
-		targets, err := c.choose(cmd.Context(), kinds, args, selector, everywhere)
+		targets, err := c.choose(cmd.Context(), among, args, selector, everywhere)
 		switch {
 		case err != nil:
 			return err
@@ -62,20 +62,20 @@ func (s *session) getCommand() *cobra.Command {
 	return cmd
 }
 
-func (c *cluster) choose(ctx context.Context, kinds []remote.Kind, names []string, selector string, everywhere bool) (targets []v1alpha1.Sleeper, err error) {
+func (c *cluster) choose(ctx context.Context, among []kinds.Kind, names []string, selector string, everywhere bool) (targets []v1alpha1.Sleeper, err error) {
 	if len(names) == 0 {
 		matching, err := labels.Parse(selector)
 		if err != nil {
 			return nil, fmt.Errorf("--selector: %w", err)
 		}
-		return c.list(ctx, kinds, c.scope(everywhere), client.MatchingLabelsSelector{Selector: matching})
+		return c.list(ctx, among, c.scope(everywhere), client.MatchingLabelsSelector{Selector: matching})
 	}
 	if everywhere || selector != "" {
 		return nil, errors.New("names cannot be combined with --all-namespaces or --selector")
 	}
 	for _, name := range names {
-		if len(kinds) == 1 && !strings.Contains(name, "/") {
-			name = kinds[0].Names[0] + "/" + name
+		if len(among) == 1 && !strings.Contains(name, "/") {
+			name = among[0].Resource() + "/" + name
 		}
 		target, err := c.find(ctx, name)
 		if err != nil {
@@ -89,14 +89,6 @@ func (c *cluster) choose(ctx context.Context, kinds []remote.Kind, names []strin
 type targetList struct {
 	metav1.TypeMeta `json:",inline"`
 	Items           []v1alpha1.Object `json:"items"`
-}
-
-func listOf[Kind v1alpha1.Object](targets []Kind) targetList {
-	list := targetList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []v1alpha1.Object{}}
-	for _, target := range targets {
-		list.Items = append(list.Items, printable(target))
-	}
-	return list
 }
 
 func rowsOf(targets []v1alpha1.Sleeper) [][]string {

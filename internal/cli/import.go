@@ -57,7 +57,7 @@ func (s *session) readOriginals(ctx context.Context, everywhere bool) ([]*manife
 	}
 	documents, warnings, err := importer.ReadCluster(ctx, server, c, string(c.scope(everywhere)))
 	for _, warning := range warnings {
-		fmt.Fprintln(s.err, "warning:", plain(warning))
+		fmt.Fprintln(s.err, "warning:", health.Plain(warning))
 	}
 	return documents, err
 }
@@ -83,7 +83,7 @@ func (s *session) convert(ctx context.Context, documents []*manifest.Document, f
 			faults = append(faults, fmt.Sprintf("%s: %s", document, message))
 		}
 		for _, warning := range result.Warnings {
-			fmt.Fprintln(s.err, plain(fmt.Sprintf("warning: %s: %s", document, warning)))
+			fmt.Fprintln(s.err, health.Plain(fmt.Sprintf("warning: %s: %s", document, warning)))
 		}
 		for _, object := range result.Objects {
 			if validate.Ours(object) && object != &document.Unstructured {

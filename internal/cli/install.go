@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"helm.sh/helm/v4/pkg/cli/values"
-	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -35,16 +34,6 @@ func (s *session) release(ctx context.Context, c *cluster, timeout time.Duration
 		namespace = controller.Namespace
 	}
 	return install.Release{Cluster: s.flags, API: c, Namespace: cmp.Or(*s.flags.Namespace, namespace), Timeout: timeout}
-}
-
-// findController returns nil if there is none, or the user may not look.
-func findController(ctx context.Context, c *cluster) *appsv1.Deployment {
-	var found appsv1.DeploymentList
-	ours := client.MatchingLabels{"app.kubernetes.io/name": "dormouse", "app.kubernetes.io/component": "controller"}
-	if c.List(ctx, &found, ours) != nil || len(found.Items) == 0 {
-		return nil
-	}
-	return &found.Items[0]
 }
 
 func (s *session) installCommand() *cobra.Command {

@@ -136,7 +136,7 @@ func (s *session) devenvShellCommand() *cobra.Command {
 		command := args[1:]
 		if len(command) == 0 {
 			command = []string{cmp.Or(os.Getenv("SHELL"), map[bool]string{false: "sh", true: "cmd"}[runtime.GOOS == "windows"])}
-			fmt.Fprintf(s.err, "KUBECONFIG is now that of %s; exit to leave\n", nameOf(env))
+			fmt.Fprintf(s.err, "KUBECONFIG is now that of %s; exit to leave\n", power.NameOf(env))
 		}
 		// Ctrl-C is for what runs in the shell.
 		return s.runInDevenv(context.WithoutCancel(ctx), c, env, command...)

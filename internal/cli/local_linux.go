@@ -22,7 +22,7 @@ import (
 )
 
 func (s *session) localCommands() []*cobra.Command {
-	return []*cobra.Command{s.demoCommand(), s.upCommand(), s.downCommand(), {
+	return []*cobra.Command{s.upCommand(), s.downCommand(), {
 		Use: localcluster.HelperCommand, Hidden: true, DisableFlagParsing: true,
 		RunE: func(cmd *cobra.Command, args []string) error { return localcluster.RunHelper(cmd.Context(), args) },
 	}}

@@ -19,7 +19,7 @@ func needsLinux(use string) *cobra.Command {
 }
 
 func (*session) localCommands() []*cobra.Command {
-	return []*cobra.Command{needsLinux("demo"), needsLinux("up"), needsLinux("down")}
+	return []*cobra.Command{needsLinux("up"), needsLinux("down")}
 }
 
 func (*session) imageLoadCommand() *cobra.Command { return needsLinux("load") }

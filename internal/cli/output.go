@@ -3,13 +3,17 @@ package cli
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
@@ -55,5 +59,43 @@ func printable(target v1alpha1.Object) v1alpha1.Object {
 	return target
 }
 
-// Nearly every message is made of these.
-var nameOf, summary, plain = power.NameOf, power.Summary, health.Plain
+func lines(err error) []string {
+	if err == nil {
+		return []string{}
+	}
+	return strings.Split(err.Error(), "\n")
+}
+
+func (s *session) failWith(faults []string) error {
+	for _, fault := range faults {
+		fmt.Fprintln(s.err, "error:", health.Plain(fault))
+	}
+	if len(faults) > 0 {
+		return exitStatus(1)
+	}
+	return nil
+}
+
+func listOf[Kind v1alpha1.Object](targets []Kind) targetList {
+	list := targetList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []v1alpha1.Object{}}
+	for _, target := range targets {
+		list.Items = append(list.Items, printable(target))
+	}
+	return list
+}
+
+func ago(then *metav1.Time) string {
+	if then == nil {
+		return ""
+	}
+	return duration.HumanDuration(time.Since(then.Time)) + " ago"
+}
+
+func took(start, end time.Time) string { return end.Sub(start).Round(10 * time.Microsecond).String() }
+
+func describeEnd(end *metav1.Time, now time.Time) string {
+	if end == nil {
+		return "never"
+	}
+	return "in " + duration.HumanDuration(max(0, end.Sub(now)))
+}

@@ -10,6 +10,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
@@ -43,12 +44,12 @@ func (s *session) powerCommand(cmd *cobra.Command, verb *powerVerb) *cobra.Comma
 		if target, err = c.EditStatus(ctx, target, verb.edit); err != nil {
 			return err
 		}
-		result := nameOf(target) + ": " + cmd.Name() + " requested"
+		result := power.NameOf(target) + ": " + cmd.Name() + " requested"
 		if *waits {
 			if target, err = s.awaitTarget(ctx, c, target, *timeout, verb.done); err != nil {
 				return err
 			}
-			result = summary(target)
+			result = power.Summary(target)
 		}
 		if *output != "" {
 			return output.print(s.out, printable(target))
@@ -67,7 +68,7 @@ func (s *session) wakeCommand() *cobra.Command {
 	}
 	verb.done = func(target v1alpha1.Sleeper) (bool, error) {
 		if held && len(target.GetPowerStatus().Woken) == 0 && target.GetPowerStatus().State == v1alpha1.StateStopped {
-			return false, fmt.Errorf("the wake expired before %s had started; give a longer --for", nameOf(target))
+			return false, fmt.Errorf("the wake expired before %s had started; give a longer --for", power.NameOf(target))
 		}
 		return power.Woke(target)
 	}
@@ -86,10 +87,10 @@ func (s *session) suspendCommand() *cobra.Command {
 		status := target.GetPowerStatus()
 		if woken := power.Unexpired(status.Woken, time.Now()); len(woken) > 0 {
 			return false, fmt.Errorf("%s is kept awake %s, and stops when that ends; to end it now, run: dormouse resume %s --actor %q",
-				nameOf(target), plain(describeOverride(woken[0], time.Now())), target.GetName(), woken[0].Actor)
+				power.NameOf(target), health.Plain(describeOverride(woken[0], time.Now())), target.GetName(), woken[0].Actor)
 		}
 		if power.AwakeReason(target) == v1alpha1.ReasonSleepUnsafe {
-			return false, fmt.Errorf("%s %s; it stops once that is mended, unless you run: dormouse resume %s", nameOf(target), power.WhyAwake(target), target.GetName())
+			return false, fmt.Errorf("%s %s; it stops once that is mended, unless you run: dormouse resume %s", power.NameOf(target), power.WhyAwake(target), target.GetName())
 		}
 		stopped := status.State == v1alpha1.StateStopped || status.State == v1alpha1.StateCompleted
 		return len(status.Suspended) == 0 || stopped && power.AwakeReason(target) == v1alpha1.ReasonSuspended, nil
@@ -117,9 +118,9 @@ func (s *session) resumeCommand() *cobra.Command {
 		case reason == v1alpha1.ReasonSuspended && wasWoken:
 			return status.State == v1alpha1.StateStopped || status.State == v1alpha1.StateCompleted, nil
 		case decision.Mode == power.Stopped && target.GetPowerSpec().Suspend:
-			return false, fmt.Errorf("%s stays stopped, as its spec says suspend: true; unset that, or run: dormouse wake %s", nameOf(target), target.GetName())
+			return false, fmt.Errorf("%s stays stopped, as its spec says suspend: true; unset that, or run: dormouse wake %s", power.NameOf(target), target.GetName())
 		case decision.Mode == power.Stopped:
-			return false, fmt.Errorf("%s stays %s; to end everyone's, pass --all", nameOf(target), plain(decision.Message))
+			return false, fmt.Errorf("%s stays %s; to end everyone's, pass --all", power.NameOf(target), health.Plain(decision.Message))
 		case status.State == v1alpha1.StateAsleep:
 			return true, nil
 		}

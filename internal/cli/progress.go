@@ -12,6 +12,8 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 func (s *session) await(ctx context.Context, timeout time.Duration, check func(context.Context) (pending string, err error)) error {
@@ -33,7 +35,7 @@ func offerTimeout(err error) error {
 // awaitReady shows each stage that target passes through, and fails on one that needs a person.
 func (s *session) awaitReady(ctx context.Context, c *cluster, target v1alpha1.Sleeper, timeout time.Duration) error {
 	if timeout == 0 {
-		fmt.Fprintln(s.out, nameOf(target))
+		fmt.Fprintln(s.out, power.NameOf(target))
 		return nil
 	}
 	started, result := time.Now(), ""
@@ -44,7 +46,7 @@ func (s *session) awaitReady(ctx context.Context, c *cluster, target v1alpha1.Sl
 		case err != nil || ready == nil || ready.ObservedGeneration != fresh.GetGeneration():
 			return notSeen, err
 		case meta.IsStatusConditionTrue(conditions, v1alpha1.ConditionStalled):
-			return "", fmt.Errorf("%s: %s", nameOf(target), plain(ready.Message))
+			return "", fmt.Errorf("%s: %s", power.NameOf(target), health.Plain(ready.Message))
 		case ready.Status != metav1.ConditionTrue:
 			return ready.Message, nil
 		default:
@@ -53,7 +55,7 @@ func (s *session) awaitReady(ctx context.Context, c *cluster, target v1alpha1.Sl
 		}
 	})
 	if err == nil {
-		fmt.Fprintf(s.out, "%s ready: %s (%s)\n", nameOf(target), plain(result), seconds(time.Since(started)))
+		fmt.Fprintf(s.out, "%s ready: %s (%s)\n", power.NameOf(target), health.Plain(result), seconds(time.Since(started)))
 	}
 	return err
 }
@@ -71,7 +73,7 @@ func (s *session) awaitGone(ctx context.Context, c *cluster, target v1alpha1.Sle
 		return pending(fresh), err
 	})
 	if err == nil {
-		fmt.Fprintln(s.out, nameOf(target), "deleted")
+		fmt.Fprintln(s.out, power.NameOf(target), "deleted")
 	}
 	return err
 }

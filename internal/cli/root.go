@@ -15,30 +15,9 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
-	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
-
-// session is what the commands of one run share.
-type session struct {
-	in       io.Reader
-	out, err io.Writer
-	flags    *genericclioptions.ConfigFlags
-}
-
-func newSession(in io.Reader, out, err io.Writer) *session {
-	return &session{in: in, out: out, err: err, flags: genericclioptions.NewConfigFlags(true).WithWrapConfigFn(func(config *rest.Config) *rest.Config {
-		config.QPS = -1
-		return config
-	})}
-}
-
-// exitStatus ends the program with that status. Whatever there was to say has been said.
-type exitStatus int
-
-func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 // Main runs the command that the process's arguments name, and returns its exit status.
 func Main() int {
@@ -102,7 +81,7 @@ func newRoot(s *session) *cobra.Command {
 		{"Clusters", []*cobra.Command{s.devenvCommand()}},
 		{"Flows", []*cobra.Command{s.flowCommand()}},
 		{"Manifests", []*cobra.Command{s.adoptCommand(), s.importCommand(), s.validateCommand()}},
-		{"Set up", append(s.localCommands(), s.installCommand(), s.uninstallCommand(), s.doctorCommand(), s.imageCommand())},
+		{"Set up", append(append([]*cobra.Command{s.demoCommand()}, s.localCommands()...), s.installCommand(), s.uninstallCommand(), s.doctorCommand(), s.imageCommand())},
 		{"Servers", append(s.hostCommands(), s.controllerCommand(), s.gatewayCommand(), s.moduleCommand(), s.flowStoreCommand(), s.flowScriptCommand(), s.bypassCommand(), s.removeFinalizersCommand(), s.helloCommand(), idleCommand())},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
@@ -113,19 +92,4 @@ func newRoot(s *session) *cobra.Command {
 	}
 	root.AddCommand(s.versionCommand(), s.inDeviceCommand(), inDevenvCommand())
 	return root
-}
-
-// groupCommand only holds other commands, and fails on a name that is none of theirs.
-func groupCommand(use, short string) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-}
-
-// arguments accepts from least to most arguments, where a negative most is any number, and otherwise shows the usage line.
-func arguments(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || most >= 0 && len(args) > most {
-			return fmt.Errorf("wrong number of arguments; usage: %s", cmd.UseLine())
-		}
-		return nil
-	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/power"
 )
 
 // escapeKey is Ctrl-].
@@ -22,7 +23,7 @@ const escapeKey = 0x1d
 // printSerial prints what a guest has written to its serial line, which is kept while it sleeps.
 func (s *session) printSerial(ctx context.Context, c *cluster, instance *v1alpha1.Instance, options corev1.PodLogOptions) error {
 	if options.Previous || options.Timestamps || options.Container != "" || options.SinceSeconds != nil || options.Follow && options.TailLines != nil {
-		return fmt.Errorf("%s has one serial log, with no times; it takes either --follow or --tail", nameOf(instance))
+		return fmt.Errorf("%s has one serial log, with no times; it takes either --follow or --tail", power.NameOf(instance))
 	}
 	log, err := c.OpenSerial(ctx, instance, v1alpha1.AccessLog, map[bool]string{true: "follow"}[options.Follow])
 	if err != nil {
@@ -54,7 +55,7 @@ func (s *session) serialCommand() *cobra.Command {
 		defer line.Close()
 		defer c.KeepAwake(ctx, instance, "console")()
 		if keyboard, ok := s.in.(*os.File); ok && term.IsTerminal(int(keyboard.Fd())) {
-			fmt.Fprintf(s.err, "attached to %s; press Enter for a prompt, and Ctrl-] to leave\n", nameOf(instance))
+			fmt.Fprintf(s.err, "attached to %s; press Enter for a prompt, and Ctrl-] to leave\n", power.NameOf(instance))
 			before, err := term.MakeRaw(int(keyboard.Fd()))
 			if err != nil {
 				return err

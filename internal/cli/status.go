@@ -41,7 +41,7 @@ func printStatus(to io.Writer, target v1alpha1.Sleeper, events []corev1.Event, n
 	ago := func(then time.Time) string { return duration.HumanDuration(now.Sub(then)) }
 	status, common := target.GetPowerStatus(), target.GetCommonStatus()
 
-	row("Name:", nameOf(target)+" in namespace "+target.GetNamespace())
+	row("Name:", power.NameOf(target)+" in namespace "+target.GetNamespace())
 	if common.ObservedGeneration != target.GetGeneration() {
 		row("Note:", "the controller has yet to see the latest spec; if this lasts, check that it runs")
 	}
@@ -105,4 +105,22 @@ func describeOverride(override v1alpha1.Override, now time.Time) string {
 		return text + ", until resumed"
 	}
 	return text + ", for another " + duration.HumanDuration(override.Until.Sub(now))
+}
+
+// describeMembers adds what only an Environment has to dormouse status.
+func describeMembers(env *v1alpha1.Environment, now time.Time, row func(label, value string)) {
+	row("Template:", string(env.Spec.Template))
+	row("Owner:", env.Spec.Owner)
+	row("Expires:", describeEnd(env.Status.ExpiresAt, now))
+	label := "Members:"
+	for _, member := range env.Status.Members {
+		parts := []string{member.Name + " (" + member.Kind + ") is " + string(member.State), cmp.Or(member.URL, member.Address), member.Why}
+		row(label, strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ", "))
+		label = ""
+	}
+	for _, removed := range env.Status.Removed {
+		if removed.Kept {
+			row("Kept for its data:", removed.Kind+" "+removed.ObjectName)
+		}
+	}
 }

@@ -6,6 +6,8 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
+
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 const (
@@ -43,7 +45,7 @@ func printRows(to io.Writer, rows [][]string) error {
 	table := tabwriter.NewWriter(to, 0, 0, 3, ' ', 0)
 	for _, cells := range rows {
 		for i := range cells {
-			cells[i] = cmp.Or(plain(cells[i]), "-")
+			cells[i] = cmp.Or(health.Plain(cells[i]), "-")
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
@@ -53,6 +55,6 @@ func printRows(to io.Writer, rows [][]string) error {
 // labelled writes one line of a description, unless there is nothing to say.
 func labelled(table *tabwriter.Writer, label, value string) {
 	if value != "" {
-		fmt.Fprintf(table, "%s\t%s\n", label, plain(value))
+		fmt.Fprintf(table, "%s\t%s\n", label, health.Plain(value))
 	}
 }

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,21 +15,23 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
 // find returns the object that NAME or KIND/NAME means.
 func (c *cluster) find(ctx context.Context, reference string) (v1alpha1.Sleeper, error) {
-	kinds, name := remote.Kinds, reference
+	among, name := kinds.Sleeping(), reference
 	if kindName, rest, qualified := strings.Cut(reference, "/"); qualified {
-		if kinds, name = remote.KindsNamed(kindName), rest; len(kinds) == 0 {
+		if among, name = kinds.SleepingCalled(kindName), rest; len(among) == 0 {
 			return nil, fmt.Errorf("%q is not a kind of Dormouse's; to see what there is, run: dormouse get", kindName)
 		}
 	}
 	var found []v1alpha1.Sleeper
 	var hidden []error
-	for _, kind := range kinds {
-		target := kind.Empty.DeepCopyObject().(v1alpha1.Sleeper)
+	for _, kind := range among {
+		target := kind.Object.DeepCopyObject().(v1alpha1.Sleeper)
 		if err := c.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: name}, target); err == nil {
 			found = append(found, target)
 		} else if remote.OutOfSight(err) {
@@ -36,7 +40,7 @@ func (c *cluster) find(ctx context.Context, reference string) (v1alpha1.Sleeper,
 			return nil, err
 		}
 	}
-	if len(hidden) == len(kinds) {
+	if len(hidden) == len(among) {
 		return nil, hidden[0]
 	}
 	switch len(found) {
@@ -45,15 +49,15 @@ func (c *cluster) find(ctx context.Context, reference string) (v1alpha1.Sleeper,
 	case 1:
 		return found[0], nil
 	}
-	return nil, fmt.Errorf("%s is ambiguous; say %s or %s", name, nameOf(found[0]), nameOf(found[1]))
+	return nil, fmt.Errorf("%s is ambiguous; say %s or %s", name, power.NameOf(found[0]), power.NameOf(found[1]))
 }
 
-func (c *cluster) list(ctx context.Context, kinds []remote.Kind, options ...client.ListOption) (targets []v1alpha1.Sleeper, err error) {
+func (c *cluster) list(ctx context.Context, among []kinds.Kind, options ...client.ListOption) (targets []v1alpha1.Sleeper, err error) {
 	hidden := 0
-	for _, kind := range kinds {
+	for _, kind := range among {
 		list := kind.List.DeepCopyObject().(client.ObjectList)
 		if err := c.List(ctx, list, options...); err != nil {
-			if hidden++; !remote.OutOfSight(err) || hidden == len(kinds) {
+			if hidden++; !remote.OutOfSight(err) || hidden == len(among) {
 				return nil, err
 			}
 		}
@@ -70,7 +74,7 @@ func (c *cluster) list(ctx context.Context, kinds []remote.Kind, options ...clie
 // targetCommand finishes a command whose first argument names a target. "KIND NAME" works too, as in kubectl.
 func (s *session) targetCommand(cmd *cobra.Command, moreArguments int, run func(ctx context.Context, c *cluster, target v1alpha1.Sleeper, args []string) error) *cobra.Command {
 	join := func(args []string) []string {
-		if len(args) > 1 && len(remote.KindsNamed(args[0])) > 0 && !portPattern.MatchString(args[1]) {
+		if len(args) > 1 && len(kinds.SleepingCalled(args[0])) > 0 && !portPattern.MatchString(args[1]) {
 			return append([]string{args[0] + "/" + args[1]}, args[2:]...)
 		}
 		return args
@@ -98,7 +102,7 @@ func kindCommand[Kind v1alpha1.Sleeper](s *session, cmd *cobra.Command, most int
 	kind := children.KindOf(none)
 	cmd.Args = arguments(1, most)
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		return s.completeKinds(cmd, remote.KindsNamed(kind), args, prefix)
+		return s.completeKinds(cmd, kinds.SleepingCalled(kind), args, prefix)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c, err := s.cluster()
@@ -115,21 +119,38 @@ func kindCommand[Kind v1alpha1.Sleeper](s *session, cmd *cobra.Command, most int
 }
 
 func (s *session) completeTargets(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	return s.completeKinds(cmd, remote.Kinds, args, prefix)
+	return s.completeKinds(cmd, kinds.Sleeping(), args, prefix)
 }
 
-func (s *session) completeKinds(cmd *cobra.Command, kinds []remote.Kind, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
+func (s *session) completeKinds(cmd *cobra.Command, among []kinds.Kind, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
 	c, err := s.cluster()
 	if err != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	targets, _ := c.list(cmd.Context(), kinds, client.InNamespace(c.namespace))
+	targets, _ := c.list(cmd.Context(), among, client.InNamespace(c.namespace))
 	for _, target := range targets {
 		if name := target.GetName(); strings.HasPrefix(name, prefix) {
 			names = append(names, name)
-		} else if strings.HasPrefix(nameOf(target), prefix) {
-			names = append(names, nameOf(target))
+		} else if strings.HasPrefix(power.NameOf(target), prefix) {
+			names = append(names, power.NameOf(target))
 		}
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// portPattern matches [LOCAL:]PORT. An empty LOCAL is any free port.
+var portPattern = regexp.MustCompile(`^(?:(\d{0,5}):)?(\d{1,5})$`)
+
+// frontOf returns the member whose address is an Environment's. Anything else stands for itself.
+func (c *cluster) frontOf(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1.Sleeper, error) {
+	env, ok := target.(*v1alpha1.Environment)
+	if !ok {
+		return target, nil
+	}
+	for _, member := range env.Status.Members {
+		if address := env.Status.Address; address != "" && cmp.Or(member.URL, member.Address) == address && len(kinds.SleepingCalled(member.Kind)) > 0 {
+			return c.find(ctx, member.Kind+"/"+member.ObjectName)
+		}
+	}
+	return nil, fmt.Errorf("%s has no member to stand for it; name one of those in: dormouse get -l %s=%s", power.NameOf(env), v1alpha1.LabelEnvironment, env.Name)
 }

@@ -9,17 +9,15 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
 	batchv1 "k8s.io/api/batch/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 func (s *session) taskCommand() *cobra.Command {
@@ -84,13 +82,6 @@ func (s *session) taskListCommand() *cobra.Command {
 		return s.printListing(c, rows, *everywhere)
 	}
 	return cmd
-}
-
-func ago(then *metav1.Time) string {
-	if then == nil {
-		return ""
-	}
-	return duration.HumanDuration(time.Since(then.Time)) + " ago"
 }
 
 func (s *session) taskDescribeCommand() *cobra.Command {
@@ -171,7 +162,7 @@ func (s *session) taskLogsCommand() *cobra.Command {
 			}
 		}
 		if len(latest) == 0 {
-			return fmt.Errorf("task/%s has not run yet: %s", task.Name, plain(cmp.Or(task.Status.Why, notSeen)))
+			return fmt.Errorf("task/%s has not run yet: %s", task.Name, health.Plain(cmp.Or(task.Status.Why, notSeen)))
 		}
 		if err := c.CopyLogs(ctx, s.out, c.namespace, batchv1.JobNameLabel+" in ("+strings.Join(latest, ",")+")", options()); !errors.Is(err, remote.ErrNoPods) {
 			return err

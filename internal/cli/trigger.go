@@ -32,7 +32,7 @@ func (s *session) taskTriggerCommand() *cobra.Command {
 		trigger := c.runAhead
 		switch {
 		case len(entries) == 0:
-			return fmt.Errorf("task/%s has no devices: %s", task.Name, plain(cmp.Or(task.Status.Why, notSeen)))
+			return fmt.Errorf("task/%s has no devices: %s", task.Name, health.Plain(cmp.Or(task.Status.Why, notSeen)))
 		case task.Spec.Schedule == "" && len(*devices) > 0:
 			return errors.New("a task with no schedule runs again on all of its devices; leave out --instance")
 		case task.Spec.Schedule == "":
@@ -53,7 +53,7 @@ func (s *session) taskTriggerCommand() *cobra.Command {
 func (c *cluster) runAhead(ctx context.Context, task *v1alpha1.RedroidTask, entries []v1alpha1.TaskInstanceStatus) (jobs []string, err error) {
 	for _, entry := range entries {
 		if entry.CronJobName == "" {
-			err = errors.Join(err, fmt.Errorf("%s has no CronJob: %s", entry.Name, plain(task.Status.Why)))
+			err = errors.Join(err, fmt.Errorf("%s has no CronJob: %s", entry.Name, health.Plain(task.Status.Why)))
 			continue
 		}
 		var cronJob batchv1.CronJob
@@ -74,7 +74,7 @@ func (c *cluster) runAhead(ctx context.Context, task *v1alpha1.RedroidTask, entr
 
 func (c *cluster) runAgain(ctx context.Context, task *v1alpha1.RedroidTask, entries []v1alpha1.TaskInstanceStatus) (jobs []string, err error) {
 	if len(task.Status.ActiveJobs) > 0 {
-		return nil, fmt.Errorf("task/%s has not finished its last run: %s", task.Name, plain(task.Status.Why))
+		return nil, fmt.Errorf("task/%s has not finished its last run: %s", task.Name, health.Plain(task.Status.Why))
 	}
 	before := task.DeepCopy()
 	metav1.SetMetaDataAnnotation(&task.ObjectMeta, v1alpha1.AnnotationRun, time.Now().UTC().Format(time.RFC3339Nano))
@@ -98,7 +98,7 @@ func (s *session) awaitRuns(ctx context.Context, c *cluster, task *v1alpha1.Redr
 			if run := entry.LastRun; run != nil && slices.Contains(jobs, run.JobName) {
 				jobs = slices.DeleteFunc(jobs, func(job string) bool { return job == run.JobName })
 				if fmt.Fprintf(s.out, "%s: %s\n", entry.Name, run.Result); run.Result != v1alpha1.RunSucceeded {
-					failed = append(failed, entry.Name+" ("+plain(run.Message)+")")
+					failed = append(failed, entry.Name+" ("+health.Plain(run.Message)+")")
 				}
 			}
 		}

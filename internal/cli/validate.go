@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -47,7 +46,7 @@ func (s *session) validateCommand() *cobra.Command {
 			case !validate.Ours(&document.Unstructured):
 				result.Skipped++
 				for _, message := range document.Misread {
-					fmt.Fprintln(s.err, plain(fmt.Sprintf("warning: %s: %s", document, message)))
+					fmt.Fprintln(s.err, health.Plain(fmt.Sprintf("warning: %s: %s", document, message)))
 				}
 			default:
 				faults = validator.Check(cmd.Context(), &document.Unstructured)
@@ -72,21 +71,4 @@ func (s *session) validateCommand() *cobra.Command {
 		return s.failWith(result.Errors)
 	}
 	return cmd
-}
-
-func lines(err error) []string {
-	if err == nil {
-		return []string{}
-	}
-	return strings.Split(err.Error(), "\n")
-}
-
-func (s *session) failWith(faults []string) error {
-	for _, fault := range faults {
-		fmt.Fprintln(s.err, "error:", plain(fault))
-	}
-	if len(faults) > 0 {
-		return exitStatus(1)
-	}
-	return nil
 }

@@ -68,7 +68,7 @@ func (s *session) restartCommand() *cobra.Command {
 			return err
 		}
 		if !*waits {
-			fmt.Fprintln(s.out, nameOf(instance)+": restart requested; if it sleeps, that follows its next wake")
+			fmt.Fprintln(s.out, power.NameOf(instance)+": restart requested; if it sleeps, that follows its next wake")
 			return nil
 		}
 		defer c.KeepAwake(ctx, instance, "restart")()
@@ -78,7 +78,7 @@ func (s *session) restartCommand() *cobra.Command {
 			return done && host != nil && host.BootToken == token, err
 		})
 		if err == nil {
-			fmt.Fprintln(s.out, nameOf(restarted), "restarted")
+			fmt.Fprintln(s.out, power.NameOf(restarted), "restarted")
 		}
 		return err
 	})

@@ -97,16 +97,14 @@ func outlineSlice(slice *discoveryv1.EndpointSlice) {
 	}
 }
 
-// outlineDeployment keeps only the conditions that tell of trouble.
+// outlineDeployment drops the messages of conditions, except the one that says why pods were refused.
 func outlineDeployment(deployment *appsv1.Deployment) {
 	outlineStranger(deployment, &deployment.Spec.Template)
-	var troubles []appsv1.DeploymentCondition
-	for _, condition := range deployment.Status.Conditions {
-		if condition.Type == appsv1.DeploymentReplicaFailure || condition.Reason == v1alpha1.ReasonProgressDeadlineExceeded {
-			troubles = append(troubles, condition)
+	for i := range deployment.Status.Conditions {
+		if condition := &deployment.Status.Conditions[i]; condition.Type != appsv1.DeploymentReplicaFailure {
+			condition.Message = ""
 		}
 	}
-	deployment.Status.Conditions = troubles
 }
 
 // outlineService keeps of others' Services only what they select.

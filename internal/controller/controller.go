@@ -3,35 +3,18 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"runtime/debug"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
-	"sigs.k8s.io/controller-runtime/pkg/healthz"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/controller/android"
-	"dormouse.dev/dormouse/internal/controller/application"
-	"dormouse.dev/dormouse/internal/controller/flow"
-	"dormouse.dev/dormouse/internal/controller/machine"
 	"dormouse.dev/dormouse/internal/controller/route"
-	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/power/access"
-	"dormouse.dev/dormouse/internal/power/control"
-	"dormouse.dev/dormouse/internal/reconcile/children"
-	"dormouse.dev/dormouse/internal/reconcile/footprint"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
-	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // Name names the leader's Lease, and the controller in events.
@@ -100,88 +83,9 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 		select {
 		case <-ctx.Done():
 		case <-manager.Elected():
-			footprint.Settle()
+			// Give back the memory that only start-up needed.
+			debug.FreeOSMemory()
 		}
 	}()
 	return manager.Start(ctx)
-}
-
-func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
-	direct, err := client.New(manager.GetConfig(), client.Options{Scheme: manager.GetScheme(), Mapper: manager.GetRESTMapper(), HTTPClient: manager.GetHTTPClient()})
-	if err != nil {
-		return err
-	}
-	identity, err := control.LoadIdentity(ctx, direct, options.Namespace)
-	if err != nil {
-		return err
-	}
-	governor := &power.Governor{
-		Client:   children.Client{Client: manager.GetClient(), Live: direct},
-		Replicas: control.NewReplicas(manager.GetCache(), options.Namespace, identity, clock.RealClock{}),
-		Events:   manager.GetEventRecorder(Name),
-		Clock:    clock.RealClock{},
-		Bypass:   &power.Bypass{Cache: manager.GetCache(), Namespace: options.Namespace},
-
-		Environments: options.Environments,
-	}
-	collector := &power.Collector{Cache: manager.GetCache(), Leading: manager.Elected()}
-	routes := &route.Reconciler{Settings: options.Settings, Client: governor.Client, Replicas: governor.Replicas, Clock: governor.Clock}
-	indexer := manager.GetFieldIndexer()
-	failures := []error{
-		pods.Index(ctx, indexer), control.IndexReplicas(ctx, indexer), access.Index(ctx, indexer), children.Index(ctx, indexer, &corev1.Service{}),
-		power.IndexServices(ctx, indexer),
-		routes.SetUp(ctx, manager, direct),
-	}
-	if options.Applications || options.Android {
-		failures = append(failures, children.Index(ctx, indexer, &batchv1.CronJob{}, &batchv1.Job{}))
-	}
-	if options.Flows {
-		failures = append(failures, (&flow.Family{Governor: governor, Image: options.Image}).SetUp(ctx, manager))
-	}
-	if options.Machines {
-		collector.Lists = append(collector.Lists, &v1alpha1.InstanceList{})
-		machines := &machine.Family{Governor: governor, Identity: identity, Image: options.Image, Gateway: v1alpha1.ChildRef{Namespace: options.Namespace, Name: options.Gateways[0]}}
-		failures = append(failures, machines.SetUp(ctx, manager))
-	}
-	if options.Devenvs {
-		collector.Lists = append(collector.Lists, &v1alpha1.DevenvList{})
-		failures = append(failures, setUpDevenvs(manager, direct, governor, options))
-	}
-	if options.Android {
-		collector.Lists = append(collector.Lists, &v1alpha1.RedroidInstanceList{})
-		devices := &android.DeviceReconciler{Governor: governor, Image: options.Image, Namespace: options.Namespace}
-		failures = append(failures, devices.SetUp(ctx, manager), (&android.TaskReconciler{Governor: governor, Image: options.Image}).SetUp(ctx, manager))
-	}
-	if options.Applications {
-		collector.Lists = append(collector.Lists, &v1alpha1.ApplicationList{})
-		failures = append(failures, (&application.Reconciler{Governor: governor}).SetUp(ctx, manager))
-	}
-	if options.Environments {
-		failures = append(failures, setUpEnvironments(ctx, manager, governor, options))
-	}
-	return errors.Join(append(failures,
-		setUpGivingBack(manager, governor.Client, options),
-		metrics.Registry.Register(collector), metrics.Registry.Register(route.PortsExhausted),
-		manager.AddHealthzCheck("alive", healthz.Ping), manager.AddReadyzCheck("caches", kube.Synced(manager.GetCache())),
-	)...)
-}
-
-// setUpGivingBack returns what users handed over to the families that take it.
-func setUpGivingBack(manager ctrl.Manager, api children.Client, options Options) error {
-	var owners []client.Object
-	kinds := []client.ObjectList{&corev1.ServiceList{}}
-	if options.Applications {
-		owners = append(owners, &v1alpha1.Application{})
-		kinds = append(kinds, &appsv1.DeploymentList{}, &batchv1.CronJobList{})
-	}
-	if options.Android {
-		owners = append(owners, &v1alpha1.RedroidInstance{})
-	}
-	if options.Machines {
-		owners = append(owners, &v1alpha1.Instance{})
-	}
-	if options.Devenvs {
-		owners = append(owners, &v1alpha1.Devenv{})
-	}
-	return children.SetUpGivingBack(manager, api, owners, kinds)
 }

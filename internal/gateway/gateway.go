@@ -148,7 +148,7 @@ func (g *Gateway) retire(route *v1alpha1.WakeRoute) {
 	last := route.DeepCopy()
 	last.Spec.Failure = "its route has been deleted"
 	// Nobody is left to finish a drain, or to grant a wake.
-	if last.Spec.Phase = v1alpha1.PhaseStopped; power.Runs(route.Spec.Gate) {
+	if last.Spec.Phase = v1alpha1.PhaseStopped; power.DepthOf(route.Spec.Gate) == power.DepthRunning {
 		last.Spec.Phase = v1alpha1.PhaseAwake
 	}
 	t.update(last, g)

@@ -44,11 +44,11 @@ func (g *Governor) followBypass(ctx context.Context, subject *Subject, verdict *
 	if !subject.wantsRoute() || !g.Bypass.On(ctx) {
 		return nil, nil
 	}
-	guard := access.Guard{Namespace: subject.Target.GetNamespace(), AllowFrom: subject.allowFrom(), Ports: subject.Ports, GatewayNamespace: g.Bypass.Namespace}
+	guard := access.Guard{Namespace: subject.target.GetNamespace(), AllowFrom: subject.allowFrom(), Ports: subject.Ports, GatewayNamespace: g.Bypass.Namespace}
 	if backend := subject.Backend.Pods; backend != nil {
 		guard.Pods = backend.Labels
 	}
-	service, err := children.Find[corev1.Service](ctx, g.Client.Of(subject.Target), subject.Service)
+	service, err := children.Find[corev1.Service](ctx, g.Client.Of(subject.target), subject.Service)
 	if err != nil {
 		return nil, err
 	}
@@ -66,6 +66,6 @@ func (g *Governor) followBypass(ctx context.Context, subject *Subject, verdict *
 	if !subject.HasOwnPolicy {
 		verdict.guardPolicy = policy
 	}
-	subject.spec.Sleep, subject.OnlyByGateway = nil, false
+	subject.spec.Sleep, subject.onlyByGateway = nil, false
 	return nil, nil
 }

@@ -130,10 +130,10 @@ func TestNothingChangesBeforeUntilChange(t *testing.T) {
 
 func TestSavingsAddUpAcrossSleeps(t *testing.T) {
 	app := &v1alpha1.Application{}
-	outcome := Outcome{State: v1alpha1.StateRunning, Gone: true, Requests: corev1.ResourceList{"cpu": resource.MustParse("250m"), "memory": resource.MustParse("1Gi")}}
-	asleep, awake := Verdict{Decision: Decision{Mode: Asleep}}, Verdict{Run: true}
+	outcome := Outcome{State: v1alpha1.StateRunning, Backend: BackendGone, Requests: corev1.ResourceList{"cpu": resource.MustParse("250m"), "memory": resource.MustParse("1Gi")}}
+	asleep, awake := Verdict{Decision: Decision{Mode: Asleep}, Depth: DepthOff}, Verdict{Depth: DepthRunning}
 	for minute, verdict := range []Verdict{asleep, asleep, awake, asleep} {
-		Describe(app, verdict, outcome, noon.Add(time.Duration(minute)*time.Minute))
+		Describe(app, verdict, outcome, nil, noon.Add(time.Duration(minute)*time.Minute))
 	}
 	want := v1alpha1.Savings{Seconds: 180, CPUMilliSeconds: 180 * 250, MemoryMiBSeconds: 180 * 1024}
 	if got := Saved(&app.Status.PowerStatus, noon.Add(4*time.Minute)); got != want {

@@ -13,62 +13,71 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/events"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power/access"
 	"dormouse.dev/dormouse/internal/power/control"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
-// Governor decides for the reconcilers of all kinds whether their objects run.
-// A reconciler calls Govern, makes its children follow the verdict, then calls Describe and Publish.
+// Governor decides, for the reconcilers of all kinds that sleep, how deeply their objects should sleep.
 type Governor struct {
-	Client   children.Client
+	*driver.Driver
 	Replicas *control.Replicas
-	Events   events.EventRecorder
-	Clock    clock.PassiveClock
 	Bypass   *Bypass
-	// Environments says that the cache has Environments, which their members then follow.
-	Environments bool
+	// Groups is nil unless objects can belong to something that sleeps and wakes as a whole.
+	Groups Groups
+}
+
+// Groups lets something that owns several objects have a say in whether each of them runs.
+type Groups interface {
+	// Follow applies to target what its group asks of it, if it has one. It may edit the overrides in target's status.
+	Follow(ctx context.Context, target v1alpha1.Sleeper, now time.Time) (Demand, error)
+	// Watch adds the watches by which the objects of one kind notice that the answer of Follow has changed.
+	Watch(controller *builder.Builder, kind string) *builder.Builder
+}
+
+// Demand is what a group asks of one of its objects.
+type Demand struct {
+	// NeededBy is as in Inputs.
+	NeededBy string
+	// RequeueAfter is when time alone can next change the demand, or zero for never.
+	RequeueAfter time.Duration
 }
 
 // Subject is what a reconciler knows about its object before it acts.
 type Subject struct {
-	Target v1alpha1.Sleeper
+	Observed
+	// Failure says why its start cannot succeed, if it cannot. The gateway then gives up on waiting clients.
+	Failure string
 	// NeededBy and LossOnStop are as in Inputs.
 	NeededBy   string
 	LossOnStop string
+	// CannotStop is true if the reconciler has no way to stop the backend. The other fields are then ignored.
+	CannotStop bool
 
 	// Service, Ports and Backend say how connections reach it. The policies of the ports are filled in from its spec.
 	Service string
 	Ports   []v1alpha1.RoutePort
 	Backend v1alpha1.Backend
-	// OnlyByGateway is for a backend that no Service could select. It has a route with sleep off too, to which AllowFrom then applies.
-	OnlyByGateway bool
-	AllowFrom     []v1alpha1.Source
-	// HasOwnPolicy is true if its reconciler closes its pods with a NetworkPolicy, whether or not it has a route.
+	// AllowFrom says who may connect while sleep is off, if the kind is behind the gateway even then.
+	AllowFrom []v1alpha1.Source
+	// HasOwnPolicy is true if its reconciler isolates its pods with a NetworkPolicy, whether or not it has a route.
 	HasOwnPolicy bool
-	// HoldTimeout is how long its start may take.
-	HoldTimeout time.Duration
 
-	// Serving is true if it can answer now.
-	Serving bool
-	// Failure says why its start is hopeless, if it is.
-	Failure string
-	// Revived, Down, Stuck and Retiring are as in Seen.
-	Revived, Down, Stuck bool
-	Retiring             []types.UID
-
-	// spec is the target's, without sleep while that is off everywhere.
-	spec v1alpha1.PowerSpec
+	target v1alpha1.Sleeper
+	// spec and onlyByGateway are the target's and its kind's, except that a bypass switches both off.
+	spec          v1alpha1.PowerSpec
+	onlyByGateway bool
 }
 
-func (s Subject) wantsRoute() bool { return s.spec.Sleep != nil || s.OnlyByGateway }
+func (s Subject) wantsRoute() bool { return s.spec.Sleep != nil || s.onlyByGateway }
 
 // allowFrom returns who may connect besides its own namespace.
 func (s Subject) allowFrom() []v1alpha1.Source {
@@ -81,20 +90,24 @@ func (s Subject) allowFrom() []v1alpha1.Source {
 // Verdict is what the reconciler must make so.
 type Verdict struct {
 	Decision
-	// Run says whether the backend runs.
-	Run bool
+	// Depth is where the backend must be now. It lags behind Mode while a wake waits for the last stop.
+	Depth Depth
 	// Routed says that the Service leads to the gateway, and so must have no selector.
 	Routed bool
 	// Route is nil for an object that does not go through the gateway.
 	Route *v1alpha1.WakeRoute
 	// Problem says why connections cannot arrive, if they cannot.
 	Problem *health.Problem
-	// Recheck is when to govern again, or zero.
-	Recheck time.Duration
+	// RequeueAfter is when to govern again, or zero.
+	RequeueAfter time.Duration
 
 	// guard and guardPolicy take the gateway's place during a bypass. Either may be nil.
 	guard       *access.Guard
 	guardPolicy *networkingv1.NetworkPolicy
+}
+
+func (v *Verdict) requeueAfter(wait time.Duration) {
+	v.RequeueAfter = health.Soonest(v.RequeueAfter, wait)
 }
 
 // RouteName returns the name of a target's WakeRoute.
@@ -105,34 +118,49 @@ func RefOf(target v1alpha1.Sleeper) v1alpha1.TargetRef {
 	return v1alpha1.TargetRef{Kind: children.KindOf(target), Name: target.GetName()}
 }
 
-// Govern decides whether the subject runs, and takes its gate through as many steps as it can.
-func (g *Governor) Govern(ctx context.Context, subject Subject) (Verdict, error) {
+// govern decides how deeply target should sleep, and takes its gate through as many steps as it can.
+func (g *Governor) govern(ctx context.Context, target v1alpha1.Sleeper, subject Subject) (Verdict, error) {
+	now := g.Clock.Now()
+	status := target.GetPowerStatus()
+	if subject.CannotStop {
+		status.SleepRequest = nil
+		return Verdict{Decision: Decide(Inputs{Now: now}), Depth: DepthRunning}, nil
+	}
+	subject.target = target
+	subject.spec = target.GetPowerSpec()
+	subject.onlyByGateway = kinds.Of(target).Backend.OnlyByGateway
+
 	var verdict Verdict
-	subject.spec = subject.Target.GetPowerSpec()
 	refusal, err := g.followBypass(ctx, &subject, &verdict)
 	if err != nil {
 		return Verdict{}, err
 	}
-	route, err := g.findRoute(ctx, subject)
+	verdict.Route, err = g.findRoute(ctx, subject)
 	if err != nil {
 		return Verdict{}, err
 	}
-	now, status := g.Clock.Now(), subject.Target.GetPowerStatus()
-	untilEnvironmentChanges, err := g.followEnvironment(ctx, &subject, now)
-	if err != nil {
-		return Verdict{}, err
+	if g.Groups != nil {
+		demand, err := g.Groups.Follow(ctx, target, now)
+		if err != nil {
+			return Verdict{}, err
+		}
+		subject.NeededBy = cmp.Or(subject.NeededBy, demand.NeededBy)
+		verdict.requeueAfter(demand.RequeueAfter)
 	}
-	status.Woken, status.Suspended, status.KeepAwake = Unexpired(status.Woken, now), Unexpired(status.Suspended, now), nil
-	if route != nil {
-		status.KeepAwake = Unexpired(route.Status.Leases, now)
-	}
-	untilRefusalLapses := noteRefusals(status, route, now)
-	in := Inputs{Now: now, Spec: subject.spec, Status: *status, NeededBy: subject.NeededBy, LossOnStop: subject.LossOnStop}
 
-	verdict.Route, verdict.Recheck = route, health.Soonest(UntilChange(in), health.Soonest(untilEnvironmentChanges, untilRefusalLapses))
-	if route == nil {
+	status.Woken = Unexpired(status.Woken, now)
+	status.Suspended = Unexpired(status.Suspended, now)
+	status.KeepAwake = nil
+	if verdict.Route != nil {
+		status.KeepAwake = Unexpired(verdict.Route.Status.Leases, now)
+	}
+	verdict.requeueAfter(noteRefusals(status, verdict.Route, now))
+
+	in := Inputs{Now: now, Spec: subject.spec, Status: *status, NeededBy: subject.NeededBy, LossOnStop: subject.LossOnStop}
+	verdict.requeueAfter(UntilChange(in))
+	if verdict.Route == nil {
 		verdict.Decision = Decide(in)
-		verdict.Run = verdict.Mode == Awake
+		verdict.Depth = verdict.Mode.Depth()
 	} else if err := g.advance(ctx, subject, in, &verdict); err != nil {
 		return Verdict{}, err
 	}
@@ -141,15 +169,16 @@ func (g *Governor) Govern(ctx context.Context, subject Subject) (Verdict, error)
 	return verdict, nil
 }
 
+// advance steps the gate, and stores each step, until it comes to rest.
 func (g *Governor) advance(ctx context.Context, subject Subject, in Inputs, verdict *Verdict) error {
 	route := verdict.Route
 	spec := routeSpec(subject, route)
-	seen := Seen{Request: route.Status.WakeRequest, Revived: subject.Revived, Down: subject.Down, Stuck: subject.Stuck, Retiring: subject.Retiring}
+	seen := Seen{Observed: subject.Observed, Request: route.Status.WakeRequest}
 	wrote := false
 	for vetoed := false; ; {
 		seen.Answer = Unasked
 		spec.Gate, verdict.Decision = Step(route.Spec.Gate, in, seen)
-		if verdict.MaySleep && Runs(spec.Gate) && spec.Phase == route.Spec.Phase && !vetoed {
+		if verdict.MaySleep && DepthOf(spec.Gate) == DepthRunning && spec.Phase == route.Spec.Phase && !vetoed {
 			seen.Answer = g.ask(ctx, subject, in, verdict)
 			spec.Gate, _ = Step(route.Spec.Gate, in, seen)
 		}
@@ -159,19 +188,19 @@ func (g *Governor) advance(ctx context.Context, subject Subject, in Inputs, verd
 		if route.Spec.Phase != v1alpha1.PhaseAwake && spec.Phase == v1alpha1.PhaseAwake {
 			// Whatever opened the gate is more recent than any request to close it.
 			vetoed = true
-			verdict.Recheck = health.Soonest(verdict.Recheck, askAgain)
+			verdict.requeueAfter(askAgain)
 		}
-		if err := g.saveRoute(ctx, subject.Target, route, spec); err != nil {
+		if err := g.saveRoute(ctx, subject.target, route, spec); err != nil {
 			return err
 		}
 		wrote = true
 	}
-	verdict.Run = Runs(route.Spec.Gate)
-	if !verdict.Run && verdict.Mode == Awake {
-		// The old pods' events would bring another turn too, but this one keeps the wake's place in the queue.
-		verdict.Recheck = health.Soonest(verdict.Recheck, askAgain/4)
+	verdict.Depth = DepthOf(route.Spec.Gate)
+	if verdict.Depth != DepthRunning && verdict.Mode == Awake {
+		// The old pods' events would trigger another pass too, but this one keeps the wake's place in the queue.
+		verdict.requeueAfter(askAgain / 4)
 	}
-	if !verdict.Run && !subject.Down && !wrote {
+	if verdict.Depth != DepthRunning && !subject.stopped() && !wrote {
 		if err := g.confirm(ctx, route); err != nil {
 			return err
 		}
@@ -195,7 +224,7 @@ func (g *Governor) confirm(ctx context.Context, route *v1alpha1.WakeRoute) error
 // steer says where the Service leads. It changes over only when the new way works.
 func (g *Governor) steer(ctx context.Context, subject Subject, verdict *Verdict) error {
 	route := verdict.Route
-	service, err := children.Find[corev1.Service](ctx, g.Client.Of(subject.Target), route.Spec.Service)
+	service, err := children.Find[corev1.Service](ctx, g.Client.Of(subject.target), route.Spec.Service)
 	if err != nil {
 		return err
 	}
@@ -206,8 +235,8 @@ func (g *Governor) steer(ctx context.Context, subject Subject, verdict *Verdict)
 		return nil
 	}
 
-	verdict.Recheck = health.Soonest(verdict.Recheck, askAgain)
-	starting := verdict.Mode == Awake && !subject.Serving && subject.Failure == "" && g.Clock.Since(wokenAt(route)) < subject.HoldTimeout
+	verdict.requeueAfter(askAgain)
+	starting := verdict.Mode == Awake && subject.State != BackendServing && subject.Failure == "" && g.Clock.Since(wokenAt(route)) < HoldTimeout(subject.target)
 	// With no backend, the Service has nowhere else to lead, and waiting for that would never end.
 	if !direct && service != nil && subject.Service != "" && subject.Backend.Pods != nil {
 		verdict.Routed = starting

@@ -43,7 +43,7 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 	usage, err := g.Replicas.Usage(ctx, route)
 	if err != nil {
 		verdict.Reason, verdict.Message = v1alpha1.ReasonGatewaySilent, "counts as in use, because "+err.Error()
-		verdict.Recheck = health.Soonest(verdict.Recheck, 2*askAgain)
+		verdict.requeueAfter(2 * askAgain)
 		return Busy
 	}
 	usage.IdleFor = min(usage.IdleFor, in.Now.Sub(startEnded(subject, in, route)))
@@ -51,7 +51,7 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 	if wait == 0 || forced {
 		return Idle
 	}
-	verdict.Recheck = health.Soonest(verdict.Recheck, min(wait, usageRefresh))
+	verdict.requeueAfter(min(wait, usageRefresh))
 	if connections := usage.Open + usage.Held; connections > 0 {
 		verdict.Reason, verdict.Message = v1alpha1.ReasonInUse, health.Count(connections, "open connection")+", the latest from "+usage.Source
 	} else if usage.Source != "" {
@@ -66,7 +66,7 @@ func (g *Governor) usedPastGateway(ctx context.Context, subject Subject, verdict
 	if err == nil && len(services) == 0 {
 		return false
 	}
-	verdict.Recheck = health.Soonest(verdict.Recheck, usageRefresh)
+	verdict.requeueAfter(usageRefresh)
 	if err == nil {
 		verdict.Reason = v1alpha1.ReasonOtherService
 		verdict.Message = describeUnobserved(services)
@@ -78,15 +78,15 @@ func (g *Governor) leadsToGateway(ctx context.Context, subject Subject) bool {
 	if subject.Service == "" {
 		return true
 	}
-	service, _ := children.Find[corev1.Service](ctx, g.Client.Of(subject.Target), subject.Service)
+	service, _ := children.Find[corev1.Service](ctx, g.Client.Of(subject.target), subject.Service)
 	return service != nil && len(service.Spec.Selector) == 0
 }
 
 // startEnded returns when the idle clock starts: once the subject serves, or when it has had
 // its time to. That also spaces out the wakes of something that cannot start.
 func startEnded(subject Subject, in Inputs, route *v1alpha1.WakeRoute) time.Time {
-	deadline := wokenAt(route).Add(subject.HoldTimeout)
-	if !subject.Serving {
+	deadline := wokenAt(route).Add(HoldTimeout(subject.target))
+	if subject.State != BackendServing {
 		return deadline
 	}
 	serving := in.Now

@@ -1,10 +1,7 @@
 package power
 
 import (
-	"slices"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/health"
@@ -26,14 +23,4 @@ func noteRefusals(status *v1alpha1.PowerStatus, route *v1alpha1.WakeRoute, now t
 		}
 	}
 	return recheck
-}
-
-// announceRefusals makes an event of each new refusal. The gateway has limited their rate.
-func (g *Governor) announceRefusals(target v1alpha1.Sleeper, was *v1alpha1.PowerStatus) {
-	for _, refusal := range target.GetPowerStatus().Refusals {
-		known := func(old v1alpha1.Refusal) bool { return old.Client == refusal.Client && old.Time.Equal(&refusal.Time) }
-		if !slices.ContainsFunc(was.Refusals, known) {
-			g.Announce(target, corev1.EventTypeWarning, "ClientRefused", refusal.Client+" was refused: "+refusal.Remedy)
-		}
-	}
 }

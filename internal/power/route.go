@@ -21,7 +21,7 @@ import (
 
 // findRoute returns the subject's route, one that is yet to be saved if it should have one, or nil.
 func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.WakeRoute, error) {
-	target := subject.Target
+	target := subject.target
 	key := client.ObjectKey{Namespace: target.GetNamespace(), Name: RouteName(RefOf(target))}
 	route := &v1alpha1.WakeRoute{}
 	switch err := g.Client.Get(ctx, key, route); {
@@ -41,7 +41,7 @@ func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.Wa
 	}
 	route = &v1alpha1.WakeRoute{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
 	route.Spec.Gate = v1alpha1.Gate{Phase: v1alpha1.PhaseAwake, LastWake: target.GetPowerStatus().LastWake}
-	// Status mirrors the latch, so even losing the route wakes no sleeper.
+	// If the WakeRoute was deleted while the object slept, recreate it as Asleep from the object's status.
 	if awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); awake != nil && target.GetPowerStatus().State == v1alpha1.StateAsleep {
 		route.Spec.Phase, route.Spec.Sleep = v1alpha1.PhaseAsleep, &v1alpha1.Sleep{Reason: awake.Reason, Message: awake.Message}
 	}
@@ -56,8 +56,8 @@ func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpe
 		return spec
 	}
 	sleep := cmp.Or(subject.spec.Sleep, &v1alpha1.SleepSpec{})
-	spec.Target, spec.Service, spec.Backend, spec.AllowFrom = RefOf(subject.Target), subject.Service, subject.Backend, subject.allowFrom()
-	spec.HoldTimeout = v1alpha1.Duration(subject.HoldTimeout.String())
+	spec.Target, spec.Service, spec.Backend, spec.AllowFrom = RefOf(subject.target), subject.Service, subject.Backend, subject.allowFrom()
+	spec.HoldTimeout = v1alpha1.Duration(HoldTimeout(subject.target).String())
 	spec.Ports = slices.Clone(subject.Ports)
 	for i, port := range spec.Ports {
 		if at := slices.IndexFunc(sleep.Ports, func(p v1alpha1.PortPolicy) bool { return p.Port == port.Port }); at >= 0 {

@@ -2,103 +2,129 @@ package power
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// Outcome is how the backend stands once the reconciler has acted.
+// Outcome is how the backend is once the reconciler has acted.
 type Outcome struct {
-	// State is the state if it is meant to run: Starting, Running, Failed, or one of the kind's own.
+	// Backend says whether anything still runs, and so whether a sleep or a stop is complete.
+	Backend BackendState
+	// Requests are the resources that the backend takes while it runs.
+	Requests corev1.ResourceList
+
+	// State is the object's state if it is meant to run: Starting, Running, Failed, or one of the kind's own.
 	State v1alpha1.State
 	// Why explains that state. If it is empty, the power model's own reason is given.
 	Why string
-	// Gone is true if nothing of it runs.
-	Gone bool
-	// Awaits says what its start is waiting for, if it has not begun.
+	// Awaits says what a start is waiting for.
 	Awaits string
-	// Requests is what it holds while it runs.
-	Requests corev1.ResourceList
+	// StillStarting keeps the state at Starting despite a stalled problem, because the backend may yet serve.
+	StillStarting bool
+	// Detail is added to the power model's reason for a sleep or a stop.
+	Detail string
+
+	// ReadyReason and ReadyMessage are for the Ready condition, if there is no problem. They default to the power model's.
+	ReadyReason  string
+	ReadyMessage string
 }
 
-// Beset returns the outcome as problem, which may be nil, changes it.
-func (o Outcome) Beset(problem *health.Problem) Outcome {
-	if problem != nil && (problem.Stalled || o.State == v1alpha1.StateStarting) {
-		o.Why = problem.Message
-		if problem.Stalled && o.State == v1alpha1.StateStarting {
-			o.State = v1alpha1.StateFailed
-		}
+// withProblem copies the problem's message into Why, and turns Starting into Failed if a person must act.
+func (o Outcome) withProblem(problem *health.Problem) Outcome {
+	starting := o.State == v1alpha1.StateStarting
+	if problem == nil || !problem.Stalled && !starting {
+		return o
+	}
+	o.Why = problem.Message
+	if problem.Stalled && starting && !o.StillStarting {
+		o.State = v1alpha1.StateFailed
 	}
 	return o
 }
 
-// Describe fills in the power fields of target's status.
-func Describe(target v1alpha1.Sleeper, verdict Verdict, outcome Outcome, now time.Time) {
+// Describe fills in the power fields of target's status, and its conditions Awake and Ready. problem may be nil.
+func Describe(target v1alpha1.Sleeper, verdict Verdict, outcome Outcome, problem *health.Problem, now time.Time) {
+	if outcome.ReadyReason == "" {
+		outcome.ReadyReason = verdict.Reason
+		outcome.ReadyMessage = verdict.Message
+	}
+	if outcome.Detail != "" {
+		verdict.Message += "; " + outcome.Detail
+	}
+
 	status := target.GetPowerStatus()
-	wasDown := slices.Contains([]v1alpha1.State{v1alpha1.StateFallingAsleep, v1alpha1.StateAsleep, v1alpha1.StateStopping, v1alpha1.StateStopped}, status.State)
 	stamp := metav1.NewTime(now).Rfc3339Copy()
 	if verdict.Route != nil {
 		status.LastWake = verdict.Route.Spec.LastWake
-	} else if wasDown && verdict.Run {
+	} else if isResting(status.State) && verdict.Depth == DepthRunning {
 		status.LastWake = &v1alpha1.Wake{Time: stamp, Cause: verdict.Wake.Cause, By: verdict.Wake.By}
 	}
 
-	state, why := outcome.State, cmp.Or(outcome.Why, verdict.Message)
-	switch {
-	case state == v1alpha1.StateCompleted:
-	case verdict.Mode == Asleep && outcome.Gone:
-		state, why = v1alpha1.StateAsleep, verdict.Message
-	case verdict.Mode == Asleep:
-		state, why = v1alpha1.StateFallingAsleep, verdict.Message
-	case verdict.Mode == Stopped && outcome.Gone:
-		state, why = v1alpha1.StateStopped, verdict.Message
-	case verdict.Mode == Stopped:
-		state, why = v1alpha1.StateStopping, verdict.Message
-	case !verdict.Run:
-		state, why = v1alpha1.StateWaking, DescribeWake(verdict.Wake)
-	case state == v1alpha1.StateStarting && (wasDown || status.State == v1alpha1.StateWaking) && status.LastWake != nil:
-		state, why = v1alpha1.StateWaking, DescribeWake(*status.LastWake)
-	}
-
+	state, why := stateOf(status, verdict, outcome.withProblem(problem))
 	if state == v1alpha1.StateWaking && outcome.Awaits != "" {
 		why += "; " + outcome.Awaits
 	}
-
 	if state != status.State {
 		if status.State == v1alpha1.StateAsleep {
 			status.Saved = new(Saved(status, now))
 		}
-		status.State, status.Since = state, &stamp
-	}
-	if status.Freed = nil; state == v1alpha1.StateAsleep {
-		status.Freed = outcome.Requests
+		status.State = state
+		status.Since = &stamp
 	}
 	status.Why = health.Clip(why)
-	Conditions(target).Set(v1alpha1.ConditionAwake, verdict.Mode == Awake, verdict.Reason, verdict.Message)
-}
-
-// DescribeUnknown reports a pass that problem ended early, and leaves the state as it was last seen.
-func DescribeUnknown(target v1alpha1.Sleeper, problem *health.Problem) {
-	Conditions(target).SetReady(problem, "", "")
-	if status := target.GetPowerStatus(); status.State == "" {
-		status.State, status.Why = v1alpha1.StateFailed, health.Clip(problem.Message)
+	status.Freed = nil
+	if state == v1alpha1.StateAsleep {
+		status.Freed = outcome.Requests
 	}
+
+	conditions := health.ConditionsOf(target)
+	conditions.Set(v1alpha1.ConditionAwake, verdict.Mode == Awake, verdict.Reason, verdict.Message)
+	conditions.SetReady(problem, outcome.ReadyReason, outcome.ReadyMessage)
 }
 
-// Conditions returns an editor of target's conditions.
-func Conditions(target v1alpha1.Object) health.Conditions {
-	return health.Conditions{List: &target.GetCommonStatus().Conditions, Generation: target.GetGeneration()}
+// stateOf returns the state that follows status, and the words that explain it.
+func stateOf(status *v1alpha1.PowerStatus, verdict Verdict, outcome Outcome) (v1alpha1.State, string) {
+	gone := outcome.Backend == BackendGone
+	waking := (isResting(status.State) || status.State == v1alpha1.StateWaking) && status.LastWake != nil
+	switch {
+	case outcome.State == v1alpha1.StateCompleted:
+		return outcome.State, cmp.Or(outcome.Why, verdict.Message)
+	case verdict.Mode == Asleep && gone:
+		return v1alpha1.StateAsleep, verdict.Message
+	case verdict.Mode == Asleep:
+		return v1alpha1.StateFallingAsleep, verdict.Message
+	case verdict.Mode == Stopped && gone:
+		return v1alpha1.StateStopped, verdict.Message
+	case verdict.Mode == Stopped:
+		return v1alpha1.StateStopping, verdict.Message
+	case verdict.Depth != DepthRunning:
+		// It should be awake, and its gate opens once the last stop has reached every part of it.
+		return v1alpha1.StateWaking, DescribeWake(verdict.Wake)
+	case outcome.State == v1alpha1.StateStarting && waking:
+		return v1alpha1.StateWaking, DescribeWake(*status.LastWake)
+	}
+	return outcome.State, cmp.Or(outcome.Why, verdict.Message)
+}
+
+// isResting reports whether state is that of an object which is asleep or stopped, or on its way there.
+func isResting(state v1alpha1.State) bool {
+	resting := []v1alpha1.State{v1alpha1.StateFallingAsleep, v1alpha1.StateAsleep, v1alpha1.StateStopping, v1alpha1.StateStopped}
+	return slices.Contains(resting, state)
+}
+
+// DescribeFailure gives a state to an object whose first pass has failed. Any other keeps the state that it had.
+func DescribeFailure[T v1alpha1.Sleeper](pass *driver.Pass[T], problem *health.Problem) {
+	if status := pass.Object.GetPowerStatus(); status.State == "" {
+		status.State = v1alpha1.StateFailed
+		status.Why = health.Clip(problem.Message)
+	}
 }
 
 // DescribeWake says in a few words what caused a wake.
@@ -135,67 +161,4 @@ func Saved(status *v1alpha1.PowerStatus, now time.Time) (saved v1alpha1.Savings)
 		saved.MemoryMiBSeconds += seconds * (status.Freed.Memory().Value() >> 20)
 	}
 	return saved
-}
-
-// Publish stores target's status if it differs from before's, and then announces what changed.
-func (g *Governor) Publish(ctx context.Context, before, target v1alpha1.Object) error {
-	target.GetCommonStatus().ObservedGeneration = target.GetGeneration()
-	if equality.Semantic.DeepEqual(before, target) {
-		return nil
-	}
-	if err := g.Client.Status().Update(ctx, target, children.FieldOwner); apierrors.IsNotFound(err) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("writing status: %w", err)
-	}
-
-	if sleeper, ok := target.(v1alpha1.Sleeper); ok {
-		g.announcePower(sleeper, before.(v1alpha1.Sleeper).GetPowerStatus())
-		g.announceSleepless(before, target)
-	}
-	old := meta.FindStatusCondition(before.GetCommonStatus().Conditions, v1alpha1.ConditionReady)
-	ready := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionReady)
-	if ready != nil && ready.Status != metav1.ConditionTrue && !slices.Contains(routineWaits, ready.Reason) && (old == nil || old.Reason != ready.Reason) {
-		g.Announce(target, corev1.EventTypeWarning, ready.Reason, ready.Message)
-	}
-	return nil
-}
-
-func (g *Governor) announcePower(target v1alpha1.Sleeper, was *v1alpha1.PowerStatus) {
-	is := target.GetPowerStatus()
-	g.announceRefusals(target, was)
-	if was.State != "" && was.State != is.State && is.State != v1alpha1.StateFailed {
-		g.Announce(target, corev1.EventTypeNormal, string(is.State), is.Why)
-	}
-	if is.LastWake != nil && !equality.Semantic.DeepEqual(was.LastWake, is.LastWake) {
-		wakes.WithLabelValues(children.KindOf(target), string(is.LastWake.Cause)).Inc()
-	}
-}
-
-// announceSleepless warns when target begins to stay awake for a reason that only its owner can remove.
-func (g *Governor) announceSleepless(before, target v1alpha1.Object) {
-	old := meta.FindStatusCondition(before.GetCommonStatus().Conditions, v1alpha1.ConditionAwake)
-	awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake)
-	if awake == nil || old != nil && old.Reason == awake.Reason {
-		return
-	}
-	if awake.Reason == v1alpha1.ReasonSleepUnsafe || awake.Reason == v1alpha1.ReasonOtherService {
-		g.Announce(target, corev1.EventTypeWarning, awake.Reason, awake.Message)
-	}
-}
-
-// routineWaits are the reasons for not being Ready that every healthy object passes through.
-var routineWaits = []string{
-	v1alpha1.ReasonRollingOut,
-	v1alpha1.ReasonOldPodsEnding,
-	v1alpha1.ReasonAddressPending,
-	v1alpha1.ReasonJobRunning,
-	v1alpha1.ReasonBooting,
-	v1alpha1.ReasonResetting,
-	v1alpha1.ReasonDeleting,
-}
-
-// Announce records an event about target.
-func (g *Governor) Announce(target v1alpha1.Object, eventType, reason, message string) {
-	g.Events.Eventf(target, nil, eventType, reason, "Reconcile", "%s", health.Clip(message))
 }

@@ -2,7 +2,6 @@ package power
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
@@ -20,18 +19,11 @@ const (
 	Idle
 )
 
-// Seen is the state of the world around a gate.
+// Seen is what a gate's next step depends on, besides the power model's inputs.
 type Seen struct {
+	Observed
 	// Request is the latest wake that a gateway asked for.
 	Request *v1alpha1.WakeRequest
-	// Revived is true if something else has started the backend.
-	Revived bool
-	// Down is true once no part of the backend is left that a stop has yet to reach.
-	Down bool
-	// Stuck is true if a stop has come to a halt short of that, so that waiting for it is pointless.
-	Stuck bool
-	// Retiring are the parts that it has reached and that are still shutting down.
-	Retiring []types.UID
 	// Answer is to the question that goes with the gate's phase.
 	Answer Answer
 }
@@ -61,11 +53,11 @@ func Step(gate v1alpha1.Gate, in Inputs, seen Seen) (v1alpha1.Gate, Decision) {
 		}
 	case decision.Mode == Asleep:
 		gate.Phase = v1alpha1.PhaseAsleep
-	case !Runs(gate):
+	case DepthOf(gate) != DepthRunning:
 		// Scaling up sooner could leave a pod that looks alive and is about to be killed.
-		if seen.Down || seen.Stuck || seen.Revived {
+		if seen.stopped() || seen.Stop != StopProceeds {
 			decision.Wake.Time = metav1.NewTime(in.Now).Rfc3339Copy()
-			gate = v1alpha1.Gate{Phase: v1alpha1.PhaseAwake, Epoch: gate.Epoch, LastWake: new(decision.Wake), Retired: seen.Retiring}
+			gate = v1alpha1.Gate{Phase: v1alpha1.PhaseAwake, Epoch: gate.Epoch, LastWake: new(decision.Wake), Retired: seen.Terminating}
 		}
 	case gate.Phase == v1alpha1.PhaseAwake:
 		if decision.MaySleep && seen.Answer == Idle {
@@ -84,18 +76,13 @@ func Step(gate v1alpha1.Gate, in Inputs, seen Seen) (v1alpha1.Gate, Decision) {
 	return gate, decision
 }
 
-// Runs reports whether the backend behind gate should run.
-func Runs(gate v1alpha1.Gate) bool {
-	return gate.Phase == v1alpha1.PhaseAwake || gate.Phase == v1alpha1.PhaseDraining
-}
-
 func pendingWake(gate v1alpha1.Gate, seen Seen) *v1alpha1.Wake {
 	switch {
 	case gate.Phase != v1alpha1.PhaseDraining && gate.Phase != v1alpha1.PhaseAsleep:
 		return nil
 	case seen.Request != nil && seen.Request.Epoch == gate.Epoch:
 		return &v1alpha1.Wake{Cause: v1alpha1.WakeByConnection, By: seen.Request.Source}
-	case seen.Revived:
+	case seen.Stop == StopUndone:
 		return &v1alpha1.Wake{Cause: v1alpha1.WakeByScale}
 	}
 	return nil

@@ -37,7 +37,7 @@ func (g *Governor) unobservedServices(ctx context.Context, subject Subject) ([]s
 	if backend == nil {
 		return nil, nil
 	}
-	namespace := subject.Target.GetNamespace()
+	namespace := subject.target.GetNamespace()
 	running, err := pods.Of(ctx, g.Client, namespace, kube.Key(backend.Kind, backend.Name))
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func (g *Governor) unobservedServices(ctx context.Context, subject Subject) ([]s
 		}
 	}
 
-	own := g.Client.Of(subject.Target)
+	own := g.Client.Of(subject.target)
 	var names []string
 	for pair := range pairs {
 		var services corev1.ServiceList

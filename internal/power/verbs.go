@@ -1,6 +1,7 @@
 package power
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
 // Request is who asks for a change of power, why, and for how long. Its methods edit the overrides in a status.
@@ -113,8 +114,9 @@ func Slept(target v1alpha1.Sleeper) (done bool, err error) {
 	if status.State == v1alpha1.StateAsleep {
 		return true, nil
 	}
-	_, isEnvironment := target.(*v1alpha1.Environment)
-	if reason := AwakeReason(target); isEnvironment || reason != v1alpha1.ReasonInUse && reason != v1alpha1.ReasonUnused {
+	// A kind with no backend has no clients of its own to blame.
+	hasClients := kinds.Of(target).Backend != nil
+	if reason := AwakeReason(target); !hasClients || reason != v1alpha1.ReasonInUse && reason != v1alpha1.ReasonUnused {
 		return false, fmt.Errorf("the sleep of %s was called off: %s", NameOf(target), WhyAwake(target))
 	}
 	return false, fmt.Errorf("the sleep was called off: %s; a waiting client always wins, so to keep clients out, run: dormouse suspend %s", Summary(target), target.GetName())
@@ -138,10 +140,8 @@ func WhyAwake(target v1alpha1.Sleeper) string {
 
 // NameOf names target as the command line does, such as application/shop.
 func NameOf(target v1alpha1.Sleeper) string {
-	if _, isDevice := target.(*v1alpha1.RedroidInstance); isDevice {
-		return "device/" + target.GetName()
-	}
-	return strings.ToLower(children.KindOf(target)) + "/" + target.GetName()
+	kind := kinds.Of(target)
+	return cmp.Or(kind.DisplayName, strings.ToLower(kind.Name())) + "/" + target.GetName()
 }
 
 // Summary is one line on how target stands.

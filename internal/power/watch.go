@@ -16,29 +16,31 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 // Controller starts a controller for one kind, with every watch that the power model needs.
-func (g *Governor) Controller(manager ctrl.Manager, kind v1alpha1.Sleeper, list client.ObjectList) *builder.Builder {
+func (g *Governor) Controller(manager ctrl.Manager, kind v1alpha1.Sleeper) *builder.Builder {
 	everything := func(ctx context.Context, _ client.Object) []ctrl.Request {
-		return kube.Requests(ctx, g.Client, list.DeepCopyObject().(client.ObjectList))
+		return kube.Requests(ctx, g.Client, kinds.Of(kind).List.DeepCopyObject().(client.ObjectList))
 	}
 	controller := ctrl.NewControllerManagedBy(manager).
 		For(kind, builder.WithPredicates(predicate.Funcs{UpdateFunc: asksForAnything})).
 		Owns(&v1alpha1.WakeRoute{}).
 		Watches(&v1alpha1.WakeRoute{}, wakesFirst(children.KindOf(kind))).
 		Watches(&corev1.ConfigMap{}, handler.EnqueueRequestsFromMapFunc(everything))
-	if g.Environments {
-		controller = controller.Watches(&v1alpha1.WakeRoute{}, g.needsFollow(children.KindOf(kind))).Watches(&v1alpha1.Environment{}, membersFollow(children.KindOf(kind)))
+	if g.Groups != nil {
+		controller = g.Groups.Watch(controller, children.KindOf(kind))
 	}
 	return controller
 }
 
-type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
+// Queue is the work queue of a controller.
+type Queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 
-// hurry puts an object ahead of any backlog, such as that of a restart or a mass apply.
-func hurry(to queue, object client.ObjectKey) {
+// Prioritize puts an object ahead of any backlog, such as that of a restart or a mass apply.
+func Prioritize(to Queue, object client.ObjectKey) {
 	if ordered, ok := to.(priorityqueue.PriorityQueue[ctrl.Request]); ok {
 		ordered.AddWithOpts(priorityqueue.AddOpts{Priority: new(100)}, ctrl.Request{NamespacedName: object})
 	} else {
@@ -46,20 +48,21 @@ func hurry(to queue, object client.ObjectKey) {
 	}
 }
 
-func wakeAsked(route *v1alpha1.WakeRoute) bool {
+// WakeRequested reports whether a client is waiting for the route's target to wake.
+func WakeRequested(route *v1alpha1.WakeRoute) bool {
 	return pendingWake(route.Spec.Gate, Seen{Request: route.Status.WakeRequest}) != nil
 }
 
-// wakesFirst hurries an object that has a waiting client.
+// wakesFirst prioritizes an object that has a waiting client.
 func wakesFirst(kind string) handler.EventHandler {
-	consider := func(object client.Object, to queue) {
-		if route := object.(*v1alpha1.WakeRoute); route.Spec.Target.Kind == kind && wakeAsked(route) {
-			hurry(to, client.ObjectKey{Namespace: route.Namespace, Name: route.Spec.Target.Name})
+	consider := func(object client.Object, to Queue) {
+		if route := object.(*v1alpha1.WakeRoute); route.Spec.Target.Kind == kind && WakeRequested(route) {
+			Prioritize(to, client.ObjectKey{Namespace: route.Namespace, Name: route.Spec.Target.Name})
 		}
 	}
 	return handler.Funcs{
-		CreateFunc: func(_ context.Context, created event.CreateEvent, to queue) { consider(created.Object, to) },
-		UpdateFunc: func(_ context.Context, updated event.UpdateEvent, to queue) { consider(updated.ObjectNew, to) },
+		CreateFunc: func(_ context.Context, created event.CreateEvent, to Queue) { consider(created.Object, to) },
+		UpdateFunc: func(_ context.Context, updated event.UpdateEvent, to Queue) { consider(updated.ObjectNew, to) },
 	}
 }
 

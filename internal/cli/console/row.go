@@ -10,9 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/client/remote"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
 // kind is one that the console shows.
@@ -23,23 +23,23 @@ type kind struct {
 
 func (k kind) name() string { return children.KindOf(k.empty) }
 
-// kinds has every kind that sleeps, so a new one needs nothing here.
-var kinds = func() []kind {
+// shown has every kind that sleeps, so a new one needs nothing here.
+var shown = func() []kind {
 	all := []kind{
 		{&v1alpha1.Flow{}, &v1alpha1.FlowList{}},
 		{&v1alpha1.RedroidTask{}, &v1alpha1.RedroidTaskList{}},
 		{&v1alpha1.Disk{}, &v1alpha1.DiskList{}},
 		{&v1alpha1.Network{}, &v1alpha1.NetworkList{}},
 	}
-	for _, sleeper := range remote.Kinds {
-		all = append(all, kind{sleeper.Empty, sleeper.List})
+	for _, sleeper := range kinds.Sleeping() {
+		all = append(all, kind{sleeper.Object.(v1alpha1.Object), sleeper.List})
 	}
 	return all
 }()
 
 func kindNamed(name string) (kind, bool) {
-	at := slices.IndexFunc(kinds, func(k kind) bool { return k.name() == name })
-	return kinds[max(at, 0)], at >= 0
+	at := slices.IndexFunc(shown, func(k kind) bool { return k.name() == name })
+	return shown[max(at, 0)], at >= 0
 }
 
 // row is all that is kept of an object, and all that the overview needs. Times are in Unix milliseconds.

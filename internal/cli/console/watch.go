@@ -51,7 +51,7 @@ type watches struct {
 
 func (w *watches) start(ctx context.Context) {
 	feeds := []feed{{"Event", &corev1.EventList{}, []client.ListOption{client.MatchingFields{"involvedObject.apiVersion": v1alpha1.GroupVersion.String()}}}}
-	for _, k := range kinds {
+	for _, k := range shown {
 		feeds = append(feeds, feed{kind: k.name(), list: k.list})
 	}
 	for _, f := range feeds {

@@ -13,23 +13,23 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
-
-// guardedKinds are those that the controller puts finalizers on.
-var guardedKinds = []string{"Application", "Devenv", "Disk", "Instance", "InstanceType", "Network", "Subnet"}
 
 func isOurs(finalizer string) bool {
 	return strings.HasPrefix(finalizer, v1alpha1.GroupVersion.Group+"/")
 }
 
 // RemoveFinalizers lets objects be deleted while there is no controller. The next one puts them back.
-func RemoveFinalizers(ctx context.Context, api client.Client) (err error) {
-	for _, kind := range guardedKinds {
-		if kindErr := retry.RetryOnConflict(retry.DefaultRetry, func() error { return removeFinalizersOf(ctx, api, kind) }); kindErr != nil && !meta.IsNoMatchError(kindErr) {
-			err = errors.Join(err, fmt.Errorf("removing the finalizers of %ss: %w", kind, kindErr))
+func RemoveFinalizers(ctx context.Context, api client.Client) error {
+	var failures []error
+	for _, kind := range kinds.Where(func(kind kinds.Kind) bool { return kind.HasFinalizer }) {
+		err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return removeFinalizersOf(ctx, api, kind.Name()) })
+		if err != nil && !meta.IsNoMatchError(err) {
+			failures = append(failures, fmt.Errorf("removing the finalizers of %ss: %w", kind.Name(), err))
 		}
 	}
-	return err
+	return errors.Join(failures...)
 }
 
 func removeFinalizersOf(ctx context.Context, api client.Client, kind string) error {

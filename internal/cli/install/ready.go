@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/internal/reconcile/pods"
+	"dormouse.dev/dormouse/internal/reconcile/rollout"
 )
 
 // Pending says what the release still waits for, or returns "" once all of it serves.
@@ -25,16 +26,15 @@ func Pending(ctx context.Context, api client.Reader, namespace string) (string, 
 		return "", err
 	}
 	for _, deployment := range deployments.Items {
-		status, want := deployment.Status, *deployment.Spec.Replicas
-		if status.ObservedGeneration >= deployment.Generation && status.Replicas == want && status.UpdatedReplicas == want && status.AvailableReplicas == want {
-			continue
+		if progress := rollout.Of(&deployment); !progress.Complete {
+			hasNewPods := progress.Observed && deployment.Status.UpdatedReplicas > 0
+			return explainWait(ctx, api, &deployment, deployment.Spec.Selector, hasNewPods)
 		}
-		return explainWait(ctx, api, &deployment, deployment.Spec.Selector, status.ObservedGeneration >= deployment.Generation && status.UpdatedReplicas > 0)
 	}
 	for _, daemon := range daemons.Items {
-		status, seen := daemon.Status, daemon.Status.ObservedGeneration >= daemon.Generation
-		if want := status.DesiredNumberScheduled; !seen || status.UpdatedNumberScheduled != want || status.NumberAvailable != want {
-			return explainWait(ctx, api, &daemon, daemon.Spec.Selector, seen && status.UpdatedNumberScheduled > 0)
+		if progress := rollout.Of(&daemon); !progress.Complete {
+			hasNewPods := progress.Observed && daemon.Status.UpdatedNumberScheduled > 0
+			return explainWait(ctx, api, &daemon, daemon.Spec.Selector, hasNewPods)
 		}
 	}
 	return "", nil

@@ -17,6 +17,7 @@ import (
 	"dormouse.dev/dormouse/internal/gateway/tunnel"
 	"dormouse.dev/dormouse/internal/netutil/pipe"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
 // Dialer opens connections to the ports of one target.
@@ -41,7 +42,8 @@ func (c *Cluster) DialerFor(ctx context.Context, target v1alpha1.Sleeper) (Diale
 }
 
 func isRouted(target v1alpha1.Sleeper) bool {
-	return target.GetPowerSpec().Sleep != nil || KindOf(target).OnlyByGateway
+	backend := kinds.Of(target).Backend
+	return target.GetPowerSpec().Sleep != nil || backend != nil && backend.OnlyByGateway
 }
 
 func (c *Cluster) awaitRoute(ctx context.Context, target v1alpha1.Sleeper) (*v1alpha1.WakeRoute, error) {

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
@@ -87,7 +89,7 @@ func copyLines(to io.Writer, from io.Reader, prefix string, mu *sync.Mutex) erro
 
 // CopyLogsOf copies the logs of target's pods. If it has none, the error says why.
 func (c *Cluster) CopyLogsOf(ctx context.Context, to io.Writer, target v1alpha1.Sleeper, options corev1.PodLogOptions) error {
-	selectorOf := KindOf(target).PodSelector
+	selectorOf := cmp.Or(kinds.Of(target).Backend, &kinds.Backend{}).PodSelector
 	if selectorOf == nil {
 		return fmt.Errorf("%s has no pods of its own", power.NameOf(target))
 	}

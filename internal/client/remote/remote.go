@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
 // Cluster is a cluster as one user reaches it.
@@ -28,7 +29,7 @@ func OutOfSight(err error) bool { return apierrors.IsForbidden(err) || meta.IsNo
 
 // Reload reads target again. A fresh object is used, since decoding into the old would keep fields that are gone.
 func (c *Cluster) Reload(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1.Sleeper, error) {
-	fresh := KindOf(target).Empty.DeepCopyObject().(v1alpha1.Sleeper)
+	fresh := kinds.Of(target).Object.DeepCopyObject().(v1alpha1.Sleeper)
 	return fresh, c.Get(ctx, client.ObjectKeyFromObject(target), fresh)
 }
 

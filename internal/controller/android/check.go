@@ -116,7 +116,7 @@ func (p *taskPass) keysOf(ctx context.Context, name string) ([]string, error) {
 		p.configMaps[name] = read
 	}
 	if read.err != nil {
-		p.recheck = health.Soonest(p.recheck, configRecheck)
+		p.RequeueAfter(configRecheck)
 	}
 	return read.keys, read.err
 }

@@ -5,21 +5,19 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	ctrl "sigs.k8s.io/controller-runtime"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
-
-// defaultHoldTimeout is how long a device may take to boot.
-const defaultHoldTimeout = 5 * time.Minute
 
 // DeviceReconciler reconciles RedroidInstances.
 type DeviceReconciler struct {
@@ -32,20 +30,21 @@ type DeviceReconciler struct {
 	bases baseLocks
 }
 
-// devicePass is one reconcile of one device. It edits device's status in place.
+type baseDevicePass = driver.Pass[*v1alpha1.RedroidInstance]
+
+// devicePass is one reconcile of one device. It implements power.Steps.
 type devicePass struct {
 	*DeviceReconciler
-	device, stored *v1alpha1.RedroidInstance
-	now            time.Time
-	children       *children.Set
-	report         health.Report
-	recheck        time.Duration
+	*baseDevicePass
+	device *v1alpha1.RedroidInstance
 
 	// layerPod has the layer's name, and may be anyone's. pod is the device's own, under any name. Either may be nil.
 	layerPod, pod *corev1.Pod
 	turns         []turn
 	// unfit says why the device can have no pod at all, and trouble what is wrong with the one that it has.
 	unfit, trouble *health.Problem
+	// booted is true once the pod is the one that the device should have, and Android in it has booted.
+	booted bool
 }
 
 // CheckDevice returns what is wrong with device that its schema cannot say, and that needs no cluster to see.
@@ -53,54 +52,44 @@ func CheckDevice(device *v1alpha1.RedroidInstance) []*health.Problem {
 	return health.Found(power.Check(&device.Spec.PowerSpec), power.CheckSources("spec.allowFrom", device.Spec.AllowFrom))
 }
 
-// Reconcile settles whose turn it is at the device, asks the power model whether it should
-// run, gives it the one pod that follows from both, and starts the runs that it is ready for.
-func (r *DeviceReconciler) Reconcile(ctx context.Context, device *v1alpha1.RedroidInstance) (ctrl.Result, error) {
-	if device.DeletionTimestamp != nil {
-		return ctrl.Result{}, nil
-	}
-	p := &devicePass{DeviceReconciler: r, device: device, stored: device.DeepCopy(), now: r.Clock.Now(), children: r.Client.Of(device)}
-	for _, problem := range CheckDevice(device) {
-		p.report.Add(problem)
-	}
-	if !p.report.Add(p.reconcile(ctx)) && p.report.Worst() != nil {
-		power.DescribeUnknown(device, p.report.Worst())
-	}
-	if !p.report.Outdated() {
-		p.report.Add(r.Publish(ctx, p.stored, device))
-	}
-	return p.report.Result(p.recheck)
+func (r *DeviceReconciler) kind() driver.Kind[*v1alpha1.RedroidInstance] {
+	kind := power.Kind(r.Governor, func(base *baseDevicePass) power.Steps {
+		return &devicePass{DeviceReconciler: r, baseDevicePass: base, device: base.Object}
+	})
+	kind.Check = CheckDevice
+	return kind
 }
 
-func (p *devicePass) reconcile(ctx context.Context) error {
+// Observe reads the device's pod and runs, and settles whose turn it is.
+func (p *devicePass) Observe(ctx context.Context) (power.Subject, error) {
 	if err := p.observe(ctx); err != nil {
-		return err
+		return power.Subject{}, err
 	}
 	neededBy := p.holdForRuns()
-	verdict, err := p.Govern(ctx, p.subject(neededBy))
-	if err != nil {
-		return err
-	}
-	p.recheckIn(verdict.Recheck)
+	return p.subject(neededBy), nil
+}
 
-	// The pod comes first: a client may be waiting for it.
+// Apply gives the device the one pod that follows from the verdict and from whose turn it is,
+// and starts the runs that it is ready for.
+func (p *devicePass) Apply(ctx context.Context, verdict power.Verdict) error {
+	// The pod comes first, because a client may be waiting for it.
 	wanted, err := p.wantedPod(verdict)
 	if err != nil {
 		return err
 	}
 	waiting := p.followPod(ctx, wanted)
 	p.applyNetwork(ctx, verdict, wanted.role == rolePrivate)
-	p.report.Add(p.children.Prune(ctx, &corev1.ServiceList{}, &networkingv1.NetworkPolicyList{}))
+	p.Report.Add(p.Children.Prune(ctx, &corev1.ServiceList{}, &networkingv1.NetworkPolicyList{}))
 	if wanted.role == roleDevice {
 		p.startRuns(ctx, wanted, cmp.Or(waiting, verdict.Problem))
 	} else {
 		p.startRuns(ctx, wanted, waiting)
 	}
-	p.describe(verdict, wanted, waiting)
+	p.booted = wanted.role == roleDevice && waiting == nil
+	p.Report.Add(p.unfit)
+	p.Report.Add(p.podProblem(verdict, wanted, waiting))
 	return nil
 }
-
-func (p *devicePass) recheckIn(wait time.Duration) { p.recheck = health.Soonest(p.recheck, wait) }
 
 func (p *devicePass) observe(ctx context.Context) error {
 	// The base is not for one device to empty, and neither is a layer that nobody confirmed.
@@ -127,67 +116,86 @@ func (p *devicePass) observe(ctx context.Context) error {
 	return nil
 }
 
-func (p *devicePass) holdTimeout() time.Duration {
-	if sleep := p.device.Spec.Sleep; sleep != nil {
-		return sleep.HoldTimeout.Or(defaultHoldTimeout)
+// state says how much of the device's Android exists. A pod that a task or a reset runs does not count.
+func (p *devicePass) state() power.BackendState {
+	switch {
+	case p.pod == nil || roleOf(p.pod) != roleDevice:
+		return power.BackendGone
+	case p.pod.DeletionTimestamp != nil || pods.Finished(p.pod):
+		return power.BackendTerminating
+	case pods.Ready(p.pod):
+		return power.BackendServing
 	}
-	return defaultHoldTimeout
+	return power.BackendStarted
 }
 
 // serves reports whether the device has a pod for its Service, booted or not.
 func (p *devicePass) serves() bool {
-	return p.pod != nil && roleOf(p.pod) == roleDevice && p.pod.DeletionTimestamp == nil && !pods.Finished(p.pod)
+	return p.state() == power.BackendStarted || p.state() == power.BackendServing
 }
 
 func (p *devicePass) subject(neededBy string) power.Subject {
 	device := p.device
 	subject := power.Subject{
-		Target: device, NeededBy: neededBy, HoldTimeout: p.holdTimeout(), Service: device.Name,
-		Ports: []v1alpha1.RoutePort{{PortPolicy: v1alpha1.PortPolicy{Port: device.Spec.ADBPort}, Name: "adb", TargetPort: adbdPort, TargetPortName: "adb", ADB: true}},
-		Backend: v1alpha1.Backend{Pods: &v1alpha1.PodBackend{
-			Kind: children.KindOf(device), Name: device.Name, Labels: podLabels(device, roleDevice), Selector: selectorOf(device, roleDevice),
+		Observed: power.Observed{State: p.state()},
+		NeededBy: neededBy,
+		Service:  device.Name,
+		Ports: []v1alpha1.RoutePort{{
+			PortPolicy:     v1alpha1.PortPolicy{Port: device.Spec.ADBPort},
+			Name:           "adb",
+			TargetPort:     adbdPort,
+			TargetPortName: "adb",
+			ADB:            true,
 		}},
-		Serving: p.serves() && pods.Ready(p.pod), Down: !p.serves(),
+		Backend: v1alpha1.Backend{Pods: &v1alpha1.PodBackend{
+			Kind:     children.KindOf(device),
+			Name:     device.Name,
+			Labels:   podLabels(device, roleDevice),
+			Selector: selectorOf(device, roleDevice),
+		}},
 		HasOwnPolicy: true,
 	}
 	if p.pod != nil && !p.serves() {
-		subject.Retiring = append(subject.Retiring, p.pod.UID)
+		subject.Terminating = []types.UID{p.pod.UID}
 	}
-	hopeless := p.trouble
+	problem := p.trouble
 	if p.pod == nil {
-		hopeless = power.Conditions(device).StillStalled(v1alpha1.ReasonChildRefused, v1alpha1.ReasonNameTaken)
+		problem = p.Conditions().StillStalled(v1alpha1.ReasonChildRefused, v1alpha1.ReasonNameTaken)
 	}
-	if hopeless = cmp.Or(p.unfit, hopeless); hopeless != nil && hopeless.Stalled && !subject.Serving {
-		subject.Failure = hopeless.Message
+	problem = cmp.Or(p.unfit, problem)
+	if problem != nil && problem.Stalled && subject.State != power.BackendServing {
+		subject.Failure = problem.Message
 	}
 	return subject
 }
 
-// describe takes waiting to be what the wanted pod has yet to do, or nil.
-func (p *devicePass) describe(verdict power.Verdict, wanted occupant, waiting *health.Problem) {
-	device := p.device
-	outcome := power.Outcome{State: v1alpha1.StateStarting, Gone: p.pod == nil || roleOf(p.pod) != roleDevice}
-	outcome.Requests = pods.Requests(&corev1.PodSpec{Containers: []corev1.Container{{Resources: device.Spec.Resources}}}, 1)
-	reason, message := verdict.Reason, verdict.Message
-	p.report.Add(p.unfit)
+// podProblem says why the device is not as it should be, or returns nil. waiting is what the wanted pod has yet to do.
+func (p *devicePass) podProblem(verdict power.Verdict, wanted occupant, waiting *health.Problem) *health.Problem {
 	switch {
-	case wanted.role == roleDevice && waiting == nil:
-		outcome.State, reason, message = v1alpha1.StateRunning, v1alpha1.ReasonBooted, "Android has booted"
 	case wanted.role == roleDevice || wanted.role == roleReset:
-		p.report.Add(waiting)
+		return waiting
 	case verdict.Mode == power.Awake && wanted.run != nil:
-		p.report.Add(health.Waiting(v1alpha1.ReasonLayerInUse, "its data is in use by the task %s; it starts once that has ended", wanted.run.task))
+		return health.Waiting(v1alpha1.ReasonLayerInUse, "its data is in use by the task %s; it starts once that has ended", wanted.run.task)
 	case verdict.Mode == power.Awake:
-		p.report.Add(health.Waiting(v1alpha1.ReasonBooting, "waiting for its old pod to end"))
-	default:
-		// Sleep mends nothing.
-		p.report.Add(power.Conditions(device).StillStalled(append([]string{v1alpha1.ReasonBinderMissing, v1alpha1.ReasonLayerUnsupported}, pods.Faults...)...))
+		return health.Waiting(v1alpha1.ReasonBooting, "waiting for its old pod to end")
 	}
-	p.report.Add(verdict.Problem)
-	problem := p.report.Worst()
-	power.Describe(device, verdict, outcome.Beset(problem), p.now)
-	power.Conditions(device).SetReady(problem, reason, message)
-	if device.Status.PodName = ""; p.pod != nil {
-		device.Status.PodName = p.pod.Name
+	// Keep the last Stalled condition while the device has no pod to inspect.
+	lasting := append([]string{v1alpha1.ReasonBinderMissing, v1alpha1.ReasonLayerUnsupported}, pods.Faults...)
+	return p.Conditions().StillStalled(lasting...)
+}
+
+// Describe implements power.Steps.
+func (p *devicePass) Describe(power.Verdict, *health.Problem) power.Outcome {
+	p.device.Status.PodName = ""
+	if p.pod != nil {
+		p.device.Status.PodName = p.pod.Name
 	}
+	android := corev1.PodSpec{Containers: []corev1.Container{{Resources: p.device.Spec.Resources}}}
+	outcome := power.Outcome{State: v1alpha1.StateStarting, Backend: p.state(), Requests: pods.Requests(&android, 1)}
+	if p.booted {
+		outcome.State = v1alpha1.StateRunning
+		outcome.ReadyReason = v1alpha1.ReasonBooted
+		outcome.ReadyMessage = "Android has booted"
+	}
+	return outcome
 }

@@ -97,7 +97,7 @@ func (p *devicePass) claimLayer(ctx context.Context) error {
 		if err := p.Client.List(ctx, &rivals, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(device.Namespace), client.MatchingFields{labelLayer: layer}); err != nil {
 			return health.Unobserved("RedroidInstances", err)
 		}
-		if owner := layerOwner(append(rivals.Items, *p.stored), layer, p.layerPod); owner.Name != device.Name {
+		if owner := layerOwner(append(rivals.Items, *p.Stored), layer, p.layerPod); owner.Name != device.Name {
 			device.Status.Layer = ""
 			return health.Stalled(v1alpha1.ReasonDuplicateIndex, "index %d on claim %s is taken by the device %s; choose another index", device.Spec.Index, device.Spec.DiffDataPVC, owner.Name)
 		}
@@ -129,7 +129,7 @@ func (p *devicePass) checkRoles(ctx context.Context) error {
 			client.MatchingFields{claimIndex: claimKey(1-i, claim)}); err != nil {
 			return health.Unobserved("RedroidInstances", err)
 		}
-		if at := slices.IndexFunc(others.Items, func(other v1alpha1.RedroidInstance) bool { return comesFirst(&other, p.stored) }); at >= 0 {
+		if at := slices.IndexFunc(others.Items, func(other v1alpha1.RedroidInstance) bool { return comesFirst(&other, p.Stored) }); at >= 0 {
 			device.Status.Layer = ""
 			return health.Stalled(v1alpha1.ReasonClaimConflict,
 				"the device %s uses the claim %s the other way round, and a base cannot hold layers; correct sharedDataPVC and diffDataPVC", others.Items[at].Name, claim)
@@ -176,7 +176,7 @@ func (p *devicePass) occupy(ctx context.Context, pod *corev1.Pod, run *turn) err
 	if users = slices.DeleteFunc(users, func(user corev1.Pod) bool { return run != nil && metav1.IsControlledBy(&user, run.job) }); len(users) > 0 {
 		return inUse(p.device, users)
 	}
-	return p.children.Apply(ctx, pod, children.Policy{WriteOnce: true})
+	return p.Children.Apply(ctx, pod, children.Policy{WriteOnce: true})
 }
 
 // dataUsers returns the pods that must end before the device may have one.

@@ -59,20 +59,33 @@ func buildPolicy(device *v1alpha1.RedroidInstance, gatewayNamespace string) *net
 }
 
 func (p *devicePass) applyNetwork(ctx context.Context, verdict power.Verdict, private bool) {
-	// Policies add up, so beside a user's, ours could only let more in.
-	if isolated, err := access.Isolated(ctx, p.Client, p.device.Namespace, podLabels(p.device, roleDevice)); !p.report.Add(err) {
-		p.children.Keep(buildPolicy(p.device, p.Namespace))
-	} else if !isolated {
-		// All of its spec is ours, so it needs no record of whose each field is.
-		policy := buildPolicy(p.device, p.Namespace)
-		if spec := policy.Spec.DeepCopy(); p.report.Add(p.children.Apply(ctx, policy, children.Policy{WriteOnce: true})) {
-			p.report.Add(p.children.Patch(ctx, policy, func() { policy.Spec = *spec }))
-		}
-	}
-	if p.device.Status.Address = ""; p.report.Add(power.ApplyService(ctx, p.children, buildService(p.device, roleDevice), verdict)) {
+	p.Report.Add(p.applyPolicy(ctx))
+	err := power.ApplyService(ctx, p.Children, buildService(p.device, roleDevice), verdict)
+	p.Report.Add(err)
+	p.device.Status.Address = ""
+	if err == nil {
 		p.device.Status.Address = addressOf(p.device, roleDevice)
 	}
 	if private {
-		p.report.Add(p.children.Apply(ctx, buildService(p.device, rolePrivate), children.Policy{}))
+		p.Report.Add(p.Children.Apply(ctx, buildService(p.device, rolePrivate), children.Policy{}))
 	}
+}
+
+func (p *devicePass) applyPolicy(ctx context.Context) error {
+	policy := buildPolicy(p.device, p.Namespace)
+	isolated, err := access.Isolated(ctx, p.Client, p.device.Namespace, podLabels(p.device, roleDevice))
+	if err != nil {
+		p.Children.Keep(policy)
+		return err
+	}
+	// NetworkPolicies add up, so beside a user's, ours could only let more in.
+	if isolated {
+		return nil
+	}
+	// All of its spec is ours, so it needs no record of who owns each field.
+	spec := policy.Spec.DeepCopy()
+	if err := p.Children.Apply(ctx, policy, children.Policy{WriteOnce: true}); err != nil {
+		return err
+	}
+	return p.Children.Patch(ctx, policy, func() { policy.Spec = *spec })
 }

@@ -54,7 +54,7 @@ func (p *devicePass) observePod(ctx context.Context) (err error) {
 	for i := range owned.Items {
 		candidates = append(candidates, &owned.Items[i])
 	}
-	candidates = slices.DeleteFunc(candidates, func(pod *corev1.Pod) bool { return pod == nil || !p.children.Owns(pod) })
+	candidates = slices.DeleteFunc(candidates, func(pod *corev1.Pod) bool { return pod == nil || !p.Children.Owns(pod) })
 	if len(candidates) == 0 {
 		return nil
 	}
@@ -84,13 +84,13 @@ func (p *devicePass) diagnose(pod *corev1.Pod) *health.Problem {
 				"modprobe binder_linux devices=binder,hwbinder,vndbinder (Ubuntu has it in linux-modules-extra); or choose other nodes with nodeSelector", pod.Spec.NodeName)
 		}
 	}
-	diagnosis := pods.Diagnose([]corev1.Pod{*pod}, p.now, p.holdTimeout())
-	p.recheckIn(diagnosis.Recheck)
+	diagnosis := pods.Diagnose([]corev1.Pod{*pod}, p.Now, power.HoldTimeout(p.Object))
+	p.RequeueAfter(diagnosis.Recheck)
 	switch problem := diagnosis.Problem; {
 	case problem == nil || problem.Reason == v1alpha1.ReasonRollingOut:
 		return nil
 	case problem.Reason == v1alpha1.ReasonProbeFailing:
-		return health.Stalled(v1alpha1.ReasonProbeFailing, "Android has not booted, with its data on its claim, within %s; see why with: kubectl logs -n %s %s --all-containers", p.holdTimeout(), pod.Namespace, pod.Name)
+		return health.Stalled(v1alpha1.ReasonProbeFailing, "Android has not booted, with its data on its claim, within %s; see why with: kubectl logs -n %s %s --all-containers", power.HoldTimeout(p.Object), pod.Namespace, pod.Name)
 	}
 	return diagnosis.Problem
 }
@@ -106,7 +106,7 @@ func (p *devicePass) wantedPod(verdict power.Verdict) (occupant, error) {
 		return occupant{}, nil
 	case p.device.Status.ResetRequest != nil && !inUse:
 		return occupant{role: roleReset, revision: layerOf(p.device)}, nil
-	case !verdict.Run:
+	case verdict.Depth != power.DepthRunning:
 		return occupant{}, nil
 	}
 	revision, err := children.Digest(podSource(p.device))
@@ -123,22 +123,22 @@ func (p *devicePass) followPod(ctx context.Context, wanted occupant) *health.Pro
 	}
 	switch pod := p.pod; {
 	case pod != nil && (pod.DeletionTimestamp != nil || !wanted.is(pod)):
-		p.report.Add(p.children.Delete(ctx, pod, metav1.DeletePropagationBackground))
+		p.Report.Add(p.Children.Delete(ctx, pod, metav1.DeletePropagationBackground))
 		return booting("waiting for its old pod to end")
 	case wanted.role == "":
 		return p.unfit
 	case pod == nil:
 		return cmp.Or(p.createPod(ctx, wanted), booting("Android is booting"))
 	case wanted.role == roleReset && pod.Status.Phase == corev1.PodSucceeded:
-		p.Announce(p.device, corev1.EventTypeNormal, "Reset", "reset to its base layer by "+p.device.Status.ResetRequest.Actor)
+		p.Event(corev1.EventTypeNormal, "Reset", "reset to its base layer by "+p.device.Status.ResetRequest.Actor)
 		waiting := booting("")
-		p.device.Status.ResetRequest, p.device.Status.LastResetTime = nil, new(metav1.NewTime(p.now).Rfc3339Copy())
+		p.device.Status.ResetRequest, p.device.Status.LastResetTime = nil, new(metav1.NewTime(p.Now).Rfc3339Copy())
 		return waiting
 	case pods.Finished(pod):
 		return p.replaceEnded(ctx, pod)
 	}
 	// This takes back a pod that has lost its owner reference.
-	p.report.Add(p.children.Patch(ctx, p.pod, func() { p.children.Mark(p.pod, children.Policy{}) }))
+	p.Report.Add(p.Children.Patch(ctx, p.pod, func() { p.Children.Mark(p.pod, children.Policy{}) }))
 	if wanted.role == roleReservation || wanted.role != roleReset && pods.Ready(p.pod) {
 		p.device.Status.PodFailures = 0
 		return nil
@@ -152,22 +152,26 @@ func (p *devicePass) createPod(ctx context.Context, wanted occupant) *health.Pro
 	}
 	pod := buildPod(p.device, wanted.role, wanted.revision, p.Image)
 	err := p.occupy(ctx, pod, wanted.run)
-	if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Reason == v1alpha1.ReasonLayerInUse {
-		return problem
-	} else if p.report.Add(err) {
+	if err == nil {
 		p.pod = pod
-	} else if ok {
-		return problem
+		return nil
 	}
-	return nil
+	// A layer that is in use is a problem only if the device is meant to run, so the caller reports that.
+	problem, _ := errors.AsType[*health.Problem](err)
+	if problem == nil || problem.Reason != v1alpha1.ReasonLayerInUse {
+		p.Report.Add(err)
+	}
+	return problem
 }
 
 // replaceEnded removes a pod that was evicted, or that its node refused. The kubelet itself restarts an Android that exits.
 func (p *devicePass) replaceEnded(ctx context.Context, pod *corev1.Pod) *health.Problem {
 	status := &p.device.Status
-	if wait := pod.CreationTimestamp.Add(min(time.Second<<min(status.PodFailures, 16), maxPodBackoff)).Sub(p.now); wait > 0 {
-		p.recheckIn(wait)
-	} else if p.report.Add(p.children.Delete(ctx, pod, metav1.DeletePropagationBackground)) {
+	if wait := pod.CreationTimestamp.Add(min(time.Second<<min(status.PodFailures, 16), maxPodBackoff)).Sub(p.Now); wait > 0 {
+		p.RequeueAfter(wait)
+	} else if err := p.Children.Delete(ctx, pod, metav1.DeletePropagationBackground); err != nil {
+		p.Report.Add(err)
+	} else {
 		status.PodFailures++
 	}
 	return health.Waiting(v1alpha1.ReasonPodFailed, "its pod has ended (%s), and is being replaced; see why with: kubectl describe pod -n %s %s",

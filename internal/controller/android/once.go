@@ -15,7 +15,7 @@ import (
 // followOnce keeps one Job for the device until that has run, and the record of it for good.
 func (p *taskPass) followOnce(ctx context.Context, m *member) error {
 	name := JobName(p.task, m.status.Name)
-	m.jobs = slices.DeleteFunc(m.jobs, func(job *batchv1.Job) bool { return job.Name != name || !p.children.Owns(job) })
+	m.jobs = slices.DeleteFunc(m.jobs, func(job *batchv1.Job) bool { return job.Name != name || !p.Children.Owns(job) })
 	if m.status.CronJobName = ""; m.recorded != nil && m.recorded.JobName != name {
 		m.status.LastRun, m.recorded = nil, nil
 	}
@@ -30,7 +30,7 @@ func (p *taskPass) followOnce(ctx context.Context, m *member) error {
 	}
 
 	job := m.jobs[0]
-	p.children.Keep(job)
+	p.Children.Keep(job)
 	switch earlier := metav1.GetControllerOfNoCopy(job); {
 	// One of an earlier task of this name is not this task's run, and without its device nothing guards the data.
 	case earlier != nil && earlier.UID != p.task.UID, m.device == nil && turnOf(job).need.exclusive() && !jobs.Ended(job):
@@ -49,10 +49,10 @@ func (p *taskPass) followOnce(ctx context.Context, m *member) error {
 			return p.renew(ctx, job, template)
 		}
 	}
-	return p.children.Patch(ctx, job, func() {
+	return p.Children.Patch(ctx, job, func() {
 		jobs.Seal(job)
 		// This takes back a Job that has lost its owner reference.
-		if p.children.Mark(job, children.Policy{}); m.recorded != nil {
+		if p.Children.Mark(job, children.Policy{}); m.recorded != nil {
 			// Set any sooner, it could remove the Job before its result had been seen.
 			job.Spec.TTLSecondsAfterFinished = p.task.Spec.TTLSecondsAfterFinished
 		}
@@ -69,7 +69,7 @@ func (p *taskPass) createOnce(ctx context.Context, m *member, name string) error
 	}
 	job := &batchv1.Job{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	job.Name = name
-	if err := p.children.Apply(ctx, job, children.Policy{WriteOnce: true}); err != nil {
+	if err := p.Children.Apply(ctx, job, children.Policy{WriteOnce: true}); err != nil {
 		return err
 	}
 	m.jobs = []*batchv1.Job{job}
@@ -78,6 +78,6 @@ func (p *taskPass) createOnce(ctx context.Context, m *member, name string) error
 
 // ended returns the record of a run that has no result of its own.
 func (p *taskPass) ended(job string, result v1alpha1.RunResult, message string) *v1alpha1.Run {
-	now := metav1.NewTime(p.now).Rfc3339Copy()
+	now := metav1.NewTime(p.Now).Rfc3339Copy()
 	return &v1alpha1.Run{JobName: job, Result: result, Message: message, StartTime: now, EndTime: &now}
 }

@@ -52,7 +52,7 @@ func (p *taskPass) queue(ctx context.Context, members []*member) {
 		t := turnOf(job)
 		if m.recorded != nil && m.recorded.JobName == job.Name {
 			// It has waited too long, and that is on record.
-			p.report.Add(p.removeJob(ctx, job))
+			p.Report.Add(p.removeJob(ctx, job))
 			continue
 		}
 		if m.status.ActiveJob = job.Name; t.inQueue() {
@@ -73,7 +73,7 @@ func (p *taskPass) queue(ctx context.Context, members []*member) {
 	}
 	for _, m := range members {
 		if m.device != nil && p.task.Spec.Schedule != "" && m.status.ActiveJob == "" {
-			p.report.Add(p.checkSources(ctx, m.status.Name))
+			p.Report.Add(p.checkSources(ctx, m.status.Name))
 		}
 	}
 }
@@ -86,7 +86,8 @@ func (p *taskPass) advance(ctx context.Context, m *member, t turn, room bool) (q
 	}
 	switch paused := p.task.Spec.Suspend && p.task.Spec.Schedule == ""; {
 	// These wait for a person, however long that takes.
-	case !p.report.Add(hindrance):
+	case hindrance != nil:
+		p.Report.Add(hindrance)
 		m.status.Waiting = hindrance.Error()
 		p.stamp(ctx, t.job, "")
 	case paused:
@@ -98,18 +99,18 @@ func (p *taskPass) advance(ctx context.Context, m *member, t turn, room bool) (q
 		m.status.Waiting = fmt.Sprintf("its parallelism is %d", p.task.Spec.Parallelism)
 	default:
 		// With a limit, a device that cannot take the run must not use up a place that another could have.
-		if blocked := obstacle(m.device, t.need, p.now); blocked != "" && p.task.Spec.Parallelism > 0 {
+		if blocked := obstacle(m.device, t.need, p.Now); blocked != "" && p.task.Spec.Parallelism > 0 {
 			m.status.Waiting = blocked
 			since, err := time.Parse(time.RFC3339Nano, t.job.Annotations[annotationBlocked])
 			if err != nil {
-				since = p.now
+				since = p.Now
 				p.stamp(ctx, t.job, annotationBlocked)
 			}
 			p.expire(m, t.job, since, blocked)
 			return false
 		}
 		p.stamp(ctx, t.job, annotationQueued)
-		p.waitAtDevice(m, t.job, p.now)
+		p.waitAtDevice(m, t.job, p.Now)
 		return true
 	}
 	return false
@@ -117,31 +118,36 @@ func (p *taskPass) advance(ctx context.Context, m *member, t turn, room bool) (q
 
 // stamp marks job as queued or blocked from now on or, with "", as neither.
 func (p *taskPass) stamp(ctx context.Context, job *batchv1.Job, annotation string) {
-	p.report.Add(p.children.Patch(ctx, job, func() {
+	p.Report.Add(p.Children.Patch(ctx, job, func() {
 		delete(job.Annotations, annotationQueued)
 		if delete(job.Annotations, annotationBlocked); annotation != "" {
-			metav1.SetMetaDataAnnotation(&job.ObjectMeta, annotation, p.now.UTC().Format(time.RFC3339Nano))
+			metav1.SetMetaDataAnnotation(&job.ObjectMeta, annotation, p.Now.UTC().Format(time.RFC3339Nano))
 		}
 	}))
 }
+
+// toolStartTimeout is how long a tool's pod may take to become ready before that is reported.
+const toolStartTimeout = 5 * time.Minute
 
 // watchStart keeps the clock running on a run that has its device but no tool yet, or it could hold that device for ever.
 func (p *taskPass) watchStart(ctx context.Context, m *member, t turn) {
 	job := t.job
 	running, err := pods.Of(ctx, p.Client, job.Namespace, kube.Key("Job", job.Name))
-	if !p.report.Add(err) {
+	if err != nil {
+		p.Report.Add(err)
 		return
 	}
-	problem := pods.Diagnose(running, p.now, defaultHoldTimeout).Problem
+	problem := pods.Diagnose(running, p.Now, toolStartTimeout).Problem
 	if len(running) == 0 && jobs.NeverHadPod(job) {
-		if wait := job.Status.StartTime.Add(podPatience).Sub(p.now); wait > 0 {
-			p.recheck = health.Soonest(p.recheck, wait)
+		if wait := job.Status.StartTime.Add(podPatience).Sub(p.Now); wait > 0 {
+			p.RequeueAfter(wait)
 		} else {
 			problem = health.Stalled(v1alpha1.ReasonPodsRefused, "the Job %s gets no pod; see why with: kubectl describe job -n %s %[1]s", job.Name, job.Namespace)
 		}
 	}
 	why := "its pod has not started; see why with: kubectl describe pod -n " + job.Namespace + " -l " + batchv1.JobNameLabel + "=" + job.Name
-	if !p.report.Add(problem) {
+	if problem != nil {
+		p.Report.Add(problem)
 		why = problem.Message
 	}
 	if pending := len(running) > 0 && running[0].Status.Phase == corev1.PodPending; (pending || len(running) == 0 && problem != nil) && job.Status.StartTime != nil && job.Status.Failed == 0 {
@@ -162,8 +168,8 @@ func (p *taskPass) waitAtDevice(m *member, job *batchv1.Job, since time.Time) {
 // expire fails a run that has waited too long. The Job is removed once that is on record.
 func (p *taskPass) expire(m *member, job *batchv1.Job, since time.Time, why string) {
 	timeout := p.task.Spec.WaitTimeout.Or(defaultWaitTimeout)
-	if left := since.Add(timeout).Sub(p.now); left > 0 {
-		p.recheck = health.Soonest(p.recheck, left)
+	if left := since.Add(timeout).Sub(p.Now); left > 0 {
+		p.RequeueAfter(left)
 		return
 	}
 	m.status.LastRun = p.ended(job.Name, v1alpha1.RunFailed, health.Clip(fmt.Sprintf("it did not start within %s: %s", timeout, why)))

@@ -45,7 +45,7 @@ func (p *devicePass) observeRuns(ctx context.Context) error {
 		if t.need.exclusive() && (t.job.Labels[labelLayer] != layerOf(p.device) || t.job.Labels[labelBase] != baseOf(p.device)) {
 			return "the device's index or claims have changed since this Job was made; delete it"
 		}
-		return obstacle(p.device, t.need, p.now)
+		return obstacle(p.device, t.need, p.Now)
 	})
 	return nil
 }
@@ -81,7 +81,7 @@ func (p *devicePass) startRuns(ctx context.Context, wanted occupant, pending *he
 			t.waiting = p.notReady(wanted, pending)
 		}
 		if !t.started && t.waiting == "" {
-			p.report.Add(p.children.Patch(ctx, t.job, func() { t.job.Spec.Suspend = new(false) }))
+			p.Report.Add(p.Children.Patch(ctx, t.job, func() { t.job.Spec.Suspend = new(false) }))
 		}
 		status.Runs = append(status.Runs, v1alpha1.DeviceRun{Task: t.task, JobName: t.job.Name, Waiting: health.Clip(t.waiting)})
 	}
@@ -89,18 +89,18 @@ func (p *devicePass) startRuns(ctx context.Context, wanted occupant, pending *he
 
 func (p *devicePass) notReady(wanted occupant, pending *health.Problem) string {
 	const booting = "Android is booting"
-	switch problem := cmp.Or(p.unfit, p.report.Worst(), pending); {
+	switch problem := cmp.Or(p.unfit, p.Report.Worst(), pending); {
 	case problem != nil:
 		return problem.Message
-	case !wanted.is(p.pod) || p.report.Outdated():
+	case !wanted.is(p.pod) || p.Report.Conflicted():
 		return booting
 	case wanted.role == roleReservation:
 		return ""
 	}
 	at := slices.IndexFunc(p.pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
 	// The node's clock may be ahead of ours, and must not make that wait long.
-	if wait := p.pod.Status.Conditions[at].LastTransitionTime.Add(networkSettle).Sub(p.now); wait > 0 && wait <= 2*networkSettle {
-		p.recheckIn(wait)
+	if wait := p.pod.Status.Conditions[at].LastTransitionTime.Add(networkSettle).Sub(p.Now); wait > 0 && wait <= 2*networkSettle {
+		p.RequeueAfter(wait)
 		return booting
 	}
 	return ""

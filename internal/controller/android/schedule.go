@@ -17,10 +17,10 @@ import (
 
 // followSchedule keeps the device's CronJob, and the record of its latest run.
 func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
-	cronJob, err := children.Find[batchv1.CronJob](ctx, p.children, cronJobName(p.task, m.status.Name))
+	cronJob, err := children.Find[batchv1.CronJob](ctx, p.Children, cronJobName(p.task, m.status.Name))
 	switch {
 	case err != nil:
-		p.children.Keep(&batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{Name: cronJobName(p.task, m.status.Name)}})
+		p.Children.Keep(&batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{Name: cronJobName(p.task, m.status.Name)}})
 		return err
 	case m.device == nil:
 		cronJob = nil
@@ -29,7 +29,10 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 		if err != nil {
 			return err
 		}
-		if desired := buildCronJob(p.task, m.device, template); p.report.Add(p.children.Apply(ctx, desired, children.Policy{})) {
+		desired := buildCronJob(p.task, m.device, template)
+		err = p.Children.Apply(ctx, desired, children.Policy{})
+		p.Report.Add(err)
+		if err == nil {
 			cronJob = desired
 		}
 	}
@@ -38,7 +41,7 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 		return m.hindrance
 	}
 	// An edit that is refused must not keep the CronJob that still runs from being suspended.
-	p.report.Add(p.children.Patch(ctx, cronJob, func() { cronJob.Spec.Suspend = new(p.task.Spec.Suspend) }))
+	p.Report.Add(p.Children.Patch(ctx, cronJob, func() { cronJob.Spec.Suspend = new(p.task.Spec.Suspend) }))
 	m.status.CronJobName = cronJob.Name
 	m.jobs = slices.DeleteFunc(m.jobs, func(job *batchv1.Job) bool { return !metav1.IsControlledBy(job, cronJob) })
 	p.task.Status.LastScheduleTime = later(p.task.Status.LastScheduleTime, cronJob.Status.LastScheduleTime)
@@ -48,7 +51,7 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 	}
 	for _, job := range m.jobs {
 		if stale(job, &cronJob.Spec.JobTemplate) {
-			p.report.Add(p.renew(ctx, job, &cronJob.Spec.JobTemplate))
+			p.Report.Add(p.renew(ctx, job, &cronJob.Spec.JobTemplate))
 		}
 		run := jobs.RunOf(job)
 		if run.EndTime == nil {
@@ -59,9 +62,9 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 		}
 		limit := map[v1alpha1.RunResult]*int32{v1alpha1.RunSucceeded: p.task.Spec.SuccessfulJobsHistoryLimit, v1alpha1.RunFailed: p.task.Spec.FailedJobsHistoryLimit}[run.Result]
 		if ptr.Deref(limit, defaultHistoryLimit) == 0 && m.recorded != nil && !m.recorded.EndTime.Before(run.EndTime) && m.status.ActiveJob != job.Name {
-			p.report.Add(p.removeJob(ctx, job))
+			p.Report.Add(p.removeJob(ctx, job))
 		} else {
-			p.report.Add(client.IgnoreNotFound(p.children.Patch(ctx, job, func() { jobs.Seal(job) })))
+			p.Report.Add(client.IgnoreNotFound(p.Children.Patch(ctx, job, func() { jobs.Seal(job) })))
 		}
 	}
 	return m.hindrance

@@ -20,7 +20,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power/access"
 	"dormouse.dev/dormouse/internal/reconcile/children"
-	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
@@ -80,7 +80,7 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 		return kube.Requests(ctx, r.Client, &v1alpha1.RedroidInstanceList{}, client.InNamespace(policy.GetNamespace()))
 	}
 	owner := children.EnqueueOwner("RedroidInstance")
-	return r.Controller(manager, &v1alpha1.RedroidInstance{}, &v1alpha1.RedroidInstanceList{}).
+	return r.Controller(manager, &v1alpha1.RedroidInstance{}).
 		Watches(&v1alpha1.RedroidInstance{}, handler.EnqueueRequestsFromMapFunc(rivalsOf), builder.WithPredicates(predicate.Funcs{UpdateFunc: changesData})).
 		Watches(&corev1.Pod{}, owner).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(sharingDataWith)).
@@ -91,7 +91,7 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 		Watches(&corev1.PersistentVolumeClaim{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, claim client.Object) []ctrl.Request {
 			return devicesOnClaim(ctx, r.Client, claim.GetNamespace(), claim.GetName())
 		}), existence).
-		Complete(health.Reconciler(r.Client, r))
+		Complete(driver.New(r.Driver, r.kind()))
 }
 
 func changesData(update event.UpdateEvent) bool {
@@ -131,7 +131,7 @@ func (r *TaskReconciler) SetUp(ctx context.Context, manager ctrl.Manager) error 
 		Watches(&v1alpha1.RedroidInstance{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, device client.Object) []ctrl.Request {
 			return append(tasks(ctx, device, client.MatchingFields{deviceIndex: device.GetName()}), tasks(ctx, device, client.MatchingFields{deviceIndex: anyDevice})...)
 		}), builder.WithPredicates(predicate.Funcs{UpdateFunc: concernsTasks})).
-		Complete(health.Reconciler(r.Client, r))
+		Complete(driver.New(r.Driver, r.kind()))
 }
 
 // concernsTasks passes over a device's sleeps and wakes.

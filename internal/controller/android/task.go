@@ -10,12 +10,10 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
@@ -26,20 +24,19 @@ const configRecheck = 5 * time.Second
 
 // TaskReconciler reconciles RedroidTasks.
 type TaskReconciler struct {
-	*power.Governor
+	*driver.Driver
 	// Image is Dormouse's own, for the helper in a run's pod.
 	Image string
 }
 
-// taskPass is one reconcile of one task. It edits task's status in place.
+type baseTaskPass = driver.Pass[*v1alpha1.RedroidTask]
+
+// taskPass is one reconcile of one task.
 type taskPass struct {
 	*TaskReconciler
-	task, stored *v1alpha1.RedroidTask
-	now          time.Time
-	children     *children.Set
-	report       health.Report
-	recheck      time.Duration
-	configMaps   map[string]configKeys
+	*baseTaskPass
+	task       *v1alpha1.RedroidTask
+	configMaps map[string]configKeys
 	// invalid is set if nothing can be built from the spec. What exists is then left as it is.
 	invalid bool
 }
@@ -56,34 +53,34 @@ type member struct {
 	hindrance error
 }
 
-// Reconcile gives each device its Job or CronJob, records the runs that have ended,
+func (r *TaskReconciler) kind() driver.Kind[*v1alpha1.RedroidTask] {
+	return driver.Kind[*v1alpha1.RedroidTask]{Check: CheckTask, Reconcile: r.reconcile}
+}
+
+// reconcile gives each device its Job or CronJob, records the runs that have ended,
 // and queues at their devices as many of the others as the task's parallelism allows.
-func (r *TaskReconciler) Reconcile(ctx context.Context, task *v1alpha1.RedroidTask) (ctrl.Result, error) {
-	if task.DeletionTimestamp != nil {
-		return ctrl.Result{}, nil
-	}
-	p := &taskPass{TaskReconciler: r, task: task, stored: task.DeepCopy(), now: r.Clock.Now(), children: r.Client.Of(task), configMaps: map[string]configKeys{}}
-	for _, problem := range CheckTask(task) {
-		p.invalid = !p.report.Add(problem)
-	}
+func (r *TaskReconciler) reconcile(ctx context.Context, base *baseTaskPass) error {
+	p := &taskPass{TaskReconciler: r, baseTaskPass: base, task: base.Object, configMaps: map[string]configKeys{}}
+	// So far the report has only what CheckTask has found.
+	p.invalid = p.Report.Worst() != nil
 	members, err := p.members(ctx)
-	if !p.report.Add(err) {
-		power.Conditions(task).SetReady(p.report.Worst(), "", "")
-	} else {
-		for _, m := range members {
-			p.follow(ctx, m)
-		}
-		if !p.invalid {
-			p.report.Add(p.children.Prune(ctx, &batchv1.CronJobList{}, &batchv1.JobList{}))
-		}
-		p.queue(ctx, members)
-		p.describe(members)
-		p.report.Add(p.remember(ctx))
+	if err != nil {
+		return err
 	}
-	if !p.report.Outdated() && p.report.Add(r.Publish(ctx, p.stored, task)) && err == nil {
+	for _, m := range members {
+		p.follow(ctx, m)
+	}
+	if !p.invalid {
+		p.Report.Add(p.Children.Prune(ctx, &batchv1.CronJobList{}, &batchv1.JobList{}))
+	}
+	p.queue(ctx, members)
+	p.describe(members)
+	p.Report.Add(p.remember(ctx))
+	p.AfterStatus(func(context.Context) error {
 		p.announceResults(members)
-	}
-	return p.report.Result(p.recheck)
+		return nil
+	})
+	return nil
 }
 
 // members returns the devices that are named, in that order, and then those that are selected, by name.
@@ -93,7 +90,7 @@ func (p *taskPass) members(ctx context.Context) (members []*member, err error) {
 	if spec.InstanceSelector != nil {
 		selector, err := metav1.LabelSelectorAsSelector(spec.InstanceSelector)
 		if err != nil {
-			return nil, p.report.Worst()
+			return nil, p.Report.Worst()
 		}
 		var selected v1alpha1.RedroidInstanceList
 		if err := p.Client.List(ctx, &selected, kube.Unsynced, client.UnsafeDisableDeepCopy, here, client.MatchingLabelsSelector{Selector: selector}); err != nil {
@@ -151,7 +148,7 @@ func (p *taskPass) findJobs(ctx context.Context, members []*member) error {
 		m.recorded = recalled.RunOf(p.task, JobName(p.task, m.status.Name))
 		m.status.LastRun = m.recorded.DeepCopy()
 	}
-	for _, stored := range p.stored.Status.Instances {
+	for _, stored := range p.Stored.Status.Instances {
 		if m := byDevice[stored.Name]; m != nil {
 			m.status, m.recorded = *stored.DeepCopy(), stored.LastRun
 		}
@@ -164,13 +161,13 @@ func (p *taskPass) follow(ctx context.Context, m *member) {
 	if m.device == nil {
 		m.hindrance = health.Stalled(v1alpha1.ReasonInstanceNotFound, "there is no RedroidInstance %s in this namespace; create it, or remove it from spec.instances", m.status.Name)
 	} else if p.invalid {
-		m.hindrance = p.report.Worst()
+		m.hindrance = p.Report.Worst()
 	}
 	follow := p.followOnce
 	if p.task.Spec.Schedule != "" {
 		follow = p.followSchedule
 	}
-	p.report.Add(follow(ctx, m))
+	p.Report.Add(follow(ctx, m))
 }
 
 // remember keeps the runs that are never to be repeated.
@@ -181,5 +178,5 @@ func (p *taskPass) remember(ctx context.Context) error {
 			kept.AddRun(entry.LastRun)
 		}
 	}
-	return kept.Keep(ctx, p.Client, p.stored, p.task)
+	return kept.Keep(ctx, p.Client, p.Stored, p.task)
 }

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
@@ -57,10 +56,10 @@ func (p *taskPass) describe(members []*member) {
 		failure = fmt.Sprintf("it failed on %s: %s", health.Some(t.failed), t.firstFailure)
 	}
 	if len(members) == 0 {
-		p.report.Add(health.Stalled(v1alpha1.ReasonInstanceNotFound, "no RedroidInstance of this namespace matches spec.instanceSelector; label one, or correct it"))
+		p.Report.Add(health.Stalled(v1alpha1.ReasonInstanceNotFound, "no RedroidInstance of this namespace matches spec.instanceSelector; label one, or correct it"))
 	}
 	if once && !active && failure != "" {
-		p.report.Add(health.Stalled(v1alpha1.ReasonJobFailed, "%s; see why with: dormouse task logs -n %s %s", failure, p.task.Namespace, p.task.Name))
+		p.Report.Add(health.Stalled(v1alpha1.ReasonJobFailed, "%s; see why with: dormouse task logs -n %s %s", failure, p.task.Namespace, p.task.Name))
 	}
 
 	reason := v1alpha1.ReasonScheduled
@@ -81,9 +80,9 @@ func (p *taskPass) describe(members []*member) {
 		}
 	}
 	if once && reason == v1alpha1.ReasonScheduled {
-		p.report.Add(health.Waiting(v1alpha1.ReasonJobRunning, "%s", status.Why))
+		p.Report.Add(health.Waiting(v1alpha1.ReasonJobRunning, "%s", status.Why))
 	}
-	conditions, problem := power.Conditions(p.task), p.report.Worst()
+	conditions, problem := p.Conditions(), p.Report.Worst()
 	conditions.SetReady(problem, reason, status.Why)
 	if problem != nil && problem.Stalled {
 		if status.Why = problem.Message; len(t.running) == 0 {
@@ -106,9 +105,9 @@ func (p *taskPass) announceResults(members []*member) {
 		switch run := m.status.LastRun; {
 		case run == nil || m.recorded != nil && m.recorded.JobName == run.JobName:
 		case run.Result == v1alpha1.RunSucceeded:
-			p.Announce(p.task, corev1.EventTypeNormal, v1alpha1.ReasonJobComplete, "it succeeded on "+m.status.Name)
+			p.Event(corev1.EventTypeNormal, v1alpha1.ReasonJobComplete, "it succeeded on "+m.status.Name)
 		default:
-			p.Announce(p.task, corev1.EventTypeWarning, v1alpha1.ReasonJobFailed, "it failed on "+m.status.Name+": "+run.Message)
+			p.Event(corev1.EventTypeWarning, v1alpha1.ReasonJobFailed, "it failed on "+m.status.Name+": "+run.Message)
 		}
 	}
 }

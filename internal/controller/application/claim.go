@@ -37,7 +37,7 @@ func singleNode(claim *corev1.PersistentVolumeClaim) bool {
 
 func (p *pass) reconcileClaim(ctx context.Context) error {
 	retention := p.app.Spec.ClaimRetentionPolicy
-	policy := children.Policy{WriteOnce: true, Outlive: retention != v1alpha1.RetentionDelete, Bequeath: retention == ""}
+	policy := children.Policy{WriteOnce: true, Outlive: retention != v1alpha1.RetentionDelete, OwnedByParent: retention == ""}
 	claim, _ := buildClaim(p.app)
 	if claim == nil {
 		return p.dropClaim(ctx, policy)
@@ -46,7 +46,7 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 		return p.foreignClaim
 	}
 	wanted := claim.Spec.DeepCopy()
-	if p.foreignClaim = p.children.Apply(ctx, claim, policy); p.foreignClaim != nil {
+	if p.foreignClaim = p.Children.Apply(ctx, claim, policy); p.foreignClaim != nil {
 		return p.foreignClaim
 	}
 	p.app.Status.PersistentVolumeClaimRef, p.app.Status.RetainedClaimRef = p.ref(), nil
@@ -61,14 +61,14 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 		p.notes = append(p.notes, "claim "+claim.Name+" stays at "+have.String()+", as a claim never shrinks")
 	// Only a bound claim can grow. Binding brings another pass.
 	case size.Cmp(*have) > 0 && claim.Status.Phase == corev1.ClaimBound:
-		return p.children.Patch(ctx, claim, func() { claim.Spec.Resources.Requests[corev1.ResourceStorage] = size })
+		return p.Children.Patch(ctx, claim, func() { claim.Spec.Resources.Requests[corev1.ResourceStorage] = size })
 	}
 	return nil
 }
 
 // awaitRestoredClaim returns a problem while the claim is still to come from a backup.
 func (p *pass) awaitRestoredClaim(ctx context.Context) error {
-	live, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.children, p.app.Name)
+	live, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.Children, p.app.Name)
 	if problem := p.memento.TrackData(p.app, "PersistentVolumeClaim", p.app.Name, live != nil); problem != nil {
 		return problem
 	}
@@ -105,7 +105,7 @@ func differs[T any](wanted, live *T) bool { //nolint:forbidigo // A type paramet
 // dropClaim deals with a claim that the spec no longer asks for.
 func (p *pass) dropClaim(ctx context.Context, policy children.Policy) error {
 	status := &p.app.Status
-	claim, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.children, p.app.Name)
+	claim, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.Children, p.app.Name)
 	if err != nil {
 		return err
 	}
@@ -117,7 +117,7 @@ func (p *pass) dropClaim(ctx context.Context, policy children.Policy) error {
 	}
 	status.RetainedClaimRef = p.ref()
 	if policy.Outlive {
-		return p.children.Patch(ctx, claim, func() { p.children.Mark(claim, policy) })
+		return p.Children.Patch(ctx, claim, func() { p.Children.Mark(claim, policy) })
 	}
 	p.doomedClaim = claim
 	return nil

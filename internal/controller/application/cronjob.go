@@ -16,11 +16,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
-	if found.verdict, err = p.governBatch(ctx); err != nil {
-		return found, err
-	}
-	cronJob := buildCronJob(p.app, !found.verdict.Run)
+func (p *pass) applyCronJob(ctx context.Context, verdict power.Verdict) (found result, err error) {
+	cronJob := buildCronJob(p.app, verdict.Depth != power.DepthRunning)
 	oldPods, err := p.beforeSchedule(ctx, cronJob)
 	if err != nil {
 		return found, err
@@ -30,8 +27,8 @@ func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
 	}
 	if err := p.applyWorkload(ctx, cronJob, children.Policy{GiveBack: true}); err != nil {
 		// An edit that is refused must not keep the CronJob that still runs from being suspended.
-		if live, _ := children.Find[batchv1.CronJob](ctx, p.children, p.app.Name); live != nil {
-			p.report.Add(p.children.Patch(ctx, live, func() { live.Spec.Suspend = new(!found.verdict.Run) }))
+		if live, _ := children.Find[batchv1.CronJob](ctx, p.Children, p.app.Name); live != nil {
+			p.Report.Add(p.Children.Patch(ctx, live, func() { live.Spec.Suspend = new(verdict.Depth != power.DepthRunning) }))
 		}
 		return found, err
 	}
@@ -46,8 +43,8 @@ func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
 		return found, nil
 	}
 
-	found.reason, found.message, found.progressReason = v1alpha1.ReasonScheduled, "runs at "+cronJob.Spec.Schedule, v1alpha1.ReasonScheduled
-	found.outcome = power.Outcome{State: v1alpha1.StateScheduled, Gone: true}
+	found.outcome = power.Outcome{State: v1alpha1.StateScheduled, Backend: power.BackendGone, Why: "runs at " + cronJob.Spec.Schedule}
+	found.progressReason = v1alpha1.ReasonScheduled
 	if run := status.LastRun; run != nil {
 		switch run.Result {
 		case v1alpha1.RunActive:
@@ -55,21 +52,22 @@ func (p *pass) reconcileCronJob(ctx context.Context) (found result, err error) {
 			if err != nil {
 				return found, err
 			}
-			diagnosis := pods.Diagnose(running, p.now, p.holdTimeout())
-			found.problem, found.recheck = diagnosis.Problem, diagnosis.Recheck
-			found.outcome.State, found.outcome.Gone = v1alpha1.StateRunning, false
-			found.message += "; " + run.JobName + " is running"
+			diagnosis := pods.Diagnose(running, p.Now, power.HoldTimeout(p.Object))
+			found.problem = diagnosis.Problem
+			p.RequeueAfter(diagnosis.Recheck)
+			found.outcome.State, found.outcome.Backend = v1alpha1.StateRunning, power.BackendStarted
+			found.outcome.Why += "; " + run.JobName + " is running"
 		case v1alpha1.RunSucceeded:
-			found.message += "; the last run succeeded"
+			found.outcome.Why += "; the last run succeeded"
 		case v1alpha1.RunFailed:
-			found.message += "; the last run failed: " + run.Message
+			found.outcome.Why += "; the last run failed: " + run.Message
 		case v1alpha1.RunRemoved:
-			found.message += "; the last run was removed before its result was seen"
+			found.outcome.Why += "; the last run was removed before its result was seen"
 		}
 	}
-	found.outcome.Why = found.message
-	if !found.verdict.Run {
-		found.reason, found.message = found.verdict.Reason, found.verdict.Message
+	if verdict.Depth == power.DepthRunning {
+		found.outcome.ReadyReason = v1alpha1.ReasonScheduled
+		found.outcome.ReadyMessage = found.outcome.Why
 	}
 	return found, nil
 }
@@ -83,7 +81,7 @@ func (p *pass) recordLatestRun(ctx context.Context, cronJob *batchv1.CronJob) er
 	for i := range runs.Items {
 		if jobs.Unsealed(&runs.Items[i]) {
 			job := runs.Items[i].DeepCopy()
-			p.report.Add(client.IgnoreNotFound(p.children.Patch(ctx, job, func() { jobs.Seal(job) })))
+			p.Report.Add(client.IgnoreNotFound(p.Children.Patch(ctx, job, func() { jobs.Seal(job) })))
 		}
 	}
 	known := p.app.Status.LastRun
@@ -91,7 +89,7 @@ func (p *pass) recordLatestRun(ctx context.Context, cronJob *batchv1.CronJob) er
 		latest := slices.MaxFunc(runs.Items, func(a, b batchv1.Job) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 		if run := jobs.RunOf(&latest); known == nil || !run.StartTime.Before(&known.StartTime) {
 			if run.Result == v1alpha1.RunFailed && (known == nil || known.JobName != run.JobName || known.Result != run.Result) {
-				p.Announce(p.app, corev1.EventTypeWarning, v1alpha1.ReasonJobFailed, run.JobName+" failed: "+run.Message)
+				p.Event(corev1.EventTypeWarning, v1alpha1.ReasonJobFailed, run.JobName+" failed: "+run.Message)
 			}
 			p.app.Status.LastRun = run.DeepCopy()
 			return nil

@@ -24,21 +24,13 @@ func jobDigest(spec batchv1.JobSpec) (string, error) {
 	return children.Digest(&spec)
 }
 
-// governBatch decides for work that has no address and cannot sleep.
-func (p *pass) governBatch(ctx context.Context) (power.Verdict, error) {
-	return p.Govern(ctx, power.Subject{Target: p.app, Down: true})
-}
-
-func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
+func (p *pass) applyJob(ctx context.Context, verdict power.Verdict) (found result, err error) {
 	spec, status := &p.app.Spec, &p.app.Status
-	if found.verdict, err = p.governBatch(ctx); err != nil {
-		return found, err
-	}
 	digest, err := jobDigest(*spec.Job)
 	if err != nil {
 		return found, err
 	}
-	job, err := children.Find[batchv1.Job](ctx, p.children, p.app.Name)
+	job, err := children.Find[batchv1.Job](ctx, p.Children, p.app.Name)
 	if err != nil {
 		return found, err
 	}
@@ -57,18 +49,18 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 	switch {
 	case job != nil && rerun:
 		// In the foreground, so that the two runs never overlap.
-		p.children.Keep(job)
-		p.report.Add(p.children.Delete(ctx, job, metav1.DeletePropagationForeground))
+		p.Children.Keep(job)
+		p.Report.Add(p.Children.Delete(ctx, job, metav1.DeletePropagationForeground))
 		found.outcome.State, found.progressing, found.progressReason = v1alpha1.StateStarting, true, v1alpha1.ReasonJobRunning
 		found.problem = health.Waiting(v1alpha1.ReasonJobRunning, "the earlier run is being removed")
 		return found, nil
 	case job != nil || status.LastRun == nil || rerun:
-		if found.verdict.Run {
+		if verdict.Depth == power.DepthRunning {
 			if oldPods, err = p.beforeRun(ctx, job); err != nil {
 				return found, err
 			}
 		}
-		suspend := !found.verdict.Run || oldPods != nil
+		suspend := verdict.Depth != power.DepthRunning || oldPods != nil
 		live := job
 		job = buildJob(p.app, digest, suspend)
 		if live != nil {
@@ -79,7 +71,7 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 			return found, err
 		}
 		status.LastRun, edited = jobs.RunOf(job), edited && !rerun
-		p.report.Add(p.children.Patch(ctx, job, func() {
+		p.Report.Add(p.Children.Patch(ctx, job, func() {
 			if status.LastRun.Result == v1alpha1.RunActive {
 				job.Spec.Suspend = &suspend
 			} else if jobs.Seal(job); recorded {
@@ -88,14 +80,14 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 			}
 		}))
 		if status.LastRun.EndTime != nil && !recorded {
-			found.recheck = time.Millisecond
+			p.RequeueAfter(time.Millisecond)
 		}
 	}
 	if status.JobRef = nil; job != nil {
 		status.JobRef = p.ref()
 	}
 	if edited {
-		p.report.Add(health.Stalled(v1alpha1.ReasonJobEditIgnored,
+		p.Report.Add(health.Stalled(v1alpha1.ReasonJobEditIgnored,
 			"spec.job was edited after its Job was made, and a Job runs once; undo the edit, or set jobUpdatePolicy: Rerun to run it again"))
 	}
 	p.memento.AddRun(status.LastRun)
@@ -104,15 +96,15 @@ func (p *pass) reconcileJob(ctx context.Context) (found result, err error) {
 		found.awaitOldPods(oldPods)
 		return found, nil
 	}
-	return found, p.assessJob(ctx, &found, status.LastRun)
+	return found, p.assessJob(ctx, &found, verdict, status.LastRun)
 }
 
-func (p *pass) assessJob(ctx context.Context, found *result, run *v1alpha1.Run) error {
-	found.outcome.Gone = true
+func (p *pass) assessJob(ctx context.Context, found *result, verdict power.Verdict, run *v1alpha1.Run) error {
+	found.outcome.Backend = power.BackendGone
 	switch run.Result {
 	case v1alpha1.RunSucceeded:
-		found.reason, found.message = v1alpha1.ReasonJobComplete, "its Job succeeded"
-		found.outcome.State, found.outcome.Why, found.progressReason = v1alpha1.StateCompleted, found.message, found.reason
+		found.outcome.ReadyReason, found.outcome.ReadyMessage = v1alpha1.ReasonJobComplete, "its Job succeeded"
+		found.outcome.State, found.outcome.Why, found.progressReason = v1alpha1.StateCompleted, found.outcome.ReadyMessage, found.outcome.ReadyReason
 	case v1alpha1.RunFailed:
 		found.outcome.State = v1alpha1.StateFailed
 		found.problem = health.Stalled(v1alpha1.ReasonJobFailed, "its Job failed: %s; see why with: dormouse logs -n %s %s", run.Message, p.app.Namespace, p.app.Name)
@@ -124,14 +116,16 @@ func (p *pass) assessJob(ctx context.Context, found *result, run *v1alpha1.Run) 
 		if err != nil {
 			return err
 		}
-		found.outcome.Gone = len(running) == 0
-		if !found.verdict.Run {
-			found.reason, found.message, found.progressReason = found.verdict.Reason, found.verdict.Message, found.verdict.Reason
+		if len(running) > 0 {
+			found.outcome.Backend = power.BackendStarted
+		}
+		if verdict.Depth != power.DepthRunning {
+			found.progressReason = verdict.Reason
 			return nil
 		}
-		diagnosis := pods.Diagnose(running, p.now, p.holdTimeout())
+		diagnosis := pods.Diagnose(running, p.Now, power.HoldTimeout(p.Object))
 		found.problem = cmp.Or(diagnosis.Problem, health.Waiting(v1alpha1.ReasonJobRunning, "its Job is running"))
-		found.recheck = health.Soonest(found.recheck, diagnosis.Recheck)
+		p.RequeueAfter(diagnosis.Recheck)
 		found.outcome.State, found.outcome.Why = v1alpha1.StateRunning, found.problem.Message
 		if found.problem.Stalled {
 			found.outcome.State = v1alpha1.StateFailed

@@ -42,7 +42,7 @@ func (p *pass) beforeStart(ctx context.Context, work *workload, cached []corev1.
 		return nil, nil
 	case len(cached) > 0:
 		return waitingFor(cached, volume), nil
-	case work.object != nil && (!work.current || work.total > 0):
+	case work.object != nil && (!work.rollout.Observed || work.total > 0):
 		// A pod that was asked for just before the scale to zero may be yet to appear.
 		return health.Waiting(v1alpha1.ReasonOldPodsEnding, "waiting for Kubernetes to confirm that no old pod has %s", volume), nil
 	case p.app.Spec.WorkloadRef == nil:
@@ -65,7 +65,7 @@ func (p *pass) beforeRun(ctx context.Context, live *batchv1.Job) (*health.Proble
 
 // beforeSchedule is beforeStart for a CronJob. Whether its own runs may overlap is up to its concurrencyPolicy.
 func (p *pass) beforeSchedule(ctx context.Context, desired *batchv1.CronJob) (*health.Problem, error) {
-	live, err := children.Find[batchv1.CronJob](ctx, p.children, desired.Name)
+	live, err := children.Find[batchv1.CronJob](ctx, p.Children, desired.Name)
 	if err != nil || *desired.Spec.Suspend || live != nil && !ptr.Deref(live.Spec.Suspend, false) {
 		return nil, err
 	}

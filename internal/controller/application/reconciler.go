@@ -2,40 +2,38 @@
 package application
 
 import (
+	"cmp"
 	"context"
 	"strings"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
-// defaultHoldTimeout is how long an Application may take to start.
-const defaultHoldTimeout = 2 * time.Minute
-
 // Reconciler reconciles Applications.
 type Reconciler struct{ *power.Governor }
 
-// pass is one reconcile of one Application. It edits app's status in place.
+type basePass = driver.Pass[*v1alpha1.Application]
+
+// pass is one reconcile of one Application. It implements power.Steps.
 type pass struct {
-	*Reconciler
-	app *v1alpha1.Application
-	// stored is app as the API server has it.
-	stored   *v1alpha1.Application
-	now      time.Time
-	children *children.Set
-	report   health.Report
+	*basePass
+	app    *v1alpha1.Application
+	bypass *power.Bypass
+	// server is nil for a Job or a CronJob.
+	server *server
+	found  result
 	// notes are warnings that do not keep the Application from being Ready.
 	notes []string
 	// foreignClaim is set if the claim that the pods would mount by name is not known to be ours, or is still to be restored.
@@ -46,110 +44,125 @@ type pass struct {
 	memento restore.Memento
 }
 
-// result is what the part for one type of workload has found.
+// result is what applying one type of workload has found.
 type result struct {
-	verdict power.Verdict
 	outcome power.Outcome
-	// problem is the workload's own. Those of writing children come first.
+	// problem is the workload's own. Problems with writing children are reported ahead of it.
 	problem *health.Problem
-	// reason and message describe it when it is Ready.
-	reason, message string
-	progressing     bool
-	progressReason  string
-	recheck         time.Duration
+	// progressing and progressReason are for the condition Progressing.
+	progressing    bool
+	progressReason string
 }
 
-// Reconcile observes the workload, asks the power model whether it should run, applies
-// the children to match, prunes those of other types, and writes status once.
-func (r *Reconciler) Reconcile(ctx context.Context, app *v1alpha1.Application) (ctrl.Result, error) {
-	p := &pass{Reconciler: r, app: app, stored: app.DeepCopy(), now: r.Clock.Now(), children: r.Client.Of(app)}
-	if app.DeletionTimestamp != nil {
-		p.report.Add(p.handBack(ctx))
-		return p.report.Result(0)
+func (r *Reconciler) kind() driver.Kind[*v1alpha1.Application] {
+	start := func(base *basePass) *pass { return &pass{basePass: base, app: base.Object, bypass: r.Bypass} }
+	kind := power.Kind(r.Governor, func(base *basePass) power.Steps { return start(base) })
+	kind.Check = Check
+	kind.Finalize = func(ctx context.Context, base *basePass) error {
+		base.SkipStatus()
+		return start(base).handBack(ctx)
 	}
+	kind.Failed = func(base *basePass, problem *health.Problem) {
+		power.DescribeFailure(base, problem)
+		base.Conditions().Set(v1alpha1.ConditionProgressing, false, problem.Reason, "")
+	}
+	return kind
+}
+
+// Observe makes sure of the claim, and reads the workload.
+func (p *pass) Observe(ctx context.Context) (power.Subject, error) {
 	p.forgetOtherTypes()
-	for _, problem := range Check(app) {
-		p.report.Add(problem)
+	p.Report.Add(p.reconcileClaim(ctx))
+	if p.app.Spec.CronJob != nil || p.app.Spec.Job != nil {
+		// Batch work has no address, and cannot sleep. It can only be suspended, and nothing waits for that.
+		return power.Subject{Observed: power.Observed{State: power.BackendGone}}, nil
 	}
-	p.report.Add(p.reconcileClaim(ctx))
-
-	reconcileWorkload := p.reconcileServer
-	switch {
-	case app.Spec.CronJob != nil:
-		reconcileWorkload = p.reconcileCronJob
-	case app.Spec.Job != nil:
-		reconcileWorkload = p.reconcileJob
-	}
-	found, err := reconcileWorkload(ctx)
-	if p.report.Add(err) {
-		p.report.Add(p.children.Prune(ctx, &appsv1.DeploymentList{}, &corev1.ServiceList{}, &batchv1.CronJobList{}, &batchv1.JobList{}))
-		if p.doomedClaim != nil && p.children.Complete() {
-			p.report.Add(p.children.Delete(ctx, p.doomedClaim, metav1.DeletePropagationBackground))
-		}
-		p.report.Add(p.memento.Keep(ctx, r.Client, p.stored, app))
-		p.describe(found)
-	} else if problem := p.report.Worst(); problem != nil {
-		power.DescribeUnknown(app, problem)
-		power.Conditions(app).Set(v1alpha1.ConditionProgressing, false, problem.Reason, "")
-	}
-	if !p.report.Outdated() && p.report.Add(r.Publish(ctx, p.stored, app)) && p.stored.Status.ObservedGeneration != app.Generation {
-		for _, note := range p.notes {
-			r.Announce(app, corev1.EventTypeWarning, "Caution", note)
-		}
-	}
-	return p.report.Result(health.Soonest(found.recheck, found.verdict.Recheck))
+	return p.observeServer(ctx)
 }
 
+// Apply makes the workload follow the verdict, and prunes the children of other types of workload.
+func (p *pass) Apply(ctx context.Context, verdict power.Verdict) (err error) {
+	switch {
+	case p.app.Spec.CronJob != nil:
+		p.found, err = p.applyCronJob(ctx, verdict)
+	case p.app.Spec.Job != nil:
+		p.found, err = p.applyJob(ctx, verdict)
+	default:
+		p.found = p.applyServer(ctx, verdict)
+	}
+	if err != nil {
+		return err
+	}
+	p.Report.Add(p.Children.Prune(ctx, &appsv1.DeploymentList{}, &corev1.ServiceList{}, &batchv1.CronJobList{}, &batchv1.JobList{}))
+	if p.doomedClaim != nil && p.Children.Complete() {
+		p.Report.Add(p.Children.Delete(ctx, p.doomedClaim, metav1.DeletePropagationBackground))
+	}
+	p.Report.Add(p.memento.Keep(ctx, p.Client, p.Stored, p.app))
+
+	// A problem with its address says more than a rollout that is merely under way, so it is reported first.
+	if problem := p.found.problem; problem != nil && problem.Reason == v1alpha1.ReasonRollingOut {
+		p.Report.Add(verdict.Problem)
+	}
+	p.Report.Add(p.found.problem)
+	return nil
+}
+
+// Describe sets the condition Progressing, and adds the notes to the message of Ready.
+func (p *pass) Describe(verdict power.Verdict, problem *health.Problem) power.Outcome {
+	if problem != nil && (problem.Stalled || problem.Reason == v1alpha1.ReasonObservationError) {
+		p.Conditions().Set(v1alpha1.ConditionProgressing, false, problem.Reason, "")
+	} else {
+		p.Conditions().Set(v1alpha1.ConditionProgressing, p.found.progressing, p.found.progressReason, "")
+	}
+
+	outcome := p.found.outcome
+	outcome.ReadyReason = cmp.Or(outcome.ReadyReason, verdict.Reason)
+	message := cmp.Or(outcome.ReadyMessage, verdict.Message)
+	outcome.ReadyMessage = strings.Join(append([]string{message}, p.notes...), "; ")
+	if p.Stored.Status.ObservedGeneration != p.app.Generation {
+		p.AfterStatus(p.recordNotes)
+	}
+	return outcome
+}
+
+func (p *pass) recordNotes(context.Context) error {
+	for _, note := range p.notes {
+		p.Event(corev1.EventTypeWarning, "Caution", note)
+	}
+	return nil
+}
+
+// forgetOtherTypes clears what status says of the workload, if the spec now has another type of workload.
 func (p *pass) forgetOtherTypes() {
 	status := &p.app.Status
-	if kind := p.app.Spec.Type(); status.WorkloadType != kind {
-		*status = v1alpha1.ApplicationStatus{
-			CommonStatus: status.CommonStatus, PowerStatus: status.PowerStatus, WorkloadType: kind,
-			PersistentVolumeClaimRef: status.PersistentVolumeClaimRef, RetainedClaimRef: status.RetainedClaimRef,
-		}
-		status.Address = ""
+	if status.WorkloadType == p.app.Spec.Type() {
+		return
 	}
+	*status = v1alpha1.ApplicationStatus{
+		CommonStatus:             status.CommonStatus,
+		PowerStatus:              status.PowerStatus,
+		WorkloadType:             p.app.Spec.Type(),
+		PersistentVolumeClaimRef: status.PersistentVolumeClaimRef,
+		RetainedClaimRef:         status.RetainedClaimRef,
+	}
+	status.Address = ""
 }
 
-func (p *pass) describe(found result) {
-	if found.problem != nil && found.problem.Reason != v1alpha1.ReasonRollingOut {
-		p.report.Add(found.problem)
-	}
-	p.report.Add(found.verdict.Problem)
-	p.report.Add(found.problem)
-	problem := p.report.Worst()
-	power.Describe(p.app, found.verdict, found.outcome.Beset(problem), p.now)
-
-	conditions := power.Conditions(p.app)
-	conditions.SetReady(problem, found.reason, strings.Join(append([]string{found.message}, p.notes...), "; "))
-	if problem != nil && (problem.Stalled || problem.Reason == v1alpha1.ReasonObservationError) {
-		found.progressing, found.progressReason = false, problem.Reason
-	}
-	conditions.Set(v1alpha1.ConditionProgressing, found.progressing, found.progressReason, "")
-}
-
-// failureBeforeSleep returns what was wrong when it last ran, since sleep mends nothing.
-// A referenced workload may have been mended with no change to this spec.
+// failureBeforeSleep keeps the last Stalled condition while the workload is scaled to zero, as no pods are left to inspect.
+// It does not for an adopted workload, which may have been fixed with no change to this spec.
 func (p *pass) failureBeforeSleep() *health.Problem {
 	if p.app.Spec.WorkloadRef != nil {
 		return nil
 	}
-	return power.Conditions(p.app).StillStalled(pods.Faults...)
+	return p.Conditions().StillStalled(pods.Faults...)
 }
 
-// applyWorkload applies a child that makes pods, unless they would mount a stranger's data.
+// applyWorkload applies a child that creates pods, unless they would mount a claim that is not ours.
 func (p *pass) applyWorkload(ctx context.Context, child client.Object, policy children.Policy) error {
 	if p.foreignClaim != nil {
 		return p.foreignClaim
 	}
-	return p.children.Apply(ctx, child, policy)
-}
-
-func (p *pass) holdTimeout() time.Duration {
-	if sleep := p.app.Spec.Sleep; sleep != nil {
-		return sleep.HoldTimeout.Or(defaultHoldTimeout)
-	}
-	return defaultHoldTimeout
+	return p.Children.Apply(ctx, child, policy)
 }
 
 func (p *pass) ref() *v1alpha1.ChildRef {

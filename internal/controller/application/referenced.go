@@ -20,6 +20,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
+	"dormouse.dev/dormouse/internal/reconcile/rollout"
 )
 
 const (
@@ -44,7 +45,7 @@ func (p *pass) observeReferenced(ctx context.Context) (*server, error) {
 	if p.memento.Replicas = restore.Of(p.app).Replicas; missing != nil {
 		return &server{work: &workload{}, missing: missing, awakeReplicas: 1}, nil
 	}
-	p.report.Add(checkService(p.app, work.template))
+	p.Report.Add(checkService(p.app, work.template))
 
 	s := &server{work: work, awakeReplicas: p.referencedReplicas(work)}
 	if p.memento.Replicas = 0; s.awakeReplicas > 1 {
@@ -52,7 +53,7 @@ func (p *pass) observeReferenced(ctx context.Context) (*server, error) {
 	}
 	if down := status.ScaledDown; down != nil && work.replicas > 0 && work.object.GetGeneration() != down.Generation {
 		s.revived = true
-		if status.ScaleResets++; p.now.Sub(down.Time.Time) > resetWindow {
+		if status.ScaleResets++; p.Now.Sub(down.Time.Time) > resetWindow {
 			status.ScaleResets = 0
 		}
 	}
@@ -67,7 +68,7 @@ func (p *pass) observeReferenced(ctx context.Context) (*server, error) {
 			return work, p.setFinalizer(ctx, false)
 		}
 		// With the controller about to be uninstalled, nobody would be left to remove the finalizer.
-		if replicas == 0 && !p.Bypass.On(ctx) {
+		if replicas == 0 && !p.bypass.On(ctx) {
 			if err := p.setFinalizer(ctx, true); err != nil {
 				return nil, err
 			}
@@ -141,12 +142,13 @@ func (p *pass) scaleReferenced(ctx context.Context, work *workload, replicas int
 	if err := p.Client.SubResource("scale").Update(ctx, work.object, client.WithSubResourceBody(scale), children.FieldOwner); err != nil {
 		return fmt.Errorf("scaling %s: %w", kube.Key(workloadOf(p.app)), err)
 	}
-	work.replicas, work.current = replicas, false
+	work.replicas = replicas
+	work.rollout = rollout.Status{}
 	return nil
 }
 
 func (p *pass) setFinalizer(ctx context.Context, wanted bool) error {
-	return p.Client.SetFinalizer(ctx, ScaleFinalizer, wanted, p.stored, p.app)
+	return p.Client.SetFinalizer(ctx, ScaleFinalizer, wanted, p.Stored, p.app)
 }
 
 // handBack leaves a referenced workload running when its Application is deleted.

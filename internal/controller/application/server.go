@@ -1,7 +1,6 @@
 package application
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -27,8 +26,9 @@ const scaleDownPatience = 10 * time.Second
 
 // server is a workload that serves, as it was observed: our own Deployment, or one that workloadRef names.
 type server struct {
-	work *workload
-	pods []corev1.Pod
+	work      *workload
+	pods      []corev1.Pod
+	diagnosis pods.Diagnosis
 	// awakeReplicas is the count that it has, or would have, while awake.
 	awakeReplicas int32
 	// missing says why a referenced workload cannot be used.
@@ -51,50 +51,83 @@ func workloadOf(app *v1alpha1.Application) (kind, name string) {
 	return string(app.Spec.Type()), app.Name
 }
 
-func (p *pass) reconcileServer(ctx context.Context) (found result, err error) {
+func (p *pass) observeServer(ctx context.Context) (power.Subject, error) {
 	observe := p.observeOwn
 	if p.app.Spec.WorkloadRef != nil {
 		observe = p.observeReferenced
 	}
 	s, err := observe(ctx)
 	if err != nil {
-		return found, err
+		return power.Subject{}, err
 	}
 	if s.work.object != nil {
-		if s.pods, err = pods.Of(ctx, p.Client, p.app.Namespace, kube.Key(workloadOf(p.app))); err != nil {
-			return found, err
+		s.pods, err = pods.Of(ctx, p.Client, p.app.Namespace, kube.Key(workloadOf(p.app)))
+		if err != nil {
+			return power.Subject{}, err
 		}
 	}
-	// What runs nothing has nothing to lose, and may stay asleep.
-	if p.app.Spec.WorkloadRef != nil && (s.work.replicas > 0 || len(s.pods) > 0) {
+	// A workload that runs nothing has nothing to lose, and may stay asleep.
+	if p.app.Spec.WorkloadRef != nil && s.state() != power.BackendGone {
 		s.lossOnStop = s.work.lossOnStop(&p.app.Spec)
 	}
-	diagnosis := pods.Diagnose(s.pods, p.now, p.holdTimeout())
-	service := ServiceSpec(p.app)
-	if found.verdict, err = p.Govern(ctx, p.subject(s, service, diagnosis.Problem)); err != nil {
-		return found, err
-	}
+	s.diagnosis = pods.Diagnose(s.pods, p.Now, power.HoldTimeout(p.app))
+	p.server = s
+	return p.subject(s), nil
+}
 
-	// The workload comes first: a client may be waiting for it.
-	scaled := p.report.Add(p.follow(ctx, s, found.verdict.Run))
-	if s.missing != nil && !found.verdict.Routed {
+func (p *pass) applyServer(ctx context.Context, verdict power.Verdict) result {
+	s := p.server
+	// The workload comes first, because a client may be waiting for it.
+	err := p.follow(ctx, s, verdict.Depth)
+	p.Report.Add(err)
+	if s.missing != nil && !verdict.Routed {
 		// With no workload there is no selector to give, and an empty one must not replace a good one.
-		p.children.Keep(&corev1.Service{ObjectMeta: childMeta(p.app)})
+		p.Children.Keep(&corev1.Service{ObjectMeta: childMeta(p.app)})
 	} else {
-		p.applyServices(ctx, service, s.work, found.verdict)
+		p.applyServices(ctx, ServiceSpec(p.app), s.work, verdict)
 	}
-	p.assess(&found, s, diagnosis, scaled)
-	return found, nil
+	return p.assess(s, verdict, err == nil)
+}
+
+// state says how much of the workload exists.
+func (s *server) state() power.BackendState {
+	ready := func(pod corev1.Pod) bool { return pods.Ready(&pod) }
+	notTerminating := func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil }
+	switch {
+	case slices.ContainsFunc(s.pods, ready):
+		return power.BackendServing
+	case s.work.replicas > 0 || slices.ContainsFunc(s.pods, notTerminating):
+		return power.BackendStarted
+	case len(s.pods) > 0:
+		return power.BackendTerminating
+	}
+	return power.BackendGone
+}
+
+// stopProgress says whether a scale to zero can be expected to reach every pod.
+func (p *pass) stopProgress(s *server) power.StopProgress {
+	scaledDown := p.app.Status.ScaledDown
+	overdue := scaledDown != nil && p.Now.Sub(scaledDown.Time.Time) > scaleDownPatience
+	switch {
+	case s.revived:
+		return power.StopUndone
+	case p.scaleConflict(), s.lossOnStop != "" && s.work.replicas > 0:
+		return power.StopNotAwaited
+	// Pods on a shared volume all end before any starts, so there a client must not be sent to one that is left.
+	case overdue && s.work.sharedVolume() == "":
+		return power.StopNotAwaited
+	}
+	return power.StopProceeds
 }
 
 func (p *pass) observeOwn(ctx context.Context) (*server, error) {
-	live, err := children.Find[appsv1.Deployment](ctx, p.children, p.app.Name)
+	live, err := children.Find[appsv1.Deployment](ctx, p.Children, p.app.Name)
 	if err != nil {
 		return nil, err
 	}
 	desired := buildDeployment(p.app, live)
 	// A pass that ends before it has applied the Deployment must not have it pruned.
-	p.children.Keep(desired)
+	p.Children.Keep(desired)
 	s := &server{work: &workload{}}
 	if live != nil {
 		s.work = deploymentWorkload(live)
@@ -113,11 +146,13 @@ func (p *pass) observeOwn(ctx context.Context) (*server, error) {
 	}
 	s.scale = func(ctx context.Context, replicas int32) (*workload, error) {
 		desired.Spec.Replicas = &replicas
-		if err := p.applyWorkload(ctx, desired, children.Policy{GiveBack: true}); live == nil && err != nil {
-			return nil, err
-		} else if !p.report.Add(err) {
+		if err := p.applyWorkload(ctx, desired, children.Policy{GiveBack: true}); err != nil {
+			if live == nil {
+				return nil, err
+			}
+			p.Report.Add(err)
 			// An edit that is refused must not keep the Deployment that exists from sleeping and waking.
-			err := p.children.Patch(ctx, live, func() { live.Spec.Replicas = &replicas })
+			err := p.Children.Patch(ctx, live, func() { live.Spec.Replicas = &replicas })
 			return deploymentWorkload(live), err
 		}
 		p.app.Status.DeploymentRef = p.ref()
@@ -139,66 +174,67 @@ func awakeReplicas(inSpec *int32, autoscaled bool, live int32, scaledDown *v1alp
 	return ptr.Deref(inSpec, 1)
 }
 
-func (p *pass) subject(s *server, service *v1alpha1.ServiceSpec, trouble *health.Problem) power.Subject {
-	kind, name := workloadOf(p.app)
+func (p *pass) subject(s *server) power.Subject {
 	subject := power.Subject{
-		Target: p.app, HoldTimeout: p.holdTimeout(),
-		Backend: v1alpha1.Backend{Pods: &v1alpha1.PodBackend{Kind: kind, Name: name, Labels: s.work.template.Labels}},
-		Serving: slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return pods.Ready(&pod) }),
-		Revived: s.revived, Down: s.work.replicas == 0,
+		Observed:   power.Observed{State: s.state(), Stop: p.stopProgress(s)},
+		Failure:    p.whyCannotStart(s),
 		LossOnStop: s.lossOnStop,
 	}
-	// Pods on a shared volume all end before any starts, so a client must not be sent to one that is left.
-	scaledDown := p.app.Status.ScaledDown
-	overdue := scaledDown != nil && p.now.Sub(scaledDown.Time.Time) > scaleDownPatience && s.work.sharedVolume() == ""
-	subject.Stuck = overdue || p.scaleConflict() || s.lossOnStop != "" && s.work.replicas > 0
-	if service != nil {
-		subject.Service, subject.Ports = p.app.Name, routePorts(service, &s.work.template)
-		subject.Backend.Pods.Sticky = service.SessionAffinity == corev1.ServiceAffinityClientIP
-	}
 	for i := range s.pods {
-		if s.pods[i].DeletionTimestamp == nil {
-			subject.Down = false
-		} else {
-			subject.Retiring = append(subject.Retiring, s.pods[i].UID)
+		if s.pods[i].DeletionTimestamp != nil {
+			subject.Terminating = append(subject.Terminating, s.pods[i].UID)
 		}
 	}
 	if p.scaleConflict() {
 		subject.NeededBy = "something that keeps resetting its scale"
 	}
-	refusal := power.Conditions(p.app).StillStalled(v1alpha1.ReasonNameTaken, v1alpha1.ReasonChildRefused)
-	switch problem := s.work.rollout(trouble); {
-	case s.missing != nil:
-		subject.Failure = s.missing.Message
-	case p.scaleConflict() && s.work.replicas == 0:
-		subject.Failure = p.scaleConflictProblem().Message
-	case s.awakeReplicas == 0:
-		subject.Failure = "its spec asks for no replicas"
-	case problem != nil && problem.Stalled && !subject.Serving:
-		subject.Failure = problem.Message
-	case s.work.object == nil && refusal != nil:
-		subject.Failure = refusal.Message
+
+	kind, name := workloadOf(p.app)
+	backend := &v1alpha1.PodBackend{Kind: kind, Name: name, Labels: s.work.template.Labels}
+	if service := ServiceSpec(p.app); service != nil {
+		subject.Service = p.app.Name
+		subject.Ports = routePorts(service, &s.work.template)
+		backend.Sticky = service.SessionAffinity == corev1.ServiceAffinityClientIP
 	}
-	// Pods of a stranger's workload with this name are not ours to dial.
-	if s.work.object == nil {
-		subject.Backend.Pods = nil
+	// If the workload does not exist, pods that claim to be its own belong to someone else, and must not be dialled.
+	if s.work.object != nil {
+		subject.Backend.Pods = backend
 	}
 	return subject
 }
 
+// whyCannotStart returns the reason why waiting for a start is pointless, or "".
+func (p *pass) whyCannotStart(s *server) string {
+	rollout := s.work.rolloutProblem(s.diagnosis.Problem)
+	refusal := p.Conditions().StillStalled(v1alpha1.ReasonNameTaken, v1alpha1.ReasonChildRefused)
+	switch {
+	case s.missing != nil:
+		return s.missing.Message
+	case p.scaleConflict() && s.work.replicas == 0:
+		return p.scaleConflictProblem().Message
+	case s.awakeReplicas == 0:
+		return "its spec asks for no replicas"
+	case rollout != nil && rollout.Stalled && s.state() != power.BackendServing:
+		return rollout.Message
+	case s.work.object == nil && refusal != nil:
+		return refusal.Message
+	}
+	return ""
+}
+
 // follow scales the workload as the verdict says.
-func (p *pass) follow(ctx context.Context, s *server, run bool) error {
+func (p *pass) follow(ctx context.Context, s *server, depth power.Depth) error {
 	if s.missing != nil {
 		return nil
 	}
 	status, replicas := &p.app.Status, s.awakeReplicas
-	if !run && !p.scaleConflict() {
+	if depth == power.DepthOff && !p.scaleConflict() {
 		replicas = 0
 		// The count is stored before it is destroyed.
 		if s.work.replicas > 0 && (status.ScaledDown == nil || s.revived || status.ScaledDown.Replicas != s.awakeReplicas) {
-			status.ScaledDown = &v1alpha1.ScaledDown{Replicas: s.awakeReplicas, Generation: s.work.object.GetGeneration(), Time: metav1.NewTime(p.now).Rfc3339Copy()}
+			status.ScaledDown = &v1alpha1.ScaledDown{Replicas: s.awakeReplicas, Generation: s.work.object.GetGeneration(), Time: metav1.NewTime(p.Now).Rfc3339Copy()}
 			if err := p.checkpoint(ctx); err != nil {
-				status.ScaledDown = p.stored.Status.ScaledDown
+				status.ScaledDown = p.Stored.Status.ScaledDown
 				return err
 			}
 		}
@@ -228,61 +264,12 @@ func (p *pass) follow(ctx context.Context, s *server, run bool) error {
 
 // checkpoint stores the record of the scale ahead of the pass's own write of status.
 func (p *pass) checkpoint(ctx context.Context) error {
-	next := p.stored.DeepCopy()
+	next := p.Stored.DeepCopy()
 	next.Status.ScaledDown, next.Status.ScaleResets, next.Status.WorkloadType = p.app.Status.ScaledDown, p.app.Status.ScaleResets, p.app.Status.WorkloadType
 	if err := p.Client.Status().Update(ctx, next, children.FieldOwner); err != nil {
 		return err
 	}
-	p.stored, p.app.ObjectMeta = next, *next.ObjectMeta.DeepCopy()
+	p.Stored = next
+	p.app.ObjectMeta = *next.ObjectMeta.DeepCopy()
 	return nil
-}
-
-func (p *pass) assess(found *result, s *server, diagnosis pods.Diagnosis, scaled bool) {
-	status := &p.app.Status
-	status.ReadyReplicas = 0
-	for i := range s.pods {
-		if pods.Ready(&s.pods[i]) {
-			status.ReadyReplicas++
-		}
-	}
-	if s.work.selector != nil {
-		status.PodSelector = metav1.FormatLabelSelector(s.work.selector)
-	}
-	found.outcome = power.Outcome{
-		State: v1alpha1.StateStarting, Gone: len(s.pods) == 0 && s.work.replicas == 0, Requests: pods.Requests(&s.work.template.Spec, s.awakeReplicas),
-	}
-	found.progressReason = v1alpha1.ReasonRolloutComplete
-	if p.scaleConflict() {
-		p.report.Add(p.scaleConflictProblem())
-	}
-	if found.verdict.StopRefused {
-		p.report.Add(health.Stalled(v1alpha1.ReasonSleepUnsafe, "it is suspended, but %s", found.verdict.Message))
-	}
-	if found.verdict.Mode != power.Awake {
-		found.problem, found.reason, found.message = cmp.Or(s.missing, p.failureBeforeSleep()), found.verdict.Reason, found.verdict.Message
-		return
-	}
-
-	found.problem, found.reason, found.message = cmp.Or(s.missing, s.work.rollout(diagnosis.Problem)), v1alpha1.ReasonAvailable, s.work.availability()
-	found.recheck = diagnosis.Recheck
-	switch route := found.verdict.Route; {
-	case !found.verdict.Run:
-		found.problem = health.Waiting(v1alpha1.ReasonOldPodsEnding, "waiting for its old pods to end")
-		found.outcome.Awaits = found.problem.Message
-	case s.oldPods != nil:
-		found.problem = s.oldPods
-		found.outcome.Awaits = found.problem.Message
-	case found.problem == nil && scaled && s.awakeReplicas == 0:
-		found.reason, found.outcome.State, found.outcome.Why = v1alpha1.ReasonScaledToZero, v1alpha1.StateStopped, "its spec asks for no replicas"
-	case status.ReadyReplicas > 0:
-		found.outcome.State = v1alpha1.StateRunning
-		if route != nil && slices.ContainsFunc(route.Spec.Ports, func(port v1alpha1.RoutePort) bool { return port.TargetPort == route.Status.ClosedPort }) {
-			closed := pods.DiagnoseClosedPort(s.pods, route.Status.ClosedPort, p.now, p.holdTimeout())
-			p.report.Add(closed.Problem)
-			found.recheck = health.Soonest(found.recheck, closed.Recheck)
-		}
-	}
-	if found.progressing = found.problem != nil; found.progressing {
-		found.progressReason = v1alpha1.ReasonRollingOut
-	}
 }

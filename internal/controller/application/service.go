@@ -118,12 +118,14 @@ func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, wo
 	}
 	service := buildService(p.app, spec, selector)
 	if verdict.Routed && len(selector) > 0 {
-		p.report.Add(p.children.Apply(ctx, buildDirectService(p.app, spec, selector), children.Policy{GiveBack: true}))
+		p.Report.Add(p.Children.Apply(ctx, buildDirectService(p.app, spec, selector), children.Policy{GiveBack: true}))
 	}
-	if p.report.Add(power.ApplyService(ctx, p.children, service, verdict)) {
-		status.ServiceRef, status.Endpoints = p.ref(), endpointsOf(service)
-		status.Address = status.Endpoints[0].Address
+	if err := power.ApplyService(ctx, p.Children, service, verdict); err != nil {
+		p.Report.Add(err)
+		return
 	}
+	status.ServiceRef, status.Endpoints = p.ref(), endpointsOf(service)
+	status.Address = status.Endpoints[0].Address
 }
 
 func endpointsOf(service *corev1.Service) (endpoints []v1alpha1.Endpoint) {

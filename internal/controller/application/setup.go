@@ -17,7 +17,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/children"
-	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
@@ -36,7 +36,7 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
 		return err
 	}
 	ownKey := func(object client.Object) string { return kube.Key(children.KindOf(object), object.GetName()) }
-	return r.Controller(manager, &v1alpha1.Application{}, &v1alpha1.ApplicationList{}).
+	return r.Controller(manager, &v1alpha1.Application{}).
 		Watches(&corev1.Service{}, children.EnqueueOwner("Application")).
 		Watches(&corev1.PersistentVolumeClaim{}, children.EnqueueOwner("Application")).
 		Watches(&appsv1.Deployment{}, r.applicationsOf(ownKey)).
@@ -49,7 +49,7 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
 		Watches(&autoscalingv1.HorizontalPodAutoscaler{}, r.applicationsOf(scaledKey), builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 			return scaledKey(e.ObjectOld) != scaledKey(e.ObjectNew)
 		}})).
-		Complete(health.Reconciler(r.Client, r))
+		Complete(driver.New(r.Driver, r.kind()))
 }
 
 func workloadKey(app client.Object) string { return kube.Key(workloadOf(app.(*v1alpha1.Application))) }

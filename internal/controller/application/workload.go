@@ -13,6 +13,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
+	"dormouse.dev/dormouse/internal/reconcile/rollout"
 )
 
 // workload is what a Deployment and a StatefulSet have in common.
@@ -27,44 +28,35 @@ type workload struct {
 	// deletesClaims is true if scaling it down deletes its pods' claims.
 	deletesClaims bool
 
-	// current is false until the workload's controller has seen its latest spec. The counts are stale until then.
-	current                   bool
-	total, updated, available int32
-	paused                    bool
-	// refusal says why pods cannot be created, and overdue that the rollout has passed its deadline.
-	refusal string
-	overdue bool
+	rollout rollout.Status
+	// total is how many pods its controller counts. It is out of date unless rollout.Observed is set.
+	total  int32
+	paused bool
 }
 
 func deploymentWorkload(deployment *appsv1.Deployment) *workload {
-	spec, status := &deployment.Spec, &deployment.Status
-	work := &workload{
-		object: deployment, selector: spec.Selector, template: spec.Template, replicas: ptr.Deref(spec.Replicas, 1), paused: spec.Paused,
-		current: status.ObservedGeneration >= deployment.Generation,
-		total:   status.Replicas, updated: status.UpdatedReplicas, available: status.AvailableReplicas,
+	return &workload{
+		object:   deployment,
+		selector: deployment.Spec.Selector,
+		template: deployment.Spec.Template,
+		replicas: ptr.Deref(deployment.Spec.Replicas, 1),
+		rollout:  rollout.Of(deployment),
+		total:    deployment.Status.Replicas,
+		paused:   deployment.Spec.Paused,
 	}
-	for _, condition := range status.Conditions {
-		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
-			work.refusal = condition.Message
-		}
-		work.overdue = work.overdue || condition.Type == appsv1.DeploymentProgressing && condition.Reason == v1alpha1.ReasonProgressDeadlineExceeded
-	}
-	return work
 }
 
 func statefulSetWorkload(set *appsv1.StatefulSet) *workload {
-	spec, status := &set.Spec, &set.Status
-	work := &workload{
-		object: set, selector: spec.Selector, template: spec.Template, replicas: ptr.Deref(spec.Replicas, 1),
-		statefulSet: true, deletesClaims: pods.ScaleDownDeletesClaims(set),
-		current: status.ObservedGeneration >= set.Generation,
-		total:   status.Replicas, updated: status.UpdatedReplicas, available: status.AvailableReplicas,
+	return &workload{
+		object:        set,
+		selector:      set.Spec.Selector,
+		template:      set.Spec.Template,
+		replicas:      ptr.Deref(set.Spec.Replicas, 1),
+		statefulSet:   true,
+		deletesClaims: pods.ScaleDownDeletesClaims(set),
+		rollout:       rollout.Of(set),
+		total:         set.Status.Replicas,
 	}
-	// With these strategies, old pods stay on purpose.
-	if rolling := spec.UpdateStrategy.RollingUpdate; spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType || rolling != nil && ptr.Deref(rolling.Partition, 0) > 0 {
-		work.updated = work.total
-	}
-	return work
 }
 
 // serviceSelector returns labels that select the workload's pods. A Service cannot take expressions.
@@ -75,16 +67,16 @@ func (w *workload) serviceSelector() map[string]string {
 	return w.selector.MatchLabels
 }
 
-// rollout returns nil once every pod is of the latest spec and available. trouble is what the pods themselves show.
-func (w *workload) rollout(trouble *health.Problem) *health.Problem {
+// rolloutProblem returns nil once every pod is of the latest spec and available. trouble is what the pods themselves show.
+func (w *workload) rolloutProblem(trouble *health.Problem) *health.Problem {
 	switch {
-	case w.object == nil || !w.current:
+	case w.object == nil || !w.rollout.Observed:
 		return health.Waiting(v1alpha1.ReasonRollingOut, "waiting for its pods")
-	case w.total == w.replicas && w.updated == w.replicas && w.available >= w.replicas:
+	case w.rollout.Complete:
 		return nil
-	case w.refusal != "":
-		return health.Stalled(v1alpha1.ReasonPodsRefused, "pods cannot be created: %s; change the spec, or ask an administrator about that quota or policy", w.refusal)
-	case w.overdue:
+	case w.rollout.Refusal != "":
+		return health.Stalled(v1alpha1.ReasonPodsRefused, "pods cannot be created: %s; change the spec, or ask an administrator about that quota or policy", w.rollout.Refusal)
+	case w.rollout.Overdue:
 		problem := *cmp.Or(trouble, health.Waiting(v1alpha1.ReasonProgressDeadlineExceeded,
 			"the rollout has passed its deadline; see why with: kubectl describe -n %s deployment/%s", w.object.GetNamespace(), w.object.GetName()))
 		problem.Stalled = true

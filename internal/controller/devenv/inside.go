@@ -74,13 +74,15 @@ func Unanswered(doing string, err error) error {
 // tend does each of its jobs whatever becomes of the others.
 func (r *Reconciler) tend(outer context.Context, p *Pass, provider Provider, access *rest.Config, seen Observation) {
 	inside, leave, err := Enter(access)
-	if !p.Report.Add(Unanswered("signing in", err)) {
+	if err != nil {
+		p.Report.Add(Unanswered("signing in", err))
 		return
 	}
 	defer leave()
 	ctx, cancel := context.WithTimeout(outer, insidePatience)
 	defer cancel()
-	if !p.Report.Add(Unanswered("reading the nodes", p.readNodes(ctx, inside, seen))) {
+	if err := p.readNodes(ctx, inside, seen); err != nil {
+		p.Report.Add(Unanswered("reading the nodes", err))
 		return
 	}
 	p.Report.Add(Unanswered("storing an integration's Secret", p.copyCredentials(ctx, inside)))

@@ -75,9 +75,12 @@ func (r *Reconciler) readCredentials(ctx context.Context, p *Pass) {
 	}
 	p.Credentials = map[Integration]map[string][]byte{}
 	for _, wanted := range copiesOf(p.Spec.Integrations) {
-		if data, err := r.readCredential(ctx, p, wanted); p.Report.Add(err) {
-			p.Credentials[wanted.name] = data
+		data, err := r.readCredential(ctx, p, wanted)
+		if err != nil {
+			p.Report.Add(err)
+			continue
 		}
+		p.Credentials[wanted.name] = data
 	}
 }
 

@@ -139,12 +139,13 @@ func (p *Pass) removeNodes(ctx context.Context, inside *Inside, provider Provide
 		} else if err = provider.Release(ctx, p, node.DevenvNode); err == nil {
 			err = Unanswered("deleting a node", client.IgnoreNotFound(inside.CoreV1().Nodes().Delete(ctx, NodeName(&node.DevenvNode), metav1.DeleteOptions{})))
 		}
-		if !p.Report.Add(err) {
+		if err != nil {
+			p.Report.Add(err)
 			remaining = append(remaining, node)
 		}
 	}
 	if len(remaining) < len(p.Status.PendingDeletion) {
-		p.RecheckIn(changingPoll)
+		p.RequeueAfter(changingPoll)
 	}
 	p.Status.PendingDeletion = remaining
 }

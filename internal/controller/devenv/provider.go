@@ -4,14 +4,12 @@ package devenv
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"k8s.io/client-go/rest"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/reconcile/children"
-	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
@@ -50,24 +48,19 @@ type Standing struct {
 	Access *rest.Config
 	// Kubeconfig is for its users. When nil, they keep the one that they have.
 	Kubeconfig []byte
-	// Outcome needs only Gone and Requests.
+	// Outcome needs only Backend and Requests.
 	Outcome power.Outcome
 }
+
+type basePass = driver.Pass[*v1alpha1.Devenv]
 
 // Pass is one reconcile of one Devenv, whose status is edited in place and stored at the end.
 type Pass struct {
 	*v1alpha1.Devenv
-	Now      time.Time
-	Children *children.Set
-	Report   health.Report
+	*basePass
 	// Credentials has the Secrets of those integrations that are set and whole.
 	Credentials map[Integration]map[string][]byte
-
-	recheck time.Duration
 }
-
-// RecheckIn asks for another pass, no later than that.
-func (p *Pass) RecheckIn(wait time.Duration) { p.recheck = health.Soonest(p.recheck, wait) }
 
 // Pools lists them in the order in which they are made.
 var Pools = []v1alpha1.Pool{v1alpha1.PoolControl, v1alpha1.PoolWorker, v1alpha1.PoolGPU}

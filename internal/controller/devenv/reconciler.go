@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -17,6 +16,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
@@ -37,24 +37,33 @@ type Reconciler struct {
 
 // SetUp starts the controller of one provider's Devenvs. Each has its own workers, so that a slow provider delays no other's wakes.
 func (r *Reconciler) SetUp(manager ctrl.Manager, provider v1alpha1.DevenvProvider, watches ...func(*builder.Builder) *builder.Builder) error {
-	controller := r.Controller(manager, &v1alpha1.Devenv{}, &v1alpha1.DevenvList{}).Named("devenv-"+string(provider)).Watches(&corev1.Secret{}, children.EnqueueOwner("Devenv"))
+	controller := r.Controller(manager, &v1alpha1.Devenv{}).Named("devenv-"+string(provider)).Watches(&corev1.Secret{}, children.EnqueueOwner("Devenv"))
 	for _, watch := range watches {
 		controller = watch(controller)
 	}
-	return controller.Complete(health.Reconciler(r.Client, share{r, provider}))
+	return controller.Complete(driver.New(r.Driver, r.kind(provider)))
 }
 
-// share reconciles the Devenvs of one provider.
-type share struct {
-	all      *Reconciler
-	provider v1alpha1.DevenvProvider
-}
-
-func (s share) Reconcile(ctx context.Context, env *v1alpha1.Devenv) (ctrl.Result, error) {
-	if env.Spec.Provider != s.provider {
-		return ctrl.Result{}, nil
+func (r *Reconciler) kind(provider v1alpha1.DevenvProvider) driver.Kind[*v1alpha1.Devenv] {
+	start := func(base *basePass) *Pass { return &Pass{Devenv: base.Object, basePass: base} }
+	kind := power.Kind(r.Governor, func(base *basePass) power.Steps { return &steps{reconciler: r, Pass: start(base)} })
+	kind.Selects = func(env *v1alpha1.Devenv) bool { return env.Spec.Provider == provider }
+	kind.Check = Check
+	kind.Finalize = func(ctx context.Context, base *basePass) error { return r.finalize(ctx, start(base)) }
+	kind.Failed = func(base *basePass, problem *health.Problem) {
+		power.DescribeFailure(base, problem)
+		base.RequeueAfter(settledPoll / 4)
 	}
-	return s.all.Reconcile(ctx, env)
+	return kind
+}
+
+func (r *Reconciler) providerOf(p *Pass) (Provider, error) {
+	provider := r.Providers[p.Spec.Provider]
+	if provider == nil {
+		return nil, health.Stalled(v1alpha1.ReasonProviderUnavailable,
+			"the provider %s has not been set up; an administrator can do that with the chart's devenvs.%[1]s", p.Spec.Provider)
+	}
+	return provider, nil
 }
 
 // Check returns what is wrong with env that its schema cannot say, and that needs no cluster to see.
@@ -68,71 +77,8 @@ func Check(env *v1alpha1.Devenv) []*health.Problem {
 	return problems
 }
 
-// Reconcile chooses a cluster's nodes, has its provider make them, and then looks after what is inside.
-func (r *Reconciler) Reconcile(ctx context.Context, env *v1alpha1.Devenv) (ctrl.Result, error) {
-	stored, p := env.DeepCopy(), &Pass{Devenv: env, Now: r.Clock.Now(), Children: r.Client.Of(env)}
-	if !p.Report.Add(r.reconcile(ctx, p, stored)) && p.Report.Worst() != nil {
-		power.DescribeUnknown(env, p.Report.Worst())
-		p.RecheckIn(settledPoll / 4)
-	}
-	if !p.Report.Outdated() {
-		p.Report.Add(r.Publish(ctx, stored, env))
-	}
-	return p.Report.Result(p.recheck)
-}
-
-func (r *Reconciler) reconcile(ctx context.Context, p *Pass, stored *v1alpha1.Devenv) error {
-	provider := r.Providers[p.Spec.Provider]
-	switch {
-	case p.DeletionTimestamp != nil && !slices.Contains(p.Finalizers, finalizer):
-		return nil
-	case p.DeletionTimestamp != nil && slices.Contains(p.Finalizers, metav1.FinalizerOrphanDependents):
-		return r.Client.SetFinalizer(ctx, finalizer, false, stored, p.Devenv)
-	case provider == nil:
-		return health.Stalled(v1alpha1.ReasonProviderUnavailable, "the provider %s has not been set up; an administrator can do that with the chart's devenvs.%[1]s", p.Spec.Provider)
-	case p.DeletionTimestamp != nil:
-		return r.finalize(ctx, p, provider, stored)
-	}
-	if err := r.Client.SetFinalizer(ctx, finalizer, true, stored, p.Devenv); err != nil {
-		return err
-	}
-	p.Status.Provider, p.Status.CloudProvider = p.Spec.Provider, p.Spec.CloudProvider
-	for _, problem := range Check(p.Devenv) {
-		p.Report.Add(problem)
-	}
-	r.readCredentials(ctx, p)
-	p.Report.Add(r.checkTailnetName(ctx, p))
-	seen, err := provider.Observe(ctx, p)
-	if err != nil {
-		return err
-	}
-	if err := seen.Memento.Keep(ctx, r.Client, stored, p.Devenv); err != nil {
-		return err
-	}
-	if err := r.planPools(ctx, p, seen, stored); err != nil {
-		return err
-	}
-	verdict := power.Verdict{Decision: power.Decide(power.Inputs{Now: p.Now}), Run: true}
-	if seen.Subject != nil {
-		seen.Subject.NeededBy = p.busyWith()
-		if verdict, err = r.Govern(ctx, *seen.Subject); err != nil {
-			return err
-		}
-		p.RecheckIn(verdict.Recheck)
-	} else if p.Status.SleepRequest = nil; len(power.Unexpired(p.Status.Suspended, p.Now)) > 0 {
-		p.Report.Add(health.Stalled(v1alpha1.ReasonProviderUnavailable, "the provider %s cannot stop a cluster; run: dormouse resume --all -n %s devenv/%s", p.Spec.Provider, p.Namespace, p.Name))
-	}
-	standing := provider.Ensure(ctx, p, verdict)
-	p.Report.Add(applyKubeconfig(ctx, p, standing.Kubeconfig))
-	if verdict.Run && standing.Access != nil {
-		r.tend(ctx, p, provider, standing.Access, seen)
-	}
-	p.describe(verdict, standing, seen.Subject == nil || seen.Subject.Failure != "")
-	return nil
-}
-
 // planPools stores any change at once, so that nothing is made or drained that a crash could then forget.
-func (r *Reconciler) planPools(ctx context.Context, p *Pass, seen Observation, stored *v1alpha1.Devenv) error {
+func (r *Reconciler) planPools(ctx context.Context, p *Pass, seen Observation) error {
 	status := &p.Status
 	status.CtrlSelector, status.WorkerSelector, status.GPUSelector = p.Spec.CtrlSelector, seen.Pools[v1alpha1.PoolWorker].Selector, seen.Pools[v1alpha1.PoolGPU].Selector
 	before := status.DeepCopy()
@@ -154,48 +100,30 @@ func (r *Reconciler) planPools(ctx context.Context, p *Pass, seen Observation, s
 	if err := r.Client.Status().Update(ctx, p.Devenv, children.FieldOwner); err != nil {
 		return err
 	}
-	p.DeepCopyInto(stored)
+	p.DeepCopyInto(p.Stored)
 	return nil
 }
 
-func (r *Reconciler) finalize(ctx context.Context, p *Pass, provider Provider, stored *v1alpha1.Devenv) error {
-	err := provider.Remove(ctx, p)
+// finalize keeps the Devenv until its provider has removed the cluster, unless its children are to be orphaned.
+func (r *Reconciler) finalize(ctx context.Context, p *Pass) error {
+	if !slices.Contains(p.Finalizers, finalizer) {
+		return nil
+	}
+	if slices.Contains(p.Finalizers, metav1.FinalizerOrphanDependents) {
+		return r.Client.SetFinalizer(ctx, finalizer, false, p.Stored, p.Devenv)
+	}
+	provider, err := r.providerOf(p)
+	if err != nil {
+		return err
+	}
+	err = provider.Remove(ctx, p)
 	if err == nil {
 		// Its operator would otherwise join the tailnet again.
 		err = r.removeDevices(ctx, p)
 	}
 	if err == nil {
-		return r.Client.SetFinalizer(ctx, finalizer, false, stored, p.Devenv)
+		return r.Client.SetFinalizer(ctx, finalizer, false, p.Stored, p.Devenv)
 	}
 	p.Status.State, p.Status.Why = v1alpha1.StateStopping, health.Clip(err.Error())
 	return err
-}
-
-// describe calls a start failed only if it mayFail, since most faults leave the API server to come up.
-func (p *Pass) describe(verdict power.Verdict, standing Standing, mayFail bool) {
-	status, outcome := &p.Status, standing.Outcome
-	count := func(nodes []v1alpha1.DevenvNode) int32 {
-		return int32(len(slices.DeleteFunc(slices.Clone(nodes), func(node v1alpha1.DevenvNode) bool { return !node.Ready })))
-	}
-	status.CtrlReplicas, status.WorkerReplicas, status.GPUReplicas = count(status.ControlPlane), count(status.Workers), count(status.GPUs)
-	reason, message := verdict.Reason, verdict.Message
-	if outcome.State = v1alpha1.StateStarting; verdict.Mode == power.Awake && standing.Access == nil {
-		p.Report.Add(health.Waiting(v1alpha1.ReasonBooting, "its control plane is starting"))
-	} else if verdict.Mode == power.Awake {
-		outcome.State, reason, message = v1alpha1.StateRunning, v1alpha1.ReasonAvailable, fmt.Sprintf("Kubernetes %s, with %s", status.K8sVersion, health.Count(status.WorkerReplicas+status.GPUReplicas, "worker"))
-	}
-	p.Report.Add(verdict.Problem)
-	problem := p.Report.Worst()
-	if outcome = outcome.Beset(problem); outcome.State == v1alpha1.StateFailed && !mayFail {
-		outcome.State = v1alpha1.StateStarting
-		p.RecheckIn(settledPoll / 4)
-	}
-	power.Describe(p.Devenv, verdict, outcome, p.Now)
-	power.Conditions(p.Devenv).SetReady(problem, reason, message)
-	if verdict.Run {
-		// The longer that it has been waiting, the less often it looks.
-		if p.RecheckIn(settledPoll); problem != nil && !problem.Stalled && standing.Access != nil {
-			p.RecheckIn(max(changingPoll, p.Now.Sub(meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady).LastTransitionTime.Time)/50))
-		}
-	}
 }

@@ -60,7 +60,7 @@ func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 	}
 	login, err := r.readCredential(ctx, p, copiesOf(p.Spec.Integrations)[0])
 	if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Stalled {
-		r.Announce(p.Devenv, corev1.EventTypeWarning, v1alpha1.ReasonTailscaleError, "its Secret is gone, so remove the device "+tailnetHost(p.Devenv)+" from the tailnet yourself")
+		p.Event(corev1.EventTypeWarning, v1alpha1.ReasonTailscaleError, "its Secret is gone, so remove the device "+tailnetHost(p.Devenv)+" from the tailnet yourself")
 		return nil
 	} else if err != nil {
 		return err
@@ -73,7 +73,7 @@ func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 	defer cancel()
 	oauth := clientcredentials.Config{ClientID: string(login["client_id"]), ClientSecret: string(login["client_secret"]), TokenURL: r.TailscaleAPI + "/api/v2/oauth/token", AuthStyle: oauth2.AuthStyleInParams}
 	if tag := tailscale.DeviceTag; tag != "" && !isOwnTag(p.Devenv, tag) {
-		r.Announce(p.Devenv, corev1.EventTypeWarning, v1alpha1.ReasonTailscaleError,
+		p.Event(corev1.EventTypeWarning, v1alpha1.ReasonTailscaleError,
 			fmt.Sprintf("other clusters may use %s too, so remove this one's devices with that tag yourself; only tag:%s is known to be its own", tag, tailnetHost(p.Devenv)))
 	}
 	if err := deleteDevices(ctx, oauth.Client(ctx), r.TailscaleAPI+"/api/v2", func(device tailnetDevice) bool {

@@ -2,25 +2,41 @@ package environment
 
 import (
 	"cmp"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
 func ours(kind string) schema.GroupKind { return v1alpha1.GroupVersion.WithKind(kind).GroupKind() }
 
 // The kinds that are treated in a way of their own.
 var (
-	application, device, task, instance = ours("Application"), ours("RedroidInstance"), ours("RedroidTask"), ours("Instance")
-	disk, devenv, nested                = ours("Disk"), ours("Devenv"), ours("Environment")
+	application = ours("Application")
+	device      = ours("RedroidInstance")
+	task        = ours("RedroidTask")
+	instance    = ours("Instance")
+	devenv      = ours("Devenv")
+	nested      = ours("Environment")
 
-	service, pod, claim     = schema.GroupKind{Kind: "Service"}, schema.GroupKind{Kind: "Pod"}, schema.GroupKind{Kind: "PersistentVolumeClaim"}
-	secret, job             = schema.GroupKind{Kind: "Secret"}, schema.GroupKind{Group: "batch", Kind: "Job"}
-	deployment, statefulSet = schema.GroupKind{Group: "apps", Kind: "Deployment"}, schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
+	service     = schema.GroupKind{Kind: "Service"}
+	pod         = schema.GroupKind{Kind: "Pod"}
+	claim       = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	secret      = schema.GroupKind{Kind: "Secret"}
+	job         = schema.GroupKind{Group: "batch", Kind: "Job"}
+	deployment  = schema.GroupKind{Group: "apps", Kind: "Deployment"}
+	statefulSet = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
 )
+
+// rowOf returns what the table of kinds says of kind, which is nothing if it is not one of Dormouse's.
+func rowOf(kind schema.GroupKind) kinds.Kind {
+	if kind.Group != v1alpha1.GroupVersion.Group {
+		return kinds.Kind{}
+	}
+	return kinds.Named(kind.Kind)
+}
 
 func kindOf(object *unstructured.Unstructured) schema.GroupKind {
 	return object.GroupVersionKind().GroupKind()
@@ -36,7 +52,7 @@ func sameObject(a, b v1alpha1.MemberRef) bool {
 
 // holdsData is true of the kinds whose data would go with them. An Application's claim outlives it.
 func holdsData(kind schema.GroupKind) bool {
-	return slices.Contains([]schema.GroupKind{claim, disk, instance, devenv}, kind)
+	return kind == claim || rowOf(kind).HoldsData
 }
 
 // replacedOnChange is true of the kinds that Kubernetes does not let change.
@@ -44,21 +60,19 @@ func replacedOnChange(kind schema.GroupKind) bool { return kind == job || kind =
 
 // portOf returns the first port of the Service that has object's name, or zero if there will be none.
 func portOf(object *unstructured.Unstructured) int64 {
-	const adb, ssh, apiServer = 5555, 22, 443
-	at := func(path string) int64 { return get[int64](object.Object, path) }
-	switch kindOf(object) {
-	case application:
-		return cmp.Or(at("spec.service.ports.port"), at("spec.deploymentConfig.service.ports.port"), at("spec.port"))
-	case service:
-		return at("spec.ports.port")
-	case instance:
-		return cmp.Or(at("spec.ports"), ssh)
-	case device:
-		return cmp.Or(at("spec.adbPort"), adb)
-	case devenv:
-		return apiServer
+	if kindOf(object) == service {
+		return get[int64](object.Object, "spec.ports.port")
 	}
-	return 0
+	backend := rowOf(kindOf(object)).Backend
+	if backend == nil {
+		return 0
+	}
+	for _, field := range backend.PortFields {
+		if port := get[int64](object.Object, field); port != 0 {
+			return port
+		}
+	}
+	return backend.DefaultPort
 }
 
 // canSleep is true of what a connection could wake again.

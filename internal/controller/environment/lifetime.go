@@ -76,8 +76,8 @@ func later(a, b time.Time) time.Time {
 func (p *pass) followLifetime(ctx context.Context, template *v1alpha1.EnvironmentTemplate) (deleted bool, err error) {
 	status := &p.env.Status
 	keeper := ""
-	end := endOf(p.env, template, p.now)
-	if !end.IsZero() && !p.now.Before(noticeOf(p.env, end)) {
+	end := endOf(p.env, template, p.Now)
+	if !end.IsZero() && !p.Now.Before(noticeOf(p.env, end)) {
 		if keeper, err = kube.KeptBy(ctx, p.Client.Live, p.env); err != nil {
 			return false, health.Unobserved("Environment "+p.env.Name, err)
 		}
@@ -105,39 +105,40 @@ func (p *pass) recordEnd(end time.Time, keeper string) (expired bool) {
 	env := p.env
 	notice := noticeOf(env, end)
 	switch {
-	case end.IsZero() || p.now.Before(notice):
+	case end.IsZero() || p.Now.Before(notice):
 		meta.RemoveStatusCondition(&env.Status.Conditions, v1alpha1.ConditionExpiring)
 	case keeper != "":
-		power.Conditions(env).Set(v1alpha1.ConditionExpiring, true, v1alpha1.ReasonKeptInGit,
+		p.Conditions().Set(v1alpha1.ConditionExpiring, true, v1alpha1.ReasonKeptInGit,
 			fmt.Sprintf("from %s it is stopped, and not deleted, since %s would make it again with no data; remove it there, or run: dormouse env extend -n %s %s --by 1d",
 				stamp(end), keeper, env.Namespace, env.Name))
 	default:
-		power.Conditions(env).Set(v1alpha1.ConditionExpiring, true, v1alpha1.ReasonExpiresSoon,
+		p.Conditions().Set(v1alpha1.ConditionExpiring, true, v1alpha1.ReasonExpiresSoon,
 			fmt.Sprintf("it will be deleted with its data at %s; to keep it longer, run: dormouse env extend -n %s %s --by 1d", stamp(end), env.Namespace, env.Name))
 	}
 	if env.Status.ExpiresAt = nil; end.IsZero() {
 		return false
 	}
 	env.Status.ExpiresAt = &metav1.Time{Time: end}
-	p.recheckIn(notice.Sub(p.now))
-	p.recheckIn(end.Sub(p.now))
-	return !p.now.Before(end)
+	p.RequeueAfter(notice.Sub(p.Now))
+	p.RequeueAfter(end.Sub(p.Now))
+	return !p.Now.Before(end)
 }
 
-// announceEnd is for after the status has been stored, so that each end is announced once.
-func (p *pass) announceEnd() {
-	was := meta.FindStatusCondition(p.stored.Status.Conditions, v1alpha1.ConditionExpiring)
-	if is := meta.FindStatusCondition(p.env.Status.Conditions, v1alpha1.ConditionExpiring); is != nil && (was == nil || was.Message != is.Message) {
-		p.Announce(p.env, corev1.EventTypeWarning, is.Reason, is.Message)
+// recordExpiring records one event for each time of expiry that the Environment gets.
+func recordExpiring(p *basePass) {
+	was := meta.FindStatusCondition(p.Stored.Status.Conditions, v1alpha1.ConditionExpiring)
+	is := meta.FindStatusCondition(p.Object.Status.Conditions, v1alpha1.ConditionExpiring)
+	if is != nil && (was == nil || was.Message != is.Message) {
+		p.Event(corev1.EventTypeWarning, is.Reason, is.Message)
 	}
 }
 
 // expire leaves the members to the garbage collector. An extension that arrives meanwhile wins.
 func (p *pass) expire(ctx context.Context) error {
 	unchanged := client.Preconditions{UID: &p.env.UID, ResourceVersion: &p.env.ResourceVersion}
-	if err := p.Client.Delete(ctx, p.stored, unchanged, client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
+	if err := p.Client.Delete(ctx, p.Stored, unchanged, client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	p.Announce(p.env, corev1.EventTypeNormal, v1alpha1.ReasonExpired, "its lifetime ended at "+stamp(p.env.Status.ExpiresAt.Time))
+	p.Event(corev1.EventTypeNormal, v1alpha1.ReasonExpired, "its lifetime ended at "+stamp(p.env.Status.ExpiresAt.Time))
 	return nil
 }

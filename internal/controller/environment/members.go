@@ -45,7 +45,7 @@ func (p *pass) observe(ctx context.Context, ref v1alpha1.MemberRef) (*unstructur
 		live.SetGroupVersionKind(kind)
 		err = p.account.Get(ctx, key, live)
 	}
-	if apierrors.IsNotFound(err) || meta.IsNoMatchError(err) || err == nil && !p.children.Owns(live) {
+	if apierrors.IsNotFound(err) || meta.IsNoMatchError(err) || err == nil && !p.Children.Owns(live) {
 		return nil, nil
 	}
 	return live, explain(p.env, ref, err)
@@ -70,7 +70,9 @@ func (p *pass) followMembers(ctx context.Context, plan []planned) {
 		})
 		p.members = append(p.members, m)
 		var err error
-		if m.live, err = p.observe(ctx, m.MemberRef); !p.report.Add(err) {
+		m.live, err = p.observe(ctx, m.MemberRef)
+		if err != nil {
+			p.Report.Add(err)
 			m.Ready, m.Why = false, health.Clip(err.Error())
 			continue
 		}
@@ -81,15 +83,15 @@ func (p *pass) followMembers(ctx context.Context, plan []planned) {
 			m.current = m.live != nil && revisionOf(m.live) == revision || done && m.Revision == revision
 			if missing := restore.Awaited(p.env, m.Kind, m.ObjectName); missing != nil && m.live == nil && !done {
 				err = missing
-				p.report.Add(err)
+				p.Report.Add(err)
 			} else if m.current && m.live != nil && fingerprint(m.live) != m.Seen || !m.current && len(awaited) == 0 {
 				err, done = explain(p.env, m.MemberRef, p.apply(ctx, m, plan[i].object)), false
-				p.report.Add(err)
+				p.Report.Add(err)
 			}
 		}
 		if !done {
 			p.note(m)
-			p.report.Add(explain(p.env, m.MemberRef, p.seal(ctx, m)))
+			p.Report.Add(explain(p.env, m.MemberRef, p.seal(ctx, m)))
 		}
 		switch {
 		case err != nil:
@@ -106,12 +108,12 @@ func (p *pass) followMembers(ctx context.Context, plan []planned) {
 func (p *pass) apply(ctx context.Context, m *member, wanted *unstructured.Unstructured) error {
 	if m.live != nil && !m.current && replacedOnChange(kindOf(m.live)) {
 		// In the foreground, so that two runs never overlap.
-		err := p.children.Delete(ctx, m.live, metav1.DeletePropagationForeground)
-		m.live.SetDeletionTimestamp(&metav1.Time{Time: p.now})
+		err := p.Children.Delete(ctx, m.live, metav1.DeletePropagationForeground)
+		m.live.SetDeletionTimestamp(&metav1.Time{Time: p.Now})
 		return err
 	}
 	object := wanted.DeepCopy()
-	if err := p.children.Apply(ctx, object, children.Policy{}); err != nil {
+	if err := p.Children.Apply(ctx, object, children.Policy{}); err != nil {
 		return err
 	}
 	m.live, m.Revision, m.Seen = object, revisionOf(object), fingerprint(object)

@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/power"
 )
 
 func decoded[T any](t testing.TB, written string) *T { //nolint:forbidigo // A type parameter.
@@ -136,7 +135,7 @@ func TestNeedsComeFirstAndAreFoundThroughOthers(t *testing.T) {
 			statuses = append(statuses, v1alpha1.MemberStatus{MemberRef: v1alpha1.MemberRef{Name: string(member.Name)}, Needs: plain[[]string](member.Needs)})
 		}
 		for i, needed := range statuses {
-			found := power.Dependents(statuses, needed.Name)
+			found := dependents(statuses, needed.Name)
 			for j, other := range statuses {
 				want := slices.Contains(reaches[other.Name], needed.Name)
 				if want && j <= i || want != slices.ContainsFunc(found, func(m v1alpha1.MemberStatus) bool { return m.Name == other.Name }) {
@@ -179,15 +178,18 @@ func TestNoEditEndsAnEnvironmentWithoutNotice(t *testing.T) {
 
 func TestOtherKindsAreReadAsTheyReport(t *testing.T) {
 	const scaled = "apiVersion: apps/v1, kind: Deployment, metadata: {generation: 2}, spec: {replicas: 2}, status: "
+	const up = "readyReplicas: 2, availableReplicas: 2, updatedReplicas: 2, conditions: [{type: Available, status: 'True'}]}"
 	for object, want := range map[string]string{
-		scaled + "{observedGeneration: 2, replicas: 2, readyReplicas: 2, updatedReplicas: 2}":     "Running ready",
-		scaled + "{observedGeneration: 1, replicas: 2, readyReplicas: 2, updatedReplicas: 2}":     "Running waiting",
-		scaled + "{observedGeneration: 2, replicas: 3, readyReplicas: 2, updatedReplicas: 2}":     "Starting waiting",
-		scaled + "{observedGeneration: 2, conditions: [{type: Progressing, status: 'False'}]}":    "Failed failed",
-		"apiVersion: batch/v1, kind: Job, status: {conditions: [{type: Failed, status: 'True'}]}": "Failed failed",
-		"apiVersion: v1, kind: Pod, status: {phase: Succeeded}":                                   "Completed ready",
-		"apiVersion: a.io/v1, kind: B, status: {conditions: [{type: Ready, status: 'False'}]}":    "Created waiting",
-		"apiVersion: a.io/v1, kind: B, status: {conditions: [7], observedGeneration: x}":          "Created ready",
+		scaled + "{observedGeneration: 2, replicas: 2, " + up:                                                   "Running ready",
+		scaled + "{observedGeneration: 1, replicas: 2, " + up:                                                   "Starting waiting",
+		scaled + "{observedGeneration: 2, replicas: 3, " + up:                                                   "Starting waiting",
+		scaled + "{observedGeneration: 2, conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]}": "Failed failed",
+		// Old pods stay on purpose with this strategy.
+		"apiVersion: apps/v1, kind: StatefulSet, spec: {replicas: 1, updateStrategy: {type: OnDelete}}, status: {replicas: 1, readyReplicas: 1}": "Running ready",
+		"apiVersion: batch/v1, kind: Job, status: {conditions: [{type: Failed, status: 'True'}]}":                                                "Failed failed",
+		"apiVersion: v1, kind: Pod, status: {phase: Succeeded}":                                                                                  "Completed ready",
+		"apiVersion: a.io/v1, kind: B, status: {conditions: [{type: Ready, status: 'False'}]}":                                                   "Created waiting",
+		"apiVersion: a.io/v1, kind: B, status: {conditions: [7], observedGeneration: x}":                                                         "Created ready",
 		// A run that is suspended is Ready, and has still to be waited for.
 		"apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {job: {}}, status: {state: Stopped, conditions: [{type: Ready, status: 'True'}]}": "Stopped waiting",
 	} {

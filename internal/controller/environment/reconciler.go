@@ -12,7 +12,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
@@ -29,67 +29,82 @@ type Reconciler struct {
 	watched map[schema.GroupVersionKind]client.Object
 }
 
-// pass is one reconcile of one Environment. It edits env's status in place.
+type basePass = driver.Pass[*v1alpha1.Environment]
+
+// pass is one reconcile of one Environment. Its Children act as the Environment's service account.
 type pass struct {
 	*Reconciler
-	env, stored *v1alpha1.Environment
-	now         time.Time
-	// account and children act as the Environment's service account.
-	account  client.Client
-	children *children.Set
-	members  []*member
-	report   health.Report
-	recheck  time.Duration
+	*basePass
+	env *v1alpha1.Environment
+	// account is a client that acts as that service account too.
+	account client.Client
+	members []*member
 }
 
-// Reconcile plans the members, applies each once its needs are ready, prunes what has left the
-// template, and writes status once. It needs no finalizer: all that it makes refers to the Environment.
-func (r *Reconciler) Reconcile(ctx context.Context, env *v1alpha1.Environment) (ctrl.Result, error) {
-	if env.DeletionTimestamp != nil {
-		return ctrl.Result{}, nil
+// kind does not use power.Kind, because an Environment has no backend of its own. Its state is the sum of its members'.
+// It needs no finalizer, because all that it creates has an owner reference to it.
+func (r *Reconciler) kind() driver.Kind[*v1alpha1.Environment] {
+	return driver.Kind[*v1alpha1.Environment]{
+		Reconcile: r.reconcile,
+		StatusChanged: func(base *basePass) {
+			power.RecordEvents(base)
+			recordExpiring(base)
+		},
 	}
+}
+
+// reconcile plans the members, applies each once its needs are ready, and prunes what has left the template.
+func (r *Reconciler) reconcile(ctx context.Context, base *basePass) error {
+	env := base.Object
 	account, err := actAs(r.manager, env)
 	if err != nil {
-		return ctrl.Result{}, err
+		return err
 	}
-	p := &pass{Reconciler: r, env: env, stored: env.DeepCopy(), now: r.Clock.Now(), account: account}
-	p.children = p.childrenAs(account)
-	template := &v1alpha1.EnvironmentTemplate{}
-	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: env.Namespace, Name: string(env.Spec.Template)}, template); client.IgnoreNotFound(err) != nil {
-		return ctrl.Result{}, err
-	} else if err != nil {
-		template = nil
+	p := &pass{Reconciler: r, basePass: base, env: env, account: account}
+	p.Children = p.childrenAs(account)
+	template, err := p.findTemplate(ctx)
+	if err != nil {
+		return err
 	}
-	if deleted, err := p.followLifetime(ctx, template); deleted || err != nil {
-		p.report.Add(err)
-		return p.report.Result(0)
+	deleted, err := p.followLifetime(ctx, template)
+	if deleted || err != nil {
+		p.SkipStatus()
+		return err
 	}
 
 	status := &env.Status
-	status.Woken, status.Suspended = power.Unexpired(status.Woken, p.now), power.Unexpired(status.Suspended, p.now)
-	in := power.EnvironmentInputs(env, p.now)
+	status.Woken = power.Unexpired(status.Woken, p.Now)
+	status.Suspended = power.Unexpired(status.Suspended, p.Now)
+	in := inputsOf(env, p.Now)
 	own := power.Decide(in)
-	p.recheckIn(power.UntilChange(in))
+	p.RequeueAfter(power.UntilChange(in))
 
-	// A Job that was made now would find all that it needs stopped.
-	members, err := p.plan(ctx, template, own.Mode == power.Stopped)
-	if p.report.Add(err) && own.Mode != power.Stopped {
+	stopped := own.Mode == power.Stopped
+	members, err := p.plan(ctx, template, stopped)
+	p.Report.Add(err)
+	// Nothing is created while it is stopped, because a Job would find all that it needs stopped too.
+	if err == nil && !stopped {
 		p.followMembers(ctx, members)
 		p.prune(ctx)
-		p.report.Add(p.remember(ctx))
+		p.Report.Add(p.remember(ctx))
 	} else {
 		p.followMembers(ctx, nil)
 	}
 	p.passOnSleep(ctx)
 	p.describe(own)
 	p.poll()
-	if !p.report.Outdated() && p.report.Add(r.Publish(ctx, p.stored, env)) {
-		p.announceEnd()
-	}
-	return p.report.Result(p.recheck)
+	return nil
 }
 
-func (p *pass) recheckIn(wait time.Duration) { p.recheck = health.Soonest(p.recheck, wait) }
+// findTemplate returns nil if the template does not exist.
+func (p *pass) findTemplate(ctx context.Context) (*v1alpha1.EnvironmentTemplate, error) {
+	key := client.ObjectKey{Namespace: p.env.Namespace, Name: string(p.env.Spec.Template)}
+	template := &v1alpha1.EnvironmentTemplate{}
+	if err := p.Client.Get(ctx, key, template); err != nil {
+		return nil, health.Unobserved("EnvironmentTemplate "+key.Name, client.IgnoreNotFound(err))
+	}
+	return template, nil
+}
 
 func (p *pass) plan(ctx context.Context, template *v1alpha1.EnvironmentTemplate, stopped bool) ([]planned, error) {
 	if template == nil {
@@ -110,8 +125,8 @@ func (p *pass) poll() {
 	unwatched := where(p.members, func(m *member) bool { return p.watched[kindIn(m.MemberRef)] == nil && m.live != nil })
 	if slices.ContainsFunc(unwatched, func(m *member) bool { return !m.Ready }) {
 		since := meta.FindStatusCondition(p.env.Status.Conditions, v1alpha1.ConditionReady).LastTransitionTime
-		p.recheckIn(min(max(p.now.Sub(since.Time)/10, minPoll), maxPoll))
+		p.RequeueAfter(min(max(p.Now.Sub(since.Time)/10, minPoll), maxPoll))
 	} else if len(unwatched) > 0 && meta.IsStatusConditionTrue(p.env.Status.Conditions, v1alpha1.ConditionAwake) {
-		p.recheckIn(settledPoll)
+		p.RequeueAfter(settledPoll)
 	}
 }

@@ -94,19 +94,32 @@ func (p *pass) prune(ctx context.Context) {
 		// A member that has changed its kind may need the names of its former children.
 		due := rolledOut || slices.ContainsFunc(p.members, func(m *member) bool { return m.Name == old.Name })
 		if due && !old.Kept {
-			live, err := p.observe(ctx, old.MemberRef)
-			switch {
-			case !p.report.Add(err):
-			case live == nil:
-				continue
-			case holdsData(kindOf(live)):
-				old.Kept = true
-			case p.report.Add(explain(p.env, old.MemberRef, p.children.Delete(ctx, live, metav1.DeletePropagationBackground))):
-				p.Announce(p.env, corev1.EventTypeNormal, "Pruned", "deleted "+old.Kind+" "+old.ObjectName+", which is no longer a member")
+			gone, err := p.remove(ctx, &old)
+			p.Report.Add(err)
+			if gone {
 				continue
 			}
 		}
 		left = append(left, old)
 	}
 	p.env.Status.Removed = left
+}
+
+// remove deletes a member that has left the template. If it holds data, it marks it as kept instead.
+func (p *pass) remove(ctx context.Context, old *v1alpha1.RemovedMember) (gone bool, err error) {
+	live, err := p.observe(ctx, old.MemberRef)
+	switch {
+	case err != nil:
+		return false, err
+	case live == nil:
+		return true, nil
+	case holdsData(kindOf(live)):
+		old.Kept = true
+		return false, nil
+	}
+	if err := p.Children.Delete(ctx, live, metav1.DeletePropagationBackground); err != nil {
+		return false, explain(p.env, old.MemberRef, err)
+	}
+	p.Event(corev1.EventTypeNormal, "Pruned", "deleted "+old.Kind+" "+old.ObjectName+", which is no longer a member")
+	return true, nil
 }

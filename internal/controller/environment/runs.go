@@ -26,7 +26,7 @@ func (p *pass) seal(ctx context.Context, m *member) error {
 		return nil
 	}
 	typed := asJob(m.live)
-	return client.IgnoreNotFound(p.children.Patch(ctx, typed, func() { jobs.Seal(typed) }))
+	return client.IgnoreNotFound(p.Children.Patch(ctx, typed, func() { jobs.Seal(typed) }))
 }
 
 // remember does the same for the Jobs and Pods that a backup leaves out because they have ended.
@@ -43,5 +43,5 @@ func (p *pass) remember(ctx context.Context) error {
 			kept.AddRun(&v1alpha1.Run{JobName: m.ObjectName, Result: v1alpha1.RunSucceeded, SpecDigest: m.Revision})
 		}
 	}
-	return kept.Keep(ctx, p.Client, p.stored, p.env)
+	return kept.Keep(ctx, p.Client, p.Stored, p.env)
 }

@@ -2,7 +2,6 @@ package environment
 
 import (
 	"context"
-	"errors"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -11,10 +10,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
+	batchv1 "k8s.io/api/batch/v1"
+
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
@@ -22,43 +24,45 @@ import (
 const templateIndex = "template"
 
 // SetUp starts the controllers of Environments and templates. watched are the kinds of members that the controller may watch.
-func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, watched []client.Object) error {
+func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, watched []kinds.Kind) error {
 	indexer := manager.GetFieldIndexer()
-	if err := errors.Join(power.IndexMembers(ctx, indexer), kube.Index(ctx, indexer, &v1alpha1.Environment{}, templateIndex, func(env *v1alpha1.Environment) []string {
-		return []string{string(env.Spec.Template)}
-	})); err != nil {
+	if err := indexMembers(ctx, indexer); err != nil {
 		return err
 	}
-	users := kube.EnqueueIndexed(r.Client, &v1alpha1.EnvironmentList{}, templateIndex)
-	environments := r.Controller(manager, &v1alpha1.Environment{}, &v1alpha1.EnvironmentList{}).
-		Watches(&v1alpha1.EnvironmentTemplate{}, users, builder.WithPredicates(predicate.GenerationChangedPredicate{}))
-	r.manager, r.watched = manager, map[schema.GroupVersionKind]client.Object{}
-	for _, empty := range watched {
-		kind, err := r.Client.GroupVersionKindFor(empty)
-		if err != nil {
-			return err
-		}
-		r.watched[kind], environments = empty, environments.Watches(empty, children.EnqueueOwner("Environment"))
+	templateOf := func(env *v1alpha1.Environment) []string { return []string{string(env.Spec.Template)} }
+	if err := kube.Index(ctx, indexer, &v1alpha1.Environment{}, templateIndex, templateOf); err != nil {
+		return err
 	}
-	return errors.Join(
-		environments.Complete(health.Reconciler(r.Client, r)),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.EnvironmentTemplate{}).Complete(health.Reconciler(r.Client, templateReconciler{r.Governor})),
-	)
+
+	r.manager = manager
+	r.watched = map[schema.GroupVersionKind]client.Object{batchv1.SchemeGroupVersion.WithKind("Job"): &batchv1.Job{}}
+	for _, kind := range watched {
+		r.watched[v1alpha1.GroupVersion.WithKind(kind.Name())] = kind.Object
+	}
+	users := kube.EnqueueIndexed(r.Client, &v1alpha1.EnvironmentList{}, templateIndex)
+	environments := r.Controller(manager, &v1alpha1.Environment{}).
+		Watches(&v1alpha1.EnvironmentTemplate{}, users, builder.WithPredicates(predicate.GenerationChangedPredicate{}))
+	for _, member := range r.watched {
+		environments = environments.Watches(member, children.EnqueueOwner("Environment"))
+	}
+	if err := environments.Complete(driver.New(r.Driver, r.kind())); err != nil {
+		return err
+	}
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.EnvironmentTemplate{}).
+		Complete(driver.New(r.Driver, driver.Kind[*v1alpha1.EnvironmentTemplate]{Reconcile: reconcileTemplate}))
 }
 
-// templateReconciler reports a template's mistakes before anyone uses it.
-type templateReconciler struct{ *power.Governor }
-
-func (r templateReconciler) Reconcile(ctx context.Context, template *v1alpha1.EnvironmentTemplate) (ctrl.Result, error) {
-	stored := template.DeepCopy()
-	var faults []string
-	var problem *health.Problem
-	for _, fault := range CheckTemplate(template) {
-		faults = append(faults, fault.Message)
-		problem = health.Stalled(fault.Reason, "%s", strings.Join(faults, "; "))
+// reconcileTemplate reports all of a template's mistakes before anyone uses it.
+func reconcileTemplate(_ context.Context, p *driver.Pass[*v1alpha1.EnvironmentTemplate]) error {
+	mistakes := CheckTemplate(p.Object)
+	if len(mistakes) == 0 {
+		p.SetReady(v1alpha1.ReasonTemplateValid, health.Count(len(p.Object.Spec.Members), "member"))
+		return nil
 	}
-	power.Conditions(template).SetReady(problem, v1alpha1.ReasonTemplateValid, health.Count(len(template.Spec.Members), "member"))
-	var report health.Report
-	report.Add(r.Publish(ctx, stored, template))
-	return report.Result(0)
+	var messages []string
+	for _, mistake := range mistakes {
+		messages = append(messages, mistake.Message)
+	}
+	return health.Stalled(mistakes[len(mistakes)-1].Reason, "%s", strings.Join(messages, "; "))
 }

@@ -21,11 +21,13 @@ func (p *pass) passOnSleep(ctx context.Context) {
 			underWay = true
 		case m.SleepAsked:
 		// A member goes by the stored status, and would drop a request that came ahead of it.
-		case p.NeededBy(ctx, p.stored, m.Name) != "":
-			underWay = underWay || p.NeededBy(ctx, p.env, m.Name) == ""
+		case neededBy(ctx, p.Client, p.Stored, m.Name) != "":
+			underWay = underWay || neededBy(ctx, p.Client, p.env, m.Name) == ""
 		case p.watched[kindIn(m.MemberRef)] != nil:
 			status.SleepRequest, underWay = request, true
-			m.SleepAsked = p.report.Add(p.Client.Status().Update(ctx, m.sleeper, children.FieldOwner))
+			err := p.Client.Status().Update(ctx, m.sleeper, children.FieldOwner)
+			p.Report.Add(err)
+			m.SleepAsked = err == nil
 		}
 	}
 	if !underWay {

@@ -9,6 +9,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/jobs"
+	"dormouse.dev/dormouse/internal/reconcile/rollout"
 )
 
 // standing is how a member's object is doing, in terms that hold for every kind.
@@ -100,16 +101,15 @@ func assessPod(object *unstructured.Unstructured) standing {
 }
 
 func assessWorkload(object *unstructured.Unstructured) standing {
-	count := func(path string) int64 { return get[int64](object.Object, path) }
-	wanted, ready := count("spec.replicas"), min(count("status.readyReplicas"), count("status.updatedReplicas"))
+	progress := rollout.Of(object)
 	switch {
-	case wanted == 0:
+	case get[int64](object.Object, "spec.replicas") == 0:
 		return standing{state: v1alpha1.StateStopped, ready: true}
-	case ready >= wanted && count("status.replicas") == wanted:
+	case progress.Complete:
 		return standing{state: v1alpha1.StateRunning, ready: true, awake: true}
+	case progress.Overdue:
+		why := cmp.Or(conditionOf(object, "Progressing").message, progress.Message)
+		return standing{state: v1alpha1.StateFailed, awake: true, failed: true, why: why}
 	}
-	if progress := conditionOf(object, "Progressing"); progress.present && !progress.holds {
-		return standing{state: v1alpha1.StateFailed, awake: true, failed: true, why: progress.message}
-	}
-	return standing{state: v1alpha1.StateStarting, awake: true, why: fmt.Sprintf("its rollout is under way, with %d of %d pods ready", ready, wanted)}
+	return standing{state: v1alpha1.StateStarting, awake: true, why: "its rollout is under way: " + cmp.Or(progress.Refusal, progress.Message)}
 }

@@ -20,7 +20,7 @@ func (m *member) sleeps() bool { return m.sleeper != nil && m.sleeper.GetPowerSp
 
 // heldStopped is true until a member has seen that its Environment is resumed.
 func (m *member) heldStopped() bool {
-	return m.sleeper != nil && slices.ContainsFunc(m.sleeper.GetPowerStatus().Suspended, func(entry v1alpha1.Override) bool { return entry.Actor == power.EnvironmentActor })
+	return m.sleeper != nil && slices.ContainsFunc(m.sleeper.GetPowerStatus().Suspended, func(entry v1alpha1.Override) bool { return entry.Actor == environmentActor })
 }
 
 // whySleepless says what, other than use or another member's need, keeps an awake member from sleeping. It returns "" if nothing does.
@@ -59,7 +59,7 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 	resting, awake := where(members, (*member).resting), where(members, func(m *member) bool { return m.Awake && !m.resting() })
 	// A member that another woke may be the first to say so. The wake is credited to the other's cause.
 	forSibling := func(m *member) bool {
-		return slices.ContainsFunc(resting, func(other *member) bool { return m.lastWake().By == power.NameOfMember(other.MemberRef) })
+		return slices.ContainsFunc(resting, func(other *member) bool { return m.lastWake().By == nameOfMember(other.MemberRef) })
 	}
 	if was == v1alpha1.StateAsleep && len(where(awake, func(m *member) bool { return m.in(v1alpha1.StateWaking) && forSibling(m) })) == len(awake) {
 		awake = nil
@@ -69,10 +69,11 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 	}
 	switch {
 	case own.Mode == power.Stopped:
-		return own, power.Outcome{Gone: !slices.ContainsFunc(members, func(m *member) bool {
+		running := where(members, func(m *member) bool {
 			return m.sleeper != nil && !m.in(v1alpha1.StateStopped, v1alpha1.StateCompleted)
-		})}
-	case power.Holds(own):
+		})
+		return own, outcomeOfStop(running)
+	case keepsAllAwake(own):
 	case len(awake) == 0 && len(resting) > 0:
 		decision := power.Decision{Mode: power.Asleep, Reason: v1alpha1.ReasonIdle, Message: health.Count(len(resting), "member") + " asleep"}
 		if last := resting[len(resting)-1].sleeper; last != nil {
@@ -80,7 +81,7 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 				decision.Reason, decision.Message = why.Reason, why.Message
 			}
 		}
-		return decision, power.Outcome{Gone: len(where(resting, func(m *member) bool { return m.Awake })) == 0}
+		return decision, outcomeOfStop(where(resting, func(m *member) bool { return m.Awake }))
 	case len(awake) > 0 && slices.ContainsFunc(members, (*member).sleeps):
 		own.Reason, own.Message, own.Wake = v1alpha1.ReasonInUse, "awake: "+names(awake), v1alpha1.Wake{Cause: v1alpha1.WakeByNeed, By: "its member " + awake[0].Name}
 		if stuck := where(awake, func(m *member) bool { return m.whySleepless() != "" }); len(stuck) > 0 {
@@ -97,16 +98,24 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 	default:
 		own.Reason, own.Message = v1alpha1.ReasonAlwaysOn, "sleep is off"
 	}
-	if was == v1alpha1.StateStopped && !power.Holds(own) {
+	if was == v1alpha1.StateStopped && !keepsAllAwake(own) {
 		own.Wake = v1alpha1.Wake{Cause: v1alpha1.WakeByResume}
 	}
 	starting := len(members) == 0 || slices.ContainsFunc(members, func(m *member) bool {
-		return m.in(v1alpha1.StatePending, v1alpha1.StateStarting, v1alpha1.StateWaking, v1alpha1.StateFailed) || power.Holds(own) && m.resting()
+		return m.in(v1alpha1.StatePending, v1alpha1.StateStarting, v1alpha1.StateWaking, v1alpha1.StateFailed) || keepsAllAwake(own) && m.resting()
 	})
 	if starting {
 		return own, power.Outcome{State: v1alpha1.StateStarting}
 	}
 	return own, power.Outcome{State: v1alpha1.StateRunning}
+}
+
+// outcomeOfStop describes a sleep or a stop that still waits for these members.
+func outcomeOfStop(running []*member) power.Outcome {
+	if len(running) > 0 {
+		return power.Outcome{Backend: power.BackendTerminating}
+	}
+	return power.Outcome{Backend: power.BackendGone}
 }
 
 // refusalsOf returns the latest refusals of all members, newest first.
@@ -128,9 +137,9 @@ func (p *pass) describe(own power.Decision) {
 	url := ""
 	for _, m := range p.members {
 		if m.failed {
-			p.report.Add(health.Stalled(v1alpha1.ReasonMemberFailed, "member %s: %s", m.Name, m.Why))
+			p.Report.Add(health.Stalled(v1alpha1.ReasonMemberFailed, "member %s: %s", m.Name, m.Why))
 		} else if !m.Ready {
-			p.report.Add(health.Waiting(v1alpha1.ReasonRollingOut, "member %s: %s", m.Name, m.Why))
+			p.Report.Add(health.Waiting(v1alpha1.ReasonRollingOut, "member %s: %s", m.Name, m.Why))
 		}
 		if m.sleeps() && m.sleeper.GetPowerSpec().Sleep.After.Or(0) > status.SleepsAfter.Or(0) {
 			status.SleepsAfter = m.sleeper.GetPowerSpec().Sleep.After
@@ -139,8 +148,9 @@ func (p *pass) describe(own power.Decision) {
 		status.Address = cmp.Or(url, m.Address, status.Address)
 	}
 	status.Refusals = refusalsOf(p.members)
-	problem := p.report.Worst()
 	decision, outcome := summarize(own, status.State, p.members)
-	power.Describe(p.env, power.Verdict{Decision: decision, Run: decision.Mode == power.Awake}, outcome.Beset(problem), p.now)
-	power.Conditions(p.env).SetReady(problem, v1alpha1.ReasonMembersReady, health.Count(len(p.members), "member")+" ready")
+	outcome.ReadyReason = v1alpha1.ReasonMembersReady
+	outcome.ReadyMessage = health.Count(len(p.members), "member") + " ready"
+	verdict := power.Verdict{Decision: decision, Depth: decision.Mode.Depth()}
+	power.Describe(p.env, verdict, outcome, p.Report.Worst(), p.Now)
 }

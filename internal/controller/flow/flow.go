@@ -12,43 +12,45 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/names"
-	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
 type flowReconciler struct{ *Family }
 
-// Reconcile gives each node a FlowNode, each that serves HTTP a Service and perhaps an Ingress,
+// reconcile gives each node a FlowNode, each that serves HTTP a Service and perhaps an Ingress,
 // and the namespace its standard module. It sums up what the modules say of the nodes.
-func (r flowReconciler) Reconcile(ctx context.Context, flow *v1alpha1.Flow) (ctrl.Result, error) {
-	if flow.DeletionTimestamp != nil {
-		return ctrl.Result{}, nil
-	}
-	before, owned, status := flow.DeepCopy(), r.Client.Of(flow), &flow.Status
-	var report, nodes health.Report
+func (r flowReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.Flow]) error {
+	flow := p.Object
+	status := &flow.Status
 	if flow.Spec.Durable {
-		report.Add(r.remember(ctx, before, flow))
+		p.Report.Add(r.remember(ctx, p.Stored, flow))
 	}
 	for _, module := range modulesOf(flow) {
-		report.Add(r.checkModule(ctx, flow.Namespace, module))
+		p.Report.Add(r.checkModule(ctx, flow.Namespace, module))
 	}
-	status.Problems, status.Endpoints, status.RunningGeneration = engine.Catalog{}.Check(flow), nil, flow.Generation
+	status.Problems = engine.Catalog{}.Check(flow)
+	status.Endpoints = nil
+
+	// What the modules say of the nodes is reported only if nothing else is wrong.
+	var nodes health.Report
 	var running []int64
 	for i := range flow.Spec.Nodes {
 		spec := &flow.Spec.Nodes[i]
 		node := buildNode(flow, spec)
-		if !report.Add(owned.Apply(ctx, node, children.Policy{})) {
+		if err := p.Children.Apply(ctx, node, children.Policy{}); err != nil {
+			p.Report.Add(err)
 			continue
 		}
-		if nodes.Add(nodeProblem(flow, node)); node.Status.RunningGeneration > 0 {
+		nodes.Add(nodeProblem(flow, node))
+		if node.Status.RunningGeneration > 0 {
 			running = append(running, node.Status.RunningGeneration)
 		}
 		for _, problem := range node.Status.Problems {
@@ -56,20 +58,22 @@ func (r flowReconciler) Reconcile(ctx context.Context, flow *v1alpha1.Flow) (ctr
 				status.Problems = append(status.Problems, problem)
 			}
 		}
-		report.Add(expose(ctx, owned, flow, spec, node.Status.ListenPort))
+		p.Report.Add(expose(ctx, p.Children, flow, spec, node.Status.ListenPort))
 	}
 	if len(running) > 0 {
 		status.RunningGeneration = slices.Min(running)
-	} else if len(flow.Spec.Nodes) > 0 || len(status.Problems) > 0 {
-		status.RunningGeneration = before.Status.RunningGeneration
+	} else if len(flow.Spec.Nodes) == 0 && len(status.Problems) == 0 {
+		status.RunningGeneration = flow.Generation
 	}
 	// Until this generation runs, the one before it needs its nodes' state and addresses.
 	if status.RunningGeneration == flow.Generation {
-		report.Add(owned.Prune(ctx, &v1alpha1.FlowNodeList{}, &corev1.ServiceList{}, &networkingv1.IngressList{}))
+		p.Report.Add(p.Children.Prune(ctx, &v1alpha1.FlowNodeList{}, &corev1.ServiceList{}, &networkingv1.IngressList{}))
 	}
-	power.Conditions(flow).SetReady(cmp.Or(mistakes(flow), report.Worst(), nodes.Worst()), v1alpha1.ReasonFlowRunning, health.Count(len(flow.Spec.Nodes), "node")+" running")
+
+	problem := cmp.Or(mistakes(flow), p.Report.Worst(), nodes.Worst())
+	p.Conditions().SetReady(problem, v1alpha1.ReasonFlowRunning, health.Count(len(flow.Spec.Nodes), "node")+" running")
 	status.Problems = status.Problems[:min(len(status.Problems), v1alpha1.MaxFlowProblems)]
-	return r.finish(ctx, &report, before, flow, 0)
+	return nil
 }
 
 // remember keeps what a durable flow needs after a restore: the origin, by which the store knows its steps,

@@ -10,16 +10,16 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	ctrl "sigs.k8s.io/controller-runtime"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/names"
-	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
+	"dormouse.dev/dormouse/internal/reconcile/rollout"
 )
 
 const (
@@ -30,53 +30,60 @@ const (
 
 type moduleReconciler struct{ *Family }
 
-// Reconcile gives a module its account, Deployment and Service, and the standard one the store if a flow needs it.
+// reconcile gives a module its service account, Deployment and Service, and the standard one the store if a flow needs it.
 // The standard module has no pods while no flow uses it. The store's claim is never deleted.
-func (r moduleReconciler) Reconcile(ctx context.Context, module *v1alpha1.FlowModule) (ctrl.Result, error) {
-	if module.DeletionTimestamp != nil {
-		return ctrl.Result{}, nil
-	}
+func (r moduleReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.FlowModule]) error {
+	module := p.Object
 	flows, err := r.flowsNear(ctx, module)
 	if err != nil {
-		return ctrl.Result{}, err
+		return err
 	}
-	before, owned, standard := module.DeepCopy(), r.Client.Of(module), module.Name == v1alpha1.StandardModule
-	// A flow whose latest edit does not run may still be using what that edit has dropped.
-	needed := func(needs func(*v1alpha1.Flow) bool) (now, perhaps bool) {
-		for i := range flows {
-			now, perhaps = now || needs(&flows[i]), perhaps || flows[i].Status.RunningGeneration > 0 && flows[i].Status.RunningGeneration != flows[i].Generation
-		}
-		return now, perhaps
+	standard := module.Name == v1alpha1.StandardModule
+	var used, durable, editPending bool
+	for i := range flows {
+		flow := &flows[i]
+		used = used || slices.Contains(modulesOf(flow), module.Name)
+		durable = durable || flow.Spec.Durable
+		// A flow whose latest edit does not run may still be using what that edit has dropped.
+		editPending = editPending || flow.Status.RunningGeneration > 0 && flow.Status.RunningGeneration != flow.Generation
 	}
-	used, perhapsUsed := needed(func(flow *v1alpha1.Flow) bool { return slices.Contains(modulesOf(flow), module.Name) })
-	idle := standard && !used && !perhapsUsed
+	idle := standard && !used && !editPending
 
-	var report health.Report
 	deployment := buildModule(module, cmp.Or(module.Spec.Image, r.Image), idle)
-	account, binding := buildAccount(module)
-	if report.Add(owned.Apply(ctx, account, children.Policy{})) && report.Add(owned.Apply(ctx, binding, children.Policy{})) {
-		// A pod's token dies with its account, so a new account needs new pods.
-		metav1.SetMetaDataAnnotation(&deployment.Spec.Template.ObjectMeta, accountAnnotation, string(account.UID))
-		report.Add(owned.Apply(ctx, deployment, children.Policy{}))
-	}
-	report.Add(owned.Apply(ctx, buildService(names.Module(module.Name), replicaLabels(module.Name), "grpc", names.GRPCPort), children.Policy{}))
-	if durable, perhaps := needed(func(flow *v1alpha1.Flow) bool { return flow.Spec.Durable }); standard && (durable || !perhaps) {
-		report.Add(r.followStore(ctx, owned, module, flows, durable))
+	p.Report.Add(applyModule(ctx, p.Children, module, deployment))
+	service := buildService(names.Module(module.Name), replicaLabels(module.Name), "grpc", names.GRPCPort)
+	p.Report.Add(p.Children.Apply(ctx, service, children.Policy{}))
+	if standard && (durable || !editPending) {
+		p.Report.Add(r.followStore(ctx, p.Children, module, flows, durable))
 	}
 
-	reason, message := v1alpha1.ReasonAvailable, health.Count(deployment.Status.ReadyReplicas, "replica")+" ready"
-	var recheck time.Duration
-	switch {
-	case idle:
-		reason, message = v1alpha1.ReasonUnused, "no flow uses it, so it has no pods"
-	case report.Worst() == nil:
-		recheck, err = r.diagnose(ctx, module, deployment)
-		report.Add(err)
-	case report.Worst().Reason == v1alpha1.ReasonOldPodsEnding:
-		recheck = time.Second
+	if idle {
+		p.SetReady(v1alpha1.ReasonUnused, "no flow uses it, so it has no pods")
+		return nil
 	}
-	power.Conditions(module).SetReady(report.Worst(), reason, message)
-	return r.finish(ctx, &report, before, module, recheck)
+	if problem := p.Report.Worst(); problem == nil {
+		wait, err := r.diagnose(ctx, module, deployment)
+		p.RequeueAfter(wait)
+		p.Report.Add(err)
+	} else if problem.Reason == v1alpha1.ReasonOldPodsEnding {
+		p.RequeueAfter(time.Second)
+	}
+	p.SetReady(v1alpha1.ReasonAvailable, health.Count(deployment.Status.ReadyReplicas, "replica")+" ready")
+	return nil
+}
+
+// applyModule applies a module's Deployment, after the service account that its pods use.
+func applyModule(ctx context.Context, owned *children.Set, module *v1alpha1.FlowModule, deployment *appsv1.Deployment) error {
+	account, binding := buildAccount(module)
+	if err := owned.Apply(ctx, account, children.Policy{}); err != nil {
+		return err
+	}
+	if err := owned.Apply(ctx, binding, children.Policy{}); err != nil {
+		return err
+	}
+	// A pod's token is no longer valid once its account is deleted, so a new account needs new pods.
+	metav1.SetMetaDataAnnotation(&deployment.Spec.Template.ObjectMeta, accountAnnotation, string(account.UID))
+	return owned.Apply(ctx, deployment, children.Policy{})
 }
 
 func (r moduleReconciler) followStore(ctx context.Context, owned *children.Set, module *v1alpha1.FlowModule, flows []v1alpha1.Flow, durable bool) error {
@@ -127,10 +134,8 @@ func (r moduleReconciler) diagnose(ctx context.Context, module *v1alpha1.FlowMod
 	if deployment.Status.ReadyReplicas > 0 && module.Status.Address != "" {
 		return 0, nil
 	}
-	for _, condition := range deployment.Status.Conditions {
-		if condition.Type == appsv1.DeploymentReplicaFailure {
-			return 0, health.Stalled(v1alpha1.ReasonPodsRefused, "%s; change spec.resources, or ask an administrator about that quota or policy", condition.Message)
-		}
+	if refusal := rollout.Of(deployment).Refusal; refusal != "" {
+		return 0, health.Stalled(v1alpha1.ReasonPodsRefused, "%s; change spec.resources, or ask an administrator about that quota or policy", refusal)
 	}
 	replicas, err := pods.Of(ctx, r.Client, module.Namespace, kube.Key("Deployment", deployment.Name))
 	if err != nil {

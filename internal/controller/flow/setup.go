@@ -1,10 +1,8 @@
-// Package flow holds the controller's part of the flow family. The packages below it run the flows.
+// Package flow reconciles the flow kinds. The flows themselves run in modules, whose code is in internal/flow.
 package flow
 
 import (
 	"context"
-	"errors"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -20,43 +18,83 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/names"
-	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 // Family reconciles the flow kinds.
 type Family struct {
-	*power.Governor
+	*driver.Driver
 	// Image is Dormouse's own, which the standard module and the store run.
 	Image string
 }
 
 // SetUp starts its controllers.
 func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
-	// A namespace has few of each, so a change of one kind simply concerns all of another.
-	every := func(list client.ObjectList) handler.EventHandler { return kube.EnqueueAll(f.Client, list) }
-	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
-	flow, module := children.EnqueueOwner("Flow"), children.EnqueueOwner("FlowModule")
-	control := func(kind client.Object) *builder.Builder { return ctrl.NewControllerManagedBy(manager).For(kind) }
-	return errors.Join(
-		children.Index(ctx, manager.GetFieldIndexer(), &v1alpha1.FlowNode{}, &networkingv1.Ingress{}),
-		control(&v1alpha1.Flow{}).
-			Watches(&v1alpha1.FlowNode{}, flow, builder.WithPredicates(predicate.Funcs{UpdateFunc: beyondMetadata})).
-			Watches(&corev1.Service{}, flow).Watches(&networkingv1.Ingress{}, flow).
-			Watches(&v1alpha1.FlowModule{}, every(&v1alpha1.FlowList{})).
-			Watches(&corev1.PersistentVolumeClaim{}, every(&v1alpha1.FlowList{}), builder.WithPredicates(predicate.NewPredicateFuncs(isStoreClaim))).
-			Complete(health.Reconciler(f.Client, flowReconciler{f})),
-		control(&v1alpha1.FlowModule{}).
-			Watches(&appsv1.Deployment{}, module).Watches(&corev1.Service{}, module).Watches(&corev1.PersistentVolumeClaim{}, module).
-			Watches(&corev1.ServiceAccount{}, module).Watches(&rbacv1.RoleBinding{}, module).Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelFlowModule)).
-			Watches(&v1alpha1.Flow{}, every(&v1alpha1.FlowModuleList{})).
-			Complete(health.Reconciler(f.Client, moduleReconciler{f})),
-		control(&v1alpha1.FlowProject{}).Watches(&v1alpha1.Flow{}, every(&v1alpha1.FlowProjectList{})).Complete(health.Reconciler(f.Client, projectReconciler{f})),
-		control(&v1alpha1.FlowSignal{}).Watches(&v1alpha1.Flow{}, every(&v1alpha1.FlowSignalList{}), specChanged).Complete(health.Reconciler(f.Client, signalReconciler{f})),
-		control(&v1alpha1.FlowTracker{}).Complete(health.Reconciler(f.Client, trackerReconciler{f})),
-	)
+	if err := children.Index(ctx, manager.GetFieldIndexer(), &v1alpha1.FlowNode{}, &networkingv1.Ingress{}); err != nil {
+		return err
+	}
+	for _, setUp := range []func(ctrl.Manager) error{f.setUpFlows, f.setUpModules, f.setUpProjects, f.setUpSignals, f.setUpTrackers} {
+		if err := setUp(manager); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// every enqueues all objects of a kind in the event's namespace. A namespace has few of each, so that needs no index.
+func (f *Family) every(list client.ObjectList) handler.EventHandler {
+	return kube.EnqueueAll(f.Client, list)
+}
+
+func (f *Family) setUpFlows(manager ctrl.Manager) error {
+	owner := children.EnqueueOwner("Flow")
+	flows := f.every(&v1alpha1.FlowList{})
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.Flow{}).
+		Watches(&v1alpha1.FlowNode{}, owner, builder.WithPredicates(predicate.Funcs{UpdateFunc: beyondMetadata})).
+		Watches(&corev1.Service{}, owner).
+		Watches(&networkingv1.Ingress{}, owner).
+		Watches(&v1alpha1.FlowModule{}, flows).
+		Watches(&corev1.PersistentVolumeClaim{}, flows, builder.WithPredicates(predicate.NewPredicateFuncs(isStoreClaim))).
+		Complete(driver.New(f.Driver, driver.Kind[*v1alpha1.Flow]{Reconcile: flowReconciler{f}.reconcile}))
+}
+
+func (f *Family) setUpModules(manager ctrl.Manager) error {
+	owner := children.EnqueueOwner("FlowModule")
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.FlowModule{}).
+		Watches(&appsv1.Deployment{}, owner).
+		Watches(&corev1.Service{}, owner).
+		Watches(&corev1.PersistentVolumeClaim{}, owner).
+		Watches(&corev1.ServiceAccount{}, owner).
+		Watches(&rbacv1.RoleBinding{}, owner).
+		Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelFlowModule)).
+		Watches(&v1alpha1.Flow{}, f.every(&v1alpha1.FlowModuleList{})).
+		Complete(driver.New(f.Driver, driver.Kind[*v1alpha1.FlowModule]{Reconcile: moduleReconciler{f}.reconcile}))
+}
+
+func (f *Family) setUpProjects(manager ctrl.Manager) error {
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.FlowProject{}).
+		Watches(&v1alpha1.Flow{}, f.every(&v1alpha1.FlowProjectList{})).
+		Complete(driver.New(f.Driver, driver.Kind[*v1alpha1.FlowProject]{Reconcile: f.reconcileProject}))
+}
+
+// setUpSignals does without the driver, because it is a module that writes a signal's status. The controller does so only by exception.
+func (f *Family) setUpSignals(manager ctrl.Manager) error {
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.FlowSignal{}).
+		Watches(&v1alpha1.Flow{}, f.every(&v1alpha1.FlowSignalList{}), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Complete(health.RetryConflicts(f.Client, signalReconciler{f}))
+}
+
+func (f *Family) setUpTrackers(manager ctrl.Manager) error {
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.FlowTracker{}).
+		Complete(driver.New(f.Driver, driver.Kind[*v1alpha1.FlowTracker]{Reconcile: f.reconcileTracker}))
 }
 
 // beyondMetadata passes over the state that components keep, which may change many times a second.
@@ -72,14 +110,6 @@ func (f *Family) flowsNear(ctx context.Context, near client.Object) ([]v1alpha1.
 	var list v1alpha1.FlowList
 	err := f.Client.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(near.GetNamespace()))
 	return list.Items, health.Unobserved("Flows", err)
-}
-
-// finish publishes status, unless the pass lost a race.
-func (f *Family) finish(ctx context.Context, report *health.Report, before, after v1alpha1.Object, recheck time.Duration) (ctrl.Result, error) {
-	if !report.Outdated() {
-		report.Add(f.Publish(ctx, before, after))
-	}
-	return report.Result(recheck)
 }
 
 func isStoreClaim(claim client.Object) bool { return claim.GetName() == names.Store }

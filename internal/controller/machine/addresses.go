@@ -68,7 +68,7 @@ func (p *pass) assignInterface(ctx context.Context, entry v1alpha1.NetworkInterf
 	if subnet.DeletionTimestamp != nil || len(subnet.Status.CIDRs) == 0 || network.Status.VNI == 0 {
 		return nic, health.Waiting(v1alpha1.ReasonSubnetNotReady, "the Subnet %s is not ready; see why with: kubectl describe subnet -n %s %[1]s", subnet.Name, subnet.Namespace)
 	}
-	p.ledger.take()
+	p.LockUntilStatus(&p.ledger)
 	taken, err := p.addressesTaken(ctx, nic.Network, earlier)
 	if err != nil {
 		return nic, err

@@ -32,10 +32,17 @@ func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 	interfaces, interfaceErrs := p.assignInterfaces(ctx, next.Interfaces)
 	whole := true
 	for _, err := range slices.Concat([]error{typeErr}, diskErrs, interfaceErrs) {
-		whole = p.report.Add(err) && whole
+		if err != nil {
+			p.Report.Add(err)
+			whole = false
+		}
 	}
 	if old == nil {
-		if !whole || !p.report.Add(p.place(ctx, size, wanted, disks)) {
+		if !whole {
+			return
+		}
+		if err := p.place(ctx, size, wanted, disks); err != nil {
+			p.Report.Add(err)
 			return
 		}
 		next.Power, next.Size = wanted, size
@@ -57,9 +64,9 @@ func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 
 func (p *pass) powerFor(verdict power.Verdict) v1alpha1.Power {
 	switch {
-	case p.draining() && verdict.Run:
-		p.report.Add(health.Waiting(v1alpha1.ReasonFleetDraining, "its host %s is being drained; it starts once an administrator has run dormouse fleet uncordon", p.fleet.Name))
-	case verdict.Run:
+	case p.draining() && verdict.Depth == power.DepthRunning:
+		p.Report.Add(health.Waiting(v1alpha1.ReasonFleetDraining, "its host %s is being drained; it starts once an administrator has run dormouse fleet uncordon", p.fleet.Name))
+	case verdict.Depth == power.DepthRunning:
 		return v1alpha1.PowerOn
 	case p.instance.Spec.Power == v1alpha1.PowerOff && !p.draining():
 		return v1alpha1.PowerOff
@@ -74,8 +81,8 @@ func (p *pass) place(ctx context.Context, size v1alpha1.MachineSize, wanted v1al
 	if wanted == v1alpha1.PowerOn {
 		d.now = d.now.plus(d.awake)
 	}
-	p.ledger.take()
-	p.recheck = health.Soonest(p.recheck, roomRecheck)
+	p.LockUntilStatus(&p.ledger)
+	p.RequeueAfter(roomRecheck)
 	if err := checkQuota(ctx, p.Client, p.instance.Namespace, d.now); err != nil {
 		return err
 	}
@@ -95,7 +102,7 @@ func (p *pass) place(ctx context.Context, size v1alpha1.MachineSize, wanted v1al
 
 // admit gives a machine that has a host the power and the size that it should have, as far as there is room.
 func (p *pass) admit(ctx context.Context, next *v1alpha1.Assignment, size v1alpha1.MachineSize, wanted v1alpha1.Power) {
-	status := &p.stored.Status
+	status := &p.Stored.Status
 	saved := status.Host != nil && status.Host.State == v1alpha1.HostHibernated
 	// A guest that is saved must run once more to shut down.
 	if wanted != v1alpha1.PowerOn && (wanted != v1alpha1.PowerOff || !saved) {
@@ -105,8 +112,9 @@ func (p *pass) admit(ctx context.Context, next *v1alpha1.Assignment, size v1alph
 		}
 		return
 	}
-	has := usageOf(p.stored).minus(rootDisk(p.stored))
-	if !p.report.Add(p.findRoom(ctx, running(size, status.Host).minus(has))) {
+	has := usageOf(p.Stored).minus(rootDisk(p.Stored))
+	if err := p.findRoom(ctx, running(size, status.Host).minus(has)); err != nil {
+		p.Report.Add(err)
 		// Its old size is better than nothing.
 		if size = next.Size; p.findRoom(ctx, running(size, status.Host).minus(has)) != nil {
 			return
@@ -123,7 +131,7 @@ func (p *pass) findRoom(ctx context.Context, more usage) error {
 	if problem := p.fleetProblem(); problem != nil {
 		return problem
 	}
-	p.ledger.take()
+	p.LockUntilStatus(&p.ledger)
 	free, err := freeOn(ctx, p.Client, p.fleet)
 	if err == nil {
 		err = checkQuota(ctx, p.Client, p.instance.Namespace, more)
@@ -132,7 +140,7 @@ func (p *pass) findRoom(ctx context.Context, more usage) error {
 		err = health.Waiting(v1alpha1.ReasonNoRoom, "its host %s has no room for %s; it starts once another machine there sleeps", p.fleet.Name, lack)
 	}
 	if err != nil {
-		p.recheck = health.Soonest(p.recheck, roomRecheck)
+		p.RequeueAfter(roomRecheck)
 	}
 	return err
 }

@@ -46,8 +46,8 @@ func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1
 		if entry.DiskRef != nil {
 			err = p.get(ctx, p.instance.Namespace, entry.DiskRef.Name, disk)
 			// A Disk of its own that is now named by diskRef is to outlive it.
-			if p.children.Keep(disk); err == nil && p.children.Owns(disk) {
-				err = p.children.Disown(ctx, disk)
+			if p.Children.Keep(disk); err == nil && p.Children.Owns(disk) {
+				err = p.Children.Disown(ctx, disk)
 			}
 		} else {
 			disk = buildDisk(p.instance, entry)
@@ -60,17 +60,17 @@ func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1
 			found[entry.Name] = disk
 		}
 	}
-	return found, append(problems, p.children.Prune(ctx, &v1alpha1.DiskList{}))
+	return found, append(problems, p.Children.Prune(ctx, &v1alpha1.DiskList{}))
 }
 
 // applyDisk makes a Disk of the machine's own, unless that is still to come from a backup.
 func (p *pass) applyDisk(ctx context.Context, disk *v1alpha1.Disk) error {
 	if awaited := restore.Awaited(p.instance, "Disk", disk.Name); awaited != nil {
-		if live, err := children.Find[v1alpha1.Disk](ctx, p.children, disk.Name); live == nil {
+		if live, err := children.Find[v1alpha1.Disk](ctx, p.Children, disk.Name); live == nil {
 			return cmp.Or(err, error(awaited))
 		}
 	}
-	return p.children.Apply(ctx, disk, children.Policy{})
+	return p.Children.Apply(ctx, disk, children.Policy{})
 }
 
 func (p *pass) checkClaim(disk *v1alpha1.Disk) error {
@@ -100,9 +100,16 @@ func (p *pass) claimDisks(ctx context.Context, found map[v1alpha1.DeviceName]*v1
 		if at := slices.IndexFunc(old, func(d v1alpha1.AssignedDisk) bool { return d.Name == entry.Name }); at >= 0 {
 			had = old[at]
 		}
-		if disk := found[entry.Name]; disk != nil && p.report.Add(p.claim(ctx, disk)) {
-			assigned = append(assigned, v1alpha1.AssignedDisk{Name: entry.Name, Device: cmp.Or(entry.Device, had.Device), Disk: disk.Name, ID: disk.Status.ID, SizeBytes: disk.Status.SizeBytes})
-		} else if all = false; had.Disk == diskName(p.instance, entry) {
+		if disk := found[entry.Name]; disk != nil {
+			err := p.claim(ctx, disk)
+			if err == nil {
+				assigned = append(assigned, v1alpha1.AssignedDisk{Name: entry.Name, Device: cmp.Or(entry.Device, had.Device), Disk: disk.Name, ID: disk.Status.ID, SizeBytes: disk.Status.SizeBytes})
+				continue
+			}
+			p.Report.Add(err)
+		}
+		all = false
+		if had.Disk == diskName(p.instance, entry) {
 			assigned = append(assigned, had)
 		}
 	}
@@ -135,7 +142,7 @@ func (p *pass) claim(ctx context.Context, disk *v1alpha1.Disk) error {
 	}
 	// A machine that is only now being placed has counted its disks in.
 	if disk.Status.Fleet == "" && p.instance.Status.Fleet != "" {
-		p.ledger.take()
+		p.LockUntilStatus(&p.ledger)
 		d := demand{pins: map[string]string{}, tolerations: []v1alpha1.Toleration{{}}}
 		free, err := freeOn(ctx, p.Client, p.fleet)
 		if err := cmp.Or(err, p.forDisk(ctx, &d, disk)); err != nil {

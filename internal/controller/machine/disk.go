@@ -5,46 +5,64 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
 type diskReconciler struct{ *Family }
 
-// Reconcile grants a Disk its size, places one that waits for no Instance, ends a claim that is over, and lets go of one that its host has removed.
-func (r diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (ctrl.Result, error) {
-	stored, status, ledger := disk.DeepCopy(), &disk.Status, hold{lock: &r.ledger}
-	defer ledger.release()
-	var report health.Report
+type diskPass = driver.Pass[*v1alpha1.Disk]
+
+func (f *Family) diskKind() driver.Kind[*v1alpha1.Disk] {
+	r := diskReconciler{f}
+	return driver.Kind[*v1alpha1.Disk]{Reconcile: r.reconcile, Finalize: r.reconcile}
+}
+
+// reconcile frees a Disk that its Instance has given up, and then provisions it or, if it is being deleted, waits for its host to remove it.
+func (r diskReconciler) reconcile(ctx context.Context, p *diskPass) error {
+	disk := p.Object
+	status := &disk.Status
+	status.Gateway = new(r.Gateway)
 	recalled := identify(disk, &status.HostIdentity)
-	report.Add(r.release(ctx, disk))
+	p.Report.Add(r.release(ctx, disk))
 	if disk.DeletionTimestamp != nil {
-		report.Add(r.finalize(ctx, stored, disk))
-	} else if report.Add(r.Client.SetFinalizer(ctx, hostFinalizer, true, stored, disk)) && report.Add(r.grant(ctx, disk, &ledger)) {
-		report.Add(r.place(ctx, disk, recalled.Fleet != "", &ledger))
+		p.Report.Add(r.finalize(ctx, p.Stored, disk))
+	} else {
+		p.Report.Add(r.provision(ctx, p, recalled.Fleet != ""))
 	}
 	if host := status.Host; host != nil && host.Problem != nil {
-		report.Add(health.Stalled(host.Problem.Reason, "%s", host.Problem.Message))
+		p.Report.Add(health.Stalled(host.Problem.Reason, "%s", host.Problem.Message))
 	} else if status.Fleet != "" && (host == nil || host.SizeBytes < status.SizeBytes) {
-		report.Add(health.Waiting(v1alpha1.ReasonBooting, "the Fleet %s is making it", status.Fleet))
+		p.Report.Add(health.Waiting(v1alpha1.ReasonBooting, "the Fleet %s is making it", status.Fleet))
 	}
-	message := "it is on the Fleet " + status.Fleet
-	if status.Gateway = new(r.Gateway); status.Fleet == "" {
-		message = "it will be made where its first Instance is"
+	if p.Report.Worst() != nil {
+		p.RequeueAfter(roomRecheck)
 	}
-	if power.Conditions(disk).SetReady(report.Worst(), v1alpha1.ReasonAvailable, message); !report.Outdated() && report.Add(r.Publish(ctx, stored, disk)) && status.Fleet != "" {
-		ledger.release()
-		report.Add(restore.Memento{Origin: status.Origin, Fleet: status.Fleet}.Keep(ctx, r.Client, disk))
+
+	if status.Fleet == "" {
+		p.SetReady(v1alpha1.ReasonAvailable, "it will be made where its first Instance is")
+		return nil
 	}
-	if report.Worst() != nil {
-		return report.Result(roomRecheck)
+	p.SetReady(v1alpha1.ReasonAvailable, "it is on the Fleet "+status.Fleet)
+	p.AfterStatus(func(ctx context.Context) error {
+		return restore.Memento{Origin: status.Origin, Fleet: status.Fleet}.Keep(ctx, r.Client, disk)
+	})
+	return nil
+}
+
+// provision grants a Disk its size, and places one that does not wait for an Instance.
+func (r diskReconciler) provision(ctx context.Context, p *diskPass, restored bool) error {
+	if err := r.Client.SetFinalizer(ctx, hostFinalizer, true, p.Stored, p.Object); err != nil {
+		return err
 	}
-	return report.Result(0)
+	if err := r.grant(ctx, p); err != nil {
+		return err
+	}
+	return r.place(ctx, p, restored)
 }
 
 // release ends a claim only once the holder's host has said that the guest no longer has the disk.
@@ -68,7 +86,8 @@ func (r diskReconciler) release(ctx context.Context, disk *v1alpha1.Disk) error 
 	return nil
 }
 
-func (r diskReconciler) grant(ctx context.Context, disk *v1alpha1.Disk, ledger *hold) error {
+func (r diskReconciler) grant(ctx context.Context, p *diskPass) error {
+	disk := p.Object
 	more := usage{storage: disk.Spec.Resources.Storage.Value() - disk.Status.SizeBytes}
 	if more.storage <= 0 {
 		return nil
@@ -78,7 +97,7 @@ func (r diskReconciler) grant(ctx context.Context, disk *v1alpha1.Disk, ledger *
 			return err
 		}
 	}
-	ledger.take()
+	p.LockUntilStatus(&r.ledger)
 	if err := checkQuota(ctx, r.Client, disk.Namespace, more); err != nil {
 		return err
 	}
@@ -97,7 +116,8 @@ func (r diskReconciler) grant(ctx context.Context, disk *v1alpha1.Disk, ledger *
 	return nil
 }
 
-func (r diskReconciler) place(ctx context.Context, disk *v1alpha1.Disk, restored bool, ledger *hold) error {
+func (r diskReconciler) place(ctx context.Context, p *diskPass, restored bool) error {
+	disk := p.Object
 	pinned := restored || disk.Spec.FleetRef != nil
 	if disk.Status.Fleet != "" || !disk.Spec.Immediate && !pinned {
 		return nil
@@ -110,7 +130,7 @@ func (r diskReconciler) place(ctx context.Context, disk *v1alpha1.Disk, restored
 	if err := r.forDisk(ctx, &d, disk); err != nil {
 		return err
 	}
-	ledger.take()
+	p.LockUntilStatus(&r.ledger)
 	fleet, err := r.schedule(ctx, d)
 	if err == nil {
 		disk.Status.Fleet = fleet.Name

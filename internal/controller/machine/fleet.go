@@ -6,12 +6,11 @@ import (
 	"sync"
 	"time"
 
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
@@ -25,28 +24,39 @@ type fleetReconciler struct {
 	heard *sync.Map
 }
 
+func (f *Family) fleetKind() driver.Kind[*v1alpha1.Fleet] {
+	r := fleetReconciler{f, &sync.Map{}}
+	return driver.Kind[*v1alpha1.Fleet]{Reconcile: r.reconcile, Finalize: r.reconcile}
+}
+
 // beat is an agent's latest heartbeat, and when this process saw it. So the host's clock need not be right.
 type beat struct{ said, seen time.Time }
 
-// Reconcile says whether a Fleet's agent is still heard from, and how far a drain has come.
-func (r fleetReconciler) Reconcile(ctx context.Context, fleet *v1alpha1.Fleet) (ctrl.Result, error) {
-	stored, status, now := fleet.DeepCopy(), &fleet.Status, r.Clock.Now()
+// reconcile says whether a Fleet's agent is still heard from, and how far a drain has come.
+func (r fleetReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.Fleet]) error {
+	fleet := p.Object
+	status := &fleet.Status
 	status.ClientCertificate = control.CertificateOf(r.Identity)
-	var problem *health.Problem
-	left := r.untilSilent(fleet, now)
+	left := r.untilSilent(fleet, p.Now)
+	p.RequeueAfter(left)
 	switch {
 	case status.Heartbeat == nil || status.Runtime == nil:
-		status.State, problem = v1alpha1.FleetPending, health.Waiting(v1alpha1.ReasonAgentSilent, "its agent has yet to report; start dormouse agent on that host")
+		status.State = v1alpha1.FleetPending
+		return health.Waiting(v1alpha1.ReasonAgentSilent, "its agent has yet to report; start dormouse agent on that host")
 	case left <= 0:
-		status.State, problem = v1alpha1.FleetOffline, health.Waiting(v1alpha1.ReasonAgentSilent, "its agent has not reported for %s; check the host, and the agent's log", silenceLimit)
+		status.State = v1alpha1.FleetOffline
+		return health.Waiting(v1alpha1.ReasonAgentSilent, "its agent has not reported for %s; check the host, and the agent's log", silenceLimit)
 	case status.Runtime.Error != "":
-		status.State, problem = v1alpha1.FleetError, health.Waiting(v1alpha1.ReasonHostError, "its agent cannot reach the runtime: %s; check the runtime's log", status.Runtime.Error)
+		status.State = v1alpha1.FleetError
+		return health.Waiting(v1alpha1.ReasonHostError, "its agent cannot reach the runtime: %s; check the runtime's log", status.Runtime.Error)
 	case fleet.Spec.Drain:
 		var instances v1alpha1.InstanceList
-		if err := r.Client.List(ctx, &instances, kube.Unsynced, client.UnsafeDisableDeepCopy, client.MatchingFields{fleetIndex: fleet.Name}); err != nil {
-			return ctrl.Result{}, err
+		err := r.Client.List(ctx, &instances, kube.Unsynced, client.UnsafeDisableDeepCopy, client.MatchingFields{fleetIndex: fleet.Name})
+		if err != nil {
+			return health.Unobserved("its Instances", err)
 		}
-		if status.State = v1alpha1.FleetDrained; slices.ContainsFunc(instances.Items, func(instance v1alpha1.Instance) bool { return !isDown(&instance.Status) }) {
+		status.State = v1alpha1.FleetDrained
+		if slices.ContainsFunc(instances.Items, func(instance v1alpha1.Instance) bool { return !isDown(&instance.Status) }) {
 			status.State = v1alpha1.FleetDraining
 		}
 	case fleet.Spec.Unschedulable:
@@ -54,10 +64,8 @@ func (r fleetReconciler) Reconcile(ctx context.Context, fleet *v1alpha1.Fleet) (
 	default:
 		status.State = v1alpha1.FleetReady
 	}
-	power.Conditions(fleet).SetReady(problem, v1alpha1.ReasonAgentReporting, "")
-	var report health.Report
-	report.Add(r.Publish(ctx, stored, fleet))
-	return report.Result(max(left, 0))
+	p.SetReady(v1alpha1.ReasonAgentReporting, "")
+	return nil
 }
 
 func (r fleetReconciler) untilSilent(fleet *v1alpha1.Fleet, now time.Time) time.Duration {

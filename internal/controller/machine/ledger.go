@@ -36,26 +36,6 @@ type Family struct {
 	ledger sync.Mutex
 }
 
-// hold is one pass's hold on the ledger, which is taken only if it is needed.
-type hold struct {
-	lock *sync.Mutex
-	held bool
-}
-
-func (h *hold) take() {
-	if !h.held {
-		h.lock.Lock()
-		h.held = true
-	}
-}
-
-func (h *hold) release() {
-	if h.held {
-		h.lock.Unlock()
-		h.held = false
-	}
-}
-
 // usage is an amount of what hosts have and quotas limit.
 type usage struct{ cpus, memory, storage int64 }
 
@@ -97,9 +77,9 @@ func isDown(status *v1alpha1.InstanceStatus) bool {
 	if assigned == nil {
 		return true
 	}
-	// One that has never been created has no revision to have seen, and the next that it sees will not start it.
-	unborn := host != nil && host.State == v1alpha1.HostAwaitingSecrets || host == nil && assigned.Revision == 1
-	return assigned.Power != v1alpha1.PowerOn && hostIsDown(status) && (unborn || host != nil && host.ObservedRevision == assigned.Revision)
+	// A machine that the agent has never created has no observedRevision. It counts as stopped.
+	neverCreated := host != nil && host.State == v1alpha1.HostAwaitingSecrets || host == nil && assigned.Revision == 1
+	return assigned.Power != v1alpha1.PowerOn && hostIsDown(status) && (neverCreated || host != nil && host.ObservedRevision == assigned.Revision)
 }
 
 // running returns what a machine takes while it runs. A guest keeps its old size until it is booted again.

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
@@ -45,32 +45,40 @@ func (r typeReconciler) Reconcile(ctx context.Context, kind *v1alpha1.InstanceTy
 	return report.Result(0)
 }
 
-type networkReconciler struct{ *Family }
+func (f *Family) networkKind() driver.Kind[*v1alpha1.Network] {
+	return driver.Kind[*v1alpha1.Network]{Reconcile: f.reconcileNetwork, Finalize: f.reconcileNetwork}
+}
 
-// Reconcile gives a Network a number that no other has.
-func (r networkReconciler) Reconcile(ctx context.Context, network *v1alpha1.Network) (ctrl.Result, error) {
-	stored, ledger := network.DeepCopy(), hold{lock: &r.ledger}
-	defer ledger.release()
-	var report health.Report
+// reconcileNetwork gives a Network a VXLAN id that no other has, and keeps it while it has Subnets.
+func (f *Family) reconcileNetwork(ctx context.Context, p *driver.Pass[*v1alpha1.Network]) error {
+	network := p.Object
 	identify(network, &network.Status.HostIdentity)
-	subnets := kube.Requests(ctx, r.Client, &v1alpha1.SubnetList{}, client.InNamespace(network.Namespace), client.MatchingFields{networkIndex: network.Name})
-	if report.Add(r.guard(ctx, subnets, stored, network)) && network.Status.VNI == 0 {
-		ledger.take()
+	p.AfterStatus(func(ctx context.Context) error {
+		return restore.Memento{Origin: network.Status.Origin}.Keep(ctx, f.Client, network)
+	})
+	subnets := kube.Requests(ctx, f.Client, &v1alpha1.SubnetList{}, client.InNamespace(network.Namespace), client.MatchingFields{networkIndex: network.Name})
+	if err := f.guard(ctx, subnets, p.Stored, network); err != nil {
+		return err
+	}
+	if network.Status.VNI == 0 {
+		p.LockUntilStatus(&f.ledger)
 		var all v1alpha1.NetworkList
-		if report.Add(health.Unobserved("Networks", r.Client.List(ctx, &all, client.UnsafeDisableDeepCopy))) {
-			// It starts from a hash, so that the number of a Network which has just been deleted is not the next to be given.
-			vni := int32(firstVNI + crc32.ChecksumIEEE([]byte(network.Status.ID))%(lastVNI-firstVNI))
-			for slices.ContainsFunc(all.Items, func(other v1alpha1.Network) bool { return other.Status.VNI == vni }) {
-				vni = max((vni+1)&lastVNI, firstVNI)
-			}
-			network.Status.VNI = vni
+		if err := f.Client.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+			return health.Unobserved("Networks", err)
 		}
+		network.Status.VNI = freeVNI(network, all.Items)
 	}
-	if power.Conditions(network).SetReady(report.Worst(), v1alpha1.ReasonAvailable, ""); !report.Outdated() && report.Add(r.Publish(ctx, stored, network)) {
-		ledger.release()
-		report.Add(restore.Memento{Origin: network.Status.Origin}.Keep(ctx, r.Client, network))
+	p.SetReady(v1alpha1.ReasonAvailable, "")
+	return nil
+}
+
+// freeVNI starts its search from a hash, so that the id of a Network which has just been deleted is not the next to be given.
+func freeVNI(network *v1alpha1.Network, all []v1alpha1.Network) int32 {
+	vni := int32(firstVNI + crc32.ChecksumIEEE([]byte(network.Status.ID))%(lastVNI-firstVNI))
+	for slices.ContainsFunc(all, func(other v1alpha1.Network) bool { return other.Status.VNI == vni }) {
+		vni = max((vni+1)&lastVNI, firstVNI)
 	}
-	return report.Result(0)
+	return vni
 }
 
 func (f *Family) subnetsOf(ctx context.Context, namespace, network string, options ...client.ListOption) ([]v1alpha1.Subnet, error) {
@@ -87,30 +95,32 @@ func rangesOf(subnets []v1alpha1.Subnet) (ranges []string) {
 	return ranges
 }
 
-type subnetReconciler struct{ *Family }
-
-// Reconcile puts those of a Subnet's ranges in force that overlap none which already is.
-func (r subnetReconciler) Reconcile(ctx context.Context, subnet *v1alpha1.Subnet) (ctrl.Result, error) {
-	stored, ledger := subnet.DeepCopy(), hold{lock: &r.ledger}
-	defer ledger.release()
-	var report health.Report
-	users := kube.Requests(ctx, r.Client, &v1alpha1.InstanceList{}, client.InNamespace(subnet.Namespace), client.MatchingFields{subnetIndex: subnet.Name})
-	if report.Add(r.guard(ctx, users, stored, subnet)) && report.Add(r.get(ctx, subnet.Namespace, subnet.Spec.NetworkRef.Name, &v1alpha1.Network{})) {
-		for _, text := range subnet.Spec.CIDRs {
-			if !slices.Contains(subnet.Status.CIDRs, text) {
-				ledger.take()
-				report.Add(r.enforce(ctx, subnet, text))
-			}
-		}
-	}
-	if power.Conditions(subnet).SetReady(report.Worst(), v1alpha1.ReasonAvailable, ""); !report.Outdated() {
-		report.Add(r.Publish(ctx, stored, subnet))
-	}
-	return report.Result(0)
+func (f *Family) subnetKind() driver.Kind[*v1alpha1.Subnet] {
+	return driver.Kind[*v1alpha1.Subnet]{Reconcile: f.reconcileSubnet, Finalize: f.reconcileSubnet}
 }
 
-func (r subnetReconciler) enforce(ctx context.Context, subnet *v1alpha1.Subnet, text string) error {
-	siblings, err := r.subnetsOf(ctx, subnet.Namespace, string(subnet.Spec.NetworkRef.Name))
+// reconcileSubnet puts in force those of a Subnet's ranges that overlap none which already is, and keeps it while Instances use it.
+func (f *Family) reconcileSubnet(ctx context.Context, p *driver.Pass[*v1alpha1.Subnet]) error {
+	subnet := p.Object
+	users := kube.Requests(ctx, f.Client, &v1alpha1.InstanceList{}, client.InNamespace(subnet.Namespace), client.MatchingFields{subnetIndex: subnet.Name})
+	if err := f.guard(ctx, users, p.Stored, subnet); err != nil {
+		return err
+	}
+	if err := f.get(ctx, subnet.Namespace, subnet.Spec.NetworkRef.Name, &v1alpha1.Network{}); err != nil {
+		return err
+	}
+	for _, cidr := range subnet.Spec.CIDRs {
+		if !slices.Contains(subnet.Status.CIDRs, cidr) {
+			p.LockUntilStatus(&f.ledger)
+			p.Report.Add(f.enforce(ctx, subnet, cidr))
+		}
+	}
+	p.SetReady(v1alpha1.ReasonAvailable, "")
+	return nil
+}
+
+func (f *Family) enforce(ctx context.Context, subnet *v1alpha1.Subnet, text string) error {
+	siblings, err := f.subnetsOf(ctx, subnet.Namespace, string(subnet.Spec.NetworkRef.Name))
 	if err != nil {
 		return err
 	}

@@ -52,22 +52,22 @@ func (p *pass) reserveMemory(ctx context.Context) error {
 		return nil
 	}
 	name, memory := reservationName(p.instance.Name), usageOf(p.instance).memory
-	pod, err := children.Find[corev1.Pod](ctx, p.children, name)
+	pod, err := children.Find[corev1.Pod](ctx, p.Children, name)
 	switch {
 	case err != nil || pod == nil && memory == 0:
 		return err
 	case pod == nil:
-		err := p.children.Apply(ctx, buildReservation(p.instance, name, p.fleet.Status.NodeName, p.Image, memory), children.Policy{WriteOnce: true})
+		err := p.Children.Apply(ctx, buildReservation(p.instance, name, p.fleet.Status.NodeName, p.Image, memory), children.Policy{WriteOnce: true})
 		if problem, ok := errors.AsType[*health.Problem](err); ok {
-			p.Announce(p.instance, corev1.EventTypeWarning, problem.Reason, "its memory cannot be reserved on its node: "+problem.Message)
+			p.Event(corev1.EventTypeWarning, problem.Reason, "its memory cannot be reserved on its node: "+problem.Message)
 		}
 		return err
 	case pod.Spec.Containers[0].Resources.Requests.Memory().Value() == memory && !pods.Finished(pod):
 		return nil
 	}
-	if wait := pod.CreationTimestamp.Add(reservationRetry).Sub(p.now); wait > 0 && pods.Finished(pod) {
-		p.recheck = health.Soonest(p.recheck, wait)
+	if wait := pod.CreationTimestamp.Add(reservationRetry).Sub(p.Now); wait > 0 && pods.Finished(pod) {
+		p.RequeueAfter(wait)
 		return nil
 	}
-	return p.children.Delete(ctx, pod, metav1.DeletePropagationBackground)
+	return p.Children.Delete(ctx, pod, metav1.DeletePropagationBackground)
 }

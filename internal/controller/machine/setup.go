@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -19,6 +18,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
@@ -70,69 +70,138 @@ func naming(namespaced bool, names func(*v1alpha1.Instance) []string) handler.Ev
 
 // SetUp starts the controllers of all the machine kinds.
 func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
-	instance, indexer := &v1alpha1.Instance{}, manager.GetFieldIndexer()
-	fleetOf := func(i *v1alpha1.Instance) []string { return []string{i.Status.Fleet} }
-	typeOf := func(i *v1alpha1.Instance) []string { return []string{string(i.Spec.InstanceTypeRef.Name)} }
-	if err := errors.Join(
-		children.Index(ctx, indexer, &v1alpha1.Disk{}),
-		kube.Index(ctx, indexer, instance, fleetIndex, fleetOf), kube.Index(ctx, indexer, instance, typeIndex, typeOf),
-		kube.Index(ctx, indexer, instance, diskIndex, disksNamedBy), kube.Index(ctx, indexer, instance, subnetIndex, subnetsUsedBy),
-		kube.Index(ctx, indexer, instance, waitingIndex, func(i *v1alpha1.Instance) []string {
-			if ready := meta.FindStatusCondition(i.Status.Conditions, v1alpha1.ConditionReady); ready != nil && slices.Contains(waitsForOthers, ready.Reason) {
-				return []string{waitingIndex}
-			}
-			return nil
-		}),
-		kube.Index(ctx, indexer, &v1alpha1.Disk{}, fleetIndex, func(d *v1alpha1.Disk) []string { return []string{d.Status.Fleet} }),
-		kube.Index(ctx, indexer, &v1alpha1.Subnet{}, networkIndex, func(s *v1alpha1.Subnet) []string { return []string{string(s.Spec.NetworkRef.Name)} }),
-		kube.Index(ctx, indexer, &corev1.Pod{}, nodeIndex, func(p *corev1.Pod) []string { return []string{p.Spec.NodeName} }),
-	); err != nil {
+	if err := index(ctx, manager.GetFieldIndexer()); err != nil {
 		return err
 	}
-	instances, disks := &v1alpha1.InstanceList{}, &v1alpha1.DiskList{}
+	controllers := []func(ctrl.Manager) error{f.setUpInstances, f.setUpDisks, f.setUpFleets, f.setUpTypes, f.setUpNetworks, f.setUpSubnets}
+	for _, setUp := range controllers {
+		if err := setUp(manager); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func fleetOf(instance *v1alpha1.Instance) []string { return []string{instance.Status.Fleet} }
+
+func typeOf(instance *v1alpha1.Instance) []string {
+	return []string{string(instance.Spec.InstanceTypeRef.Name)}
+}
+
+func waitingKeyOf(instance *v1alpha1.Instance) []string {
+	ready := meta.FindStatusCondition(instance.Status.Conditions, v1alpha1.ConditionReady)
+	if ready != nil && slices.Contains(waitsForOthers, ready.Reason) {
+		return []string{waitingIndex}
+	}
+	return nil
+}
+
+func index(ctx context.Context, indexer client.FieldIndexer) error {
+	instance := &v1alpha1.Instance{}
+	disk := &v1alpha1.Disk{}
+	fleetOfDisk := func(disk *v1alpha1.Disk) []string { return []string{disk.Status.Fleet} }
+	holderOf := func(disk *v1alpha1.Disk) []string {
+		return []string{cmp.Or(disk.Status.InstanceRef, &v1alpha1.ClaimRef{}).Name}
+	}
+	networkOf := func(subnet *v1alpha1.Subnet) []string { return []string{string(subnet.Spec.NetworkRef.Name)} }
+	nodeOf := func(pod *corev1.Pod) []string { return []string{pod.Spec.NodeName} }
+	return errors.Join(
+		children.Index(ctx, indexer, disk),
+		kube.Index(ctx, indexer, instance, fleetIndex, fleetOf),
+		kube.Index(ctx, indexer, instance, typeIndex, typeOf),
+		kube.Index(ctx, indexer, instance, diskIndex, disksNamedBy),
+		kube.Index(ctx, indexer, instance, subnetIndex, subnetsUsedBy),
+		kube.Index(ctx, indexer, instance, waitingIndex, waitingKeyOf),
+		kube.Index(ctx, indexer, disk, fleetIndex, fleetOfDisk),
+		kube.Index(ctx, indexer, disk, diskIndex, holderOf),
+		kube.Index(ctx, indexer, &v1alpha1.Subnet{}, networkIndex, networkOf),
+		kube.Index(ctx, indexer, &corev1.Pod{}, nodeIndex, nodeOf),
+	)
+}
+
+// notHeartbeat ignores an update of a Fleet that only shows that its agent is alive.
+var notHeartbeat = onChange(func(was, is *v1alpha1.Fleet) bool {
+	return was.Generation != is.Generation ||
+		was.Status.State != is.Status.State ||
+		was.Status.Certificate != is.Status.Certificate ||
+		!equality.Semantic.DeepEqual(was.Labels, is.Labels) ||
+		!equality.Semantic.DeepEqual(was.Status.Allocatable, is.Status.Allocatable)
+})
+
+// usageChanged passes an update of an Instance that has taken something, or given something up.
+var usageChanged = onChange(func(was, is *v1alpha1.Instance) bool {
+	return usageOf(was) != usageOf(is) ||
+		isDown(&was.Status) != isDown(&is.Status) ||
+		!slices.Equal(devicesOf(&was.Status), devicesOf(&is.Status))
+})
+
+func (f *Family) setUpInstances(manager ctrl.Manager) error {
+	instances := &v1alpha1.InstanceList{}
+	owner := children.EnqueueOwner("Instance")
 	waiting := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []ctrl.Request {
 		return kube.Requests(ctx, f.Client, &v1alpha1.InstanceList{}, client.MatchingFields{waitingIndex: waitingIndex})
 	})
-	notHeartbeat := onChange(func(was, is *v1alpha1.Fleet) bool {
-		return was.Generation != is.Generation || was.Status.State != is.Status.State || !equality.Semantic.DeepEqual(was.Labels, is.Labels) ||
-			!equality.Semantic.DeepEqual(was.Status.Allocatable, is.Status.Allocatable) || was.Status.Certificate != is.Status.Certificate
+	hostOrRestartChanged := onChange(func(was, is *v1alpha1.Instance) bool {
+		return !equality.Semantic.DeepEqual(was.Status.Host, is.Status.Host) ||
+			was.Status.Fleet != is.Status.Fleet ||
+			was.Annotations[v1alpha1.AnnotationRestart] != is.Annotations[v1alpha1.AnnotationRestart]
 	})
-	holdings := onChange(func(was, is *v1alpha1.Instance) bool {
-		return usageOf(was) != usageOf(is) || isDown(&was.Status) != isDown(&is.Status) || !slices.Equal(devicesOf(&was.Status), devicesOf(&is.Status))
-	})
-	owner := children.EnqueueOwner("Instance")
-	return errors.Join(
-		f.Controller(manager, instance, instances).
-			Watches(instance, &handler.EnqueueRequestForObject{}, onChange(func(was, is *v1alpha1.Instance) bool {
-				return !equality.Semantic.DeepEqual(was.Status.Host, is.Status.Host) || was.Status.Fleet != is.Status.Fleet ||
-					was.Annotations[v1alpha1.AnnotationRestart] != is.Annotations[v1alpha1.AnnotationRestart]
-			})).
-			Watches(instance, waiting, holdings).
-			Watches(&corev1.Service{}, owner).Watches(&corev1.Pod{}, owner).
-			Watches(&v1alpha1.Fleet{}, kube.EnqueueIndexed(f.Client, instances, fleetIndex), notHeartbeat).Watches(&v1alpha1.Fleet{}, waiting, notHeartbeat).
-			Watches(&v1alpha1.InstanceType{}, kube.EnqueueIndexed(f.Client, instances, typeIndex)).
-			Watches(&v1alpha1.Disk{}, kube.EnqueueIndexed(f.Client, instances, diskIndex)).
-			Watches(&v1alpha1.Network{}, kube.EnqueueAll(f.Client, instances)).Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, instances)).
-			Watches(&corev1.ResourceQuota{}, waiting, builder.WithPredicates(quotaChanged)).
-			Complete(health.Reconciler(f.Client, instanceReconciler{f})),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Disk{}).
-			Watches(instance, kube.EnqueueIndexed(f.Client, disks, diskIndex)).
-			Watches(&v1alpha1.DiskType{}, kube.EnqueueAll(f.Client, disks)).Watches(&v1alpha1.Fleet{}, kube.EnqueueAll(f.Client, disks), notHeartbeat).
-			Watches(&corev1.ResourceQuota{}, kube.EnqueueAll(f.Client, disks), builder.WithPredicates(quotaChanged)).
-			Complete(health.Reconciler(f.Client, diskReconciler{f})),
-		kube.Index(ctx, indexer, &v1alpha1.Disk{}, diskIndex, func(d *v1alpha1.Disk) []string {
-			return []string{cmp.Or(d.Status.InstanceRef, &v1alpha1.ClaimRef{}).Name}
-		}),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Fleet{}).Watches(instance, naming(false, fleetOf), holdings).
-			Complete(health.Reconciler(f.Client, fleetReconciler{f, &sync.Map{}})),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.InstanceType{}).Watches(instance, naming(false, typeOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-			Complete(health.Reconciler(f.Client, typeReconciler{f})),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Network{}).Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, &v1alpha1.NetworkList{})).
-			Complete(health.Reconciler(f.Client, networkReconciler{f})),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Subnet{}).Watches(instance, naming(true, subnetsUsedBy), holdings).
-			Watches(&v1alpha1.Network{}, kube.EnqueueIndexed(f.Client, &v1alpha1.SubnetList{}, networkIndex)).Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, &v1alpha1.SubnetList{})).
-			Complete(health.Reconciler(f.Client, subnetReconciler{f})),
-	)
+	return f.Controller(manager, &v1alpha1.Instance{}).
+		Watches(&v1alpha1.Instance{}, &handler.EnqueueRequestForObject{}, hostOrRestartChanged).
+		Watches(&v1alpha1.Instance{}, waiting, usageChanged).
+		Watches(&corev1.Service{}, owner).
+		Watches(&corev1.Pod{}, owner).
+		Watches(&v1alpha1.Fleet{}, kube.EnqueueIndexed(f.Client, instances, fleetIndex), notHeartbeat).
+		Watches(&v1alpha1.Fleet{}, waiting, notHeartbeat).
+		Watches(&v1alpha1.InstanceType{}, kube.EnqueueIndexed(f.Client, instances, typeIndex)).
+		Watches(&v1alpha1.Disk{}, kube.EnqueueIndexed(f.Client, instances, diskIndex)).
+		Watches(&v1alpha1.Network{}, kube.EnqueueAll(f.Client, instances)).
+		Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, instances)).
+		Watches(&corev1.ResourceQuota{}, waiting, builder.WithPredicates(quotaChanged)).
+		Complete(driver.New(f.Driver, f.instanceKind()))
+}
+
+func (f *Family) setUpDisks(manager ctrl.Manager) error {
+	disks := &v1alpha1.DiskList{}
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.Disk{}).
+		Watches(&v1alpha1.Instance{}, kube.EnqueueIndexed(f.Client, disks, diskIndex)).
+		Watches(&v1alpha1.DiskType{}, kube.EnqueueAll(f.Client, disks)).
+		Watches(&v1alpha1.Fleet{}, kube.EnqueueAll(f.Client, disks), notHeartbeat).
+		Watches(&corev1.ResourceQuota{}, kube.EnqueueAll(f.Client, disks), builder.WithPredicates(quotaChanged)).
+		Complete(driver.New(f.Driver, f.diskKind()))
+}
+
+func (f *Family) setUpFleets(manager ctrl.Manager) error {
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.Fleet{}).
+		Watches(&v1alpha1.Instance{}, naming(false, fleetOf), usageChanged).
+		Complete(driver.New(f.Driver, f.fleetKind()))
+}
+
+// setUpTypes does without the driver, because an InstanceType has no status.
+func (f *Family) setUpTypes(manager ctrl.Manager) error {
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.InstanceType{}).
+		Watches(&v1alpha1.Instance{}, naming(false, typeOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Complete(health.RetryConflicts(f.Client, typeReconciler{f}))
+}
+
+func (f *Family) setUpNetworks(manager ctrl.Manager) error {
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.Network{}).
+		Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, &v1alpha1.NetworkList{})).
+		Complete(driver.New(f.Driver, f.networkKind()))
+}
+
+func (f *Family) setUpSubnets(manager ctrl.Manager) error {
+	subnets := &v1alpha1.SubnetList{}
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.Subnet{}).
+		Watches(&v1alpha1.Instance{}, naming(true, subnetsUsedBy), usageChanged).
+		Watches(&v1alpha1.Network{}, kube.EnqueueIndexed(f.Client, subnets, networkIndex)).
+		Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, subnets)).
+		Complete(driver.New(f.Driver, f.subnetKind()))
 }
 
 // quotaChanged passes over Kubernetes' own counting.

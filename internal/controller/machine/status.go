@@ -2,6 +2,7 @@ package machine
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,69 +13,108 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-func (p *pass) describe(verdict power.Verdict) {
-	instance, status := p.instance, &p.instance.Status
-	assigned, host := cmp.Or(status.Assignment, &v1alpha1.Assignment{}), cmp.Or(status.Host, &v1alpha1.HostStatus{})
-	pending := p.describeDevices(assigned, host)
+// onHost returns what the host has been told to run, and what it reports. Each is empty if there is none yet.
+func (p *pass) onHost() (*v1alpha1.Assignment, *v1alpha1.HostStatus) {
+	status := &p.instance.Status
+	return cmp.Or(status.Assignment, &v1alpha1.Assignment{}), cmp.Or(status.Host, &v1alpha1.HostStatus{})
+}
+
+// booted reports whether the guest runs, and has been through the latest restart that was asked for.
+func (p *pass) booted() bool {
+	assigned, host := p.onHost()
+	return p.serving() && host.BootToken == assigned.BootToken
+}
+
+// reportGuest lists the guest's devices in status, and reports what is wrong with it or its host.
+func (p *pass) reportGuest(verdict power.Verdict) {
+	pending := p.describeDevices(p.onHost())
+	p.Report.Add(p.hostProblem())
+	p.Report.Add(p.fleetProblem())
+	if verdict.Mode != power.Awake {
+		return
+	}
+	if !p.booted() {
+		p.Report.Add(health.Waiting(v1alpha1.ReasonBooting, "its guest is starting"))
+		return
+	}
+	if len(pending) > 0 {
+		p.Report.Add(health.Waiting(v1alpha1.ReasonBooting, "waiting for its guest to be given %s", health.Some(pending)))
+	}
+	if route := verdict.Route; route != nil && route.Status.ClosedPort != 0 {
+		p.Report.Add(p.closedPortProblem(route.Status.ClosedPort))
+	}
+}
+
+// Describe implements power.Steps.
+func (p *pass) Describe(verdict power.Verdict, problem *health.Problem) power.Outcome {
+	p.describeRestartRequired()
+	assigned, host := p.onHost()
 	awake := running(assigned.Size, host)
-	outcome := power.Outcome{State: v1alpha1.StateStarting, Gone: isDown(status), Requests: corev1.ResourceList{
-		corev1.ResourceCPU: *resource.NewQuantity(awake.cpus, resource.DecimalSI), corev1.ResourceMemory: *resource.NewQuantity(awake.memory, resource.BinarySI),
-	}}
-	p.report.Add(p.hostProblem())
-	p.report.Add(p.fleetProblem())
-	reason, message := verdict.Reason, verdict.Message
-	switch {
-	case verdict.Mode != power.Awake:
-		if host.State == v1alpha1.HostHibernated {
-			verdict.Message += "; " + bytesText(host.SavedBytes) + " on disk"
-		}
-	case !p.serving() || host.BootToken != assigned.BootToken:
-		p.report.Add(health.Waiting(v1alpha1.ReasonBooting, "its guest is starting"))
-	default:
-		outcome.State, reason, message = v1alpha1.StateRunning, v1alpha1.ReasonRunning, "its guest runs on "+status.Fleet
-		if host.Accelerator == "tcg" {
-			message += ", emulated, which is much slower than KVM"
-		}
-		if host.MemoryLost != "" {
-			reason, message = v1alpha1.ReasonMemoryLost, host.MemoryLost
-		}
-		if len(pending) > 0 {
-			p.report.Add(health.Waiting(v1alpha1.ReasonBooting, "waiting for its guest to be given %s", health.Some(pending)))
-		}
-		if route := verdict.Route; route != nil && route.Status.ClosedPort != 0 {
-			p.report.Add(p.closedPortProblem(route.Status.ClosedPort))
-		}
+	outcome := power.Outcome{
+		State:   v1alpha1.StateStarting,
+		Backend: p.state(),
+		Requests: corev1.ResourceList{
+			corev1.ResourceCPU:    *resource.NewQuantity(awake.cpus, resource.DecimalSI),
+			corev1.ResourceMemory: *resource.NewQuantity(awake.memory, resource.BinarySI),
+		},
 	}
-	p.report.Add(verdict.Problem)
-	problem, conditions := p.report.Worst(), power.Conditions(instance)
-	if was := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady); problem == nil && reason == v1alpha1.ReasonMemoryLost && was != nil && was.Reason != reason {
-		p.Announce(instance, corev1.EventTypeWarning, reason, message)
+	if problem != nil && problem.Reason != v1alpha1.ReasonBooting {
+		outcome.Awaits = problem.Message
 	}
-	power.Describe(instance, verdict, outcome.Beset(problem), p.now)
-	if status.State == v1alpha1.StateWaking && problem != nil && problem.Reason != v1alpha1.ReasonBooting {
-		status.Why = health.Clip(problem.Message)
+	if verdict.Mode != power.Awake && host.State == v1alpha1.HostHibernated {
+		outcome.Detail = bytesText(host.SavedBytes) + " on disk"
 	}
-	conditions.SetReady(problem, reason, message)
-	if host.Size != (v1alpha1.MachineSize{}) && host.Size != assigned.Size {
-		conditions.Set(v1alpha1.ConditionRestartRequired, true, v1alpha1.ReasonSizeChanged, fmt.Sprintf("it gets %s and %s at its next boot; run: dormouse vm restart -n %s %s",
-			health.Count(int(assigned.Size.CPUs), "CPU"), bytesText(assigned.Size.MemoryBytes), instance.Namespace, instance.Name))
-	} else {
-		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionRestartRequired)
+	if verdict.Mode != power.Awake || !p.booted() {
+		return outcome
 	}
+
+	outcome.State = v1alpha1.StateRunning
+	outcome.ReadyReason = v1alpha1.ReasonRunning
+	outcome.ReadyMessage = "its guest runs on " + p.instance.Status.Fleet
+	if host.Accelerator == "tcg" {
+		outcome.ReadyMessage += ", emulated, which is much slower than KVM"
+	}
+	if host.MemoryLost != "" {
+		outcome.ReadyReason = v1alpha1.ReasonMemoryLost
+		outcome.ReadyMessage = host.MemoryLost
+		p.AfterStatus(p.recordMemoryLost)
+	}
+	return outcome
+}
+
+// recordMemoryLost warns once of a guest that had to boot again. It is Ready, so the driver would not.
+func (p *pass) recordMemoryLost(context.Context) error {
+	ready := driver.NewReason(p.Stored, p.instance, v1alpha1.ConditionReady)
+	if ready != nil && ready.Reason == v1alpha1.ReasonMemoryLost {
+		p.Event(corev1.EventTypeWarning, ready.Reason, ready.Message)
+	}
+	return nil
+}
+
+func (p *pass) describeRestartRequired() {
+	assigned, host := p.onHost()
+	if host.Size == (v1alpha1.MachineSize{}) || host.Size == assigned.Size {
+		meta.RemoveStatusCondition(&p.instance.Status.Conditions, v1alpha1.ConditionRestartRequired)
+		return
+	}
+	message := fmt.Sprintf("it gets %s and %s at its next boot; run: dormouse vm restart -n %s %s",
+		health.Count(int(assigned.Size.CPUs), "CPU"), bytesText(assigned.Size.MemoryBytes), p.instance.Namespace, p.instance.Name)
+	p.Conditions().Set(v1alpha1.ConditionRestartRequired, true, v1alpha1.ReasonSizeChanged, message)
 }
 
 // closedPortProblem blames the guest only once it has had its time to start.
 func (p *pass) closedPortProblem(port int32) *health.Problem {
 	instance := p.instance
-	left := p.holdTimeout()
+	left := power.HoldTimeout(p.Object)
 	if status := &instance.Status; status.State == v1alpha1.StateRunning && status.Since != nil {
-		left -= p.now.Sub(status.Since.Time)
+		left -= p.Now.Sub(status.Since.Time)
 	}
 	if left > 0 {
-		p.recheck = health.Soonest(p.recheck, left)
+		p.RequeueAfter(left)
 		return health.Waiting(v1alpha1.ReasonBooting, "its guest is starting, and does not listen on port %d yet", port)
 	}
 	return health.Waiting(v1alpha1.ReasonPortNotListening, "its guest does not listen on port %d; see whether it has booted with: dormouse logs -n %s %s", port, instance.Namespace, instance.Name)

@@ -138,7 +138,7 @@ func (r claimReconciler) Reconcile(ctx context.Context, claim *v1alpha1.PortClai
 	if worst := report.Worst(); worst != nil {
 		return ctrl.Result{}, worst
 	}
-	if wanted || report.Outdated() {
+	if wanted || report.Conflicted() {
 		return report.Result(0)
 	}
 	if rest := r.PortRest - r.Clock.Since(claim.Spec.ReleasedAt.Time); rest > 0 {

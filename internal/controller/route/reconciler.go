@@ -69,7 +69,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, route *v1alpha1.WakeRoute) (
 		return report.Result(0)
 	}
 	report.Add(r.publish(ctx, route))
-	if report.Outdated() {
+	if report.Conflicted() {
 		return report.Result(0)
 	}
 	// A passing failure leaves the slices as they were, so it must not make a working route look broken.

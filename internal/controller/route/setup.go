@@ -66,9 +66,9 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct cli
 			return kube.Requests(ctx, r.Client, &v1alpha1.PortClaimList{}, claimsOf(route))
 		}), relevant)
 	return errors.Join(
-		routes.Complete(health.Reconciler(r.Client, r)),
-		claims.Complete(health.Reconciler(r.Client, claimReconciler{r})),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Tunnel{}).Complete(health.Reconciler(r.Client, tunnelReconciler{r})),
+		routes.Complete(health.RetryConflicts(r.Client, r)),
+		claims.Complete(health.RetryConflicts(r.Client, claimReconciler{r})),
+		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Tunnel{}).Complete(health.RetryConflicts(r.Client, tunnelReconciler{r})),
 	)
 }
 

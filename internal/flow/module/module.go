@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime/debug"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -32,7 +33,6 @@ import (
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/flow/trace"
 	"dormouse.dev/dormouse/internal/power/control"
-	"dormouse.dev/dormouse/internal/reconcile/footprint"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
@@ -202,7 +202,8 @@ func (f *flows) started(request *http.Request) error {
 		}
 	}
 	if !f.ready.Swap(true) {
-		footprint.Settle()
+		// Give back the memory that only start-up needed.
+		debug.FreeOSMemory()
 	}
 	return nil
 }

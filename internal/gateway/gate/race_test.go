@@ -131,10 +131,15 @@ func (w *world) ask(l *leader, r *replica) {
 // step stores the next gate. With suspects, it starts a drain whatever the use, as stale usage could make it.
 func (w *world) step(l *leader, suspects bool) {
 	route := w.routes[l.route]
-	seen := power.Seen{Request: route.request, Down: !w.scaledUp}
+	seen := power.Seen{Request: route.request}
+	if !w.scaledUp {
+		seen.State = power.BackendTerminating
+	}
 	for _, p := range last(w.pods) {
-		if seen.Down = seen.Down && p.terminating; p.terminating {
-			seen.Retiring = append(seen.Retiring, p.uid)
+		if p.terminating {
+			seen.Terminating = append(seen.Terminating, p.uid)
+		} else {
+			seen.State = power.BackendStarted
 		}
 	}
 	// A replica that started after the drain was recorded is closed already, and one that died carries nothing.
@@ -156,7 +161,7 @@ func (w *world) step(l *leader, suspects bool) {
 
 // scale acts on the gate as the leader read it, under the Deployment's optimistic lock alone.
 func (w *world) scale(l *leader) {
-	if run := power.Runs(w.routes[l.route].Gate); run != w.scaledUp && l.scale == w.scaleVersion {
+	if run := power.DepthOf(w.routes[l.route].Gate) == power.DepthRunning; run != w.scaledUp && l.scale == w.scaleVersion {
 		w.scaledUp = run
 		w.scaleVersion++
 	}

@@ -144,7 +144,7 @@ func (a *Agent) setUp(ctx context.Context, manager ctrl.Manager) error {
 			return []string{string(instance.Status.ID)}
 		}),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Instance{}).WatchesRawSource(source.TypedChannel(a.instanceEvents, byKey)).Complete(reconcile.Func(a.reconcileInstance)),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Disk{}).Complete(health.Reconciler(a.Client, diskReconciler{a})),
+		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Disk{}).Complete(health.RetryConflicts(a.Client, diskReconciler{a})),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Fleet{}).Complete(reconcile.Func(a.reconcilePeers)),
 		manager.Add(runnable(a.reportFleet)),
 		manager.Add(runnable(func(ctx context.Context) error {

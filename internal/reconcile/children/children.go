@@ -70,8 +70,9 @@ type Policy struct {
 	WriteOnce bool
 	// Outlive leaves out the owner reference, so that nothing but Delete removes the child.
 	Outlive bool
-	// Bequeath, with Outlive, has the child end with the Environment that its owner is a member of, if there is one.
-	Bequeath bool
+	// OwnedByParent, with Outlive, gives the child an owner reference to its owner's own controller, if that is
+	// of one of Dormouse's kinds. The garbage collector then deletes the child with that object.
+	OwnedByParent bool
 	// GiveBack returns the child as it was, in place of deleting it, if a user handed it over.
 	GiveBack bool
 }

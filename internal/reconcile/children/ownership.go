@@ -46,31 +46,33 @@ func (s *Set) Mark(object client.Object, policy Policy) {
 		if hasOurInstanceLabel(object) {
 			object.SetLabels(withoutKey(object.GetLabels(), labelInstance))
 		}
-		refs = append(slices.DeleteFunc(refs, isEnvironment), s.heirs(policy)...)
+		refs = append(slices.DeleteFunc(refs, isOurs), s.parentRefs(policy)...)
 	} else {
 		refs = append(refs, *metav1.NewControllerRef(s.owner, s.kind))
 	}
 	object.SetOwnerReferences(refs)
 }
 
-func isEnvironment(ref metav1.OwnerReference) bool {
-	return ref.Kind == "Environment" && strings.HasPrefix(ref.APIVersion, v1alpha1.GroupVersion.Group+"/")
+// isOurs reports whether ref refers to one of Dormouse's kinds.
+func isOurs(ref metav1.OwnerReference) bool {
+	return strings.HasPrefix(ref.APIVersion, v1alpha1.GroupVersion.Group+"/")
 }
 
-// EnvironmentOf returns the Environment that controls object, or nil.
-func EnvironmentOf(object metav1.Object) *metav1.OwnerReference {
-	if controller := metav1.GetControllerOfNoCopy(object); controller != nil && isEnvironment(*controller) {
+// ParentOf returns object's controller if that is of one of Dormouse's kinds, and otherwise nil.
+func ParentOf(object metav1.Object) *metav1.OwnerReference {
+	if controller := metav1.GetControllerOfNoCopy(object); controller != nil && isOurs(*controller) {
 		return controller
 	}
 	return nil
 }
 
-// heirs returns the references that a child has in place of one to its owner.
-func (s *Set) heirs(policy Policy) []metav1.OwnerReference {
-	if env := EnvironmentOf(s.owner); env != nil && policy.Bequeath {
-		return []metav1.OwnerReference{{APIVersion: env.APIVersion, Kind: env.Kind, Name: env.Name, UID: env.UID}}
+// parentRefs returns the owner references of a child that outlives its owner.
+func (s *Set) parentRefs(policy Policy) []metav1.OwnerReference {
+	parent := ParentOf(s.owner)
+	if parent == nil || !policy.OwnedByParent {
+		return nil
 	}
-	return nil
+	return []metav1.OwnerReference{{APIVersion: parent.APIVersion, Kind: parent.Kind, Name: parent.Name, UID: parent.UID}}
 }
 
 // Disown makes a child the user's own.
@@ -85,8 +87,8 @@ func (s *Set) Disown(ctx context.Context, child client.Object) error {
 func (s *Set) marked(object client.Object, policy Policy) bool {
 	referenced := HolderOf(object) == s.owner.GetUID()
 	if policy.Outlive {
-		heirs := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), func(ref metav1.OwnerReference) bool { return !isEnvironment(ref) })
-		referenced = !slices.ContainsFunc(object.GetOwnerReferences(), s.refersToOwner) && slices.Equal(heirs, s.heirs(policy)) && !hasOurInstanceLabel(object)
+		ours := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), func(ref metav1.OwnerReference) bool { return !isOurs(ref) })
+		referenced = !slices.ContainsFunc(object.GetOwnerReferences(), s.refersToOwner) && slices.Equal(ours, s.parentRefs(policy)) && !hasOurInstanceLabel(object)
 	}
 	return referenced && object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy && object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.mark()
 }

@@ -18,18 +18,11 @@ const (
 	largeHeap, largeHeapGrowth = 48 << 20, 40
 )
 
-// Settle gives back what only start-up needed.
-func Settle() {
-	debug.FreeOSMemory()
-	unmapProgram()
-}
-
 // Keep gives memory back whenever a burst of work has ended, until ctx ends. These servers rest
 // nearly all the time, and a resting Go program collects too rarely to do that by itself.
 func Keep(ctx context.Context) {
 	// No server offers a heap profile, and its records would only grow.
 	runtime.MemProfileRate = 0
-	unmapProgram()
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()

@@ -29,9 +29,9 @@ type conflictError struct{ cause error }
 
 func (e *conflictError) Error() string { return e.cause.Error() }
 
-// Reconciler adapts a typed reconciler to a controller. Losing a race for a write is routine, so that is retried
+// RetryConflicts adapts a typed reconciler to a controller. Losing a race for a write is routine, so that is retried
 // soon and in silence. If it keeps happening the retries slow down, and the log and the object's status say so.
-func Reconciler[Kind client.Object](api client.Client, typed reconcile.ObjectReconciler[Kind]) reconcile.Reconciler {
+func RetryConflicts[Kind client.Object](api client.Client, typed reconcile.ObjectReconciler[Kind]) reconcile.Reconciler {
 	inner := reconcile.AsReconciler(api, typed)
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](firstConflictRetry, maxConflictRetry)
 	return reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -61,8 +61,7 @@ func reportConflict(ctx context.Context, api client.Client, request reconcile.Re
 		return client.IgnoreNotFound(err)
 	}
 	before := object.DeepCopyObject()
-	conditions := Conditions{List: &object.GetCommonStatus().Conditions, Generation: object.GetGeneration()}
-	conditions.SetReady(Waiting(v1alpha1.ReasonWriteConflict,
+	ConditionsOf(object).SetReady(Waiting(v1alpha1.ReasonWriteConflict,
 		"%v; this keeps happening, so look for something else that writes the same object", conflict), "", "")
 	if equality.Semantic.DeepEqual(before, object) {
 		return nil

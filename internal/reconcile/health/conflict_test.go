@@ -31,7 +31,7 @@ func TestAConflictThatLastsSlowsDownAndIsReported(t *testing.T) {
 	api := fake.NewClientBuilder().WithScheme(kube.Scheme()).WithObjects(app).WithStatusSubresource(app).Build()
 	conflict := apierrors.NewConflict(schema.GroupResource{Resource: "services"}, "b", errors.New("changed"))
 	inner := &failsWith{conflict}
-	wrapped := Reconciler(api, inner)
+	wrapped := RetryConflicts(api, inner)
 	pass := func() (wait time.Duration, reported bool) {
 		result, err := wrapped.Reconcile(t.Context(), reconcile.Request{NamespacedName: client.ObjectKeyFromObject(app)})
 		if err := errors.Join(err, api.Get(t.Context(), client.ObjectKeyFromObject(app), app)); err != nil {

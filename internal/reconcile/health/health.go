@@ -66,12 +66,12 @@ type Report struct {
 	conflict error
 }
 
-// Add records err, which may be nil, and reports whether it was.
-func (r *Report) Add(err error) (ok bool) {
+// Add records err, which may be nil, or a nil *Problem.
+func (r *Report) Add(err error) {
 	problem, isProblem := errors.AsType[*Problem](err)
 	switch {
 	case err == nil || isProblem && problem == nil:
-		return true
+		return
 	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
 		r.conflict = err
 	case isProblem:
@@ -83,11 +83,10 @@ func (r *Report) Add(err error) (ok bool) {
 		r.problems = append(r.problems, Waiting(v1alpha1.ReasonReconcileError, "%v; this is being retried", err))
 		r.failures = append(r.failures, err)
 	}
-	return false
 }
 
-// Outdated reports whether a write lost a race. What was observed is then stale, and not worth publishing.
-func (r *Report) Outdated() bool { return r.conflict != nil }
+// Conflicted reports whether a write lost a race. What was observed is then stale, and not worth publishing.
+func (r *Report) Conflicted() bool { return r.conflict != nil }
 
 // Failure returns the errors that are worth a retry with back-off.
 func (r *Report) Failure() error { return errors.Join(r.failures...) }
@@ -104,6 +103,11 @@ func (r *Report) Worst() *Problem {
 type Conditions struct {
 	List       *[]metav1.Condition
 	Generation int64
+}
+
+// ConditionsOf returns an editor of object's conditions.
+func ConditionsOf(object v1alpha1.Object) Conditions {
+	return Conditions{List: &object.GetCommonStatus().Conditions, Generation: object.GetGeneration()}
 }
 
 // Set sets a condition to true or false.

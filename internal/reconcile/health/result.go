@@ -10,7 +10,7 @@ import (
 const stalledRetry = 30 * time.Second
 
 // Result says when to reconcile again: after wait, unless that is zero or the report asks for sooner.
-// The reconciler must be wrapped by Reconciler, which retries a lost race.
+// The reconciler must be wrapped by RetryConflicts, which retries a lost race.
 func (r *Report) Result(wait time.Duration) (reconcile.Result, error) {
 	if err := r.Failure(); err != nil {
 		return reconcile.Result{}, err

@@ -71,27 +71,3 @@ func ResolvePort(spec *corev1.PodSpec, port intstr.IntOrString) (number int32, n
 	}
 	return port.IntVal, ""
 }
-
-// Requests returns the CPU and memory that so many pods hold while they run.
-func Requests(spec *corev1.PodSpec, replicas int32) corev1.ResourceList {
-	var total corev1.ResourceList
-	for _, container := range LongRunning(spec) {
-		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-			request, ok := container.Resources.Requests[name]
-			if !ok {
-				// Kubernetes requests the limit, if that is all there is.
-				if request, ok = container.Resources.Limits[name]; !ok {
-					continue
-				}
-			}
-			request = request.DeepCopy()
-			request.Mul(int64(replicas))
-			request.Add(total[name])
-			if total == nil {
-				total = corev1.ResourceList{}
-			}
-			total[name] = request
-		}
-	}
-	return total
-}

@@ -30,6 +30,7 @@ func SlimSpec(spec *corev1.PodSpec) {
 	*spec = corev1.PodSpec{
 		NodeName: spec.NodeName, HostNetwork: spec.HostNetwork, ReadinessGates: spec.ReadinessGates,
 		InitContainers: spec.InitContainers, Containers: spec.Containers,
+		Resources: spec.Resources, Overhead: spec.Overhead,
 	}
 	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i, c := range containers {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
@@ -54,9 +55,11 @@ func (c *cluster) applyClaims(ctx context.Context) error {
 			err = c.missing("PersistentVolumeClaim " + c.controlName(i))
 		}
 		// The other members of its etcd can do without it.
-		if len(c.control) > 1 && !c.Report.Add(err) {
+		if err != nil && len(c.control) > 1 {
+			c.Report.Add(err)
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		claim = &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: c.controlName(i), Labels: c.labels(controlPlane)}, Spec: corev1.PersistentVolumeClaimSpec{
@@ -108,7 +111,8 @@ func (c *cluster) applyControlPlane(ctx context.Context, release Version) (done 
 	whole, done := !slices.ContainsFunc(c.control, unready), true
 	for i, have := range c.control {
 		current, err := c.applyPod(ctx, have, c.controlPod(release, i), release, whole && done || unready(have))
-		if c.Report.Add(err) && unready(have) {
+		c.Report.Add(err)
+		if err == nil && unready(have) {
 			c.Report.Add(c.diagnose(have, "its control plane is starting"))
 		} else if !current {
 			c.Report.Add(health.Waiting(v1alpha1.ReasonRollingOut, "its control plane is being replaced, to run %s", release.Version))
@@ -120,9 +124,9 @@ func (c *cluster) applyControlPlane(ctx context.Context, release Version) (done 
 
 func (c *cluster) diagnose(pod *corev1.Pod, otherwise string) *health.Problem {
 	if pod != nil {
-		diagnosis := pods.Diagnose([]corev1.Pod{*pod}, c.Now, c.holdTimeout())
+		diagnosis := pods.Diagnose([]corev1.Pod{*pod}, c.Now, power.HoldTimeout(c.Devenv))
 		// Every API server fails its probe at first.
-		if c.RecheckIn(diagnosis.Recheck); diagnosis.Problem != nil && diagnosis.Problem.Reason != v1alpha1.ReasonRollingOut {
+		if c.RequeueAfter(diagnosis.Recheck); diagnosis.Problem != nil && diagnosis.Problem.Reason != v1alpha1.ReasonRollingOut {
 			return diagnosis.Problem
 		}
 	}
@@ -162,7 +166,7 @@ func (c *cluster) noteControlPlane() {
 		}
 	}
 	if c.Status.ControlPlane = nodes; c.controllers == nil && c.serving() != nil {
-		c.RecheckIn(5 * time.Second)
+		c.RequeueAfter(5 * time.Second)
 	}
 }
 

@@ -13,7 +13,6 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -33,10 +32,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-const (
-	servicePort        = 443
-	defaultHoldTimeout = 5 * time.Minute
-)
+const servicePort = 443
 
 // Provider implements devenv.Provider.
 type Provider struct {
@@ -98,16 +94,16 @@ func (h *Provider) read(ctx context.Context, p *devenv.Pass) (c *cluster, err er
 	return c, health.Unobserved("its workers", err)
 }
 
-func (c *cluster) holdTimeout() time.Duration {
-	if c.Spec.Sleep != nil {
-		return c.Spec.Sleep.HoldTimeout.Or(defaultHoldTimeout)
+// state says how much of the cluster exists. It is gone once its control plane and its workers have all stopped.
+func (c *cluster) state() power.BackendState {
+	exists := func(pod *corev1.Pod) bool { return pod != nil }
+	switch {
+	case c.serving() != nil:
+		return power.BackendServing
+	case slices.ContainsFunc(c.control, exists) || exists(c.controllers) || !c.workersAreDown():
+		return power.BackendStarted
 	}
-	return defaultHoldTimeout
-}
-
-// isGone reports whether its control plane and its workers have all stopped.
-func (c *cluster) isGone() bool {
-	return !slices.ContainsFunc(c.control, func(pod *corev1.Pod) bool { return pod != nil }) && c.workersAreDown()
+	return power.BackendGone
 }
 
 // serving returns a pod whose API server is ready, or nil.
@@ -131,16 +127,21 @@ func (h *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Obs
 		return seen, err
 	}
 	seen.Subject = &power.Subject{
-		Target: p.Devenv, HoldTimeout: c.holdTimeout(), AllowFrom: p.Spec.AllowFrom, OnlyByGateway: true, Serving: c.serving() != nil, Service: p.Name,
-		Ports:   []v1alpha1.RoutePort{{PortPolicy: v1alpha1.PortPolicy{Port: servicePort}, Name: "https", TargetPort: link.APIPort}},
-		Backend: v1alpha1.Backend{Pods: &v1alpha1.PodBackend{Kind: "Devenv", Name: p.Name, Labels: c.labels(controlPlane), Selector: c.selector()}},
-		Down:    c.isGone() && c.controllers == nil,
-		// A wake need not wait: its pods are ended last and all at once, and a pod's name keeps a second etcd off its claim.
-		Stuck: true,
+		// A wake need not wait for a stop. The pods are ended last and all at once, and a pod's name keeps a second etcd off its claim.
+		Observed:  power.Observed{State: c.state(), Stop: power.StopNotAwaited},
+		AllowFrom: p.Spec.AllowFrom,
+		Service:   p.Name,
+		Ports:     []v1alpha1.RoutePort{{PortPolicy: v1alpha1.PortPolicy{Port: servicePort}, Name: "https", TargetPort: link.APIPort}},
+		Backend: v1alpha1.Backend{Pods: &v1alpha1.PodBackend{
+			Kind:     "Devenv",
+			Name:     p.Name,
+			Labels:   c.labels(controlPlane),
+			Selector: c.selector(),
+		}},
 	}
 	for _, pod := range c.control {
 		if pod != nil && pod.DeletionTimestamp != nil {
-			seen.Subject.Retiring = append(seen.Subject.Retiring, pod.UID)
+			seen.Subject.Terminating = append(seen.Subject.Terminating, pod.UID)
 		}
 	}
 	if problem := c.hopeless(); problem != nil {
@@ -160,7 +161,7 @@ func (c *cluster) hopeless() *health.Problem {
 		}
 	}
 	if len(existing) > 0 {
-		if problem := pods.Diagnose(existing, c.Now, c.holdTimeout()).Problem; problem != nil && problem.Stalled && c.serving() == nil {
+		if problem := pods.Diagnose(existing, c.Now, power.HoldTimeout(c.Devenv)).Problem; problem != nil && problem.Stalled && c.serving() == nil {
 			return problem
 		}
 		return nil
@@ -170,7 +171,7 @@ func (c *cluster) hopeless() *health.Problem {
 	}
 	// A pass that was to make its pods has made none.
 	if slices.Contains([]v1alpha1.State{v1alpha1.StateStarting, v1alpha1.StateWaking, v1alpha1.StateFailed}, c.Status.State) {
-		return power.Conditions(c.Devenv).StillStalled(v1alpha1.ReasonDataMissing, v1alpha1.ReasonChildRefused, v1alpha1.ReasonNameTaken)
+		return health.ConditionsOf(c.Devenv).StillStalled(v1alpha1.ReasonDataMissing, v1alpha1.ReasonChildRefused, v1alpha1.ReasonNameTaken)
 	}
 	return nil
 }
@@ -178,11 +179,12 @@ func (c *cluster) hopeless() *health.Problem {
 // Ensure implements devenv.Provider.
 func (h *Provider) Ensure(ctx context.Context, p *devenv.Pass, verdict power.Verdict) (standing devenv.Standing) {
 	c, err := h.read(ctx, p)
-	if !p.Report.Add(err) {
+	if err != nil {
+		p.Report.Add(err)
 		return standing
 	}
-	standing.Outcome = power.Outcome{Gone: c.isGone(), Requests: c.requests()}
-	if verdict.Run {
+	standing.Outcome = power.Outcome{Backend: c.state(), Requests: c.requests()}
+	if verdict.Depth == power.DepthRunning {
 		c.start(ctx, &standing)
 	} else {
 		c.stop(ctx)
@@ -198,7 +200,11 @@ func (c *cluster) start(ctx context.Context, standing *devenv.Standing) {
 		return
 	}
 	keys, err := c.applyCertificates(ctx)
-	if !c.Report.Add(err) || !c.Report.Add(c.applyClaims(ctx)) {
+	if err == nil {
+		err = c.applyClaims(ctx)
+	}
+	if err != nil {
+		c.Report.Add(err)
 		return
 	}
 	// Until then the data is untouched, and the spec may still go back.
@@ -208,7 +214,9 @@ func (c *cluster) start(ctx context.Context, standing *devenv.Standing) {
 	if c.applyControlPlane(ctx, release) {
 		c.Status.ServedVersion = release.Version
 	}
-	if standing.Kubeconfig, err = keys.kubeconfig(c.Devenv); !c.Report.Add(err) {
+	standing.Kubeconfig, err = keys.kubeconfig(c.Devenv)
+	if err != nil {
+		c.Report.Add(err)
 		return
 	}
 	awake := c.applyWorkers(ctx, keys)
@@ -219,7 +227,7 @@ func (c *cluster) start(ctx context.Context, standing *devenv.Standing) {
 	standing.Access = keys.access(serving)
 	c.Report.Add(c.furnish(ctx, standing.Access))
 	// A worker that does not come back must not cost the cluster its controllers for good.
-	if awake || c.controllers != nil || c.Now.Sub(cmp.Or(c.Status.LastWake, &v1alpha1.Wake{Time: c.CreationTimestamp}).Time.Time) > c.holdTimeout() && c.Status.State == v1alpha1.StateRunning {
+	if awake || c.controllers != nil || c.Now.Sub(cmp.Or(c.Status.LastWake, &v1alpha1.Wake{Time: c.CreationTimestamp}).Time.Time) > power.HoldTimeout(c.Devenv) && c.Status.State == v1alpha1.StateRunning {
 		c.Report.Add(c.applyControllers(ctx, serving))
 	}
 }
@@ -232,9 +240,17 @@ func (c *cluster) stop(ctx context.Context) {
 	for i := range c.workers {
 		c.Report.Add(c.setSuspended(ctx, &c.workers[i], true))
 	}
-	// One that cannot be saved says so. It only loses touch with its API server.
-	if slices.ContainsFunc(c.workers, func(worker v1alpha1.Instance) bool { return !isDown(&worker) && c.Report.Add(troubleOf(&worker)) }) {
-		return
+	// The control plane stops last. It does not wait for a worker that cannot be saved, which only loses touch with its API server.
+	for i := range c.workers {
+		worker := &c.workers[i]
+		if isDown(worker) {
+			continue
+		}
+		problem := troubleOf(worker)
+		if problem == nil {
+			return
+		}
+		c.Report.Add(problem)
 	}
 	for _, pod := range c.control {
 		if pod != nil {
@@ -251,9 +267,11 @@ func (c *cluster) applyService(ctx context.Context, verdict power.Verdict) {
 	if cmp.Or(c.Spec.ServiceType, corev1.ServiceTypeClusterIP) != corev1.ServiceTypeClusterIP {
 		service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 	}
-	if c.Report.Add(power.ApplyService(ctx, c.Children, service, verdict)) {
-		c.Status.Address, c.Status.IPAddress = net.JoinHostPort(c.Name+"."+c.Namespace, fmt.Sprint(servicePort)), devenv.BalancerAddress(service)
+	if err := power.ApplyService(ctx, c.Children, service, verdict); err != nil {
+		c.Report.Add(err)
+		return
 	}
+	c.Status.Address, c.Status.IPAddress = net.JoinHostPort(c.Name+"."+c.Namespace, fmt.Sprint(servicePort)), devenv.BalancerAddress(service)
 }
 
 // Remove implements devenv.Provider. The data goes last. What is left then, its Secrets and Services, goes with the Devenv.

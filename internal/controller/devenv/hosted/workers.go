@@ -51,11 +51,18 @@ func (c *cluster) shapes() map[v1alpha1.Pool]devenv.Shape {
 	shapes := map[v1alpha1.Pool]devenv.Shape{}
 	for _, pool := range []v1alpha1.Pool{v1alpha1.PoolWorker, v1alpha1.PoolGPU} {
 		made, problem := c.modelOf(pool)
+		if problem != nil {
+			c.Report.Add(problem)
+			continue
+		}
 		// Only the user's own choices count, since a new revision wakes a cluster, and costs it what is on its workers.
 		chosen := model{Minor: made.Minor, Selector: made.Selector, MachineType: devenv.PoolOf(c.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).MachineType}
-		if revision, err := children.Digest(&chosen); c.Report.Add(problem) && c.Report.Add(err) {
-			shapes[pool] = devenv.Shape{Selector: made.Selector, Revision: revision}
+		revision, err := children.Digest(&chosen)
+		if err != nil {
+			c.Report.Add(err)
+			continue
 		}
+		shapes[pool] = devenv.Shape{Selector: made.Selector, Revision: revision}
 	}
 	return shapes
 }
@@ -105,16 +112,24 @@ func (c *cluster) setSuspended(ctx context.Context, worker *v1alpha1.Instance, s
 	return c.Children.Patch(ctx, worker, func() { worker.Spec.Suspend = suspended })
 }
 
+// applyNetwork applies the workers' Network and its Subnet, which both have that name.
+func (c *cluster) applyNetwork(ctx context.Context, name string) error {
+	named := metav1.ObjectMeta{Name: name, Labels: c.labels("network")}
+	if err := c.Children.Apply(ctx, &v1alpha1.Network{ObjectMeta: named, Spec: c.Network}, children.Policy{}); err != nil {
+		return err
+	}
+	subnet := v1alpha1.SubnetSpec{NetworkRef: v1alpha1.NameRef{Name: v1alpha1.ObjectName(name)}, CIDRs: []string{link.NodeRange}}
+	return c.Children.Apply(ctx, &v1alpha1.Subnet{ObjectMeta: named, Spec: subnet}, children.Policy{})
+}
+
 // applyWorkers reports whether all those that have ever joined are running.
 func (c *cluster) applyWorkers(ctx context.Context, keys keyring) (awake bool) {
 	if !c.Machines || len(c.Status.Workers)+len(c.Status.GPUs)+len(c.Status.PendingDeletion) == 0 {
 		return true
 	}
-	named := metav1.ObjectMeta{Name: c.Name + "-nodes", Labels: c.labels("network")}
-	if !c.Report.Add(c.Children.Apply(ctx, &v1alpha1.Network{ObjectMeta: named, Spec: c.Network}, children.Policy{})) ||
-		!c.Report.Add(c.Children.Apply(ctx, &v1alpha1.Subnet{
-			ObjectMeta: named, Spec: v1alpha1.SubnetSpec{NetworkRef: v1alpha1.NameRef{Name: v1alpha1.ObjectName(named.Name)}, CIDRs: []string{link.NodeRange}},
-		}, children.Policy{})) {
+	network := c.Name + "-nodes"
+	if err := c.applyNetwork(ctx, network); err != nil {
+		c.Report.Add(err)
 		return true
 	}
 	awake = true
@@ -122,8 +137,12 @@ func (c *cluster) applyWorkers(ctx context.Context, keys keyring) (awake bool) {
 		if pool == v1alpha1.PoolControl {
 			return
 		}
-		worker, err := c.applyWorker(ctx, keys, pool, node, named.Name)
-		if !c.Report.Add(err) || !c.Report.Add(c.setSuspended(ctx, worker, false)) {
+		worker, err := c.applyWorker(ctx, keys, pool, node, network)
+		if err == nil {
+			err = c.setSuspended(ctx, worker, false)
+		}
+		if err != nil {
+			c.Report.Add(err)
 			awake = awake && !node.Joined
 			return
 		}

@@ -124,7 +124,7 @@ func (c *cluster) provide(ctx context.Context, pool v1alpha1.Pool, node *v1alpha
 		reserved, err := c.reserve(ctx, pool, node, c.lendable(pool)...)
 		if reserved {
 			// The template that this pass has rendered does not list it yet.
-			c.RecheckIn(viewLife / 4)
+			c.RequeueAfter(viewLife / 4)
 		} else if err == nil {
 			err = c.createClaim(ctx, pool, node)
 		}

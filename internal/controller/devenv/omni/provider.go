@@ -165,13 +165,21 @@ func (o *Provider) Ensure(ctx context.Context, p *devenv.Pass, _ power.Verdict) 
 	ctx, cancel := context.WithDeadline(ctx, p.Now.Add(passPatience))
 	defer cancel()
 	c, err := o.survey(ctx, p)
-	if !p.Report.Add(err) || !p.Report.Add(c.check()) || !p.Report.Add(c.holdRecord(ctx)) {
-		p.RecheckIn(viewLife)
+	if err == nil {
+		err = c.check()
+	}
+	if err == nil {
+		err = c.holdRecord(ctx)
+	}
+	if err != nil {
+		p.Report.Add(err)
+		p.RequeueAfter(viewLife)
 		return standing
 	}
 	c.EachNode(c.match)
 	wanted, err := c.render(ctx)
-	if p.Report.Add(err) {
+	p.Report.Add(err)
+	if err == nil {
 		// Machines cost money, so none is made for a template that cannot work.
 		c.EachNode(func(pool v1alpha1.Pool, node *v1alpha1.DevenvNode) { p.Report.Add(c.provide(ctx, pool, node)) })
 		p.Report.Add(c.sync(ctx, wanted))
@@ -184,7 +192,7 @@ func (o *Provider) Ensure(ctx context.Context, p *devenv.Pass, _ power.Verdict) 
 	if standing.Access == nil {
 		c.reportLateControlPlane()
 		if worst := p.Report.Worst(); worst == nil || !worst.Stalled {
-			p.RecheckIn(viewLife)
+			p.RequeueAfter(viewLife)
 		}
 	}
 	return standing

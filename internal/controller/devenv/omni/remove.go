@@ -83,7 +83,7 @@ func (o *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 			return err
 		}
 		// Status now has the machines' ids, and is stored before their claims go.
-		p.RecheckIn(viewLife / 4)
+		p.RequeueAfter(viewLife / 4)
 		return health.Waiting(v1alpha1.ReasonDeleting, "waiting for Omni to let go of its machines")
 	}
 	var first error
@@ -93,7 +93,7 @@ func (o *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 		}
 	}
 	if first != nil {
-		p.RecheckIn(viewLife)
+		p.RequeueAfter(viewLife)
 		return first
 	}
 	if c.holdsRecord() {

@@ -88,7 +88,7 @@ func (c *cluster) sync(ctx context.Context, wanted rendering) error {
 		if err := c.store(ctx, map[string]string{syncedKey: digest, listedKey: strings.Join(listed, " ")}); err != nil {
 			return err
 		}
-		c.RecheckIn(viewLife / 4)
+		c.RequeueAfter(viewLife / 4)
 	}
 	c.Status.K8sVersion = wanted.K8sVersion
 	return nil

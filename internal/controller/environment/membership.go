@@ -1,0 +1,215 @@
+package environment
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+// environmentActor is the actor of the override that keeps a member stopped for its Environment.
+const environmentActor = "dormouse:environment"
+
+const (
+	// memberIndex finds an Environment by the "Kind/name" of a member of our API.
+	memberIndex = "member"
+	maxReason   = 256
+)
+
+// indexMembers must be called once before a Membership is used.
+func indexMembers(ctx context.Context, indexer client.FieldIndexer) error {
+	return indexer.IndexField(ctx, &v1alpha1.Environment{}, memberIndex, func(env client.Object) (keys []string) {
+		for _, member := range env.(*v1alpha1.Environment).Status.Members {
+			if target := targetOf(member.MemberRef); target.Kind != "" {
+				keys = append(keys, kube.Key(target.Kind, target.Name))
+			}
+		}
+		return keys
+	})
+}
+
+// targetOf returns the zero value for a member of another API.
+func targetOf(member v1alpha1.MemberRef) v1alpha1.TargetRef {
+	if member.APIVersion != v1alpha1.GroupVersion.String() {
+		return v1alpha1.TargetRef{}
+	}
+	return v1alpha1.TargetRef{Kind: member.Kind, Name: member.ObjectName}
+}
+
+// inputsOf returns what decides for an Environment as a whole. Whether it sleeps is up to its members.
+func inputsOf(env *v1alpha1.Environment, now time.Time) power.Inputs {
+	return power.Inputs{Now: now, Spec: env.Spec.PowerSpec, Status: env.Status.PowerStatus}
+}
+
+// keepsAllAwake reports whether an Environment's own decision keeps all its members awake.
+func keepsAllAwake(decision power.Decision) bool {
+	return decision.Reason == v1alpha1.ReasonWoken || decision.Reason == v1alpha1.ReasonAwakeWindow
+}
+
+// Membership makes the members of an Environment sleep and wake with it. It implements power.Groups.
+type Membership struct{ Cache client.Reader }
+
+// Follow suspends target if its Environment is stopped, and says whether the Environment or another member needs it.
+func (m Membership) Follow(ctx context.Context, target v1alpha1.Sleeper, now time.Time) (power.Demand, error) {
+	// For an object that is no member, an empty Environment asks nothing, and lifts a suspension that is left over.
+	env := &v1alpha1.Environment{}
+	if owner := environmentOf(target); owner != nil {
+		key := client.ObjectKey{Namespace: target.GetNamespace(), Name: owner.Name}
+		err := m.Cache.Get(ctx, key, env, client.UnsafeDisableDeepCopy)
+		// If its Environment is gone, it is about to be deleted or adopted again, and should not start meanwhile.
+		if err != nil || env.UID != owner.UID {
+			return power.Demand{}, health.Unobserved("Environment "+owner.Name, client.IgnoreNotFound(err))
+		}
+	}
+	in := inputsOf(env, now)
+	decision := power.Decide(in)
+	demand := power.Demand{RequeueAfter: power.UntilChange(in)}
+
+	ref := power.RefOf(target)
+	isKeptTarget := func(member v1alpha1.RemovedMember) bool { return member.Kept && targetOf(member.MemberRef) == ref }
+	isTarget := func(member v1alpha1.MemberStatus) bool { return targetOf(member.MemberRef) == ref }
+	var whyStopped string
+	switch {
+	case slices.ContainsFunc(env.Status.Removed, isKeptTarget):
+		whyStopped = env.Name + " no longer has this member, and keeps it for its data"
+	case decision.Mode == power.Stopped:
+		whyStopped = env.Name + " is " + decision.Message
+	case keepsAllAwake(decision):
+		demand.NeededBy = "environment/" + env.Name
+	default:
+		if at := slices.IndexFunc(env.Status.Members, isTarget); at >= 0 {
+			demand.NeededBy = neededBy(ctx, m.Cache, env, env.Status.Members[at].Name)
+		}
+	}
+
+	status := target.GetPowerStatus()
+	override := v1alpha1.Override{Actor: environmentActor, Reason: health.ClipTo(whyStopped, maxReason)}
+	if whyStopped == "" {
+		status.Suspended = power.Release(status.Suspended, environmentActor)
+	} else if !slices.Contains(status.Suspended, override) {
+		status.Suspended = power.Hold(status.Suspended, override)
+	}
+	return demand, nil
+}
+
+// Watch implements power.Groups.
+func (m Membership) Watch(controller *builder.Builder, kind string) *builder.Builder {
+	return controller.
+		Watches(&v1alpha1.WakeRoute{}, m.needsFollow(kind)).
+		Watches(&v1alpha1.Environment{}, membersFollow(kind))
+}
+
+// environmentOf returns the Environment that controls object, or nil.
+func environmentOf(object metav1.Object) *metav1.OwnerReference {
+	if controller := children.ParentOf(object); controller != nil && controller.Kind == "Environment" {
+		return controller
+	}
+	return nil
+}
+
+// neededBy names a member that is awake and needs the named one, directly or through others, or returns "".
+// It looks at routes too, so that a whole chain starts on the first request for a wake, with no write in between.
+func neededBy(ctx context.Context, cache client.Reader, env *v1alpha1.Environment, name string) string {
+	for _, member := range dependents(env.Status.Members, name) {
+		awake := member.Awake
+		if target := targetOf(member.MemberRef); !awake && target.Kind != "" {
+			var route v1alpha1.WakeRoute
+			awake = cache.Get(ctx, client.ObjectKey{Namespace: env.Namespace, Name: power.RouteName(target)}, &route, client.UnsafeDisableDeepCopy) == nil && up(&route)
+		}
+		if awake {
+			return nameOfMember(member.MemberRef)
+		}
+	}
+	return ""
+}
+
+// nameOfMember is how a wake names the member that needed it.
+func nameOfMember(member v1alpha1.MemberRef) string {
+	return strings.ToLower(member.Kind) + "/" + member.ObjectName
+}
+
+// dependents returns the members that need the named one, directly or through others. Each member must come after its needs.
+func dependents(members []v1alpha1.MemberStatus, name string) (found []v1alpha1.MemberStatus) {
+	reached := map[string]bool{name: true}
+	for _, member := range members {
+		if slices.ContainsFunc(member.Needs, func(need string) bool { return reached[need] }) {
+			reached[member.Name], found = true, append(found, member)
+		}
+	}
+	return found
+}
+
+// up reports whether a route's target runs, or has been asked to.
+func up(route *v1alpha1.WakeRoute) bool {
+	return power.DepthOf(route.Spec.Gate) == power.DepthRunning || power.WakeRequested(route)
+}
+
+// needsFollow enqueues the members of one kind that a route's target needs, when it comes up or goes down.
+func (m Membership) needsFollow(kind string) handler.EventHandler {
+	return handler.Funcs{UpdateFunc: func(ctx context.Context, updated event.UpdateEvent, to power.Queue) {
+		route := updated.ObjectNew.(*v1alpha1.WakeRoute)
+		if up(route) == up(updated.ObjectOld.(*v1alpha1.WakeRoute)) {
+			return
+		}
+		var envs v1alpha1.EnvironmentList
+		// If this fails, the Environment's own status brings the same news a moment later.
+		_ = m.Cache.List(ctx, &envs, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(route.Namespace),
+			client.MatchingFields{memberIndex: kube.Key(route.Spec.Target.Kind, route.Spec.Target.Name)})
+		isTarget := func(member v1alpha1.MemberStatus) bool { return targetOf(member.MemberRef) == route.Spec.Target }
+		for _, env := range envs.Items {
+			for _, member := range env.Status.Members {
+				if targetOf(member.MemberRef).Kind == kind && slices.ContainsFunc(dependents(env.Status.Members, member.Name), isTarget) {
+					power.Prioritize(to, client.ObjectKey{Namespace: env.Namespace, Name: member.ObjectName})
+				}
+			}
+		}
+	}}
+}
+
+// membersFollow enqueues an Environment's members of one kind, when anything changes that they go by.
+func membersFollow(kind string) handler.EventHandler {
+	return handler.Funcs{UpdateFunc: func(_ context.Context, updated event.UpdateEvent, to power.Queue) {
+		if equality.Semantic.DeepEqual(followed(updated.ObjectOld), followed(updated.ObjectNew)) {
+			return
+		}
+		env := updated.ObjectNew.(*v1alpha1.Environment)
+		var members []v1alpha1.MemberRef
+		for _, member := range env.Status.Removed {
+			members = append(members, member.MemberRef)
+		}
+		for _, member := range env.Status.Members {
+			members = append(members, member.MemberRef)
+		}
+		for _, member := range members {
+			if targetOf(member).Kind == kind {
+				to.Add(ctrl.Request{NamespacedName: client.ObjectKey{Namespace: env.Namespace, Name: member.ObjectName}})
+			}
+		}
+	}}
+}
+
+// followed returns only the parts of an Environment that its members go by.
+func followed(object client.Object) *v1alpha1.Environment {
+	env := object.(*v1alpha1.Environment)
+	parts := &v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{Generation: env.Generation}}
+	parts.Status.Woken, parts.Status.Suspended, parts.Status.Removed = env.Status.Woken, env.Status.Suspended, env.Status.Removed
+	for _, member := range env.Status.Members {
+		parts.Status.Members = append(parts.Status.Members, v1alpha1.MemberStatus{MemberRef: member.MemberRef, Needs: member.Needs, Awake: member.Awake})
+	}
+	return parts
+}

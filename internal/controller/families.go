@@ -1,0 +1,226 @@
+package controller
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/controller/android"
+	"dormouse.dev/dormouse/internal/controller/application"
+	"dormouse.dev/dormouse/internal/controller/devenv"
+	"dormouse.dev/dormouse/internal/controller/devenv/hosted"
+	"dormouse.dev/dormouse/internal/controller/devenv/omni"
+	"dormouse.dev/dormouse/internal/controller/environment"
+	"dormouse.dev/dormouse/internal/controller/flow"
+	"dormouse.dev/dormouse/internal/controller/machine"
+	"dormouse.dev/dormouse/internal/controller/route"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/power/access"
+	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
+)
+
+// wiring holds what the families are set up from.
+type wiring struct {
+	Options
+	manager ctrl.Manager
+	// direct reads and writes past the cache.
+	direct   client.Client
+	identity *tls.Config
+	governor *power.Governor
+}
+
+// family is one family's switch, and what starts its controllers.
+type family struct {
+	name  kinds.Family
+	on    bool
+	setUp func(context.Context) error
+}
+
+func (w *wiring) families() []family {
+	return []family{
+		{kinds.Core, true, w.setUpCore},
+		{kinds.Flows, w.Flows, w.setUpFlows},
+		{kinds.Machines, w.Machines, w.setUpMachines},
+		{kinds.Devenvs, w.Devenvs, w.setUpDevenvs},
+		{kinds.Android, w.Android, w.setUpAndroid},
+		{kinds.Applications, w.Applications, w.setUpApplications},
+		{kinds.Environments, w.Environments, w.setUpEnvironments},
+	}
+}
+
+// enabled returns the kinds that match, and whose family is on.
+func (w *wiring) enabled(matches func(kinds.Kind) bool) []kinds.Kind {
+	on := map[kinds.Family]bool{}
+	for _, family := range w.families() {
+		on[family.name] = family.on
+	}
+	return kinds.Where(func(kind kinds.Kind) bool { return on[kind.Family] && matches(kind) })
+}
+
+func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
+	direct, err := client.New(manager.GetConfig(), client.Options{
+		Scheme:     manager.GetScheme(),
+		Mapper:     manager.GetRESTMapper(),
+		HTTPClient: manager.GetHTTPClient(),
+	})
+	if err != nil {
+		return err
+	}
+	identity, err := control.LoadIdentity(ctx, direct, options.Namespace)
+	if err != nil {
+		return err
+	}
+	governor := &power.Governor{
+		Driver: &driver.Driver{
+			Client: children.Client{Client: manager.GetClient(), Live: direct},
+			Events: manager.GetEventRecorder(Name),
+			Clock:  clock.RealClock{},
+		},
+		Replicas: control.NewReplicas(manager.GetCache(), options.Namespace, identity, clock.RealClock{}),
+		Bypass:   &power.Bypass{Cache: manager.GetCache(), Namespace: options.Namespace},
+	}
+	if options.Environments {
+		governor.Groups = environment.Membership{Cache: governor.Client}
+	}
+
+	w := &wiring{Options: options, manager: manager, direct: direct, identity: identity, governor: governor}
+	for _, family := range w.families() {
+		if !family.on {
+			continue
+		}
+		if err := family.setUp(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// setUpCore starts what runs whichever families are on: the shared indexes, the routes, metrics and probes.
+func (w *wiring) setUpCore(ctx context.Context) error {
+	if err := w.index(ctx); err != nil {
+		return err
+	}
+	routes := &route.Reconciler{Settings: w.Settings, Client: w.governor.Client, Replicas: w.governor.Replicas, Clock: w.governor.Clock}
+	if err := routes.SetUp(ctx, w.manager, w.direct); err != nil {
+		return err
+	}
+
+	collector := &power.Collector{Cache: w.manager.GetCache(), Leading: w.manager.Elected()}
+	// Every kind with a backend has a Service, which a user may have handed over.
+	var borrowers []client.Object
+	for _, kind := range w.enabled(func(kind kinds.Kind) bool { return kind.Backend != nil }) {
+		collector.Lists = append(collector.Lists, kind.List)
+		borrowers = append(borrowers, kind.Object)
+	}
+	borrowed := []client.ObjectList{&corev1.ServiceList{}}
+	if w.Applications {
+		borrowed = append(borrowed, &appsv1.DeploymentList{}, &batchv1.CronJobList{})
+	}
+	if err := children.SetUpGivingBack(w.manager, w.governor.Client, borrowers, borrowed); err != nil {
+		return err
+	}
+	return errors.Join(
+		metrics.Registry.Register(collector),
+		metrics.Registry.Register(route.PortsExhausted),
+		w.manager.AddHealthzCheck("alive", healthz.Ping),
+		w.manager.AddReadyzCheck("caches", kube.Synced(w.manager.GetCache())),
+	)
+}
+
+func (w *wiring) index(ctx context.Context) error {
+	indexer := w.manager.GetFieldIndexer()
+	owned := []client.Object{&corev1.Service{}}
+	if w.Applications || w.Android {
+		owned = append(owned, &batchv1.CronJob{}, &batchv1.Job{})
+	}
+	return errors.Join(
+		pods.Index(ctx, indexer),
+		control.IndexReplicas(ctx, indexer),
+		access.Index(ctx, indexer),
+		children.Index(ctx, indexer, owned...),
+		power.IndexServices(ctx, indexer),
+	)
+}
+
+func (w *wiring) setUpApplications(ctx context.Context) error {
+	applications := &application.Reconciler{Governor: w.governor}
+	return applications.SetUp(ctx, w.manager)
+}
+
+func (w *wiring) setUpAndroid(ctx context.Context) error {
+	devices := &android.DeviceReconciler{Governor: w.governor, Image: w.Image, Namespace: w.Namespace}
+	if err := devices.SetUp(ctx, w.manager); err != nil {
+		return err
+	}
+	tasks := &android.TaskReconciler{Driver: w.governor.Driver, Image: w.Image}
+	return tasks.SetUp(ctx, w.manager)
+}
+
+func (w *wiring) setUpMachines(ctx context.Context) error {
+	machines := &machine.Family{
+		Governor: w.governor,
+		Identity: w.identity,
+		Image:    w.Image,
+		Gateway:  v1alpha1.ChildRef{Namespace: w.Namespace, Name: w.Gateways[0]},
+	}
+	return machines.SetUp(ctx, w.manager)
+}
+
+func (w *wiring) setUpFlows(ctx context.Context) error {
+	flows := &flow.Family{Driver: w.governor.Driver, Image: w.Image}
+	return flows.SetUp(ctx, w.manager)
+}
+
+func (w *wiring) setUpEnvironments(ctx context.Context) error {
+	environments := &environment.Reconciler{Governor: w.governor}
+	if err := json.Unmarshal([]byte(w.ShareSettings), &environments.Sharing); err != nil {
+		return fmt.Errorf("--share-settings: %w", err)
+	}
+	watched := w.enabled(func(kind kinds.Kind) bool { return kind.WatchedAsMember })
+	return environments.SetUp(ctx, w.manager, watched)
+}
+
+// devenvSettings are the chart's values under devenvs.
+type devenvSettings struct {
+	Hosted       hosted.Settings `json:"hosted"`
+	Omni         omni.Settings   `json:"omni"`
+	TailscaleAPI string          `json:"tailscaleAPI"`
+}
+
+func (w *wiring) setUpDevenvs(context.Context) error {
+	var settings devenvSettings
+	if err := json.Unmarshal([]byte(w.DevenvSettings), &settings); err != nil {
+		return fmt.Errorf("--devenv-settings: %w", err)
+	}
+	if err := settings.Hosted.Check(); err != nil {
+		return fmt.Errorf("--devenv-settings: hosted: %w", err)
+	}
+	inCluster := &hosted.Provider{Settings: settings.Hosted, Client: w.governor.Client, Image: w.Image, Machines: w.Machines}
+	providers := map[v1alpha1.DevenvProvider]devenv.Provider{v1alpha1.ProviderHosted: inCluster}
+	if settings.Omni.Enabled {
+		providers[v1alpha1.ProviderOmni] = &omni.Provider{Settings: settings.Omni, Client: w.direct, Home: w.Namespace}
+	}
+	devenvs := &devenv.Reconciler{Governor: w.governor, TailscaleAPI: settings.TailscaleAPI, Providers: providers}
+	if err := devenvs.SetUp(w.manager, v1alpha1.ProviderHosted, inCluster.Watch); err != nil {
+		return err
+	}
+	// This one runs even if the provider is off, to tell its Devenvs so.
+	return devenvs.SetUp(w.manager, v1alpha1.ProviderOmni)
+}

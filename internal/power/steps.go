@@ -1,0 +1,44 @@
+package power
+
+import (
+	"context"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/driver"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// Steps are what a kind that sleeps supplies. One value serves one pass, and its methods are called in this order.
+// An error from either of the first two ends the pass.
+type Steps interface {
+	// Observe reads what exists.
+	Observe(context.Context) (Subject, error)
+	// Apply brings the backend to the verdict's depth, and adds what is wrong with it to the pass's report.
+	Apply(context.Context, Verdict) error
+	// Describe says how the backend now is. problem is the worst that the pass has found, or nil.
+	Describe(verdict Verdict, problem *health.Problem) Outcome
+}
+
+// Kind returns what the driver needs for a kind that sleeps. start returns the steps of one pass.
+func Kind[T v1alpha1.Sleeper](governor *Governor, start func(*driver.Pass[T]) Steps) driver.Kind[T] {
+	reconcile := func(ctx context.Context, pass *driver.Pass[T]) error {
+		steps := start(pass)
+		subject, err := steps.Observe(ctx)
+		if err != nil {
+			return err
+		}
+		verdict, err := governor.govern(ctx, pass.Object, subject)
+		if err != nil {
+			return err
+		}
+		pass.RequeueAfter(verdict.RequeueAfter)
+		if err := steps.Apply(ctx, verdict); err != nil {
+			return err
+		}
+		pass.Report.Add(verdict.Problem)
+		problem := pass.Report.Worst()
+		Describe(pass.Object, verdict, steps.Describe(verdict, problem), problem, pass.Now)
+		return nil
+	}
+	return driver.Kind[T]{Reconcile: reconcile, Failed: DescribeFailure[T], StatusChanged: RecordEvents[T]}
+}

@@ -1,0 +1,84 @@
+package driver
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+// Pass is one reconcile of one object.
+type Pass[T v1alpha1.Object] struct {
+	// Object is the copy whose status the pass edits.
+	Object T
+	// Stored is the object as the API server has it.
+	Stored T
+	// Now is read once, so that all decisions of the pass agree on the time.
+	Now      time.Time
+	Client   children.Client
+	Children *children.Set
+	// Report gathers what is wrong. The worst of it becomes the Ready condition.
+	Report health.Report
+
+	driver       *Driver
+	requeueAfter time.Duration
+	skipStatus   bool
+	afterStatus  []func(context.Context) error
+	held         sync.Locker
+}
+
+func newPass[T v1alpha1.Object](driver *Driver, object T) *Pass[T] {
+	return &Pass[T]{
+		Object:   object,
+		Stored:   object.DeepCopyObject().(T),
+		Now:      driver.Clock.Now(),
+		Client:   driver.Client,
+		Children: driver.Client.Of(object),
+		driver:   driver,
+	}
+}
+
+// Conditions returns an editor of the object's conditions.
+func (p *Pass[T]) Conditions() health.Conditions { return health.ConditionsOf(p.Object) }
+
+// SetReady sets Ready from the worst problem so far. If there is none, the object is ready for the reason given.
+func (p *Pass[T]) SetReady(reason, message string) {
+	p.Conditions().SetReady(p.Report.Worst(), reason, message)
+}
+
+// RequeueAfter asks for another pass, no later than that. It ignores a wait that is not positive.
+func (p *Pass[T]) RequeueAfter(wait time.Duration) {
+	p.requeueAfter = health.Soonest(p.requeueAfter, wait)
+}
+
+// Event records an event about the object.
+func (p *Pass[T]) Event(eventType, reason, message string) {
+	p.driver.RecordEvent(p.Object, eventType, reason, message)
+}
+
+// AfterStatus runs action once the status has been stored, and not at all if that fails.
+func (p *Pass[T]) AfterStatus(action func(context.Context) error) {
+	p.afterStatus = append(p.afterStatus, action)
+}
+
+// SkipStatus leaves the stored status as it is. It is for an object that is about to be gone.
+func (p *Pass[T]) SkipStatus() { p.skipStatus = true }
+
+// LockUntilStatus takes lock, unless the pass has it already, and holds it until the status has been stored.
+// Use it to hand out something that is recorded only in status. A pass can hold one lock.
+func (p *Pass[T]) LockUntilStatus(lock sync.Locker) {
+	if p.held == nil {
+		lock.Lock()
+		p.held = lock
+	}
+}
+
+func (p *Pass[T]) unlock() {
+	if p.held != nil {
+		p.held.Unlock()
+		p.held = nil
+	}
+}

@@ -1,0 +1,63 @@
+package pods
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+)
+
+// Requests returns the CPU and memory that the scheduler sets aside for so many pods. That includes init containers,
+// pod-level resources and the runtime's overhead. It returns nil if the pods request neither.
+func Requests(spec *corev1.PodSpec, replicas int32) corev1.ResourceList {
+	pod := &corev1.Pod{Spec: withDefaultRequests(spec)}
+	all := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	var total corev1.ResourceList
+	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+		request, ok := all[name]
+		if !ok {
+			continue
+		}
+		if total == nil {
+			total = corev1.ResourceList{}
+		}
+		request = request.DeepCopy()
+		request.Mul(int64(replicas))
+		total[name] = request
+	}
+	return total
+}
+
+// withDefaultRequests returns the resources of spec, with a limit standing in for a missing request.
+// The API server does this for a pod, but not for a template.
+func withDefaultRequests(spec *corev1.PodSpec) corev1.PodSpec {
+	defaulted := corev1.PodSpec{
+		InitContainers: defaultContainers(spec.InitContainers),
+		Containers:     defaultContainers(spec.Containers),
+		Overhead:       spec.Overhead,
+	}
+	if spec.Resources != nil {
+		// A pod-level limit stands in only for a resource that no container requests.
+		ofContainers := resourcehelper.AggregateContainerRequests(&corev1.Pod{Spec: defaulted}, resourcehelper.PodResourcesOptions{})
+		defaulted.Resources = &corev1.ResourceRequirements{Requests: merge(spec.Resources.Limits, ofContainers, spec.Resources.Requests)}
+	}
+	return defaulted
+}
+
+func defaultContainers(containers []corev1.Container) []corev1.Container {
+	defaulted := make([]corev1.Container, len(containers))
+	for i, container := range containers {
+		defaulted[i].RestartPolicy = container.RestartPolicy
+		defaulted[i].Resources.Requests = merge(container.Resources.Limits, container.Resources.Requests)
+	}
+	return defaulted
+}
+
+// merge returns the union of lists, in which a later list wins.
+func merge(lists ...corev1.ResourceList) corev1.ResourceList {
+	merged := corev1.ResourceList{}
+	for _, list := range lists {
+		for name, quantity := range list {
+			merged[name] = quantity.DeepCopy()
+		}
+	}
+	return merged
+}
