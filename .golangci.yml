@@ -9,7 +9,6 @@ linters:
     - durationcheck
     - errorlint
     - exhaustive
-    - forbidigo
     - gocritic
     - gocyclo
     - misspell
@@ -21,23 +20,148 @@ linters:
     - usestdlibvars
   settings:
     depguard:
+      # Imports point down the list of layers in docs/contributing.md. Each rule allows its own layer and those below.
       rules:
-        # Imports point one way, and a family reaches another only through its API objects.
-        shared:
-          files: ["**/internal/{access,adb,children,control,gateway,health,jobs,kube,pods,power,route}/**"]
-          deny:
-            - {pkg: dormouse.dev/dormouse/internal/controller/android, desc: shared code must not know a family}
-            - {pkg: dormouse.dev/dormouse/internal/controller/application, desc: shared code must not know a family}
-            - {pkg: dormouse.dev/dormouse/internal/flow, desc: shared code must not know a family}
-            - {pkg: dormouse.dev/dormouse/internal/controller/machine, desc: shared code must not know a family}
-            - {pkg: dormouse.dev/dormouse/internal/controller/devenv, desc: shared code must not know a family}
-            - {pkg: dormouse.dev/dormouse/internal/controller/environment, desc: shared code must not know a family}
-            - {pkg: dormouse.dev/dormouse/internal/cli, desc: the command line sits on top}
+        localcluster:
+          files: ["${base-path}/internal/localcluster/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/, desc: imports must point down the layers}]
+          allow:
+            - dormouse.dev/dormouse/internal/localcluster
+            - dormouse.dev/dormouse/internal/packaging
+            - dormouse.dev/dormouse/internal/client
+            - dormouse.dev/dormouse/internal/controller
+            - dormouse.dev/dormouse/internal/gateway
+            - dormouse.dev/dormouse/internal/host
+            - dormouse.dev/dormouse/internal/flow
+            - dormouse.dev/dormouse/internal/power
+            - dormouse.dev/dormouse/internal/reconcile
+            - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/netutil
+            - dormouse.dev/dormouse/internal/version
+        packaging:
+          files: ["${base-path}/internal/packaging/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/, desc: imports must point down the layers}]
+          allow:
+            - dormouse.dev/dormouse/internal/packaging
+            - dormouse.dev/dormouse/internal/client
+            - dormouse.dev/dormouse/internal/controller
+            - dormouse.dev/dormouse/internal/gateway
+            - dormouse.dev/dormouse/internal/host
+            - dormouse.dev/dormouse/internal/flow
+            - dormouse.dev/dormouse/internal/power
+            - dormouse.dev/dormouse/internal/reconcile
+            - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/netutil
+            - dormouse.dev/dormouse/internal/version
+        client:
+          files: ["${base-path}/internal/client/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/, desc: imports must point down the layers}]
+          allow:
+            - dormouse.dev/dormouse/internal/client
+            - dormouse.dev/dormouse/internal/controller
+            - dormouse.dev/dormouse/internal/gateway
+            - dormouse.dev/dormouse/internal/host
+            - dormouse.dev/dormouse/internal/flow
+            - dormouse.dev/dormouse/internal/power
+            - dormouse.dev/dormouse/internal/reconcile
+            - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/netutil
+            - dormouse.dev/dormouse/internal/version
+        controller:
+          files: ["${base-path}/internal/controller/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/, desc: imports must point down the layers}]
+          allow:
+            - dormouse.dev/dormouse/internal/controller
+            - dormouse.dev/dormouse/internal/gateway
+            - dormouse.dev/dormouse/internal/host
+            - dormouse.dev/dormouse/internal/flow
+            - dormouse.dev/dormouse/internal/power
+            - dormouse.dev/dormouse/internal/reconcile
+            - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/netutil
+            - dormouse.dev/dormouse/internal/version
+        servers:
+          files: ["${base-path}/internal/{gateway,host,flow}/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/, desc: imports must point down the layers}]
+          allow:
+            - dormouse.dev/dormouse/internal/gateway
+            - dormouse.dev/dormouse/internal/host
+            - dormouse.dev/dormouse/internal/flow
+            - dormouse.dev/dormouse/internal/power
+            - dormouse.dev/dormouse/internal/reconcile
+            - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/netutil
+            - dormouse.dev/dormouse/internal/version
+        power:
+          files: ["${base-path}/internal/power/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/, desc: imports must point down the layers}]
+          allow:
+            - dormouse.dev/dormouse/internal/power
+            - dormouse.dev/dormouse/internal/reconcile
+            - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/netutil
+            - dormouse.dev/dormouse/internal/version
+        reconcile:
+          files: ["${base-path}/internal/reconcile/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/, desc: imports must point down the layers}]
+          allow:
+            - dormouse.dev/dormouse/internal/reconcile
+            - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/netutil
+            - dormouse.dev/dormouse/internal/version
+        base:
+          files: ["${base-path}/internal/{pki,netutil,version}/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/, desc: imports must point down the layers}]
+          allow:
+            - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/netutil
+            - dormouse.dev/dormouse/internal/version
+        # A family reaches another only through its API objects.
+        family-android:
+          files: ["${base-path}/internal/controller/android/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/controller, desc: a family must not import another}]
+          allow: [dormouse.dev/dormouse/internal/controller/android]
+        family-application:
+          files: ["${base-path}/internal/controller/application/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/controller, desc: a family must not import another}]
+          allow: [dormouse.dev/dormouse/internal/controller/application]
+        family-devenv:
+          files: ["${base-path}/internal/controller/devenv/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/controller, desc: a family must not import another}]
+          allow: [dormouse.dev/dormouse/internal/controller/devenv]
+        family-environment:
+          files: ["${base-path}/internal/controller/environment/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/controller, desc: a family must not import another}]
+          allow: [dormouse.dev/dormouse/internal/controller/environment]
+        family-flow:
+          files: ["${base-path}/internal/controller/flow/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/controller, desc: a family must not import another}]
+          allow: [dormouse.dev/dormouse/internal/controller/flow]
+        family-machine:
+          files: ["${base-path}/internal/controller/machine/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/controller, desc: a family must not import another}]
+          allow: [dormouse.dev/dormouse/internal/controller/machine]
+        family-route:
+          files: ["${base-path}/internal/controller/route/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/controller, desc: a family must not import another}]
+          allow: [dormouse.dev/dormouse/internal/controller/route]
     exhaustive:
       default-signifies-exhaustive: true
-    forbidigo:
-      forbid:
-        - {pattern: ^any$, msg: "use a type; any is for a JSON boundary, in a file called json.go"}
     gocyclo:
       min-complexity: 30
     nolintlint:
@@ -46,7 +170,6 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - {path: '(json|importer/.*|system/snapshot_test)\.go$', linters: [forbidigo]}
       - {path: '_test\.go$|^test/(workload|standin)/', linters: [noctx, unparam]}
 
 formatters:

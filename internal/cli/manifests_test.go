@@ -7,12 +7,14 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"dormouse.dev/dormouse/internal/cli/command"
 )
 
 func run(t *testing.T, input string, args ...string) (stdout, stderr string, err error) {
 	t.Helper()
 	var out, said bytes.Buffer
-	root := newRoot(newSession(strings.NewReader(input), &out, &said))
+	root := newRoot(command.NewSession(strings.NewReader(input), &out, &said))
 	root.SetArgs(args)
 	err = root.ExecuteContext(t.Context())
 	return out.String(), said.String(), err

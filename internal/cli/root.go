@@ -17,39 +17,51 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"dormouse.dev/dormouse/internal/cli/android"
+	"dormouse.dev/dormouse/internal/cli/command"
+	"dormouse.dev/dormouse/internal/cli/demo"
+	"dormouse.dev/dormouse/internal/cli/devenvs"
+	"dormouse.dev/dormouse/internal/cli/environments"
+	"dormouse.dev/dormouse/internal/cli/flows"
+	"dormouse.dev/dormouse/internal/cli/machines"
+	"dormouse.dev/dormouse/internal/cli/manifests"
+	"dormouse.dev/dormouse/internal/cli/objects"
+	"dormouse.dev/dormouse/internal/cli/servers"
+	"dormouse.dev/dormouse/internal/cli/setup"
 )
 
 // Main runs the command that the process's arguments name, and returns its exit status.
 func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	root := newRoot(newSession(os.Stdin, os.Stdout, os.Stderr))
+	root := newRoot(command.NewSession(os.Stdin, os.Stdout, os.Stderr))
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl dormouse"}
 	}
 	err := root.ExecuteContext(ctx)
-	if status, ok := errors.AsType[exitStatus](err); ok {
+	if status, ok := errors.AsType[command.ExitStatus](err); ok {
 		return int(status)
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "error:", explain(err))
+		fmt.Fprintln(os.Stderr, "error:", command.Explain(err))
 		return 1
 	}
 	return 0
 }
 
 // Commands returns the tree of commands, to be described and not run.
-func Commands() *cobra.Command { return newRoot(newSession(nil, io.Discard, io.Discard)) }
+func Commands() *cobra.Command { return newRoot(command.NewSession(nil, io.Discard, io.Discard)) }
 
-func newRoot(s *session) *cobra.Command {
+func newRoot(s *command.Session) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "dormouse",
 		Short:         "Development and test environments that sleep when unused, and wake on the first connection",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
-			if cmd.Annotations[serverAnnotation] != "" {
-				logAsServer(s.err)
+			if cmd.Annotations[servers.ServerAnnotation] != "" {
+				servers.LogAsServer(s.Err)
 				return
 			}
 			// The libraries' logs would repeat, less clearly, the error that the command returns.
@@ -57,39 +69,49 @@ func newRoot(s *session) *cobra.Command {
 			klog.SetLogger(logr.Discard())
 		},
 	}
-	root.SetIn(s.in)
-	root.SetOut(s.out)
-	root.SetErr(s.err)
+	root.SetIn(s.In)
+	root.SetOut(s.Out)
+	root.SetErr(s.Err)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())
 	})
-	s.flags.AddFlags(root.PersistentFlags())
+	s.Flags.AddFlags(root.PersistentFlags())
 	// They are kubectl's, and would bury each command's own few.
 	root.PersistentFlags().VisitAll(func(flag *pflag.Flag) {
 		flag.Hidden = flag.Name != "namespace" && flag.Name != "kubeconfig" && flag.Name != "context"
 	})
 
-	for _, group := range []struct {
-		title    string
-		commands []*cobra.Command
-	}{
-		{"Look", []*cobra.Command{s.getCommand(), s.statusCommand(), s.logsCommand(), s.connectCommand(), s.consoleCommand()}},
-		{"Power", []*cobra.Command{s.wakeCommand(), s.sleepCommand(), s.suspendCommand(), s.resumeCommand()}},
-		{"Environments", []*cobra.Command{s.envCommand()}},
-		{"Android", []*cobra.Command{s.androidCommand(), s.taskCommand()}},
-		{"Machines", []*cobra.Command{s.vmCommand(), s.diskCommand(), s.fleetCommand()}},
-		{"Clusters", []*cobra.Command{s.devenvCommand()}},
-		{"Flows", []*cobra.Command{s.flowCommand()}},
-		{"Manifests", []*cobra.Command{s.adoptCommand(), s.importCommand(), s.validateCommand()}},
-		{"Set up", append(append([]*cobra.Command{s.demoCommand()}, s.localCommands()...), s.installCommand(), s.uninstallCommand(), s.doctorCommand(), s.imageCommand())},
-		{"Servers", append(s.hostCommands(), s.controllerCommand(), s.gatewayCommand(), s.moduleCommand(), s.flowStoreCommand(), s.flowScriptCommand(), s.bypassCommand(), s.removeFinalizersCommand(), s.helloCommand(), idleCommand())},
-	} {
-		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
-		for _, command := range group.commands {
-			command.GroupID = group.title
-			root.AddCommand(command)
-		}
-	}
-	root.AddCommand(s.versionCommand(), s.inDeviceCommand(), inDevenvCommand())
+	addGroup(root, "Look",
+		objects.GetCommand(s),
+		objects.StatusCommand(s),
+		objects.LogsCommand(s),
+		objects.ConnectCommand(s),
+		objects.ConsoleCommand(s),
+	)
+	addGroup(root, "Power", objects.WakeCommand(s), objects.SleepCommand(s), objects.SuspendCommand(s), objects.ResumeCommand(s))
+	addGroup(root, "Environments", environments.Command(s))
+	addGroup(root, "Android", android.Command(s), android.TaskCommand(s))
+	addGroup(root, "Machines", machines.VMCommand(s), machines.DiskCommand(s), machines.FleetCommand(s))
+	addGroup(root, "Clusters", devenvs.Command(s))
+	addGroup(root, "Flows", flows.Command(s))
+	addGroup(root, "Manifests", manifests.AdoptCommand(s), manifests.ImportCommand(s), manifests.ValidateCommand(s))
+	addGroup(root, "Set up", append(setup.LocalCommands(s),
+		demo.Command(s),
+		setup.InstallCommand(s),
+		setup.UninstallCommand(s),
+		setup.DoctorCommand(s),
+		setup.ImageCommand(s),
+	)...)
+	addGroup(root, "Servers", servers.Commands(s)...)
+	root.AddCommand(setup.VersionCommand(s))
 	return root
+}
+
+// addGroup adds commands, which the help lists under title.
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
 }

@@ -60,8 +60,6 @@ func slimNode(node *corev1.Node) {
 }
 
 // follow passes each change to set, with nil for what does not exist, and returns once set has seen every object.
-//
-//nolint:forbidigo // The handlers' signatures are client-go's.
 func follow[Object client.Object](ctx context.Context, informers cache.Cache, kind Object, set func(before, after Object)) error {
 	informer, err := informers.GetInformer(ctx, kind)
 	if err != nil {

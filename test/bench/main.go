@@ -156,7 +156,7 @@ func onCluster(run func(context.Context, *kit.Cluster) ([]figure, error), values
 }
 
 // alternate measures ours, theirs, theirs, ours, and so on, so that neither always goes first.
-func alternate[Side any](rounds int, ours, theirs Side, measure func(Side) (float64, error)) (samples [2][]float64, err error) { //nolint:forbidigo // A type parameter.
+func alternate[Side any](rounds int, ours, theirs Side, measure func(Side) (float64, error)) (samples [2][]float64, err error) {
 	for turn := range 2 * rounds {
 		side := (turn + 1) / 2 % 2
 		sample, err := measure([]Side{ours, theirs}[side])

@@ -16,25 +16,35 @@ import (
 )
 
 // printers write their last argument as JSON.
-var printers = []string{"(*" + module + "internal/cli.format).print", "(*encoding/json.Encoder).Encode"}
+var printers = []string{"(*" + module + "internal/cli/command.Format).Print", "(*encoding/json.Encoder).Encode"}
 
 // jsonOutput is the shape of what each command prints for a program.
 func jsonOutput() (surface, error) {
-	loaded, err := load(packages.NeedTypes|packages.NeedSyntax|packages.NeedTypesInfo, "internal/cli")
+	loaded, err := load(packages.NeedTypes|packages.NeedSyntax|packages.NeedTypesInfo, "internal/cli/...")
 	if err != nil {
 		return nil, err
 	}
-	found, info := surface{}, loaded[0].TypesInfo
-	for _, file := range loaded[0].Syntax {
-		for _, declaration := range file.Decls {
-			for node := range ast.Preorder(declaration) {
-				if call, ok := node.(*ast.CallExpr); ok && isPrinter(typeutil.StaticCallee(info, call)) {
-					found.addPrinted(commandIn(declaration), call.Args[len(call.Args)-1], info)
-				}
-			}
+	found := surface{}
+	for _, source := range loaded {
+		// The console writes JSON only for its own pages.
+		if source.Name == "console" {
+			continue
+		}
+		for _, file := range source.Syntax {
+			found.addPrintedIn(file, source.TypesInfo)
 		}
 	}
 	return found, nil
+}
+
+func (s surface) addPrintedIn(file *ast.File, info *types.Info) {
+	for _, declaration := range file.Decls {
+		for node := range ast.Preorder(declaration) {
+			if call, ok := node.(*ast.CallExpr); ok && isPrinter(typeutil.StaticCallee(info, call)) {
+				s.addPrinted(commandIn(declaration), call.Args[len(call.Args)-1], info)
+			}
+		}
+	}
 }
 
 func isPrinter(function *types.Func) bool {

@@ -133,7 +133,7 @@ func (t *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	t.Must(chromedp.Do(ctx, steps...))
 }
 
-func evaluate[Result any](t *tab, script string) (Result, error) { //nolint:forbidigo // It comes from JSON.
+func evaluate[Result any](t *tab, script string) (Result, error) {
 	ctx, cancel := context.WithTimeout(t.ctx, kit.Patience)
 	defer cancel()
 	return chromedp.Run(ctx, chromedp.Evaluate[Result](script, chromedp.EvalAwaitPromise))

@@ -6,7 +6,7 @@ import (
 )
 
 // Values are the chart's values, as in a values file.
-type Values = map[string]any //nolint:forbidigo // They are JSON.
+type Values = map[string]any
 
 // Values returns those that the release has been given, if it exists.
 func (r Release) Values() (given Values, exists bool, err error) {
@@ -22,7 +22,7 @@ func (r Release) Values() (given Values, exists bool, err error) {
 }
 
 // List returns items as a value.
-func List(items ...Values) (list []any) { //nolint:forbidigo // It is JSON.
+func List(items ...Values) (list []any) {
 	for _, item := range items {
 		list = append(list, item)
 	}

@@ -160,7 +160,7 @@ func (v *Validator) controllerChecks(ctx context.Context) map[string]func(*unstr
 	}
 }
 
-func typed[Kind any](check func(*Kind) []*health.Problem) func(*unstructured.Unstructured) []error { //nolint:forbidigo // A type parameter.
+func typed[Kind any](check func(*Kind) []*health.Problem) func(*unstructured.Unstructured) []error {
 	return func(object *unstructured.Unstructured) (faults []error) {
 		decoded := new(Kind)
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, decoded); err != nil {

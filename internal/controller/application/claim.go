@@ -98,7 +98,7 @@ func fixedFieldChanged(wanted, live *corev1.PersistentVolumeClaimSpec) string {
 	return ""
 }
 
-func differs[T any](wanted, live *T) bool { //nolint:forbidigo // A type parameter.
+func differs[T any](wanted, live *T) bool {
 	return wanted != nil && !equality.Semantic.DeepEqual(wanted, live)
 }
 

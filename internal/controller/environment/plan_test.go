@@ -16,7 +16,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-func decoded[T any](t testing.TB, written string) *T { //nolint:forbidigo // A type parameter.
+func decoded[T any](t testing.TB, written string) *T {
 	t.Helper()
 	into := new(T)
 	if err := yaml.UnmarshalStrict([]byte(written), into); err != nil {

@@ -7,7 +7,7 @@ import (
 )
 
 // Value implements context.Context.
-func (h *hop) Value(key any) any { //nolint:forbidigo // The signature is the standard library's.
+func (h *hop) Value(key any) any {
 	if key == (component.StepKey{}) {
 		return h
 	}

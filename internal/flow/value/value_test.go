@@ -45,7 +45,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil || !utf8.Valid(data) {
 			return
 		}
-		var want, got any //nolint:forbidigo // Any JSON.
+		var want, got any
 		if err := errors.Join(json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &want), json.Unmarshal(parsed.AppendJSON(nil), &got)); err != nil || !reflect.DeepEqual(want, got) {
 			t.Errorf("%q became %s: %v", data, parsed, err)
 		}

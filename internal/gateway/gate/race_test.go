@@ -71,7 +71,7 @@ type world struct {
 	sleeps       int
 }
 
-func last[T any](history []T) T { return history[len(history)-1] } //nolint:forbidigo // A type parameter.
+func last[T any](history []T) T { return history[len(history)-1] }
 
 func newWorld() *world {
 	w := &world{

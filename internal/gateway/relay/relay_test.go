@@ -36,7 +36,7 @@ func (f *fixture) Accept(_ netip.AddrPort, link *Link) Plan {
 func (f *fixture) Detached(client net.Conn) { f.held <- client }
 func (f *fixture) Closed()                  { f.closed <- struct{}{} }
 
-func must[T any](value T, err error) T { //nolint:forbidigo // A type parameter.
+func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
 	}

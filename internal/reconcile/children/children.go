@@ -78,7 +78,7 @@ type Policy struct {
 }
 
 // Find returns the owner's child of that name, or nil if the cache has none.
-func Find[T any, Object interface { //nolint:forbidigo // The usual way to say "a pointer to a kind".
+func Find[T any, Object interface {
 	*T
 	client.Object
 }](ctx context.Context, s *Set, name string) (Object, error) {

@@ -36,12 +36,12 @@ func (p *Problem) From(cause error) *Problem {
 }
 
 // Waiting returns a problem that may pass by itself.
-func Waiting(reason, format string, args ...any) *Problem { //nolint:forbidigo // As in fmt.
+func Waiting(reason, format string, args ...any) *Problem {
 	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
 // Stalled returns a problem that a person must mend.
-func Stalled(reason, format string, args ...any) *Problem { //nolint:forbidigo // As in fmt.
+func Stalled(reason, format string, args ...any) *Problem {
 	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Stalled: true}
 }
 

@@ -66,7 +66,7 @@ func trimManagedFields(object client.Object) {
 
 // Transform adapts a typed function to a cache, which then keeps only what the function leaves.
 func Transform[T client.Object](slim func(T)) toolscache.TransformFunc {
-	return func(item any) (any, error) { //nolint:forbidigo // The signature is client-go's.
+	return func(item any) (any, error) {
 		if object, ok := item.(T); ok {
 			trimManagedFields(object)
 			slim(object)

@@ -1,0 +1,2 @@
+// Package android has the android and task commands.
+package android

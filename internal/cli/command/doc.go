@@ -1,0 +1,2 @@
+// Package command holds what all commands share: the session, the connection to the cluster, arguments, waiting and output.
+package command

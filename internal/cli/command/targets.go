@@ -1,0 +1,156 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
+)
+
+// Find returns the object that NAME or KIND/NAME means.
+func (c *Cluster) Find(ctx context.Context, reference string) (v1alpha1.Sleeper, error) {
+	among, name := kinds.Sleeping(), reference
+	if kindName, rest, qualified := strings.Cut(reference, "/"); qualified {
+		if among, name = kinds.SleepingCalled(kindName), rest; len(among) == 0 {
+			return nil, fmt.Errorf("%q is not a kind of Dormouse's; to see what there is, run: dormouse get", kindName)
+		}
+	}
+	var found []v1alpha1.Sleeper
+	var hidden []error
+	for _, kind := range among {
+		target := kind.Object.DeepCopyObject().(v1alpha1.Sleeper)
+		if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: name}, target); err == nil {
+			found = append(found, target)
+		} else if remote.OutOfSight(err) {
+			hidden = append(hidden, err)
+		} else if !apierrors.IsNotFound(err) {
+			return nil, err
+		}
+	}
+	if len(hidden) == len(among) {
+		return nil, hidden[0]
+	}
+	switch len(found) {
+	case 0:
+		return nil, fmt.Errorf("namespace %s has nothing called %s; to see what there is, run: dormouse get -A", c.Namespace, reference)
+	case 1:
+		return found[0], nil
+	}
+	return nil, fmt.Errorf("%s is ambiguous; say %s or %s", name, power.NameOf(found[0]), power.NameOf(found[1]))
+}
+
+func (c *Cluster) ListTargets(ctx context.Context, among []kinds.Kind, options ...client.ListOption) (targets []v1alpha1.Sleeper, err error) {
+	hidden := 0
+	for _, kind := range among {
+		list := kind.List.DeepCopyObject().(client.ObjectList)
+		if err := c.List(ctx, list, options...); err != nil {
+			if hidden++; !remote.OutOfSight(err) || hidden == len(among) {
+				return nil, err
+			}
+		}
+		if err := meta.EachListItem(list, func(item runtime.Object) error {
+			targets = append(targets, item.(v1alpha1.Sleeper))
+			return nil
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return targets, nil
+}
+
+// WithTarget finishes a command whose first argument names a target. "KIND NAME" works too, as in kubectl.
+func (s *Session) WithTarget(cmd *cobra.Command, moreArguments int, run func(ctx context.Context, c *Cluster, target v1alpha1.Sleeper, args []string) error) *cobra.Command {
+	join := func(args []string) []string {
+		if len(args) > 1 && len(kinds.SleepingCalled(args[0])) > 0 && !PortPattern.MatchString(args[1]) {
+			return append([]string{args[0] + "/" + args[1]}, args[2:]...)
+		}
+		return args
+	}
+	cmd.ValidArgsFunction = s.CompleteTargets
+	cmd.Args = func(cmd *cobra.Command, args []string) error { return Arguments(1, 1+moreArguments)(cmd, join(args)) }
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := s.Connect()
+		if err != nil {
+			return err
+		}
+		args = join(args)
+		target, err := c.Find(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, target, args[1:])
+	}
+	return cmd
+}
+
+// WithKind finishes a command whose first argument names an object of one kind. A USER@ before that is left to the command.
+func WithKind[Kind v1alpha1.Sleeper](s *Session, cmd *cobra.Command, most int, run func(ctx context.Context, c *Cluster, target Kind, args []string) error) *cobra.Command {
+	var none Kind
+	kind := children.KindOf(none)
+	cmd.Args = Arguments(1, most)
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		return s.CompleteKinds(cmd, kinds.SleepingCalled(kind), args, prefix)
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := s.Connect()
+		if err != nil {
+			return err
+		}
+		found, err := c.Find(cmd.Context(), strings.ToLower(kind)+"/"+args[0][strings.LastIndexAny(args[0], "@/")+1:])
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, found.(Kind), args)
+	}
+	return cmd
+}
+
+func (s *Session) CompleteTargets(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	return s.CompleteKinds(cmd, kinds.Sleeping(), args, prefix)
+}
+
+func (s *Session) CompleteKinds(cmd *cobra.Command, among []kinds.Kind, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
+	c, err := s.Connect()
+	if err != nil || len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	targets, _ := c.ListTargets(cmd.Context(), among, client.InNamespace(c.Namespace))
+	for _, target := range targets {
+		if name := target.GetName(); strings.HasPrefix(name, prefix) {
+			names = append(names, name)
+		} else if strings.HasPrefix(power.NameOf(target), prefix) {
+			names = append(names, power.NameOf(target))
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// PortPattern matches [LOCAL:]PORT. An empty LOCAL is any free port.
+var PortPattern = regexp.MustCompile(`^(?:(\d{0,5}):)?(\d{1,5})$`)
+
+// FrontOf returns the member whose address is an Environment's. Anything else stands for itself.
+func (c *Cluster) FrontOf(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1.Sleeper, error) {
+	env, ok := target.(*v1alpha1.Environment)
+	if !ok {
+		return target, nil
+	}
+	for _, member := range env.Status.Members {
+		if address := env.Status.Address; address != "" && cmp.Or(member.URL, member.Address) == address && len(kinds.SleepingCalled(member.Kind)) > 0 {
+			return c.Find(ctx, member.Kind+"/"+member.ObjectName)
+		}
+	}
+	return nil, fmt.Errorf("%s has no member to stand for it; name one of those in: dormouse get -l %s=%s", power.NameOf(env), v1alpha1.LabelEnvironment, env.Name)
+}

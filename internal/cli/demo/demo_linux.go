@@ -1,0 +1,194 @@
+package demo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/examples"
+	"dormouse.dev/dormouse/internal/cli/command"
+	"dormouse.dev/dormouse/internal/cli/objects"
+	"dormouse.dev/dormouse/internal/cli/setup"
+	"dormouse.dev/dormouse/internal/localcluster"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+const demoTimeout = 3 * time.Minute
+
+func Command(s *command.Session) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "demo [vm|devenv|preview]",
+		Short: "Start a local cluster, and watch something fall asleep and wake",
+		Long:  "Start a local cluster, install Dormouse, and watch an application, a virtual machine, a cluster or a pull request's environment fall asleep and wake.\n\nUnless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
+		Args:  cobra.MatchAll(command.Arguments(0, 1), cobra.OnlyValidArgs), ValidArgs: []string{"vm", "devenv", "preview"},
+	}
+	keep := cmd.Flags().Bool("keep", false, "leave it all running")
+	scratch := cmd.Flags().Bool("scratch", false, "remove --dir afterwards")
+	_ = cmd.Flags().MarkHidden("scratch")
+	return setup.WithDir(cmd, func(ctx context.Context, dir state.Dir, args []string) (err error) {
+		var passOn []string
+		if !*keep && !cmd.Flags().Changed("dir") {
+			// /tmp may be small, in memory, or closed to programs.
+			path, err := os.MkdirTemp("/var/tmp", "dormouse-demo-")
+			if err != nil {
+				return err
+			}
+			defer os.RemoveAll(path)
+			dir, passOn = state.Dir(path), []string{"--scratch"}
+		}
+		options := localcluster.Options{Dir: dir, Tied: !*keep, Progress: s.Err}
+		if os.Geteuid() != 0 && !localcluster.HasNode(dir) {
+			return setup.PrepareThenSudo(ctx, s, options, passOn...)
+		}
+		if *scratch && dir.Exists() {
+			defer os.RemoveAll(string(dir))
+		}
+		// A cluster that was running already is the user's, and stays.
+		if !*keep && !localcluster.Running(dir) {
+			defer func() {
+				fmt.Fprintln(s.Err, "cleaning up")
+				err = errors.Join(err, localcluster.Down(context.WithoutCancel(ctx), dir))
+			}()
+		}
+		if err := setup.Up(ctx, s, options); err != nil {
+			return err
+		}
+		demo := command.NewSession(s.In, s.Out, s.Err)
+		*demo.Flags.KubeConfig = dir.Kubeconfig()
+		story := map[string]struct {
+			family string
+			show   func(context.Context, *command.Session, state.Dir) (next string, err error)
+		}{
+			"":        {"applications", showApplication},
+			"vm":      {"machines", showHibernation},
+			"devenv":  {"devenvs", showCluster},
+			"preview": {"environments", showPreview},
+		}[strings.Join(args, "")]
+		if err := setup.Install(ctx, demo, setup.Installation{Wait: true, Timeout: demoTimeout, OnlyFamily: story.family}); err != nil {
+			return err
+		}
+		next, err := story.show(ctx, demo, dir)
+		if err == nil && *keep {
+			fmt.Fprintf(s.Out, "\nIt is all still running. Try:\n  %s\n  %s\n  dormouse down\n", setup.Exports(dir), next)
+		}
+		return err
+	})
+}
+
+const tryHello = `dormouse get
+  dormouse connect hello &
+  curl http://127.0.0.1:8080/
+  dormouse status hello
+  kubectl get pods --watch`
+
+func awaitState(ctx context.Context, s *command.Session, c *command.Cluster, target v1alpha1.Sleeper, want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
+	target, err := s.AwaitTarget(ctx, c, target, demoTimeout, func(target v1alpha1.Sleeper) (bool, error) {
+		_, failure := power.Running(target)
+		return target.GetPowerStatus().State == want, failure
+	})
+	return target.GetPowerStatus(), err
+}
+
+func showApplication(ctx context.Context, s *command.Session, _ state.Dir) (next string, err error) {
+	return tryHello, showSleepAndWake(ctx, s)
+}
+
+func showSleepAndWake(ctx context.Context, s *command.Session) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c, err := s.Connect()
+	if err != nil {
+		return err
+	}
+	hello := &v1alpha1.Application{}
+	if err := cmp.Or(applyExample(ctx, c, examples.Hello), c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "hello"}, hello)); err != nil {
+		return err
+	}
+	to, err := c.DialerFor(ctx, hello)
+	if err != nil {
+		return err
+	}
+	listener, port, err := objects.ListenFor(ctx, "127.0.0.1", "8080", to.Ports())
+	if err != nil {
+		return err
+	}
+	go pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) { return to.Dial(ctx, port) }) //nolint:errcheck // The requests show any failure.
+	url := "http://" + listener.Addr().String() + "/"
+
+	// The story is told on standard output, so the waits keep quiet.
+	quiet := &command.Session{Err: io.Discard}
+	await := func(want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
+		return awaitState(ctx, quiet, c, hello, want)
+	}
+	if _, err := timedGet(ctx, url); err != nil {
+		return err
+	}
+	if _, err := await(v1alpha1.StateRunning); err != nil {
+		return err
+	}
+	fmt.Fprintf(s.Out, "%s   Running\n", power.NameOf(hello))
+	took, err := timedGet(ctx, url)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(s.Out, "GET %s ... 200 in %s\n", url, took.Round(time.Millisecond))
+
+	status, err := await(v1alpha1.StateAsleep)
+	if err != nil {
+		return err
+	}
+	var pods corev1.PodList
+	if err := quiet.Await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
+		if err := c.List(ctx, &pods, client.InNamespace(hello.Namespace), client.MatchingLabels{v1alpha1.LabelApplication: hello.Name}); err != nil || len(pods.Items) == 0 {
+			return "", err
+		}
+		return "its last pod is still being removed", nil
+	}); err != nil {
+		return err
+	}
+	fmt.Fprintf(s.Out, "%s   Asleep    %s, %d pods\n", power.NameOf(hello), status.Why, len(pods.Items))
+
+	if took, err = timedGet(ctx, url); err != nil {
+		return err
+	}
+	fmt.Fprintf(s.Out, "GET %s ... 200 in %s (woke %s)\n", url, took.Round(10*time.Millisecond), power.NameOf(hello))
+	if status, err = await(v1alpha1.StateRunning); err != nil {
+		return err
+	}
+	if status.LastWake == nil {
+		return errors.New("the application answered, but no wake was recorded")
+	}
+	fmt.Fprintf(s.Out, "%s   Running   %s\n", power.NameOf(hello), power.DescribeWake(*status.LastWake))
+	return nil
+}
+
+// timedGet makes one request on a connection of its own, with no retry, and fails unless it gets a 200.
+func timedGet(ctx context.Context, url string) (time.Duration, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return 0, err
+	}
+	started := time.Now()
+	response, err := (&http.Client{Timeout: demoTimeout, Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return 0, fmt.Errorf("GET %s: %s", url, response.Status)
+	}
+	return time.Since(started), nil
+}

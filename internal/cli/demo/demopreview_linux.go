@@ -1,0 +1,127 @@
+package demo
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/examples"
+	"dormouse.dev/dormouse/internal/cli/command"
+	"dormouse.dev/dormouse/internal/cli/objects"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/netutil/pipe"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+)
+
+const tryPreview = `dormouse env create preview --name mine --set commit=0a1b2c3 --ttl 2h
+  dormouse env list --mine
+  dormouse connect mine &
+  curl http://127.0.0.1:8080/
+  dormouse flow trace preview`
+
+// demoPreview is the example with no phone, which the local cluster has no image for, and with an application that takes what is meant for GitHub.
+// key signs its webhooks.
+func demoPreview(key string) string {
+	template, _, _ := strings.Cut(examples.PreviewTemplate, "    # The rest needs Android")
+	listener := strings.NewReplacer("name: hello", "name: github", "after: 5s", "after: 1h").Replace(examples.Hello)
+	secret := fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: github}, stringData: {webhook: %q, token: unused}}\n", key)
+	return strings.NewReplacer("after: 15m", "after: 5s", "https://api.github.com", "http://github:8080").Replace(strings.Join([]string{secret, template, listener, examples.PreviewFlow}, "---\n"))
+}
+
+// showPreview opens a pull request, watches its environment sleep and wake, and closes it.
+func showPreview(ctx context.Context, s *command.Session, _ state.Dir) (next string, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c, err := s.Connect()
+	if err != nil {
+		return "", err
+	}
+	quiet, env := &command.Session{Out: io.Discard, Err: io.Discard}, &v1alpha1.Environment{}
+	key := rand.Text()
+	if err := applyExample(ctx, c, demoPreview(key)); err != nil {
+		return "", err
+	}
+	if err := deliver(ctx, s, c, key, "opened"); err != nil {
+		return "", err
+	}
+	started := time.Now()
+	if err := quiet.Await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
+		var latest v1alpha1.FlowNode
+		if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "preview.latest"}, &latest); err != nil || latest.Status.Metadata["text"] == "" {
+			return "the flow has yet to report", client.IgnoreNotFound(err)
+		}
+		fmt.Fprintf(s.Out, "the flow reported %s (%s)\n", health.Plain(latest.Status.Metadata["text"]), command.Seconds(time.Since(started)))
+		return "", c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "pr-412"}, env)
+	}); err != nil {
+		return "", err
+	}
+	show := func(want v1alpha1.State) error {
+		fresh, err := quiet.AwaitTarget(ctx, c, env, demoTimeout, func(target v1alpha1.Sleeper) (bool, error) { return target.GetPowerStatus().State == want, nil })
+		if err != nil {
+			return err
+		}
+		var states []string
+		for _, member := range fresh.(*v1alpha1.Environment).Status.Members {
+			states = append(states, member.Name+" "+string(member.State))
+		}
+		fmt.Fprintf(s.Out, "%s   %-9s %s\n", power.NameOf(env), want, strings.Join(states, ", "))
+		return nil
+	}
+	web, err := c.FrontOf(ctx, env)
+	if err != nil {
+		return "", err
+	}
+	to, err := c.DialerFor(ctx, web)
+	if err != nil {
+		return "", err
+	}
+	listener, port, err := objects.ListenFor(ctx, "127.0.0.1", "8080", to.Ports())
+	if err != nil {
+		return "", err
+	}
+	go pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) { return to.Dial(ctx, port) }) //nolint:errcheck // The request shows any failure.
+	if err := show(v1alpha1.StateAsleep); err != nil {
+		return "", err
+	}
+	url := "http://" + listener.Addr().String() + "/"
+	took, err := timedGet(ctx, url)
+	if err != nil {
+		return "", err
+	}
+	fmt.Fprintf(s.Out, "GET %s ... 200 in %s (woke %s, and what it needs)\n", url, took.Round(10*time.Millisecond), power.NameOf(web))
+	if err := cmp.Or(show(v1alpha1.StateRunning), deliver(ctx, s, c, key, "closed")); err != nil {
+		return "", err
+	}
+	return tryPreview, s.AwaitGone(ctx, c, env, demoTimeout, power.Summary)
+}
+
+// deliver sends the flow a signed webhook, through the API server, as soon as it takes one.
+func deliver(ctx context.Context, s *command.Session, c *command.Cluster, key, action string) error {
+	core, err := corev1client.NewForConfig(c.Config)
+	if err != nil {
+		return err
+	}
+	body := fmt.Appendf(nil, `{"action": %q, "number": 412, "repository": {"full_name": "example/shop"},
+		"pull_request": {"head": {"sha": "0a1b2c3d4e5f", "repo": {"full_name": "example/shop"}}}}`, action)
+	signature := hmac.New(sha256.New, []byte(key))
+	signature.Write(body)
+	return (&command.Session{Err: io.Discard}).Await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
+		if err := core.RESTClient().Post().Namespace(c.Namespace).Resource("services").Name("preview-hook:80").SubResource("proxy").Suffix("github").
+			SetHeader("X-Hub-Signature-256", fmt.Sprintf("sha256=%x", signature.Sum(nil))).Body(body).MaxRetries(0).Do(ctx).Error(); err != nil {
+			return "the flow takes no webhook yet: " + err.Error(), nil
+		}
+		fmt.Fprintf(s.Out, "webhook: pull request 412 %s\n", action)
+		return "", nil
+	})
+}

@@ -1,0 +1,98 @@
+package demo
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/examples"
+	"dormouse.dev/dormouse/internal/cli/command"
+	"dormouse.dev/dormouse/internal/cli/machines"
+	"dormouse.dev/dormouse/internal/cli/setup"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/packaging/programs"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/manifest"
+)
+
+const (
+	// exampleKey stands for the reader's own in the example.
+	exampleKey = "ssh-ed25519 AAAA... you@example.com"
+	counter    = `setsid sh -c 'n=0; while sleep 1; do echo $((n+=1)) > /run/count; done' </dev/null >/dev/null 2>&1 & echo "started a counter, pid $!"`
+)
+
+// showHibernation logs in with the real ssh, starts a program, and finds it again after the guest has been saved.
+func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (next string, err error) {
+	c, err := s.Connect()
+	if err != nil {
+		return "", err
+	}
+	tools, err := programs.Ensure(ctx, s.Err, programs.SSH, programs.SSHKeygen)
+	if err != nil {
+		return "", err
+	}
+	key, knownHosts := dir.Path("demo-key"), dir.Path("demo-known-hosts")
+	if _, err := os.Stat(key); err != nil {
+		if said, err := tools.Command(ctx, programs.SSHKeygen, "-q", "-t", "ed25519", "-N", "", "-C", "demo", "-f", key).CombinedOutput(); err != nil {
+			return "", fmt.Errorf("making a key: %w: %s", err, said)
+		}
+	}
+	public, err := os.ReadFile(key + ".pub")
+	if err != nil {
+		return "", err
+	}
+	if err := applyExample(ctx, c, strings.NewReplacer(exampleKey, strings.TrimSpace(string(public)), "after: 30m", "after: 5s").Replace(examples.Machine)); err != nil {
+		return "", err
+	}
+	machine := &v1alpha1.Instance{}
+	if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "box"}, machine); err != nil {
+		return "", err
+	}
+	ssh := func(what, line string) error {
+		var said strings.Builder
+		started, quiet := time.Now(), &command.Session{Out: &said, Err: s.Err}
+		if err := machines.RunSSH(ctx, quiet, c, machine, machines.SSHPort, tools.Command(ctx, programs.SSH), "-F", "none", "-i", key, "-l", "root", "-o", "BatchMode=yes",
+			"-o", "LogLevel=ERROR", "-o", "StrictHostKeyChecking=accept-new", "-o", "UserKnownHostsFile="+knownHosts, line); err != nil {
+			return err
+		}
+		fmt.Fprintf(s.Out, "ssh box ... %s (%s%s)\n", strings.TrimSpace(said.String()), what, time.Since(started).Round(10*time.Millisecond))
+		return nil
+	}
+	if err := ssh("booted and answered in ", counter); err != nil {
+		return "", err
+	}
+	asleep, err := awaitState(ctx, &command.Session{Err: io.Discard}, c, machine, v1alpha1.StateAsleep)
+	if err != nil {
+		return "", err
+	}
+	fmt.Fprintf(s.Out, "%s   Asleep    %s, no process\n", power.NameOf(machine), asleep.Why)
+	if err := ssh("woke it and answered in ", `set -e; pid=$(ps -o pid,args | awk '/[n]=0; while/ {print $1; exit}'); kill -0 "$pid"; echo "pid $pid is still counting, now at $(cat /run/count)"`); err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("dormouse get\n  dormouse vm ssh root@box -- -i %s\n  dormouse vm console box\n  dormouse logs box", setup.ShellQuote(key)), state.GiveToUser(key)
+}
+
+func applyExample(ctx context.Context, c *command.Cluster, text string) error {
+	documents, err := manifest.Read("the example", strings.NewReader(text))
+	if err != nil {
+		return err
+	}
+	for _, document := range documents {
+		object := &document.Unstructured
+		body, err := object.MarshalJSON()
+		if object.SetNamespace(c.Namespace); err == nil {
+			err = c.Patch(ctx, object, client.RawPatch(types.ApplyPatchType, body), client.ForceOwnership)
+		}
+		if err != nil {
+			return fmt.Errorf("applying the example: %w", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package devenvs
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clientauthv1 "k8s.io/client-go/pkg/apis/clientauthentication/v1"
+	"k8s.io/client-go/rest"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/cli/command"
+	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/host/link"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+const (
+	credentialVersion = "client.authentication.k8s.io/v1"
+	// credentialLife has a client that runs for long ask again, and so wake a cluster that has gone to sleep meanwhile.
+	credentialLife = time.Minute
+	wakePatience   = 15 * time.Minute
+)
+
+// credentialCommand is the exec plugin of a Devenv's kubeconfig. kubectl gives up on a TLS handshake
+// after ten seconds, but runs this first, and waits for as long as it takes. Stored kubeconfigs depend on its arguments.
+func credentialCommand(s *command.Session) *cobra.Command {
+	cmd := &cobra.Command{Use: "credential NAME ADDRESS", Hidden: true}
+	tunnelled := cmd.Flags().Bool("tunnel", false, "start dormouse connect at that address, unless it runs")
+	return command.WithKind(s, cmd, 2, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, args []string) error {
+		cluster, _, err := storedKubeconfig(ctx, s, c, env, v1alpha1.KubeconfigKey)
+		if err := errors.Join(remote.CheckNotStopped(env), err); err != nil {
+			return err
+		}
+		if env.Status.State != v1alpha1.StateRunning {
+			fmt.Fprintf(s.Err, "waking %s...\n", power.NameOf(env))
+		}
+		if err := knock(ctx, s, c, env, args[len(args)-1], cluster.CertificateAuthorityData, *tunnelled); err != nil {
+			return err
+		}
+		// The wake may have renewed it.
+		_, user, err := storedKubeconfig(ctx, s, c, env, v1alpha1.KubeconfigKey)
+		if err != nil {
+			return err
+		}
+		return json.NewEncoder(s.Out).Encode(clientauthv1.ExecCredential{
+			TypeMeta: metav1.TypeMeta{APIVersion: credentialVersion, Kind: "ExecCredential"},
+			Status: &clientauthv1.ExecCredentialStatus{
+				ClientCertificateData: string(user.ClientCertificateData), ClientKeyData: string(user.ClientKeyData), ExpirationTimestamp: new(metav1.NewTime(time.Now().Add(credentialLife))),
+			},
+		})
+	})
+}
+
+// knock makes a connection, which wakes the cluster, and returns once that has answered.
+func knock(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, address string, authority []byte, tunnelled bool) error {
+	secure, err := rest.TLSConfigFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{ServerName: link.ServerName, CAData: authority}})
+	if err != nil {
+		return err
+	}
+	patient := &http.Client{Transport: &http.Transport{TLSClientConfig: secure, DisableKeepAlives: true, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext}}
+	ctx, cancel := context.WithTimeout(ctx, wakePatience)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+"/livez", nil)
+	if err != nil {
+		return err
+	}
+	for tries, started := 0, false; ; time.Sleep(remote.PollInterval / 2) {
+		response, err := patient.Do(request)
+		if err == nil {
+			return response.Body.Close()
+		}
+		dial, isNetwork := errors.AsType[*net.OpError](err)
+		if tries++; !tunnelled || !isNetwork || dial.Op != "dial" || tries > 400 {
+			if now, reloadErr := c.Reload(ctx, env); reloadErr == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
+				return errors.New(power.Summary(now))
+			}
+			return fmt.Errorf("%w; if something else has that port, make the kubeconfig again with --local-port or --address", err)
+		}
+		if !started {
+			if err := connectInBackground(ctx, s, c, env, address); err != nil {
+				return err
+			}
+			started = true
+		}
+	}
+}
+
+func connectInBackground(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, address string) error {
+	// Nobody would hear it say that the user has no right to.
+	if _, err := c.DialerFor(ctx, env); err != nil {
+		return err
+	}
+	_, port, _ := net.SplitHostPort(address)
+	same, err := selfWithSameCluster(s, "connect", "-n", env.Namespace, power.NameOf(env), fmt.Sprint(port, ":", apiServicePort), "--exit-when-idle=10m")
+	if err != nil {
+		return err
+	}
+	connect := exec.CommandContext(context.WithoutCancel(ctx), same.Command, same.Args...)
+	connect.Env, connect.SysProcAttr = append(os.Environ(), same.Env[0].Name+"="+same.Env[0].Value), detached()
+	return connect.Start()
+}

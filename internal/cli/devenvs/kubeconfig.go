@@ -1,0 +1,171 @@
+package devenvs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/cli/command"
+	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/host/link"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+)
+
+const (
+	apiServicePort = 443
+	// A cluster's local port follows from its name, within these, so that a kubeconfig stays good.
+	firstLocalPort, localPorts = 16000, 4000
+)
+
+// storedKubeconfig takes only addresses, certificates and tokens from a Devenv's Secret. Others can write that, and a kubeconfig can run programs.
+func storedKubeconfig(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, key string) (*clientcmdapi.Cluster, *clientcmdapi.AuthInfo, error) {
+	if env.Status.KubeconfigRef == nil {
+		fresh, err := s.AwaitTarget(ctx, c, env, remote.BootPatience, func(target v1alpha1.Sleeper) (bool, error) {
+			_, failure := power.Running(target)
+			return target.(*v1alpha1.Devenv).Status.KubeconfigRef != nil, cmp.Or(failure, remote.CheckNotStopped(target))
+		})
+		if env = fresh.(*v1alpha1.Devenv); err != nil {
+			return nil, nil, err
+		}
+	}
+	var secret corev1.Secret
+	if err := c.Get(ctx, client.ObjectKey{Namespace: env.Namespace, Name: string(env.Status.KubeconfigRef.Name)}, &secret); err != nil {
+		return nil, nil, err
+	}
+	if stored, err := clientcmd.Load(secret.Data[key]); err == nil && stored.Contexts[stored.CurrentContext] != nil {
+		current := stored.Contexts[stored.CurrentContext]
+		if cluster, user := stored.Clusters[current.Cluster], stored.AuthInfos[current.AuthInfo]; cluster != nil && user != nil {
+			return &clientcmdapi.Cluster{Server: cluster.Server, CertificateAuthorityData: cluster.CertificateAuthorityData},
+				&clientcmdapi.AuthInfo{ClientCertificateData: user.ClientCertificateData, ClientKeyData: user.ClientKeyData, Token: user.Token}, nil
+		}
+	}
+	return nil, nil, fmt.Errorf("the Secret %s has no kubeconfig under the key %s; the key tailnet needs integrations.tailscale", secret.Name, key)
+}
+
+// kubeconfigFor returns one that reaches a hosted cluster at address, with this program to wake it and to sign in.
+func kubeconfigFor(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, key, address string, tunnelled bool) ([]byte, error) {
+	cluster, user, err := storedKubeconfig(ctx, s, c, env, key)
+	if err != nil {
+		return nil, err
+	}
+	if env.Spec.Provider == v1alpha1.ProviderHosted && key == v1alpha1.KubeconfigKey {
+		plugin, err := selfWithSameCluster(s, "devenv", "credential", "-n", env.Namespace, env.Name, address, fmt.Sprint("--tunnel=", tunnelled))
+		if err != nil {
+			return nil, err
+		}
+		cluster.Server, cluster.TLSServerName, user = "https://"+address, link.ServerName, &clientcmdapi.AuthInfo{Exec: plugin}
+	}
+	name := env.Name + "." + env.Namespace
+	return kube.Kubeconfig(name, cluster, name, user)
+}
+
+// LastingKubeconfig returns one to keep. With no address and no port, it takes the load balancer, or else a local port of the cluster's own.
+func LastingKubeconfig(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, key, address string, port uint16) ([]byte, error) {
+	if address == "" && port == 0 && env.Status.IPAddress != "" {
+		address = net.JoinHostPort(env.Status.IPAddress, fmt.Sprint(apiServicePort))
+	}
+	local := cmp.Or(uint32(port), firstLocalPort+crc32.ChecksumIEEE([]byte(c.Config.Host+"/"+env.Namespace+"/"+env.Name))%localPorts)
+	return kubeconfigFor(ctx, s, c, env, key, cmp.Or(address, fmt.Sprint("127.0.0.1:", local)), address == "")
+}
+
+// selfWithSameCluster pins the kubeconfig and the context of now, since whatever runs it will have others.
+func selfWithSameCluster(s *command.Session, args ...string) (*clientcmdapi.ExecConfig, error) {
+	self, selfErr := os.Executable()
+	loader := s.Flags.ToRawKubeConfigLoader()
+	config, err := loader.RawConfig()
+	if err := errors.Join(selfErr, err); err != nil {
+		return nil, err
+	}
+	// A package manager's link outlives the version that it points to.
+	if linked, err := exec.LookPath("dormouse"); err == nil {
+		if target, _ := filepath.EvalSymlinks(linked); target == self || strings.Contains(self, "go-build") {
+			self = linked
+		}
+	}
+	files := loader.ConfigAccess().GetLoadingPrecedence()
+	for i := range files {
+		files[i], _ = filepath.Abs(files[i])
+	}
+	return &clientcmdapi.ExecConfig{
+		APIVersion: credentialVersion, InteractiveMode: clientcmdapi.NeverExecInteractiveMode, InstallHint: "make this kubeconfig again, with: dormouse devenv kubeconfig",
+		Command: self, Args: append(args, "--context="+cmp.Or(*s.Flags.Context, config.CurrentContext)),
+		Env: []clientcmdapi.ExecEnvVar{{Name: clientcmd.RecommendedConfigPathEnvVar, Value: strings.Join(files, string(os.PathListSeparator))}},
+	}, nil
+}
+
+func kubeconfigCommand(s *command.Session) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "kubeconfig NAME", Short: "Print a kubeconfig with which kubectl wakes a cluster, and waits for it",
+		Long: "Print a kubeconfig with which kubectl wakes a cluster, and waits for it.\n\n" +
+			"It uses the cluster's load balancer, if that has an address. Otherwise it starts\ndormouse connect in the background, whenever that is needed.",
+		Example: "  dormouse devenv kubeconfig mine > mine.yaml\n  kubectl --kubeconfig mine.yaml get pods",
+	}
+	address := cmd.Flags().String("address", "", "reach it at this HOST:PORT, such as a node port")
+	port := cmd.Flags().Uint16("local-port", 0, "reach it through dormouse connect, on this port")
+	tailnet := cmd.Flags().Bool("tailnet", false, "reach it through its Tailscale operator, which does not wake it")
+	cmd.MarkFlagsMutuallyExclusive("address", "local-port", "tailnet")
+	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, _ []string) error {
+		key := map[bool]string{false: v1alpha1.KubeconfigKey, true: v1alpha1.TailnetKubeconfigKey}[*tailnet]
+		text, err := LastingKubeconfig(ctx, s, c, env, key, *address, *port)
+		_, _ = s.Out.Write(text)
+		return err
+	})
+}
+
+func devenvShellCommand(s *command.Session) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "shell NAME [-- COMMAND...]", Short: "Open a shell, or run one command, in which kubectl and helm use that cluster", Example: "  dormouse devenv shell mine -- kubectl get nodes",
+	}
+	return command.WithKind(s, cmd, -1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, args []string) error {
+		argv := args[1:]
+		if len(argv) == 0 {
+			argv = []string{cmp.Or(os.Getenv("SHELL"), map[bool]string{false: "sh", true: "cmd"}[runtime.GOOS == "windows"])}
+			fmt.Fprintf(s.Err, "KUBECONFIG is now that of %s; exit to leave\n", power.NameOf(env))
+		}
+		// Ctrl-C is for what runs in the shell.
+		return RunInDevenv(context.WithoutCancel(ctx), s, c, env, argv...)
+	})
+}
+
+func RunInDevenv(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, argv ...string) error {
+	run := func(address string) error {
+		text, err := kubeconfigFor(ctx, s, c, env, v1alpha1.KubeconfigKey, address, false)
+		if err != nil {
+			return err
+		}
+		folder, err := os.MkdirTemp("", "dormouse-shell-")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(folder)
+		file, program := filepath.Join(folder, "kubeconfig"), exec.CommandContext(ctx, argv[0], argv[1:]...)
+		// The address is new each time, so what kubectl would cache for it is of no use afterwards.
+		program.Env = append(os.Environ(), clientcmd.RecommendedConfigPathEnvVar+"="+file, "KUBECACHEDIR="+folder, "DORMOUSE_DEVENV="+env.Name)
+		program.Stdin, program.Stdout, program.Stderr, program.WaitDelay = s.In, s.Out, s.Err, time.Second
+		if err := os.WriteFile(file, text, 0o600); err != nil {
+			return err
+		}
+		return program.Run()
+	}
+	if env.Spec.Provider != v1alpha1.ProviderHosted {
+		return command.PassStatus(run(""))
+	}
+	return command.WithLocalPort(ctx, c, env, apiServicePort, run)
+}

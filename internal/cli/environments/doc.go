@@ -1,0 +1,2 @@
+// Package environments has the env commands.
+package environments

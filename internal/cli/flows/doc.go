@@ -1,0 +1,2 @@
+// Package flows has the flow commands.
+package flows

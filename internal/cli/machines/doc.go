@@ -1,0 +1,2 @@
+// Package machines has the vm, disk and fleet commands.
+package machines

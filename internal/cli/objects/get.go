@@ -1,0 +1,133 @@
+package objects
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/cli/command"
+	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
+)
+
+func GetCommand(s *command.Session) *cobra.Command {
+	var everywhere bool
+	var selector string
+	cmd := &cobra.Command{
+		Use:               "get [KIND] [NAME...]",
+		Short:             "List what there is, whether it is awake, and what sleep has saved",
+		Example:           "  dormouse get -A\n  dormouse get app/shop -o yaml",
+		ValidArgsFunction: s.CompleteTargets,
+	}
+	output := command.FormatFlag(cmd)
+	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "list every namespace")
+	cmd.Flags().StringVarP(&selector, "selector", "l", "", "list only what has these labels")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := s.Connect()
+		if err != nil {
+			return err
+		}
+		among := kinds.Sleeping()
+		if len(args) > 0 && len(kinds.SleepingCalled(args[0])) > 0 {
+			among, args = kinds.SleepingCalled(args[0]), args[1:]
+		}
+		targets, err := choose(cmd.Context(), c, among, args, selector, everywhere)
+		switch {
+		case err != nil:
+			return err
+		case *output != "" && len(args) == 1:
+			return output.Print(s.Out, command.Printable(targets[0]))
+		case *output != "":
+			return output.Print(s.Out, command.ListOf(targets))
+		}
+		if err := s.PrintListing(c, rowsOf(targets), everywhere); err != nil {
+			return err
+		}
+		if total := describeSavings(slices.DeleteFunc(targets, isEnvironment), time.Now()); total != "" {
+			fmt.Fprintf(s.Out, "\n%s\n", total)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func choose(ctx context.Context, c *command.Cluster, among []kinds.Kind, names []string, selector string, everywhere bool) (targets []v1alpha1.Sleeper, err error) {
+	if len(names) == 0 {
+		matching, err := labels.Parse(selector)
+		if err != nil {
+			return nil, fmt.Errorf("--selector: %w", err)
+		}
+		return c.ListTargets(ctx, among, c.Scope(everywhere), client.MatchingLabelsSelector{Selector: matching})
+	}
+	if everywhere || selector != "" {
+		return nil, errors.New("names cannot be combined with --all-namespaces or --selector")
+	}
+	for _, name := range names {
+		if len(among) == 1 && !strings.Contains(name, "/") {
+			name = among[0].Resource() + "/" + name
+		}
+		target, err := c.Find(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		targets = append(targets, target)
+	}
+	return targets, nil
+}
+
+func rowsOf(targets []v1alpha1.Sleeper) [][]string {
+	rows := [][]string{{"NAMESPACE", "KIND", "NAME", "STATE", "WHY", "ADDRESS"}}
+	for _, target := range targets {
+		status := target.GetPowerStatus()
+		rows = append(rows, []string{target.GetNamespace(), children.KindOf(target), target.GetName(), string(status.State), command.ShortWhy(status.Why), status.Address})
+	}
+	return rows
+}
+
+// isEnvironment is true of what a total leaves out, as its members count for it.
+func isEnvironment(target v1alpha1.Sleeper) bool {
+	_, is := target.(*v1alpha1.Environment)
+	return is
+}
+
+// describeSavings returns "" if none of targets has ever slept.
+func describeSavings(targets []v1alpha1.Sleeper, now time.Time) string {
+	var total v1alpha1.Savings
+	var cpu, memory resource.Quantity
+	asleep := 0
+	for _, target := range targets {
+		status := target.GetPowerStatus()
+		saved := power.Saved(status, now)
+		total.Seconds += saved.Seconds
+		total.CPUMilliSeconds += saved.CPUMilliSeconds
+		total.MemoryMiBSeconds += saved.MemoryMiBSeconds
+		if status.State == v1alpha1.StateAsleep {
+			asleep++
+			cpu.Add(*status.Freed.Cpu())
+			memory.Add(*status.Freed.Memory())
+		}
+	}
+	if asleep == 0 && total.Seconds == 0 {
+		return ""
+	}
+	text := fmt.Sprintf("%d of %d asleep", asleep, len(targets))
+	if !cpu.IsZero() || !memory.IsZero() {
+		text += fmt.Sprintf(", freeing %s CPU and %s of memory", &cpu, &memory)
+	}
+	text += ". Slept " + duration.HumanDuration(time.Duration(total.Seconds)*time.Second) + " in all"
+	if total.CPUMilliSeconds+total.MemoryMiBSeconds > 0 {
+		text += fmt.Sprintf(", saving %.1f CPU-hours and %.1f GiB-hours", float64(total.CPUMilliSeconds)/1000/3600, float64(total.MemoryMiBSeconds)/1024/3600)
+	}
+	return text + "."
+}

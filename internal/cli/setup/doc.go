@@ -1,0 +1,2 @@
+// Package setup has the commands that install and check Dormouse, build its images, and run the local cluster.
+package setup

@@ -1,0 +1,155 @@
+package setup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"helm.sh/helm/v4/pkg/cli/values"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/cli/command"
+	"dormouse.dev/dormouse/internal/cli/install"
+)
+
+// Installation is the choices of dormouse install.
+type Installation struct {
+	image   string
+	values  values.Options
+	Wait    bool
+	Timeout time.Duration
+	// onlyFamily spares a local cluster the images of the others, unless a value asks for them.
+	OnlyFamily string
+}
+
+// Release does not use the kubeconfig's namespace, which is the user's own and no place for a controller.
+func Release(ctx context.Context, s *command.Session, c *command.Cluster, timeout time.Duration) install.Release {
+	namespace := install.DefaultNamespace
+	if controller := command.FindController(ctx, c); controller != nil {
+		namespace = controller.Namespace
+	}
+	return install.Release{Cluster: s.Flags, API: c, Namespace: cmp.Or(*s.Flags.Namespace, namespace), Timeout: timeout}
+}
+
+func InstallCommand(s *command.Session) *cobra.Command {
+	var choice Installation
+	cmd := &cobra.Command{
+		Use:   "install",
+		Short: "Install or upgrade Dormouse in the current cluster",
+		Long: "Install or upgrade Dormouse in the current cluster, as the Helm release dormouse in " + install.DefaultNamespace + ".\n\n" +
+			"The local cluster is given this program's own image, and its node becomes a Fleet. Any other needs --image.",
+		Example: "  dormouse install --image \"$(dormouse image push registry.example.com/dormouse)\"",
+		Args:    command.Arguments(0, 0),
+		RunE:    func(cmd *cobra.Command, _ []string) error { return Install(cmd.Context(), s, choice) },
+	}
+	cmd.Flags().StringVar(&choice.image, "image", "", "Dormouse's image, from dormouse image push or save")
+	cmd.Flags().StringArrayVar(&choice.values.Values, "set", nil, "set a value of the chart, such as gateway.replicas=3")
+	cmd.Flags().StringSliceVarP(&choice.values.ValueFiles, "values", "f", nil, "read values of the chart from a file")
+	cmd.Flags().BoolVar(&choice.Wait, "wait", true, "wait until its pods are ready")
+	cmd.Flags().DurationVar(&choice.Timeout, "timeout", 5*time.Minute, "how long to wait")
+	return cmd
+}
+
+func Install(ctx context.Context, s *command.Session, choice Installation) error {
+	started := time.Now()
+	chartValues, err := choice.values.MergeValues(nil)
+	if err != nil {
+		return err
+	}
+	c, err := s.Connect()
+	if err != nil {
+		return err
+	}
+	release := Release(ctx, s, c, choice.Timeout)
+	earlier, exists, err := release.Values()
+	if err != nil {
+		return err
+	}
+	var local install.Values
+	if choice.image == "" && chartValues["image"] == nil {
+		if local, err = equipIfLocal(ctx, s, func(family string) bool {
+			return install.FamilyOn(family, choice.OnlyFamily == "" || choice.OnlyFamily == family, chartValues, earlier)
+		}); err != nil {
+			return err
+		}
+		if chartValues = install.Over(chartValues, local); local == nil && !exists {
+			return errors.New("this cluster needs --image, as no image of Dormouse is published; make one with either of:\n" +
+				"  dormouse image push REGISTRY/dormouse\n" +
+				"  dormouse image save dormouse.tar    (then: kind load image-archive dormouse.tar, or: k3d image import dormouse.tar)")
+		}
+	}
+	if choice.image != "" {
+		chartValues["image"] = choice.image
+	}
+	if err := release.Apply(ctx, chartValues); err != nil {
+		return fmt.Errorf("installing the chart: %w", err)
+	}
+	if choice.Wait {
+		if err := s.Await(ctx, choice.Timeout, func(ctx context.Context) (string, error) { return install.Pending(ctx, c, release.Namespace) }); err != nil {
+			return err
+		}
+	}
+	if local["machines"] != nil && local["devenvs"] != nil {
+		// The chart cannot hold an object of a kind that it brings.
+		if err := c.Create(ctx, localWorkerType()); client.IgnoreAlreadyExists(err) != nil && choice.Wait {
+			return err
+		}
+	}
+	fmt.Fprintf(s.Out, "dormouse installed in namespace %s (%s)\n", release.Namespace, command.Seconds(time.Since(started)))
+	return nil
+}
+
+// localWorkerType has the name that the chart's defaults use.
+func localWorkerType() *v1alpha1.InstanceType {
+	return &v1alpha1.InstanceType{ObjectMeta: metav1.ObjectMeta{Name: "worker"}, Capabilities: v1alpha1.Capabilities{CPU: resource.MustParse("1"), Memory: resource.MustParse("1Gi")}}
+}
+
+func UninstallCommand(s *command.Session) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "uninstall",
+		Short: "Remove Dormouse, and leave every workload running and reachable",
+		Long:  "Remove Dormouse. Everything that sleeps is woken first, and its Service is made an ordinary one.\nCRDs, their objects, workloads and volumes all stay.",
+		Args:  command.Arguments(0, 0),
+	}
+	force := cmd.Flags().Bool("force", false, "wake nothing first; what sleeps stays unreachable until Dormouse is installed again")
+	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "how long to wait")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := s.Connect()
+		if err != nil {
+			return err
+		}
+		release, removed := Release(cmd.Context(), s, c, *timeout), make(chan error, 1)
+		go func() { removed <- release.Uninstall(cmd.Context(), *force) }()
+		err = s.Await(cmd.Context(), *timeout+time.Minute, func(ctx context.Context) (string, error) {
+			select {
+			case err := <-removed:
+				return "", err
+			default:
+				return "waking what sleeps, then removing Dormouse", ctx.Err()
+			}
+		})
+		switch {
+		case errors.Is(err, install.ErrNotInstalled):
+			fmt.Fprintf(s.Out, "dormouse is not installed in namespace %s\n", release.Namespace)
+		case err != nil:
+			return fmt.Errorf("%w\nsee why with: kubectl logs -n %s job/dormouse-uninstall; or pass --force to remove it anyway", err, release.Namespace)
+		default:
+			fmt.Fprintln(s.Out, "dormouse uninstalled; CRDs, workloads and volumes were kept")
+		}
+		// No hook has done this after --force, or where Helm did not install it.
+		if err != nil && command.FindController(cmd.Context(), c) != nil {
+			return nil
+		}
+		return install.RemoveFinalizers(cmd.Context(), c)
+	}
+	return cmd
+}
+
+// useAnyCluster is the advice for a machine that cannot run the local cluster.
+const useAnyCluster = "use any other cluster instead (kind, k3d, a cloud's), with: dormouse install"
