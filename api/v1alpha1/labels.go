@@ -38,6 +38,6 @@ const (
 	// AnnotationOwner marks a child as "Kind/name". A marked object that has no
 	// living controller is taken back, so setting it by hand offers one for adoption.
 	AnnotationOwner = "dormouse.dev/owner"
-	// AnnotationMemento holds what an object needs of its status if it is restored without that. Remove it to have the object start anew.
-	AnnotationMemento = "dormouse.dev/memento"
+	// AnnotationRestoreState holds what an object needs of its status if it is restored without that. Remove it to have the object start anew.
+	AnnotationRestoreState = "dormouse.dev/memento"
 )

@@ -18,11 +18,11 @@ type Object interface {
 	GetCommonStatus() *CommonStatus
 }
 
-// Sleeper is any kind that follows the power model. Implementing it is all
-// that a kind needs to get the gateway and the command line's verbs.
+// Sleepable is any kind that follows the power model. With a row in the table of
+// kinds, it gets the command line's verbs, metrics and a page in the console.
 //
 // +kubebuilder:object:generate=false
-type Sleeper interface {
+type Sleepable interface {
 	Object
 	GetPowerSpec() PowerSpec
 	GetPowerStatus() *PowerStatus

@@ -61,7 +61,7 @@ func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Opt
 			&corev1.ConfigMap{}:          {Namespaces: home, Field: fields.OneTermEqualSelector("metadata.name", power.SettingsConfigMap)},
 			&corev1.Pod{}:                allPods,
 			&appsv1.Deployment{}:         {Transform: kube.Transform(outlineDeployment)},
-			&appsv1.StatefulSet{}:        {Transform: kube.Transform(func(s *appsv1.StatefulSet) { outlineStranger(s, &s.Spec.Template) })},
+			&appsv1.StatefulSet{}:        {Transform: kube.Transform(func(s *appsv1.StatefulSet) { outlineUnowned(s, &s.Spec.Template) })},
 		},
 	}
 }
@@ -99,7 +99,7 @@ func outlineSlice(slice *discoveryv1.EndpointSlice) {
 
 // outlineDeployment drops the messages of conditions, except the one that says why pods were refused.
 func outlineDeployment(deployment *appsv1.Deployment) {
-	outlineStranger(deployment, &deployment.Spec.Template)
+	outlineUnowned(deployment, &deployment.Spec.Template)
 	for i := range deployment.Status.Conditions {
 		if condition := &deployment.Status.Conditions[i]; condition.Type != appsv1.DeploymentReplicaFailure {
 			condition.Message = ""
@@ -122,7 +122,7 @@ func outlineClaim(claim *corev1.PersistentVolumeClaim) {
 	}
 }
 
-func outlineStranger(workload metav1.Object, template *corev1.PodTemplateSpec) {
+func outlineUnowned(workload metav1.Object, template *corev1.PodTemplateSpec) {
 	if workload.GetAnnotations()[v1alpha1.AnnotationOwner] == "" {
 		workload.SetAnnotations(nil)
 		template.Annotations = nil

@@ -32,7 +32,7 @@ func (g *Gateway) leaseHandler() http.Handler {
 			return
 		}
 		g.changeLease(response, request, func(leases []v1alpha1.Override, holder string) []v1alpha1.Override {
-			return power.Hold(leases, v1alpha1.Override{Actor: holder, Reason: query.Get("reason"), Until: power.Until(time.Now(), length)})
+			return power.WithOverride(leases, v1alpha1.Override{Actor: holder, Reason: query.Get("reason"), Until: power.Until(time.Now(), length)})
 		})
 	})
 	mux.HandleFunc("DELETE /v1/keep-awake", func(response http.ResponseWriter, request *http.Request) {

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// browserPatience spares a quick wake the page, and its reload.
-	browserPatience = 2 * time.Second
+	// browserTimeout spares a quick wake the page, and its reload.
+	browserTimeout = 2 * time.Second
 	// maxRequestHead bounds what is looked at. A longer request is held like any other.
 	maxRequestHead = 16 << 10
 )
@@ -42,7 +42,7 @@ var errBrowserWaiting = errors.New("a browser has waited long enough")
 // cutShortForBrowser returns a context that ends early if client turns out to be a browser that is loading a page.
 func cutShortForBrowser(ctx context.Context, client net.Conn) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	timer := time.AfterFunc(browserPatience, func() {
+	timer := time.AfterFunc(browserTimeout, func() {
 		if isPageLoad(relay.Peek(client, maxRequestHead)) {
 			cancel(errBrowserWaiting)
 		}

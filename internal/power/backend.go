@@ -79,7 +79,7 @@ type Observed struct {
 func (o Observed) stopped() bool { return o.State == BackendTerminating || o.State == BackendGone }
 
 // HoldTimeout returns how long a start of target's backend may take.
-func HoldTimeout(target v1alpha1.Sleeper) time.Duration {
+func HoldTimeout(target v1alpha1.Sleepable) time.Duration {
 	byDefault := kinds.Of(target).Backend.HoldTimeout
 	if sleep := target.GetPowerSpec().Sleep; sleep != nil {
 		return sleep.HoldTimeout.Or(byDefault)

@@ -64,7 +64,7 @@ func TestDecideFollowsTheFirstRuleThatMatches(t *testing.T) {
 }
 
 func TestHoldersDoNotCancelEachOther(t *testing.T) {
-	overrides := Hold(Hold(held("ci", 0), v1alpha1.Override{Actor: "qa"}), v1alpha1.Override{Actor: "qa", Reason: "again"})
+	overrides := WithOverride(WithOverride(held("ci", 0), v1alpha1.Override{Actor: "qa"}), v1alpha1.Override{Actor: "qa", Reason: "again"})
 	if len(overrides) != 2 {
 		t.Fatalf("got %v, want one entry for each actor", overrides)
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // RecordEvents records what a pass has changed in the power fields of status, and counts a wake.
-func RecordEvents[T v1alpha1.Sleeper](pass *driver.Pass[T]) {
+func RecordEvents[T v1alpha1.Sleepable](pass *driver.Pass[T]) {
 	was := pass.Stored.GetPowerStatus()
 	is := pass.Object.GetPowerStatus()
 

@@ -38,7 +38,7 @@ type Governor struct {
 // Groups lets something that owns several objects have a say in whether each of them runs.
 type Groups interface {
 	// Follow applies to target what its group asks of it, if it has one. It may edit the overrides in target's status.
-	Follow(ctx context.Context, target v1alpha1.Sleeper, now time.Time) (Demand, error)
+	Follow(ctx context.Context, target v1alpha1.Sleepable, now time.Time) (Demand, error)
 	// Watch adds the watches by which the objects of one kind notice that the answer of Follow has changed.
 	Watch(controller *builder.Builder, kind string) *builder.Builder
 }
@@ -71,7 +71,7 @@ type Subject struct {
 	// HasOwnPolicy is true if its reconciler isolates its pods with a NetworkPolicy, whether or not it has a route.
 	HasOwnPolicy bool
 
-	target v1alpha1.Sleeper
+	target v1alpha1.Sleepable
 	// spec and onlyByGateway are the target's and its kind's, except that a bypass switches both off.
 	spec          v1alpha1.PowerSpec
 	onlyByGateway bool
@@ -114,12 +114,12 @@ func (v *Verdict) requeueAfter(wait time.Duration) {
 func RouteName(target v1alpha1.TargetRef) string { return children.Name(target.Kind, target.Name) }
 
 // RefOf names target.
-func RefOf(target v1alpha1.Sleeper) v1alpha1.TargetRef {
+func RefOf(target v1alpha1.Sleepable) v1alpha1.TargetRef {
 	return v1alpha1.TargetRef{Kind: children.KindOf(target), Name: target.GetName()}
 }
 
 // govern decides how deeply target should sleep, and takes its gate through as many steps as it can.
-func (g *Governor) govern(ctx context.Context, target v1alpha1.Sleeper, subject Subject) (Verdict, error) {
+func (g *Governor) govern(ctx context.Context, target v1alpha1.Sleepable, subject Subject) (Verdict, error) {
 	now := g.Clock.Now()
 	status := target.GetPowerStatus()
 	if subject.CannotStop {

@@ -63,7 +63,7 @@ func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 			return
 		}
 		_ = meta.EachListItem(list, func(item runtime.Object) error {
-			target := item.(v1alpha1.Sleeper)
+			target := item.(v1alpha1.Sleepable)
 			kind, namespace, status := children.KindOf(target), target.GetNamespace(), target.GetPowerStatus()
 			if status.State != "" {
 				sums[series{targetsDesc, kind, namespace, string(status.State)}]++

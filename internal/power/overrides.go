@@ -19,8 +19,8 @@ func Unexpired(overrides []v1alpha1.Override, now time.Time) (kept []v1alpha1.Ov
 	return kept
 }
 
-// Hold returns overrides with entry in place of its actor's earlier one.
-func Hold(overrides []v1alpha1.Override, entry v1alpha1.Override) []v1alpha1.Override {
+// WithOverride returns overrides with entry in place of its actor's earlier one.
+func WithOverride(overrides []v1alpha1.Override, entry v1alpha1.Override) []v1alpha1.Override {
 	return append(Release(overrides, entry.Actor), entry)
 }
 

@@ -68,7 +68,7 @@ func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpe
 	return spec
 }
 
-func (g *Governor) saveRoute(ctx context.Context, target v1alpha1.Sleeper, route *v1alpha1.WakeRoute, spec v1alpha1.WakeRouteSpec) (err error) {
+func (g *Governor) saveRoute(ctx context.Context, target v1alpha1.Sleepable, route *v1alpha1.WakeRoute, spec v1alpha1.WakeRouteSpec) (err error) {
 	route.Spec = *spec.DeepCopy()
 	g.Client.Of(target).Mark(route, children.Policy{})
 	if route.UID == "" {

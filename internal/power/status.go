@@ -50,7 +50,7 @@ func (o Outcome) withProblem(problem *health.Problem) Outcome {
 }
 
 // Describe fills in the power fields of target's status, and its conditions Awake and Ready. problem may be nil.
-func Describe(target v1alpha1.Sleeper, verdict Verdict, outcome Outcome, problem *health.Problem, now time.Time) {
+func Describe(target v1alpha1.Sleepable, verdict Verdict, outcome Outcome, problem *health.Problem, now time.Time) {
 	if outcome.ReadyReason == "" {
 		outcome.ReadyReason = verdict.Reason
 		outcome.ReadyMessage = verdict.Message
@@ -120,7 +120,7 @@ func isResting(state v1alpha1.State) bool {
 }
 
 // DescribeFailure gives a state to an object whose first pass has failed. Any other keeps the state that it had.
-func DescribeFailure[T v1alpha1.Sleeper](pass *driver.Pass[T], problem *health.Problem) {
+func DescribeFailure[T v1alpha1.Sleepable](pass *driver.Pass[T], problem *health.Problem) {
 	if status := pass.Object.GetPowerStatus(); status.State == "" {
 		status.State = v1alpha1.StateFailed
 		status.Why = health.Clip(problem.Message)

@@ -20,7 +20,7 @@ type Steps interface {
 }
 
 // Kind returns what the driver needs for a kind that sleeps. start returns the steps of one pass.
-func Kind[T v1alpha1.Sleeper](governor *Governor, start func(*driver.Pass[T]) Steps) driver.Kind[T] {
+func Kind[T v1alpha1.Sleepable](governor *Governor, start func(*driver.Pass[T]) Steps) driver.Kind[T] {
 	reconcile := func(ctx context.Context, pass *driver.Pass[T]) error {
 		steps := start(pass)
 		subject, err := steps.Observe(ctx)

@@ -30,7 +30,7 @@ func (r *Request) entry(now time.Time, length time.Duration) v1alpha1.Override {
 //
 // With a Length, every suspension holds again once that has run out. With none, the actor's own suspension ends,
 // and target is held for its idle time or, if it is still suspended, until a Resume.
-func (r *Request) Wake(target v1alpha1.Sleeper, now time.Time) (held bool) {
+func (r *Request) Wake(target v1alpha1.Sleepable, now time.Time) (held bool) {
 	spec, status := target.GetPowerSpec(), target.GetPowerStatus()
 	length := r.Length
 	if length == 0 {
@@ -44,19 +44,19 @@ func (r *Request) Wake(target v1alpha1.Sleeper, now time.Time) (held bool) {
 	if !stopped && length == 0 {
 		return false
 	}
-	status.Woken = Hold(status.Woken, r.entry(now, length))
+	status.Woken = WithOverride(status.Woken, r.entry(now, length))
 	return true
 }
 
 // Suspend holds target stopped.
-func (r *Request) Suspend(target v1alpha1.Sleeper, now time.Time) {
+func (r *Request) Suspend(target v1alpha1.Sleepable, now time.Time) {
 	status := target.GetPowerStatus()
 	status.Woken = Release(status.Woken, r.Actor)
-	status.Suspended = Hold(status.Suspended, r.entry(now, r.Length))
+	status.Suspended = WithOverride(status.Suspended, r.entry(now, r.Length))
 }
 
 // Resume ends the actor's holds, or everyone's, and reports whether any of them was a wake.
-func (r *Request) Resume(target v1alpha1.Sleeper, everyone bool) (wasWoken bool) {
+func (r *Request) Resume(target v1alpha1.Sleepable, everyone bool) (wasWoken bool) {
 	status := target.GetPowerStatus()
 	before := len(status.Woken)
 	status.Woken = Release(status.Woken, r.Actor)
@@ -68,7 +68,7 @@ func (r *Request) Resume(target v1alpha1.Sleeper, everyone bool) (wasWoken bool)
 }
 
 // Sleep asks for a sleep now, and fails if something rules that out.
-func (r *Request) Sleep(target v1alpha1.Sleeper, now time.Time) error {
+func (r *Request) Sleep(target v1alpha1.Sleepable, now time.Time) error {
 	spec, status := target.GetPowerSpec(), target.GetPowerStatus()
 	if spec.Sleep == nil {
 		return fmt.Errorf("%s has no spec.sleep, so nothing would wake it; add that, or run: dormouse suspend %s", NameOf(target), target.GetName())
@@ -82,7 +82,7 @@ func (r *Request) Sleep(target v1alpha1.Sleeper, now time.Time) error {
 }
 
 // Woke is done once a Wake has taken effect and target does its job. It fails once target cannot.
-func Woke(target v1alpha1.Sleeper) (done bool, err error) {
+func Woke(target v1alpha1.Sleepable) (done bool, err error) {
 	if len(target.GetPowerStatus().Woken) > 0 && AwakeReason(target) != v1alpha1.ReasonWoken {
 		return false, nil
 	}
@@ -90,7 +90,7 @@ func Woke(target v1alpha1.Sleeper) (done bool, err error) {
 }
 
 // Running is done once target does its job, and fails once it cannot.
-func Running(target v1alpha1.Sleeper) (done bool, err error) {
+func Running(target v1alpha1.Sleepable) (done bool, err error) {
 	switch status := target.GetPowerStatus(); status.State {
 	case v1alpha1.StateRunning, v1alpha1.StateScheduled, v1alpha1.StateCompleted:
 		return true, nil
@@ -106,7 +106,7 @@ func Running(target v1alpha1.Sleeper) (done bool, err error) {
 }
 
 // Slept is done once a Sleep has taken effect. It fails, with the cause, once the controller has declined it.
-func Slept(target v1alpha1.Sleeper) (done bool, err error) {
+func Slept(target v1alpha1.Sleepable) (done bool, err error) {
 	status := target.GetPowerStatus()
 	if status.SleepRequest != nil || status.State == v1alpha1.StateFallingAsleep {
 		return false, nil
@@ -123,7 +123,7 @@ func Slept(target v1alpha1.Sleeper) (done bool, err error) {
 }
 
 // AwakeReason returns the reason of target's Awake condition, or "".
-func AwakeReason(target v1alpha1.Sleeper) string {
+func AwakeReason(target v1alpha1.Sleepable) string {
 	if awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); awake != nil {
 		return awake.Reason
 	}
@@ -131,7 +131,7 @@ func AwakeReason(target v1alpha1.Sleeper) string {
 }
 
 // WhyAwake returns the message of target's Awake condition. Its status.why may be about a start that is under way.
-func WhyAwake(target v1alpha1.Sleeper) string {
+func WhyAwake(target v1alpha1.Sleepable) string {
 	if awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); awake != nil {
 		return health.Plain(awake.Message)
 	}
@@ -139,13 +139,13 @@ func WhyAwake(target v1alpha1.Sleeper) string {
 }
 
 // NameOf names target as the command line does, such as application/shop.
-func NameOf(target v1alpha1.Sleeper) string {
+func NameOf(target v1alpha1.Sleepable) string {
 	kind := kinds.Of(target)
 	return cmp.Or(kind.DisplayName, strings.ToLower(kind.Name())) + "/" + target.GetName()
 }
 
 // Summary is one line on how target stands.
-func Summary(target v1alpha1.Sleeper) string {
+func Summary(target v1alpha1.Sleepable) string {
 	status := target.GetPowerStatus()
 	return health.Plain(fmt.Sprintf("%s is %s: %s", NameOf(target), status.State, status.Why))
 }

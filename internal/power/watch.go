@@ -21,7 +21,7 @@ import (
 )
 
 // Controller starts a controller for one kind, with every watch that the power model needs.
-func (g *Governor) Controller(manager ctrl.Manager, kind v1alpha1.Sleeper) *builder.Builder {
+func (g *Governor) Controller(manager ctrl.Manager, kind v1alpha1.Sleepable) *builder.Builder {
 	everything := func(ctx context.Context, _ client.Object) []ctrl.Request {
 		return kube.Requests(ctx, g.Client, kinds.Of(kind).List.DeepCopyObject().(client.ObjectList))
 	}
@@ -68,10 +68,10 @@ func wakesFirst(kind string) handler.EventHandler {
 
 // asksForAnything passes over the controller's own writes of status.
 func asksForAnything(update event.UpdateEvent) bool {
-	before, after := update.ObjectOld.(v1alpha1.Sleeper), update.ObjectNew.(v1alpha1.Sleeper)
+	before, after := update.ObjectOld.(v1alpha1.Sleepable), update.ObjectNew.(v1alpha1.Sleepable)
 	was, is := before.GetPowerStatus(), after.GetPowerStatus()
 	return after.GetGeneration() != after.GetCommonStatus().ObservedGeneration || is.SleepRequest != nil ||
-		before.GetAnnotations()[v1alpha1.AnnotationMemento] != after.GetAnnotations()[v1alpha1.AnnotationMemento] ||
+		before.GetAnnotations()[v1alpha1.AnnotationRestoreState] != after.GetAnnotations()[v1alpha1.AnnotationRestoreState] ||
 		!equality.Semantic.DeepEqual(before.GetOwnerReferences(), after.GetOwnerReferences()) ||
 		!equality.Semantic.DeepEqual(was.Woken, is.Woken) || !equality.Semantic.DeepEqual(was.Suspended, is.Suspended)
 }

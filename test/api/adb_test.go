@@ -160,7 +160,7 @@ func TestMalformedADBClosesOnlyItsOwnConnection(t *testing.T) {
 	for name, bytes := range cases {
 		conn, err := net.Dial("tcp", serial.String())
 		p.Must(err)
-		p.Must(conn.SetDeadline(time.Now().Add(kit.Patience)))
+		p.Must(conn.SetDeadline(time.Now().Add(kit.Timeout)))
 		_, _ = conn.Write(bytes)
 		if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("%s: the connection was left open", name)

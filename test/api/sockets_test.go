@@ -64,7 +64,7 @@ func (c caller) send(to netip.AddrPort, line string) call {
 		return call{err: err}
 	}
 	c.T.Cleanup(func() { _ = conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(kit.Patience))
+	_ = conn.SetDeadline(time.Now().Add(kit.Timeout))
 	_, err = io.WriteString(conn, line+"\n")
 	return call{conn, err}
 }

@@ -32,12 +32,12 @@ func newDevice(namespace string, i int) *v1alpha1.RedroidInstance {
 
 var devices = family{
 	values: kit.AndroidValues, prepare: (*kit.Access).AllowAndroid, list: &v1alpha1.RedroidInstanceList{},
-	build: func(namespace string, i int) v1alpha1.Sleeper { return newDevice(namespace, i) },
-	done: func(device v1alpha1.Sleeper) bool {
+	build: func(namespace string, i int) v1alpha1.Sleepable { return newDevice(namespace, i) },
+	done: func(device v1alpha1.Sleepable) bool {
 		status := device.(*v1alpha1.RedroidInstance).Status
 		return status.PodName != "" && status.Address != ""
 	},
-	models: func(ctx context.Context, api client.Reader, device v1alpha1.Sleeper) ([]client.Object, error) {
+	models: func(ctx context.Context, api client.Reader, device v1alpha1.Sleepable) ([]client.Object, error) {
 		pod, policy, service := &corev1.Pod{}, &networkingv1.NetworkPolicy{}, &corev1.Service{}
 		get := func(name string, into client.Object) error {
 			return api.Get(ctx, client.ObjectKey{Namespace: device.GetNamespace(), Name: name}, into)
@@ -45,7 +45,7 @@ var devices = family{
 		return []client.Object{pod, policy, service},
 			errors.Join(get(device.(*v1alpha1.RedroidInstance).Status.PodName, pod), get("redroid-"+device.GetName(), policy), get(device.GetName(), service))
 	},
-	copyStatus: func(to, from v1alpha1.Sleeper) {
+	copyStatus: func(to, from v1alpha1.Sleepable) {
 		to.(*v1alpha1.RedroidInstance).Status = *from.(*v1alpha1.RedroidInstance).Status.DeepCopy()
 	},
 }

@@ -33,27 +33,27 @@ type family struct {
 	values  []string
 	prepare func(*kit.Access, context.Context, string) error
 	list    client.ObjectList
-	build   func(namespace string, i int) v1alpha1.Sleeper
+	build   func(namespace string, i int) v1alpha1.Sleepable
 	// done is true once an object's status says that it has its children.
-	done func(v1alpha1.Sleeper) bool
+	done func(v1alpha1.Sleepable) bool
 	// models reads the children of one that is done, and copyStatus gives another its status.
-	models     func(ctx context.Context, api client.Reader, of v1alpha1.Sleeper) ([]client.Object, error)
-	copyStatus func(to, from v1alpha1.Sleeper)
+	models     func(ctx context.Context, api client.Reader, of v1alpha1.Sleepable) ([]client.Object, error)
+	copyStatus func(to, from v1alpha1.Sleepable)
 	memory     *target
 }
 
 var applications = family{
 	list: &v1alpha1.ApplicationList{}, memory: atMost(65),
-	build: func(namespace string, i int) v1alpha1.Sleeper { return newApp(namespace, i) },
-	done: func(app v1alpha1.Sleeper) bool {
+	build: func(namespace string, i int) v1alpha1.Sleepable { return newApp(namespace, i) },
+	done: func(app v1alpha1.Sleepable) bool {
 		status := app.(*v1alpha1.Application).Status
 		return status.DeploymentRef != nil && status.ServiceRef != nil
 	},
-	models: func(ctx context.Context, api client.Reader, app v1alpha1.Sleeper) ([]client.Object, error) {
+	models: func(ctx context.Context, api client.Reader, app v1alpha1.Sleepable) ([]client.Object, error) {
 		key, deployment, service := client.ObjectKeyFromObject(app), &appsv1.Deployment{}, &corev1.Service{}
 		return []client.Object{deployment, service}, errors.Join(api.Get(ctx, key, deployment), api.Get(ctx, key, service))
 	},
-	copyStatus: func(to, from v1alpha1.Sleeper) {
+	copyStatus: func(to, from v1alpha1.Sleepable) {
 		to.(*v1alpha1.Application).Status = *from.(*v1alpha1.Application).Status.DeepCopy()
 	},
 }
@@ -95,7 +95,7 @@ func (f family) converge(ctx context.Context, tools *kit.Tools) ([]figure, error
 }
 
 // warmUp takes the API server and the controller through one object, outside the timing.
-func (f family) warmUp(ctx context.Context, plane *kit.Plane) (controller *kit.Server, model v1alpha1.Sleeper, err error) {
+func (f family) warmUp(ctx context.Context, plane *kit.Plane) (controller *kit.Server, model v1alpha1.Sleepable, err error) {
 	controller, err = plane.StartController(ctx)
 	for _, namespace := range []string{"bench", "model"} {
 		if err = errors.Join(err, plane.NewNamespace(ctx, namespace)); f.prepare != nil {
@@ -117,7 +117,7 @@ func (f family) warmUp(ctx context.Context, plane *kit.Plane) (controller *kit.S
 
 // floor makes copies of what the controller made for the model, with plain creates.
 // It uses the controller's account, which the admission policies pass without work.
-func (f family) floor(ctx context.Context, plane *kit.Plane, model v1alpha1.Sleeper) (float64, error) {
+func (f family) floor(ctx context.Context, plane *kit.Plane, model v1alpha1.Sleepable) (float64, error) {
 	kubeconfig, err := plane.KubeconfigOf(ctx, "dormouse-controller")
 	if err != nil {
 		return 0, err

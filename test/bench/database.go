@@ -28,7 +28,7 @@ const (
 	databases         = 5
 	cyclesEach        = 20
 	rowsPerCycle      = 30
-	databasePatience  = 2 * time.Minute
+	databaseTimeout  = 2 * time.Minute
 )
 
 // databaseSpec is a PostgreSQL that goes on for three seconds after it is told to end, and then writes its last checkpoint.
@@ -142,9 +142,9 @@ func (p *postgres) start(ctx context.Context) error {
 }
 
 func (p *postgres) retry(ctx context.Context, attempt func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, databasePatience)
+	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
-	return kit.Eventually(ctx, databasePatience, func() error { return attempt(ctx) })
+	return kit.Eventually(ctx, databaseTimeout, func() error { return attempt(ctx) })
 }
 
 // write commits rows one at a time, reconnecting at once for as long as that takes. It counts only those that the server confirms.
@@ -200,7 +200,7 @@ func (p *postgres) countLost(ctx context.Context) int {
 	var found int
 	err := p.endPod(ctx, endings[1])
 	if err == nil {
-		_, err = p.AwaitApp(ctx, client.ObjectKey{Namespace: databaseNamespace, Name: p.name}, databasePatience, kit.InState(v1alpha1.StateAsleep))
+		_, err = p.AwaitApp(ctx, client.ObjectKey{Namespace: databaseNamespace, Name: p.name}, databaseTimeout, kit.InState(v1alpha1.StateAsleep))
 	}
 	if err == nil {
 		err = p.retry(ctx, func(ctx context.Context) error {

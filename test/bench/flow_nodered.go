@@ -87,7 +87,7 @@ func startNodeRED(ctx context.Context, plane *kit.Plane) (_ flowEngine, stop fun
 	}
 	command := onOneCore(plane.Tools, plane.Path(nodeJS), filepath.Join(installed, "node_modules/node-red/red.js"), "--userDir", home, "--settings", filepath.Join(home, "settings.js"))
 	server, url := plane.Group.Start("node-red", command[0], command[1:]...), "http://"+address+":1880"
-	ctx, cancel := context.WithTimeout(ctx, kit.Patience)
+	ctx, cancel := context.WithTimeout(ctx, kit.Timeout)
 	defer cancel()
 	err = plane.Group.Await(ctx, "Node-RED", func(ctx context.Context) error {
 		_, err := kit.Fetch(ctx, http.DefaultClient, http.MethodGet, url+routeQuery)

@@ -43,7 +43,7 @@ func startBrowser(ctx context.Context, tools *kit.Tools, dir string) (stop func(
 		return nil, err
 	}
 	ctx, stopAllocator := chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(tools.Path(chromium)), chromedp.UserDataDir(dir+"/browser"), chromedp.StartTimeout(kit.Patience), chromedp.DisableGPU,
+		chromedp.ExecPath(tools.Path(chromium)), chromedp.UserDataDir(dir+"/browser"), chromedp.StartTimeout(kit.Timeout), chromedp.DisableGPU,
 		chromedp.Env(append(tools.Env(), "HOME="+dir, "FONTCONFIG_FILE="+dir+"/fonts.conf")...),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
 		// It does not start as root with its sandbox.
@@ -128,13 +128,13 @@ func openConsole(s *kit.Space, args ...string) *tab {
 
 func (t *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	t.T.Helper()
-	ctx, cancel := context.WithTimeout(t.ctx, kit.Patience)
+	ctx, cancel := context.WithTimeout(t.ctx, kit.Timeout)
 	defer cancel()
 	t.Must(chromedp.Do(ctx, steps...))
 }
 
 func evaluate[Result any](t *tab, script string) (Result, error) {
-	ctx, cancel := context.WithTimeout(t.ctx, kit.Patience)
+	ctx, cancel := context.WithTimeout(t.ctx, kit.Timeout)
 	defer cancel()
 	return chromedp.Run(ctx, chromedp.Evaluate[Result](script, chromedp.EvalAwaitPromise))
 }

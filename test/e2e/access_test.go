@@ -138,7 +138,7 @@ func TestConnect(t *testing.T) {
 	conn, err := new(net.Dialer).DialContext(s.Ctx, "tcp", s.connect("--as=dev", "web", ":7000"))
 	s.Must(err)
 	defer conn.Close()
-	s.Must(conn.SetDeadline(time.Now().Add(kit.Patience)))
+	s.Must(conn.SetDeadline(time.Now().Add(kit.Timeout)))
 	s.finish(conn.(*net.TCPConn), conn, strings.Repeat("half-closed ", 5000))
 
 	s.AwaitState("plain", v1alpha1.StateRunning)

@@ -26,7 +26,7 @@ func TestTheConsoleFollowsTheLogOfARealPod(t *testing.T) {
 	t.Cleanup(func() { _ = console.Wait() })
 	origin, token, _ := strings.Cut(strings.TrimSpace(s.Text(bufio.NewReader(out).ReadString('\n'))), "/#token=")
 
-	ctx, cancel := context.WithTimeout(s.Ctx, kit.Patience)
+	ctx, cancel := context.WithTimeout(s.Ctx, kit.Timeout)
 	defer cancel()
 	log, _, err := websocket.Dial(ctx, origin+"/api/things/Application/"+s.Name+"/web/logs", &websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + token}}}) //nolint:bodyclose // Dial closes it.
 	s.Must(err)

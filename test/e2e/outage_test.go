@@ -190,7 +190,7 @@ func TestAnInterruptedInstallOrUninstallIsMendedByAnInstall(t *testing.T) {
 	for _, c := range []struct{ command, leaves string }{{"install", "pending-upgrade"}, {"uninstall", "uninstalling"}} {
 		interrupted := s.Command(s.Ctx, s.Dormouse, c.command)
 		s.Must(interrupted.Start())
-		s.Must(kit.Eventually(s.Ctx, kit.Patience, func() error {
+		s.Must(kit.Eventually(s.Ctx, kit.Timeout, func() error {
 			if status, err := release.Status(s.Ctx, s, kit.System); status != c.leaves {
 				return errors.Join(err, fmt.Errorf("the release is %s", status))
 			}

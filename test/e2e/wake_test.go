@@ -33,7 +33,7 @@ func (s space) dial(from *kit.Client, address string) *net.TCPConn {
 	conn, err := from.Dial(s.Ctx, address)
 	s.Must(err)
 	s.T.Cleanup(func() { _ = conn.Close() })
-	s.Must(conn.SetDeadline(time.Now().Add(2 * kit.Patience)))
+	s.Must(conn.SetDeadline(time.Now().Add(2 * kit.Timeout)))
 	return conn.(*net.TCPConn)
 }
 

@@ -85,7 +85,7 @@ func hostState(t *testing.T) (state []string) {
 
 func wantHostAsBefore(t *testing.T, before []string) {
 	t.Helper()
-	if err := kit.Eventually(t.Context(), kit.Patience, func() error {
+	if err := kit.Eventually(t.Context(), kit.Timeout, func() error {
 		if diff := cmp.Diff(before, hostState(t)); diff != "" {
 			return errors.New(diff)
 		}

@@ -54,7 +54,7 @@ func startCrossplane(ctx context.Context) error {
 	claims := &unstructured.UnstructuredList{}
 	claims.SetAPIVersion("tanuu.dev/v1beta1")
 	claims.SetKind("TanuuNodeList")
-	if err := kit.Eventually(ctx, kit.Patience, func() error { return plane.List(ctx, claims) }); err != nil {
+	if err := kit.Eventually(ctx, kit.Timeout, func() error { return plane.List(ctx, claims) }); err != nil {
 		return errors.Join(errors.New("claims are not served"), err)
 	}
 	go func() {

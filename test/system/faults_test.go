@@ -59,7 +59,7 @@ func rehearse(ctx context.Context, view cache.Cache, steps []step) (writes []wri
 		var last []string
 		since := time.Now()
 		defer func() { states = append(states, last) }()
-		return kit.Eventually(ctx, kit.Patience, func() error {
+		return kit.Eventually(ctx, kit.Timeout, func() error {
 			now, err := snapshot(ctx, view, namespace)
 			if !slices.Equal(now, last) {
 				last, since = now, time.Now()
@@ -116,7 +116,7 @@ func failEach(t *testing.T, view cache.Cache, steps []step, writes []write, stat
 	group.SetLimit(trialsAtOnce)
 	sameState := func(namespace string, step int) error {
 		var now []string
-		if kit.Eventually(ctx, kit.Patience, func() (err error) {
+		if kit.Eventually(ctx, kit.Timeout, func() (err error) {
 			if now, err = snapshot(ctx, view, namespace); err == nil && !slices.Equal(now, states[step]) {
 				time.Sleep(100 * time.Millisecond)
 				return context.DeadlineExceeded

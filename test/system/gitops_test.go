@@ -99,7 +99,7 @@ func (s space) awaitKstatus() {
 			case meta.IsStatusConditionTrue(common.Conditions, v1alpha1.ConditionStalled):
 				want = status.FailedStatus
 			}
-			if sleeper, sleeps := typed.(v1alpha1.Sleeper); sleeps && sleeper.GetPowerStatus().State == v1alpha1.StateAsleep {
+			if sleeper, sleeps := typed.(v1alpha1.Sleepable); sleeps && sleeper.GetPowerStatus().State == v1alpha1.StateAsleep {
 				want = status.CurrentStatus
 			}
 			if read, err := status.Compute(&found); err != nil || read.Status != want {

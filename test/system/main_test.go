@@ -109,7 +109,7 @@ func (s space) in(name, command string) string {
 
 // succeedPods does as a kubelet would once so many pods of Jobs have run.
 func succeedPods(ctx context.Context, namespace string, count int) error {
-	return kit.Eventually(ctx, kit.Patience, func() error {
+	return kit.Eventually(ctx, kit.Timeout, func() error {
 		var list corev1.PodList
 		if err := host.List(ctx, &list, client.InNamespace(namespace), client.HasLabels{"job-name"}); err != nil {
 			return err

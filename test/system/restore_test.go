@@ -126,7 +126,7 @@ func (h *heldStep) called() string {
 	select {
 	case key := <-h.keys:
 		return key
-	case <-time.After(kit.Patience):
+	case <-time.After(kit.Timeout):
 		h.T.Fatal("the step has not run")
 		return ""
 	}

@@ -112,14 +112,14 @@ func resetCommand(s *command.Session) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		target, err := c.EditStatus(ctx, device, func(target v1alpha1.Sleeper, _ time.Time) error {
+		target, err := c.EditStatus(ctx, device, func(target v1alpha1.Sleepable, _ time.Time) error {
 			target.(*v1alpha1.RedroidInstance).Status.ResetRequest = &v1alpha1.ResetRequest{Actor: actor, Layer: device.Status.Layer}
 			return nil
 		})
 		if err != nil {
 			return err
 		}
-		if _, err := s.AwaitTarget(ctx, c, target, *timeout, func(target v1alpha1.Sleeper) (bool, error) {
+		if _, err := s.AwaitTarget(ctx, c, target, *timeout, func(target v1alpha1.Sleepable) (bool, error) {
 			status := target.(*v1alpha1.RedroidInstance).Status
 			if status.Layer != device.Status.Layer {
 				return false, errors.New("the reset was called off, since an edit has given the device another layer")

@@ -17,6 +17,6 @@ func PassStatus(err error) error {
 }
 
 // WithLocalPort ends this program as the one that use runs has ended.
-func WithLocalPort(ctx context.Context, c *Cluster, target v1alpha1.Sleeper, port int32, use func(address string) error) error {
+func WithLocalPort(ctx context.Context, c *Cluster, target v1alpha1.Sleepable, port int32, use func(address string) error) error {
 	return PassStatus(c.WithLocalPort(ctx, target, port, use))
 }

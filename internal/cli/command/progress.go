@@ -20,7 +20,7 @@ func (s *Session) Await(ctx context.Context, timeout time.Duration, check func(c
 	return offerTimeout(remote.Await(ctx, s.Err, timeout, check))
 }
 
-func (*Session) AwaitTarget(ctx context.Context, c *Cluster, target v1alpha1.Sleeper, timeout time.Duration, done func(v1alpha1.Sleeper) (bool, error)) (v1alpha1.Sleeper, error) {
+func (*Session) AwaitTarget(ctx context.Context, c *Cluster, target v1alpha1.Sleepable, timeout time.Duration, done func(v1alpha1.Sleepable) (bool, error)) (v1alpha1.Sleepable, error) {
 	target, err := c.AwaitTarget(ctx, target, timeout, done)
 	return target, offerTimeout(err)
 }
@@ -33,7 +33,7 @@ func offerTimeout(err error) error {
 }
 
 // AwaitReady shows each stage that target passes through, and fails on one that needs a person.
-func (s *Session) AwaitReady(ctx context.Context, c *Cluster, target v1alpha1.Sleeper, timeout time.Duration) error {
+func (s *Session) AwaitReady(ctx context.Context, c *Cluster, target v1alpha1.Sleepable, timeout time.Duration) error {
 	if timeout == 0 {
 		fmt.Fprintln(s.Out, power.NameOf(target))
 		return nil
@@ -61,7 +61,7 @@ func (s *Session) AwaitReady(ctx context.Context, c *Cluster, target v1alpha1.Sl
 }
 
 // AwaitGone waits for the end of a target that has been deleted, unless timeout is zero.
-func (s *Session) AwaitGone(ctx context.Context, c *Cluster, target v1alpha1.Sleeper, timeout time.Duration, pending func(v1alpha1.Sleeper) string) error {
+func (s *Session) AwaitGone(ctx context.Context, c *Cluster, target v1alpha1.Sleepable, timeout time.Duration, pending func(v1alpha1.Sleepable) string) error {
 	if timeout == 0 {
 		return nil
 	}

@@ -21,17 +21,17 @@ import (
 )
 
 // Find returns the object that NAME or KIND/NAME means.
-func (c *Cluster) Find(ctx context.Context, reference string) (v1alpha1.Sleeper, error) {
+func (c *Cluster) Find(ctx context.Context, reference string) (v1alpha1.Sleepable, error) {
 	among, name := kinds.Sleeping(), reference
 	if kindName, rest, qualified := strings.Cut(reference, "/"); qualified {
 		if among, name = kinds.SleepingCalled(kindName), rest; len(among) == 0 {
 			return nil, fmt.Errorf("%q is not a kind of Dormouse's; to see what there is, run: dormouse get", kindName)
 		}
 	}
-	var found []v1alpha1.Sleeper
+	var found []v1alpha1.Sleepable
 	var hidden []error
 	for _, kind := range among {
-		target := kind.Object.DeepCopyObject().(v1alpha1.Sleeper)
+		target := kind.Object.DeepCopyObject().(v1alpha1.Sleepable)
 		if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: name}, target); err == nil {
 			found = append(found, target)
 		} else if remote.OutOfSight(err) {
@@ -52,7 +52,7 @@ func (c *Cluster) Find(ctx context.Context, reference string) (v1alpha1.Sleeper,
 	return nil, fmt.Errorf("%s is ambiguous; say %s or %s", name, power.NameOf(found[0]), power.NameOf(found[1]))
 }
 
-func (c *Cluster) ListTargets(ctx context.Context, among []kinds.Kind, options ...client.ListOption) (targets []v1alpha1.Sleeper, err error) {
+func (c *Cluster) ListTargets(ctx context.Context, among []kinds.Kind, options ...client.ListOption) (targets []v1alpha1.Sleepable, err error) {
 	hidden := 0
 	for _, kind := range among {
 		list := kind.List.DeepCopyObject().(client.ObjectList)
@@ -62,7 +62,7 @@ func (c *Cluster) ListTargets(ctx context.Context, among []kinds.Kind, options .
 			}
 		}
 		if err := meta.EachListItem(list, func(item runtime.Object) error {
-			targets = append(targets, item.(v1alpha1.Sleeper))
+			targets = append(targets, item.(v1alpha1.Sleepable))
 			return nil
 		}); err != nil {
 			return nil, err
@@ -72,7 +72,7 @@ func (c *Cluster) ListTargets(ctx context.Context, among []kinds.Kind, options .
 }
 
 // WithTarget finishes a command whose first argument names a target. "KIND NAME" works too, as in kubectl.
-func (s *Session) WithTarget(cmd *cobra.Command, moreArguments int, run func(ctx context.Context, c *Cluster, target v1alpha1.Sleeper, args []string) error) *cobra.Command {
+func (s *Session) WithTarget(cmd *cobra.Command, moreArguments int, run func(ctx context.Context, c *Cluster, target v1alpha1.Sleepable, args []string) error) *cobra.Command {
 	join := func(args []string) []string {
 		if len(args) > 1 && len(kinds.SleepingCalled(args[0])) > 0 && !PortPattern.MatchString(args[1]) {
 			return append([]string{args[0] + "/" + args[1]}, args[2:]...)
@@ -97,7 +97,7 @@ func (s *Session) WithTarget(cmd *cobra.Command, moreArguments int, run func(ctx
 }
 
 // WithKind finishes a command whose first argument names an object of one kind. A USER@ before that is left to the command.
-func WithKind[Kind v1alpha1.Sleeper](s *Session, cmd *cobra.Command, most int, run func(ctx context.Context, c *Cluster, target Kind, args []string) error) *cobra.Command {
+func WithKind[Kind v1alpha1.Sleepable](s *Session, cmd *cobra.Command, most int, run func(ctx context.Context, c *Cluster, target Kind, args []string) error) *cobra.Command {
 	var none Kind
 	kind := children.KindOf(none)
 	cmd.Args = Arguments(1, most)
@@ -142,7 +142,7 @@ func (s *Session) CompleteKinds(cmd *cobra.Command, among []kinds.Kind, args []s
 var PortPattern = regexp.MustCompile(`^(?:(\d{0,5}):)?(\d{1,5})$`)
 
 // FrontOf returns the member whose address is an Environment's. Anything else stands for itself.
-func (c *Cluster) FrontOf(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1.Sleeper, error) {
+func (c *Cluster) FrontOf(ctx context.Context, target v1alpha1.Sleepable) (v1alpha1.Sleepable, error) {
 	env, ok := target.(*v1alpha1.Environment)
 	if !ok {
 		return target, nil

@@ -86,7 +86,7 @@ func (c *Console) Serve(ctx context.Context) error {
 
 // routes has no GET that changes or wakes anything, but for the serial line, whose WebSocket must be one.
 func (c *Console) routes() http.Handler {
-	const thing, flow = "/api/things/{kind}/{namespace}/{name}", "/api/flows/{namespace}/{name}"
+	const object, flow = "/api/things/{kind}/{namespace}/{name}", "/api/flows/{namespace}/{name}"
 	mux := http.NewServeMux()
 	for pattern, handler := range map[string]http.HandlerFunc{
 		"GET /{$}":         servePage,
@@ -96,13 +96,13 @@ func (c *Console) routes() http.Handler {
 
 		"POST /api/namespaces/{namespace}": answer(c.watchNamespace),
 
-		"GET " + thing:                  answer(c.detail),
-		"GET " + thing + "/logs":        socket(c.logs),
-		"GET " + thing + "/serial":      socket(c.serial),
-		"POST " + thing + "/power":      answerTo(c.power),
-		"POST " + thing + "/extend":     answerTo(c.extend),
-		"POST " + thing + "/screenshot": download("image/png", c.screenshot),
-		"POST " + thing + "/kubeconfig": download("application/yaml", c.kubeconfig),
+		"GET " + object:                  answer(c.detail),
+		"GET " + object + "/logs":        socket(c.logs),
+		"GET " + object + "/serial":      socket(c.serial),
+		"POST " + object + "/power":      answerTo(c.power),
+		"POST " + object + "/extend":     answerTo(c.extend),
+		"POST " + object + "/screenshot": download("image/png", c.screenshot),
+		"POST " + object + "/kubeconfig": download("application/yaml", c.kubeconfig),
 
 		"GET /api/templates/{namespace}":                      answer(c.templates),
 		"POST /api/templates/{namespace}/{name}/environments": answerTo(c.createEnvironment),

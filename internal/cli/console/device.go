@@ -19,7 +19,7 @@ import (
 const shownRuns = 200
 
 func (c *Console) screenshot(request *http.Request) ([]byte, error) {
-	device, err := thingThat[*v1alpha1.RedroidInstance](c, request, "has no screen")
+	device, err := objectAs[*v1alpha1.RedroidInstance](c, request, "has no screen")
 	if err != nil {
 		return nil, err
 	}

@@ -70,7 +70,7 @@ type extension struct {
 
 // extend returns the new end.
 func (c *Console) extend(request *http.Request, asked extension) (time.Time, error) {
-	env, err := thingThat[*v1alpha1.Environment](c, request, "has no lifetime")
+	env, err := objectAs[*v1alpha1.Environment](c, request, "has no lifetime")
 	if err != nil {
 		return time.Time{}, err
 	}

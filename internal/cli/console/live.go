@@ -16,7 +16,7 @@ const (
 	// batchEvery gathers a storm of changes into a few updates a second.
 	batchEvery = 150 * time.Millisecond
 	// A watch whose network has gone says nothing for a long time, so the cluster is also asked something small.
-	checkEvery, checkPatience = 5 * time.Second, 10 * time.Second
+	checkEvery, checkTimeout = 5 * time.Second, 10 * time.Second
 )
 
 // live sends a page every row, and then what changes.
@@ -40,7 +40,7 @@ func (c *Console) live(request *http.Request, conn *websocket.Conn) error {
 func (c *Console) checkCluster(ctx context.Context) {
 	var last link
 	for ; ctx.Err() == nil; rest(ctx, checkEvery) {
-		limited, cancel := context.WithTimeout(ctx, checkPatience)
+		limited, cancel := context.WithTimeout(ctx, checkTimeout)
 		user, err := kube.WhoAmI(limited, c.Cluster)
 		cancel()
 		// What was asked is of no interest, only why it failed.

@@ -96,7 +96,7 @@ func rowOf(object v1alpha1.Object) row {
 		}
 	}
 	switch object := object.(type) {
-	case v1alpha1.Sleeper:
+	case v1alpha1.Sleepable:
 		r.describePower(object.GetPowerSpec(), object.GetPowerStatus())
 	case *v1alpha1.RedroidTask:
 		r.State, r.Why = object.Status.State, object.Status.Why

@@ -32,7 +32,7 @@ func (b binary) Write(data []byte) (int, error) {
 // logs follows what dormouse logs would print. It wakes nothing.
 func (c *Console) logs(request *http.Request, conn *websocket.Conn) error {
 	ctx := conn.CloseRead(request.Context())
-	object, err := c.thing(request)
+	object, err := c.object(request)
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (c *Console) logs(request *http.Request, conn *websocket.Conn) error {
 		defer log.Close()
 		_, err = io.Copy(page, log)
 		return err
-	case v1alpha1.Sleeper:
+	case v1alpha1.Sleepable:
 		return c.Cluster.CopyLogsOf(ctx, page, object, options)
 	case *v1alpha1.RedroidTask:
 		return c.Cluster.CopyLogs(ctx, page, object.Namespace, v1alpha1.LabelTask+"="+object.Name, options)
@@ -58,7 +58,7 @@ func (c *Console) logs(request *http.Request, conn *websocket.Conn) error {
 func (c *Console) serial(request *http.Request, conn *websocket.Conn) error {
 	ctx, stop := context.WithCancel(request.Context())
 	defer stop()
-	instance, err := thingThat[*v1alpha1.Instance](c, request, "has no serial line")
+	instance, err := objectAs[*v1alpha1.Instance](c, request, "has no serial line")
 	if err == nil {
 		err = remote.CheckNotStopped(instance)
 	}

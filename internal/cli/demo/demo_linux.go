@@ -94,8 +94,8 @@ const tryHello = `dormouse get
   dormouse status hello
   kubectl get pods --watch`
 
-func awaitState(ctx context.Context, s *command.Session, c *command.Cluster, target v1alpha1.Sleeper, want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
-	target, err := s.AwaitTarget(ctx, c, target, demoTimeout, func(target v1alpha1.Sleeper) (bool, error) {
+func awaitState(ctx context.Context, s *command.Session, c *command.Cluster, target v1alpha1.Sleepable, want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
+	target, err := s.AwaitTarget(ctx, c, target, demoTimeout, func(target v1alpha1.Sleepable) (bool, error) {
 		_, failure := power.Running(target)
 		return target.GetPowerStatus().State == want, failure
 	})

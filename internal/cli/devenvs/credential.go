@@ -27,7 +27,7 @@ const (
 	credentialVersion = "client.authentication.k8s.io/v1"
 	// credentialLife has a client that runs for long ask again, and so wake a cluster that has gone to sleep meanwhile.
 	credentialLife = time.Minute
-	wakePatience   = 15 * time.Minute
+	wakeTimeout   = 15 * time.Minute
 )
 
 // credentialCommand is the exec plugin of a Devenv's kubeconfig. kubectl gives up on a TLS handshake
@@ -67,7 +67,7 @@ func knock(ctx context.Context, s *command.Session, c *command.Cluster, env *v1a
 		return err
 	}
 	patient := &http.Client{Transport: &http.Transport{TLSClientConfig: secure, DisableKeepAlives: true, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext}}
-	ctx, cancel := context.WithTimeout(ctx, wakePatience)
+	ctx, cancel := context.WithTimeout(ctx, wakeTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+"/livez", nil)
 	if err != nil {

@@ -30,7 +30,7 @@ func devenvCreateCommand(s *command.Session) *cobra.Command {
 	cmd.Flags().Int32Var(&spec.GPUReplicas, "gpus", 0, "the number of workers in the GPU pool")
 	cmd.Flags().StringVar((*string)(&spec.WorkerMachineType), "machine-type", "", "the workers' InstanceType")
 	after := cmd.Flags().String("after", "30m", "how long it may go unused before it sleeps, or never")
-	patience := command.WaitFlags(cmd)
+	timeout := command.WaitFlags(cmd)
 	return s.WithCluster(cmd, 1, func(ctx context.Context, c *command.Cluster, args []string) error {
 		if *after != "never" {
 			spec.Sleep = &v1alpha1.SleepSpec{After: v1alpha1.Duration(*after)}
@@ -39,7 +39,7 @@ func devenvCreateCommand(s *command.Session) *cobra.Command {
 		if err := c.Create(ctx, env); err != nil {
 			return err
 		}
-		if err := s.AwaitReady(ctx, c, env, patience()); err != nil {
+		if err := s.AwaitReady(ctx, c, env, timeout()); err != nil {
 			return err
 		}
 		fmt.Fprintf(s.Err, "to use it, run: dormouse devenv shell -n %s %s\n", env.Namespace, env.Name)
@@ -50,7 +50,7 @@ func devenvCreateCommand(s *command.Session) *cobra.Command {
 func devenvScaleCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "scale NAME", Short: "Change the number of workers; those that go are drained first", Example: "  dormouse devenv scale mine --workers 2"}
 	counts := map[string]*int32{"workers": cmd.Flags().Int32("workers", 0, "the number of workers"), "gpus": cmd.Flags().Int32("gpus", 0, "the number in the GPU pool")}
-	patience := command.WaitFlags(cmd)
+	timeout := command.WaitFlags(cmd)
 	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, _ []string) error {
 		spec := map[string]int32{}
 		for flag, field := range map[string]string{"workers": "workerReplicas", "gpus": "gpuReplicas"} {
@@ -65,17 +65,17 @@ func devenvScaleCommand(s *command.Session) *cobra.Command {
 		if err := c.Patch(ctx, env, client.RawPatch(types.MergePatchType, patch)); err != nil {
 			return err
 		}
-		return s.AwaitReady(ctx, c, env, patience())
+		return s.AwaitReady(ctx, c, env, timeout())
 	})
 }
 
 func devenvDeleteCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "delete NAME", Short: "Remove a cluster, with its machines and its data"}
-	patience := command.WaitFlags(cmd)
+	timeout := command.WaitFlags(cmd)
 	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, _ []string) error {
 		if err := c.Delete(ctx, env); err != nil {
 			return err
 		}
-		return s.AwaitGone(ctx, c, env, patience(), power.Summary)
+		return s.AwaitGone(ctx, c, env, timeout(), power.Summary)
 	})
 }

@@ -37,7 +37,7 @@ const (
 // storedKubeconfig takes only addresses, certificates and tokens from a Devenv's Secret. Others can write that, and a kubeconfig can run programs.
 func storedKubeconfig(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, key string) (*clientcmdapi.Cluster, *clientcmdapi.AuthInfo, error) {
 	if env.Status.KubeconfigRef == nil {
-		fresh, err := s.AwaitTarget(ctx, c, env, remote.BootPatience, func(target v1alpha1.Sleeper) (bool, error) {
+		fresh, err := s.AwaitTarget(ctx, c, env, remote.BootTimeout, func(target v1alpha1.Sleepable) (bool, error) {
 			_, failure := power.Running(target)
 			return target.(*v1alpha1.Devenv).Status.KubeconfigRef != nil, cmp.Or(failure, remote.CheckNotStopped(target))
 		})

@@ -207,8 +207,8 @@ func (c Cluster) leader(ctx context.Context) Finding {
 }
 
 func (c Cluster) tunnel(ctx context.Context) Finding {
-	const patience = 5 * time.Second
-	err := c.Server.RESTClient().Get().Timeout(patience).MaxRetries(0).
+	const timeout = 5 * time.Second
+	err := c.Server.RESTClient().Get().Timeout(timeout).MaxRetries(0).
 		AbsPath("api/v1/namespaces", c.Namespace, "services", "https:"+firstGateway+":"+tunnel.PortName, "proxy/").Do(ctx).Error()
 	switch {
 	// The gateway has no such page, and says so in words that the API server would not use.

@@ -32,7 +32,7 @@ func envCreateCommand(s *command.Session) *cobra.Command {
 	cmd.Flags().StringVar(&request.Name, "name", "", "call it this (default: the template's name, with a random ending)")
 	cmd.Flags().StringVar(&request.TTL, "ttl", "", "delete it after this long, such as 12h or 3d (default: the template's)")
 	settings := cmd.Flags().StringArray("set", nil, "give a parameter a value, as NAME=VALUE")
-	output, patience := command.FormatFlag(cmd), command.WaitFlags(cmd)
+	output, timeout := command.FormatFlag(cmd), command.WaitFlags(cmd)
 	return s.WithCluster(cmd, 1, func(ctx context.Context, c *command.Cluster, args []string) error {
 		for _, setting := range *settings {
 			name, value, ok := strings.Cut(setting, "=")
@@ -50,7 +50,7 @@ func envCreateCommand(s *command.Session) *cobra.Command {
 		if *output != "" {
 			teller = &command.Session{Out: s.Err, Err: s.Err}
 		}
-		if err := teller.AwaitReady(ctx, c, env, patience()); err != nil {
+		if err := teller.AwaitReady(ctx, c, env, timeout()); err != nil {
 			return fmt.Errorf("%w\nit stays, and follows any correction; to remove it, run: dormouse env delete -n %s %s", err, env.Namespace, env.Name)
 		}
 		fresh, err := c.Reload(ctx, env)
@@ -59,7 +59,7 @@ func envCreateCommand(s *command.Session) *cobra.Command {
 			return err
 		case *output != "":
 			return output.Print(s.Out, command.Printable(fresh))
-		case patience() == 0:
+		case timeout() == 0:
 			return nil
 		}
 		rows := [][]string{{"MEMBER", "KIND", "STATE", "ADDRESS"}}
@@ -80,7 +80,7 @@ func envListCommand(s *command.Session) *cobra.Command {
 		if err == nil && *mine {
 			var user string
 			user, err = kube.WhoAmI(ctx, c)
-			envs = slices.DeleteFunc(envs, func(env v1alpha1.Sleeper) bool { return env.(*v1alpha1.Environment).Spec.Owner != user })
+			envs = slices.DeleteFunc(envs, func(env v1alpha1.Sleepable) bool { return env.(*v1alpha1.Environment).Spec.Owner != user })
 		}
 		if err != nil {
 			return err
@@ -123,12 +123,12 @@ func envExtendCommand(s *command.Session) *cobra.Command {
 
 func envDeleteCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "delete NAME", Short: "Remove an environment, with its members and their data"}
-	patience := command.WaitFlags(cmd)
+	timeout := command.WaitFlags(cmd)
 	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Environment, _ []string) error {
 		// In the foreground it stays until its members have gone, so there is something to wait for.
 		if err := c.Delete(ctx, env, client.PropagationPolicy(metav1.DeletePropagationForeground)); err != nil {
 			return err
 		}
-		return s.AwaitGone(ctx, c, env, patience(), func(v1alpha1.Sleeper) string { return "its members are being removed" })
+		return s.AwaitGone(ctx, c, env, timeout(), func(v1alpha1.Sleepable) string { return "its members are being removed" })
 	})
 }

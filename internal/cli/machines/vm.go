@@ -73,7 +73,7 @@ func restartCommand(s *command.Session) *cobra.Command {
 			return nil
 		}
 		defer c.KeepAwake(ctx, instance, "restart")()
-		restarted, err := s.AwaitTarget(ctx, c, instance, *timeout, func(target v1alpha1.Sleeper) (bool, error) {
+		restarted, err := s.AwaitTarget(ctx, c, instance, *timeout, func(target v1alpha1.Sleepable) (bool, error) {
 			host := target.(*v1alpha1.Instance).Status.Host
 			done, err := power.Running(target)
 			return done && host != nil && host.BootToken == token, err

@@ -31,7 +31,7 @@ func ConnectCommand(s *command.Session) *cobra.Command {
 	address := cmd.Flags().String("address", "127.0.0.1", "listen on this address; whoever reaches it connects with your rights")
 	stdio := cmd.Flags().Bool("stdio", false, "join one connection to standard input and output, as ssh's ProxyCommand wants")
 	idle := cmd.Flags().Duration("exit-when-idle", 0, "end once there has been no connection for this long")
-	return s.WithTarget(cmd, 64, func(ctx context.Context, c *command.Cluster, target v1alpha1.Sleeper, mappings []string) error {
+	return s.WithTarget(cmd, 64, func(ctx context.Context, c *command.Cluster, target v1alpha1.Sleepable, mappings []string) error {
 		target, err := c.FrontOf(ctx, target)
 		if err != nil {
 			return err
@@ -112,7 +112,7 @@ func ListenFor(ctx context.Context, address, mapping string, offered []int32) (n
 	return nil, 0, fmt.Errorf("%w; choose another local port, or write :%d for any", err, port)
 }
 
-func forward(ctx context.Context, s *command.Session, listener net.Listener, c *command.Cluster, target v1alpha1.Sleeper, to remote.Dialer, port int32) error {
+func forward(ctx context.Context, s *command.Session, listener net.Listener, c *command.Cluster, target v1alpha1.Sleepable, to remote.Dialer, port int32) error {
 	return pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
 		// A client that is held, or reset, cannot tell its user why.
 		go func() {

@@ -62,7 +62,7 @@ func GetCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-func choose(ctx context.Context, c *command.Cluster, among []kinds.Kind, names []string, selector string, everywhere bool) (targets []v1alpha1.Sleeper, err error) {
+func choose(ctx context.Context, c *command.Cluster, among []kinds.Kind, names []string, selector string, everywhere bool) (targets []v1alpha1.Sleepable, err error) {
 	if len(names) == 0 {
 		matching, err := labels.Parse(selector)
 		if err != nil {
@@ -86,7 +86,7 @@ func choose(ctx context.Context, c *command.Cluster, among []kinds.Kind, names [
 	return targets, nil
 }
 
-func rowsOf(targets []v1alpha1.Sleeper) [][]string {
+func rowsOf(targets []v1alpha1.Sleepable) [][]string {
 	rows := [][]string{{"NAMESPACE", "KIND", "NAME", "STATE", "WHY", "ADDRESS"}}
 	for _, target := range targets {
 		status := target.GetPowerStatus()
@@ -96,13 +96,13 @@ func rowsOf(targets []v1alpha1.Sleeper) [][]string {
 }
 
 // isEnvironment is true of what a total leaves out, as its members count for it.
-func isEnvironment(target v1alpha1.Sleeper) bool {
+func isEnvironment(target v1alpha1.Sleepable) bool {
 	_, is := target.(*v1alpha1.Environment)
 	return is
 }
 
 // describeSavings returns "" if none of targets has ever slept.
-func describeSavings(targets []v1alpha1.Sleeper, now time.Time) string {
+func describeSavings(targets []v1alpha1.Sleepable, now time.Time) string {
 	var total v1alpha1.Savings
 	var cpu, memory resource.Quantity
 	asleep := 0

@@ -13,7 +13,7 @@ import (
 )
 
 func TestTableAndTotals(t *testing.T) {
-	var targets []v1alpha1.Sleeper
+	var targets []v1alpha1.Sleepable
 	for _, text := range []string{
 		`{metadata: {name: shop}, status: {state: Asleep, why: unused for 15m, since: "2026-01-01T10:00:00Z", address: "shop.dev:80", freed: {cpu: 500m, memory: 1Gi}}}`,
 		`{metadata: {name: db}, status: {state: Running, why: "woken by qa (\e[2J\n)", saved: {seconds: 3600, cpuMilliSeconds: 3600000, memoryMiBSeconds: 0}}}`,

@@ -13,7 +13,7 @@ import (
 func LogsCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "logs NAME", Short: "Print the logs of something's pods, or a machine's serial output, without waking it"}
 	options := command.LogFlags(cmd)
-	return s.WithTarget(cmd, 0, func(ctx context.Context, c *command.Cluster, target v1alpha1.Sleeper, _ []string) error {
+	return s.WithTarget(cmd, 0, func(ctx context.Context, c *command.Cluster, target v1alpha1.Sleepable, _ []string) error {
 		target, err := c.FrontOf(ctx, target)
 		if err != nil {
 			return err

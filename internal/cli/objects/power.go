@@ -19,8 +19,8 @@ import (
 type powerVerb struct {
 	power.Request
 
-	edit func(target v1alpha1.Sleeper, now time.Time) error
-	done func(target v1alpha1.Sleeper) (bool, error)
+	edit func(target v1alpha1.Sleepable, now time.Time) error
+	done func(target v1alpha1.Sleepable) (bool, error)
 }
 
 func (v *powerVerb) holdFlags(cmd *cobra.Command, lengthUsage string) {
@@ -33,7 +33,7 @@ func powerCommand(s *command.Session, cmd *cobra.Command, verb *powerVerb) *cobr
 	cmd.Flags().StringVar(&verb.Actor, "actor", "", "act under this name, not your user name")
 	waits := cmd.Flags().Bool("wait", true, "wait until it has happened")
 	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "how long to wait")
-	return s.WithTarget(cmd, 0, func(ctx context.Context, c *command.Cluster, target v1alpha1.Sleeper, _ []string) (err error) {
+	return s.WithTarget(cmd, 0, func(ctx context.Context, c *command.Cluster, target v1alpha1.Sleepable, _ []string) (err error) {
 		if verb.Length < 0 {
 			return errors.New("--for must not be negative")
 		}
@@ -63,11 +63,11 @@ func powerCommand(s *command.Session, cmd *cobra.Command, verb *powerVerb) *cobr
 func WakeCommand(s *command.Session) *cobra.Command {
 	verb := &powerVerb{}
 	held := false
-	verb.edit = func(target v1alpha1.Sleeper, now time.Time) error {
+	verb.edit = func(target v1alpha1.Sleepable, now time.Time) error {
 		held = verb.Wake(target, now)
 		return nil
 	}
-	verb.done = func(target v1alpha1.Sleeper) (bool, error) {
+	verb.done = func(target v1alpha1.Sleepable) (bool, error) {
 		if held && len(target.GetPowerStatus().Woken) == 0 && target.GetPowerStatus().State == v1alpha1.StateStopped {
 			return false, fmt.Errorf("the wake expired before %s had started; give a longer --for", power.NameOf(target))
 		}
@@ -80,11 +80,11 @@ func WakeCommand(s *command.Session) *cobra.Command {
 
 func SuspendCommand(s *command.Session) *cobra.Command {
 	verb := &powerVerb{}
-	verb.edit = func(target v1alpha1.Sleeper, now time.Time) error {
+	verb.edit = func(target v1alpha1.Sleepable, now time.Time) error {
 		verb.Suspend(target, now)
 		return nil
 	}
-	verb.done = func(target v1alpha1.Sleeper) (bool, error) {
+	verb.done = func(target v1alpha1.Sleepable) (bool, error) {
 		status := target.GetPowerStatus()
 		if woken := power.Unexpired(status.Woken, time.Now()); len(woken) > 0 {
 			return false, fmt.Errorf("%s is kept awake %s, and stops when that ends; to end it now, run: dormouse resume %s --actor %q",
@@ -106,11 +106,11 @@ func ResumeCommand(s *command.Session) *cobra.Command {
 	everyone := cmd.Flags().Bool("all", false, "end everyone's")
 	verb := &powerVerb{}
 	wasWoken := false
-	verb.edit = func(target v1alpha1.Sleeper, _ time.Time) error {
+	verb.edit = func(target v1alpha1.Sleepable, _ time.Time) error {
 		wasWoken = verb.Resume(target, *everyone)
 		return nil
 	}
-	verb.done = func(target v1alpha1.Sleeper) (bool, error) {
+	verb.done = func(target v1alpha1.Sleepable) (bool, error) {
 		status, now := target.GetPowerStatus(), time.Now()
 		decision := power.Decide(power.Inputs{Now: now, Spec: target.GetPowerSpec(), Status: *status})
 		switch reason := power.AwakeReason(target); {

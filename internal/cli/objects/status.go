@@ -26,7 +26,7 @@ const shownEvents = 6
 func StatusCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "status NAME", Short: "Say why something is in its state, who woke it, and what keeps it awake"}
 	output := command.FormatFlag(cmd)
-	return s.WithTarget(cmd, 0, func(ctx context.Context, c *command.Cluster, target v1alpha1.Sleeper, _ []string) error {
+	return s.WithTarget(cmd, 0, func(ctx context.Context, c *command.Cluster, target v1alpha1.Sleepable, _ []string) error {
 		if *output != "" {
 			return output.Print(s.Out, command.Printable(target))
 		}
@@ -36,7 +36,7 @@ func StatusCommand(s *command.Session) *cobra.Command {
 	})
 }
 
-func printStatus(to io.Writer, target v1alpha1.Sleeper, events []corev1.Event, now time.Time) error {
+func printStatus(to io.Writer, target v1alpha1.Sleepable, events []corev1.Event, now time.Time) error {
 	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 	row := func(label, value string) { command.Labelled(table, label, value) }
 	ago := func(then time.Time) string { return duration.HumanDuration(now.Sub(then)) }
@@ -86,7 +86,7 @@ func printStatus(to io.Writer, target v1alpha1.Sleeper, events []corev1.Event, n
 	if env, ok := target.(*v1alpha1.Environment); ok {
 		describeMembers(env, now, row)
 	}
-	_, saved, _ := strings.Cut(describeSavings([]v1alpha1.Sleeper{target}, now), ". Slept ")
+	_, saved, _ := strings.Cut(describeSavings([]v1alpha1.Sleepable{target}, now), ". Slept ")
 	row("Slept:", strings.TrimSuffix(saved, "."))
 
 	label := "Events:"

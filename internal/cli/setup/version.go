@@ -26,12 +26,12 @@ func VersionCommand(s *command.Session) *cobra.Command {
 	clientOnly := cmd.Flags().Bool("client", false, "do not ask the cluster")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		found := versions{Version: version.String(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-		const patience = 3 * time.Second
+		const timeout = 3 * time.Second
 		if *s.Flags.Timeout == "0" {
-			*s.Flags.Timeout = patience.String()
+			*s.Flags.Timeout = timeout.String()
 		}
 		if c, err := s.Connect(); err == nil && !*clientOnly {
-			ctx, cancel := context.WithTimeout(cmd.Context(), patience)
+			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 			defer cancel()
 			if controller := command.FindController(ctx, c); controller != nil {
 				found.ClusterImage = controller.Spec.Template.Spec.Containers[0].Image

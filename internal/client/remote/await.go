@@ -48,7 +48,7 @@ func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check
 }
 
 // AwaitTarget waits until done says so of target's status, and returns the target as it then is.
-func (c *Cluster) AwaitTarget(ctx context.Context, target v1alpha1.Sleeper, timeout time.Duration, done func(v1alpha1.Sleeper) (bool, error)) (v1alpha1.Sleeper, error) {
+func (c *Cluster) AwaitTarget(ctx context.Context, target v1alpha1.Sleepable, timeout time.Duration, done func(v1alpha1.Sleepable) (bool, error)) (v1alpha1.Sleepable, error) {
 	err := Await(ctx, c.Progress, timeout, func(ctx context.Context) (string, error) {
 		fresh, err := c.Reload(ctx, target)
 		if err != nil {

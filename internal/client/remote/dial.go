@@ -27,7 +27,7 @@ type Dialer interface {
 }
 
 // DialerFor goes through the gateway if the target does, and otherwise straight to a pod.
-func (c *Cluster) DialerFor(ctx context.Context, target v1alpha1.Sleeper) (Dialer, error) {
+func (c *Cluster) DialerFor(ctx context.Context, target v1alpha1.Sleepable) (Dialer, error) {
 	if !isRouted(target) {
 		return tunnel.NewPodDialer(ctx, c.Config, c, client.ObjectKeyFromObject(target))
 	}
@@ -41,12 +41,12 @@ func (c *Cluster) DialerFor(ctx context.Context, target v1alpha1.Sleeper) (Diale
 	return tunnel.NewDialer(ctx, c.Config, c, tunnel.DestinationOf(route))
 }
 
-func isRouted(target v1alpha1.Sleeper) bool {
+func isRouted(target v1alpha1.Sleepable) bool {
 	backend := kinds.Of(target).Backend
 	return target.GetPowerSpec().Sleep != nil || backend != nil && backend.OnlyByGateway
 }
 
-func (c *Cluster) awaitRoute(ctx context.Context, target v1alpha1.Sleeper) (*v1alpha1.WakeRoute, error) {
+func (c *Cluster) awaitRoute(ctx context.Context, target v1alpha1.Sleepable) (*v1alpha1.WakeRoute, error) {
 	var route v1alpha1.WakeRoute
 	key := client.ObjectKey{Namespace: target.GetNamespace(), Name: power.RouteName(power.RefOf(target))}
 	return &route, Await(ctx, c.Progress, 30*time.Second, func(ctx context.Context) (string, error) {
@@ -76,14 +76,14 @@ func CheckPort(port int32, offered []int32) error {
 	return nil
 }
 
-// BootPatience is how long a command waits for a target that has no gateway to hold it.
-const BootPatience = 5 * time.Minute
+// BootTimeout is how long a command waits for a target that has no gateway to hold it.
+const BootTimeout = 5 * time.Minute
 
 // WithLocalPort gives one of the user's own programs an address that leads to target, for as long as use runs.
-func (c *Cluster) WithLocalPort(ctx context.Context, target v1alpha1.Sleeper, port int32, use func(address string) error) error {
+func (c *Cluster) WithLocalPort(ctx context.Context, target v1alpha1.Sleepable, port int32, use func(address string) error) error {
 	err := CheckNotStopped(target)
 	if err == nil && !isRouted(target) {
-		_, err = c.AwaitTarget(ctx, target, BootPatience, power.Running)
+		_, err = c.AwaitTarget(ctx, target, BootTimeout, power.Running)
 	}
 	if err != nil {
 		return err

@@ -88,7 +88,7 @@ func copyLines(to io.Writer, from io.Reader, prefix string, mu *sync.Mutex) erro
 }
 
 // CopyLogsOf copies the logs of target's pods. If it has none, the error says why.
-func (c *Cluster) CopyLogsOf(ctx context.Context, to io.Writer, target v1alpha1.Sleeper, options corev1.PodLogOptions) error {
+func (c *Cluster) CopyLogsOf(ctx context.Context, to io.Writer, target v1alpha1.Sleepable, options corev1.PodLogOptions) error {
 	selectorOf := cmp.Or(kinds.Of(target).Backend, &kinds.Backend{}).PodSelector
 	if selectorOf == nil {
 		return fmt.Errorf("%s has no pods of its own", power.NameOf(target))

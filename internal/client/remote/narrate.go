@@ -18,7 +18,7 @@ const quietWait = 2 * time.Second
 type dialFunc = func(context.Context) (io.ReadWriteCloser, error)
 
 // narrateFirst shows what the first connection waits for, until target answers it. A program such as ssh would say nothing.
-func (c *Cluster) narrateFirst(target v1alpha1.Sleeper, port int32, dial dialFunc) dialFunc {
+func (c *Cluster) narrateFirst(target v1alpha1.Sleepable, port int32, dial dialFunc) dialFunc {
 	var begun atomic.Bool
 	return func(ctx context.Context) (io.ReadWriteCloser, error) {
 		stream, err := dial(ctx)
@@ -31,7 +31,7 @@ func (c *Cluster) narrateFirst(target v1alpha1.Sleeper, port int32, dial dialFun
 	}
 }
 
-func (c *Cluster) narrate(ctx context.Context, target v1alpha1.Sleeper, port int32) {
+func (c *Cluster) narrate(ctx context.Context, target v1alpha1.Sleepable, port int32) {
 	select {
 	case <-ctx.Done():
 		return

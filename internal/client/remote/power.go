@@ -15,13 +15,13 @@ import (
 )
 
 // EditStatus applies edit to the latest status of target, as often as it loses a race, and returns the result.
-func (c *Cluster) EditStatus(ctx context.Context, target v1alpha1.Sleeper, edit func(v1alpha1.Sleeper, time.Time) error) (v1alpha1.Sleeper, error) {
+func (c *Cluster) EditStatus(ctx context.Context, target v1alpha1.Sleepable, edit func(v1alpha1.Sleepable, time.Time) error) (v1alpha1.Sleepable, error) {
 	err := retry.RetryOnConflict(wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.5, Jitter: 1}, func() error {
 		before, err := c.Reload(ctx, target)
 		if err != nil {
 			return err
 		}
-		target = before.DeepCopyObject().(v1alpha1.Sleeper)
+		target = before.DeepCopyObject().(v1alpha1.Sleepable)
 		if err := edit(target, time.Now()); err != nil {
 			return err
 		}
@@ -31,7 +31,7 @@ func (c *Cluster) EditStatus(ctx context.Context, target v1alpha1.Sleeper, edit 
 }
 
 // CheckNotStopped fails for a target that no connection can wake.
-func CheckNotStopped(target v1alpha1.Sleeper) error {
+func CheckNotStopped(target v1alpha1.Sleepable) error {
 	decision := power.Decide(power.Inputs{Now: time.Now(), Spec: target.GetPowerSpec(), Status: *target.GetPowerStatus()})
 	if decision.Mode == power.Stopped {
 		return fmt.Errorf("%s is %s; to start it, run: dormouse wake %[1]s", power.NameOf(target), health.Plain(decision.Message))
@@ -40,18 +40,18 @@ func CheckNotStopped(target v1alpha1.Sleeper) error {
 }
 
 // KeepAwake holds target awake until release is called, for a use that the gateway does not see. If this program is killed, the hold runs out.
-func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleeper, reason string) (release func()) {
+func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleepable, reason string) (release func()) {
 	const length = time.Minute
 	if target.GetPowerSpec().Sleep == nil {
 		return func() {}
 	}
 	actor := fmt.Sprintf("%s/%x", reason, time.Now().UnixMilli())
 	hold := func(ctx context.Context, keep bool) error {
-		_, err := c.EditStatus(ctx, target, func(target v1alpha1.Sleeper, now time.Time) error {
+		_, err := c.EditStatus(ctx, target, func(target v1alpha1.Sleepable, now time.Time) error {
 			status := target.GetPowerStatus()
 			// A hold would outrank a suspension that has come since.
 			if status.Woken = power.Release(status.Woken, actor); keep && CheckNotStopped(target) == nil {
-				status.Woken = power.Hold(status.Woken, v1alpha1.Override{Actor: actor, Reason: reason, Until: power.Until(now, length)})
+				status.Woken = power.WithOverride(status.Woken, v1alpha1.Override{Actor: actor, Reason: reason, Until: power.Until(now, length)})
 			}
 			return nil
 		})

@@ -28,8 +28,8 @@ type Cluster struct {
 func OutOfSight(err error) bool { return apierrors.IsForbidden(err) || meta.IsNoMatchError(err) }
 
 // Reload reads target again. A fresh object is used, since decoding into the old would keep fields that are gone.
-func (c *Cluster) Reload(ctx context.Context, target v1alpha1.Sleeper) (v1alpha1.Sleeper, error) {
-	fresh := kinds.Of(target).Object.DeepCopyObject().(v1alpha1.Sleeper)
+func (c *Cluster) Reload(ctx context.Context, target v1alpha1.Sleepable) (v1alpha1.Sleepable, error) {
+	fresh := kinds.Of(target).Object.DeepCopyObject().(v1alpha1.Sleepable)
 	return fresh, c.Get(ctx, client.ObjectKeyFromObject(target), fresh)
 }
 

@@ -40,7 +40,7 @@ func (p *taskPass) followOnce(ctx context.Context, m *member) error {
 		return p.removeJob(ctx, job)
 	case jobs.Ended(job):
 		m.status.LastRun = jobs.RunOf(job)
-	case m.hindrance == nil && m.recorded == nil:
+	case m.blocker == nil && m.recorded == nil:
 		template, err := stampedTemplate(p.task, m.device, p.Image)
 		if err != nil {
 			return err
@@ -60,8 +60,8 @@ func (p *taskPass) followOnce(ctx context.Context, m *member) error {
 }
 
 func (p *taskPass) createOnce(ctx context.Context, m *member, name string) error {
-	if m.hindrance != nil {
-		return m.hindrance
+	if m.blocker != nil {
+		return m.blocker
 	}
 	template, err := stampedTemplate(p.task, m.device, p.Image)
 	if err != nil {

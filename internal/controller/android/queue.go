@@ -20,8 +20,8 @@ import (
 
 const (
 	defaultWaitTimeout = time.Hour
-	// podPatience is how long a Job that has started may be without a pod before that is reported.
-	podPatience = 10 * time.Second
+	// podTimeout is how long a Job that has started may be without a pod before that is reported.
+	podTimeout = 10 * time.Second
 	// annotationBlocked says since when a Job has been kept out of the queue by its device.
 	annotationBlocked = "dormouse.dev/blocked"
 )
@@ -80,15 +80,15 @@ func (p *taskPass) queue(ctx context.Context, members []*member) {
 
 // advance deals with a run that has not started, and reports whether it has queued it.
 func (p *taskPass) advance(ctx context.Context, m *member, t turn, room bool) (queued bool) {
-	hindrance := m.hindrance
-	if hindrance == nil {
-		hindrance = p.checkSources(ctx, m.status.Name)
+	blocker := m.blocker
+	if blocker == nil {
+		blocker = p.checkSources(ctx, m.status.Name)
 	}
 	switch paused := p.task.Spec.Suspend && p.task.Spec.Schedule == ""; {
 	// These wait for a person, however long that takes.
-	case hindrance != nil:
-		p.Report.Add(hindrance)
-		m.status.Waiting = hindrance.Error()
+	case blocker != nil:
+		p.Report.Add(blocker)
+		m.status.Waiting = blocker.Error()
 		p.stamp(ctx, t.job, "")
 	case paused:
 		m.status.Waiting = "the task is suspended"
@@ -139,7 +139,7 @@ func (p *taskPass) watchStart(ctx context.Context, m *member, t turn) {
 	}
 	problem := pods.Diagnose(running, p.Now, toolStartTimeout).Problem
 	if len(running) == 0 && jobs.NeverHadPod(job) {
-		if wait := job.Status.StartTime.Add(podPatience).Sub(p.Now); wait > 0 {
+		if wait := job.Status.StartTime.Add(podTimeout).Sub(p.Now); wait > 0 {
 			p.RequeueAfter(wait)
 		} else {
 			problem = health.Stalled(v1alpha1.ReasonPodsRefused, "the Job %s gets no pod; see why with: kubectl describe job -n %s %[1]s", job.Name, job.Namespace)

@@ -20,8 +20,8 @@ import (
 // networkSettle lets the nodes' rules catch up with a pod that has just become ready, as a tool may connect only once.
 const networkSettle = 2 * time.Second
 
-// maxHolds leaves people room in status.woken. Any one hold does the job of all.
-const maxHolds = 32
+// maxOverrides leaves people room in status.woken. Any one hold does the job of all.
+const maxOverrides = 32
 
 // observeRuns finds the Jobs that are queued for the device, and whose turn it is.
 func (p *devicePass) observeRuns(ctx context.Context) error {
@@ -61,10 +61,10 @@ func (p *devicePass) holdForRuns() (neededBy string) {
 		}
 		switch {
 		case t.waiting != "":
-		case t.need == needWake && len(status.Woken) < maxHolds:
-			status.Woken = power.Hold(status.Woken, hold)
+		case t.need == needWake && len(status.Woken) < maxOverrides:
+			status.Woken = power.WithOverride(status.Woken, hold)
 		case t.need.exclusive():
-			status.Suspended = power.Hold(status.Suspended, hold)
+			status.Suspended = power.WithOverride(status.Suspended, hold)
 		default:
 			neededBy = cmp.Or(neededBy, hold.Actor)
 		}

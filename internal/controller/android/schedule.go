@@ -24,7 +24,7 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 		return err
 	case m.device == nil:
 		cronJob = nil
-	case m.hindrance == nil:
+	case m.blocker == nil:
 		template, err := stampedTemplate(p.task, m.device, p.Image)
 		if err != nil {
 			return err
@@ -38,7 +38,7 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 	}
 	if cronJob == nil {
 		m.status.CronJobName, m.jobs = "", nil
-		return m.hindrance
+		return m.blocker
 	}
 	// An edit that is refused must not keep the CronJob that still runs from being suspended.
 	p.Report.Add(p.Children.Patch(ctx, cronJob, func() { cronJob.Spec.Suspend = new(p.task.Spec.Suspend) }))
@@ -67,7 +67,7 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 			p.Report.Add(client.IgnoreNotFound(p.Children.Patch(ctx, job, func() { jobs.Seal(job) })))
 		}
 	}
-	return m.hindrance
+	return m.blocker
 }
 
 // renew makes a Job that has yet to start anew, so that an edit reaches it.

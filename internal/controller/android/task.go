@@ -49,8 +49,8 @@ type member struct {
 	// recorded is the last run that the stored status has, and jobs are those that exist, oldest first.
 	recorded *v1alpha1.Run
 	jobs     []*batchv1.Job
-	// hindrance keeps its runs from being queued.
-	hindrance error
+	// blocker keeps its runs from being queued.
+	blocker error
 }
 
 func (r *TaskReconciler) kind() driver.Kind[*v1alpha1.RedroidTask] {
@@ -159,9 +159,9 @@ func (p *taskPass) findJobs(ctx context.Context, members []*member) error {
 // follow applies one device's child, and records what has ended.
 func (p *taskPass) follow(ctx context.Context, m *member) {
 	if m.device == nil {
-		m.hindrance = health.Stalled(v1alpha1.ReasonInstanceNotFound, "there is no RedroidInstance %s in this namespace; create it, or remove it from spec.instances", m.status.Name)
+		m.blocker = health.Stalled(v1alpha1.ReasonInstanceNotFound, "there is no RedroidInstance %s in this namespace; create it, or remove it from spec.instances", m.status.Name)
 	} else if p.invalid {
-		m.hindrance = p.Report.Worst()
+		m.blocker = p.Report.Worst()
 	}
 	follow := p.followOnce
 	if p.task.Spec.Schedule != "" {
@@ -172,7 +172,7 @@ func (p *taskPass) follow(ctx context.Context, m *member) {
 
 // remember keeps the runs that are never to be repeated.
 func (p *taskPass) remember(ctx context.Context) error {
-	var kept restore.Memento
+	var kept restore.State
 	if p.task.Spec.Schedule == "" {
 		for _, entry := range p.task.Status.Instances {
 			kept.AddRun(entry.LastRun)

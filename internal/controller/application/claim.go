@@ -69,7 +69,7 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 // awaitRestoredClaim returns a problem while the claim is still to come from a backup.
 func (p *pass) awaitRestoredClaim(ctx context.Context) error {
 	live, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.Children, p.app.Name)
-	if problem := p.memento.TrackData(p.app, "PersistentVolumeClaim", p.app.Name, live != nil); problem != nil {
+	if problem := p.restoreState.TrackData(p.app, "PersistentVolumeClaim", p.app.Name, live != nil); problem != nil {
 		return problem
 	}
 	return err

@@ -90,7 +90,7 @@ func (p *pass) applyJob(ctx context.Context, verdict power.Verdict) (found resul
 		p.Report.Add(health.Stalled(v1alpha1.ReasonJobEditIgnored,
 			"spec.job was edited after its Job was made, and a Job runs once; undo the edit, or set jobUpdatePolicy: Rerun to run it again"))
 	}
-	p.memento.AddRun(status.LastRun)
+	p.restoreState.AddRun(status.LastRun)
 	status.PodSelector = podLabel(p.app).String()
 	if oldPods != nil {
 		found.awaitOldPods(oldPods)

@@ -40,8 +40,8 @@ type pass struct {
 	foreignClaim error
 	// doomedClaim is deleted once the edit that dropped it has been applied without fault.
 	doomedClaim *corev1.PersistentVolumeClaim
-	// memento is what a backup must hold of this pass's status.
-	memento restore.Memento
+	// restoreState is what a backup must hold of this pass's status.
+	restoreState restore.State
 }
 
 // result is what applying one type of workload has found.
@@ -97,7 +97,7 @@ func (p *pass) Apply(ctx context.Context, verdict power.Verdict) (err error) {
 	if p.doomedClaim != nil && p.Children.Complete() {
 		p.Report.Add(p.Children.Delete(ctx, p.doomedClaim, metav1.DeletePropagationBackground))
 	}
-	p.Report.Add(p.memento.Keep(ctx, p.Client, p.Stored, p.app))
+	p.Report.Add(p.restoreState.Keep(ctx, p.Client, p.Stored, p.app))
 
 	// A problem with its address says more than a rollout that is merely under way, so it is reported first.
 	if problem := p.found.problem; problem != nil && problem.Reason == v1alpha1.ReasonRollingOut {

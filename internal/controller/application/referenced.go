@@ -42,14 +42,14 @@ func (p *pass) observeReferenced(ctx context.Context) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.memento.Replicas = restore.Of(p.app).Replicas; missing != nil {
+	if p.restoreState.Replicas = restore.Of(p.app).Replicas; missing != nil {
 		return &server{work: &workload{}, missing: missing, awakeReplicas: 1}, nil
 	}
 	p.Report.Add(checkService(p.app, work.template))
 
 	s := &server{work: work, awakeReplicas: p.referencedReplicas(work)}
-	if p.memento.Replicas = 0; s.awakeReplicas > 1 {
-		p.memento.Replicas = s.awakeReplicas
+	if p.restoreState.Replicas = 0; s.awakeReplicas > 1 {
+		p.restoreState.Replicas = s.awakeReplicas
 	}
 	if down := status.ScaledDown; down != nil && work.replicas > 0 && work.object.GetGeneration() != down.Generation {
 		s.revived = true

@@ -20,9 +20,9 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// scaleDownPatience is how long a wake waits for a scale to zero to reach every pod. That takes a moment, unless
+// scaleDownTimeout is how long a wake waits for a scale to zero to reach every pod. That takes a moment, unless
 // something refuses it or a StatefulSet is ending its pods one by one, and then those that are left can stay.
-const scaleDownPatience = 10 * time.Second
+const scaleDownTimeout = 10 * time.Second
 
 // server is a workload that serves, as it was observed: our own Deployment, or one that workloadRef names.
 type server struct {
@@ -107,7 +107,7 @@ func (s *server) state() power.BackendState {
 // stopProgress says whether a scale to zero can be expected to reach every pod.
 func (p *pass) stopProgress(s *server) power.StopProgress {
 	scaledDown := p.app.Status.ScaledDown
-	overdue := scaledDown != nil && p.Now.Sub(scaledDown.Time.Time) > scaleDownPatience
+	overdue := scaledDown != nil && p.Now.Sub(scaledDown.Time.Time) > scaleDownTimeout
 	switch {
 	case s.revived:
 		return power.StopUndone

@@ -20,7 +20,7 @@ import (
 
 // A cluster's users may make its API server say anything, as slowly as they like, so it gets only so much of the controller.
 const (
-	insidePatience = 25 * time.Second
+	insideTimeout = 25 * time.Second
 	maxAnswer      = 32 << 20
 	maxServices    = 100
 )
@@ -57,7 +57,7 @@ func Enter(access *rest.Config) (_ *Inside, leave func(), err error) {
 		return nil, nil, err
 	}
 	inside := &Inside{config: config, http: &http.Client{
-		Transport: signed, Timeout: insidePatience / 2, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport: signed, Timeout: insideTimeout / 2, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 	inside.Interface, err = kubernetes.NewForConfigAndClient(config, inside.http)
 	return inside, transport.CloseIdleConnections, err
@@ -79,7 +79,7 @@ func (r *Reconciler) tend(outer context.Context, p *Pass, provider Provider, acc
 		return
 	}
 	defer leave()
-	ctx, cancel := context.WithTimeout(outer, insidePatience)
+	ctx, cancel := context.WithTimeout(outer, insideTimeout)
 	defer cancel()
 	if err := p.readNodes(ctx, inside, seen); err != nil {
 		p.Report.Add(Unanswered("reading the nodes", err))

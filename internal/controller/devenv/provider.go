@@ -19,7 +19,7 @@ type Provider interface {
 	Observe(ctx context.Context, pass *Pass) (Observation, error)
 	// Ensure makes the control plane, and a machine for each node in status, those pending deletion included until they
 	// are drained. It notes what it learns of each node there, and adds what is wrong to the report.
-	Ensure(ctx context.Context, pass *Pass, verdict power.Verdict) Standing
+	Ensure(ctx context.Context, pass *Pass, verdict power.Verdict) ClusterStatus
 	// Release removes a node that has been drained. Until it is gone, it returns a problem that says what it waits for.
 	Release(ctx context.Context, pass *Pass, node v1alpha1.DevenvNode) error
 	// Remove is the same for the whole cluster.
@@ -33,7 +33,7 @@ type Observation struct {
 	// Pools has those whose nodes the reconciler chooses. The provider lists any other's in status itself.
 	Pools map[v1alpha1.Pool]Shape
 	// Memento is what a backup must hold of its status.
-	Memento restore.Memento
+	Memento restore.State
 }
 
 // Shape is what a pool's new nodes are made from.
@@ -42,8 +42,8 @@ type Shape struct {
 	Revision string
 }
 
-// Standing is how a cluster is once its provider has acted.
-type Standing struct {
+// ClusterStatus is how a cluster is once its provider has acted.
+type ClusterStatus struct {
 	// Access is an administrator's way in, or nil while it does not answer. It must not come from anything that a user can write.
 	Access *rest.Config
 	// Kubeconfig is for its users. When nil, they keep the one that they have.

@@ -18,7 +18,7 @@ type steps struct {
 	reconciler *Reconciler
 	provider   Provider
 	seen       Observation
-	standing   Standing
+	clusterStatus   ClusterStatus
 }
 
 // Observe has the provider read what exists, and then chooses the cluster's nodes.
@@ -60,12 +60,12 @@ func (s *steps) Observe(ctx context.Context) (subject power.Subject, err error) 
 
 // Apply has the provider start or stop the cluster, and then looks after what is inside it.
 func (s *steps) Apply(ctx context.Context, verdict power.Verdict) error {
-	s.standing = s.provider.Ensure(ctx, s.Pass, verdict)
-	s.Report.Add(applyKubeconfig(ctx, s.Pass, s.standing.Kubeconfig))
-	if verdict.Depth == power.DepthRunning && s.standing.Access != nil {
-		s.reconciler.tend(ctx, s.Pass, s.provider, s.standing.Access, s.seen)
+	s.clusterStatus = s.provider.Ensure(ctx, s.Pass, verdict)
+	s.Report.Add(applyKubeconfig(ctx, s.Pass, s.clusterStatus.Kubeconfig))
+	if verdict.Depth == power.DepthRunning && s.clusterStatus.Access != nil {
+		s.reconciler.tend(ctx, s.Pass, s.provider, s.clusterStatus.Access, s.seen)
 	}
-	if verdict.Mode == power.Awake && s.standing.Access == nil {
+	if verdict.Mode == power.Awake && s.clusterStatus.Access == nil {
 		s.Report.Add(health.Waiting(v1alpha1.ReasonBooting, "its control plane is starting"))
 	}
 	return nil
@@ -78,11 +78,11 @@ func (s *steps) Describe(verdict power.Verdict, problem *health.Problem) power.O
 	status.WorkerReplicas = countReady(status.Workers)
 	status.GPUReplicas = countReady(status.GPUs)
 
-	outcome := s.standing.Outcome
+	outcome := s.clusterStatus.Outcome
 	outcome.State = v1alpha1.StateStarting
 	// Report Failed only when the API server cannot start. It still comes up despite most other problems.
 	outcome.StillStarting = s.seen.Subject != nil && s.seen.Subject.Failure == ""
-	if verdict.Mode == power.Awake && s.standing.Access != nil {
+	if verdict.Mode == power.Awake && s.clusterStatus.Access != nil {
 		workers := health.Count(status.WorkerReplicas+status.GPUReplicas, "worker")
 		outcome.State = v1alpha1.StateRunning
 		outcome.ReadyReason = v1alpha1.ReasonAvailable
@@ -99,7 +99,7 @@ func (s *steps) Describe(verdict power.Verdict, problem *health.Problem) power.O
 // poll asks for the next look into a cluster that is awake. The longer that it has been waiting, the less often it looks.
 func (s *steps) poll(problem *health.Problem) {
 	s.RequeueAfter(settledPoll)
-	if problem == nil || problem.Stalled || s.standing.Access == nil {
+	if problem == nil || problem.Stalled || s.clusterStatus.Access == nil {
 		return
 	}
 	wait := changingPoll

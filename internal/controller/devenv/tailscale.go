@@ -21,7 +21,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-const tailscalePatience = 20 * time.Second
+const tailscaleTimeout = 20 * time.Second
 
 type tailnetDevice struct {
 	NodeID, Hostname string
@@ -69,7 +69,7 @@ func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, tailscalePatience)
+	ctx, cancel := context.WithTimeout(ctx, tailscaleTimeout)
 	defer cancel()
 	oauth := clientcredentials.Config{ClientID: string(login["client_id"]), ClientSecret: string(login["client_secret"]), TokenURL: r.TailscaleAPI + "/api/v2/oauth/token", AuthStyle: oauth2.AuthStyleInParams}
 	if tag := tailscale.DeviceTag; tag != "" && !isOwnTag(p.Devenv, tag) {

@@ -90,7 +90,7 @@ func (p *pass) followLifetime(ctx context.Context, template *v1alpha1.Environmen
 		return true, p.expire(ctx)
 	}
 	if hold := (v1alpha1.Override{Actor: lifetimeActor, Reason: "its lifetime has ended"}); !slices.Contains(status.Suspended, hold) {
-		status.Suspended = power.Hold(status.Suspended, hold)
+		status.Suspended = power.WithOverride(status.Suspended, hold)
 	}
 	return false, nil
 }

@@ -12,8 +12,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/rollout"
 )
 
-// standing is how a member's object is doing, in terms that hold for every kind.
-type standing struct {
+// memberHealth is how a member's object is doing, in terms that hold for every kind.
+type memberHealth struct {
 	state        v1alpha1.State
 	ready, awake bool
 	// failed means that waiting will not help.
@@ -32,7 +32,7 @@ func conditionOf(object *unstructured.Unstructured, kind string) condition {
 }
 
 // assess reads an object's status. reports says that it is of our API, and so will have Ready.
-func assess(object *unstructured.Unstructured, reports bool) (s standing) {
+func assess(object *unstructured.Unstructured, reports bool) (s memberHealth) {
 	observed := get[int64](object.Object, "status.observedGeneration")
 	switch kind := kindOf(object); {
 	case reports:
@@ -46,7 +46,7 @@ func assess(object *unstructured.Unstructured, reports bool) (s standing) {
 	default:
 		// As kstatus does, this takes what has no Ready to be ready.
 		ready, stalled := conditionOf(object, v1alpha1.ConditionReady), conditionOf(object, v1alpha1.ConditionStalled)
-		s = standing{state: v1alpha1.StateCreated, ready: ready.holds || !ready.present, failed: stalled.holds, why: cmp.Or(ready.message, stalled.message)}
+		s = memberHealth{state: v1alpha1.StateCreated, ready: ready.holds || !ready.present, failed: stalled.holds, why: cmp.Or(ready.message, stalled.message)}
 	}
 	switch {
 	case object.GetDeletionTimestamp() != nil:
@@ -61,9 +61,9 @@ func assess(object *unstructured.Unstructured, reports bool) (s standing) {
 	return s
 }
 
-func assessOurs(object *unstructured.Unstructured) standing {
+func assessOurs(object *unstructured.Unstructured) memberHealth {
 	ready, kind := conditionOf(object, v1alpha1.ConditionReady), kindOf(object)
-	s := standing{state: v1alpha1.StateCreated, ready: ready.holds, failed: conditionOf(object, v1alpha1.ConditionStalled).holds, why: ready.message}
+	s := memberHealth{state: v1alpha1.StateCreated, ready: ready.holds, failed: conditionOf(object, v1alpha1.ConditionStalled).holds, why: ready.message}
 	if kind != application && kind != task && portOf(object) == 0 {
 		return s
 	}
@@ -76,40 +76,40 @@ func assessOurs(object *unstructured.Unstructured) standing {
 	return s
 }
 
-func assessJob(object *unstructured.Unstructured) standing {
+func assessJob(object *unstructured.Unstructured) memberHealth {
 	run := jobs.RunOf(asJob(object))
 	if run.Result == v1alpha1.RunFailed {
-		return standing{state: v1alpha1.StateFailed, failed: true, why: fmt.Sprintf("its Job failed: %s; see why with: kubectl logs -n %s job/%s, and delete the Job to run it again",
+		return memberHealth{state: v1alpha1.StateFailed, failed: true, why: fmt.Sprintf("its Job failed: %s; see why with: kubectl logs -n %s job/%s, and delete the Job to run it again",
 			run.Message, object.GetNamespace(), object.GetName())}
 	}
 	if run.Result == v1alpha1.RunSucceeded {
-		return standing{state: v1alpha1.StateCompleted, ready: true}
+		return memberHealth{state: v1alpha1.StateCompleted, ready: true}
 	}
-	return standing{state: v1alpha1.StateRunning, awake: true, why: "its Job is running"}
+	return memberHealth{state: v1alpha1.StateRunning, awake: true, why: "its Job is running"}
 }
 
-func assessPod(object *unstructured.Unstructured) standing {
+func assessPod(object *unstructured.Unstructured) memberHealth {
 	switch phase := get[string](object.Object, "status.phase"); {
 	case phase == "Succeeded":
-		return standing{state: v1alpha1.StateCompleted, ready: true}
+		return memberHealth{state: v1alpha1.StateCompleted, ready: true}
 	case phase == "Failed":
-		return standing{state: v1alpha1.StateFailed, failed: true, why: "its pod failed; see its logs, and delete it to run it again"}
+		return memberHealth{state: v1alpha1.StateFailed, failed: true, why: "its pod failed; see its logs, and delete it to run it again"}
 	case conditionOf(object, v1alpha1.ConditionReady).holds:
-		return standing{state: v1alpha1.StateRunning, ready: true, awake: true}
+		return memberHealth{state: v1alpha1.StateRunning, ready: true, awake: true}
 	}
-	return standing{state: v1alpha1.StateStarting, awake: true, why: "its pod is not ready"}
+	return memberHealth{state: v1alpha1.StateStarting, awake: true, why: "its pod is not ready"}
 }
 
-func assessWorkload(object *unstructured.Unstructured) standing {
+func assessWorkload(object *unstructured.Unstructured) memberHealth {
 	progress := rollout.Of(object)
 	switch {
 	case get[int64](object.Object, "spec.replicas") == 0:
-		return standing{state: v1alpha1.StateStopped, ready: true}
+		return memberHealth{state: v1alpha1.StateStopped, ready: true}
 	case progress.Complete:
-		return standing{state: v1alpha1.StateRunning, ready: true, awake: true}
+		return memberHealth{state: v1alpha1.StateRunning, ready: true, awake: true}
 	case progress.Overdue:
 		why := cmp.Or(conditionOf(object, "Progressing").message, progress.Message)
-		return standing{state: v1alpha1.StateFailed, awake: true, failed: true, why: why}
+		return memberHealth{state: v1alpha1.StateFailed, awake: true, failed: true, why: why}
 	}
-	return standing{state: v1alpha1.StateStarting, awake: true, why: "its rollout is under way: " + cmp.Or(progress.Refusal, progress.Message)}
+	return memberHealth{state: v1alpha1.StateStarting, awake: true, why: "its rollout is under way: " + cmp.Or(progress.Refusal, progress.Message)}
 }

@@ -25,7 +25,7 @@ type member struct {
 	// live is nil if there is no such object of this Environment's.
 	live *unstructured.Unstructured
 	// sleeper is live, if it follows the power model.
-	sleeper v1alpha1.Sleeper
+	sleeper v1alpha1.Sleepable
 	failed  bool
 	// current is true if it is as planned, and settled if it and all that it needs are ready too.
 	current, settled bool
@@ -123,11 +123,11 @@ func (p *pass) apply(ctx context.Context, m *member, wanted *unstructured.Unstru
 
 // note puts how a member's object stands into its status.
 func (p *pass) note(m *member) {
-	s := standing{state: v1alpha1.StatePending, why: "it has yet to be made"}
+	s := memberHealth{state: v1alpha1.StatePending, why: "it has yet to be made"}
 	if m.live != nil {
 		typed, _ := p.Client.Scheme().New(m.live.GroupVersionKind())
 		_, reports := typed.(v1alpha1.Object)
-		if sleeper, ok := typed.(v1alpha1.Sleeper); ok && runtime.DefaultUnstructuredConverter.FromUnstructured(m.live.Object, sleeper) == nil {
+		if sleeper, ok := typed.(v1alpha1.Sleepable); ok && runtime.DefaultUnstructuredConverter.FromUnstructured(m.live.Object, sleeper) == nil {
 			m.sleeper = sleeper
 			m.Address = cmp.Or(sleeper.GetPowerStatus().Address, m.Address)
 		}

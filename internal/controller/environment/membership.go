@@ -65,7 +65,7 @@ func keepsAllAwake(decision power.Decision) bool {
 type Membership struct{ Cache client.Reader }
 
 // Follow suspends target if its Environment is stopped, and says whether the Environment or another member needs it.
-func (m Membership) Follow(ctx context.Context, target v1alpha1.Sleeper, now time.Time) (power.Demand, error) {
+func (m Membership) Follow(ctx context.Context, target v1alpha1.Sleepable, now time.Time) (power.Demand, error) {
 	// For an object that is no member, an empty Environment asks nothing, and lifts a suspension that is left over.
 	env := &v1alpha1.Environment{}
 	if owner := environmentOf(target); owner != nil {
@@ -102,7 +102,7 @@ func (m Membership) Follow(ctx context.Context, target v1alpha1.Sleeper, now tim
 	if whyStopped == "" {
 		status.Suspended = power.Release(status.Suspended, environmentActor)
 	} else if !slices.Contains(status.Suspended, override) {
-		status.Suspended = power.Hold(status.Suspended, override)
+		status.Suspended = power.WithOverride(status.Suspended, override)
 	}
 	return demand, nil
 }

@@ -65,7 +65,7 @@ func (p *pass) tryOut(ctx context.Context, member planned) error {
 }
 
 // enlist makes status.members follow plan, and moves what has left it to status.removed.
-func enlist(status *v1alpha1.EnvironmentStatus, plan []planned, recalled restore.Memento) {
+func enlist(status *v1alpha1.EnvironmentStatus, plan []planned, recalled restore.State) {
 	former := status.Members
 	status.Members = nil
 	for _, member := range plan {

@@ -32,9 +32,9 @@ func (p *pass) seal(ctx context.Context, m *member) error {
 // remember does the same for the Jobs and Pods that a backup leaves out because they have ended.
 // It also records the members that a restored Environment must wait for, and not make anew.
 func (p *pass) remember(ctx context.Context) error {
-	var kept restore.Memento
+	var kept restore.State
 	for _, m := range p.members {
-		remembers := m.live != nil && m.live.GetAnnotations()[v1alpha1.AnnotationMemento] != ""
+		remembers := m.live != nil && m.live.GetAnnotations()[v1alpha1.AnnotationRestoreState] != ""
 		if m.live == nil || remembers || holdsData(kindOf(m.live)) {
 			// followMembers has reported one that is awaited.
 			_ = kept.TrackData(p.env, m.Kind, m.ObjectName, m.live != nil)

@@ -84,7 +84,7 @@ func (r flowReconciler) remember(ctx context.Context, stored, flow *v1alpha1.Flo
 	if client.IgnoreNotFound(err) != nil {
 		return health.Unobserved("PersistentVolumeClaim "+names.Store, err)
 	}
-	kept := restore.Memento{Origin: restore.Origin(flow)}
+	kept := restore.State{Origin: restore.Origin(flow)}
 	awaited := kept.TrackData(flow, "PersistentVolumeClaim", names.Store, err == nil)
 	if err := kept.Keep(ctx, r.Client, stored, flow); err != nil {
 		return err

@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	// startPatience is how long a replica may run before it is ready.
-	startPatience     = 2 * time.Minute
+	// startTimeout is how long a replica may run before it is ready.
+	startTimeout     = 2 * time.Minute
 	accountAnnotation = "dormouse.dev/account-uid"
 )
 
@@ -141,6 +141,6 @@ func (r moduleReconciler) diagnose(ctx context.Context, module *v1alpha1.FlowMod
 	if err != nil {
 		return 0, err
 	}
-	diagnosis := pods.Diagnose(replicas, r.Clock.Now(), startPatience)
+	diagnosis := pods.Diagnose(replicas, r.Clock.Now(), startTimeout)
 	return diagnosis.Recheck, cmp.Or(diagnosis.Problem, health.Waiting(v1alpha1.ReasonRollingOut, "its first replica is starting"))
 }

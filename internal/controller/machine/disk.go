@@ -49,7 +49,7 @@ func (r diskReconciler) reconcile(ctx context.Context, p *diskPass) error {
 	}
 	p.SetReady(v1alpha1.ReasonAvailable, "it is on the Fleet "+status.Fleet)
 	p.AfterStatus(func(ctx context.Context) error {
-		return restore.Memento{Origin: status.Origin, Fleet: status.Fleet}.Keep(ctx, r.Client, disk)
+		return restore.State{Origin: status.Origin, Fleet: status.Fleet}.Keep(ctx, r.Client, disk)
 	})
 	return nil
 }

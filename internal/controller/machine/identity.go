@@ -12,7 +12,7 @@ import (
 )
 
 // identify gives an object its identity if it has none yet, and returns what it remembers.
-func identify(object client.Object, identity *v1alpha1.HostIdentity) restore.Memento {
+func identify(object client.Object, identity *v1alpha1.HostIdentity) restore.State {
 	if identity.ID == "" {
 		identity.ID, identity.Origin = restore.ID(object), restore.Origin(object)
 	}
@@ -20,9 +20,9 @@ func identify(object client.Object, identity *v1alpha1.HostIdentity) restore.Mem
 }
 
 // pinTo holds what has been restored to the Fleet that has its data.
-func (d *demand) pinTo(recalled restore.Memento, what string) {
+func (d *demand) pinTo(recalled restore.State, what string) {
 	if recalled.Fleet != "" {
-		d.pins[recalled.Fleet] = "where " + what + " was, by its annotation " + v1alpha1.AnnotationMemento
+		d.pins[recalled.Fleet] = "where " + what + " was, by its annotation " + v1alpha1.AnnotationRestoreState
 	}
 }
 
@@ -32,7 +32,7 @@ func (p *pass) remember(ctx context.Context) error {
 	if status.Assignment == nil || p.instance.DeletionTimestamp != nil {
 		return nil
 	}
-	kept := restore.Memento{Origin: status.Origin, Fleet: status.Fleet, Addresses: map[v1alpha1.DeviceName]netip.Addr{}}
+	kept := restore.State{Origin: status.Origin, Fleet: status.Fleet, Addresses: map[v1alpha1.DeviceName]netip.Addr{}}
 	for _, nic := range status.Assignment.Interfaces {
 		if address, err := netip.ParsePrefix(nic.Address); err == nil && nic.Subnet != "" {
 			kept.Addresses[nic.Name] = address.Addr()

@@ -40,7 +40,7 @@ type pass struct {
 	*basePass
 	instance *v1alpha1.Instance
 	// recalled says where it was, if it has been restored.
-	recalled restore.Memento
+	recalled restore.State
 	// fleet is nil until it has one, and if that has been deleted.
 	fleet *v1alpha1.Fleet
 	// secrets is set if its host waits for them.
@@ -79,7 +79,7 @@ func (p *pass) Observe(ctx context.Context) (power.Subject, error) {
 	status.Suspended = slices.DeleteFunc(status.Suspended, byFleet)
 	if p.draining() {
 		drain := v1alpha1.Override{Actor: fleetActor + p.fleet.Name, Reason: "its host is being drained"}
-		status.Suspended = power.Hold(status.Suspended, drain)
+		status.Suspended = power.WithOverride(status.Suspended, drain)
 	}
 	return p.subject(), nil
 }

@@ -54,7 +54,7 @@ func (f *Family) reconcileNetwork(ctx context.Context, p *driver.Pass[*v1alpha1.
 	network := p.Object
 	identify(network, &network.Status.HostIdentity)
 	p.AfterStatus(func(ctx context.Context) error {
-		return restore.Memento{Origin: network.Status.Origin}.Keep(ctx, f.Client, network)
+		return restore.State{Origin: network.Status.Origin}.Keep(ctx, f.Client, network)
 	})
 	subnets := kube.Requests(ctx, f.Client, &v1alpha1.SubnetList{}, client.InNamespace(network.Namespace), client.MatchingFields{networkIndex: network.Name})
 	if err := f.guard(ctx, subnets, p.Stored, network); err != nil {

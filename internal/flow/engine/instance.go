@@ -106,9 +106,9 @@ func (i *instance) OnCycle() bool {
 
 // lead runs the background work until ctx ends, or it is done.
 func (i *instance) lead(ctx context.Context) {
-	defer i.setTrouble(nil)
+	defer i.setProblem(nil)
 	for wait := time.Second; ; wait = min(2*wait, 30*time.Second) {
-		forget := time.AfterFunc(recovered, func() { i.setTrouble(nil) })
+		forget := time.AfterFunc(recovered, func() { i.setProblem(nil) })
 		err := i.leadOnce(ctx)
 		if !forget.Stop() {
 			wait = time.Second
@@ -116,7 +116,7 @@ func (i *instance) lead(ctx context.Context) {
 		if err == nil || ctx.Err() != nil {
 			return
 		}
-		i.setTrouble(new(health.Clip(i.program.Load().mask.text(err.Error()))))
+		i.setProblem(new(health.Clip(i.program.Load().mask.text(err.Error()))))
 		if Sleep(ctx, wait) != nil {
 			return
 		}
@@ -132,7 +132,7 @@ func (i *instance) leadOnce(ctx context.Context) (err error) {
 	return i.built.Lead(ctx)
 }
 
-func (i *instance) setTrouble(message *string) {
+func (i *instance) setProblem(message *string) {
 	if was := i.trouble.Swap(message); was != message {
 		i.flow.engine.Host.Changed(i.flow.name)
 	}

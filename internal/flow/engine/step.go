@@ -12,8 +12,8 @@ import (
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
-// patience is how long a step waits for this process to learn of its flow.
-const patience = 15 * time.Second
+// timeout is how long a step waits for this process to learn of its flow.
+const timeout = 15 * time.Second
 
 // Step is a message on an edge, on its way to another module or to the store. Its JSON is a stored format.
 type Step struct {
@@ -156,7 +156,7 @@ func (e *Engine) resume(ctx context.Context, step Step, holding bool) (value.Val
 
 // await returns the program of that generation or, if this process does not have it and will not, the one that runs.
 func (e *Engine) await(ctx context.Context, name string, generation int64) (*flow, *program, error) {
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(timeout); ; {
 		f, late := e.flow(name), time.Now().After(deadline)
 		if programs := f.programs(); len(programs) > 0 {
 			if at := slices.IndexFunc(programs, func(p *program) bool { return p.source.Generation == generation }); at >= 0 {

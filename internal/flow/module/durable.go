@@ -25,8 +25,8 @@ import (
 
 const (
 	reconnectWait = 250 * time.Millisecond
-	// storePatience is how long the store may be away before status says so, or a run is refused.
-	storePatience = 5 * time.Second
+	// storeTimeout is how long the store may be away before status says so, or a run is refused.
+	storeTimeout = 5 * time.Second
 )
 
 // durable keeps the connection to the store, and a worker for each durable flow.
@@ -124,7 +124,7 @@ func (d *durable) credentials(ctx context.Context, secret string) (options []nat
 }
 
 func (r *replica) Store(ctx context.Context, steps []engine.Step) error {
-	for deadline := time.Now().Add(storePatience); ; {
+	for deadline := time.Now().Add(storeTimeout); ; {
 		open, err := r.durable.connect(ctx)
 		if err == nil {
 			return open.Put(ctx, steps)
@@ -175,7 +175,7 @@ func (d *durable) work(ctx context.Context, flow string, w *worker) {
 				open.Close()
 			}
 		}
-		if err != nil && !reported && time.Since(fine) > storePatience {
+		if err != nil && !reported && time.Since(fine) > storeTimeout {
 			reported = true
 			report(fmt.Errorf("the store does not answer (%w); check its pod, or spec.store of the FlowModule standard", err))
 		}

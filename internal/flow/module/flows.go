@@ -26,7 +26,7 @@ import (
 
 const (
 	// Secrets are not watched, which would need the right to list them all.
-	secretRefresh, troubleRecheck = time.Minute, 3 * time.Second
+	secretRefresh, problemRecheck = time.Minute, 3 * time.Second
 	// Nodes listen below the kernel's own range of ports.
 	firstPort, portCount = 10000, 20000
 )
@@ -71,7 +71,7 @@ func (f *flows) Reconcile(ctx context.Context, request ctrl.Request) (result ctr
 	}
 	problems, awaited, settled := f.apply(ctx, flow)
 	running, states := f.engine.Nodes(flow.Name)
-	storeTrouble := f.durable.sync(flow.Name, running, len(states) > 0)
+	storeProblem := f.durable.sync(flow.Name, running, len(states) > 0)
 	ports, err := f.ports(ctx, flow.Name, states)
 	closed := f.endpoints.Sync(ctx, flow.Name, ports)
 	err = errors.Join(err, f.capture(ctx, flow))
@@ -82,14 +82,14 @@ func (f *flows) Reconcile(ctx context.Context, request ctrl.Request) (result ctr
 	for i := range flow.Spec.Nodes {
 		if name := flow.Spec.Nodes[i].Name; flow.Spec.Nodes[i].ModuleName() == f.Name && f.leading() != nil {
 			err = errors.Join(err, f.publish(ctx, name, nodeReport{
-				flow: flow, running: running, problems: problems, awaited: awaited, state: states[name], port: ports[name], portTrouble: closed[name], storeTrouble: storeTrouble,
+				flow: flow, running: running, problems: problems, awaited: awaited, state: states[name], port: ports[name], portProblem: closed[name], storeProblem: storeProblem,
 			}))
 		}
 	}
 	switch {
 	case err != nil:
 	case len(closed) > 0 || len(problems) > 0 && len(flow.Spec.Secrets) > 0:
-		result.RequeueAfter = troubleRecheck
+		result.RequeueAfter = problemRecheck
 	case len(flow.Spec.Secrets) > 0:
 		result.RequeueAfter = secretRefresh
 	}
@@ -152,7 +152,7 @@ type nodeReport struct {
 	awaited                   string
 	state                     engine.NodeState
 	port                      int32
-	portTrouble, storeTrouble error
+	portProblem, storeProblem error
 }
 
 func (f *flows) publish(ctx context.Context, name string, report nodeReport) error {
@@ -185,10 +185,10 @@ func (r *nodeReport) worst(own []v1alpha1.FlowProblem) *health.Problem {
 		return health.Stalled(v1alpha1.ReasonFlowInvalid, "the flow has a mistake elsewhere: %s", r.problems[0])
 	case r.awaited != "":
 		return health.Waiting(v1alpha1.ReasonRollingOut, "the module %s has yet to accept the edit", r.awaited)
-	case r.storeTrouble != nil:
-		return health.Waiting(v1alpha1.ReasonStoreUnavailable, "%v", r.storeTrouble)
-	case r.portTrouble != nil:
-		return health.Waiting(v1alpha1.ReasonNodeFailing, "%v", r.portTrouble)
+	case r.storeProblem != nil:
+		return health.Waiting(v1alpha1.ReasonStoreUnavailable, "%v", r.storeProblem)
+	case r.portProblem != nil:
+		return health.Waiting(v1alpha1.ReasonNodeFailing, "%v", r.portProblem)
 	case r.state.Trouble != "":
 		return health.Waiting(v1alpha1.ReasonNodeFailing, "%s", r.state.Trouble)
 	case r.state.Instance != nil && r.state.HTTP != nil && r.port == 0:

@@ -28,8 +28,8 @@ import (
 const (
 	// maxCall allows for JSON that escapes much of a message.
 	maxCall = 2 * value.MaxSize
-	// connectPatience is how long one attempt waits for a module to be reachable.
-	connectPatience = 5 * time.Second
+	// connectTimeout is how long one attempt waits for a module to be reachable.
+	connectTimeout = 5 * time.Second
 	// A connection is renewed this often, so that the replicas behind a Service take turns.
 	connectionAge = time.Minute
 	pingInterval  = 10 * time.Second
@@ -103,7 +103,7 @@ func (p *peers) connect(module, address string) error {
 	}
 	quick := backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second}
 	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(credentials.NewTLS(p.identity)), grpc.WithNoProxy(),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: quick, MinConnectTimeout: connectPatience}),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: quick, MinConnectTimeout: connectTimeout}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingInterval}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxCall)))
 	if err == nil {
@@ -114,7 +114,7 @@ func (p *peers) connect(module, address string) error {
 
 // borrow returns a connection that is ready, whose calls the caller must mark done.
 func (p *peers) borrow(ctx context.Context, module string) (*peer, error) {
-	for deadline := time.Now().Add(connectPatience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(connectTimeout); time.Now().Before(deadline); {
 		p.mu.RLock()
 		conn := p.conns[module]
 		ready := conn != nil && conn.GetState() == connectivity.Ready

@@ -39,7 +39,7 @@ func actor(n *component.Node, api *cluster) string {
 
 func wake(n *component.Node, _ none) error {
 	onCluster(n, func(ctx context.Context, api *cluster, in wakeRequest) (powered, error) {
-		return in.change(ctx, api, "wake", func(target v1alpha1.Sleeper) error {
+		return in.change(ctx, api, "wake", func(target v1alpha1.Sleepable) error {
 			length := time.Hour
 			if idle := target.GetPowerSpec().Sleep; idle != nil {
 				length = idle.After.Or(length)
@@ -54,7 +54,7 @@ func wake(n *component.Node, _ none) error {
 
 func sleep(n *component.Node, _ none) error {
 	onCluster(n, func(ctx context.Context, api *cluster, in powerRequest) (powered, error) {
-		return in.change(ctx, api, "fall asleep", func(target v1alpha1.Sleeper) error {
+		return in.change(ctx, api, "fall asleep", func(target v1alpha1.Sleepable) error {
 			request := power.Request{Actor: actor(n, api)}
 			return request.Sleep(target, time.Now())
 		}, power.Slept)
@@ -63,15 +63,15 @@ func sleep(n *component.Node, _ none) error {
 }
 
 // change edits the overrides in the target's status, and waits for the effect.
-func (in powerRequest) change(ctx context.Context, api *cluster, verb string, edit func(v1alpha1.Sleeper) error, done func(v1alpha1.Sleeper) (bool, error)) (powered, error) {
+func (in powerRequest) change(ctx context.Context, api *cluster, verb string, edit func(v1alpha1.Sleepable) error, done func(v1alpha1.Sleepable) (bool, error)) (powered, error) {
 	known, _ := scheme().New(v1alpha1.GroupVersion.WithKind(in.Kind))
-	empty, sleeps := known.(v1alpha1.Sleeper)
+	empty, sleeps := known.(v1alpha1.Sleepable)
 	if !sleeps {
 		return powered{}, invalid(fmt.Errorf("kind: %q is not a kind of Dormouse's that sleeps; write it as in a manifest, such as Application", in.Kind))
 	}
 	target := empty
 	reload := func(ctx context.Context) error {
-		target = empty.DeepCopyObject().(v1alpha1.Sleeper)
+		target = empty.DeepCopyObject().(v1alpha1.Sleepable)
 		return api.Get(ctx, client.ObjectKey{Namespace: cmp.Or(in.Namespace, api.namespace), Name: in.Name}, target)
 	}
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {

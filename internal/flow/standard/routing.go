@@ -80,15 +80,15 @@ type slots chan struct{}
 
 // take waits for a slot, but not for ever.
 func (s slots) take(ctx context.Context) error {
-	const patience = 30 * time.Second
+	const timeout = 30 * time.Second
 	select {
 	case s <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return component.Retryable(component.Coded(component.CodeOverloaded,
-			fmt.Errorf("all of its %d places stayed taken for %s; send fewer messages, or raise maxConcurrency", cap(s), patience)))
+			fmt.Errorf("all of its %d places stayed taken for %s; send fewer messages, or raise maxConcurrency", cap(s), timeout)))
 	}
 }
 

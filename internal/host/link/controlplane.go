@@ -124,7 +124,7 @@ func (c *controlPlane) dial(ctx context.Context, worker string) (*yamux.Session,
 	if err := errors.Join(append(failures, err, hostErr)...); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// A Service that is new drops what is sent to it, so the connection itself gets little time.
 	plain, err := (&net.Dialer{Timeout: 2 * time.Second}).DialContext(ctx, "tcp", fmt.Sprint(worker, ":", Port))
@@ -167,7 +167,7 @@ func (text) Close() error                      { return nil }
 // ServeHTTP answers the API server's CONNECT. A worker's name stands for its kubelet, and any worker dials any other address.
 func (c *controlPlane) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	var workers []string
-	_ = wait.PollUntilContextTimeout(request.Context(), redial, patience, true, func(context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(request.Context(), redial, timeout, true, func(context.Context) (bool, error) {
 		if known := c.workers.Load(); known != nil {
 			workers = append([]string{}, *known...)
 		}

@@ -49,8 +49,8 @@ const (
 	protocol = "dormouse-link/1"
 	// A worker asks for one of the first two. The control plane asks for its kubelet, or for an address.
 	forAPI, forToken, forKubelet = "api", "token", "kubelet"
-	// patience is how long a stream waits for a worker that is waking.
-	patience = time.Minute
+	// timeout is how long a stream waits for a worker that is waking.
+	timeout = time.Minute
 )
 
 // WorkerConfig is what a worker is given at its first boot. None of it opens the API server.
@@ -92,7 +92,7 @@ func (s stream) Close() error {
 // readLine reads no byte past the line.
 func (s stream) readLine() (string, error) {
 	const maxLine = 1024
-	_ = s.SetReadDeadline(time.Now().Add(2 * patience))
+	_ = s.SetReadDeadline(time.Now().Add(2 * timeout))
 	defer s.SetReadDeadline(time.Time{}) //nolint:errcheck // It never fails.
 	var line []byte
 	for next := make([]byte, 1); len(line) < maxLine; line = append(line, next[0]) {

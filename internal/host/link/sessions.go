@@ -60,7 +60,7 @@ func (s *sessions) serve(ctx context.Context, next session, answer func(ctx cont
 
 // open waits for a connection to peer or, if that is empty, to any.
 func (s *sessions) open(ctx context.Context, peer, purpose string) (io.ReadWriteCloser, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for {
 		changed := s.changed.Next()

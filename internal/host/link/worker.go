@@ -42,7 +42,7 @@ func (w *Worker) Serve(ctx context.Context, listener net.Listener, own WorkerCon
 		go func() {
 			defer plain.Close()
 			conn, peer := tls.Server(plain, config), make([]byte, nameWidth)
-			_ = conn.SetDeadline(time.Now().Add(patience))
+			_ = conn.SetDeadline(time.Now().Add(timeout))
 			if _, err := io.ReadFull(conn, peer); err != nil || conn.SetDeadline(time.Time{}) != nil {
 				return
 			}
@@ -54,7 +54,7 @@ func (w *Worker) Serve(ctx context.Context, listener net.Listener, own WorkerCon
 }
 
 func (w *Worker) answer(ctx context.Context, purpose string) (io.ReadWriteCloser, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if purpose == forKubelet {
 		return w.DialKubelet(ctx)

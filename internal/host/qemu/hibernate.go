@@ -24,8 +24,8 @@ import (
 
 const (
 	migrationPoll = 2 * time.Millisecond
-	// clockPatience is how long a wake waits for the guest's agent, if that is connected.
-	clockPatience = 2 * time.Second
+	// clockTimeout is how long a wake waits for the guest's agent, if that is connected.
+	clockTimeout = 2 * time.Second
 )
 
 var errDamaged = errors.New("the file is damaged")
@@ -178,7 +178,7 @@ func (m *machine) setClock() {
 		return
 	}
 	agent, now := m.process.guestAgent, time.Now()
-	_ = agent.SetDeadline(now.Add(clockPatience))
+	_ = agent.SetDeadline(now.Add(clockTimeout))
 	// The first byte makes the agent drop any half of a request, and the id tells its answer from an earlier one.
 	id := now.Format("150405.000000")
 	_, _ = fmt.Fprintf(agent, "\xff%s\n", object{"execute": "guest-set-time", "arguments": object{"time": now.UnixNano()}, "id": id})

@@ -265,11 +265,11 @@ func (m *machine) end() {
 }
 
 // shutDown presses the power button again and again, since a guest that is still booting misses it, and cuts the power at the deadline.
-func (m *machine) shutDown(patience time.Duration) (wait time.Duration) {
+func (m *machine) shutDown(timeout time.Duration) (wait time.Duration) {
 	if m.stopping.IsZero() {
 		m.stopping = time.Now()
 	}
-	if time.Since(m.stopping) < patience && m.process.run("system_powerdown", nil) == nil {
+	if time.Since(m.stopping) < timeout && m.process.run("system_powerdown", nil) == nil {
 		return time.Second
 	}
 	// This lets QEMU flush the root disk's own tables.

@@ -23,7 +23,7 @@ const (
 	maxLog, keptLog = 4 << 20, 1 << 20
 	logPoll         = 15 * time.Millisecond
 	// A dial waits up to dialPatience for a guest that is starting, and sends a new SYN after each dialAttempt.
-	dialPatience, dialAttempt = 2 * time.Second, 100 * time.Millisecond
+	dialTimeout, dialAttempt = 2 * time.Second, 100 * time.Millisecond
 )
 
 // Open implements runtimev1.RuntimeServer.
@@ -85,7 +85,7 @@ func (m *machine) servePort(call runtimev1.Runtime_OpenServer, port uint16) erro
 
 // dial waits until a guest that is being restored has had its clock set.
 func (m *machine) dial(ctx context.Context, port uint16) (net.Conn, error) {
-	for deadline := time.Now().Add(dialPatience); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(migrationPoll) {
+	for deadline := time.Now().Add(dialTimeout); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(migrationPoll) {
 		instance := m.describe()
 		if instance.GetStatus().GetState() != runtimev1.State_STATE_RUNNING || len(instance.GetNetworkInterfaces()) == 0 {
 			if instance.GetStatus().GetProblem() != nil {

@@ -35,10 +35,10 @@ import (
 const (
 	runDir      = "/run/worker"
 	certificate = "/var/lib/kubelet/pki/kubelet-client-current.pem"
-	// joinPatience is less than a token's life.
-	joinPatience = 5 * time.Minute
-	// podsPatience is how long a kubelet has to hear of its pods again.
-	podsPatience = 30 * time.Second
+	// joinTimeout is less than a token's life.
+	joinTimeout = 5 * time.Minute
+	// podsTimeout is how long a kubelet has to hear of its pods again.
+	podsTimeout = 30 * time.Second
 	poll         = 250 * time.Millisecond
 )
 
@@ -166,11 +166,11 @@ func (n *node) runKubelet(ctx context.Context) error {
 	defer n.start("kubelet", "--config", runDir+"/kubelet.yaml", "--kubeconfig", kubeconfig, "--bootstrap-kubeconfig", bootstrap,
 		"--hostname-override", n.Name, "--node-ip", n.address.String(), "--node-labels", n.Labels, "--register-with-taints", n.Taints).Stop()
 	defer n.trusted.Store(nil)
-	if err := wait.PollUntilContextTimeout(ctx, poll, joinPatience, true, func(context.Context) (bool, error) { _, good := current(); return good, nil }); err != nil {
+	if err := wait.PollUntilContextTimeout(ctx, poll, joinTimeout, true, func(context.Context) (bool, error) { _, good := current(); return good, nil }); err != nil {
 		return fmt.Errorf("the kubelet has no certificate:\n%s", process.Tail("/var/log/kubelet.log"))
 	}
 	if hadPods, _ := filepath.Glob("/var/lib/kubelet/pods/*"); len(hadPods) > 0 {
-		_ = wait.PollUntilContextTimeout(ctx, poll, podsPatience, true, func(ctx context.Context) (bool, error) { return knowsPods(ctx), nil })
+		_ = wait.PollUntilContextTimeout(ctx, poll, podsTimeout, true, func(ctx context.Context) (bool, error) { return knowsPods(ctx), nil })
 	}
 	// These two would go on using the certificate that they began with.
 	for pair, good := current(); good && ctx.Err() == nil; pair, good = current() {

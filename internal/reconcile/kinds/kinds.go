@@ -84,7 +84,7 @@ func (k Kind) Resource() string { return strings.ToLower(k.Name()) + "s" }
 
 // Sleeps reports whether the kind follows the power model.
 func (k Kind) Sleeps() bool {
-	_, sleeps := k.Object.(v1alpha1.Sleeper)
+	_, sleeps := k.Object.(v1alpha1.Sleepable)
 	return sleeps
 }
 

@@ -19,9 +19,9 @@ import (
 
 // AwaitKinds waits until the cluster serves all our kinds. On a first install, a server starts moments after they were created.
 func AwaitKinds(ctx context.Context, cluster *rest.Config) error {
-	const patience = time.Minute
+	const timeout = time.Minute
 	var missing error
-	err := wait.PollUntilContextTimeout(ctx, time.Second, patience, true, func(context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(ctx, time.Second, timeout, true, func(context.Context) (bool, error) {
 		if missing = checkKinds(cluster); meta.IsNoMatchError(missing) {
 			slog.Info("waiting for the cluster to serve Dormouse's kinds", "error", missing)
 			return false, nil

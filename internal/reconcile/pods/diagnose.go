@@ -37,7 +37,7 @@ type Diagnosis struct {
 
 // Diagnose examines the pods of the newest revision; older ones may have a fault that has since
 // been mended. A container that has run unready for longer than patience is given up on.
-func Diagnose(all []corev1.Pod, now time.Time, patience time.Duration) Diagnosis {
+func Diagnose(all []corev1.Pod, now time.Time, timeout time.Duration) Diagnosis {
 	live := slices.DeleteFunc(slices.Clone(all), func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	slices.SortFunc(live, func(a, b corev1.Pod) int {
 		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
@@ -48,7 +48,7 @@ func Diagnose(all []corev1.Pod, now time.Time, patience time.Duration) Diagnosis
 		if kube.ControllerKey(&live[i]) != kube.ControllerKey(&live[0]) {
 			continue
 		}
-		problem, recheck := diagnosePod(&live[i], now, patience)
+		problem, recheck := diagnosePod(&live[i], now, timeout)
 		hopeless = hopeless && problem != nil && problem.Stalled
 		diagnosis = Diagnosis{Problem: cmp.Or(diagnosis.Problem, problem), Recheck: health.Soonest(diagnosis.Recheck, recheck)}
 	}
@@ -58,7 +58,7 @@ func Diagnose(all []corev1.Pod, now time.Time, patience time.Duration) Diagnosis
 	return diagnosis
 }
 
-func diagnosePod(pod *corev1.Pod, now time.Time, patience time.Duration) (problem *health.Problem, recheck time.Duration) {
+func diagnosePod(pod *corev1.Pod, now time.Time, timeout time.Duration) (problem *health.Problem, recheck time.Duration) {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
 			return health.Waiting(v1alpha1.ReasonUnschedulable, "no node can take pod %s: %s; lower its requests, or add capacity", pod.Name, condition.Message), 0
@@ -70,7 +70,7 @@ func diagnosePod(pod *corev1.Pod, now time.Time, patience time.Duration) (proble
 		if at < 0 || status.Ready {
 			continue
 		}
-		if problem, recheck := failedToPull(pod, &containers[at], &status, now, patience); problem != nil {
+		if problem, recheck := failedToPull(pod, &containers[at], &status, now, timeout); problem != nil {
 			return problem, recheck
 		}
 		if problem := failedToRun(pod, &status); problem != nil {
@@ -78,28 +78,28 @@ func diagnosePod(pod *corev1.Pod, now time.Time, patience time.Duration) (proble
 		}
 		if probe := cmp.Or(containers[at].ReadinessProbe, containers[at].StartupProbe); probe != nil && status.State.Running != nil {
 			unready := now.Sub(status.State.Running.StartedAt.Time) - time.Duration(probe.InitialDelaySeconds)*time.Second
-			if mention := min(slowStart, patience); unready < mention {
+			if mention := min(slowStart, timeout); unready < mention {
 				recheck = health.Soonest(recheck, mention-unready)
 				continue
 			}
-			problem = stillStarting(pod, status.Name, probe, patience)
-			if unready >= patience {
+			problem = stillStarting(pod, status.Name, probe, timeout)
+			if unready >= timeout {
 				problem = failingProbe(pod, status.Name, probe)
 			}
-			recheck = health.Soonest(recheck, patience-unready)
+			recheck = health.Soonest(recheck, timeout-unready)
 		}
 	}
 	return problem, recheck
 }
 
-func failedToPull(pod *corev1.Pod, container *corev1.Container, status *corev1.ContainerStatus, now time.Time, patience time.Duration) (*health.Problem, time.Duration) {
+func failedToPull(pod *corev1.Pod, container *corev1.Container, status *corev1.ContainerStatus, now time.Time, timeout time.Duration) (*health.Problem, time.Duration) {
 	waiting := cmp.Or(status.State.Waiting, &corev1.ContainerStateWaiting{})
 	// The kubelet's own words change with each retry, and every change would be a write and an event.
 	const seeWhy = "for the registry's answer, run: kubectl describe pod -n %s %s"
 	switch waiting.Reason {
 	case "ErrImageNeverPull", "InvalidImageName":
 	case "ErrImagePull", "ImagePullBackOff":
-		left := lastChange(pod).Add(min(pullGrace, patience)).Sub(now)
+		left := lastChange(pod).Add(min(pullGrace, timeout)).Sub(now)
 		if left > 0 && !noSuchImage.MatchString(waiting.Message) {
 			return health.Waiting(v1alpha1.ReasonImageUnavailable, "image %q could not be pulled, which is being tried again; "+seeWhy, container.Image, pod.Namespace, pod.Name), left
 		}
@@ -140,12 +140,12 @@ func failedToRun(pod *corev1.Pod, status *corev1.ContainerStatus) *health.Proble
 		status.Name, how, pod.Namespace, pod.Name, status.Name)
 }
 
-func stillStarting(pod *corev1.Pod, container string, probe *corev1.Probe, patience time.Duration) *health.Problem {
+func stillStarting(pod *corev1.Pod, container string, probe *corev1.Probe, timeout time.Duration) *health.Problem {
 	if probe.TCPSocket != nil {
 		port, _ := ResolvePort(&pod.Spec, probe.TCPSocket.Port)
-		return notListeningYet(port, patience)
+		return notListeningYet(port, timeout)
 	}
-	return health.Waiting(v1alpha1.ReasonRollingOut, "container %s is starting, and has up to %s to pass its probe", container, patience)
+	return health.Waiting(v1alpha1.ReasonRollingOut, "container %s is starting, and has up to %s to pass its probe", container, timeout)
 }
 
 func failingProbe(pod *corev1.Pod, container string, probe *corev1.Probe) *health.Problem {
@@ -157,19 +157,19 @@ func failingProbe(pod *corev1.Pod, container string, probe *corev1.Probe) *healt
 }
 
 // DiagnoseClosedPort examines ready pods that refuse connections. A pod with no probe is ready at once, and may still be starting.
-func DiagnoseClosedPort(all []corev1.Pod, port int32, now time.Time, patience time.Duration) Diagnosis {
+func DiagnoseClosedPort(all []corev1.Pod, port int32, now time.Time, timeout time.Duration) Diagnosis {
 	var left time.Duration
 	for i := range all {
-		left = max(left, lastChange(&all[i]).Add(patience).Sub(now))
+		left = max(left, lastChange(&all[i]).Add(timeout).Sub(now))
 	}
 	if left > 0 {
-		return Diagnosis{Problem: notListeningYet(port, patience), Recheck: left}
+		return Diagnosis{Problem: notListeningYet(port, timeout), Recheck: left}
 	}
 	return Diagnosis{Problem: portNotListening(port)}
 }
 
-func notListeningYet(port int32, patience time.Duration) *health.Problem {
-	return health.Waiting(v1alpha1.ReasonRollingOut, "the pod is starting, and has up to %s to listen on port %d", patience, port)
+func notListeningYet(port int32, timeout time.Duration) *health.Problem {
+	return health.Waiting(v1alpha1.ReasonRollingOut, "the pod is starting, and has up to %s to listen on port %d", timeout, port)
 }
 
 func portNotListening(port int32) *health.Problem {

@@ -26,16 +26,16 @@ func Awaited(owner client.Object, kind, name string) *health.Problem {
 	}
 	return health.Stalled(v1alpha1.ReasonDataMissing,
 		"it was restored or copied, and its %s %s has not come; restore that too or, to start with no data, run: kubectl annotate -n %s %s.dormouse.dev/%s %s-",
-		kind, name, owner.GetNamespace(), strings.ToLower(children.KindOf(owner)), owner.GetName(), v1alpha1.AnnotationMemento)
+		kind, name, owner.GetNamespace(), strings.ToLower(children.KindOf(owner)), owner.GetName(), v1alpha1.AnnotationRestoreState)
 }
 
 // SawData records in m that owner has a child that holds data.
-func (m *Memento) SawData(owner client.Object, kind, name string) {
+func (m *State) SawData(owner client.Object, kind, name string) {
 	m.setData(kube.Key(kind, name), owner.GetUID())
 }
 
 // TrackData is SawData for a child that may not exist. It returns a problem if the child must not be made, because it is awaited.
-func (m *Memento) TrackData(owner client.Object, kind, name string, exists bool) *health.Problem {
+func (m *State) TrackData(owner client.Object, kind, name string, exists bool) *health.Problem {
 	if exists {
 		m.SawData(owner, kind, name)
 		return nil
@@ -48,7 +48,7 @@ func (m *Memento) TrackData(owner client.Object, kind, name string, exists bool)
 }
 
 // AwaitedBeyond returns the problem of a child that owner awaits and that m has not seen, or nil.
-func (m *Memento) AwaitedBeyond(owner client.Object) *health.Problem {
+func (m *State) AwaitedBeyond(owner client.Object) *health.Problem {
 	for _, key := range slices.Sorted(maps.Keys(Of(owner).Data)) {
 		kind, name, _ := strings.Cut(key, "/")
 		if problem := Awaited(owner, kind, name); problem != nil && m.Data[key] == "" {
@@ -58,7 +58,7 @@ func (m *Memento) AwaitedBeyond(owner client.Object) *health.Problem {
 	return nil
 }
 
-func (m *Memento) setData(key string, seenBy types.UID) {
+func (m *State) setData(key string, seenBy types.UID) {
 	if m.Data == nil {
 		m.Data = map[string]types.UID{}
 	}

@@ -8,13 +8,13 @@ import (
 )
 
 // OfFiring returns what a signal that has finished must remember.
-func OfFiring(signal *v1alpha1.FlowSignal) (Memento, error) {
+func OfFiring(signal *v1alpha1.FlowSignal) (State, error) {
 	digest, err := children.Digest(&signal.Spec)
 	run := Run{Result: v1alpha1.RunFailed, Digest: digest}
 	if meta.IsStatusConditionTrue(signal.Status.Conditions, v1alpha1.ConditionReady) {
 		run.Result = v1alpha1.RunSucceeded
 	}
-	return Memento{Origin: signal.UID, Runs: map[string]Run{signal.Name: run}}, err
+	return State{Origin: signal.UID, Runs: map[string]Run{signal.Name: run}}, err
 }
 
 // EarlierFiring returns how a restored signal ended before its backup. It returns "" for one that is yet to fire.

@@ -23,8 +23,8 @@ import (
 
 const formatVersion = 1
 
-// Memento is a stored format. Each kind uses a few of its fields.
-type Memento struct {
+// State is a stored format. Each kind uses a few of its fields.
+type State struct {
 	// Runs have ended. They are by their Jobs' names, and terse, since a task can have a thousand.
 	Runs map[string]Run `json:"runs,omitempty"`
 	// Replicas is an adopted workload's count while it is awake.
@@ -48,28 +48,28 @@ type envelope struct {
 	FormatVersion int `json:"formatVersion"`
 	// Name lets a copy under another name start anew.
 	Name string `json:"name"`
-	Memento
+	State
 }
 
 // Of returns what object remembers, which is nothing if its annotation cannot be read.
-func Of(object client.Object) Memento {
+func Of(object client.Object) State {
 	var found envelope
-	text := object.GetAnnotations()[v1alpha1.AnnotationMemento]
+	text := object.GetAnnotations()[v1alpha1.AnnotationRestoreState]
 	if text == "" || json.Unmarshal([]byte(text), &found) != nil || found.FormatVersion != formatVersion || found.Name != object.GetName() {
-		return Memento{}
+		return State{}
 	}
-	return found.Memento
+	return found.State
 }
 
 // Keep makes m what stored remembers. copies are as for SetAnnotation.
-func (m Memento) Keep(ctx context.Context, api children.Client, stored client.Object, copies ...client.Object) (err error) {
+func (m State) Keep(ctx context.Context, api children.Client, stored client.Object, copies ...client.Object) (err error) {
 	var text []byte
 	if !reflect.ValueOf(m).IsZero() {
 		if text, err = json.Marshal(envelope{formatVersion, stored.GetName(), m}); err != nil {
 			return err
 		}
 	}
-	return api.SetAnnotation(ctx, v1alpha1.AnnotationMemento, string(text), stored, copies...)
+	return api.SetAnnotation(ctx, v1alpha1.AnnotationRestoreState, string(text), stored, copies...)
 }
 
 // Origin returns the UID that object was first created with.
@@ -83,7 +83,7 @@ func ID(object client.Object) types.UID {
 }
 
 // AddRun adds run, which may be nil, if it has ended.
-func (m *Memento) AddRun(run *v1alpha1.Run) {
+func (m *State) AddRun(run *v1alpha1.Run) {
 	if run == nil || !ended(run.Result) {
 		return
 	}
@@ -94,7 +94,7 @@ func (m *Memento) AddRun(run *v1alpha1.Run) {
 }
 
 // RunOf returns the record of one of owner's Jobs if that has ended, and otherwise nil. Its times are those of the restore.
-func (m Memento) RunOf(owner client.Object, job string) *v1alpha1.Run {
+func (m State) RunOf(owner client.Object, job string) *v1alpha1.Run {
 	kept := m.Runs[job]
 	if !ended(kept.Result) {
 		return nil

@@ -15,7 +15,7 @@ import (
 )
 
 func disk(namespace, name string, uid types.UID, annotation string) *v1alpha1.Disk {
-	return &v1alpha1.Disk{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, UID: uid, Annotations: map[string]string{v1alpha1.AnnotationMemento: annotation}}}
+	return &v1alpha1.Disk{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, UID: uid, Annotations: map[string]string{v1alpha1.AnnotationRestoreState: annotation}}}
 }
 
 func claiming(name string, origin types.UID) string {
@@ -47,7 +47,7 @@ func TestWhatCannotBeReadIsForgotten(t *testing.T) {
 }
 
 func TestTheLargestTaskFitsWithRoomToSpare(t *testing.T) {
-	var kept Memento
+	var kept State
 	for i := range v1alpha1.MaxTaskInstances {
 		kept.AddRun(&v1alpha1.Run{JobName: fmt.Sprintf("%063d", i), Result: v1alpha1.RunSucceeded, SpecDigest: "v1-0123456789abcdef"})
 	}

@@ -105,7 +105,7 @@ func (t *Tools) StartADB(ctx context.Context) (*ADBServer, error) {
 		return nil, err
 	}
 	// Asking adb itself would have it start a second server.
-	return a, Eventually(ctx, Patience, func() error {
+	return a, Eventually(ctx, Timeout, func() error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
 		if err != nil {
 			return err

@@ -105,7 +105,7 @@ func (r *DurableRig) Submit(ctx context.Context, count, kills int) error {
 			})
 		}
 		group.Go(func() error {
-			return Eventually(ctx, Patience, func() error {
+			return Eventually(ctx, Timeout, func() error {
 				_, err := Fetch(ctx, caller, http.MethodPost, fmt.Sprintf("%s/?id=%d", r.urls[turn.Add(1)%2], first+i))
 				return err
 			})
@@ -117,7 +117,7 @@ func (r *DurableRig) Submit(ctx context.Context, count, kills int) error {
 
 // Await returns how many accepted runs have not ended in time, and how many calls came again with a key that had been seen.
 func (r *DurableRig) Await(ctx context.Context) (lost, repeated int) {
-	_ = Eventually(ctx, Patience, func() error {
+	_ = Eventually(ctx, Timeout, func() error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if lost, repeated = r.accepted-len(r.ended), 0; lost > 0 {

@@ -62,7 +62,7 @@ func (p *Plane) StartFlowStore(ctx context.Context, namespace string) (*FlowProc
 
 func (f *FlowProcess) startAs(ctx context.Context, namespace, module string, command []string) error {
 	key := client.ObjectKey{Namespace: namespace, Name: names.Module(module)}
-	if err := Eventually(ctx, Patience, func() error { return f.plane.Get(ctx, key, &rbacv1.RoleBinding{}) }); err != nil {
+	if err := Eventually(ctx, Timeout, func() error { return f.plane.Get(ctx, key, &rbacv1.RoleBinding{}) }); err != nil {
 		return err
 	}
 	kubeconfig, err := f.plane.kubeconfigIn(ctx, namespace, key.Name)
@@ -76,7 +76,7 @@ func (f *FlowProcess) startAs(ctx context.Context, namespace, module string, com
 // Start runs it, again if it has been stopped, and waits until it is ready.
 func (f *FlowProcess) Start(ctx context.Context) error {
 	f.Server = f.plane.Group.Start("flow-"+f.Address.String(), f.command[0], f.command[1:]...)
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	return f.plane.Group.Await(ctx, "a flow process", f.ready)
 }
@@ -97,7 +97,7 @@ func (f *FlowProcess) At(port int) string {
 
 // URL waits until it serves a FlowNode, and returns where.
 func (f *FlowProcess) URL(ctx context.Context, node client.ObjectKey) (url string, err error) {
-	err = Eventually(ctx, Patience, func() error {
+	err = Eventually(ctx, Timeout, func() error {
 		var found v1alpha1.FlowNode
 		if err := f.plane.Get(ctx, node, &found); err != nil {
 			return err
@@ -114,7 +114,7 @@ func (f *FlowProcess) URL(ctx context.Context, node client.ObjectKey) (url strin
 
 // StandForPod has one of the pods of its module's Deployment, which nothing runs, say that it is ready at this address.
 func (f *FlowProcess) StandForPod(ctx context.Context, namespace, module string) error {
-	return Eventually(ctx, Patience, func() error {
+	return Eventually(ctx, Timeout, func() error {
 		var list corev1.PodList
 		if err := f.plane.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabels{v1alpha1.LabelFlowModule: module}); err != nil {
 			return err

@@ -25,8 +25,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/children"
 )
 
-// Patience is how long a test waits for what should happen. It is generous, since no test measures speed.
-const Patience = 90 * time.Second
+// Timeout is how long a test waits for what should happen. It is generous, since no test measures speed.
+const Timeout = 90 * time.Second
 
 // Space is a test's own namespace. Its methods fail the test instead of returning errors.
 type Space struct {
@@ -145,7 +145,7 @@ func (s *Space) AwaitText(object, path string, parts ...string) {
 // Await waits until check passes for an Application.
 func (s *Space) Await(name string, check func(*v1alpha1.Application) bool) *v1alpha1.Application {
 	s.T.Helper()
-	app, err := s.AwaitApp(s.Ctx, s.Key(name), Patience, check)
+	app, err := s.AwaitApp(s.Ctx, s.Key(name), Timeout, check)
 	s.Must(err)
 	return app
 }
@@ -169,7 +169,7 @@ func (s *Space) AwaitReason(name, condition, reason string) string {
 // Eventually waits until check passes.
 func (s *Space) Eventually(check func() error) {
 	s.T.Helper()
-	s.Must(Eventually(s.Ctx, Patience, check))
+	s.Must(Eventually(s.Ctx, Timeout, check))
 }
 
 // Throughout fails the test if check fails at any time during length.

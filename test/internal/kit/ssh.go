@@ -26,7 +26,7 @@ var AuthorizedKey = strings.TrimSpace(string(ssh.MarshalAuthorizedKey(sshKey.Pub
 // SSH runs a command as root over conn, and closes that.
 func SSH(conn net.Conn, command string) (string, error) {
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(Patience))
+	_ = conn.SetDeadline(time.Now().Add(Timeout))
 	secured, channels, requests, err := ssh.NewClientConn(conn, "guest", &ssh.ClientConfig{
 		User: "root", Auth: []ssh.AuthMethod{ssh.PublicKeys(sshKey)}, HostKeyCallback: ssh.InsecureIgnoreHostKey(), HostKeyAlgorithms: []string{ssh.KeyAlgoED25519},
 	})

@@ -177,24 +177,24 @@ func (c *cluster) hopeless() *health.Problem {
 }
 
 // Ensure implements devenv.Provider.
-func (h *Provider) Ensure(ctx context.Context, p *devenv.Pass, verdict power.Verdict) (standing devenv.Standing) {
+func (h *Provider) Ensure(ctx context.Context, p *devenv.Pass, verdict power.Verdict) (clusterStatus devenv.ClusterStatus) {
 	c, err := h.read(ctx, p)
 	if err != nil {
 		p.Report.Add(err)
-		return standing
+		return clusterStatus
 	}
-	standing.Outcome = power.Outcome{Backend: c.state(), Requests: c.requests()}
+	clusterStatus.Outcome = power.Outcome{Backend: c.state(), Requests: c.requests()}
 	if verdict.Depth == power.DepthRunning {
-		c.start(ctx, &standing)
+		c.start(ctx, &clusterStatus)
 	} else {
 		c.stop(ctx)
 	}
 	c.noteControlPlane()
 	c.applyService(ctx, verdict)
-	return standing
+	return clusterStatus
 }
 
-func (c *cluster) start(ctx context.Context, standing *devenv.Standing) {
+func (c *cluster) start(ctx context.Context, clusterStatus *devenv.ClusterStatus) {
 	release, problem := c.choose(&c.Spec, &c.Status)
 	if c.Report.Add(problem); release.Version == "" {
 		return
@@ -214,7 +214,7 @@ func (c *cluster) start(ctx context.Context, standing *devenv.Standing) {
 	if c.applyControlPlane(ctx, release) {
 		c.Status.ServedVersion = release.Version
 	}
-	standing.Kubeconfig, err = keys.kubeconfig(c.Devenv)
+	clusterStatus.Kubeconfig, err = keys.kubeconfig(c.Devenv)
 	if err != nil {
 		c.Report.Add(err)
 		return
@@ -224,8 +224,8 @@ func (c *cluster) start(ctx context.Context, standing *devenv.Standing) {
 	if serving == nil {
 		return
 	}
-	standing.Access = keys.access(serving)
-	c.Report.Add(c.furnish(ctx, standing.Access))
+	clusterStatus.Access = keys.access(serving)
+	c.Report.Add(c.furnish(ctx, clusterStatus.Access))
 	// A worker that does not come back must not cost the cluster its controllers for good.
 	if awake || c.controllers != nil || c.Now.Sub(cmp.Or(c.Status.LastWake, &v1alpha1.Wake{Time: c.CreationTimestamp}).Time.Time) > power.HoldTimeout(c.Devenv) && c.Status.State == v1alpha1.StateRunning {
 		c.Report.Add(c.applyControllers(ctx, serving))
@@ -246,7 +246,7 @@ func (c *cluster) stop(ctx context.Context) {
 		if isDown(worker) {
 			continue
 		}
-		problem := troubleOf(worker)
+		problem := problemOf(worker)
 		if problem == nil {
 			return
 		}

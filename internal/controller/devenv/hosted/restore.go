@@ -10,7 +10,7 @@ import (
 )
 
 // trackData records the children that cannot be made again. It fails while a restored Devenv waits for one of them.
-func (c *cluster) trackData(ctx context.Context) (kept restore.Memento, err error) {
+func (c *cluster) trackData(ctx context.Context) (kept restore.State, err error) {
 	authorities, err := children.Find[corev1.Secret](ctx, c.Children, c.authoritiesName())
 	if err != nil {
 		return kept, err

@@ -97,8 +97,8 @@ func (c *cluster) workersAreDown() bool {
 	return !slices.ContainsFunc(c.workers, func(worker v1alpha1.Instance) bool { return !isDown(&worker) })
 }
 
-// troubleOf returns what keeps a worker's machine from doing as asked, unless that is only time.
-func troubleOf(worker *v1alpha1.Instance) *health.Problem {
+// problemOf returns what keeps a worker's machine from doing as asked, unless that is only time.
+func problemOf(worker *v1alpha1.Instance) *health.Problem {
 	ready := meta.FindStatusCondition(worker.Status.Conditions, v1alpha1.ConditionReady)
 	if ready == nil || ready.Status == metav1.ConditionTrue ||
 		slices.Contains([]string{v1alpha1.ReasonBooting, v1alpha1.ReasonAddressPending, v1alpha1.ReasonSubnetNotReady, v1alpha1.ReasonPortNotListening}, ready.Reason) {
@@ -150,7 +150,7 @@ func (c *cluster) applyWorkers(ctx context.Context, keys keyring) (awake bool) {
 			node.Joined, node.CreatedAt = false, worker.CreationTimestamp
 		}
 		node.UID = string(worker.UID)
-		c.Report.Add(troubleOf(worker))
+		c.Report.Add(problemOf(worker))
 		if node.Joined && (worker.Status.State != v1alpha1.StateRunning || worker.Status.ObservedGeneration != worker.Generation) {
 			awake = false
 			c.Report.Add(health.Waiting(v1alpha1.ReasonBooting, "the worker %s is waking", worker.Name))

@@ -80,8 +80,8 @@ func (c *cluster) createClaim(ctx context.Context, pool v1alpha1.Pool, node *v1a
 	return nil
 }
 
-// troubleOf returns what Crossplane says is wrong with a claim, or "".
-func troubleOf(claim *unstructured.Unstructured) string {
+// problemOf returns what Crossplane says is wrong with a claim, or "".
+func problemOf(claim *unstructured.Unstructured) string {
 	var read struct {
 		Status struct {
 			Conditions []metav1.Condition `json:"conditions"`

@@ -22,7 +22,7 @@ func (c *cluster) renewKubeconfig(ctx context.Context) error {
 	if due, err := time.Parse(time.RFC3339, c.recorded(renewAtKey)); err == nil && c.Now.Before(due) {
 		return nil
 	}
-	asking, cancel := context.WithTimeout(ctx, writePatience/2)
+	asking, cancel := context.WithTimeout(ctx, writeTimeout/2)
 	defer cancel()
 	text, err := c.login.run(asking, call{doing: "asking Omni for a kubeconfig", args: []string{
 		"kubeconfig", scratchFile, "--cluster", c.ClusterName(), "--service-account", "--user", "dormouse", "--ttl", kubeconfigLife.String(), "--merge=false",
@@ -37,7 +37,7 @@ func (c *cluster) renewKubeconfig(ctx context.Context) error {
 }
 
 // admit takes the way in from the record. The Devenv's own Secret is only a copy, which its users can write.
-func (c *cluster) admit(standing *devenv.Standing) error {
+func (c *cluster) admit(clusterStatus *devenv.ClusterStatus) error {
 	text := c.record.Data[kubeconfigKey]
 	if len(text) == 0 {
 		return nil
@@ -46,7 +46,7 @@ func (c *cluster) admit(standing *devenv.Standing) error {
 	if err != nil {
 		return err
 	}
-	standing.Access, standing.Kubeconfig = access, text
+	clusterStatus.Access, clusterStatus.Kubeconfig = access, text
 	c.Status.Address, c.Status.IPAddress = net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443")), server.Hostname()
 	return nil
 }

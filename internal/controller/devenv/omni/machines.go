@@ -139,7 +139,7 @@ func (c *cluster) provide(ctx context.Context, pool v1alpha1.Pool, node *v1alpha
 		return health.Stalled(v1alpha1.ReasonNotFound, "Omni no longer knows the machine %s of the node %s; have it join Omni again, or %s", node.UID, node.Name, another)
 	case c.Late(node):
 		return health.Stalled(v1alpha1.ReasonNodeNotJoined, "no machine called %s has reached Omni within joinTimeout%s; %s, or ask an administrator to see: kubectl describe %s",
-			node.Name, troubleOf(c.claims[node.Name]), another, c.describeClaim(node.Name))
+			node.Name, problemOf(c.claims[node.Name]), another, c.describeClaim(node.Name))
 	}
-	return health.Waiting(v1alpha1.ReasonBooting, "waiting for the machine %s to reach Omni%s", node.Name, troubleOf(c.claims[node.Name]))
+	return health.Waiting(v1alpha1.ReasonBooting, "waiting for the machine %s to reach Omni%s", node.Name, problemOf(c.claims[node.Name]))
 }

@@ -78,7 +78,7 @@ func TestFailuresOfOmnictl(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		script, reason, want string
-		patience             time.Duration
+		timeout             time.Duration
 	}{
 		"missing": {"", v1alpha1.ReasonProviderUnavailable, "image push --add", time.Minute},
 		"slow":    {"exec /bin/sleep 60", v1alpha1.ReasonOmniUnavailable, "not finished in time", 100 * time.Millisecond},
@@ -94,7 +94,7 @@ func TestFailuresOfOmnictl(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			ctx, cancel := context.WithTimeout(t.Context(), c.patience)
+			ctx, cancel := context.WithTimeout(t.Context(), c.timeout)
 			defer cancel()
 			_, err := omnictl{key: "service-key"}.run(ctx, call{doing: "trying", secrets: []string{"ghp_0123456789"}})
 			if problem, ok := errors.AsType[*health.Problem](err); !ok || problem.Reason != c.reason || !strings.Contains(problem.Message, c.want) {

@@ -24,7 +24,7 @@ const (
 	namespaceLabel, clusterLabel = "dormouse.dev/devenv-namespace", "dormouse.dev/cluster"
 	nodeLabel, revisionLabel     = "dormouse.dev/node", "dormouse.dev/revision"
 	// These leave a pass the time to look inside the cluster, and to say what it waits for.
-	writePatience, passPatience = 20 * time.Second, 30 * time.Second
+	writeTimeout, passTimeout = 20 * time.Second, 30 * time.Second
 )
 
 // Provider implements devenv.Provider.
@@ -82,7 +82,7 @@ func (o *Provider) survey(ctx context.Context, p *devenv.Pass) (*cluster, error)
 
 // change runs a command that changes something in Omni, which it may have done even if it fails.
 func (c *cluster) change(ctx context.Context, what call) error {
-	ctx, cancel := context.WithTimeout(ctx, writePatience)
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	defer c.viewer.outdate()
 	_, err := c.login.run(ctx, what)
@@ -161,8 +161,8 @@ func (c *cluster) pool(pool v1alpha1.Pool) devenv.PoolSpec {
 }
 
 // Ensure implements devenv.Provider.
-func (o *Provider) Ensure(ctx context.Context, p *devenv.Pass, _ power.Verdict) (standing devenv.Standing) {
-	ctx, cancel := context.WithDeadline(ctx, p.Now.Add(passPatience))
+func (o *Provider) Ensure(ctx context.Context, p *devenv.Pass, _ power.Verdict) (clusterStatus devenv.ClusterStatus) {
+	ctx, cancel := context.WithDeadline(ctx, p.Now.Add(passTimeout))
 	defer cancel()
 	c, err := o.survey(ctx, p)
 	if err == nil {
@@ -174,7 +174,7 @@ func (o *Provider) Ensure(ctx context.Context, p *devenv.Pass, _ power.Verdict) 
 	if err != nil {
 		p.Report.Add(err)
 		p.RequeueAfter(viewLife)
-		return standing
+		return clusterStatus
 	}
 	c.EachNode(c.match)
 	wanted, err := c.render(ctx)
@@ -186,14 +186,14 @@ func (o *Provider) Ensure(ctx context.Context, p *devenv.Pass, _ power.Verdict) 
 	}
 	if status := c.omni.statuses[c.ClusterName()]; c.exists() && status != nil && status.Spec.KubernetesAPIReady {
 		p.Report.Add(c.renewKubeconfig(ctx))
-		p.Report.Add(c.admit(&standing))
+		p.Report.Add(c.admit(&clusterStatus))
 		c.reportHealth(status.Spec)
 	}
-	if standing.Access == nil {
+	if clusterStatus.Access == nil {
 		c.reportLateControlPlane()
 		if worst := p.Report.Worst(); worst == nil || !worst.Stalled {
 			p.RequeueAfter(viewLife)
 		}
 	}
-	return standing
+	return clusterStatus
 }

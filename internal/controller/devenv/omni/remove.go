@@ -41,7 +41,7 @@ func (c *cluster) dispose(ctx context.Context, node *v1alpha1.DevenvNode) error 
 		if err := c.delete(ctx, claim); err != nil {
 			return err
 		}
-		return health.Waiting(v1alpha1.ReasonDeleting, "waiting for Crossplane to destroy the machine %s%s; an administrator can see: kubectl describe %s", node.Name, troubleOf(claim), c.describeClaim(node.Name))
+		return health.Waiting(v1alpha1.ReasonDeleting, "waiting for Crossplane to destroy the machine %s%s; an administrator can see: kubectl describe %s", node.Name, problemOf(claim), c.describeClaim(node.Name))
 	}
 	if machine := c.omni.machines[node.UID]; machine != nil && !node.Borrowed && (machine.Spec.Cluster == "" || c.inCluster(node.UID)) {
 		return c.change(ctx, call{doing: "having Omni forget the machine " + node.Name, args: []string{"delete", "Links.omni.sidero.dev", node.UID}})
@@ -61,7 +61,7 @@ func (c *cluster) delete(ctx context.Context, object client.Object) error {
 
 // Remove implements devenv.Provider. First goes the cluster, then its machines, and then its name is free.
 func (o *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
-	ctx, cancel := context.WithDeadline(ctx, p.Now.Add(passPatience))
+	ctx, cancel := context.WithDeadline(ctx, p.Now.Add(passTimeout))
 	defer cancel()
 	c, err := o.read(ctx, p)
 	if err != nil {

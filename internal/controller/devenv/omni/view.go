@@ -16,7 +16,7 @@ import (
 const (
 	// viewLife is how long one reading of Omni, or its failure, serves every Devenv.
 	viewLife     = 2 * time.Second
-	readPatience = 20 * time.Second
+	readTimeout = 20 * time.Second
 	readingOmni  = "reading from Omni"
 )
 
@@ -86,7 +86,7 @@ func (v *viewer) look(ctx context.Context, login omnictl) (view, error) {
 }
 
 func (v *viewer) fill(ctx context.Context, r *reading, login omnictl) {
-	ctx, cancel := context.WithTimeout(ctx, readPatience)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	var group errgroup.Group
 	group.Go(func() error { return list(ctx, login, "MachineStatuses", &r.view.machines) })

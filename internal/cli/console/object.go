@@ -19,8 +19,8 @@ import (
 
 const shownEvents = 200
 
-// thing reads the object that a request's path names.
-func (c *Console) thing(request *http.Request) (v1alpha1.Object, error) {
+// object reads the object that a request's path names.
+func (c *Console) object(request *http.Request) (v1alpha1.Object, error) {
 	k, known := kindNamed(request.PathValue("kind"))
 	if !known {
 		return nil, refusal{http.StatusNotFound, fmt.Sprintf("the console shows no kind called %q", request.PathValue("kind"))}
@@ -29,9 +29,9 @@ func (c *Console) thing(request *http.Request) (v1alpha1.Object, error) {
 	return object, c.Cluster.Get(request.Context(), keyOf(request), object)
 }
 
-// thingThat is thing for what only some kinds can do. lack ends the sentence that refuses the others.
-func thingThat[Able v1alpha1.Object](c *Console, request *http.Request, lack string) (Able, error) {
-	object, err := c.thing(request)
+// objectAs is thing for what only some kinds can do. lack ends the sentence that refuses the others.
+func objectAs[Able v1alpha1.Object](c *Console, request *http.Request, lack string) (Able, error) {
+	object, err := c.object(request)
 	able, ok := object.(Able)
 	if err == nil && !ok {
 		err = refusal{http.StatusBadRequest, fmt.Sprintf("the kind %s %s", request.PathValue("kind"), lack)}
@@ -69,7 +69,7 @@ type event struct {
 }
 
 func (c *Console) detail(request *http.Request) (*detail, error) {
-	object, err := c.thing(request)
+	object, err := c.object(request)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func (c *Console) detail(request *http.Request) (*detail, error) {
 	if env, ok := object.(*v1alpha1.Environment); ok {
 		page.Members = env.Status.Members
 	}
-	if sleeper, ok := object.(v1alpha1.Sleeper); ok {
+	if sleeper, ok := object.(v1alpha1.Sleepable); ok {
 		page.Holds = holdsOf(sleeper.GetPowerStatus(), time.Now())
 	}
 	page.Events, err = c.events(ctx, object)
@@ -126,7 +126,7 @@ type powerRequest struct {
 
 // power does what the command of the same name does, and does not wait: the page sees the effect.
 func (c *Console) power(request *http.Request, asked powerRequest) (none struct{}, _ error) {
-	target, err := thingThat[v1alpha1.Sleeper](c, request, "does not sleep")
+	target, err := objectAs[v1alpha1.Sleepable](c, request, "does not sleep")
 	if err != nil {
 		return none, err
 	}
@@ -134,7 +134,7 @@ func (c *Console) power(request *http.Request, asked powerRequest) (none struct{
 	if by.Actor, err = kube.WhoAmI(request.Context(), c.Cluster); err != nil {
 		return none, err
 	}
-	_, err = c.Cluster.EditStatus(request.Context(), target, func(target v1alpha1.Sleeper, now time.Time) error {
+	_, err = c.Cluster.EditStatus(request.Context(), target, func(target v1alpha1.Sleepable, now time.Time) error {
 		switch asked.Verb {
 		case "wake":
 			by.Wake(target, now)
@@ -155,7 +155,7 @@ func (c *Console) power(request *http.Request, asked powerRequest) (none struct{
 }
 
 func (c *Console) kubeconfig(request *http.Request) ([]byte, error) {
-	env, err := thingThat[*v1alpha1.Devenv](c, request, "has no kubeconfig")
+	env, err := objectAs[*v1alpha1.Devenv](c, request, "has no kubeconfig")
 	if err != nil {
 		return nil, err
 	}
