@@ -30,7 +30,8 @@ func Main(version string, components ...Component) {
 }
 
 func run(options module.Options) error {
-	flags, rules := pflag.NewFlagSet(os.Args[0], pflag.ExitOnError), clientcmd.NewDefaultClientConfigLoadingRules()
+	flags := pflag.NewFlagSet(os.Args[0], pflag.ExitOnError)
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	options.AddFlags(flags)
 	flags.StringVar(&options.Namespace, "namespace", "default", "the namespace of its FlowModule")
 	flags.StringVar(&rules.ExplicitPath, "kubeconfig", "", "for running outside the cluster")

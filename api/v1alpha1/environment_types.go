@@ -117,7 +117,8 @@ func (l Lifetime) Length() (length time.Duration) {
 		if err != nil || len(number) > unit.digits {
 			return 0
 		}
-		length, rest = length+time.Duration(count)*unit.length, after
+		length = length + time.Duration(count)*unit.length
+		rest = after
 	}
 	if rest != "" {
 		return 0

@@ -19,7 +19,8 @@ func apiReference() (string, error) {
 	var index []string
 	var kinds strings.Builder
 	for _, crd := range all {
-		names, root := crd.Spec.Names, crd.Spec.Versions[0].Schema.OpenAPIV3Schema
+		names := crd.Spec.Names
+		root := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
 		index = append(index, fmt.Sprintf("[%s](#%s)", names.Kind, strings.ToLower(names.Kind)))
 		fmt.Fprintf(&kinds, "\n## %s\n\n%s\n\nScope: %s. Names: `%s`.\n\n| Field | Type | Meaning |\n|---|---|---|\n",
 			names.Kind, cell(root.Description), crd.Spec.Scope, strings.Join(append([]string{names.Plural}, names.ShortNames...), "`, `"))
@@ -29,7 +30,13 @@ func apiReference() (string, error) {
 				required = append(required, path+"."+name)
 			}
 			if path != "" && schema.Description != "" && !strings.HasSuffix(path, "[]") && !strings.HasSuffix(path, "{}") {
-				fmt.Fprintf(&kinds, "| %s | %s | %s |\n", code(path[1:]), describeType(schema, slices.Contains(required, path)), cell(schema.Description))
+				fmt.Fprintf(
+					&kinds,
+					"| %s | %s | %s |\n",
+					code(path[1:]),
+					describeType(schema, slices.Contains(required, path)),
+					cell(schema.Description),
+				)
 			}
 		})
 	}

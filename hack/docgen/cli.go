@@ -15,7 +15,8 @@ import (
 
 func cliReference() string {
 	var page strings.Builder
-	page.WriteString("# Command reference\n\nEvery command also takes kubectl's flags. [Command line](../cli.md) has what the commands share.\n")
+	page.WriteString(
+		"# Command reference\n\nEvery command also takes kubectl's flags. [Command line](../cli.md) has what the commands share.\n")
 	for _, command := range cli.Commands().Commands() {
 		describeCommand(&page, command)
 	}
@@ -44,7 +45,8 @@ func describeCommand(page *strings.Builder, command *cobra.Command) {
 
 func describeFlag(flag *pflag.Flag) string {
 	value, usage := pflag.UnquoteUsage(flag)
-	name, preset := strings.TrimSpace("--"+flag.Name+" "+value), ""
+	name := strings.TrimSpace("--" + flag.Name + " " + value)
+	preset := ""
 	if flag.Shorthand != "" {
 		name = "-" + flag.Shorthand + ", " + name
 	}

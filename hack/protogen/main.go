@@ -29,20 +29,26 @@ func main() {
 }
 
 func run(ctx context.Context, modfile, root, file string) error {
-	compiler := protocompile.Compiler{Resolver: &protocompile.SourceResolver{ImportPaths: []string{root}}, SourceInfoMode: protocompile.SourceInfoStandard}
+	compiler := protocompile.Compiler{
+		Resolver:       &protocompile.SourceResolver{ImportPaths: []string{root}},
+		SourceInfoMode: protocompile.SourceInfoStandard,
+	}
 	compiled, err := compiler.Compile(ctx, file)
 	if err != nil {
 		return err
 	}
 	request, err := proto.Marshal(&pluginpb.CodeGeneratorRequest{
-		FileToGenerate: []string{file}, Parameter: new("paths=source_relative"), ProtoFile: []*descriptorpb.FileDescriptorProto{protodesc.ToFileDescriptorProto(compiled[0])},
+		FileToGenerate: []string{file},
+		Parameter:      new("paths=source_relative"),
+		ProtoFile:      []*descriptorpb.FileDescriptorProto{protodesc.ToFileDescriptorProto(compiled[0])},
 	})
 	if err != nil {
 		return err
 	}
 	for _, plugin := range []string{"protoc-gen-go", "protoc-gen-go-grpc"} {
 		cmd := exec.CommandContext(ctx, "go", "tool", "-modfile="+modfile, plugin)
-		cmd.Stdin, cmd.Stderr = bytes.NewReader(request), os.Stderr
+		cmd.Stdin = bytes.NewReader(request)
+		cmd.Stderr = os.Stderr
 		output, err := cmd.Output()
 		var response pluginpb.CodeGeneratorResponse
 		if err := errors.Join(err, proto.Unmarshal(output, &response)); err != nil {

@@ -21,8 +21,18 @@ import (
 )
 
 func (r *release) compile(ctx context.Context, target platform, path string) error {
-	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-ldflags=-s -w -X dormouse.dev/dormouse/internal/version.release="+r.version, "-o", path, "./cmd/dormouse")
-	build.Env, build.Stderr = append(os.Environ(), "GOOS="+target.os, "GOARCH="+target.arch, "CGO_ENABLED=0"), os.Stderr
+	build := exec.CommandContext(
+		ctx,
+		"go",
+		"build",
+		"-trimpath",
+		"-ldflags=-s -w -X dormouse.dev/dormouse/internal/version.release="+r.version,
+		"-o",
+		path,
+		"./cmd/dormouse",
+	)
+	build.Env = append(os.Environ(), "GOOS="+target.os, "GOARCH="+target.arch, "CGO_ENABLED=0")
+	build.Stderr = os.Stderr
 	if err := build.Run(); err != nil {
 		return fmt.Errorf("compiling for %s/%s: %w", target.os, target.arch, err)
 	}
@@ -52,7 +62,10 @@ func (r *release) writeArchive(target platform, path string) error {
 	}
 	// With a fixed time, and the earliest that zip has, one commit always gives the same archive.
 	made := time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC)
-	content := fstest.MapFS{target.program(): {Data: program, Mode: 0o755, ModTime: made}, "LICENSE": {Data: licence, Mode: 0o644, ModTime: made}}
+	content := fstest.MapFS{
+		target.program(): {Data: program, Mode: 0o755, ModTime: made},
+		"LICENSE":        {Data: licence, Mode: 0o644, ModTime: made},
+	}
 	return files.Replace(r.path(r.archiveName(target)), 0o644, func(file *os.File) error {
 		if target.os == "windows" {
 			archive := zip.NewWriter(file)

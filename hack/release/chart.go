@@ -24,7 +24,8 @@ func (r *release) writeChart(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	chart.Metadata.Version, chart.Metadata.AppVersion = strings.TrimPrefix(r.version, "v"), r.version
+	chart.Metadata.Version = strings.TrimPrefix(r.version, "v")
+	chart.Metadata.AppVersion = r.version
 	for _, file := range chart.Raw {
 		if file.Name == chartutil.ValuesfileName {
 			// As text, to keep the comments.
@@ -35,12 +36,16 @@ func (r *release) writeChart(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if chart, err = loader.Load(path); err != nil {
+	chart, err = loader.Load(path)
+	if err != nil {
 		return err
 	}
 	render := action.NewInstall(action.NewConfiguration())
-	render.ReleaseName, render.Namespace, render.DryRunStrategy = install.ReleaseName, install.DefaultNamespace, action.DryRunClient
-	if render.KubeVersion, err = common.ParseKubeVersion(strings.TrimPrefix(chart.Metadata.KubeVersion, ">=")); err != nil {
+	render.ReleaseName = install.ReleaseName
+	render.Namespace = install.DefaultNamespace
+	render.DryRunStrategy = action.DryRunClient
+	render.KubeVersion, err = common.ParseKubeVersion(strings.TrimPrefix(chart.Metadata.KubeVersion, ">="))
+	if err != nil {
 		return err
 	}
 	rendered, err := render.RunWithContext(ctx, chart, nil)
@@ -48,5 +53,7 @@ func (r *release) writeChart(ctx context.Context) error {
 		return fmt.Errorf("rendering the chart: %w", err)
 	}
 	return os.WriteFile(r.path("install.yaml"),
-		fmt.Appendf(nil, "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: %s\n%s", install.DefaultNamespace, rendered.(*releasev1.Release).Manifest), 0o644)
+		fmt.Appendf(nil, "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: %s\n%s",
+			install.DefaultNamespace, rendered.(*releasev1.Release).Manifest),
+		0o644)
 }

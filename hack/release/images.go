@@ -37,7 +37,10 @@ func (r *release) writeImages(ctx context.Context, programs map[string]string) e
 		if err != nil {
 			return err
 		}
-		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: self, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}}})
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{
+			Add:        self,
+			Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}},
+		})
 		if err := r.save("image_"+arch, tag, self); err != nil {
 			return err
 		}

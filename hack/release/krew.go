@@ -37,7 +37,15 @@ func (r *release) writeKrew() error {
 		if err != nil {
 			return err
 		}
-		manifest = fmt.Appendf(manifest, krewPlatform, target.os, target.arch, strings.TrimSuffix(r.downloads, "/")+"/"+archive, sum, target.program())
+		manifest = fmt.Appendf(
+			manifest,
+			krewPlatform,
+			target.os,
+			target.arch,
+			strings.TrimSuffix(r.downloads, "/")+"/"+archive,
+			sum,
+			target.program(),
+		)
 	}
 	return os.WriteFile(r.path("dormouse.yaml"), manifest, 0o644)
 }

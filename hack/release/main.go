@@ -35,20 +35,23 @@ func main() {
 	if err == nil {
 		err = r.make(ctx)
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal("error: ", err)
 	}
 }
 
 func parse(args []string) (*release, error) {
-	r, flags := &release{}, flag.NewFlagSet("release", flag.ExitOnError)
+	r := &release{}
+	flags := flag.NewFlagSet("release", flag.ExitOnError)
 	r.build = r.compile
 	flags.StringVar(&r.version, "version", "", "such as v0.1.0")
 	flags.StringVar(&r.repository, "image", "", "the REGISTRY/REPOSITORY that the chart is to pull from")
 	flags.StringVar(&r.downloads, "downloads", "", "the URL of the folder that the files will be published in, for krew")
 	flags.StringVar(&r.dir, "out", "dist", "a folder that is not there yet")
 	flags.BoolVar(&r.push, "push", false, "also push the images, with the credentials of docker login")
-	platforms := flags.String("platforms", "linux/amd64,linux/arm64,darwin/amd64,darwin/arm64,windows/amd64,windows/arm64", "what to build for")
+	platforms := flags.String("platforms", "linux/amd64,linux/arm64,darwin/amd64,darwin/arm64,windows/amd64,windows/arm64",
+		"what to build for")
 	_ = flags.Parse(args)
 	for text := range strings.SplitSeq(*platforms, ",") {
 		system, arch, _ := strings.Cut(text, "/")

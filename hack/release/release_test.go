@@ -16,7 +16,14 @@ import (
 var goodFlags = []string{"--version=v1.2.3", "--image=registry.example.com/dormouse", "--downloads=https://example.com/v1.2.3/"}
 
 func TestBadFlagsAreNamed(t *testing.T) {
-	for _, bad := range []string{"--version=1.2.3", "--version=v1.2", "--version=v1.2.3+x", "--image=dormouse", "--image=example.com/a:b", "--downloads="} {
+	for _, bad := range []string{
+		"--version=1.2.3",
+		"--version=v1.2",
+		"--version=v1.2.3+x",
+		"--image=dormouse",
+		"--image=example.com/a:b",
+		"--downloads=",
+	} {
 		flag, _, _ := strings.Cut(bad, "=")
 		if _, err := parse(append(goodFlags, bad)); err == nil || !strings.HasPrefix(err.Error(), flag) {
 			t.Errorf("%s: got %v", bad, err)
@@ -43,14 +50,21 @@ func TestTheFilesAgree(t *testing.T) {
 		t.Error("a folder was used twice")
 	}
 
-	shell := exec.Command("sh", "-ec", `sha256sum -c checksums.txt; tar xf dormouse_*_darwin_arm64.tar.gz; ./dormouse; tar xOf dormouse-1.2.3.tgz dormouse/Chart.yaml
+	shell := exec.Command("sh", "-ec",
+		`sha256sum -c checksums.txt; tar xf dormouse_*_darwin_arm64.tar.gz; ./dormouse; tar xOf dormouse-1.2.3.tgz dormouse/Chart.yaml
 		for sum in $(grep _v1 checksums.txt | cut -d' ' -f1); do grep -q $sum dormouse.yaml; done; cat dormouse.yaml install.yaml`)
 	shell.Dir = r.dir
 	said, err := shell.CombinedOutput()
 	must(err)
 	for _, want := range []string{
-		"install.yaml: OK", "dormouse-1.2.3.tgz: OK", "for darwin", "appVersion: v1.2.3", "https://example.com/v1.2.3/dormouse_v1.2.3_windows_amd64.zip",
-		"kind: Namespace\nmetadata:\n  name: dormouse-system\n---\n", "kind: CustomResourceDefinition", `image: "registry.example.com/dormouse:v1.2.3"`,
+		"install.yaml: OK",
+		"dormouse-1.2.3.tgz: OK",
+		"for darwin",
+		"appVersion: v1.2.3",
+		"https://example.com/v1.2.3/dormouse_v1.2.3_windows_amd64.zip",
+		"kind: Namespace\nmetadata:\n  name: dormouse-system\n---\n",
+		"kind: CustomResourceDefinition",
+		`image: "registry.example.com/dormouse:v1.2.3"`,
 	} {
 		if !strings.Contains(string(said), want) {
 			t.Errorf("the files lack %q", want)

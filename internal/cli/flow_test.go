@@ -35,13 +35,25 @@ func TestFlowRun(t *testing.T) {
 		{flowYAML(two), "- --signal b --data 4", `"node":"e"`, false},
 		{flowYAML(two), "- --signal b --data 0", "node d (edge c:out -> d:in): context: {{1 / $}}: division by zero", true},
 		{flowYAML("nodes: [{name: a, component: debug}]"), "-", "has no signal node", true},
-		{flowYAML("nodes: [{name: a, component: sginal}]"), "-", `standard input:1: Flow f: node a: the module standard has no component "sginal"`, true},
+		{
+			flowYAML("nodes: [{name: a, component: sginal}]"),
+			"-",
+			`standard input:1: Flow f: node a: the module standard has no component "sginal"`,
+			true,
+		},
 		{flowYAML("nodes: [{name: a, component: x, module: other}]"), "-", "runs only in a cluster", true},
-		{flowYAML(`secrets: [vault], nodes: [{name: a, component: signal, settings: {context: "[[secret:vault/key]]"}}, {name: b, component: debug}],
- edges: [{from: a:out, to: b:in, configuration: ["{{$}}", "{{$ == 'hidden'}}"]}]`) + stored, "-", `"data":["***",true]`, false},
+		{
+			flowYAML(
+				`secrets: [vault], nodes: [{name: a, component: signal, settings: {context: "[[secret:vault/key]]"}}, {name: b, component: debug}],
+ edges: [{from: a:out, to: b:in, configuration: ["{{$}}", "{{$ == 'hidden'}}"]}]`) + stored,
+			"-",
+			`"data":["***",true]`,
+			false,
+		},
 	} {
 		stdout, stderr, err := run(t, c.input, append([]string{"flow", "run"}, strings.Fields(c.args)...)...)
-		if flowtest.Contains(t, fmt.Sprint(stdout, stderr, err), c.want); (err != nil) != c.fails {
+		flowtest.Contains(t, fmt.Sprint(stdout, stderr, err), c.want)
+		if (err != nil) != c.fails {
 			t.Errorf("%s gave %v", c.args, err)
 		}
 	}
@@ -81,16 +93,32 @@ func importAndRun(t *testing.T, input string, args ...string) (converted, warnin
 
 func TestImportOfTinyNodes(t *testing.T) {
 	node := func(name, component, rest string) string {
-		return fmt.Sprintf("---\napiVersion: operator.tinysystems.io/v1alpha1\nkind: TinyNode\nmetadata: {name: x.common.%s, labels: {tinysystems.io/flow-name: Sums, tinysystems.io/project-name: ci}}\n"+
-			"spec: {module: common, component: %s, %s}\n", name, component, rest)
+		return fmt.Sprintf(
+			"---\napiVersion: operator.tinysystems.io/v1alpha1\nkind: TinyNode\n"+
+				"metadata: {name: x.common.%s, labels: {tinysystems.io/flow-name: Sums, tinysystems.io/project-name: ci}}\n"+
+				"spec: {module: common, component: %s, %s}\n",
+			name,
+			component,
+			rest,
+		)
 	}
 	port := func(name, from, configuration string) string {
 		return fmt.Sprintf("{port: %s, from: %q, configuration: %s}", name, from, base64.StdEncoding.EncodeToString([]byte(configuration)))
 	}
 	// Whether a delay wraps the context shows only in what the next edge reads.
 	for _, read := range []string{"$.id", "$.context.id"} {
-		converted, warnings, printed := importAndRun(t, node("go", "signal", "edges: [{port: out, to: 'x.common.wait:in'}], ports: ["+port("_settings", "", `{"context":{"id":9007199254740993},"auto":true}`)+"]")+
-			node("wait", "delay", "edges: [{port: out, to: 'x.common.log:in'}], ports: ["+port("in", "x.common.go:out", `{"context":"{{$}}","delay":1,"colour":"red"}`)+"]")+
+		converted, warnings, printed := importAndRun(t, node(
+			"go",
+			"signal",
+			"edges: [{port: out, to: 'x.common.wait:in'}], ports: ["+
+				port("_settings", "", `{"context":{"id":9007199254740993},"auto":true}`)+"]",
+		)+
+			node(
+				"wait",
+				"delay",
+				"edges: [{port: out, to: 'x.common.log:in'}], ports: ["+
+					port("in", "x.common.go:out", `{"context":"{{$}}","delay":1,"colour":"red"}`)+"]",
+			)+
 			node("log", "debug", "ports: ["+port("in", "x.common.wait:out", `{"id":"{{`+read+`}}"}`)+"]"))
 		flowtest.Contains(t, converted, "name: sums", "project: ci", "from: go:out")
 		flowtest.Contains(t, warnings, "the setting auto is dropped", "the field colour is dropped")
@@ -113,7 +141,10 @@ func TestImportOfTinyProjectFiles(t *testing.T) {
  {"type":"tinyEdge","source":"p.m.transform-2","sourceHandle":"out","target":"p.m.hash-3","targetHandle":"request",
   "data":{"configuration":{"data":"{{$.context.word}}","algorithm":""},"retryPolicy":{"maxAttempts":2,"timeoutMs":0}}},
  {"type":"tinyEdge","source":"p.m.hash-3","sourceHandle":"response","target":"p.m.debug-4","targetHandle":"in","data":{"configuration":{"context":"{{$.digest}}"}}}]`
-	for _, file := range []string{elements, "\ufeff" + `{"version":1,"tinyFlows":[{"resourceName":"one","name":"First"},{"resourceName":"two"}],"elements":` + elements + "}"} {
+	for _, file := range []string{
+		elements,
+		"\ufeff" + `{"version":1,"tinyFlows":[{"resourceName":"one","name":"First"},{"resourceName":"two"}],"elements":` + elements + "}",
+	} {
 		converted, warnings, printed := importAndRun(t, file, "--data", `"abc"`)
 		flowtest.Contains(t, converted, "component: modify", "maxAttempts: 2")
 		flowtest.Contains(t, warnings, "the flow two becomes part of one")

@@ -48,7 +48,8 @@ spec: {cronJob: {schedule: "61 2 * * *", timeZone: Berlin, jobTemplate: {}}}
 		"error: standard input:17: Application old: apiVersion: this is another operator's kind",
 	}
 	got := strings.Split(strings.TrimSpace(stderr), "\n")
-	if diff := cmp.Diff(want, got, cmp.Comparer(func(a, b string) bool { return strings.HasPrefix(a, b) || strings.HasPrefix(b, a) })); diff != "" || err == nil {
+	diff := cmp.Diff(want, got, cmp.Comparer(func(a, b string) bool { return strings.HasPrefix(a, b) || strings.HasPrefix(b, a) }))
+	if diff != "" || err == nil {
 		t.Errorf("error %v, and:\n%s", err, diff)
 	}
 	if stdout != "0 valid, 1 skipped, 6 errors\n" {
@@ -79,7 +80,7 @@ spec:
   persistentVolumeClaim: {volumeName: v}
 status: {observedGeneration: 3}
 `, "import", "-")
-	if diff := cmp.Diff(`# Kept as it is.
+	diff := cmp.Diff(`# Kept as it is.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: settings}
@@ -106,10 +107,15 @@ metadata:
   name: web
 spec:
   volumeName: v
-`, stdout); diff != "" || err != nil {
+`, stdout)
+	if diff != "" || err != nil {
 		t.Errorf("error %v, %s, and:\n%s", err, stderr, diff)
 	}
-	for _, warning := range []string{"Application web: service.externalIPs is dropped", "PersistentVolumeClaim of its own", "has no selector"} {
+	for _, warning := range []string{
+		"Application web: service.externalIPs is dropped",
+		"PersistentVolumeClaim of its own",
+		"has no selector",
+	} {
 		if !strings.Contains(stderr, warning) {
 			t.Errorf("no warning says %q:\n%s", warning, stderr)
 		}
@@ -127,15 +133,25 @@ func TestImportPrintsNothingAfterAnError(t *testing.T) {
 }
 
 func TestImportRedroid(t *testing.T) {
-	const device = "{apiVersion: redroid.isning.moe/v1alpha1, kind: RedroidInstance, metadata: {name: a}, spec: {index: 0, gpuMode: none, gpuNode: '', kmsgToolsImage: x, service: {type: NodePort}}}"
-	const task = "{apiVersion: redroid.isning.moe/v1alpha1, kind: RedroidTask, metadata: {name: t}, spec: {instances: [{name: a}], integrations: [{name: i, image: i, command: [c], volumeMounts: [{name: VOLUME, mountPath: /v}]}]}}"
+	const device = "{apiVersion: redroid.isning.moe/v1alpha1, kind: RedroidInstance, metadata: {name: a}, spec: {index: 0, gpuMode: " +
+		"none, gpuNode: '', kmsgToolsImage: x, service: {type: NodePort}}}"
+	const task = "{apiVersion: redroid.isning.moe/v1alpha1, kind: RedroidTask, metadata: {name: t}, spec: {instances: [{name: " +
+		"a}], integrations: [{name: i, image: i, command: [c], volumeMounts: [{name: VOLUME, mountPath: /v}]}]}}"
 	stdout, stderr, err := run(t, device+"\n---\n"+strings.Replace(task, "VOLUME", "data-diff", 1), "import", "-")
-	for _, want := range []string{"gpuMode: guest", "cidr: 10.0.0.0/8", "adbConnect: true", "imagePullPolicy: Always", "kmsgToolsImage is dropped", "only the device's own folder"} {
+	for _, want := range []string{
+		"gpuMode: guest",
+		"cidr: 10.0.0.0/8",
+		"adbConnect: true",
+		"imagePullPolicy: Always",
+		"kmsgToolsImage is dropped",
+		"only the device's own folder",
+	} {
 		if err != nil || !strings.Contains(stdout+stderr, want) {
 			t.Errorf("want %q; got %v and:\n%s%s", want, err, stdout, stderr)
 		}
 	}
-	if _, stderr, err := run(t, strings.Replace(task, "VOLUME", "undeclared", 1), "import", "-"); err == nil || !strings.Contains(stderr, `spec.integrations[0].volumeMounts: no volume is called "undeclared"`) {
+	if _, stderr, err := run(t, strings.Replace(task, "VOLUME", "undeclared", 1), "import", "-"); err == nil ||
+		!strings.Contains(stderr, `spec.integrations[0].volumeMounts: no volume is called "undeclared"`) {
 		t.Errorf("got %v: %s", err, stderr)
 	}
 }
@@ -145,12 +161,22 @@ func TestImportSpheric(t *testing.T) {
   volumes: [{name: a, volumeRef: {name: d}}, {name: b, ephemeral: {volumeTemplate: {spec: {volumeClassRef: {name: fast}, resources: {storage: 1Gi, iops: 5}}}}}]}}
 ---
 {apiVersion: core.spheric.cloud/v1alpha1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {requests.memory: 1Gi}}}`, "import", "-")
-	for _, want := range []string{"kind: Instance", "instanceTypeRef", "diskRef", "diskTemplate", "typeRef", "spec.efiVars is dropped", "resources.iops is dropped", "dormouse.dev/memory: 1Gi"} {
+	for _, want := range []string{
+		"kind: Instance",
+		"instanceTypeRef",
+		"diskRef",
+		"diskTemplate",
+		"typeRef",
+		"spec.efiVars is dropped",
+		"resources.iops is dropped",
+		"dormouse.dev/memory: 1Gi",
+	} {
 		if err != nil || !strings.Contains(stdout+stderr, want) {
 			t.Errorf("want %q; got %v and:\n%s%s", want, err, stdout, stderr)
 		}
 	}
-	if _, stderr, err := run(t, "{apiVersion: networking.spheric.cloud/v1alpha1, kind: NATGateway, metadata: {name: out}}", "import", "-"); err == nil || !strings.Contains(stderr, "outbound: true") {
+	if _, stderr, err := run(t, "{apiVersion: networking.spheric.cloud/v1alpha1, kind: NATGateway, metadata: {name: out}}",
+		"import", "-"); err == nil || !strings.Contains(stderr, "outbound: true") {
 		t.Errorf("got %v: %s", err, stderr)
 	}
 }
@@ -167,7 +193,11 @@ spec:
     - {name: db, object: {apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {image: db, prot: 1, storage: {mountPath: /a, size: "${{ parameters.size }}"}}}}
     - {name: web, object: {apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {image: web, port: "${{ members.db.name }}"}}}
 `, "validate", "-")
-	want := []string{`Environment pr: parameter size has no default, so give it a value; template shop has no parameter "sise"`, "shop: member db: spec.prot: unknown field", "shop: member web: spec.port: "}
+	want := []string{
+		`Environment pr: parameter size has no default, so give it a value; template shop has no parameter "sise"`,
+		"shop: member db: spec.prot: unknown field",
+		"shop: member web: spec.port: ",
+	}
 	got := strings.Split(strings.TrimSpace(stderr), "\n")
 	if err == nil || !slices.EqualFunc(got, want, strings.Contains) {
 		t.Errorf("got %v:\n%s", err, stderr)

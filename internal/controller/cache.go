@@ -66,7 +66,8 @@ func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Opt
 	}
 }
 
-// watchedNamespaces returns nil for all. It leaves out one that it may not read, such as one that has been deleted, or no cache would ever fill.
+// watchedNamespaces returns nil for all.
+// It leaves out one that it may not read, such as one that has been deleted, or no cache would ever fill.
 func watchedNamespaces(ctx context.Context, cluster *rest.Config, options Options) (map[string]cache.Config, error) {
 	if len(options.Watched) == 0 {
 		return nil, nil
@@ -92,8 +93,13 @@ func watchedNamespaces(ctx context.Context, cluster *rest.Config, options Option
 // outlineSlice keeps of Kubernetes' own slices only whose they are.
 func outlineSlice(slice *discoveryv1.EndpointSlice) {
 	if slice.Annotations[v1alpha1.AnnotationOwner] == "" {
-		slice.Annotations, slice.Endpoints, slice.Ports = nil, nil, nil
-		slice.Labels = map[string]string{discoveryv1.LabelServiceName: slice.Labels[discoveryv1.LabelServiceName], discoveryv1.LabelManagedBy: slice.Labels[discoveryv1.LabelManagedBy]}
+		slice.Annotations = nil
+		slice.Endpoints = nil
+		slice.Ports = nil
+		slice.Labels = map[string]string{
+			discoveryv1.LabelServiceName: slice.Labels[discoveryv1.LabelServiceName],
+			discoveryv1.LabelManagedBy:   slice.Labels[discoveryv1.LabelManagedBy],
+		}
 	}
 }
 
@@ -110,7 +116,8 @@ func outlineDeployment(deployment *appsv1.Deployment) {
 // outlineService keeps of others' Services only what they select.
 func outlineService(service *corev1.Service) {
 	if service.Annotations[v1alpha1.AnnotationOwner] == "" && service.Labels[v1alpha1.LabelManagedBy] != v1alpha1.ManagedBy {
-		service.Annotations, service.Labels = nil, nil
+		service.Annotations = nil
+		service.Labels = nil
 		service.Spec = corev1.ServiceSpec{Selector: service.Spec.Selector}
 		service.Status = corev1.ServiceStatus{}
 	}
@@ -118,7 +125,9 @@ func outlineService(service *corev1.Service) {
 
 func outlineClaim(claim *corev1.PersistentVolumeClaim) {
 	if claim.Annotations[v1alpha1.AnnotationOwner] == "" {
-		claim.Annotations, claim.Spec, claim.Status = nil, corev1.PersistentVolumeClaimSpec{}, corev1.PersistentVolumeClaimStatus{}
+		claim.Annotations = nil
+		claim.Spec = corev1.PersistentVolumeClaimSpec{}
+		claim.Status = corev1.PersistentVolumeClaimStatus{}
 	}
 }
 

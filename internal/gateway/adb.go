@@ -39,7 +39,10 @@ func (d *adbDevice) Saved() (attach.Answer, bool) {
 	if saved == nil {
 		return attach.Answer{}, false
 	}
-	return attach.Answer{Secured: saved.Secured, Greeting: adb.Greeting{Version: uint32(saved.Version), MaxPayload: uint32(saved.MaxPayload), Banner: saved.Banner}}, true
+	return attach.Answer{
+		Secured:  saved.Secured,
+		Greeting: adb.Greeting{Version: uint32(saved.Version), MaxPayload: uint32(saved.MaxPayload), Banner: saved.Banner},
+	}, true
 }
 
 func (d *adbDevice) Save(answer attach.Answer) {
@@ -48,7 +51,10 @@ func (d *adbDevice) Save(answer attach.Answer) {
 	}
 	// The client is not kept waiting for an API server that is down.
 	go d.patchStatus(d.alive, d.target.view.Load().WakeRoute, statusPatch{ADB: &v1alpha1.ADBGreeting{
-		Secured: answer.Secured, Version: int64(answer.Greeting.Version), MaxPayload: int64(answer.Greeting.MaxPayload), Banner: answer.Greeting.Banner,
+		Secured:    answer.Secured,
+		Version:    int64(answer.Greeting.Version),
+		MaxPayload: int64(answer.Greeting.MaxPayload),
+		Banner:     answer.Greeting.Banner,
 	}})
 }
 

@@ -42,7 +42,13 @@ func (g *Gateway) newBackend(view *view) backend {
 		return machineBackend{g, *spec}
 	}
 	if spec := view.Spec.Backend.Pods; spec != nil {
-		return &podBackend{view: view, directory: g.directory, workload: workloadOf(view.WakeRoute), selector: labels.SelectorFromValidatedSet(spec.Selector), sticky: spec.Sticky}
+		return &podBackend{
+			view:      view,
+			directory: g.directory,
+			workload:  workloadOf(view.WakeRoute),
+			selector:  labels.SelectorFromValidatedSet(spec.Selector),
+			sticky:    spec.Sticky,
+		}
 	}
 	return noBackend{}
 }
@@ -98,7 +104,8 @@ func (b *podBackend) choose(from source, port *v1alpha1.RoutePort) (chosen *dire
 		if !pod.Ready && !inFuture(pod.ProbedUntil.Load()) || !b.usable(pod, from, port) {
 			continue
 		}
-		if chosen = pod; !inFuture(pod.ShunnedUntil.Load()) {
+		chosen = pod
+		if !inFuture(pod.ShunnedUntil.Load()) {
 			break
 		}
 	}
@@ -127,7 +134,8 @@ func (b *podBackend) dial(ctx context.Context, from source, port *v1alpha1.Route
 	pod := b.choose(from, port)
 	if pod == nil {
 		var err error
-		if pod, err = b.probe(ctx, from, port); err != nil {
+		pod, err = b.probe(ctx, from, port)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -149,7 +157,8 @@ func (b *podBackend) probe(ctx context.Context, from source, port *v1alpha1.Rout
 		if !b.usable(pod, from, port) {
 			continue
 		}
-		if err = errNotReady; passesProbes(ctx, pod, port.TargetPort) {
+		err = errNotReady
+		if passesProbes(ctx, pod, port.TargetPort) {
 			pod.ProbedUntil.Store(time.Now().Add(probeTrust).UnixNano())
 			return pod, nil
 		}

@@ -29,7 +29,12 @@ func (g *Gateway) controlHandler() http.Handler {
 	return mux
 }
 
-func answer[Question control.Question, Answer control.Answer](g *Gateway, mux *http.ServeMux, name string, reply func(context.Context, *target, Question) Answer) {
+func answer[Question control.Question, Answer control.Answer](
+	g *Gateway,
+	mux *http.ServeMux,
+	name string,
+	reply func(context.Context, *target, Question) Answer,
+) {
 	mux.HandleFunc("POST /v1/routes/{uid}/"+name, func(response http.ResponseWriter, request *http.Request) {
 		var question Question
 		if err := json.NewDecoder(http.MaxBytesReader(response, request.Body, 1<<16)).Decode(&question); err != nil {

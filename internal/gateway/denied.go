@@ -30,7 +30,8 @@ func (c *connection) reportRefusal() {
 	if !ok {
 		return
 	}
-	view, now := c.target.view.Load(), time.Now()
+	view := c.target.view.Load()
+	now := time.Now()
 	earlier := view.Status.Refusals
 	isSame := func(refusal v1alpha1.Refusal) bool { return refusal.Client == from.String() }
 	if at := slices.IndexFunc(earlier, isSame); at >= 0 && now.Sub(earlier[at].Time.Time) < refusalRepeat {

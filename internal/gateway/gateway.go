@@ -80,7 +80,8 @@ func newGateway(alive context.Context, api client.Client, identity *tls.Config, 
 	}
 	g.metrics = newMetrics(g)
 	var err error
-	if g.descriptors, err = descriptorLimit(); err != nil {
+	g.descriptors, err = descriptorLimit()
+	if err != nil {
 		return nil, err
 	}
 	g.relay, err = relay.Start(options.Threads)
@@ -113,7 +114,8 @@ func (g *Gateway) setRoute(before, after *v1alpha1.WakeRoute) {
 	if t == nil {
 		t = &target{namespace: after.Namespace, gate: gate.New(clock.RealClock{})}
 		t.reachable, t.withdraw = context.WithCancel(context.Background())
-		g.targets[after.UID], g.byName[client.ObjectKeyFromObject(after)] = t, t
+		g.targets[after.UID] = t
+		g.byName[client.ObjectKeyFromObject(after)] = t
 	}
 	t.update(after, g)
 
@@ -148,7 +150,8 @@ func (g *Gateway) retire(route *v1alpha1.WakeRoute) {
 	last := route.DeepCopy()
 	last.Spec.Failure = "its route has been deleted"
 	// Nobody is left to finish a drain, or to grant a wake.
-	if last.Spec.Phase = v1alpha1.PhaseStopped; power.DepthOf(route.Spec.Gate) == power.DepthRunning {
+	last.Spec.Phase = v1alpha1.PhaseStopped
+	if power.DepthOf(route.Spec.Gate) == power.DepthRunning {
 		last.Spec.Phase = v1alpha1.PhaseAwake
 	}
 	t.update(last, g)

@@ -69,7 +69,8 @@ func mark(instant *time.Time) {
 func (c *connection) awaitBackend(ctx context.Context, join joiner, arrived time.Time) refusal {
 	var seen progress
 	for {
-		routeChanged, podsChanged := c.target.changed.Next(), c.directory.Changed.Next()
+		routeChanged := c.target.changed.Next()
+		podsChanged := c.directory.Changed.Next()
 		retry := wakeResend
 		switch state, epoch := c.target.gate.State(); state {
 		case gate.Stopped:
@@ -117,7 +118,8 @@ func (c *connection) hopeless(ctx context.Context, err error, seen *progress) bo
 		return view.Spec.Failure != ""
 	}
 	// A pod with no probe is ready at once, and may just be slow. Only a full wait proves otherwise.
-	if mark(&seen.refused); time.Since(seen.refused) > closedPortGrace {
+	mark(&seen.refused)
+	if time.Since(seen.refused) > closedPortGrace {
 		c.reportClosedPort(ctx, c.target, c.port.TargetPort)
 	}
 	return view.Status.ClosedPort == c.port.TargetPort && c.target.outwaited.Load()
@@ -125,11 +127,15 @@ func (c *connection) hopeless(ctx context.Context, err error, seen *progress) bo
 
 func (c *connection) observeWake(arrived time.Time, seen progress) {
 	// A wake that only called a drain off found its backend waiting, and would flatter the figures.
-	if wake := c.target.view.Load().Spec.LastWake; seen.asked.IsZero() || wake == nil || wake.Time.Time.Before(arrived.Add(-2*time.Second)) {
+	wake := c.target.view.Load().Spec.LastWake
+	if seen.asked.IsZero() || wake == nil || wake.Time.Time.Before(arrived.Add(-2*time.Second)) {
 		return
 	}
 	for stage, took := range map[string]time.Duration{
-		"request": seen.granted.Sub(arrived), "start": seen.addressed.Sub(seen.granted), "ready": time.Since(seen.addressed), "total": time.Since(arrived),
+		"request": seen.granted.Sub(arrived),
+		"start":   seen.addressed.Sub(seen.granted),
+		"ready":   time.Since(seen.addressed),
+		"total":   time.Since(arrived),
 	} {
 		c.metrics.wakeStage.WithLabelValues(stage).Observe(took.Seconds())
 	}

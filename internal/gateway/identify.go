@@ -44,7 +44,8 @@ func (c *connection) awaitIdentity(client net.Conn) refusal {
 	from := c.source.address()
 	c.awaitPod(ctx, from.Addr())
 	for {
-		view, known := c.target.view.Load(), c.identify(from)
+		view := c.target.view.Load()
+		known := c.identify(from)
 		c.source = known
 		if known.Pod == nil {
 			if hooked := c.hookedSource(from); hooked != nil && hooked.grant(view, c.port) != access.Denied {

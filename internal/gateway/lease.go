@@ -32,7 +32,11 @@ func (g *Gateway) leaseHandler() http.Handler {
 			return
 		}
 		g.changeLease(response, request, func(leases []v1alpha1.Override, holder string) []v1alpha1.Override {
-			return power.WithOverride(leases, v1alpha1.Override{Actor: holder, Reason: query.Get("reason"), Until: power.Until(time.Now(), length)})
+			return power.WithOverride(leases, v1alpha1.Override{
+				Actor:  holder,
+				Reason: query.Get("reason"),
+				Until:  power.Until(time.Now(), length),
+			})
 		})
 	})
 	mux.HandleFunc("DELETE /v1/keep-awake", func(response http.ResponseWriter, request *http.Request) {
@@ -41,7 +45,11 @@ func (g *Gateway) leaseHandler() http.Handler {
 	return mux
 }
 
-func (g *Gateway) changeLease(response http.ResponseWriter, request *http.Request, change func(leases []v1alpha1.Override, holder string) []v1alpha1.Override) {
+func (g *Gateway) changeLease(
+	response http.ResponseWriter,
+	request *http.Request,
+	change func(leases []v1alpha1.Override, holder string) []v1alpha1.Override,
+) {
 	caller, _ := netip.ParseAddrPort(request.RemoteAddr)
 	pod := g.awaitPod(request.Context(), caller.Addr().Unmap())
 	if pod == nil {
@@ -59,14 +67,15 @@ func (g *Gateway) changeLease(response http.ResponseWriter, request *http.Reques
 	}
 	ctx, cancel := context.WithTimeout(request.Context(), requestTimeout)
 	defer cancel()
-	if err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		var route v1alpha1.WakeRoute
 		if err := g.api.Get(ctx, client.ObjectKeyFromObject(t.view.Load().WakeRoute), &route); err != nil {
 			return err
 		}
 		route.Status.Leases = change(power.Unexpired(route.Status.Leases, time.Now()), "pod/"+pod.Name)
 		return g.api.Status().Update(ctx, &route)
-	}); err != nil {
+	})
+	if err != nil {
 		http.Error(response, fmt.Sprintf("the lease was not stored: %v; try again", err), http.StatusServiceUnavailable)
 		return
 	}

@@ -102,7 +102,8 @@ func (q *quota) used() int {
 }
 
 func decrement[Key comparable](counts map[Key]int, key Key) (last bool) {
-	if counts[key]--; counts[key] > 0 {
+	counts[key]--
+	if counts[key] > 0 {
 		return false
 	}
 	delete(counts, key)

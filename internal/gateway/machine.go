@@ -56,7 +56,11 @@ func (b machineBackend) dial(ctx context.Context, _ source, port *v1alpha1.Route
 		return nil, errNoBackend
 	}
 	url := agent.URL.JoinPath("instances", string(b.ID), "ports", strconv.Itoa(int(port.TargetPort)))
-	socket, response, err := websocket.Dial(ctx, url.String(), &websocket.DialOptions{HTTPClient: agent.Client}) //nolint:bodyclose // Dial closes it.
+	socket, response, err := websocket.Dial(
+		ctx,
+		url.String(),
+		&websocket.DialOptions{HTTPClient: agent.Client},
+	) //nolint:bodyclose // Dial closes it.
 	if err != nil {
 		if response != nil && response.StatusCode == http.StatusBadGateway {
 			return nil, errPortClosed
@@ -74,7 +78,8 @@ func (b machineBackend) dial(ctx context.Context, _ source, port *v1alpha1.Route
 
 // serveAccess passes a user on to the agent that has their target's console, log or data. That asks about their rights again.
 func (g *Gateway) serveAccess(response http.ResponseWriter, request *http.Request, ticket *v1alpha1.Tunnel) {
-	key, fleet := client.ObjectKey{Namespace: ticket.Namespace, Name: ticket.Spec.Target.Name}, ""
+	key := client.ObjectKey{Namespace: ticket.Namespace, Name: ticket.Spec.Target.Name}
+	fleet := ""
 	if instance := (&v1alpha1.Instance{}); ticket.Spec.Target.Kind == "Instance" && g.api.Get(request.Context(), key, instance) == nil {
 		fleet = instance.Status.Fleet
 	} else if disk := (&v1alpha1.Disk{}); ticket.Spec.Target.Kind == "Disk" && g.api.Get(request.Context(), key, disk) == nil {
@@ -90,7 +95,13 @@ func (g *Gateway) serveAccess(response http.ResponseWriter, request *http.Reques
 		Transport: agent.Transport,
 		Rewrite: func(proxied *httputil.ProxyRequest) {
 			out := proxied.Out
-			out.URL = agent.URL.JoinPath("namespaces", key.Namespace, strings.ToLower(ticket.Spec.Target.Kind)+"s", key.Name, string(ticket.Spec.Access))
+			out.URL = agent.URL.JoinPath(
+				"namespaces",
+				key.Namespace,
+				strings.ToLower(ticket.Spec.Target.Kind)+"s",
+				key.Name,
+				string(ticket.Spec.Access),
+			)
 			out.URL.RawQuery = request.URL.RawQuery
 			out.Header.Del(tunnel.KeyHeader)
 			out.Header.Set(control.UserHeader, string(user))

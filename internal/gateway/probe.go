@@ -84,7 +84,12 @@ func httpPasses(ctx context.Context, address string, get *corev1.HTTPGetAction) 
 	if err != nil {
 		return false
 	}
-	target := url.URL{Scheme: strings.ToLower(string(cmp.Or(get.Scheme, corev1.URISchemeHTTP))), Host: address, Path: path.Path, RawQuery: path.RawQuery}
+	target := url.URL{
+		Scheme:   strings.ToLower(string(cmp.Or(get.Scheme, corev1.URISchemeHTTP))),
+		Host:     address,
+		Path:     path.Path,
+		RawQuery: path.RawQuery,
+	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {
 		return false

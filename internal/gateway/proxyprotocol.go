@@ -18,9 +18,13 @@ func proxyHeader(client, server netip.AddrPort) []byte {
 	if !client.IsValid() || !server.IsValid() {
 		return append([]byte(signature), commandLocal, 0, 0, 0)
 	}
-	family, from, to := byte(tcpOverIPv4), client.Addr(), server.Addr()
+	family := byte(tcpOverIPv4)
+	from := client.Addr()
+	to := server.Addr()
 	if !from.Is4() || !to.Is4() {
-		family, from, to = tcpOverIPv6, netip.AddrFrom16(from.As16()), netip.AddrFrom16(to.As16())
+		family = tcpOverIPv6
+		from = netip.AddrFrom16(from.As16())
+		to = netip.AddrFrom16(to.As16())
 	}
 	addresses := append(from.AsSlice(), to.AsSlice()...)
 	addresses = binary.BigEndian.AppendUint16(addresses, client.Port())

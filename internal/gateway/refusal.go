@@ -50,7 +50,8 @@ func turnAway(client net.Conn, why refusal, speaksHTTP bool) {
 		return
 	}
 	defer client.Close()
-	format, body := "plain", "This service is unavailable: "+explanations[why]+". Its owner can learn more from dormouse status.\n"
+	format := "plain"
+	body := "This service is unavailable: " + explanations[why] + ". Its owner can learn more from dormouse status.\n"
 	if why == refusedWaitingPage {
 		format, body = "html", waitingPage
 	}

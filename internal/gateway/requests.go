@@ -71,7 +71,8 @@ func (g *Gateway) requestWake(ctx context.Context, t *target, epoch int64, sourc
 	t.mu.Lock()
 	due := t.askedEpoch != epoch || time.Since(t.askedAt) >= wakeResend
 	if due {
-		t.askedEpoch, t.askedAt = epoch, time.Now()
+		t.askedEpoch = epoch
+		t.askedAt = time.Now()
 	}
 	t.mu.Unlock()
 	if due {

@@ -62,16 +62,27 @@ func Run(stop context.Context, cluster *rest.Config, options Options) error {
 	}
 	anyClient := identity.Clone()
 	anyClient.ClientAuth = tls.NoClientCert
-	if err := errors.Join(
+	err = errors.Join(
 		g.serve(end, control.Port, identity, g.controlHandler()),
 		g.serve(end, TunnelPort, anyClient, g.tunnelHandler(informers)),
 		g.serve(end, LeasePort, nil, g.leaseHandler()),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	go g.keepSharing()
 	synced.Store(true)
-	slog.Info("serving", "gateway", options.Name, "ports", g.listening.Load(), "threads", options.Threads, "maxConnections", g.connectionShare().total)
+	slog.Info(
+		"serving",
+		"gateway",
+		options.Name,
+		"ports",
+		g.listening.Load(),
+		"threads",
+		options.Threads,
+		"maxConnections",
+		g.connectionShare().total,
+	)
 
 	select {
 	case <-alive.Done():
@@ -105,7 +116,8 @@ func (g *Gateway) serve(fail context.CancelCauseFunc, port int, secure *tls.Conf
 	if err != nil {
 		return err
 	}
-	if listener = netutil.LimitListener(listener, maxSideConnections); secure != nil {
+	listener = netutil.LimitListener(listener, maxSideConnections)
+	if secure != nil {
 		listener = tls.NewListener(listener, secure)
 	}
 	server := &http.Server{

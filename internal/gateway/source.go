@@ -69,7 +69,11 @@ func (s *networkSource) grant(view *view, port *v1alpha1.RoutePort) access.Grant
 }
 
 func (s *networkSource) mayReach(view *view, port *v1alpha1.RoutePort, pod labels.Set) bool {
-	return s.directory.Admit(view.Namespace, s.Client, access.Destination{Labels: pod, Port: port.TargetPort, PortName: port.TargetPortName})
+	return s.directory.Admit(
+		view.Namespace,
+		s.Client,
+		access.Destination{Labels: pod, Port: port.TargetPort, PortName: port.TargetPortName},
+	)
 }
 
 // tunnelSource is a user whose right to this one target the API server has checked.

@@ -52,7 +52,11 @@ type view struct {
 }
 
 func (t *target) update(route *v1alpha1.WakeRoute, g *Gateway) {
-	next := &view{WakeRoute: route, rules: access.CompileRules(route.Namespace, route.Spec.AllowFrom), holdTimeout: route.Spec.HoldTimeout.Or(time.Minute)}
+	next := &view{
+		WakeRoute:   route,
+		rules:       access.CompileRules(route.Namespace, route.Spec.AllowFrom),
+		holdTimeout: route.Spec.HoldTimeout.Or(time.Minute),
+	}
 	next.backend = g.newBackend(next)
 	// The view goes first: whoever finds the gate open must also find which pods are retired.
 	t.view.Store(next)

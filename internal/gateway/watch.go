@@ -39,14 +39,15 @@ func (g *Gateway) watch(ctx context.Context, cluster *rest.Config) (cache.Cache,
 		}
 	}()
 	// Routes come last, so that no port opens before the rules that guard it are known.
-	if err := errors.Join(
+	err = errors.Join(
 		follow(ctx, informers, &corev1.Namespace{}, g.directory.SetNamespace),
 		follow(ctx, informers, &networkingv1.NetworkPolicy{}, g.directory.SetPolicy),
 		follow(ctx, informers, &corev1.Node{}, g.directory.SetNode),
 		follow(ctx, informers, &corev1.Pod{}, g.directory.SetPod),
 		follow(ctx, informers, &v1alpha1.Fleet{}, g.setFleet),
 		follow(ctx, informers, &v1alpha1.Tunnel{}, func(_, _ *v1alpha1.Tunnel) { g.routesChanged.Broadcast() }),
-	); err != nil {
+	)
+	if err != nil {
 		return nil, err
 	}
 	return informers, follow(ctx, informers, &v1alpha1.WakeRoute{}, g.setRoute)

@@ -98,7 +98,9 @@ func Up(ctx context.Context, options Options) error {
 	defer log.Close()
 	supervisor := exec.CommandContext(context.WithoutCancel(ctx), Binary(dir), HelperCommand, roleSupervisor, string(dir),
 		strconv.FormatBool(options.ControlPlaneOnly), strconv.FormatBool(options.Tied))
-	supervisor.Dir, supervisor.Stdout, supervisor.Stderr = "/", log, log
+	supervisor.Dir = "/"
+	supervisor.Stdout = log
+	supervisor.Stderr = log
 	supervisor.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if options.Tied {
 		lifeline, err := supervisor.StdinPipe()

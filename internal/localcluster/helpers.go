@@ -54,7 +54,8 @@ func RunHelper(ctx context.Context, args []string) error {
 
 func helper(ctx context.Context, role string, dir state.Dir) *exec.Cmd {
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), Binary(dir), HelperCommand, role, string(dir))
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	return cmd
 }
 

@@ -29,7 +29,8 @@ func servePulls(ctx context.Context, network netns.Namespace) error {
 	var listener net.Listener
 	for {
 		var err error
-		if listener, err = network.Listen(ctx, "tcp", node.PullProxyAddress); err == nil {
+		listener, err = network.Listen(ctx, "tcp", node.PullProxyAddress)
+		if err == nil {
 			break
 		}
 		// The node has yet to bring its loopback interface up.
@@ -75,7 +76,10 @@ func newPullProxy() http.Handler {
 		defer client.Close()
 		if upstream != nil {
 			if password, ok := upstream.User.Password(); ok {
-				request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(upstream.User.Username()+":"+password)))
+				request.Header.Set(
+					"Proxy-Authorization",
+					"Basic "+base64.StdEncoding.EncodeToString([]byte(upstream.User.Username()+":"+password)),
+				)
 			}
 			err = request.Write(server)
 		} else {

@@ -60,7 +60,8 @@ func publishKubeconfig(dir state.Dir) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if settings.APIPort, err = controlplane.FreePort(settings.APIPort); err != nil {
+	settings.APIPort, err = controlplane.FreePort(settings.APIPort)
+	if err != nil {
 		return 0, err
 	}
 	if err := errors.Join(dir.Save(settings), state.GiveToUser(string(dir))); err != nil {
@@ -91,10 +92,11 @@ func superviseControlPlane(ctx context.Context, dir state.Dir, port int) error {
 	if err != nil {
 		return err
 	}
-	if err := group.Await(starting, "the controller manager", func(ctx context.Context) error {
+	err = group.Await(starting, "the controller manager", func(ctx context.Context) error {
 		_, err := client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	if err := markReady(dir); err != nil {
@@ -109,7 +111,8 @@ func superviseNode(ctx context.Context, dir state.Dir, port int, lock *os.File) 
 	}
 	sweeper := helper(ctx, roleSweeper, dir)
 	// Its own session keeps it out of reach of a signal to the supervisor's process group.
-	sweeper.ExtraFiles, sweeper.SysProcAttr = []*os.File{lock}, &syscall.SysProcAttr{Setsid: true}
+	sweeper.ExtraFiles = []*os.File{lock}
+	sweeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	releaseSweeper, err := startTied(sweeper)
 	if err != nil {
 		return err
@@ -126,7 +129,9 @@ func superviseNode(ctx context.Context, dir state.Dir, port int, lock *os.File) 
 	first.SysProcAttr = &syscall.SysProcAttr{Cloneflags: node.Namespaces}
 	releaseFirst, err := startTied(first)
 	if err != nil {
-		return fmt.Errorf("creating the node's namespaces: %w; this needs real root, so in a container use dormouse up --control-plane-only", err)
+		return fmt.Errorf(
+			"creating the node's namespaces: %w; this needs real root, so in a container use dormouse up --control-plane-only",
+			err)
 	}
 	network := netns.Of(first.Process.Pid)
 	tasks, ctx := errgroup.WithContext(ctx)

@@ -42,7 +42,8 @@ type Subject struct {
 // NewAuthority returns a self-signed pair that can sign others, and can also be used as it is.
 func NewAuthority(subject Subject) (Pair, error) {
 	template := subject.template(AuthorityLife)
-	template.IsCA, template.BasicConstraintsValid = true, true
+	template.IsCA = true
+	template.BasicConstraintsValid = true
 	template.KeyUsage |= x509.KeyUsageCertSign
 	return sign(template, nil)
 }

@@ -44,7 +44,12 @@ func (g *Governor) followBypass(ctx context.Context, subject *Subject, verdict *
 	if !subject.wantsRoute() || !g.Bypass.On(ctx) {
 		return nil, nil
 	}
-	guard := access.Guard{Namespace: subject.target.GetNamespace(), AllowFrom: subject.allowFrom(), Ports: subject.Ports, GatewayNamespace: g.Bypass.Namespace}
+	guard := access.Guard{
+		Namespace:        subject.target.GetNamespace(),
+		AllowFrom:        subject.allowFrom(),
+		Ports:            subject.Ports,
+		GatewayNamespace: g.Bypass.Namespace,
+	}
 	if backend := subject.Backend.Pods; backend != nil {
 		guard.Pods = backend.Labels
 	}
@@ -66,6 +71,7 @@ func (g *Governor) followBypass(ctx context.Context, subject *Subject, verdict *
 	if !subject.HasOwnPolicy {
 		verdict.guardPolicy = policy
 	}
-	subject.spec.Sleep, subject.onlyByGateway = nil, false
+	subject.spec.Sleep = nil
+	subject.onlyByGateway = false
 	return nil, nil
 }

@@ -30,8 +30,18 @@ func TestDecideFollowsTheFirstRuleThatMatches(t *testing.T) {
 		{Awake, v1alpha1.ReasonWoken, false, func(in *Inputs) { in.Status.Woken = append(in.Status.Woken, held("a", time.Second)...) }},
 		{Stopped, v1alpha1.ReasonSuspended, false, func(in *Inputs) { in.Spec.Suspend = true }},
 		{Stopped, v1alpha1.ReasonSuspended, false, func(in *Inputs) { in.Status.Suspended = append(in.Status.Suspended, held("b", 0)...) }},
-		{Awake, v1alpha1.ReasonAwakeWindow, true, func(in *Inputs) { in.Spec.Sleep.AwakeDuring = []v1alpha1.Window{{Start: "08:00", End: "18:00"}} }},
-		{Awake, v1alpha1.ReasonKeepAwakeLease, true, func(in *Inputs) { in.Status.KeepAwake = append(in.Status.KeepAwake, held("c", time.Hour)...) }},
+		{
+			Awake,
+			v1alpha1.ReasonAwakeWindow,
+			true,
+			func(in *Inputs) { in.Spec.Sleep.AwakeDuring = []v1alpha1.Window{{Start: "08:00", End: "18:00"}} },
+		},
+		{
+			Awake,
+			v1alpha1.ReasonKeepAwakeLease,
+			true,
+			func(in *Inputs) { in.Status.KeepAwake = append(in.Status.KeepAwake, held("c", time.Hour)...) },
+		},
 		{Awake, v1alpha1.ReasonNeeded, true, func(in *Inputs) { in.NeededBy = "d" }},
 		{Asleep, v1alpha1.ReasonIdle, true, func(in *Inputs) { in.Sleep = &v1alpha1.Sleep{Reason: v1alpha1.ReasonIdle} }},
 	}
@@ -39,15 +49,24 @@ func TestDecideFollowsTheFirstRuleThatMatches(t *testing.T) {
 		expired := func() []v1alpha1.Override {
 			return []v1alpha1.Override{{Actor: "gone", Until: new(metav1.NewTime(noon))}}
 		}
-		in := Inputs{Now: noon, Spec: v1alpha1.PowerSpec{Sleep: &v1alpha1.SleepSpec{}}, Status: v1alpha1.PowerStatus{Woken: expired(), Suspended: expired(), KeepAwake: expired()}}
-		sleeps, matched := rapid.Bool().Draw(t, "sleep"), false
-		wantMode, wantReason := Awake, map[bool]string{true: v1alpha1.ReasonUnused, false: v1alpha1.ReasonAlwaysOn}[sleeps]
+		in := Inputs{
+			Now:    noon,
+			Spec:   v1alpha1.PowerSpec{Sleep: &v1alpha1.SleepSpec{}},
+			Status: v1alpha1.PowerStatus{Woken: expired(), Suspended: expired(), KeepAwake: expired()},
+		}
+		sleeps := rapid.Bool().Draw(t, "sleep")
+		matched := false
+		wantMode := Awake
+		wantReason := map[bool]string{true: v1alpha1.ReasonUnused, false: v1alpha1.ReasonAlwaysOn}[sleeps]
 		for _, rule := range rules {
 			if !rapid.Bool().Draw(t, rule.reason) {
 				continue
 			}
-			if rule.apply(&in); !matched && (sleeps || !rule.needsSleep) {
-				wantMode, wantReason, matched = rule.mode, rule.reason, true
+			rule.apply(&in)
+			if !matched && (sleeps || !rule.needsSleep) {
+				wantMode = rule.mode
+				wantReason = rule.reason
+				matched = true
 			}
 		}
 		if !sleeps {
@@ -88,14 +107,24 @@ func TestWindow(t *testing.T) {
 		open   bool
 		edge   time.Duration
 	}{
-		"before it opens":         {night, "2026-03-06T21:00:00Z", false, time.Hour},
-		"as it opens":             {night, "2026-03-06T22:00:00Z", true, 8 * time.Hour},
-		"past midnight":           {night, "2026-03-07T05:00:00Z", true, time.Hour},
-		"as it closes":            {night, "2026-03-07T06:00:00Z", false, 160 * time.Hour},
-		"the clocks go forward":   {berlin, "2026-03-29T00:00:00Z", true, 2 * time.Hour},
-		"the clocks go back":      {berlin, "2026-10-24T23:00:00Z", true, 4 * time.Hour},
-		"the same start and end":  {v1alpha1.Window{Days: []v1alpha1.Weekday{"Wed"}, Start: "00:00", End: "00:00"}, "2026-03-04T12:00:00Z", true, 12 * time.Hour},
-		"an unknown zone is open": {v1alpha1.Window{Start: "01:00", End: "02:00", TimeZone: "Mars/Olympus"}, "2026-03-04T12:00:00Z", true, 0},
+		"before it opens":       {night, "2026-03-06T21:00:00Z", false, time.Hour},
+		"as it opens":           {night, "2026-03-06T22:00:00Z", true, 8 * time.Hour},
+		"past midnight":         {night, "2026-03-07T05:00:00Z", true, time.Hour},
+		"as it closes":          {night, "2026-03-07T06:00:00Z", false, 160 * time.Hour},
+		"the clocks go forward": {berlin, "2026-03-29T00:00:00Z", true, 2 * time.Hour},
+		"the clocks go back":    {berlin, "2026-10-24T23:00:00Z", true, 4 * time.Hour},
+		"the same start and end": {
+			v1alpha1.Window{Days: []v1alpha1.Weekday{"Wed"}, Start: "00:00", End: "00:00"},
+			"2026-03-04T12:00:00Z",
+			true,
+			12 * time.Hour,
+		},
+		"an unknown zone is open": {
+			v1alpha1.Window{Start: "01:00", End: "02:00", TimeZone: "Mars/Olympus"},
+			"2026-03-04T12:00:00Z",
+			true,
+			0,
+		},
 	} {
 		at, _ := time.Parse(time.RFC3339, c.at)
 		if open, edge := windowAt(c.window, at); open != c.open || edge != c.edge {
@@ -117,7 +146,8 @@ func TestNothingChangesBeforeUntilChange(t *testing.T) {
 				TimeZone: rapid.SampledFrom([]string{"", "Europe/Berlin", "America/Santiago", "Pacific/Auckland"}).Draw(t, "zone"),
 			}}}},
 		}
-		wait, before := UntilChange(in), Decide(in)
+		wait := UntilChange(in)
+		before := Decide(in)
 		if wait <= 0 {
 			t.Fatalf("a window always has a next edge, but the wait is %s", wait)
 		}
@@ -130,8 +160,13 @@ func TestNothingChangesBeforeUntilChange(t *testing.T) {
 
 func TestSavingsAddUpAcrossSleeps(t *testing.T) {
 	app := &v1alpha1.Application{}
-	outcome := Outcome{State: v1alpha1.StateRunning, Backend: BackendGone, Requests: corev1.ResourceList{"cpu": resource.MustParse("250m"), "memory": resource.MustParse("1Gi")}}
-	asleep, awake := Verdict{Decision: Decision{Mode: Asleep}, Depth: DepthOff}, Verdict{Depth: DepthRunning}
+	outcome := Outcome{
+		State:    v1alpha1.StateRunning,
+		Backend:  BackendGone,
+		Requests: corev1.ResourceList{"cpu": resource.MustParse("250m"), "memory": resource.MustParse("1Gi")},
+	}
+	asleep := Verdict{Decision: Decision{Mode: Asleep}, Depth: DepthOff}
+	awake := Verdict{Depth: DepthRunning}
 	for minute, verdict := range []Verdict{asleep, asleep, awake, asleep} {
 		Describe(app, verdict, outcome, nil, noon.Add(time.Duration(minute)*time.Minute))
 	}

@@ -236,7 +236,10 @@ func (g *Governor) steer(ctx context.Context, subject Subject, verdict *Verdict)
 	}
 
 	verdict.requeueAfter(askAgain)
-	starting := verdict.Mode == Awake && subject.State != BackendServing && subject.Failure == "" && g.Clock.Since(wokenAt(route)) < HoldTimeout(subject.target)
+	starting := verdict.Mode == Awake &&
+		subject.State != BackendServing &&
+		subject.Failure == "" &&
+		g.Clock.Since(wokenAt(route)) < HoldTimeout(subject.target)
 	// With no backend, the Service has nowhere else to lead, and waiting for that would never end.
 	if !direct && service != nil && subject.Service != "" && subject.Backend.Pods != nil {
 		verdict.Routed = starting
@@ -261,5 +264,9 @@ func routeProblem(route *v1alpha1.WakeRoute) *health.Problem {
 	case ready.Reason == v1alpha1.ReasonPublished:
 		return nil
 	}
-	return &health.Problem{Reason: ready.Reason, Message: ready.Message, Stalled: meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionStalled)}
+	return &health.Problem{
+		Reason:  ready.Reason,
+		Message: ready.Message,
+		Stalled: meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionStalled),
+	}
 }

@@ -42,7 +42,8 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 
 	usage, err := g.Replicas.Usage(ctx, route)
 	if err != nil {
-		verdict.Reason, verdict.Message = v1alpha1.ReasonGatewaySilent, "counts as in use, because "+err.Error()
+		verdict.Reason = v1alpha1.ReasonGatewaySilent
+		verdict.Message = "counts as in use, because " + err.Error()
 		verdict.requeueAfter(2 * askAgain)
 		return Busy
 	}
@@ -53,7 +54,8 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 	}
 	verdict.requeueAfter(min(wait, usageRefresh))
 	if connections := usage.Open + usage.Held; connections > 0 {
-		verdict.Reason, verdict.Message = v1alpha1.ReasonInUse, health.Count(connections, "open connection")+", the latest from "+usage.Source
+		verdict.Reason = v1alpha1.ReasonInUse
+		verdict.Message = health.Count(connections, "open connection") + ", the latest from " + usage.Source
 	} else if usage.Source != "" {
 		verdict.Message += "; last used by " + usage.Source
 	}

@@ -15,7 +15,10 @@ import (
 )
 
 var (
-	wakes = prometheus.NewCounterVec(prometheus.CounterOpts{Name: "dormouse_wakes_total", Help: "Wakes, by kind and cause."}, []string{"kind", "cause"})
+	wakes = prometheus.NewCounterVec(
+		prometheus.CounterOpts{Name: "dormouse_wakes_total", Help: "Wakes, by kind and cause."},
+		[]string{"kind", "cause"},
+	)
 
 	byPlace     = []string{"kind", "namespace"}
 	targetsDesc = prometheus.NewDesc("dormouse_targets", "Objects in each state.", append(byPlace, "state"), nil)
@@ -53,7 +56,8 @@ func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 		description            *prometheus.Desc
 		kind, namespace, state string
 	}
-	sums, now := map[series]float64{}, time.Now()
+	sums := map[series]float64{}
+	now := time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	for _, empty := range c.Lists {
@@ -64,7 +68,9 @@ func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 		}
 		_ = meta.EachListItem(list, func(item runtime.Object) error {
 			target := item.(v1alpha1.Sleepable)
-			kind, namespace, status := children.KindOf(target), target.GetNamespace(), target.GetPowerStatus()
+			kind := children.KindOf(target)
+			namespace := target.GetNamespace()
+			status := target.GetPowerStatus()
 			if status.State != "" {
 				sums[series{targetsDesc, kind, namespace, string(status.State)}]++
 			}

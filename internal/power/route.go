@@ -42,8 +42,10 @@ func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.Wa
 	route = &v1alpha1.WakeRoute{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
 	route.Spec.Gate = v1alpha1.Gate{Phase: v1alpha1.PhaseAwake, LastWake: target.GetPowerStatus().LastWake}
 	// If the WakeRoute was deleted while the object slept, recreate it as Asleep from the object's status.
-	if awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); awake != nil && target.GetPowerStatus().State == v1alpha1.StateAsleep {
-		route.Spec.Phase, route.Spec.Sleep = v1alpha1.PhaseAsleep, &v1alpha1.Sleep{Reason: awake.Reason, Message: awake.Message}
+	awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake)
+	if awake != nil && target.GetPowerStatus().State == v1alpha1.StateAsleep {
+		route.Spec.Phase = v1alpha1.PhaseAsleep
+		route.Spec.Sleep = &v1alpha1.Sleep{Reason: awake.Reason, Message: awake.Message}
 	}
 	return route, nil
 }
@@ -56,7 +58,10 @@ func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpe
 		return spec
 	}
 	sleep := cmp.Or(subject.spec.Sleep, &v1alpha1.SleepSpec{})
-	spec.Target, spec.Service, spec.Backend, spec.AllowFrom = RefOf(subject.target), subject.Service, subject.Backend, subject.allowFrom()
+	spec.Target = RefOf(subject.target)
+	spec.Service = subject.Service
+	spec.Backend = subject.Backend
+	spec.AllowFrom = subject.allowFrom()
 	spec.HoldTimeout = v1alpha1.Duration(HoldTimeout(subject.target).String())
 	spec.Ports = slices.Clone(subject.Ports)
 	for i, port := range spec.Ports {
@@ -68,7 +73,12 @@ func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpe
 	return spec
 }
 
-func (g *Governor) saveRoute(ctx context.Context, target v1alpha1.Sleepable, route *v1alpha1.WakeRoute, spec v1alpha1.WakeRouteSpec) (err error) {
+func (g *Governor) saveRoute(
+	ctx context.Context,
+	target v1alpha1.Sleepable,
+	route *v1alpha1.WakeRoute,
+	spec v1alpha1.WakeRouteSpec,
+) (err error) {
 	route.Spec = *spec.DeepCopy()
 	g.Client.Of(target).Mark(route, children.Policy{})
 	if route.UID == "" {

@@ -37,7 +37,8 @@ type Seen struct {
 // Each step must be stored, with an optimistic lock, before anything acts on it.
 func Step(gate v1alpha1.Gate, in Inputs, seen Seen) (v1alpha1.Gate, Decision) {
 	wake := pendingWake(gate, seen)
-	if in.Sleep = gate.Sleep; wake != nil {
+	in.Sleep = gate.Sleep
+	if wake != nil {
 		in.Sleep = nil
 	}
 	decision := Decide(in)
@@ -48,7 +49,8 @@ func Step(gate v1alpha1.Gate, in Inputs, seen Seen) (v1alpha1.Gate, Decision) {
 	switch {
 	case decision.Mode == Stopped:
 		if gate.Phase != v1alpha1.PhaseStopped {
-			gate.Phase, gate.Sleep = v1alpha1.PhaseStopped, in.Sleep
+			gate.Phase = v1alpha1.PhaseStopped
+			gate.Sleep = in.Sleep
 			gate.Epoch++
 		}
 	case decision.Mode == Asleep:
@@ -67,7 +69,8 @@ func Step(gate v1alpha1.Gate, in Inputs, seen Seen) (v1alpha1.Gate, Decision) {
 	case wake != nil || !decision.MaySleep || seen.Answer == Busy:
 		gate.Phase = v1alpha1.PhaseAwake
 	case seen.Answer == Idle:
-		gate.Phase, gate.Retired = v1alpha1.PhaseAsleep, nil
+		gate.Phase = v1alpha1.PhaseAsleep
+		gate.Retired = nil
 		gate.Sleep = &v1alpha1.Sleep{Reason: v1alpha1.ReasonIdle, Message: "unused for " + string(in.Spec.Sleep.After)}
 		if request := in.Status.SleepRequest; request != nil {
 			gate.Sleep = &v1alpha1.Sleep{Reason: v1alpha1.ReasonSleepRequested, Message: "put to sleep by " + request.Actor}

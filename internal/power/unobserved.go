@@ -58,7 +58,14 @@ func (g *Governor) unobservedServices(ctx context.Context, subject Subject) ([]s
 	var names []string
 	for pair := range pairs {
 		var services corev1.ServiceList
-		err := g.Client.List(ctx, &services, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(namespace), client.MatchingFields{selectorIndex: pair})
+		err := g.Client.List(
+			ctx,
+			&services,
+			kube.Unsynced,
+			client.UnsafeDisableDeepCopy,
+			client.InNamespace(namespace),
+			client.MatchingFields{selectorIndex: pair},
+		)
 		if err != nil {
 			return nil, health.Unobserved("Services", err)
 		}

@@ -31,7 +31,8 @@ func (r *Request) entry(now time.Time, length time.Duration) v1alpha1.Override {
 // With a Length, every suspension holds again once that has run out. With none, the actor's own suspension ends,
 // and target is held for its idle time or, if it is still suspended, until a Resume.
 func (r *Request) Wake(target v1alpha1.Sleepable, now time.Time) (held bool) {
-	spec, status := target.GetPowerSpec(), target.GetPowerStatus()
+	spec := target.GetPowerSpec()
+	status := target.GetPowerStatus()
 	length := r.Length
 	if length == 0 {
 		status.Suspended = Release(status.Suspended, r.Actor)
@@ -69,9 +70,11 @@ func (r *Request) Resume(target v1alpha1.Sleepable, everyone bool) (wasWoken boo
 
 // Sleep asks for a sleep now, and fails if something rules that out.
 func (r *Request) Sleep(target v1alpha1.Sleepable, now time.Time) error {
-	spec, status := target.GetPowerSpec(), target.GetPowerStatus()
+	spec := target.GetPowerSpec()
+	status := target.GetPowerStatus()
 	if spec.Sleep == nil {
-		return fmt.Errorf("%s has no spec.sleep, so nothing would wake it; add that, or run: dormouse suspend %s", NameOf(target), target.GetName())
+		return fmt.Errorf("%s has no spec.sleep, so nothing would wake it; add that, or run: dormouse suspend %s",
+			NameOf(target), target.GetName())
 	}
 	status.Woken = Release(status.Woken, r.Actor)
 	status.SleepRequest = &v1alpha1.SleepRequest{Actor: r.Actor}
@@ -119,7 +122,9 @@ func Slept(target v1alpha1.Sleepable) (done bool, err error) {
 	if reason := AwakeReason(target); !hasClients || reason != v1alpha1.ReasonInUse && reason != v1alpha1.ReasonUnused {
 		return false, fmt.Errorf("the sleep of %s was called off: %s", NameOf(target), WhyAwake(target))
 	}
-	return false, fmt.Errorf("the sleep was called off: %s; a waiting client always wins, so to keep clients out, run: dormouse suspend %s", Summary(target), target.GetName())
+	return false, fmt.Errorf(
+		"the sleep was called off: %s; a waiting client always wins, so to keep clients out, run: dormouse suspend %s",
+		Summary(target), target.GetName())
 }
 
 // AwakeReason returns the reason of target's Awake condition, or "".

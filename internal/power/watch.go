@@ -68,8 +68,10 @@ func wakesFirst(kind string) handler.EventHandler {
 
 // asksForAnything passes over the controller's own writes of status.
 func asksForAnything(update event.UpdateEvent) bool {
-	before, after := update.ObjectOld.(v1alpha1.Sleepable), update.ObjectNew.(v1alpha1.Sleepable)
-	was, is := before.GetPowerStatus(), after.GetPowerStatus()
+	before := update.ObjectOld.(v1alpha1.Sleepable)
+	after := update.ObjectNew.(v1alpha1.Sleepable)
+	was := before.GetPowerStatus()
+	is := after.GetPowerStatus()
 	return after.GetGeneration() != after.GetCommonStatus().ObservedGeneration || is.SleepRequest != nil ||
 		before.GetAnnotations()[v1alpha1.AnnotationRestoreState] != after.GetAnnotations()[v1alpha1.AnnotationRestoreState] ||
 		!equality.Semantic.DeepEqual(before.GetOwnerReferences(), after.GetOwnerReferences()) ||

@@ -17,7 +17,10 @@ func TestAWakeJumpsTheBacklog(t *testing.T) {
 	queue.Add(ctrl.Request{NamespacedName: client.ObjectKey{Name: "backlog"}})
 	for name, requested := range map[string]int64{"woken long ago": 1, "waited for": 2} {
 		route := &v1alpha1.WakeRoute{
-			Spec:   v1alpha1.WakeRouteSpec{Gate: v1alpha1.Gate{Phase: v1alpha1.PhaseAsleep, Epoch: 2}, Target: v1alpha1.TargetRef{Kind: "Application", Name: name}},
+			Spec: v1alpha1.WakeRouteSpec{
+				Gate:   v1alpha1.Gate{Phase: v1alpha1.PhaseAsleep, Epoch: 2},
+				Target: v1alpha1.TargetRef{Kind: "Application", Name: name},
+			},
 			Status: v1alpha1.WakeRouteStatus{WakeRequest: &v1alpha1.WakeRequest{Epoch: requested}},
 		}
 		wakesFirst("Application").Update(t.Context(), event.UpdateEvent{ObjectOld: route, ObjectNew: route}, queue)

@@ -22,7 +22,8 @@ func LoadZone(field, name string) (*time.Location, *health.Problem) {
 	}
 	zone, err := time.LoadLocation(name)
 	if err != nil || zone == time.Local {
-		return nil, health.Stalled(v1alpha1.ReasonInvalidTimeZone, "%s: %q is not a time zone; use an IANA name such as Europe/Berlin", field, name)
+		return nil, health.Stalled(v1alpha1.ReasonInvalidTimeZone, "%s: %q is not a time zone; use an IANA name such as Europe/Berlin",
+			field, name)
 	}
 	zones.Store(name, zone)
 	return zone, nil
@@ -46,7 +47,8 @@ func windowAt(window v1alpha1.Window, now time.Time) (open bool, untilEdge time.
 		if len(window.Days) > 0 && !slices.Contains(window.Days, weekday) {
 			continue
 		}
-		start, end := at(day, window.Start), at(day, window.End)
+		start := at(day, window.Start)
+		end := at(day, window.End)
 		if window.End <= window.Start {
 			end = at(day+1, window.End)
 		}

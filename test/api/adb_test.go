@@ -46,7 +46,8 @@ func (p *phone) entrance(replica int) netip.AddrPort {
 func (p *phone) boot(device adbd.Device) {
 	p.T.Helper()
 	address := sandbox.NextAddress()
-	device.Shell, p.listener = "/bin/sh", listen(p.Space, address, 5555)
+	device.Shell = "/bin/sh"
+	p.listener = listen(p.Space, address, 5555)
 	go device.Serve(p.listener)
 	p.Must(plane.MarkRunning(p.Ctx, devicePod(p.Space, "pixel", "device"), address))
 }
@@ -75,7 +76,8 @@ func (p *phone) devices() string { return p.Text(kit.Output(p.adb.Command(p.Ctx,
 func TestAnyReplicaAnswersForASleepingDevice(t *testing.T) {
 	p := newPhone(t, "2s")
 	p.boot(adbd.Device{})
-	first, second := p.entrance(0), p.entrance(1)
+	first := p.entrance(0)
+	second := p.entrance(1)
 	p.AwaitReady("redroidinstance/pixel", "Booted")
 	p.Must(p.adb.Connect(p.Ctx, first.String()))
 	p.Contains(p.Text(p.shell(first, "sleep 6; echo done")()), "done")
@@ -149,7 +151,8 @@ func TestMalformedADBClosesOnlyItsOwnConnection(t *testing.T) {
 	bystander := p.shell(serial, "sleep 2; echo unharmed")
 
 	hello := adb.Greeting{Version: adb.VersionNoChecksums, MaxPayload: adb.MaxPayload, Banner: "host::"}.Message().Bytes()
-	before, cases := refusals(p.Space, "malformed"), map[string][]byte{
+	before := refusals(p.Space, "malformed")
+	cases := map[string][]byte{
 		"not ADB":           []byte("GET / HTTP/1.1\r\nHost: pixel\r\n\r\n"),
 		"no greeting":       adb.Message{Command: adb.Open, Arg0: 1}.Bytes(),
 		"a huge greeting":   adb.Header{Command: adb.Connect, Length: 1 << 30}.Append(nil),

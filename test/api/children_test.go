@@ -47,7 +47,11 @@ func TestAChangeOfTypeRemovesOnlyOurChildren(t *testing.T) {
 	// A copy that somebody made has all of our marks but the UID.
 	var copied appsv1.Deployment
 	s.Must(s.Get(s.Ctx, s.Key("work"), &copied))
-	copied.Name, copied.UID, copied.ResourceVersion, copied.OwnerReferences, copied.Spec.Replicas = "copy", "", "", nil, new(int32(0))
+	copied.Name = "copy"
+	copied.UID = ""
+	copied.ResourceVersion = ""
+	copied.OwnerReferences = nil
+	copied.Spec.Replicas = new(int32(0))
 	s.Must(s.Create(s.Ctx, &copied))
 
 	s.App("work", cronJob+", "+volume)
@@ -107,10 +111,12 @@ func TestStrangersAreLeftAlone(t *testing.T) {
 	s.AwaitField("application/web", ".status.deploymentRef.name", "web")
 
 	s.App("web", "image: web, port: 80, sleep: {}")
-	s.Contains(s.AwaitReason("web", v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), "Service web already exists", "dormouse.dev/owner=Application/web")
+	s.Contains(s.AwaitReason("web", v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), "Service web already exists",
+		"dormouse.dev/owner=Application/web")
 	s.AwaitField("wakeroute/application-web", ".status.conditions[0].status", "True")
 	s.Must(s.FieldIs("service/web", ".metadata.resourceVersion", version)())
-	if slices := s.Kube("get", "endpointslices", "-l", "endpointslice.kubernetes.io/managed-by=dormouse.dev", "-o", "name"); slices != "" {
+	slices := s.Kube("get", "endpointslices", "-l", "endpointslice.kubernetes.io/managed-by=dormouse.dev", "-o", "name")
+	if slices != "" {
 		t.Errorf("a slice of ours takes the stranger's traffic: %s", slices)
 	}
 
@@ -130,7 +136,8 @@ func TestChildrenAreRepairedAndOthersFieldsKept(t *testing.T) {
 	ports := "service: {type: NodePort, ports: [{port: 53}, {port: 53, protocol: UDP}]}"
 	s.App("web", "image: web, env: [{name: A, value: a}, {name: B, value: b}], "+ports)
 	app := s.Await("web", func(app *v1alpha1.Application) bool { return app.Status.Address != "" })
-	nodePorts, uid := s.Text(s.Field("service/web", ".spec.ports[*].nodePort")), s.Text(s.Field("service/web", ".metadata.uid"))
+	nodePorts := s.Text(s.Field("service/web", ".spec.ports[*].nodePort"))
+	uid := s.Text(s.Field("service/web", ".metadata.uid"))
 
 	s.Kube("rollout", "restart", "deployment/web")
 	s.Kube("set", "image", "deployment/web", "app=tampered")
@@ -182,7 +189,8 @@ func TestChildrenThatAreOrphanedStay(t *testing.T) {
 
 func TestClaimRetention(t *testing.T) {
 	s := shared(t)
-	s.App("kept", `deploymentConfig: {mountPath: /data, persistentVolumeClaim: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}},
+	s.App("kept",
+		`deploymentConfig: {mountPath: /data, persistentVolumeClaim: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}},
 		deployment: {replicas: 2, template: {spec: {initContainers: [{name: init, image: web}],
 			containers: [{name: main, image: web, volumeMounts: [{name: kept, mountPath: /old, subPath: part}]}]}}}}`)
 	s.AwaitField("deployment/kept", ".spec.template.spec.initContainers[0].volumeMounts[0].mountPath", "/data")
@@ -193,7 +201,13 @@ func TestClaimRetention(t *testing.T) {
 		}
 		return nil
 	})
-	s.Kube("patch", "app/kept", "--type=merge", "-p", `{"spec":{"deploymentConfig":{"persistentVolumeClaim":{"accessModes":["ReadWriteMany"]}}}}`)
+	s.Kube(
+		"patch",
+		"app/kept",
+		"--type=merge",
+		"-p",
+		`{"spec":{"deploymentConfig":{"persistentVolumeClaim":{"accessModes":["ReadWriteMany"]}}}}`,
+	)
 	s.Contains(s.AwaitReason("kept", v1alpha1.ConditionStalled, v1alpha1.ReasonClaimImmutable), "accessModes")
 	s.Kube("delete", "app", "kept", "--cascade=foreground")
 	s.Must(s.FieldIs("persistentvolumeclaim/kept", ".metadata.deletionTimestamp", "")())

@@ -25,7 +25,8 @@ func TestClientsThatGaveUpLoseTheirPlaces(t *testing.T) {
 	web := asleep(s, "web", "image: web, port: 80, sleep: {after: 1h, ports: [{port: 80, http: true}]}")
 	plain := asleep(s, "plain", sleeper)
 
-	reset, closed := from.send(plain, "hi"), from.send(web, "POST /pay HTTP/1.0\n")
+	reset := from.send(plain, "hi")
+	closed := from.send(web, "POST /pay HTTP/1.0\n")
 	awaitHeld(s, 2)
 	s.Must(reset.Conn.(*net.TCPConn).SetLinger(0))
 	s.Must(reset.Close())
@@ -62,7 +63,10 @@ func TestClientsThatGaveUpLoseTheirPlaces(t *testing.T) {
 func startingPod(s *kit.Space, node string, lifecycle *corev1.Lifecycle) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, GenerateName: "starting-"},
-		Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "main", Image: "never-run", Lifecycle: lifecycle}}},
+		Spec: corev1.PodSpec{
+			NodeName:   node,
+			Containers: []corev1.Container{{Name: "main", Image: "never-run", Lifecycle: lifecycle}},
+		},
 	}
 	s.Must(s.Create(s.Ctx, pod))
 	return pod
@@ -72,7 +76,8 @@ func TestAClientWaitsForAsLongAsAnAllowedPodIsStarting(t *testing.T) {
 	s := shared(t)
 	s.App("web", sleeper)
 	runEcho(s, "web")
-	to, pod := entrance(s, "web", 0), startingPod(s, "slow", nil)
+	to := entrance(s, "web", 0)
+	pod := startingPod(s, "slow", nil)
 	early := caller{s, sandbox.NextAddress()}
 	sent := early.send(to, "hi")
 	s.Throughout(5*time.Second, s.FieldIs("wakeroute/application-web", ".status.refusals", ""))

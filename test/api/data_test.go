@@ -80,12 +80,15 @@ func TestAClientIsHeldWhileTheOldPodEnds(t *testing.T) {
 func workloadYAML(kind, fields, podFields string) string {
 	return fmt.Sprintf(`---
 {apiVersion: apps/v1, kind: %s, metadata: {name: theirs}, spec: {%s selector: {matchLabels: {app: theirs}},
-  template: {metadata: {labels: {app: theirs}}, spec: {%s containers: [{name: main, image: web, ports: [{containerPort: 80}]}]}}}}`, kind, fields, podFields)
+  template: {metadata: {labels: {app: theirs}}, spec: {%s containers: [{name: main, image: web, ports: [{containerPort: 80}]}]}}}}`,
+		kind, fields, podFields)
 }
 
 func TestAStatefulSetThatDeletesItsClaimsIsNeverScaledDown(t *testing.T) {
 	s := shared(t)
-	s.Apply(workloadYAML("StatefulSet", "volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}],", ""))
+	s.Apply(workloadYAML("StatefulSet",
+		"volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}],",
+		""))
 	s.Text(s.Run("adopt", "statefulset/theirs", "--after=1h"))
 	entrance(s, "theirs", 0)
 	s.Kube("patch", "statefulset/theirs", "-p", `{"spec":{"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Delete"}}}`)
@@ -148,7 +151,17 @@ func TestARetainedClaimHasNoLabelByWhichArgoCDPrunes(t *testing.T) {
 func TestAnEnvironmentThatIsKeptInGitIsStoppedAndNotWiped(t *testing.T) {
 	s := withMaker(shared(t))
 	s.Apply(shopYAML("", appMember("db", "", "image: web, "+volume)))
-	s.Text(s.Kubectl(s.Ctx, kit.ObjectYAML("Environment", "pr", ofShop+", ttl: 6s"), "-n", s.Name, "apply", "--server-side", "--field-manager=kustomize-controller", "-f", "-"))
+	s.Text(s.Kubectl(
+		s.Ctx,
+		kit.ObjectYAML("Environment", "pr", ofShop+", ttl: 6s"),
+		"-n",
+		s.Name,
+		"apply",
+		"--server-side",
+		"--field-manager=kustomize-controller",
+		"-f",
+		"-",
+	))
 	s.AwaitField("application/pr-db", ".status.persistentVolumeClaimRef.name", "pr-db")
 	s.AwaitField("environment/pr", ".status.state", "Stopped")
 	s.AwaitText("environment/pr", `.status.conditions[?(@.type=="Expiring")]`, "KeptInGit", "Flux")

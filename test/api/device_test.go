@@ -57,7 +57,8 @@ func boot(s *kit.Space, device, role string) {
 func endPod(s *kit.Space, pod *corev1.Pod, phase corev1.PodPhase, reason string) {
 	s.T.Helper()
 	before := pod.DeepCopy()
-	pod.Status.Phase, pod.Status.Reason = phase, reason
+	pod.Status.Phase = phase
+	pod.Status.Reason = reason
 	s.Must(s.Status().Patch(s.Ctx, pod, client.MergeFrom(before)))
 }
 
@@ -83,7 +84,8 @@ func TestADevicesPodFollowsItsSpecAndIsReplaced(t *testing.T) {
 	s.Must(s.FieldIs("pod/"+first.Name, ".metadata.uid", uid)())
 
 	// Beside a policy of the user's, ours would only widen it.
-	s.Apply("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}, policyTypes: [Ingress]}}")
+	s.Apply(
+		"{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}, policyTypes: [Ingress]}}")
 	s.Gone("redroid-pixel", &networkingv1.NetworkPolicy{})
 
 	s.Device("pixel", "index: 5, diffDataPVC: later")
@@ -95,7 +97,9 @@ func TestAClaimThatCannotHoldALayerIsReported(t *testing.T) {
 	s := android(t)
 	s.Device("pixel", "index: 0")
 	s.Kube("patch", "pod", devicePod(s, "pixel", "device").Name, "--subresource=status", "-p",
-		fmt.Sprintf(`{"status":{"initContainerStatuses":[{"name":"check-layer","image":"x","imageID":"x","state":{"terminated":{"exitCode":%d}}}]}}`, redroid.ExitNoOverlay))
+		fmt.Sprintf(
+			`{"status":{"initContainerStatuses":[{"name":"check-layer","image":"x","imageID":"x","state":{"terminated":{"exitCode":%d}}}]}}`,
+			redroid.ExitNoOverlay))
 	s.AwaitReady("redroidinstance/pixel", v1alpha1.ReasonLayerUnsupported, "redroid-data-diff-pvc", "not NFS")
 }
 
@@ -136,7 +140,8 @@ func TestNoTwoDevicesGetOneLayer(t *testing.T) {
 	}
 	s.Apply(strings.Join(rivals, "---\n"))
 	s.Eventually(func() error {
-		if states := s.Kube("get", "devices", "-o", "wide"); strings.Count(states, "is taken by the device vying-") != 7 || len(devicePods(s, nil)) != 2 {
+		states := s.Kube("get", "devices", "-o", "wide")
+		if strings.Count(states, "is taken by the device vying-") != 7 || len(devicePods(s, nil)) != 2 {
 			return errors.New(states)
 		}
 		return nil
@@ -173,7 +178,9 @@ func TestTheBaseIsNeverWrittenWhileItIsRead(t *testing.T) {
 
 func TestAndroidGivesItsUsersNothingElse(t *testing.T) {
 	s := shared(t)
-	author, editor, waker := userWith(s, "author", "dormouse-edit"), userWith(s, "editor", "edit"), userWith(s, "waker", "dormouse-waker")
+	author := userWith(s, "author", "dormouse-edit")
+	editor := userWith(s, "editor", "edit")
+	waker := userWith(s, "waker", "dormouse-waker")
 	try := func(user client.Client, kind, spec string) error {
 		return kit.ApplyYAML(s.Ctx, user, s.Name, kit.ObjectYAML(kind, "try", spec), client.DryRunAll)
 	}
@@ -182,7 +189,10 @@ func TestAndroidGivesItsUsersNothingElse(t *testing.T) {
 	s.Eventually(func() error { return try(author, "RedroidInstance", "index: 0") })
 	s.Refused(try(editor, "RedroidInstance", "index: 0, image: redroid/redroid-not:1"), "administrator's list")
 	s.Refused(try(editor, "RedroidInstance", "index: 0, image: "+kit.StandInImage+"0"), "administrator's list")
-	s.Refused(try(author, "RedroidInstance", "index: 0, extraEnv: [{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}]"), "Secrets that you cannot read")
+	s.Refused(
+		try(author, "RedroidInstance", "index: 0, extraEnv: [{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}]"),
+		"Secrets that you cannot read",
+	)
 	s.Refused(try(author, "RedroidInstance", "index: 0, service: {type: NodePort}, allowFrom: [{cidr: 10.0.0.0/8}]"), "open a port")
 
 	s.Must(try(author, "RedroidTask", onPixel+tool))
@@ -199,11 +209,16 @@ func TestAndroidGivesItsUsersNothingElse(t *testing.T) {
 	s.Refused(try(tasker, "RedroidTask", onPixel+tool), "redroidinstances/connect")
 
 	jobber := userWith(s, "jobber", "{apiGroups: [dormouse.dev, batch], resources: [applications, jobs], verbs: [list, create, patch]}")
-	s.Refused(kit.ApplyYAML(s.Ctx, jobber, s.Name, `{apiVersion: batch/v1, kind: Job, metadata: {name: forged, labels: {dormouse.dev/task-device: pixel}},
-  spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: web}]}}}}`), "a Job with this label")
+	s.Refused(
+		kit.ApplyYAML(s.Ctx, jobber, s.Name,
+			`{apiVersion: batch/v1, kind: Job, metadata: {name: forged, labels: {dormouse.dev/task-device: pixel}},
+  spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: web}]}}}}`),
+		"a Job with this label",
+	)
 
 	// Pod Security is off here, and still nobody else gets a privileged pod, nor the device's own.
-	pod := "{apiVersion: v1, kind: Pod, metadata: {name: mine}, spec: {containers: [{name: c, image: web, securityContext: {privileged: %t}}]}}"
+	pod := "{apiVersion: v1, kind: Pod, metadata: {name: mine}, spec: {containers: [{name: c, image: web, securityContext: " +
+		"{privileged: %t}}]}}"
 	s.Must(kit.ApplyYAML(s.Ctx, editor, s.Name, fmt.Sprintf(pod, false), client.DryRunAll))
 	s.Refused(kit.ApplyYAML(s.Ctx, editor, s.Name, fmt.Sprintf(pod, true), client.DryRunAll), "only devices")
 	s.Device("pixel", "index: 0")

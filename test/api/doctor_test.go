@@ -30,13 +30,24 @@ func TestTheDoctorSaysWhatToMend(t *testing.T) {
 		}
 	}
 	// This control plane has no node, so the chart's own pods never start.
-	examine(false, "ok +kinds", "ok +policies", "ok +leader", "ok +sleep", "warning +servers", "warning +tunnel", "warning +storage", `\w+ +binder`,
-		"warning +objects +application/web: Service web already exists.*\n +see: kubectl describe application/web -n "+s.Name)
+	examine(
+		false,
+		"ok +kinds",
+		"ok +policies",
+		"ok +leader",
+		"ok +sleep",
+		"warning +servers",
+		"warning +tunnel",
+		"warning +storage",
+		`\w+ +binder`,
+		"warning +objects +application/web: Service web already exists.*\n +see: kubectl describe application/web -n "+s.Name,
+	)
 
 	var binding admissionv1.ValidatingAdmissionPolicyBinding
 	s.Must(plane.Get(s.Ctx, client.ObjectKey{Name: "dormouse-status"}, &binding))
 	unenforced := &admissionv1.ValidatingAdmissionPolicyBinding{Spec: binding.Spec}
-	unenforced.Name, unenforced.Spec.PolicyName = "dormouse-lost", "dormouse-lost"
+	unenforced.Name = "dormouse-lost"
+	unenforced.Spec.PolicyName = "dormouse-lost"
 	s.Must(plane.Create(s.Ctx, unenforced))
 	defer func() { s.Must(plane.Delete(s.Ctx, unenforced)) }()
 	examine(true, "failure +policies .*: dormouse-lost\n +run: dormouse install")

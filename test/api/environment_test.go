@@ -22,7 +22,8 @@ const (
 		"annotations": {"example.com/sign-in": "required"}, "ingress": {"className": "public", "tlsSecretName": "*-tls"}}`
 
 	ofShop    = "template: shop, serviceAccountName: maker"
-	memberJob = "object: {apiVersion: batch/v1, kind: Job, spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: 'seed:${{ parameters.tag }}'}]}}}}"
+	memberJob = "object: {apiVersion: batch/v1, kind: Job, spec: {template: {spec: {restartPolicy: Never, containers: [{name: " +
+		"main, image: 'seed:${{ parameters.tag }}'}]}}}}"
 )
 
 func appMember(name, fields, spec string) string {
@@ -36,17 +37,33 @@ func configMember(name, data string) string {
 // withMaker returns a namespace whose service account maker has the role edit.
 func withMaker(s *kit.Space) *kit.Space {
 	s.T.Helper()
-	s.Apply("{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: maker}, roleRef: {kind: ClusterRole, name: edit}, subjects: [{kind: ServiceAccount, name: maker}]}")
+	s.Apply(
+		"{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: maker}, roleRef: {kind: ClusterRole, name: " +
+			"edit}, subjects: [{kind: ServiceAccount, name: maker}]}")
 	s.Eventually(func() error {
-		_, err := s.Kubectl(s.Ctx, "", "auth", "can-i", "create", "applications", "-n", s.Name, "--as=system:serviceaccount:"+s.Name+":maker")
+		_, err := s.Kubectl(
+			s.Ctx,
+			"",
+			"auth",
+			"can-i",
+			"create",
+			"applications",
+			"-n",
+			s.Name,
+			"--as=system:serviceaccount:"+s.Name+":maker",
+		)
 		return err
 	})
 	return s
 }
 
 func shopYAML(fields string, members ...string) string {
-	return kit.ObjectYAML("EnvironmentTemplate", "shop", "serviceAccountName: maker, parameters: [{name: tag, default: v1}, {name: size, type: integer, default: 1}], "+
-		fields+" members: ["+strings.Join(members, ", ")+"]")
+	return kit.ObjectYAML(
+		"EnvironmentTemplate",
+		"shop",
+		"serviceAccountName: maker, parameters: [{name: tag, default: v1}, {name: size, type: integer, default: 1}], "+
+			fields+" members: ["+strings.Join(members, ", ")+"]",
+	)
 }
 
 func awaitMembers(s *kit.Space, want string) {
@@ -58,7 +75,13 @@ func finishJob(s *kit.Space, name string) {
 	s.T.Helper()
 	s.Eventually(func() error {
 		var pods corev1.PodList
-		s.Must(s.List(s.Ctx, &pods, client.InNamespace(s.Name), client.MatchingLabels{batchv1.JobNameLabel: name}, client.MatchingFields{"status.phase": "Pending"}))
+		s.Must(s.List(
+			s.Ctx,
+			&pods,
+			client.InNamespace(s.Name),
+			client.MatchingLabels{batchv1.JobNameLabel: name},
+			client.MatchingFields{"status.phase": "Pending"},
+		))
 		if len(pods.Items) == 0 {
 			return fmt.Errorf("the Job %s has no new pod", name)
 		}
@@ -69,10 +92,18 @@ func finishJob(s *kit.Space, name string) {
 
 func TestAnEnvironmentRollsOutInOrderAndKeepsDataToItsEnd(t *testing.T) {
 	s := withMaker(shared(t))
-	db, seed := appMember("db", "", "image: db, port: 80, storage: {mountPath: /data, size: 1Gi}"), "{name: seed, needs: [db], "+memberJob+"}"
-	files := "{name: files, object: {apiVersion: v1, kind: PersistentVolumeClaim, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}}"
+	db := appMember("db", "", "image: db, port: 80, storage: {mountPath: /data, size: 1Gi}")
+	seed := "{name: seed, needs: [db], " + memberJob + "}"
+	files := "{name: files, object: {apiVersion: v1, kind: PersistentVolumeClaim, spec: {accessModes: [ReadWriteOnce], resources: " +
+		"{requests: {storage: 1Gi}}}}}"
 	web := `image: 'web:${{ parameters.tag }}', port: 80, replicas: '${{ parameters.size }}'`
-	s.Apply(shopYAML("", appMember("web", "needs: [seed], share: {},", web+`, env: [{name: DB, value: '${{ members.db.address }}'}]`), seed, db, files))
+	s.Apply(shopYAML(
+		"",
+		appMember("web", "needs: [seed], share: {},", web+`, env: [{name: DB, value: '${{ members.db.address }}'}]`),
+		seed,
+		db,
+		files,
+	))
 	s.Object("Environment", "pr", ofShop)
 
 	s.AwaitReady("environment/pr", v1alpha1.ReasonRollingOut, "member db")
@@ -86,7 +117,8 @@ func TestAnEnvironmentRollsOutInOrderAndKeepsDataToItsEnd(t *testing.T) {
 	host := s.Text(s.Field("ingress/pr-web", ".spec.rules[0].host"))
 	s.Contains(host, "pr-web-", ".preview.example.com")
 	s.AwaitField("environment/pr", ".status.address", "https://"+host)
-	s.AwaitText("ingress/pr-web", "@", `"example.com/sign-in":"required"`, `"ingressClassName":"public"`, `"secretName":"pr-web-tls"`, `"service":{"name":"pr-web","port":{"number":80}}`)
+	s.AwaitText("ingress/pr-web", "@", `"example.com/sign-in":"required"`,
+		`"ingressClassName":"public"`, `"secretName":"pr-web-tls"`, `"service":{"name":"pr-web","port":{"number":80}}`)
 
 	// A new parameter runs the Job again, and only then reaches what needs it.
 	s.Object("Environment", "pr", ofShop+", parameters: {tag: v2}")
@@ -119,9 +151,12 @@ func TestAnEnvironmentRollsOutInOrderAndKeepsDataToItsEnd(t *testing.T) {
 
 func TestMembersSleepAndWakeTogether(t *testing.T) {
 	s := withMaker(shared(t))
-	from, tier := newCaller(s), "image: web, port: 80"
+	from := newCaller(s)
+	tier := "image: web, port: 80"
 	s.Apply(shopYAML("sleep: {after: 1h},",
-		appMember("db", "", tier+", sleep: {after: 1s}"), appMember("api", "needs: [db],", tier), appMember("web", "needs: [api], share: {waitingPage: true},", tier)))
+		appMember("db", "", tier+", sleep: {after: 1s}"),
+		appMember("api", "needs: [db],", tier),
+		appMember("web", "needs: [api], share: {waitingPage: true},", tier)))
 	s.Object("Environment", "pr", ofShop)
 	runAll := func() {
 		for _, name := range []string{"pr-db", "pr-api", "pr-web"} {
@@ -141,7 +176,8 @@ func TestMembersSleepAndWakeTogether(t *testing.T) {
 	s.AwaitReady("environment/pr", v1alpha1.ReasonMembersReady)
 
 	// All three are asked for before any has a pod that could call the next. Only the browser is let go meanwhile.
-	script, browser := from.send(door, "GET / HTTP/1.1\r\nHost: shop\r\nAccept: */*\r\n\r"), from.send(door, "GET / HTTP/1.1\r\nHost: shop\r\nAccept: text/html\r\n\r")
+	script := from.send(door, "GET / HTTP/1.1\r\nHost: shop\r\nAccept: */*\r\n\r")
+	browser := from.send(door, "GET / HTTP/1.1\r\nHost: shop\r\nAccept: text/html\r\n\r")
 	awaitMembers(s, "db=Waking api=Waking web=Waking web.share=Created")
 	s.AwaitText("environment/pr", ".status.why", "connection from "+s.Name+"/caller-")
 	s.Contains(s.Text(browser.all()), "503 Service Unavailable", "Content-Type: text/html", `http-equiv="refresh"`)
@@ -170,20 +206,52 @@ func TestBadInputLeavesMembersAlone(t *testing.T) {
 	s.Apply(shopYAML("", good))
 	s.Object("Environment", "pr", ofShop)
 	s.AwaitReady("environment/pr", v1alpha1.ReasonMembersReady)
-	untouched := s.FieldIs("configmap/pr-settings", ".metadata.resourceVersion", s.Text(s.Field("configmap/pr-settings", ".metadata.resourceVersion")))
+	untouched := s.FieldIs(
+		"configmap/pr-settings",
+		".metadata.resourceVersion",
+		s.Text(s.Field("configmap/pr-settings", ".metadata.resourceVersion")),
+	)
 	s.Apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: pr-theirs}}")
 
 	// Each edit would also change the member that is there.
 	for _, c := range []struct{ member, reason, message string }{
-		{appMember("a", "needs: [b],", "image: a") + "," + appMember("b", "needs: [a],", "image: b"), v1alpha1.ReasonInvalidTemplate, "a needs b needs a"},
-		{appMember("web", "", "image: '${{ parameters.tga }}'"), v1alpha1.ReasonInvalidTemplate, "member web: spec.image: there is no ${{ parameters.tga }}"},
+		{
+			appMember("a", "needs: [b],", "image: a") + "," + appMember("b", "needs: [a],", "image: b"),
+			v1alpha1.ReasonInvalidTemplate,
+			"a needs b needs a",
+		},
+		{
+			appMember("web", "", "image: '${{ parameters.tga }}'"),
+			v1alpha1.ReasonInvalidTemplate,
+			"member web: spec.image: there is no ${{ parameters.tga }}",
+		},
 		{appMember("web", "", "image: web, prot: 80"), v1alpha1.ReasonMemberInvalid, ".spec.prot: field not declared"},
 		{appMember("web", "", "image: web, port: 70000"), v1alpha1.ReasonMemberInvalid, "spec.port"},
-		{appMember("web", "", "job: {template: {spec: {hostPID: true, containers: [{name: a, image: a}]}}}"), v1alpha1.ReasonMemberForbidden, "access to the host"},
-		{"{name: quota, object: {apiVersion: v1, kind: ResourceQuota}}", v1alpha1.ReasonMemberForbidden, "give the service account maker that right"},
-		{"{name: space, object: {apiVersion: v1, kind: Namespace}}", v1alpha1.ReasonMemberInvalid, "member space: a Namespace belongs to no namespace"},
-		{"{name: odd, object: {apiVersion: example.com/v1, kind: Widget}}", v1alpha1.ReasonMemberInvalid, "member odd: this cluster has no kind Widget"},
-		{"{name: key, object: {apiVersion: v1, kind: Secret, stringData: {pin: 987654321}}}", v1alpha1.ReasonMemberInvalid, "member key: the Secret is not valid (check"},
+		{
+			appMember("web", "", "job: {template: {spec: {hostPID: true, containers: [{name: a, image: a}]}}}"),
+			v1alpha1.ReasonMemberForbidden,
+			"access to the host",
+		},
+		{
+			"{name: quota, object: {apiVersion: v1, kind: ResourceQuota}}",
+			v1alpha1.ReasonMemberForbidden,
+			"give the service account maker that right",
+		},
+		{
+			"{name: space, object: {apiVersion: v1, kind: Namespace}}",
+			v1alpha1.ReasonMemberInvalid,
+			"member space: a Namespace belongs to no namespace",
+		},
+		{
+			"{name: odd, object: {apiVersion: example.com/v1, kind: Widget}}",
+			v1alpha1.ReasonMemberInvalid,
+			"member odd: this cluster has no kind Widget",
+		},
+		{
+			"{name: key, object: {apiVersion: v1, kind: Secret, stringData: {pin: 987654321}}}",
+			v1alpha1.ReasonMemberInvalid,
+			"member key: the Secret is not valid (check",
+		},
 		{configMember("theirs", ""), v1alpha1.ReasonNameTaken, "member theirs: ConfigMap pr-theirs already exists"},
 	} {
 		s.Apply(shopYAML("", configMember("settings", "tag: changed"), c.member))
@@ -198,7 +266,13 @@ func TestBadInputLeavesMembersAlone(t *testing.T) {
 	}
 	s.Object("Environment", "pr", ofShop+", parameters: {tag: 1.10, size: big, colour: red}")
 	s.Apply(shopYAML("", good))
-	s.AwaitReady("environment/pr", v1alpha1.ReasonInvalidParameter, "tag must be a string", "size must be an integer", `no parameter "colour"`)
+	s.AwaitReady(
+		"environment/pr",
+		v1alpha1.ReasonInvalidParameter,
+		"tag must be a string",
+		"size must be an integer",
+		`no parameter "colour"`,
+	)
 	s.Object("Environment", "pr", "template: shop")
 	s.AwaitReady("environment/pr", v1alpha1.ReasonAccountMismatch, "set spec.serviceAccountName to maker")
 	s.Object("Environment", "pr", ofShop)
@@ -211,7 +285,8 @@ func TestBadInputLeavesMembersAlone(t *testing.T) {
 
 func TestAnEnvironmentGivesItsAuthorsNothingElse(t *testing.T) {
 	s := withMaker(shared(t))
-	author, editor := userWith(s, "author", "dormouse-edit"), userWith(s, "editor", "edit")
+	author := userWith(s, "author", "dormouse-edit")
+	editor := userWith(s, "editor", "edit")
 	apply := func(user client.Client, manifest string) error { return kit.ApplyYAML(s.Ctx, user, s.Name, manifest) }
 	env := func(fields string) string { return kit.ObjectYAML("Environment", "pr", ofShop+fields) }
 	s.Must(apply(editor, shopYAML("", configMember("settings", ""))))
@@ -225,7 +300,19 @@ func TestAnEnvironmentGivesItsAuthorsNothingElse(t *testing.T) {
 	s.Refused(apply(author, env(", owner: editor, parameters: {tag: mine}")), "service account maker")
 	s.Must(apply(author, env(", owner: editor, suspend: true, ttl: 1d")))
 	s.Must(apply(author, env(", owner: editor")))
-	_, err := s.Kubectl(s.Ctx, "", "patch", "-n", s.Name, "env/pr", "--as=author", "--subresource=status", "--type=merge", "-p", `{"status": {"revision": "mine"}}`)
+	_, err := s.Kubectl(
+		s.Ctx,
+		"",
+		"patch",
+		"-n",
+		s.Name,
+		"env/pr",
+		"--as=author",
+		"--subresource=status",
+		"--type=merge",
+		"-p",
+		`{"status": {"revision": "mine"}}`,
+	)
 	s.Refused(err, "of status, only woken")
 
 	// A template that is rewritten for another account does not get the Environment's.
@@ -240,15 +327,25 @@ func TestEnvironmentsEndOnTime(t *testing.T) {
 	s.Apply(shopYAML("maxTTL: 7d,", configMember("settings", "tag: '${{ parameters.tag }}'")))
 	s.Object("Environment", "brief", ofShop+", ttl: 12s")
 
-	for flag, refusal := range map[string]string{"--ttl=8d": "at most 7d", "--ttl=soon": "not a lifetime", "--set=size=big": "size must be an integer", "--set=tag": "NAME=VALUE"} {
+	for flag, refusal := range map[string]string{
+		"--ttl=8d":       "at most 7d",
+		"--ttl=soon":     "not a lifetime",
+		"--set=size=big": "size must be an integer",
+		"--set=tag":      "NAME=VALUE",
+	} {
 		_, err := s.Run("env", "create", "shop", flag)
 		s.Refused(err, refusal)
 	}
 	const hostile = "a\nb: {c: \"${{ parameters.size }}\"}"
-	s.Contains(s.Text(s.Run("env", "create", "shop", "--name=pr", "--ttl=3d", "--set=tag="+hostile, "--as=ada")), "environment/pr ready", "ConfigMap")
+	s.Contains(
+		s.Text(s.Run("env", "create", "shop", "--name=pr", "--ttl=3d", "--set=tag="+hostile, "--as=ada")),
+		"environment/pr ready",
+		"ConfigMap",
+	)
 	s.Must(s.FieldIs("configmap/pr-settings", ".data.tag", hostile)())
 	s.Text(s.Run("env", "create", "shop"))
-	if mine := s.Text(s.Run("env", "list", "--mine", "--as=ada")); strings.Count(mine, "\n") != 2 || !strings.Contains(mine, "in 2d23h") {
+	mine := s.Text(s.Run("env", "list", "--mine", "--as=ada"))
+	if strings.Count(mine, "\n") != 2 || !strings.Contains(mine, "in 2d23h") {
 		t.Errorf("ada has:\n%s", mine)
 	}
 	s.Contains(s.Text(s.Run("env", "extend", "pr", "--by=2d")), "now ends in 4d23h")
@@ -271,7 +368,8 @@ func TestAnEnvironmentTakesBackItsMembersAndThenWritesNothing(t *testing.T) {
 		s.Kube("create", "rolebinding", role, "--role="+role, "--serviceaccount="+s.Name+":maker")
 	}
 	manifest := shopYAML("", "{name: key, object: {apiVersion: v1, kind: Secret, stringData: {pin: '1'}}}", "{name: seed, "+memberJob+"}",
-		appMember("db", "", "image: db, port: 80, suspend: false, resources: {requests: {cpu: '0.5'}}, storage: {mountPath: /data, size: 1Gi}"),
+		appMember("db", "",
+			"image: db, port: 80, suspend: false, resources: {requests: {cpu: '0.5'}}, storage: {mountPath: /data, size: 1Gi}"),
 	) + "---\n" + kit.ObjectYAML("Environment", "pr", ofShop)
 	s.Apply(manifest)
 	runEcho(s, "pr-db")
@@ -292,7 +390,8 @@ func TestAnEnvironmentTakesBackItsMembersAndThenWritesNothing(t *testing.T) {
 
 	writes := func() (sum float64) {
 		metrics := s.Kube("get", "--raw=/metrics")
-		return kit.Sum(metrics, "apiserver_request_total", `verb="APPLY"`) + kit.Sum(metrics, "apiserver_request_total", `verb="PUT"`, `resource="environment`)
+		return kit.Sum(metrics, "apiserver_request_total", `verb="APPLY"`) +
+			kit.Sum(metrics, "apiserver_request_total", `verb="PUT"`, `resource="environment`)
 	}
 	// The count is the whole server's, so earlier tests' objects must have gone. The last members' events may still bring a pass.
 	s.Eventually(func() error {

@@ -42,7 +42,8 @@ func startModule(s *kit.Space, module string, command ...string) *kit.FlowProces
 	replica, err := plane.StartModule(s.Ctx, s.Name, module, command...)
 	s.Must(err)
 	s.T.Cleanup(func() {
-		if replica.Kill(); s.T.Failed() {
+		replica.Kill()
+		if s.T.Failed() {
 			log, _ := os.ReadFile(replica.Log())
 			s.T.Logf("%s", log[max(0, len(log)-3000):])
 		}
@@ -77,7 +78,8 @@ func said(s *kit.Space, args ...string) func() string {
 func TestAFlowSaysWhatIsWrongAndKeepsRunning(t *testing.T) {
 	s := shared(t)
 	spec := func(node, edge string) string {
-		return `project: shop, secrets: [vault], nodes: [{name: web, component: http_server, expose: {port: 8080, ingress: {host: hooks.example.com}}}, ` + node + `],
+		return `project: shop, secrets: [vault], nodes: [{name: web, component: http_server, expose: {port: 8080, ingress: {host: hooks.example.com}}}, ` +
+			node + `],
 			edges: [{from: web:request, to: web:response, configuration: {body: "[[secret:vault/key]]"}}, ` + edge + `]`
 	}
 	s.Apply(kit.ObjectYAML("FlowProject", "shop", ""))
@@ -97,7 +99,11 @@ func TestAFlowSaysWhatIsWrongAndKeepsRunning(t *testing.T) {
 	for _, c := range [][3]string{
 		{"{name: x, component: nope}", "", `node x: the module standard has no component "nope"`},
 		{"{name: x, component: debug}", "{from: web:request, to: gone:in, configuration: {}}", `there is no node "gone"`},
-		{"{name: x, component: delay}", `{from: web:request, to: x:in, configuration: {delay: "{{$.body}}"}}`, "edge web:request -> x:in: delay: want a whole number, not a string"},
+		{
+			"{name: x, component: delay}",
+			`{from: web:request, to: x:in, configuration: {delay: "{{$.body}}"}}`,
+			"edge web:request -> x:in: delay: want a whole number, not a string",
+		},
 	} {
 		applyFlow(s, "hook", spec(c[0], c[1]))
 		s.AwaitReady("flow/hook", v1alpha1.ReasonFlowInvalid, c[2], "generation 1 still runs")
@@ -106,7 +112,8 @@ func TestAFlowSaysWhatIsWrongAndKeepsRunning(t *testing.T) {
 	s.AwaitReady("flowproject/shop", v1alpha1.ReasonFlowsNotReady, "hook")
 	s.AwaitField("flownode/hook.log", ".spec.component", "debug")
 	exported := s.Text(s.Run("flow", "export", "flow/hook", "--project=shop"))
-	if s.Contains(exported, "kind: FlowProject", "[[secret:vault/key]]"); strings.Contains(exported, "status") || strings.Contains(exported, s.Name) {
+	s.Contains(exported, "kind: FlowProject", "[[secret:vault/key]]")
+	if strings.Contains(exported, "status") || strings.Contains(exported, s.Name) {
 		t.Errorf("the export is not portable:\n%s", exported)
 	}
 
@@ -128,7 +135,8 @@ func TestAFlowAcrossTheExampleModule(t *testing.T) {
 	text, err := os.ReadFile("../../examples/module/flow.yaml")
 	example := s.Text(string(text), err)
 	s.Apply(example)
-	standard, greeter := startModule(s, v1alpha1.StandardModule), startModule(s, "greeter", plane.ExampleModule())
+	standard := startModule(s, v1alpha1.StandardModule)
+	greeter := startModule(s, "greeter", plane.ExampleModule())
 	s.AwaitReady("flow/greet", v1alpha1.ReasonFlowRunning)
 	s.AwaitText("flowmodule/greeter", ".status.components", `"name":"greet"`, `"default":"Hello"`)
 	url := s.Text(standard.URL(s.Ctx, s.Key("greet.web"))) + "/hello/"
@@ -166,12 +174,21 @@ func TestAFlowAcrossTheExampleModule(t *testing.T) {
 
 	// Neither port takes a caller without the namespace's key.
 	anonymous := &tls.Config{InsecureSkipVerify: true}
-	conn, err := grpc.NewClient(greeter.At(names.GRPCPort), grpc.WithTransportCredentials(credentials.NewTLS(anonymous)), grpc.WithNoProxy())
+	conn, err := grpc.NewClient(
+		greeter.At(names.GRPCPort),
+		grpc.WithTransportCredentials(credentials.NewTLS(anonymous)),
+		grpc.WithNoProxy(),
+	)
 	s.Must(err)
 	defer conn.Close()
 	_, err = flowv1.NewModuleClient(conn).Deliver(s.Ctx, &flowv1.DeliverRequest{})
 	s.Refused(err, "Unavailable")
-	_, err = kit.Fetch(s.Ctx, &http.Client{Transport: &http.Transport{TLSClientConfig: anonymous}}, http.MethodGet, "https://"+greeter.At(names.RunsPort)+"/v1/flows/greet/runs")
+	_, err = kit.Fetch(
+		s.Ctx,
+		&http.Client{Transport: &http.Transport{TLSClientConfig: anonymous}},
+		http.MethodGet,
+		"https://"+greeter.At(names.RunsPort)+"/v1/flows/greet/runs",
+	)
 	s.Refused(err, "403")
 }
 
@@ -196,11 +213,16 @@ func TestLeadershipOfAModuleChangesHands(t *testing.T) {
 		return len(ticks)
 	}
 	s.Apply(kit.ObjectYAML("FlowModule", "standard", "replicas: 2"))
-	applyFlow(s, "work", `nodes: [{name: start, component: signal}, {name: clock, component: cron, settings: {schedule: "@every 1s"}}, {name: call, component: http_client},
+	applyFlow(
+		s,
+		"work",
+		`nodes: [{name: start, component: signal}, {name: clock, component: cron, settings: {schedule: "@every 1s"}}, {name: call, component: http_client},
 		{name: notes, component: kv}, {name: web, component: http_server, settings: {routes: [{name: put, path: "/put/{id}"}, {name: all, path: /all}]}}], edges: [
-		{from: start:out, to: call:request, configuration: {url: "`+sink+`/hold", timeout: 600}}, {from: clock:out, to: call:request, configuration: {url: "`+sink+`/tick"}},
+		{from: start:out, to: call:request, configuration: {url: "`+sink+
+			`/hold", timeout: 600}}, {from: clock:out, to: call:request, configuration: {url: "`+sink+`/tick"}},
 		{from: web:request_put, to: notes:store, configuration: {document: "{{$.pathParams}}"}}, {from: web:request_all, to: notes:query, configuration: {}},
-		{from: notes:query_result, to: web:response, configuration: {body: "{{$.results[*].key}}"}}]`)
+		{from: notes:query_result, to: web:response, configuration: {body: "{{$.results[*].key}}"}}]`,
+	)
 	leader := startModule(s, v1alpha1.StandardModule)
 	first := s.Text(leader.URL(s.Ctx, s.Key("work.web")))
 	second := s.Text(startModule(s, v1alpha1.StandardModule).URL(s.Ctx, s.Key("work.web")))
@@ -211,7 +233,14 @@ func TestLeadershipOfAModuleChangesHands(t *testing.T) {
 	s.Apply(kit.ObjectYAML("FlowSignal", "once", "flow: work, node: start"))
 	awaitOutput(s, func() string { return fmt.Sprint(held.Load(), count() > 1) }, "1 true")
 	// The lease is taken from a leader that lives on.
-	s.Kube("patch", "lease", "dormouse-flow-standard", "--type=merge", "-p", `{"spec":{"holderIdentity":"someone-else","leaseDurationSeconds":9}}`)
+	s.Kube(
+		"patch",
+		"lease",
+		"dormouse-flow-standard",
+		"--type=merge",
+		"-p",
+		`{"spec":{"holderIdentity":"someone-else","leaseDurationSeconds":9}}`,
+	)
 	awaitOutput(s, func() string { return fmt.Sprint(cancelled.Load()) }, "1")
 	s.Contains(get(s, first+"/all"), `["a","b"]`)
 	s.AwaitReady("flowsignal/once", v1alpha1.ReasonSignalDelivered)
@@ -266,8 +295,10 @@ func TestFlowSignalsTracesAndTrackers(t *testing.T) {
 		return said(s, "flow", "trace", "sum", sent[1][:12])()
 	}, `{"text":"sum 42"}`, `"context":"***"`)
 	log, err := os.ReadFile(replica.Log())
-	visible := s.Text(string(log), err) + s.Text(s.Run("flow", "runs", "sum", "-o", "json")) + s.Kube("get", "flows,flownodes,flowsignals,events", "-o", "yaml")
-	if s.Contains(visible, `"decoded":[20,22]`); strings.Contains(visible, "hidden-value") {
+	visible := s.Text(string(log), err) + s.Text(s.Run("flow", "runs", "sum", "-o", "json")) +
+		s.Kube("get", "flows,flownodes,flowsignals,events", "-o", "yaml")
+	s.Contains(visible, `"decoded":[20,22]`)
+	if strings.Contains(visible, "hidden-value") {
 		t.Errorf("the secret shows in:\n%s", visible)
 	}
 	s.Apply(kit.ObjectYAML("FlowTracker", "brief", "flow: sum, duration: 1s"))
@@ -278,7 +309,8 @@ func TestFiringASignalAgainLeavesItsRunAlone(t *testing.T) {
 	s := shared(t)
 	var begun atomic.Int32
 	sink := serveHTTP(s, func(_ http.ResponseWriter, request *http.Request) {
-		if begun.Add(1); request.URL.Path == "/hold" {
+		begun.Add(1)
+		if request.URL.Path == "/hold" {
 			<-request.Context().Done()
 		}
 	})
@@ -323,7 +355,8 @@ func TestAFlowActsAsItsOwnAccount(t *testing.T) {
 
 func TestAFlowGivesItsAuthorNothingElse(t *testing.T) {
 	s := shared(t)
-	author := userWith(s, "author", "{apiGroups: [dormouse.dev], resources: [applications, flows, flowmodules, flowsignals], verbs: [list, create, patch]}")
+	author := userWith(s, "author",
+		"{apiGroups: [dormouse.dev], resources: [applications, flows, flowmodules, flowsignals], verbs: [list, create, patch]}")
 	editor := userWith(s, "editor", "edit")
 	for _, c := range [][3]string{
 		{"Flow", "nodes: [{name: a, component: http_server, expose: {port: 81}}]", ""},
@@ -342,9 +375,16 @@ func TestAFlowGivesItsAuthorNothingElse(t *testing.T) {
 		}
 		s.Eventually(func() error { return kit.ApplyYAML(s.Ctx, editor, s.Name, object, client.DryRunAll) })
 	}
-	s.Refused(kit.ApplyYAML(s.Ctx, author, s.Name, kit.ObjectYAML("FlowModule", "standard", "store: {url: 'nats://elsewhere'}")), "only those who can")
-	s.Refused(kit.ApplyYAML(s.Ctx, editor, s.Name, kit.ObjectYAML("FlowModule", "standard", "image: mine")), "except for the module standard")
-	s.Refused(kit.ApplyYAML(s.Ctx, editor, s.Name, kit.ObjectYAML("FlowNode", "a.b", "flow: a, node: b, module: c, component: d")), "forbidden")
+	s.Refused(
+		kit.ApplyYAML(s.Ctx, author, s.Name, kit.ObjectYAML("FlowModule", "standard", "store: {url: 'nats://elsewhere'}")),
+		"only those who can",
+	)
+	s.Refused(kit.ApplyYAML(s.Ctx, editor, s.Name, kit.ObjectYAML("FlowModule", "standard", "image: mine")),
+		"except for the module standard")
+	s.Refused(
+		kit.ApplyYAML(s.Ctx, editor, s.Name, kit.ObjectYAML("FlowNode", "a.b", "flow: a, node: b, module: c, component: d")),
+		"forbidden",
+	)
 }
 
 func TestDurableRunsSurviveKills(t *testing.T) {
@@ -366,7 +406,8 @@ func TestAFailedDurableRunIsRetriedFromWhereItFailed(t *testing.T) {
 	external := store.Server{Dir: t.TempDir(), Host: sandbox.NextAddress().String(), Port: names.StorePort}
 	spec := func(text string) string {
 		return `durable: true, nodes: [{name: start, component: signal}, {name: call, component: http_client}, {name: show, component: display}], edges: [
-			{from: start:out, to: call:request, configuration: {url: "` + sink + `", context: "{{$}}"}}, {from: call:response, to: show:in, configuration: {text: "` + text + `"}}]`
+			{from: start:out, to: call:request, configuration: {url: "` + sink +
+			`", context: "{{$}}"}}, {from: call:response, to: show:in, configuration: {text: "` + text + `"}}]`
 	}
 	s.Apply(kit.ObjectYAML("FlowModule", "standard", "store: {url: 'nats://"+external.Host+"'}"))
 	applyFlow(s, "job", spec("{{'id ' + $.context}}"))

@@ -55,7 +55,8 @@ func TestUseOfOneReplicaKeepsItAwakeForAll(t *testing.T) {
 
 func TestReadinessIsHonouredAndLearntBeforeTheKubeletSaysSo(t *testing.T) {
 	s := shared(t)
-	to := asleep(s, "web", `sleep: {after: 1h}, deploymentConfig: {service: {ports: [{port: 80}]}, deployment: {template: {spec: {containers: [
+	to := asleep(s, "web",
+		`sleep: {after: 1h}, deploymentConfig: {service: {ports: [{port: 80}]}, deployment: {template: {spec: {containers: [
 		{name: a, image: web, readinessProbe: {initialDelaySeconds: 3600, httpGet: {port: 81, path: /ready}}},
 		{name: b, image: web, startupProbe: {grpc: {port: 82}}}]}}}}`)
 	held := newCaller(s).send(to, "hi")
@@ -64,22 +65,34 @@ func TestReadinessIsHonouredAndLearntBeforeTheKubeletSaysSo(t *testing.T) {
 
 	address := sandbox.NextAddress()
 	var ready atomic.Bool
-	rpc, status := grpc.NewServer(), health.NewServer()
+	rpc := grpc.NewServer()
+	status := health.NewServer()
 	healthv1.RegisterHealthServer(rpc, status)
 	status.SetServingStatus("", healthv1.HealthCheckResponse_NOT_SERVING)
 	go echo(listen(s, address, 80))
-	go rpc.Serve(listen(s, address, 82))                                                                               //nolint:errcheck // It ends with its listener.
-	go http.Serve(listen(s, address, 81), http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) { //nolint:errcheck // So does this.
-		if !ready.Load() || request.URL.Path != "/ready" {
-			response.WriteHeader(http.StatusServiceUnavailable)
-		}
-	}))
+	go rpc.Serve(listen(
+		s,
+		address,
+		82,
+	)) //nolint:errcheck // It ends with its listener.
+	go http.Serve(
+		listen(s, address, 81),
+		http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) { //nolint:errcheck // So does this.
+			if !ready.Load() || request.URL.Path != "/ready" {
+				response.WriteHeader(http.StatusServiceUnavailable)
+			}
+		}),
+	)
 	pod := nextPod(s, "web")
 	before := pod.DeepCopy()
-	pod.Status.PodIP, pod.Status.PodIPs = address.String(), []corev1.PodIP{{IP: address.String()}}
+	pod.Status.PodIP = address.String()
+	pod.Status.PodIPs = []corev1.PodIP{{IP: address.String()}}
 	s.Must(s.Status().Patch(s.Ctx, pod, client.MergeFrom(before)))
 
-	for _, pass := range []func(){func() { ready.Store(true) }, func() { status.SetServingStatus("", healthv1.HealthCheckResponse_SERVING) }} {
+	for _, pass := range []func(){
+		func() { ready.Store(true) },
+		func() { status.SetServingStatus("", healthv1.HealthCheckResponse_SERVING) },
+	} {
 		select {
 		case err := <-answered:
 			t.Fatalf("the client was let go while a probe still failed: %v", err)
@@ -103,7 +116,8 @@ func TestRefusedDialsAreRetried(t *testing.T) {
 func TestAClosedPortIsReportedUntilItOpens(t *testing.T) {
 	s := shared(t)
 	s.App("web", "image: web, port: 80, sleep: {after: 1h, holdTimeout: 2s, ports: [{port: 80, http: true}]}")
-	address, from := sandbox.NextAddress(), newCaller(s)
+	address := sandbox.NextAddress()
+	from := newCaller(s)
 	s.Must(plane.MarkRunning(s.Ctx, nextPod(s, "web"), address))
 	request := func() string {
 		response, err := io.ReadAll(from.send(entrance(s, "web", 0), "GET / HTTP/1.0\n"))
@@ -170,7 +184,8 @@ func TestProxyProtocolCarriesTheClientsAddress(t *testing.T) {
 	echoed := make([]byte, 28+len("hi\n"))
 	_, err := io.ReadFull(sent, echoed)
 	s.Must(err)
-	if want := "\r\n\r\n\x00\r\nQUIT\n\x21\x11\x00\x0c" + string(from.address.AsSlice()); string(echoed[:20]) != want ||
+	want := "\r\n\r\n\x00\r\nQUIT\n\x21\x11\x00\x0c" + string(from.address.AsSlice())
+	if string(echoed[:20]) != want ||
 		int(echoed[24])<<8|int(echoed[25]) != sent.LocalAddr().(*net.TCPAddr).Port || string(echoed[26:]) != "\x00\x50hi\n" {
 		t.Errorf("the backend got %q", echoed)
 	}
@@ -228,7 +243,17 @@ func TestPortsRunOutRestAndShard(t *testing.T) {
 	runEcho(s, "first")
 	taken := entrance(s, "first", 0)
 	s.Eventually(func() error {
-		policy, err := s.Kubectl(s.Ctx, "", "get", "-n", kit.System, "networkpolicy", gatewayName+"-31000", "-o", "jsonpath={.spec.ingress}")
+		policy, err := s.Kubectl(
+			s.Ctx,
+			"",
+			"get",
+			"-n",
+			kit.System,
+			"networkpolicy",
+			gatewayName+"-31000",
+			"-o",
+			"jsonpath={.spec.ingress}",
+		)
 		if !strings.Contains(policy, s.Name) || !strings.Contains(policy, "edge") || !strings.Contains(policy, "31000") {
 			return errors.Join(err, fmt.Errorf("the mirrored policy is %s", policy))
 		}

@@ -15,14 +15,16 @@ func TestWhatWasHandedOverIsGivenBackAsItWas(t *testing.T) {
 	for name, cascade := range map[string]string{"in the background": "background", "in the foreground": "foreground"} {
 		t.Run(name, func(t *testing.T) {
 			s := shared(t)
-			const service = "{apiVersion: v1, kind: Service, metadata: {name: theirs, labels: {team: a}}, spec: {selector: {app: theirs}, ports: [{name: web, port: 80}]}}"
+			const service = "{apiVersion: v1, kind: Service, metadata: {name: theirs, labels: {team: a}}, spec: {selector: {app: " +
+				"theirs}, ports: [{name: web, port: 80}]}}"
 			apply := func(manifest string) {
 				s.Text(s.Kubectl(s.Ctx, manifest, "-n", s.Name, "apply", "--server-side", "--field-manager=helm", "-f", "-"))
 			}
 			apply(workloadYAML("Deployment", "replicas: 2,", "") + "\n---\n" + service)
 			s.Kube("annotate", "service/theirs", "deployment/theirs", "dormouse.dev/owner=Application/theirs")
 			const whole = ".metadata.uid} {.metadata.labels} {.metadata.ownerReferences} {.spec"
-			serviceWas, deploymentWas := s.Text(s.Field("service/theirs", whole)), s.Text(s.Field("deployment/theirs", whole))
+			serviceWas := s.Text(s.Field("service/theirs", whole))
+			deploymentWas := s.Text(s.Field("deployment/theirs", whole))
 
 			s.App("theirs", "image: web:2, port: 80, sleep: {after: 1h}")
 			s.AwaitText("endpointslice/theirs-gateway-ipv4", ".endpoints", gateways[0].Address.String())
@@ -35,7 +37,17 @@ func TestWhatWasHandedOverIsGivenBackAsItWas(t *testing.T) {
 			s.AwaitField("deployment/theirs", whole, deploymentWas)
 			// Its first manager can change it again, with no conflict.
 			s.Eventually(func() error {
-				_, err := s.Kubectl(s.Ctx, workloadYAML("Deployment", "replicas: 3,", ""), "-n", s.Name, "apply", "--server-side", "--field-manager=helm", "-f", "-")
+				_, err := s.Kubectl(
+					s.Ctx,
+					workloadYAML("Deployment", "replicas: 3,", ""),
+					"-n",
+					s.Name,
+					"apply",
+					"--server-side",
+					"--field-manager=helm",
+					"-f",
+					"-",
+				)
 				return err
 			})
 		})
@@ -44,7 +56,9 @@ func TestWhatWasHandedOverIsGivenBackAsItWas(t *testing.T) {
 
 func TestAnEditGivesBackAServiceThatItDrops(t *testing.T) {
 	s := shared(t)
-	s.Apply("{apiVersion: v1, kind: Service, metadata: {name: web, annotations: {dormouse.dev/owner: Application/web}}, spec: {selector: {app: a}, ports: [{port: 80}]}}")
+	s.Apply(
+		"{apiVersion: v1, kind: Service, metadata: {name: web, annotations: {dormouse.dev/owner: Application/web}}, spec: {selector: " +
+			"{app: a}, ports: [{port: 80}]}}")
 	s.App("web", "image: web, port: 80")
 	s.AwaitField("service/web", ".spec.selector", `{"dormouse.dev/application":"web"}`)
 	s.App("web", "image: web")
@@ -58,7 +72,8 @@ func TestAServiceThatCouldNotWorkIsNotTaken(t *testing.T) {
 		"ports":    {"ports: [{name: a, port: 80}, {name: b, port: 9090}]", "port 9090/TCP would lead nowhere"},
 		"outside":  {"type: NodePort, ports: [{port: 80}]", "would lose its outside address"},
 	} {
-		s.Apply("{apiVersion: v1, kind: Service, metadata: {name: " + name + ", annotations: {dormouse.dev/owner: Application/" + name + "}}, spec: {selector: {app: a}, " + c.spec + "}}")
+		s.Apply("{apiVersion: v1, kind: Service, metadata: {name: " + name +
+			", annotations: {dormouse.dev/owner: Application/" + name + "}}, spec: {selector: {app: a}, " + c.spec + "}}")
 		version := s.Text(s.Field("service/"+name, ".metadata.resourceVersion"))
 		s.App(name, sleeper)
 		s.Contains(s.AwaitReason(name, v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), c.says)
@@ -71,7 +86,8 @@ func TestAdditionsToWhatWeOwnArePutBack(t *testing.T) {
 	s.Kube("create", "rolebinding", "maker-admin", "--clusterrole=admin", "--serviceaccount="+s.Name+":maker")
 	s.App("web", "image: web, port: 80, args: [a]")
 	s.Apply(shopYAML("",
-		"{name: rb, object: {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}, subjects: [{kind: User, name: ada}]}}",
+		"{name: rb, object: {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, roleRef: {apiGroup: "+
+			"rbac.authorization.k8s.io, kind: ClusterRole, name: view}, subjects: [{kind: User, name: ada}]}}",
 		"{name: key, object: {apiVersion: v1, kind: Secret, stringData: {a: right}}}"))
 	s.Object("Environment", "pr", ofShop)
 	s.AwaitReady("environment/pr", v1alpha1.ReasonMembersReady)
@@ -96,7 +112,8 @@ func TestAnOrphanedServiceLeadsToItsPodsAndStaysClosed(t *testing.T) {
 	entrance(s, "web", 0)
 	s.Kube("delete", "app", "web", "--cascade=orphan")
 	s.Gone("application-web", &v1alpha1.WakeRoute{})
-	s.Must(s.FieldIs("service/web", ".spec.selector} {.spec.loadBalancerSourceRanges", `{"dormouse.dev/application":"web"} ["192.0.2.0/24"]`)())
+	s.Must(s.FieldIs("service/web", ".spec.selector} {.spec.loadBalancerSourceRanges",
+		`{"dormouse.dev/application":"web"} ["192.0.2.0/24"]`)())
 	s.AwaitText("networkpolicy/web-allow-from", ".spec.ingress[0].from", "192.0.2.0/24")
 
 	s.App("web", private)
@@ -106,7 +123,8 @@ func TestAnOrphanedServiceLeadsToItsPodsAndStaysClosed(t *testing.T) {
 
 func TestABypassLeavesClosedWhatWasClosed(t *testing.T) {
 	s := alone(t)
-	const private = "image: web, port: 80, service: {type: LoadBalancer}, sleep: {after: 1h, holdTimeout: 1s, allowFrom: [{cidr: 192.0.2.0/24}]}"
+	const private = "image: web, port: 80, service: {type: LoadBalancer}, sleep: {after: 1h, holdTimeout: 1s, allowFrom: [{cidr: " +
+		"192.0.2.0/24}]}"
 	s.App("private", private)
 	s.App("widened", private)
 	s.Apply(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: everyone},
@@ -119,7 +137,8 @@ func TestABypassLeavesClosedWhatWasClosed(t *testing.T) {
 	bypass(`"true"`)
 	defer bypass("null")
 
-	s.AwaitField("service/private", ".spec.selector} {.spec.loadBalancerSourceRanges", `{"dormouse.dev/application":"private"} ["192.0.2.0/24"]`)
+	s.AwaitField("service/private", ".spec.selector} {.spec.loadBalancerSourceRanges",
+		`{"dormouse.dev/application":"private"} ["192.0.2.0/24"]`)
 	s.Contains(s.Text(s.Field("networkpolicy/private-allow-from", ".spec.ingress[0]")), "192.0.2.0/24", s.Name, `"port":80`)
 	s.Contains(s.AwaitReason("widened", v1alpha1.ConditionStalled, v1alpha1.ReasonBypassRefused), "NetworkPolicy everyone")
 	s.Throughout(2*time.Second, s.FieldIs("service/widened", ".spec.selector", ""))

@@ -15,7 +15,8 @@ func serve(s *kit.Space, group, kind string) {
 	plural := strings.ToLower(kind) + "s"
 	s.Apply(fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[1]s.%[2]s},
   spec: {group: %[2]s, scope: Namespaced, names: {kind: %[3]s, plural: %[1]s},
-    versions: [{name: v1alpha1, served: true, storage: true, subresources: {status: {}}, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, plural, group, kind))
+    versions: [{name: v1alpha1, served: true, storage: true, subresources: {status: {}}, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`,
+		plural, group, kind))
 	s.Kube("wait", "crd/"+plural+"."+group, "--for=condition=Established")
 }
 
@@ -36,7 +37,9 @@ func TestMovingOverFromALiveClusterKeepsTheVolume(t *testing.T) {
     deployment: {selector: {matchLabels: {app: shop}}, template: {metadata: {labels: {app: shop}}, spec: {containers: [{name: main, image: shop}]}}}}}}
 ---
 {apiVersion: core.spheric.cloud/v1alpha1, kind: LoadBalancer, metadata: {name: front}}`, "-n", s.Name, "apply", "-f", "-"))
-	owned := fmt.Sprintf("{name: shop, ownerReferences: [{apiVersion: workload.otterscale.io/v1alpha1, kind: Application, name: shop, controller: true, uid: %s}]}",
+	owned := fmt.Sprintf(
+		"{name: shop, ownerReferences: [{apiVersion: workload.otterscale.io/v1alpha1, kind: Application, name: shop, controller: "+
+			"true, uid: %s}]}",
 		s.Kube("get", theirs, "shop", "-o", "jsonpath={.metadata.uid}"))
 	s.Apply(strings.Replace(kit.ClaimYAML("shop"), "{name: shop}", owned, 1))
 	claim := s.Text(s.Field("persistentvolumeclaim/shop", ".metadata.uid"))
@@ -45,7 +48,11 @@ func TestMovingOverFromALiveClusterKeepsTheVolume(t *testing.T) {
 	var warnings strings.Builder
 	cmd.Stderr = &warnings
 	converted, err := cmd.Output()
-	s.Contains(s.Text(warnings.String(), err), "LoadBalancer "+s.Name+"/front: it is left out", "Application "+s.Name+"/shop: its claim will outlive")
+	s.Contains(
+		s.Text(warnings.String(), err),
+		"LoadBalancer "+s.Name+"/front: it is left out",
+		"Application "+s.Name+"/shop: its claim will outlive",
+	)
 	for _, litter := range []string{"uid:", "resourceVersion", "managedFields", "last-applied", "finalizers", "LoadBalancer"} {
 		if strings.Contains(string(converted), litter) {
 			t.Errorf("%s is in:\n%s", litter, converted)

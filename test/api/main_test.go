@@ -42,7 +42,8 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 		return 1, err
 	}
 	sandbox.Enter()
-	if plane, err = kit.StartPlane(ctx, tools, true, kit.AndroidValues...); err != nil {
+	plane, err = kit.StartPlane(ctx, tools, true, kit.AndroidValues...)
+	if err != nil {
 		return 1, err
 	}
 	defer plane.Stop()
@@ -77,7 +78,8 @@ func replaceController(s *kit.Space, args ...string) {
 		controller, err = plane.StartController(context.WithoutCancel(s.Ctx), append(args, shareSettings)...)
 		s.Must(err)
 	}
-	if start(args...); len(args) > 0 {
+	start(args...)
+	if len(args) > 0 {
 		s.T.Cleanup(func() { start() })
 	}
 }

@@ -44,7 +44,8 @@ func TestAlertsAndTheDashboard(t *testing.T) {
 	runEcho(s, "web")
 	s.Text(call.answer())
 	asleep(s, "other", "image: web, port: 80, sleep: {after: 1h}")
-	named := regexp.MustCompile(`(dormouse|controller_runtime)_\w+|leader_election\w+\{.*?\}`).FindAllString(queries+string(read("alerts.yaml")), -1)
+	named := regexp.MustCompile(
+		`(dormouse|controller_runtime)_\w+|leader_election\w+\{.*?\}`).FindAllString(queries+string(read("alerts.yaml")), -1)
 	s.Eventually(func() error {
 		var exposed string
 		for _, server := range []*kit.Server{controller, gateways[0], gateways[1]} {

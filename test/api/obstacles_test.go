@@ -30,7 +30,8 @@ func forbid(s *kit.Space, group, resource, expression string) {
 func awaitRefusal(s *kit.Space, args ...string) {
 	s.T.Helper()
 	s.Eventually(func() error {
-		if _, err := s.Kubectl(s.Ctx, "", append(args, "-n", s.Name, "--dry-run=server")...); !strings.Contains(fmt.Sprint(err), "forbidden by the test") {
+		_, err := s.Kubectl(s.Ctx, "", append(args, "-n", s.Name, "--dry-run=server")...)
+		if !strings.Contains(fmt.Sprint(err), "forbidden by the test") {
 			return fmt.Errorf("the policy is not enforced yet: %w", err)
 		}
 		return nil
@@ -43,7 +44,15 @@ func TestACountThatCannotBeStoredIsNotDestroyed(t *testing.T) {
 	s.AwaitField("application/web", ".status.deploymentRef.name", "web")
 	uid := s.Text(s.Field("deployment/web", ".metadata.uid"))
 	forbid(s, "dormouse.dev", "applications/status", "has(object.status.scaledDown)")
-	awaitRefusal(s, "patch", "app/web", "--subresource=status", "--type=merge", "-p", `{"status":{"scaledDown":{"replicas":1,"generation":1,"time":"2026-01-01T00:00:00Z"}}}`)
+	awaitRefusal(
+		s,
+		"patch",
+		"app/web",
+		"--subresource=status",
+		"--type=merge",
+		"-p",
+		`{"status":{"scaledDown":{"replicas":1,"generation":1,"time":"2026-01-01T00:00:00Z"}}}`,
+	)
 
 	s.App("web", "image: web, suspend: true")
 	s.AwaitReason("web", v1alpha1.ConditionAwake, v1alpha1.ReasonSuspended)

@@ -64,7 +64,8 @@ func TestAWindowKeepsItAwake(t *testing.T) {
 	s := shared(t)
 	s.App("web", quickSleeper)
 	s.AwaitState("web", v1alpha1.StateAsleep)
-	s.App("web", `image: web, port: 80, sleep: {after: 1s, holdTimeout: 1s, awakeDuring: [{start: "00:00", end: "00:00", timeZone: Asia/Tokyo}]}`)
+	s.App("web",
+		`image: web, port: 80, sleep: {after: 1s, holdTimeout: 1s, awakeDuring: [{start: "00:00", end: "00:00", timeZone: Asia/Tokyo}]}`)
 	s.AwaitField("application/web", ".status.lastWake.cause", "Window")
 	s.Throughout(4*time.Second, s.FieldIs("deployment/web", ".spec.replicas", "1"))
 }

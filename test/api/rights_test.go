@@ -24,7 +24,10 @@ func userWith(s *kit.Space, name, role string) client.Client {
 		s.Apply(fmt.Sprintf("{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: %s}, rules: [%s]}", name, role))
 		kind, role = "Role", name
 	}
-	s.Apply(fmt.Sprintf("{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %s}, roleRef: {kind: %s, name: %s}, subjects: [{kind: User, name: %[1]s}]}", name, kind, role))
+	s.Apply(fmt.Sprintf(
+		"{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %s}, roleRef: {kind: %s, name: %s}, subjects: "+
+			"[{kind: User, name: %[1]s}]}",
+		name, kind, role))
 	config := rest.CopyConfig(s.Config)
 	config.Impersonate.UserName = name
 	user, err := kit.NewClient(config)
@@ -35,7 +38,8 @@ func userWith(s *kit.Space, name, role string) client.Client {
 
 func TestAnApplicationGivesItsAuthorNothingElse(t *testing.T) {
 	s := shared(t)
-	author, editor := userWith(s, "author", "dormouse-edit"), userWith(s, "editor", "edit")
+	author := userWith(s, "author", "dormouse-edit")
+	editor := userWith(s, "editor", "edit")
 	pod := func(fields, container string) string {
 		return "job: {template: {spec: {" + fields + " containers: [{" + container + " name: main, image: web}]}}}"
 	}
@@ -58,7 +62,11 @@ func TestAnApplicationGivesItsAuthorNothingElse(t *testing.T) {
 		{pod("", "ports: [{containerPort: 80, hostPort: 80}],"), "access to the host", false},
 		{pod("", "livenessProbe: {tcpSocket: {host: elsewhere.invalid, port: 80}},"), "access to the host", false},
 		{strings.Replace(cronJob, "containers:", "hostPID: true, containers:", 1), "access to the host", false},
-		{"deploymentConfig: {deployment: {" + strings.Replace(template, "containers:", "hostIPC: true, containers:", 1) + "}}", "access to the host", false},
+		{
+			"deploymentConfig: {deployment: {" + strings.Replace(template, "containers:", "hostIPC: true, containers:", 1) + "}}",
+			"access to the host",
+			false,
+		},
 	} {
 		apply := func(user client.Client) error {
 			return kit.ApplyYAML(s.Ctx, user, s.Name, kit.AppYAML("try", c.spec), client.DryRunAll)
@@ -76,7 +84,10 @@ func TestAnApplicationGivesItsAuthorNothingElse(t *testing.T) {
 	allowed := pod("hostNetwork: true,", "")
 	s.App("trusted", allowed)
 	s.Must(kit.ApplyYAML(s.Ctx, author, s.Name, kit.AppYAML("trusted", "suspend: true, "+allowed)))
-	s.Refused(kit.ApplyYAML(s.Ctx, author, s.Name, kit.AppYAML("trusted", strings.Replace(allowed, "image: web", "image: other", 1))), "access to the host")
+	s.Refused(
+		kit.ApplyYAML(s.Ctx, author, s.Name, kit.AppYAML("trusted", strings.Replace(allowed, "image: web", "image: other", 1))),
+		"access to the host",
+	)
 }
 
 func TestAWakerMayOnlyWakeAndSleep(t *testing.T) {
@@ -93,7 +104,11 @@ func TestAWakerMayOnlyWakeAndSleep(t *testing.T) {
 		`--subresource=status -p {"status":{"state":null}}`:             "only woken, suspended, sleepRequest",
 		`-p {"spec":{"image":"other"}}`:                                 "cannot patch",
 	} {
-		_, err := s.Kubectl(s.Ctx, "", append([]string{"--as=waker", "-n", s.Name, "patch", "app/web", "--type=merge"}, strings.Fields(patch)...)...)
+		_, err := s.Kubectl(
+			s.Ctx,
+			"",
+			append([]string{"--as=waker", "-n", s.Name, "patch", "app/web", "--type=merge"}, strings.Fields(patch)...)...,
+		)
 		s.Refused(err, refusal)
 	}
 }
@@ -112,7 +127,11 @@ func TestATunnelIsForOneUserAndOneTarget(t *testing.T) {
 	ask := func(user, target string) error {
 		return guest.Create(s.Ctx, &v1alpha1.Tunnel{
 			ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, GenerateName: "t-"},
-			Spec:       v1alpha1.TunnelSpec{Target: v1alpha1.TargetRef{Kind: "Application", Name: target}, User: user, KeyDigest: tunnel.Digest("key")},
+			Spec: v1alpha1.TunnelSpec{
+				Target:    v1alpha1.TargetRef{Kind: "Application", Name: target},
+				User:      user,
+				KeyDigest: tunnel.Digest("key"),
+			},
 		})
 	}
 	s.Must(ask("guest", "shop"))
@@ -123,11 +142,24 @@ func TestATunnelIsForOneUserAndOneTarget(t *testing.T) {
 func TestTheServersHaveNoRightsToSpare(t *testing.T) {
 	s := shared(t)
 	for _, attempt := range []string{
-		"controller get secrets", "controller list secrets -n " + kit.System, "controller create pods --subresource=exec", "controller list configmaps", "controller patch statefulsets",
-		"gateway get secrets", "gateway patch deployments", "gateway update applications.dormouse.dev", "gateway create wakeroutes.dormouse.dev",
+		"controller get secrets",
+		"controller list secrets -n " + kit.System,
+		"controller create pods --subresource=exec",
+		"controller list configmaps",
+		"controller patch statefulsets",
+		"gateway get secrets",
+		"gateway patch deployments",
+		"gateway update applications.dormouse.dev",
+		"gateway create wakeroutes.dormouse.dev",
 	} {
 		words := strings.Fields(attempt)
-		answer, _ := s.Kubectl(s.Ctx, "", append([]string{"auth", "can-i", "-n", s.Name, "--as=system:serviceaccount:" + kit.System + ":dormouse-" + words[0]}, words[1:]...)...)
+		answer, _ := s.Kubectl(s.Ctx, "", append([]string{
+			"auth",
+			"can-i",
+			"-n",
+			s.Name,
+			"--as=system:serviceaccount:" + kit.System + ":dormouse-" + words[0],
+		}, words[1:]...)...)
 		if answer != "no\n" {
 			t.Errorf("%s: %q", attempt, answer)
 		}
@@ -147,8 +179,19 @@ func TestTheChartPassesHelmAndTheRestrictedLevel(t *testing.T) {
 	s.Refused(err, "replica")
 	rendered := s.Text(helm("template", "--set=image=x,gateway.shards=2,gateway.networkPolicies=true",
 		"-s", "templates/controller.yaml", "-s", "templates/gateway.yaml", "-s", "templates/uninstall.yaml"))
-	s.Contains(s.Text(s.Kubectl(s.Ctx, strings.ReplaceAll(rendered, "name: dormouse-uninstall", "name: "+s.Name), "create", "--dry-run=server", "--warnings-as-errors", "-f", "-")),
-		"deployment.apps/dormouse-gateway-shard1", "networkpolicy")
+	s.Contains(
+		s.Text(s.Kubectl(
+			s.Ctx,
+			strings.ReplaceAll(rendered, "name: dormouse-uninstall", "name: "+s.Name),
+			"create",
+			"--dry-run=server",
+			"--warnings-as-errors",
+			"-f",
+			"-",
+		)),
+		"deployment.apps/dormouse-gateway-shard1",
+		"networkpolicy",
+	)
 	// The CRDs are small enough for a client-side apply, which copies each into an annotation.
 	s.Kube("apply", "--dry-run=server", "-f", "../../deploy/chart/files/crds")
 }

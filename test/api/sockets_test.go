@@ -99,7 +99,8 @@ func nextPod(s *kit.Space, name string) (pod *corev1.Pod) {
 		var list corev1.PodList
 		err := s.List(s.Ctx, &list, client.InNamespace(s.Name), client.MatchingLabels{v1alpha1.LabelApplication: name})
 		for i := range list.Items {
-			if pod = &list.Items[i]; pod.Status.PodIP == "" && pod.DeletionTimestamp == nil {
+			pod = &list.Items[i]
+			if pod.Status.PodIP == "" && pod.DeletionTimestamp == nil {
 				return nil
 			}
 		}

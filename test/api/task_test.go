@@ -40,7 +40,8 @@ func runningOn(s *kit.Space, task string) map[string]*corev1.Pod {
 func awaitRunning(s *kit.Space, task string, count int) (running map[string]*corev1.Pod) {
 	s.T.Helper()
 	s.Eventually(func() error {
-		if running = runningOn(s, task); len(running) != count {
+		running = runningOn(s, task)
+		if len(running) != count {
 			return fmt.Errorf("%s runs on %d devices, want %d", task, len(running), count)
 		}
 		return nil
@@ -130,7 +131,12 @@ func TestParallelismAndSelectors(t *testing.T) {
 		s.Device(name, fmt.Sprintf("index: %d, suspend: true", i))
 	}
 	s.Kube("label", "devices", "a", "b", "c", "pool=phones")
-	s.Task("each", "instanceSelector: {matchLabels: {pool: phones}}, parallelism: 2, suspendInstance: true, android: None, ttlSecondsAfterFinished: 0, "+tool)
+	s.Task(
+		"each",
+		"instanceSelector: {matchLabels: {pool: phones}}, parallelism: 2, suspendInstance: true, android: "+
+			"None, ttlSecondsAfterFinished: 0, "+
+			tool,
+	)
 	running := awaitRunning(s, "each", 2)
 	s.AwaitText("redroidtask/each", ".status.instances[*].waiting", "its parallelism is 2")
 	for name, pod := range running {
@@ -141,7 +147,10 @@ func TestParallelismAndSelectors(t *testing.T) {
 
 	// The time to live removes the Jobs, and nothing runs again until it is asked to.
 	awaitChildren(s, "jobs")
-	s.Throughout(time.Second, s.FieldIs("redroidtask/each", ".status.instances[*].lastRun.result}{.status.activeJobs", "Succeeded Failed Succeeded"))
+	s.Throughout(
+		time.Second,
+		s.FieldIs("redroidtask/each", ".status.instances[*].lastRun.result}{.status.activeJobs", "Succeeded Failed Succeeded"),
+	)
 	s.Text(s.Run("task", "trigger", "each"))
 	awaitRunning(s, "each", 2)
 }
@@ -150,10 +159,16 @@ func TestATasksChildrenFollowItsSpec(t *testing.T) {
 	s := android(t)
 	long := strings.Repeat("x", 62)
 	s.Device(long+"a", "index: 0, suspend: true")
-	name, both := strings.Repeat("t", 63), fmt.Sprintf("instances: [{name: %sa}, {name: %[1]sb}], ", long)
+	name := strings.Repeat("t", 63)
+	both := fmt.Sprintf("instances: [{name: %sa}, {name: %[1]sb}], ", long)
 	s.Task(name, both+"schedule: '61 * * * *', "+tool)
 	s.AwaitReady("redroidtask/"+name, "InvalidSchedule")
-	s.Task(name, both+"schedule: '@yearly', timezone: Asia/Tokyo, integrations: [{name: t, image: t, configs: [{configMapName: settings, key: k, mountPath: /k}]}]")
+	s.Task(
+		name,
+		both+
+			"schedule: '@yearly', timezone: Asia/Tokyo, integrations: [{name: t, image: t, configs: [{configMapName: settings, key: "+
+			"k, mountPath: /k}]}]",
+	)
 	s.AwaitReady("redroidtask/"+name, "InstanceNotFound", long+"b")
 	s.Device(long+"b", "index: 1, suspend: true")
 	s.AwaitReady("redroidtask/"+name, "ConfigMapNotFound", "no ConfigMap settings")
@@ -184,7 +199,8 @@ func TestARunThatCannotStartIsMendedOrGivesItsDeviceBack(t *testing.T) {
 	s.Device("pixel", "index: 0, suspend: true")
 	const backup = onPixel + "schedule: '@yearly', suspendInstance: true, android: None, "
 	mounting := func(claim string) string {
-		return "volumes: [{name: v, persistentVolumeClaim: {claimName: " + claim + "}}], integrations: [{name: t, image: t, volumeMounts: [{name: v, mountPath: /v}]}]"
+		return "volumes: [{name: v, persistentVolumeClaim: {claimName: " + claim +
+			"}}], integrations: [{name: t, image: t, volumeMounts: [{name: v, mountPath: /v}]}]"
 	}
 	s.Task("backup", backup+mounting("redroid-data-diff-pvc"))
 	s.AwaitReady("redroidtask/backup", "InvalidVolume", "under its devices")

@@ -104,11 +104,18 @@ func TestServerAndValidateRefuseAndroidAlike(t *testing.T) {
 
 func TestEditsThatCouldNeverApplyAreRefused(t *testing.T) {
 	s := shared(t)
-	claim := "deploymentConfig: {mountPath: /data, persistentVolumeClaim: {accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}, deployment: {" + template + "}}"
+	claim := "deploymentConfig: {mountPath: /data, persistentVolumeClaim: {accessModes: [ReadWriteOnce], resources: {requests: " +
+		"{storage: %s}}}, deployment: {" +
+		template + "}}"
 	for i, c := range []struct{ form, before, after, want string }{
 		{"image: web, storage: {mountPath: /data, size: %s}", "1Gi", "1000Mi", "never shrink"},
 		{claim, "2G", "1Gi", "never shrink"},
-		{"deploymentConfig: {deployment: {selector: {matchLabels: {app: %s}}, " + template + "}}", "a", "b", "selector of a Deployment cannot change"},
+		{
+			"deploymentConfig: {deployment: {selector: {matchLabels: {app: %s}}, " + template + "}}",
+			"a",
+			"b",
+			"selector of a Deployment cannot change",
+		},
 		{"workloadRef: {kind: Deployment, name: %s}", "a", "b", "workloadRef cannot be"},
 	} {
 		name := fmt.Sprint("app-", i)
@@ -122,10 +129,22 @@ func TestWhatOnlyTheControllerCanSeeStalls(t *testing.T) {
 	for i, c := range []struct{ spec, reason, says string }{
 		{strings.Replace(cronJob, "0 2", "61 2", 1), v1alpha1.ReasonInvalidSchedule, `"61 2 * * *" is not a cron line`},
 		{strings.Replace(cronJob, "schedule:", "timeZone: Berlin, schedule:", 1), v1alpha1.ReasonInvalidTimeZone, "such as Europe/Berlin"},
-		{"deploymentConfig: {service: {ports: [{port: 80, targetPort: web}]}, deployment: {" + template + "}}", v1alpha1.ReasonUnknownPort, `named "web"`},
-		{"deploymentConfig: {service: {selector: {a: b}, ports: [{port: 80}]}, deployment: {" + template + "}}", v1alpha1.ReasonSelectorMismatch, "a=b"},
+		{
+			"deploymentConfig: {service: {ports: [{port: 80, targetPort: web}]}, deployment: {" + template + "}}",
+			v1alpha1.ReasonUnknownPort,
+			`named "web"`,
+		},
+		{
+			"deploymentConfig: {service: {selector: {a: b}, ports: [{port: 80}]}, deployment: {" + template + "}}",
+			v1alpha1.ReasonSelectorMismatch,
+			"a=b",
+		},
 		{"workloadRef: {kind: StatefulSet, name: nothing}", v1alpha1.ReasonWorkloadNotFound, "no StatefulSet nothing"},
-		{"image: web, port: 80, resources: {requests: {cpu: 2}, limits: {cpu: 1}}", v1alpha1.ReasonChildRefused, "less than or equal to cpu limit"},
+		{
+			"image: web, port: 80, resources: {requests: {cpu: 2}, limits: {cpu: 1}}",
+			v1alpha1.ReasonChildRefused,
+			"less than or equal to cpu limit",
+		},
 	} {
 		name := fmt.Sprint("app-", i)
 		s.App(name, c.spec)

@@ -27,7 +27,10 @@ import (
 const pushMiB, pushRounds = 200, 15
 
 func newDevice(namespace string, i int) *v1alpha1.RedroidInstance {
-	return &v1alpha1.RedroidInstance{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprintf("device-%d", i)}, Spec: v1alpha1.RedroidInstanceSpec{Index: int32(i)}}
+	return &v1alpha1.RedroidInstance{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprintf("device-%d", i)},
+		Spec:       v1alpha1.RedroidInstanceSpec{Index: int32(i)},
+	}
 }
 
 var devices = family{
@@ -38,12 +41,18 @@ var devices = family{
 		return status.PodName != "" && status.Address != ""
 	},
 	models: func(ctx context.Context, api client.Reader, device v1alpha1.Sleepable) ([]client.Object, error) {
-		pod, policy, service := &corev1.Pod{}, &networkingv1.NetworkPolicy{}, &corev1.Service{}
+		pod := &corev1.Pod{}
+		policy := &networkingv1.NetworkPolicy{}
+		service := &corev1.Service{}
 		get := func(name string, into client.Object) error {
 			return api.Get(ctx, client.ObjectKey{Namespace: device.GetNamespace(), Name: name}, into)
 		}
 		return []client.Object{pod, policy, service},
-			errors.Join(get(device.(*v1alpha1.RedroidInstance).Status.PodName, pod), get("redroid-"+device.GetName(), policy), get(device.GetName(), service))
+			errors.Join(
+				get(device.(*v1alpha1.RedroidInstance).Status.PodName, pod),
+				get("redroid-"+device.GetName(), policy),
+				get(device.GetName(), service),
+			)
 	},
 	copyStatus: func(to, from v1alpha1.Sleepable) {
 		to.(*v1alpha1.RedroidInstance).Status = *from.(*v1alpha1.RedroidInstance).Status.DeepCopy()
@@ -82,9 +91,15 @@ func adbPush(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		return nil, err
 	}
 	defer adb.Stop()
-	content, from, to := make([]byte, pushMiB<<20), plane.Dir.Path("pushed"), plane.Dir.Path("received")
+	content := make([]byte, pushMiB<<20)
+	from := plane.Dir.Path("pushed")
+	to := plane.Dir.Path("received")
 	_, _ = rand.Read(content)
-	if err := errors.Join(os.WriteFile(from, content, 0o644), adb.Connect(ctx, through.String()), adb.Connect(ctx, direct.String())); err != nil {
+	if err := errors.Join(
+		os.WriteFile(from, content, 0o644),
+		adb.Connect(ctx, through.String()),
+		adb.Connect(ctx, direct.String()),
+	); err != nil {
 		return nil, err
 	}
 	samples, err := alternate(pushRounds, through, direct, func(device netip.AddrPort) (float64, error) {
@@ -100,8 +115,13 @@ func adbPush(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		return nil, err
 	}
 	log.Printf("MiB a second: gateway %.0f, direct %.0f", samples[0], samples[1])
-	ours, floor := median(samples[0]), median(samples[1])
-	return []figure{{"adb_push_ratio", ours / floor, atLeast(0.8)}, {"adb_push_mib_per_second", ours, nil}, {"direct_push_mib_per_second", floor, nil}}, nil
+	ours := median(samples[0])
+	floor := median(samples[1])
+	return []figure{
+		{"adb_push_ratio", ours / floor, atLeast(0.8)},
+		{"adb_push_mib_per_second", ours, nil},
+		{"direct_push_mib_per_second", floor, nil},
+	}, nil
 }
 
 func startGatewayToDevice(ctx context.Context, plane *kit.Plane, address netip.Addr) (netip.AddrPort, error) {
@@ -112,8 +132,14 @@ func startGatewayToDevice(ctx context.Context, plane *kit.Plane, address netip.A
 	}
 	if err := kit.Eventually(ctx, time.Minute, func() error {
 		var pods corev1.PodList
-		err := kit.ApplyYAML(ctx, plane, "bench", kit.ObjectYAML("RedroidInstance", "pixel", "index: 0, sleep: {allowFrom: [{cidr: 198.18.0.0/16}]}"))
-		if err = errors.Join(err, plane.List(ctx, &pods, client.InNamespace("bench"))); err != nil || len(pods.Items) == 0 {
+		err := kit.ApplyYAML(
+			ctx,
+			plane,
+			"bench",
+			kit.ObjectYAML("RedroidInstance", "pixel", "index: 0, sleep: {allowFrom: [{cidr: 198.18.0.0/16}]}"),
+		)
+		err = errors.Join(err, plane.List(ctx, &pods, client.InNamespace("bench")))
+		if err != nil || len(pods.Items) == 0 {
 			return errors.Join(errors.New("the device has no pod"), err)
 		}
 		return plane.MarkRunning(ctx, &pods.Items[0], address)

@@ -31,8 +31,16 @@ func newApp(namespace string, i int) *v1alpha1.Application {
 	}
 }
 
-// timeUntilAll calls create count times, 16 at a time, and returns the seconds until a watch has seen that many objects of list's kind done.
-func timeUntilAll[Kind client.Object](ctx context.Context, plane *kit.Plane, list client.ObjectList, count int, create func(ctx context.Context, i int) error, done func(Kind) bool) (float64, error) {
+// timeUntilAll calls create count times, 16 at a time, and returns the seconds until a watch has seen that many
+// objects of list's kind done.
+func timeUntilAll[Kind client.Object](
+	ctx context.Context,
+	plane *kit.Plane,
+	list client.ObjectList,
+	count int,
+	create func(ctx context.Context, i int) error,
+	done func(Kind) bool,
+) (float64, error) {
 	if err := plane.List(ctx, list); err != nil {
 		return 0, err
 	}

@@ -46,7 +46,8 @@ type world struct {
 func chaos(ctx context.Context, cluster *kit.Cluster) (_ []figure, err error) {
 	log.Print("seed ", *seed)
 	w := &world{Cluster: cluster, random: rand.New(rand.NewPCG(*seed, 0))}
-	if w.adb, err = cluster.StartADB(ctx); err != nil {
+	w.adb, err = cluster.StartADB(ctx)
+	if err != nil {
 		return nil, err
 	}
 	defer w.adb.Stop()
@@ -82,7 +83,8 @@ func chaos(ctx context.Context, cluster *kit.Cluster) (_ []figure, err error) {
 			return nil, fmt.Errorf("%s: %w", what, err)
 		}
 		violated(w.check(ctx))
-		deck, recoveries = deck[1:], append(recoveries, time.Since(started).Seconds())
+		deck = deck[1:]
+		recoveries = append(recoveries, time.Since(started).Seconds())
 		log.Printf("%3d %4.1fs %s%s", len(recoveries), time.Since(started).Seconds(), what, sleeper)
 	}
 	w.traffic.stop()
@@ -103,30 +105,59 @@ func (w *world) create(ctx context.Context) (err error) {
 	if err := errors.Join(w.NewNamespace(ctx, chaosNamespace), w.LoadAndroid(ctx), w.AllowAndroid(ctx, chaosNamespace)); err != nil {
 		return err
 	}
-	if w.from, err = w.NewClient(ctx, chaosNamespace, nil); err != nil {
+	w.from, err = w.NewClient(ctx, chaosNamespace, nil)
+	if err != nil {
 		return err
 	}
-	if w.traffic, err = w.listenForRuns(ctx); err != nil {
+	w.traffic, err = w.listenForRuns(ctx)
+	if err != nil {
 		return err
 	}
-	const app, volume = "image: " + kit.WorkloadImage + ", port: 8080, replicas: 1, sleep: {after: 1h}, ", "storage: {mountPath: /data, size: 1Gi}"
+	const app, volume = "image: " + kit.WorkloadImage +
+		", port: 8080, replicas: 1, sleep: {after: 1h}, ", "storage: {mountPath: /data, size: 1Gi}"
 	const member = "object: {apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {" + app + "%s}}"
 	object := kit.ObjectYAML
-	if err := kit.ApplyYAML(ctx, w, "", "{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: tiny}, capabilities: {cpu: 1, memory: 128Mi}}"); err != nil {
+	if err := kit.ApplyYAML(ctx, w, "",
+		"{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: tiny}, capabilities: {cpu: 1, memory: 128Mi}}"); err != nil {
 		return err
 	}
 	if err := kit.ApplyYAML(ctx, w, chaosNamespace, strings.Join([]string{
-		object("Application", "busy", app), object("Application", "db", app+volume), object("Application", "idle", app), object("Application", "held", app),
-		object("Application", "once", "job: {ttlSecondsAfterFinished: 0, template: {spec: {containers: [{name: main, image: '"+kit.WorkloadImage+"', args: [exit, '0']}]}}}"),
+		object("Application", "busy", app),
+		object("Application", "db", app+volume),
+		object("Application", "idle", app),
+		object("Application", "held", app),
+		object(
+			"Application",
+			"once",
+			"job: {ttlSecondsAfterFinished: 0, template: {spec: {containers: [{name: main, image: '"+kit.WorkloadImage+
+				"', args: [exit, '0']}]}}}",
+		),
 		object("RedroidInstance", "pixel", "index: 0, disableBinderCheck: true, sleep: {after: 1h}, image: '"+kit.StandInImage+"'"),
-		object("RedroidTask", "yearly", "schedule: '0 0 29 2 *', instances: [{name: pixel}], integrations: [{name: tool, image: '"+kit.ToolsImage+"'}]"),
+		object(
+			"RedroidTask",
+			"yearly",
+			"schedule: '0 0 29 2 *', instances: [{name: pixel}], integrations: [{name: tool, image: '"+kit.ToolsImage+"'}]",
+		),
 		object("Disk", "data", "resources: {storage: 1Mi}"),
-		object("Instance", "box", fmt.Sprintf("image: 'host:tiny', instanceTypeRef: {name: tiny}, rootDiskSize: 128Mi, sshKeys: [%q], sleep: {after: 1h}, disks: [{name: data, diskRef: {name: data}}]", kit.AuthorizedKey)),
+		object(
+			"Instance",
+			"box",
+			fmt.Sprintf(
+				"image: 'host:tiny', instanceTypeRef: {name: tiny}, rootDiskSize: 128Mi, sshKeys: [%q], sleep: {after: 1h}, disks: "+
+					"[{name: data, diskRef: {name: data}}]",
+				kit.AuthorizedKey),
+		),
 		object("Devenv", "mine", "sleep: {after: 1h}"),
 		object("Flow", "runs", `durable: true, nodes: [{name: web, component: http_server}, {name: call, component: http_client}],
-			edges: [{from: 'web:request', to: 'call:request', configuration: {url: "`+w.traffic.sink+`/?id={{$.requestParams.id[0]}}"}, retryPolicy: {maxAttempts: 10}}]`),
-		"{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: members}, roleRef: {kind: ClusterRole, name: dormouse-edit}, subjects: [{kind: ServiceAccount, name: default}]}\n",
-		object("EnvironmentTemplate", "shop", fmt.Sprintf("members: [{name: store, "+member+"}, {name: front, needs: [store], "+member+"}]", volume, "")),
+			edges: [{from: 'web:request', to: 'call:request', configuration: {url: "`+w.traffic.sink+
+			`/?id={{$.requestParams.id[0]}}"}, retryPolicy: {maxAttempts: 10}}]`),
+		"{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: members}, roleRef: {kind: ClusterRole, name: " +
+			"dormouse-edit}, subjects: [{kind: ServiceAccount, name: default}]}\n",
+		object(
+			"EnvironmentTemplate",
+			"shop",
+			fmt.Sprintf("members: [{name: store, "+member+"}, {name: front, needs: [store], "+member+"}]", volume, ""),
+		),
 		object("Environment", "pr", "template: shop"),
 	}, "---\n")); err != nil {
 		return err
@@ -134,7 +165,11 @@ func (w *world) create(ctx context.Context) (err error) {
 	if err := kit.Eventually(ctx, 2*recovery, func() error { return w.allReady(ctx) }); err != nil {
 		return err
 	}
-	if err := errors.Join(w.run(ctx, "sleep", "idle"), w.run(ctx, "suspend", "held", "--actor=qa"), w.run(ctx, "wake", "busy", "--actor=qa", "--for=24h")); err != nil {
+	if err := errors.Join(
+		w.run(ctx, "sleep", "idle"),
+		w.run(ctx, "suspend", "held", "--actor=qa"),
+		w.run(ctx, "wake", "busy", "--actor=qa", "--for=24h"),
+	); err != nil {
 		return err
 	}
 	if err := kit.Eventually(ctx, recovery, func() (err error) {
@@ -158,7 +193,8 @@ func (w *world) run(ctx context.Context, args ...string) error {
 // startASleep has every other fault meet something that is asleep, or on its way there.
 func (w *world) startASleep(ctx context.Context) (string, error) {
 	sleepers := []string{"app/db", "device/pixel", "vm/box", "devenv/mine", "env/pr"}
-	at, pause := w.random.IntN(2*len(sleepers)), time.Duration(w.random.Int64N(int64(time.Second)))
+	at := w.random.IntN(2 * len(sleepers))
+	pause := time.Duration(w.random.Int64N(int64(time.Second)))
 	if at >= len(sleepers) {
 		return "", nil
 	}

@@ -64,7 +64,10 @@ func (w *world) check(ctx context.Context) error {
 			// A check that hangs and then passes is an obstacle too.
 			if outcome := fmt.Sprintf("%s: %v", one.name, err); (err != nil && outcome != last) || time.Since(asked) > slowCheck {
 				last = outcome
-				obstacles = append(obstacles, fmt.Sprintf("    from %4.1fs to %4.1fs, %.300s", asked.Sub(started).Seconds(), time.Since(started).Seconds(), outcome))
+				obstacles = append(
+					obstacles,
+					fmt.Sprintf("    from %4.1fs to %4.1fs, %.300s", asked.Sub(started).Seconds(), time.Since(started).Seconds(), outcome),
+				)
 			}
 			if err != nil {
 				time.Sleep(time.Second / 2)
@@ -84,12 +87,14 @@ func (w *world) serversReady(ctx context.Context) error {
 	if pending, err := install.Pending(ctx, w, kit.System); err != nil || pending != "" {
 		return fmt.Errorf("%s: %w", pending, err)
 	}
-	if err := kit.ApplyYAML(ctx, w, chaosNamespace, kit.ObjectYAML("FlowProject", "probe", fmt.Sprint("description: after ", len(w.marks)))); err != nil {
+	err := kit.ApplyYAML(ctx, w, chaosNamespace, kit.ObjectYAML("FlowProject", "probe", fmt.Sprint("description: after ", len(w.marks))))
+	if err != nil {
 		return err
 	}
 	return kit.Eventually(ctx, time.Second, func() error {
 		var probe v1alpha1.FlowProject
-		if err := w.Get(ctx, client.ObjectKey{Namespace: chaosNamespace, Name: "probe"}, &probe); err != nil || probe.Status.ObservedGeneration != probe.Generation {
+		err := w.Get(ctx, client.ObjectKey{Namespace: chaosNamespace, Name: "probe"}, &probe)
+		if err != nil || probe.Status.ObservedGeneration != probe.Generation {
 			return errors.Join(errors.New("no controller leads"), err)
 		}
 		return nil
@@ -100,8 +105,11 @@ func (w *world) allReady(ctx context.Context) error {
 	objects, err := kit.ListAll(ctx, w, chaosNamespace, kit.OurKinds)
 	for _, found := range objects {
 		empty, _ := w.Scheme().New(found.GroupVersionKind())
-		if object, reports := empty.(v1alpha1.Object); reports && runtime.DefaultUnstructuredConverter.FromUnstructured(found.Object, object) == nil {
-			if status := object.GetCommonStatus(); status.ObservedGeneration != found.GetGeneration() || !meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady) {
+		object, reports := empty.(v1alpha1.Object)
+		if reports && runtime.DefaultUnstructuredConverter.FromUnstructured(found.Object, object) == nil {
+			status := object.GetCommonStatus()
+			if status.ObservedGeneration != found.GetGeneration() ||
+				!meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady) {
 				return fmt.Errorf("%s is not ready: %v", kit.NameOf(&found), status.Conditions)
 			}
 		}
@@ -119,7 +127,8 @@ func (w *world) describeChildren(ctx context.Context) (lines []string, err error
 	all, err := w.listChildren(ctx)
 	for _, child := range all {
 		line := fmt.Sprintf("%s has %d owners", kit.NameOf(&child), len(child.GetOwnerReferences()))
-		for _, path := range strings.Fields("spec.replicas spec.template.spec.containers spec.ports spec.port spec.selector spec.ingress spec.suspend subjects") {
+		for _, path := range strings.Fields(
+			"spec.replicas spec.template.spec.containers spec.ports spec.port spec.selector spec.ingress spec.suspend subjects") {
 			if value, found, _ := unstructured.NestedFieldNoCopy(child.Object, strings.Split(path, ".")...); found {
 				text, _ := json.Marshal(value)
 				line += " " + string(text)
@@ -149,7 +158,10 @@ func (w *world) readFacts(ctx context.Context) (string, error) {
 	for i, name := range []string{"busy", "held", "idle", "once"} {
 		err = errors.Join(err, w.Get(ctx, client.ObjectKey{Namespace: chaosNamespace, Name: name}, &apps[i]))
 	}
-	busy, held, idle, once := apps[0].Status, apps[1].Status, apps[2].Status, apps[3].Status
+	busy := apps[0].Status
+	held := apps[1].Status
+	idle := apps[2].Status
+	once := apps[3].Status
 	facts, _ := json.Marshal([]v1alpha1.ApplicationStatus{
 		{PowerStatus: v1alpha1.PowerStatus{Woken: busy.Woken}},
 		{PowerStatus: v1alpha1.PowerStatus{Suspended: held.Suspended, State: held.State, LastWake: held.LastWake}},
@@ -172,24 +184,27 @@ func (w *world) noLeaks(ctx context.Context, guests int) error {
 	var routes v1alpha1.WakeRouteList
 	var claims v1alpha1.PortClaimList
 	var running corev1.PodList
-	if err := errors.Join(w.List(ctx, &routes), w.List(ctx, &claims), w.List(ctx, &running, client.InNamespace(chaosNamespace))); err != nil {
+	err := errors.Join(w.List(ctx, &routes), w.List(ctx, &claims), w.List(ctx, &running, client.InNamespace(chaosNamespace)))
+	if err != nil {
 		return err
 	}
 	ports := 0
 	for _, route := range routes.Items {
 		ports += len(route.Spec.Ports)
 	}
-	if held := slices.DeleteFunc(claims.Items, func(claim v1alpha1.PortClaim) bool { return claim.Spec.ReleasedAt != nil }); len(held) != ports {
+	held := slices.DeleteFunc(claims.Items, func(claim v1alpha1.PortClaim) bool { return claim.Spec.ReleasedAt != nil })
+	if len(held) != ports {
 		return fmt.Errorf("%d ports are claimed for %d", len(held), ports)
 	}
 	if at := slices.IndexFunc(running.Items, func(pod corev1.Pod) bool { return !pods.Ready(&pod) }); at >= 0 {
 		return fmt.Errorf("the pod %s is left over, or not ready", running.Items[at].Name)
 	}
 	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
-	if found := slices.DeleteFunc(commands, func(path string) bool {
+	found := slices.DeleteFunc(commands, func(path string) bool {
 		line, _ := os.ReadFile(path)
 		return !strings.Contains(string(line), "qemu-system")
-	}); len(found) != guests {
+	})
+	if len(found) != guests {
 		return fmt.Errorf("%d guests run, and not %d", len(found), guests)
 	}
 	return nil

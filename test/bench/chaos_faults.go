@@ -31,7 +31,10 @@ type fault func(*world, context.Context) (string, error)
 var faults = slices.Concat(
 	[]fault{
 		(*world).killLeader, (*world).killAPIServer,
-		killOne(kit.System, "dormouse-gateway-"), killOne(kit.System, "dormouse-gateway-"), killOne(kit.System, "dormouse-agent-"), killOne(kit.System, "dormouse-runtime-"),
+		killOne(kit.System, "dormouse-gateway-"),
+		killOne(kit.System, "dormouse-gateway-"),
+		killOne(kit.System, "dormouse-agent-"),
+		killOne(kit.System, "dormouse-runtime-"),
 		killOne(chaosNamespace, "dormouse-flow-standard-"), killOne(chaosNamespace, "dormouse-flowstore-"),
 	},
 	slices.Repeat([]fault{(*world).deleteChild}, 5), slices.Repeat([]fault{(*world).editChild}, 3),
@@ -59,7 +62,9 @@ func killOne(namespace, prefix string) fault {
 	return func(w *world, ctx context.Context) (string, error) {
 		var list corev1.PodList
 		err := w.List(ctx, &list, client.InNamespace(namespace))
-		running := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return !strings.HasPrefix(pod.Name, prefix) || !pods.Ready(&pod) })
+		running := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
+			return !strings.HasPrefix(pod.Name, prefix) || !pods.Ready(&pod)
+		})
 		if len(running) == 0 {
 			return "kill " + prefix, errors.Join(errors.New("there is no such pod"), err)
 		}
@@ -117,7 +122,10 @@ var edits = map[string][]string{
 		`{"op":"replace","path":"/spec/template/spec/containers/0/image","value":"test.invalid/missing:1"}`,
 		`{"op":"remove","path":"/metadata/ownerReferences"}`, `{"op":"remove","path":"/metadata/labels/app.kubernetes.io~1managed-by"}`,
 	},
-	"Service":       {`{"op":"replace","path":"/spec/ports/0/targetPort","value":1}`, `{"op":"add","path":"/spec/selector","value":{"some":"other"}}`},
+	"Service": {
+		`{"op":"replace","path":"/spec/ports/0/targetPort","value":1}`,
+		`{"op":"add","path":"/spec/selector","value":{"some":"other"}}`,
+	},
 	"EndpointSlice": {`{"op":"replace","path":"/endpoints","value":[]}`, `{"op":"replace","path":"/ports/0/port","value":1}`},
 	"NetworkPolicy": {`{"op":"replace","path":"/spec/ingress","value":[{}]}`},
 	"CronJob":       {`{"op":"replace","path":"/spec/suspend","value":true}`},
@@ -134,5 +142,10 @@ func (w *world) editChild(ctx context.Context) (string, error) {
 		return w.editChild(ctx)
 	}
 	edit := edits[child.GetKind()][w.random.IntN(len(edits[child.GetKind()]))]
-	return "edit " + kit.NameOf(child) + ": " + edit, w.Patch(ctx, child, client.RawPatch(types.JSONPatchType, []byte("["+edit+"]")), client.FieldOwner("by-hand"))
+	return "edit " + kit.NameOf(child) + ": " + edit, w.Patch(
+		ctx,
+		child,
+		client.RawPatch(types.JSONPatchType, []byte("["+edit+"]")),
+		client.FieldOwner("by-hand"),
+	)
 }

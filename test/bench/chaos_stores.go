@@ -82,7 +82,8 @@ func (w *world) ssh(ctx context.Context, command string) (string, error) {
 
 func (w *world) onDevice(ctx context.Context, command string) (string, error) {
 	cmd := w.Command(ctx, w.Dormouse, "-n", chaosNamespace, "android", "shell", "pixel", command)
-	cmd.Env, cmd.WaitDelay = append(cmd.Env, w.adb.Env...), time.Second
+	cmd.Env = append(cmd.Env, w.adb.Env...)
+	cmd.WaitDelay = time.Second
 	said, err := kit.Output(cmd)
 	return strings.TrimSpace(said), err
 }
@@ -144,13 +145,14 @@ func (w *world) mark(ctx context.Context, round int) error {
 
 // marksKept also asks that the guest has never lost its memory.
 func (w *world) marksKept(ctx context.Context) error {
-	if err := w.eachStore(ctx, func(ctx context.Context, one store) error {
+	err := w.eachStore(ctx, func(ctx context.Context, one store) error {
 		text, err := one.read(ctx)
 		if err == nil && text != w.marks {
 			err = fmt.Errorf("it has %q, and not %q", text, w.marks)
 		}
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	if now, err := w.ssh(ctx, bootID); now != w.bootID {

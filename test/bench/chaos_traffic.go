@@ -56,7 +56,8 @@ func (t *traffic) start(ctx context.Context, from *kit.Client) {
 	for _, send := range []func(context.Context, *kit.Client) error{t.visit, t.submit} {
 		senders.Go(func() {
 			for ; ctx.Err() == nil; time.Sleep(trafficInterval) {
-				if t.requests.Add(1); send(ctx, from) != nil && ctx.Err() == nil {
+				t.requests.Add(1)
+				if send(ctx, from) != nil && ctx.Err() == nil {
 					t.failures.Add(1)
 				}
 			}
@@ -100,7 +101,8 @@ func (t *traffic) acceptedSoFar() []string {
 
 func (t *traffic) allRunsEnded(ids []string) func() error {
 	return func() error {
-		if ids = slices.DeleteFunc(ids, func(id string) bool { _, ended := t.ended.Load(id); return ended }); len(ids) > 0 {
+		ids = slices.DeleteFunc(ids, func(id string) bool { _, ended := t.ended.Load(id); return ended })
+		if len(ids) > 0 {
 			return fmt.Errorf("the accepted runs %v have not ended", ids)
 		}
 		return nil

@@ -50,7 +50,9 @@ var applications = family{
 		return status.DeploymentRef != nil && status.ServiceRef != nil
 	},
 	models: func(ctx context.Context, api client.Reader, app v1alpha1.Sleepable) ([]client.Object, error) {
-		key, deployment, service := client.ObjectKeyFromObject(app), &appsv1.Deployment{}, &corev1.Service{}
+		key := client.ObjectKeyFromObject(app)
+		deployment := &appsv1.Deployment{}
+		service := &corev1.Service{}
 		return []client.Object{deployment, service}, errors.Join(api.Get(ctx, key, deployment), api.Get(ctx, key, service))
 	},
 	copyStatus: func(to, from v1alpha1.Sleepable) {
@@ -77,10 +79,13 @@ func (f family) converge(ctx context.Context, tools *kit.Tools) ([]figure, error
 			return f.floor(ctx, plane, model)
 		}
 		writes, err := writesDuring(ctx, plane, func() error {
-			seconds, err = timeUntilAll(ctx, plane, f.list, convergeCount, func(ctx context.Context, i int) error { return plane.Create(ctx, f.build("bench", i)) }, f.done)
+			seconds, err = timeUntilAll(ctx, plane, f.list, convergeCount, func(ctx context.Context, i int) error {
+				return plane.Create(ctx, f.build("bench", i))
+			}, f.done)
 			return errors.Join(err, awaitQuiet(ctx, plane))
 		})
-		if rounds++; err == nil && rounds == convergeRounds {
+		rounds++
+		if err == nil && rounds == convergeRounds {
 			rest, err = f.costs(ctx, plane, controller)
 			rest = append([]figure{{"writes_per_object", (writes - convergeCount) / convergeCount, atMost(4)}}, rest...)
 		}
@@ -90,7 +95,8 @@ func (f family) converge(ctx context.Context, tools *kit.Tools) ([]figure, error
 		return nil, err
 	}
 	log.Printf("seconds: controller %.2f, floor %.2f", samples[0], samples[1])
-	ours, floor := median(samples[0]), median(samples[1])
+	ours := median(samples[0])
+	floor := median(samples[1])
 	return append([]figure{{"ratio", ours / floor, atMost(1.3)}, {"seconds", ours, nil}, {"floor_seconds", floor, nil}}, rest...), nil
 }
 
@@ -98,7 +104,8 @@ func (f family) converge(ctx context.Context, tools *kit.Tools) ([]figure, error
 func (f family) warmUp(ctx context.Context, plane *kit.Plane) (controller *kit.Server, model v1alpha1.Sleepable, err error) {
 	controller, err = plane.StartController(ctx)
 	for _, namespace := range []string{"bench", "model"} {
-		if err = errors.Join(err, plane.NewNamespace(ctx, namespace)); f.prepare != nil {
+		err = errors.Join(err, plane.NewNamespace(ctx, namespace))
+		if f.prepare != nil {
 			err = errors.Join(err, f.prepare(plane.Access, ctx, namespace))
 		}
 	}
@@ -108,7 +115,9 @@ func (f family) warmUp(ctx context.Context, plane *kit.Plane) (controller *kit.S
 	// The API server delays creates for the first seconds of a CRD's life.
 	time.Sleep(5 * time.Second)
 	model = f.build("model", 0)
-	if _, err := timeUntilAll(ctx, plane, f.list, 1, func(ctx context.Context, _ int) error { return plane.Create(ctx, model) }, f.done); err != nil {
+	if _, err := timeUntilAll(ctx, plane, f.list, 1, func(ctx context.Context, _ int) error {
+		return plane.Create(ctx, model)
+	}, f.done); err != nil {
 		return nil, nil, err
 	}
 	// What is still written for the model must not be counted.
@@ -157,9 +166,12 @@ func copyFor(owner, model client.Object) client.Object {
 	child.SetUID("")
 	child.SetResourceVersion("")
 	child.SetManagedFields(nil)
-	child.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(owner, v1alpha1.GroupVersion.WithKind(children.KindOf(owner)))})
+	child.SetOwnerReferences([]metav1.OwnerReference{
+		*metav1.NewControllerRef(owner, v1alpha1.GroupVersion.WithKind(children.KindOf(owner))),
+	})
 	if service, ok := child.(*corev1.Service); ok {
-		service.Spec.ClusterIP, service.Spec.ClusterIPs = "", nil
+		service.Spec.ClusterIP = ""
+		service.Spec.ClusterIPs = nil
 	}
 	return child
 }
@@ -176,7 +188,8 @@ func (f family) costs(ctx context.Context, plane *kit.Plane, controller *kit.Ser
 	}
 	restart, err := writesDuring(ctx, plane, func() error {
 		controller.Stop()
-		if controller, err = plane.StartController(ctx); err != nil {
+		controller, err = plane.StartController(ctx)
+		if err != nil {
 			return err
 		}
 		label := fmt.Sprintf("controller=%q", strings.ToLower(children.KindOf(f.build("", 0))))

@@ -28,7 +28,7 @@ const (
 	databases         = 5
 	cyclesEach        = 20
 	rowsPerCycle      = 30
-	databaseTimeout  = 2 * time.Minute
+	databaseTimeout   = 2 * time.Minute
 )
 
 // databaseSpec is a PostgreSQL that goes on for three seconds after it is told to end, and then writes its last checkpoint.
@@ -185,7 +185,8 @@ func (p *postgres) endPod(ctx context.Context, how ending) error {
 	}
 	return p.retry(ctx, func(ctx context.Context) error {
 		var pods corev1.PodList
-		if err := p.List(ctx, &pods, client.InNamespace(databaseNamespace), client.MatchingLabels{v1alpha1.LabelApplication: p.name}); err != nil {
+		err := p.List(ctx, &pods, client.InNamespace(databaseNamespace), client.MatchingLabels{v1alpha1.LabelApplication: p.name})
+		if err != nil {
 			return err
 		}
 		if slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil }) {
@@ -200,7 +201,12 @@ func (p *postgres) countLost(ctx context.Context) int {
 	var found int
 	err := p.endPod(ctx, endings[1])
 	if err == nil {
-		_, err = p.AwaitApp(ctx, client.ObjectKey{Namespace: databaseNamespace, Name: p.name}, databaseTimeout, kit.InState(v1alpha1.StateAsleep))
+		_, err = p.AwaitApp(
+			ctx,
+			client.ObjectKey{Namespace: databaseNamespace, Name: p.name},
+			databaseTimeout,
+			kit.InState(v1alpha1.StateAsleep),
+		)
 	}
 	if err == nil {
 		err = p.retry(ctx, func(ctx context.Context) error {

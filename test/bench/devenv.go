@@ -47,7 +47,8 @@ func devenv(ctx context.Context, cluster *kit.Cluster) (_ []figure, err error) {
 	if err := cluster.NewNamespace(ctx, "bench"); err != nil {
 		return nil, err
 	}
-	if b.from, err = cluster.NewClient(ctx, "bench", nil); err != nil {
+	b.from, err = cluster.NewClient(ctx, "bench", nil)
+	if err != nil {
 		return nil, err
 	}
 	var memory []float64
@@ -118,7 +119,9 @@ func (b *devenvBench) create(ctx context.Context) (float64, error) {
 	err := kit.ApplyYAML(ctx, b, "bench", kit.ObjectYAML("Devenv", b.name(), "sleep: {after: 1h}"))
 	// By its address, since DNS would remember a name that was asked for too soon.
 	var service corev1.Service
-	if err := errors.Join(err, kit.Eventually(ctx, time.Minute, func() error { return b.Get(ctx, client.ObjectKey{Namespace: "bench", Name: b.name()}, &service) })); err != nil {
+	if err := errors.Join(err, kit.Eventually(ctx, time.Minute, func() error {
+		return b.Get(ctx, client.ObjectKey{Namespace: "bench", Name: b.name()}, &service)
+	})); err != nil {
 		return 0, err
 	}
 	if err := b.from.AwaitAddress(ctx, service.Spec.ClusterIP+":443"); err != nil {
@@ -161,16 +164,30 @@ func (b *devenvBench) timeWorker(ctx context.Context) (join, wake float64, err e
 	if err := b.run(ctx, "wake", b.name()); err != nil {
 		return 0, 0, err
 	}
-	started, env := time.Now(), &v1alpha1.Devenv{}
+	started := time.Now()
+	env := &v1alpha1.Devenv{}
 	if err := b.run(ctx, "devenv", "scale", b.name(), "--workers=1"); err != nil {
 		return 0, 0, err
 	}
 	join = time.Since(started).Seconds()
 	time.Sleep(10 * time.Second)
-	if err := errors.Join(b.run(ctx, "sleep", b.name()), b.Get(ctx, client.ObjectKey{Namespace: "bench", Name: b.name()}, env)); err != nil {
+	if err := errors.Join(
+		b.run(ctx, "sleep", b.name()),
+		b.Get(ctx, client.ObjectKey{Namespace: "bench", Name: b.name()}, env),
+	); err != nil {
 		return 0, 0, err
 	}
 	started = time.Now()
-	err = b.run(ctx, "devenv", "shell", b.name(), "--", b.Path(programs.Kubectl), "get", "--raw", "/api/v1/nodes/"+env.Status.Workers[0].Name+"/proxy/healthz")
+	err = b.run(
+		ctx,
+		"devenv",
+		"shell",
+		b.name(),
+		"--",
+		b.Path(programs.Kubectl),
+		"get",
+		"--raw",
+		"/api/v1/nodes/"+env.Status.Workers[0].Name+"/proxy/healthz",
+	)
 	return join, time.Since(started).Seconds(), err
 }

@@ -33,7 +33,11 @@ type chain struct {
 
 func environment(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 	// The third has the same Applications in no Environment, so each is woken by the call of the one before.
-	chains := []*chain{{name: "one", tiers: 1, sleepers: []string{"one"}}, {name: "three", tiers: tiers, sleepers: []string{"three"}}, {name: "apart", tiers: tiers}}
+	chains := []*chain{
+		{name: "one", tiers: 1, sleepers: []string{"one"}},
+		{name: "three", tiers: tiers, sleepers: []string{"three"}},
+		{name: "apart", tiers: tiers},
+	}
 	if err := cluster.NewNamespace(ctx, environmentNamespace); err != nil {
 		return nil, err
 	}
@@ -41,16 +45,39 @@ func environment(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 	for tier := range tiers {
 		name := fmt.Sprint("apart-tier", tier+1)
 		chains[2].sleepers = append(chains[2].sleepers, name)
-		err = errors.Join(err, kit.ApplyYAML(ctx, cluster, environmentNamespace, kit.AppYAML(name, "image: "+kit.WorkloadImage+", port: 8080, sleep: {after: 1h}")))
+		err = errors.Join(
+			err,
+			kit.ApplyYAML(
+				ctx,
+				cluster,
+				environmentNamespace,
+				kit.AppYAML(name, "image: "+kit.WorkloadImage+", port: 8080, sleep: {after: 1h}"),
+			),
+		)
 	}
-	if err := errors.Join(err, cluster.ApplyChain(ctx, environmentNamespace, "one", 1), cluster.ApplyChain(ctx, environmentNamespace, "three", tiers)); err != nil {
+	if err := errors.Join(
+		err,
+		cluster.ApplyChain(ctx, environmentNamespace, "one", 1),
+		cluster.ApplyChain(ctx, environmentNamespace, "three", tiers),
+	); err != nil {
 		return nil, err
 	}
-	if _, err := cluster.Kubectl(ctx, "", "wait", "-n", environmentNamespace, "--for=condition=Ready", "--timeout=2m", "--all", "environments,applications"); err != nil {
+	if _, err := cluster.Kubectl(
+		ctx,
+		"",
+		"wait",
+		"-n",
+		environmentNamespace,
+		"--for=condition=Ready",
+		"--timeout=2m",
+		"--all",
+		"environments,applications",
+	); err != nil {
 		return nil, err
 	}
 	for _, c := range chains {
-		if c.url, err = from.ChainURL(ctx, c.name, c.tiers); err == nil {
+		c.url, err = from.ChainURL(ctx, c.name, c.tiers)
+		if err == nil {
 			err = c.sleep(ctx, cluster)
 		}
 		if err != nil {
@@ -66,10 +93,12 @@ func environment(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 			started := time.Now()
 			answer, err := from.Get(ctx, c.url)
 			took := time.Since(started).Seconds()
-			if want := fmt.Sprintf("%s%s-tier%d-", strings.Repeat("200 ", c.tiers-1), c.name, c.tiers); err != nil || !strings.HasPrefix(answer, want) {
+			want := fmt.Sprintf("%s%s-tier%d-", strings.Repeat("200 ", c.tiers-1), c.name, c.tiers)
+			if err != nil || !strings.HasPrefix(answer, want) {
 				return nil, errors.Join(err, fmt.Errorf("%s answered %q, want %q", c.name, answer, want))
 			}
-			if log.Printf("round %d: %s %.3fs", round, c.name, took); round > 0 {
+			log.Printf("round %d: %s %.3fs", round, c.name, took)
+			if round > 0 {
 				c.seconds = append(c.seconds, took)
 			}
 			if err := c.sleep(ctx, cluster); err != nil {
@@ -77,7 +106,9 @@ func environment(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 			}
 		}
 	}
-	one, three, apart := median(chains[0].seconds), median(chains[1].seconds), median(chains[2].seconds)
+	one := median(chains[0].seconds)
+	three := median(chains[1].seconds)
+	apart := median(chains[2].seconds)
 	return []figure{
 		{"wake_ratio", three / one, atMost(1.5)},
 		{"wake_ratio_without_needs", apart / one, nil},

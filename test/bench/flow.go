@@ -58,9 +58,11 @@ func benchFlowYAML() string {
 	from, item := "split", "$.item"
 	for stage := 1; stage <= chainLength; stage++ {
 		nodes += fmt.Sprintf(", {name: s%d, component: modify}", stage)
-		edges += fmt.Sprintf(`, {from: "%s:out", to: "s%d:in", configuration: {context: {id: "{{%s.id}}", %s: "{{%[3]s.%[5]s}}", stage: %[2]d, index: "{{$.index}}", total: "{{$.total}}"}}}`,
+		edges += fmt.Sprintf(
+			`, {from: "%s:out", to: "s%d:in", configuration: {context: {id: "{{%s.id}}", %s: "{{%[3]s.%[5]s}}", stage: %[2]d, index: "{{$.index}}", total: "{{$.total}}"}}}`,
 			from, stage, item, chainField(stage), chainField(stage-1))
-		from, item = fmt.Sprint("s", stage), "$"
+		from = fmt.Sprint("s", stage)
+		item = "$"
 	}
 	edges += `, {from: "` + from + `:out", to: join:item, configuration: {item: "{{$}}", index: "{{$.index}}", total: "{{$.total}}"}}`
 	return kit.ObjectYAML("Flow", "bench", "nodes: ["+nodes+"], edges: ["+edges+"]")
@@ -94,7 +96,8 @@ func compareFlows(ctx context.Context, plane *kit.Plane) ([]figure, error) {
 	}
 	defer module.Stop()
 	ours := flowEngine{pid: module.PID()}
-	if ours.url, err = module.URL(ctx, client.ObjectKey{Namespace: namespace, Name: "bench.web"}); err != nil {
+	ours.url, err = module.URL(ctx, client.ObjectKey{Namespace: namespace, Name: "bench.web"})
+	if err != nil {
 		return nil, err
 	}
 	theirs, stop, err := startNodeRED(ctx, plane)
@@ -120,8 +123,15 @@ func compareFlows(ctx context.Context, plane *kit.Plane) ([]figure, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", load.name, err)
 		}
-		a, b, unit := median(samples[0][1:]), median(samples[1][1:]), map[bool]string{false: "_per_s", true: "_mib"}[strings.HasPrefix(load.name, "rss")]
-		figures = append(figures, figure{load.name + "_ratio", a / b, load.target}, figure{key: load.name + unit, value: a}, figure{key: load.name + "_node_red" + unit, value: b})
+		a := median(samples[0][1:])
+		b := median(samples[1][1:])
+		unit := map[bool]string{false: "_per_s", true: "_mib"}[strings.HasPrefix(load.name, "rss")]
+		figures = append(
+			figures,
+			figure{load.name + "_ratio", a / b, load.target},
+			figure{key: load.name + unit, value: a},
+			figure{key: load.name + "_node_red" + unit, value: b},
+		)
 	}
 	return figures, nil
 }
@@ -132,7 +142,8 @@ func (e flowEngine) chain(ctx context.Context) (float64, error) {
 	for i := range items {
 		items[i] = fmt.Sprintf(`{"id":%d,"name":"item-%[1]d","stage":0}`, i)
 	}
-	batch, start := "["+strings.Join(items, ",")+"]", time.Now()
+	batch := "[" + strings.Join(items, ",") + "]"
+	start := time.Now()
 	var passed atomic.Int64
 	var senders errgroup.Group
 	for range 2 {
@@ -164,7 +175,10 @@ func (e flowEngine) sendBatch(ctx context.Context, batch string) error {
 		Name      string
 	}
 	body, _ := io.ReadAll(response.Body)
-	if json.Unmarshal(body, &last) != nil || last.ID != chainBatch-1 || last.Stage != chainLength || last.Name != fmt.Sprint("item-", last.ID) {
+	if json.Unmarshal(body, &last) != nil ||
+		last.ID != chainBatch-1 ||
+		last.Stage != chainLength ||
+		last.Name != fmt.Sprint("item-", last.ID) {
 		return fmt.Errorf("%s answered %s: %.200s", e.url, response.Status, body)
 	}
 	return nil
@@ -172,7 +186,8 @@ func (e flowEngine) sendBatch(ctx context.Context, batch string) error {
 
 func (e flowEngine) route(ctx context.Context, tools *kit.Tools) (float64, error) {
 	body, err := kit.Fetch(ctx, http.DefaultClient, http.MethodGet, e.url+routeQuery)
-	if fields := strings.Split(strings.Trim(body, "{}"), ","); !slices.Equal(slices.Sorted(slices.Values(fields)), []string{`"kind":"b"`, `"seen":true`, `"who":"ada"`}) {
+	fields := strings.Split(strings.Trim(body, "{}"), ",")
+	if !slices.Equal(slices.Sorted(slices.Values(fields)), []string{`"kind":"b"`, `"seen":true`, `"who":"ada"`}) {
 		return 0, errors.Join(err, fmt.Errorf("%s answered %q", e.url, body))
 	}
 	return wrkURL(ctx, tools, e.url+routeQuery)

@@ -35,7 +35,17 @@ func installNodeRED(ctx context.Context, tools *kit.Tools) error {
 		return err
 	}
 	fmt.Fprintln(os.Stderr, "installing Node-RED into", dir)
-	install := tools.Command(ctx, npm, "install", "--prefix", dir, "--ignore-scripts", "--no-audit", "--no-fund", "node-red@"+nodeREDVersion)
+	install := tools.Command(
+		ctx,
+		npm,
+		"install",
+		"--prefix",
+		dir,
+		"--ignore-scripts",
+		"--no-audit",
+		"--no-fund",
+		"node-red@"+nodeREDVersion,
+	)
 	install.Env = append(install.Env, "PATH="+filepath.Dir(tools.Path(nodeJS))+":"+os.Getenv("PATH"))
 	_, err = kit.Output(install)
 	return err
@@ -49,15 +59,21 @@ func nodeREDFlows() string {
 		for _, to := range next {
 			wires = append(wires, `["`+to+`"]`)
 		}
-		nodes = append(nodes, fmt.Sprintf(`{"id":%q,"type":%q,"z":"tab","x":1,"y":1,%s,"wires":[%s]}`, id, kind, fields, strings.Join(wires, ",")))
+		nodes = append(
+			nodes,
+			fmt.Sprintf(`{"id":%q,"type":%q,"z":"tab","x":1,"y":1,%s,"wires":[%s]}`, id, kind, fields, strings.Join(wires, ",")),
+		)
 	}
 	reshape := func(from, to, field, constant, kind string) string {
-		return fmt.Sprintf(`"rules":[{"t":"move","p":"payload.%s","pt":"msg","to":"payload.%s","tot":"msg"},{"t":"set","p":"payload.%s","pt":"msg","to":%q,"tot":%q}]`,
+		return fmt.Sprintf(
+			`"rules":[{"t":"move","p":"payload.%s","pt":"msg","to":"payload.%s","tot":"msg"},{"t":"set","p":"payload.%s","pt":"msg","to":%q,"tot":%q}]`,
 			from, to, field, constant, kind)
 	}
 	add("get", "http in", `"url":"/route","method":"get"`, "shape")
 	add("shape", "change", reshape("name", "who", "seen", "true", "bool"), "route")
-	add("route", "switch", `"property":"payload.kind","propertyType":"msg","checkall":"false","outputs":2,"rules":[{"t":"eq","v":"a","vt":"str"},{"t":"eq","v":"b","vt":"str"}]`, "refuse", "reply")
+	add("route", "switch",
+		`"property":"payload.kind","propertyType":"msg","checkall":"false","outputs":2,"rules":[{"t":"eq","v":"a","vt":"str"},{"t":"eq","v":"b","vt":"str"}]`,
+		"refuse", "reply")
 	add("refuse", "http response", `"statusCode":"400"`)
 	add("reply", "http response", `"statusCode":"200"`)
 
@@ -71,22 +87,37 @@ func nodeREDFlows() string {
 		add(fmt.Sprint("s", stage), "change", reshape(chainField(stage-1), chainField(stage), "stage", fmt.Sprint(stage), "num"), next)
 	}
 	add("join", "join", `"mode":"auto"`, "last")
-	add("last", "change", fmt.Sprintf(`"rules":[{"t":"set","p":"payload","pt":"msg","to":"payload[%d]","tot":"msg"}]`, chainBatch-1), "reply")
+	add(
+		"last",
+		"change",
+		fmt.Sprintf(`"rules":[{"t":"set","p":"payload","pt":"msg","to":"payload[%d]","tot":"msg"}]`, chainBatch-1),
+		"reply",
+	)
 	return "[" + strings.Join(nodes, ",\n") + "]"
 }
 
 // startNodeRED runs it with its editor off.
 func startNodeRED(ctx context.Context, plane *kit.Plane) (_ flowEngine, stop func(), err error) {
 	installed, err := nodeREDDir()
-	home, address := plane.Dir.Path("node-red"), sandbox.NextAddress().String()
+	home := plane.Dir.Path("node-red")
+	address := sandbox.NextAddress().String()
 	settings := fmt.Sprintf(`module.exports = {uiHost: %q, uiPort: 1880, httpAdminRoot: false, flowFile: "flows.json", credentialSecret: false,
 		telemetry: {enabled: false, updateNotification: false}, logging: {console: {level: "warn"}}}`, address)
 	if err := errors.Join(err, os.Mkdir(home, 0o755), os.WriteFile(filepath.Join(home, "settings.js"), []byte(settings), 0o644),
 		os.WriteFile(filepath.Join(home, "flows.json"), []byte(nodeREDFlows()), 0o644)); err != nil {
 		return flowEngine{}, nil, err
 	}
-	command := onOneCore(plane.Tools, plane.Path(nodeJS), filepath.Join(installed, "node_modules/node-red/red.js"), "--userDir", home, "--settings", filepath.Join(home, "settings.js"))
-	server, url := plane.Group.Start("node-red", command[0], command[1:]...), "http://"+address+":1880"
+	command := onOneCore(
+		plane.Tools,
+		plane.Path(nodeJS),
+		filepath.Join(installed, "node_modules/node-red/red.js"),
+		"--userDir",
+		home,
+		"--settings",
+		filepath.Join(home, "settings.js"),
+	)
+	server := plane.Group.Start("node-red", command[0], command[1:]...)
+	url := "http://" + address + ":1880"
 	ctx, cancel := context.WithTimeout(ctx, kit.Timeout)
 	defer cancel()
 	err = plane.Group.Await(ctx, "Node-RED", func(ctx context.Context) error {

@@ -72,7 +72,8 @@ func download(ctx context.Context, address netip.AddrPort) (float64, error) {
 	}
 	for total, buffer := 0, make([]byte, 1<<20); ; {
 		count, err := conn.Read(buffer)
-		if total += count; errors.Is(err, os.ErrDeadlineExceeded) {
+		total += count
+		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return float64(total) / (1 << 20) / loadLength.Seconds(), nil
 		}
 		if err != nil {

@@ -79,9 +79,11 @@ func (f figure) verdict() string {
 	if f.target == nil {
 		return "\t"
 	}
-	text, met := fmt.Sprintf("at most %g", f.target.bound), f.value <= f.target.bound
+	text := fmt.Sprintf("at most %g", f.target.bound)
+	met := f.value <= f.target.bound
 	if f.target.atLeast {
-		text, met = fmt.Sprintf("at least %g", f.target.bound), f.value >= f.target.bound
+		text = fmt.Sprintf("at least %g", f.target.bound)
+		met = f.value >= f.target.bound
 	}
 	if met {
 		return text + "\tmet"
@@ -124,7 +126,8 @@ func run() error {
 	} else if !chosen.needsNode {
 		sandbox.Enter()
 	}
-	if tools.Dormouse, err = unpack(tools.Dormouse); err != nil {
+	tools.Dormouse, err = unpack(tools.Dormouse)
+	if err != nil {
 		return err
 	}
 	figures, err := chosen.run(ctx, tools)
@@ -132,7 +135,8 @@ func run() error {
 		return err
 	}
 
-	table, values := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0), map[string]float64{}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	values := map[string]float64{}
 	fmt.Fprintln(table, "KEY\tVALUE\tTARGET\t")
 	for _, f := range figures {
 		values[f.key] = math.Round(f.value*1000) / 1000
@@ -141,7 +145,10 @@ func run() error {
 	return errors.Join(table.Flush(), json.NewEncoder(os.Stdout).Encode(values))
 }
 
-func onCluster(run func(context.Context, *kit.Cluster) ([]figure, error), values ...string) func(context.Context, *kit.Tools) ([]figure, error) {
+func onCluster(
+	run func(context.Context, *kit.Cluster) ([]figure, error),
+	values ...string,
+) func(context.Context, *kit.Tools) ([]figure, error) {
 	return func(ctx context.Context, tools *kit.Tools) (_ []figure, err error) {
 		cluster, err := kit.StartCluster(ctx, tools)
 		if err != nil {

@@ -55,7 +55,8 @@ func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		return nil, err
 	}
 	defer plane.Stop()
-	backend, peer := sandbox.NextAddress(), sandbox.NextAddress()
+	backend := sandbox.NextAddress()
+	peer := sandbox.NextAddress()
 	// The backend is a second HAProxy that answers by itself, which is the quickest web server at hand.
 	if err := errors.Join(
 		startHAProxy(ctx, plane, "backend", netip.AddrPortFrom(backend, webPort),
@@ -63,7 +64,12 @@ func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		serveBulk(ctx, netip.AddrPortFrom(backend, bulkPort)),
 		startHAProxy(ctx, plane, "peer", netip.AddrPortFrom(peer, webPort), fmt.Sprintf(
 			"  mode tcp\n  server web %[1]s:%[3]d\nlisten bulk\n  bind %[2]s:%[4]d\n  server bulk %[1]s:%[4]d\n"+
-				"listen spliced\n  bind %[2]s:%[5]d\n  option splice-response\n  server bulk %[1]s:%[4]d\n", backend, peer, webPort, bulkPort, splicedPort)),
+				"listen spliced\n  bind %[2]s:%[5]d\n  option splice-response\n  server bulk %[1]s:%[4]d\n",
+			backend,
+			peer,
+			webPort,
+			bulkPort,
+			splicedPort)),
 	); err != nil {
 		return nil, err
 	}
@@ -86,9 +92,21 @@ func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		measure   func(path) (float64, error)
 	}{
 		{"requests", "per_second", atLeast(0.95), theirs, func(p path) (float64, error) { return wrk(ctx, tools, p.web) }},
-		{"connects", "per_second", atLeast(0.85), theirs, func(p path) (float64, error) { return wrk(ctx, tools, p.web, "-H", "Connection: close") }},
+		{
+			"connects",
+			"per_second",
+			atLeast(0.85),
+			theirs,
+			func(p path) (float64, error) { return wrk(ctx, tools, p.web, "-H", "Connection: close") },
+		},
 		{"bulk", "mib_per_second", atLeast(1.2), theirs, func(p path) (float64, error) { return download(ctx, p.bulk) }},
-		{"bulk_spliced", "mib_per_second", nil, path{bulk: netip.AddrPortFrom(peer, splicedPort)}, func(p path) (float64, error) { return download(ctx, p.bulk) }},
+		{
+			"bulk_spliced",
+			"mib_per_second",
+			nil,
+			path{bulk: netip.AddrPortFrom(peer, splicedPort)},
+			func(p path) (float64, error) { return download(ctx, p.bulk) },
+		},
 	} {
 		samples, err := alternate(proxyRounds, ours, load.theirs, load.measure)
 		if err != nil {
@@ -96,7 +114,8 @@ func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		}
 		log.Printf("%s: gateway %.0f, HAProxy %.0f", load.key, samples[0], samples[1])
 		figures = append(figures, figure{load.key + "_ratio", median(samples[0]) / median(samples[1]), load.bound},
-			figure{load.key + "_" + load.unit, median(samples[0]), nil}, figure{"haproxy_" + load.key + "_" + load.unit, median(samples[1]), nil})
+			figure{load.key + "_" + load.unit, median(samples[0]), nil},
+			figure{"haproxy_" + load.key + "_" + load.unit, median(samples[1]), nil})
 	}
 	return append(figures, figure{"kib_per_idle_connection", perConnection, atMost(24)}, figure{"threads", float64(proxyThreads), nil}), nil
 }
@@ -126,7 +145,10 @@ func startGatewayTo(ctx context.Context, plane *kit.Plane, backend netip.Addr) (
 		{APIVersion: "apps/v1", Kind: "Deployment", Name: "web", UID: "unchecked", Controller: new(true)},
 	}}}
 	caller := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "bench", Name: "load"}}
-	app := kit.AppYAML("web", fmt.Sprintf("image: never-run, service: {ports: [{port: %d}, {port: %d}]}, sleep: {after: 1h}", webPort, bulkPort))
+	app := kit.AppYAML(
+		"web",
+		fmt.Sprintf("image: never-run, service: {ports: [{port: %d}, {port: %d}]}, sleep: {after: 1h}", webPort, bulkPort),
+	)
 	if err := errors.Join(controllerErr, gatewayErr, plane.NewNamespace(ctx, "bench"), plane.CreatePod(ctx, pod),
 		plane.MarkRunning(ctx, pod, backend), plane.CreatePod(ctx, caller), plane.MarkRunning(ctx, caller, sandbox.DefaultSource),
 		kit.ApplyYAML(ctx, plane, "bench", app)); err != nil {

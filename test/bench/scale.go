@@ -53,10 +53,12 @@ func withSleepers(ctx context.Context, tools *kit.Tools, count int, then func(*f
 	}
 	defer plane.Stop()
 	f := &fleet{Plane: plane}
-	if f.controller, err = plane.StartController(ctx); err != nil {
+	f.controller, err = plane.StartController(ctx)
+	if err != nil {
 		return 0, err
 	}
-	if f.gateways, err = f.startGateways(ctx); err != nil {
+	f.gateways, err = f.startGateways(ctx)
+	if err != nil {
 		return 0, err
 	}
 	namespace := func(i int) string { return fmt.Sprintf("team-%d", i/appsPerNamespace) }
@@ -106,7 +108,11 @@ func (f *fleet) costs(ctx context.Context) ([]figure, error) {
 		seconds = time.Since(started).Seconds()
 		return errors.Join(err, awaitQuiet(ctx, f.Plane))
 	})
-	return slices.Concat(controller, gateway, []figure{{"idle_writes", idle, atMost(0)}, {"rollout_writes", writes, nil}, {"rollout_seconds", seconds, nil}}), err
+	return slices.Concat(controller, gateway, []figure{
+		{"idle_writes", idle, atMost(0)},
+		{"rollout_writes", writes, nil},
+		{"rollout_seconds", seconds, nil},
+	}), err
 }
 
 // rollGateways does as the Deployment does, where each new replica that turns ready lets an old one go.

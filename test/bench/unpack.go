@@ -22,7 +22,8 @@ func unpack(program string) (string, error) {
 		return "", err
 	}
 	for piece := range slices.Chunk(content, 32<<10) {
-		if _, err = file.Write(piece); err != nil {
+		_, err = file.Write(piece)
+		if err != nil {
 			break
 		}
 	}

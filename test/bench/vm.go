@@ -26,8 +26,9 @@ import (
 
 const (
 	guestMiB, bootRounds, vmWakes = 1024, 7, 11
-	guestSpec                     = "instanceTypeRef: {name: bench}, image: 'host:tiny', rootDiskSize: 1Gi, sleep: {after: 1h, allowFrom: [{cidr: 198.18.0.0/16}]}"
-	bannerPoll                    = 5 * time.Millisecond
+	guestSpec                     = "instanceTypeRef: {name: bench}, image: 'host:tiny', rootDiskSize: 1Gi, sleep: {after: " +
+		"1h, allowFrom: [{cidr: 198.18.0.0/16}]}"
+	bannerPoll = 5 * time.Millisecond
 )
 
 type vmBench struct {
@@ -64,7 +65,9 @@ func vm(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		if err != nil {
 			return nil, err
 		}
-		wakes, saved, resident = append(wakes, took), append(saved, float64(b.model.Status.Host.SavedBytes)/(1<<20)), append(resident, rss)
+		wakes = append(wakes, took)
+		saved = append(saved, float64(b.model.Status.Host.SavedBytes)/(1<<20))
+		resident = append(resident, rss)
 	}
 	if err := b.hibernate(ctx); err != nil {
 		return nil, err
@@ -77,7 +80,9 @@ func vm(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		return nil, err
 	}
 	log.Printf("seconds, with %s: boots %.2f, bare QEMU's %.2f, wakes %.3f", b.model.Status.Host.Accelerator, boots[0], boots[1], wakes)
-	boot, bare, wake := median(boots[0]), median(boots[1]), median(wakes)
+	boot := median(boots[0])
+	bare := median(boots[1])
+	wake := median(wakes)
 	return []figure{
 		{"boot_ratio", boot / bare, atMost(1.15)},
 		{"boot_seconds", boot, nil},
@@ -100,10 +105,14 @@ func (b *vmBench) setUp(ctx context.Context, rack *kit.Rack) (err error) {
 		return err
 	}
 	if err := errors.Join(b.Start(ctx), b.NewNamespace(ctx, "bench"), kit.ApplyYAML(ctx, rack, "bench",
-		fmt.Sprintf("{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: bench}, capabilities: {cpu: 1, memory: %dMi}}\n---\n%s", guestMiB, kit.ObjectYAML("Instance", "model", guestSpec)))); err != nil {
+		fmt.Sprintf(
+			"{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: bench}, capabilities: {cpu: 1, memory: "+
+				"%dMi}}\n---\n%s",
+			guestMiB, kit.ObjectYAML("Instance", "model", guestSpec)))); err != nil {
 		return err
 	}
-	b.model.Namespace, b.model.Name = "bench", "model"
+	b.model.Namespace = "bench"
+	b.model.Name = "model"
 	_, err = b.greet(ctx, b.model.Name, time.Time{})
 	return err
 }
@@ -177,10 +186,22 @@ func (b *vmBench) bootBare(ctx context.Context) (float64, error) {
 	accelerator := b.model.Status.Host.Accelerator
 	bare := exec.CommandContext(ctx, install.System, "-L", install.Firmware[0], "-nodefaults", "-display", "none", "-serial", "null",
 		"-accel", accelerator, "-cpu", qemu.CPUModels[accelerator], "-m", fmt.Sprint(guestMiB),
-		"-kernel", b.Image+"/kernel", "-initrd", b.Image+"/initrd", "-append", strings.TrimSpace(string(cmdline)), "-drive", "if=virtio,file="+root,
-		"-drive", "if=virtio,format=raw,readonly=on,file="+filepath.Join(b.Dir, "instances", string(b.model.Status.ID), "seed"), "-device", "virtio-rng-pci",
+		"-kernel",
+		b.Image+"/kernel",
+		"-initrd",
+		b.Image+"/initrd",
+		"-append",
+		strings.TrimSpace(string(cmdline)),
+		"-drive",
+		"if=virtio,file="+root,
+		"-drive",
+		"if=virtio,format=raw,readonly=on,file="+filepath.Join(b.Dir, "instances", string(b.model.Status.ID), "seed"),
+		"-device",
+		"virtio-rng-pci",
 		"-netdev", "tap,id=net,fd=3", "-device", "virtio-net-pci,romfile=,netdev=net,mac=02:44:0a:00:02:0f")
-	bare.Env, bare.ExtraFiles, bare.Stderr = install.Env, []*os.File{tap}, os.Stderr
+	bare.Env = install.Env
+	bare.ExtraFiles = []*os.File{tap}
+	bare.Stderr = os.Stderr
 	started := time.Now()
 	if err := bare.Start(); err != nil {
 		return 0, err
@@ -190,7 +211,8 @@ func (b *vmBench) bootBare(ctx context.Context) (float64, error) {
 	for time.Since(started) < time.Minute {
 		attempt, cancel := context.WithTimeout(ctx, 2*bannerPoll)
 		conn, err := networks.Dial(attempt, nic, 22)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			err := readBanner(conn)
 			return time.Since(started).Seconds(), err
 		} else if attempt.Err() != context.DeadlineExceeded {

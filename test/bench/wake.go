@@ -35,7 +35,9 @@ func wakeTemplate(name string) string {
 	if name == unprobed {
 		probe = ""
 	}
-	return fmt.Sprintf("selector: {matchLabels: {run: %s}}, template: {metadata: {labels: {run: %[1]s}}, spec: {containers: [{name: app, image: %s%s}]}}", name, kit.WorkloadImage, probe)
+	return fmt.Sprintf(
+		"selector: {matchLabels: {run: %s}}, template: {metadata: {labels: {run: %[1]s}}, spec: {containers: [{name: app, image: %s%s}]}}",
+		name, kit.WorkloadImage, probe)
 }
 
 type waker struct {
@@ -60,8 +62,16 @@ func wake(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 			return err
 		}},
 		{name: "floor", start: func() error { return w.byPodIP(ctx) }, stop: func() error { return w.scale(ctx, "floor", 0) }},
-		{name: "served", start: func() error { return w.byService(ctx, "served") }, stop: func() error { return w.scale(ctx, "served", 0) }},
-		{name: unprobed, start: func() error { return w.byService(ctx, unprobed) }, stop: func() error { return w.scale(ctx, unprobed, 0) }},
+		{
+			name:  "served",
+			start: func() error { return w.byService(ctx, "served") },
+			stop:  func() error { return w.scale(ctx, "served", 0) },
+		},
+		{
+			name:  unprobed,
+			start: func() error { return w.byService(ctx, unprobed) },
+			stop:  func() error { return w.scale(ctx, unprobed, 0) },
+		},
 	}
 	// Round zero warms up, and is not counted.
 	for round := range wakeRounds + 1 {
@@ -83,7 +93,10 @@ func wake(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 			}
 		}
 	}
-	ours, floor, service, bare := median(ways[0].seconds), median(ways[1].seconds), median(ways[2].seconds), median(ways[3].seconds)
+	ours := median(ways[0].seconds)
+	floor := median(ways[1].seconds)
+	service := median(ways[2].seconds)
+	bare := median(ways[3].seconds)
 	return []figure{
 		{"ratio", ours / floor, atMost(1.05)},
 		{"ratio_service", ours / service, atMost(0.8)},
@@ -99,24 +112,32 @@ func (w *waker) setUp(ctx context.Context) (err error) {
 	if err := w.NewNamespace(ctx, wakeNamespace); err != nil {
 		return err
 	}
-	manifest := kit.AppYAML("sleeper", "sleep: {after: 1h}, deploymentConfig: {service: {ports: [{port: 8080}]}, deployment: {"+wakeTemplate("sleeper")+"}}")
+	manifest := kit.AppYAML(
+		"sleeper",
+		"sleep: {after: 1h}, deploymentConfig: {service: {ports: [{port: 8080}]}, deployment: {"+wakeTemplate("sleeper")+"}}",
+	)
 	for _, name := range []string{"served", unprobed} {
-		manifest += fmt.Sprintf("---\n{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {selector: {run: %[1]s}, ports: [{port: 8080}]}}\n", name)
+		manifest += fmt.Sprintf(
+			"---\n{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {selector: {run: %[1]s}, ports: [{port: 8080}]}}\n",
+			name)
 	}
 	for _, name := range []string{"floor", "served", unprobed} {
-		manifest += fmt.Sprintf("---\n{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s}, spec: {replicas: 0, %s}}\n", name, wakeTemplate(name))
+		manifest += fmt.Sprintf("---\n{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s}, spec: {replicas: 0, %s}}\n",
+			name, wakeTemplate(name))
 	}
 	if err := kit.ApplyYAML(ctx, w, wakeNamespace, manifest); err != nil {
 		return err
 	}
-	if w.from, err = w.NewClient(ctx, wakeNamespace, nil); err != nil {
+	w.from, err = w.NewClient(ctx, wakeNamespace, nil)
+	if err != nil {
 		return err
 	}
 	if err := w.from.AwaitAddress(ctx, "sleeper:8080"); err != nil {
 		return err
 	}
 	for _, name := range []string{"sleeper", "served", unprobed} {
-		if w.serviceIP[name], err = w.from.Resolve(ctx, name); err != nil {
+		w.serviceIP[name], err = w.from.Resolve(ctx, name)
+		if err != nil {
 			return err
 		}
 	}
@@ -183,7 +204,8 @@ func (w *waker) scale(ctx context.Context, name string, replicas int) error {
 func (w *waker) awaitNoPod(ctx context.Context, name string) error {
 	return kit.Eventually(ctx, time.Minute, func() error {
 		var pods corev1.PodList
-		if err := w.List(ctx, &pods, client.InNamespace(wakeNamespace), client.MatchingLabels{"run": name}); err != nil || len(pods.Items) == 0 {
+		err := w.List(ctx, &pods, client.InNamespace(wakeNamespace), client.MatchingLabels{"run": name})
+		if err != nil || len(pods.Items) == 0 {
 			return err
 		}
 		return fmt.Errorf("%s still has a pod", name)

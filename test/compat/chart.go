@@ -24,7 +24,8 @@ func chartValues() (surface, error) {
 
 func (s surface) addValues(prefix string, mapping *yaml.Node) {
 	for i := 0; mapping.Kind == yaml.MappingNode && i < len(mapping.Content); i += 2 {
-		path, value := prefix+mapping.Content[i].Value, mapping.Content[i+1]
+		path := prefix + mapping.Content[i].Value
+		value := mapping.Content[i+1]
 		s[path] = value.ShortTag()[len("!!"):]
 		s.addValues(path+".", value)
 	}

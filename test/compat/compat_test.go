@@ -24,7 +24,8 @@ func TestNothingReleasedIsBroken(t *testing.T) {
 }
 
 func TestWhatCountsAsABreak(t *testing.T) {
-	const released = "spec = object\nspec.size = integer\nspec.size !maximum = 10\nspec.size !minimum = 2\nspec.mode = string\nspec.mode !enum = a,b\n"
+	const released = "spec = object\nspec.size = integer\nspec.size !maximum = 10\nspec.size !minimum = 2\nspec.mode = string\n" +
+		"spec.mode !enum = a,b\n"
 	for name, change := range map[string]struct{ from, to, want string }{
 		"a field goes":                 {"spec.mode = string\n", "", "gone: spec.mode = string"},
 		"a type changes":               {"= integer", "= string", "changed: spec.size = integer, now string"},
@@ -38,7 +39,8 @@ func TestWhatCountsAsABreak(t *testing.T) {
 		"a field comes with a limit":   {"object\n", "object\nspec.new = string\nspec.new !maxLength = 3\n", ""},
 		"the file has other line ends": {"\n", "\r\n", ""},
 	} {
-		if got := strings.Join(breaks(parse(released), parse(strings.ReplaceAll(released, change.from, change.to))), "\n"); got != change.want {
+		got := strings.Join(breaks(parse(released), parse(strings.ReplaceAll(released, change.from, change.to))), "\n")
+		if got != change.want {
 			t.Errorf("%s: got %q, want %q", name, got, change.want)
 		}
 	}

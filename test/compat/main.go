@@ -42,7 +42,9 @@ func check(path string) (surface, error) {
 		return nil, err
 	}
 	if found := breaks(parse(string(released)), now); len(found) > 0 {
-		return nil, fmt.Errorf("this breaks what %s records:\n%s\nundo it or, for a limit that refuses nothing that was valid, put its line in that file", path, strings.Join(found, "\n"))
+		return nil, fmt.Errorf(
+			"this breaks what %s records:\n%s\nundo it or, for a limit that refuses nothing that was valid, put its line in that file",
+			path, strings.Join(found, "\n"))
 	}
 	return now, nil
 }

@@ -50,9 +50,11 @@ func (s surface) addType(name string, declared types.Type) {
 			}
 		}
 	case *types.Interface:
-		s[name], methods = "interface", types.NewMethodSet(declared)
+		s[name] = "interface"
+		methods = types.NewMethodSet(declared)
 		// Another method would break those who implement it, unless they must embed something of ours.
-		if all := slices.Collect(under.Methods()); !slices.ContainsFunc(all, func(method *types.Func) bool { return !method.Exported() }) {
+		all := slices.Collect(under.Methods())
+		if !slices.ContainsFunc(all, func(method *types.Func) bool { return !method.Exported() }) {
 			for _, method := range all {
 				if isOurs(method) {
 					s.limit(name, "requires "+method.Name(), "yes")

@@ -23,9 +23,13 @@ func services() (surface, error) {
 		for i := range file.Services().Len() {
 			methods := file.Services().Get(i).Methods()
 			for i := range methods.Len() {
-				method, streams := methods.Get(i), map[bool]string{true: "stream "}
+				method := methods.Get(i)
+				streams := map[bool]string{true: "stream "}
 				found[string(method.FullName())] = fmt.Sprintf("(%s%s) %s%s",
-					streams[method.IsStreamingClient()], method.Input().FullName(), streams[method.IsStreamingServer()], method.Output().FullName())
+					streams[method.IsStreamingClient()],
+					method.Input().FullName(),
+					streams[method.IsStreamingServer()],
+					method.Output().FullName())
 			}
 		}
 		return true

@@ -43,7 +43,10 @@ func startBrowser(ctx context.Context, tools *kit.Tools, dir string) (stop func(
 		return nil, err
 	}
 	ctx, stopAllocator := chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(tools.Path(chromium)), chromedp.UserDataDir(dir+"/browser"), chromedp.StartTimeout(kit.Timeout), chromedp.DisableGPU,
+		chromedp.ExecPath(tools.Path(chromium)),
+		chromedp.UserDataDir(dir+"/browser"),
+		chromedp.StartTimeout(kit.Timeout),
+		chromedp.DisableGPU,
 		chromedp.Env(append(tools.Env(), "HOME="+dir, "FONTCONFIG_FILE="+dir+"/fonts.conf")...),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
 		// It does not start as root with its sandbox.
@@ -72,7 +75,8 @@ func serve(s *kit.Space, env []string, args ...string) *server {
 	out, err := c.StdoutPipe()
 	s.Must(errors.Join(err, c.Start()))
 	s.T.Cleanup(func() {
-		if _ = c.Wait(); c.token == "" || strings.Contains(said.String(), c.token) {
+		_ = c.Wait()
+		if c.token == "" || strings.Contains(said.String(), c.token) {
 			s.T.Errorf("want a token, and only on standard output; it said: %s", &said)
 		}
 	})
@@ -161,7 +165,10 @@ func (t *tab) holds(script string) {
 func (t *tab) shows(selector string, parts ...string) {
 	t.T.Helper()
 	t.Eventually(func() error {
-		texts, err := evaluate[[]string](t, fmt.Sprintf("[...document.querySelectorAll(%q)].map((one) => one.innerText.replace(/\\s+/g, ' '))", selector))
+		texts, err := evaluate[[]string](
+			t,
+			fmt.Sprintf("[...document.querySelectorAll(%q)].map((one) => one.innerText.replace(/\\s+/g, ' '))", selector),
+		)
 		if !slices.ContainsFunc(texts, func(text string) bool {
 			return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
 		}) {
@@ -176,7 +183,8 @@ func (t *tab) shows(selector string, parts ...string) {
 // lists waits until the overview has exactly these names, in this order.
 func (t *tab) lists(names ...string) {
 	t.T.Helper()
-	t.holds(fmt.Sprintf(`[...document.querySelectorAll(".rows a")].map((one) => one.textContent).join(" ") === %q`, strings.Join(names, " ")))
+	t.holds(fmt.Sprintf(`[...document.querySelectorAll(".rows a")].map((one) => one.textContent).join(" ") === %q`,
+		strings.Join(names, " ")))
 }
 
 // find is a script for the control with that label, text or name. An open dialog hides the rest.
@@ -235,9 +243,19 @@ func (t *tab) picture(name string) {
 		return
 	}
 	for _, scheme := range []string{"dark", "light"} {
-		_, schemeErr := chromedp.Call(t.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
+		_, schemeErr := chromedp.Call(
+			t.ctx,
+			emulation.SetEmulatedMedia,
+			emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}},
+		)
 		png, err := chromedp.Run(t.ctx, chromedp.CaptureScreenshot())
-		if err := errors.Join(schemeErr, err, os.MkdirAll(*pictures, 0o755), os.WriteFile(filepath.Join(*pictures, name+"-"+scheme+".png"), png, 0o644)); err != nil {
+		err = errors.Join(
+			schemeErr,
+			err,
+			os.MkdirAll(*pictures, 0o755),
+			os.WriteFile(filepath.Join(*pictures, name+"-"+scheme+".png"), png, 0o644),
+		)
+		if err != nil {
 			t.T.Error(err)
 		}
 	}

@@ -45,7 +45,8 @@ func TestAFlowIsDrawnSavedFiredAndTraced(t *testing.T) {
 	page.addNode("debug", "print")
 
 	// An edge is made by dragging, by the keyboard, and by two clicks.
-	from, to := page.place("Output start:out"), page.place("Input parse:request")
+	from := page.place("Output start:out")
+	to := page.place("Input parse:request")
 	page.do(chromedp.DragAndDropXY(from.X, from.Y, to.X, to.Y))
 	page.shows(".problems", "start:out -> parse:request", "encoded")
 	page.fill("encoded", "{{$.text}}")
@@ -81,7 +82,8 @@ func TestAFlowIsDrawnSavedFiredAndTraced(t *testing.T) {
 	startModule(s, v1alpha1.StandardModule)
 	page.shows("h1", "greet", "Ready")
 
-	page.holds(`(window.moved = [], addEventListener("animationstart", (event) => event.target.matches(".message") && moved.push(event.target.style.offsetPath)), true)`)
+	page.holds(
+		`(window.moved = [], addEventListener("animationstart", (event) => event.target.matches(".message") && moved.push(event.target.style.offsetPath)), true)`)
 	page.click("Fire signal…")
 	page.fill("context", `{"text": "[\"`+markup+`\", 9007199254740993]"}`)
 	page.picture("fire")
@@ -147,7 +149,8 @@ func TestAViewerSeesTheExampleFlowAndCannotSaveIt(t *testing.T) {
 	page.visit("Flow/previews")
 	page.click("Node hook")
 	page.place("Output gate:out_signed")
-	page.holds(`document.querySelectorAll(".node").length === 9 && document.querySelectorAll(".edge").length === 10 && ` + find("path") + `.value === "/github"`)
+	page.holds(`document.querySelectorAll(".node").length === 9 && document.querySelectorAll(".edge").length === 10 && ` +
+		find("path") + `.value === "/github"`)
 	page.picture("flow")
 	page.fill("path", "/elsewhere")
 	page.click("Save")
@@ -175,7 +178,8 @@ func TestAnotherModulesNodeHasItsOwnFormAndPorts(t *testing.T) {
 
 func TestAFailedDurableRunIsRetriedOnTheMendedFlow(t *testing.T) {
 	s := shared(t)
-	s.Object("Flow", "job", `durable: true, nodes: [{name: start, component: signal}, {name: parse, component: json_decode}, {name: show, component: display}],
+	s.Object("Flow", "job",
+		`durable: true, nodes: [{name: start, component: signal}, {name: parse, component: json_decode}, {name: show, component: display}],
 		edges: [{from: "start:out", to: "parse:request", configuration: {encoded: oops}}, {from: "parse:response", to: "show:in", configuration: {text: "got {{$.decoded}}"}}]`)
 	store, err := plane.StartFlowStore(s.Ctx, s.Name)
 	s.Must(err)

@@ -46,7 +46,8 @@ func TestAnEnvironmentIsMadeFromAFormAndGroupsItsMembers(t *testing.T) {
 	page.picture("new-environment")
 	page.fill("parameter:tag", "v2"+kb.Enter)
 	page.shows("h1", "pr-7", "Running")
-	s.AwaitField("environment/pr-7", ".spec.parameters} {.spec.ttl} {.spec.owner", `{"debug":true,"size":3,"tag":"v2"} 3d system:local-cluster`)
+	s.AwaitField("environment/pr-7", ".spec.parameters} {.spec.ttl} {.spec.owner",
+		`{"debug":true,"size":3,"tag":"v2"} 3d system:local-cluster`)
 	page.shows("tr", "web", "Running", "db")
 
 	page.click("Extend…")
@@ -106,12 +107,28 @@ func TestTheKubeconfigOfADevenvIsTheCommands(t *testing.T) {
 	page.click("Download kubeconfig")
 	page.shows("[role=alert]", "once it has first started")
 
-	stored, err := kube.Kubeconfig("mine", &clientcmdapi.Cluster{Server: "https://mine", CertificateAuthorityData: []byte("authority")}, "admin", &clientcmdapi.AuthInfo{Token: "t"})
+	stored, err := kube.Kubeconfig(
+		"mine",
+		&clientcmdapi.Cluster{Server: "https://mine", CertificateAuthorityData: []byte("authority")},
+		"admin",
+		&clientcmdapi.AuthInfo{Token: "t"},
+	)
 	s.Must(err)
 	s.Kube("create", "secret", "generic", "mine-kubeconfig", "--from-literal="+v1alpha1.KubeconfigKey+"="+string(stored))
-	s.Kube("patch", "devenv", "mine", "--subresource=status", "--type=merge", `--patch={"status": {"kubeconfigRef": {"name": "mine-kubeconfig"}}}`)
+	s.Kube(
+		"patch",
+		"devenv",
+		"mine",
+		"--subresource=status",
+		"--type=merge",
+		`--patch={"status": {"kubeconfigRef": {"name": "mine-kubeconfig"}}}`,
+	)
 	downloads := t.TempDir()
-	_, err = chromedp.CallBrowser(page.ctx, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: downloads})
+	_, err = chromedp.CallBrowser(
+		page.ctx,
+		cdpbrowser.SetDownloadBehavior,
+		cdpbrowser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: downloads},
+	)
 	s.Must(err)
 	page.click("Download kubeconfig")
 	want := s.Text(s.Run("devenv", "kubeconfig", "mine"))
@@ -130,7 +147,8 @@ func TestTheSerialTerminalReachesARealGuest(t *testing.T) {
 	}
 	s := shared(t)
 	s.Must(host.Start(s.Ctx))
-	s.Must(kit.ApplyYAML(s.Ctx, plane, "", "{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: small}, capabilities: {cpu: 1, memory: 128Mi}}"))
+	s.Must(kit.ApplyYAML(s.Ctx, plane, "",
+		"{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: small}, capabilities: {cpu: 1, memory: 128Mi}}"))
 	s.Object("Instance", "box", "image: host:tiny, instanceTypeRef: {name: small}, rootDiskSize: 128Mi, sleep: {after: 1h}")
 	s.AwaitField("instance/box", ".status.state", "Running")
 	console := serve(s, nil, grant(s, "linus", "dormouse-edit"))

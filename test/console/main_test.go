@@ -53,7 +53,8 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 		return 1, err
 	}
 	map[bool]func(){false: sandbox.Enter, true: sandbox.EnterWhole}[root]()
-	if plane, err = kit.StartPlane(ctx, tools, true, append(kit.AndroidValues, kit.MachinesOn, "--set=families.devenvs=true")...); err != nil {
+	plane, err = kit.StartPlane(ctx, tools, true, append(kit.AndroidValues, kit.MachinesOn, "--set=families.devenvs=true")...)
+	if err != nil {
 		return 1, err
 	}
 	defer plane.Stop()
@@ -68,14 +69,16 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 			return 1, err
 		}
 		defer rack.Stop()
-		if host, err = rack.NewHost(ctx, "host"); err != nil {
+		host, err = rack.NewHost(ctx, "host")
+		if err != nil {
 			return 1, err
 		}
 	}
 	if _, err := plane.StartController(ctx); err != nil {
 		return 1, err
 	}
-	if gateway, err = plane.StartGateway(ctx, "dormouse-gateway"); err != nil {
+	gateway, err = plane.StartGateway(ctx, "dormouse-gateway")
+	if err != nil {
 		return 1, err
 	}
 	if err := openTunnels(ctx); err != nil {
@@ -91,7 +94,8 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 
 // openTunnels leads the gateway's Service to its process. Kubernetes would not, as its pod is on no node.
 func openTunnels(ctx context.Context) error {
-	if _, err := plane.Kubectl(ctx, "", "patch", "-n", kit.System, "service", "dormouse-gateway", `--patch={"spec": {"selector": null}}`); err != nil {
+	_, err := plane.Kubectl(ctx, "", "patch", "-n", kit.System, "service", "dormouse-gateway", `--patch={"spec": {"selector": null}}`)
+	if err != nil {
 		return err
 	}
 	return kit.ApplyYAML(ctx, plane, kit.System, fmt.Sprintf(`{apiVersion: v1, kind: Endpoints, metadata: {name: dormouse-gateway},

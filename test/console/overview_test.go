@@ -27,7 +27,8 @@ func TestTheOverviewFollowsTheClusterAndWakesNothing(t *testing.T) {
 	page := openConsole(s)
 	page.shows(".blank", "Nothing")
 	s.App("shop", sleepyApp)
-	s.App("blog", `deploymentConfig: {deployment: {template: {spec: {containers: [{name: main, image: web, ports: [{containerPort: 80}], resources: {requests: {cpu: 500m, memory: 1Gi}}}]}}},
+	s.App("blog",
+		`deploymentConfig: {deployment: {template: {spec: {containers: [{name: main, image: web, ports: [{containerPort: 80}], resources: {requests: {cpu: 500m, memory: 1Gi}}}]}}},
 		service: {ports: [{port: 80}]}}, sleep: {after: 1h, allowFrom: [{cidr: 198.18.0.0/16}]}`)
 	page.lists("blog", "shop")
 	asleep(s, "application/blog")
@@ -110,7 +111,8 @@ func TestThePowerButtonsDoWhatTheCommandsDo(t *testing.T) {
 
 func TestRightsInOneNamespaceAreEnough(t *testing.T) {
 	s := shared(t)
-	other, closed := kit.NewSpace(t, plane.Access, "other"), kit.NewSpace(t, plane.Access, "closed")
+	other := kit.NewSpace(t, plane.Access, "other")
+	closed := kit.NewSpace(t, plane.Access, "closed")
 	s.App("mine", sleepyApp)
 	other.App("ours", sleepyApp)
 	closed.App("theirs", sleepyApp)
@@ -215,7 +217,8 @@ func TestTheBrowserIsStartedWithAKeyThatWorksOnce(t *testing.T) {
 	console := serve(s, []string{"PATH=" + dir}, "--open")
 	var given []byte
 	s.Eventually(func() (err error) {
-		if given, err = os.ReadFile(dir + "/xdg-open.url"); !bytes.HasSuffix(given, []byte("\n")) {
+		given, err = os.ReadFile(dir + "/xdg-open.url")
+		if !bytes.HasSuffix(given, []byte("\n")) {
 			return errors.Join(err, errors.New("no browser has been started"))
 		}
 		return nil
@@ -246,7 +249,8 @@ func TestALongListHasOnlyItsVisibleRowsAndFollowsTheKeyboard(t *testing.T) {
 	page.holds(`document.querySelector("[aria-rowcount='81']") && document.querySelectorAll(".rows a").length < 50`)
 	for i := range 60 {
 		page.keys("j")
-		page.holds(fmt.Sprintf(`document.activeElement.textContent === "disk-%02d" && document.activeElement.closest(".row").nextSibling`, i))
+		page.holds(fmt.Sprintf(`document.activeElement.textContent === "disk-%02d" && document.activeElement.closest(".row").nextSibling`,
+			i))
 	}
 	page.holds(`!` + find("disk-00"))
 	page.keys(kb.Enter)

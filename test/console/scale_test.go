@@ -63,7 +63,11 @@ func TestScale(t *testing.T) {
 	var searches, scrolls, changes []time.Duration
 	for i := range 21 {
 		const typing = `((box) => (box.value = %q, box.dispatchEvent(new Event("input")), performance.now()))(document.querySelector("[type=search]"))`
-		searches = append(searches, until(fmt.Sprintf(typing, fmt.Sprintf("app-%05d", i)), rows(1)), until(fmt.Sprintf(typing, "app"), rows(*scale)))
+		searches = append(
+			searches,
+			until(fmt.Sprintf(typing, fmt.Sprintf("app-%05d", i)), rows(1)),
+			until(fmt.Sprintf(typing, "app"), rows(*scale)),
+		)
 	}
 	for i := range 21 {
 		at := *scale * (20 - i) / 21
@@ -71,9 +75,16 @@ func TestScale(t *testing.T) {
 	}
 	for i := range 21 {
 		s.Must(setStatus(s, "app-00000", fmt.Sprintf(`{"why": "change %d."}`, i)))
-		changes = append(changes, until("performance.now()", fmt.Sprintf(`document.querySelector(".rows").textContent.includes("change %d.")`, i)))
+		changes = append(
+			changes,
+			until("performance.now()", fmt.Sprintf(`document.querySelector(".rows").textContent.includes("change %d.")`, i)),
+		)
 	}
-	for name, times := range map[string][]time.Duration{"a search": searches, "a jump of the scroll bar": scrolls, "one change after another": changes} {
+	for name, times := range map[string][]time.Duration{
+		"a search":                 searches,
+		"a jump of the scroll bar": scrolls,
+		"one change after another": changes,
+	} {
 		slices.Sort(times)
 		t.Logf("%s: median %s, slowest %s", name, times[len(times)/2], times[len(times)-1])
 	}
@@ -94,7 +105,13 @@ func addSleeper(s *kit.Space, name string, age time.Duration) error {
 	slept := time.Now().Add(-age)
 	err := kit.ApplyYAML(s.Ctx, s.Access, s.Name, kit.AppYAML(name, sleepyApp))
 	if err == nil {
-		err = setStatus(s, name, fmt.Sprintf(`{"state": "Asleep", "why": "unused for 1h", "since": %q, "address": "%s:80", "freed": {"cpu": "100m", "memory": "128Mi"}}`, slept.UTC().Format(time.RFC3339), name))
+		err = setStatus(
+			s,
+			name,
+			fmt.Sprintf(
+				`{"state": "Asleep", "why": "unused for 1h", "since": %q, "address": "%s:80", "freed": {"cpu": "100m", "memory": "128Mi"}}`,
+				slept.UTC().Format(time.RFC3339), name),
+		)
 	}
 	if err == nil {
 		err = s.Get(s.Ctx, s.Key(name), &app)
@@ -102,9 +119,19 @@ func addSleeper(s *kit.Space, name string, age time.Duration) error {
 	for state, before := range map[string]time.Duration{"Waking": 602 * time.Second, "Running": 600 * time.Second, "Asleep": 0} {
 		if err == nil {
 			err = s.Create(s.Ctx, &corev1.Event{
-				ObjectMeta:     metav1.ObjectMeta{Namespace: s.Name, Name: name + "." + fmt.Sprint(before.Seconds())},
-				InvolvedObject: corev1.ObjectReference{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Application", Namespace: s.Name, Name: name, UID: app.UID},
-				Reason:         state, EventTime: metav1.NewMicroTime(slept.Add(-before)), Action: "Reconcile", ReportingController: "test", ReportingInstance: "test",
+				ObjectMeta: metav1.ObjectMeta{Namespace: s.Name, Name: name + "." + fmt.Sprint(before.Seconds())},
+				InvolvedObject: corev1.ObjectReference{
+					APIVersion: v1alpha1.GroupVersion.String(),
+					Kind:       "Application",
+					Namespace:  s.Name,
+					Name:       name,
+					UID:        app.UID,
+				},
+				Reason:              state,
+				EventTime:           metav1.NewMicroTime(slept.Add(-before)),
+				Action:              "Reconcile",
+				ReportingController: "test",
+				ReportingInstance:   "test",
 			})
 		}
 	}

@@ -16,7 +16,9 @@ func TestTheScriptForArgoCDReadsEachState(t *testing.T) {
 	var settings corev1.ConfigMap
 	var scripts map[string]map[string]string
 	page, err := manual.Read("docs/gitops.md")
-	if err != nil || yaml.Unmarshal([]byte(page.In("yaml")[1]), &settings) != nil || yaml.Unmarshal([]byte(settings.Data["resource.customizations"]), &scripts) != nil {
+	if err != nil ||
+		yaml.Unmarshal([]byte(page.In("yaml")[1]), &settings) != nil ||
+		yaml.Unmarshal([]byte(settings.Data["resource.customizations"]), &scripts) != nil {
 		t.Fatal("the script cannot be read", err)
 	}
 	const notReady = "observedGeneration = 2, conditions = {{type = 'Ready', status = 'False'}"
@@ -29,7 +31,8 @@ func TestTheScriptForArgoCDReadsEachState(t *testing.T) {
 		"{" + notReady + ", {type = 'Stalled', status = 'True'}}}": "Degraded",
 	} {
 		state := lua.NewState()
-		if err := state.DoString("obj = {metadata = {generation = 2}, status = " + status + "}\n" + scripts["dormouse.dev/*"]["health.lua"]); err != nil {
+		err := state.DoString("obj = {metadata = {generation = 2}, status = " + status + "}\n" + scripts["dormouse.dev/*"]["health.lua"])
+		if err != nil {
 			t.Fatal(err)
 		}
 		if got := state.GetField(state.Get(-1), "status").String(); got != want {

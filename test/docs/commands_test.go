@@ -32,7 +32,8 @@ func commandsIn(script string) (commands [][]string, err error) {
 	for node := range syntax.Preorder(file) {
 		if call, is := node.(*syntax.CallExpr); is && len(call.Args) > 0 {
 			words, wordsErr := expand.Fields(config, call.Args...)
-			commands, err = append(commands, words), errors.Join(err, wordsErr)
+			commands = append(commands, words)
+			err = errors.Join(err, wordsErr)
 		}
 	}
 	return commands, err
@@ -98,7 +99,8 @@ func checkCommand(words []string) error {
 }
 
 func TestEveryCommandIsOneThatExists(t *testing.T) {
-	mention, checked := regexp.MustCompile("`dormouse ([^`]+)`"), 0
+	mention := regexp.MustCompile("`dormouse ([^`]+)`")
+	checked := 0
 	for _, page := range pages {
 		for _, script := range page.In("sh") {
 			commands, err := commandsIn(script)
@@ -123,8 +125,15 @@ func TestEveryCommandIsOneThatExists(t *testing.T) {
 
 func TestAWrongCommandIsNoticed(t *testing.T) {
 	for _, script := range []string{
-		"dormouse slep x", "dormouse env creat x", "dormouse sleep", "dormouse wake x --fro 1h", "dormouse install --set familes.android=true",
-		"kubectl get pods --nonsense", "kubectl apply -f examples/missing.yaml", `helm install --nonsense`, `go version "$(dormouse image posh x)"`,
+		"dormouse slep x",
+		"dormouse env creat x",
+		"dormouse sleep",
+		"dormouse wake x --fro 1h",
+		"dormouse install --set familes.android=true",
+		"kubectl get pods --nonsense",
+		"kubectl apply -f examples/missing.yaml",
+		`helm install --nonsense`,
+		`go version "$(dormouse image posh x)"`,
 	} {
 		commands, _ := commandsIn(script)
 		if !slices.ContainsFunc(commands, func(words []string) bool { return checkCommand(words) != nil }) {

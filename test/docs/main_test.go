@@ -28,7 +28,8 @@ func TestMain(m *testing.M) {
 }
 
 func setUp() (err error) {
-	if tools, err = kit.Prepare(context.Background(), kit.Helm); err != nil {
+	tools, err = kit.Prepare(context.Background(), kit.Helm)
+	if err != nil {
 		return err
 	}
 	if err := os.Chdir("../.."); err != nil {

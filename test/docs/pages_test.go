@@ -33,7 +33,10 @@ func TestEveryManifestAndEveryValueIsValid(t *testing.T) {
 
 func anchorsOf(page manual.Page) (anchors []string) {
 	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(page.Prose, -1) {
-		anchors = append(anchors, strings.ReplaceAll(regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+		anchors = append(
+			anchors,
+			strings.ReplaceAll(regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"),
+		)
 	}
 	return anchors
 }

@@ -33,8 +33,10 @@ func (s space) admitted(from *kit.Client, address string) {
 }
 
 func TestAStrangerReachesNothingAndWakesNothing(t *testing.T) {
-	s, edge := shared(t), alone(t, "edge")
-	controller, other := edge.client(map[string]string{"role": "ingress"}), edge.client(nil)
+	s := shared(t)
+	edge := alone(t, "edge")
+	controller := edge.client(map[string]string{"role": "ingress"})
+	other := edge.client(nil)
 	fromNode, err := cluster.NodeClient(s.Name)
 	s.Must(err)
 	address := "web." + s.Name + ":8080"
@@ -44,7 +46,11 @@ func TestAStrangerReachesNothingAndWakesNothing(t *testing.T) {
 		s.shutOut(stranger, "web", address)
 	}
 
-	s.App("web", "image: IMAGE, port: 8080, sleep: {after: 1h, allowFrom: [{podSelector: {matchLabels: {role: ingress}}, namespace: "+edge.Name+"}]}")
+	s.App(
+		"web",
+		"image: IMAGE, port: 8080, sleep: {after: 1h, allowFrom: [{podSelector: {matchLabels: {role: ingress}}, namespace: "+
+			edge.Name+"}]}",
+	)
 	s.admitted(controller, address)
 	_, err = other.Get(s.Ctx, address+"/")
 	s.Refused(err)
@@ -52,17 +58,20 @@ func TestAStrangerReachesNothingAndWakesNothing(t *testing.T) {
 	// An ingress controller goes by the EndpointSlices, and not through the Service's address.
 	s.sleep("web")
 	s.AwaitField("endpointslice/web-gateway-ipv4", ".endpoints[*].conditions.ready", "true true")
-	endpoint := s.Text(s.Field("endpointslice/web-gateway-ipv4", ".endpoints[0].addresses[0]")) + ":" + s.Text(s.Field("endpointslice/web-gateway-ipv4", ".ports[0].port"))
+	endpoint := s.Text(s.Field("endpointslice/web-gateway-ipv4", ".endpoints[0].addresses[0]")) + ":" +
+		s.Text(s.Field("endpointslice/web-gateway-ipv4", ".ports[0].port"))
 	s.shutOut(other, "web", endpoint)
 	s.get(controller, endpoint+"/")
 }
 
 // It runs alone, since a pod of another namespace that starts meanwhile delays the answer.
 func TestAPostStartHookMayCallASleeper(t *testing.T) {
-	s, stranger := alone(t), alone(t, "stranger")
+	s := alone(t)
+	stranger := alone(t, "stranger")
 	s.start(s.client(nil), "web", web)
 	hooked := func(in space) {
-		in.Apply(`{apiVersion: v1, kind: Pod, metadata: {name: hooked}, spec: {restartPolicy: Never, containers: [{name: main, image: ` + kit.ToolsImage + `,
+		in.Apply(`{apiVersion: v1, kind: Pod, metadata: {name: hooked}, spec: {restartPolicy: Never, containers: [{name: main, image: ` +
+			kit.ToolsImage + `,
   command: [sh, -c, "trap exit TERM; sleep 3600 & wait"],
   lifecycle: {postStart: {exec: {command: [sh, -c, "wget -O /answer http://web.` + s.Name + `:8080/ || echo refused > /answer"]}}}}]}}`)
 		in.Kube("wait", "pod/hooked", "--for=condition=Ready", "--timeout=2m")
@@ -75,12 +84,14 @@ func TestAPostStartHookMayCallASleeper(t *testing.T) {
 
 func TestTheGatewayDoesNotDefeatANetworkPolicy(t *testing.T) {
 	s := shared(t)
-	friend, neighbour := s.client(map[string]string{"role": "friend"}), s.client(nil)
+	friend := s.client(map[string]string{"role": "friend"})
+	neighbour := s.client(nil)
 	s.start(friend, "web", web)
 	s.Gone("application-web-gateway", &networkingv1.NetworkPolicy{})
 	s.Apply(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: friends},
   spec: {podSelector: {}, ingress: [{from: [{podSelector: {matchLabels: {role: friend}}}]}]}}`)
-	s.AwaitField("networkpolicy/application-web-gateway", ".spec.ingress[0].from[0].podSelector.matchLabels", `{"dormouse.dev/gateway":"dormouse-gateway"}`)
+	s.AwaitField("networkpolicy/application-web-gateway",
+		".spec.ingress[0].from[0].podSelector.matchLabels", `{"dormouse.dev/gateway":"dormouse-gateway"}`)
 	s.sleep("web")
 	s.shutOut(neighbour, "web", "web:8080")
 	s.get(friend, "web:8080/")
@@ -95,8 +106,11 @@ func TestNodePortAndLoadBalancer(t *testing.T) {
 	outside, err := cluster.NodeClient(s.Name)
 	s.Must(err)
 	// kube-proxy hides such clients behind the node's address on the pods' network.
-	s.start(outside, "web", "image: IMAGE, port: 8080, service: {type: LoadBalancer}, sleep: {after: 1h, allowFrom: [{cidr: 10.244.0.1/32}]}")
-	endpoint := s.Await("web", func(app *v1alpha1.Application) bool { return app.Status.Endpoints[0].ExternalAddress != "" }).Status.Endpoints[0]
+	s.start(outside, "web",
+		"image: IMAGE, port: 8080, service: {type: LoadBalancer}, sleep: {after: 1h, allowFrom: [{cidr: 10.244.0.1/32}]}")
+	endpoint := s.Await("web", func(app *v1alpha1.Application) bool {
+		return app.Status.Endpoints[0].ExternalAddress != ""
+	}).Status.Endpoints[0]
 	for _, address := range []string{endpoint.ExternalAddress, fmt.Sprintf("%s:%d", node.Address, endpoint.NodePort)} {
 		s.Must(outside.AwaitAddress(s.Ctx, address))
 		s.sleep("web")

@@ -14,19 +14,28 @@ import (
 func TestAdoptChangesNothingButTheScale(t *testing.T) {
 	for _, kind := range []string{"Deployment", "StatefulSet"} {
 		t.Run(kind, func(t *testing.T) {
-			s, workload := shared(t), strings.ToLower(kind)+"/shop"
+			s := shared(t)
+			workload := strings.ToLower(kind) + "/shop"
 			s.Apply(fmt.Sprintf(`{apiVersion: apps/v1, kind: %s, metadata: {name: shop}, spec: {replicas: 2, selector: {matchLabels: {app: shop}},
   template: {metadata: {labels: {app: shop}}, spec: {containers: [{name: main, image: %s, ports: [{name: web, containerPort: 8080}]}]}}}}
 ---
-{apiVersion: v1, kind: Service, metadata: {name: shop}, spec: {selector: {app: shop}, ports: [{port: 80, targetPort: web}]}}`, kind, kit.WorkloadImage))
+{apiVersion: v1, kind: Service, metadata: {name: shop}, spec: {selector: {app: shop}, ports: [{port: 80, targetPort: web}]}}`,
+				kind, kit.WorkloadImage))
 			from := s.client(nil)
 			s.AwaitField(workload, ".status.readyReplicas", "2")
 			snapshot := func() string {
-				return s.Kube("get", workload, "service/shop", "-o", "jsonpath={.items[*].spec} {.items[*].metadata['labels','annotations','ownerReferences','finalizers']}")
+				return s.Kube(
+					"get",
+					workload,
+					"service/shop",
+					"-o",
+					"jsonpath={.items[*].spec} {.items[*].metadata['labels','annotations','ownerReferences','finalizers']}",
+				)
 			}
 			before := snapshot()
 
-			s.Contains(s.Text(s.Run("adopt", workload, "--after", "2s", "--unused-service", "shop")), "application/shop-wake created", "shop-wake."+s.Name+":80")
+			s.Contains(s.Text(s.Run("adopt", workload, "--after", "2s", "--unused-service", "shop")), "application/shop-wake created",
+				"shop-wake."+s.Name+":80")
 			s.awaitReady(from, "shop-wake", 80)
 			s.AwaitState("shop-wake", v1alpha1.StateAsleep)
 			s.AwaitField(workload, ".spec.replicas", "0")

@@ -58,7 +58,8 @@ func (s space) cli() func(input string, args ...string) (string, error) {
 	s.T.Cleanup(adb.Stop)
 	return func(input string, args ...string) (string, error) {
 		cmd := s.Command(s.Ctx, s.Dormouse, append([]string{"-n", s.Name}, args...)...)
-		cmd.Env, cmd.Stdin = append(cmd.Env, adb.Env...), strings.NewReader(input)
+		cmd.Env = append(cmd.Env, adb.Env...)
+		cmd.Stdin = strings.NewReader(input)
 		return kit.Output(cmd)
 	}
 }
@@ -99,7 +100,11 @@ func TestLayersAndTheDeviceCommands(t *testing.T) {
 	_, err := run("", "android", "shell", "base", "true")
 	s.Refused(err, "suspended", "dormouse wake")
 
-	s.Contains(shell("one", "echo mine >> /data/shared; cat /data/shared; touch /data-base/x 2>&1 || true"), "from the base\nmine\n", "Read-only")
+	s.Contains(
+		shell("one", "echo mine >> /data/shared; cat /data/shared; touch /data-base/x 2>&1 || true"),
+		"from the base\nmine\n",
+		"Read-only",
+	)
 	if got := shell("two", "cat /data/shared"); got != "from the base\n" {
 		t.Errorf("the other device sees %q", got)
 	}
@@ -108,8 +113,10 @@ func TestLayersAndTheDeviceCommands(t *testing.T) {
 	s.AwaitReady("redroidinstance/base", "LayerInUse", "in use by the device one, the device two")
 	s.Kube("delete", "device", "base", "two")
 
-	folder, content := t.TempDir(), []byte(strings.Repeat(rand.Text(), 200_000))
-	apk, back := filepath.Join(folder, "my app.apk"), filepath.Join(folder, "back")
+	folder := t.TempDir()
+	content := []byte(strings.Repeat(rand.Text(), 200_000))
+	apk := filepath.Join(folder, "my app.apk")
+	back := filepath.Join(folder, "back")
 	s.Must(os.WriteFile(apk, content, 0o644))
 	s.Contains(s.Text(run("", "android", "install", "one", "-r", apk)), "Success")
 	s.Text(run("", "android", "adb", "one", "--", "pull", "/data/app/base.apk", back))
@@ -156,7 +163,8 @@ func TestANodeWithoutBinder(t *testing.T) {
 func TestADeviceWhoseOverlayFailsIsNeverReady(t *testing.T) {
 	s := android(t)
 	s.Device("pixel", phone+"index: 0, suspend: true, sleep: {after: 1h, holdTimeout: 15s}")
-	s.Task("spoil", `instances: [{name: pixel}], suspendInstance: true, android: None, integrations: [{name: tool, image: TOOLS, command: [sh, -c, 'echo > /data-diff/work']}]`)
+	s.Task("spoil",
+		`instances: [{name: pixel}], suspendInstance: true, android: None, integrations: [{name: tool, image: TOOLS, command: [sh, -c, 'echo > /data-diff/work']}]`)
 	s.AwaitField("redroidtask/spoil", ".status.state", "Completed")
 	_, err := s.Run("wake", "device/pixel")
 	s.Refused(err, "with its data on its claim")
@@ -174,13 +182,15 @@ func TestAToolFindsItsDeviceOnLoopback(t *testing.T) {
 
 func TestAndroidExamples(t *testing.T) {
 	s := android(t)
-	s.Apply(strings.NewReplacer("image: redroid/redroid:16.0.0-latest", "image: "+kit.StandInImage+"\n  disableBinderCheck: true", "10Gi", "1Gi", "20Gi", "1Gi").Replace(s.example("android.yaml")))
+	s.Apply(strings.NewReplacer("image: redroid/redroid:16.0.0-latest",
+		"image: "+kit.StandInImage+"\n  disableBinderCheck: true", "10Gi", "1Gi", "20Gi", "1Gi").Replace(s.example("android.yaml")))
 	s.awaitDevice("pixel", "Running")
 	s.attach("pixel")
 	s.adb("shell", "echo precious > /data/note")
 	s.sleep("pixel")
 
-	s.Apply(strings.NewReplacer("registry.example.com/adb-tools:1", kit.ToolsImage, "busybox:1.37", kit.ToolsImage).Replace(s.example("android-tasks.yaml")))
+	s.Apply(strings.NewReplacer("registry.example.com/adb-tools:1",
+		kit.ToolsImage, "busybox:1.37", kit.ToolsImage).Replace(s.example("android-tasks.yaml")))
 	s.Kube("wait", "rtask/backup", "--for=condition=Complete", "--timeout=2m")
 	s.Contains(s.Text(s.Run("task", "logs", "backup")), "upper/note")
 	// The backup has woken nothing.
@@ -198,10 +208,12 @@ func TestTasksTakeTurnsAtARealDevice(t *testing.T) {
 	s.Apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: words}, data: {first: scheduled}}")
 	s.Device("pixel", phone+"index: 3, suspend: true")
 	// Each tool connects once, with no retry, and a second Android on the data would crash.
-	s.Task("nightly", `instances: [{name: pixel}], schedule: "* * * * *", wakeInstance: true, integrations: [{name: tool, image: TOOLS, adbConnect: true,
+	s.Task("nightly",
+		`instances: [{name: pixel}], schedule: "* * * * *", wakeInstance: true, integrations: [{name: tool, image: TOOLS, adbConnect: true,
 		command: [sh, -ec, 'adb shell "[ \$(getprop sys.boot_completed) = 1 ] && echo $(cat /etc/word) >> /data/log"'], configs: [{configMapName: words, key: first, mountPath: /etc/word}]}]`)
 	s.AwaitText("redroidinstance/pixel", ".status.woken[*].actor", "task/nightly")
-	s.Task("private", `instances: [{name: pixel}], suspendInstance: true, ttlSecondsAfterFinished: 0, integrations: [{name: tool, image: TOOLS, adbConnect: true,
+	s.Task("private",
+		`instances: [{name: pixel}], suspendInstance: true, ttlSecondsAfterFinished: 0, integrations: [{name: tool, image: TOOLS, adbConnect: true,
 		command: [adb, shell, 'echo "private  $INSTANCE_INDEX" >> /data/log']}]`)
 	s.AwaitText("redroidtask/private", ".status.instances[0].waiting", "the turn of the task nightly")
 	s.Kube("patch", "rtask/nightly", "--type=merge", "-p", `{"spec":{"suspend":true}}`)
@@ -222,7 +234,11 @@ func TestRealAndroid(t *testing.T) {
 		t.Skip("to run the real Android, set DORMOUSE_REDROID_IMAGE, as to redroid/redroid:16.0.0-latest")
 	}
 	s := android(t)
-	s.Apply(kit.ObjectYAML("RedroidInstance", "pixel", fmt.Sprintf("image: %q, index: 0, sleep: {after: 30s, holdTimeout: 15m}", reference)))
+	s.Apply(kit.ObjectYAML(
+		"RedroidInstance",
+		"pixel",
+		fmt.Sprintf("image: %q, index: 0, sleep: {after: 30s, holdTimeout: 15m}", reference),
+	))
 	s.Kube("wait", "device/pixel", "--for=condition=Ready", "--timeout=20m")
 	s.attach("pixel")
 	s.adb("shell", "echo kept > /data/local/tmp/note")

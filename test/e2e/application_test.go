@@ -21,7 +21,8 @@ func (s space) wantKstatus(name string, want status.Status) {
 	app.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("Application"))
 	s.Must(s.Get(s.Ctx, s.Key(name), app))
 	got, err := status.Compute(app)
-	if s.Must(err); got.Status != want {
+	s.Must(err)
+	if got.Status != want {
 		s.T.Fatalf("kstatus reads %s as %s, want %s", name, got.Status, want)
 	}
 }
@@ -52,10 +53,15 @@ func TestAHopelessStartReleasesTheClient(t *testing.T) {
 	from := s.client(nil)
 	// The client gives up long before an hour, so only a release can pass.
 	for name, c := range map[string]struct{ spec, hold, reason, says string }{
-		"image":  {"image: test.invalid/Missing", "1h", v1alpha1.ReasonImageUnavailable, "cannot be pulled"},
-		"crash":  {"image: IMAGE, args: [exit, '3']", "1h", v1alpha1.ReasonCrashLoop, "exit code 3"},
-		"secret": {"image: IMAGE, env: [{name: A, valueFrom: {secretKeyRef: {name: absent, key: k}}}]", "1h", v1alpha1.ReasonContainerConfig, `"absent" not found`},
-		"deaf":   {"image: IMAGE, args: [idle]", "3s", v1alpha1.ReasonPortNotListening, "nothing listens on port 8080"},
+		"image": {"image: test.invalid/Missing", "1h", v1alpha1.ReasonImageUnavailable, "cannot be pulled"},
+		"crash": {"image: IMAGE, args: [exit, '3']", "1h", v1alpha1.ReasonCrashLoop, "exit code 3"},
+		"secret": {
+			"image: IMAGE, env: [{name: A, valueFrom: {secretKeyRef: {name: absent, key: k}}}]",
+			"1h",
+			v1alpha1.ReasonContainerConfig,
+			`"absent" not found`,
+		},
+		"deaf": {"image: IMAGE, args: [idle]", "3s", v1alpha1.ReasonPortNotListening, "nothing listens on port 8080"},
 	} {
 		s.App(name, c.spec+", service: {ports: [{name: http, port: 8080}]}, port: 8080, sleep: {holdTimeout: "+c.hold+"}")
 		s.Must(from.AwaitAddress(s.Ctx, name+":8080"))
@@ -89,7 +95,8 @@ func TestDataOutlivesSleepEditsAndGrowth(t *testing.T) {
 func TestAJobRunsOnce(t *testing.T) {
 	s := shared(t)
 	const storage = "storage: {mountPath: /data, size: 1Gi}, "
-	job := storage + "job: {ttlSecondsAfterFinished: 0, template: {spec: {containers: [{name: first, image: IMAGE, args: [append, /data/runs]}]}}}"
+	job := storage +
+		"job: {ttlSecondsAfterFinished: 0, template: {spec: {containers: [{name: first, image: IMAGE, args: [append, /data/runs]}]}}}"
 	edited := strings.Replace(job, "first", "second", 1)
 	s.App("work", job)
 	first := s.AwaitState("work", v1alpha1.StateCompleted).Status.LastRun

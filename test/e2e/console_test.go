@@ -28,7 +28,11 @@ func TestTheConsoleFollowsTheLogOfARealPod(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(s.Ctx, kit.Timeout)
 	defer cancel()
-	log, _, err := websocket.Dial(ctx, origin+"/api/things/Application/"+s.Name+"/web/logs", &websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + token}}}) //nolint:bodyclose // Dial closes it.
+	log, _, err := websocket.Dial(
+		ctx,
+		origin+"/api/things/Application/"+s.Name+"/web/logs",
+		&websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + token}}},
+	) //nolint:bodyclose // Dial closes it.
 	s.Must(err)
 	_, line, err := log.Read(ctx)
 	s.Contains(s.Text(string(line), err), "serving")

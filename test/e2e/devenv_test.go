@@ -100,12 +100,16 @@ func TestAPodOutlastsASleepLongerThanEveryCertificate(t *testing.T) {
 	s.Throughout(max(time.Until(until), time.Minute), s.FieldIs("devenv/mine", ".status.state", "Asleep"))
 
 	s.Contains(s.inside("mine", "logs", "web"), "serving")
-	s.Contains(s.inside("mine", "exec", "web", "--", "sh", "-c", "for try in $(seq 60); do wget -qO- web:8080 && exit; sleep 1; done"), "hi")
+	s.Contains(
+		s.inside("mine", "exec", "web", "--", "sh", "-c", "for try in $(seq 60); do wget -qO- web:8080 && exit; sleep 1; done"),
+		"hi",
+	)
 	s.awaitCluster("mine")
 	if now := s.inside("mine", "get", "pod", "web", "-o", identity); now != pod {
 		t.Errorf("the pod was %s, and is %s", pod, now)
 	}
-	if events := s.inside("mine", "get", "events", "-A"); strings.Contains(events, "NodeNotReady") || strings.Contains(events, "Killing") {
+	events := s.inside("mine", "get", "events", "-A")
+	if strings.Contains(events, "NodeNotReady") || strings.Contains(events, "Killing") {
 		t.Errorf("the sleep was noticed:\n%s", events)
 	}
 
@@ -123,7 +127,8 @@ func (s space) deleteCluster(env string) {
 	s.T.Helper()
 	s.Text(s.Run("devenv", "delete", env))
 	s.Eventually(func() error {
-		if left := s.Kube("get", "pods,pvc,secrets,services,instances,networks,subnets", "-l", v1alpha1.LabelDevenv+"="+env, "-o", "name"); left != "" {
+		left := s.Kube("get", "pods,pvc,secrets,services,instances,networks,subnets", "-l", v1alpha1.LabelDevenv+"="+env, "-o", "name")
+		if left != "" {
 			return errors.New(left + " is left")
 		}
 		return nil
@@ -136,8 +141,18 @@ func TestPodsOnTwoPoolsReachEachOther(t *testing.T) {
 	s.Object("Devenv", "two", "workerReplicas: 1, gpuReplicas: 1")
 	s.awaitCluster("two")
 	s.inside("two", "run", "web", "--image="+devenvimage.ShellImage, "--port=8080", "--expose", "--overrides",
-		`{"spec":{"nodeSelector":{"dormouse.dev/pool":"gpu"},"tolerations":[{"key":"nvidia.com/gpu","operator":"Exists"}]}}`, "--", "-c", serveHi)
-	s.inside("two", "run", "client", "--image="+devenvimage.ShellImage, "--restart=Never", "--", "-c", "until wget -qO- web:8080 && nc -w 3 kubernetes.default 443 </dev/null; do sleep 1; done")
+		`{"spec":{"nodeSelector":{"dormouse.dev/pool":"gpu"},"tolerations":[{"key":"nvidia.com/gpu","operator":"Exists"}]}}`,
+		"--", "-c", serveHi)
+	s.inside(
+		"two",
+		"run",
+		"client",
+		"--image="+devenvimage.ShellImage,
+		"--restart=Never",
+		"--",
+		"-c",
+		"until wget -qO- web:8080 && nc -w 3 kubernetes.default 443 </dev/null; do sleep 1; done",
+	)
 	s.inside("two", "wait", "pod/client", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=5m")
 	s.Contains(s.inside("two", "logs", "client"), "hi")
 	s.Contains(s.inside("two", "get", "pod", "client", "-o", "jsonpath={.spec.nodeName}"), "two-worker-")
@@ -181,15 +196,24 @@ func TestCredentialsOpenOnlyTheirOwnCluster(t *testing.T) {
 	s.Kube("delete", "pod", "other-control-0")
 	s.Contains(s.inside("other", "get", "configmap", "kept"), "kept")
 
-	own, from := s.storedAccess("one"), s.client(nil)
+	own := s.storedAccess("one")
+	from := s.client(nil)
 	token := strings.TrimSpace(s.inside("one", "create", "token", "default"))
 	for _, c := range []struct {
 		address   string
 		authority []byte
 		want      int
-	}{{"one:443", own.CAData, http.StatusOK}, {"other:443", s.storedAccess("other").CAData, http.StatusUnauthorized}, {"kubernetes.default:443", s.Config.CAData, http.StatusUnauthorized}} {
-		for _, config := range []*rest.Config{{BearerToken: token}, {TLSClientConfig: rest.TLSClientConfig{CertData: own.CertData, KeyData: own.KeyData}}} {
-			config.ServerName, config.CAData = "kubernetes", c.authority
+	}{
+		{"one:443", own.CAData, http.StatusOK},
+		{"other:443", s.storedAccess("other").CAData, http.StatusUnauthorized},
+		{"kubernetes.default:443", s.Config.CAData, http.StatusUnauthorized},
+	} {
+		for _, config := range []*rest.Config{
+			{BearerToken: token},
+			{TLSClientConfig: rest.TLSClientConfig{CertData: own.CertData, KeyData: own.KeyData}},
+		} {
+			config.ServerName = "kubernetes"
+			config.CAData = c.authority
 			with := from.HTTP()
 			secure, err := rest.TLSConfigFor(config)
 			s.Must(err)
@@ -200,12 +224,14 @@ func TestCredentialsOpenOnlyTheirOwnCluster(t *testing.T) {
 			}
 			response, err := with.Do(request)
 			s.Must(err)
-			if _ = response.Body.Close(); response.StatusCode != c.want {
+			_ = response.Body.Close()
+			if response.StatusCode != c.want {
 				t.Errorf("%s answers %s", c.address, response.Status)
 			}
 		}
 	}
-	if said := s.Kube("get", "devenvs,events", "-o", "yaml"); strings.Contains(said, "PRIVATE KEY") || strings.Contains(said, "client-key-data") {
+	said := s.Kube("get", "devenvs,events", "-o", "yaml")
+	if strings.Contains(said, "PRIVATE KEY") || strings.Contains(said, "client-key-data") {
 		t.Errorf("credentials are in:\n%s", said)
 	}
 
@@ -225,7 +251,8 @@ func TestAnUpgradeKeepsTheData(t *testing.T) {
 		built, version, err := devenvimage.ControlPlane(s.Ctx, io.Discard, minor)
 		s.Must(err)
 		reference := "dormouse.invalid/kubernetes:" + version
-		if releases = append(releases, fmt.Sprintf("{version: %s, image: %q, workerImage: 'host:worker-%[1]s'}", version, reference)); minor != programs.KubernetesMinor {
+		releases = append(releases, fmt.Sprintf("{version: %s, image: %q, workerImage: 'host:worker-%[1]s'}", version, reference))
+		if minor != programs.KubernetesMinor {
 			tag, err := name.NewTag(reference)
 			s.Must(errors.Join(err, node.LoadImages(s.Ctx, cluster.Dir, image.Named{tag: built})))
 		}
@@ -241,7 +268,8 @@ func TestAnUpgradeKeepsTheData(t *testing.T) {
 	s.AwaitReady("devenv/old", v1alpha1.ReasonAvailable, "v1.33")
 	s.inside("old", "create", "configmap", "kept")
 	refuse := func(version string) {
-		s.Refused(kit.ApplyYAML(s.Ctx, s.Access, s.Name, kit.ObjectYAML("Devenv", "old", "k8sVersion: "+version)), "neither downgraded nor upgraded past a minor version")
+		s.Refused(kit.ApplyYAML(s.Ctx, s.Access, s.Name, kit.ObjectYAML("Devenv", "old", "k8sVersion: "+version)),
+			"neither downgraded nor upgraded past a minor version")
 	}
 	refuse("v1.35")
 	s.Object("Devenv", "old", "k8sVersion: v1.34")

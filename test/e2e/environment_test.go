@@ -63,7 +63,9 @@ func newGitHub(s space) *github {
 
 func (g *github) deliver(key, action string, number int, head string, want int) {
 	g.T.Helper()
-	body := fmt.Sprintf(`{"action": %q, "number": %d, "repository": {"full_name": "example/shop"}, "pull_request": {"head": {"sha": "0a1b2c3d4e5f", "repo": {"full_name": %q}}}}`, action, number, head)
+	body := fmt.Sprintf(
+		`{"action": %q, "number": %d, "repository": {"full_name": "example/shop"}, "pull_request": {"head": {"sha": "0a1b2c3d4e5f", "repo": {"full_name": %q}}}}`,
+		action, number, head)
 	signature := hmac.New(sha256.New, []byte(key))
 	signature.Write([]byte(body))
 	g.Eventually(func() error {
@@ -73,7 +75,8 @@ func (g *github) deliver(key, action string, number int, head string, want int) 
 		if err != nil {
 			return err
 		}
-		if response.Body.Close(); response.StatusCode != want {
+		response.Body.Close()
+		if response.StatusCode != want {
 			return fmt.Errorf("got %s, want %d", response.Status, want)
 		}
 		return nil
@@ -99,7 +102,12 @@ func TestPreviewExample(t *testing.T) {
 	s.Must(s.AllowAndroid(s.Ctx, s.Name))
 	hub := newGitHub(s)
 	s.Kube("create", "secret", "generic", "github", "--from-literal=webhook=own-key", "--from-literal=token=own-token")
-	s.Apply(strings.NewReplacer("redroid/redroid:16.0.0-latest", kit.StandInImage+"\n          disableBinderCheck: true", "registry.example.com/adb-tools:1", kit.ToolsImage, "https://api.github.com", hub.api).
+	s.Apply(strings.NewReplacer("redroid/redroid:16.0.0-latest",
+		kit.StandInImage+"\n          disableBinderCheck: true",
+		"registry.example.com/adb-tools:1",
+		kit.ToolsImage,
+		"https://api.github.com",
+		hub.api).
 		Replace(s.example("preview/template.yaml") + "---\n" + s.example("preview/flow.yaml")))
 	s.AwaitReady("flow/preview", v1alpha1.ReasonFlowRunning)
 

@@ -19,7 +19,18 @@ func TestEveryExampleHasATest(t *testing.T) {
 	for i := range paths {
 		paths[i] = filepath.Base(paths[i])
 	}
-	if tested := []string{"android-tasks.yaml", "android.yaml", "batch.yaml", "devenv.yaml", "hello.yaml", "machine-network.yaml", "machine.yaml", "office-hours.yaml", "postgres.yaml"}; err != nil || !slices.Equal(paths, tested) {
+	tested := []string{
+		"android-tasks.yaml",
+		"android.yaml",
+		"batch.yaml",
+		"devenv.yaml",
+		"hello.yaml",
+		"machine-network.yaml",
+		"machine.yaml",
+		"office-hours.yaml",
+		"postgres.yaml",
+	}
+	if err != nil || !slices.Equal(paths, tested) {
 		t.Errorf("there are %v, and this file runs %v", paths, tested)
 	}
 }
@@ -61,7 +72,8 @@ func TestPostgresExample(t *testing.T) {
 	s.Must(cluster.LoadPostgres(s.Ctx))
 	s.Kube("create", "secret", "generic", "db", "--from-literal=password=own-password")
 	s.Apply(strings.NewReplacer("postgres:17", reference, "after: 30m", "after: 3s").Replace(s.example("postgres.yaml")))
-	s.Kube("run", "client", "--image="+reference, "--env=PGPASSWORD=own-password", "--command", "--", "sh", "-c", "trap exit TERM; sleep 3600 & wait")
+	s.Kube("run", "client", "--image="+reference, "--env=PGPASSWORD=own-password",
+		"--command", "--", "sh", "-c", "trap exit TERM; sleep 3600 & wait")
 	s.Kube("wait", "pod/client", "--for=condition=Ready", "--timeout=2m")
 	s.awaitReady(s.client(nil), "db", 5432)
 	psql := func(statement string) string {

@@ -20,12 +20,26 @@ func TestTheFirstHour(t *testing.T) {
 	s := shared(t)
 	guide, err := manual.Read("../../docs/first-hour.md")
 	s.Must(err)
-	folder, path := t.TempDir(), os.Getenv("PATH")
-	s.Must(errors.Join(os.CopyFS(folder+"/examples", os.DirFS("../../examples")), os.WriteFile(folder+"/shop.yaml", []byte(guide.In("yaml")[0]), 0o644)))
+	folder := t.TempDir()
+	path := os.Getenv("PATH")
+	s.Must(errors.Join(
+		os.CopyFS(folder+"/examples", os.DirFS("../../examples")),
+		os.WriteFile(folder+"/shop.yaml", []byte(guide.In("yaml")[0]), 0o644),
+	))
 	for _, program := range []string{s.Dormouse, s.Path(programs.Kubectl), s.Path(kit.Curl)} {
 		path = filepath.Dir(program) + ":" + path
 	}
 	shell := s.Command(s.Ctx, "bash", "-euxc", strings.Join(guide.In("sh")[1:], ""))
-	shell.Dir, shell.Env, shell.WaitDelay = folder, append(shell.Env, "PATH="+path), time.Second
-	s.Contains(s.Text(kit.Output(shell)), "Asleep", "Hello from hello-", "connection from", "friday", "kube-system", "19 restarts in 3 pods")
+	shell.Dir = folder
+	shell.Env = append(shell.Env, "PATH="+path)
+	shell.WaitDelay = time.Second
+	s.Contains(
+		s.Text(kit.Output(shell)),
+		"Asleep",
+		"Hello from hello-",
+		"connection from",
+		"friday",
+		"kube-system",
+		"19 restarts in 3 pods",
+	)
 }

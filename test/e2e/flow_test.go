@@ -24,7 +24,8 @@ func TestFlowPreviewsExample(t *testing.T) {
 	s.AwaitReady("flow/previews", v1alpha1.ReasonFlowRunning)
 	hook := func(key, action string, want int) {
 		t.Helper()
-		body, signature := `{"action":"`+action+`","number":412}`, hmac.New(sha256.New, []byte(key))
+		body := `{"action":"` + action + `","number":412}`
+		signature := hmac.New(sha256.New, []byte(key))
 		signature.Write([]byte(body))
 		s.Eventually(func() error {
 			request, _ := http.NewRequestWithContext(s.Ctx, http.MethodPost, "http://previews-hook:80/github", strings.NewReader(body))
@@ -33,7 +34,8 @@ func TestFlowPreviewsExample(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			if response.Body.Close(); response.StatusCode != want {
+			response.Body.Close()
+			if response.StatusCode != want {
 				return fmt.Errorf("got %s, want %d", response.Status, want)
 			}
 			return nil

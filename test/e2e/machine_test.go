@@ -24,7 +24,18 @@ func (s space) login() []string {
 	public, err := os.ReadFile(folder + "/key.pub")
 	s.Must(err)
 	s.Apply(strings.Replace(s.example("machine.yaml"), "ssh-ed25519 AAAA... you@example.com", strings.TrimSpace(string(public)), 1))
-	return []string{"-F", "none", "-i", folder + "/key", "-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=accept-new", "-o", "UserKnownHostsFile=" + folder + "/known"}
+	return []string{
+		"-F",
+		"none",
+		"-i",
+		folder + "/key",
+		"-o",
+		"BatchMode=yes",
+		"-o",
+		"StrictHostKeyChecking=accept-new",
+		"-o",
+		"UserKnownHostsFile=" + folder + "/known",
+	}
 }
 
 // It deletes the host's pods, so it runs alone.
@@ -78,7 +89,18 @@ func TestMachineExampleOutlivesItsHostsPods(t *testing.T) {
 func (s space) reservation() (name string) {
 	s.T.Helper()
 	s.Eventually(func() (err error) {
-		name, err = s.Kubectl(s.Ctx, "", "get", "-n", s.Name, "pods", "-l", "dormouse.dev/instance=box", "-o", "jsonpath={.items[0].metadata.name}")
+		name, err = s.Kubectl(
+			s.Ctx,
+			"",
+			"get",
+			"-n",
+			s.Name,
+			"pods",
+			"-l",
+			"dormouse.dev/instance=box",
+			"-o",
+			"jsonpath={.items[0].metadata.name}",
+		)
 		return err
 	})
 	return name
@@ -105,7 +127,8 @@ func (s space) console(name, command string) {
 	var shown []byte
 	for chunk := make([]byte, 4096); !bytes.Contains(shown, []byte(mark+"=0")); {
 		count, err := screen.Read(chunk)
-		if shown = append(shown, chunk[:count]...); err != nil || bytes.Contains(shown, []byte(mark+"=1")) {
+		shown = append(shown, chunk[:count]...)
+		if err != nil || bytes.Contains(shown, []byte(mark+"=1")) {
 			s.T.Fatalf("%v: %s", err, shown)
 		}
 	}
@@ -116,7 +139,8 @@ func (s space) console(name, command string) {
 func TestMachineNetworkExample(t *testing.T) {
 	s := shared(t)
 	types, _, _ := strings.Cut(s.example("machine.yaml"), "---\n")
-	folder, content := t.TempDir(), append([]byte("imported\n"), make([]byte, 3<<20)...)
+	folder := t.TempDir()
+	content := append([]byte("imported\n"), make([]byte, 3<<20)...)
 	s.Must(os.WriteFile(folder+"/in", content, 0o644))
 	s.Text(s.Run("disk", "import", "data", folder+"/in"))
 	_, err := s.Run("disk", "import", "data", folder+"/in")

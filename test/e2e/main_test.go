@@ -40,7 +40,8 @@ func setUpAndRun(ctx context.Context, m *testing.M) (code int, err error) {
 	if err != nil {
 		return 1, err
 	}
-	if cluster, err = kit.StartCluster(ctx, tools); err != nil {
+	cluster, err = kit.StartCluster(ctx, tools)
+	if err != nil {
 		return 1, err
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()

@@ -50,7 +50,8 @@ func (s space) system(args ...string) string {
 func (s space) awaitSystemPods(component string, want int) {
 	s.T.Helper()
 	s.Eventually(func() error {
-		if got := strings.Fields(s.system("get", "pods", "-l", "app.kubernetes.io/component="+component, "-o", "name")); len(got) != want {
+		got := strings.Fields(s.system("get", "pods", "-l", "app.kubernetes.io/component="+component, "-o", "name"))
+		if len(got) != want {
 			return fmt.Errorf("there are %v, want %d", got, want)
 		}
 		return nil
@@ -64,7 +65,9 @@ func TestTurningSleepOnAndOffLosesNothing(t *testing.T) {
 	s.start(from, "web", sleepOff)
 	slices := func(want string) {
 		s.Eventually(func() error {
-			if got := s.Kube("get", "endpointslices", "-l", "kubernetes.io/service-name=web", "-o", `jsonpath={.items[*].metadata.labels.endpointslice\.kubernetes\.io/managed-by}`); got != want {
+			got := s.Kube("get", "endpointslices", "-l", "kubernetes.io/service-name=web",
+				"-o", `jsonpath={.items[*].metadata.labels.endpointslice\.kubernetes\.io/managed-by}`)
+			if got != want {
 				return fmt.Errorf("the slices are those of %q, want %q", got, want)
 			}
 			return nil
@@ -149,7 +152,11 @@ func TestUninstallLeavesEverythingRunningAndReachable(t *testing.T) {
 	s.get(from, "db:8080/write?file=/data/note&text=kept")
 
 	values := t.TempDir() + "/values.yaml"
-	s.Must(os.WriteFile(values, []byte(s.Text(kit.Output(s.Command(s.Ctx, s.Path(kit.Helm), "get", "values", "dormouse", "-n", kit.System, "-o", "yaml")))), 0o600))
+	s.Must(os.WriteFile(
+		values,
+		[]byte(s.Text(kit.Output(s.Command(s.Ctx, s.Path(kit.Helm), "get", "values", "dormouse", "-n", kit.System, "-o", "yaml")))),
+		0o600,
+	))
 	for _, tool := range []struct{ path, uninstall, install string }{
 		{s.Dormouse, "uninstall", "install"},
 		{s.Path(kit.Helm), "uninstall dormouse", "install dormouse ../../deploy/chart --wait"},
@@ -170,7 +177,10 @@ func TestUninstallLeavesEverythingRunningAndReachable(t *testing.T) {
 		})
 		s.Contains(s.get(from, "db:8080/read?file=/data/note"), "kept")
 		s.Contains(s.get(from, "adopted:8080/"), "theirs-")
-		s.Must(errors.Join(s.FieldIs("application/adopted", ".metadata.finalizers", "")(), s.FieldIs("application/db", ".spec.sleep.after", "1h")()))
+		s.Must(errors.Join(
+			s.FieldIs("application/adopted", ".metadata.finalizers", "")(),
+			s.FieldIs("application/db", ".spec.sleep.after", "1h")(),
+		))
 		s.Kube("delete", "network/lan", "--timeout=10s")
 		_, err := os.Stat(cluster.Dir.Path("machines", "disks", s.Text(s.Field("disk/kept", ".status.id"))))
 		s.Must(errors.Join(err, s.FieldIs("disk/kept", ".metadata.finalizers", "")()))

@@ -20,7 +20,11 @@ func (s space) laterChart() string {
 	path := filepath.Join(chart, "files/crds/dormouse.dev_applications.yaml")
 	crd, err := os.ReadFile(path)
 	const columns = "additionalPrinterColumns:\n"
-	s.Must(os.WriteFile(path, []byte(strings.Replace(s.Text(string(crd), err), columns, columns+"    - {name: Later, type: string, jsonPath: .spec.image}\n", 1)), 0o644))
+	s.Must(os.WriteFile(
+		path,
+		[]byte(strings.Replace(s.Text(string(crd), err), columns, columns+"    - {name: Later, type: string, jsonPath: .spec.image}\n", 1)),
+		0o644,
+	))
 	return chart
 }
 
@@ -42,7 +46,8 @@ func TestAnUpgradeUpdatesTheCRDsAndDisturbsNoWorkload(t *testing.T) {
 		machine, err := kit.GuestProcess(s.Text(s.Field("instance/box", ".status.id")))
 		s.Must(err)
 		return fmt.Sprint(machine, "\n",
-			s.Kube("get", "pods", "-o", `jsonpath={range .items[*]}{.metadata.name} {.metadata.uid} {.status.containerStatuses[*].containerID}{"\n"}{end}`),
+			s.Kube("get", "pods", "-o",
+				`jsonpath={range .items[*]}{.metadata.name} {.metadata.uid} {.status.containerStatuses[*].containerID}{"\n"}{end}`),
 			s.Kube("get", "dormouse", "-o", `jsonpath={range .items[*]}{.metadata.name} {.status.state} {.status.since}{"\n"}{end}`))
 	}
 	before := describe()
@@ -52,7 +57,17 @@ func TestAnUpgradeUpdatesTheCRDsAndDisturbsNoWorkload(t *testing.T) {
 	later := strings.TrimSpace(s.Text(s.Run("image", "save", archive, "--add", s.Path(kit.Busybox))))
 	s.Text(s.Run("image", "load", archive))
 	s.duringTraffic(from, "web", func() {
-		s.Text(kit.Output(s.Command(s.Ctx, s.Path(kit.Helm), "upgrade", "dormouse", s.laterChart(), "-n", kit.System, "--reuse-values", "--set=image="+later)))
+		s.Text(kit.Output(s.Command(
+			s.Ctx,
+			s.Path(kit.Helm),
+			"upgrade",
+			"dormouse",
+			s.laterChart(),
+			"-n",
+			kit.System,
+			"--reuse-values",
+			"--set=image="+later,
+		)))
 		s.system("rollout", "status", "deployments,daemonsets")
 		s.awaitSystemPods("gateway", 2)
 		s.awaitSystemPods("controller", 2)

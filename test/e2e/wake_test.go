@@ -59,7 +59,11 @@ func TestEveryKindOfConnectionWakesItAndKeepsItAwake(t *testing.T) {
 			return func() { s.finish(conn, reader, "after a long silence") }
 		},
 		"a WebSocket": func() func() {
-			socket, _, err := websocket.Dial(s.Ctx, "ws://web:8080/ws", &websocket.DialOptions{HTTPClient: from.HTTP()}) //nolint:bodyclose // Dial closes it.
+			socket, _, err := websocket.Dial(
+				s.Ctx,
+				"ws://web:8080/ws",
+				&websocket.DialOptions{HTTPClient: from.HTTP()},
+			) //nolint:bodyclose // Dial closes it.
 			s.Must(err)
 			return func() {
 				defer socket.CloseNow() //nolint:errcheck // The test is over.
@@ -69,7 +73,11 @@ func TestEveryKindOfConnectionWakesItAndKeepsItAwake(t *testing.T) {
 			}
 		},
 		"a gRPC stream": func() func() {
-			conn, err := grpc.NewClient("passthrough:///web:9000", grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(from.Dial))
+			conn, err := grpc.NewClient(
+				"passthrough:///web:9000",
+				grpc.WithTransportCredentials(insecure.NewCredentials()),
+				grpc.WithContextDialer(from.Dial),
+			)
 			s.Must(err)
 			ctx, cancel := context.WithCancel(s.Ctx)
 			stream, err := healthv1.NewHealthClient(conn).Watch(ctx, &healthv1.HealthCheckRequest{})
@@ -104,7 +112,8 @@ func TestACrowdCausesOneWake(t *testing.T) {
 	from := s.client(nil)
 	s.start(from, "web", web)
 	s.sleep("web")
-	ip, generation := s.Text(from.Resolve(s.Ctx, "web")), s.Text(s.Field("deployment/web", ".metadata.generation"))
+	ip := s.Text(from.Resolve(s.Ctx, "web"))
+	generation := s.Text(s.Field("deployment/web", ".metadata.generation"))
 	var crowd errgroup.Group
 	answers := make([]string, 500)
 	for i := range answers {
@@ -121,7 +130,8 @@ func TestACrowdCausesOneWake(t *testing.T) {
 func TestAProbeThatStillFailsKeepsTheClientWaiting(t *testing.T) {
 	s := shared(t)
 	from := s.client(nil)
-	s.start(from, "web", `sleep: {after: 1h}, deploymentConfig: {service: {ports: [{port: 8080}]}, deployment: {template: {spec: {containers: [
+	s.start(from, "web",
+		`sleep: {after: 1h}, deploymentConfig: {service: {ports: [{port: 8080}]}, deployment: {template: {spec: {containers: [
 		{name: main, image: IMAGE, args: [slow, 3s], readinessProbe: {httpGet: {port: 8080}, periodSeconds: 1}}]}}}}`)
 	s.sleep("web")
 	s.get(from, "web:8080/")
@@ -129,7 +139,8 @@ func TestAProbeThatStillFailsKeepsTheClientWaiting(t *testing.T) {
 
 func TestLightTrafficIsUseAndMonitoringIsNot(t *testing.T) {
 	s := shared(t)
-	user, monitor := s.client(nil), s.client(map[string]string{"role": "monitor"})
+	user := s.client(nil)
+	monitor := s.client(map[string]string{"role": "monitor"})
 	s.start(user, "web", "image: IMAGE, port: 8080, "+allPorts+`,
 		sleep: {after: 5s, ports: [{port: 9090, passive: true}], allowFrom: [{podSelector: {matchLabels: {role: monitor}}, passive: true}]}`)
 	pod := s.get(user, "web:8080/")
@@ -177,7 +188,10 @@ func TestALeaseCoversBackgroundWork(t *testing.T) {
 	from := s.client(nil)
 	s.start(from, "web", "image: IMAGE, port: 8080, sleep: {after: 2s}")
 	lease := func(method, query string) string {
-		return s.get(from, "web:8080/call?method="+method+"&url="+url.QueryEscape("http://dormouse-gateway."+kit.System+"/v1/keep-awake"+query))
+		return s.get(
+			from,
+			"web:8080/call?method="+method+"&url="+url.QueryEscape("http://dormouse-gateway."+kit.System+"/v1/keep-awake"+query),
+		)
 	}
 	s.Contains(lease("PUT", "?for=forever"), "400 for must be")
 	s.Contains(lease("PUT", "?for=1h&reason=indexing"), "204")
@@ -221,7 +235,15 @@ func TestMetricsTellOfWakesAndSavings(t *testing.T) {
 	s.sleep("web")
 	s.Contains(s.Text(s.Run("get")), "1 of 1 asleep, freeing 20m CPU and 32Mi of memory")
 	scrape := func() (all string) {
-		for ip := range strings.FieldsSeq(s.Kube("get", "pods", "-n", kit.System, "--field-selector=status.phase=Running", "-o", "jsonpath={.items[*].status.podIP}")) {
+		for ip := range strings.FieldsSeq(s.Kube(
+			"get",
+			"pods",
+			"-n",
+			kit.System,
+			"--field-selector=status.phase=Running",
+			"-o",
+			"jsonpath={.items[*].status.podIP}",
+		)) {
 			exposition, _ := from.Get(s.Ctx, ip+":9090/metrics")
 			all += exposition
 		}
@@ -229,7 +251,10 @@ func TestMetricsTellOfWakesAndSavings(t *testing.T) {
 	}
 	here := `namespace="` + s.Name + `"`
 	s.Eventually(func() error {
-		if all := scrape(); kit.Sum(all, "dormouse_freed_cpu_cores", here) != 0.02 || kit.Sum(all, "dormouse_freed_memory_bytes", here) != 32<<20 || kit.Sum(all, "dormouse_asleep_seconds", here) < 1 {
+		all := scrape()
+		if kit.Sum(all, "dormouse_freed_cpu_cores", here) != 0.02 ||
+			kit.Sum(all, "dormouse_freed_memory_bytes", here) != 32<<20 ||
+			kit.Sum(all, "dormouse_asleep_seconds", here) < 1 {
 			return errors.New("the savings are not reported")
 		}
 		return nil
@@ -238,7 +263,9 @@ func TestMetricsTellOfWakesAndSavings(t *testing.T) {
 	s.AwaitField("application/web", ".status.readyReplicas", "2")
 	all := scrape()
 	for metric, label := range map[string]string{
-		"dormouse_wakes_total": `cause="Connection"`, "dormouse_gateway_wake_seconds_sum": `stage="start"`, "dormouse_gateway_held_connections_total": "",
+		"dormouse_wakes_total":                    `cause="Connection"`,
+		"dormouse_gateway_wake_seconds_sum":       `stage="start"`,
+		"dormouse_gateway_held_connections_total": "",
 	} {
 		if kit.Sum(all, metric, label) == 0 {
 			t.Errorf("%s{%s} is zero", metric, label)

@@ -39,7 +39,8 @@ func TestMain(m *testing.M) {
 		sandbox.Skip("the tests of the local cluster run pods, which needs root")
 	}
 	var err error
-	if tools, err = kit.Prepare(context.Background()); err != nil {
+	tools, err = kit.Prepare(context.Background())
+	if err != nil {
 		log.Fatal(err)
 	}
 	os.Exit(m.Run())
@@ -72,11 +73,26 @@ func hostState(t *testing.T) (state []string) {
 	programs, _ := filepath.Glob("/proc/[0-9]*/exe")
 	for _, link := range programs {
 		program, _ := os.Readlink(link)
-		if name := filepath.Base(program); strings.HasPrefix(name, "kube") || strings.HasPrefix(name, "containerd") || slices.Contains([]string{"dormouse", "etcd", "coredns", "pause", "workload", "qemu-system-x86_64"}, name) {
+		name := filepath.Base(program)
+		if strings.HasPrefix(name, "kube") ||
+			strings.HasPrefix(name, "containerd") ||
+			slices.Contains([]string{"dormouse", "etcd", "coredns", "pause", "workload", "qemu-system-x86_64"}, name) {
 			state = append(state, "process "+link+" "+program)
 		}
 	}
-	for _, pattern := range []string{"/var/lib/kubelet", "/var/lib/cni", "/var/lib/dormouse", "/run/dormouse*", "/var/lib/containerd", "/var/log/pods", "/run/containerd", "/opt/*", "/etc/cni", "/usr/libexec/kubernetes", "/var/tmp/dormouse-demo-*"} {
+	for _, pattern := range []string{
+		"/var/lib/kubelet",
+		"/var/lib/cni",
+		"/var/lib/dormouse",
+		"/run/dormouse*",
+		"/var/lib/containerd",
+		"/var/log/pods",
+		"/run/containerd",
+		"/opt/*",
+		"/etc/cni",
+		"/usr/libexec/kubernetes",
+		"/var/tmp/dormouse-demo-*",
+	} {
 		paths, _ := filepath.Glob(pattern)
 		state = append(state, paths...)
 	}
@@ -85,12 +101,13 @@ func hostState(t *testing.T) (state []string) {
 
 func wantHostAsBefore(t *testing.T, before []string) {
 	t.Helper()
-	if err := kit.Eventually(t.Context(), kit.Timeout, func() error {
+	err := kit.Eventually(t.Context(), kit.Timeout, func() error {
 		if diff := cmp.Diff(before, hostState(t)); diff != "" {
 			return errors.New(diff)
 		}
 		return nil
-	}); err != nil {
+	})
+	if err != nil {
 		t.Fatalf("the host has changed:\n%v", err)
 	}
 }
@@ -171,7 +188,8 @@ func TestWithoutRoot(t *testing.T) {
 	s.Must(os.Chown(home, nobody, nobody))
 	run := func(program string, args ...string) (string, error) {
 		cmd := exec.CommandContext(context.WithoutCancel(s.Ctx), filepath.Join(home, program), args...)
-		cmd.Dir, cmd.Env = home, []string{"HOME=" + home, "PATH=" + home, "KUBECONFIG=" + home + "/.local/state/dormouse/kubeconfig"}
+		cmd.Dir = home
+		cmd.Env = []string{"HOME=" + home, "PATH=" + home, "KUBECONFIG=" + home + "/.local/state/dormouse/kubeconfig"}
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 		return kit.Output(cmd)
 	}

@@ -80,14 +80,17 @@ func compose(ctx context.Context, claim *unstructured.Unstructured, made map[typ
 	case claim.GetDeletionTimestamp() != nil:
 		omni.with(func() {
 			if gone := omni.machines[made[claim.GetUID()]]; gone != nil && gone.connected {
-				gone.connected, omni.history = false, append(omni.history, "destroyed "+gone.host)
+				gone.connected = false
+				omni.history = append(omni.history, "destroyed "+gone.host)
 			}
 		})
 		patch(`{"metadata": {"finalizers": null}}`)
 	case len(claim.GetFinalizers()) > 0:
-	case !patch(`{"metadata": {"finalizers": ["finalizer.apiextensions.crossplane.io"]}, "spec": {"resourceRef": {"name": "` + composite + `"}}}`):
+	case !patch(`{"metadata": {"finalizers": ["finalizer.apiextensions.crossplane.io"]}, "spec": {"resourceRef": {"name": "` +
+		composite + `"}}}`):
 	case selector == soldOut:
-		patch(`{"status": {"conditions": [{"type": "Synced", "status": "False", "reason": "ReconcileError", "message": "the zone has no such machines left"}]}}`)
+		patch(
+			`{"status": {"conditions": [{"type": "Synced", "status": "False", "reason": "ReconcileError", "message": "the zone has no such machines left"}]}}`)
 	case selector == composed:
 		made[claim.GetUID()] = omni.boot(composite + ".c.project.internal")
 	default:

@@ -14,19 +14,40 @@ import (
 
 // It runs alone, since it restarts the controller.
 func TestDraining(t *testing.T) {
-	s, inside := alone(t), kit.NewSpace(t, commonInside.Access)
+	s := alone(t)
+	inside := kit.NewSpace(t, commonInside.Access)
 	s.create("guarded", "workerReplicas: 1, drainTimeout: 1s")
 	s.create("neighbour", "workerReplicas: 1")
-	node, dead := s.ready("guarded").Status.Workers[0].Name, s.ready("neighbour").Status.Workers[0]
+	node := s.ready("guarded").Status.Workers[0].Name
+	dead := s.ready("neighbour").Status.Workers[0]
 	pod := func(name, metadata string) {
-		inside.Apply(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s, %s}, spec: {nodeName: %s, terminationGracePeriodSeconds: 0, containers: [{name: a, image: a}]}}", name, metadata, node))
-		inside.Kube("patch", "pod", name, "--subresource=status", "-p", `{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}`)
+		inside.Apply(fmt.Sprintf(
+			"{apiVersion: v1, kind: Pod, metadata: {name: %s, %s}, spec: {nodeName: %s, terminationGracePeriodSeconds: 0, containers: "+
+				"[{name: a, image: a}]}}",
+			name, metadata, node))
+		inside.Kube(
+			"patch",
+			"pod",
+			name,
+			"--subresource=status",
+			"-p",
+			`{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}`,
+		)
 	}
 	pod("free", "")
 	pod("database", "labels: {app: database}")
 	pod("agent", "ownerReferences: [{apiVersion: apps/v1, kind: DaemonSet, name: agent, uid: a, controller: true}]")
-	inside.Apply("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: database}, spec: {minAvailable: 1, selector: {matchLabels: {app: database}}}}")
-	inside.Kube("patch", "pdb", "database", "--subresource=status", "-p", `{"status": {"observedGeneration": 1, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1}}`)
+	inside.Apply(
+		"{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: database}, spec: {minAvailable: 1, selector: " +
+			"{matchLabels: {app: database}}}}")
+	inside.Kube(
+		"patch",
+		"pdb",
+		"database",
+		"--subresource=status",
+		"-p",
+		`{"status": {"observedGeneration": 1, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1}}`,
+	)
 
 	s.Kube("scale", "devenv", "guarded", "--replicas=0")
 	s.await("guarded", v1alpha1.ReasonDrainBlocked, "/database, which a disruption budget protects")

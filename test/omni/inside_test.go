@@ -29,14 +29,17 @@ func TestIntegrations(t *testing.T) {
 	s.template("tokens", `patches: [{inline: {github: "{{ .GitHubToken }}", tailscale: "{{ .TailScaleClientSecret }}"}}]`)
 	s.secret("oauth", "client_id: id, client_secret: "+oauthSecret+", other: private")
 	s.secret("github", `token: "`+first+`\n"`)
-	s.create(furnished, `templateCM: tokens, integrations: {github: {secretRef: {name: github}}, onePassword: {secretRef: {name: vault}, target: {namespace: vaults, name: connect}},
+	s.create(furnished,
+		`templateCM: tokens, integrations: {github: {secretRef: {name: github}}, onePassword: {secretRef: {name: vault}, target: {namespace: vaults, name: connect}},
 		tailscale: {secretRef: {name: oauth}, tailnet: tail1.ts.net, deviceTag: "tag:furnished-ts"}}`)
 	s.await(furnished, v1alpha1.ReasonNotFound, "no Secret vault")
 	copied("default", "github-token", "token", first)
 	copied("tailscale", "operator-oauth", "client_secret", oauthSecret)
 	copied("tailscale", "operator-oauth", "other", "")
 	s.Contains(omni.templateOf(furnished), `"`+first+`"`, oauthSecret)
-	s.Contains(s.Kube("get", "secret", furnished+"-kubeconfig", "-o", "go-template={{ base64decode .data.tailnet }}"), "server: https://furnished-ts.tail1.ts.net", "current-context: furnished-ts", "token: unused")
+	s.Contains(s.Kube("get", "secret", furnished+"-kubeconfig", "-o", "go-template={{ base64decode .data.tailnet }}"),
+		"server: https://furnished-ts.tail1.ts.net",
+		"current-context: furnished-ts", "token: unused")
 
 	// Nothing touches the Devenv here, so only its own polling can notice.
 	s.secret("vault", "token: "+vault)
@@ -93,7 +96,10 @@ func TestATagThatOtherClustersMayHaveRemovesNothing(t *testing.T) {
 	s.secret("oauth", "client_id: id, client_secret: "+oauthSecret)
 	s.create("tagged", `integrations: {tailscale: {secretRef: {name: oauth}, tailnet: tail1.ts.net, deviceTag: "tag:k8s"}}`)
 	s.ready("tagged")
-	tailnet.join(device{"k-operator", "tagged-ts", []string{"tag:k8s-operator"}, time.Now()}, device{"k-theirs", "shop", []string{"tag:k8s"}, time.Now()})
+	tailnet.join(
+		device{"k-operator", "tagged-ts", []string{"tag:k8s-operator"}, time.Now()},
+		device{"k-theirs", "shop", []string{"tag:k8s"}, time.Now()},
+	)
 	s.remove("tagged")
 	equal(s, "the devices that are left", tailnet.left("k-"), "k-theirs")
 }
@@ -107,7 +113,8 @@ func TestBootstrap(t *testing.T) {
     names: {kind: Shelf, plural: shelves}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}"}}`)
 	const service = `manifest: "{apiVersion: v1, kind: Service, metadata: {namespace: shop, name: web}, spec: {type: NodePort, ports: [{port: PORT, nodePort: 30080}]}}"`
 	s.secret("hidden", strings.Replace(service, "PORT", "987654", 1))
-	s.create("seeded", `bootstrap: [{manifest: "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}"}, {configMapRef: {name: more}}, {secretRef: {name: hidden}}]`)
+	s.create("seeded",
+		`bootstrap: [{manifest: "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}"}, {configMapRef: {name: more}}, {secretRef: {name: hidden}}]`)
 	s.await("seeded", v1alpha1.ReasonBootstrapFailed, "Service", "refused as Invalid")
 	equal(s, "whether status quotes the Secret", strings.Contains(s.Text(s.Field("devenv/seeded", ".status")), "987654"), false)
 	inside.Kube("get", "shelf", "top")

@@ -18,17 +18,41 @@ import (
 
 func TestAClustersLife(t *testing.T) {
 	s := shared(t)
-	s.create("env", "name: life, ctrlReplicas: 3, workerReplicas: 1, gpuReplicas: 1, gpuSelector: composed, workerMachineType: big, zone: north, subnetwork: net, serviceAccount: a@b")
+	s.create("env",
+		"name: life, ctrlReplicas: 3, workerReplicas: 1, gpuReplicas: 1, gpuSelector: composed, workerMachineType: big, zone: "+
+			"north, subnetwork: net, serviceAccount: a@b")
 	status := s.ready("env").Status
-	worker, gpu := status.Workers[0], status.GPUs[0]
-	equal(s, "status", fmt.Sprintln(status.State, status.CloudProvider, status.K8sVersion, status.ServedVersion, status.CtrlReplicas, status.WorkerReplicas, status.GPUReplicas, status.WorkerSelector, status.GPUSelector, status.IPAddress),
-		"Running google v1.33.1 v1.33.1 3 1 1 usual composed 127.0.0.1\n")
+	worker := status.Workers[0]
+	gpu := status.GPUs[0]
+	equal(
+		s,
+		"status",
+		fmt.Sprintln(
+			status.State,
+			status.CloudProvider,
+			status.K8sVersion,
+			status.ServedVersion,
+			status.CtrlReplicas,
+			status.WorkerReplicas,
+			status.GPUReplicas,
+			status.WorkerSelector,
+			status.GPUSelector,
+			status.IPAddress,
+		),
+		"Running google v1.33.1 v1.33.1 3 1 1 usual composed 127.0.0.1\n",
+	)
 	equal(s, "address", "https://"+status.Address, commonInside.Config.Host)
-	equal(s, "the worker", fmt.Sprintln(worker.Hostname, worker.Address, worker.Version, worker.Borrowed, len(worker.Labels)), worker.Name+" 192.0.2.7 v1.33.1 false 1\n")
+	equal(
+		s,
+		"the worker",
+		fmt.Sprintln(worker.Hostname, worker.Address, worker.Version, worker.Borrowed, len(worker.Labels)),
+		worker.Name+" 192.0.2.7 v1.33.1 false 1\n",
+	)
 	equal(s, "the GPU's host", gpu.Hostname, gpu.Name+"-x7k2p")
 	s.Contains(omni.templateOf("life"), worker.UID, gpu.UID, "name: gpus", "v1.7.6")
 	s.Contains(s.Kube("get", "-n", claimsNamespace, "tanuunode", worker.Name, "-o", "jsonpath={.spec}"),
-		`{"nodetype":"usual","provider":"google"}`, `{"machineType":"big","providerConfig":"default","serviceAccount":"a@b","subnetwork":"net","talosVersion":"176","zone":"north"}`)
+		`{"nodetype":"usual","provider":"google"}`,
+		`{"machineType":"big","providerConfig":"default","serviceAccount":"a@b","subnetwork":"net","talosVersion":"176","zone":"north"}`)
 	s.Contains(s.Text(s.Run("devenv", "shell", "env", "--", s.Path(programs.Kubectl), "get", "nodes")), worker.Name)
 
 	syncs := len(omni.lines("synced life"))
@@ -50,9 +74,15 @@ func TestAClustersLife(t *testing.T) {
 
 	s.remove("env")
 	equal(s, "what is left", fmt.Sprint(s.holdings()), "[]")
-	equal(s, "the old worker's history", strings.Join(omni.lines(" "+worker.Name), ","), fmt.Sprintf("booted %s,wiped %[1]s,destroyed %[1]s,forgot %[1]s", worker.Name))
+	equal(
+		s,
+		"the old worker's history",
+		strings.Join(omni.lines(" "+worker.Name), ","),
+		fmt.Sprintf("booted %s,wiped %[1]s,destroyed %[1]s,forgot %[1]s", worker.Name),
+	)
 	history := omni.lines(" life")
-	if slices.Index(history, "deleted life") > slices.Index(history, "destroyed "+status.ControlPlane[0].Name) || len(omni.lines("forgot life")) != 6 {
+	if slices.Index(history, "deleted life") > slices.Index(history, "destroyed "+status.ControlPlane[0].Name) ||
+		len(omni.lines("forgot life")) != 6 {
 		t.Errorf("the teardown was out of order, or left something: %q", history)
 	}
 }
@@ -74,7 +104,8 @@ func TestTheKubeconfigIsRenewedAndNeverReadBack(t *testing.T) {
 }
 
 func TestOneNameIsOneDevenvs(t *testing.T) {
-	s, other := shared(t), alone(t, "other")
+	s := shared(t)
+	other := alone(t, "other")
 	const spec = "name: twin, integrations: {tailscale: {secretRef: {name: oauth}, tailnet: tail1.ts.net}}"
 	for _, each := range []space{s, other} {
 		each.secret("oauth", "client_id: id, client_secret: "+oauthSecret)
@@ -105,7 +136,8 @@ func TestAWorkerThatNeverJoins(t *testing.T) {
 	s.create("late", "workerReplicas: 1, workerSelector: sold-out")
 	s.await("late", v1alpha1.ReasonBooting, "the zone has no such machines left")
 	s.Must(s.change("late", "joinTimeout: 1s"))
-	s.await("late", v1alpha1.ReasonNodeNotJoined, "late-worker-", "the zone has no such machines left", "kubectl describe -n default tanuunode/")
+	s.await("late", v1alpha1.ReasonNodeNotJoined, "late-worker-", "the zone has no such machines left",
+		"kubectl describe -n default tanuunode/")
 	s.Must(s.change("late", "workerSelector: usual, joinTimeout: 1h"))
 	equal(s, "workers", s.ready("late").Status.WorkerReplicas, 1)
 	equal(s, "two claims and a record", len(s.holdings()), 3)
@@ -142,7 +174,8 @@ func TestBrokenTemplatesAndVersions(t *testing.T) {
 // It runs alone, since any Devenv would take the warm machine.
 func TestBorrowedMachinesAndABackup(t *testing.T) {
 	s := alone(t)
-	warm, disk := omni.boot("pool-base-1"), omni.boot("disks-1")
+	warm := omni.boot("pool-base-1")
+	disk := omni.boot("disks-1")
 	defer omni.with(func() { delete(omni.machines, warm) })
 	// These have the right words in their names, and nobody has lent them.
 	omni.boot("database-pool-production")
@@ -160,7 +193,8 @@ func TestBorrowedMachinesAndABackup(t *testing.T) {
 		for name := range specs {
 			status := s.ready(name).Status
 			for _, node := range append(status.ControlPlane, status.Workers...) {
-				if all = append(all, node.Name+node.UID); node.Borrowed {
+				all = append(all, node.Name+node.UID)
+				if node.Borrowed {
 					borrowed = append(borrowed, node.UID)
 				}
 			}
@@ -176,7 +210,9 @@ func TestBorrowedMachinesAndABackup(t *testing.T) {
 		for name, spec := range specs {
 			s.Kube("patch", "devenv", name, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
 			s.remove(name)
-			s.Apply(strings.Replace(kit.ObjectYAML("Devenv", name, usual+spec), "metadata: {", "metadata: {finalizers: [dormouse.dev/cluster], ", 1))
+			s.Apply(strings.Replace(kit.ObjectYAML("Devenv", name, usual+spec), "metadata: {",
+				"metadata: {finalizers: [dormouse.dev/cluster], ",
+				1))
 		}
 	}
 	restore()
@@ -193,7 +229,8 @@ func TestBorrowedMachinesAndABackup(t *testing.T) {
 	equal(s, "what is left", fmt.Sprint(s.holdings()), "[]")
 	equal(s, "machines made, and forgotten", fmt.Sprint(len(omni.lines("booted lend")), len(omni.lines("forgot lend"))), "2 2")
 	omni.with(func() {
-		equal(s, "the borrowed ones", fmt.Sprint(omni.machines[warm], omni.machines[disk]), "&{pool-base-1  true map[dormouse.dev/lend:]} &{disks-1  true map[dormouse.dev/lend:]}")
+		equal(s, "the borrowed ones", fmt.Sprint(omni.machines[warm], omni.machines[disk]),
+			"&{pool-base-1  true map[dormouse.dev/lend:]} &{disks-1  true map[dormouse.dev/lend:]}")
 	})
 }
 

@@ -65,14 +65,21 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	if err := errors.Join(err, os.Symlink(self, filepath.Join(bin, "omnictl")), os.Setenv("PATH", bin+":"+os.Getenv("PATH"))); err != nil {
 		return 1, err
 	}
-	omniServer, tailscaleServer := httptest.NewServer(omni), httptest.NewServer(tailnet.handler())
+	omniServer := httptest.NewServer(omni)
+	tailscaleServer := httptest.NewServer(tailnet.handler())
 
 	var starting errgroup.Group
 	starting.Go(func() (err error) { commonInside, err = kit.StartBarePlane(ctx, tools); return err })
 	starting.Go(func() (err error) { furnishedInside, err = kit.StartBarePlane(ctx, tools); return err })
 	starting.Go(func() (err error) {
-		plane, err = kit.StartPlane(ctx, tools, false, "--set=families.devenvs=true,devenvs.omni.enabled=true,devenvs.tailscaleAPI="+tailscaleServer.URL,
-			"--set=devenvs.omni.claims.namespace="+claimsNamespace+",devenvs.omni.defaults.talosVersion=v1.7.6,devenvs.omni.defaults.workerSelector=usual")
+		plane, err = kit.StartPlane(
+			ctx,
+			tools,
+			false,
+			"--set=families.devenvs=true,devenvs.omni.enabled=true,devenvs.tailscaleAPI="+tailscaleServer.URL,
+			"--set=devenvs.omni.claims.namespace="+claimsNamespace+
+				",devenvs.omni.defaults.talosVersion=v1.7.6,devenvs.omni.defaults.workerSelector=usual",
+		)
 		return err
 	})
 	err = starting.Wait()
@@ -84,10 +91,17 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	if err := errors.Join(
-		kit.ApplyYAML(ctx, plane, kit.System, fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: dormouse-omni}, stringData: {url: %q, token: %s}}", omniServer.URL, omniKey)),
+	err = errors.Join(
+		kit.ApplyYAML(
+			ctx,
+			plane,
+			kit.System,
+			fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: dormouse-omni}, stringData: {url: %q, token: %s}}",
+				omniServer.URL, omniKey),
+		),
 		startCrossplane(ctx), startController(ctx),
-	); err != nil {
+	)
+	if err != nil {
 		return 1, err
 	}
 	return kit.RunTier(m), nil
@@ -102,7 +116,9 @@ func startController(ctx context.Context, args ...string) (err error) {
 	if err := plane.Get(ctx, client.ObjectKey{Namespace: kit.System, Name: "dormouse-controller"}, &installed); err != nil {
 		return err
 	}
-	settings := slices.DeleteFunc(installed.Spec.Template.Spec.Containers[0].Args, func(arg string) bool { return !strings.HasPrefix(arg, "--devenv") })
+	settings := slices.DeleteFunc(installed.Spec.Template.Spec.Containers[0].Args, func(arg string) bool {
+		return !strings.HasPrefix(arg, "--devenv")
+	})
 	controller, err = plane.StartController(ctx, slices.Concat(settings, args, []string{"--leader-elect=false"})...)
 	return err
 }
@@ -169,9 +185,11 @@ func (s space) holdings() []string {
 // template stores one, whose Cluster has extra.
 func (s space) template(name, extra string) {
 	s.T.Helper()
-	text := "kind: Cluster\nname: {{ .Name }}\nkubernetes: {version: {{ .K8sVersion }} }\ntalos: {version: {{ .TalosVersion }} }\n" + extra +
+	text := "kind: Cluster\nname: {{ .Name }}\nkubernetes: {version: {{ .K8sVersion }} }\ntalos: {version: {{ .TalosVersion }} }\n" +
+		extra +
 		"\n---\nkind: ControlPlane\nmachines:\n{{ .ControlPlane }}\n---\nkind: Workers\nmachines:\n{{ .Workers }}\n"
-	s.Apply(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {namespace: %s, name: %s}, data: {cluster.tmpl: %q}}", kit.System, name, text))
+	s.Apply(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {namespace: %s, name: %s}, data: {cluster.tmpl: %q}}",
+		kit.System, name, text))
 }
 
 func (s space) secret(name, data string) {

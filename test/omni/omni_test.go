@@ -57,7 +57,8 @@ func (o *fakeOmni) with(do func()) {
 func (o *fakeOmni) boot(host string) string {
 	id := string(uuid.NewUUID())
 	o.with(func() {
-		o.machines[id], o.history = &machine{host: host, connected: true}, append(o.history, "booted "+host)
+		o.machines[id] = &machine{host: host, connected: true}
+		o.history = append(o.history, "booted "+host)
 	})
 	return id
 }
@@ -116,12 +117,20 @@ func (o *fakeOmni) list(kind string, w io.Writer) error {
 	item := func(id string, labels, annotations map[string]string, spec string) {
 		tags, _ := json.Marshal(labels)
 		marks, _ := json.Marshal(annotations)
-		fmt.Fprintf(w, "{\n    \"metadata\": {\"labels\": %s, \"annotations\": %s, \"id\": %q, \"namespace\": \"default\", \"phase\": \"running\", \"type\": %q, \"version\": 1},\n    \"spec\": {%s}\n}\n", tags, marks, id, kind, spec)
+		fmt.Fprintf(w,
+			"{\n    \"metadata\": {\"labels\": %s, \"annotations\": %s, \"id\": %q, \"namespace\": \"default\", \"phase\": "+
+				"\"running\", \"type\": %q, \"version\": 1},\n    \"spec\": {%s}\n}\n",
+			tags, marks, id, kind, spec)
 	}
 	switch kind {
 	case "MachineStatuses.omni.sidero.dev":
 		for id, m := range o.machines {
-			item(id, m.labels, nil, fmt.Sprintf(`"cluster": %q, "connected": %t, "network": {"hostname": %q}`, m.cluster, m.connected, m.host))
+			item(
+				id,
+				m.labels,
+				nil,
+				fmt.Sprintf(`"cluster": %q, "connected": %t, "network": {"hostname": %q}`, m.cluster, m.connected, m.host),
+			)
 		}
 	case "Clusters.omni.sidero.dev":
 		for name, c := range o.clusters {
@@ -132,12 +141,19 @@ func (o *fakeOmni) list(kind string, w io.Writer) error {
 			healthy, total := 0, 0
 			for _, m := range o.machines {
 				if m.cluster == name {
-					if total++; m.connected {
+					total++
+					if m.connected {
 						healthy++
 					}
 				}
 			}
-			item(name, nil, nil, fmt.Sprintf(`"kubernetesapiready": true, "machines": {"healthy": %d, "total": %d}, "phase": 3, "ready": %t`, healthy, total, healthy == total))
+			item(
+				name,
+				nil,
+				nil,
+				fmt.Sprintf(`"kubernetesapiready": true, "machines": {"healthy": %d, "total": %d}, "phase": 3, "ready": %t`,
+					healthy, total, healthy == total),
+			)
 		}
 	default:
 		return fmt.Errorf("resource %q is not registered", kind)
@@ -165,7 +181,8 @@ func (o *fakeOmni) sync(ctx context.Context, text string) error {
 		} else if err != nil {
 			return fmt.Errorf("error loading template: %w", err)
 		}
-		if ids = append(ids, next.Machines...); next.Kind == "Cluster" {
+		ids = append(ids, next.Machines...)
+		if next.Kind == "Cluster" {
 			head = next
 		} else if next.Kind == "ControlPlane" && len(next.Machines)%2 == 0 {
 			return errors.New("the control plane needs an odd number of machines")
@@ -179,7 +196,8 @@ func (o *fakeOmni) sync(ctx context.Context, text string) error {
 			return fmt.Errorf("the machine %s is not free", id)
 		}
 	}
-	o.clusters[head.Name], o.history = &cluster{head.Annotations, text}, append(o.history, "synced "+head.Name)
+	o.clusters[head.Name] = &cluster{head.Annotations, text}
+	o.history = append(o.history, "synced "+head.Name)
 	for _, id := range ids {
 		o.machines[id].cluster = head.Name
 		host, _, _ := strings.Cut(o.machines[id].host, ".")
@@ -195,7 +213,8 @@ func (o *fakeOmni) sync(ctx context.Context, text string) error {
 func (o *fakeOmni) dismiss(name string, keep []string) {
 	for id, m := range o.machines {
 		if m.cluster == name && m.connected && !slices.Contains(keep, id) {
-			m.cluster, o.history = "", append(o.history, "wiped "+m.host)
+			m.cluster = ""
+			o.history = append(o.history, "wiped "+m.host)
 		}
 	}
 }
@@ -214,8 +233,11 @@ func registerNode(ctx context.Context, inside *kit.Plane, host, version string) 
 
 // kubeconfigOf writes an administrator's, with a new token each time.
 func kubeconfigOf(ctx context.Context, inside *kit.Plane, w io.Writer) error {
-	if err := cmp.Or(inside.NewNamespace(ctx, kit.System), kit.ApplyYAML(ctx, inside, "", `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: omni},
-  roleRef: {kind: ClusterRole, name: cluster-admin}, subjects: [{kind: ServiceAccount, name: default, namespace: `+kit.System+`}]}`)); err != nil {
+	if err := cmp.Or(
+		inside.NewNamespace(ctx, kit.System),
+		kit.ApplyYAML(ctx, inside, "", `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: omni},
+  roleRef: {kind: ClusterRole, name: cluster-admin}, subjects: [{kind: ServiceAccount, name: default, namespace: `+kit.System+`}]}`),
+	); err != nil {
 		return err
 	}
 	path, err := inside.KubeconfigOf(ctx, "default")

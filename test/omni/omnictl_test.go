@@ -37,7 +37,11 @@ func omnictl(args []string) (int, error) {
 		return err
 	}
 	command := func(use string, count int, run func(args []string) error) *cobra.Command {
-		return &cobra.Command{Use: use, Args: cobra.ExactArgs(count), RunE: func(_ *cobra.Command, args []string) error { return run(args) }}
+		return &cobra.Command{
+			Use:  use,
+			Args: cobra.ExactArgs(count),
+			RunE: func(_ *cobra.Command, args []string) error { return run(args) },
+		}
 	}
 	var output, file, name, user string
 	var serviceAccount, merge bool
@@ -75,10 +79,14 @@ func omnictl(args []string) (int, error) {
 	kubeconfig.Flags().BoolVarP(&merge, "merge", "m", true, "")
 	kubeconfig.Flags().Duration("ttl", 365*24*time.Hour, "")
 
-	root, cluster, template := &cobra.Command{Use: "omnictl", SilenceErrors: true, SilenceUsage: true}, &cobra.Command{Use: "cluster"}, &cobra.Command{Use: "template"}
+	root := &cobra.Command{Use: "omnictl", SilenceErrors: true, SilenceUsage: true}
+	cluster := &cobra.Command{Use: "cluster"}
+	template := &cobra.Command{Use: "template"}
 	template.AddCommand(sync)
 	cluster.AddCommand(template, deleteCluster)
-	root.AddCommand(get, cluster, kubeconfig, command("delete", 2, func(args []string) error { return ask(request{Verb: "delete", Type: args[0], ID: args[1]}, os.Stdout) }))
+	root.AddCommand(get, cluster, kubeconfig, command("delete", 2, func(args []string) error {
+		return ask(request{Verb: "delete", Type: args[0], ID: args[1]}, os.Stdout)
+	}))
 	root.SetArgs(args)
 	fmt.Fprintln(os.Stderr, "[WARN] omnictl version differs from the backend version.")
 	if err := root.Execute(); err != nil {

@@ -39,9 +39,11 @@ func TestTheSchemaRefuses(t *testing.T) {
 func TestADevenvGivesItsAuthorNothingElse(t *testing.T) {
 	s := shared(t)
 	userWith := func(name, rules string) client.Client {
-		s.Apply(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: %s}, rules: [{apiGroups: [dormouse.dev], resources: [devenvs], verbs: [list, create, patch]}, %s]}
+		s.Apply(fmt.Sprintf(
+			`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: %s}, rules: [{apiGroups: [dormouse.dev], resources: [devenvs], verbs: [list, create, patch]}, %s]}
 ---
-{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %[1]s}, roleRef: {kind: Role, name: %[1]s}, subjects: [{kind: User, name: %[1]s}]}`, name, rules))
+{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %[1]s}, roleRef: {kind: Role, name: %[1]s}, subjects: [{kind: User, name: %[1]s}]}`,
+			name, rules))
 		config := rest.CopyConfig(s.Config)
 		config.Impersonate.UserName = name
 		user, err := kit.NewClient(config)
@@ -50,7 +52,8 @@ func TestADevenvGivesItsAuthorNothingElse(t *testing.T) {
 		return user
 	}
 	author := userWith("author", "")
-	trusted := userWith("trusted", `{apiGroups: ["", dormouse.dev], resources: [secrets, configmaps, services, devenvs], verbs: [get, create, use-omni]}`)
+	trusted := userWith("trusted",
+		`{apiGroups: ["", dormouse.dev], resources: [secrets, configmaps, services, devenvs], verbs: [get, create, use-omni]}`)
 	for spec, refusal := range map[string]string{
 		"workerReplicas: 1, integrations: {}, bootstrap: [{manifest: '{}'}]": "",
 		usual: "use-omni",
@@ -68,7 +71,17 @@ func TestADevenvGivesItsAuthorNothingElse(t *testing.T) {
 		}
 	}
 	for namespace, want := range map[string]string{claimsNamespace: "yes\n", s.Name: "no\n"} {
-		may, _ := s.Kubectl(s.Ctx, "", "auth", "can-i", "create", "tanuunodes", "-n", namespace, "--as=system:serviceaccount:"+kit.System+":dormouse-controller")
+		may, _ := s.Kubectl(
+			s.Ctx,
+			"",
+			"auth",
+			"can-i",
+			"create",
+			"tanuunodes",
+			"-n",
+			namespace,
+			"--as=system:serviceaccount:"+kit.System+":dormouse-controller",
+		)
 		equal(s, "whether the controller may make claims in "+namespace, may, want)
 	}
 }

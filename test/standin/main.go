@@ -32,7 +32,10 @@ func main() {
 			value, _ := strconv.Atoi(cmp.Or(property(name), fallback))
 			return value
 		}
-		must(png.Encode(os.Stdout, image.NewGray(image.Rect(0, 0, number("ro.boot.redroid_width", "720"), number("ro.boot.redroid_height", "1280")))))
+		must(png.Encode(
+			os.Stdout,
+			image.NewGray(image.Rect(0, 0, number("ro.boot.redroid_width", "720"), number("ro.boot.redroid_height", "1280"))),
+		))
 		return
 	}
 	must(errors.Join(os.MkdirAll(properties, 0o755), os.Setenv("PATH", "/system/bin")))
@@ -63,10 +66,11 @@ func mountData() {
 	if property("ro.boot.use_redroid_overlayfs") == "1" {
 		written = "/data-diff"
 		// Android's init only logs a command that fails, and boots on.
-		if err := errors.Join(
+		err := errors.Join(
 			os.MkdirAll("/data-diff/upper", 0o755), os.MkdirAll("/data-diff/work", 0o755),
 			unix.Mount("overlay", "/data", "overlay", 0, "lowerdir=/data-base,upperdir=/data-diff/upper,workdir=/data-diff/work"),
-		); err != nil {
+		)
+		if err != nil {
 			log.Print("init: mounting /data failed: ", err)
 		}
 	}

@@ -62,7 +62,8 @@ func rehearse(ctx context.Context, view cache.Cache, steps []step) (writes []wri
 		return kit.Eventually(ctx, kit.Timeout, func() error {
 			now, err := snapshot(ctx, view, namespace)
 			if !slices.Equal(now, last) {
-				last, since = now, time.Now()
+				last = now
+				since = time.Now()
 			}
 			shows := steps[i].shows
 			switch shown := slices.ContainsFunc(now, func(line string) bool { return strings.HasPrefix(line, shows) }); {
@@ -93,17 +94,20 @@ func TestEachWriteMayFailBeforeOrAfterItTakesEffect(t *testing.T) {
 
 	// All are rehearsed first, since under the load of the trials a namespace could be quiet and yet not settled.
 	names := slices.Sorted(maps.Keys(scenarios))
-	writes, states := make([][]write, len(names)), make([][][]string, len(names))
+	writes := make([][]write, len(names))
+	states := make([][][]string, len(names))
 	var rehearsals sync.WaitGroup
 	for i, name := range names {
 		rehearsals.Go(func() {
 			var err error
-			if writes[i], states[i], err = rehearse(ctx, view, scenarios[name]); err != nil {
+			writes[i], states[i], err = rehearse(ctx, view, scenarios[name])
+			if err != nil {
 				t.Errorf("%s, with no fault: %v", name, err)
 			}
 		})
 	}
-	if rehearsals.Wait(); t.Failed() {
+	rehearsals.Wait()
+	if t.Failed() {
 		return
 	}
 	for i, name := range names {
@@ -117,7 +121,8 @@ func failEach(t *testing.T, view cache.Cache, steps []step, writes []write, stat
 	sameState := func(namespace string, step int) error {
 		var now []string
 		if kit.Eventually(ctx, kit.Timeout, func() (err error) {
-			if now, err = snapshot(ctx, view, namespace); err == nil && !slices.Equal(now, states[step]) {
+			now, err = snapshot(ctx, view, namespace)
+			if err == nil && !slices.Equal(now, states[step]) {
 				time.Sleep(100 * time.Millisecond)
 				return context.DeadlineExceeded
 			}

@@ -76,7 +76,8 @@ func TestApplyingAnExampleAgainChangesNothing(t *testing.T) {
 	}
 }
 
-// awaitKstatus waits until every object that the controller reports on has been seen, and checks that Flux would read each as its conditions say.
+// awaitKstatus waits until every object that the controller reports on has been seen, and checks that Flux would read
+// each as its conditions say.
 func (s space) awaitKstatus() {
 	s.T.Helper()
 	s.Eventually(func() error {
@@ -88,7 +89,8 @@ func (s space) awaitKstatus() {
 				continue
 			}
 			s.Must(runtime.DefaultUnstructuredConverter.FromUnstructured(found.Object, typed))
-			common, want := typed.GetCommonStatus(), status.InProgressStatus
+			common := typed.GetCommonStatus()
+			want := status.InProgressStatus
 			switch {
 			case found.GetKind() == "FlowNode":
 				// No module runs here.

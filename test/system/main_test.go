@@ -57,7 +57,8 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 		return 1, err
 	}
 	defer rack.Stop()
-	if proxy, err = startFaultProxy(plane); err != nil {
+	proxy, err = startFaultProxy(plane)
+	if err != nil {
 		return 1, err
 	}
 	var failures [4]error
@@ -132,7 +133,8 @@ func succeedPods(ctx context.Context, namespace string, count int) error {
 }
 
 func instanceType(name string) string {
-	return "{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: " + name + "}, capabilities: {cpu: 1, memory: 128Mi}}\n"
+	return "{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: " + name +
+		"}, capabilities: {cpu: 1, memory: 128Mi}}\n"
 }
 
 func join(manifests ...string) string { return strings.Join(manifests, "\n---\n") }
@@ -148,10 +150,13 @@ const (
 	phone       = "index: 0, image: '" + kit.StandInImage + "', "
 	// onData is a task that needs no Android to boot.
 	onData   = "instances: [{name: pixel}], suspendInstance: true, android: None, integrations: [{name: tool, image: tools}], "
-	attached = "instanceTypeRef: {name: tiny}, disks: [{name: data, diskRef: {name: data}}], networkInterfaces: [{name: lan, subnetRef: {name: lan}}], "
-	mayEdit  = "{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: members}, roleRef: {kind: ClusterRole, name: edit}, subjects: [{kind: ServiceAccount, name: default}]}"
-	theirs   = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: theirs},
+	attached = "instanceTypeRef: {name: tiny}, disks: [{name: data, diskRef: {name: data}}], networkInterfaces: [{name: " +
+		"lan, subnetRef: {name: lan}}], "
+	mayEdit = "{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: members}, roleRef: {kind: " +
+		"ClusterRole, name: edit}, subjects: [{kind: ServiceAccount, name: default}]}"
+	theirs = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: theirs},
   spec: {replicas: 3, selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: main, image: web}]}}}}`
 	seedMember = "{name: seed, object: {apiVersion: batch/v1, kind: Job, spec: {" + podTemplate + "}}}"
-	dbMember   = "{name: db, object: {apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {image: db, replicas: 0, storage: {mountPath: /data, size: 1Gi}}}}"
+	dbMember   = "{name: db, object: {apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {image: db, replicas: 0, storage: " +
+		"{mountPath: /data, size: 1Gi}}}}"
 )

@@ -39,7 +39,8 @@ type fault struct {
 }
 
 func (f fault) String() string {
-	return fmt.Sprintf("step %d, %s, number %d, failed %s it took effect", f.step+1, f.what, f.nth, map[bool]string{false: "before", true: "after"}[f.afterwards])
+	return fmt.Sprintf("step %d, %s, number %d, failed %s it took effect",
+		f.step+1, f.what, f.nth, map[bool]string{false: "before", true: "after"}[f.afterwards])
 }
 
 // trial is one run of a scenario, in a namespace of its own.
@@ -63,7 +64,8 @@ func (t *trial) strikes(what string) bool {
 			next.nth++
 		}
 	}
-	t.writes, t.struck = append(t.writes, next), t.struck || next == t.fault.write
+	t.writes = append(t.writes, next)
+	t.struck = t.struck || next == t.fault.write
 	return next == t.fault.write
 }
 
@@ -85,15 +87,21 @@ func startFaultProxy(plane *kit.Plane) (*faultProxy, error) {
 		return nil, err
 	}
 	forward := httputil.NewSingleHostReverseProxy(target)
-	forward.FlushInterval, forward.ErrorLog = -1, log.New(io.Discard, "", 0)
-	if forward.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(plane.Config)); err != nil {
+	forward.FlushInterval = -1
+	forward.ErrorLog = log.New(io.Discard, "", 0)
+	forward.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(plane.Config))
+	if err != nil {
 		return nil, err
 	}
 	p := &faultProxy{forward: forward}
 	server := httptest.NewUnstartedServer(p)
-	server.EnableHTTP2, server.Config.ErrorLog = true, forward.ErrorLog
+	server.EnableHTTP2 = true
+	server.Config.ErrorLog = forward.ErrorLog
 	server.StartTLS()
-	plane.Via = &clientcmdapi.Cluster{Server: server.URL, CertificateAuthorityData: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})}
+	plane.Via = &clientcmdapi.Cluster{
+		Server:                   server.URL,
+		CertificateAuthorityData: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}),
+	}
 	return p, nil
 }
 
@@ -121,11 +129,13 @@ func (p *faultProxy) attribute(r *http.Request) (_ *trial, what string) {
 	}
 	body, _ := io.ReadAll(r.Body)
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	key, name := trialName.FindString(r.URL.Path), trialName.ReplaceAllString(info.Name, "NAMESPACE")
+	key := trialName.FindString(r.URL.Path)
+	name := trialName.ReplaceAllString(info.Name, "NAMESPACE")
 	if info.Resource == "portclaims" {
 		key, name = info.Name, ""
 		var claim metav1.PartialObjectMetadata
-		if owner, known := p.trials.Load(string(trialName.Find(body))); known && r.Method == http.MethodPost && json.Unmarshal(body, &claim) == nil {
+		owner, known := p.trials.Load(string(trialName.Find(body)))
+		if known && r.Method == http.MethodPost && json.Unmarshal(body, &claim) == nil {
 			key = claim.Name
 			p.trials.Store(key, owner)
 		}

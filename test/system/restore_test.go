@@ -41,9 +41,17 @@ func (s space) furnish() {
 		object("RedroidTask", "kept", onData),
 		object("RedroidTask", "tidied", onData+"ttlSecondsAfterFinished: 0"),
 		object("Disk", "data", "resources: {storage: 1Mi}"),
-		object("Instance", "first", guest+"instanceTypeRef: {name: tiny}, suspend: true, networkInterfaces: [{name: lan, subnetRef: {name: lan}}]"),
+		object(
+			"Instance",
+			"first",
+			guest+"instanceTypeRef: {name: tiny}, suspend: true, networkInterfaces: [{name: lan, subnetRef: {name: lan}}]",
+		),
 		object("Devenv", "mine", sleepy),
-		object("EnvironmentTemplate", "shop", "members: ["+seedMember+", "+strings.Replace(seedMember, "seed", "tidied", 1)+", "+dbMember+"]"),
+		object(
+			"EnvironmentTemplate",
+			"shop",
+			"members: ["+seedMember+", "+strings.Replace(seedMember, "seed", "tidied", 1)+", "+dbMember+"]",
+		),
 		object("Environment", "pr", "template: shop"),
 	))
 	// So box has an address that is not the first free one, once first has gone.
@@ -80,7 +88,15 @@ func (s space) deleteNamespace() {
 // asBackedUp drops what a cluster assigns, as backup tools do, and status and owner references too.
 func asBackedUp(original unstructured.Unstructured) *unstructured.Unstructured {
 	copied := original.DeepCopy()
-	for _, path := range []string{"status", "spec.clusterIP", "spec.clusterIPs", "metadata.uid", "metadata.resourceVersion", "metadata.managedFields", "metadata.ownerReferences"} {
+	for _, path := range []string{
+		"status",
+		"spec.clusterIP",
+		"spec.clusterIPs",
+		"metadata.uid",
+		"metadata.resourceVersion",
+		"metadata.managedFields",
+		"metadata.ownerReferences",
+	} {
 		unstructured.RemoveNestedField(copied.Object, strings.Split(path, ".")...)
 	}
 	if copied.GetKind() == "Job" {
@@ -119,7 +135,14 @@ func (h *heldStep) called() string {
 	store, err := host.StartFlowStore(h.Ctx, h.Name)
 	h.Must(err)
 	defer store.Stop()
-	module, err := host.StartModule(h.Ctx, h.Name, v1alpha1.StandardModule, h.Dormouse, "module", "--store-address="+store.At(names.StorePort))
+	module, err := host.StartModule(
+		h.Ctx,
+		h.Name,
+		v1alpha1.StandardModule,
+		h.Dormouse,
+		"module",
+		"--store-address="+store.At(names.StorePort),
+	)
 	h.Must(err)
 	defer module.Kill()
 	h.Gone("go", &v1alpha1.FlowSignal{})
@@ -137,7 +160,8 @@ func ownership(objects []unstructured.Unstructured) map[string]string {
 	owners := map[string]string{}
 	for _, child := range objects {
 		if owner := metav1.GetControllerOf(&child); owner != nil && kit.IsChild(&child) && child.GetKind() != "Job" {
-			if owners[kit.NameOf(&child)] = owner.Kind + "/" + owner.Name; !slices.ContainsFunc(objects, func(o unstructured.Unstructured) bool { return o.GetUID() == owner.UID }) {
+			owners[kit.NameOf(&child)] = owner.Kind + "/" + owner.Name
+			if !slices.ContainsFunc(objects, func(o unstructured.Unstructured) bool { return o.GetUID() == owner.UID }) {
 				owners[kit.NameOf(&child)] += ", which has gone"
 			}
 		}
@@ -153,7 +177,8 @@ func TestARestoreTakesBackChildrenAndDataAndRunsNothingAgain(t *testing.T) {
 	const recall = "cat /proc/sys/kernel/random/boot_id /root/note; head -c 5 /dev/vdc; ip -4 -o address show eth0"
 	remembered := s.in("box", "echo root > /root/note; echo data > /dev/vdc; "+recall)
 	s.Contains(remembered, "root\ndata\n", "10.0.0.3/24")
-	id, backup := s.Text(s.Field("instance/box", ".status.id")), s.backUp()
+	id := s.Text(s.Field("instance/box", ".status.id"))
+	backup := s.backUp()
 
 	// The cluster is lost, and its host is not.
 	controller.Stop()
@@ -203,7 +228,9 @@ func (s space) restore(backup []unstructured.Unstructured) {
 	s.AwaitField("deployment/theirs", ".spec.replicas", "3")
 	s.AwaitReady("instance/box", v1alpha1.ReasonRunning)
 	s.Eventually(func() error {
-		if was, is := ownership(backup), ownership(s.objects()); !maps.Equal(was, is) {
+		was := ownership(backup)
+		is := ownership(s.objects())
+		if !maps.Equal(was, is) {
 			return fmt.Errorf("the children were\n%v\nand are\n%v", was, is)
 		}
 		return nil
@@ -227,17 +254,20 @@ func TestDeletingANamespaceFinishesAndLeavesNothing(t *testing.T) {
 	s := shared(t)
 	s.furnish()
 	s.Object("Flow", "hook", "durable: true, nodes: [{name: web, component: http_server}]")
-	machine, disk := s.Text(s.Field("instance/box", ".status.id")), s.Text(s.Field("disk/data", ".status.id"))
+	machine := s.Text(s.Field("instance/box", ".status.id"))
+	disk := s.Text(s.Field("disk/data", ".status.id"))
 	files := []string{filepath.Join(host.Dir, "instances", machine), filepath.Join(host.Dir, "disks", disk)}
 	for _, path := range files {
 		s.Must(exists(path))
 	}
 	s.deleteNamespace()
-	if _, err := kit.GuestProcess(machine); err == nil || slices.ContainsFunc(files, func(path string) bool { return exists(path) == nil }) {
+	_, err := kit.GuestProcess(machine)
+	if err == nil || slices.ContainsFunc(files, func(path string) bool { return exists(path) == nil }) {
 		t.Error("the host still has the machine or its Disk")
 	}
 	s.Eventually(func() error {
-		if claims := s.Kube("get", "portclaims", "-n", kit.System, "-o", "jsonpath={..route.namespace}"); strings.Contains(claims, s.Name) {
+		claims := s.Kube("get", "portclaims", "-n", kit.System, "-o", "jsonpath={..route.namespace}")
+		if strings.Contains(claims, s.Name) {
 			return fmt.Errorf("ports are still claimed for %s", claims)
 		}
 		return nil

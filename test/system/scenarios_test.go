@@ -16,7 +16,8 @@ import (
 
 type action func(ctx context.Context, namespace string) error
 
-// step is what a user or a kubelet does, and the start of a line of the snapshot that shows it to have worked. With none, nothing is to be left.
+// step is what a user or a kubelet does, and the start of a line of the snapshot that shows it to have worked.
+// With none, nothing is to be left.
 type step struct {
 	do    action
 	shows string
@@ -51,7 +52,11 @@ func remove(references ...string) action {
 
 func ask(reference, status string) action {
 	return func(ctx context.Context, namespace string) error {
-		return host.Status().Patch(ctx, named(namespace, reference), client.RawPatch(types.MergePatchType, []byte(`{"status":{`+status+`}}`)))
+		return host.Status().Patch(
+			ctx,
+			named(namespace, reference),
+			client.RawPatch(types.MergePatchType, []byte(`{"status":{`+status+`}}`)),
+		)
 	}
 }
 
@@ -76,24 +81,44 @@ func runModule(ctx context.Context, namespace string) error {
 const (
 	sleepy  = "sleep: {after: 1h}, "
 	stored  = "storage: {mountPath: /data, size: 1Gi}, "
-	signals = "project: shop, nodes: [{name: start, component: signal}, {name: print, component: debug}], edges: [{from: 'start:out', to: 'print:in', configuration: '{{$}}'}]"
+	signals = "project: shop, nodes: [{name: start, component: signal}, {name: print, component: debug}], edges: [{from: " +
+		"'start:out', to: 'print:in', configuration: '{{$}}'}]"
 )
 
 // scenarios take each reconciler through making, changing and removing what it has.
 var scenarios = map[string][]step{
 	"server": {
-		{apply(object("Application", "web", sleepy+stored+"image: web, port: 80, claimRetentionPolicy: Delete")), "WakeRoute/application-web.status.conditions[Ready].status=True"},
+		{
+			apply(object("Application", "web", sleepy+stored+"image: web, port: 80, claimRetentionPolicy: Delete")),
+			"WakeRoute/application-web.status.conditions[Ready].status=True",
+		},
 		{sleep("Application/web"), "Application/web.status.state=Asleep"},
 		{wake("Application/web"), "Deployment/web.spec.replicas=1"},
-		{apply(object("Application", "web", "claimRetentionPolicy: Delete, cronJob: {schedule: '0 0 29 2 *', jobTemplate: {spec: {"+podTemplate+"}}}")), "Application/web.status.state=Scheduled"},
+		{
+			apply(object(
+				"Application",
+				"web",
+				"claimRetentionPolicy: Delete, cronJob: {schedule: '0 0 29 2 *', jobTemplate: {spec: {"+podTemplate+"}}}",
+			)),
+			"Application/web.status.state=Scheduled",
+		},
 	},
 	"job": {
-		{apply(object("Application", "once", "job: {ttlSecondsAfterFinished: 3600, "+podTemplate+"}")), "Application/once.status.state=Running"},
+		{
+			apply(object("Application", "once", "job: {ttlSecondsAfterFinished: 3600, "+podTemplate+"}")),
+			"Application/once.status.state=Running",
+		},
 		{succeed, "Job/once.spec.ttlSecondsAfterFinished=3600"},
-		{apply(object("Application", "once", "jobUpdatePolicy: Rerun, job: {backoffLimit: 1, "+podTemplate+"}")), "Job/once.spec.backoffLimit=1"},
+		{
+			apply(object("Application", "once", "jobUpdatePolicy: Rerun, job: {backoffLimit: 1, "+podTemplate+"}")),
+			"Job/once.spec.backoffLimit=1",
+		},
 	},
 	"adopted": {
-		{apply(theirs, object("Application", "lent", sleepy+"port: 80, workloadRef: {kind: Deployment, name: theirs}")), "WakeRoute/application-lent.status.conditions[Ready].status=True"},
+		{
+			apply(theirs, object("Application", "lent", sleepy+"port: 80, workloadRef: {kind: Deployment, name: theirs}")),
+			"WakeRoute/application-lent.status.conditions[Ready].status=True",
+		},
 		{sleep("Application/lent"), "Deployment/theirs.spec.replicas=0"},
 		{remove("Application/lent"), "Deployment/theirs.spec.replicas=3"},
 	},
@@ -110,12 +135,21 @@ var scenarios = map[string][]step{
 		{succeed, "RedroidTask/backup.status.state=Completed"},
 	},
 	"machine": {
-		{apply(instanceType("NAMESPACE"), lan, object("Disk", "data", "resources: {storage: 1Mi}")), "Subnet/lan.status.cidrs[0]=10.0.0.0/24"},
-		{apply(object("Instance", "box", guest+strings.Replace(attached, "tiny", "NAMESPACE", 1)+"suspend: true")), "Instance/box.status.host.instanceID="},
+		{
+			apply(instanceType("NAMESPACE"), lan, object("Disk", "data", "resources: {storage: 1Mi}")),
+			"Subnet/lan.status.cidrs[0]=10.0.0.0/24",
+		},
+		{
+			apply(object("Instance", "box", guest+strings.Replace(attached, "tiny", "NAMESPACE", 1)+"suspend: true")),
+			"Instance/box.status.host.instanceID=",
+		},
 		{remove("InstanceType/NAMESPACE", "Network/lan", "Subnet/lan", "Disk/data", "Instance/box"), ""},
 	},
 	"fleet": {
-		{apply("{apiVersion: dormouse.dev/v1alpha1, kind: Fleet, metadata: {name: NAMESPACE}, spec: {unschedulable: true}}"), "Fleet/*.status.state=Pending"},
+		{
+			apply("{apiVersion: dormouse.dev/v1alpha1, kind: Fleet, metadata: {name: NAMESPACE}, spec: {unschedulable: true}}"),
+			"Fleet/*.status.state=Pending",
+		},
 		{remove("Fleet/NAMESPACE"), ""},
 	},
 	"devenv": {
@@ -124,16 +158,25 @@ var scenarios = map[string][]step{
 		{remove("Devenv/mine"), ""},
 	},
 	"flow": {
-		{apply(object("FlowProject", "shop", ""), object("Flow", "hello", signals), object("FlowTracker", "look", "project: shop")), "FlowNode/hello.print.spec"},
+		{
+			apply(object("FlowProject", "shop", ""), object("Flow", "hello", signals), object("FlowTracker", "look", "project: shop")),
+			"FlowNode/hello.print.spec",
+		},
 		{runModule, "Flow/hello.status.runningGeneration=1"},
 		{apply(object("FlowSignal", "go", "flow: hello, node: start")), "FlowSignal/go.status.conditions[Ready].status=True"},
 	},
 	"durable": {
-		{apply(object("Flow", "hook", "durable: true, nodes: [{name: web, component: http_server}]")), "Deployment/dormouse-flowstore.spec"},
+		{
+			apply(object("Flow", "hook", "durable: true, nodes: [{name: web, component: http_server}]")),
+			"Deployment/dormouse-flowstore.spec",
+		},
 		{remove("Flow/hook"), "FlowModule/standard.status.conditions[Ready].reason=Unused"},
 	},
 	"environment": {
-		{apply(mayEdit, object("EnvironmentTemplate", "shop", "members: ["+seedMember+", "+dbMember+"]")), "EnvironmentTemplate/shop.status.conditions[Ready].status=True"},
+		{
+			apply(mayEdit, object("EnvironmentTemplate", "shop", "members: ["+seedMember+", "+dbMember+"]")),
+			"EnvironmentTemplate/shop.status.conditions[Ready].status=True",
+		},
 		{apply(object("Environment", "pr", "template: shop")), "Job/pr-seed.spec"},
 		{succeed, "Environment/pr.status.conditions[Ready].status=True"},
 		{apply(object("EnvironmentTemplate", "shop", "members: ["+seedMember+"]")), "PersistentVolumeClaim/pr-db.spec"},

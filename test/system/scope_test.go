@@ -26,7 +26,13 @@ func (s space) reinstall(values string) {
 	s.T.Helper()
 	upgrade := func(values ...string) {
 		controller.Stop()
-		s.helm(append([]string{"upgrade", "dormouse", "../../deploy/chart", "--reset-values", "--set=image=never-run"}, append(everyFamily, values...)...)...)
+		s.helm(append([]string{
+			"upgrade",
+			"dormouse",
+			"../../deploy/chart",
+			"--reset-values",
+			"--set=image=never-run",
+		}, append(everyFamily, values...)...)...)
 		s.startController()
 	}
 	upgrade("--set=" + values)
@@ -36,10 +42,18 @@ func (s space) reinstall(values string) {
 func TestAFamilyThatIsOffHasNoRightsAndNoNewObjects(t *testing.T) {
 	s := alone(t)
 	families := map[string]string{
-		"applications": "applications", "android": "redroid", "machines": "disks", "devenvs": "devenvs", "flows": "flow", "environments": "environment",
+		"applications": "applications",
+		"android":      "redroid",
+		"machines":     "disks",
+		"devenvs":      "devenvs",
+		"flows":        "flow",
+		"environments": "environment",
 	}
 	render := func(values string) (roles string) {
-		for document := range strings.SplitSeq(s.helm(append([]string{"template", "../../deploy/chart", "--no-hooks", "--set=image=x"}, append(everyFamily, values)...)...), "\n---\n") {
+		for document := range strings.SplitSeq(
+			s.helm(append([]string{"template", "../../deploy/chart", "--no-hooks", "--set=image=x"}, append(everyFamily, values)...)...),
+			"\n---\n",
+		) {
 			// An uninstall must look at what a family has left behind.
 			if head, rules, _ := strings.Cut(document, "\nrules:"); !strings.Contains(head, "name: dormouse-uninstall") {
 				roles += rules
@@ -56,12 +70,23 @@ func TestAFamilyThatIsOffHasNoRightsAndNoNewObjects(t *testing.T) {
 	}
 
 	s.reinstall(strings.Join(allOff, ","))
-	for _, right := range []string{"get secrets", "create pods", "create deployments", "create jobs", "impersonate serviceaccounts", "create rolebindings"} {
+	for _, right := range []string{
+		"get secrets",
+		"create pods",
+		"create deployments",
+		"create jobs",
+		"impersonate serviceaccounts",
+		"create rolebindings",
+	} {
 		if s.may(controllerAccount, right) {
 			t.Errorf("with no family, the controller may %s", right)
 		}
 	}
-	for family, manifest := range map[string]string{"applications": object("Application", "a", "image: a"), "flows": object("Flow", "a", signals), "machines": lan} {
+	for family, manifest := range map[string]string{
+		"applications": object("Application", "a", "image: a"),
+		"flows":        object("Flow", "a", signals),
+		"machines":     lan,
+	} {
 		s.Eventually(s.refuses(manifest, "--set families."+family+"=true"))
 	}
 }
@@ -70,7 +95,8 @@ func TestThePlainManifestsCanBeDeletedWithoutTheCRDs(t *testing.T) {
 	s := shared(t)
 	manifests := s.helm("template", "dormouse", "../../deploy/chart", "--no-hooks", "--set=image=x")
 	doomed := s.Text(s.Kubectl(s.Ctx, manifests, "delete", "--dry-run=client", "-f", "-", "-l", "!dormouse.dev/keep", "-o", "name"))
-	if s.Contains(doomed, "deployment.apps/dormouse-gateway", "validatingadmissionpolicy"); strings.Contains(doomed, "customresourcedefinition") {
+	s.Contains(doomed, "deployment.apps/dormouse-gateway", "validatingadmissionpolicy")
+	if strings.Contains(doomed, "customresourcedefinition") {
 		t.Errorf("it would delete:\n%s", doomed)
 	}
 }
@@ -86,7 +112,9 @@ func (s space) refuses(manifest, why string) func() error {
 }
 
 func TestOnlyTheWatchedNamespacesAreTouched(t *testing.T) {
-	s, outside, doomed := alone(t), alone(t, "outside"), alone(t, "doomed")
+	s := alone(t)
+	outside := alone(t, "outside")
+	doomed := alone(t, "doomed")
 	s.reinstall("watchNamespaces={" + s.Name + "," + doomed.Name + "}")
 	s.furnish()
 	s.Contains(s.in("box", "echo reached"), "reached")

@@ -23,7 +23,8 @@ var incidental = []string{
 }
 
 // unrepeatable matches UIDs, times, digests of those, servers' addresses, and the names of trials.
-var unrepeatable = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\dT[\d:.]+Z|v1-[0-9a-f]+|198\.18\.\d+\.\d+|trial-\d+`)
+var unrepeatable = regexp.MustCompile(
+	`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\dT[\d:.]+Z|v1-[0-9a-f]+|198\.18\.\d+\.\d+|trial-\d+`)
 
 // snapshot describes a namespace as sorted lines of "Kind/name.path=value": all of our objects, and of their children all but status.
 // It includes the objects outside it that have its name.

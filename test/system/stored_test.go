@@ -65,8 +65,12 @@ func (s space) opensWhole(stored *unstructured.Unstructured) {
 }
 
 func recordObjects(s space, path string) {
-	s.Apply(join(object("Flow", "hook", "durable: true, project: shop, nodes: [{name: web, component: http_server}]"), object("FlowProject", "shop", ""),
-		object("FlowTracker", "look", "project: shop"), object("FlowSignal", "go", "flow: hook, node: web")))
+	s.Apply(join(
+		object("Flow", "hook", "durable: true, project: shop, nodes: [{name: web, component: http_server}]"),
+		object("FlowProject", "shop", ""),
+		object("FlowTracker", "look", "project: shop"),
+		object("FlowSignal", "go", "flow: hook, node: web"),
+	))
 	s.furnish()
 	var packed bytes.Buffer
 	writer := gzip.NewWriter(&packed)

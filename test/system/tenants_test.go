@@ -39,9 +39,18 @@ func TestEachRoleAddsToTheOneBefore(t *testing.T) {
 	s := shared(t)
 	ladder := []struct{ role, gains string }{
 		{"view", "list flows.dormouse.dev, get devenvs, watch environments, list disks"},
-		{"edit", "create instances, delete flows.dormouse.dev, patch devenvs --subresource=status, create instances --subresource=console, create tunnels"},
+		{
+			"edit",
+			"create instances, delete flows.dormouse.dev, patch devenvs --subresource=status, create instances --subresource=console, " +
+				"create tunnels",
+		},
 		{"admin", "list tunnels, delete tunnels, delete wakeroutes"},
-		{"", "create fleets, create instancetypes, update wakeroutes, create flownodes, list portclaims, use-host applications, list applications -n " + kit.System},
+		{
+			"",
+			"create fleets, create instancetypes, update wakeroutes, create flownodes, list portclaims, use-host applications, " +
+				"list applications -n " +
+				kit.System,
+		},
 	}
 	for rung, held := range ladder[:3] {
 		// Kubernetes' own role has ours by aggregation.
@@ -70,8 +79,11 @@ func TestNoKindCanReferToAnotherNamespace(t *testing.T) {
 		crds.Walk(crd.Spec.Names.Kind, &spec, func(path string, schema *crds.Schema) {
 			_, names := schema.Properties["namespace"]
 			// The first lets others in, the second is inside the author's own cluster, and only Dormouse writes the third.
-			harmless := strings.HasSuffix(path, ".allowFrom[]") || strings.HasPrefix(path, "Devenv.integrations.") || path == "PortClaim.route"
-			if checked++; names && !harmless {
+			harmless := strings.HasSuffix(path, ".allowFrom[]") ||
+				strings.HasPrefix(path, "Devenv.integrations.") ||
+				path == "PortClaim.route"
+			checked++
+			if names && !harmless {
 				t.Errorf("%s has a namespace", path)
 			}
 		})
@@ -90,13 +102,19 @@ func TestAnEditorOfOneNamespaceGetsNothingOfAnother(t *testing.T) {
 	name, editor := s.user("edit")
 	try := func(manifest string) error { return kit.ApplyYAML(s.Ctx, editor, s.Name, manifest) }
 
-	for command := range strings.SplitSeq("vm console box, logs vm/box, connect vm/box --stdio 22, disk export data -, flow runs theirs, sleep vm/box", ", ") {
+	for command := range strings.SplitSeq(
+		"vm console box, logs vm/box, connect vm/box --stdio 22, disk export data -, flow runs theirs, sleep vm/box",
+		", ") {
 		_, err := other.Run(append([]string{"--as=" + name}, strings.Fields(command)...)...)
 		s.Refused(err, "forbidden")
 	}
 	for manifest, refusal := range map[string]string{
 		object("Application", "a", "job: {template: {spec: {hostPID: true, containers: [{name: a, image: a}]}}}"): "access to the host",
-		object("RedroidInstance", "a", phone):                                                                      "an administrator must first allow them",
+		object(
+			"RedroidInstance",
+			"a",
+			phone,
+		): "an administrator must first allow them",
 		object("RedroidTask", "a", onData+"volumes: [{name: v, hostPath: {path: /}}]"):                             "no access to the host",
 		object("Instance", "a", guest+"instanceTypeRef: {name: tiny}, userDataRef: {name: "+other.Name+"/theirs}"): "userDataRef",
 		object("Devenv", "a", "provider: omni, cloudProvider: gcp, k8sVersion: v1.34.3"):                           "use-omni",
@@ -109,12 +127,22 @@ func TestAnEditorOfOneNamespaceGetsNothingOfAnother(t *testing.T) {
 		}
 	}
 
-	s.Must(try(object("Instance", "thief", "instanceTypeRef: {name: tiny}, image: 'host:../disks/"+other.Text(other.Field("disk/data", ".status.id"))+"'")))
+	s.Must(try(object(
+		"Instance",
+		"thief",
+		"instanceTypeRef: {name: tiny}, image: 'host:../disks/"+other.Text(other.Field("disk/data", ".status.id"))+"'",
+	)))
 	s.AwaitReady("instance/thief", v1alpha1.ReasonImageUnavailable)
 
 	// A member is made in the Environment's namespace, as an account of that.
-	s.Must(try(join(object("EnvironmentTemplate", "reach", "members: [{name: a, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: "+other.Name+"}}}]"),
-		object("Environment", "reach", "template: reach"))))
+	s.Must(try(join(
+		object(
+			"EnvironmentTemplate",
+			"reach",
+			"members: [{name: a, object: {apiVersion: v1, kind: ConfigMap, metadata: {namespace: "+other.Name+"}}}]",
+		),
+		object("Environment", "reach", "template: reach"),
+	)))
 	s.AwaitReady("environment/reach", v1alpha1.ReasonInvalidTemplate, "namespace")
 
 	// Copies of the other's objects, mementos and all, get neither its data nor its network.
@@ -126,7 +154,8 @@ func TestAnEditorOfOneNamespaceGetsNothingOfAnother(t *testing.T) {
 		}
 	}
 	s.AwaitReady("instance/box", v1alpha1.ReasonRunning)
-	if seen := s.in("box", "cat /root/note; head -c 8 /dev/vdc; ip -4 -o address show eth0"); strings.Contains(seen, "private") || !strings.Contains(seen, "10.0.0.2/24") {
+	seen := s.in("box", "cat /root/note; head -c 8 /dev/vdc; ip -4 -o address show eth0")
+	if strings.Contains(seen, "private") || !strings.Contains(seen, "10.0.0.2/24") {
 		t.Errorf("the copy sees %q", seen)
 	}
 	for _, field := range []string{"network/lan .status.vni", "network/lan .status.id", "disk/data .status.id", "instance/box .status.id"} {
@@ -141,7 +170,10 @@ func TestAnEditorOfOneNamespaceGetsNothingOfAnother(t *testing.T) {
 func TestModulesAndTheStoreMeetTheRestrictedLevel(t *testing.T) {
 	s := shared(t)
 	s.Kube("label", "namespace", s.Name, "pod-security.kubernetes.io/enforce=restricted")
-	s.Apply(join(object("Flow", "hook", "durable: true, nodes: [{name: web, component: http_server}]"), object("FlowModule", "own", "image: own")))
+	s.Apply(join(
+		object("Flow", "hook", "durable: true, nodes: [{name: web, component: http_server}]"),
+		object("FlowModule", "own", "image: own"),
+	))
 	s.Eventually(func() error {
 		made := s.Kube("get", "pods", "-o", "name")
 		for _, name := range []string{"standard", "own", "flowstore"} {

@@ -23,10 +23,17 @@ import (
 
 func TestHooksFilterAndDownwardAPI(t *testing.T) {
 	s := shared(t)
-	host, hook := s.bareHost("a"), t.TempDir()+"/hook"
+	host := s.bareHost("a")
+	hook := t.TempDir() + "/hook"
 	s.Must(os.WriteFile(hook, []byte("#!/bin/sh\necho \"$DORMOUSE_FLEET $DORMOUSE_ERROR\" > \"$0.said\"\n"), 0o755))
 	said := func() string { text, err := os.ReadFile(hook + ".said"); return s.Text(string(text), err) }
-	_, err := s.Run("agent", "--kubeconfig="+host.AgentKubeconfig, "--fleet=not-its-own", "--address="+host.Address.String(), "--on-failed="+hook)
+	_, err := s.Run(
+		"agent",
+		"--kubeconfig="+host.AgentKubeconfig,
+		"--fleet=not-its-own",
+		"--address="+host.Address.String(),
+		"--on-failed="+hook,
+	)
 	s.Refused(err, "speaks only for the Fleet "+host.Name)
 	s.Contains(said(), "not-its-own creating the Fleet")
 
@@ -34,7 +41,14 @@ func TestHooksFilterAndDownwardAPI(t *testing.T) {
 	s.Must(host.StartAgent(s.Ctx, "--on-registered="+hook, "--provider-id=rack://1", "--watch-filter=mine",
 		"--downward-api-label=uid=metadata.uid", "--downward-api-annotation=team=metadata.annotations['team']"))
 	s.equal("the hook's note", said(), host.Name+" \n")
-	s.Contains(s.Kube("get", "fleet", host.Name, "-o", "yaml"), "providerID: rack://1", "name: qemu", "address: "+host.Address.String(), "port: 20250", "heartbeat:")
+	s.Contains(
+		s.Kube("get", "fleet", host.Name, "-o", "yaml"),
+		"providerID: rack://1",
+		"name: qemu",
+		"address: "+host.Address.String(),
+		"port: 20250",
+		"heartbeat:",
+	)
 
 	s.vm(host, "vm", "power: 'Off'")
 	s.AwaitField("instance/vm", ".status.fleet", host.Name)
@@ -45,7 +59,9 @@ func TestHooksFilterAndDownwardAPI(t *testing.T) {
 	s.Eventually(func() error {
 		list, err := host.Client.ListInstances(s.Ctx, &runtimev1.ListInstancesRequest{})
 		s.Must(err)
-		if have := list.GetInstances()[0]; have.GetLabels()["downward-api.dormouse.dev/uid"] != s.Text(s.Field("instance/vm", ".metadata.uid")) || have.GetSettings().GetAnnotations()["downward-api.dormouse.dev/team"] != "mobile" {
+		have := list.GetInstances()[0]
+		if have.GetLabels()["downward-api.dormouse.dev/uid"] != s.Text(s.Field("instance/vm", ".metadata.uid")) ||
+			have.GetSettings().GetAnnotations()["downward-api.dormouse.dev/team"] != "mobile" {
 			return errors.New(have.String())
 		}
 		return nil
@@ -59,7 +75,8 @@ func TestTheAgentChecksRightsToEachInstance(t *testing.T) {
 		s.vm(host, name, "power: 'Off'")
 		s.AwaitField("instance/"+name, ".status.host.state", "Stopped")
 	}
-	s.Apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: one}, rules: [{apiGroups: [dormouse.dev], resources: [instances/console], resourceNames: [mine], verbs: [create]}]}`)
+	s.Apply(
+		`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: one}, rules: [{apiGroups: [dormouse.dev], resources: [instances/console], resourceNames: [mine], verbs: [create]}]}`)
 	s.Kube("create", "rolebinding", "one", "--role=one", "--serviceaccount="+s.Name+":default")
 	token := strings.TrimSpace(s.Kube("create", "token", "default"))
 	var fleet v1alpha1.Fleet
@@ -79,7 +96,11 @@ func TestTheAgentChecksRightsToEachInstance(t *testing.T) {
 	} {
 		// Only a gateway may speak for a user.
 		header := http.Header{"Authorization": {"Bearer " + c.token}, control.UserHeader: {`{"name":"admin","groups":["system:masters"]}`}}
-		conn, response, err := websocket.Dial(s.Ctx, agent.URL.JoinPath(c.path).String(), &websocket.DialOptions{HTTPClient: agent.Client, HTTPHeader: header}) //nolint:bodyclose // Dial closes it.
+		conn, response, err := websocket.Dial(
+			s.Ctx,
+			agent.URL.JoinPath(c.path).String(),
+			&websocket.DialOptions{HTTPClient: agent.Client, HTTPHeader: header},
+		) //nolint:bodyclose // Dial closes it.
 		if response == nil || response.StatusCode != c.want {
 			t.Errorf("%s: got %v, want %d", c.path, err, c.want)
 		}
@@ -97,7 +118,8 @@ func TestNobodyGainsAnythingByAMachine(t *testing.T) {
 	s.AwaitField("instance/here", ".status.host.state", "Stopped")
 	s.AwaitField("instance/there", ".status.host.state", "Stopped")
 	s.Kube("create", "rolebinding", "author", "--clusterrole=dormouse-edit", "--user=author")
-	agent, author := "--kubeconfig="+host.AgentKubeconfig, "--as=author"
+	agent := "--kubeconfig=" + host.AgentKubeconfig
+	author := "--as=author"
 	const patch = "patch --type=merge "
 	for _, c := range [][3]string{
 		{agent, patch + `instance/there --subresource=status -p {"status":{"host":{"state":"Running"}}}`, "speaks only for"},

@@ -86,7 +86,8 @@ func (s space) serveAt(address string, handler http.Handler) *httptest.Server {
 
 func TestNetworksSpanHostsAndStayApart(t *testing.T) {
 	s := shared(t)
-	here, there := s.host("a"), s.host("b")
+	here := s.host("a")
+	there := s.host("b")
 	for _, name := range []string{"red", "blue"} {
 		s.Object("Network", name, "")
 		s.Object("Subnet", name, "networkRef: {name: "+name+"}, cidrs: [10.0.0.0/24]")
@@ -106,7 +107,8 @@ func TestNetworksSpanHostsAndStayApart(t *testing.T) {
 	answer := http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
 		_, _ = io.WriteString(response, request.RemoteAddr)
 	})
-	open, denied := s.serveAt(kit.RackAddress, answer), s.serveAt(kit.DeniedAddress, answer)
+	open := s.serveAt(kit.RackAddress, answer)
+	denied := s.serveAt(kit.DeniedAddress, answer)
 	s.in("one", "! timeout 3 wget -qO- "+open.URL)
 	s.Object("Network", "red", "outbound: true")
 	// A guest learns of the way out when it renews its lease.

@@ -60,7 +60,8 @@ func TestAProgramSurvivesHibernation(t *testing.T) {
 	s.vm(host, "box", sleepy+"disks: [{name: late, emptyDisk: {sizeLimit: 8Mi}}]")
 	s.Throughout(asleep, s.FieldIs("instance/box", ".status.host.state", "Hibernated"))
 	before := time.Now()
-	if clock, _ := strconv.ParseInt(s.in("box", "date +%s"), 10, 64); clock < before.Add(-asleep/2).Unix() || clock > time.Now().Unix()+1 {
+	clock, _ := strconv.ParseInt(s.in("box", "date +%s"), 10, 64)
+	if clock < before.Add(-asleep/2).Unix() || clock > time.Now().Unix()+1 {
 		t.Errorf("the guest's clock says %s at %s", time.Unix(clock, 0), before)
 	}
 	s.equal("the count", s.count("box"), "43")
@@ -97,7 +98,14 @@ func TestStateThatCannotBeRestoredCostsOnlyTheMemory(t *testing.T) {
 		{"unsupported machine", func(folder string) {
 			host.Runtime.Stop()
 			boot, err := os.ReadFile(filepath.Join(folder, "boot.json"))
-			s.Must(errors.Join(err, os.WriteFile(filepath.Join(folder, "boot.json"), []byte(strings.Replace(string(boot), "i440fx-7.2", "i440fx-0.1", 1)), 0o600)))
+			s.Must(errors.Join(
+				err,
+				os.WriteFile(
+					filepath.Join(folder, "boot.json"),
+					[]byte(strings.Replace(string(boot), "i440fx-7.2", "i440fx-0.1", 1)),
+					0o600,
+				),
+			))
 			host.StartRuntime()
 			_, err = host.Client.Status(s.Ctx, &runtimev1.StatusRequest{})
 			s.Must(err)
@@ -152,7 +160,8 @@ func TestKills(t *testing.T) {
 			time.Sleep(time.Millisecond)
 		}
 		s.Must(syscall.Kill(runtime, syscall.SIGSTOP))
-		if caught = exists("memory.staged"); caught {
+		caught = exists("memory.staged")
+		if caught {
 			s.kill(runtime)
 		} else {
 			s.Must(syscall.Kill(runtime, syscall.SIGCONT))

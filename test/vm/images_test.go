@@ -41,12 +41,24 @@ func TestAPrivateImageAndFirstBootData(t *testing.T) {
 	s.Text(s.Run("image", "guest", "--push", address+"/tiny:1"))
 	locked.Store(true)
 
-	s.vm(host, "box", "image: '"+address+"/tiny:1', imagePullSecret: {name: login}, userDataRef: {name: setup}, ignitionRef: {name: setup, key: config}")
+	s.vm(
+		host,
+		"box",
+		"image: '"+address+"/tiny:1', imagePullSecret: {name: login}, userDataRef: {name: setup}, ignitionRef: {name: setup, key: config}",
+	)
 	s.AwaitReady("instance/box", v1alpha1.ReasonNotFound, "there is no Secret setup")
-	s.Kube("create", "secret", "generic", "setup", "--from-literal=user-data=#!/bin/sh\necho hunter2 > /root/ran", `--from-literal=config={"ignition":"hunter2"}`)
+	s.Kube(
+		"create",
+		"secret",
+		"generic",
+		"setup",
+		"--from-literal=user-data=#!/bin/sh\necho hunter2 > /root/ran",
+		`--from-literal=config={"ignition":"hunter2"}`,
+	)
 	s.Kube("create", "secret", "docker-registry", "login", "--docker-server="+address, "--docker-username=me", "--docker-password=hunter2")
 	s.AwaitField("instance/box", ".status.host.state", "Running")
-	s.equal("what the guest was given", s.in("box", "hostname; cat /root/ran /sys/firmware/qemu_fw_cfg/by_name/opt/com.coreos/config/raw"), "box\nhunter2\n{\"ignition\":\"hunter2\"}")
+	s.equal("what the guest was given", s.in("box", "hostname; cat /root/ran /sys/firmware/qemu_fw_cfg/by_name/opt/com.coreos/config/raw"),
+		"box\nhunter2\n{\"ignition\":\"hunter2\"}")
 
 	// The host has it cached now, which must not make it public.
 	s.vm(host, "stranger", "image: '"+address+"/tiny:1'")
@@ -64,24 +76,39 @@ func TestBadImagesSayWhyAndLeaveNothing(t *testing.T) {
 	install, err := qemu.Find(rack.QEMU)
 	s.Must(err)
 	served := t.TempDir()
-	for _, args := range [][]string{{"good", "64M"}, {"-u", "-b", "/etc/passwd", "-F", "raw", "backed", "1M"}, {"-o", "data_file=beside", "external", "1M"}, {"huge", "1G"}} {
+	for _, args := range [][]string{
+		{"good", "64M"},
+		{"-u", "-b", "/etc/passwd", "-F", "raw", "backed", "1M"},
+		{"-o", "data_file=beside", "external", "1M"},
+		{"huge", "1G"},
+	} {
 		create := exec.Command(install.Img, append([]string{"create", "-f", "qcow2"}, args...)...)
 		create.Dir, create.Env = served, install.Env
 		s.Text(kit.Output(create))
 	}
 	good, err := os.ReadFile(served + "/good")
-	s.Must(errors.Join(err, os.WriteFile(served+"/cut", good[:1000], 0o644), os.WriteFile(served+"/packed", append([]byte("\xfd7zXZ\x00"), good...), 0o644)))
+	s.Must(errors.Join(
+		err,
+		os.WriteFile(served+"/cut", good[:1000], 0o644),
+		os.WriteFile(served+"/packed", append([]byte("\xfd7zXZ\x00"), good...), 0o644),
+	))
 	server := s.serveAt(kit.RackAddress, http.FileServer(http.Dir(served)))
 	at := func(name, checksumOf string) string {
 		content, _ := os.ReadFile(filepath.Join(served, checksumOf))
 		return fmt.Sprintf("image: '%s/%s', imageChecksum: 'sha256:%x'", server.URL, name, sha256.Sum256(content))
 	}
 	cases := map[string][2]string{
-		"missing": {"image: 'host:nothing'", "has nothing of that name"}, "parent": {"image: 'host:..'", "has nothing of that name"},
-		"path": {"image: 'host:../images/tiny'", "no OCI reference"}, "option": {"image: 'host:tiny,file=/etc/passwd'", "no OCI reference"},
-		"absent": {at("absent", "good"), "404"}, "swapped": {at("huge", "good"), "does not match imageChecksum"},
-		"backed": {at("backed", "backed"), "refers to another file"}, "external": {at("external", "external"), "refers to another file"},
-		"cut": {at("cut", "cut"), "damaged or cut short"}, "packed": {at("packed", "packed"), "xz format"}, "huge": {at("huge", "huge"), "more than rootDiskSize"},
+		"missing":  {"image: 'host:nothing'", "has nothing of that name"},
+		"parent":   {"image: 'host:..'", "has nothing of that name"},
+		"path":     {"image: 'host:../images/tiny'", "no OCI reference"},
+		"option":   {"image: 'host:tiny,file=/etc/passwd'", "no OCI reference"},
+		"absent":   {at("absent", "good"), "404"},
+		"swapped":  {at("huge", "good"), "does not match imageChecksum"},
+		"backed":   {at("backed", "backed"), "refers to another file"},
+		"external": {at("external", "external"), "refers to another file"},
+		"cut":      {at("cut", "cut"), "damaged or cut short"},
+		"packed":   {at("packed", "packed"), "xz format"},
+		"huge":     {at("huge", "huge"), "more than rootDiskSize"},
 	}
 	var ids []string
 	for name, c := range cases {

@@ -45,7 +45,8 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	if rack, err = kit.NewRack(ctx, plane); err != nil {
+	rack, err = kit.NewRack(ctx, plane)
+	if err != nil {
 		return 1, err
 	}
 	defer rack.Stop()
@@ -60,7 +61,8 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 }
 
 func instanceType(name, memory string) string {
-	return "{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: " + name + "}, capabilities: {cpu: 1, memory: " + memory + "}}"
+	return "{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: " + name +
+		"}, capabilities: {cpu: 1, memory: " + memory + "}}"
 }
 
 type space struct{ *kit.Space }
@@ -77,7 +79,16 @@ func (s space) bareHost(suffix string) *kit.Host {
 	s.Must(err)
 	s.T.Cleanup(func() {
 		if s.T.Failed() {
-			state, _ := s.Kubectl(context.WithoutCancel(s.Ctx), "", "get", "-n", s.Name, "instances", "-o", `jsonpath={range .items[*]}{.metadata.name}: {.status.conditions[*].message} {.status.host}{"\n"}{end}`)
+			state, _ := s.Kubectl(
+				context.WithoutCancel(s.Ctx),
+				"",
+				"get",
+				"-n",
+				s.Name,
+				"instances",
+				"-o",
+				`jsonpath={range .items[*]}{.metadata.name}: {.status.conditions[*].message} {.status.host}{"\n"}{end}`,
+			)
 			s.T.Log(state, host.Logs())
 		}
 		if host.Agent != nil {
@@ -111,12 +122,20 @@ func (s space) kill(pid int) {
 // vm applies an Instance on host. Unless spec has them, it gets the small type and the small guest.
 func (s space) vm(host *kit.Host, name, spec string) {
 	s.T.Helper()
-	for field, value := range map[string]string{"image": "host:tiny", "instanceTypeRef": "{name: small}", "fleetRef": "{name: " + host.Name + "}"} {
+	for field, value := range map[string]string{
+		"image":           "host:tiny",
+		"instanceTypeRef": "{name: small}",
+		"fleetRef":        "{name: " + host.Name + "}",
+	} {
 		if !strings.Contains(spec, field+":") {
 			spec = field + ": " + value + ", " + spec
 		}
 	}
-	s.Object("Instance", name, fmt.Sprintf("rootDiskSize: 128Mi, allowFrom: [{cidr: 198.18.0.0/16}], sshKeys: [%q], %s", kit.AuthorizedKey, spec))
+	s.Object(
+		"Instance",
+		name,
+		fmt.Sprintf("rootDiskSize: 128Mi, allowFrom: [{cidr: 198.18.0.0/16}], sshKeys: [%q], %s", kit.AuthorizedKey, spec),
+	)
 }
 
 // ssh runs a command over one connection through the gateway, with no retry.

@@ -94,8 +94,11 @@ func TestAPendingMachineSaysWhy(t *testing.T) {
 	s.AwaitField("instance/vm", ".status.fleet", host.Name)
 
 	for spec, refusal := range map[string]string{
-		strings.Replace(on, host.Name, other.Name, 1): "cannot name another", strings.Replace(on, "host:none", "host:other", 1): "cannot change",
-		on + "disks: [{name: d, ephemeral: {}}]": "diskTemplate", on + "disks: [{name: d}]": "exactly one of", on + "disks: [{name: d, device: 'a,b', emptyDisk: {}}]": "device",
+		strings.Replace(on, host.Name, other.Name, 1):           "cannot name another",
+		strings.Replace(on, "host:none", "host:other", 1):       "cannot change",
+		on + "disks: [{name: d, ephemeral: {}}]":                "diskTemplate",
+		on + "disks: [{name: d}]":                               "exactly one of",
+		on + "disks: [{name: d, device: 'a,b', emptyDisk: {}}]": "device",
 	} {
 		s.Refused(kit.ApplyYAML(s.Ctx, s.Access, s.Name, kit.ObjectYAML("Instance", "vm", spec)), refusal)
 	}
@@ -146,7 +149,8 @@ func TestAddressesAreNeverGivenTwice(t *testing.T) {
 	for _, instance := range s.awaitSettled(v1alpha1.ReasonSubnetFull) {
 		addresses = append(addresses, instance.Status.Assignment.Interfaces[0].Address)
 	}
-	if slices.Sort(addresses); len(addresses) != 13 || len(slices.Compact(slices.Clone(addresses))) != 13 {
+	slices.Sort(addresses)
+	if len(addresses) != 13 || len(slices.Compact(slices.Clone(addresses))) != 13 {
 		t.Fatalf("a /28 has 13 addresses for machines, and they got %v", addresses)
 	}
 	s.Object("Subnet", "rival", "networkRef: {name: net}, cidrs: [10.0.0.0/24]")

@@ -19,7 +19,8 @@ import (
 
 var record = flag.String("record", "", "write a host's folder to testdata/stored/`NAME`.tar.gz")
 
-// counterSector is a whole guest, so that its saved memory is small. It prints the next letter of the alphabet for each byte on its serial line.
+// counterSector is a whole guest, so that its saved memory is small.
+// It prints the next letter of the alphabet for each byte on its serial line.
 var counterSector = append(append(make([]byte, 0, 512), []byte{
 	0xb3, 'a', // mov bl, 'a'
 	0xba, 0xfd, 0x03, // mov dx, LINE_STATUS
@@ -47,7 +48,8 @@ func (s space) letter(host *kit.Host, settings *runtimev1.Settings) string {
 	s.Must(err)
 	var after []byte
 	s.Eventually(func() (err error) {
-		if after, err = os.ReadFile(log); len(after) == len(before) {
+		after, err = os.ReadFile(log)
+		if len(after) == len(before) {
 			return errors.Join(err, errors.New("the guest has not answered"))
 		}
 		return nil
@@ -61,7 +63,8 @@ func (s space) power(host *kit.Host, settings *runtimev1.Settings, power runtime
 	s.Must(err)
 	s.Eventually(func() error {
 		list, err := host.Client.ListInstances(s.Ctx, &runtimev1.ListInstancesRequest{Id: "stored"})
-		if s.Must(err); list.GetInstances()[0].GetStatus().GetState() != state {
+		s.Must(err)
+		if list.GetInstances()[0].GetStatus().GetState() != state {
 			return fmt.Errorf("it is %v", list)
 		}
 		return nil
@@ -94,7 +97,10 @@ func TestAStoredMachineGoesOnWhereItWas(t *testing.T) {
 
 func (s space) recordHost(settings *runtimev1.Settings, archive string) {
 	host := s.bareHost("recorded")
-	s.Must(errors.Join(os.Mkdir(host.Dir+"/images", 0o755), os.WriteFile(host.Dir+"/images/counter", append(counterSector, make([]byte, 1<<20-512)...), 0o644)))
+	s.Must(errors.Join(
+		os.Mkdir(host.Dir+"/images", 0o755),
+		os.WriteFile(host.Dir+"/images/counter", append(counterSector, make([]byte, 1<<20-512)...), 0o644),
+	))
 	host.StartRuntime("--accelerator=tcg")
 	_, err := host.Client.EnsureDisk(s.Ctx, &runtimev1.EnsureDiskRequest{Id: "data", SizeBytes: 1 << 20})
 	s.Must(errors.Join(err, os.WriteFile(host.Dir+"/disks/data", append([]byte("kept"), make([]byte, 1<<20-4)...), 0o600)))
@@ -110,5 +116,16 @@ func (s space) recordHost(settings *runtimev1.Settings, archive string) {
 	s.equal("its first letter", s.letter(host, settings), "a")
 	s.power(host, settings, runtimev1.Power_POWER_HIBERNATE, runtimev1.State_STATE_HIBERNATED)
 	host.Runtime.Stop()
-	s.Text(kit.Output(exec.Command("tar", "--create", "--gzip", "--numeric-owner", "--file", archive, "--directory", host.Dir, "instances", "disks")))
+	s.Text(kit.Output(exec.Command(
+		"tar",
+		"--create",
+		"--gzip",
+		"--numeric-owner",
+		"--file",
+		archive,
+		"--directory",
+		host.Dir,
+		"instances",
+		"disks",
+	)))
 }

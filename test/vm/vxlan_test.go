@@ -13,7 +13,8 @@ import (
 
 // arpInVXLAN is a packet that makes the guest at 10.0.0.11 remember 10.0.0.last as its neighbour.
 func arpInVXLAN(vni int, last byte) []byte {
-	sender, broadcast := []byte{2, 0, 0, 0, 0, last}, slices.Repeat([]byte{0xff}, 6)
+	sender := []byte{2, 0, 0, 0, 0, last}
+	broadcast := slices.Repeat([]byte{0xff}, 6)
 	header := binary.BigEndian.AppendUint32([]byte{8, 0, 0, 0}, uint32(vni)<<8)
 	ethernet := slices.Concat(broadcast, sender, []byte{8, 6})
 	request := slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, 1}, sender, []byte{10, 0, 0, last}, make([]byte, 6), []byte{10, 0, 0, 11})
@@ -22,7 +23,8 @@ func arpInVXLAN(vni int, last byte) []byte {
 
 func TestOnlyHostsReachTheVXLANPort(t *testing.T) {
 	s := shared(t)
-	here, peer := s.host("a"), s.host("b")
+	here := s.host("a")
+	peer := s.host("b")
 	s.Object("Network", "red", "")
 	s.Object("Subnet", "red", "networkRef: {name: red}, cidrs: [10.0.0.0/24]")
 	s.vm(here, "one", "networkInterfaces: [{name: red, subnetRef: {name: red}, ips: [10.0.0.11]}]")

@@ -58,7 +58,9 @@ func listen(address string) net.Listener {
 func serve(readyAt time.Time) {
 	rpc := grpc.NewServer()
 	healthv1.RegisterHealthServer(rpc, health.NewServer())
-	rpcListener, banner, metrics := listen(":9000"), listen(":7000"), listen(":9090")
+	rpcListener := listen(":9000")
+	banner := listen(":7000")
+	metrics := listen(":9090")
 	go func() { must(rpc.Serve(rpcListener)) }()
 	go func() { must(http.Serve(metrics, web(readyAt))) }()
 	go speakFirst(banner)

@@ -61,7 +61,8 @@ func (s *Stream) Read(into []byte) (int, error) {
 			return 0, io.EOF
 		}
 		var err error
-		if s.unread, s.ended, err = s.receive(); err != nil {
+		s.unread, s.ended, err = s.receive()
+		if err != nil {
 			return 0, err
 		}
 	}

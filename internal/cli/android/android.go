@@ -21,16 +21,28 @@ import (
 func Command(s *command.Session) *cobra.Command {
 	cmd := command.Group("android", "Use an Android device with adb, waking it if need be")
 	cmd.AddCommand(
-		passThrough(s, &cobra.Command{Use: "adb DEVICE ARGUMENT...", Short: "Run adb against a device", Example: "  dormouse android adb pixel logcat -d"}, 1),
+		passThrough(s, &cobra.Command{
+			Use:     "adb DEVICE ARGUMENT...",
+			Short:   "Run adb against a device",
+			Example: "  dormouse android adb pixel logcat -d",
+		}, 1),
 		passThrough(s, &cobra.Command{Use: "shell DEVICE [COMMAND...]", Short: "Open a shell on a device, or run one command"}, 0, "shell"),
-		passThrough(s, &cobra.Command{Use: "install DEVICE [OPTION...] APK", Short: "Install an app", Example: "  dormouse android install pixel -r app.apk"}, 1, "install"),
+		passThrough(s, &cobra.Command{
+			Use:     "install DEVICE [OPTION...] APK",
+			Short:   "Install an app",
+			Example: "  dormouse android install pixel -r app.apk",
+		}, 1, "install"),
 		screenshotCommand(s), resetCommand(s),
 	)
 	return cmd
 }
 
 // deviceCommand finishes a command whose first argument names a device.
-func deviceCommand(s *command.Session, cmd *cobra.Command, run func(ctx context.Context, c *command.Cluster, device *v1alpha1.RedroidInstance, args []string) error) *cobra.Command {
+func deviceCommand(
+	s *command.Session,
+	cmd *cobra.Command,
+	run func(ctx context.Context, c *command.Cluster, device *v1alpha1.RedroidInstance, args []string) error,
+) *cobra.Command {
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveDefault
@@ -73,7 +85,11 @@ func passThrough(s *command.Session, cmd *cobra.Command, least int, before ...st
 }
 
 func screenshotCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "screenshot DEVICE [FILE]", Short: "Save a device's screen as a PNG: by default under its name and the time, or with - to standard output", Args: command.Arguments(1, 2)}
+	cmd := &cobra.Command{
+		Use:   "screenshot DEVICE [FILE]",
+		Short: "Save a device's screen as a PNG: by default under its name and the time, or with - to standard output",
+		Args:  command.Arguments(1, 2),
+	}
 	return deviceCommand(s, cmd, func(ctx context.Context, c *command.Cluster, device *v1alpha1.RedroidInstance, args []string) error {
 		picture, err := c.Screenshot(ctx, device)
 		if err != nil {
@@ -93,18 +109,30 @@ func screenshotCommand(s *command.Session) *cobra.Command {
 }
 
 func resetCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "reset DEVICE", Short: "Put a device back to its base layer, deleting all that it has written", Args: command.Arguments(1, 1)}
+	cmd := &cobra.Command{
+		Use:   "reset DEVICE",
+		Short: "Put a device back to its base layer, deleting all that it has written",
+		Args:  command.Arguments(1, 1),
+	}
 	confirmed := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
 	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "how long to wait")
 	return deviceCommand(s, cmd, func(ctx context.Context, c *command.Cluster, device *v1alpha1.RedroidInstance, _ []string) error {
 		if device.Spec.BaseMode {
-			return fmt.Errorf("%s is in base mode, and has no layer of its own to reset; to start the base afresh, delete its claim %s", power.NameOf(device), device.Spec.SharedDataPVC)
+			return fmt.Errorf("%s is in base mode, and has no layer of its own to reset; to start the base afresh, delete its claim %s",
+				power.NameOf(device), device.Spec.SharedDataPVC)
 		}
 		if device.Status.Layer == "" {
 			return fmt.Errorf("it has no layer to reset: %s", power.Summary(device))
 		}
 		if !*confirmed {
-			if err := confirm(ctx, s, fmt.Sprintf("This deletes every app and file that %s in namespace %s has added to its base.", power.NameOf(device), device.Namespace), device.Name); err != nil {
+			err := confirm(
+				ctx,
+				s,
+				fmt.Sprintf("This deletes every app and file that %s in namespace %s has added to its base.",
+					power.NameOf(device), device.Namespace),
+				device.Name,
+			)
+			if err != nil {
 				return err
 			}
 		}
@@ -119,13 +147,14 @@ func resetCommand(s *command.Session) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if _, err := s.AwaitTarget(ctx, c, target, *timeout, func(target v1alpha1.Sleepable) (bool, error) {
+		_, err = s.AwaitTarget(ctx, c, target, *timeout, func(target v1alpha1.Sleepable) (bool, error) {
 			status := target.(*v1alpha1.RedroidInstance).Status
 			if status.Layer != device.Status.Layer {
 				return false, errors.New("the reset was called off, since an edit has given the device another layer")
 			}
 			return status.ResetRequest == nil, nil
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 		fmt.Fprintln(s.Out, power.NameOf(device), "is back to its base layer")

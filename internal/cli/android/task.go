@@ -29,7 +29,11 @@ func TaskCommand(s *command.Session) *cobra.Command {
 }
 
 // oneTaskCommand finishes a command whose one argument names a task.
-func oneTaskCommand(s *command.Session, cmd *cobra.Command, run func(ctx context.Context, c *command.Cluster, task *v1alpha1.RedroidTask) error) *cobra.Command {
+func oneTaskCommand(
+	s *command.Session,
+	cmd *cobra.Command,
+	run func(ctx context.Context, c *command.Cluster, task *v1alpha1.RedroidTask) error,
+) *cobra.Command {
 	cmd.Args = command.Arguments(1, 1)
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 		var tasks v1alpha1.RedroidTaskList
@@ -46,7 +50,8 @@ func oneTaskCommand(s *command.Session, cmd *cobra.Command, run func(ctx context
 			return err
 		}
 		var task v1alpha1.RedroidTask
-		if err := c.Get(cmd.Context(), client.ObjectKey{Namespace: c.Namespace, Name: strings.TrimPrefix(args[0], "task/")}, &task); apierrors.IsNotFound(err) {
+		err = c.Get(cmd.Context(), client.ObjectKey{Namespace: c.Namespace, Name: strings.TrimPrefix(args[0], "task/")}, &task)
+		if apierrors.IsNotFound(err) {
 			return fmt.Errorf("namespace %s has no task called %s; to see what there is, run: dormouse task list -A", c.Namespace, args[0])
 		} else if err != nil {
 			return err
@@ -73,8 +78,15 @@ func taskListCommand(s *command.Session) *cobra.Command {
 		rows := [][]string{{"NAMESPACE", "NAME", "SCHEDULE", "DEVICES", "STATE", "LAST SUCCESS", "WHY"}}
 		for i := range list.Items {
 			task := &list.Items[i]
-			tasks, rows = append(tasks, task), append(rows, []string{
-				task.Namespace, task.Name, cmp.Or(task.Spec.Schedule, "once"), fmt.Sprint(len(task.Status.Instances)), string(task.Status.State), command.Ago(task.Status.LastSuccessfulTime), command.ShortWhy(task.Status.Why),
+			tasks = append(tasks, task)
+			rows = append(rows, []string{
+				task.Namespace,
+				task.Name,
+				cmp.Or(task.Spec.Schedule, "once"),
+				fmt.Sprint(len(task.Status.Instances)),
+				string(task.Status.State),
+				command.Ago(task.Status.LastSuccessfulTime),
+				command.ShortWhy(task.Status.Why),
 			})
 		}
 		if *output != "" {
@@ -120,9 +132,12 @@ func describeTask(to io.Writer, task *v1alpha1.RedroidTask) error {
 	fmt.Fprintln(table)
 	rows := [][]string{{"DEVICE", "LAST RESULT", "ENDED", "NOW"}}
 	for _, entry := range status.Instances {
-		result, ended, now := "", "", entry.Waiting
+		result := ""
+		ended := ""
+		now := entry.Waiting
 		if run := entry.LastRun; run != nil {
-			result, ended = strings.TrimSuffix(string(run.Result)+": "+run.Message, ": "), command.Ago(run.EndTime)
+			result = strings.TrimSuffix(string(run.Result)+": "+run.Message, ": ")
+			ended = command.Ago(run.EndTime)
 		}
 		if entry.ActiveJob != "" && now == "" {
 			now = "running as " + entry.ActiveJob
@@ -165,9 +180,13 @@ func taskLogsCommand(s *command.Session) *cobra.Command {
 		if len(latest) == 0 {
 			return fmt.Errorf("task/%s has not run yet: %s", task.Name, health.Plain(cmp.Or(task.Status.Why, command.NotSeen)))
 		}
-		if err := c.CopyLogs(ctx, s.Out, c.Namespace, batchv1.JobNameLabel+" in ("+strings.Join(latest, ",")+")", options()); !errors.Is(err, remote.ErrNoPods) {
+		err = c.CopyLogs(ctx, s.Out, c.Namespace, batchv1.JobNameLabel+" in ("+strings.Join(latest, ",")+")", options())
+		if !errors.Is(err, remote.ErrNoPods) {
 			return err
 		}
-		return fmt.Errorf("its latest run has no pod: it never started, or a time to live or history limit has removed it; see: dormouse task describe %s", task.Name)
+		return fmt.Errorf(
+			"its latest run has no pod: it never started, or a time to live or history limit has removed it; "+
+				"see: dormouse task describe %s",
+			task.Name)
 	})
 }

@@ -21,7 +21,11 @@ import (
 )
 
 func taskTriggerCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "trigger NAME", Short: "Run a task now: ahead of its schedule or, if it has none, once more", Example: "  dormouse task trigger nightly --wait"}
+	cmd := &cobra.Command{
+		Use:     "trigger NAME",
+		Short:   "Run a task now: ahead of its schedule or, if it has none, once more",
+		Example: "  dormouse task trigger nightly --wait",
+	}
 	devices := cmd.Flags().StringSlice("instance", nil, "run a scheduled task only on this device")
 	waits := cmd.Flags().Bool("wait", false, "wait for the runs to end, and fail if any does")
 	timeout := cmd.Flags().Duration("timeout", 2*time.Hour, "how long to wait")
@@ -51,7 +55,12 @@ func taskTriggerCommand(s *command.Session) *cobra.Command {
 }
 
 // runAhead makes a Job from each device's CronJob. Like any other, it then waits for its turn.
-func runAhead(ctx context.Context, c *command.Cluster, task *v1alpha1.RedroidTask, entries []v1alpha1.TaskInstanceStatus) (jobs []string, err error) {
+func runAhead(
+	ctx context.Context,
+	c *command.Cluster,
+	task *v1alpha1.RedroidTask,
+	entries []v1alpha1.TaskInstanceStatus,
+) (jobs []string, err error) {
 	for _, entry := range entries {
 		if entry.CronJobName == "" {
 			err = errors.Join(err, fmt.Errorf("%s has no CronJob: %s", entry.Name, health.Plain(task.Status.Why)))
@@ -62,9 +71,12 @@ func runAhead(ctx context.Context, c *command.Cluster, task *v1alpha1.RedroidTas
 			return jobs, err
 		}
 		job := &batchv1.Job{ObjectMeta: cronJob.Spec.JobTemplate.ObjectMeta, Spec: cronJob.Spec.JobTemplate.Spec}
-		job.Namespace, job.GenerateName = task.Namespace, cronJob.Name+"-now-"
+		job.Namespace = task.Namespace
+		job.GenerateName = cronJob.Name + "-now-"
 		job.Annotations = labels.Merge(job.Annotations, labels.Set{"cronjob.kubernetes.io/instantiate": "manual"})
-		job.OwnerReferences = []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "CronJob", Name: cronJob.Name, UID: cronJob.UID, Controller: new(true)}}
+		job.OwnerReferences = []metav1.OwnerReference{
+			{APIVersion: "batch/v1", Kind: "CronJob", Name: cronJob.Name, UID: cronJob.UID, Controller: new(true)},
+		}
 		if err := c.Create(ctx, job); err != nil {
 			return jobs, err
 		}
@@ -73,7 +85,12 @@ func runAhead(ctx context.Context, c *command.Cluster, task *v1alpha1.RedroidTas
 	return jobs, err
 }
 
-func runAgain(ctx context.Context, c *command.Cluster, task *v1alpha1.RedroidTask, entries []v1alpha1.TaskInstanceStatus) (jobs []string, err error) {
+func runAgain(
+	ctx context.Context,
+	c *command.Cluster,
+	task *v1alpha1.RedroidTask,
+	entries []v1alpha1.TaskInstanceStatus,
+) (jobs []string, err error) {
 	if len(task.Status.ActiveJobs) > 0 {
 		return nil, fmt.Errorf("task/%s has not finished its last run: %s", task.Name, health.Plain(task.Status.Why))
 	}
@@ -88,9 +105,16 @@ func runAgain(ctx context.Context, c *command.Cluster, task *v1alpha1.RedroidTas
 	return jobs, nil
 }
 
-func awaitRuns(ctx context.Context, s *command.Session, c *command.Cluster, task *v1alpha1.RedroidTask, jobs []string, timeout time.Duration) error {
+func awaitRuns(
+	ctx context.Context,
+	s *command.Session,
+	c *command.Cluster,
+	task *v1alpha1.RedroidTask,
+	jobs []string,
+	timeout time.Duration,
+) error {
 	var failed []string
-	if err := s.Await(ctx, timeout, func(ctx context.Context) (string, error) {
+	err := s.Await(ctx, timeout, func(ctx context.Context) (string, error) {
 		var now v1alpha1.RedroidTask
 		if err := c.Get(ctx, client.ObjectKeyFromObject(task), &now); err != nil {
 			return "", err
@@ -98,7 +122,8 @@ func awaitRuns(ctx context.Context, s *command.Session, c *command.Cluster, task
 		for _, entry := range now.Status.Instances {
 			if run := entry.LastRun; run != nil && slices.Contains(jobs, run.JobName) {
 				jobs = slices.DeleteFunc(jobs, func(job string) bool { return job == run.JobName })
-				if fmt.Fprintf(s.Out, "%s: %s\n", entry.Name, run.Result); run.Result != v1alpha1.RunSucceeded {
+				fmt.Fprintf(s.Out, "%s: %s\n", entry.Name, run.Result)
+				if run.Result != v1alpha1.RunSucceeded {
 					failed = append(failed, entry.Name+" ("+health.Plain(run.Message)+")")
 				}
 			}
@@ -107,7 +132,8 @@ func awaitRuns(ctx context.Context, s *command.Session, c *command.Cluster, task
 			return "", nil
 		}
 		return fmt.Sprintf("%s to go; %s", health.Count(len(jobs), "run"), now.Status.Why), nil
-	}); err != nil || len(failed) == 0 {
+	})
+	if err != nil || len(failed) == 0 {
 		return err
 	}
 	return fmt.Errorf("it failed on %s; see why with: dormouse task logs %s", health.Some(failed), task.Name)

@@ -10,7 +10,12 @@ import (
 
 // Group only holds other commands, and fails on a name that is none of theirs.
 func Group(use, short string) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	return &cobra.Command{
+		Use:   use,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
 }
 
 // Arguments accepts from least to most arguments, where a negative most is any number, and otherwise shows the usage line.

@@ -37,11 +37,18 @@ func (s *Session) Connect() (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{Cluster: &remote.Cluster{Client: client.WithFieldOwner(api, "dormouse-cli"), Config: config, Progress: s.Err}, Namespace: namespace}, nil
+	return &Cluster{
+		Cluster:   &remote.Cluster{Client: client.WithFieldOwner(api, "dormouse-cli"), Config: config, Progress: s.Err},
+		Namespace: namespace,
+	}, nil
 }
 
 // WithCluster finishes a command that takes so many arguments, and needs a cluster.
-func (s *Session) WithCluster(cmd *cobra.Command, count int, run func(ctx context.Context, c *Cluster, args []string) error) *cobra.Command {
+func (s *Session) WithCluster(
+	cmd *cobra.Command,
+	count int,
+	run func(ctx context.Context, c *Cluster, args []string) error,
+) *cobra.Command {
 	cmd.Args = Arguments(count, count)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c, err := s.Connect()

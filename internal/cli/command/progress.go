@@ -20,7 +20,13 @@ func (s *Session) Await(ctx context.Context, timeout time.Duration, check func(c
 	return offerTimeout(remote.Await(ctx, s.Err, timeout, check))
 }
 
-func (*Session) AwaitTarget(ctx context.Context, c *Cluster, target v1alpha1.Sleepable, timeout time.Duration, done func(v1alpha1.Sleepable) (bool, error)) (v1alpha1.Sleepable, error) {
+func (*Session) AwaitTarget(
+	ctx context.Context,
+	c *Cluster,
+	target v1alpha1.Sleepable,
+	timeout time.Duration,
+	done func(v1alpha1.Sleepable) (bool, error),
+) (v1alpha1.Sleepable, error) {
 	target, err := c.AwaitTarget(ctx, target, timeout, done)
 	return target, offerTimeout(err)
 }
@@ -38,7 +44,8 @@ func (s *Session) AwaitReady(ctx context.Context, c *Cluster, target v1alpha1.Sl
 		fmt.Fprintln(s.Out, power.NameOf(target))
 		return nil
 	}
-	started, result := time.Now(), ""
+	started := time.Now()
+	result := ""
 	err := s.Await(ctx, timeout, func(ctx context.Context) (string, error) {
 		fresh, err := c.Reload(ctx, target)
 		conditions := fresh.GetCommonStatus().Conditions
@@ -61,7 +68,13 @@ func (s *Session) AwaitReady(ctx context.Context, c *Cluster, target v1alpha1.Sl
 }
 
 // AwaitGone waits for the end of a target that has been deleted, unless timeout is zero.
-func (s *Session) AwaitGone(ctx context.Context, c *Cluster, target v1alpha1.Sleepable, timeout time.Duration, pending func(v1alpha1.Sleepable) string) error {
+func (s *Session) AwaitGone(
+	ctx context.Context,
+	c *Cluster,
+	target v1alpha1.Sleepable,
+	timeout time.Duration,
+	pending func(v1alpha1.Sleepable) string,
+) error {
 	if timeout == 0 {
 		return nil
 	}

@@ -16,10 +16,15 @@ type Session struct {
 }
 
 func NewSession(in io.Reader, out, err io.Writer) *Session {
-	return &Session{In: in, Out: out, Err: err, Flags: genericclioptions.NewConfigFlags(true).WithWrapConfigFn(func(config *rest.Config) *rest.Config {
-		config.QPS = -1
-		return config
-	})}
+	return &Session{
+		In:  in,
+		Out: out,
+		Err: err,
+		Flags: genericclioptions.NewConfigFlags(true).WithWrapConfigFn(func(config *rest.Config) *rest.Config {
+			config.QPS = -1
+			return config
+		}),
+	}
 }
 
 // ExitStatus ends the program with that status. Whatever there was to say has been said.

@@ -22,9 +22,12 @@ import (
 
 // Find returns the object that NAME or KIND/NAME means.
 func (c *Cluster) Find(ctx context.Context, reference string) (v1alpha1.Sleepable, error) {
-	among, name := kinds.Sleeping(), reference
+	among := kinds.Sleeping()
+	name := reference
 	if kindName, rest, qualified := strings.Cut(reference, "/"); qualified {
-		if among, name = kinds.SleepingCalled(kindName), rest; len(among) == 0 {
+		among = kinds.SleepingCalled(kindName)
+		name = rest
+		if len(among) == 0 {
 			return nil, fmt.Errorf("%q is not a kind of Dormouse's; to see what there is, run: dormouse get", kindName)
 		}
 	}
@@ -52,19 +55,25 @@ func (c *Cluster) Find(ctx context.Context, reference string) (v1alpha1.Sleepabl
 	return nil, fmt.Errorf("%s is ambiguous; say %s or %s", name, power.NameOf(found[0]), power.NameOf(found[1]))
 }
 
-func (c *Cluster) ListTargets(ctx context.Context, among []kinds.Kind, options ...client.ListOption) (targets []v1alpha1.Sleepable, err error) {
+func (c *Cluster) ListTargets(
+	ctx context.Context,
+	among []kinds.Kind,
+	options ...client.ListOption,
+) (targets []v1alpha1.Sleepable, err error) {
 	hidden := 0
 	for _, kind := range among {
 		list := kind.List.DeepCopyObject().(client.ObjectList)
 		if err := c.List(ctx, list, options...); err != nil {
-			if hidden++; !remote.OutOfSight(err) || hidden == len(among) {
+			hidden++
+			if !remote.OutOfSight(err) || hidden == len(among) {
 				return nil, err
 			}
 		}
-		if err := meta.EachListItem(list, func(item runtime.Object) error {
+		err := meta.EachListItem(list, func(item runtime.Object) error {
 			targets = append(targets, item.(v1alpha1.Sleepable))
 			return nil
-		}); err != nil {
+		})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -72,7 +81,11 @@ func (c *Cluster) ListTargets(ctx context.Context, among []kinds.Kind, options .
 }
 
 // WithTarget finishes a command whose first argument names a target. "KIND NAME" works too, as in kubectl.
-func (s *Session) WithTarget(cmd *cobra.Command, moreArguments int, run func(ctx context.Context, c *Cluster, target v1alpha1.Sleepable, args []string) error) *cobra.Command {
+func (s *Session) WithTarget(
+	cmd *cobra.Command,
+	moreArguments int,
+	run func(ctx context.Context, c *Cluster, target v1alpha1.Sleepable, args []string) error,
+) *cobra.Command {
 	join := func(args []string) []string {
 		if len(args) > 1 && len(kinds.SleepingCalled(args[0])) > 0 && !PortPattern.MatchString(args[1]) {
 			return append([]string{args[0] + "/" + args[1]}, args[2:]...)
@@ -97,7 +110,12 @@ func (s *Session) WithTarget(cmd *cobra.Command, moreArguments int, run func(ctx
 }
 
 // WithKind finishes a command whose first argument names an object of one kind. A USER@ before that is left to the command.
-func WithKind[Kind v1alpha1.Sleepable](s *Session, cmd *cobra.Command, most int, run func(ctx context.Context, c *Cluster, target Kind, args []string) error) *cobra.Command {
+func WithKind[Kind v1alpha1.Sleepable](
+	s *Session,
+	cmd *cobra.Command,
+	most int,
+	run func(ctx context.Context, c *Cluster, target Kind, args []string) error,
+) *cobra.Command {
 	var none Kind
 	kind := children.KindOf(none)
 	cmd.Args = Arguments(1, most)
@@ -122,7 +140,12 @@ func (s *Session) CompleteTargets(cmd *cobra.Command, args []string, prefix stri
 	return s.CompleteKinds(cmd, kinds.Sleeping(), args, prefix)
 }
 
-func (s *Session) CompleteKinds(cmd *cobra.Command, among []kinds.Kind, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
+func (s *Session) CompleteKinds(
+	cmd *cobra.Command,
+	among []kinds.Kind,
+	args []string,
+	prefix string,
+) (names []string, _ cobra.ShellCompDirective) {
 	c, err := s.Connect()
 	if err != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
@@ -148,9 +171,11 @@ func (c *Cluster) FrontOf(ctx context.Context, target v1alpha1.Sleepable) (v1alp
 		return target, nil
 	}
 	for _, member := range env.Status.Members {
-		if address := env.Status.Address; address != "" && cmp.Or(member.URL, member.Address) == address && len(kinds.SleepingCalled(member.Kind)) > 0 {
+		address := env.Status.Address
+		if address != "" && cmp.Or(member.URL, member.Address) == address && len(kinds.SleepingCalled(member.Kind)) > 0 {
 			return c.Find(ctx, member.Kind+"/"+member.ObjectName)
 		}
 	}
-	return nil, fmt.Errorf("%s has no member to stand for it; name one of those in: dormouse get -l %s=%s", power.NameOf(env), v1alpha1.LabelEnvironment, env.Name)
+	return nil, fmt.Errorf("%s has no member to stand for it; name one of those in: dormouse get -l %s=%s",
+		power.NameOf(env), v1alpha1.LabelEnvironment, env.Name)
 }

@@ -154,7 +154,8 @@ func (b *board) take(f *follower) update {
 			next.Gone = append(next.Gone, uid)
 			continue
 		}
-		if r.Events = b.pasts[uid].events; r.Power != nil {
+		r.Events = b.pasts[uid].events
+		if r.Power != nil {
 			r.History = b.pasts[uid].history
 		}
 		next.Rows = append(next.Rows, r)

@@ -73,7 +73,11 @@ func (c *Console) Serve(ctx context.Context) error {
 	defer stop()
 	c.watches.start(ctx)
 	go c.checkCluster(ctx)
-	server := &http.Server{Handler: c.guard.protect(c.routes()), ReadHeaderTimeout: 10 * time.Second, BaseContext: func(net.Listener) context.Context { return ctx }}
+	server := &http.Server{
+		Handler:           c.guard.protect(c.routes()),
+		ReadHeaderTimeout: 10 * time.Second,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	err := server.Serve(c.listener)
 	stop()

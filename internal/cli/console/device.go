@@ -59,13 +59,16 @@ type taskRun struct {
 	Device string `json:"device"`
 }
 
-// taskRuns returns the runs of a task, or on a device, newest first. Jobs know of many, and a task's status of the latest, even once its Job is gone.
+// taskRuns returns the runs of a task, or on a device, newest first.
+// Jobs know of many, and a task's status of the latest, even once its Job is gone.
 func (c *Console) taskRuns(ctx context.Context, object v1alpha1.Object) (runs []taskRun, err error) {
 	var tasks v1alpha1.RedroidTaskList
-	here, label := client.InNamespace(object.GetNamespace()), v1alpha1.LabelTask
+	here := client.InNamespace(object.GetNamespace())
+	label := v1alpha1.LabelTask
 	switch object := object.(type) {
 	case *v1alpha1.RedroidInstance:
-		label, err = v1alpha1.LabelTaskDevice, c.Cluster.List(ctx, &tasks, here)
+		label = v1alpha1.LabelTaskDevice
+		err = c.Cluster.List(ctx, &tasks, here)
 	case *v1alpha1.RedroidTask:
 		tasks.Items = []v1alpha1.RedroidTask{*object}
 	default:
@@ -75,7 +78,8 @@ func (c *Console) taskRuns(ctx context.Context, object v1alpha1.Object) (runs []
 	for _, task := range tasks.Items {
 		for _, entry := range task.Status.Instances {
 			if entry.LastRun != nil && (label == v1alpha1.LabelTask || entry.Name == object.GetName()) {
-				runs, recorded[entry.LastRun.JobName] = append(runs, taskRun{entry.LastRun, task.Name, entry.Name}), true
+				runs = append(runs, taskRun{entry.LastRun, task.Name, entry.Name})
+				recorded[entry.LastRun.JobName] = true
 			}
 		}
 	}

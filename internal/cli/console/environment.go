@@ -15,7 +15,8 @@ import (
 func (r *row) describeEnvironment(object v1alpha1.Object) {
 	r.Environment = object.GetLabels()[v1alpha1.LabelEnvironment]
 	if env, ok := object.(*v1alpha1.Environment); ok {
-		r.Owner, r.Expires = env.Spec.Owner, millis(env.Status.ExpiresAt)
+		r.Owner = env.Spec.Owner
+		r.Expires = millis(env.Status.ExpiresAt)
 	}
 }
 
@@ -36,11 +37,18 @@ func (c *Console) templates(request *http.Request) ([]template, error) {
 	err := c.Cluster.List(request.Context(), &list, client.InNamespace(request.PathValue("namespace")))
 	found := []template{}
 	for _, item := range list.Items {
-		offered := template{Name: item.Name, Description: item.Spec.Description, Parameters: item.Spec.Parameters, TTL: item.Spec.TTL, MaxTTL: item.Spec.MaxTTL}
+		offered := template{
+			Name:        item.Name,
+			Description: item.Spec.Description,
+			Parameters:  item.Spec.Parameters,
+			TTL:         item.Spec.TTL,
+			MaxTTL:      item.Spec.MaxTTL,
+		}
 		for _, member := range item.Spec.Members {
 			offered.Members = append(offered.Members, member.Name)
 		}
-		if ready := meta.FindStatusCondition(item.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status == metav1.ConditionFalse {
+		ready := meta.FindStatusCondition(item.Status.Conditions, v1alpha1.ConditionReady)
+		if ready != nil && ready.Status == metav1.ConditionFalse {
 			offered.Mistake = ready.Message
 		}
 		found = append(found, offered)
@@ -57,7 +65,13 @@ type environmentRequest struct {
 // createEnvironment returns its name.
 func (c *Console) createEnvironment(request *http.Request, asked environmentRequest) (string, error) {
 	from := keyOf(request)
-	env, err := environment.Create(request.Context(), c.Cluster, environment.Request{Namespace: from.Namespace, Template: from.Name, Name: asked.Name, Parameters: asked.Parameters, TTL: asked.TTL})
+	env, err := environment.Create(request.Context(), c.Cluster, environment.Request{
+		Namespace:  from.Namespace,
+		Template:   from.Name,
+		Name:       asked.Name,
+		Parameters: asked.Parameters,
+		TTL:        asked.TTL,
+	})
 	if err != nil {
 		return "", err
 	}

@@ -45,7 +45,12 @@ func (c *Console) flow(request *http.Request) (*storedFlow, error) {
 	if slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.ModuleName() != v1alpha1.StandardModule }) {
 		// Without these, the page falls back on the ports that a component has with no settings.
 		var nodes v1alpha1.FlowNodeList
-		_ = c.Cluster.List(request.Context(), &nodes, client.InNamespace(flow.Namespace), client.MatchingLabels{v1alpha1.LabelFlow: flow.Name})
+		_ = c.Cluster.List(
+			request.Context(),
+			&nodes,
+			client.InNamespace(flow.Namespace),
+			client.MatchingLabels{v1alpha1.LabelFlow: flow.Name},
+		)
 		for _, node := range nodes.Items {
 			if node.Spec.Module != v1alpha1.StandardModule {
 				stored.Ports[node.Spec.Node] = node.Status.Ports
@@ -57,7 +62,8 @@ func (c *Console) flow(request *http.Request) (*storedFlow, error) {
 
 // saveFlow writes the spec and nothing else, and only over the version that the edit began on.
 func (c *Console) saveFlow(request *http.Request, edit draft) (saved draft, _ error) {
-	ctx, key := request.Context(), keyOf(request)
+	ctx := request.Context()
+	key := keyOf(request)
 	flow := &v1alpha1.Flow{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: edit.Spec}
 	if edit.UID == "" {
 		err := c.Cluster.Create(ctx, flow)
@@ -67,7 +73,8 @@ func (c *Console) saveFlow(request *http.Request, edit draft) (saved draft, _ er
 		return draft{flow.UID, flow.Generation, flow.Spec}, err
 	}
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
-		if flow, err = c.readFlow(request); err != nil {
+		flow, err = c.readFlow(request)
+		if err != nil {
 			return err
 		}
 		if flow.UID != edit.UID || flow.Generation != edit.Generation {
@@ -111,7 +118,8 @@ func (c *Console) components(request *http.Request) (offers []offer, _ error) {
 		offers = append(offers, offer{component, v1alpha1.StandardModule})
 	}
 	var modules v1alpha1.FlowModuleList
-	if err := c.Cluster.List(request.Context(), &modules, client.InNamespace(request.PathValue("namespace"))); err != nil && !apierrors.IsForbidden(err) {
+	err := c.Cluster.List(request.Context(), &modules, client.InNamespace(request.PathValue("namespace")))
+	if err != nil && !apierrors.IsForbidden(err) {
 		return nil, err
 	}
 	slices.SortFunc(modules.Items, func(a, b v1alpha1.FlowModule) int { return cmp.Compare(a.Name, b.Name) })

@@ -38,8 +38,12 @@ func (g *guard) protect(next http.Handler) http.Handler {
 		g.serving.RLock()
 		defer g.serving.RUnlock()
 		for name, value := range map[string]string{
-			"Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'", "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store",
-			"Referrer-Policy": "no-referrer", "Cross-Origin-Resource-Policy": "same-origin", "Cross-Origin-Opener-Policy": "same-origin",
+			"Content-Security-Policy":      "default-src 'none'; frame-ancestors 'none'",
+			"X-Content-Type-Options":       "nosniff",
+			"Cache-Control":                "no-store",
+			"Referrer-Policy":              "no-referrer",
+			"Cross-Origin-Resource-Policy": "same-origin",
+			"Cross-Origin-Opener-Policy":   "same-origin",
 		} {
 			response.Header().Set(name, value)
 		}
@@ -56,7 +60,10 @@ func (g *guard) check(request *http.Request) error {
 	switch {
 	// A site can point its own name at 127.0.0.1, and would then be of the same origin.
 	case !slices.Contains(g.hosts, request.Host):
-		return refusal{http.StatusMisdirectedRequest, "the console answers only as " + g.hosts[0] + "; when you forward its port, keep the number"}
+		return refusal{
+			http.StatusMisdirectedRequest,
+			"the console answers only as " + g.hosts[0] + "; when you forward its port, keep the number",
+		}
 	case origin != "" && origin != "http://"+request.Host:
 		return refusal{http.StatusForbidden, "the console answers only its own pages"}
 	case request.URL.Path == "/" || strings.HasPrefix(request.URL.Path, "/assets/"):

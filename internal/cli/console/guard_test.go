@@ -12,7 +12,8 @@ import (
 
 func TestOnlyTheConsolesOwnPagesReachItsAPI(t *testing.T) {
 	c := &Console{Options: Options{Namespaces: []string{"dev"}}, guard: newGuard(7000)}
-	handler, bearer := c.guard.protect(c.routes()), "Bearer "+c.guard.token
+	handler := c.guard.protect(c.routes())
+	bearer := "Bearer " + c.guard.token
 	// They are in order, since the launch key is used up.
 	for _, test := range []struct {
 		name, path, host, origin, authorization, protocol string
@@ -30,7 +31,13 @@ func TestOnlyTheConsolesOwnPagesReachItsAPI(t *testing.T) {
 		{name: "another site", origin: "https://example.com", authorization: bearer, want: 403},
 		{name: "another port", origin: "http://127.0.0.1:8080", authorization: bearer, want: 403},
 		{name: "a sandboxed frame", origin: "null", authorization: bearer, want: 403},
-		{name: "a name that was pointed at loopback", host: "example.com:7000", origin: "http://example.com:7000", authorization: bearer, want: 421},
+		{
+			name:          "a name that was pointed at loopback",
+			host:          "example.com:7000",
+			origin:        "http://example.com:7000",
+			authorization: bearer,
+			want:          421,
+		},
 		{name: "the page by such a name", path: "/", host: "example.com:7000", want: 421},
 		{name: "the page", path: "/", want: 200},
 		{name: "a folder", path: "/assets/lib/", want: 404},
@@ -38,16 +45,25 @@ func TestOnlyTheConsolesOwnPagesReachItsAPI(t *testing.T) {
 		{name: "the launch key", authorization: "Bearer " + c.guard.launchKey, want: 200},
 		{name: "the launch key again", authorization: "Bearer " + c.guard.launchKey, want: 401},
 	} {
-		request, response := httptest.NewRequest(http.MethodGet, cmp.Or(test.path, "/api/session"), nil), httptest.NewRecorder()
-		request.Host, request.Header = cmp.Or(test.host, "127.0.0.1:7000"), http.Header{"Origin": {test.origin}, "Authorization": {test.authorization}, "Sec-Websocket-Protocol": {test.protocol}}
+		request := httptest.NewRequest(http.MethodGet, cmp.Or(test.path, "/api/session"), nil)
+		response := httptest.NewRecorder()
+		request.Host = cmp.Or(test.host, "127.0.0.1:7000")
+		request.Header = http.Header{
+			"Origin":                 {test.origin},
+			"Authorization":          {test.authorization},
+			"Sec-Websocket-Protocol": {test.protocol},
+		}
 		handler.ServeHTTP(response, request)
 		if response.Code != test.want {
 			t.Errorf("%s: got %d, want %d: %s", test.name, response.Code, test.want, response.Body)
 		}
-		if got, want := strings.Contains(response.Body.String(), c.guard.token), test.want == 200 && test.path == ""; got != want {
+		got := strings.Contains(response.Body.String(), c.guard.token)
+		want := test.want == 200 && test.path == ""
+		if got != want {
 			t.Errorf("%s: that the answer has the token is %v", test.name, got)
 		}
-		if policy := response.Header().Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
+		if policy := response.Header().Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") ||
+			strings.Contains(policy, "unsafe") {
 			t.Errorf("%s: the policy is %q", test.name, policy)
 		}
 	}
@@ -69,12 +85,13 @@ func TestABadBodyIsRefusedWithItsCause(t *testing.T) {
 }
 
 func TestEveryAssetHasAType(t *testing.T) {
-	if err := fs.WalkDir(assets, ".", func(name string, entry fs.DirEntry, err error) error {
+	err := fs.WalkDir(assets, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() && contentTypes[path.Ext(name)] == "" {
 			t.Errorf("a browser would refuse %s", name)
 		}
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		t.Fatal(err)
 	}
 }

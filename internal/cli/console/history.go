@@ -30,7 +30,11 @@ var announcedStates = []v1alpha1.State{
 
 func changeOf(event *corev1.Event) (_ change, ok bool) {
 	state := v1alpha1.State(event.Reason)
-	return change{State: state, At: event.EventTime.UnixMilli(), Exact: true}, !event.EventTime.IsZero() && slices.Contains(announcedStates, state)
+	return change{
+		State: state,
+		At:    event.EventTime.UnixMilli(),
+		Exact: true,
+	}, !event.EventTime.IsZero() && slices.Contains(announcedStates, state)
 }
 
 // tells reports whether c is the event of the change that rough has from a status.

@@ -7,8 +7,10 @@ import (
 )
 
 func TestAHistoryHasEachChangeOnceAndInOrder(t *testing.T) {
-	waking, running := change{"Waking", 10_300, true}, change{"Running", 10_900, true}
-	seenWaking, seenRunning := change{"Waking", 10_000, false}, change{"Running", 10_000, false}
+	waking := change{"Waking", 10_300, true}
+	running := change{"Running", 10_900, true}
+	seenWaking := change{"Waking", 10_000, false}
+	seenRunning := change{"Running", 10_000, false}
 	for name, test := range map[string]struct{ learnt, want []change }{
 		"status, then event":       {[]change{seenWaking, waking, seenRunning, running}, []change{waking, running}},
 		"event, then status":       {[]change{waking, running, seenRunning}, []change{waking, running}},

@@ -112,7 +112,12 @@ func holdsOf(status *v1alpha1.PowerStatus, now time.Time) (holds []hold) {
 func (c *Console) events(ctx context.Context, object v1alpha1.Object) (events []event, _ error) {
 	found, err := c.Cluster.Events(ctx, object)
 	for _, e := range slices.Backward(found[max(0, len(found)-shownEvents):]) {
-		events = append(events, event{At: millis(&e.CreationTimestamp), Warning: e.Type == corev1.EventTypeWarning, Reason: e.Reason, Message: e.Message})
+		events = append(events, event{
+			At:      millis(&e.CreationTimestamp),
+			Warning: e.Type == corev1.EventTypeWarning,
+			Reason:  e.Reason,
+			Message: e.Message,
+		})
 	}
 	return events, err
 }
@@ -131,7 +136,8 @@ func (c *Console) power(request *http.Request, asked powerRequest) (none struct{
 		return none, err
 	}
 	by := power.Request{Reason: asked.Reason, Length: time.Duration(asked.Seconds) * time.Second}
-	if by.Actor, err = kube.WhoAmI(request.Context(), c.Cluster); err != nil {
+	by.Actor, err = kube.WhoAmI(request.Context(), c.Cluster)
+	if err != nil {
 		return none, err
 	}
 	_, err = c.Cluster.EditStatus(request.Context(), target, func(target v1alpha1.Sleepable, now time.Time) error {

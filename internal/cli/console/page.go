@@ -18,11 +18,17 @@ var (
 )
 
 // contentTypes does not ask the system, since the registry of some Windows machines calls JavaScript plain text.
-var contentTypes = map[string]string{".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8", ".svg": "image/svg+xml", ".txt": "text/plain; charset=utf-8"}
+var contentTypes = map[string]string{
+	".js":  "text/javascript; charset=utf-8",
+	".css": "text/css; charset=utf-8",
+	".svg": "image/svg+xml",
+	".txt": "text/plain; charset=utf-8",
+}
 
 // policy lets the page reach only this server. With no trusted types, the browser refuses to turn any string into markup.
 // The nonce is for the import map, and for the styles that the terminal writes.
-const policy = "default-src 'none'; script-src 'self' 'nonce-%[1]s'; style-src 'self' 'nonce-%[1]s'; img-src 'self' blob:; connect-src 'self' ws://%[2]s; " +
+const policy = "default-src 'none'; script-src 'self' 'nonce-%[1]s'; style-src 'self' 'nonce-%[1]s'; img-src 'self' blob:; " +
+	"connect-src 'self' ws://%[2]s; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
 func servePage(response http.ResponseWriter, request *http.Request) {

@@ -45,7 +45,10 @@ func failureOf(err error) *failure {
 		return nil
 	case apierrors.IsUnauthorized(err):
 		// 401 is kept for the console's own token.
-		return &failure{http.StatusBadGateway, "the cluster no longer accepts your credentials; sign in to it again, and restart dormouse console"}
+		return &failure{
+			http.StatusBadGateway,
+			"the cluster no longer accepts your credentials; sign in to it again, and restart dormouse console",
+		}
 	case meta.IsNoMatchError(err):
 		return &failure{http.StatusNotImplemented, "this cluster does not have that part of Dormouse; run: dormouse install"}
 	case errors.As(err, &status) && status.Status().Code >= http.StatusBadRequest:
@@ -83,7 +86,10 @@ func answerTo[Body, Reply any](serve func(*http.Request, Body) (Reply, error)) h
 		decoder.DisallowUnknownFields()
 		err := decoder.Decode(&body)
 		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-			return none, refusal{http.StatusRequestEntityTooLarge, fmt.Sprintf("this is more than the %d MiB that a request may have; shorten it", maxBody>>20)}
+			return none, refusal{
+				http.StatusRequestEntityTooLarge,
+				fmt.Sprintf("this is more than the %d MiB that a request may have; shorten it", maxBody>>20),
+			}
 		} else if err != nil {
 			return none, refusal{http.StatusBadRequest, "this could not be read: " + err.Error()}
 		}

@@ -86,11 +86,19 @@ func millis(at *metav1.Time) int64 {
 }
 
 func rowOf(object v1alpha1.Object) row {
-	r := row{UID: object.GetUID(), Kind: children.KindOf(object), Namespace: object.GetNamespace(), Name: object.GetName(), Version: object.GetResourceVersion()}
+	r := row{
+		UID:       object.GetUID(),
+		Kind:      children.KindOf(object),
+		Namespace: object.GetNamespace(),
+		Name:      object.GetName(),
+		Version:   object.GetResourceVersion(),
+	}
 	conditions := object.GetCommonStatus().Conditions
 	r.Trouble = meta.IsStatusConditionTrue(conditions, v1alpha1.ConditionStalled)
 	if ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady); ready != nil {
-		r.State, r.Why, r.Since = "NotReady", ready.Message, millis(&ready.LastTransitionTime)
+		r.State = "NotReady"
+		r.Why = ready.Message
+		r.Since = millis(&ready.LastTransitionTime)
 		if ready.Status == metav1.ConditionTrue {
 			r.State = "Ready"
 		}
@@ -99,7 +107,8 @@ func rowOf(object v1alpha1.Object) row {
 	case v1alpha1.Sleepable:
 		r.describePower(object.GetPowerSpec(), object.GetPowerStatus())
 	case *v1alpha1.RedroidTask:
-		r.State, r.Why = object.Status.State, object.Status.Why
+		r.State = object.Status.State
+		r.Why = object.Status.Why
 	case *v1alpha1.Flow:
 		if endpoints := object.Status.Endpoints; len(endpoints) > 0 {
 			r.Address = cmp.Or(endpoints[0].ExternalURL, endpoints[0].URL)
@@ -107,19 +116,28 @@ func rowOf(object v1alpha1.Object) row {
 	}
 	r.describeEnvironment(object)
 	if r.State == "" {
-		r.State, r.Why = v1alpha1.StatePending, "the controller has yet to see it"
+		r.State = v1alpha1.StatePending
+		r.Why = "the controller has yet to see it"
 	}
 	r.Trouble = r.Trouble || r.State == v1alpha1.StateFailed
 	return r
 }
 
 func (r *row) describePower(spec v1alpha1.PowerSpec, status *v1alpha1.PowerStatus) {
-	r.State, r.Why, r.Since, r.Address = status.State, status.Why, millis(status.Since), status.Address
-	r.Power = &rowPower{Saved: status.Saved, FreedMilliCPU: status.Freed.Cpu().MilliValue(), FreedMemoryMiB: status.Freed.Memory().Value() >> 20}
+	r.State = status.State
+	r.Why = status.Why
+	r.Since = millis(status.Since)
+	r.Address = status.Address
+	r.Power = &rowPower{
+		Saved:          status.Saved,
+		FreedMilliCPU:  status.Freed.Cpu().MilliValue(),
+		FreedMemoryMiB: status.Freed.Memory().Value() >> 20,
+	}
 	if spec.Sleep != nil {
 		r.Power.SleepsAfter = spec.Sleep.After
 	}
 	if wake := status.LastWake; wake != nil {
-		r.Power.LastWake, r.Power.LastWakeAt = power.DescribeWake(*wake), millis(&wake.Time)
+		r.Power.LastWake = power.DescribeWake(*wake)
+		r.Power.LastWakeAt = millis(&wake.Time)
 	}
 }

@@ -53,7 +53,10 @@ func (c *Console) fire(request *http.Request, asked signalRequest) (signalState,
 
 func (c *Console) signal(request *http.Request) (signalState, error) {
 	var signal v1alpha1.FlowSignal
-	err := c.Cluster.Get(request.Context(), client.ObjectKey{Namespace: request.PathValue("namespace"), Name: request.PathValue("signal")}, &signal)
+	err := c.Cluster.Get(request.Context(), client.ObjectKey{
+		Namespace: request.PathValue("namespace"),
+		Name:      request.PathValue("signal"),
+	}, &signal)
 	return stateOf(&signal), err
 }
 
@@ -138,7 +141,10 @@ func (c *Console) run(request *http.Request) (*trace.Run, error) {
 	if at := slices.IndexFunc(runs, func(run trace.Run) bool { return run.ID == request.PathValue("run") }); at >= 0 {
 		return &runs[at], nil
 	}
-	return nil, errors.Join(refusal{http.StatusNotFound, "the module no longer has this run; it keeps the last 100 that went well, and the last 100 that failed"}, err)
+	return nil, errors.Join(refusal{
+		http.StatusNotFound,
+		"the module no longer has this run; it keeps the last 100 that went well, and the last 100 that failed",
+	}, err)
 }
 
 // retry returns how many failed steps of a durable run it has queued again.

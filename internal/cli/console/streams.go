@@ -36,7 +36,8 @@ func (c *Console) logs(request *http.Request, conn *websocket.Conn) error {
 	if err != nil {
 		return err
 	}
-	page, options := binary{ctx, conn}, corev1.PodLogOptions{Follow: true, TailLines: new(int64(tailLines))}
+	page := binary{ctx, conn}
+	options := corev1.PodLogOptions{Follow: true, TailLines: new(int64(tailLines))}
 	switch object := object.(type) {
 	case *v1alpha1.Instance:
 		log, err := c.Cluster.OpenSerial(ctx, object, v1alpha1.AccessLog, "follow")

@@ -37,7 +37,8 @@ type feed struct {
 	options []client.ListOption
 }
 
-// watches keeps a board current. It watches each kind in the whole cluster or, where that is forbidden, in each namespace that it was given.
+// watches keeps a board current.
+// It watches each kind in the whole cluster or, where that is forbidden, in each namespace that it was given.
 // An informer would keep every object whole, and would hide the refusals and outages that a page must show.
 type watches struct {
 	api   client.WithWatch
@@ -50,7 +51,13 @@ type watches struct {
 }
 
 func (w *watches) start(ctx context.Context) {
-	feeds := []feed{{"Event", &corev1.EventList{}, []client.ListOption{client.MatchingFields{"involvedObject.apiVersion": v1alpha1.GroupVersion.String()}}}}
+	feeds := []feed{
+		{
+			"Event",
+			&corev1.EventList{},
+			[]client.ListOption{client.MatchingFields{"involvedObject.apiVersion": v1alpha1.GroupVersion.String()}},
+		},
+	}
 	for _, k := range shown {
 		feeds = append(feeds, feed{kind: k.name(), list: k.list})
 	}
@@ -66,9 +73,15 @@ func (w *watches) add(namespace string) error {
 	case slices.Contains(w.namespaces, namespace):
 		return nil
 	case len(validation.IsDNS1123Label(namespace)) > 0:
-		return refusal{http.StatusBadRequest, fmt.Sprintf("%q is not a namespace's name; that has up to 63 lower-case letters, digits and hyphens", namespace)}
+		return refusal{
+			http.StatusBadRequest,
+			fmt.Sprintf("%q is not a namespace's name; that has up to 63 lower-case letters, digits and hyphens", namespace),
+		}
 	case len(w.namespaces) == maxNamespaces:
-		return refusal{http.StatusBadRequest, fmt.Sprintf("one console watches at most %d single namespaces; start another for more", maxNamespaces)}
+		return refusal{
+			http.StatusBadRequest,
+			fmt.Sprintf("one console watches at most %d single namespaces; start another for more", maxNamespaces),
+		}
 	}
 	w.namespaces = append(w.namespaces, namespace)
 	for _, begin := range w.confined {
@@ -130,7 +143,8 @@ func (w *watches) load(ctx context.Context, f feed, of scope) (version string, _
 				return nil
 			})
 		})
-		version, next = list.GetResourceVersion(), list.GetContinue()
+		version = list.GetResourceVersion()
+		next = list.GetContinue()
 	}
 	w.board.edit(func() { w.board.keepOnly(of, present) })
 	w.report(source{scope: of})
@@ -149,7 +163,8 @@ func (w *watches) follow(ctx context.Context, f feed, version string) (string, e
 		if event.Type == watch.Error {
 			return "", apierrors.FromObject(event.Object)
 		}
-		if version = event.Object.(client.Object).GetResourceVersion(); event.Type != watch.Bookmark {
+		version = event.Object.(client.Object).GetResourceVersion()
+		if event.Type != watch.Bookmark {
 			w.board.edit(func() { w.record(event.Object, event.Type == watch.Deleted) })
 		}
 	}

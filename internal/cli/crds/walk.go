@@ -28,7 +28,8 @@ func Walk(path string, schema *Schema, visit func(path string, schema *Schema)) 
 }
 
 func isOurs(schema *Schema) bool {
-	return schema.Description != "" || slices.ContainsFunc(slices.Collect(maps.Values(schema.Properties)), func(field Schema) bool { return isOurs(&field) })
+	return schema.Description != "" ||
+		slices.ContainsFunc(slices.Collect(maps.Values(schema.Properties)), func(field Schema) bool { return isOurs(&field) })
 }
 
 // TypeOf names the type of schema, as in "list of string".

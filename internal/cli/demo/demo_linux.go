@@ -32,8 +32,10 @@ func Command(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo [vm|devenv|preview]",
 		Short: "Start a local cluster, and watch something fall asleep and wake",
-		Long:  "Start a local cluster, install Dormouse, and watch an application, a virtual machine, a cluster or a pull request's environment fall asleep and wake.\n\nUnless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
-		Args:  cobra.MatchAll(command.Arguments(0, 1), cobra.OnlyValidArgs), ValidArgs: []string{"vm", "devenv", "preview"},
+		Long: "Start a local cluster, install Dormouse, and watch an application, a virtual machine, " +
+			"a cluster or a pull request's environment fall asleep and wake.\n\n" +
+			"Unless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
+		Args: cobra.MatchAll(command.Arguments(0, 1), cobra.OnlyValidArgs), ValidArgs: []string{"vm", "devenv", "preview"},
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave it all running")
 	scratch := cmd.Flags().Bool("scratch", false, "remove --dir afterwards")
@@ -47,7 +49,8 @@ func Command(s *command.Session) *cobra.Command {
 				return err
 			}
 			defer os.RemoveAll(path)
-			dir, passOn = state.Dir(path), []string{"--scratch"}
+			dir = state.Dir(path)
+			passOn = []string{"--scratch"}
 		}
 		options := localcluster.Options{Dir: dir, Tied: !*keep, Progress: s.Err}
 		if os.Geteuid() != 0 && !localcluster.HasNode(dir) {
@@ -94,7 +97,13 @@ const tryHello = `dormouse get
   dormouse status hello
   kubectl get pods --watch`
 
-func awaitState(ctx context.Context, s *command.Session, c *command.Cluster, target v1alpha1.Sleepable, want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
+func awaitState(
+	ctx context.Context,
+	s *command.Session,
+	c *command.Cluster,
+	target v1alpha1.Sleepable,
+	want v1alpha1.State,
+) (*v1alpha1.PowerStatus, error) {
 	target, err := s.AwaitTarget(ctx, c, target, demoTimeout, func(target v1alpha1.Sleepable) (bool, error) {
 		_, failure := power.Running(target)
 		return target.GetPowerStatus().State == want, failure
@@ -114,7 +123,10 @@ func showSleepAndWake(ctx context.Context, s *command.Session) error {
 		return err
 	}
 	hello := &v1alpha1.Application{}
-	if err := cmp.Or(applyExample(ctx, c, examples.Hello), c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "hello"}, hello)); err != nil {
+	if err := cmp.Or(
+		applyExample(ctx, c, examples.Hello),
+		c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "hello"}, hello),
+	); err != nil {
 		return err
 	}
 	to, err := c.DialerFor(ctx, hello)
@@ -125,7 +137,9 @@ func showSleepAndWake(ctx context.Context, s *command.Session) error {
 	if err != nil {
 		return err
 	}
-	go pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) { return to.Dial(ctx, port) }) //nolint:errcheck // The requests show any failure.
+	go pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
+		return to.Dial(ctx, port)
+	}) //nolint:errcheck // The requests show any failure.
 	url := "http://" + listener.Addr().String() + "/"
 
 	// The story is told on standard output, so the waits keep quiet.
@@ -152,7 +166,8 @@ func showSleepAndWake(ctx context.Context, s *command.Session) error {
 	}
 	var pods corev1.PodList
 	if err := quiet.Await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
-		if err := c.List(ctx, &pods, client.InNamespace(hello.Namespace), client.MatchingLabels{v1alpha1.LabelApplication: hello.Name}); err != nil || len(pods.Items) == 0 {
+		err := c.List(ctx, &pods, client.InNamespace(hello.Namespace), client.MatchingLabels{v1alpha1.LabelApplication: hello.Name})
+		if err != nil || len(pods.Items) == 0 {
 			return "", err
 		}
 		return "its last pod is still being removed", nil
@@ -161,11 +176,13 @@ func showSleepAndWake(ctx context.Context, s *command.Session) error {
 	}
 	fmt.Fprintf(s.Out, "%s   Asleep    %s, %d pods\n", power.NameOf(hello), status.Why, len(pods.Items))
 
-	if took, err = timedGet(ctx, url); err != nil {
+	took, err = timedGet(ctx, url)
+	if err != nil {
 		return err
 	}
 	fmt.Fprintf(s.Out, "GET %s ... 200 in %s (woke %s)\n", url, took.Round(10*time.Millisecond), power.NameOf(hello))
-	if status, err = await(v1alpha1.StateRunning); err != nil {
+	status, err = await(v1alpha1.StateRunning)
+	if err != nil {
 		return err
 	}
 	if status.LastWake == nil {

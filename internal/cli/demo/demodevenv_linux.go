@@ -30,7 +30,11 @@ func showCluster(ctx context.Context, s *command.Session, dir state.Dir) (next s
 		return "", err
 	}
 	env := &v1alpha1.Devenv{}
-	if err := applyExample(ctx, c, strings.NewReplacer("after: 30m", "after: 5s", "workerReplicas: 1", "workerReplicas: 0").Replace(examples.Devenv)); err != nil {
+	if err := applyExample(
+		ctx,
+		c,
+		strings.NewReplacer("after: 30m", "after: 5s", "workerReplicas: 1", "workerReplicas: 0").Replace(examples.Devenv),
+	); err != nil {
 		return "", err
 	}
 	if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "mine"}, env); err != nil {
@@ -38,8 +42,10 @@ func showCluster(ctx context.Context, s *command.Session, dir state.Dir) (next s
 	}
 	kubectl := func(line string) error {
 		var said strings.Builder
-		started, quiet := time.Now(), &command.Session{Out: &said, Err: s.Err, Flags: s.Flags}
-		if err := devenvs.RunInDevenv(ctx, quiet, c, env, append([]string{dir.Path("bin", "kubectl")}, strings.Fields(line)...)...); err != nil {
+		started := time.Now()
+		quiet := &command.Session{Out: &said, Err: s.Err, Flags: s.Flags}
+		err := devenvs.RunInDevenv(ctx, quiet, c, env, append([]string{dir.Path("bin", "kubectl")}, strings.Fields(line)...)...)
+		if err != nil {
 			return err
 		}
 		fmt.Fprintf(s.Out, "kubectl %s ... %s (%s)\n", line, strings.TrimSpace(said.String()), command.Seconds(time.Since(started)))

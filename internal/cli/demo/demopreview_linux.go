@@ -30,13 +30,19 @@ const tryPreview = `dormouse env create preview --name mine --set commit=0a1b2c3
   curl http://127.0.0.1:8080/
   dormouse flow trace preview`
 
-// demoPreview is the example with no phone, which the local cluster has no image for, and with an application that takes what is meant for GitHub.
+// demoPreview is the example with no phone, which the local cluster has no image for, and with an application that
+// takes what is meant for GitHub.
 // key signs its webhooks.
 func demoPreview(key string) string {
 	template, _, _ := strings.Cut(examples.PreviewTemplate, "    # The rest needs Android")
 	listener := strings.NewReplacer("name: hello", "name: github", "after: 5s", "after: 1h").Replace(examples.Hello)
 	secret := fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: github}, stringData: {webhook: %q, token: unused}}\n", key)
-	return strings.NewReplacer("after: 15m", "after: 5s", "https://api.github.com", "http://github:8080").Replace(strings.Join([]string{secret, template, listener, examples.PreviewFlow}, "---\n"))
+	return strings.NewReplacer("after: 15m", "after: 5s", "https://api.github.com", "http://github:8080").Replace(strings.Join([]string{
+		secret,
+		template,
+		listener,
+		examples.PreviewFlow,
+	}, "---\n"))
 }
 
 // showPreview opens a pull request, watches its environment sleep and wake, and closes it.
@@ -47,7 +53,8 @@ func showPreview(ctx context.Context, s *command.Session, _ state.Dir) (next str
 	if err != nil {
 		return "", err
 	}
-	quiet, env := &command.Session{Out: io.Discard, Err: io.Discard}, &v1alpha1.Environment{}
+	quiet := &command.Session{Out: io.Discard, Err: io.Discard}
+	env := &v1alpha1.Environment{}
 	key := rand.Text()
 	if err := applyExample(ctx, c, demoPreview(key)); err != nil {
 		return "", err
@@ -58,16 +65,24 @@ func showPreview(ctx context.Context, s *command.Session, _ state.Dir) (next str
 	started := time.Now()
 	if err := quiet.Await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
 		var latest v1alpha1.FlowNode
-		if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "preview.latest"}, &latest); err != nil || latest.Status.Metadata["text"] == "" {
+		err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "preview.latest"}, &latest)
+		if err != nil || latest.Status.Metadata["text"] == "" {
 			return "the flow has yet to report", client.IgnoreNotFound(err)
 		}
-		fmt.Fprintf(s.Out, "the flow reported %s (%s)\n", health.Plain(latest.Status.Metadata["text"]), command.Seconds(time.Since(started)))
+		fmt.Fprintf(
+			s.Out,
+			"the flow reported %s (%s)\n",
+			health.Plain(latest.Status.Metadata["text"]),
+			command.Seconds(time.Since(started)),
+		)
 		return "", c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "pr-412"}, env)
 	}); err != nil {
 		return "", err
 	}
 	show := func(want v1alpha1.State) error {
-		fresh, err := quiet.AwaitTarget(ctx, c, env, demoTimeout, func(target v1alpha1.Sleepable) (bool, error) { return target.GetPowerStatus().State == want, nil })
+		fresh, err := quiet.AwaitTarget(ctx, c, env, demoTimeout, func(target v1alpha1.Sleepable) (bool, error) {
+			return target.GetPowerStatus().State == want, nil
+		})
 		if err != nil {
 			return err
 		}
@@ -90,7 +105,9 @@ func showPreview(ctx context.Context, s *command.Session, _ state.Dir) (next str
 	if err != nil {
 		return "", err
 	}
-	go pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) { return to.Dial(ctx, port) }) //nolint:errcheck // The request shows any failure.
+	go pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
+		return to.Dial(ctx, port)
+	}) //nolint:errcheck // The request shows any failure.
 	if err := show(v1alpha1.StateAsleep); err != nil {
 		return "", err
 	}
@@ -117,8 +134,11 @@ func deliver(ctx context.Context, s *command.Session, c *command.Cluster, key, a
 	signature := hmac.New(sha256.New, []byte(key))
 	signature.Write(body)
 	return (&command.Session{Err: io.Discard}).Await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
-		if err := core.RESTClient().Post().Namespace(c.Namespace).Resource("services").Name("preview-hook:80").SubResource("proxy").Suffix("github").
-			SetHeader("X-Hub-Signature-256", fmt.Sprintf("sha256=%x", signature.Sum(nil))).Body(body).MaxRetries(0).Do(ctx).Error(); err != nil {
+		err := core.RESTClient().Post().Namespace(c.Namespace).Resource("services").Name(
+			"preview-hook:80",
+		).SubResource("proxy").Suffix("github").
+			SetHeader("X-Hub-Signature-256", fmt.Sprintf("sha256=%x", signature.Sum(nil))).Body(body).MaxRetries(0).Do(ctx).Error()
+		if err != nil {
 			return "the flow takes no webhook yet: " + err.Error(), nil
 		}
 		fmt.Fprintf(s.Out, "webhook: pull request 412 %s\n", action)

@@ -38,9 +38,11 @@ func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (ne
 	if err != nil {
 		return "", err
 	}
-	key, knownHosts := dir.Path("demo-key"), dir.Path("demo-known-hosts")
+	key := dir.Path("demo-key")
+	knownHosts := dir.Path("demo-known-hosts")
 	if _, err := os.Stat(key); err != nil {
-		if said, err := tools.Command(ctx, programs.SSHKeygen, "-q", "-t", "ed25519", "-N", "", "-C", "demo", "-f", key).CombinedOutput(); err != nil {
+		said, err := tools.Command(ctx, programs.SSHKeygen, "-q", "-t", "ed25519", "-N", "", "-C", "demo", "-f", key).CombinedOutput()
+		if err != nil {
 			return "", fmt.Errorf("making a key: %w: %s", err, said)
 		}
 	}
@@ -48,7 +50,11 @@ func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (ne
 	if err != nil {
 		return "", err
 	}
-	if err := applyExample(ctx, c, strings.NewReplacer(exampleKey, strings.TrimSpace(string(public)), "after: 30m", "after: 5s").Replace(examples.Machine)); err != nil {
+	if err := applyExample(
+		ctx,
+		c,
+		strings.NewReplacer(exampleKey, strings.TrimSpace(string(public)), "after: 30m", "after: 5s").Replace(examples.Machine),
+	); err != nil {
 		return "", err
 	}
 	machine := &v1alpha1.Instance{}
@@ -57,12 +63,41 @@ func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (ne
 	}
 	ssh := func(what, line string) error {
 		var said strings.Builder
-		started, quiet := time.Now(), &command.Session{Out: &said, Err: s.Err}
-		if err := machines.RunSSH(ctx, quiet, c, machine, machines.SSHPort, tools.Command(ctx, programs.SSH), "-F", "none", "-i", key, "-l", "root", "-o", "BatchMode=yes",
-			"-o", "LogLevel=ERROR", "-o", "StrictHostKeyChecking=accept-new", "-o", "UserKnownHostsFile="+knownHosts, line); err != nil {
+		started := time.Now()
+		quiet := &command.Session{Out: &said, Err: s.Err}
+		err := machines.RunSSH(
+			ctx,
+			quiet,
+			c,
+			machine,
+			machines.SSHPort,
+			tools.Command(ctx, programs.SSH),
+			"-F",
+			"none",
+			"-i",
+			key,
+			"-l",
+			"root",
+			"-o",
+			"BatchMode=yes",
+			"-o",
+			"LogLevel=ERROR",
+			"-o",
+			"StrictHostKeyChecking=accept-new",
+			"-o",
+			"UserKnownHostsFile="+knownHosts,
+			line,
+		)
+		if err != nil {
 			return err
 		}
-		fmt.Fprintf(s.Out, "ssh box ... %s (%s%s)\n", strings.TrimSpace(said.String()), what, time.Since(started).Round(10*time.Millisecond))
+		fmt.Fprintf(
+			s.Out,
+			"ssh box ... %s (%s%s)\n",
+			strings.TrimSpace(said.String()),
+			what,
+			time.Since(started).Round(10*time.Millisecond),
+		)
 		return nil
 	}
 	if err := ssh("booted and answered in ", counter); err != nil {
@@ -73,10 +108,12 @@ func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (ne
 		return "", err
 	}
 	fmt.Fprintf(s.Out, "%s   Asleep    %s, no process\n", power.NameOf(machine), asleep.Why)
-	if err := ssh("woke it and answered in ", `set -e; pid=$(ps -o pid,args | awk '/[n]=0; while/ {print $1; exit}'); kill -0 "$pid"; echo "pid $pid is still counting, now at $(cat /run/count)"`); err != nil {
+	if err := ssh("woke it and answered in ",
+		`set -e; pid=$(ps -o pid,args | awk '/[n]=0; while/ {print $1; exit}'); kill -0 "$pid"; echo "pid $pid is still counting, now at $(cat /run/count)"`); err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("dormouse get\n  dormouse vm ssh root@box -- -i %s\n  dormouse vm console box\n  dormouse logs box", setup.ShellQuote(key)), state.GiveToUser(key)
+	return fmt.Sprintf("dormouse get\n  dormouse vm ssh root@box -- -i %s\n  dormouse vm console box\n  dormouse logs box",
+		setup.ShellQuote(key)), state.GiveToUser(key)
 }
 
 func applyExample(ctx context.Context, c *command.Cluster, text string) error {
@@ -87,7 +124,8 @@ func applyExample(ctx context.Context, c *command.Cluster, text string) error {
 	for _, document := range documents {
 		object := &document.Unstructured
 		body, err := object.MarshalJSON()
-		if object.SetNamespace(c.Namespace); err == nil {
+		object.SetNamespace(c.Namespace)
+		if err == nil {
 			err = c.Patch(ctx, object, client.RawPatch(types.ApplyPatchType, body), client.ForceOwnership)
 		}
 		if err != nil {

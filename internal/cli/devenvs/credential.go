@@ -27,7 +27,7 @@ const (
 	credentialVersion = "client.authentication.k8s.io/v1"
 	// credentialLife has a client that runs for long ask again, and so wake a cluster that has gone to sleep meanwhile.
 	credentialLife = time.Minute
-	wakeTimeout   = 15 * time.Minute
+	wakeTimeout    = 15 * time.Minute
 )
 
 // credentialCommand is the exec plugin of a Devenv's kubeconfig. kubectl gives up on a TLS handshake
@@ -54,19 +54,35 @@ func credentialCommand(s *command.Session) *cobra.Command {
 		return json.NewEncoder(s.Out).Encode(clientauthv1.ExecCredential{
 			TypeMeta: metav1.TypeMeta{APIVersion: credentialVersion, Kind: "ExecCredential"},
 			Status: &clientauthv1.ExecCredentialStatus{
-				ClientCertificateData: string(user.ClientCertificateData), ClientKeyData: string(user.ClientKeyData), ExpirationTimestamp: new(metav1.NewTime(time.Now().Add(credentialLife))),
+				ClientCertificateData: string(user.ClientCertificateData),
+				ClientKeyData:         string(user.ClientKeyData),
+				ExpirationTimestamp:   new(metav1.NewTime(time.Now().Add(credentialLife))),
 			},
 		})
 	})
 }
 
 // knock makes a connection, which wakes the cluster, and returns once that has answered.
-func knock(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, address string, authority []byte, tunnelled bool) error {
+func knock(
+	ctx context.Context,
+	s *command.Session,
+	c *command.Cluster,
+	env *v1alpha1.Devenv,
+	address string,
+	authority []byte,
+	tunnelled bool,
+) error {
 	secure, err := rest.TLSConfigFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{ServerName: link.ServerName, CAData: authority}})
 	if err != nil {
 		return err
 	}
-	patient := &http.Client{Transport: &http.Transport{TLSClientConfig: secure, DisableKeepAlives: true, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext}}
+	patient := &http.Client{
+		Transport: &http.Transport{
+			TLSClientConfig:   secure,
+			DisableKeepAlives: true,
+			DialContext:       (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		},
+	}
 	ctx, cancel := context.WithTimeout(ctx, wakeTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+"/livez", nil)
@@ -79,7 +95,8 @@ func knock(ctx context.Context, s *command.Session, c *command.Cluster, env *v1a
 			return response.Body.Close()
 		}
 		dial, isNetwork := errors.AsType[*net.OpError](err)
-		if tries++; !tunnelled || !isNetwork || dial.Op != "dial" || tries > 400 {
+		tries++
+		if !tunnelled || !isNetwork || dial.Op != "dial" || tries > 400 {
 			if now, reloadErr := c.Reload(ctx, env); reloadErr == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
 				return errors.New(power.Summary(now))
 			}
@@ -100,11 +117,20 @@ func connectInBackground(ctx context.Context, s *command.Session, c *command.Clu
 		return err
 	}
 	_, port, _ := net.SplitHostPort(address)
-	same, err := selfWithSameCluster(s, "connect", "-n", env.Namespace, power.NameOf(env), fmt.Sprint(port, ":", apiServicePort), "--exit-when-idle=10m")
+	same, err := selfWithSameCluster(
+		s,
+		"connect",
+		"-n",
+		env.Namespace,
+		power.NameOf(env),
+		fmt.Sprint(port, ":", apiServicePort),
+		"--exit-when-idle=10m",
+	)
 	if err != nil {
 		return err
 	}
 	connect := exec.CommandContext(context.WithoutCancel(ctx), same.Command, same.Args...)
-	connect.Env, connect.SysProcAttr = append(os.Environ(), same.Env[0].Name+"="+same.Env[0].Value), detached()
+	connect.Env = append(os.Environ(), same.Env[0].Name+"="+same.Env[0].Value)
+	connect.SysProcAttr = detached()
 	return connect.Start()
 }

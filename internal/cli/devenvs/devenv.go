@@ -18,12 +18,23 @@ import (
 
 func Command(s *command.Session) *cobra.Command {
 	cmd := command.Group("devenv", "Make, use and remove Kubernetes clusters of your own")
-	cmd.AddCommand(devenvCreateCommand(s), kubeconfigCommand(s), devenvShellCommand(s), devenvScaleCommand(s), devenvDeleteCommand(s), credentialCommand(s))
+	cmd.AddCommand(
+		devenvCreateCommand(s),
+		kubeconfigCommand(s),
+		devenvShellCommand(s),
+		devenvScaleCommand(s),
+		devenvDeleteCommand(s),
+		credentialCommand(s),
+	)
 	return cmd
 }
 
 func devenvCreateCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "create NAME", Short: "Make a hosted cluster that sleeps", Example: "  dormouse devenv create mine --workers 1"}
+	cmd := &cobra.Command{
+		Use:     "create NAME",
+		Short:   "Make a hosted cluster that sleeps",
+		Example: "  dormouse devenv create mine --workers 1",
+	}
 	var spec v1alpha1.DevenvSpec
 	cmd.Flags().StringVar(&spec.K8sVersion, "version", "", "the version of Kubernetes, such as v1.34")
 	cmd.Flags().Int32Var(&spec.WorkerReplicas, "workers", 0, "the number of workers")
@@ -48,8 +59,15 @@ func devenvCreateCommand(s *command.Session) *cobra.Command {
 }
 
 func devenvScaleCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "scale NAME", Short: "Change the number of workers; those that go are drained first", Example: "  dormouse devenv scale mine --workers 2"}
-	counts := map[string]*int32{"workers": cmd.Flags().Int32("workers", 0, "the number of workers"), "gpus": cmd.Flags().Int32("gpus", 0, "the number in the GPU pool")}
+	cmd := &cobra.Command{
+		Use:     "scale NAME",
+		Short:   "Change the number of workers; those that go are drained first",
+		Example: "  dormouse devenv scale mine --workers 2",
+	}
+	counts := map[string]*int32{
+		"workers": cmd.Flags().Int32("workers", 0, "the number of workers"),
+		"gpus":    cmd.Flags().Int32("gpus", 0, "the number in the GPU pool"),
+	}
 	timeout := command.WaitFlags(cmd)
 	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, _ []string) error {
 		spec := map[string]int32{}

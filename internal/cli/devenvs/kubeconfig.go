@@ -34,14 +34,22 @@ const (
 	firstLocalPort, localPorts = 16000, 4000
 )
 
-// storedKubeconfig takes only addresses, certificates and tokens from a Devenv's Secret. Others can write that, and a kubeconfig can run programs.
-func storedKubeconfig(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, key string) (*clientcmdapi.Cluster, *clientcmdapi.AuthInfo, error) {
+// storedKubeconfig takes only addresses, certificates and tokens from a Devenv's Secret.
+// Others can write that, and a kubeconfig can run programs.
+func storedKubeconfig(
+	ctx context.Context,
+	s *command.Session,
+	c *command.Cluster,
+	env *v1alpha1.Devenv,
+	key string,
+) (*clientcmdapi.Cluster, *clientcmdapi.AuthInfo, error) {
 	if env.Status.KubeconfigRef == nil {
 		fresh, err := s.AwaitTarget(ctx, c, env, remote.BootTimeout, func(target v1alpha1.Sleepable) (bool, error) {
 			_, failure := power.Running(target)
 			return target.(*v1alpha1.Devenv).Status.KubeconfigRef != nil, cmp.Or(failure, remote.CheckNotStopped(target))
 		})
-		if env = fresh.(*v1alpha1.Devenv); err != nil {
+		env = fresh.(*v1alpha1.Devenv)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -51,33 +59,66 @@ func storedKubeconfig(ctx context.Context, s *command.Session, c *command.Cluste
 	}
 	if stored, err := clientcmd.Load(secret.Data[key]); err == nil && stored.Contexts[stored.CurrentContext] != nil {
 		current := stored.Contexts[stored.CurrentContext]
-		if cluster, user := stored.Clusters[current.Cluster], stored.AuthInfos[current.AuthInfo]; cluster != nil && user != nil {
+		cluster := stored.Clusters[current.Cluster]
+		user := stored.AuthInfos[current.AuthInfo]
+		if cluster != nil && user != nil {
 			return &clientcmdapi.Cluster{Server: cluster.Server, CertificateAuthorityData: cluster.CertificateAuthorityData},
-				&clientcmdapi.AuthInfo{ClientCertificateData: user.ClientCertificateData, ClientKeyData: user.ClientKeyData, Token: user.Token}, nil
+				&clientcmdapi.AuthInfo{
+					ClientCertificateData: user.ClientCertificateData,
+					ClientKeyData:         user.ClientKeyData,
+					Token:                 user.Token,
+				}, nil
 		}
 	}
-	return nil, nil, fmt.Errorf("the Secret %s has no kubeconfig under the key %s; the key tailnet needs integrations.tailscale", secret.Name, key)
+	return nil, nil, fmt.Errorf("the Secret %s has no kubeconfig under the key %s; the key tailnet needs integrations.tailscale",
+		secret.Name, key)
 }
 
 // kubeconfigFor returns one that reaches a hosted cluster at address, with this program to wake it and to sign in.
-func kubeconfigFor(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, key, address string, tunnelled bool) ([]byte, error) {
+func kubeconfigFor(
+	ctx context.Context,
+	s *command.Session,
+	c *command.Cluster,
+	env *v1alpha1.Devenv,
+	key, address string,
+	tunnelled bool,
+) ([]byte, error) {
 	cluster, user, err := storedKubeconfig(ctx, s, c, env, key)
 	if err != nil {
 		return nil, err
 	}
 	if env.Spec.Provider == v1alpha1.ProviderHosted && key == v1alpha1.KubeconfigKey {
-		plugin, err := selfWithSameCluster(s, "devenv", "credential", "-n", env.Namespace, env.Name, address, fmt.Sprint("--tunnel=", tunnelled))
+		plugin, err := selfWithSameCluster(
+			s,
+			"devenv",
+			"credential",
+			"-n",
+			env.Namespace,
+			env.Name,
+			address,
+			fmt.Sprint("--tunnel=", tunnelled),
+		)
 		if err != nil {
 			return nil, err
 		}
-		cluster.Server, cluster.TLSServerName, user = "https://"+address, link.ServerName, &clientcmdapi.AuthInfo{Exec: plugin}
+		cluster.Server = "https://" + address
+		cluster.TLSServerName = link.ServerName
+		user = &clientcmdapi.AuthInfo{Exec: plugin}
 	}
 	name := env.Name + "." + env.Namespace
 	return kube.Kubeconfig(name, cluster, name, user)
 }
 
-// LastingKubeconfig returns one to keep. With no address and no port, it takes the load balancer, or else a local port of the cluster's own.
-func LastingKubeconfig(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, key, address string, port uint16) ([]byte, error) {
+// LastingKubeconfig returns one to keep.
+// With no address and no port, it takes the load balancer, or else a local port of the cluster's own.
+func LastingKubeconfig(
+	ctx context.Context,
+	s *command.Session,
+	c *command.Cluster,
+	env *v1alpha1.Devenv,
+	key, address string,
+	port uint16,
+) ([]byte, error) {
 	if address == "" && port == 0 && env.Status.IPAddress != "" {
 		address = net.JoinHostPort(env.Status.IPAddress, fmt.Sprint(apiServicePort))
 	}
@@ -104,9 +145,14 @@ func selfWithSameCluster(s *command.Session, args ...string) (*clientcmdapi.Exec
 		files[i], _ = filepath.Abs(files[i])
 	}
 	return &clientcmdapi.ExecConfig{
-		APIVersion: credentialVersion, InteractiveMode: clientcmdapi.NeverExecInteractiveMode, InstallHint: "make this kubeconfig again, with: dormouse devenv kubeconfig",
-		Command: self, Args: append(args, "--context="+cmp.Or(*s.Flags.Context, config.CurrentContext)),
-		Env: []clientcmdapi.ExecEnvVar{{Name: clientcmd.RecommendedConfigPathEnvVar, Value: strings.Join(files, string(os.PathListSeparator))}},
+		APIVersion:      credentialVersion,
+		InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
+		InstallHint:     "make this kubeconfig again, with: dormouse devenv kubeconfig",
+		Command:         self,
+		Args:            append(args, "--context="+cmp.Or(*s.Flags.Context, config.CurrentContext)),
+		Env: []clientcmdapi.ExecEnvVar{
+			{Name: clientcmd.RecommendedConfigPathEnvVar, Value: strings.Join(files, string(os.PathListSeparator))},
+		},
 	}, nil
 }
 
@@ -114,7 +160,8 @@ func kubeconfigCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "kubeconfig NAME", Short: "Print a kubeconfig with which kubectl wakes a cluster, and waits for it",
 		Long: "Print a kubeconfig with which kubectl wakes a cluster, and waits for it.\n\n" +
-			"It uses the cluster's load balancer, if that has an address. Otherwise it starts\ndormouse connect in the background, whenever that is needed.",
+			"It uses the cluster's load balancer, if that has an address. Otherwise it starts\n" +
+			"dormouse connect in the background, whenever that is needed.",
 		Example: "  dormouse devenv kubeconfig mine > mine.yaml\n  kubectl --kubeconfig mine.yaml get pods",
 	}
 	address := cmd.Flags().String("address", "", "reach it at this HOST:PORT, such as a node port")
@@ -131,7 +178,9 @@ func kubeconfigCommand(s *command.Session) *cobra.Command {
 
 func devenvShellCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "shell NAME [-- COMMAND...]", Short: "Open a shell, or run one command, in which kubectl and helm use that cluster", Example: "  dormouse devenv shell mine -- kubectl get nodes",
+		Use:     "shell NAME [-- COMMAND...]",
+		Short:   "Open a shell, or run one command, in which kubectl and helm use that cluster",
+		Example: "  dormouse devenv shell mine -- kubectl get nodes",
 	}
 	return command.WithKind(s, cmd, -1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, args []string) error {
 		argv := args[1:]
@@ -155,10 +204,19 @@ func RunInDevenv(ctx context.Context, s *command.Session, c *command.Cluster, en
 			return err
 		}
 		defer os.RemoveAll(folder)
-		file, program := filepath.Join(folder, "kubeconfig"), exec.CommandContext(ctx, argv[0], argv[1:]...)
+		file := filepath.Join(folder, "kubeconfig")
+		program := exec.CommandContext(ctx, argv[0], argv[1:]...)
 		// The address is new each time, so what kubectl would cache for it is of no use afterwards.
-		program.Env = append(os.Environ(), clientcmd.RecommendedConfigPathEnvVar+"="+file, "KUBECACHEDIR="+folder, "DORMOUSE_DEVENV="+env.Name)
-		program.Stdin, program.Stdout, program.Stderr, program.WaitDelay = s.In, s.Out, s.Err, time.Second
+		program.Env = append(
+			os.Environ(),
+			clientcmd.RecommendedConfigPathEnvVar+"="+file,
+			"KUBECACHEDIR="+folder,
+			"DORMOUSE_DEVENV="+env.Name,
+		)
+		program.Stdin = s.In
+		program.Stdout = s.Out
+		program.Stderr = s.Err
+		program.WaitDelay = time.Second
 		if err := os.WriteFile(file, text, 0o600); err != nil {
 			return err
 		}

@@ -63,7 +63,8 @@ func (c Cluster) Examine(ctx context.Context) []Finding {
 		{"sleep", c.bypass, false},
 	} {
 		found := step.check(ctx)
-		if findings = append(findings, of(step.name, found)...); step.vital && found.Verdict == Failure {
+		findings = append(findings, of(step.name, found)...)
+		if step.vital && found.Verdict == Failure {
 			return findings
 		}
 	}
@@ -72,7 +73,10 @@ func (c Cluster) Examine(ctx context.Context) []Finding {
 
 // NoCluster is the finding when err keeps one from being reached.
 func NoCluster(err error) Finding {
-	return of("kubernetes", fail("no cluster answers: "+err.Error(), "set KUBECONFIG or --kubeconfig, or start a local cluster with: dormouse up"))[0]
+	return of(
+		"kubernetes",
+		fail("no cluster answers: "+err.Error(), "set KUBECONFIG or --kubeconfig, or start a local cluster with: dormouse up"),
+	)[0]
 }
 
 func (c Cluster) kubernetes(context.Context) Finding {
@@ -80,7 +84,8 @@ func (c Cluster) kubernetes(context.Context) Finding {
 	if err != nil {
 		return NoCluster(err)
 	}
-	if running, err := version.ParseGeneric(info.GitVersion); err == nil && running.LessThan(version.MustParseGeneric(oldestKubernetes)) {
+	running, err := version.ParseGeneric(info.GitVersion)
+	if err == nil && running.LessThan(version.MustParseGeneric(oldestKubernetes)) {
 		return fail(info.GitVersion+" is too old", "upgrade to "+oldestKubernetes+" or later")
 	}
 	return fine(info.GitVersion)
@@ -113,7 +118,9 @@ func (c Cluster) kinds(context.Context) Finding {
 	}
 	var missing []string
 	for _, crd := range all {
-		if !slices.ContainsFunc(served.APIResources, func(resource metav1.APIResource) bool { return resource.Name == crd.Spec.Names.Plural }) {
+		if !slices.ContainsFunc(served.APIResources, func(resource metav1.APIResource) bool {
+			return resource.Name == crd.Spec.Names.Plural
+		}) {
 			missing = append(missing, crd.Spec.Names.Kind)
 		}
 	}
@@ -166,7 +173,8 @@ func (c Cluster) policies(ctx context.Context) Finding {
 			broken = append(broken, name)
 		}
 	}
-	switch slices.Sort(broken); {
+	slices.Sort(broken)
+	switch {
 	case len(broken) > 0:
 		return fail("not enforced, so authors can gain the controller's rights: "+health.Some(broken), reinstall)
 	case len(whole) == 0:
@@ -200,7 +208,9 @@ func (c Cluster) leader(ctx context.Context) Finding {
 	if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: controller.Name}, &lease); client.IgnoreNotFound(err) != nil {
 		return unread("the controller's Lease", err)
 	}
-	if holder, renewed := lease.Spec.HolderIdentity, lease.Spec.RenewTime; holder == nil || *holder == "" || renewed == nil || time.Since(renewed.Time) > leaderSilence {
+	holder := lease.Spec.HolderIdentity
+	renewed := lease.Spec.RenewTime
+	if holder == nil || *holder == "" || renewed == nil || time.Since(renewed.Time) > leaderSilence {
 		return fail("no controller leads, so nothing sleeps or wakes", "see: kubectl logs -n "+c.Namespace+" deployment/"+controller.Name)
 	}
 	return fine("a controller leads")
@@ -217,16 +227,19 @@ func (c Cluster) tunnel(ctx context.Context) Finding {
 	case apierrors.IsForbidden(err):
 		return unread("the gateway's Service", err)
 	}
-	return warn("the API server cannot reach the gateway, so dormouse connect will not work: "+err.Error(), "let the control plane reach the gateway's pods on port 8443")
+	return warn("the API server cannot reach the gateway, so dormouse connect will not work: "+err.Error(),
+		"let the control plane reach the gateway's pods on port 8443")
 }
 
 func (c Cluster) bypass(ctx context.Context) Finding {
 	var settings corev1.ConfigMap
-	if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: power.SettingsConfigMap}, &settings); client.IgnoreNotFound(err) != nil {
+	err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: power.SettingsConfigMap}, &settings)
+	if client.IgnoreNotFound(err) != nil {
 		return unread("Dormouse's settings", err)
 	}
 	if settings.Data[power.BypassKey] == "true" {
-		return warn("it is switched off for the whole cluster", fmt.Sprintf("remove %s from the ConfigMap %s in %s", power.BypassKey, power.SettingsConfigMap, c.Namespace))
+		return warn("it is switched off for the whole cluster",
+			fmt.Sprintf("remove %s from the ConfigMap %s in %s", power.BypassKey, power.SettingsConfigMap, c.Namespace))
 	}
 	return fine("it is switched on")
 }

@@ -73,11 +73,13 @@ func kvm() Finding {
 	}
 	var device unix.Stat_t
 	if unix.Stat("/dev/kvm", &device) != nil {
-		return warn("there is no /dev/kvm, so guests would be emulated, and many times slower", "switch virtualisation on in the firmware or, in a virtual machine, nested virtualisation")
+		return warn("there is no /dev/kvm, so guests would be emulated, and many times slower",
+			"switch virtualisation on in the firmware or, in a virtual machine, nested virtualisation")
 	}
 	// Guests do not run as root, and join the device's group unless that is root's.
 	if device.Mode&0o006 != 0o006 && (device.Gid == 0 || device.Mode&0o060 != 0o060) {
-		return warn("only root may use /dev/kvm, so guests would be emulated, and many times slower", "give it the group kvm and the mode 0660, as udev usually does")
+		return warn("only root may use /dev/kvm, so guests would be emulated, and many times slower",
+			"give it the group kvm and the mode 0660, as udev usually does")
 	}
 	return fine("/dev/kvm is there; the runtime tries it when it starts")
 }

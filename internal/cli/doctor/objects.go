@@ -26,7 +26,8 @@ func (c Cluster) objects(ctx context.Context) (findings []Finding) {
 	if err != nil {
 		return []Finding{unread("this program's kinds", err)}
 	}
-	seen, now := 0, time.Now()
+	seen := 0
+	now := time.Now()
 	var hidden []string
 	for _, crd := range all {
 		kind := crd.Spec.Names.Kind
@@ -51,30 +52,45 @@ func (c Cluster) objects(ctx context.Context) (findings []Finding) {
 	}
 	switch {
 	case len(findings) > mostObjects:
-		findings = append(findings[:mostObjects], warn(fmt.Sprintf("%d more need attention", len(findings)-mostObjects), "choose a namespace with -n"))
+		findings = append(
+			findings[:mostObjects],
+			warn(fmt.Sprintf("%d more need attention", len(findings)-mostObjects), "choose a namespace with -n"),
+		)
 	case len(findings) == 0:
 		findings = append(findings, fine(fmt.Sprintf("none of %d is stuck", seen)))
 	}
 	if len(hidden) > 0 {
-		findings = append(findings, Finding{Verdict: Skipped, Message: "you may not list " + health.Some(hidden), Remedy: "choose your namespace with -n"})
+		findings = append(findings, Finding{
+			Verdict: Skipped,
+			Message: "you may not list " + health.Some(hidden),
+			Remedy:  "choose your namespace with -n",
+		})
 	}
 	return findings
 }
 
 // diagnose gives only warnings, as one object's trouble is no failure of the cluster.
 func diagnose(kind string, object v1alpha1.Object, now time.Time) Finding {
-	name, where := strings.ToLower(kind)+"/"+object.GetName(), ""
+	name := strings.ToLower(kind) + "/" + object.GetName()
+	where := ""
 	if namespace := object.GetNamespace(); namespace != "" {
 		where = " -n " + namespace
 	}
-	look, status := "see: kubectl describe "+name+where, object.GetCommonStatus()
+	look := "see: kubectl describe " + name + where
+	status := object.GetCommonStatus()
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	fleet, isFleet := object.(*v1alpha1.Fleet)
 	switch deleted := object.GetDeletionTimestamp(); {
 	case deleted != nil && now.Sub(deleted.Time) > deletingFor:
-		return warn(fmt.Sprintf("%s has waited for %s since %s", name, health.Some(object.GetFinalizers()), deleted.UTC().Format(time.RFC3339)), look)
+		return warn(
+			fmt.Sprintf("%s has waited for %s since %s", name, health.Some(object.GetFinalizers()), deleted.UTC().Format(time.RFC3339)),
+			look,
+		)
 	case ready == nil && status.ObservedGeneration <= 0 && now.Sub(object.GetCreationTimestamp().Time) > unseenFor:
-		return warn("no controller has looked at "+name, "switch its family on in the chart's values, and have its namespace watched; "+look)
+		return warn(
+			"no controller has looked at "+name,
+			"switch its family on in the chart's values, and have its namespace watched; "+look,
+		)
 	case ready != nil && (meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionStalled) || isFleet && ready.Status != "True"):
 		return warn(name+": "+ready.Message, look)
 	case isFleet && fleet.Status.Runtime != nil && fleet.Status.Runtime.Accelerator == "tcg":

@@ -14,7 +14,9 @@ func TestAnObjectIsOverdueOnlyAfterAWhile(t *testing.T) {
 	start := metav1.Now()
 	unseen := &v1alpha1.Application{ObjectMeta: metav1.ObjectMeta{Namespace: "dev", Name: "web", CreationTimestamp: start}}
 	deleted := unseen.DeepCopy()
-	deleted.DeletionTimestamp, deleted.Finalizers, deleted.Status.ObservedGeneration = &start, []string{"example.com/hold"}, 1
+	deleted.DeletionTimestamp = &start
+	deleted.Finalizers = []string{"example.com/hold"}
+	deleted.Status.ObservedGeneration = 1
 	for _, test := range []struct {
 		object *v1alpha1.Application
 		after  time.Duration
@@ -27,7 +29,9 @@ func TestAnObjectIsOverdueOnlyAfterAWhile(t *testing.T) {
 			t.Errorf("too soon: %+v", found)
 		}
 		found := diagnose("Application", test.object, start.Add(test.after+time.Second))
-		if found.Verdict != Warning || !strings.HasPrefix(found.Message, test.want) || !strings.HasSuffix(found.Remedy, "kubectl describe application/web -n dev") {
+		if found.Verdict != Warning ||
+			!strings.HasPrefix(found.Message, test.want) ||
+			!strings.HasSuffix(found.Remedy, "kubectl describe application/web -n dev") {
 			t.Errorf("got %+v, want a warning that %s", found, test.want)
 		}
 	}

@@ -27,12 +27,17 @@ func Command(s *command.Session) *cobra.Command {
 }
 
 func envCreateCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "create TEMPLATE", Short: "Make an environment, and wait until it is ready", Example: "  dormouse env create preview --set commit=0a1b2c3 --ttl 3d"}
+	cmd := &cobra.Command{
+		Use:     "create TEMPLATE",
+		Short:   "Make an environment, and wait until it is ready",
+		Example: "  dormouse env create preview --set commit=0a1b2c3 --ttl 3d",
+	}
 	request := environment.Request{Parameters: map[string]string{}}
 	cmd.Flags().StringVar(&request.Name, "name", "", "call it this (default: the template's name, with a random ending)")
 	cmd.Flags().StringVar(&request.TTL, "ttl", "", "delete it after this long, such as 12h or 3d (default: the template's)")
 	settings := cmd.Flags().StringArray("set", nil, "give a parameter a value, as NAME=VALUE")
-	output, timeout := command.FormatFlag(cmd), command.WaitFlags(cmd)
+	output := command.FormatFlag(cmd)
+	timeout := command.WaitFlags(cmd)
 	return s.WithCluster(cmd, 1, func(ctx context.Context, c *command.Cluster, args []string) error {
 		for _, setting := range *settings {
 			name, value, ok := strings.Cut(setting, "=")
@@ -41,7 +46,8 @@ func envCreateCommand(s *command.Session) *cobra.Command {
 			}
 			request.Parameters[name] = value
 		}
-		request.Namespace, request.Template = c.Namespace, args[0]
+		request.Namespace = c.Namespace
+		request.Template = args[0]
 		env, err := environment.Create(ctx, c, request)
 		if err != nil {
 			return err
@@ -51,7 +57,8 @@ func envCreateCommand(s *command.Session) *cobra.Command {
 			teller = &command.Session{Out: s.Err, Err: s.Err}
 		}
 		if err := teller.AwaitReady(ctx, c, env, timeout()); err != nil {
-			return fmt.Errorf("%w\nit stays, and follows any correction; to remove it, run: dormouse env delete -n %s %s", err, env.Namespace, env.Name)
+			return fmt.Errorf("%w\nit stays, and follows any correction; to remove it, run: dormouse env delete -n %s %s",
+				err, env.Namespace, env.Name)
 		}
 		fresh, err := c.Reload(ctx, env)
 		switch {
@@ -90,7 +97,8 @@ func envListCommand(s *command.Session) *cobra.Command {
 		}
 		rows := [][]string{{"NAMESPACE", "NAME", "TEMPLATE", "OWNER", "STATE", "READY", "EXPIRES", "ADDRESS"}}
 		for _, target := range envs {
-			env, ready := target.(*v1alpha1.Environment), 0
+			env := target.(*v1alpha1.Environment)
+			ready := 0
 			for _, member := range env.Status.Members {
 				if member.Ready {
 					ready++
@@ -98,7 +106,9 @@ func envListCommand(s *command.Session) *cobra.Command {
 			}
 			rows = append(rows, []string{
 				env.Namespace, env.Name, string(env.Spec.Template), env.Spec.Owner, string(env.Status.State),
-				fmt.Sprintf("%d/%d", ready, len(env.Status.Members)), command.DescribeEnd(env.Status.ExpiresAt, time.Now()), env.Status.Address,
+				fmt.Sprintf("%d/%d", ready, len(env.Status.Members)),
+				command.DescribeEnd(env.Status.ExpiresAt, time.Now()),
+				env.Status.Address,
 			})
 		}
 		return s.PrintListing(c, rows, *everywhere)
@@ -106,7 +116,11 @@ func envListCommand(s *command.Session) *cobra.Command {
 }
 
 func envExtendCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "extend NAME", Short: "Move an environment's end, as far as its template allows", Example: "  dormouse env extend pr-412 --by 2d"}
+	cmd := &cobra.Command{
+		Use:     "extend NAME",
+		Short:   "Move an environment's end, as far as its template allows",
+		Example: "  dormouse env extend pr-412 --by 2d",
+	}
 	by := cmd.Flags().String("by", "1d", "how much longer it lives, such as 12h or 3d")
 	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Environment, _ []string) error {
 		length, err := environment.ParseLifetime(*by)
@@ -115,7 +129,13 @@ func envExtendCommand(s *command.Session) *cobra.Command {
 		}
 		end, err := environment.Extend(ctx, c, env, length)
 		if err == nil {
-			fmt.Fprintf(s.Out, "%s now ends %s, at %s\n", power.NameOf(env), command.DescribeEnd(&metav1.Time{Time: end}, time.Now()), end.Format(time.RFC3339))
+			fmt.Fprintf(
+				s.Out,
+				"%s now ends %s, at %s\n",
+				power.NameOf(env),
+				command.DescribeEnd(&metav1.Time{Time: end}, time.Now()),
+				end.Format(time.RFC3339),
+			)
 		}
 		return err
 	})

@@ -28,12 +28,24 @@ import (
 
 func Command(s *command.Session) *cobra.Command {
 	cmd := command.Group("flow", "Run flows, and look into their runs")
-	cmd.AddCommand(flowRunCommand(s), flowSendCommand(s), flowRunsCommand(s), flowTraceCommand(s), flowRetryCommand(s), flowComponentsCommand(s), flowExportCommand(s))
+	cmd.AddCommand(
+		flowRunCommand(s),
+		flowSendCommand(s),
+		flowRunsCommand(s),
+		flowTraceCommand(s),
+		flowRetryCommand(s),
+		flowComponentsCommand(s),
+		flowExportCommand(s),
+	)
 	return cmd
 }
 
 // onFlow makes cmd act on the Flow that its first argument names.
-func onFlow(s *command.Session, cmd *cobra.Command, run func(ctx context.Context, c *command.Cluster, flow *v1alpha1.Flow, rest []string) error) *cobra.Command {
+func onFlow(
+	s *command.Session,
+	cmd *cobra.Command,
+	run func(ctx context.Context, c *command.Cluster, flow *v1alpha1.Flow, rest []string) error,
+) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c, err := s.Connect()
 		if err != nil {
@@ -58,7 +70,12 @@ func flow(ctx context.Context, c *command.Cluster, name string) (*v1alpha1.Flow,
 }
 
 func flowSendCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "send FLOW", Short: "Start a run in the cluster", Args: command.Arguments(1, 1), Example: `  dormouse flow send nightly --data '{"branch": "main"}'`}
+	cmd := &cobra.Command{
+		Use:     "send FLOW",
+		Short:   "Start a run in the cluster",
+		Args:    command.Arguments(1, 1),
+		Example: `  dormouse flow send nightly --data '{"branch": "main"}'`,
+	}
 	var choice signalChoice
 	choice.addFlags(cmd)
 	output := command.FormatFlag(cmd)
@@ -77,7 +94,8 @@ func flowSendCommand(s *command.Session) *cobra.Command {
 		}
 		result := "flowsignal/" + signal.Name + " created"
 		if *waits {
-			if err := s.Await(ctx, *timeout, func(ctx context.Context) (string, error) { return signalPending(ctx, c, signal) }); err != nil {
+			err := s.Await(ctx, *timeout, func(ctx context.Context) (string, error) { return signalPending(ctx, c, signal) })
+			if err != nil {
 				return err
 			}
 			result = "run " + signal.Status.RunID + map[bool]string{false: " succeeded", true: " is stored"}[flow.Spec.Durable]
@@ -97,7 +115,11 @@ func signalPending(ctx context.Context, c *command.Cluster, signal *v1alpha1.Flo
 	switch ready := meta.FindStatusCondition(signal.Status.Conditions, v1alpha1.ConditionReady); {
 	case ready == nil:
 		flow, err := flow(ctx, c, signal.Spec.Flow)
-		return "waiting for the flow: " + cmp.Or(meta.FindStatusCondition(flow.Status.Conditions, v1alpha1.ConditionReady), &metav1.Condition{Message: command.NotSeen}).Message, err
+		return "waiting for the flow: " +
+			cmp.Or(
+				meta.FindStatusCondition(flow.Status.Conditions, v1alpha1.ConditionReady),
+				&metav1.Condition{Message: command.NotSeen},
+			).Message, err
 	case !signal.Finished():
 		return ready.Message, nil
 	case ready.Status != metav1.ConditionTrue:
@@ -107,7 +129,11 @@ func signalPending(ctx context.Context, c *command.Cluster, signal *v1alpha1.Flo
 }
 
 func flowComponentsCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "components [NAME]", Short: "List the components, or show one's settings and ports", Args: command.Arguments(0, 1)}
+	cmd := &cobra.Command{
+		Use:   "components [NAME]",
+		Short: "List the components, or show one's settings and ports",
+		Args:  command.Arguments(0, 1),
+	}
 	output := command.FormatFlag(cmd)
 	from := cmd.Flags().String("module", "", "ask this FlowModule in the cluster (default: this program's own standard module)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -118,12 +144,14 @@ func flowComponentsCommand(s *command.Session) *cobra.Command {
 			if err == nil {
 				err = c.Get(cmd.Context(), client.ObjectKey{Namespace: c.Namespace, Name: *from}, &announced)
 			}
-			if components = announced.Status.Components; err != nil {
+			components = announced.Status.Components
+			if err != nil {
 				return err
 			}
 		}
 		if len(args) > 0 {
-			if components = slices.DeleteFunc(components, func(c v1alpha1.FlowComponent) bool { return c.Name != args[0] }); len(components) == 0 {
+			components = slices.DeleteFunc(components, func(c v1alpha1.FlowComponent) bool { return c.Name != args[0] })
+			if len(components) == 0 {
 				return fmt.Errorf("there is no component %q; to see those there are, run: dormouse flow components", args[0])
 			}
 		}
@@ -140,7 +168,12 @@ func flowComponentsCommand(s *command.Session) *cobra.Command {
 			for _, port := range component.Ports {
 				sides[port.Source] = append(sides[port.Source], port.Name)
 			}
-			rows = append(rows, []string{component.Name, strings.Join(sides[false], ","), strings.Join(sides[true], ","), component.Description})
+			rows = append(rows, []string{
+				component.Name,
+				strings.Join(sides[false], ","),
+				strings.Join(sides[true], ","),
+				component.Description,
+			})
 		}
 		return command.PrintRows(s.Out, rows)
 	}
@@ -160,7 +193,13 @@ func componentRows(component v1alpha1.FlowComponent) [][]string {
 			if slices.Contains(of.Required, name) {
 				fallback = "(required)"
 			}
-			rows = append(rows, []string{part, prefix + name, cmp.Or(strings.Join(field.Enum, "|"), field.Type, "any"), fallback, field.Description})
+			rows = append(rows, []string{
+				part,
+				prefix + name,
+				cmp.Or(strings.Join(field.Enum, "|"), field.Type, "any"),
+				fallback,
+				field.Description,
+			})
 			addFields(part, prefix+name+".", field)
 		}
 	}
@@ -181,7 +220,8 @@ func componentRows(component v1alpha1.FlowComponent) [][]string {
 func flowExportCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "export [FLOW...]", Short: "Print flows as manifests for another namespace or cluster",
-		Long: "Print flows as manifests for another namespace or cluster, with their projects and modules.\n\nWith no FLOW it prints all. Secrets stay references.",
+		Long: "Print flows as manifests for another namespace or cluster, with their projects and modules.\n\n" +
+			"With no FLOW it prints all. Secrets stay references.",
 	}
 	project := cmd.Flags().String("project", "", "only this project's flows")
 	cmd.RunE = func(cmd *cobra.Command, wanted []string) error {
@@ -197,8 +237,11 @@ func flowExportCommand(s *command.Session) *cobra.Command {
 			}
 			wanted[i] = flow.Name
 		}
-		flows, projects, modules := &v1alpha1.FlowList{}, &v1alpha1.FlowProjectList{}, &v1alpha1.FlowModuleList{}
-		if err := errors.Join(c.List(ctx, flows, c.Scope(false)), c.List(ctx, projects, c.Scope(false)), c.List(ctx, modules, c.Scope(false))); err != nil {
+		flows := &v1alpha1.FlowList{}
+		projects := &v1alpha1.FlowProjectList{}
+		modules := &v1alpha1.FlowModuleList{}
+		err = errors.Join(c.List(ctx, flows, c.Scope(false)), c.List(ctx, projects, c.Scope(false)), c.List(ctx, modules, c.Scope(false)))
+		if err != nil {
 			return err
 		}
 		chosen := slices.DeleteFunc(flows.Items, func(flow v1alpha1.Flow) bool {

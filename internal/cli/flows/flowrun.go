@@ -47,16 +47,19 @@ func (c *signalChoice) addFlags(cmd *cobra.Command) {
 
 // resolve returns no node if none was asked for, and the flow has no signal node.
 func (c *signalChoice) resolve(flow *v1alpha1.Flow) (node, port string, message value.Value, err error) {
-	if message, err = value.Parse([]byte(cmp.Or(c.data, "null"))); err != nil {
+	message, err = value.Parse([]byte(cmp.Or(c.data, "null")))
+	if err != nil {
 		return "", "", message, fmt.Errorf("--data: %w", err)
 	}
 	var all, signals []string
 	for _, candidate := range flow.Spec.Nodes {
-		if all = append(all, candidate.Name); candidate.Component == standard.Signal && candidate.ModuleName() == v1alpha1.StandardModule {
+		all = append(all, candidate.Name)
+		if candidate.Component == standard.Signal && candidate.ModuleName() == v1alpha1.StandardModule {
 			signals = append(signals, candidate.Name)
 		}
 	}
-	switch node, port, _ = strings.Cut(c.target, ":"); {
+	node, port, _ = strings.Cut(c.target, ":")
+	switch {
 	case c.target != "" && !slices.Contains(all, node):
 		err = fmt.Errorf("the flow %s has no node %q, only %s", flow.Name, node, strings.Join(all, ", "))
 	case c.target == "" && len(signals) > 1:
@@ -64,7 +67,8 @@ func (c *signalChoice) resolve(flow *v1alpha1.Flow) (node, port string, message 
 	case c.target == "" && len(signals) == 1:
 		node = signals[0]
 	}
-	if port = cmp.Or(port, component.ControlPort); port == component.ControlPort {
+	port = cmp.Or(port, component.ControlPort)
+	if port == component.ControlPort {
 		message = value.OfObject([]string{"context"}, []value.Value{message})
 	}
 	return node, port, message, err
@@ -77,7 +81,8 @@ func noSignalNode(flow *v1alpha1.Flow) error {
 func flowRunCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "run FILE...", Short: "Run a flow here, with no cluster", Args: command.Arguments(1, -1),
-		Long: "Run a flow here, with no cluster.\n\nIt fires the flow's signal node, prints what reaches debug nodes as lines of JSON, and ends with the run,\n" +
+		Long: "Run a flow here, with no cluster.\n\nIt fires the flow's signal node, prints what reaches debug nodes as lines of JSON, " +
+			"and ends with the run,\n" +
 			"unless the flow serves or ticks. Secrets come from the same files. Nodes that use Kubernetes use your kubeconfig.",
 		Example: `  dormouse flow run examples/flows/report.yaml --data '{"csv": "name;restarts\napi;7"}'`,
 	}
@@ -160,7 +165,14 @@ func readFlow(ctx context.Context, s *command.Session, paths []string, name stri
 	return flow, runtime.DefaultUnstructuredConverter.FromUnstructured(flows[name].Object, flow)
 }
 
-func runFlow(ctx context.Context, s *command.Session, flow *v1alpha1.Flow, host *standalone.Host, choice *signalChoice, address string) error {
+func runFlow(
+	ctx context.Context,
+	s *command.Session,
+	flow *v1alpha1.Flow,
+	host *standalone.Host,
+	choice *signalChoice,
+	address string,
+) error {
 	node, port, message, err := choice.resolve(flow)
 	if err != nil {
 		return err
@@ -215,7 +227,8 @@ func runFlow(ctx context.Context, s *command.Session, flow *v1alpha1.Flow, host 
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), interruptGrace)
 	defer cancel()
 	endpoints.Close(closing)
-	if runner.Remove(flow.Name); !lasting && (interrupted || failed.Load()) {
+	runner.Remove(flow.Name)
+	if !lasting && (interrupted || failed.Load()) {
 		return command.ExitStatus(1)
 	}
 	return nil
@@ -223,14 +236,18 @@ func runFlow(ctx context.Context, s *command.Session, flow *v1alpha1.Flow, host 
 
 // startFlow reports whether the flow serves or ticks.
 func startFlow(ctx context.Context, s *command.Session, flow *v1alpha1.Flow, endpoints *engine.Endpoints) (lasting bool, err error) {
-	if flow.UID = uuid.NewUUID(); flow.Spec.Durable {
+	flow.UID = uuid.NewUUID()
+	if flow.Spec.Durable {
 		flow.Spec.Durable = false
 		fmt.Fprintln(s.Err, "warning: there is no store here, so the flow runs as if it were not durable")
 	}
 	var faults []string
 	for _, node := range flow.Spec.Nodes {
 		if node.ModuleName() != v1alpha1.StandardModule {
-			faults = append(faults, fmt.Sprintf("node %s: the module %s runs only in a cluster; apply the flow there", node.Name, node.Module))
+			faults = append(
+				faults,
+				fmt.Sprintf("node %s: the module %s runs only in a cluster; apply the flow there", node.Name, node.Module),
+			)
 		}
 	}
 	for _, problem := range endpoints.Engine.Apply(ctx, flow) {
@@ -243,7 +260,8 @@ func startFlow(ctx context.Context, s *command.Session, flow *v1alpha1.Flow, end
 	ports := map[string]int32{}
 	for _, node := range flow.Spec.Nodes {
 		state := states[node.Name]
-		if lasting = lasting || state.HTTP != nil || state.Lead != nil; state.HTTP != nil {
+		lasting = lasting || state.HTTP != nil || state.Lead != nil
+		if state.HTTP != nil {
 			ports[node.Name] = cmp.Or(node.Expose, &v1alpha1.NodeExposure{}).Port
 		}
 	}

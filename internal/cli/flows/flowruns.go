@@ -44,7 +44,11 @@ func findRun(flow *v1alpha1.Flow, runs []trace.Run, id string) (trace.Run, error
 }
 
 func flowRunsCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "runs FLOW", Short: "List a flow's recent runs, and its durable ones that have failed", Args: command.Arguments(1, 1)}
+	cmd := &cobra.Command{
+		Use:   "runs FLOW",
+		Short: "List a flow's recent runs, and its durable ones that have failed",
+		Args:  command.Arguments(1, 1),
+	}
 	output := command.FormatFlag(cmd)
 	onlyFailed := cmd.Flags().Bool("failed", false, "list only those that failed")
 	return onFlow(s, cmd, func(ctx context.Context, c *command.Cluster, flow *v1alpha1.Flow, _ []string) error {
@@ -60,12 +64,21 @@ func flowRunsCommand(s *command.Session) *cobra.Command {
 		for _, run := range runs {
 			result, why := "OK", ""
 			if len(run.Failures) > 0 {
-				result, why = "Failed", run.Failures[0].Error()
+				result = "Failed"
+				why = run.Failures[0].Error()
 			}
 			if run.Stored > 0 {
 				result = "Failed, can be retried"
 			}
-			rows = append(rows, []string{"", run.ID, command.Ago(&metav1.Time{Time: run.Start}), command.Took(run.Start, run.End), strconv.Itoa(len(run.Spans)), result, why})
+			rows = append(rows, []string{
+				"",
+				run.ID,
+				command.Ago(&metav1.Time{Time: run.Start}),
+				command.Took(run.Start, run.End),
+				strconv.Itoa(len(run.Spans)),
+				result,
+				why,
+			})
 		}
 		return s.PrintListing(c, rows, false)
 	})
@@ -107,11 +120,14 @@ func flowTraceCommand(s *command.Session) *cobra.Command {
 
 func spanRows(run trace.Run) [][]string {
 	const deepest = 16
-	rows, depths := [][]string{{"STEP", "AT", "TOOK", "ATTEMPTS", "ERROR", "MESSAGE"}}, map[string]int{}
+	rows := [][]string{{"STEP", "AT", "TOOK", "ATTEMPTS", "ERROR", "MESSAGE"}}
+	depths := map[string]int{}
 	for _, span := range run.Spans {
 		depths[span.ID] = min(depths[span.Parent], deepest) + 1
 		rows = append(rows, []string{
-			strings.Repeat(" ", depths[span.ID]-1) + span.Node + ":" + span.Port, command.Took(run.Start, span.Start), command.Took(span.Start, span.End),
+			strings.Repeat(" ", depths[span.ID]-1) + span.Node + ":" + span.Port,
+			command.Took(run.Start, span.Start),
+			command.Took(span.Start, span.End),
 			strconv.Itoa(span.Attempts), span.Error, health.ClipTo(span.Payload.Text(), 200),
 		})
 	}
@@ -119,7 +135,11 @@ func spanRows(run trace.Run) [][]string {
 }
 
 func flowRetryCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "retry FLOW [RUN...]", Short: "Run the failed steps of durable runs again, on the flow as it is now", Args: command.Arguments(1, -1)}
+	cmd := &cobra.Command{
+		Use:   "retry FLOW [RUN...]",
+		Short: "Run the failed steps of durable runs again, on the flow as it is now",
+		Args:  command.Arguments(1, -1),
+	}
 	all := cmd.Flags().Bool("all", false, "retry every failed run")
 	return onFlow(s, cmd, func(ctx context.Context, c *command.Cluster, flow *v1alpha1.Flow, ids []string) error {
 		if !flow.Spec.Durable {

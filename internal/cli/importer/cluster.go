@@ -18,7 +18,12 @@ import (
 
 // ReadCluster returns the originals' objects of a namespace, or of all if that is "", with those that belong to none.
 // It leaves out, with a warning, what a person could take out of a file but not out of a cluster.
-func ReadCluster(ctx context.Context, server discovery.DiscoveryInterface, api client.Reader, namespace string) (documents []*manifest.Document, warnings []string, err error) {
+func ReadCluster(
+	ctx context.Context,
+	server discovery.DiscoveryInterface,
+	api client.Reader,
+	namespace string,
+) (documents []*manifest.Document, warnings []string, err error) {
 	kinds, err := servedKinds(server)
 	if err != nil {
 		return nil, nil, err
@@ -72,7 +77,8 @@ func whyLeftOut(object *unstructured.Unstructured) string {
 	if object.GetDeletionTimestamp() != nil {
 		return "it is being deleted"
 	}
-	if owner := metav1.GetControllerOfNoCopy(object); owner != nil && object.GroupVersionKind().Group != manifest.TinyGroup &&
+	owner := metav1.GetControllerOfNoCopy(object)
+	if owner != nil && object.GroupVersionKind().Group != manifest.TinyGroup &&
 		converters[schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group] != nil {
 		return "the " + owner.Kind + " " + owner.Name + " made it, and will again"
 	}

@@ -63,7 +63,8 @@ func rebrand(object *unstructured.Unstructured, result *Result) {
 		unstructured.RemoveNestedField(object.Object, "metadata", name)
 	}
 	unstructured.RemoveNestedField(object.Object, "metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
-	if annotations, found, err := unstructured.NestedMap(object.Object, "metadata", "annotations"); found && err == nil && len(annotations) == 0 {
+	annotations, found, err := unstructured.NestedMap(object.Object, "metadata", "annotations")
+	if found && err == nil && len(annotations) == 0 {
 		object.SetAnnotations(nil)
 	}
 	result.Objects = append(result.Objects, object)

@@ -20,14 +20,17 @@ func convertOtterScale(app *unstructured.Unstructured) (result Result, err error
 		warnOfClaim(config, &result)
 	}
 	if spec["job"] != nil {
-		result.warn("its Job will run once when this is applied, even if the original's has run; a later edit is reported unless jobUpdatePolicy is Rerun")
+		result.warn(
+			"its Job will run once when this is applied, even if the original's has run; " +
+				"a later edit is reported unless jobUpdatePolicy is Rerun")
 	}
 	return result, nil
 }
 
 // convertFlatSpec takes the form from before March 2026, in which the user mounted the claim by hand.
 func convertFlatSpec(app *unstructured.Unstructured, result *Result) {
-	spec, config := at(app.Object, "spec"), object{}
+	spec := at(app.Object, "spec")
+	config := object{}
 	for _, name := range []string{"deployment", "service"} {
 		if spec[name] != nil {
 			config[name] = spec[name]
@@ -40,7 +43,9 @@ func convertFlatSpec(app *unstructured.Unstructured, result *Result) {
 		claim.SetName(app.GetName())
 		claim.SetNamespace(app.GetNamespace())
 		result.Objects = append(result.Objects, claim)
-		result.warn("spec.persistentVolumeClaim has no mountPath in this older form, so it becomes a PersistentVolumeClaim of its own, mounted as the template says")
+		result.warn(
+			"spec.persistentVolumeClaim has no mountPath in this older form, so it becomes a PersistentVolumeClaim of its own, " +
+				"mounted as the template says")
 	}
 	delete(spec, "persistentVolumeClaim")
 }
@@ -74,10 +79,15 @@ func warnOfClaim(config object, result *Result) {
 	if claim == nil {
 		return
 	}
-	result.warn("its claim will outlive the Application and any edit that drops it; set claimRetentionPolicy: Delete to have it deleted as before")
+	result.warn(
+		"its claim will outlive the Application and any edit that drops it; set claimRetentionPolicy: Delete to have it deleted as before")
 	modes, _, _ := unstructured.NestedStringSlice(claim, "accessModes")
-	if len(at(config, "deployment", "strategy")) == 0 && !slices.Contains(modes, "ReadWriteMany") && !slices.Contains(modes, "ReadOnlyMany") {
-		result.warn("updates will stop the old pod before they start the new, as only one node can mount the claim; set deployment.strategy to choose otherwise")
+	if len(at(config, "deployment", "strategy")) == 0 &&
+		!slices.Contains(modes, "ReadWriteMany") &&
+		!slices.Contains(modes, "ReadOnlyMany") {
+		result.warn(
+			"updates will stop the old pod before they start the new, as only one node can mount the claim; " +
+				"set deployment.strategy to choose otherwise")
 	}
 	if at(config, "deployment", "template", "spec")["initContainers"] != nil {
 		result.warn("init containers will also have the claim mounted")

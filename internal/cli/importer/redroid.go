@@ -8,7 +8,10 @@ import (
 )
 
 func convertRedroid(original *unstructured.Unstructured) (result Result, err error) {
-	convert := map[string]func(*unstructured.Unstructured, *Result){"RedroidInstance": convertDevice, "RedroidTask": convertTask}[original.GetKind()]
+	convert := map[string]func(*unstructured.Unstructured, *Result){
+		"RedroidInstance": convertDevice,
+		"RedroidTask":     convertTask,
+	}[original.GetKind()]
 	if convert == nil {
 		return result, noCounterpart(original.GetKind(), "")
 	}
@@ -26,7 +29,9 @@ func convertRedroid(original *unstructured.Unstructured) (result Result, err err
 func convertDevice(device *unstructured.Unstructured, result *Result) {
 	spec := at(device.Object, "spec")
 	dropEmpty(at(spec, "network", "proxy"))
-	result.warn(fmt.Sprintf("its Service is called %s, and no longer redroid-instance-%[1]s; only its own namespace may connect, unless allowFrom says more", device.GetName()))
+	result.warn(fmt.Sprintf(
+		"its Service is called %s, and no longer redroid-instance-%[1]s; only its own namespace may connect, unless allowFrom says more",
+		device.GetName()))
 	switch spec["gpuMode"] {
 	case nil:
 		result.warn("gpuMode now defaults to auto, which falls back to software; set gpuMode: host to insist on a GPU")
@@ -55,7 +60,9 @@ func convertTask(task *unstructured.Unstructured, result *Result) {
 	case wakes:
 		result.warn("its tools now use the device itself, and not a second Android on the same data")
 	default:
-		result.warn("its tools now use the device itself, and not a second Android on the same data; a suspended device needs wakeInstance or suspendInstance")
+		result.warn(
+			"its tools now use the device itself, and not a second Android on the same data; " +
+				"a suspended device needs wakeInstance or suspendInstance")
 	}
 	if spec["schedule"] == nil {
 		result.warn("it will run once when this is applied, even if the original's has run")
@@ -73,19 +80,24 @@ func convertTask(task *unstructured.Unstructured, result *Result) {
 
 	tools := objects(spec["integrations"])
 	for _, tool := range tools {
-		if dropEmpty(tool); tool["imagePullPolicy"] == nil {
+		dropEmpty(tool)
+		if tool["imagePullPolicy"] == nil {
 			tool["imagePullPolicy"] = "Always"
 		}
 		// The original ran adb connect before every tool.
 		if tool["command"] != nil {
 			tool["adbConnect"] = true
 		} else {
-			result.warn(fmt.Sprintf("the tool %v has no command, so it runs its image's entrypoint and must run adb connect $ADB_ADDRESS itself", tool["name"]))
+			result.warn(fmt.Sprintf(
+				"the tool %v has no command, so it runs its image's entrypoint and must run adb connect $ADB_ADDRESS itself",
+				tool["name"]))
 		}
 	}
 	if slices.ContainsFunc(append(tools, objects(spec["instances"])...), func(holder object) bool {
 		return slices.ContainsFunc(objects(holder["volumeMounts"]), func(mount object) bool { return mount["name"] == "data-diff" })
 	}) {
-		result.warn("a mount of data-diff now shows only the device's own folder, so drop the index from paths; it is writable only with suspendInstance and android: None")
+		result.warn(
+			"a mount of data-diff now shows only the device's own folder, so drop the index from paths; " +
+				"it is writable only with suspendInstance and android: None")
 	}
 }

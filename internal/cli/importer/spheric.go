@@ -13,8 +13,18 @@ import (
 
 // sphericKinds gives our kind for each of Spheric's, of today or from before its kinds were renamed.
 var sphericKinds = map[string]string{
-	"Instance": "Instance", "Machine": "Instance", "InstanceType": "InstanceType", "MachineClass": "InstanceType", "Fleet": "Fleet", "MachinePool": "Fleet",
-	"Disk": "Disk", "Volume": "Disk", "DiskType": "DiskType", "VolumeClass": "DiskType", "Network": "Network", "Subnet": "Subnet",
+	"Instance":     "Instance",
+	"Machine":      "Instance",
+	"InstanceType": "InstanceType",
+	"MachineClass": "InstanceType",
+	"Fleet":        "Fleet",
+	"MachinePool":  "Fleet",
+	"Disk":         "Disk",
+	"Volume":       "Disk",
+	"DiskType":     "DiskType",
+	"VolumeClass":  "DiskType",
+	"Network":      "Network",
+	"Subnet":       "Subnet",
 }
 
 // withoutCounterpart says what to do instead.
@@ -81,11 +91,22 @@ func (r *Result) drop(from object, path, why string, names ...string) {
 }
 
 func (r *Result) dropOthers(from object, path, why string, kept ...string) {
-	r.drop(from, path, why, slices.DeleteFunc(slices.Sorted(maps.Keys(from)), func(name string) bool { return slices.Contains(kept, name) })...)
+	r.drop(
+		from,
+		path,
+		why,
+		slices.DeleteFunc(slices.Sorted(maps.Keys(from)), func(name string) bool { return slices.Contains(kept, name) })...,
+	)
 }
 
 func convertInstance(spec object, result *Result) error {
-	rename(spec, map[string]string{"machineClassRef": "instanceTypeRef", "machinePoolRef": "fleetRef", "machinePoolSelector": "fleetSelector", "volumes": "disks", "imagePullSecretRef": "imagePullSecret"})
+	rename(spec, map[string]string{
+		"machineClassRef":     "instanceTypeRef",
+		"machinePoolRef":      "fleetRef",
+		"machinePoolSelector": "fleetSelector",
+		"volumes":             "disks",
+		"imagePullSecretRef":  "imagePullSecret",
+	})
 	result.drop(spec, "spec", "guests boot with a BIOS", "efiVars")
 	for _, disk := range objects(spec["disks"]) {
 		dropEmpty(disk)
@@ -96,7 +117,8 @@ func convertInstance(spec object, result *Result) error {
 		convertDisk(at(disk, "ephemeral", "diskTemplate", "spec"), path+".ephemeral.diskTemplate.spec", result)
 	}
 	if spec["image"] != nil && spec["disks"] != nil {
-		result.warn("image now makes a root disk of its own, and the listed disks come besides it; to boot from the first of them, remove image")
+		result.warn(
+			"image now makes a root disk of its own, and the listed disks come besides it; to boot from the first of them, remove image")
 	}
 	if spec["ignitionRef"] != nil {
 		result.warn("Ignition reads JSON alone, so its Secret must hold that")
@@ -119,7 +141,8 @@ func convertInstance(spec object, result *Result) error {
 func convertDisk(spec object, path string, result *Result) {
 	rename(spec, map[string]string{"volumeClassRef": "typeRef"})
 	result.drop(spec, path, "the Instance that lists a Disk claims it", "instanceRef", "claimRef", "unclaimable")
-	result.drop(spec, path, "a Disk goes where its first Instance does, or to fleetRef", "volumePoolRef", "volumePoolSelector", "tolerations")
+	result.drop(spec, path, "a Disk goes where its first Instance does, or to fleetRef",
+		"volumePoolRef", "volumePoolSelector", "tolerations")
 	result.drop(spec, path, "a Disk starts empty; fill it with dormouse disk import", "image", "imagePullSecretRef")
 	result.drop(spec, path, "Disks are not encrypted; encrypt the host's drive", "encryption")
 	result.dropOthers(at(spec, "resources"), path+".resources", "a disk is as fast as its host's", "storage")
@@ -129,7 +152,9 @@ func convertDisk(spec object, path string, result *Result) {
 func convertQuota(quota *unstructured.Unstructured) (result Result) {
 	rebrand(quota, &result)
 	quota.SetAPIVersion("v1")
-	cpu, memory, storage := string(v1alpha1.QuotaCPU), string(v1alpha1.QuotaMemory), string(v1alpha1.QuotaStorage)
+	cpu := string(v1alpha1.QuotaCPU)
+	memory := string(v1alpha1.QuotaMemory)
+	storage := string(v1alpha1.QuotaStorage)
 	hard := at(quota.Object, "spec", "hard")
 	rename(hard, map[string]string{"requests.cpu": cpu, "requests.memory": memory, "requests.storage": storage})
 	result.dropOthers(hard, "spec.hard", "only CPUs, memory and storage are capped", cpu, memory, storage)

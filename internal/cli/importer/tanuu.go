@@ -50,7 +50,8 @@ func convertTanuu(original *unstructured.Unstructured) (result Result, err error
 		result.warn("it has no k8sVersion, and gets " + earlyVersion + "; set the one that you want before you apply it")
 	}
 	if spec["cloudProvider"] == nil {
-		return result, errors.New("it has no spec.cloudProvider; add the one that your Crossplane compositions are labelled with, such as google")
+		return result, errors.New(
+			"it has no spec.cloudProvider; add the one that your Crossplane compositions are labelled with, such as google")
 	}
 	if spec["ctrlMachineType"] != nil || spec["workerMachineType"] != nil || spec["gpuMachineType"] != nil {
 		result.warn("its machine types now take effect")

@@ -29,7 +29,8 @@ func Join(documents []*manifest.Document) (joined []*manifest.Document) {
 			joined = append(joined, document)
 			continue
 		}
-		scope, name := "namespace "+document.GetNamespace(), tinyName(strings.TrimSuffix(filepath.Base(cmp.Or(document.File, "imported")), filepath.Ext(document.File)))
+		scope := "namespace " + document.GetNamespace()
+		name := tinyName(strings.TrimSuffix(filepath.Base(cmp.Or(document.File, "imported")), filepath.Ext(document.File)))
 		switch document.GetKind() {
 		case manifest.TinyProjectFile:
 			document.SetName(name)
@@ -47,7 +48,8 @@ func Join(documents []*manifest.Document) (joined []*manifest.Document) {
 			graph.SetGroupVersionKind(document.GroupVersionKind().GroupVersion().WithKind(tinyGraphKind))
 			graph.SetName(name)
 			graph.SetNamespace(document.GetNamespace())
-			graphs[scope], joined = graph, append(joined, graph)
+			graphs[scope] = graph
+			joined = append(joined, graph)
 		}
 		elements, _ := graphs[scope].Object["elements"].([]any)
 		graphs[scope].Object["elements"] = append(elements, document.Object)
@@ -60,13 +62,19 @@ func convertTiny(original *unstructured.Unstructured) (result Result, err error)
 	case kind == tinyGraphKind || kind == manifest.TinyProjectFile:
 		return convertTinyGraph(original)
 	case kind == "TinyProject":
-		result.add("FlowProject", original.GetNamespace(), original.GetName(), object{"description": text(at(original.Object, "spec"), "description")})
+		result.add(
+			"FlowProject",
+			original.GetNamespace(),
+			original.GetName(),
+			object{"description": text(at(original.Object, "spec"), "description")},
+		)
 	case kind == "TinyTracker" && project != "":
 		result.add("FlowTracker", original.GetNamespace(), original.GetName(), object{"project": project})
 	case kind == "TinyTracker":
 		result.warn("it names no project, so it is dropped")
 	case kind == "TinySignal":
-		result.warn("it is dropped, as it would fire again; servers and tickers now start by themselves, and dormouse flow send starts a run")
+		result.warn(
+			"it is dropped, as it would fire again; servers and tickers now start by themselves, and dormouse flow send starts a run")
 	case kind == "TinyModule":
 		result.warn("it is dropped; the standard module starts by itself, and one of your own must be built with Dormouse's SDK")
 	case slices.Contains([]string{"TinyWidgetPage", "TinyScenario", "TinyComponent"}, kind):
@@ -144,14 +152,25 @@ func decodeConfiguration(given any) (decoded any, err error) {
 }
 
 func (g *tinyGraph) readNode(original *unstructured.Unstructured) error {
-	spec, labels := at(original.Object, "spec"), original.GetLabels()
+	spec := at(original.Object, "spec")
+	labels := original.GetLabels()
 	prefix, _, _ := strings.Cut(original.GetName(), ".")
-	node := &tinyNode{id: original.GetName(), flow: cmp.Or(labels[tinyLabels+"flow-name"], prefix), module: text(spec, "module"), component: text(spec, "component")}
+	node := &tinyNode{
+		id:        original.GetName(),
+		flow:      cmp.Or(labels[tinyLabels+"flow-name"], prefix),
+		module:    text(spec, "module"),
+		component: text(spec, "component"),
+	}
 	flow := g.flow(node.flow)
-	flow.project, flow.durable = cmp.Or(flow.project, labels[tinyLabels+"project-name"]), flow.durable || labels[tinyLabels+"execution-mode"] == "durable"
+	flow.project = cmp.Or(flow.project, labels[tinyLabels+"project-name"])
+	flow.durable = flow.durable || labels[tinyLabels+"execution-mode"] == "durable"
 	g.nodes = append(g.nodes, node)
 	for _, edge := range objects(spec["edges"]) {
-		g.edges = append(g.edges, &tinyEdge{from: node.id + ":" + text(edge, "port"), to: text(edge, "to"), retryPolicy: at(edge, "retryPolicy")})
+		g.edges = append(g.edges, &tinyEdge{
+			from:        node.id + ":" + text(edge, "port"),
+			to:          text(edge, "to"),
+			retryPolicy: at(edge, "retryPolicy"),
+		})
 	}
 	// The first entry for a sender is the one that counts.
 	for _, port := range slices.Backward(objects(spec["ports"])) {
@@ -168,15 +187,22 @@ func (g *tinyGraph) readNode(original *unstructured.Unstructured) error {
 }
 
 func (g *tinyGraph) readElement(element object, fileName string) (err error) {
-	original, data := &unstructured.Unstructured{Object: element}, at(element, "data")
+	original := &unstructured.Unstructured{Object: element}
+	data := at(element, "data")
 	switch cmp.Or(text(element, "type"), original.GetKind()) {
 	case "TinyNode":
 		return g.readNode(original)
 	case "TinyFlow":
 		flow := g.flow(original.GetName())
-		flow.project, flow.description = cmp.Or(original.GetLabels()[tinyLabels+"project-name"], flow.project), original.GetAnnotations()[tinyLabels+"flow-description"]
+		flow.project = cmp.Or(original.GetLabels()[tinyLabels+"project-name"], flow.project)
+		flow.description = original.GetAnnotations()[tinyLabels+"flow-description"]
 	case "tinyNode":
-		node := &tinyNode{id: text(element, "id"), flow: cmp.Or(text(element, "flow"), fileName), module: text(data, "module"), component: text(data, "component")}
+		node := &tinyNode{
+			id:        text(element, "id"),
+			flow:      cmp.Or(text(element, "flow"), fileName),
+			module:    text(data, "module"),
+			component: text(data, "component"),
+		}
 		g.flow(node.flow)
 		for _, handle := range objects(data["handles"]) {
 			if text(handle, "id") == "_settings" {
@@ -191,7 +217,9 @@ func (g *tinyGraph) readElement(element object, fileName string) (err error) {
 		}
 	case "tinyEdge":
 		edge := &tinyEdge{
-			from: text(element, "source") + ":" + text(element, "sourceHandle"), to: text(element, "target") + ":" + text(element, "targetHandle"), retryPolicy: at(data, "retryPolicy"),
+			from:        text(element, "source") + ":" + text(element, "sourceHandle"),
+			to:          text(element, "target") + ":" + text(element, "targetHandle"),
+			retryPolicy: at(data, "retryPolicy"),
 		}
 		edge.configuration, err = decodeConfiguration(data["configuration"])
 		g.edges = append(g.edges, edge)

@@ -18,7 +18,12 @@ import (
 )
 
 // laterNames are what the original came to call its first components.
-var laterNames = map[string]string{"transform": "modify", "array_split": "split", "http_request": "http_client", "http_auth_parse": "auth_header_parser"}
+var laterNames = map[string]string{
+	"transform":       "modify",
+	"array_split":     "split",
+	"http_request":    "http_client",
+	"http_auth_parse": "auth_header_parser",
+}
 
 var (
 	notInNames  = regexp.MustCompile(`[^a-z0-9]+`)
@@ -33,7 +38,8 @@ type portSchemas map[string]*schema.Schema
 func tinyName(original string) string {
 	const longest = 36
 	name := strings.Trim(notInNames.ReplaceAllString(strings.ToLower(original), "-"), "-")
-	if name = strings.Trim(name[max(0, len(name)-longest):], "-"); name == "" || name[0] <= '9' {
+	name = strings.Trim(name[max(0, len(name)-longest):], "-")
+	if name == "" || name[0] <= '9' {
 		name = strings.TrimSuffix("n-"+name, "-")
 	}
 	return name
@@ -62,7 +68,8 @@ func (g *tinyGraph) write(namespace string, result *Result) error {
 		from, _ := g.end(edge.from)
 		to, _ := g.end(edge.to)
 		if from == nil || to == nil {
-			return fmt.Errorf("the edge from %s to %s has an end that is not in the input; add that node, or remove the edge", edge.from, edge.to)
+			return fmt.Errorf("the edge from %s to %s has an end that is not in the input; add that node, or remove the edge",
+				edge.from, edge.to)
 		}
 		if edge.configuration == nil {
 			edge.configuration = g.templates[edge.from+" "+edge.to]
@@ -87,7 +94,8 @@ func (g *tinyGraph) write(namespace string, result *Result) error {
 
 func (g *tinyGraph) spec(flow string, result *Result) object {
 	var nodes, edges, secrets []any
-	taken, drawn := map[string]bool{}, map[string]bool{}
+	taken := map[string]bool{}
+	drawn := map[string]bool{}
 	for _, node := range g.nodes {
 		if node.flow == flow {
 			node.name = uniqueName(node.id[strings.LastIndexByte(node.id, '.')+1:], taken)
@@ -97,7 +105,8 @@ func (g *tinyGraph) spec(flow string, result *Result) object {
 	}
 	for _, edge := range g.edges {
 		if from, _ := g.end(edge.from); from.flow == flow && !drawn[edge.from+" "+edge.to] {
-			if drawn[edge.from+" "+edge.to] = true; g.keeps(edge, result) {
+			drawn[edge.from+" "+edge.to] = true
+			if g.keeps(edge, result) {
 				edges = append(edges, g.convertEdge(edge, result))
 			}
 		}
@@ -108,7 +117,13 @@ func (g *tinyGraph) spec(flow string, result *Result) object {
 			secrets = append(secrets, reference[1])
 		}
 	}
-	spec := object{"project": g.flows[flow].project, "description": g.flows[flow].description, "nodes": nodes, "edges": edges, "secrets": secrets}
+	spec := object{
+		"project":     g.flows[flow].project,
+		"description": g.flows[flow].description,
+		"nodes":       nodes,
+		"edges":       edges,
+		"secrets":     secrets,
+	}
 	if g.flows[flow].durable {
 		spec["durable"] = true
 	}
@@ -117,7 +132,8 @@ func (g *tinyGraph) spec(flow string, result *Result) object {
 
 func (n *tinyNode) convert(result *Result) object {
 	warn := func(message string) { result.warn("node " + n.name + ": " + message) }
-	name, catalog := cmp.Or(laterNames[n.component], n.component), standard.Catalog().Components
+	name := cmp.Or(laterNames[n.component], n.component)
+	catalog := standard.Catalog().Components
 	converted := object{"name": n.name, "component": name}
 	if len(n.settings) > 0 {
 		converted["settings"] = n.settings
@@ -125,7 +141,8 @@ func (n *tinyNode) convert(result *Result) object {
 	at := slices.IndexFunc(catalog, func(d component.Definition) bool { return d.Name() == name })
 	if at < 0 {
 		converted["module"] = tinyName(n.module)
-		warn(fmt.Sprintf("the standard module has no %s; replace it, or write it with the SDK as the FlowModule %s", name, converted["module"]))
+		warn(fmt.Sprintf("the standard module has no %s; replace it, or write it with the SDK as the FlowModule %s",
+			name, converted["module"]))
 		return converted
 	}
 	if script, ok := n.settings["script"].(object); ok {
@@ -133,7 +150,8 @@ func (n *tinyNode) convert(result *Result) object {
 	}
 	maps.DeleteFunc(n.settings, func(key string, _ any) bool { return portSwitch.MatchString(key) })
 	_, settings, _ := component.Describe(catalog[at])
-	if fit(n.settings, settings, func(key string) { warn("the setting " + key + " is dropped") }); len(n.settings) == 0 {
+	fit(n.settings, settings, func(key string) { warn("the setting " + key + " is dropped") })
+	if len(n.settings) == 0 {
 		delete(converted, "settings")
 	}
 	written, _ := json.Marshal(n.settings)
@@ -160,7 +178,8 @@ func fit(fields object, to *schema.Schema, dropped func(key string)) {
 		return
 	}
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		field, unset := to.Properties[key], fields[key] == nil || fields[key] == "" || fields[key] == int64(0)
+		field := to.Properties[key]
+		unset := fields[key] == nil || fields[key] == "" || fields[key] == int64(0)
 		switch inner, _ := fields[key].(object); {
 		case field == nil && !unset:
 			dropped(key)
@@ -179,8 +198,12 @@ func fit(fields object, to *schema.Schema, dropped func(key string)) {
 func (g *tinyGraph) keeps(edge *tinyEdge, result *Result) bool {
 	from, output := g.end(edge.from)
 	to, input := g.end(edge.to)
-	if to.component == "http_server" && input != component.ResponsePort || from.component == "http_server" && output == "status" || input == "_settings" {
-		result.warn(fmt.Sprintf("the edge %s:%s -> %s:%s is dropped; a node now takes its settings from the flow, and a server its host from expose.ingress", from.name, output, to.name, input))
+	if to.component == "http_server" && input != component.ResponsePort ||
+		from.component == "http_server" && output == "status" ||
+		input == "_settings" {
+		result.warn(fmt.Sprintf(
+			"the edge %s:%s -> %s:%s is dropped; a node now takes its settings from the flow, and a server its host from expose.ingress",
+			from.name, output, to.name, input))
 		return false
 	}
 	return true
@@ -222,7 +245,8 @@ func (g *tinyGraph) unwrap(node *tinyNode, result *Result) {
 		if from, port := g.end(edge.from); from == node && port != component.ErrorPort {
 			leaving = append(leaving, edge)
 			rewriteRoots(edge.configuration, func(root string) string {
-				wrapped, bare = wrapped || root != "$", bare || root == "$"
+				wrapped = wrapped || root != "$"
+				bare = bare || root == "$"
 				return root
 			})
 		}
@@ -240,7 +264,9 @@ func (g *tinyGraph) unwrap(node *tinyNode, result *Result) {
 func rewriteRoots(template any, replace func(string) string) any {
 	switch template := template.(type) {
 	case string:
-		return expressions.ReplaceAllStringFunc(template, func(expression string) string { return readsRoot.ReplaceAllStringFunc(expression, replace) })
+		return expressions.ReplaceAllStringFunc(template, func(expression string) string {
+			return readsRoot.ReplaceAllStringFunc(expression, replace)
+		})
 	case object:
 		for key, field := range template {
 			template[key] = rewriteRoots(field, replace)

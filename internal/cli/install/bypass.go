@@ -63,7 +63,10 @@ func dependents(ctx context.Context, api client.Reader) error {
 	if err := api.List(ctx, &apps); err != nil {
 		return err
 	}
-	if at := slices.IndexFunc(apps.Items, func(a v1alpha1.Application) bool { return slices.Contains(a.Finalizers, application.ScaleFinalizer) }); at >= 0 {
+	at := slices.IndexFunc(apps.Items, func(a v1alpha1.Application) bool {
+		return slices.Contains(a.Finalizers, application.ScaleFinalizer)
+	})
+	if at >= 0 {
 		return fmt.Errorf("the Application %s/%s still has its finalizer", apps.Items[at].Namespace, apps.Items[at].Name)
 	}
 	var clusters v1alpha1.DevenvList

@@ -84,14 +84,23 @@ func (r Release) Apply(ctx context.Context, values Values) error {
 	}
 	if exists {
 		upgrade := action.NewUpgrade(config)
-		upgrade.Namespace, upgrade.Timeout, upgrade.WaitStrategy = r.Namespace, r.Timeout, kube.HookOnlyStrategy
-		upgrade.ResetThenReuseValues, upgrade.ForceConflicts, upgrade.DisableOpenAPIValidation, upgrade.MaxHistory = true, true, true, 10
+		upgrade.Namespace = r.Namespace
+		upgrade.Timeout = r.Timeout
+		upgrade.WaitStrategy = kube.HookOnlyStrategy
+		upgrade.ResetThenReuseValues = true
+		upgrade.ForceConflicts = true
+		upgrade.DisableOpenAPIValidation = true
+		upgrade.MaxHistory = 10
 		_, err = upgrade.RunWithContext(ctx, ReleaseName, content, values)
 		return err
 	}
 	install := action.NewInstall(config)
-	install.Namespace, install.Timeout, install.WaitStrategy = r.Namespace, r.Timeout, kube.HookOnlyStrategy
-	install.ReleaseName, install.CreateNamespace, install.DisableOpenAPIValidation = ReleaseName, true, true
+	install.Namespace = r.Namespace
+	install.Timeout = r.Timeout
+	install.WaitStrategy = kube.HookOnlyStrategy
+	install.ReleaseName = ReleaseName
+	install.CreateNamespace = true
+	install.DisableOpenAPIValidation = true
 	_, err = install.RunWithContext(ctx, content, values)
 	return err
 }
@@ -109,7 +118,10 @@ func (r Release) Uninstall(ctx context.Context, force bool) error {
 	}
 	skipHooks := force || r.hooksAreFutile(ctx)
 	uninstall := action.NewUninstall(config)
-	uninstall.Timeout, uninstall.WaitStrategy, uninstall.DisableHooks, uninstall.DeletionPropagation = r.Timeout, kube.HookOnlyStrategy, skipHooks, "background"
+	uninstall.Timeout = r.Timeout
+	uninstall.WaitStrategy = kube.HookOnlyStrategy
+	uninstall.DisableHooks = skipHooks
+	uninstall.DeletionPropagation = "background"
 	if _, err := uninstall.Run(ReleaseName); err != nil {
 		return err
 	}

@@ -107,7 +107,9 @@ func TestEveryCRDHasARow(t *testing.T) {
 	}
 	expectKinds(t, "CRDs", resources, func(kinds.Kind) bool { return true })
 	for _, kind := range kinds.All {
-		if got, want := fmt.Sprintf("%T", kind.List), fmt.Sprintf("%TList", kind.Object); got != want {
+		got := fmt.Sprintf("%T", kind.List)
+		want := fmt.Sprintf("%TList", kind.Object)
+		if got != want {
 			t.Errorf("the list of %s is a %s", kind.Name(), got)
 		}
 	}
@@ -131,9 +133,14 @@ func TestTheRolesFollowTheTableForEachFamily(t *testing.T) {
 			expectKinds(t, "what editors may connect to", granted(edit, "create", "/connect"), func(kind kinds.Kind) bool {
 				return inFamily(kind) && kind.Backend != nil
 			})
-			expectKinds(t, "what wakers may wake", granted(objects["ClusterRole/dormouse-waker"], "patch", "/status"), func(kind kinds.Kind) bool {
-				return inFamily(kind) && kind.Sleeps()
-			})
+			expectKinds(
+				t,
+				"what wakers may wake",
+				granted(objects["ClusterRole/dormouse-waker"], "patch", "/status"),
+				func(kind kinds.Kind) bool {
+					return inFamily(kind) && kind.Sleeps()
+				},
+			)
 
 			controller := objects["ClusterRole/dormouse-controller"]
 			controller.Rules = append(controller.Rules, objects["Role/dormouse-controller"].Rules...)

@@ -80,7 +80,10 @@ func (r Release) removeHooks(ctx context.Context) (err error) {
 		&rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: finalizersHook}},
 		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: finalizersHook}},
 	} {
-		err = errors.Join(err, client.IgnoreNotFound(r.API.Delete(ctx, leftover, client.PropagationPolicy(metav1.DeletePropagationBackground))))
+		err = errors.Join(
+			err,
+			client.IgnoreNotFound(r.API.Delete(ctx, leftover, client.PropagationPolicy(metav1.DeletePropagationBackground))),
+		)
 	}
 	return err
 }

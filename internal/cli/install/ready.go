@@ -18,11 +18,13 @@ import (
 // It fails if a pod cannot start, which Helm's own wait would only report as a timeout.
 func Pending(ctx context.Context, api client.Reader, namespace string) (string, error) {
 	var deployments appsv1.DeploymentList
-	if err := api.List(ctx, &deployments, client.InNamespace(namespace), client.MatchingLabels{"app.kubernetes.io/name": "dormouse"}); err != nil {
+	err := api.List(ctx, &deployments, client.InNamespace(namespace), client.MatchingLabels{"app.kubernetes.io/name": "dormouse"})
+	if err != nil {
 		return "", err
 	}
 	var daemons appsv1.DaemonSetList
-	if err := api.List(ctx, &daemons, client.InNamespace(namespace), client.MatchingLabels{"app.kubernetes.io/name": "dormouse"}); err != nil {
+	err = api.List(ctx, &daemons, client.InNamespace(namespace), client.MatchingLabels{"app.kubernetes.io/name": "dormouse"})
+	if err != nil {
 		return "", err
 	}
 	for _, deployment := range deployments.Items {
@@ -41,9 +43,16 @@ func Pending(ctx context.Context, api client.Reader, namespace string) (string, 
 }
 
 // explainWait does not fail before there are new pods, since the newest until then are those that this upgrade may be mending.
-func explainWait(ctx context.Context, api client.Reader, workload client.Object, selector *metav1.LabelSelector, hasNewPods bool) (string, error) {
+func explainWait(
+	ctx context.Context,
+	api client.Reader,
+	workload client.Object,
+	selector *metav1.LabelSelector,
+	hasNewPods bool,
+) (string, error) {
 	var list corev1.PodList
-	if err := api.List(ctx, &list, client.InNamespace(workload.GetNamespace()), client.MatchingLabels(selector.MatchLabels)); err != nil {
+	err := api.List(ctx, &list, client.InNamespace(workload.GetNamespace()), client.MatchingLabels(selector.MatchLabels))
+	if err != nil {
 		return "", err
 	}
 	switch problem := pods.Diagnose(list.Items, time.Now(), time.Hour).Problem; {

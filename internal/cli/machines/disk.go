@@ -44,7 +44,10 @@ func openDisk(ctx context.Context, s *command.Session, c *command.Cluster, name 
 		if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: name}, &disk); err != nil {
 			return "", err
 		}
-		ready := cmp.Or(meta.FindStatusCondition(disk.Status.Conditions, v1alpha1.ConditionReady), &metav1.Condition{Message: command.NotSeen})
+		ready := cmp.Or(
+			meta.FindStatusCondition(disk.Status.Conditions, v1alpha1.ConditionReady),
+			&metav1.Condition{Message: command.NotSeen},
+		)
 		if ready.Status != metav1.ConditionTrue || disk.Status.ObservedGeneration != disk.Generation {
 			return "disk/" + name + ": " + ready.Message, nil
 		}
@@ -82,7 +85,7 @@ func diskExportCommand(s *command.Session) *cobra.Command {
 		if info, err := os.Stat(args[1]); err == nil && !info.Mode().IsRegular() {
 			return fmt.Errorf("%s is no ordinary file; name one, or - for standard output", args[1])
 		}
-		if err := files.Replace(args[1], 0o600, func(file *os.File) error {
+		err = files.Replace(args[1], 0o600, func(file *os.File) error {
 			if strings.HasSuffix(args[1], ".gz") {
 				_, err := io.Copy(file, packed)
 				return err
@@ -92,7 +95,8 @@ func diskExportCommand(s *command.Session) *cobra.Command {
 				_, err = files.CopySparse(file, raw, math.MaxInt64)
 			}
 			return err
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 		fmt.Fprintf(s.Out, "disk/%s exported to %s\n", args[0], args[1])
@@ -101,7 +105,11 @@ func diskExportCommand(s *command.Session) *cobra.Command {
 }
 
 func diskImportCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "import NAME FILE", Short: "Fill a Disk from a raw file, gzipped or not, or from -; it is created if need be", Example: "  dormouse disk import data data.img"}
+	cmd := &cobra.Command{
+		Use:     "import NAME FILE",
+		Short:   "Fill a Disk from a raw file, gzipped or not, or from -; it is created if need be",
+		Example: "  dormouse disk import data data.img",
+	}
 	var size resource.QuantityValue
 	cmd.Flags().Var(&size, "size", "the size of a new Disk; 0 is that of the raw file")
 	fleet := cmd.Flags().String("fleet", "", "the Fleet of a new Disk")
@@ -115,15 +123,20 @@ func diskImportCommand(s *command.Session) *cobra.Command {
 			}
 			defer file.Close()
 			if info, err := file.Stat(); err == nil {
-				source, length = file, info.Size()
+				source = file
+				length = info.Size()
 			}
 		}
 		raw, wasPacked, err := rawDisk(source)
 		if err != nil {
 			return fmt.Errorf("%s: %w", args[1], err)
 		}
-		disk := &v1alpha1.Disk{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: args[0]}, Spec: v1alpha1.DiskSpec{Immediate: true}}
-		if disk.Spec.Resources.Storage = size.Quantity; size.IsZero() && !wasPacked {
+		disk := &v1alpha1.Disk{
+			ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: args[0]},
+			Spec:       v1alpha1.DiskSpec{Immediate: true},
+		}
+		disk.Spec.Resources.Storage = size.Quantity
+		if size.IsZero() && !wasPacked {
 			disk.Spec.Resources.Storage = *resource.NewQuantity((length+mebibyte-1)/mebibyte*mebibyte, resource.BinarySI)
 		}
 		if *fleet != "" {
@@ -153,7 +166,8 @@ func rawDisk(source io.Reader) (raw *bufio.Reader, wasPacked bool, err error) {
 		if err != nil {
 			return nil, true, err
 		}
-		raw, wasPacked = bufio.NewReader(unpacked), true
+		raw = bufio.NewReader(unpacked)
+		wasPacked = true
 	}
 	start, err := raw.Peek(8)
 	if len(start) == 0 && errors.Is(err, io.EOF) {
@@ -188,7 +202,8 @@ func placeDisk(ctx context.Context, c *command.Cluster, wanted *v1alpha1.Disk, o
 
 // upload listens while it sends, since the host may refuse at any point. An empty answer says that the data is stored.
 func upload(to *tunnel.Stream, raw io.Reader) error {
-	sent, answered := make(chan error, 1), make(chan error, 1)
+	sent := make(chan error, 1)
+	answered := make(chan error, 1)
 	go func() { sent <- to.WritePacked(raw) }()
 	go func() {
 		refusal, err := io.ReadAll(io.LimitReader(to, 4096))

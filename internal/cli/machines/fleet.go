@@ -42,7 +42,11 @@ func FleetCommand(s *command.Session) *cobra.Command {
 }
 
 func editFleet(ctx context.Context, c *command.Cluster, name, spec string) error {
-	return c.Patch(ctx, &v1alpha1.Fleet{ObjectMeta: metav1.ObjectMeta{Name: name}}, client.RawPatch(types.MergePatchType, []byte(`{"spec":`+spec+`}`)))
+	return c.Patch(
+		ctx,
+		&v1alpha1.Fleet{ObjectMeta: metav1.ObjectMeta{Name: name}},
+		client.RawPatch(types.MergePatchType, []byte(`{"spec":`+spec+`}`)),
+	)
 }
 
 func drainCommand(s *command.Session) *cobra.Command {
@@ -64,19 +68,25 @@ func drainCommand(s *command.Session) *cobra.Command {
 func undrained(ctx context.Context, c *command.Cluster, name string) (string, error) {
 	var fleet v1alpha1.Fleet
 	var instances v1alpha1.InstanceList
-	if err := errors.Join(c.Get(ctx, client.ObjectKey{Name: name}, &fleet), c.List(ctx, &instances, client.MatchingFields{"status.fleet": name})); err != nil {
+	err := errors.Join(
+		c.Get(ctx, client.ObjectKey{Name: name}, &fleet),
+		c.List(ctx, &instances, client.MatchingFields{"status.fleet": name}),
+	)
+	if err != nil {
 		return "", err
 	}
 	if fleet.Status.State == v1alpha1.FleetDrained && fleet.Status.ObservedGeneration == fleet.Generation {
 		return "", nil
 	}
-	if ready := meta.FindStatusCondition(fleet.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status != metav1.ConditionTrue {
+	ready := meta.FindStatusCondition(fleet.Status.Conditions, v1alpha1.ConditionReady)
+	if ready != nil && ready.Status != metav1.ConditionTrue {
 		return ready.Message, nil
 	}
 	var running []string
 	for _, instance := range instances.Items {
 		if host := instance.Status.Host; host != nil && host.State != v1alpha1.HostHibernated && host.State != v1alpha1.HostStopped {
-			if running = append(running, instance.Namespace+"/"+instance.Name); host.Problem != nil {
+			running = append(running, instance.Namespace+"/"+instance.Name)
+			if host.Problem != nil {
 				running[len(running)-1] += " (" + host.Problem.Message + ")"
 			}
 		}
@@ -88,7 +98,8 @@ func undrained(ctx context.Context, c *command.Cluster, name string) (string, er
 func joinCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "join NAME", Short: "Print a kubeconfig for the agent of a host that is no node",
-		Long:    "Print a kubeconfig for the agent of a host that is no node. It can change only that Fleet and its machines.\n\nTo revoke it, delete the service account fleet-NAME in Dormouse's namespace.",
+		Long: "Print a kubeconfig for the agent of a host that is no node. It can change only that Fleet and its machines.\n\n" +
+			"To revoke it, delete the service account fleet-NAME in Dormouse's namespace.",
 		Example: "  dormouse fleet join rack-1 > agent.kubeconfig",
 	}
 	return s.WithCluster(cmd, 1, func(ctx context.Context, c *command.Cluster, args []string) error {
@@ -100,14 +111,17 @@ func joinCommand(s *command.Session) *cobra.Command {
 		token := &corev1.Secret{ObjectMeta: named, Type: corev1.SecretTypeServiceAccountToken}
 		token.Annotations = map[string]string{corev1.ServiceAccountNameKey: named.Name}
 		for _, object := range []client.Object{&corev1.ServiceAccount{ObjectMeta: named}, token, &rbacv1.ClusterRoleBinding{
-			ObjectMeta: metav1.ObjectMeta{Name: "dormouse-" + named.Name}, RoleRef: role, Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: named.Namespace, Name: named.Name}},
+			ObjectMeta: metav1.ObjectMeta{Name: "dormouse-" + named.Name},
+			RoleRef:    role,
+			Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: named.Namespace, Name: named.Name}},
 		}} {
 			if err := c.Create(ctx, object); client.IgnoreAlreadyExists(err) != nil {
 				return err
 			}
 		}
 		if err := s.Await(ctx, time.Minute, func(ctx context.Context) (string, error) {
-			if err := c.Get(ctx, client.ObjectKeyFromObject(token), token); err != nil || len(token.Data[corev1.ServiceAccountTokenKey]) > 0 {
+			err := c.Get(ctx, client.ObjectKeyFromObject(token), token)
+			if err != nil || len(token.Data[corev1.ServiceAccountTokenKey]) > 0 {
 				return "", err
 			}
 			return "waiting for Kubernetes to issue the token", nil
@@ -119,9 +133,12 @@ func joinCommand(s *command.Session) *cobra.Command {
 			return err
 		}
 		text, err := clientcmd.Write(clientcmdapi.Config{
-			Clusters:  map[string]*clientcmdapi.Cluster{"dormouse": {Server: server.Host, TLSServerName: server.ServerName, CertificateAuthorityData: server.CAData}},
-			AuthInfos: map[string]*clientcmdapi.AuthInfo{named.Name: {Token: string(token.Data[corev1.ServiceAccountTokenKey])}},
-			Contexts:  map[string]*clientcmdapi.Context{"dormouse": {Cluster: "dormouse", AuthInfo: named.Name}}, CurrentContext: "dormouse",
+			Clusters: map[string]*clientcmdapi.Cluster{
+				"dormouse": {Server: server.Host, TLSServerName: server.ServerName, CertificateAuthorityData: server.CAData},
+			},
+			AuthInfos:      map[string]*clientcmdapi.AuthInfo{named.Name: {Token: string(token.Data[corev1.ServiceAccountTokenKey])}},
+			Contexts:       map[string]*clientcmdapi.Context{"dormouse": {Cluster: "dormouse", AuthInfo: named.Name}},
+			CurrentContext: "dormouse",
 		})
 		_, _ = s.Out.Write(text)
 		return err

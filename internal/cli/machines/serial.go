@@ -22,8 +22,18 @@ import (
 const escapeKey = 0x1d
 
 // PrintSerial prints what a guest has written to its serial line, which is kept while it sleeps.
-func PrintSerial(ctx context.Context, s *command.Session, c *command.Cluster, instance *v1alpha1.Instance, options corev1.PodLogOptions) error {
-	if options.Previous || options.Timestamps || options.Container != "" || options.SinceSeconds != nil || options.Follow && options.TailLines != nil {
+func PrintSerial(
+	ctx context.Context,
+	s *command.Session,
+	c *command.Cluster,
+	instance *v1alpha1.Instance,
+	options corev1.PodLogOptions,
+) error {
+	if options.Previous ||
+		options.Timestamps ||
+		options.Container != "" ||
+		options.SinceSeconds != nil ||
+		options.Follow && options.TailLines != nil {
 		return fmt.Errorf("%s has one serial log, with no times; it takes either --follow or --tail", power.NameOf(instance))
 	}
 	log, err := c.OpenSerial(ctx, instance, v1alpha1.AccessLog, map[bool]string{true: "follow"}[options.Follow])

@@ -45,13 +45,24 @@ func sshCommand(s *command.Session) *cobra.Command {
 	})
 }
 
-func RunSSH(ctx context.Context, s *command.Session, c *command.Cluster, instance *v1alpha1.Instance, port int32, ssh *exec.Cmd, args ...string) error {
+func RunSSH(
+	ctx context.Context,
+	s *command.Session,
+	c *command.Cluster,
+	instance *v1alpha1.Instance,
+	port int32,
+	ssh *exec.Cmd,
+	args ...string,
+) error {
 	return command.WithLocalPort(ctx, c, instance, port, func(address string) error {
 		host, local, _ := net.SplitHostPort(address)
 		// The local port is new each time, and a new Instance of the same name has a new key.
 		alias := fmt.Sprintf("HostKeyAlias=%s.%s.%.8s.dormouse", instance.Name, instance.Namespace, instance.Status.ID)
 		ssh.Args = append(append(ssh.Args, "-o", alias, "-p", local, host), args...)
-		ssh.Stdin, ssh.Stdout, ssh.Stderr, ssh.WaitDelay = s.In, s.Out, s.Err, time.Second
+		ssh.Stdin = s.In
+		ssh.Stdout = s.Out
+		ssh.Stderr = s.Err
+		ssh.WaitDelay = time.Second
 		return ssh.Run()
 	})
 }
@@ -65,7 +76,14 @@ func restartCommand(s *command.Session) *cobra.Command {
 			return err
 		}
 		token := time.Now().UTC().Format(time.RFC3339Nano)
-		if err := c.Patch(ctx, instance, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, v1alpha1.AnnotationRestart, token))); err != nil {
+		if err := c.Patch(
+			ctx,
+			instance,
+			client.RawPatch(
+				types.MergePatchType,
+				fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, v1alpha1.AnnotationRestart, token),
+			),
+		); err != nil {
 			return err
 		}
 		if !*waits {

@@ -46,13 +46,17 @@ func AdoptCommand(s *command.Session) *cobra.Command {
 	}
 	output := command.FormatFlag(cmd)
 	cmd.Flags().StringVar(&choice.after, "after", "15m", "sleep when unused for this long")
-	cmd.Flags().StringVar(&choice.name, "name", "", "name of the Application and its address (default NAME, or NAME-wake if a Service has that)")
+	cmd.Flags().StringVar(&choice.name, "name", "",
+		"name of the Application and its address (default NAME, or NAME-wake if a Service has that)")
 	cmd.Flags().Int32SliceVar(&choice.ports, "port", nil, "ports to offer (default: those of its Service, or else of its containers)")
-	cmd.Flags().StringSliceVar(&choice.unusedServices, "unused-service", nil, "let it sleep although this Service selects its pods, and cut that Service's clients off")
-	cmd.Flags().BoolVar(&choice.deleteEmptyDirData, "delete-emptydir-data", false, "let it sleep although its pods have emptyDir volumes, whose data each sleep deletes")
+	cmd.Flags().StringSliceVar(&choice.unusedServices, "unused-service", nil,
+		"let it sleep although this Service selects its pods, and cut that Service's clients off")
+	cmd.Flags().BoolVar(&choice.deleteEmptyDirData, "delete-emptydir-data", false,
+		"let it sleep although its pods have emptyDir volumes, whose data each sleep deletes")
 	dryRun := cmd.Flags().Bool("dry-run", false, "print the Application, and do not create it")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if choice.ref, err = parseWorkload(strings.Join(args, "/")); err != nil {
+		choice.ref, err = parseWorkload(strings.Join(args, "/"))
+		if err != nil {
 			return err
 		}
 		c, err := s.Connect()
@@ -74,17 +78,25 @@ func AdoptCommand(s *command.Session) *cobra.Command {
 		}
 		address := fmt.Sprintf("%s.%s:%d", app.Name, app.Namespace, app.Spec.Service.Ports[0].Port)
 		for _, service := range bypassing {
-			fmt.Fprintf(s.Err, "warning: clients of the Service %s cannot wake it, so it does not sleep by itself yet; point them, and any Ingress, at %s, "+
-				"and then delete that Service or list it in spec.sleep.unusedServices\n", service, address)
+			fmt.Fprintf(
+				s.Err,
+				"warning: clients of the Service %s cannot wake it, so it does not sleep by itself yet; "+
+					"point them, and any Ingress, at %s, "+
+					"and then delete that Service or list it in spec.sleep.unusedServices\n",
+				service,
+				address,
+			)
 		}
 		if *dryRun || *output != "" {
 			return output.Print(s.Out, command.Printable(app))
 		}
 		if len(bypassing) > 0 {
-			fmt.Fprintf(s.Out, "%s created: connections to %s wake it, and it stays awake until it has no other Service in use\n", power.NameOf(app), address)
+			fmt.Fprintf(s.Out, "%s created: connections to %s wake it, and it stays awake until it has no other Service in use\n",
+				power.NameOf(app), address)
 			return nil
 		}
-		fmt.Fprintf(s.Out, "%s created: it sleeps after %s unused, and connections to %s wake it\n", power.NameOf(app), choice.after, address)
+		fmt.Fprintf(s.Out, "%s created: it sleeps after %s unused, and connections to %s wake it\n",
+			power.NameOf(app), choice.after, address)
 		return nil
 	}
 	return cmd
@@ -92,7 +104,8 @@ func AdoptCommand(s *command.Session) *cobra.Command {
 
 func parseWorkload(reference string) (v1alpha1.WorkloadRef, error) {
 	kind, name, _ := strings.Cut(reference, "/")
-	switch kind = strings.TrimSuffix(strings.ToLower(kind), ".apps"); {
+	kind = strings.TrimSuffix(strings.ToLower(kind), ".apps")
+	switch {
 	case name != "" && slices.Contains([]string{"deployment", "deployments", "deploy"}, kind):
 		return v1alpha1.WorkloadRef{Kind: v1alpha1.WorkloadDeployment, Name: name}, nil
 	case name != "" && slices.Contains([]string{"statefulset", "statefulsets", "sts"}, kind):
@@ -105,23 +118,33 @@ func parseWorkload(reference string) (v1alpha1.WorkloadRef, error) {
 func (a adoption) plan(ctx context.Context, c *command.Cluster) (app *v1alpha1.Application, bypassing []string, err error) {
 	var deployment appsv1.Deployment
 	var set appsv1.StatefulSet
-	workload, template := client.Object(&deployment), &deployment.Spec.Template
+	workload := client.Object(&deployment)
+	template := &deployment.Spec.Template
 	if a.ref.Kind == v1alpha1.WorkloadStatefulSet {
-		workload, template = &set, &set.Spec.Template
+		workload = &set
+		template = &set.Spec.Template
 	}
 	if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: a.ref.Name}, workload); err != nil {
 		return nil, nil, fmt.Errorf("%w (in namespace %s)", err, c.Namespace)
 	}
 	if a.ref.Kind == v1alpha1.WorkloadStatefulSet && pods.ScaleDownDeletesClaims(&set) {
-		return nil, nil, fmt.Errorf("statefulset/%s would lose its claims at its first sleep; set its persistentVolumeClaimRetentionPolicy.whenScaled to Retain, and adopt it again", a.ref.Name)
+		return nil, nil, fmt.Errorf(
+			"statefulset/%s would lose its claims at its first sleep; "+
+				"set its persistentVolumeClaimRetentionPolicy.whenScaled to Retain, and adopt it again",
+			a.ref.Name)
 	}
 	if scratch := pods.ScratchVolumes(&template.Spec); len(scratch) > 0 && !a.deleteEmptyDirData {
-		return nil, nil, fmt.Errorf("each sleep of %s would delete its emptyDir or ephemeral volumes (%s); move that data to a claim or, if it may go, pass --delete-emptydir-data",
+		return nil, nil, fmt.Errorf(
+			"each sleep of %s would delete its emptyDir or ephemeral volumes (%s); "+
+				"move that data to a claim or, if it may go, pass --delete-emptydir-data",
 			a.ref.Name, strings.Join(scratch, ", "))
 	}
 	var apps v1alpha1.ApplicationList
 	var services corev1.ServiceList
-	if err := errors.Join(c.List(ctx, &apps, client.InNamespace(c.Namespace)), c.List(ctx, &services, client.InNamespace(c.Namespace))); err != nil {
+	if err := errors.Join(
+		c.List(ctx, &apps, client.InNamespace(c.Namespace)),
+		c.List(ctx, &services, client.InNamespace(c.Namespace)),
+	); err != nil {
 		return nil, nil, err
 	}
 	for _, other := range apps.Items {
@@ -156,13 +179,16 @@ func (a adoption) plan(ctx context.Context, c *command.Cluster) (app *v1alpha1.A
 			}
 		}
 	}
-	if ports = wakePorts(ports, inherited); len(ports) == 0 {
+	ports = wakePorts(ports, inherited)
+	if len(ports) == 0 {
 		return nil, nil, fmt.Errorf("%s declares no TCP port, and no Service leads to it; say which it listens on with --port", a.ref.Name)
 	}
 	return &v1alpha1.Application{
 		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name},
 		Spec: v1alpha1.ApplicationSpec{
-			PowerSpec:   v1alpha1.PowerSpec{Sleep: &v1alpha1.SleepSpec{After: v1alpha1.Duration(a.after), UnusedServices: a.unusedServices}},
+			PowerSpec: v1alpha1.PowerSpec{
+				Sleep: &v1alpha1.SleepSpec{After: v1alpha1.Duration(a.after), UnusedServices: a.unusedServices},
+			},
 			WorkloadRef: &a.ref, Service: &v1alpha1.ServiceSpec{Ports: ports},
 			DeleteEmptyDirData: a.deleteEmptyDirData,
 		},
@@ -175,7 +201,9 @@ func wakePorts(asked, known []corev1.ServicePort) (ports []corev1.ServicePort) {
 		return slices.ContainsFunc(list, func(p corev1.ServicePort) bool { return p.Port == number })
 	}
 	for _, port := range slices.Concat(known, asked) {
-		if cmp.Or(port.Protocol, corev1.ProtocolTCP) != corev1.ProtocolTCP || has(ports, port.Port) || len(asked) > 0 && !has(asked, port.Port) {
+		if cmp.Or(port.Protocol, corev1.ProtocolTCP) != corev1.ProtocolTCP ||
+			has(ports, port.Port) ||
+			len(asked) > 0 && !has(asked, port.Port) {
 			continue
 		}
 		if slices.ContainsFunc(ports, func(p corev1.ServicePort) bool { return p.Name == port.Name }) {

@@ -73,7 +73,8 @@ func convert(ctx context.Context, s *command.Session, documents []*manifest.Docu
 	for _, document := range importer.Join(documents) {
 		result := importer.Result{Objects: []*unstructured.Unstructured{&document.Unstructured}}
 		if importer.Converts(&document.Unstructured) {
-			if result, err = importer.Convert(&document.Unstructured); err != nil {
+			result, err = importer.Convert(&document.Unstructured)
+			if err != nil {
 				faults = append(faults, fmt.Sprintf("%s: %v", document, err))
 			}
 		} else if document.Text != nil {
@@ -104,7 +105,8 @@ func convert(ctx context.Context, s *command.Session, documents []*manifest.Docu
 		return err
 	}
 	if !slices.ContainsFunc(documents, func(document *manifest.Document) bool { return importer.Converts(&document.Unstructured) }) {
-		fmt.Fprintf(s.Err, "warning: nothing was converted, and %s passed through unchanged; import knows the kinds of %s\n", health.Count(len(documents), "object"), importer.Originals)
+		fmt.Fprintf(s.Err, "warning: nothing was converted, and %s passed through unchanged; import knows the kinds of %s\n",
+			health.Count(len(documents), "object"), importer.Originals)
 	}
 	_, err = s.Out.Write(bytes.Join(converted, []byte("---\n")))
 	return err

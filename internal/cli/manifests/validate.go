@@ -25,8 +25,9 @@ func ValidateCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "validate FILE...",
 		Short: "Check manifests without a cluster, by the same rules as the server",
-		Long:  "Check manifests without a cluster, by the same rules as the server.\n\nA FILE may be a folder, or - for standard input. Objects of other APIs are skipped.",
-		Args:  command.Arguments(1, -1),
+		Long: "Check manifests without a cluster, by the same rules as the server.\n\n" +
+			"A FILE may be a folder, or - for standard input. Objects of other APIs are skipped.",
+		Args: command.Arguments(1, -1),
 	}
 	output := command.FormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
@@ -43,7 +44,9 @@ func ValidateCommand(s *command.Session) *cobra.Command {
 			var faults []error
 			switch {
 			case importer.Converts(&document.Unstructured):
-				faults = []error{errors.New("apiVersion: this is another operator's kind; convert it with: dormouse import " + document.File)}
+				faults = []error{
+					errors.New("apiVersion: this is another operator's kind; convert it with: dormouse import " + document.File),
+				}
 			case !validate.Ours(&document.Unstructured):
 				result.Skipped++
 				for _, message := range document.Misread {

@@ -26,7 +26,8 @@ func ConnectCommand(s *command.Session) *cobra.Command {
 		Long: "Open a local port that leads to something, and wakes it.\n\n" +
 			"With no PORT, every port is opened, under its own number where that is free. Only\n" +
 			"connections count as use, so the target can sleep while this command runs.",
-		Example: "  dormouse connect shop\n  dormouse connect db 15432:5432\n  ssh -o ProxyCommand='dormouse connect --stdio %h %p' root@box",
+		Example: "  dormouse connect shop\n  dormouse connect db 15432:5432\n" +
+			"  ssh -o ProxyCommand='dormouse connect --stdio %h %p' root@box",
 	}
 	address := cmd.Flags().String("address", "127.0.0.1", "listen on this address; whoever reaches it connects with your rights")
 	stdio := cmd.Flags().Bool("stdio", false, "join one connection to standard input and output, as ssh's ProxyCommand wants")
@@ -98,21 +99,31 @@ func ListenFor(ctx context.Context, address, mapping string, offered []int32) (n
 	candidates := []string{parts[1]}
 	if !strings.Contains(mapping, ":") {
 		// A starting adb server takes whatever listens on these for an emulator, and would list the device twice.
-		if candidates = []string{parts[2], "0"}; port >= 5555 && port <= 5585 {
+		candidates = []string{parts[2], "0"}
+		if port >= 5555 && port <= 5585 {
 			candidates[0] = strconv.Itoa(10000 + int(port))
 		}
 	}
 	var err error
 	for _, local := range candidates {
 		var listener net.Listener
-		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(address, local)); err == nil {
+		listener, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(address, local))
+		if err == nil {
 			return listener, int32(port), nil
 		}
 	}
 	return nil, 0, fmt.Errorf("%w; choose another local port, or write :%d for any", err, port)
 }
 
-func forward(ctx context.Context, s *command.Session, listener net.Listener, c *command.Cluster, target v1alpha1.Sleepable, to remote.Dialer, port int32) error {
+func forward(
+	ctx context.Context,
+	s *command.Session,
+	listener net.Listener,
+	c *command.Cluster,
+	target v1alpha1.Sleepable,
+	to remote.Dialer,
+	port int32,
+) error {
 	return pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
 		// A client that is held, or reset, cannot tell its user why.
 		go func() {

@@ -26,7 +26,9 @@ func ConsoleCommand(s *command.Session) *cobra.Command {
 		Example: "  dormouse console\n  dormouse console -n shop --also-namespace qa,staging",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return fmt.Errorf("console opens the web UI, and takes no arguments; for a machine's serial line, run: dormouse vm console %s", health.Plain(args[0]))
+				return fmt.Errorf(
+					"console opens the web UI, and takes no arguments; for a machine's serial line, run: dormouse vm console %s",
+					health.Plain(args[0]))
 			}
 			return nil
 		},
@@ -45,8 +47,11 @@ func ConsoleCommand(s *command.Session) *cobra.Command {
 		}
 		kubeconfig, _ := s.Flags.ToRawKubeConfigLoader().RawConfig()
 		server, err := console.Listen(cmd.Context(), *port, console.Options{
-			Cluster: &remote.Cluster{Client: client.WithFieldOwner(api, "dormouse-console"), Config: c.Config, Progress: io.Discard}, Watcher: api,
-			Context: cmp.Or(*s.Flags.Context, kubeconfig.CurrentContext, c.Config.Host), Namespaces: append([]string{c.Namespace}, *more...), Filter: *s.Flags.Namespace,
+			Cluster:    &remote.Cluster{Client: client.WithFieldOwner(api, "dormouse-console"), Config: c.Config, Progress: io.Discard},
+			Watcher:    api,
+			Context:    cmp.Or(*s.Flags.Context, kubeconfig.CurrentContext, c.Config.Host),
+			Namespaces: append([]string{c.Namespace}, *more...),
+			Filter:     *s.Flags.Namespace,
 			Kubeconfig: func(ctx context.Context, env *v1alpha1.Devenv) ([]byte, error) {
 				return devenvs.LastingKubeconfig(ctx, s, c, env, v1alpha1.KubeconfigKey, "", 0)
 			},
@@ -65,7 +70,8 @@ func ConsoleCommand(s *command.Session) *cobra.Command {
 }
 
 func openBrowser(s *command.Session, url string) {
-	browser.Stdout, browser.Stderr = io.Discard, io.Discard
+	browser.Stdout = io.Discard
+	browser.Stderr = io.Discard
 	if err := browser.OpenURL(url); err != nil {
 		fmt.Fprintln(s.Err, "no browser could be started, so open the address yourself")
 	}

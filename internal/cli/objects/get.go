@@ -40,7 +40,8 @@ func GetCommand(s *command.Session) *cobra.Command {
 		}
 		among := kinds.Sleeping()
 		if len(args) > 0 && len(kinds.SleepingCalled(args[0])) > 0 {
-			among, args = kinds.SleepingCalled(args[0]), args[1:]
+			among = kinds.SleepingCalled(args[0])
+			args = args[1:]
 		}
 		targets, err := choose(cmd.Context(), c, among, args, selector, everywhere)
 		switch {
@@ -62,7 +63,14 @@ func GetCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-func choose(ctx context.Context, c *command.Cluster, among []kinds.Kind, names []string, selector string, everywhere bool) (targets []v1alpha1.Sleepable, err error) {
+func choose(
+	ctx context.Context,
+	c *command.Cluster,
+	among []kinds.Kind,
+	names []string,
+	selector string,
+	everywhere bool,
+) (targets []v1alpha1.Sleepable, err error) {
 	if len(names) == 0 {
 		matching, err := labels.Parse(selector)
 		if err != nil {
@@ -90,7 +98,14 @@ func rowsOf(targets []v1alpha1.Sleepable) [][]string {
 	rows := [][]string{{"NAMESPACE", "KIND", "NAME", "STATE", "WHY", "ADDRESS"}}
 	for _, target := range targets {
 		status := target.GetPowerStatus()
-		rows = append(rows, []string{target.GetNamespace(), children.KindOf(target), target.GetName(), string(status.State), command.ShortWhy(status.Why), status.Address})
+		rows = append(rows, []string{
+			target.GetNamespace(),
+			children.KindOf(target),
+			target.GetName(),
+			string(status.State),
+			command.ShortWhy(status.Why),
+			status.Address,
+		})
 	}
 	return rows
 }
@@ -127,7 +142,8 @@ func describeSavings(targets []v1alpha1.Sleepable, now time.Time) string {
 	}
 	text += ". Slept " + duration.HumanDuration(time.Duration(total.Seconds)*time.Second) + " in all"
 	if total.CPUMilliSeconds+total.MemoryMiBSeconds > 0 {
-		text += fmt.Sprintf(", saving %.1f CPU-hours and %.1f GiB-hours", float64(total.CPUMilliSeconds)/1000/3600, float64(total.MemoryMiBSeconds)/1024/3600)
+		text += fmt.Sprintf(", saving %.1f CPU-hours and %.1f GiB-hours",
+			float64(total.CPUMilliSeconds)/1000/3600, float64(total.MemoryMiBSeconds)/1024/3600)
 	}
 	return text + "."
 }

@@ -28,11 +28,12 @@ func TestTableAndTotals(t *testing.T) {
 	if err := command.NewSession(nil, &got, nil).PrintListing(nil, rowsOf(targets), false); err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(`KIND          NAME   STATE     WHY                   ADDRESS
+	diff := cmp.Diff(`KIND          NAME   STATE     WHY                   ADDRESS
 Application   shop   Asleep    unused for 15m        shop.dev:80
 Application   db     Running   woken by qa ( [2J )   -
 1 of 2 asleep, freeing 500m CPU and 1Gi of memory. Slept 3h in all, saving 2.0 CPU-hours and 2.0 GiB-hours.`,
-		got.String()+describeSavings(targets, time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC))); diff != "" {
+		got.String()+describeSavings(targets, time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)))
+	if diff != "" {
 		t.Error(diff)
 	}
 }

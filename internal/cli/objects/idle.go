@@ -28,7 +28,8 @@ func (d *idleDialer) count(change int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.timer.Stop()
-	if d.open += change; d.open == 0 {
+	d.open += change
+	if d.open == 0 {
 		d.timer.Reset(d.limit)
 	}
 }

@@ -38,16 +38,19 @@ func powerCommand(s *command.Session, cmd *cobra.Command, verb *powerVerb) *cobr
 			return errors.New("--for must not be negative")
 		}
 		if verb.Actor == "" {
-			if verb.Actor, err = kube.WhoAmI(ctx, c); err != nil {
+			verb.Actor, err = kube.WhoAmI(ctx, c)
+			if err != nil {
 				return err
 			}
 		}
-		if target, err = c.EditStatus(ctx, target, verb.edit); err != nil {
+		target, err = c.EditStatus(ctx, target, verb.edit)
+		if err != nil {
 			return err
 		}
 		result := power.NameOf(target) + ": " + cmd.Name() + " requested"
 		if *waits {
-			if target, err = s.AwaitTarget(ctx, c, target, *timeout, verb.done); err != nil {
+			target, err = s.AwaitTarget(ctx, c, target, *timeout, verb.done)
+			if err != nil {
 				return err
 			}
 			result = power.Summary(target)
@@ -73,8 +76,14 @@ func WakeCommand(s *command.Session) *cobra.Command {
 		}
 		return power.Woke(target)
 	}
-	cmd := &cobra.Command{Use: "wake NAME", Short: "Wake something, even if it is suspended", Example: `  dormouse wake shop --for 2h --reason "demo at three"`}
-	verb.holdFlags(cmd, "keep it awake this long, after which any suspension holds again (default: its idle time or, if others have suspended it, until you resume)")
+	cmd := &cobra.Command{
+		Use:     "wake NAME",
+		Short:   "Wake something, even if it is suspended",
+		Example: `  dormouse wake shop --for 2h --reason "demo at three"`,
+	}
+	verb.holdFlags(cmd,
+		"keep it awake this long, after which any suspension holds again (default: "+
+			"its idle time or, if others have suspended it, until you resume)")
 	return powerCommand(s, cmd, verb)
 }
 
@@ -91,12 +100,17 @@ func SuspendCommand(s *command.Session) *cobra.Command {
 				power.NameOf(target), health.Plain(describeOverride(woken[0], time.Now())), target.GetName(), woken[0].Actor)
 		}
 		if power.AwakeReason(target) == v1alpha1.ReasonSleepUnsafe {
-			return false, fmt.Errorf("%s %s; it stops once that is mended, unless you run: dormouse resume %s", power.NameOf(target), power.WhyAwake(target), target.GetName())
+			return false, fmt.Errorf("%s %s; it stops once that is mended, unless you run: dormouse resume %s",
+				power.NameOf(target), power.WhyAwake(target), target.GetName())
 		}
 		stopped := status.State == v1alpha1.StateStopped || status.State == v1alpha1.StateCompleted
 		return len(status.Suspended) == 0 || stopped && power.AwakeReason(target) == v1alpha1.ReasonSuspended, nil
 	}
-	cmd := &cobra.Command{Use: "suspend NAME", Short: "Stop something, so that connections do not wake it", Example: `  dormouse suspend shop --for 48h --reason "restoring its data"`}
+	cmd := &cobra.Command{
+		Use:     "suspend NAME",
+		Short:   "Stop something, so that connections do not wake it",
+		Example: `  dormouse suspend shop --for 48h --reason "restoring its data"`,
+	}
 	verb.holdFlags(cmd, "keep it stopped this long (default: until you resume)")
 	return powerCommand(s, cmd, verb)
 }
@@ -111,7 +125,8 @@ func ResumeCommand(s *command.Session) *cobra.Command {
 		return nil
 	}
 	verb.done = func(target v1alpha1.Sleepable) (bool, error) {
-		status, now := target.GetPowerStatus(), time.Now()
+		status := target.GetPowerStatus()
+		now := time.Now()
 		decision := power.Decide(power.Inputs{Now: now, Spec: target.GetPowerSpec(), Status: *status})
 		switch reason := power.AwakeReason(target); {
 		case reason == v1alpha1.ReasonWoken && decision.Reason != reason:
@@ -119,7 +134,8 @@ func ResumeCommand(s *command.Session) *cobra.Command {
 		case reason == v1alpha1.ReasonSuspended && wasWoken:
 			return status.State == v1alpha1.StateStopped || status.State == v1alpha1.StateCompleted, nil
 		case decision.Mode == power.Stopped && target.GetPowerSpec().Suspend:
-			return false, fmt.Errorf("%s stays stopped, as its spec says suspend: true; unset that, or run: dormouse wake %s", power.NameOf(target), target.GetName())
+			return false, fmt.Errorf("%s stays stopped, as its spec says suspend: true; unset that, or run: dormouse wake %s",
+				power.NameOf(target), target.GetName())
 		case decision.Mode == power.Stopped:
 			return false, fmt.Errorf("%s stays %s; to end everyone's, pass --all", power.NameOf(target), health.Plain(decision.Message))
 		case status.State == v1alpha1.StateAsleep:
@@ -134,5 +150,8 @@ func SleepCommand(s *command.Session) *cobra.Command {
 	verb := &powerVerb{}
 	verb.edit = verb.Sleep
 	verb.done = power.Slept
-	return powerCommand(s, &cobra.Command{Use: "sleep NAME", Short: "Put something to sleep now, closing its connections; the next one wakes it"}, verb)
+	return powerCommand(s, &cobra.Command{
+		Use:   "sleep NAME",
+		Short: "Put something to sleep now, closing its connections; the next one wakes it",
+	}, verb)
 }

@@ -40,7 +40,8 @@ func printStatus(to io.Writer, target v1alpha1.Sleepable, events []corev1.Event,
 	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 	row := func(label, value string) { command.Labelled(table, label, value) }
 	ago := func(then time.Time) string { return duration.HumanDuration(now.Sub(then)) }
-	status, common := target.GetPowerStatus(), target.GetCommonStatus()
+	status := target.GetPowerStatus()
+	common := target.GetCommonStatus()
 
 	row("Name:", power.NameOf(target)+" in namespace "+target.GetNamespace())
 	if common.ObservedGeneration != target.GetGeneration() {
@@ -64,9 +65,16 @@ func printStatus(to io.Writer, target v1alpha1.Sleepable, events []corev1.Event,
 	if wake := status.LastWake; wake != nil {
 		row("Last wake:", power.DescribeWake(*wake)+", "+ago(wake.Time.Time)+" ago")
 	}
-	if awake := meta.FindStatusCondition(common.Conditions, v1alpha1.ConditionAwake); awake != nil && awake.Status == metav1.ConditionTrue &&
-		(slices.Contains([]string{v1alpha1.ReasonInUse, v1alpha1.ReasonAwakeWindow, v1alpha1.ReasonNeeded, v1alpha1.ReasonGatewaySilent}, awake.Reason) ||
-			slices.Contains([]string{v1alpha1.ReasonOtherService, v1alpha1.ReasonSleepUnsafe}, awake.Reason) && awake.Message != status.Why) {
+	awake := meta.FindStatusCondition(common.Conditions, v1alpha1.ConditionAwake)
+	if awake != nil && awake.Status == metav1.ConditionTrue &&
+		(slices.Contains([]string{
+			v1alpha1.ReasonInUse,
+			v1alpha1.ReasonAwakeWindow,
+			v1alpha1.ReasonNeeded,
+			v1alpha1.ReasonGatewaySilent,
+		}, awake.Reason) ||
+			slices.Contains([]string{v1alpha1.ReasonOtherService, v1alpha1.ReasonSleepUnsafe}, awake.Reason) &&
+				awake.Message != status.Why) {
 		row("Kept awake:", awake.Message)
 	}
 	for _, override := range power.Unexpired(slices.Concat(status.Woken, status.KeepAwake), now) {

@@ -43,39 +43,45 @@ func hostCommands(s *command.Session) []*cobra.Command {
 func agentCommand(s *command.Session) *cobra.Command {
 	var options agent.Options
 	var onRegistered, onFailed string
-	cmd := serverCommand(s, "agent", "Keep one host's virtual machines as they are assigned", func(ctx context.Context, c *command.Cluster, _ string) error {
-		if options.Fleet == "" {
-			return errors.New("--fleet must name this host")
-		}
-		if options.Address == "" {
-			address, err := utilnet.ChooseHostInterface()
-			if err != nil {
-				return fmt.Errorf("%w; pass --address", err)
+	cmd := serverCommand(s, "agent", "Keep one host's virtual machines as they are assigned",
+		func(ctx context.Context, c *command.Cluster, _ string) error {
+			if options.Fleet == "" {
+				return errors.New("--fleet must name this host")
 			}
-			options.Address = address.String()
-		} else if _, err := netip.ParseAddr(options.Address); err != nil {
-			return fmt.Errorf("--address must be an IP address of this host: %w", err)
-		}
-		options.OnRegistered = func(ctx context.Context) error { return runHook(ctx, s, onRegistered, "DORMOUSE_FLEET="+options.Fleet) }
-		options.OnFailed = func(ctx context.Context, cause error) {
-			if err := runHook(ctx, s, onFailed, "DORMOUSE_FLEET="+options.Fleet, "DORMOUSE_ERROR="+cause.Error()); err != nil {
-				slog.Error("a hook failed", "error", err)
+			if options.Address == "" {
+				address, err := utilnet.ChooseHostInterface()
+				if err != nil {
+					return fmt.Errorf("%w; pass --address", err)
+				}
+				options.Address = address.String()
+			} else if _, err := netip.ParseAddr(options.Address); err != nil {
+				return fmt.Errorf("--address must be an IP address of this host: %w", err)
 			}
-		}
-		return agent.Run(ctx, c.Config, options)
-	})
+			options.OnRegistered = func(ctx context.Context) error { return runHook(ctx, s, onRegistered, "DORMOUSE_FLEET="+options.Fleet) }
+			options.OnFailed = func(ctx context.Context, cause error) {
+				if err := runHook(ctx, s, onFailed, "DORMOUSE_FLEET="+options.Fleet, "DORMOUSE_ERROR="+cause.Error()); err != nil {
+					slog.Error("a hook failed", "error", err)
+				}
+			}
+			return agent.Run(ctx, c.Config, options)
+		})
 	flags := cmd.Flags()
 	flags.StringVar(&options.Fleet, "fleet", "", "the name of this host's Fleet")
 	flags.StringVar(&options.ProviderID, "provider-id", "", "what this host's provider calls it")
 	flags.StringToStringVar(&options.Labels, "labels", nil, "labels of the Fleet, as KEY=VALUE")
 	flags.BoolVar(&options.OnNode, "on-node", false, "this host is the cluster's node of the same name, and shares its memory with pods")
-	flags.StringVar(&options.Address, "address", "", "where the cluster and the other hosts reach this one (default: that of its default route)")
+	flags.StringVar(&options.Address, "address", "",
+		"where the cluster and the other hosts reach this one (default: that of its default route)")
 	flags.IntVar(&options.Port, "port", 20250, "the port of its server")
 	flags.StringVar(&options.Socket, "socket", runtimeSocket, "the runtime's socket")
-	flags.StringVar(&options.WatchFilter, "watch-filter", "", "run only the Instances that have this value for the label dormouse.dev/watch-filter")
-	flags.StringToStringVar(&options.DownwardLabels, "downward-api-label", nil, "give the runtime a field of each Instance as a label, as NAME=metadata.labels['KEY']")
-	flags.StringToStringVar(&options.DownwardAnnotations, "downward-api-annotation", nil, "the same as an annotation, which follows changes")
-	flags.DurationVar(&options.KeepOrphans, "keep-orphans", 7*24*time.Hour, "how long a machine whose Instance has vanished is kept hibernated, in case that is restored")
+	flags.StringVar(&options.WatchFilter, "watch-filter", "",
+		"run only the Instances that have this value for the label dormouse.dev/watch-filter")
+	flags.StringToStringVar(&options.DownwardLabels, "downward-api-label", nil,
+		"give the runtime a field of each Instance as a label, as NAME=metadata.labels['KEY']")
+	flags.StringToStringVar(&options.DownwardAnnotations, "downward-api-annotation", nil,
+		"the same as an annotation, which follows changes")
+	flags.DurationVar(&options.KeepOrphans, "keep-orphans", 7*24*time.Hour,
+		"how long a machine whose Instance has vanished is kept hibernated, in case that is restored")
 	flags.StringVar(&onRegistered, "on-registered", "", "a program to run once the Fleet has been created")
 	flags.StringVar(&onFailed, "on-failed", "", "a program to run if it could not be, with the cause in DORMOUSE_ERROR")
 	return cmd
@@ -88,7 +94,10 @@ func runHook(ctx context.Context, s *command.Session, program string, env ...str
 	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
 	defer cancel()
 	hook := exec.CommandContext(ctx, program)
-	hook.Env, hook.Stdout, hook.Stderr, hook.WaitDelay = append(os.Environ(), env...), s.Err, s.Err, time.Second
+	hook.Env = append(os.Environ(), env...)
+	hook.Stdout = s.Err
+	hook.Stderr = s.Err
+	hook.WaitDelay = time.Second
 	if err := hook.Run(); err != nil {
 		return fmt.Errorf("the hook %s: %w", program, err)
 	}
@@ -100,7 +109,10 @@ func runtimeCommand(s *command.Session) *cobra.Command {
 	var memory, storage resource.QuantityValue
 	var denied []string
 	cmd := &cobra.Command{
-		Use: "runtime", Short: "Run one host's virtual machines with QEMU; they outlive this process", Args: command.Arguments(0, 0), Annotations: map[string]string{ServerAnnotation: "true"},
+		Use:         "runtime",
+		Short:       "Run one host's virtual machines with QEMU; they outlive this process",
+		Args:        command.Arguments(0, 0),
+		Annotations: map[string]string{ServerAnnotation: "true"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			for _, text := range denied {
 				prefix, err := netip.ParsePrefix(text)
@@ -112,16 +124,19 @@ func runtimeCommand(s *command.Session) *cobra.Command {
 			if accelerator := options.Accelerator; accelerator != "auto" && accelerator != "kvm" && accelerator != "tcg" {
 				return errors.New("--accelerator must be auto, kvm or tcg")
 			}
-			options.MemoryBytes, options.StorageBytes = memory.Value(), storage.Value()
+			options.MemoryBytes = memory.Value()
+			options.StorageBytes = storage.Value()
 			return qemu.Run(cmd.Context(), options)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&options.Socket, "socket", runtimeSocket, "where to serve the agent")
-	flags.StringVar(&options.Dir, "dir", qemu.DefaultDir, "where disks and saved memory are kept; its folder images has those called host:NAME")
+	flags.StringVar(&options.Dir, "dir", qemu.DefaultDir,
+		"where disks and saved memory are kept; its folder images has those called host:NAME")
 	flags.StringVar(&options.QEMU, "qemu", "qemu-system-x86_64", "QEMU, 7.2 or later")
 	flags.StringVar(&options.Accelerator, "accelerator", "auto", "kvm, tcg for emulation, or auto for the first that works")
-	flags.StringVar(&options.CgroupRoot, "cgroup-root", "/sys/fs/cgroup", "the host's cgroups, in which guests get their own; when empty they stay in the runtime's")
+	flags.StringVar(&options.CgroupRoot, "cgroup-root", "/sys/fs/cgroup",
+		"the host's cgroups, in which guests get their own; when empty they stay in the runtime's")
 	flags.Int64Var(&options.CPUs, "cpus", 0, "virtual CPUs for all guests (default: four for each real one)")
 	flags.Var(&memory, "memory", "memory for all guests; 0 is all but a tenth, or all but 1Gi if that is less")
 	flags.Var(&storage, "storage", "the sum of all disks' sizes; 0 is the size of --dir's file system")

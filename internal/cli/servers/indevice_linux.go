@@ -34,7 +34,11 @@ func inDeviceCommand(s *command.Session) *cobra.Command {
 		&cobra.Command{Use: "kmsg PIPE", Args: command.Arguments(1, 1), RunE: func(cmd *cobra.Command, args []string) error {
 			return redroid.CopyKernelLog(cmd.Context(), s.Out, args[0])
 		}},
-		&cobra.Command{Use: "empty FOLDER", Args: command.Arguments(1, 1), RunE: func(_ *cobra.Command, args []string) error { return redroid.Empty(args[0]) }},
+		&cobra.Command{
+			Use:  "empty FOLDER",
+			Args: command.Arguments(1, 1),
+			RunE: func(_ *cobra.Command, args []string) error { return redroid.Empty(args[0]) },
+		},
 		&cobra.Command{Use: "check-layer BASE LAYER", Args: command.Arguments(2, 2), RunE: func(_ *cobra.Command, args []string) error {
 			if err := redroid.CheckOverlay(args[0], args[1]); err != nil {
 				fmt.Fprintln(s.Err, "error:", err)

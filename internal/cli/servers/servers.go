@@ -37,7 +37,11 @@ func LogAsServer(to io.Writer) {
 }
 
 // serverCommand returns a command that runs in Dormouse's own namespace.
-func serverCommand(s *command.Session, use, short string, run func(ctx context.Context, c *command.Cluster, namespace string) error) *cobra.Command {
+func serverCommand(
+	s *command.Session,
+	use, short string,
+	run func(ctx context.Context, c *command.Cluster, namespace string) error,
+) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short, Args: command.Arguments(0, 0), Annotations: map[string]string{ServerAnnotation: "true"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -68,15 +72,17 @@ func Commands(s *command.Session) []*cobra.Command {
 
 func controllerCommand(s *command.Session) *cobra.Command {
 	options := controller.Options{Settings: route.Settings{Ports: route.PortRange{First: 20000, Last: 29999}}}
-	cmd := serverCommand(s, "controller", "Run the reconcilers (the chart does this)", func(ctx context.Context, c *command.Cluster, namespace string) error {
-		if options.Namespace = namespace; len(options.Gateways) == 0 || options.Workers < 1 {
-			return errors.New("--gateways needs a name, and --workers must be at least 1")
-		}
-		if (options.Android || options.Machines || options.Devenvs || options.Flows) && options.Image == "" {
-			return errors.New("--android, --machines, --devenvs and --flows need --image, which is Dormouse's own")
-		}
-		return controller.Run(ctx, c.Config, options)
-	})
+	cmd := serverCommand(s, "controller", "Run the reconcilers (the chart does this)",
+		func(ctx context.Context, c *command.Cluster, namespace string) error {
+			options.Namespace = namespace
+			if len(options.Gateways) == 0 || options.Workers < 1 {
+				return errors.New("--gateways needs a name, and --workers must be at least 1")
+			}
+			if (options.Android || options.Machines || options.Devenvs || options.Flows) && options.Image == "" {
+				return errors.New("--android, --machines, --devenvs and --flows need --image, which is Dormouse's own")
+			}
+			return controller.Run(ctx, c.Config, options)
+		})
 	flags := cmd.Flags()
 	flags.BoolVar(&options.Applications, "applications", true, "reconcile Applications")
 	flags.BoolVar(&options.Android, "android", false, "reconcile RedroidInstances and RedroidTasks")
@@ -91,9 +97,11 @@ func controllerCommand(s *command.Session) *cobra.Command {
 	flags.IntVar(&options.Workers, "workers", 16, "objects of one kind to reconcile at a time")
 	flags.StringSliceVar(&options.Gateways, "gateways", []string{defaultGateway}, "the gateways, in the order that they are filled")
 	flags.Var(&options.Ports, "gateway-ports", "the ports of each gateway")
-	flags.IntVar(&options.PortsPerNamespace, "ports-per-namespace", 0, "the most gateway ports that one namespace may hold (default: a quarter of --gateway-ports)")
+	flags.IntVar(&options.PortsPerNamespace, "ports-per-namespace", 0,
+		"the most gateway ports that one namespace may hold (default: a quarter of --gateway-ports)")
 	flags.DurationVar(&options.PortRest, "port-rest", 10*time.Minute, "how long a freed port stays unused")
-	flags.BoolVar(&options.MirrorPolicies, "gateway-network-policies", false, "repeat each target's allowFrom in a NetworkPolicy on the gateway")
+	flags.BoolVar(&options.MirrorPolicies, "gateway-network-policies", false,
+		"repeat each target's allowFrom in a NetworkPolicy on the gateway")
 	flags.BoolVar(&options.LeaderElection, "leader-elect", true, "reconcile only while holding the leader's Lease")
 	flags.StringVar(&options.MetricsAddress, "metrics-address", ":9090", "where to serve /metrics, or 0 for nowhere")
 	flags.StringVar(&options.HealthAddress, "health-address", ":8081", "where to serve /healthz and /readyz, or 0 for nowhere")
@@ -103,12 +111,14 @@ func controllerCommand(s *command.Session) *cobra.Command {
 func gatewayCommand(s *command.Session) *cobra.Command {
 	options := gateway.Options{Limits: gateway.DefaultLimits}
 	limits := &options.Limits
-	cmd := serverCommand(s, "gateway", "Run a replica of the gateway (the chart does this)", func(ctx context.Context, c *command.Cluster, namespace string) error {
-		if options.Namespace = namespace; min(options.Threads, limits.Connections, limits.Held, limits.HeldPerTarget, limits.WakesPerNamespace) < 1 {
-			return errors.New("--threads and each --max flag must be at least 1")
-		}
-		return gateway.Run(ctx, c.Config, options)
-	})
+	cmd := serverCommand(s, "gateway", "Run a replica of the gateway (the chart does this)",
+		func(ctx context.Context, c *command.Cluster, namespace string) error {
+			options.Namespace = namespace
+			if min(options.Threads, limits.Connections, limits.Held, limits.HeldPerTarget, limits.WakesPerNamespace) < 1 {
+				return errors.New("--threads and each --max flag must be at least 1")
+			}
+			return gateway.Run(ctx, c.Config, options)
+		})
 	flags := cmd.Flags()
 	flags.StringVar(&options.Name, "name", defaultGateway, "the gateway that this is a replica of")
 	flags.StringVar((*string)(&options.PodUID), "pod-uid", "", "this replica's pod, which it waits to see unlisted before it stops")
@@ -117,7 +127,8 @@ func gatewayCommand(s *command.Session) *cobra.Command {
 	flags.IntVar(&limits.Connections, "max-connections", limits.Connections, "connections of any kind")
 	flags.IntVar(&limits.Held, "max-held", limits.Held, "connections that wait for a backend")
 	flags.IntVar(&limits.HeldPerTarget, "max-held-per-target", limits.HeldPerTarget, "connections that wait for one target")
-	flags.IntVar(&limits.WakesPerNamespace, "max-wakes-per-namespace", limits.WakesPerNamespace, "targets of one namespace that are being woken")
+	flags.IntVar(&limits.WakesPerNamespace, "max-wakes-per-namespace", limits.WakesPerNamespace,
+		"targets of one namespace that are being woken")
 	flags.DurationVar(&options.Linger, "linger", 15*time.Second, "how long a port stays open after the last EndpointSlice that led to it")
 	flags.DurationVar(&options.DrainTimeout, "drain-timeout", 10*time.Minute, "how long to wait for connections when shutting down")
 	return cmd
@@ -126,11 +137,12 @@ func gatewayCommand(s *command.Session) *cobra.Command {
 // bypassCommand is the chart's pre-delete hook.
 func bypassCommand(s *command.Session) *cobra.Command {
 	var timeout time.Duration
-	cmd := serverCommand(s, "bypass", "Wake everything, and take the gateway out of its path", func(ctx context.Context, c *command.Cluster, namespace string) error {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		return install.Bypass(ctx, c, namespace)
-	})
+	cmd := serverCommand(s, "bypass", "Wake everything, and take the gateway out of its path",
+		func(ctx context.Context, c *command.Cluster, namespace string) error {
+			ctx, cancel := context.WithTimeout(ctx, timeout)
+			defer cancel()
+			return install.Bypass(ctx, c, namespace)
+		})
 	cmd.Flags().DurationVar(&timeout, "timeout", 4*time.Minute, "how long to wait before turning sleep on again")
 	cmd.Hidden = true
 	return cmd
@@ -138,9 +150,10 @@ func bypassCommand(s *command.Session) *cobra.Command {
 
 // removeFinalizersCommand is the chart's post-delete hook.
 func removeFinalizersCommand(s *command.Session) *cobra.Command {
-	cmd := serverCommand(s, "remove-finalizers", "Let objects be deleted while there is no controller", func(ctx context.Context, c *command.Cluster, _ string) error {
-		return install.RemoveFinalizers(ctx, c)
-	})
+	cmd := serverCommand(s, "remove-finalizers", "Let objects be deleted while there is no controller",
+		func(ctx context.Context, c *command.Cluster, _ string) error {
+			return install.RemoveFinalizers(ctx, c)
+		})
 	cmd.Hidden = true
 	return cmd
 }
@@ -154,10 +167,14 @@ func idleCommand() *cobra.Command {
 func helloCommand(s *command.Session) *cobra.Command {
 	return &cobra.Command{Use: "hello", Hidden: true, RunE: func(cmd *cobra.Command, _ []string) error {
 		pod, _ := os.Hostname()
-		server := &http.Server{Addr: ":8080", ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
-			fmt.Fprintf(s.Out, "%s %q\n", request.Method, request.URL.Path)
-			fmt.Fprintln(response, "Hello from", pod)
-		})}
+		server := &http.Server{
+			Addr:              ":8080",
+			ReadHeaderTimeout: time.Minute,
+			Handler: http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+				fmt.Fprintf(s.Out, "%s %q\n", request.Method, request.URL.Path)
+				fmt.Fprintln(response, "Hello from", pod)
+			}),
+		}
 		context.AfterFunc(cmd.Context(), func() { _ = server.Close() })
 		fmt.Fprintln(s.Out, "listening on", server.Addr)
 		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {

@@ -58,7 +58,12 @@ func examineCluster(ctx context.Context, s *command.Session) []doctor.Finding {
 	if err != nil {
 		return []doctor.Finding{doctor.NoCluster(err)}
 	}
-	examined := doctor.Cluster{Client: c.Client, Server: server, Namespace: install.DefaultNamespace, Scope: client.InNamespace(*s.Flags.Namespace)}
+	examined := doctor.Cluster{
+		Client:    c.Client,
+		Server:    server,
+		Namespace: install.DefaultNamespace,
+		Scope:     client.InNamespace(*s.Flags.Namespace),
+	}
 	if controller := command.FindController(ctx, c); controller != nil {
 		examined.Namespace = controller.Namespace
 	}

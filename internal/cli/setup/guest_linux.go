@@ -37,14 +37,18 @@ func equipLocalFleet(ctx context.Context, s *command.Session, dir state.Dir, sel
 
 func imageGuestCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "guest FOLDER|REFERENCE", Short: "Build the small boot image, into a host's image folder or for a registry", Args: command.Arguments(1, 1),
+		Use:     "guest FOLDER|REFERENCE",
+		Short:   "Build the small boot image, into a host's image folder or for a registry",
+		Args:    command.Arguments(1, 1),
 		Example: "  dormouse image guest /var/lib/dormouse/images\n  dormouse image guest --push registry.example.com/tiny:1",
 	}
 	push := cmd.Flags().Bool("push", false, "push it, with the credentials of docker login")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		reference, err := "host:"+guest.Name, error(nil)
+		reference := "host:" + guest.Name
+		err := error(nil)
 		if *push {
-			if reference, err = guest.Build(cmd.Context(), s.Err); err == nil {
+			reference, err = guest.Build(cmd.Context(), s.Err)
+			if err == nil {
 				reference, err = pushBootImage(cmd.Context(), args[0], reference)
 			}
 		} else {

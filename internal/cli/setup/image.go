@@ -16,13 +16,19 @@ import (
 
 func ImageCommand(s *command.Session) *cobra.Command {
 	var reference string
-	push := selfImageCommand(s, &cobra.Command{Use: "push REGISTRY/REPOSITORY[:TAG]", Short: "Build Dormouse's image and push it, with the credentials of docker login"},
+	push := selfImageCommand(s, &cobra.Command{
+		Use:   "push REGISTRY/REPOSITORY[:TAG]",
+		Short: "Build Dormouse's image and push it, with the credentials of docker login",
+	},
 		true, func(args []string) string { return args[0] },
 		func(ctx context.Context, _ []string, tag name.Tag, self v1.Image) error {
 			fmt.Fprintln(s.Err, "pushing", tag)
 			return image.Push(ctx, tag, self)
 		})
-	save := selfImageCommand(s, &cobra.Command{Use: "save FILE", Short: "Build Dormouse's image into an archive, for kind, k3d or docker to load"},
+	save := selfImageCommand(s, &cobra.Command{
+		Use:   "save FILE",
+		Short: "Build Dormouse's image into an archive, for kind, k3d or docker to load",
+	},
 		false, func([]string) string { return reference },
 		func(_ context.Context, args []string, tag name.Tag, self v1.Image) error {
 			file, err := os.Create(args[0])
@@ -43,9 +49,11 @@ func selfImageCommand(s *command.Session, cmd *cobra.Command, compress bool, ref
 	deliver func(ctx context.Context, args []string, tag name.Tag, self v1.Image) error,
 ) *cobra.Command {
 	source := image.Source{Compress: compress}
-	cmd.Flags().StringVar(&source.Arch, "arch", "", "amd64 or arm64; another than this machine's is compiled from the checkout that you are in")
+	cmd.Flags().StringVar(&source.Arch, "arch", "",
+		"amd64 or arm64; another than this machine's is compiled from the checkout that you are in")
 	cmd.Flags().StringVar(&source.Binary, "binary", "", "use this Linux build of dormouse, such as the one in a release archive")
-	cmd.Flags().StringArrayVar(&source.Programs, "add", nil, "put this Linux `program`, such as omnictl, into /usr/bin too; can be repeated")
+	cmd.Flags().StringArrayVar(&source.Programs, "add", nil,
+		"put this Linux `program`, such as omnictl, into /usr/bin too; can be repeated")
 	addQEMU := cmd.Flags().Bool("with-qemu", false, "add Debian's QEMU, for the chart's machines.image")
 	cmd.MarkFlagsMutuallyExclusive("arch", "binary")
 	cmd.Args = command.Arguments(1, 1)

@@ -73,12 +73,14 @@ func Install(ctx context.Context, s *command.Session, choice Installation) error
 	}
 	var local install.Values
 	if choice.image == "" && chartValues["image"] == nil {
-		if local, err = equipIfLocal(ctx, s, func(family string) bool {
+		local, err = equipIfLocal(ctx, s, func(family string) bool {
 			return install.FamilyOn(family, choice.OnlyFamily == "" || choice.OnlyFamily == family, chartValues, earlier)
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
-		if chartValues = install.Over(chartValues, local); local == nil && !exists {
+		chartValues = install.Over(chartValues, local)
+		if local == nil && !exists {
 			return errors.New("this cluster needs --image, as no image of Dormouse is published; make one with either of:\n" +
 				"  dormouse image push REGISTRY/dormouse\n" +
 				"  dormouse image save dormouse.tar    (then: kind load image-archive dormouse.tar, or: k3d image import dormouse.tar)")
@@ -91,7 +93,8 @@ func Install(ctx context.Context, s *command.Session, choice Installation) error
 		return fmt.Errorf("installing the chart: %w", err)
 	}
 	if choice.Wait {
-		if err := s.Await(ctx, choice.Timeout, func(ctx context.Context) (string, error) { return install.Pending(ctx, c, release.Namespace) }); err != nil {
+		err := s.Await(ctx, choice.Timeout, func(ctx context.Context) (string, error) { return install.Pending(ctx, c, release.Namespace) })
+		if err != nil {
 			return err
 		}
 	}
@@ -107,15 +110,19 @@ func Install(ctx context.Context, s *command.Session, choice Installation) error
 
 // localWorkerType has the name that the chart's defaults use.
 func localWorkerType() *v1alpha1.InstanceType {
-	return &v1alpha1.InstanceType{ObjectMeta: metav1.ObjectMeta{Name: "worker"}, Capabilities: v1alpha1.Capabilities{CPU: resource.MustParse("1"), Memory: resource.MustParse("1Gi")}}
+	return &v1alpha1.InstanceType{
+		ObjectMeta:   metav1.ObjectMeta{Name: "worker"},
+		Capabilities: v1alpha1.Capabilities{CPU: resource.MustParse("1"), Memory: resource.MustParse("1Gi")},
+	}
 }
 
 func UninstallCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Remove Dormouse, and leave every workload running and reachable",
-		Long:  "Remove Dormouse. Everything that sleeps is woken first, and its Service is made an ordinary one.\nCRDs, their objects, workloads and volumes all stay.",
-		Args:  command.Arguments(0, 0),
+		Long: "Remove Dormouse. Everything that sleeps is woken first, and its Service is made an ordinary one.\n" +
+			"CRDs, their objects, workloads and volumes all stay.",
+		Args: command.Arguments(0, 0),
 	}
 	force := cmd.Flags().Bool("force", false, "wake nothing first; what sleeps stays unreachable until Dormouse is installed again")
 	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "how long to wait")
@@ -124,7 +131,8 @@ func UninstallCommand(s *command.Session) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		release, removed := Release(cmd.Context(), s, c, *timeout), make(chan error, 1)
+		release := Release(cmd.Context(), s, c, *timeout)
+		removed := make(chan error, 1)
 		go func() { removed <- release.Uninstall(cmd.Context(), *force) }()
 		err = s.Await(cmd.Context(), *timeout+time.Minute, func(ctx context.Context) (string, error) {
 			select {
@@ -138,7 +146,8 @@ func UninstallCommand(s *command.Session) *cobra.Command {
 		case errors.Is(err, install.ErrNotInstalled):
 			fmt.Fprintf(s.Out, "dormouse is not installed in namespace %s\n", release.Namespace)
 		case err != nil:
-			return fmt.Errorf("%w\nsee why with: kubectl logs -n %s job/dormouse-uninstall; or pass --force to remove it anyway", err, release.Namespace)
+			return fmt.Errorf("%w\nsee why with: kubectl logs -n %s job/dormouse-uninstall; or pass --force to remove it anyway",
+				err, release.Namespace)
 		default:
 			fmt.Fprintln(s.Out, "dormouse uninstalled; CRDs, workloads and volumes were kept")
 		}

@@ -102,7 +102,11 @@ func downCommand(s *command.Session) *cobra.Command {
 }
 
 func imageLoadCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "load ARCHIVE...", Short: "Load image archives, such as those of docker save, into the local cluster", Args: command.Arguments(1, -1)}
+	cmd := &cobra.Command{
+		Use:   "load ARCHIVE...",
+		Short: "Load image archives, such as those of docker save, into the local cluster",
+		Args:  command.Arguments(1, -1),
+	}
 	return WithDir(cmd, func(ctx context.Context, dir state.Dir, paths []string) error {
 		if selected := selectedLocalCluster(s); selected != "" && !cmd.Flags().Changed("dir") {
 			dir = selected
@@ -114,12 +118,14 @@ func imageLoadCommand(s *command.Session) *cobra.Command {
 			archive := io.NopCloser(s.In)
 			if path != "-" {
 				var err error
-				if archive, err = os.Open(path); err != nil {
+				archive, err = os.Open(path)
+				if err != nil {
 					return err
 				}
 			}
 			names, err := node.LoadArchive(ctx, dir, archive)
-			if _ = archive.Close(); err != nil {
+			_ = archive.Close()
+			if err != nil {
 				return fmt.Errorf("%s: %w; give an archive from docker save, or an OCI layout in a tar", path, err)
 			}
 			if len(names) == 0 {
@@ -158,7 +164,9 @@ func equipIfLocal(ctx context.Context, s *command.Session, wanted func(family st
 		return nil, nil
 	}
 	if !localcluster.HasNode(dir) {
-		return nil, errors.New("this local cluster has no node, so no pod would run; start it without --control-plane-only, or pass --image any --wait=false to install only the API")
+		return nil, errors.New(
+			"this local cluster has no node, so no pod would run; " +
+				"start it without --control-plane-only, or pass --image any --wait=false to install only the API")
 	}
 	self, err := image.Self(ctx, image.Source{})
 	if err != nil {
@@ -172,16 +180,21 @@ func equipIfLocal(ctx context.Context, s *command.Session, wanted func(family st
 	if err != nil {
 		return nil, err
 	}
-	if err := node.LoadImages(ctx, dir, image.Named{tag: self, name.MustParseReference(image.HelloReference).(name.Tag): hello}); err != nil {
+	if err := node.LoadImages(ctx, dir, image.Named{
+		tag: self,
+		name.MustParseReference(image.HelloReference).(name.Tag): hello,
+	}); err != nil {
 		return nil, err
 	}
-	values, machines := install.Values{"image": tag.String()}, wanted("machines") && runtime.GOARCH == "amd64"
+	values := install.Values{"image": tag.String()}
+	machines := wanted("machines") && runtime.GOARCH == "amd64"
 	if machines {
 		withQEMU, err := equipLocalFleet(ctx, s, dir, self)
 		if err != nil {
 			return nil, fmt.Errorf("%w; to go without virtual machines, pass --set families.machines=false", err)
 		}
-		values["families"], values["machines"] = install.Values{"machines": true}, install.Values{"image": withQEMU}
+		values["families"] = install.Values{"machines": true}
+		values["machines"] = install.Values{"image": withQEMU}
 	}
 	if !wanted("devenvs") {
 		return values, nil

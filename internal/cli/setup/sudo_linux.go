@@ -44,7 +44,9 @@ func sudo(ctx context.Context, s *command.Session, more ...string) error {
 	fmt.Fprintln(s.Err, "a node needs root, so asking sudo")
 	run := func(args ...string) error {
 		cmd := exec.CommandContext(ctx, "sudo", args...)
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = s.In, s.Out, s.Err
+		cmd.Stdin = s.In
+		cmd.Stdout = s.Out
+		cmd.Stderr = s.Err
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 		return cmd.Run()
 	}

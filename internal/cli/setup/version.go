@@ -21,7 +21,11 @@ type versions struct {
 }
 
 func VersionCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{Use: "version", Short: "Print this program's version, and the image that the cluster runs", Args: command.Arguments(0, 0)}
+	cmd := &cobra.Command{
+		Use:   "version",
+		Short: "Print this program's version, and the image that the cluster runs",
+		Args:  command.Arguments(0, 0),
+	}
 	output := command.FormatFlag(cmd)
 	clientOnly := cmd.Flags().Bool("client", false, "do not ask the cluster")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -43,7 +43,9 @@ func buildWorker(ctx context.Context, s *command.Session, minor, parent string) 
 
 func imageWorkerCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "worker FOLDER|REFERENCE", Short: "Build the boot image of a Devenv's workers, into a host's image folder or for a registry", Args: command.Arguments(1, 1),
+		Use:     "worker FOLDER|REFERENCE",
+		Short:   "Build the boot image of a Devenv's workers, into a host's image folder or for a registry",
+		Args:    command.Arguments(1, 1),
 		Example: "  dormouse image worker --push registry.example.com/worker:v1.34.3",
 	}
 	push := cmd.Flags().Bool("push", false, "push it, with the credentials of docker login")
@@ -51,7 +53,8 @@ func imageWorkerCommand(s *command.Session) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		parent := args[0]
 		if *push {
-			if parent, err = os.MkdirTemp("", "dormouse-worker-"); err != nil {
+			parent, err = os.MkdirTemp("", "dormouse-worker-")
+			if err != nil {
 				return err
 			}
 			defer os.RemoveAll(parent)
@@ -79,12 +82,16 @@ func equipLocalDevenvs(ctx context.Context, s *command.Session, dir state.Dir, w
 	if err != nil {
 		return nil, err
 	}
-	release, built := install.Values{"version": version, "image": tag.String()}, make(chan error, 1)
+	release := install.Values{"version": version, "image": tag.String()}
+	built := make(chan error, 1)
 	go func() { built <- node.LoadImages(ctx, dir, image.Named{tag: controlPlane}) }()
 	if workers {
 		var folder string
 		folder, err = buildWorker(ctx, s, programs.KubernetesMinor, dir.Images())
 		release["workerImage"] = "host:" + filepath.Base(folder)
 	}
-	return install.Values{"families": install.Values{"devenvs": true}, "devenvs": install.Values{"hosted": install.Values{"versions": install.List(release), "workerDiskSize": "8Gi"}}}, errors.Join(err, <-built)
+	return install.Values{
+		"families": install.Values{"devenvs": true},
+		"devenvs":  install.Values{"hosted": install.Values{"versions": install.List(release), "workerDiskSize": "8Gi"}},
+	}, errors.Join(err, <-built)
 }

@@ -17,8 +17,10 @@ import (
 // Meet lets a sound template be used to check the Environments that name it. It passes over any other object.
 func (v *Validator) Meet(object *unstructured.Unstructured) {
 	template := &v1alpha1.EnvironmentTemplate{}
-	if Ours(object) && object.GetKind() == "EnvironmentTemplate" &&
-		runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, template) == nil && len(environment.CheckTemplate(template)) == 0 {
+	if Ours(object) &&
+		object.GetKind() == "EnvironmentTemplate" &&
+		runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, template) == nil &&
+		len(environment.CheckTemplate(template)) == 0 {
 		v.templates[types.NamespacedName{Namespace: template.Namespace, Name: template.Name}] = template
 	}
 }

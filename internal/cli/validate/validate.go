@@ -69,14 +69,20 @@ func New() (*Validator, error) {
 
 func (v *Validator) load(crd *apiextensionsv1.CustomResourceDefinition) (err error) {
 	var properties apiextensions.JSONSchemaProps
-	if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(crd.Spec.Versions[0].Schema.OpenAPIV3Schema, &properties, nil); err != nil {
+	if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(
+		crd.Spec.Versions[0].Schema.OpenAPIV3Schema,
+		&properties,
+		nil,
+	); err != nil {
 		return err
 	}
 	loaded := &kind{}
-	if loaded.structure, err = schema.NewStructural(&properties); err != nil {
+	loaded.structure, err = schema.NewStructural(&properties)
+	if err != nil {
 		return err
 	}
-	if loaded.values, _, err = validation.NewSchemaValidator(&properties); err != nil {
+	loaded.values, _, err = validation.NewSchemaValidator(&properties)
+	if err != nil {
 		return err
 	}
 	loaded.rules = cel.NewValidator(loaded.structure, true, celconfig.PerCallLimit)
@@ -107,14 +113,18 @@ func (v *Validator) Check(ctx context.Context, original *unstructured.Unstructur
 	defaulting.Default(object.Object, k.structure)
 
 	var faults []error
-	meta, _, unknownMeta, err := objectmeta.GetObjectMetaWithOptions(object.Object, objectmeta.ObjectMetaOptions{ReturnUnknownFieldPaths: true})
+	meta, _, unknownMeta, err := objectmeta.GetObjectMetaWithOptions(
+		object.Object,
+		objectmeta.ObjectMetaOptions{ReturnUnknownFieldPaths: true},
+	)
 	for _, path := range append(unknownMeta, unknown...) {
 		faults = append(faults, fmt.Errorf("%s: %w", path, errUnknownField))
 	}
 	if err != nil {
 		return append(faults, fmt.Errorf("metadata: %w; put quotes around labels and annotations that look like numbers or booleans", err))
 	}
-	if meta = cmp.Or(meta, &metav1.ObjectMeta{}); meta.Name == "" && meta.GenerateName != "" {
+	meta = cmp.Or(meta, &metav1.ObjectMeta{})
+	if meta.Name == "" && meta.GenerateName != "" {
 		meta.Name = names.SimpleNameGenerator.GenerateName(meta.GenerateName)
 		object.SetName(meta.Name)
 	}
@@ -149,14 +159,16 @@ func describe(fault *field.Error) error {
 // controllerChecks has, for each kind that has any, the checks that its reconciler begins with.
 func (v *Validator) controllerChecks(ctx context.Context) map[string]func(*unstructured.Unstructured) []error {
 	return map[string]func(*unstructured.Unstructured) []error{
-		"Application":         typed(application.Check),
-		"Instance":            typed(machine.CheckInstance),
-		"Devenv":              typed(devenv.Check),
-		"RedroidInstance":     typed(android.CheckDevice),
-		"Flow":                typed(checkFlow),
-		"RedroidTask":         typed(android.CheckTask),
-		"Environment":         typed(v.checkEnvironment),
-		"EnvironmentTemplate": typed(func(template *v1alpha1.EnvironmentTemplate) []*health.Problem { return v.checkTemplate(ctx, template) }),
+		"Application":     typed(application.Check),
+		"Instance":        typed(machine.CheckInstance),
+		"Devenv":          typed(devenv.Check),
+		"RedroidInstance": typed(android.CheckDevice),
+		"Flow":            typed(checkFlow),
+		"RedroidTask":     typed(android.CheckTask),
+		"Environment":     typed(v.checkEnvironment),
+		"EnvironmentTemplate": typed(func(template *v1alpha1.EnvironmentTemplate) []*health.Problem {
+			return v.checkTemplate(ctx, template)
+		}),
 	}
 }
 

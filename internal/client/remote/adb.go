@@ -19,20 +19,26 @@ import (
 func (c *Cluster) RunADB(ctx context.Context, device *v1alpha1.RedroidInstance, in io.Reader, out io.Writer, args ...string) error {
 	adb, err := exec.LookPath("adb")
 	if err != nil {
-		return errors.New("adb is not on your PATH; install Android's platform tools, as with: apt install adb, or: brew install android-platform-tools")
+		return errors.New(
+			"adb is not on your PATH; install Android's platform tools, as with: apt install adb, or: brew install android-platform-tools")
 	}
 	return c.WithLocalPort(ctx, device, device.Spec.ADBPort, func(serial string) error {
 		// Otherwise adb would list the device as offline, and keep dialling a port that is no longer ours.
 		defer func() { _ = exec.CommandContext(context.WithoutCancel(ctx), adb, "disconnect", serial).Run() }()
 		// It exits with 0 even when it fails.
-		if said, _ := exec.CommandContext(ctx, adb, "connect", serial).CombinedOutput(); !strings.Contains(string(said), "connected to "+serial) {
-			return fmt.Errorf("adb could not connect: %s; see why with: dormouse status %s", health.Plain(strings.TrimSpace(string(said))), power.NameOf(device))
+		said, _ := exec.CommandContext(ctx, adb, "connect", serial).CombinedOutput()
+		if !strings.Contains(string(said), "connected to "+serial) {
+			return fmt.Errorf("adb could not connect: %s; see why with: dormouse status %s",
+				health.Plain(strings.TrimSpace(string(said))), power.NameOf(device))
 		}
 		if device.Status.State != v1alpha1.StateRunning && device.Spec.Sleep != nil {
 			fmt.Fprintf(c.Progress, "waking %s...\n", power.NameOf(device))
 		}
 		run := exec.CommandContext(ctx, adb, append([]string{"-s", serial}, args...)...)
-		run.Stdin, run.Stdout, run.Stderr, run.WaitDelay = in, out, c.Progress, time.Second
+		run.Stdin = in
+		run.Stdout = out
+		run.Stderr = c.Progress
+		run.WaitDelay = time.Second
 		return run.Run()
 	})
 }

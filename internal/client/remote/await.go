@@ -27,7 +27,10 @@ func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// A wait that is over in a moment needs no commentary.
-	started, last, shown, shownAt := time.Now(), "no answer yet", "", time.Now()
+	started := time.Now()
+	last := "no answer yet"
+	shown := ""
+	shownAt := time.Now()
 	for {
 		pending, err := check(ctx)
 		switch {
@@ -36,9 +39,11 @@ func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check
 		case err != nil || pending == "":
 			return err
 		}
-		if last = health.Plain(pending); last != shown && time.Since(shownAt) > 3*PollInterval || time.Since(shownAt) > reminder {
+		last = health.Plain(pending)
+		if last != shown && time.Since(shownAt) > 3*PollInterval || time.Since(shownAt) > reminder {
 			fmt.Fprintf(progress, "%s (%.1fs)\n", last, time.Since(started).Seconds())
-			shown, shownAt = last, time.Now()
+			shown = last
+			shownAt = time.Now()
 		}
 		select {
 		case <-ctx.Done():
@@ -48,7 +53,12 @@ func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check
 }
 
 // AwaitTarget waits until done says so of target's status, and returns the target as it then is.
-func (c *Cluster) AwaitTarget(ctx context.Context, target v1alpha1.Sleepable, timeout time.Duration, done func(v1alpha1.Sleepable) (bool, error)) (v1alpha1.Sleepable, error) {
+func (c *Cluster) AwaitTarget(
+	ctx context.Context,
+	target v1alpha1.Sleepable,
+	timeout time.Duration,
+	done func(v1alpha1.Sleepable) (bool, error),
+) (v1alpha1.Sleepable, error) {
 	err := Await(ctx, c.Progress, timeout, func(ctx context.Context) (string, error) {
 		fresh, err := c.Reload(ctx, target)
 		if err != nil {

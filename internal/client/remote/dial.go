@@ -115,7 +115,12 @@ func (c *Cluster) WithLocalPort(ctx context.Context, target v1alpha1.Sleepable, 
 }
 
 // OpenSerial opens a machine's serial line, or its log. Neither wakes it.
-func (c *Cluster) OpenSerial(ctx context.Context, instance *v1alpha1.Instance, access v1alpha1.Access, query string) (*tunnel.Stream, error) {
+func (c *Cluster) OpenSerial(
+	ctx context.Context,
+	instance *v1alpha1.Instance,
+	access v1alpha1.Access,
+	query string,
+) (*tunnel.Stream, error) {
 	if instance.Status.Host == nil {
 		return nil, fmt.Errorf("it is on no host yet: %s", power.Summary(instance))
 	}

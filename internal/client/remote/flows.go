@@ -21,7 +21,13 @@ func (c *Cluster) Signal(ctx context.Context, flow *v1alpha1.Flow, node, port st
 		ObjectMeta: metav1.ObjectMeta{Namespace: flow.Namespace, GenerateName: flow.Name + "-", OwnerReferences: []metav1.OwnerReference{
 			{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Flow", Name: flow.Name, UID: flow.UID},
 		}},
-		Spec: v1alpha1.FlowSignalSpec{Flow: flow.Name, Node: node, Port: port, Data: &apiextensionsv1.JSON{Raw: message.AppendJSON(nil)}, TTLAfterFinished: "1h"},
+		Spec: v1alpha1.FlowSignalSpec{
+			Flow:             flow.Name,
+			Node:             node,
+			Port:             port,
+			Data:             &apiextensionsv1.JSON{Raw: message.AppendJSON(nil)},
+			TTLAfterFinished: "1h",
+		},
 	}
 	return signal, c.Create(ctx, signal)
 }

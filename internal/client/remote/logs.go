@@ -46,7 +46,8 @@ func (c *Cluster) CopyLogs(ctx context.Context, to io.Writer, namespace, selecto
 		}
 		for _, container := range containers {
 			prefix, options := "", options
-			if options.Container = container.Name; len(list.Items) > 1 || len(containers) > 1 {
+			options.Container = container.Name
+			if len(list.Items) > 1 || len(containers) > 1 {
 				prefix = "[" + pod.Name + "/" + container.Name + "] "
 			}
 			streams.Go(func() {
@@ -99,7 +100,8 @@ func (c *Cluster) CopyLogsOf(ctx context.Context, to io.Writer, target v1alpha1.
 		}
 	}
 	if target.GetPowerStatus().State == v1alpha1.StateAsleep {
-		return fmt.Errorf("%s is asleep, and its logs went with its pods; to start it, run: dormouse wake %s", power.NameOf(target), target.GetName())
+		return fmt.Errorf("%s is asleep, and its logs went with its pods; to start it, run: dormouse wake %s",
+			power.NameOf(target), target.GetName())
 	}
 	return fmt.Errorf("%w: %s", ErrNoPods, power.Summary(target))
 }

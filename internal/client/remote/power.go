@@ -15,7 +15,11 @@ import (
 )
 
 // EditStatus applies edit to the latest status of target, as often as it loses a race, and returns the result.
-func (c *Cluster) EditStatus(ctx context.Context, target v1alpha1.Sleepable, edit func(v1alpha1.Sleepable, time.Time) error) (v1alpha1.Sleepable, error) {
+func (c *Cluster) EditStatus(
+	ctx context.Context,
+	target v1alpha1.Sleepable,
+	edit func(v1alpha1.Sleepable, time.Time) error,
+) (v1alpha1.Sleepable, error) {
 	err := retry.RetryOnConflict(wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.5, Jitter: 1}, func() error {
 		before, err := c.Reload(ctx, target)
 		if err != nil {
@@ -39,7 +43,8 @@ func CheckNotStopped(target v1alpha1.Sleepable) error {
 	return nil
 }
 
-// KeepAwake holds target awake until release is called, for a use that the gateway does not see. If this program is killed, the hold runs out.
+// KeepAwake holds target awake until release is called, for a use that the gateway does not see.
+// If this program is killed, the hold runs out.
 func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleepable, reason string) (release func()) {
 	const length = time.Minute
 	if target.GetPowerSpec().Sleep == nil {
@@ -50,8 +55,13 @@ func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleepable, reas
 		_, err := c.EditStatus(ctx, target, func(target v1alpha1.Sleepable, now time.Time) error {
 			status := target.GetPowerStatus()
 			// A hold would outrank a suspension that has come since.
-			if status.Woken = power.Release(status.Woken, actor); keep && CheckNotStopped(target) == nil {
-				status.Woken = power.WithOverride(status.Woken, v1alpha1.Override{Actor: actor, Reason: reason, Until: power.Until(now, length)})
+			status.Woken = power.Release(status.Woken, actor)
+			if keep && CheckNotStopped(target) == nil {
+				status.Woken = power.WithOverride(status.Woken, v1alpha1.Override{
+					Actor:  actor,
+					Reason: reason,
+					Until:  power.Until(now, length),
+				})
 			}
 			return nil
 		})
@@ -61,7 +71,8 @@ func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleepable, reas
 		fmt.Fprintf(c.Progress, "%s cannot be woken or kept awake for this: %v\n", power.NameOf(target), err)
 		return func() {}
 	}
-	ended, released := make(chan struct{}), make(chan struct{})
+	ended := make(chan struct{})
+	released := make(chan struct{})
 	go func() {
 		defer close(released)
 		for {

@@ -36,7 +36,12 @@ func (c *Cluster) Reload(ctx context.Context, target v1alpha1.Sleepable) (v1alph
 // Events returns those about object, oldest first.
 func (c *Cluster) Events(ctx context.Context, object client.Object) ([]corev1.Event, error) {
 	var events corev1.EventList
-	err := c.List(ctx, &events, client.InNamespace(object.GetNamespace()), client.MatchingFields{"involvedObject.uid": string(object.GetUID())})
+	err := c.List(
+		ctx,
+		&events,
+		client.InNamespace(object.GetNamespace()),
+		client.MatchingFields{"involvedObject.uid": string(object.GetUID())},
+	)
 	slices.SortFunc(events.Items, func(a, b corev1.Event) int { return a.EventTime.Compare(b.EventTime.Time) })
 	return events.Items, err
 }

@@ -22,19 +22,31 @@ func parse[Value v1alpha1.RedroidInstance | v1alpha1.RedroidTask | []corev1.Volu
 }
 
 func deviceWith(t *testing.T, spec string) *v1alpha1.RedroidInstance {
-	return parse[v1alpha1.RedroidInstance](t, "{metadata: {name: pixel, namespace: dev}, spec: {index: 7, adbPort: 6000, sharedDataPVC: base, diffDataPVC: diff, "+spec+"}}")
+	return parse[v1alpha1.RedroidInstance](
+		t,
+		"{metadata: {name: pixel, namespace: dev}, spec: {index: 7, adbPort: 6000, sharedDataPVC: base, diffDataPVC: diff, "+spec+"}}",
+	)
 }
 
 func TestThePodIsWhatRedroidAsksFor(t *testing.T) {
 	device := deviceWith(t, `gpuMode: host, gpuNode: /dev/dri/renderD128, screen: {width: 1080, fps: 60}, extraArgs: ["ro.x=$(X)"],
   network: {dns: [10.0.0.10, 10.0.0.11], proxy: {type: static, host: $(HOST), port: 8080, excludeList: "a,b"}}`)
 	android := buildPod(device, roleDevice, "r", "dormouse").Spec.Containers[0]
-	if diff := cmp.Diff([]string{
-		"androidboot.redroid_gpu_mode=host", "androidboot.use_memfd=1", "androidboot.use_redroid_overlayfs=1", "androidboot.redroid_gpu_node=/dev/dri/renderD128",
-		"androidboot.redroid_width=1080", "androidboot.redroid_fps=60", "androidboot.redroid_net_ndns=2", "androidboot.redroid_net_dns1=10.0.0.10",
-		"androidboot.redroid_net_dns2=10.0.0.11", "androidboot.redroid_net_proxy_type=static", "androidboot.redroid_net_proxy_host=$$(HOST)",
+	diff := cmp.Diff([]string{
+		"androidboot.redroid_gpu_mode=host",
+		"androidboot.use_memfd=1",
+		"androidboot.use_redroid_overlayfs=1",
+		"androidboot.redroid_gpu_node=/dev/dri/renderD128",
+		"androidboot.redroid_width=1080",
+		"androidboot.redroid_fps=60",
+		"androidboot.redroid_net_ndns=2",
+		"androidboot.redroid_net_dns1=10.0.0.10",
+		"androidboot.redroid_net_dns2=10.0.0.11",
+		"androidboot.redroid_net_proxy_type=static",
+		"androidboot.redroid_net_proxy_host=$$(HOST)",
 		"androidboot.redroid_net_proxy_port=8080", "androidboot.redroid_net_proxy_exclude_list=a,b", "ro.x=$(X)",
-	}, android.Args); diff != "" || android.Command != nil || !*android.SecurityContext.Privileged {
+	}, android.Args)
+	if diff != "" || android.Command != nil || !*android.SecurityContext.Privileged {
 		t.Errorf("it must be privileged, keep its entrypoint, and have these arguments:\n%s", diff)
 	}
 	if diff := cmp.Diff(*parse[[]corev1.VolumeMount](t, `[{name: data-base, mountPath: /data-base, readOnly: true},
@@ -43,7 +55,10 @@ func TestThePodIsWhatRedroidAsksFor(t *testing.T) {
 	}
 
 	base := buildPod(deviceWith(t, "baseMode: true, disableKmsgRedirect: true"), roleDevice, "r", "dormouse")
-	if diff := cmp.Diff([]corev1.VolumeMount{{Name: baseVolume, MountPath: "/data"}}, base.Spec.Containers[0].VolumeMounts); diff != "" || len(base.Spec.Volumes) != 1 {
+	if diff := cmp.Diff(
+		[]corev1.VolumeMount{{Name: baseVolume, MountPath: "/data"}},
+		base.Spec.Containers[0].VolumeMounts,
+	); diff != "" || len(base.Spec.Volumes) != 1 {
 		t.Errorf("in base mode: %s", diff)
 	}
 }
@@ -53,8 +68,15 @@ func TestStoredNamesAndRevisionsStayAsTheyAre(t *testing.T) {
 	device := deviceWith(t, "image: redroid, sleep: {after: 1h}")
 	revision, err := children.Digest(podSource(device))
 	task := parse[v1alpha1.RedroidTask](t, "{metadata: {name: smoke}}")
-	if diff := cmp.Diff([]string{"v1-923d9b74e7e5b639dbcb", "android-diff-7", "android-base-base", "smoke-pixel-9c8fadad", "smoke-pixel-9c8fadad"},
-		[]string{revision, layerOf(device), baseOf(device), JobName(task, "pixel"), cronJobName(task, "pixel")}); diff != "" || err != nil {
+	diff := cmp.Diff([]string{
+		"v1-923d9b74e7e5b639dbcb",
+		"android-diff-7",
+		"android-base-base",
+		"smoke-pixel-9c8fadad",
+		"smoke-pixel-9c8fadad",
+	},
+		[]string{revision, layerOf(device), baseOf(device), JobName(task, "pixel"), cronJobName(task, "pixel")})
+	if diff != "" || err != nil {
 		t.Error(err, diff)
 	}
 	if other := parse[v1alpha1.RedroidTask](t, "{metadata: {name: smoke-a}}"); JobName(other, "b") == JobName(task, "a-b") {
@@ -75,14 +97,17 @@ func TestATasksMounts(t *testing.T) {
 		"suspendInstance: true, android: None,": `[{name: data-base, mountPath: /data-base, readOnly: true}, {name: data-diff, mountPath: /data-diff, subPath: "7"},
   {name: data-diff, mountPath: /mine, subPath: 7/upper}, ` + own,
 	} {
-		task, device := parse[v1alpha1.RedroidTask](t, "{metadata: {name: smoke}, spec: {"+mode+spec+"}}"), deviceWith(t, "")
+		task := parse[v1alpha1.RedroidTask](t, "{metadata: {name: smoke}, spec: {"+mode+spec+"}}")
+		device := deviceWith(t, "")
 		before := task.DeepCopy()
 		template := buildJobTemplate(task, device, "dormouse").Spec.Template
 		tool := template.Spec.Containers[0]
-		if diff := cmp.Diff(*parse[[]corev1.VolumeMount](t, want), tool.VolumeMounts) + cmp.Diff(before, task); diff != "" || len(CheckTask(task)) > 0 {
+		diff := cmp.Diff(*parse[[]corev1.VolumeMount](t, want), tool.VolumeMounts) + cmp.Diff(before, task)
+		if diff != "" || len(CheckTask(task)) > 0 {
 			t.Errorf("%q: %v\n%s", mode, CheckTask(task), diff)
 		}
-		if first := template.Spec.Volumes[0]; first.Name != "v" || first.Secret == nil || tool.Command[len(tool.Command)-1] != "two\nlines $HOME" {
+		first := template.Spec.Volumes[0]
+		if first.Name != "v" || first.Secret == nil || tool.Command[len(tool.Command)-1] != "two\nlines $HOME" {
 			t.Errorf("%q: the volume is %+v, and the command %q", mode, first, tool.Command)
 		}
 		if selectorOf(device, roleDevice).AsSelector().Matches(labels.Set(template.Labels)) {

@@ -49,7 +49,8 @@ func checkVolumes(task *v1alpha1.RedroidTask, entry v1alpha1.TaskInstance) (prob
 	}
 	volumes := volumesOf(task, entry)
 	if at := slices.IndexFunc(volumes, func(v corev1.Volume) bool { return isData(v.Name) }); at >= 0 {
-		add(fmt.Sprintf("volumes: the name %s stands for the device's own data; rename this volume, or remove it to mount that", volumes[at].Name))
+		add(fmt.Sprintf("volumes: the name %s stands for the device's own data; rename this volume, or remove it to mount that",
+			volumes[at].Name))
 	}
 	for i, tool := range task.Spec.Integrations {
 		for _, mount := range mountsOf(tool, entry) {
@@ -61,7 +62,8 @@ func checkVolumes(task *v1alpha1.RedroidTask, entry v1alpha1.TaskInstance) (prob
 			case isData(mount.Name) && (mount.SubPathExpr != "" || slices.Contains(strings.Split(mount.SubPath, "/"), "..")):
 				add(fmt.Sprintf("%s: %s is already the device's own folder, and takes no subPathExpr and no \"..\"", field, mount.Name))
 			case !isData(mount.Name) && !slices.ContainsFunc(volumes, func(v corev1.Volume) bool { return v.Name == mount.Name }):
-				add(fmt.Sprintf("%s: no volume is called %q; declare it in spec.volumes, or mount %s for the device's own layer", field, mount.Name, layerVolume))
+				add(fmt.Sprintf("%s: no volume is called %q; declare it in spec.volumes, or mount %s for the device's own layer",
+					field, mount.Name, layerVolume))
 			}
 		}
 	}
@@ -76,7 +78,9 @@ func (p *taskPass) checkSources(ctx context.Context, device string) error {
 			err = checkClaim(ctx, p.Client, p.task.Namespace, claim.ClaimName)
 			if err == nil && !claim.ReadOnly && len(devicesOnClaim(ctx, p.Client, p.task.Namespace, claim.ClaimName)) > 0 {
 				err = health.Stalled(v1alpha1.ReasonInvalidVolume,
-					"the volume %s would write the claim %s under its devices; make it readOnly, or mount %s with suspendInstance and android: None", volume.Name, claim.ClaimName, layerVolume)
+					"the volume %s would write the claim %s under its devices; "+
+						"make it readOnly, or mount %s with suspendInstance and android: None",
+					volume.Name, claim.ClaimName, layerVolume)
 			}
 		} else if source := volume.ConfigMap; source != nil && !ptr.Deref(source.Optional, false) {
 			_, err = p.keysOf(ctx, source.Name)
@@ -89,7 +93,8 @@ func (p *taskPass) checkSources(ctx context.Context, device string) error {
 		for _, config := range tool.Configs {
 			// The kubelet would mount an empty folder in its place, and say nothing.
 			if keys, err := p.keysOf(ctx, string(config.ConfigMapName)); err == nil && !slices.Contains(keys, config.Key) {
-				return health.Stalled(v1alpha1.ReasonConfigMapNotFound, "the ConfigMap %s has no key %s; add it, or name another", config.ConfigMapName, config.Key)
+				return health.Stalled(v1alpha1.ReasonConfigMapNotFound, "the ConfigMap %s has no key %s; add it, or name another",
+					config.ConfigMapName, config.Key)
 			}
 		}
 	}
@@ -107,10 +112,13 @@ func (p *taskPass) keysOf(ctx context.Context, name string) ([]string, error) {
 	read, known := p.configMaps[name]
 	if !known {
 		var configMap corev1.ConfigMap
-		if err := p.Client.Live.Get(ctx, client.ObjectKey{Namespace: p.task.Namespace, Name: name}, &configMap); client.IgnoreNotFound(err) != nil {
+		err := p.Client.Live.Get(ctx, client.ObjectKey{Namespace: p.task.Namespace, Name: name}, &configMap)
+		if client.IgnoreNotFound(err) != nil {
 			read.err = health.Unobserved("ConfigMap "+name, err)
 		} else if err != nil {
-			read.err = health.Stalled(v1alpha1.ReasonConfigMapNotFound, "there is no ConfigMap %s in this namespace; create it, or name another", name)
+			read.err = health.Stalled(v1alpha1.ReasonConfigMapNotFound,
+				"there is no ConfigMap %s in this namespace; create it, or name another",
+				name)
 		}
 		read.keys = slices.AppendSeq(slices.Collect(maps.Keys(configMap.Data)), maps.Keys(configMap.BinaryData))
 		p.configMaps[name] = read

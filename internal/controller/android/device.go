@@ -175,7 +175,8 @@ func (p *devicePass) podProblem(verdict power.Verdict, wanted occupant, waiting 
 	case wanted.role == roleDevice || wanted.role == roleReset:
 		return waiting
 	case verdict.Mode == power.Awake && wanted.run != nil:
-		return health.Waiting(v1alpha1.ReasonLayerInUse, "its data is in use by the task %s; it starts once that has ended", wanted.run.task)
+		return health.Waiting(v1alpha1.ReasonLayerInUse, "its data is in use by the task %s; it starts once that has ended",
+			wanted.run.task)
 	case verdict.Mode == power.Awake:
 		return health.Waiting(v1alpha1.ReasonBooting, "waiting for its old pod to end")
 	}

@@ -46,13 +46,21 @@ func entryFor(task *v1alpha1.RedroidTask, device string) v1alpha1.TaskInstance {
 // buildJobTemplate returns a run of task against device. It is suspended, until the device starts it.
 // helperImage is Dormouse's own.
 func buildJobTemplate(task *v1alpha1.RedroidTask, device *v1alpha1.RedroidInstance, helperImage string) *batchv1.JobTemplateSpec {
-	spec, needed := &task.Spec, needOf(&task.Spec)
+	spec := &task.Spec
+	needed := needOf(&task.Spec)
 	marks := labels.Merge(children.StandardLabels(task.Name, "android-task"), labels.Set{
-		v1alpha1.LabelManagedBy: v1alpha1.ManagedBy, v1alpha1.LabelTask: task.Name, v1alpha1.LabelTaskDevice: device.Name, labelNeed: string(needed),
+		v1alpha1.LabelManagedBy:  v1alpha1.ManagedBy,
+		v1alpha1.LabelTask:       task.Name,
+		v1alpha1.LabelTaskDevice: device.Name,
+		labelNeed:                string(needed),
 	})
 	pod := corev1.PodSpec{
-		RestartPolicy: corev1.RestartPolicyNever, EnableServiceLinks: new(false), ServiceAccountName: string(spec.ServiceAccountName),
-		NodeSelector: device.Spec.NodeSelector, Tolerations: device.Spec.Tolerations, ImagePullSecrets: slices.Clone(device.Spec.ImagePullSecrets),
+		RestartPolicy:      corev1.RestartPolicyNever,
+		EnableServiceLinks: new(false),
+		ServiceAccountName: string(spec.ServiceAccountName),
+		NodeSelector:       device.Spec.NodeSelector,
+		Tolerations:        device.Spec.Tolerations,
+		ImagePullSecrets:   slices.Clone(device.Spec.ImagePullSecrets),
 	}
 	if affinity := device.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
 		// The rest of it may be what keeps devices apart, and would keep the run from its own.
@@ -102,7 +110,9 @@ func forwarder(image, address string) corev1.Container {
 	container := helper(image, "dormouse-local-adb", "forward-adb", address)
 	container.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 	container.StartupProbe = &corev1.Probe{
-		ProbeHandler:  corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"/usr/bin/dormouse", "in-device", "check-forwarding"}}},
+		ProbeHandler: corev1.ProbeHandler{
+			Exec: &corev1.ExecAction{Command: []string{"/usr/bin/dormouse", "in-device", "check-forwarding"}},
+		},
 		PeriodSeconds: 1, TimeoutSeconds: 5, FailureThreshold: 60,
 	}
 	return container
@@ -113,7 +123,10 @@ func buildTool(tool v1alpha1.Integration, device *v1alpha1.RedroidInstance, need
 		Name: tool.Name, Image: tool.Image, ImagePullPolicy: tool.ImagePullPolicy, Command: tool.Command, Args: tool.Args,
 		WorkingDir: tool.WorkingDir, SecurityContext: tool.SecurityContext, Resources: tool.Resources,
 	}
-	env := []corev1.EnvVar{{Name: "INSTANCE_NAME", Value: device.Name}, {Name: "INSTANCE_INDEX", Value: strconv.Itoa(int(device.Spec.Index))}}
+	env := []corev1.EnvVar{
+		{Name: "INSTANCE_NAME", Value: device.Name},
+		{Name: "INSTANCE_INDEX", Value: strconv.Itoa(int(device.Spec.Index))},
+	}
 	if needed != needData {
 		address := addressFor(device, needed)
 		env = append(env, corev1.EnvVar{Name: "ADB_ADDRESS", Value: address}, corev1.EnvVar{Name: "ANDROID_SERIAL", Value: address})
@@ -148,9 +161,14 @@ func volumesOf(task *v1alpha1.RedroidTask, entry v1alpha1.TaskInstance) []corev1
 	volumes := override(task.Spec.Volumes, volumeName, entry.Volumes...)
 	for _, tool := range task.Spec.Integrations {
 		for _, config := range tool.Configs {
-			volumes = override(volumes, volumeName, corev1.Volume{Name: configVolume(config.ConfigMapName), VolumeSource: corev1.VolumeSource{
-				ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: string(config.ConfigMapName)}},
-			}})
+			volumes = override(volumes, volumeName, corev1.Volume{
+				Name: configVolume(config.ConfigMapName),
+				VolumeSource: corev1.VolumeSource{
+					ConfigMap: &corev1.ConfigMapVolumeSource{
+						LocalObjectReference: corev1.LocalObjectReference{Name: string(config.ConfigMapName)},
+					},
+				},
+			})
 		}
 	}
 	return volumes
@@ -159,7 +177,12 @@ func volumesOf(task *v1alpha1.RedroidTask, entry v1alpha1.TaskInstance) []corev1
 func mountsOf(tool v1alpha1.Integration, entry v1alpha1.TaskInstance) []corev1.VolumeMount {
 	mounts := tool.VolumeMounts
 	for _, config := range tool.Configs {
-		mounts = override(mounts, mountPath, corev1.VolumeMount{Name: configVolume(config.ConfigMapName), MountPath: string(config.MountPath), SubPath: config.Key, ReadOnly: true})
+		mounts = override(mounts, mountPath, corev1.VolumeMount{
+			Name:      configVolume(config.ConfigMapName),
+			MountPath: string(config.MountPath),
+			SubPath:   config.Key,
+			ReadOnly:  true,
+		})
 	}
 	return override(mounts, mountPath, entry.VolumeMounts...)
 }
@@ -176,9 +199,11 @@ func confine(mounts []corev1.VolumeMount, device *v1alpha1.RedroidInstance, writ
 		if !isData {
 			continue
 		}
-		mount.Name, mount.ReadOnly = limit.Name, mount.ReadOnly || limit.ReadOnly
+		mount.Name = limit.Name
+		mount.ReadOnly = mount.ReadOnly || limit.ReadOnly
 		// A subPath cannot hold "..", but an expression could expand to one. Check refuses those.
-		if mount.SubPathExpr = ""; limit.SubPath != "" {
+		mount.SubPathExpr = ""
+		if limit.SubPath != "" {
 			mount.SubPath = path.Join(limit.SubPath, path.Clean("/"+mount.SubPath))
 		}
 	}
@@ -204,10 +229,18 @@ func buildCronJob(task *v1alpha1.RedroidTask, device *v1alpha1.RedroidInstance, 
 	spec := task.Spec.DeepCopy()
 	// The latest Job is kept until its result has been recorded. With a limit of zero, the task removes it then.
 	history := func(limit *int32) *int32 { return new(max(ptr.Deref(limit, defaultHistoryLimit), 1)) }
-	cronJob := &batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{Name: cronJobName(task, device.Name), Labels: template.Labels}, Spec: batchv1.CronJobSpec{
-		Schedule: spec.Schedule, Suspend: &spec.Suspend, ConcurrencyPolicy: batchv1.ForbidConcurrent, StartingDeadlineSeconds: spec.StartingDeadlineSeconds,
-		SuccessfulJobsHistoryLimit: history(spec.SuccessfulJobsHistoryLimit), FailedJobsHistoryLimit: history(spec.FailedJobsHistoryLimit), JobTemplate: *template,
-	}}
+	cronJob := &batchv1.CronJob{
+		ObjectMeta: metav1.ObjectMeta{Name: cronJobName(task, device.Name), Labels: template.Labels},
+		Spec: batchv1.CronJobSpec{
+			Schedule:                   spec.Schedule,
+			Suspend:                    &spec.Suspend,
+			ConcurrencyPolicy:          batchv1.ForbidConcurrent,
+			StartingDeadlineSeconds:    spec.StartingDeadlineSeconds,
+			SuccessfulJobsHistoryLimit: history(spec.SuccessfulJobsHistoryLimit),
+			FailedJobsHistoryLimit:     history(spec.FailedJobsHistoryLimit),
+			JobTemplate:                *template,
+		},
+	}
 	if spec.Timezone != "" {
 		cronJob.Spec.TimeZone = &spec.Timezone
 	}

@@ -64,7 +64,9 @@ func checkClaim(ctx context.Context, cache client.Reader, namespace, name string
 		return health.Unobserved("PersistentVolumeClaim "+name, err)
 	}
 	if err != nil {
-		return health.Stalled(v1alpha1.ReasonClaimNotFound, "there is no PersistentVolumeClaim %s in this namespace; create it, or name another", name)
+		return health.Stalled(v1alpha1.ReasonClaimNotFound,
+			"there is no PersistentVolumeClaim %s in this namespace; create it, or name another",
+			name)
 	}
 	return nil
 }
@@ -94,12 +96,21 @@ func (p *devicePass) claimLayer(ctx context.Context) error {
 	// Several devices may prepare one base, in turn.
 	if !device.Spec.BaseMode {
 		var rivals v1alpha1.RedroidInstanceList
-		if err := p.Client.List(ctx, &rivals, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(device.Namespace), client.MatchingFields{labelLayer: layer}); err != nil {
+		err := p.Client.List(
+			ctx,
+			&rivals,
+			kube.Unsynced,
+			client.UnsafeDisableDeepCopy,
+			client.InNamespace(device.Namespace),
+			client.MatchingFields{labelLayer: layer},
+		)
+		if err != nil {
 			return health.Unobserved("RedroidInstances", err)
 		}
 		if owner := layerOwner(append(rivals.Items, *p.Stored), layer, p.layerPod); owner.Name != device.Name {
 			device.Status.Layer = ""
-			return health.Stalled(v1alpha1.ReasonDuplicateIndex, "index %d on claim %s is taken by the device %s; choose another index", device.Spec.Index, device.Spec.DiffDataPVC, owner.Name)
+			return health.Stalled(v1alpha1.ReasonDuplicateIndex, "index %d on claim %s is taken by the device %s; choose another index",
+				device.Spec.Index, device.Spec.DiffDataPVC, owner.Name)
 		}
 	}
 	device.Status.Layer = layer
@@ -114,7 +125,9 @@ func turnedAway(device *v1alpha1.RedroidInstance) bool {
 
 // comesFirst reports whether other keeps its use of a claim against device: by having its layer already, else by age.
 func comesFirst(other, device *v1alpha1.RedroidInstance) bool {
-	if theirs, ours := other.Status.Layer == layerOf(other), device.Status.Layer == layerOf(device); theirs != ours {
+	theirs := other.Status.Layer == layerOf(other)
+	ours := device.Status.Layer == layerOf(device)
+	if theirs != ours {
 		return theirs
 	}
 	return !turnedAway(other) && byAge(other, device) < 0
@@ -125,14 +138,17 @@ func (p *devicePass) checkRoles(ctx context.Context) error {
 	device := p.device
 	for i, claim := range claimsOf(device) {
 		var others v1alpha1.RedroidInstanceList
-		if err := p.Client.List(ctx, &others, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(device.Namespace),
-			client.MatchingFields{claimIndex: claimKey(1-i, claim)}); err != nil {
+		err := p.Client.List(ctx, &others, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(device.Namespace),
+			client.MatchingFields{claimIndex: claimKey(1-i, claim)})
+		if err != nil {
 			return health.Unobserved("RedroidInstances", err)
 		}
-		if at := slices.IndexFunc(others.Items, func(other v1alpha1.RedroidInstance) bool { return comesFirst(&other, p.Stored) }); at >= 0 {
+		at := slices.IndexFunc(others.Items, func(other v1alpha1.RedroidInstance) bool { return comesFirst(&other, p.Stored) })
+		if at >= 0 {
 			device.Status.Layer = ""
 			return health.Stalled(v1alpha1.ReasonClaimConflict,
-				"the device %s uses the claim %s the other way round, and a base cannot hold layers; correct sharedDataPVC and diffDataPVC", others.Items[at].Name, claim)
+				"the device %s uses the claim %s the other way round, and a base cannot hold layers; correct sharedDataPVC and diffDataPVC",
+				others.Items[at].Name, claim)
 		}
 	}
 	return nil
@@ -144,7 +160,16 @@ func claimKey(place int, claim string) string { return strconv.Itoa(place) + "/"
 // devicesOnClaim returns a request for each device that mounts claim.
 func devicesOnClaim(ctx context.Context, cache client.Reader, namespace, claim string) (requests []reconcile.Request) {
 	for place := range 2 {
-		requests = append(requests, kube.Requests(ctx, cache, &v1alpha1.RedroidInstanceList{}, client.InNamespace(namespace), client.MatchingFields{claimIndex: claimKey(place, claim)})...)
+		requests = append(
+			requests,
+			kube.Requests(
+				ctx,
+				cache,
+				&v1alpha1.RedroidInstanceList{},
+				client.InNamespace(namespace),
+				client.MatchingFields{claimIndex: claimKey(place, claim)},
+			)...,
+		)
 	}
 	return requests
 }
@@ -173,7 +198,8 @@ func (p *devicePass) occupy(ctx context.Context, pod *corev1.Pod, run *turn) err
 	if err != nil {
 		return err
 	}
-	if users = slices.DeleteFunc(users, func(user corev1.Pod) bool { return run != nil && metav1.IsControlledBy(&user, run.job) }); len(users) > 0 {
+	users = slices.DeleteFunc(users, func(user corev1.Pod) bool { return run != nil && metav1.IsControlledBy(&user, run.job) })
+	if len(users) > 0 {
 		return inUse(p.device, users)
 	}
 	return p.Children.Apply(ctx, pod, children.Policy{WriteOnce: true})
@@ -182,7 +208,8 @@ func (p *devicePass) occupy(ctx context.Context, pod *corev1.Pod, run *turn) err
 // dataUsers returns the pods that must end before the device may have one.
 func (p *devicePass) dataUsers(ctx context.Context) (users []corev1.Pod, err error) {
 	var list corev1.PodList
-	here, base := client.InNamespace(p.device.Namespace), baseOf(p.device)
+	here := client.InNamespace(p.device.Namespace)
+	base := baseOf(p.device)
 	if p.device.Spec.BaseMode {
 		// Past the cache, which may not yet have the reader that started a moment ago.
 		if err := p.Client.Live.List(ctx, &list, here, client.MatchingLabels{labelBase: base}); err != nil {
@@ -200,7 +227,8 @@ func (p *devicePass) dataUsers(ctx context.Context) (users []corev1.Pod, err err
 				users = append(users, *holder)
 			}
 			// The pod of a task's Job can outlast its turn, if the Job is deleted.
-			if err := p.Client.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, here, client.MatchingFields{labelLayer: layer}); err != nil {
+			err = p.Client.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, here, client.MatchingFields{labelLayer: layer})
+			if err != nil {
 				return nil, health.Unobserved("the pods that use the layer", err)
 			}
 			users = append(users, list.Items...)
@@ -231,9 +259,13 @@ func inUse(device *v1alpha1.RedroidInstance, users []corev1.Pod) *health.Problem
 	who := health.Some(slices.Compact(names))
 	switch {
 	case device.Spec.BaseMode:
-		return health.Waiting(v1alpha1.ReasonLayerInUse, "the base cannot be written while it is in use by %s; wait, or stop them with dormouse suspend", who)
+		return health.Waiting(v1alpha1.ReasonLayerInUse,
+			"the base cannot be written while it is in use by %s; wait, or stop them with dormouse suspend",
+			who)
 	case users[0].Labels[labelLayer] == baseOf(device):
-		return health.Waiting(v1alpha1.ReasonLayerInUse, "its base is being written by %s; suspend or delete that once the base is prepared", who)
+		return health.Waiting(v1alpha1.ReasonLayerInUse,
+			"its base is being written by %s; suspend or delete that once the base is prepared",
+			who)
 	}
 	return health.Waiting(v1alpha1.ReasonLayerInUse, "its layer is still in use by %s; it starts once that has ended", who)
 }

@@ -41,8 +41,10 @@ func buildService(device *v1alpha1.RedroidInstance, as role) *corev1.Service {
 		Spec:       corev1.ServiceSpec{Selector: selectorOf(device, as)},
 	}
 	if spec := device.Spec.Service.DeepCopy(); as == roleDevice {
-		port.Port, port.NodePort = device.Spec.ADBPort, spec.NodePort
-		service.Annotations, service.Spec.Type = spec.Annotations, cmp.Or(spec.Type, corev1.ServiceTypeClusterIP)
+		port.Port = device.Spec.ADBPort
+		port.NodePort = spec.NodePort
+		service.Annotations = spec.Annotations
+		service.Spec.Type = cmp.Or(spec.Type, corev1.ServiceTypeClusterIP)
 		if service.Spec.Type != corev1.ServiceTypeClusterIP && device.Spec.Sleep == nil {
 			// This keeps the client's address, by which the NetworkPolicy judges it.
 			service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal

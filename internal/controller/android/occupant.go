@@ -38,7 +38,8 @@ func (o occupant) is(pod *corev1.Pod) bool {
 }
 
 func (p *devicePass) observePod(ctx context.Context) (err error) {
-	if p.layerPod, err = p.podNamed(ctx, layerOf(p.device)); err != nil {
+	p.layerPod, err = p.podNamed(ctx, layerOf(p.device))
+	if err != nil {
 		return err
 	}
 	// After an edit of its index or its claims, the device's pod has the name of another layer.
@@ -47,7 +48,13 @@ func (p *devicePass) observePod(ctx context.Context) (err error) {
 		return err
 	}
 	var owned corev1.PodList
-	if err := p.Client.List(ctx, &owned, kube.Unsynced, client.InNamespace(p.device.Namespace), client.MatchingFields{v1alpha1.LabelDevice: p.device.Name}); err != nil {
+	if err := p.Client.List(
+		ctx,
+		&owned,
+		kube.Unsynced,
+		client.InNamespace(p.device.Namespace),
+		client.MatchingFields{v1alpha1.LabelDevice: p.device.Name},
+	); err != nil {
 		return health.Unobserved("its pods", err)
 	}
 	candidates := []*corev1.Pod{former, p.layerPod}
@@ -76,12 +83,20 @@ func (p *devicePass) diagnose(pod *corev1.Pod) *health.Problem {
 			continue
 		}
 		if status.Name == layerCheckContainer && ended.ExitCode == redroid.ExitNoOverlay {
-			return health.Stalled(v1alpha1.ReasonLayerUnsupported, "the claim %s cannot hold an overlay, so Android would forget everything at each sleep; "+
-				"use a claim with a local file system and free space, not NFS; for the cause, run: kubectl logs -n %s %s -c %s", p.device.Spec.DiffDataPVC, pod.Namespace, pod.Name, layerCheckContainer)
+			return health.Stalled(
+				v1alpha1.ReasonLayerUnsupported,
+				"the claim %s cannot hold an overlay, so Android would forget everything at each sleep; "+
+					"use a claim with a local file system and free space, not NFS; for the cause, run: kubectl logs -n %s %s -c %s",
+				p.device.Spec.DiffDataPVC,
+				pod.Namespace,
+				pod.Name,
+				layerCheckContainer,
+			)
 		}
 		if status.Name == prepareContainer && ended.ExitCode == redroid.ExitNoBinder {
 			return health.Stalled(v1alpha1.ReasonBinderMissing, "node %s has no binderfs, which Android needs; on that node, run: "+
-				"modprobe binder_linux devices=binder,hwbinder,vndbinder (Ubuntu has it in linux-modules-extra); or choose other nodes with nodeSelector", pod.Spec.NodeName)
+				"modprobe binder_linux devices=binder,hwbinder,vndbinder (Ubuntu has it in linux-modules-extra); "+
+				"or choose other nodes with nodeSelector", pod.Spec.NodeName)
 		}
 	}
 	diagnosis := pods.Diagnose([]corev1.Pod{*pod}, p.Now, power.HoldTimeout(p.Object))
@@ -90,7 +105,9 @@ func (p *devicePass) diagnose(pod *corev1.Pod) *health.Problem {
 	case problem == nil || problem.Reason == v1alpha1.ReasonRollingOut:
 		return nil
 	case problem.Reason == v1alpha1.ReasonProbeFailing:
-		return health.Stalled(v1alpha1.ReasonProbeFailing, "Android has not booted, with its data on its claim, within %s; see why with: kubectl logs -n %s %s --all-containers", power.HoldTimeout(p.Object), pod.Namespace, pod.Name)
+		return health.Stalled(v1alpha1.ReasonProbeFailing,
+			"Android has not booted, with its data on its claim, within %s; see why with: kubectl logs -n %s %s --all-containers",
+			power.HoldTimeout(p.Object), pod.Namespace, pod.Name)
 	}
 	return diagnosis.Problem
 }
@@ -99,7 +116,11 @@ func (p *devicePass) diagnose(pod *corev1.Pod) *health.Problem {
 func (p *devicePass) wantedPod(verdict power.Verdict) (occupant, error) {
 	if at := slices.IndexFunc(p.turns, func(t turn) bool { return t.waiting == "" && t.need.exclusive() }); at >= 0 {
 		run := &p.turns[at]
-		return occupant{role: map[need]role{needPrivate: rolePrivate, needData: roleReservation}[run.need], revision: string(run.job.UID), run: run}, nil
+		return occupant{
+			role:     map[need]role{needPrivate: rolePrivate, needData: roleReservation}[run.need],
+			revision: string(run.job.UID),
+			run:      run,
+		}, nil
 	}
 	switch inUse := slices.ContainsFunc(p.turns, func(t turn) bool { return t.started }); {
 	case p.unfit != nil:
@@ -174,6 +195,7 @@ func (p *devicePass) replaceEnded(ctx context.Context, pod *corev1.Pod) *health.
 	} else {
 		status.PodFailures++
 	}
-	return health.Waiting(v1alpha1.ReasonPodFailed, "its pod has ended (%s), and is being replaced; see why with: kubectl describe pod -n %s %s",
+	return health.Waiting(v1alpha1.ReasonPodFailed,
+		"its pod has ended (%s), and is being replaced; see why with: kubectl describe pod -n %s %s",
 		cmp.Or(pod.Status.Reason, string(pod.Status.Phase)), pod.Namespace, pod.Name)
 }

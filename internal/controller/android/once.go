@@ -16,7 +16,8 @@ import (
 func (p *taskPass) followOnce(ctx context.Context, m *member) error {
 	name := JobName(p.task, m.status.Name)
 	m.jobs = slices.DeleteFunc(m.jobs, func(job *batchv1.Job) bool { return job.Name != name || !p.Children.Owns(job) })
-	if m.status.CronJobName = ""; m.recorded != nil && m.recorded.JobName != name {
+	m.status.CronJobName = ""
+	if m.recorded != nil && m.recorded.JobName != name {
 		m.status.LastRun, m.recorded = nil, nil
 	}
 	if len(m.jobs) == 0 {
@@ -34,7 +35,8 @@ func (p *taskPass) followOnce(ctx context.Context, m *member) error {
 	switch earlier := metav1.GetControllerOfNoCopy(job); {
 	// One of an earlier task of this name is not this task's run, and without its device nothing guards the data.
 	case earlier != nil && earlier.UID != p.task.UID, m.device == nil && turnOf(job).need.exclusive() && !jobs.Ended(job):
-		if m.jobs = nil; m.device == nil && turnOf(job).started {
+		m.jobs = nil
+		if m.device == nil && turnOf(job).started {
 			m.status.LastRun = p.ended(name, v1alpha1.RunRemoved, "its device was deleted before it ended")
 		}
 		return p.removeJob(ctx, job)
@@ -52,7 +54,8 @@ func (p *taskPass) followOnce(ctx context.Context, m *member) error {
 	return p.Children.Patch(ctx, job, func() {
 		jobs.Seal(job)
 		// This takes back a Job that has lost its owner reference.
-		if p.Children.Mark(job, children.Policy{}); m.recorded != nil {
+		p.Children.Mark(job, children.Policy{})
+		if m.recorded != nil {
 			// Set any sooner, it could remove the Job before its result had been seen.
 			job.Spec.TTLSecondsAfterFinished = p.task.Spec.TTLSecondsAfterFinished
 		}

@@ -68,7 +68,10 @@ func podLabels(device *v1alpha1.RedroidInstance, as role) labels.Set {
 // so a new release of Dormouse, which may build pods differently, restarts no device.
 func podSource(device *v1alpha1.RedroidInstance) *v1alpha1.RedroidInstanceSpec {
 	spec := device.Spec
-	spec.PowerSpec, spec.Service, spec.ADBPort, spec.AllowFrom = v1alpha1.PowerSpec{}, v1alpha1.DeviceService{}, 0, nil
+	spec.PowerSpec = v1alpha1.PowerSpec{}
+	spec.Service = v1alpha1.DeviceService{}
+	spec.ADBPort = 0
+	spec.AllowFrom = nil
 	return &spec
 }
 
@@ -76,10 +79,19 @@ func podSource(device *v1alpha1.RedroidInstance) *v1alpha1.RedroidInstanceSpec {
 func buildPod(device *v1alpha1.RedroidInstance, as role, revision, helperImage string) *corev1.Pod {
 	spec := device.Spec.DeepCopy()
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: layerOf(device), Labels: labels.Merge(podLabels(device, as), labels.Set{labelRevision: revision})},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:   layerOf(device),
+			Labels: labels.Merge(podLabels(device, as), labels.Set{labelRevision: revision}),
+		},
 		Spec: corev1.PodSpec{
-			Hostname: device.Name, AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false), TerminationGracePeriodSeconds: new(int64(stopSeconds)),
-			NodeSelector: spec.NodeSelector, Tolerations: spec.Tolerations, Affinity: spec.Affinity, ImagePullSecrets: spec.ImagePullSecrets,
+			Hostname:                      device.Name,
+			AutomountServiceAccountToken:  new(false),
+			EnableServiceLinks:            new(false),
+			TerminationGracePeriodSeconds: new(int64(stopSeconds)),
+			NodeSelector:                  spec.NodeSelector,
+			Tolerations:                   spec.Tolerations,
+			Affinity:                      spec.Affinity,
+			ImagePullSecrets:              spec.ImagePullSecrets,
 		},
 	}
 	switch as {
@@ -90,11 +102,15 @@ func buildPod(device *v1alpha1.RedroidInstance, as role, revision, helperImage s
 		mount := dataMounts(device, true)[1]
 		reset := helper(helperImage, "reset", "empty", mount.MountPath)
 		// Android's files belong to many users, and some lie in sticky folders.
-		reset.SecurityContext.RunAsUser, reset.SecurityContext.Capabilities.Add = new(int64(0)), []corev1.Capability{"DAC_OVERRIDE", "FOWNER"}
+		reset.SecurityContext.RunAsUser = new(int64(0))
+		reset.SecurityContext.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE", "FOWNER"}
 		reset.VolumeMounts = []corev1.VolumeMount{mount}
-		pod.Spec.RestartPolicy, pod.Spec.Containers, pod.Spec.Volumes = corev1.RestartPolicyOnFailure, []corev1.Container{reset}, dataVolumes(device)[1:]
+		pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure
+		pod.Spec.Containers = []corev1.Container{reset}
+		pod.Spec.Volumes = dataVolumes(device)[1:]
 	default:
-		pod.Spec.Containers, pod.Spec.Volumes = []corev1.Container{androidOf(device)}, dataVolumes(device)
+		pod.Spec.Containers = []corev1.Container{androidOf(device)}
+		pod.Spec.Volumes = dataVolumes(device)
 		addHelpers(&pod.Spec, spec, helperImage)
 		if !spec.BaseMode {
 			pod.Spec.InitContainers = append(pod.Spec.InitContainers, layerCheck(device, helperImage))
@@ -118,7 +134,11 @@ func androidOf(device *v1alpha1.RedroidInstance) corev1.Container {
 		started += " && " + dataMounted
 	}
 	return corev1.Container{
-		Name: androidContainer, Image: spec.Image, ImagePullPolicy: spec.ImagePullPolicy, Args: bootArguments(spec), Resources: spec.Resources,
+		Name:            androidContainer,
+		Image:           spec.Image,
+		ImagePullPolicy: spec.ImagePullPolicy,
+		Args:            bootArguments(spec),
+		Resources:       spec.Resources,
 		Env:             withEnv([]corev1.EnvVar{{Name: "INSTANCE_INDEX", Value: strconv.Itoa(int(spec.Index))}}, spec.ExtraEnv),
 		Ports:           []corev1.ContainerPort{{Name: "adb", ContainerPort: adbdPort, Protocol: corev1.ProtocolTCP}},
 		SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
@@ -202,12 +222,21 @@ func addHelpers(pod *corev1.PodSpec, spec *v1alpha1.RedroidInstanceSpec, image s
 	}
 	folder := []corev1.VolumeMount{{Name: kernelLogVolume, MountPath: path.Dir(kernelLogPipe)}}
 	reader := helper(image, "kmsg", "kmsg", kernelLogPipe)
-	prepare.Args, prepare.VolumeMounts = append(prepare.Args, "--kmsg="+kernelLogPipe), folder
-	reader.RestartPolicy, reader.VolumeMounts = new(corev1.ContainerRestartPolicyAlways), folder
+	prepare.Args = append(prepare.Args, "--kmsg="+kernelLogPipe)
+	prepare.VolumeMounts = folder
+	reader.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+	reader.VolumeMounts = folder
 	pod.InitContainers = []corev1.Container{prepare, reader}
-	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: kernelLogVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	pod.Volumes = append(pod.Volumes, corev1.Volume{
+		Name:         kernelLogVolume,
+		VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}},
+	})
 	android := &pod.Containers[0]
-	android.VolumeMounts = append(android.VolumeMounts, corev1.VolumeMount{Name: kernelLogVolume, MountPath: "/dev/kmsg", SubPath: path.Base(kernelLogPipe)})
+	android.VolumeMounts = append(android.VolumeMounts, corev1.VolumeMount{
+		Name:      kernelLogVolume,
+		MountPath: "/dev/kmsg",
+		SubPath:   path.Base(kernelLogPipe),
+	})
 }
 
 // layerCheck mounts the layers as Android will, so that a claim which cannot hold one is reported as that.
@@ -227,9 +256,15 @@ var helperResources = corev1.ResourceRequirements{
 
 func helper(image, name string, args ...string) corev1.Container {
 	return corev1.Container{
-		Name: name, Image: image, ImagePullPolicy: corev1.PullIfNotPresent, Args: append([]string{"in-device"}, args...), Resources: *helperResources.DeepCopy(),
+		Name:            name,
+		Image:           image,
+		ImagePullPolicy: corev1.PullIfNotPresent,
+		Args:            append([]string{"in-device"}, args...),
+		Resources:       *helperResources.DeepCopy(),
 		SecurityContext: &corev1.SecurityContext{
-			AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			AllowPrivilegeEscalation: new(false),
+			ReadOnlyRootFilesystem:   new(true),
+			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 		},
 	}
 }

@@ -44,7 +44,8 @@ func (p *taskPass) queue(ctx context.Context, members []*member) {
 	free := int(cmp.Or(p.task.Spec.Parallelism, v1alpha1.MaxTaskInstances))
 	var waiting []*member
 	for _, m := range members {
-		m.status.ActiveJob, m.status.Waiting = "", ""
+		m.status.ActiveJob = ""
+		m.status.Waiting = ""
 		job := m.next()
 		if job == nil {
 			continue
@@ -55,7 +56,8 @@ func (p *taskPass) queue(ctx context.Context, members []*member) {
 			p.Report.Add(p.removeJob(ctx, job))
 			continue
 		}
-		if m.status.ActiveJob = job.Name; t.inQueue() {
+		m.status.ActiveJob = job.Name
+		if t.inQueue() {
 			free--
 		}
 		if t.started {
@@ -120,7 +122,8 @@ func (p *taskPass) advance(ctx context.Context, m *member, t turn, room bool) (q
 func (p *taskPass) stamp(ctx context.Context, job *batchv1.Job, annotation string) {
 	p.Report.Add(p.Children.Patch(ctx, job, func() {
 		delete(job.Annotations, annotationQueued)
-		if delete(job.Annotations, annotationBlocked); annotation != "" {
+		delete(job.Annotations, annotationBlocked)
+		if annotation != "" {
 			metav1.SetMetaDataAnnotation(&job.ObjectMeta, annotation, p.Now.UTC().Format(time.RFC3339Nano))
 		}
 	}))
@@ -142,15 +145,18 @@ func (p *taskPass) watchStart(ctx context.Context, m *member, t turn) {
 		if wait := job.Status.StartTime.Add(podTimeout).Sub(p.Now); wait > 0 {
 			p.RequeueAfter(wait)
 		} else {
-			problem = health.Stalled(v1alpha1.ReasonPodsRefused, "the Job %s gets no pod; see why with: kubectl describe job -n %s %[1]s", job.Name, job.Namespace)
+			problem = health.Stalled(v1alpha1.ReasonPodsRefused, "the Job %s gets no pod; see why with: kubectl describe job -n %s %[1]s",
+				job.Name, job.Namespace)
 		}
 	}
-	why := "its pod has not started; see why with: kubectl describe pod -n " + job.Namespace + " -l " + batchv1.JobNameLabel + "=" + job.Name
+	why := "its pod has not started; see why with: kubectl describe pod -n " + job.Namespace + " -l " +
+		batchv1.JobNameLabel + "=" + job.Name
 	if problem != nil {
 		p.Report.Add(problem)
 		why = problem.Message
 	}
-	if pending := len(running) > 0 && running[0].Status.Phase == corev1.PodPending; (pending || len(running) == 0 && problem != nil) && job.Status.StartTime != nil && job.Status.Failed == 0 {
+	pending := len(running) > 0 && running[0].Status.Phase == corev1.PodPending
+	if (pending || len(running) == 0 && problem != nil) && job.Status.StartTime != nil && job.Status.Failed == 0 {
 		p.expire(m, job, job.Status.StartTime.Time, why)
 	}
 }
@@ -173,5 +179,6 @@ func (p *taskPass) expire(m *member, job *batchv1.Job, since time.Time, why stri
 		return
 	}
 	m.status.LastRun = p.ended(job.Name, v1alpha1.RunFailed, health.Clip(fmt.Sprintf("it did not start within %s: %s", timeout, why)))
-	m.status.ActiveJob, m.status.Waiting = "", ""
+	m.status.ActiveJob = ""
+	m.status.Waiting = ""
 }

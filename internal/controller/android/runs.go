@@ -56,7 +56,9 @@ func (p *devicePass) holdForRuns() (neededBy string) {
 	status.Woken, status.Suspended = withoutTasks(status.Woken), withoutTasks(status.Suspended)
 	for _, t := range p.turns {
 		hold := v1alpha1.Override{Actor: taskActor + t.task, Reason: "for Job " + t.job.Name}
-		if deadline, start := t.job.Spec.ActiveDeadlineSeconds, t.job.Status.StartTime; t.started && deadline != nil && start != nil {
+		deadline := t.job.Spec.ActiveDeadlineSeconds
+		start := t.job.Status.StartTime
+		if t.started && deadline != nil && start != nil {
 			hold.Until = power.Until(start.Time, time.Duration(*deadline)*time.Second+time.Minute)
 		}
 		switch {

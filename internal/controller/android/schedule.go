@@ -46,7 +46,8 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 	m.jobs = slices.DeleteFunc(m.jobs, func(job *batchv1.Job) bool { return !metav1.IsControlledBy(job, cronJob) })
 	p.task.Status.LastScheduleTime = later(p.task.Status.LastScheduleTime, cronJob.Status.LastScheduleTime)
 
-	if active := m.status.ActiveJob; active != "" && m.status.Waiting == "" && !slices.ContainsFunc(m.jobs, func(job *batchv1.Job) bool { return job.Name == active }) {
+	active := m.status.ActiveJob
+	if active != "" && m.status.Waiting == "" && !slices.ContainsFunc(m.jobs, func(job *batchv1.Job) bool { return job.Name == active }) {
 		m.status.LastRun = p.ended(active, v1alpha1.RunRemoved, "its Job was deleted before it ended")
 	}
 	for _, job := range m.jobs {
@@ -60,8 +61,14 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 		if last := m.status.LastRun; last == nil || !run.EndTime.Before(last.EndTime) {
 			m.status.LastRun = run
 		}
-		limit := map[v1alpha1.RunResult]*int32{v1alpha1.RunSucceeded: p.task.Spec.SuccessfulJobsHistoryLimit, v1alpha1.RunFailed: p.task.Spec.FailedJobsHistoryLimit}[run.Result]
-		if ptr.Deref(limit, defaultHistoryLimit) == 0 && m.recorded != nil && !m.recorded.EndTime.Before(run.EndTime) && m.status.ActiveJob != job.Name {
+		limit := map[v1alpha1.RunResult]*int32{
+			v1alpha1.RunSucceeded: p.task.Spec.SuccessfulJobsHistoryLimit,
+			v1alpha1.RunFailed:    p.task.Spec.FailedJobsHistoryLimit,
+		}[run.Result]
+		if ptr.Deref(limit, defaultHistoryLimit) == 0 &&
+			m.recorded != nil &&
+			!m.recorded.EndTime.Before(run.EndTime) &&
+			m.status.ActiveJob != job.Name {
 			p.Report.Add(p.removeJob(ctx, job))
 		} else {
 			p.Report.Add(client.IgnoreNotFound(p.Children.Patch(ctx, job, func() { jobs.Seal(job) })))
@@ -76,7 +83,9 @@ func (p *taskPass) renew(ctx context.Context, job *batchv1.Job, template *batchv
 		return err
 	}
 	template = template.DeepCopy()
-	template.Namespace, template.Name, template.OwnerReferences = job.Namespace, job.Name, job.OwnerReferences
+	template.Namespace = job.Namespace
+	template.Name = job.Name
+	template.OwnerReferences = job.OwnerReferences
 	*job = batchv1.Job{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	return p.Client.Create(ctx, job, children.FieldOwner)
 }
@@ -84,7 +93,8 @@ func (p *taskPass) renew(ctx context.Context, job *batchv1.Job, template *batchv
 // removeJob deletes a Job that is the task's or its CronJob's, provided that it is still as it was read.
 func (p *taskPass) removeJob(ctx context.Context, job *batchv1.Job) error {
 	unchanged := client.Preconditions{UID: &job.UID, ResourceVersion: &job.ResourceVersion}
-	if err := p.Client.Delete(ctx, job, unchanged, client.PropagationPolicy(metav1.DeletePropagationBackground)); client.IgnoreNotFound(err) != nil {
+	err := p.Client.Delete(ctx, job, unchanged, client.PropagationPolicy(metav1.DeletePropagationBackground))
+	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting Job %s: %w", job.Name, err)
 	}
 	return nil

@@ -41,7 +41,7 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 	indexDevices := func(name string, keys func(*v1alpha1.RedroidInstance) []string) error {
 		return kube.Index(ctx, indexer, &v1alpha1.RedroidInstance{}, name, keys)
 	}
-	if err := errors.Join(
+	err := errors.Join(
 		indexDevices(labelLayer, func(device *v1alpha1.RedroidInstance) []string { return []string{layerOf(device)} }),
 		indexDevices(labelBase, func(device *v1alpha1.RedroidInstance) []string { return []string{baseOf(device)} }),
 		indexDevices(claimIndex, func(device *v1alpha1.RedroidInstance) (keys []string) {
@@ -52,14 +52,22 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 		}),
 		indexByLabel(ctx, indexer, &corev1.Pod{}, labelLayer), indexByLabel(ctx, indexer, &corev1.Pod{}, v1alpha1.LabelDevice),
 		indexByLabel(ctx, indexer, &batchv1.Job{}, v1alpha1.LabelTaskDevice),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	devices := func(ctx context.Context, near client.Object, index, key string) []ctrl.Request {
-		return kube.Requests(ctx, r.Client, &v1alpha1.RedroidInstanceList{}, client.InNamespace(near.GetNamespace()), client.MatchingFields{index: key})
+		return kube.Requests(
+			ctx,
+			r.Client,
+			&v1alpha1.RedroidInstanceList{},
+			client.InNamespace(near.GetNamespace()),
+			client.MatchingFields{index: key},
+		)
 	}
 	sharingDataWith := func(ctx context.Context, pod client.Object) []ctrl.Request {
-		layer, base := pod.GetLabels()[labelLayer], pod.GetLabels()[labelBase]
+		layer := pod.GetLabels()[labelLayer]
+		base := pod.GetLabels()[labelBase]
 		if layer == "" {
 			return nil
 		}
@@ -81,21 +89,30 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 	}
 	owner := children.EnqueueOwner("RedroidInstance")
 	return r.Controller(manager, &v1alpha1.RedroidInstance{}).
-		Watches(&v1alpha1.RedroidInstance{}, handler.EnqueueRequestsFromMapFunc(rivalsOf), builder.WithPredicates(predicate.Funcs{UpdateFunc: changesData})).
+		Watches(
+			&v1alpha1.RedroidInstance{},
+			handler.EnqueueRequestsFromMapFunc(rivalsOf),
+			builder.WithPredicates(predicate.Funcs{UpdateFunc: changesData}),
+		).
 		Watches(&corev1.Pod{}, owner).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(sharingDataWith)).
 		Watches(&corev1.Service{}, owner).
 		Watches(&networkingv1.NetworkPolicy{}, owner).
 		Watches(&networkingv1.NetworkPolicy{}, handler.EnqueueRequestsFromMapFunc(concernedBy)).
 		Watches(&batchv1.Job{}, kube.EnqueueLabel(v1alpha1.LabelTaskDevice)).
-		Watches(&corev1.PersistentVolumeClaim{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, claim client.Object) []ctrl.Request {
-			return devicesOnClaim(ctx, r.Client, claim.GetNamespace(), claim.GetName())
-		}), existence).
+		Watches(
+			&corev1.PersistentVolumeClaim{},
+			handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, claim client.Object) []ctrl.Request {
+				return devicesOnClaim(ctx, r.Client, claim.GetNamespace(), claim.GetName())
+			}),
+			existence,
+		).
 		Complete(driver.New(r.Driver, r.kind()))
 }
 
 func changesData(update event.UpdateEvent) bool {
-	was, is := update.ObjectOld.(*v1alpha1.RedroidInstance), update.ObjectNew.(*v1alpha1.RedroidInstance)
+	was := update.ObjectOld.(*v1alpha1.RedroidInstance)
+	is := update.ObjectNew.(*v1alpha1.RedroidInstance)
 	return layerOf(was) != layerOf(is) || baseOf(was) != baseOf(is) || turnedAway(was) != turnedAway(is) ||
 		!equality.Semantic.DeepEqual(was.Status.ResetRequest, is.Status.ResetRequest)
 }
@@ -103,7 +120,7 @@ func changesData(update event.UpdateEvent) bool {
 // SetUp starts the controller of RedroidTasks.
 func (r *TaskReconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
 	indexer := manager.GetFieldIndexer()
-	if err := errors.Join(
+	err := errors.Join(
 		indexByLabel(ctx, indexer, &batchv1.Job{}, v1alpha1.LabelTask),
 		indexer.IndexField(ctx, &v1alpha1.RedroidTask{}, deviceIndex, func(object client.Object) (keys []string) {
 			spec := &object.(*v1alpha1.RedroidTask).Spec
@@ -115,7 +132,8 @@ func (r *TaskReconciler) SetUp(ctx context.Context, manager ctrl.Manager) error 
 			}
 			return keys
 		}),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	tasks := func(ctx context.Context, near client.Object, options ...client.ListOption) []ctrl.Request {
@@ -128,18 +146,30 @@ func (r *TaskReconciler) SetUp(ctx context.Context, manager ctrl.Manager) error 
 		Watches(&batchv1.Job{}, kube.EnqueueLabel(v1alpha1.LabelTask)).
 		Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelTask)).
 		Watches(&corev1.PersistentVolumeClaim{}, kube.EnqueueAll(r.Client, &v1alpha1.RedroidTaskList{}), existence).
-		Watches(&v1alpha1.RedroidInstance{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, device client.Object) []ctrl.Request {
-			return append(tasks(ctx, device, client.MatchingFields{deviceIndex: device.GetName()}), tasks(ctx, device, client.MatchingFields{deviceIndex: anyDevice})...)
-		}), builder.WithPredicates(predicate.Funcs{UpdateFunc: concernsTasks})).
+		Watches(
+			&v1alpha1.RedroidInstance{},
+			handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, device client.Object) []ctrl.Request {
+				return append(
+					tasks(ctx, device, client.MatchingFields{deviceIndex: device.GetName()}),
+					tasks(ctx, device, client.MatchingFields{deviceIndex: anyDevice})...,
+				)
+			}),
+			builder.WithPredicates(predicate.Funcs{UpdateFunc: concernsTasks}),
+		).
 		Complete(driver.New(r.Driver, r.kind()))
 }
 
 // concernsTasks passes over a device's sleeps and wakes.
 func concernsTasks(update event.UpdateEvent) bool {
-	was, is := update.ObjectOld.(*v1alpha1.RedroidInstance), update.ObjectNew.(*v1alpha1.RedroidInstance)
+	was := update.ObjectOld.(*v1alpha1.RedroidInstance)
+	is := update.ObjectNew.(*v1alpha1.RedroidInstance)
 	same := equality.Semantic.DeepEqual
-	return was.Generation != is.Generation || !maps.Equal(was.Labels, is.Labels) || !slices.Equal(was.Status.Runs, is.Status.Runs) ||
-		!same(was.Status.Woken, is.Status.Woken) || !same(was.Status.Suspended, is.Status.Suspended) || !same(was.Status.ResetRequest, is.Status.ResetRequest)
+	return was.Generation != is.Generation ||
+		!maps.Equal(was.Labels, is.Labels) ||
+		!slices.Equal(was.Status.Runs, is.Status.Runs) ||
+		!same(was.Status.Woken, is.Status.Woken) ||
+		!same(was.Status.Suspended, is.Status.Suspended) ||
+		!same(was.Status.ResetRequest, is.Status.ResetRequest)
 }
 
 func indexByLabel(ctx context.Context, indexer client.FieldIndexer, kind client.Object, label string) error {

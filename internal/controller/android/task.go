@@ -85,7 +85,8 @@ func (r *TaskReconciler) reconcile(ctx context.Context, base *baseTaskPass) erro
 
 // members returns the devices that are named, in that order, and then those that are selected, by name.
 func (p *taskPass) members(ctx context.Context) (members []*member, err error) {
-	spec, here := &p.task.Spec, client.InNamespace(p.task.Namespace)
+	spec := &p.task.Spec
+	here := client.InNamespace(p.task.Namespace)
 	found := map[string]*v1alpha1.RedroidInstance{}
 	if spec.InstanceSelector != nil {
 		selector, err := metav1.LabelSelectorAsSelector(spec.InstanceSelector)
@@ -93,7 +94,15 @@ func (p *taskPass) members(ctx context.Context) (members []*member, err error) {
 			return nil, p.Report.Worst()
 		}
 		var selected v1alpha1.RedroidInstanceList
-		if err := p.Client.List(ctx, &selected, kube.Unsynced, client.UnsafeDisableDeepCopy, here, client.MatchingLabelsSelector{Selector: selector}); err != nil {
+		err = p.Client.List(
+			ctx,
+			&selected,
+			kube.Unsynced,
+			client.UnsafeDisableDeepCopy,
+			here,
+			client.MatchingLabelsSelector{Selector: selector},
+		)
+		if err != nil {
 			return nil, health.Unobserved("RedroidInstances", err)
 		}
 		for i := range selected.Items {
@@ -108,7 +117,8 @@ func (p *taskPass) members(ctx context.Context) (members []*member, err error) {
 	}
 	for _, entry := range spec.Instances {
 		device := &v1alpha1.RedroidInstance{}
-		if err := p.Client.Get(ctx, client.ObjectKey{Namespace: p.task.Namespace, Name: entry.Name}, device, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+		err := p.Client.Get(ctx, client.ObjectKey{Namespace: p.task.Namespace, Name: entry.Name}, device, client.UnsafeDisableDeepCopy)
+		if client.IgnoreNotFound(err) != nil {
 			return nil, health.Unobserved("RedroidInstance "+entry.Name, err)
 		} else if err != nil {
 			device = nil
@@ -120,7 +130,9 @@ func (p *taskPass) members(ctx context.Context) (members []*member, err error) {
 		add(name, found[name])
 	}
 	if len(members) > v1alpha1.MaxTaskInstances {
-		return nil, health.Stalled(v1alpha1.ReasonTooManyInstances, "it has %d devices, and the most is %d; narrow instanceSelector, and use several tasks", len(members), v1alpha1.MaxTaskInstances)
+		return nil, health.Stalled(v1alpha1.ReasonTooManyInstances,
+			"it has %d devices, and the most is %d; narrow instanceSelector, and use several tasks",
+			len(members), v1alpha1.MaxTaskInstances)
 	}
 	return members, p.findJobs(ctx, members)
 }
@@ -128,7 +140,8 @@ func (p *taskPass) members(ctx context.Context) (members []*member, err error) {
 // findJobs gives each member its stored record and its Jobs. It waits for this process's own writes, or parallelism could be passed.
 func (p *taskPass) findJobs(ctx context.Context, members []*member) error {
 	var list batchv1.JobList
-	if err := p.Client.List(ctx, &list, client.InNamespace(p.task.Namespace), client.MatchingFields{v1alpha1.LabelTask: p.task.Name}); err != nil {
+	err := p.Client.List(ctx, &list, client.InNamespace(p.task.Namespace), client.MatchingFields{v1alpha1.LabelTask: p.task.Name})
+	if err != nil {
 		return health.Unobserved("its Jobs", err)
 	}
 	slices.SortFunc(list.Items, func(a, b batchv1.Job) int {
@@ -150,7 +163,8 @@ func (p *taskPass) findJobs(ctx context.Context, members []*member) error {
 	}
 	for _, stored := range p.Stored.Status.Instances {
 		if m := byDevice[stored.Name]; m != nil {
-			m.status, m.recorded = *stored.DeepCopy(), stored.LastRun
+			m.status = *stored.DeepCopy()
+			m.recorded = stored.LastRun
 		}
 	}
 	return nil
@@ -159,7 +173,9 @@ func (p *taskPass) findJobs(ctx context.Context, members []*member) error {
 // follow applies one device's child, and records what has ended.
 func (p *taskPass) follow(ctx context.Context, m *member) {
 	if m.device == nil {
-		m.blocker = health.Stalled(v1alpha1.ReasonInstanceNotFound, "there is no RedroidInstance %s in this namespace; create it, or remove it from spec.instances", m.status.Name)
+		m.blocker = health.Stalled(v1alpha1.ReasonInstanceNotFound,
+			"there is no RedroidInstance %s in this namespace; create it, or remove it from spec.instances",
+			m.status.Name)
 	} else if p.invalid {
 		m.blocker = p.Report.Worst()
 	}

@@ -22,7 +22,8 @@ type tally struct {
 
 func (p *taskPass) count(members []*member) (t tally) {
 	status := &p.task.Status
-	status.Instances, status.ActiveJobs = nil, nil
+	status.Instances = nil
+	status.ActiveJobs = nil
 	for _, m := range members {
 		m.status.Waiting = health.ClipTo(m.status.Waiting, maxRunMessage)
 		entry := m.status
@@ -38,7 +39,8 @@ func (p *taskPass) count(members []*member) (t tally) {
 		switch run := entry.LastRun; {
 		case run == nil:
 		case run.Result == v1alpha1.RunSucceeded:
-			t.succeeded, status.LastSuccessfulTime = append(t.succeeded, entry.Name), later(status.LastSuccessfulTime, run.EndTime)
+			t.succeeded = append(t.succeeded, entry.Name)
+			status.LastSuccessfulTime = later(status.LastSuccessfulTime, run.EndTime)
 		default:
 			run.Message = health.ClipTo(run.Message, maxRunMessage)
 			t.failed, t.firstFailure = append(t.failed, entry.Name), cmp.Or(t.firstFailure, run.Message)
@@ -48,44 +50,60 @@ func (p *taskPass) count(members []*member) (t tally) {
 }
 
 func (p *taskPass) describe(members []*member) {
-	spec, status, t := &p.task.Spec, &p.task.Status, p.count(members)
-	once, active := spec.Schedule == "", len(status.ActiveJobs) > 0
+	spec := &p.task.Spec
+	status := &p.task.Status
+	t := p.count(members)
+	once := spec.Schedule == ""
+	active := len(status.ActiveJobs) > 0
 	complete := once && len(members) > 0 && len(t.succeeded) == len(members)
 	failure := ""
 	if len(t.failed) > 0 {
 		failure = fmt.Sprintf("it failed on %s: %s", health.Some(t.failed), t.firstFailure)
 	}
 	if len(members) == 0 {
-		p.Report.Add(health.Stalled(v1alpha1.ReasonInstanceNotFound, "no RedroidInstance of this namespace matches spec.instanceSelector; label one, or correct it"))
+		p.Report.Add(health.Stalled(v1alpha1.ReasonInstanceNotFound,
+			"no RedroidInstance of this namespace matches spec.instanceSelector; label one, or correct it"))
 	}
 	if once && !active && failure != "" {
-		p.Report.Add(health.Stalled(v1alpha1.ReasonJobFailed, "%s; see why with: dormouse task logs -n %s %s", failure, p.task.Namespace, p.task.Name))
+		p.Report.Add(health.Stalled(v1alpha1.ReasonJobFailed, "%s; see why with: dormouse task logs -n %s %s",
+			failure, p.task.Namespace, p.task.Name))
 	}
 
 	reason := v1alpha1.ReasonScheduled
 	switch {
 	case len(t.running) > 0:
-		status.State, status.Why = v1alpha1.StateRunning, "running on "+health.Some(t.running)
+		status.State = v1alpha1.StateRunning
+		status.Why = "running on " + health.Some(t.running)
 	case spec.Suspend && !complete && (once || !active):
-		status.State, status.Why, reason = v1alpha1.StateStopped, "suspended in its spec", v1alpha1.ReasonSuspended
+		status.State = v1alpha1.StateStopped
+		status.Why = "suspended in its spec"
+		reason = v1alpha1.ReasonSuspended
 	case active:
-		status.State, status.Why = v1alpha1.StateStarting, t.firstWait
+		status.State = v1alpha1.StateStarting
+		status.Why = t.firstWait
 	case complete:
-		status.State, status.Why, reason = v1alpha1.StateCompleted, "it succeeded on "+health.Count(len(members), "device"), v1alpha1.ReasonJobComplete
+		status.State = v1alpha1.StateCompleted
+		status.Why = "it succeeded on " + health.Count(len(members), "device")
+		reason = v1alpha1.ReasonJobComplete
 	case once:
-		status.State, status.Why = v1alpha1.StateStarting, "its Jobs are being made"
+		status.State = v1alpha1.StateStarting
+		status.Why = "its Jobs are being made"
 	default:
-		if status.State, status.Why = v1alpha1.StateScheduled, "runs at "+spec.Schedule; failure != "" {
+		status.State = v1alpha1.StateScheduled
+		status.Why = "runs at " + spec.Schedule
+		if failure != "" {
 			status.Why += "; last time " + failure
 		}
 	}
 	if once && reason == v1alpha1.ReasonScheduled {
 		p.Report.Add(health.Waiting(v1alpha1.ReasonJobRunning, "%s", status.Why))
 	}
-	conditions, problem := p.Conditions(), p.Report.Worst()
+	conditions := p.Conditions()
+	problem := p.Report.Worst()
 	conditions.SetReady(problem, reason, status.Why)
 	if problem != nil && problem.Stalled {
-		if status.Why = problem.Message; len(t.running) == 0 {
+		status.Why = problem.Message
+		if len(t.running) == 0 {
 			status.State = v1alpha1.StateFailed
 		}
 	}

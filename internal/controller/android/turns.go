@@ -65,7 +65,13 @@ type turn struct {
 
 func turnOf(job *batchv1.Job) turn {
 	queued, _ := time.Parse(time.RFC3339Nano, job.Annotations[annotationQueued])
-	return turn{job: job, task: job.Labels[v1alpha1.LabelTask], need: need(job.Labels[labelNeed]), queued: queued, started: !ptr.Deref(job.Spec.Suspend, false)}
+	return turn{
+		job:     job,
+		task:    job.Labels[v1alpha1.LabelTask],
+		need:    need(job.Labels[labelNeed]),
+		queued:  queued,
+		started: !ptr.Deref(job.Spec.Suspend, false),
+	}
 }
 
 func isTaskHold(hold v1alpha1.Override) bool { return strings.HasPrefix(hold.Actor, taskActor) }
@@ -102,7 +108,8 @@ func takeTurns(turns []turn, obstacleTo func(turn) string) {
 		if t.started {
 			continue
 		}
-		if t.waiting = obstacleTo(*t); t.waiting != "" {
+		t.waiting = obstacleTo(*t)
+		if t.waiting != "" {
 			continue
 		}
 		if at := slices.IndexFunc(ahead, func(other turn) bool { return other.need.exclusive() || t.need.exclusive() }); at >= 0 {

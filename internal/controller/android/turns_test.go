@@ -56,7 +56,8 @@ func TestTurnsAreSafeAndFair(t *testing.T) {
 					if len(admitted) == 0 {
 						t.Fatalf("%s could run, and nothing does", run.task)
 					}
-					if run.waiting != "" && slices.ContainsFunc(turns[i:], func(later turn) bool { return !later.started && later.waiting == "" }) {
+					if run.waiting != "" &&
+						slices.ContainsFunc(turns[i:], func(later turn) bool { return !later.started && later.waiting == "" }) {
 						t.Fatalf("%s is overtaken", run.task)
 					}
 				}

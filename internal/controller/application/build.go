@@ -41,7 +41,10 @@ func deploymentSpec(app *v1alpha1.Application) *v1alpha1.DeploymentSpec {
 			ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(spec.Port)}}, PeriodSeconds: 2,
 		}
 	}
-	return &v1alpha1.DeploymentSpec{Replicas: spec.Replicas, Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{container}}}}
+	return &v1alpha1.DeploymentSpec{
+		Replicas: spec.Replicas,
+		Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{container}}},
+	}
 }
 
 // buildDeployment returns the Deployment with the spec's own replicas. live may be nil.
@@ -63,14 +66,24 @@ func buildDeployment(app *v1alpha1.Application, live *appsv1.Deployment) *appsv1
 	}
 	if spec.Strategy.Type != appsv1.RecreateDeploymentStrategyType {
 		// Spelling the defaults out makes them ours to remove, without which a change to Recreate is refused.
-		quarter, given := new(intstr.FromString("25%")), cmp.Or(spec.Strategy.RollingUpdate, &appsv1.RollingUpdateDeployment{})
-		spec.Strategy = appsv1.DeploymentStrategy{Type: cmp.Or(spec.Strategy.Type, appsv1.RollingUpdateDeploymentStrategyType), RollingUpdate: &appsv1.RollingUpdateDeployment{
-			MaxSurge: cmp.Or(given.MaxSurge, quarter), MaxUnavailable: cmp.Or(given.MaxUnavailable, quarter),
-		}}
+		quarter := new(intstr.FromString("25%"))
+		given := cmp.Or(spec.Strategy.RollingUpdate, &appsv1.RollingUpdateDeployment{})
+		spec.Strategy = appsv1.DeploymentStrategy{
+			Type: cmp.Or(spec.Strategy.Type, appsv1.RollingUpdateDeploymentStrategyType),
+			RollingUpdate: &appsv1.RollingUpdateDeployment{
+				MaxSurge: cmp.Or(given.MaxSurge, quarter), MaxUnavailable: cmp.Or(given.MaxUnavailable, quarter),
+			},
+		}
 	}
 	return &appsv1.Deployment{ObjectMeta: childMeta(app), Spec: appsv1.DeploymentSpec{
-		Replicas: spec.Replicas, Selector: spec.Selector, Template: spec.Template, Strategy: spec.Strategy, Paused: spec.Paused,
-		MinReadySeconds: spec.MinReadySeconds, RevisionHistoryLimit: spec.RevisionHistoryLimit, ProgressDeadlineSeconds: spec.ProgressDeadlineSeconds,
+		Replicas:                spec.Replicas,
+		Selector:                spec.Selector,
+		Template:                spec.Template,
+		Strategy:                spec.Strategy,
+		Paused:                  spec.Paused,
+		MinReadySeconds:         spec.MinReadySeconds,
+		RevisionHistoryLimit:    spec.RevisionHistoryLimit,
+		ProgressDeadlineSeconds: spec.ProgressDeadlineSeconds,
 	}}
 }
 
@@ -90,7 +103,8 @@ func buildCronJob(app *v1alpha1.Application, suspend bool) *batchv1.CronJob {
 func buildJob(app *v1alpha1.Application, digest string, suspend bool) *batchv1.Job {
 	job := &batchv1.Job{ObjectMeta: childMeta(app), Spec: *app.Spec.Job.DeepCopy()}
 	job.Annotations = map[string]string{jobs.DigestAnnotation: digest}
-	job.Spec.Suspend, job.Spec.TTLSecondsAfterFinished = &suspend, nil
+	job.Spec.Suspend = &suspend
+	job.Spec.TTLSecondsAfterFinished = nil
 	finishJob(app, &job.Spec)
 	return job
 }
@@ -114,7 +128,8 @@ func finishTemplate(app *v1alpha1.Application, template *corev1.PodTemplateSpec)
 	}
 	pod := &template.Spec
 	pod.Volumes = append(slices.DeleteFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == app.Name }), corev1.Volume{
-		Name: app.Name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}},
+		Name:         app.Name,
+		VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}},
 	})
 	for _, containers := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
 		for i := range containers {

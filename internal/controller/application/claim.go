@@ -42,21 +42,29 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 	if claim == nil {
 		return p.dropClaim(ctx, policy)
 	}
-	if p.foreignClaim = p.awaitRestoredClaim(ctx); p.foreignClaim != nil {
+	p.foreignClaim = p.awaitRestoredClaim(ctx)
+	if p.foreignClaim != nil {
 		return p.foreignClaim
 	}
 	wanted := claim.Spec.DeepCopy()
-	if p.foreignClaim = p.Children.Apply(ctx, claim, policy); p.foreignClaim != nil {
+	p.foreignClaim = p.Children.Apply(ctx, claim, policy)
+	if p.foreignClaim != nil {
 		return p.foreignClaim
 	}
-	p.app.Status.PersistentVolumeClaimRef, p.app.Status.RetainedClaimRef = p.ref(), nil
+	p.app.Status.PersistentVolumeClaimRef = p.ref()
+	p.app.Status.RetainedClaimRef = nil
 
-	size, have := *wanted.Resources.Requests.Storage(), claim.Spec.Resources.Requests.Storage()
+	size := *wanted.Resources.Requests.Storage()
+	have := claim.Spec.Resources.Requests.Storage()
 	switch field := fixedFieldChanged(wanted, &claim.Spec); {
 	case claim.DeletionTimestamp != nil:
-		return health.Stalled(v1alpha1.ReasonClaimImmutable, "claim %s is being deleted, and waits for its pods to end; copy its data off now, then suspend and resume", claim.Name)
+		return health.Stalled(v1alpha1.ReasonClaimImmutable,
+			"claim %s is being deleted, and waits for its pods to end; copy its data off now, then suspend and resume",
+			claim.Name)
 	case field != "":
-		return health.Stalled(v1alpha1.ReasonClaimImmutable, "%s of claim %s cannot change; put it back, or copy the data off and delete the claim", field, claim.Name)
+		return health.Stalled(v1alpha1.ReasonClaimImmutable,
+			"%s of claim %s cannot change; put it back, or copy the data off and delete the claim",
+			field, claim.Name)
 	case size.Cmp(*have) < 0:
 		p.notes = append(p.notes, "claim "+claim.Name+" stays at "+have.String()+", as a claim never shrinks")
 	// Only a bound claim can grow. Binding brings another pass.
@@ -110,8 +118,10 @@ func (p *pass) dropClaim(ctx context.Context, policy children.Policy) error {
 		return err
 	}
 	// An earlier Application of this name may have left a claim. It is not this one's to delete.
-	used := claim != nil && (status.PersistentVolumeClaimRef != nil || status.RetainedClaimRef != nil || metav1.IsControlledBy(claim, p.app))
-	status.PersistentVolumeClaimRef, status.RetainedClaimRef = nil, nil
+	used := claim != nil &&
+		(status.PersistentVolumeClaimRef != nil || status.RetainedClaimRef != nil || metav1.IsControlledBy(claim, p.app))
+	status.PersistentVolumeClaimRef = nil
+	status.RetainedClaimRef = nil
 	if !used || claim.DeletionTimestamp != nil {
 		return nil
 	}

@@ -33,7 +33,8 @@ func (p *pass) applyCronJob(ctx context.Context, verdict power.Verdict) (found r
 		return found, err
 	}
 	status := &p.app.Status
-	status.CronJobRef, status.PodSelector = p.ref(), podLabel(p.app).String()
+	status.CronJobRef = p.ref()
+	status.PodSelector = podLabel(p.app).String()
 	if err := p.recordLatestRun(ctx, cronJob); err != nil {
 		return found, err
 	}
@@ -55,7 +56,8 @@ func (p *pass) applyCronJob(ctx context.Context, verdict power.Verdict) (found r
 			diagnosis := pods.Diagnose(running, p.Now, power.HoldTimeout(p.Object))
 			found.problem = diagnosis.Problem
 			p.RequeueAfter(diagnosis.Recheck)
-			found.outcome.State, found.outcome.Backend = v1alpha1.StateRunning, power.BackendStarted
+			found.outcome.State = v1alpha1.StateRunning
+			found.outcome.Backend = power.BackendStarted
 			found.outcome.Why += "; " + run.JobName + " is running"
 		case v1alpha1.RunSucceeded:
 			found.outcome.Why += "; the last run succeeded"
@@ -98,7 +100,8 @@ func (p *pass) recordLatestRun(ctx context.Context, cronJob *batchv1.CronJob) er
 	if known != nil && known.Result == v1alpha1.RunActive {
 		known.Result = v1alpha1.RunRemoved
 		if succeeded := cronJob.Status.LastSuccessfulTime; succeeded != nil && !succeeded.Before(&known.StartTime) {
-			known.Result, known.EndTime = v1alpha1.RunSucceeded, succeeded
+			known.Result = v1alpha1.RunSucceeded
+			known.EndTime = succeeded
 		}
 	}
 	return nil

@@ -11,11 +11,14 @@ import (
 // lossOnStop says what a scale to zero would destroy of an adopted workload, with the remedy, or returns "".
 func (w *workload) lossOnStop(spec *v1alpha1.ApplicationSpec) string {
 	if w.deletesClaims {
-		return fmt.Sprintf("StatefulSet %s would lose its claims, as its persistentVolumeClaimRetentionPolicy.whenScaled is Delete; set that to Retain",
+		return fmt.Sprintf(
+			"StatefulSet %s would lose its claims, as its persistentVolumeClaimRetentionPolicy.whenScaled is Delete; set that to Retain",
 			w.object.GetName())
 	}
 	if scratch := pods.ScratchVolumes(&w.template.Spec); len(scratch) > 0 && !spec.DeleteEmptyDirData {
-		return fmt.Sprintf("its pods would lose their emptyDir or ephemeral volumes (%s); move that data to a claim or, if it may go, set spec.deleteEmptyDirData: true",
+		return fmt.Sprintf(
+			"its pods would lose their emptyDir or ephemeral volumes (%s); "+
+				"move that data to a claim or, if it may go, set spec.deleteEmptyDirData: true",
 			health.Some(scratch))
 	}
 	return ""

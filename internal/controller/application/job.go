@@ -20,7 +20,8 @@ import (
 
 // jobDigest leaves out the fields that can change on a Job that exists.
 func jobDigest(spec batchv1.JobSpec) (string, error) {
-	spec.Suspend, spec.TTLSecondsAfterFinished = nil, nil
+	spec.Suspend = nil
+	spec.TTLSecondsAfterFinished = nil
 	return children.Digest(&spec)
 }
 
@@ -51,12 +52,15 @@ func (p *pass) applyJob(ctx context.Context, verdict power.Verdict) (found resul
 		// In the foreground, so that the two runs never overlap.
 		p.Children.Keep(job)
 		p.Report.Add(p.Children.Delete(ctx, job, metav1.DeletePropagationForeground))
-		found.outcome.State, found.progressing, found.progressReason = v1alpha1.StateStarting, true, v1alpha1.ReasonJobRunning
+		found.outcome.State = v1alpha1.StateStarting
+		found.progressing = true
+		found.progressReason = v1alpha1.ReasonJobRunning
 		found.problem = health.Waiting(v1alpha1.ReasonJobRunning, "the earlier run is being removed")
 		return found, nil
 	case job != nil || status.LastRun == nil || rerun:
 		if verdict.Depth == power.DepthRunning {
-			if oldPods, err = p.beforeRun(ctx, job); err != nil {
+			oldPods, err = p.beforeRun(ctx, job)
+			if err != nil {
 				return found, err
 			}
 		}
@@ -70,7 +74,8 @@ func (p *pass) applyJob(ctx context.Context, verdict power.Verdict) (found resul
 		if err := p.applyWorkload(ctx, job, children.Policy{WriteOnce: true}); err != nil {
 			return found, err
 		}
-		status.LastRun, edited = jobs.RunOf(job), edited && !rerun
+		status.LastRun = jobs.RunOf(job)
+		edited = edited && !rerun
 		p.Report.Add(p.Children.Patch(ctx, job, func() {
 			if status.LastRun.Result == v1alpha1.RunActive {
 				job.Spec.Suspend = &suspend
@@ -83,12 +88,14 @@ func (p *pass) applyJob(ctx context.Context, verdict power.Verdict) (found resul
 			p.RequeueAfter(time.Millisecond)
 		}
 	}
-	if status.JobRef = nil; job != nil {
+	status.JobRef = nil
+	if job != nil {
 		status.JobRef = p.ref()
 	}
 	if edited {
 		p.Report.Add(health.Stalled(v1alpha1.ReasonJobEditIgnored,
-			"spec.job was edited after its Job was made, and a Job runs once; undo the edit, or set jobUpdatePolicy: Rerun to run it again"))
+			"spec.job was edited after its Job was made, and a Job runs once; "+
+				"undo the edit, or set jobUpdatePolicy: Rerun to run it again"))
 	}
 	p.restoreState.AddRun(status.LastRun)
 	status.PodSelector = podLabel(p.app).String()
@@ -103,14 +110,19 @@ func (p *pass) assessJob(ctx context.Context, found *result, verdict power.Verdi
 	found.outcome.Backend = power.BackendGone
 	switch run.Result {
 	case v1alpha1.RunSucceeded:
-		found.outcome.ReadyReason, found.outcome.ReadyMessage = v1alpha1.ReasonJobComplete, "its Job succeeded"
-		found.outcome.State, found.outcome.Why, found.progressReason = v1alpha1.StateCompleted, found.outcome.ReadyMessage, found.outcome.ReadyReason
+		found.outcome.ReadyReason = v1alpha1.ReasonJobComplete
+		found.outcome.ReadyMessage = "its Job succeeded"
+		found.outcome.State = v1alpha1.StateCompleted
+		found.outcome.Why = found.outcome.ReadyMessage
+		found.progressReason = found.outcome.ReadyReason
 	case v1alpha1.RunFailed:
 		found.outcome.State = v1alpha1.StateFailed
-		found.problem = health.Stalled(v1alpha1.ReasonJobFailed, "its Job failed: %s; see why with: dormouse logs -n %s %s", run.Message, p.app.Namespace, p.app.Name)
+		found.problem = health.Stalled(v1alpha1.ReasonJobFailed, "its Job failed: %s; see why with: dormouse logs -n %s %s",
+			run.Message, p.app.Namespace, p.app.Name)
 	case v1alpha1.RunRemoved:
 		found.outcome.State = v1alpha1.StateFailed
-		found.problem = health.Stalled(v1alpha1.ReasonJobRemoved, "its Job was deleted before it ended, and is not run twice; delete and apply this Application to run it again")
+		found.problem = health.Stalled(v1alpha1.ReasonJobRemoved,
+			"its Job was deleted before it ended, and is not run twice; delete and apply this Application to run it again")
 	case v1alpha1.RunActive:
 		running, err := pods.Of(ctx, p.Client, p.app.Namespace, kube.Key("Job", run.JobName))
 		if err != nil {
@@ -126,11 +138,13 @@ func (p *pass) assessJob(ctx context.Context, found *result, verdict power.Verdi
 		diagnosis := pods.Diagnose(running, p.Now, power.HoldTimeout(p.Object))
 		found.problem = cmp.Or(diagnosis.Problem, health.Waiting(v1alpha1.ReasonJobRunning, "its Job is running"))
 		p.RequeueAfter(diagnosis.Recheck)
-		found.outcome.State, found.outcome.Why = v1alpha1.StateRunning, found.problem.Message
+		found.outcome.State = v1alpha1.StateRunning
+		found.outcome.Why = found.problem.Message
 		if found.problem.Stalled {
 			found.outcome.State = v1alpha1.StateFailed
 		}
-		found.progressing, found.progressReason = true, v1alpha1.ReasonJobRunning
+		found.progressing = true
+		found.progressReason = v1alpha1.ReasonJobRunning
 	}
 	return nil
 }

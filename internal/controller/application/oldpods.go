@@ -90,7 +90,12 @@ func (p *pass) ownPods() *metav1.LabelSelector {
 
 // awaitPods returns a problem while an old pod that selector matches has not ended.
 // It reads past the cache, in which a pod may be missing for a moment.
-func (p *pass) awaitPods(ctx context.Context, volume string, selector *metav1.LabelSelector, isOld func(*corev1.Pod) bool) (*health.Problem, error) {
+func (p *pass) awaitPods(
+	ctx context.Context,
+	volume string,
+	selector *metav1.LabelSelector,
+	isOld func(*corev1.Pod) bool,
+) (*health.Problem, error) {
 	if volume == "" {
 		return nil, nil
 	}

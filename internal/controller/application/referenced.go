@@ -42,25 +42,29 @@ func (p *pass) observeReferenced(ctx context.Context) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.restoreState.Replicas = restore.Of(p.app).Replicas; missing != nil {
+	p.restoreState.Replicas = restore.Of(p.app).Replicas
+	if missing != nil {
 		return &server{work: &workload{}, missing: missing, awakeReplicas: 1}, nil
 	}
 	p.Report.Add(checkService(p.app, work.template))
 
 	s := &server{work: work, awakeReplicas: p.referencedReplicas(work)}
-	if p.restoreState.Replicas = 0; s.awakeReplicas > 1 {
+	p.restoreState.Replicas = 0
+	if s.awakeReplicas > 1 {
 		p.restoreState.Replicas = s.awakeReplicas
 	}
 	if down := status.ScaledDown; down != nil && work.replicas > 0 && work.object.GetGeneration() != down.Generation {
 		s.revived = true
-		if status.ScaleResets++; p.Now.Sub(down.Time.Time) > resetWindow {
+		status.ScaleResets++
+		if p.Now.Sub(down.Time.Time) > resetWindow {
 			status.ScaleResets = 0
 		}
 	}
 	s.scale = func(ctx context.Context, replicas int32) (*workload, error) {
 		if work.replicas == 0 && replicas > 0 && !p.scaleConflict() {
 			// Ending a sleep of ours shows that all is well. Any other zero is a reset too.
-			if status.ScaleResets++; status.ScaledDown != nil {
+			status.ScaleResets++
+			if status.ScaledDown != nil {
 				status.ScaleResets = 0
 			}
 		}
@@ -84,7 +88,12 @@ func (p *pass) observeReferenced(ctx context.Context) (*server, error) {
 
 // referencedReplicas returns the count that the workload has while it is awake.
 func (p *pass) referencedReplicas(work *workload) int32 {
-	return awakeReplicas(nil, false, work.replicas, cmp.Or(p.app.Status.ScaledDown, &v1alpha1.ScaledDown{Replicas: max(restore.Of(p.app).Replicas, 1)}))
+	return awakeReplicas(
+		nil,
+		false,
+		work.replicas,
+		cmp.Or(p.app.Status.ScaledDown, &v1alpha1.ScaledDown{Replicas: max(restore.Of(p.app).Replicas, 1)}),
+	)
 }
 
 // findReferenced returns the workload, or why it is not this Application's to scale.
@@ -92,28 +101,33 @@ func (p *pass) findReferenced(ctx context.Context) (*workload, *health.Problem, 
 	kind, name := workloadOf(p.app)
 	work, err := p.getReferenced(ctx)
 	if apierrors.IsNotFound(err) {
-		return nil, health.Stalled(v1alpha1.ReasonWorkloadNotFound, "there is no %s %s in this namespace; create it, or delete this Application", kind, name), nil
+		return nil, health.Stalled(v1alpha1.ReasonWorkloadNotFound,
+			"there is no %s %s in this namespace; create it, or delete this Application",
+			kind, name), nil
 	}
 	if err != nil {
 		return nil, nil, health.Unobserved(kind+" "+name, err)
 	}
 
 	var rivals v1alpha1.ApplicationList
-	if err := p.Client.List(ctx, &rivals, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(p.app.Namespace),
-		client.MatchingFields{workloadIndex: kube.Key(kind, name)}); err != nil {
+	err = p.Client.List(ctx, &rivals, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(p.app.Namespace),
+		client.MatchingFields{workloadIndex: kube.Key(kind, name)})
+	if err != nil {
 		return nil, nil, health.Unobserved("Applications", err)
 	}
 	holder := work.object.GetAnnotations()[v1alpha1.AnnotationOwner]
-	if at := slices.IndexFunc(rivals.Items, func(rival v1alpha1.Application) bool {
+	at := slices.IndexFunc(rivals.Items, func(rival v1alpha1.Application) bool {
 		order := cmp.Or(rival.CreationTimestamp.Compare(p.app.CreationTimestamp.Time), strings.Compare(rival.Name, p.app.Name))
 		return rival.Spec.WorkloadRef != nil && order < 0
-	}); at >= 0 {
+	})
+	if at >= 0 {
 		holder = kube.Key("Application", rivals.Items[at].Name)
 	} else if children.HolderOf(work.object) == "" {
 		holder = ""
 	}
 	if holder != "" {
-		return nil, health.Stalled(v1alpha1.ReasonWorkloadTaken, "%s %s is already scaled by %s; delete one of the two", kind, name, holder), nil
+		return nil, health.Stalled(v1alpha1.ReasonWorkloadTaken, "%s %s is already scaled by %s; delete one of the two",
+			kind, name, holder), nil
 	}
 	return work, nil, nil
 }
@@ -136,10 +150,15 @@ func (p *pass) scaleReferenced(ctx context.Context, work *workload, replicas int
 		return nil
 	}
 	scale := &autoscalingv1.Scale{
-		ObjectMeta: metav1.ObjectMeta{Namespace: p.app.Namespace, Name: work.object.GetName(), ResourceVersion: work.object.GetResourceVersion()},
-		Spec:       autoscalingv1.ScaleSpec{Replicas: replicas},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:       p.app.Namespace,
+			Name:            work.object.GetName(),
+			ResourceVersion: work.object.GetResourceVersion(),
+		},
+		Spec: autoscalingv1.ScaleSpec{Replicas: replicas},
 	}
-	if err := p.Client.SubResource("scale").Update(ctx, work.object, client.WithSubResourceBody(scale), children.FieldOwner); err != nil {
+	err := p.Client.SubResource("scale").Update(ctx, work.object, client.WithSubResourceBody(scale), children.FieldOwner)
+	if err != nil {
 		return fmt.Errorf("scaling %s: %w", kube.Key(workloadOf(p.app)), err)
 	}
 	work.replicas = replicas
@@ -178,6 +197,7 @@ func (p *pass) scaleConflict() bool { return p.app.Status.ScaleResets >= maxScal
 
 func (p *pass) scaleConflictProblem() *health.Problem {
 	return health.Stalled(v1alpha1.ReasonScaleConflict,
-		"something keeps resetting the scale of %s, so Dormouse has stopped changing it; have that tool ignore spec.replicas, then run: dormouse sleep -n %s %s",
+		"something keeps resetting the scale of %s, so Dormouse has stopped changing it; "+
+			"have that tool ignore spec.replicas, then run: dormouse sleep -n %s %s",
 		kube.Key(workloadOf(p.app)), p.app.Namespace, p.app.Name)
 }

@@ -133,16 +133,19 @@ func (p *pass) observeOwn(ctx context.Context) (*server, error) {
 		s.work = deploymentWorkload(live)
 		desired.ResourceVersion = live.ResourceVersion
 	}
-	s.work.selector, s.work.template = desired.Spec.Selector, desired.Spec.Template
+	s.work.selector = desired.Spec.Selector
+	s.work.template = desired.Spec.Template
 
 	var autoscalers autoscalingv1.HorizontalPodAutoscalerList
-	if err := p.Client.List(ctx, &autoscalers, client.UnsafeDisableDeepCopy, client.InNamespace(p.app.Namespace),
-		client.MatchingFields{workloadIndex: kube.Key(workloadOf(p.app))}); err != nil {
+	err = p.Client.List(ctx, &autoscalers, client.UnsafeDisableDeepCopy, client.InNamespace(p.app.Namespace),
+		client.MatchingFields{workloadIndex: kube.Key(workloadOf(p.app))})
+	if err != nil {
 		return nil, health.Unobserved("HorizontalPodAutoscalers", err)
 	}
 	s.awakeReplicas = awakeReplicas(desired.Spec.Replicas, len(autoscalers.Items) > 0, s.work.replicas, p.app.Status.ScaledDown)
 	if claim, _ := buildClaim(p.app); claim != nil && singleNode(claim) && s.awakeReplicas > 1 {
-		p.notes = append(p.notes, "only one node can mount the claim, so replicas on other nodes will not start; use one replica, or ReadWriteMany")
+		p.notes = append(p.notes,
+			"only one node can mount the claim, so replicas on other nodes will not start; use one replica, or ReadWriteMany")
 	}
 	s.scale = func(ctx context.Context, replicas int32) (*workload, error) {
 		desired.Spec.Replicas = &replicas
@@ -227,12 +230,17 @@ func (p *pass) follow(ctx context.Context, s *server, depth power.Depth) error {
 	if s.missing != nil {
 		return nil
 	}
-	status, replicas := &p.app.Status, s.awakeReplicas
+	status := &p.app.Status
+	replicas := s.awakeReplicas
 	if depth == power.DepthOff && !p.scaleConflict() {
 		replicas = 0
 		// The count is stored before it is destroyed.
 		if s.work.replicas > 0 && (status.ScaledDown == nil || s.revived || status.ScaledDown.Replicas != s.awakeReplicas) {
-			status.ScaledDown = &v1alpha1.ScaledDown{Replicas: s.awakeReplicas, Generation: s.work.object.GetGeneration(), Time: metav1.NewTime(p.Now).Rfc3339Copy()}
+			status.ScaledDown = &v1alpha1.ScaledDown{
+				Replicas:   s.awakeReplicas,
+				Generation: s.work.object.GetGeneration(),
+				Time:       metav1.NewTime(p.Now).Rfc3339Copy(),
+			}
 			if err := p.checkpoint(ctx); err != nil {
 				status.ScaledDown = p.Stored.Status.ScaledDown
 				return err
@@ -241,7 +249,8 @@ func (p *pass) follow(ctx context.Context, s *server, depth power.Depth) error {
 	}
 	if replicas > 0 {
 		var err error
-		if s.oldPods, err = p.beforeStart(ctx, s.work, s.pods); err != nil {
+		s.oldPods, err = p.beforeStart(ctx, s.work, s.pods)
+		if err != nil {
 			return err
 		}
 	}
@@ -256,7 +265,8 @@ func (p *pass) follow(ctx context.Context, s *server, depth power.Depth) error {
 	if err != nil {
 		return err
 	}
-	if s.work = work; replicas > 0 {
+	s.work = work
+	if replicas > 0 {
 		status.ScaledDown = nil
 	}
 	return nil
@@ -265,7 +275,9 @@ func (p *pass) follow(ctx context.Context, s *server, depth power.Depth) error {
 // checkpoint stores the record of the scale ahead of the pass's own write of status.
 func (p *pass) checkpoint(ctx context.Context) error {
 	next := p.Stored.DeepCopy()
-	next.Status.ScaledDown, next.Status.ScaleResets, next.Status.WorkloadType = p.app.Status.ScaledDown, p.app.Status.ScaleResets, p.app.Status.WorkloadType
+	next.Status.ScaledDown = p.app.Status.ScaledDown
+	next.Status.ScaleResets = p.app.Status.ScaleResets
+	next.Status.WorkloadType = p.app.Status.WorkloadType
 	if err := p.Client.Status().Update(ctx, next, children.FieldOwner); err != nil {
 		return err
 	}

@@ -26,7 +26,8 @@ func ServiceSpec(app *v1alpha1.Application) *v1alpha1.ServiceSpec {
 	if config := app.Spec.DeploymentConfig; config != nil {
 		spec = config.Service.DeepCopy()
 	} else if app.Spec.Port != 0 {
-		if spec = cmp.Or(spec, &v1alpha1.ServiceSpec{}); len(spec.Ports) == 0 {
+		spec = cmp.Or(spec, &v1alpha1.ServiceSpec{})
+		if len(spec.Ports) == 0 {
 			spec.Ports = []corev1.ServicePort{{Port: app.Spec.Port}}
 		}
 	}
@@ -54,11 +55,15 @@ func checkService(app *v1alpha1.Application, template corev1.PodTemplateSpec) *h
 		return nil
 	}
 	if !labels.SelectorFromSet(spec.Selector).Matches(labels.Set(template.Labels)) {
-		return health.Stalled(v1alpha1.ReasonSelectorMismatch, "service.selector (%s) does not match the pods' labels; remove it, and it is derived", labels.Set(spec.Selector))
+		return health.Stalled(v1alpha1.ReasonSelectorMismatch,
+			"service.selector (%s) does not match the pods' labels; remove it, and it is derived",
+			labels.Set(spec.Selector))
 	}
 	for _, port := range spec.Ports {
 		if number, _ := pods.ResolvePort(&template.Spec, port.TargetPort); number == 0 {
-			return health.Stalled(v1alpha1.ReasonUnknownPort, "service.ports: no container has a port named %q; name one so, or give targetPort as a number", port.TargetPort.StrVal)
+			return health.Stalled(v1alpha1.ReasonUnknownPort,
+				"service.ports: no container has a port named %q; name one so, or give targetPort as a number",
+				port.TargetPort.StrVal)
 		}
 	}
 	return nil
@@ -82,14 +87,26 @@ func routePorts(spec *v1alpha1.ServiceSpec, template *corev1.PodTemplateSpec) (p
 // buildService returns the Application's address.
 func buildService(app *v1alpha1.Application, spec *v1alpha1.ServiceSpec, selector map[string]string) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: childMeta(app), Spec: corev1.ServiceSpec{
-		Selector: selector, Ports: slices.Clone(spec.Ports), Type: cmp.Or(spec.Type, corev1.ServiceTypeClusterIP), ClusterIP: spec.ClusterIP,
-		IPFamilies: spec.IPFamilies, IPFamilyPolicy: spec.IPFamilyPolicy,
-		SessionAffinity: spec.SessionAffinity, SessionAffinityConfig: spec.SessionAffinityConfig, PublishNotReadyAddresses: spec.PublishNotReadyAddresses,
-		ExternalTrafficPolicy: spec.ExternalTrafficPolicy, InternalTrafficPolicy: spec.InternalTrafficPolicy, TrafficDistribution: spec.TrafficDistribution,
-		LoadBalancerClass: spec.LoadBalancerClass, LoadBalancerIP: spec.LoadBalancerIP, LoadBalancerSourceRanges: spec.LoadBalancerSourceRanges,
-		AllocateLoadBalancerNodePorts: spec.AllocateLoadBalancerNodePorts, HealthCheckNodePort: spec.HealthCheckNodePort,
+		Selector:                      selector,
+		Ports:                         slices.Clone(spec.Ports),
+		Type:                          cmp.Or(spec.Type, corev1.ServiceTypeClusterIP),
+		ClusterIP:                     spec.ClusterIP,
+		IPFamilies:                    spec.IPFamilies,
+		IPFamilyPolicy:                spec.IPFamilyPolicy,
+		SessionAffinity:               spec.SessionAffinity,
+		SessionAffinityConfig:         spec.SessionAffinityConfig,
+		PublishNotReadyAddresses:      spec.PublishNotReadyAddresses,
+		ExternalTrafficPolicy:         spec.ExternalTrafficPolicy,
+		InternalTrafficPolicy:         spec.InternalTrafficPolicy,
+		TrafficDistribution:           spec.TrafficDistribution,
+		LoadBalancerClass:             spec.LoadBalancerClass,
+		LoadBalancerIP:                spec.LoadBalancerIP,
+		LoadBalancerSourceRanges:      spec.LoadBalancerSourceRanges,
+		AllocateLoadBalancerNodePorts: spec.AllocateLoadBalancerNodePorts,
+		HealthCheckNodePort:           spec.HealthCheckNodePort,
 	}}
-	service.Labels, service.Annotations = labels.Merge(service.Labels, spec.Labels), spec.Annotations
+	service.Labels = labels.Merge(service.Labels, spec.Labels)
+	service.Annotations = spec.Annotations
 	return service
 }
 
@@ -97,7 +114,10 @@ func buildService(app *v1alpha1.Application, spec *v1alpha1.ServiceSpec, selecto
 // It is headless, so that a sleeper costs the cluster no second address and no second set of rules.
 func buildDirectService(app *v1alpha1.Application, spec *v1alpha1.ServiceSpec, selector map[string]string) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: childMeta(app), Spec: corev1.ServiceSpec{
-		ClusterIP: corev1.ClusterIPNone, Selector: selector, Ports: slices.Clone(spec.Ports), PublishNotReadyAddresses: spec.PublishNotReadyAddresses,
+		ClusterIP:                corev1.ClusterIPNone,
+		Selector:                 selector,
+		Ports:                    slices.Clone(spec.Ports),
+		PublishNotReadyAddresses: spec.PublishNotReadyAddresses,
 	}}
 	service.Name = children.Name(app.Name, "direct")
 	for i := range service.Spec.Ports {
@@ -109,7 +129,9 @@ func buildDirectService(app *v1alpha1.Application, spec *v1alpha1.ServiceSpec, s
 func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, work *workload, verdict power.Verdict) {
 	status := &p.app.Status
 	if spec == nil {
-		status.ServiceRef, status.Address, status.Endpoints = nil, "", nil
+		status.ServiceRef = nil
+		status.Address = ""
+		status.Endpoints = nil
 		return
 	}
 	selector := spec.Selector
@@ -124,7 +146,8 @@ func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, wo
 		p.Report.Add(err)
 		return
 	}
-	status.ServiceRef, status.Endpoints = p.ref(), endpointsOf(service)
+	status.ServiceRef = p.ref()
+	status.Endpoints = endpointsOf(service)
 	status.Address = status.Endpoints[0].Address
 }
 
@@ -132,7 +155,10 @@ func endpointsOf(service *corev1.Service) (endpoints []v1alpha1.Endpoint) {
 	for _, port := range service.Spec.Ports {
 		number := strconv.Itoa(int(port.Port))
 		endpoint := v1alpha1.Endpoint{
-			Name: port.Name, Protocol: port.Protocol, NodePort: port.NodePort, Address: net.JoinHostPort(service.Name+"."+service.Namespace, number),
+			Name:     port.Name,
+			Protocol: port.Protocol,
+			NodePort: port.NodePort,
+			Address:  net.JoinHostPort(service.Name+"."+service.Namespace, number),
 		}
 		if ingress := service.Status.LoadBalancer.Ingress; len(ingress) > 0 {
 			endpoint.ExternalAddress = net.JoinHostPort(cmp.Or(ingress[0].Hostname, ingress[0].IP), number)

@@ -28,11 +28,19 @@ const workloadIndex = "workload"
 // SetUp starts the controller of Applications.
 func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
 	indexer := manager.GetFieldIndexer()
-	if err := errors.Join(
+	err := errors.Join(
 		children.Index(ctx, indexer, &appsv1.Deployment{}),
-		indexer.IndexField(ctx, &v1alpha1.Application{}, workloadIndex, func(app client.Object) []string { return []string{workloadKey(app)} }),
-		indexer.IndexField(ctx, &autoscalingv1.HorizontalPodAutoscaler{}, workloadIndex, func(hpa client.Object) []string { return []string{scaledKey(hpa)} }),
-	); err != nil {
+		indexer.IndexField(ctx, &v1alpha1.Application{}, workloadIndex, func(app client.Object) []string {
+			return []string{workloadKey(app)}
+		}),
+		indexer.IndexField(
+			ctx,
+			&autoscalingv1.HorizontalPodAutoscaler{},
+			workloadIndex,
+			func(hpa client.Object) []string { return []string{scaledKey(hpa)} },
+		),
+	)
+	if err != nil {
 		return err
 	}
 	ownKey := func(object client.Object) string { return kube.Key(children.KindOf(object), object.GetName()) }
@@ -46,9 +54,13 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
 		Watches(&batchv1.Job{}, r.applicationsOf(func(job client.Object) string { return kube.ControllerKey(job) })).
 		Watches(&corev1.Pod{}, r.applicationsOf(func(pod client.Object) string { return pods.WorkloadKey(pod) })).
 		Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelApplication)).
-		Watches(&autoscalingv1.HorizontalPodAutoscaler{}, r.applicationsOf(scaledKey), builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-			return scaledKey(e.ObjectOld) != scaledKey(e.ObjectNew)
-		}})).
+		Watches(
+			&autoscalingv1.HorizontalPodAutoscaler{},
+			r.applicationsOf(scaledKey),
+			builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+				return scaledKey(e.ObjectOld) != scaledKey(e.ObjectNew)
+			}}),
+		).
 		Complete(driver.New(r.Driver, r.kind()))
 }
 
@@ -62,6 +74,12 @@ func scaledKey(autoscaler client.Object) string {
 // applicationsOf enqueues the Applications whose workload has the key of an event's object.
 func (r *Reconciler) applicationsOf(key func(client.Object) string) handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, object client.Object) []ctrl.Request {
-		return kube.Requests(ctx, r.Client, &v1alpha1.ApplicationList{}, client.InNamespace(object.GetNamespace()), client.MatchingFields{workloadIndex: key(object)})
+		return kube.Requests(
+			ctx,
+			r.Client,
+			&v1alpha1.ApplicationList{},
+			client.InNamespace(object.GetNamespace()),
+			client.MatchingFields{workloadIndex: key(object)},
+		)
 	})
 }

@@ -75,10 +75,13 @@ func (w *workload) rolloutProblem(trouble *health.Problem) *health.Problem {
 	case w.rollout.Complete:
 		return nil
 	case w.rollout.Refusal != "":
-		return health.Stalled(v1alpha1.ReasonPodsRefused, "pods cannot be created: %s; change the spec, or ask an administrator about that quota or policy", w.rollout.Refusal)
+		return health.Stalled(v1alpha1.ReasonPodsRefused,
+			"pods cannot be created: %s; change the spec, or ask an administrator about that quota or policy",
+			w.rollout.Refusal)
 	case w.rollout.Overdue:
 		problem := *cmp.Or(trouble, health.Waiting(v1alpha1.ReasonProgressDeadlineExceeded,
-			"the rollout has passed its deadline; see why with: kubectl describe -n %s deployment/%s", w.object.GetNamespace(), w.object.GetName()))
+			"the rollout has passed its deadline; see why with: kubectl describe -n %s deployment/%s",
+			w.object.GetNamespace(), w.object.GetName()))
 		problem.Stalled = true
 		return &problem
 	case trouble != nil:

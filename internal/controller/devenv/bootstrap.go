@@ -57,7 +57,8 @@ func (r *Reconciler) read(ctx context.Context, p *Pass, name v1alpha1.ObjectName
 func (r *Reconciler) readSources(ctx context.Context, p *Pass) (sources []source, digest string, err error) {
 	hash := sha256.New()
 	for i, entry := range p.Spec.Bootstrap {
-		name, texts := fmt.Sprintf("spec.bootstrap[%d]", i), map[string][]byte{}
+		name := fmt.Sprintf("spec.bootstrap[%d]", i)
+		texts := map[string][]byte{}
 		var configMap corev1.ConfigMap
 		var secret corev1.Secret
 		switch {
@@ -131,7 +132,11 @@ func (i *Inside) apply(ctx context.Context, from source) error {
 			said = "it was refused as " + string(cmp.Or(apierrors.ReasonForError(err), "unknown"))
 		}
 		// The rest may pass, as when a webhook or a pod's account has yet to come. An unknown field has no status of its own.
-		if !meta.IsNoMatchError(err) && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsNotFound(err) && !strings.Contains(err.Error(), "typed patch object") {
+		if !meta.IsNoMatchError(err) &&
+			!apierrors.IsInvalid(err) &&
+			!apierrors.IsBadRequest(err) &&
+			!apierrors.IsNotFound(err) &&
+			!strings.Contains(err.Error(), "typed patch object") {
 			return health.Waiting(v1alpha1.ReasonBootstrapFailed, "applying %s: %s; this is being retried", document, said)
 		}
 		return health.Stalled(v1alpha1.ReasonBootstrapFailed, "applying %s: %s; correct it", document, said)

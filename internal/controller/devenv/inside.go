@@ -21,8 +21,8 @@ import (
 // A cluster's users may make its API server say anything, as slowly as they like, so it gets only so much of the controller.
 const (
 	insideTimeout = 25 * time.Second
-	maxAnswer      = 32 << 20
-	maxServices    = 100
+	maxAnswer     = 32 << 20
+	maxServices   = 100
 )
 
 // Inside is a connection to a Devenv's own API server.
@@ -45,7 +45,8 @@ func (t boundedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 // Enter returns a connection, which must be closed.
 func Enter(access *rest.Config) (_ *Inside, leave func(), err error) {
 	config := rest.CopyConfig(access)
-	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	config.QPS = -1
+	config.WarningHandler = rest.NoWarnings{}
 	secure, err := rest.TLSConfigFor(config)
 	if err != nil {
 		return nil, nil, err
@@ -57,7 +58,9 @@ func Enter(access *rest.Config) (_ *Inside, leave func(), err error) {
 		return nil, nil, err
 	}
 	inside := &Inside{config: config, http: &http.Client{
-		Transport: signed, Timeout: insideTimeout / 2, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport:     signed,
+		Timeout:       insideTimeout / 2,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 	inside.Interface, err = kubernetes.NewForConfigAndClient(config, inside.http)
 	return inside, transport.CloseIdleConnections, err
@@ -96,7 +99,10 @@ func (r *Reconciler) tend(outer context.Context, p *Pass, provider Provider, acc
 func (p *Pass) readServices(ctx context.Context, inside *Inside) error {
 	var services []v1alpha1.DevenvService
 	for _, kind := range []corev1.ServiceType{corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeNodePort} {
-		list, err := inside.CoreV1().Services("").List(ctx, metav1.ListOptions{FieldSelector: "spec.type=" + string(kind), Limit: maxServices})
+		list, err := inside.CoreV1().Services("").List(ctx, metav1.ListOptions{
+			FieldSelector: "spec.type=" + string(kind),
+			Limit:         maxServices,
+		})
 		if err != nil {
 			return err
 		}
@@ -106,7 +112,9 @@ func (p *Pass) readServices(ctx context.Context, inside *Inside) error {
 				ports = append(ports, fmt.Sprintf("%d:%d/%s", port.Port, port.NodePort, port.Protocol))
 			}
 			services = append(services, v1alpha1.DevenvService{
-				Name: short(service.Namespace + "/" + service.Name), Address: short(BalancerAddress(&service)), Ports: short(strings.Join(ports, ",")),
+				Name:    short(service.Namespace + "/" + service.Name),
+				Address: short(BalancerAddress(&service)),
+				Ports:   short(strings.Join(ports, ",")),
 			})
 		}
 	}

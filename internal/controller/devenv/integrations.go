@@ -42,7 +42,12 @@ type wantedCopy struct {
 func copiesOf(spec v1alpha1.DevenvIntegrations) (copies []wantedCopy) {
 	add := func(name Integration, set *v1alpha1.DevenvIntegration, namespace, secret string, keys ...string) {
 		if set != nil {
-			copies = append(copies, wantedCopy{name, set.SecretRef.Name, *cmp.Or(set.Target, &v1alpha1.ChildRef{Namespace: namespace, Name: secret}), keys})
+			copies = append(copies, wantedCopy{
+				name,
+				set.SecretRef.Name,
+				*cmp.Or(set.Target, &v1alpha1.ChildRef{Namespace: namespace, Name: secret}),
+				keys,
+			})
 		}
 	}
 	if spec.Tailscale != nil {
@@ -61,8 +66,10 @@ func (r *Reconciler) readCredential(ctx context.Context, p *Pass, wanted wantedC
 	}
 	data := map[string][]byte{}
 	for _, key := range wanted.keys {
-		if data[key] = bytes.TrimSpace(secret.Data[key]); len(data[key]) == 0 {
-			return nil, health.Stalled(v1alpha1.ReasonNotFound, "the Secret %s has no key %s, which integrations.%s needs; add it", wanted.from, key, wanted.name)
+		data[key] = bytes.TrimSpace(secret.Data[key])
+		if len(data[key]) == 0 {
+			return nil, health.Stalled(v1alpha1.ReasonNotFound, "the Secret %s has no key %s, which integrations.%s needs; add it",
+				wanted.from, key, wanted.name)
 		}
 	}
 	return data, nil
@@ -91,7 +98,8 @@ func (p *Pass) copyCredentials(ctx context.Context, inside *Inside) error {
 		return err
 	}
 	for _, wanted := range copiesOf(p.Spec.Integrations) {
-		data, current := p.Credentials[wanted.name], false
+		data := p.Credentials[wanted.name]
+		current := false
 		list.Items = slices.DeleteFunc(list.Items, func(have corev1.Secret) bool {
 			isIt := have.Namespace == wanted.target.Namespace && have.Name == wanted.target.Name
 			current = current || isIt && maps.EqualFunc(have.Data, data, bytes.Equal)
@@ -102,20 +110,35 @@ func (p *Pass) copyCredentials(ctx context.Context, inside *Inside) error {
 		}
 	}
 	for _, stale := range list.Items {
-		err = errors.Join(err, client.IgnoreNotFound(inside.CoreV1().Secrets(stale.Namespace).Delete(ctx, stale.Name, metav1.DeleteOptions{})))
+		err = errors.Join(
+			err,
+			client.IgnoreNotFound(inside.CoreV1().Secrets(stale.Namespace).Delete(ctx, stale.Name, metav1.DeleteOptions{})),
+		)
 	}
 	return err
 }
 
 func storeCopy(ctx context.Context, inside *Inside, wanted wantedCopy, data map[string][]byte) error {
 	target := wanted.target
-	if _, err := inside.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: target.Namespace}}, metav1.CreateOptions{}); client.IgnoreAlreadyExists(err) != nil {
+	_, err := inside.CoreV1().Namespaces().Create(
+		ctx,
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: target.Namespace}},
+		metav1.CreateOptions{},
+	)
+	if client.IgnoreAlreadyExists(err) != nil {
 		return err
 	}
-	secret := corev1apply.Secret(target.Name, target.Namespace).WithLabels(map[string]string{integrationLabel: string(wanted.name)}).WithData(data)
-	if _, err := inside.CoreV1().Secrets(target.Namespace).Apply(ctx, secret, metav1.ApplyOptions{FieldManager: string(children.FieldOwner), Force: true}); err != nil {
+	secret := corev1apply.Secret(target.Name, target.Namespace).WithLabels(map[string]string{
+		integrationLabel: string(wanted.name),
+	}).WithData(data)
+	_, err = inside.CoreV1().Secrets(target.Namespace).Apply(ctx, secret, metav1.ApplyOptions{
+		FieldManager: string(children.FieldOwner),
+		Force:        true,
+	})
+	if err != nil {
 		// A webhook's refusal could quote it.
-		return errors.New(target.Namespace + "/" + target.Name + " was refused as " + string(cmp.Or(apierrors.ReasonForError(err), "unknown")))
+		return errors.New(target.Namespace + "/" + target.Name + " was refused as " +
+			string(cmp.Or(apierrors.ReasonForError(err), "unknown")))
 	}
 	return nil
 }

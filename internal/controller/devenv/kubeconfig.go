@@ -20,13 +20,17 @@ func applyKubeconfig(ctx context.Context, p *Pass, admin []byte) (err error) {
 		return nil
 	}
 	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: p.Name + "-kubeconfig", Labels: children.StandardLabels(p.Name, "kubeconfig")}, Data: map[string][]byte{v1alpha1.KubeconfigKey: admin},
+		ObjectMeta: metav1.ObjectMeta{Name: p.Name + "-kubeconfig", Labels: children.StandardLabels(p.Name, "kubeconfig")},
+		Data:       map[string][]byte{v1alpha1.KubeconfigKey: admin},
 	}
 	if tailscale := p.Spec.Integrations.Tailscale; tailscale != nil {
 		// The proxy knows its caller from the tailnet. The token only keeps kubectl from asking for a password.
 		host := tailnetHost(p.Devenv)
-		if secret.Data[v1alpha1.TailnetKubeconfigKey], err = kube.Kubeconfig(host, &clientcmdapi.Cluster{Server: "https://" + host + "." + string(tailscale.Tailnet)},
-			"tailscale-auth", &clientcmdapi.AuthInfo{Token: "unused"}); err != nil {
+		secret.Data[v1alpha1.TailnetKubeconfigKey], err = kube.Kubeconfig(host, &clientcmdapi.Cluster{
+			Server: "https://" + host + "." + string(tailscale.Tailnet),
+		},
+			"tailscale-auth", &clientcmdapi.AuthInfo{Token: "unused"})
+		if err != nil {
 			return err
 		}
 	}

@@ -81,10 +81,14 @@ func (p *Pass) readNodes(ctx context.Context, inside *Inside, seen Observation) 
 		switch {
 		case node.Ready || leaving:
 		case node.Joined:
-			p.Report.Add(health.Waiting(v1alpha1.ReasonNodeNotReady, "the node %s is not ready; see why with kubectl describe node, in the cluster", NodeName(node)))
+			p.Report.Add(health.Waiting(v1alpha1.ReasonNodeNotReady,
+				"the node %s is not ready; see why with kubectl describe node, in the cluster",
+				NodeName(node)))
 		case p.Late(node):
 			p.Report.Add(health.Stalled(v1alpha1.ReasonNodeNotJoined,
-				"the node %s has not joined within joinTimeout; see its machine's log, as with dormouse logs -n %s %[1]s, or scale down and up for another", node.Name, p.Namespace))
+				"the node %s has not joined within joinTimeout; "+
+					"see its machine's log, as with dormouse logs -n %s %[1]s, or scale down and up for another",
+				node.Name, p.Namespace))
 		default:
 			p.Report.Add(health.Waiting(v1alpha1.ReasonBooting, "waiting for the node %s to join", node.Name))
 		}
@@ -96,7 +100,8 @@ func (p *Pass) readNodes(ctx context.Context, inside *Inside, seen Observation) 
 func (p *Pass) reportOutdated(seen Observation) {
 	p.EachNode(func(pool v1alpha1.Pool, node *v1alpha1.DevenvNode) {
 		if shape, chosen := seen.Pools[pool]; chosen && node.Revision != shape.Revision && !node.Borrowed {
-			p.Report.Add(health.Waiting(v1alpha1.ReasonRollingOut, "the node %s is out of date, and is replaced once the others are ready", node.Name))
+			p.Report.Add(health.Waiting(v1alpha1.ReasonRollingOut, "the node %s is out of date, and is replaced once the others are ready",
+				node.Name))
 		}
 	})
 }
@@ -105,7 +110,9 @@ func noteNode(into *v1alpha1.DevenvNode, node *corev1.Node) {
 	into.Ready = slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
-	into.Joined, into.Version, into.Labels = into.Joined || into.Ready, short(node.Status.NodeInfo.KubeletVersion), map[string]string{}
+	into.Joined = into.Joined || into.Ready
+	into.Version = short(node.Status.NodeInfo.KubeletVersion)
+	into.Labels = map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(node.Labels))[:min(len(node.Labels), maxLabels)] {
 		into.Labels[short(key)] = short(node.Labels[key])
 	}
@@ -123,21 +130,27 @@ func setCordon(ctx context.Context, inside *Inside, node *corev1.Node, leaving b
 	}
 	mark := map[bool]string{true: `"true"`, false: "null"}[leaving]
 	_, err := inside.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType,
-		fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}},"spec":{"unschedulable":%t}}`, cordonMark, mark, leaving), metav1.PatchOptions{})
+		fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}},"spec":{"unschedulable":%t}}`, cordonMark, mark, leaving),
+		metav1.PatchOptions{})
 	return client.IgnoreNotFound(err)
 }
 
-// removeNodes takes each leaving node a step further. Its machine is touched only in a later pass than that which stores that it is drained.
+// removeNodes takes each leaving node a step further.
+// Its machine is touched only in a later pass than that which stores that it is drained.
 func (p *Pass) removeNodes(ctx context.Context, inside *Inside, provider Provider) {
 	var remaining []v1alpha1.LeavingNode
 	for _, node := range p.Status.PendingDeletion {
 		var err error
 		if !node.Drained {
-			if err = p.drain(ctx, inside, &node); err == nil {
+			err = p.drain(ctx, inside, &node)
+			if err == nil {
 				node.Drained, err = true, health.Waiting(v1alpha1.ReasonDeleting, "the node %s has been drained", node.Name)
 			}
 		} else if err = provider.Release(ctx, p, node.DevenvNode); err == nil {
-			err = Unanswered("deleting a node", client.IgnoreNotFound(inside.CoreV1().Nodes().Delete(ctx, NodeName(&node.DevenvNode), metav1.DeleteOptions{})))
+			err = Unanswered(
+				"deleting a node",
+				client.IgnoreNotFound(inside.CoreV1().Nodes().Delete(ctx, NodeName(&node.DevenvNode), metav1.DeleteOptions{})),
+			)
 		}
 		if err != nil {
 			p.Report.Add(err)
@@ -159,14 +172,17 @@ func (p *Pass) drain(ctx context.Context, inside *Inside, node *v1alpha1.Leaving
 	var left []string
 	for _, pod := range list.Items {
 		_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
-		owner, name := metav1.GetControllerOfNoCopy(&pod), pod.Namespace+"/"+pod.Name
+		owner := metav1.GetControllerOfNoCopy(&pod)
+		name := pod.Namespace + "/" + pod.Name
 		// A kubelet that is gone will never say that its pods have ended.
 		if static || owner != nil && owner.Kind == "DaemonSet" || pods.Finished(&pod) || pod.DeletionTimestamp != nil && !node.Ready {
 			continue
 		}
 		if pod.DeletionTimestamp == nil {
 			// The client's own retries would wait ten seconds for each refusal.
-			err := inside.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").MaxRetries(0).
+			err := inside.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource(
+				"eviction",
+			).MaxRetries(0).
 				Body(&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}).Do(ctx).Error()
 			if apierrors.IsTooManyRequests(err) {
 				name += ", which a disruption budget protects"
@@ -180,7 +196,8 @@ func (p *Pass) drain(ctx context.Context, inside *Inside, node *v1alpha1.Leaving
 	case len(left) == 0:
 		return nil
 	case p.overdue(node.Since, p.Spec.DrainTimeout, defaultDrainTimeout):
-		return health.Stalled(v1alpha1.ReasonDrainBlocked, "the node %s still has %s; relax the budget, delete the pod, or scale up again", node.Name, health.Some(left))
+		return health.Stalled(v1alpha1.ReasonDrainBlocked, "the node %s still has %s; relax the budget, delete the pod, or scale up again",
+			node.Name, health.Some(left))
 	}
 	return health.Waiting(v1alpha1.ReasonDeleting, "draining the node %s of %s", node.Name, health.Some(left))
 }

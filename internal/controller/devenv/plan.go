@@ -27,9 +27,10 @@ func plan(status *v1alpha1.DevenvStatus, pool v1alpha1.Pool, replicas int, revis
 	}
 
 	for len(*nodes) < size {
-		if at := slices.IndexFunc(status.PendingDeletion, func(node v1alpha1.LeavingNode) bool {
+		at := slices.IndexFunc(status.PendingDeletion, func(node v1alpha1.LeavingNode) bool {
 			return node.Pool == pool && !node.Drained && current(node.DevenvNode)
-		}); at >= 0 {
+		})
+		if at >= 0 {
 			*nodes = append(*nodes, status.PendingDeletion[at].DevenvNode)
 			status.PendingDeletion = slices.Delete(status.PendingDeletion, at, at+1)
 		} else {
@@ -39,7 +40,12 @@ func plan(status *v1alpha1.DevenvStatus, pool v1alpha1.Pool, replicas int, revis
 	for len(*nodes) > size {
 		// First go those that do no work, then those that are out of date, then those that cost money, and among equals the oldest.
 		first := slices.MinFunc(*nodes, func(a, b v1alpha1.DevenvNode) int {
-			return cmp.Or(falseFirst(a.Ready, b.Ready), falseFirst(current(a), current(b)), falseFirst(a.Borrowed, b.Borrowed), a.CreatedAt.Compare(b.CreatedAt.Time))
+			return cmp.Or(
+				falseFirst(a.Ready, b.Ready),
+				falseFirst(current(a), current(b)),
+				falseFirst(a.Borrowed, b.Borrowed),
+				a.CreatedAt.Compare(b.CreatedAt.Time),
+			)
 		})
 		retire(status, pool, now, func(node v1alpha1.DevenvNode) bool { return node.Name == first.Name })
 	}

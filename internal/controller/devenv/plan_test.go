@@ -15,7 +15,9 @@ func TestAPoolConvergesAndForgetsNoNode(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var status v1alpha1.DevenvStatus
 		var alive []string
-		replicas, revision, made := 0, "a", 0
+		replicas := 0
+		revision := "a"
+		made := 0
 		ready := func() int {
 			return len(slices.DeleteFunc(slices.Clone(status.Workers), func(node v1alpha1.DevenvNode) bool { return !node.Ready }))
 		}
@@ -33,7 +35,9 @@ func TestAPoolConvergesAndForgetsNoNode(t *testing.T) {
 			for _, node := range status.PendingDeletion {
 				listed = append(listed, node.Name)
 			}
-			if !slices.Equal(slices.Sorted(slices.Values(listed)), slices.Sorted(slices.Values(alive))) || len(status.Workers) > replicas+1 || len(status.Workers) < replicas {
+			if !slices.Equal(slices.Sorted(slices.Values(listed)), slices.Sorted(slices.Values(alive))) ||
+				len(status.Workers) > replicas+1 ||
+				len(status.Workers) < replicas {
 				t.Fatalf("%v exist, %d are wanted, and status is %+v", alive, replicas, status)
 			}
 			if ready() < min(before, replicas) {
@@ -43,7 +47,8 @@ func TestAPoolConvergesAndForgetsNoNode(t *testing.T) {
 		progress := func(happens func() bool) {
 			for i := range status.Workers {
 				if happens() {
-					status.Workers[i].Ready, status.Workers[i].Joined = true, true
+					status.Workers[i].Ready = true
+					status.Workers[i].Joined = true
 				}
 			}
 			status.PendingDeletion = slices.DeleteFunc(status.PendingDeletion, func(node v1alpha1.LeavingNode) bool {
@@ -64,7 +69,8 @@ func TestAPoolConvergesAndForgetsNoNode(t *testing.T) {
 			progress(func() bool { return true })
 			step()
 		}
-		if len(alive) != replicas || slices.ContainsFunc(status.Workers, func(node v1alpha1.DevenvNode) bool { return node.Revision != revision }) {
+		if len(alive) != replicas ||
+			slices.ContainsFunc(status.Workers, func(node v1alpha1.DevenvNode) bool { return node.Revision != revision }) {
 			t.Fatalf("it has settled at %+v", status)
 		}
 	})

@@ -75,11 +75,23 @@ type PoolSpec struct {
 func PoolOf(spec, defaults v1alpha1.DevenvPools, pool v1alpha1.Pool) PoolSpec {
 	switch pool {
 	case v1alpha1.PoolControl:
-		return PoolSpec{spec.CtrlReplicas, cmp.Or(spec.CtrlSelector, defaults.CtrlSelector), cmp.Or(spec.CtrlMachineType, defaults.CtrlMachineType)}
+		return PoolSpec{
+			spec.CtrlReplicas,
+			cmp.Or(spec.CtrlSelector, defaults.CtrlSelector),
+			cmp.Or(spec.CtrlMachineType, defaults.CtrlMachineType),
+		}
 	case v1alpha1.PoolWorker:
-		return PoolSpec{spec.WorkerReplicas, cmp.Or(spec.WorkerSelector, defaults.WorkerSelector), cmp.Or(spec.WorkerMachineType, defaults.WorkerMachineType)}
+		return PoolSpec{
+			spec.WorkerReplicas,
+			cmp.Or(spec.WorkerSelector, defaults.WorkerSelector),
+			cmp.Or(spec.WorkerMachineType, defaults.WorkerMachineType),
+		}
 	default:
-		return PoolSpec{spec.GPUReplicas, cmp.Or(spec.GPUSelector, defaults.GPUSelector), cmp.Or(spec.GPUMachineType, defaults.GPUMachineType)}
+		return PoolSpec{
+			spec.GPUReplicas,
+			cmp.Or(spec.GPUSelector, defaults.GPUSelector),
+			cmp.Or(spec.GPUMachineType, defaults.GPUMachineType),
+		}
 	}
 }
 

@@ -36,8 +36,15 @@ type Reconciler struct {
 }
 
 // SetUp starts the controller of one provider's Devenvs. Each has its own workers, so that a slow provider delays no other's wakes.
-func (r *Reconciler) SetUp(manager ctrl.Manager, provider v1alpha1.DevenvProvider, watches ...func(*builder.Builder) *builder.Builder) error {
-	controller := r.Controller(manager, &v1alpha1.Devenv{}).Named("devenv-"+string(provider)).Watches(&corev1.Secret{}, children.EnqueueOwner("Devenv"))
+func (r *Reconciler) SetUp(
+	manager ctrl.Manager,
+	provider v1alpha1.DevenvProvider,
+	watches ...func(*builder.Builder) *builder.Builder,
+) error {
+	controller := r.Controller(manager, &v1alpha1.Devenv{}).Named("devenv-"+string(provider)).Watches(
+		&corev1.Secret{},
+		children.EnqueueOwner("Devenv"),
+	)
 	for _, watch := range watches {
 		controller = watch(controller)
 	}
@@ -80,7 +87,9 @@ func Check(env *v1alpha1.Devenv) []*health.Problem {
 // planPools stores any change at once, so that nothing is made or drained that a crash could then forget.
 func (r *Reconciler) planPools(ctx context.Context, p *Pass, seen Observation) error {
 	status := &p.Status
-	status.CtrlSelector, status.WorkerSelector, status.GPUSelector = p.Spec.CtrlSelector, seen.Pools[v1alpha1.PoolWorker].Selector, seen.Pools[v1alpha1.PoolGPU].Selector
+	status.CtrlSelector = p.Spec.CtrlSelector
+	status.WorkerSelector = seen.Pools[v1alpha1.PoolWorker].Selector
+	status.GPUSelector = seen.Pools[v1alpha1.PoolGPU].Selector
 	before := status.DeepCopy()
 	for _, pool := range Pools {
 		shape, chosen := seen.Pools[pool]
@@ -88,11 +97,19 @@ func (r *Reconciler) planPools(ctx context.Context, p *Pass, seen Observation) e
 			continue
 		}
 		if pool == v1alpha1.PoolControl {
-			status.CtrlSelector, before.CtrlSelector = shape.Selector, shape.Selector
+			status.CtrlSelector = shape.Selector
+			before.CtrlSelector = shape.Selector
 		}
-		plan(status, pool, int(PoolOf(p.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).Replicas), shape.Revision, metav1.NewTime(p.Now).Rfc3339Copy(), func() string {
-			return fmt.Sprintf("%s-%s-%08x", p.ClusterName(), pool, rand.Uint32())
-		})
+		plan(
+			status,
+			pool,
+			int(PoolOf(p.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).Replicas),
+			shape.Revision,
+			metav1.NewTime(p.Now).Rfc3339Copy(),
+			func() string {
+				return fmt.Sprintf("%s-%s-%08x", p.ClusterName(), pool, rand.Uint32())
+			},
+		)
 	}
 	if equality.Semantic.DeepEqual(before, status) {
 		return nil
@@ -124,6 +141,7 @@ func (r *Reconciler) finalize(ctx context.Context, p *Pass) error {
 	if err == nil {
 		return r.Client.SetFinalizer(ctx, finalizer, false, p.Stored, p.Devenv)
 	}
-	p.Status.State, p.Status.Why = v1alpha1.StateStopping, health.Clip(err.Error())
+	p.Status.State = v1alpha1.StateStopping
+	p.Status.Why = health.Clip(err.Error())
 	return err
 }

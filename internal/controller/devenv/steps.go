@@ -15,10 +15,10 @@ import (
 // steps implements power.Steps for one pass.
 type steps struct {
 	*Pass
-	reconciler *Reconciler
-	provider   Provider
-	seen       Observation
-	clusterStatus   ClusterStatus
+	reconciler    *Reconciler
+	provider      Provider
+	seen          Observation
+	clusterStatus ClusterStatus
 }
 
 // Observe has the provider read what exists, and then chooses the cluster's nodes.
@@ -103,7 +103,8 @@ func (s *steps) poll(problem *health.Problem) {
 		return
 	}
 	wait := changingPoll
-	if ready := meta.FindStatusCondition(s.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status != metav1.ConditionTrue {
+	ready := meta.FindStatusCondition(s.Status.Conditions, v1alpha1.ConditionReady)
+	if ready != nil && ready.Status != metav1.ConditionTrue {
 		wait = max(wait, s.Now.Sub(ready.LastTransitionTime.Time)/50)
 	}
 	s.RequeueAfter(wait)

@@ -47,12 +47,15 @@ func (r *Reconciler) namesakes(ctx context.Context, p *Pass) ([]v1alpha1.Devenv,
 func (r *Reconciler) checkTailnetName(ctx context.Context, p *Pass) error {
 	others, err := r.namesakes(ctx, p)
 	if slices.ContainsFunc(others, func(other v1alpha1.Devenv) bool { return !other.CreationTimestamp.After(p.CreationTimestamp.Time) }) {
-		return health.Stalled(v1alpha1.ReasonNameTaken, "an older Devenv is %s in that tailnet; create this one again with another spec.name", tailnetHost(p.Devenv))
+		return health.Stalled(v1alpha1.ReasonNameTaken,
+			"an older Devenv is %s in that tailnet; create this one again with another spec.name",
+			tailnetHost(p.Devenv))
 	}
 	return err
 }
 
-// removeDevices frees the cluster's name in the tailnet. Without its Secret, as when the namespace is being deleted, it can only say that it has not.
+// removeDevices frees the cluster's name in the tailnet.
+// Without its Secret, as when the namespace is being deleted, it can only say that it has not.
 func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 	tailscale := p.Spec.Integrations.Tailscale
 	if tailscale == nil {
@@ -60,7 +63,11 @@ func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 	}
 	login, err := r.readCredential(ctx, p, copiesOf(p.Spec.Integrations)[0])
 	if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Stalled {
-		p.Event(corev1.EventTypeWarning, v1alpha1.ReasonTailscaleError, "its Secret is gone, so remove the device "+tailnetHost(p.Devenv)+" from the tailnet yourself")
+		p.Event(
+			corev1.EventTypeWarning,
+			v1alpha1.ReasonTailscaleError,
+			"its Secret is gone, so remove the device "+tailnetHost(p.Devenv)+" from the tailnet yourself",
+		)
 		return nil
 	} else if err != nil {
 		return err
@@ -71,16 +78,27 @@ func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, tailscaleTimeout)
 	defer cancel()
-	oauth := clientcredentials.Config{ClientID: string(login["client_id"]), ClientSecret: string(login["client_secret"]), TokenURL: r.TailscaleAPI + "/api/v2/oauth/token", AuthStyle: oauth2.AuthStyleInParams}
+	oauth := clientcredentials.Config{
+		ClientID:     string(login["client_id"]),
+		ClientSecret: string(login["client_secret"]),
+		TokenURL:     r.TailscaleAPI + "/api/v2/oauth/token",
+		AuthStyle:    oauth2.AuthStyleInParams,
+	}
 	if tag := tailscale.DeviceTag; tag != "" && !isOwnTag(p.Devenv, tag) {
 		p.Event(corev1.EventTypeWarning, v1alpha1.ReasonTailscaleError,
-			fmt.Sprintf("other clusters may use %s too, so remove this one's devices with that tag yourself; only tag:%s is known to be its own", tag, tailnetHost(p.Devenv)))
+			fmt.Sprintf(
+				"other clusters may use %s too, so remove this one's devices with that tag yourself; only tag:%s is known to be its own",
+				tag, tailnetHost(p.Devenv)))
 	}
-	if err := deleteDevices(ctx, oauth.Client(ctx), r.TailscaleAPI+"/api/v2", func(device tailnetDevice) bool {
+	err = deleteDevices(ctx, oauth.Client(ctx), r.TailscaleAPI+"/api/v2", func(device tailnetDevice) bool {
 		// One that may be a namesake's goes with the last of them.
 		return len(others) == 0 && isOwnDevice(p.Devenv, device)
-	}); err != nil {
-		return health.Waiting(v1alpha1.ReasonTailscaleError, "removing its devices from the tailnet: %v; give the OAuth client the scope devices:core or, to leave them, remove integrations.tailscale", err)
+	})
+	if err != nil {
+		return health.Waiting(v1alpha1.ReasonTailscaleError,
+			"removing its devices from the tailnet: %v; "+
+				"give the OAuth client the scope devices:core or, to leave them, remove integrations.tailscale",
+			err)
 	}
 	return nil
 }
@@ -112,7 +130,8 @@ func deleteDevices(ctx context.Context, signed *http.Client, api string, ours fu
 			return nil, err
 		}
 		defer response.Body.Close()
-		if gone := method == http.MethodDelete && response.StatusCode == http.StatusNotFound; response.StatusCode != http.StatusOK && !gone {
+		gone := method == http.MethodDelete && response.StatusCode == http.StatusNotFound
+		if response.StatusCode != http.StatusOK && !gone {
 			return nil, fmt.Errorf("%s %s is answered with %d", method, path, response.StatusCode)
 		}
 		return io.ReadAll(io.LimitReader(response.Body, maxAnswer))

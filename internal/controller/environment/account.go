@@ -50,12 +50,19 @@ func (r ownerReader) Get(ctx context.Context, key client.ObjectKey, into client.
 func explain(env *v1alpha1.Environment, member v1alpha1.MemberRef, err error) error {
 	cause := err
 	if problem, ok := errors.AsType[*health.Problem](err); ok {
-		if cause = problem.Cause; cause == nil {
-			return &health.Problem{Reason: problem.Reason, Message: "member " + member.Name + ": " + problem.Message, Stalled: problem.Stalled}
+		cause = problem.Cause
+		if cause == nil {
+			return &health.Problem{
+				Reason:  problem.Reason,
+				Message: "member " + member.Name + ": " + problem.Message,
+				Stalled: problem.Stalled,
+			}
 		}
 	}
 	if meta.IsNoMatchError(cause) {
-		return health.Stalled(v1alpha1.ReasonMemberInvalid, "member %s: this cluster has no kind %s in %s; correct it, or install what brings it", member.Name, member.Kind, member.APIVersion)
+		return health.Stalled(v1alpha1.ReasonMemberInvalid,
+			"member %s: this cluster has no kind %s in %s; correct it, or install what brings it",
+			member.Name, member.Kind, member.APIVersion)
 	}
 	refusal, refused := errors.AsType[*apierrors.StatusError](cause)
 	if !refused {
@@ -64,12 +71,16 @@ func explain(env *v1alpha1.Environment, member v1alpha1.MemberRef, err error) er
 	status := refusal.Status()
 	switch {
 	case apierrors.IsForbidden(cause):
-		return health.Stalled(v1alpha1.ReasonMemberForbidden, "member %s: %s; give the service account %s that right, or change the template",
+		return health.Stalled(v1alpha1.ReasonMemberForbidden,
+			"member %s: %s; give the service account %s that right, or change the template",
 			member.Name, discreet(member, status), env.Spec.ServiceAccountName)
 	// An apply with an unknown field or a wrong type is answered with a 500 that has no reason.
-	case apierrors.IsInvalid(cause), apierrors.IsBadRequest(cause), apierrors.IsNotFound(cause), apierrors.IsRequestEntityTooLargeError(cause),
+	case apierrors.IsInvalid(
+		cause,
+	), apierrors.IsBadRequest(cause), apierrors.IsNotFound(cause), apierrors.IsRequestEntityTooLargeError(cause),
 		status.Code == http.StatusInternalServerError && status.Reason == metav1.StatusReasonUnknown:
-		return health.Stalled(v1alpha1.ReasonMemberInvalid, "member %s: %s; correct the template or the parameters", member.Name, discreet(member, status))
+		return health.Stalled(v1alpha1.ReasonMemberInvalid, "member %s: %s; correct the template or the parameters",
+			member.Name, discreet(member, status))
 	}
 	return err
 }
@@ -86,5 +97,6 @@ func discreet(member v1alpha1.MemberRef, status metav1.Status) string {
 	for _, cause := range cmp.Or(status.Details, &metav1.StatusDetails{}).Causes {
 		paths = append(paths, cause.Field)
 	}
-	return "the Secret is not valid (" + cmp.Or(strings.Join(paths, ", "), "check its fields' names, and that each value is a string, in base64 under data") + ")"
+	return "the Secret is not valid (" +
+		cmp.Or(strings.Join(paths, ", "), "check its fields' names, and that each value is a string, in base64 under data") + ")"
 }

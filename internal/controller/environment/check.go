@@ -75,20 +75,35 @@ type Sample struct {
 
 // Samples fills in a template with no Environment.
 func Samples(template *v1alpha1.EnvironmentTemplate) (samples []Sample, err error) {
-	guesses := map[v1alpha1.ParameterType]scalar{v1alpha1.ParameterInteger: integer(1), v1alpha1.ParameterBoolean: {v1alpha1.ParameterBoolean, "false"}}
-	parameters, guessed := map[string]scalar{}, []string{}
+	guesses := map[v1alpha1.ParameterType]scalar{
+		v1alpha1.ParameterInteger: integer(1),
+		v1alpha1.ParameterBoolean: {v1alpha1.ParameterBoolean, "false"},
+	}
+	parameters := map[string]scalar{}
+	guessed := []string{}
 	for _, parameter := range template.Spec.Parameters {
 		known := cmp.Or(parameter.Default, &apiextensionsv1.JSON{})
 		if parameter.Default == nil && len(parameter.Enum) > 0 {
 			known = &parameter.Enum[0]
 		}
-		if parameters[parameter.Name], err = decode(parameter, *known); err != nil {
-			parameters[parameter.Name], guessed = cmp.Or(guesses[parameter.Type], text("x")), append(guessed, "parameters."+parameter.Name)
+		parameters[parameter.Name], err = decode(parameter, *known)
+		if err != nil {
+			parameters[parameter.Name] = cmp.Or(guesses[parameter.Type], text("x"))
+			guessed = append(guessed, "parameters."+parameter.Name)
 		}
 	}
-	members, err := build(template, &v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{Name: "env", Namespace: "default"}}, parameters, Sharing{})
+	members, err := build(
+		template,
+		&v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{Name: "env", Namespace: "default"}},
+		parameters,
+		Sharing{},
+	)
 	for _, member := range members {
-		samples = append(samples, Sample{member.Name, member.object, slices.ContainsFunc(guessed, func(name string) bool { return member.uses[name] })})
+		samples = append(samples, Sample{
+			member.Name,
+			member.object,
+			slices.ContainsFunc(guessed, func(name string) bool { return member.uses[name] }),
+		})
 	}
 	return samples, err
 }

@@ -77,7 +77,10 @@ func portOf(object *unstructured.Unstructured) int64 {
 
 // canSleep is true of what a connection could wake again.
 func canSleep(object *unstructured.Unstructured) bool {
-	headless := cmp.Or(get[string](object.Object, "spec.service.clusterIP"), get[string](object.Object, "spec.deploymentConfig.service.clusterIP")) == "None"
+	headless := cmp.Or(
+		get[string](object.Object, "spec.service.clusterIP"),
+		get[string](object.Object, "spec.deploymentConfig.service.clusterIP"),
+	) == "None"
 	return kindOf(object) != service && portOf(object) != 0 && !headless
 }
 
@@ -94,7 +97,8 @@ func adapt(object *unstructured.Unstructured, sleep *v1alpha1.SleepSpec) {
 	case spec["sleep"] == false:
 		delete(spec, "sleep")
 	case spec["sleep"] == nil || spec["sleep"] == true:
-		if delete(spec, "sleep"); sleep != nil {
+		delete(spec, "sleep")
+		if sleep != nil {
 			spec["sleep"] = plain[fields](sleep)
 		}
 	}

@@ -78,7 +78,8 @@ func (p *pass) followLifetime(ctx context.Context, template *v1alpha1.Environmen
 	keeper := ""
 	end := endOf(p.env, template, p.Now)
 	if !end.IsZero() && !p.Now.Before(noticeOf(p.env, end)) {
-		if keeper, err = kube.KeptBy(ctx, p.Client.Live, p.env); err != nil {
+		keeper, err = kube.KeptBy(ctx, p.Client.Live, p.env)
+		if err != nil {
 			return false, health.Unobserved("Environment "+p.env.Name, err)
 		}
 	}
@@ -109,13 +110,17 @@ func (p *pass) recordEnd(end time.Time, keeper string) (expired bool) {
 		meta.RemoveStatusCondition(&env.Status.Conditions, v1alpha1.ConditionExpiring)
 	case keeper != "":
 		p.Conditions().Set(v1alpha1.ConditionExpiring, true, v1alpha1.ReasonKeptInGit,
-			fmt.Sprintf("from %s it is stopped, and not deleted, since %s would make it again with no data; remove it there, or run: dormouse env extend -n %s %s --by 1d",
+			fmt.Sprintf(
+				"from %s it is stopped, and not deleted, since %s would make it again with no data; "+
+					"remove it there, or run: dormouse env extend -n %s %s --by 1d",
 				stamp(end), keeper, env.Namespace, env.Name))
 	default:
 		p.Conditions().Set(v1alpha1.ConditionExpiring, true, v1alpha1.ReasonExpiresSoon,
-			fmt.Sprintf("it will be deleted with its data at %s; to keep it longer, run: dormouse env extend -n %s %s --by 1d", stamp(end), env.Namespace, env.Name))
+			fmt.Sprintf("it will be deleted with its data at %s; to keep it longer, run: dormouse env extend -n %s %s --by 1d",
+				stamp(end), env.Namespace, env.Name))
 	}
-	if env.Status.ExpiresAt = nil; end.IsZero() {
+	env.Status.ExpiresAt = nil
+	if end.IsZero() {
 		return false
 	}
 	env.Status.ExpiresAt = &metav1.Time{Time: end}

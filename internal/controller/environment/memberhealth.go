@@ -45,14 +45,24 @@ func assess(object *unstructured.Unstructured, reports bool) (s memberHealth) {
 		s = assessWorkload(object)
 	default:
 		// As kstatus does, this takes what has no Ready to be ready.
-		ready, stalled := conditionOf(object, v1alpha1.ConditionReady), conditionOf(object, v1alpha1.ConditionStalled)
-		s = memberHealth{state: v1alpha1.StateCreated, ready: ready.holds || !ready.present, failed: stalled.holds, why: cmp.Or(ready.message, stalled.message)}
+		ready := conditionOf(object, v1alpha1.ConditionReady)
+		stalled := conditionOf(object, v1alpha1.ConditionStalled)
+		s = memberHealth{
+			state:  v1alpha1.StateCreated,
+			ready:  ready.holds || !ready.present,
+			failed: stalled.holds,
+			why:    cmp.Or(ready.message, stalled.message),
+		}
 	}
 	switch {
 	case object.GetDeletionTimestamp() != nil:
-		s.ready, s.failed, s.why = false, false, "it is being deleted, and will be made again"
+		s.ready = false
+		s.failed = false
+		s.why = "it is being deleted, and will be made again"
 	case observed != object.GetGeneration() && (observed != 0 || reports):
-		s.ready, s.failed, s.why = false, false, "its controller has yet to see it"
+		s.ready = false
+		s.failed = false
+		s.why = "its controller has yet to see it"
 	case s.failed:
 		s.ready = false
 	case s.ready:
@@ -62,8 +72,14 @@ func assess(object *unstructured.Unstructured, reports bool) (s memberHealth) {
 }
 
 func assessOurs(object *unstructured.Unstructured) memberHealth {
-	ready, kind := conditionOf(object, v1alpha1.ConditionReady), kindOf(object)
-	s := memberHealth{state: v1alpha1.StateCreated, ready: ready.holds, failed: conditionOf(object, v1alpha1.ConditionStalled).holds, why: ready.message}
+	ready := conditionOf(object, v1alpha1.ConditionReady)
+	kind := kindOf(object)
+	s := memberHealth{
+		state:  v1alpha1.StateCreated,
+		ready:  ready.holds,
+		failed: conditionOf(object, v1alpha1.ConditionStalled).holds,
+		why:    ready.message,
+	}
 	if kind != application && kind != task && portOf(object) == 0 {
 		return s
 	}
@@ -71,7 +87,12 @@ func assessOurs(object *unstructured.Unstructured) memberHealth {
 	once := get[fields](object.Object, "spec.job") != nil || kind == task && get[string](object.Object, "spec.schedule") == ""
 	s.ready = s.ready && (!once || s.state == v1alpha1.StateCompleted)
 	// What is shutting down may still have something to write to what it needs.
-	s.awake = slices.Contains([]v1alpha1.State{v1alpha1.StateStarting, v1alpha1.StateRunning, v1alpha1.StateWaking, v1alpha1.StateFallingAsleep}, s.state) ||
+	s.awake = slices.Contains([]v1alpha1.State{
+		v1alpha1.StateStarting,
+		v1alpha1.StateRunning,
+		v1alpha1.StateWaking,
+		v1alpha1.StateFallingAsleep,
+	}, s.state) ||
 		s.state == v1alpha1.StateFailed && !once && kind != task
 	return s
 }
@@ -79,8 +100,12 @@ func assessOurs(object *unstructured.Unstructured) memberHealth {
 func assessJob(object *unstructured.Unstructured) memberHealth {
 	run := jobs.RunOf(asJob(object))
 	if run.Result == v1alpha1.RunFailed {
-		return memberHealth{state: v1alpha1.StateFailed, failed: true, why: fmt.Sprintf("its Job failed: %s; see why with: kubectl logs -n %s job/%s, and delete the Job to run it again",
-			run.Message, object.GetNamespace(), object.GetName())}
+		return memberHealth{
+			state:  v1alpha1.StateFailed,
+			failed: true,
+			why: fmt.Sprintf("its Job failed: %s; see why with: kubectl logs -n %s job/%s, and delete the Job to run it again",
+				run.Message, object.GetNamespace(), object.GetName()),
+		}
 	}
 	if run.Result == v1alpha1.RunSucceeded {
 		return memberHealth{state: v1alpha1.StateCompleted, ready: true}
@@ -111,5 +136,9 @@ func assessWorkload(object *unstructured.Unstructured) memberHealth {
 		why := cmp.Or(conditionOf(object, "Progressing").message, progress.Message)
 		return memberHealth{state: v1alpha1.StateFailed, awake: true, failed: true, why: why}
 	}
-	return memberHealth{state: v1alpha1.StateStarting, awake: true, why: "its rollout is under way: " + cmp.Or(progress.Refusal, progress.Message)}
+	return memberHealth{
+		state: v1alpha1.StateStarting,
+		awake: true,
+		why:   "its rollout is under way: " + cmp.Or(progress.Refusal, progress.Message),
+	}
 }

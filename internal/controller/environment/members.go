@@ -33,11 +33,14 @@ type member struct {
 
 // observe reads a member's object: from the cache if its kind is watched, and otherwise as the account.
 func (p *pass) observe(ctx context.Context, ref v1alpha1.MemberRef) (*unstructured.Unstructured, error) {
-	key, kind, live := client.ObjectKey{Namespace: p.env.Namespace, Name: ref.ObjectName}, kindIn(ref), &unstructured.Unstructured{}
+	key := client.ObjectKey{Namespace: p.env.Namespace, Name: ref.ObjectName}
+	kind := kindIn(ref)
+	live := &unstructured.Unstructured{}
 	var err error
 	if empty := p.watched[kind]; empty != nil {
 		typed := empty.DeepCopyObject().(client.Object)
-		if err = p.Client.Get(ctx, key, typed); err == nil {
+		err = p.Client.Get(ctx, key, typed)
+		if err == nil {
 			live.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
 			live.SetGroupVersionKind(kind)
 		}
@@ -57,7 +60,12 @@ func fingerprint(live *unstructured.Unstructured) string {
 	if live.GetGeneration() != 0 {
 		version = strconv.FormatInt(live.GetGeneration(), 10)
 	}
-	digest, _ := children.Digest(&metav1.ObjectMeta{UID: live.GetUID(), ResourceVersion: version, Labels: live.GetLabels(), OwnerReferences: live.GetOwnerReferences()})
+	digest, _ := children.Digest(&metav1.ObjectMeta{
+		UID:             live.GetUID(),
+		ResourceVersion: version,
+		Labels:          live.GetLabels(),
+		OwnerReferences: live.GetOwnerReferences(),
+	})
 	return digest
 }
 
@@ -73,7 +81,8 @@ func (p *pass) followMembers(ctx context.Context, plan []planned) {
 		m.live, err = p.observe(ctx, m.MemberRef)
 		if err != nil {
 			p.Report.Add(err)
-			m.Ready, m.Why = false, health.Clip(err.Error())
+			m.Ready = false
+			m.Why = health.Clip(err.Error())
 			continue
 		}
 		// A run that has been done stays done, even if somebody tidies its Job away.
@@ -85,7 +94,8 @@ func (p *pass) followMembers(ctx context.Context, plan []planned) {
 				err = missing
 				p.Report.Add(err)
 			} else if m.current && m.live != nil && fingerprint(m.live) != m.Seen || !m.current && len(awaited) == 0 {
-				err, done = explain(p.env, m.MemberRef, p.apply(ctx, m, plan[i].object)), false
+				err = explain(p.env, m.MemberRef, p.apply(ctx, m, plan[i].object))
+				done = false
 				p.Report.Add(err)
 			}
 		}
@@ -95,9 +105,12 @@ func (p *pass) followMembers(ctx context.Context, plan []planned) {
 		}
 		switch {
 		case err != nil:
-			m.Ready, m.Why = false, health.Clip(err.Error())
+			m.Ready = false
+			m.Why = health.Clip(err.Error())
 		case plan != nil && !m.current && len(awaited) > 0:
-			m.Ready, m.failed, m.Why = false, false, "it waits for "+health.Some(awaited)
+			m.Ready = false
+			m.failed = false
+			m.Why = "it waits for " + health.Some(awaited)
 		case done:
 			m.Ready, m.Why = true, ""
 		}
@@ -116,7 +129,9 @@ func (p *pass) apply(ctx context.Context, m *member, wanted *unstructured.Unstru
 	if err := p.Children.Apply(ctx, object, children.Policy{}); err != nil {
 		return err
 	}
-	m.live, m.Revision, m.Seen = object, revisionOf(object), fingerprint(object)
+	m.live = object
+	m.Revision = revisionOf(object)
+	m.Seen = fingerprint(object)
 	m.current = m.Revision == revisionOf(wanted)
 	return nil
 }
@@ -127,11 +142,16 @@ func (p *pass) note(m *member) {
 	if m.live != nil {
 		typed, _ := p.Client.Scheme().New(m.live.GroupVersionKind())
 		_, reports := typed.(v1alpha1.Object)
-		if sleeper, ok := typed.(v1alpha1.Sleepable); ok && runtime.DefaultUnstructuredConverter.FromUnstructured(m.live.Object, sleeper) == nil {
+		sleeper, ok := typed.(v1alpha1.Sleepable)
+		if ok && runtime.DefaultUnstructuredConverter.FromUnstructured(m.live.Object, sleeper) == nil {
 			m.sleeper = sleeper
 			m.Address = cmp.Or(sleeper.GetPowerStatus().Address, m.Address)
 		}
 		s = assess(m.live, reports)
 	}
-	m.State, m.Ready, m.Awake, m.Why, m.failed = s.state, s.ready, s.awake, health.Clip(s.why), s.failed
+	m.State = s.state
+	m.Ready = s.ready
+	m.Awake = s.awake
+	m.Why = health.Clip(s.why)
+	m.failed = s.failed
 }

@@ -129,7 +129,13 @@ func neededBy(ctx context.Context, cache client.Reader, env *v1alpha1.Environmen
 		awake := member.Awake
 		if target := targetOf(member.MemberRef); !awake && target.Kind != "" {
 			var route v1alpha1.WakeRoute
-			awake = cache.Get(ctx, client.ObjectKey{Namespace: env.Namespace, Name: power.RouteName(target)}, &route, client.UnsafeDisableDeepCopy) == nil && up(&route)
+			awake = cache.Get(
+				ctx,
+				client.ObjectKey{Namespace: env.Namespace, Name: power.RouteName(target)},
+				&route,
+				client.UnsafeDisableDeepCopy,
+			) == nil &&
+				up(&route)
 		}
 		if awake {
 			return nameOfMember(member.MemberRef)
@@ -148,7 +154,8 @@ func dependents(members []v1alpha1.MemberStatus, name string) (found []v1alpha1.
 	reached := map[string]bool{name: true}
 	for _, member := range members {
 		if slices.ContainsFunc(member.Needs, func(need string) bool { return reached[need] }) {
-			reached[member.Name], found = true, append(found, member)
+			reached[member.Name] = true
+			found = append(found, member)
 		}
 	}
 	return found
@@ -207,9 +214,14 @@ func membersFollow(kind string) handler.EventHandler {
 func followed(object client.Object) *v1alpha1.Environment {
 	env := object.(*v1alpha1.Environment)
 	parts := &v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{Generation: env.Generation}}
-	parts.Status.Woken, parts.Status.Suspended, parts.Status.Removed = env.Status.Woken, env.Status.Suspended, env.Status.Removed
+	parts.Status.Woken = env.Status.Woken
+	parts.Status.Suspended = env.Status.Suspended
+	parts.Status.Removed = env.Status.Removed
 	for _, member := range env.Status.Members {
-		parts.Status.Members = append(parts.Status.Members, v1alpha1.MemberStatus{MemberRef: member.MemberRef, Needs: member.Needs, Awake: member.Awake})
+		parts.Status.Members = append(
+			parts.Status.Members,
+			v1alpha1.MemberStatus{MemberRef: member.MemberRef, Needs: member.Needs, Awake: member.Awake},
+		)
 	}
 	return parts
 }

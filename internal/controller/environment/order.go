@@ -29,7 +29,8 @@ func inOrder(members []v1alpha1.Member) (ordered []v1alpha1.Member, err error) {
 				return err
 			}
 		}
-		placed[member.Name], ordered = true, append(ordered, member)
+		placed[member.Name] = true
+		ordered = append(ordered, member)
 		return nil
 	}
 	for _, member := range members {

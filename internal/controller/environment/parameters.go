@@ -90,13 +90,16 @@ func accept(parameter v1alpha1.Parameter, value apiextensionsv1.JSON) (scalar, e
 
 // resolve returns the value of each of a template's parameters, or a problem that names all that are wrong.
 func resolve(template *v1alpha1.EnvironmentTemplate, given map[string]apiextensionsv1.JSON) (map[string]scalar, *health.Problem) {
-	values, faults := map[string]scalar{}, []string{}
+	values := map[string]scalar{}
+	faults := []string{}
 	for _, parameter := range template.Spec.Parameters {
-		value, err := given[parameter.Name], error(nil)
+		value := given[parameter.Name]
+		err := error(nil)
 		if len(value.Raw) == 0 && parameter.Default != nil {
 			value = *parameter.Default
 		}
-		if values[parameter.Name], err = accept(parameter, value); len(value.Raw) == 0 {
+		values[parameter.Name], err = accept(parameter, value)
+		if len(value.Raw) == 0 {
 			faults = append(faults, "parameter "+parameter.Name+" has no default, so give it a value")
 		} else if err != nil {
 			faults = append(faults, "parameter "+parameter.Name+" "+err.Error())
@@ -104,7 +107,11 @@ func resolve(template *v1alpha1.EnvironmentTemplate, given map[string]apiextensi
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		if _, known := values[name]; !known {
-			faults = append(faults, fmt.Sprintf("template %s has no parameter %.63q (it has %s)", template.Name, name, listed(slices.Sorted(maps.Keys(values)))))
+			faults = append(
+				faults,
+				fmt.Sprintf("template %s has no parameter %.63q (it has %s)",
+					template.Name, name, listed(slices.Sorted(maps.Keys(values)))),
+			)
 		}
 	}
 	if len(faults) > 0 {

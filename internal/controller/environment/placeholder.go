@@ -33,7 +33,8 @@ func (f *filler) fill(written string) (scalar, error) {
 	for rest := written; rest != ""; {
 		literal, after, found := strings.Cut(rest, opening)
 		var value scalar
-		if rest = after; found && strings.HasSuffix(literal, "$") {
+		rest = after
+		if found && strings.HasSuffix(literal, "$") {
 			value = text(opening[1:])
 		} else if found {
 			expression, after, closed := strings.Cut(after, closing)
@@ -41,14 +42,17 @@ func (f *filler) fill(written string) (scalar, error) {
 				return value, errors.New("a placeholder has no closing }}; for the text ${{ itself, write $${{")
 			}
 			var err error
-			if value, err = f.evaluate(strings.TrimSpace(expression)); err != nil {
+			value, err = f.evaluate(strings.TrimSpace(expression))
+			if err != nil {
 				return value, err
 			}
-			if rest = after; written == opening+expression+closing && value.kind != v1alpha1.ParameterString {
+			rest = after
+			if written == opening+expression+closing && value.kind != v1alpha1.ParameterString {
 				return value, nil
 			}
 		}
-		if f.size += len(literal) + len(value.text); f.size > maxMember {
+		f.size += len(literal) + len(value.text)
+		if f.size > maxMember {
 			return value, errTooLarge
 		}
 		result.WriteString(literal + value.text)
@@ -59,18 +63,22 @@ func (f *filler) fill(written string) (scalar, error) {
 func (f *filler) evaluate(expression string) (scalar, error) {
 	name, asText := strings.CutPrefix(expression, "string(")
 	if asText {
-		if name, asText = strings.CutSuffix(name, ")"); !asText {
+		name, asText = strings.CutSuffix(name, ")")
+		if !asText {
 			name = expression
 		}
 	}
 	name = strings.TrimSpace(name)
 	value, known := f.values[name]
-	if member, _, _ := strings.Cut(strings.TrimPrefix(name, "members."), "."); !known && slices.Equal(f.near(name), []string{"members." + member + ".name"}) {
-		return value, fmt.Errorf("there is no ${{ %.80s }}, as member %s has no port; give it one, as a number with no quotes", name, member)
+	if member, _, _ := strings.Cut(strings.TrimPrefix(name, "members."), "."); !known &&
+		slices.Equal(f.near(name), []string{"members." + member + ".name"}) {
+		return value, fmt.Errorf("there is no ${{ %.80s }}, as member %s has no port; give it one, as a number with no quotes",
+			name, member)
 	} else if !known {
 		return value, fmt.Errorf("there is no ${{ %.80s }}; there are %s", name, listed(f.near(name)))
 	}
-	if f.used[name] = true; asText {
+	f.used[name] = true
+	if asText {
 		return text(value.text), nil
 	}
 	return value, nil

@@ -37,8 +37,12 @@ func plan(template *v1alpha1.EnvironmentTemplate, env *v1alpha1.Environment, sha
 	if problems := CheckTemplate(template); len(problems) > 0 {
 		return nil, health.Stalled(v1alpha1.ReasonInvalidTemplate, "template %s: %s", template.Name, problems[0].Message)
 	}
-	if theirs, own := cmp.Or(template.Spec.ServiceAccountName, "default"), cmp.Or(env.Spec.ServiceAccountName, "default"); theirs != own {
-		return nil, health.Stalled(v1alpha1.ReasonAccountMismatch, "template %s is for the service account %s, and this names %s; set spec.serviceAccountName to %[2]s", template.Name, theirs, own)
+	theirs := cmp.Or(template.Spec.ServiceAccountName, "default")
+	own := cmp.Or(env.Spec.ServiceAccountName, "default")
+	if theirs != own {
+		return nil, health.Stalled(v1alpha1.ReasonAccountMismatch,
+			"template %s is for the service account %s, and this names %s; set spec.serviceAccountName to %[2]s",
+			template.Name, theirs, own)
 	}
 	parameters, problem := resolve(template, env.Spec.Parameters)
 	if problem != nil {
@@ -51,7 +55,12 @@ func plan(template *v1alpha1.EnvironmentTemplate, env *v1alpha1.Environment, sha
 	return members, nil
 }
 
-func build(template *v1alpha1.EnvironmentTemplate, env *v1alpha1.Environment, parameters map[string]scalar, sharing Sharing) (members []planned, err error) {
+func build(
+	template *v1alpha1.EnvironmentTemplate,
+	env *v1alpha1.Environment,
+	parameters map[string]scalar,
+	sharing Sharing,
+) (members []planned, err error) {
 	ordered, err := inOrder(template.Spec.Members)
 	if err != nil {
 		return nil, err
@@ -61,13 +70,19 @@ func build(template *v1alpha1.EnvironmentTemplate, env *v1alpha1.Environment, pa
 		return nil, err
 	}
 	for _, member := range ordered {
-		name, f := string(member.Name), &filler{values: values, used: map[string]bool{}}
+		name := string(member.Name)
+		f := &filler{values: values, used: map[string]bool{}}
 		object, err := f.fillObject(member.Object.Raw)
 		if err := cmp.Or(err, checkObject(object, member)); err != nil {
 			return nil, fmt.Errorf("member %s: %w", name, err)
 		}
 		adapt(object, cmp.Or(env.Spec.Sleep, template.Spec.Sleep))
-		next := planned{MemberRef: v1alpha1.MemberRef{Name: name, ObjectName: objectName(env, member)}, object: object, uses: f.used, address: values["members."+name+".address"].text}
+		next := planned{
+			MemberRef: v1alpha1.MemberRef{Name: name, ObjectName: objectName(env, member)},
+			object:    object,
+			uses:      f.used,
+			address:   values["members."+name+".address"].text,
+		}
 		for _, need := range member.Needs {
 			next.needs = append(next.needs, string(need))
 		}
@@ -76,8 +91,12 @@ func build(template *v1alpha1.EnvironmentTemplate, env *v1alpha1.Environment, pa
 			next.url = values["members."+name+".url"].text
 			sharing.admit(object, port, member.Share.WaitingPage)
 		}
-		if members = append(members, next); member.Share != nil && sharing.Domain != "" {
-			members = append(members, planned{MemberRef: v1alpha1.MemberRef{Name: name + shareSuffix, ObjectName: next.ObjectName}, object: sharing.route(env.Namespace, next.ObjectName, port)})
+		members = append(members, next)
+		if member.Share != nil && sharing.Domain != "" {
+			members = append(members, planned{
+				MemberRef: v1alpha1.MemberRef{Name: name + shareSuffix, ObjectName: next.ObjectName},
+				object:    sharing.route(env.Namespace, next.ObjectName, port),
+			})
 		}
 	}
 	for i := range members {
@@ -99,16 +118,25 @@ func sharedPort(member v1alpha1.Member, first int64) int64 {
 
 // valuesOf returns all that placeholders can name. Addresses follow from names and specs, so
 // members can know each other's before any exists, whichever of them needs the other.
-func valuesOf(members []v1alpha1.Member, env *v1alpha1.Environment, parameters map[string]scalar, sharing Sharing) (map[string]scalar, error) {
+func valuesOf(
+	members []v1alpha1.Member,
+	env *v1alpha1.Environment,
+	parameters map[string]scalar,
+	sharing Sharing,
+) (map[string]scalar, error) {
 	values := map[string]scalar{"environment.name": text(env.Name), "environment.namespace": text(env.Namespace)}
 	for name, value := range parameters {
 		values["parameters."+name] = value
 	}
 	describe := func(into map[string]scalar, member v1alpha1.Member, port int64) {
-		prefix, name := "members."+string(member.Name)+".", objectName(env, member)
+		prefix := "members." + string(member.Name) + "."
+		name := objectName(env, member)
 		host := name + "." + env.Namespace
-		into[prefix+"host"], into[prefix+"port"], into[prefix+"address"] = text(host), integer(port), text(fmt.Sprintf("%s:%d", host, port))
-		if into[prefix+"url"] = text(fmt.Sprintf("http://%s:%d", host, sharedPort(member, port))); member.Share != nil && sharing.Domain != "" {
+		into[prefix+"host"] = text(host)
+		into[prefix+"port"] = integer(port)
+		into[prefix+"address"] = text(fmt.Sprintf("%s:%d", host, port))
+		into[prefix+"url"] = text(fmt.Sprintf("http://%s:%d", host, sharedPort(member, port)))
+		if member.Share != nil && sharing.Domain != "" {
 			into[prefix+"url"] = text(sharing.url(env.Namespace, name))
 		}
 	}
@@ -150,10 +178,14 @@ func checkObject(object *unstructured.Unstructured, member v1alpha1.Member) erro
 	}
 	for _, key := range slices.Sorted(maps.Keys(metadata)) {
 		if key != "labels" && key != "annotations" {
-			return fmt.Errorf("metadata.%s: a member can have only labels and annotations, as it is named ENVIRONMENT-%s in its Environment's namespace; remove it", key, member.Name)
+			return fmt.Errorf(
+				"metadata.%s: a member can have only labels and annotations, "+
+					"as it is named ENVIRONMENT-%s in its Environment's namespace; remove it",
+				key, member.Name)
 		}
 		if _, _, err := unstructured.NestedStringMap(metadata, key); err != nil && metadata[key] != nil {
-			return fmt.Errorf("metadata.%s: each value must be a string; put quotes around it, or string() around its placeholder's name", key)
+			return fmt.Errorf("metadata.%s: each value must be a string; put quotes around it, or string() around its placeholder's name",
+				key)
 		}
 	}
 	return nil

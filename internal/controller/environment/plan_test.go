@@ -36,26 +36,37 @@ func app(spec string) string {
 var pr = &v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{Namespace: "dev", Name: "pr"}}
 
 func TestPlan(t *testing.T) {
-	sharing := decoded[Sharing](t, `{domain: example.com, from: [{namespace: proxy}], httpRoute: {parentRefs: [{name: edge}], filters: [{type: ExtensionRef}]}}`)
-	members, problem := plan(shop(t, `sleep: {after: 5m}, parameters: [{name: port, type: integer, default: 81}, {name: idle, type: boolean, default: false}], members: [
+	sharing := decoded[Sharing](t,
+		`{domain: example.com, from: [{namespace: proxy}], httpRoute: {parentRefs: [{name: edge}], filters: [{type: ExtensionRef}]}}`)
+	members, problem := plan(
+		shop(
+			t,
+			`sleep: {after: 5m}, parameters: [{name: port, type: integer, default: 81}, {name: idle, type: boolean, default: false}], members: [
 		{name: web, needs: [vm], share: {waitingPage: true}, `+app(`port: '${{parameters.port}}', suspend: '${{ parameters.idle }}',
 			args: ['${{ members.vm.address }}', '${{ string(members.web.port) }}', '${{ members.web.url }}', '$${{ x }} $HOME ${A} {{ b }}']`)+`},
 		{name: vm, object: {apiVersion: dormouse.dev/v1alpha1, kind: Instance, spec: {sleep: false}}},
-		{name: seed, `+app("job: {}")+`}]`), pr, *sharing)
+		{name: seed, `+app("job: {}")+`}]`,
+		),
+		pr,
+		*sharing,
+	)
 	if problem != nil {
 		t.Fatal(problem)
 	}
 	host := sharing.host("dev", "pr-web")
 	got := map[string]string{}
 	for i, member := range members {
-		got[fmt.Sprint(i, member.Name, " ", member.Kind)] = canonical(&unstructured.Unstructured{Object: get[fields](member.object.Object, "spec")})
+		got[fmt.Sprint(i, member.Name, " ", member.Kind)] = canonical(&unstructured.Unstructured{
+			Object: get[fields](member.object.Object, "spec"),
+		})
 	}
 	want := map[string]string{
 		"0vm Instance": `{}`,
 		"1web Application": `{"args":["pr-vm.dev:22","81","http://` + host + `","${{ x }} $HOME ${A} {{ b }}"],"port":81,` +
 			`"sleep":{"after":"5m","allowFrom":[{"namespace":"proxy"}],"ports":[{"http":true,"port":81,"waitingPage":true}]},"suspend":false}`,
-		"2web.share HTTPRoute": `{"hostnames":["` + host + `"],"parentRefs":[{"name":"edge"}],"rules":[{"backendRefs":[{"name":"pr-web","port":81}],"filters":[{"type":"ExtensionRef"}]}]}`,
-		"3seed Application":    `{"job":{},"jobUpdatePolicy":"Rerun"}`,
+		"2web.share HTTPRoute": `{"hostnames":["` + host +
+			`"],"parentRefs":[{"name":"edge"}],"rules":[{"backendRefs":[{"name":"pr-web","port":81}],"filters":[{"type":"ExtensionRef"}]}]}`,
+		"3seed Application": `{"job":{},"jobUpdatePolicy":"Rerun"}`,
 	}
 	if diff := cmp.Diff(want, got, cmp.Transformer("trim", strings.TrimSpace)); diff != "" {
 		t.Error(diff)
@@ -68,11 +79,12 @@ func TestPlan(t *testing.T) {
 func TestMistakesAreNamed(t *testing.T) {
 	one := func(member string) string { return "members: [{name: a, " + member + "}]" }
 	for spec, want := range map[string]string{
-		one("needs: [a], " + app("")):                                                       "a needs a",
-		one("needs: [b], " + app("")):                                                       "needs b, which is not a member",
-		one("share: {}, " + app("")):                                                        "share needs an Application with a port",
-		one(app("image: '${{ environment.name'")):                                           "spec.image: a placeholder has no closing",
-		one(app("args: ['${{ members.a.port }}']")):                                         "spec.args[0]: there is no ${{ members.a.port }}, as member a has no port",
+		one("needs: [a], " + app("")):             "a needs a",
+		one("needs: [b], " + app("")):             "needs b, which is not a member",
+		one("share: {}, " + app("")):              "share needs an Application with a port",
+		one(app("image: '${{ environment.name'")): "spec.image: a placeholder has no closing",
+		one(app(
+			"args: ['${{ members.a.port }}']")): "spec.args[0]: there is no ${{ members.a.port }}, as member a has no port",
 		one(app("image: '${{ params.a }}'")):                                                "there are environment, members",
 		one(app("'${{ environment.name }}': 1")):                                            "not a key",
 		one(app(strings.Repeat("a: {", 70) + strings.Repeat("}", 70))):                      "nested more than 64 deep",
@@ -86,7 +98,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		"parameters: [{name: p, pattern: 'a|b', default: ab}], " + one(app("")):             "its default must match a|b",
 		"parameters: [{name: p, type: integer, enum: [1, 2], default: 3}], " + one(app("")): "must be one of 1, 2",
 		"parameters: [{name: p, default: {a: b}}], " + one(app("")):                         "must be a string",
-		"parameters: [{name: p, default: " + strings.Repeat("a", 4000) + "}], " + one(app("image: '"+strings.Repeat("${{parameters.p}}", 200)+"'")): "larger than 512 KiB",
+		"parameters: [{name: p, default: " + strings.Repeat("a", 4000) + "}], " +
+			one(app("image: '"+strings.Repeat("${{parameters.p}}", 200)+"'")): "larger than 512 KiB",
 	} {
 		if _, problem := plan(shop(t, spec), pr, Sharing{}); problem == nil || !strings.Contains(problem.Message, want) {
 			t.Errorf("%.200s: got %v, want %q", spec, problem, want)
@@ -95,8 +108,14 @@ func TestMistakesAreNamed(t *testing.T) {
 }
 
 func TestAParameterAddsNoStructure(t *testing.T) {
-	template := shop(t, "parameters: [{name: p}], members: [{name: a, "+app("image: '${{ parameters.p }}', args: ['<${{ parameters.p }}>']")+"}]")
-	pieces := rapid.OneOf(rapid.StringN(0, 8, -1), rapid.SampledFrom([]string{"\n", `"`, "'", ": ", "- ", "}", "$", "${{ parameters.p }}", "1", "true", "null", `\`}))
+	template := shop(
+		t,
+		"parameters: [{name: p}], members: [{name: a, "+app("image: '${{ parameters.p }}', args: ['<${{ parameters.p }}>']")+"}]",
+	)
+	pieces := rapid.OneOf(
+		rapid.StringN(0, 8, -1),
+		rapid.SampledFrom([]string{"\n", `"`, "'", ": ", "- ", "}", "$", "${{ parameters.p }}", "1", "true", "null", `\`}),
+	)
 	rapid.Check(t, func(t *rapid.T) {
 		value := strings.Join(rapid.SliceOfN(pieces, 0, 12).Draw(t, "value"), "")
 		env, err := Request{Name: "pr", Parameters: map[string]string{"p": value}}.Build(template)
@@ -121,7 +140,8 @@ func TestNeedsComeFirstAndAreFoundThroughOthers(t *testing.T) {
 			member := v1alpha1.Member{Name: v1alpha1.MemberName(fmt.Sprint("m", i))}
 			for _, other := range members {
 				if name := string(member.Name); rapid.Bool().Draw(t, "needs") {
-					member.Needs, reaches[name] = append(member.Needs, other.Name), slices.Concat(reaches[name], reaches[string(other.Name)], []string{string(other.Name)})
+					member.Needs = append(member.Needs, other.Name)
+					reaches[name] = slices.Concat(reaches[name], reaches[string(other.Name)], []string{string(other.Name)})
 				}
 			}
 			members = append(members, member)
@@ -132,13 +152,17 @@ func TestNeedsComeFirstAndAreFoundThroughOthers(t *testing.T) {
 		}
 		var statuses []v1alpha1.MemberStatus
 		for _, member := range ordered {
-			statuses = append(statuses, v1alpha1.MemberStatus{MemberRef: v1alpha1.MemberRef{Name: string(member.Name)}, Needs: plain[[]string](member.Needs)})
+			statuses = append(statuses, v1alpha1.MemberStatus{
+				MemberRef: v1alpha1.MemberRef{Name: string(member.Name)},
+				Needs:     plain[[]string](member.Needs),
+			})
 		}
 		for i, needed := range statuses {
 			found := dependents(statuses, needed.Name)
 			for j, other := range statuses {
 				want := slices.Contains(reaches[other.Name], needed.Name)
-				if want && j <= i || want != slices.ContainsFunc(found, func(m v1alpha1.MemberStatus) bool { return m.Name == other.Name }) {
+				if want && j <= i ||
+					want != slices.ContainsFunc(found, func(m v1alpha1.MemberStatus) bool { return m.Name == other.Name }) {
 					t.Fatalf("%s needs %s: %v; in %v, found %v", other.Name, needed.Name, want, statuses, found)
 				}
 			}
@@ -147,16 +171,22 @@ func TestNeedsComeFirstAndAreFoundThroughOthers(t *testing.T) {
 }
 
 func TestNoEditEndsAnEnvironmentWithoutNotice(t *testing.T) {
-	lifetime, created := rapid.SampledFrom([]v1alpha1.Lifetime{"", "1s", "30m", "3h", "1d12h", "14d"}), time.Unix(1e9, 0)
+	lifetime := rapid.SampledFrom([]v1alpha1.Lifetime{"", "1s", "30m", "3h", "1d12h", "14d"})
+	created := time.Unix(1e9, 0)
 	rapid.Check(t, func(t *rapid.T) {
-		env, now := &v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(created)}}, created
+		env := &v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(created)}}
+		now := created
 		for step := range 6 {
-			template := &v1alpha1.EnvironmentTemplate{Spec: v1alpha1.EnvironmentTemplateSpec{TTL: lifetime.Draw(t, "default"), MaxTTL: lifetime.Draw(t, "cap")}}
-			limit, was := template.Spec.MaxTTL.Length(), env.Status.ExpiresAt
+			template := &v1alpha1.EnvironmentTemplate{
+				Spec: v1alpha1.EnvironmentTemplateSpec{TTL: lifetime.Draw(t, "default"), MaxTTL: lifetime.Draw(t, "cap")},
+			}
+			limit := template.Spec.MaxTTL.Length()
+			was := env.Status.ExpiresAt
 			if step > 0 && rapid.Bool().Draw(t, "deleted") {
 				template, limit = nil, 0
 			}
-			env.Spec.TTL, env.Spec.ExtendedUntil = lifetime.Draw(t, "ttl"), &metav1.Time{Time: created.Add(lifetime.Draw(t, "extension").Length())}
+			env.Spec.TTL = lifetime.Draw(t, "ttl")
+			env.Spec.ExtendedUntil = &metav1.Time{Time: created.Add(lifetime.Draw(t, "extension").Length())}
 			end := endOf(env, template, now)
 			soon := !end.IsZero() && end.Before(now.Add(grace))
 			if step > 0 && soon && (was == nil || end.Before(was.Time)) {
@@ -165,7 +195,8 @@ func TestNoEditEndsAnEnvironmentWithoutNotice(t *testing.T) {
 			if limit > 0 && (end.IsZero() || end.After(created.Add(limit)) && (step == 0 || end.After(now.Add(grace)))) {
 				t.Fatalf("at %v, the end %v is past the cap of %v", now, end, limit)
 			}
-			if env.Status = (v1alpha1.EnvironmentStatus{Members: make([]v1alpha1.MemberStatus, 1)}); !end.IsZero() {
+			env.Status = (v1alpha1.EnvironmentStatus{Members: make([]v1alpha1.MemberStatus, 1)})
+			if !end.IsZero() {
 				env.Status.ExpiresAt = &metav1.Time{Time: end}
 			}
 			now = now.Add(time.Duration(rapid.IntRange(0, 7200).Draw(t, "wait")) * time.Second)
@@ -185,32 +216,42 @@ func TestOtherKindsAreReadAsTheyReport(t *testing.T) {
 		scaled + "{observedGeneration: 2, replicas: 3, " + up:                                                   "Starting waiting",
 		scaled + "{observedGeneration: 2, conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]}": "Failed failed",
 		// Old pods stay on purpose with this strategy.
-		"apiVersion: apps/v1, kind: StatefulSet, spec: {replicas: 1, updateStrategy: {type: OnDelete}}, status: {replicas: 1, readyReplicas: 1}": "Running ready",
-		"apiVersion: batch/v1, kind: Job, status: {conditions: [{type: Failed, status: 'True'}]}":                                                "Failed failed",
-		"apiVersion: v1, kind: Pod, status: {phase: Succeeded}":                                                                                  "Completed ready",
-		"apiVersion: a.io/v1, kind: B, status: {conditions: [{type: Ready, status: 'False'}]}":                                                   "Created waiting",
-		"apiVersion: a.io/v1, kind: B, status: {conditions: [7], observedGeneration: x}":                                                         "Created ready",
+		"apiVersion: apps/v1, kind: StatefulSet, spec: {replicas: 1, updateStrategy: {type: OnDelete}}, status: {replicas: " +
+			"1, readyReplicas: 1}": "Running ready",
+		"apiVersion: batch/v1, kind: Job, status: {conditions: [{type: Failed, status: 'True'}]}": "Failed failed",
+		"apiVersion: v1, kind: Pod, status: {phase: Succeeded}":                                   "Completed ready",
+		"apiVersion: a.io/v1, kind: B, status: {conditions: [{type: Ready, status: 'False'}]}":    "Created waiting",
+		"apiVersion: a.io/v1, kind: B, status: {conditions: [7], observedGeneration: x}":          "Created ready",
 		// A run that is suspended is Ready, and has still to be waited for.
-		"apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {job: {}}, status: {state: Stopped, conditions: [{type: Ready, status: 'True'}]}": "Stopped waiting",
+		"apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {job: {}}, status: {state: Stopped, conditions: [{type: " +
+			"Ready, status: 'True'}]}": "Stopped waiting",
 	} {
 		s := assess(decoded[unstructured.Unstructured](t, "{"+object+"}"), strings.Contains(object, "dormouse.dev"))
-		if got := string(s.state) + map[[2]bool]string{{}: " waiting", {true, false}: " ready", {false, true}: " failed"}[[2]bool{s.ready, s.failed}]; got != want {
+		got := string(s.state) +
+			map[[2]bool]string{{}: " waiting", {true, false}: " ready", {false, true}: " failed"}[[2]bool{s.ready, s.failed}]
+		if got != want {
 			t.Errorf("%s: got %s, want %s", object, got, want)
 		}
 	}
 }
 
 func FuzzMember(f *testing.F) {
-	f.Add(`{"apiVersion": "v1", "kind": "Service", "metadata": null, "spec": {"ports": [{"port": "${{ parameters.n }}"}], "sleep": {"ports": [7]}}}`, "$${{ a }}")
-	f.Add(`{"apiVersion": "dormouse.dev/v1alpha1", "kind": "Instance", "metadata": {"labels": null}, "spec": ["${{ string(members.a.url) }}"]}`, "${{")
+	f.Add(
+		`{"apiVersion": "v1", "kind": "Service", "metadata": null, "spec": {"ports": [{"port": "${{ parameters.n }}"}], "sleep": {"ports": [7]}}}`,
+		"$${{ a }}")
+	f.Add(
+		`{"apiVersion": "dormouse.dev/v1alpha1", "kind": "Instance", "metadata": {"labels": null}, "spec": ["${{ string(members.a.url) }}"]}`,
+		"${{")
 	template := shop(f, "sleep: {}, parameters: [{name: 'n', type: integer, default: 1}], members: [{name: a, share: {}, object: {}}]")
 	f.Fuzz(func(t *testing.T, object, written string) {
 		template := template.DeepCopy()
 		template.Spec.Members[0].Object.Raw = []byte(object)
-		if members, problem := plan(template, pr, Sharing{Domain: "example.com"}); problem == nil && (members[0].object.GetName() != "pr-a" || members[0].object.GetNamespace() != "dev") {
+		members, problem := plan(template, pr, Sharing{Domain: "example.com"})
+		if problem == nil && (members[0].object.GetName() != "pr-a" || members[0].object.GetNamespace() != "dev") {
 			t.Errorf("it became %s", canonical(members[0].object))
 		}
-		if got, err := new(filler).fill(strings.ReplaceAll(written, opening, "$"+opening)); len(written) < maxMember && (err != nil || got.text != written) {
+		got, err := new(filler).fill(strings.ReplaceAll(written, opening, "$"+opening))
+		if len(written) < maxMember && (err != nil || got.text != written) {
 			t.Errorf("%q, escaped, gave %q, %v", written, got.text, err)
 		}
 	})

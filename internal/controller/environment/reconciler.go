@@ -108,7 +108,9 @@ func (p *pass) findTemplate(ctx context.Context) (*v1alpha1.EnvironmentTemplate,
 
 func (p *pass) plan(ctx context.Context, template *v1alpha1.EnvironmentTemplate, stopped bool) ([]planned, error) {
 	if template == nil {
-		return nil, health.Stalled(v1alpha1.ReasonTemplateNotFound, "this namespace has no template %s; create it, and until then the members stay as they are", p.env.Spec.Template)
+		return nil, health.Stalled(v1alpha1.ReasonTemplateNotFound,
+			"this namespace has no template %s; create it, and until then the members stay as they are",
+			p.env.Spec.Template)
 	}
 	if problem := power.Check(&p.env.Spec.PowerSpec); problem != nil {
 		return nil, problem

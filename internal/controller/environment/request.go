@@ -41,7 +41,8 @@ func Create(ctx context.Context, api client.Client, request Request) (*v1alpha1.
 	template := &v1alpha1.EnvironmentTemplate{}
 	if err := api.Get(ctx, client.ObjectKey{Namespace: request.Namespace, Name: request.Template}, template); apierrors.IsNotFound(err) {
 		return nil, health.Stalled(v1alpha1.ReasonTemplateNotFound,
-			"namespace %s has no template %s; to see those that it has, run: kubectl get envtemplates -n %[1]s", request.Namespace, request.Template)
+			"namespace %s has no template %s; to see those that it has, run: kubectl get envtemplates -n %[1]s",
+			request.Namespace, request.Template)
 	} else if err != nil {
 		return nil, err
 	}
@@ -49,7 +50,8 @@ func Create(ctx context.Context, api client.Client, request Request) (*v1alpha1.
 	if err != nil {
 		return nil, err
 	}
-	if env.Spec.Owner, err = kube.WhoAmI(ctx, api); err != nil {
+	env.Spec.Owner, err = kube.WhoAmI(ctx, api)
+	if err != nil {
 		return nil, err
 	}
 	return env, api.Create(ctx, env)
@@ -77,7 +79,9 @@ func (r Request) Build(template *v1alpha1.EnvironmentTemplate) (*v1alpha1.Enviro
 			return nil, err
 		}
 		if limit := template.Spec.MaxTTL; limit != "" && length > limit.Length() {
-			return nil, health.Stalled(reasonInvalidLifetime, "template %s lets an environment live for at most %s; ask for no more than that", template.Name, limit)
+			return nil, health.Stalled(reasonInvalidLifetime,
+				"template %s lets an environment live for at most %s; ask for no more than that",
+				template.Name, limit)
 		}
 	}
 	for name, typed := range r.Parameters {
@@ -97,7 +101,9 @@ func (r Request) Build(template *v1alpha1.EnvironmentTemplate) (*v1alpha1.Enviro
 func ParseLifetime(written string) (time.Duration, error) {
 	length := v1alpha1.Lifetime(written).Length()
 	if length == 0 {
-		return 0, health.Stalled(reasonInvalidLifetime, "%.32q is not a lifetime; give one in the units d, h, m and s, such as 90m, 12h or 3d", written)
+		return 0, health.Stalled(reasonInvalidLifetime,
+			"%.32q is not a lifetime; give one in the units d, h, m and s, such as 90m, 12h or 3d",
+			written)
 	}
 	return length, nil
 }
@@ -109,7 +115,8 @@ func Extend(ctx context.Context, api client.Client, env *v1alpha1.Environment, b
 		return time.Time{}, health.Stalled(reasonInvalidLifetime, "environment %s has no end, so there is nothing to extend", env.Name)
 	}
 	template := &v1alpha1.EnvironmentTemplate{}
-	if err := api.Get(ctx, client.ObjectKey{Namespace: env.Namespace, Name: string(env.Spec.Template)}, template); client.IgnoreNotFound(err) != nil {
+	err := api.Get(ctx, client.ObjectKey{Namespace: env.Namespace, Name: string(env.Spec.Template)}, template)
+	if client.IgnoreNotFound(err) != nil {
 		return time.Time{}, err
 	}
 	// Status may not have caught up with an extension of a moment ago.
@@ -119,7 +126,8 @@ func Extend(ctx context.Context, api client.Client, env *v1alpha1.Environment, b
 	until := end.Add(by)
 	if limit := template.Spec.MaxTTL; limit != "" {
 		if latest := env.CreationTimestamp.Add(limit.Length()); until.After(latest) {
-			return time.Time{}, health.Stalled(reasonInvalidLifetime, "template %s lets an environment live for at most %s, which for %s is until %s; ask for less, or create another",
+			return time.Time{}, health.Stalled(reasonInvalidLifetime,
+				"template %s lets an environment live for at most %s, which for %s is until %s; ask for less, or create another",
 				template.Name, limit, env.Name, stamp(latest))
 		}
 	}

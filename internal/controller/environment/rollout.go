@@ -46,7 +46,9 @@ func (p *pass) tryOut(ctx context.Context, member planned) error {
 	if namespaced, err := p.account.IsObjectNamespaced(object); err != nil {
 		return explain(p.env, member.MemberRef, err)
 	} else if !namespaced {
-		return health.Stalled(v1alpha1.ReasonMemberInvalid, "member %s: a %s belongs to no namespace, so it cannot be a member; create it apart from the template", member.Name, member.Kind)
+		return health.Stalled(v1alpha1.ReasonMemberInvalid,
+			"member %s: a %s belongs to no namespace, so it cannot be a member; create it apart from the template",
+			member.Name, member.Kind)
 	}
 	live, err := p.observe(ctx, member.MemberRef)
 	// Admission refuses a pod until its service account exists, which may be one of its needs.
@@ -70,12 +72,17 @@ func enlist(status *v1alpha1.EnvironmentStatus, plan []planned, recalled restore
 	status.Members = nil
 	for _, member := range plan {
 		entry := v1alpha1.MemberStatus{State: v1alpha1.StatePending}
-		if at := slices.IndexFunc(former, func(old v1alpha1.MemberStatus) bool { return sameObject(old.MemberRef, member.MemberRef) }); at >= 0 {
+		at := slices.IndexFunc(former, func(old v1alpha1.MemberStatus) bool { return sameObject(old.MemberRef, member.MemberRef) })
+		if at >= 0 {
 			entry = former[at]
 		} else if run, done := recalled.Runs[member.ObjectName]; done && len(former) == 0 {
-			entry.State, entry.Revision = v1alpha1.StateCompleted, run.Digest
+			entry.State = v1alpha1.StateCompleted
+			entry.Revision = run.Digest
 		}
-		entry.MemberRef, entry.Needs, entry.Address, entry.URL = member.MemberRef, member.needs, member.address, member.url
+		entry.MemberRef = member.MemberRef
+		entry.Needs = member.needs
+		entry.Address = member.address
+		entry.URL = member.url
 		status.Members = append(status.Members, entry)
 	}
 	for _, old := range former {

@@ -62,14 +62,16 @@ func (s Sharing) admit(object *unstructured.Unstructured, port int64, waitingPag
 		policy = fields{"port": port}
 		sleep["ports"] = append(get[items](sleep, "ports"), policy)
 	}
-	if policy["http"] = true; waitingPage {
+	policy["http"] = true
+	if waitingPage {
 		policy["waitingPage"] = true
 	}
 }
 
 // route returns the Ingress or HTTPRoute that leads from a member's host name to its Service.
 func (s Sharing) route(namespace, objectName string, port int64) *unstructured.Unstructured {
-	host, route := s.host(namespace, objectName), &unstructured.Unstructured{}
+	host := s.host(namespace, objectName)
+	route := &unstructured.Unstructured{}
 	if len(s.HTTPRoute.ParentRefs) > 0 {
 		rule := fields{"backendRefs": items{fields{"name": objectName, "port": port}}}
 		if len(s.HTTPRoute.Filters) > 0 {
@@ -80,8 +82,13 @@ func (s Sharing) route(namespace, objectName string, port int64) *unstructured.U
 			"spec": fields{"parentRefs": plain[items](s.HTTPRoute.ParentRefs), "hostnames": items{host}, "rules": items{rule}},
 		}
 	} else {
-		path := fields{"path": "/", "pathType": "Prefix", "backend": fields{"service": fields{"name": objectName, "port": fields{"number": port}}}}
-		spec, tls := fields{"rules": items{fields{"host": host, "http": fields{"paths": items{path}}}}}, fields{"hosts": items{host}}
+		path := fields{
+			"path":     "/",
+			"pathType": "Prefix",
+			"backend":  fields{"service": fields{"name": objectName, "port": fields{"number": port}}},
+		}
+		spec := fields{"rules": items{fields{"host": host, "http": fields{"paths": items{path}}}}}
+		tls := fields{"hosts": items{host}}
 		if s.Ingress.ClassName != "" {
 			spec["ingressClassName"] = s.Ingress.ClassName
 		}

@@ -10,7 +10,8 @@ import (
 // passOnSleep hands the Environment's sleepRequest to each member once nothing awake needs it, and removes
 // the request when none has further to go. Each is asked once, so a client that wakes it again wins.
 func (p *pass) passOnSleep(ctx context.Context) {
-	request, underWay := p.env.Status.SleepRequest, false
+	request := p.env.Status.SleepRequest
+	underWay := false
 	for _, m := range p.members {
 		if request == nil || !m.sleeps() || !m.Awake {
 			continue
@@ -24,7 +25,8 @@ func (p *pass) passOnSleep(ctx context.Context) {
 		case neededBy(ctx, p.Client, p.Stored, m.Name) != "":
 			underWay = underWay || neededBy(ctx, p.Client, p.env, m.Name) == ""
 		case p.watched[kindIn(m.MemberRef)] != nil:
-			status.SleepRequest, underWay = request, true
+			status.SleepRequest = request
+			underWay = true
 			err := p.Client.Status().Update(ctx, m.sleeper, children.FieldOwner)
 			p.Report.Add(err)
 			m.SleepAsked = err == nil

@@ -20,7 +20,10 @@ func (m *member) sleeps() bool { return m.sleeper != nil && m.sleeper.GetPowerSp
 
 // heldStopped is true until a member has seen that its Environment is resumed.
 func (m *member) heldStopped() bool {
-	return m.sleeper != nil && slices.ContainsFunc(m.sleeper.GetPowerStatus().Suspended, func(entry v1alpha1.Override) bool { return entry.Actor == environmentActor })
+	return m.sleeper != nil &&
+		slices.ContainsFunc(m.sleeper.GetPowerStatus().Suspended, func(entry v1alpha1.Override) bool {
+			return entry.Actor == environmentActor
+		})
 }
 
 // whySleepless says what, other than use or another member's need, keeps an awake member from sleeping. It returns "" if nothing does.
@@ -29,7 +32,9 @@ func (m *member) whySleepless() string {
 		return ""
 	}
 	awake := meta.FindStatusCondition(m.sleeper.GetCommonStatus().Conditions, v1alpha1.ConditionAwake)
-	if awake == nil || awake.Status != metav1.ConditionTrue || slices.Contains([]string{v1alpha1.ReasonInUse, v1alpha1.ReasonUnused, v1alpha1.ReasonNeeded}, awake.Reason) {
+	if awake == nil ||
+		awake.Status != metav1.ConditionTrue ||
+		slices.Contains([]string{v1alpha1.ReasonInUse, v1alpha1.ReasonUnused, v1alpha1.ReasonNeeded}, awake.Reason) {
 		return ""
 	}
 	return awake.Message
@@ -61,7 +66,8 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 	forSibling := func(m *member) bool {
 		return slices.ContainsFunc(resting, func(other *member) bool { return m.lastWake().By == nameOfMember(other.MemberRef) })
 	}
-	if was == v1alpha1.StateAsleep && len(where(awake, func(m *member) bool { return m.in(v1alpha1.StateWaking) && forSibling(m) })) == len(awake) {
+	if was == v1alpha1.StateAsleep &&
+		len(where(awake, func(m *member) bool { return m.in(v1alpha1.StateWaking) && forSibling(m) })) == len(awake) {
 		awake = nil
 	}
 	if own.Mode != power.Stopped && slices.ContainsFunc(members, (*member).heldStopped) {
@@ -75,15 +81,22 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 		return own, outcomeOfStop(running)
 	case keepsAllAwake(own):
 	case len(awake) == 0 && len(resting) > 0:
-		decision := power.Decision{Mode: power.Asleep, Reason: v1alpha1.ReasonIdle, Message: health.Count(len(resting), "member") + " asleep"}
+		decision := power.Decision{
+			Mode:    power.Asleep,
+			Reason:  v1alpha1.ReasonIdle,
+			Message: health.Count(len(resting), "member") + " asleep",
+		}
 		if last := resting[len(resting)-1].sleeper; last != nil {
 			if why := meta.FindStatusCondition(last.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); why != nil {
-				decision.Reason, decision.Message = why.Reason, why.Message
+				decision.Reason = why.Reason
+				decision.Message = why.Message
 			}
 		}
 		return decision, outcomeOfStop(where(resting, func(m *member) bool { return m.Awake }))
 	case len(awake) > 0 && slices.ContainsFunc(members, (*member).sleeps):
-		own.Reason, own.Message, own.Wake = v1alpha1.ReasonInUse, "awake: "+names(awake), v1alpha1.Wake{Cause: v1alpha1.WakeByNeed, By: "its member " + awake[0].Name}
+		own.Reason = v1alpha1.ReasonInUse
+		own.Message = "awake: " + names(awake)
+		own.Wake = v1alpha1.Wake{Cause: v1alpha1.WakeByNeed, By: "its member " + awake[0].Name}
 		if stuck := where(awake, func(m *member) bool { return m.whySleepless() != "" }); len(stuck) > 0 {
 			own.Message += "; " + stuck[0].Name + ": " + stuck[0].whySleepless()
 		}
@@ -96,13 +109,15 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 			}
 		}
 	default:
-		own.Reason, own.Message = v1alpha1.ReasonAlwaysOn, "sleep is off"
+		own.Reason = v1alpha1.ReasonAlwaysOn
+		own.Message = "sleep is off"
 	}
 	if was == v1alpha1.StateStopped && !keepsAllAwake(own) {
 		own.Wake = v1alpha1.Wake{Cause: v1alpha1.WakeByResume}
 	}
 	starting := len(members) == 0 || slices.ContainsFunc(members, func(m *member) bool {
-		return m.in(v1alpha1.StatePending, v1alpha1.StateStarting, v1alpha1.StateWaking, v1alpha1.StateFailed) || keepsAllAwake(own) && m.resting()
+		return m.in(v1alpha1.StatePending, v1alpha1.StateStarting, v1alpha1.StateWaking, v1alpha1.StateFailed) ||
+			keepsAllAwake(own) && m.resting()
 	})
 	if starting {
 		return own, power.Outcome{State: v1alpha1.StateStarting}

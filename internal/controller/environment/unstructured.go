@@ -48,13 +48,15 @@ func (f *filler) fillValue(value any, path string, depth int) (_ any, err error)
 			if strings.Contains(key, opening) {
 				return nil, fmt.Errorf("%s: a placeholder can be a value, but not a key", at)
 			}
-			if value[key], err = f.fillValue(value[key], at, depth+1); err != nil {
+			value[key], err = f.fillValue(value[key], at, depth+1)
+			if err != nil {
 				return nil, err
 			}
 		}
 	case items:
 		for i := range value {
-			if value[i], err = f.fillValue(value[i], fmt.Sprintf("%s[%d]", path, i), depth+1); err != nil {
+			value[i], err = f.fillValue(value[i], fmt.Sprintf("%s[%d]", path, i), depth+1)
+			if err != nil {
 				return nil, err
 			}
 		}

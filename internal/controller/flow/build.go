@@ -40,7 +40,8 @@ func buildAccount(module *v1alpha1.FlowModule) (*corev1.ServiceAccount, *rbacv1.
 
 func buildService(name string, selector labels.Set, portName string, port int32) *corev1.Service {
 	return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{
-		Selector: selector, Ports: []corev1.ServicePort{{Name: portName, Protocol: corev1.ProtocolTCP, Port: port, TargetPort: intstr.FromInt32(port)}},
+		Selector: selector,
+		Ports:    []corev1.ServicePort{{Name: portName, Protocol: corev1.ProtocolTCP, Port: port, TargetPort: intstr.FromInt32(port)}},
 	}}
 }
 
@@ -49,10 +50,15 @@ func buildDeployment(name string, module *v1alpha1.FlowModule, selector labels.S
 	container.Args = append(container.Args, "--namespace="+module.Namespace)
 	container.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
 	container.SecurityContext = &corev1.SecurityContext{
-		AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		AllowPrivilegeEscalation: new(false),
+		ReadOnlyRootFilesystem:   new(true),
+		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 	}
 	if len(container.Resources.Requests)+len(container.Resources.Limits) == 0 {
-		container.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("20m"), corev1.ResourceMemory: resource.MustParse("64Mi")}
+		container.Resources.Requests = corev1.ResourceList{
+			corev1.ResourceCPU:    resource.MustParse("20m"),
+			corev1.ResourceMemory: resource.MustParse("64Mi"),
+		}
 	}
 	return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: appsv1.DeploymentSpec{
 		Replicas: new(int32(1)), Selector: &metav1.LabelSelector{MatchLabels: selector},
@@ -86,7 +92,8 @@ func buildModule(module *v1alpha1.FlowModule, image string, idle bool) *appsv1.D
 		container.Args = append(container.Args, "--otlp-endpoint="+module.Spec.OTLPEndpoint)
 	}
 	deployment := buildDeployment(names.Module(module.Name), module, replicaLabels(module.Name), container)
-	if *deployment.Spec.Replicas = ptr.Deref(module.Spec.Replicas, 1); idle {
+	*deployment.Spec.Replicas = ptr.Deref(module.Spec.Replicas, 1)
+	if idle {
 		*deployment.Spec.Replicas = 0
 	}
 	return deployment
@@ -94,12 +101,20 @@ func buildModule(module *v1alpha1.FlowModule, image string, idle bool) *appsv1.D
 
 func buildStore(module *v1alpha1.FlowModule, image string) *appsv1.Deployment {
 	deployment := buildDeployment(names.Store, module, storeLabels(), corev1.Container{
-		Name: "store", Image: image, Args: []string{"flow-store", "--dir=" + storeDir}, VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: storeDir}},
-		StartupProbe: &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(names.StorePort)}}, PeriodSeconds: 1, FailureThreshold: 600},
+		Name:         "store",
+		Image:        image,
+		Args:         []string{"flow-store", "--dir=" + storeDir},
+		VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: storeDir}},
+		StartupProbe: &corev1.Probe{
+			ProbeHandler:     corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(names.StorePort)}},
+			PeriodSeconds:    1,
+			FailureThreshold: 600,
+		},
 	})
 	deployment.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
 	deployment.Spec.Template.Spec.Volumes = []corev1.Volume{{
-		Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: names.Store}},
+		Name:         "data",
+		VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: names.Store}},
 	}}
 	return deployment
 }
@@ -107,6 +122,8 @@ func buildStore(module *v1alpha1.FlowModule, image string) *appsv1.Deployment {
 func buildStoreClaim(spec *v1alpha1.FlowStore) *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: names.Store}, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, StorageClassName: spec.StorageClassName,
-		Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *cmp.Or(spec.Size, new(resource.MustParse("1Gi")))}},
+		Resources: corev1.VolumeResourceRequirements{
+			Requests: corev1.ResourceList{corev1.ResourceStorage: *cmp.Or(spec.Size, new(resource.MustParse("1Gi")))},
+		},
 	}}
 }

@@ -67,7 +67,8 @@ func (r signalReconciler) checkTarget(ctx context.Context, signal *v1alpha1.Flow
 	if client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	problem := health.Stalled(v1alpha1.ReasonFlowNotFound, "there is no Flow %s with a node %s; it fires once there is", signal.Spec.Flow, signal.Spec.Node)
+	problem := health.Stalled(v1alpha1.ReasonFlowNotFound, "there is no Flow %s with a node %s; it fires once there is",
+		signal.Spec.Flow, signal.Spec.Node)
 	if slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.Name == signal.Spec.Node }) {
 		ready := meta.FindStatusCondition(signal.Status.Conditions, v1alpha1.ConditionReady)
 		if ready == nil || ready.Reason != v1alpha1.ReasonFlowNotFound {
@@ -88,11 +89,13 @@ func (r signalReconciler) rememberFiring(ctx context.Context, signal *v1alpha1.F
 		before := signal.DeepCopy()
 		var problem *health.Problem
 		if result != v1alpha1.RunSucceeded {
-			problem = health.Stalled(v1alpha1.ReasonRunFailed, "its run failed before it was restored from a backup; to fire it again, change spec.nonce")
+			problem = health.Stalled(v1alpha1.ReasonRunFailed,
+				"its run failed before it was restored from a backup; to fire it again, change spec.nonce")
 		}
 		signal.Status.FinishedAt = new(signal.CreationTimestamp)
 		signal.Status.ProcessedNonce = signal.Spec.Nonce
-		health.ConditionsOf(signal).SetReady(problem, v1alpha1.ReasonSignalDelivered, "it was delivered before it was restored from a backup")
+		health.ConditionsOf(signal).SetReady(problem, v1alpha1.ReasonSignalDelivered,
+			"it was delivered before it was restored from a backup")
 		if _, err := r.UpdateStatus(ctx, before, signal); err != nil {
 			return err
 		}

@@ -111,12 +111,15 @@ func (r flowReconciler) checkModule(ctx context.Context, namespace, name string)
 	module := &v1alpha1.FlowModule{}
 	switch err := r.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, module, client.UnsafeDisableDeepCopy); {
 	case apierrors.IsNotFound(err) && name == v1alpha1.StandardModule:
-		module.Namespace, module.Name = namespace, name
+		module.Namespace = namespace
+		module.Name = name
 		if err := r.Client.Create(ctx, module, children.FieldOwner); err != nil {
 			return fmt.Errorf("creating the FlowModule %s: %w", name, err)
 		}
 	case apierrors.IsNotFound(err):
-		return health.Stalled(v1alpha1.ReasonModuleNotFound, "there is no FlowModule %s in this namespace; create it, or correct the nodes that name it", name)
+		return health.Stalled(v1alpha1.ReasonModuleNotFound,
+			"there is no FlowModule %s in this namespace; create it, or correct the nodes that name it",
+			name)
 	case err != nil:
 		return health.Unobserved("FlowModule "+name, err)
 	}
@@ -163,23 +166,30 @@ func mistakes(flow *v1alpha1.Flow) *health.Problem {
 
 // expose gives a node that listens its Service and Ingress, and adds them to the flow's status.
 func expose(ctx context.Context, owned *children.Set, flow *v1alpha1.Flow, node *v1alpha1.Node, listenPort int32) error {
-	name, wanted := children.Name(flow.Name, node.Name), cmp.Or(node.Expose, &v1alpha1.NodeExposure{})
+	name := children.Name(flow.Name, node.Name)
+	wanted := cmp.Or(node.Expose, &v1alpha1.NodeExposure{})
 	if listenPort == 0 {
 		return nil
 	}
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{
 		Selector: replicaLabels(node.ModuleName()),
-		Ports:    []corev1.ServicePort{{Name: "http", Protocol: corev1.ProtocolTCP, Port: cmp.Or(wanted.Port, 80), TargetPort: intstr.FromInt32(listenPort)}},
+		Ports: []corev1.ServicePort{
+			{Name: "http", Protocol: corev1.ProtocolTCP, Port: cmp.Or(wanted.Port, 80), TargetPort: intstr.FromInt32(listenPort)},
+		},
 	}}
 	if err := owned.Apply(ctx, service, children.Policy{}); err != nil {
 		return err
 	}
-	endpoint := v1alpha1.FlowEndpoint{Node: node.Name, URL: "http://" + names.Address(name, flow.Namespace, int(service.Spec.Ports[0].Port))}
+	endpoint := v1alpha1.FlowEndpoint{
+		Node: node.Name,
+		URL:  "http://" + names.Address(name, flow.Namespace, int(service.Spec.Ports[0].Port)),
+	}
 	defer func() { flow.Status.Endpoints = append(flow.Status.Endpoints, endpoint) }()
 	if wanted.Ingress == nil {
 		return nil
 	}
-	if endpoint.ExternalURL = "http://" + wanted.Ingress.Host; wanted.Ingress.TLSSecretName != "" {
+	endpoint.ExternalURL = "http://" + wanted.Ingress.Host
+	if wanted.Ingress.TLSSecretName != "" {
 		endpoint.ExternalURL = "https://" + wanted.Ingress.Host
 	}
 	return owned.Apply(ctx, buildIngress(name, wanted.Ingress), children.Policy{})
@@ -192,7 +202,10 @@ func buildIngress(name string, spec *v1alpha1.NodeIngress) *networkingv1.Ingress
 	ingress := &networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: networkingv1.IngressSpec{
 		IngressClassName: spec.ClassName,
 		Rules: []networkingv1.IngressRule{{
-			Host: spec.Host, IngressRuleValue: networkingv1.IngressRuleValue{HTTP: &networkingv1.HTTPIngressRuleValue{Paths: []networkingv1.HTTPIngressPath{everything}}},
+			Host: spec.Host,
+			IngressRuleValue: networkingv1.IngressRuleValue{
+				HTTP: &networkingv1.HTTPIngressRuleValue{Paths: []networkingv1.HTTPIngressPath{everything}},
+			},
 		}},
 	}}
 	if spec.TLSSecretName != "" {

@@ -24,7 +24,7 @@ import (
 
 const (
 	// startTimeout is how long a replica may run before it is ready.
-	startTimeout     = 2 * time.Minute
+	startTimeout      = 2 * time.Minute
 	accountAnnotation = "dormouse.dev/account-uid"
 )
 
@@ -86,7 +86,13 @@ func applyModule(ctx context.Context, owned *children.Set, module *v1alpha1.Flow
 	return owned.Apply(ctx, deployment, children.Policy{})
 }
 
-func (r moduleReconciler) followStore(ctx context.Context, owned *children.Set, module *v1alpha1.FlowModule, flows []v1alpha1.Flow, durable bool) error {
+func (r moduleReconciler) followStore(
+	ctx context.Context,
+	owned *children.Set,
+	module *v1alpha1.FlowModule,
+	flows []v1alpha1.Flow,
+	durable bool,
+) error {
 	spec := cmp.Or(module.Spec.Store, &v1alpha1.FlowStore{})
 	if durable && spec.URL == "" {
 		if err := r.beforeStore(ctx, owned, module.Namespace, flows); err != nil {
@@ -113,7 +119,8 @@ func (r moduleReconciler) beforeStore(ctx context.Context, owned *children.Set, 
 		return err
 	}
 	for i := range flows {
-		if awaited := restore.Awaited(&flows[i], "PersistentVolumeClaim", names.Store); awaited != nil && claim == nil && flows[i].Spec.Durable {
+		awaited := restore.Awaited(&flows[i], "PersistentVolumeClaim", names.Store)
+		if awaited != nil && claim == nil && flows[i].Spec.Durable {
 			return health.Stalled(awaited.Reason, "the Flow %s waits: %s", flows[i].Name, awaited.Message)
 		}
 	}
@@ -135,7 +142,9 @@ func (r moduleReconciler) diagnose(ctx context.Context, module *v1alpha1.FlowMod
 		return 0, nil
 	}
 	if refusal := rollout.Of(deployment).Refusal; refusal != "" {
-		return 0, health.Stalled(v1alpha1.ReasonPodsRefused, "%s; change spec.resources, or ask an administrator about that quota or policy", refusal)
+		return 0, health.Stalled(v1alpha1.ReasonPodsRefused,
+			"%s; change spec.resources, or ask an administrator about that quota or policy",
+			refusal)
 	}
 	replicas, err := pods.Of(ctx, r.Client, module.Namespace, kube.Key("Deployment", deployment.Name))
 	if err != nil {

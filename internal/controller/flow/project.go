@@ -27,7 +27,8 @@ func (f *Family) reconcileProject(ctx context.Context, p *driver.Pass[*v1alpha1.
 			continue
 		}
 		status.Flows++
-		if flow.Status.ObservedGeneration != flow.Generation || !meta.IsStatusConditionTrue(flow.Status.Conditions, v1alpha1.ConditionReady) {
+		if flow.Status.ObservedGeneration != flow.Generation ||
+			!meta.IsStatusConditionTrue(flow.Status.Conditions, v1alpha1.ConditionReady) {
 			notReady = append(notReady, flow.Name)
 		}
 	}

@@ -99,12 +99,18 @@ func (f *Family) setUpTrackers(manager ctrl.Manager) error {
 
 // beyondMetadata passes over the state that components keep, which may change many times a second.
 func beyondMetadata(update event.UpdateEvent) bool {
-	was, is := update.ObjectOld.(*v1alpha1.FlowNode), update.ObjectNew.(*v1alpha1.FlowNode)
-	return was.Generation != is.Generation || !equality.Semantic.DeepEqual(was.OwnerReferences, is.OwnerReferences) || !equality.Semantic.DeepEqual(was.Status, is.Status)
+	was := update.ObjectOld.(*v1alpha1.FlowNode)
+	is := update.ObjectNew.(*v1alpha1.FlowNode)
+	return was.Generation != is.Generation ||
+		!equality.Semantic.DeepEqual(was.OwnerReferences, is.OwnerReferences) ||
+		!equality.Semantic.DeepEqual(was.Status, is.Status)
 }
 
 // SlimNode drops from a cached FlowNode what only its module reads.
-func SlimNode(node *v1alpha1.FlowNode) { node.Status.Metadata, node.Status.Ports = nil, nil }
+func SlimNode(node *v1alpha1.FlowNode) {
+	node.Status.Metadata = nil
+	node.Status.Ports = nil
+}
 
 func (f *Family) flowsNear(ctx context.Context, near client.Object) ([]v1alpha1.Flow, error) {
 	var list v1alpha1.FlowList

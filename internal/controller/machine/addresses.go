@@ -19,19 +19,24 @@ import (
 const ownAddress = "10.0.2.15/24"
 
 // assignInterfaces returns the interfaces to assign, and a problem for each that cannot be. Such a one keeps what it had.
-func (p *pass) assignInterfaces(ctx context.Context, old []v1alpha1.AssignedInterface) (assigned []v1alpha1.AssignedInterface, problems []error) {
+func (p *pass) assignInterfaces(
+	ctx context.Context,
+	old []v1alpha1.AssignedInterface,
+) (assigned []v1alpha1.AssignedInterface, problems []error) {
 	if len(p.instance.Spec.NetworkInterfaces) == 0 {
 		return []v1alpha1.AssignedInterface{{Name: "default", Address: ownAddress, Network: p.instance.Status.ID}}, nil
 	}
 	for _, entry := range p.instance.Spec.NetworkInterfaces {
 		var had v1alpha1.AssignedInterface
-		if at := slices.IndexFunc(old, func(nic v1alpha1.AssignedInterface) bool {
+		at := slices.IndexFunc(old, func(nic v1alpha1.AssignedInterface) bool {
 			return nic.Name == entry.Name && nic.Subnet == string(entry.SubnetRef.Name)
-		}); at >= 0 {
+		})
+		if at >= 0 {
 			had = old[at]
 		}
 		nic, err := p.assignInterface(ctx, entry, had, assigned)
-		if problems = append(problems, err); err == nil {
+		problems = append(problems, err)
+		if err == nil {
 			assigned = append(assigned, nic)
 		} else if had.Name != "" {
 			assigned = append(assigned, had)
@@ -40,14 +45,20 @@ func (p *pass) assignInterfaces(ctx context.Context, old []v1alpha1.AssignedInte
 	return assigned, problems
 }
 
-func (p *pass) assignInterface(ctx context.Context, entry v1alpha1.NetworkInterface, had v1alpha1.AssignedInterface, earlier []v1alpha1.AssignedInterface) (nic v1alpha1.AssignedInterface, err error) {
+func (p *pass) assignInterface(
+	ctx context.Context,
+	entry v1alpha1.NetworkInterface,
+	had v1alpha1.AssignedInterface,
+	earlier []v1alpha1.AssignedInterface,
+) (nic v1alpha1.AssignedInterface, err error) {
 	var subnet v1alpha1.Subnet
 	var network v1alpha1.Network
 	if err := p.get(ctx, p.instance.Namespace, entry.SubnetRef.Name, &subnet); err != nil {
 		return nic, err
 	}
 	if named := entry.SubnetRef.NetworkName; named != "" && named != subnet.Spec.NetworkRef.Name {
-		return nic, health.Stalled(v1alpha1.ReasonSubnetNotReady, "the Subnet %s is of the Network %s, and not of %s; remove networkName", subnet.Name, subnet.Spec.NetworkRef.Name, named)
+		return nic, health.Stalled(v1alpha1.ReasonSubnetNotReady, "the Subnet %s is of the Network %s, and not of %s; remove networkName",
+			subnet.Name, subnet.Spec.NetworkRef.Name, named)
 	}
 	if err := p.get(ctx, p.instance.Namespace, subnet.Spec.NetworkRef.Name, &network); err != nil {
 		return nic, err
@@ -56,17 +67,28 @@ func (p *pass) assignInterface(ctx context.Context, entry v1alpha1.NetworkInterf
 	if err != nil {
 		return nic, err
 	}
-	nic = v1alpha1.AssignedInterface{Name: entry.Name, Subnet: subnet.Name, Network: network.Status.ID, VNI: network.Status.VNI, Settings: network.Spec, Ranges: rangesOf(siblings)}
+	nic = v1alpha1.AssignedInterface{
+		Name:     entry.Name,
+		Subnet:   subnet.Name,
+		Network:  network.Status.ID,
+		VNI:      network.Status.VNI,
+		Settings: network.Spec,
+		Ranges:   rangesOf(siblings),
+	}
 	var asked netip.Addr
 	if len(entry.IPs) > 0 {
 		asked, _ = netip.ParseAddr(string(entry.IPs[0]))
 	}
-	if address, err := netip.ParsePrefix(had.Address); err == nil && had.Network == nic.Network && cmp.Or(asked, address.Addr()) == address.Addr() {
+	if address, err := netip.ParsePrefix(had.Address); err == nil &&
+		had.Network == nic.Network &&
+		cmp.Or(asked, address.Addr()) == address.Addr() {
 		nic.Address = had.Address
 		return nic, nil
 	}
 	if subnet.DeletionTimestamp != nil || len(subnet.Status.CIDRs) == 0 || network.Status.VNI == 0 {
-		return nic, health.Waiting(v1alpha1.ReasonSubnetNotReady, "the Subnet %s is not ready; see why with: kubectl describe subnet -n %s %[1]s", subnet.Name, subnet.Namespace)
+		return nic, health.Waiting(v1alpha1.ReasonSubnetNotReady,
+			"the Subnet %s is not ready; see why with: kubectl describe subnet -n %s %[1]s",
+			subnet.Name, subnet.Namespace)
 	}
 	p.LockUntilStatus(&p.ledger)
 	taken, err := p.addressesTaken(ctx, nic.Network, earlier)
@@ -135,12 +157,17 @@ func allocate(subnet *v1alpha1.Subnet, asked netip.Addr, taken map[netip.Addr]st
 				return netip.PrefixFrom(address, within.Bits()), nil
 			}
 			if asked.IsValid() {
-				return netip.Prefix{}, health.Stalled(v1alpha1.ReasonAddressTaken, "the address %s is the Instance %s's; ask for another, or remove ips", asked, taken[asked])
+				return netip.Prefix{}, health.Stalled(v1alpha1.ReasonAddressTaken,
+					"the address %s is the Instance %s's; ask for another, or remove ips",
+					asked, taken[asked])
 			}
 		}
 	}
 	if asked.IsValid() {
-		return netip.Prefix{}, health.Stalled(v1alpha1.ReasonAddressTaken, "%s is no address for a machine in the Subnet %s (%s); ask for another, or remove ips", asked, subnet.Name, strings.Join(subnet.Status.CIDRs, ", "))
+		return netip.Prefix{}, health.Stalled(v1alpha1.ReasonAddressTaken,
+			"%s is no address for a machine in the Subnet %s (%s); ask for another, or remove ips",
+			asked, subnet.Name, strings.Join(subnet.Status.CIDRs, ", "))
 	}
-	return netip.Prefix{}, health.Stalled(v1alpha1.ReasonSubnetFull, "the Subnet %s has no free address; add a range to its cidrs", subnet.Name)
+	return netip.Prefix{}, health.Stalled(v1alpha1.ReasonSubnetFull, "the Subnet %s has no free address; add a range to its cidrs",
+		subnet.Name)
 }

@@ -24,9 +24,13 @@ func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 	wanted := p.powerFor(verdict)
 
 	var kind v1alpha1.InstanceType
-	size, typeErr := next.Size, p.get(ctx, "", p.instance.Spec.InstanceTypeRef.Name, &kind)
+	size := next.Size
+	typeErr := p.get(ctx, "", p.instance.Spec.InstanceTypeRef.Name, &kind)
 	if typeErr == nil {
-		size = v1alpha1.MachineSize{CPUs: kind.Capabilities.CPU.Value(), MemoryBytes: (kind.Capabilities.Memory.Value() + mebibyte - 1) / mebibyte * mebibyte}
+		size = v1alpha1.MachineSize{
+			CPUs:        kind.Capabilities.CPU.Value(),
+			MemoryBytes: (kind.Capabilities.Memory.Value() + mebibyte - 1) / mebibyte * mebibyte,
+		}
 	}
 	disks, diskErrs := p.findDisks(ctx)
 	interfaces, interfaceErrs := p.assignInterfaces(ctx, next.Interfaces)
@@ -53,11 +57,14 @@ func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 	if old == nil && !claimed {
 		return
 	}
-	next.Disks, next.Interfaces, next.BootToken = assignedDisks, interfaces, health.ClipTo(p.instance.Annotations[v1alpha1.AnnotationRestart], 64)
+	next.Disks = assignedDisks
+	next.Interfaces = interfaces
+	next.BootToken = health.ClipTo(p.instance.Annotations[v1alpha1.AnnotationRestart], 64)
 	if !equality.Semantic.DeepEqual(old, next) {
 		next.Revision++
 	}
-	if status.Assignment = next; old == nil {
+	status.Assignment = next
+	if old == nil {
 		status.Fleet = p.fleet.Name
 	}
 }
@@ -65,7 +72,9 @@ func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 func (p *pass) powerFor(verdict power.Verdict) v1alpha1.Power {
 	switch {
 	case p.draining() && verdict.Depth == power.DepthRunning:
-		p.Report.Add(health.Waiting(v1alpha1.ReasonFleetDraining, "its host %s is being drained; it starts once an administrator has run dormouse fleet uncordon", p.fleet.Name))
+		p.Report.Add(health.Waiting(v1alpha1.ReasonFleetDraining,
+			"its host %s is being drained; it starts once an administrator has run dormouse fleet uncordon",
+			p.fleet.Name))
 	case verdict.Depth == power.DepthRunning:
 		return v1alpha1.PowerOn
 	case p.instance.Spec.Power == v1alpha1.PowerOff && !p.draining():
@@ -75,9 +84,20 @@ func (p *pass) powerFor(verdict power.Verdict) v1alpha1.Power {
 }
 
 // place chooses the Fleet of a machine that has none.
-func (p *pass) place(ctx context.Context, size v1alpha1.MachineSize, wanted v1alpha1.Power, disks map[v1alpha1.DeviceName]*v1alpha1.Disk) (err error) {
+func (p *pass) place(
+	ctx context.Context,
+	size v1alpha1.MachineSize,
+	wanted v1alpha1.Power,
+	disks map[v1alpha1.DeviceName]*v1alpha1.Disk,
+) (err error) {
 	spec := &p.instance.Spec
-	d := demand{pins: map[string]string{}, selectors: []map[string]string{spec.FleetSelector}, tolerations: spec.Tolerations, now: rootDisk(p.instance), awake: running(size, nil)}
+	d := demand{
+		pins:        map[string]string{},
+		selectors:   []map[string]string{spec.FleetSelector},
+		tolerations: spec.Tolerations,
+		now:         rootDisk(p.instance),
+		awake:       running(size, nil),
+	}
 	if wanted == v1alpha1.PowerOn {
 		d.now = d.now.plus(d.awake)
 	}
@@ -107,7 +127,8 @@ func (p *pass) admit(ctx context.Context, next *v1alpha1.Assignment, size v1alph
 	// A guest that is saved must run once more to shut down.
 	if wanted != v1alpha1.PowerOn && (wanted != v1alpha1.PowerOff || !saved) {
 		// One that is saved wakes at its old size, which may be all that there is room for.
-		if next.Power = wanted; isDown(status) && !saved {
+		next.Power = wanted
+		if isDown(status) && !saved {
 			next.Size = size
 		}
 		return
@@ -116,7 +137,8 @@ func (p *pass) admit(ctx context.Context, next *v1alpha1.Assignment, size v1alph
 	if err := p.findRoom(ctx, running(size, status.Host).minus(has)); err != nil {
 		p.Report.Add(err)
 		// Its old size is better than nothing.
-		if size = next.Size; p.findRoom(ctx, running(size, status.Host).minus(has)) != nil {
+		size = next.Size
+		if p.findRoom(ctx, running(size, status.Host).minus(has)) != nil {
 			return
 		}
 	}
@@ -137,7 +159,8 @@ func (p *pass) findRoom(ctx context.Context, more usage) error {
 		err = checkQuota(ctx, p.Client, p.instance.Namespace, more)
 	}
 	if lack := more.lacks(free); err == nil && lack != "" {
-		err = health.Waiting(v1alpha1.ReasonNoRoom, "its host %s has no room for %s; it starts once another machine there sleeps", p.fleet.Name, lack)
+		err = health.Waiting(v1alpha1.ReasonNoRoom, "its host %s has no room for %s; it starts once another machine there sleeps",
+			p.fleet.Name, lack)
 	}
 	if err != nil {
 		p.RequeueAfter(roomRecheck)
@@ -150,8 +173,12 @@ func (p *pass) fleetProblem() *health.Problem {
 	case name == "" || isReady(p.fleet):
 		return nil
 	case p.fleet == nil:
-		return health.Stalled(v1alpha1.ReasonFleetNotReady, "its host, the Fleet %s, has been deleted, and its disks are there; bring that host back, or delete this Instance", name)
+		return health.Stalled(v1alpha1.ReasonFleetNotReady,
+			"its host, the Fleet %s, has been deleted, and its disks are there; bring that host back, or delete this Instance",
+			name)
 	default:
-		return health.Waiting(v1alpha1.ReasonFleetNotReady, "its host is not ready; an administrator can see why with: kubectl describe fleet %s", name)
+		return health.Waiting(v1alpha1.ReasonFleetNotReady,
+			"its host is not ready; an administrator can see why with: kubectl describe fleet %s",
+			name)
 	}
 }

@@ -34,7 +34,9 @@ func buildDisk(instance *v1alpha1.Instance, entry v1alpha1.InstanceDisk) *v1alph
 		return disk
 	}
 	template := entry.Ephemeral.DiskTemplate.DeepCopy()
-	disk.Labels, disk.Annotations, disk.Spec = template.Metadata.Labels, template.Metadata.Annotations, template.Spec
+	disk.Labels = template.Metadata.Labels
+	disk.Annotations = template.Metadata.Annotations
+	disk.Spec = template.Spec
 	return disk
 }
 
@@ -46,7 +48,8 @@ func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1
 		if entry.DiskRef != nil {
 			err = p.get(ctx, p.instance.Namespace, entry.DiskRef.Name, disk)
 			// A Disk of its own that is now named by diskRef is to outlive it.
-			if p.Children.Keep(disk); err == nil && p.Children.Owns(disk) {
+			p.Children.Keep(disk)
+			if err == nil && p.Children.Owns(disk) {
 				err = p.Children.Disown(ctx, disk)
 			}
 		} else {
@@ -56,7 +59,8 @@ func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1
 		if err == nil {
 			err = p.checkClaim(disk)
 		}
-		if problems = append(problems, err); err == nil {
+		problems = append(problems, err)
+		if err == nil {
 			found[entry.Name] = disk
 		}
 	}
@@ -74,12 +78,15 @@ func (p *pass) applyDisk(ctx context.Context, disk *v1alpha1.Disk) error {
 }
 
 func (p *pass) checkClaim(disk *v1alpha1.Disk) error {
-	holder, fleet := disk.Status.InstanceRef, p.instance.Status.Fleet
+	holder := disk.Status.InstanceRef
+	fleet := p.instance.Status.Fleet
 	switch ready := meta.FindStatusCondition(disk.Status.Conditions, v1alpha1.ConditionReady); {
 	case holder != nil && holder.UID == p.instance.UID:
 		return nil
 	case holder != nil:
-		return health.Stalled(v1alpha1.ReasonDiskInUse, "the Disk %s is held by the Instance %s, until that has let go of it; remove it there, or name another", disk.Name, holder.Name)
+		return health.Stalled(v1alpha1.ReasonDiskInUse,
+			"the Disk %s is held by the Instance %s, until that has let go of it; remove it there, or name another",
+			disk.Name, holder.Name)
 	case disk.DeletionTimestamp != nil:
 		return health.Stalled(v1alpha1.ReasonDiskNotReady, "the Disk %s is being deleted; name another", disk.Name)
 	case disk.Status.SizeBytes == 0 && ready != nil:
@@ -87,13 +94,19 @@ func (p *pass) checkClaim(disk *v1alpha1.Disk) error {
 	case disk.Status.SizeBytes == 0:
 		return health.Waiting(v1alpha1.ReasonBooting, "the Disk %s is being made", disk.Name)
 	case fleet != "" && disk.Status.Fleet != "" && disk.Status.Fleet != fleet:
-		return health.Stalled(v1alpha1.ReasonDiskNotReady, "the Disk %s is on the Fleet %s, and this machine on %s; copy it with dormouse disk export and import", disk.Name, disk.Status.Fleet, fleet)
+		return health.Stalled(v1alpha1.ReasonDiskNotReady,
+			"the Disk %s is on the Fleet %s, and this machine on %s; copy it with dormouse disk export and import",
+			disk.Name, disk.Status.Fleet, fleet)
 	}
 	return nil
 }
 
 // claimDisks returns the disks to assign, and whether those are all. An entry whose Disk cannot be had keeps what it had.
-func (p *pass) claimDisks(ctx context.Context, found map[v1alpha1.DeviceName]*v1alpha1.Disk, old []v1alpha1.AssignedDisk) (assigned []v1alpha1.AssignedDisk, all bool) {
+func (p *pass) claimDisks(
+	ctx context.Context,
+	found map[v1alpha1.DeviceName]*v1alpha1.Disk,
+	old []v1alpha1.AssignedDisk,
+) (assigned []v1alpha1.AssignedDisk, all bool) {
 	all = true
 	for _, entry := range p.instance.Spec.Disks {
 		var had v1alpha1.AssignedDisk
@@ -103,7 +116,13 @@ func (p *pass) claimDisks(ctx context.Context, found map[v1alpha1.DeviceName]*v1
 		if disk := found[entry.Name]; disk != nil {
 			err := p.claim(ctx, disk)
 			if err == nil {
-				assigned = append(assigned, v1alpha1.AssignedDisk{Name: entry.Name, Device: cmp.Or(entry.Device, had.Device), Disk: disk.Name, ID: disk.Status.ID, SizeBytes: disk.Status.SizeBytes})
+				assigned = append(assigned, v1alpha1.AssignedDisk{
+					Name:      entry.Name,
+					Device:    cmp.Or(entry.Device, had.Device),
+					Disk:      disk.Name,
+					ID:        disk.Status.ID,
+					SizeBytes: disk.Status.SizeBytes,
+				})
 				continue
 			}
 			p.Report.Add(err)
@@ -125,7 +144,8 @@ func nameDevices(assigned []v1alpha1.AssignedDisk, entries []v1alpha1.InstanceDi
 	for i := range assigned {
 		disk := &assigned[i]
 		for letter := 'a'; disk.Device == "" || askedByAnother(disk.Device, disk.Name); letter++ {
-			if device := fmt.Sprintf("od%c", letter); !slices.ContainsFunc(assigned, func(other v1alpha1.AssignedDisk) bool { return other.Device == device }) {
+			device := fmt.Sprintf("od%c", letter)
+			if !slices.ContainsFunc(assigned, func(other v1alpha1.AssignedDisk) bool { return other.Device == device }) {
 				disk.Device = device
 			}
 		}
@@ -149,9 +169,11 @@ func (p *pass) claim(ctx context.Context, disk *v1alpha1.Disk) error {
 			return err
 		}
 		if objection := d.objection(offer{p.fleet, free}); objection != "" {
-			return health.Stalled(v1alpha1.ReasonDiskNotReady, "the Disk %s cannot be put on this machine's host, since %s %s", disk.Name, p.fleet.Name, objection)
+			return health.Stalled(v1alpha1.ReasonDiskNotReady, "the Disk %s cannot be put on this machine's host, since %s %s",
+				disk.Name, p.fleet.Name, objection)
 		}
 	}
-	disk.Status.Fleet, disk.Status.InstanceRef = p.fleet.Name, &v1alpha1.ClaimRef{Name: p.instance.Name, UID: p.instance.UID}
+	disk.Status.Fleet = p.fleet.Name
+	disk.Status.InstanceRef = &v1alpha1.ClaimRef{Name: p.instance.Name, UID: p.instance.UID}
 	return p.Client.Status().Update(ctx, disk, children.FieldOwner)
 }

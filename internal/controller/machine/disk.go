@@ -22,7 +22,8 @@ func (f *Family) diskKind() driver.Kind[*v1alpha1.Disk] {
 	return driver.Kind[*v1alpha1.Disk]{Reconcile: r.reconcile, Finalize: r.reconcile}
 }
 
-// reconcile frees a Disk that its Instance has given up, and then provisions it or, if it is being deleted, waits for its host to remove it.
+// reconcile frees a Disk that its Instance has given up, and then provisions it or, if it is being deleted, waits for
+// its host to remove it.
 func (r diskReconciler) reconcile(ctx context.Context, p *diskPass) error {
 	disk := p.Object
 	status := &disk.Status
@@ -72,14 +73,18 @@ func (r diskReconciler) release(ctx context.Context, disk *v1alpha1.Disk) error 
 		return nil
 	}
 	var holder v1alpha1.Instance
-	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: disk.Namespace, Name: claim.Name}, &holder); client.IgnoreNotFound(err) != nil {
+	err := r.Client.Get(ctx, client.ObjectKey{Namespace: disk.Namespace, Name: claim.Name}, &holder)
+	if client.IgnoreNotFound(err) != nil {
 		return health.Unobserved("Instance "+claim.Name, err)
 	}
 	// One that is deleted in the foreground stays until its Disks have gone.
 	removed := holder.DeletionTimestamp != nil && !slices.Contains(holder.Finalizers, hostFinalizer)
-	if status := &holder.Status; holder.UID == claim.UID && !removed && (slices.Contains(devicesOf(status), string(disk.Status.ID)) ||
+	status := &holder.Status
+	if holder.UID == claim.UID && !removed && (slices.Contains(devicesOf(status), string(disk.Status.ID)) ||
 		slices.ContainsFunc(holder.Spec.Disks, func(entry v1alpha1.InstanceDisk) bool { return diskName(&holder, entry) == disk.Name }) ||
-		status.Assignment != nil && (status.Host == nil || status.Host.ObservedRevision != status.Assignment.Revision && status.Host.State != v1alpha1.HostAwaitingSecrets)) {
+		status.Assignment != nil &&
+			(status.Host == nil ||
+				status.Host.ObservedRevision != status.Assignment.Revision && status.Host.State != v1alpha1.HostAwaitingSecrets)) {
 		return nil
 	}
 	disk.Status.InstanceRef = nil
@@ -141,7 +146,8 @@ func (r diskReconciler) place(ctx context.Context, p *diskPass, restored bool) e
 func (r diskReconciler) finalize(ctx context.Context, stored, disk *v1alpha1.Disk) error {
 	status := &disk.Status
 	if claim := status.InstanceRef; claim != nil {
-		return health.Waiting(v1alpha1.ReasonDeleting, "the Instance %s still has it; remove it there and, if that sleeps, wake it", claim.Name)
+		return health.Waiting(v1alpha1.ReasonDeleting, "the Instance %s still has it; remove it there and, if that sleeps, wake it",
+			claim.Name)
 	}
 	if status.Fleet != "" && (status.Host == nil || !status.Host.Deleted) {
 		if err := r.Client.Get(ctx, client.ObjectKey{Name: status.Fleet}, &v1alpha1.Fleet{}); !apierrors.IsNotFound(err) {

@@ -45,10 +45,12 @@ func (r fleetReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1
 		return health.Waiting(v1alpha1.ReasonAgentSilent, "its agent has yet to report; start dormouse agent on that host")
 	case left <= 0:
 		status.State = v1alpha1.FleetOffline
-		return health.Waiting(v1alpha1.ReasonAgentSilent, "its agent has not reported for %s; check the host, and the agent's log", silenceLimit)
+		return health.Waiting(v1alpha1.ReasonAgentSilent, "its agent has not reported for %s; check the host, and the agent's log",
+			silenceLimit)
 	case status.Runtime.Error != "":
 		status.State = v1alpha1.FleetError
-		return health.Waiting(v1alpha1.ReasonHostError, "its agent cannot reach the runtime: %s; check the runtime's log", status.Runtime.Error)
+		return health.Waiting(v1alpha1.ReasonHostError, "its agent cannot reach the runtime: %s; check the runtime's log",
+			status.Runtime.Error)
 	case fleet.Spec.Drain:
 		var instances v1alpha1.InstanceList
 		err := r.Client.List(ctx, &instances, kube.Unsynced, client.UnsafeDisableDeepCopy, client.MatchingFields{fleetIndex: fleet.Name})
@@ -76,7 +78,8 @@ func (r fleetReconciler) untilSilent(fleet *v1alpha1.Fleet, now time.Time) time.
 	last, _ := found.(beat)
 	if said := fleet.Status.Heartbeat.Time; !said.Equal(last.said) {
 		// A new leader gives every agent its full time, but does not take one that was silent for alive.
-		if last = (beat{said, now}); !known && fleet.Status.State == v1alpha1.FleetOffline {
+		last = (beat{said, now})
+		if !known && fleet.Status.State == v1alpha1.FleetOffline {
 			last.seen = time.Time{}
 		}
 		r.heard.Store(fleet.Name, last)

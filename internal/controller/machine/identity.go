@@ -14,7 +14,8 @@ import (
 // identify gives an object its identity if it has none yet, and returns what it remembers.
 func identify(object client.Object, identity *v1alpha1.HostIdentity) restore.State {
 	if identity.ID == "" {
-		identity.ID, identity.Origin = restore.ID(object), restore.Origin(object)
+		identity.ID = restore.ID(object)
+		identity.Origin = restore.Origin(object)
 	}
 	return restore.Of(object)
 }

@@ -129,7 +129,8 @@ func (p *pass) finalize(ctx context.Context) error {
 	if p.fleet == nil || status.Assignment == nil || status.Host != nil && status.Host.State == v1alpha1.HostDeleted {
 		return p.Client.SetFinalizer(ctx, hostFinalizer, false, p.Stored, p.instance)
 	}
-	status.State, status.Why = v1alpha1.StateStopping, "waiting for the Fleet "+p.fleet.Name+" to remove it"
+	status.State = v1alpha1.StateStopping
+	status.Why = "waiting for the Fleet " + p.fleet.Name + " to remove it"
 	if !isReady(p.fleet) {
 		status.Why += "; if that host is gone for good, an administrator can delete the Fleet"
 	}
@@ -197,9 +198,16 @@ func portName(port int32) string { return "tcp-" + strconv.Itoa(int(port)) }
 
 func (p *pass) applyService(ctx context.Context, verdict power.Verdict) {
 	instance := p.instance
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: instance.Name, Labels: children.StandardLabels(instance.Name, "machine")}}
+	service := &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: instance.Name, Labels: children.StandardLabels(instance.Name, "machine")},
+	}
 	for _, port := range instance.Spec.Ports {
-		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: portName(port), Protocol: corev1.ProtocolTCP, Port: port, TargetPort: intstr.FromInt32(port)})
+		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{
+			Name:       portName(port),
+			Protocol:   corev1.ProtocolTCP,
+			Port:       port,
+			TargetPort: intstr.FromInt32(port),
+		})
 	}
 	instance.Status.Address = ""
 	if len(service.Spec.Ports) > 0 {
@@ -212,9 +220,11 @@ func (p *pass) applyService(ctx context.Context, verdict power.Verdict) {
 	p.Report.Add(p.Children.Prune(ctx, &corev1.ServiceList{}))
 }
 
-// readSecrets reads past the cache, which holds no user's Secret. It reads a pull secret again while the image fails, in case that has been mended.
+// readSecrets reads past the cache, which holds no user's Secret.
+// It reads a pull secret again while the image fails, in case that has been mended.
 func (p *pass) readSecrets(ctx context.Context) (*v1alpha1.InstanceSecrets, error) {
-	spec, host := &p.instance.Spec, p.instance.Status.Host
+	spec := &p.instance.Spec
+	host := p.instance.Status.Host
 	if host == nil || !isReady(p.fleet) || host.State != v1alpha1.HostAwaitingSecrets &&
 		(spec.ImagePullSecret == nil || host.Problem == nil || host.Problem.Reason != v1alpha1.ReasonImageUnavailable) {
 		return nil, nil
@@ -226,10 +236,12 @@ func (p *pass) readSecrets(ctx context.Context) (*v1alpha1.InstanceSecrets, erro
 		}
 		var secret corev1.Secret
 		key := cmp.Or(ref.Key, defaultKey)
-		if err := p.Client.Live.Get(ctx, client.ObjectKey{Namespace: p.instance.Namespace, Name: string(ref.Name)}, &secret); client.IgnoreNotFound(err) != nil {
+		err := p.Client.Live.Get(ctx, client.ObjectKey{Namespace: p.instance.Namespace, Name: string(ref.Name)}, &secret)
+		if client.IgnoreNotFound(err) != nil {
 			return health.Unobserved("Secret "+string(ref.Name), err)
 		}
-		if *into = secret.Data[key]; len(*into) == 0 {
+		*into = secret.Data[key]
+		if len(*into) == 0 {
 			return health.Stalled(v1alpha1.ReasonNotFound, "there is no Secret %s with the key %s; create it", ref.Name, key)
 		}
 		return nil
@@ -240,6 +252,9 @@ func (p *pass) readSecrets(ctx context.Context) (*v1alpha1.InstanceSecrets, erro
 	}
 	// The agent may restart before it has used them.
 	p.RequeueAfter(roomRecheck / 3)
-	return &secrets, cmp.Or(read(&secrets.Ignition, spec.IgnitionRef, "ignition.yaml"), read(&secrets.UserData, spec.UserDataRef, "user-data"),
-		read(&secrets.DockerConfig, pull, corev1.DockerConfigJsonKey))
+	return &secrets, cmp.Or(
+		read(&secrets.Ignition, spec.IgnitionRef, "ignition.yaml"),
+		read(&secrets.UserData, spec.UserDataRef, "user-data"),
+		read(&secrets.DockerConfig, pull, corev1.DockerConfigJsonKey),
+	)
 }

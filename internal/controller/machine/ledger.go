@@ -68,18 +68,25 @@ func (u usage) lacks(free usage) string {
 
 func hostIsDown(status *v1alpha1.InstanceStatus) bool {
 	host := status.Host
-	return host == nil || host.State == v1alpha1.HostHibernated || host.State == v1alpha1.HostStopped || host.State == v1alpha1.HostAwaitingSecrets || host.State == v1alpha1.HostDeleted
+	return host == nil ||
+		host.State == v1alpha1.HostHibernated ||
+		host.State == v1alpha1.HostStopped ||
+		host.State == v1alpha1.HostAwaitingSecrets ||
+		host.State == v1alpha1.HostDeleted
 }
 
 // isDown reports whether the machine has no process, and its host knows that it is not to have one.
 func isDown(status *v1alpha1.InstanceStatus) bool {
-	assigned, host := status.Assignment, status.Host
+	assigned := status.Assignment
+	host := status.Host
 	if assigned == nil {
 		return true
 	}
 	// A machine that the agent has never created has no observedRevision. It counts as stopped.
 	neverCreated := host != nil && host.State == v1alpha1.HostAwaitingSecrets || host == nil && assigned.Revision == 1
-	return assigned.Power != v1alpha1.PowerOn && hostIsDown(status) && (neverCreated || host != nil && host.ObservedRevision == assigned.Revision)
+	return assigned.Power != v1alpha1.PowerOn &&
+		hostIsDown(status) &&
+		(neverCreated || host != nil && host.ObservedRevision == assigned.Revision)
 }
 
 // running returns what a machine takes while it runs. A guest keeps its old size until it is booted again.
@@ -149,11 +156,17 @@ func requestedOn(ctx context.Context, cache client.Reader, node string) (memory 
 		return 0, health.Unobserved("the pods of the node "+node, err)
 	}
 	for i := range list.Items {
-		pod, owner := &list.Items[i], &v1alpha1.Instance{}
+		pod := &list.Items[i]
+		owner := &v1alpha1.Instance{}
 		requests := pods.Requests(&pod.Spec, 1)
 		own := requests.Memory().Value()
-		if name := pod.Labels[v1alpha1.LabelInstance]; pod.Name == reservationName(name) &&
-			cache.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: name}, owner) == nil && owner.Status.Fleet == node && owner.Status.Assignment != nil {
+		name := pod.Labels[v1alpha1.LabelInstance]
+		if pod.Name == reservationName(name) &&
+			cache.Get(
+				ctx,
+				client.ObjectKey{Namespace: pod.Namespace, Name: name},
+				owner,
+			) == nil && owner.Status.Fleet == node && owner.Status.Assignment != nil {
 			own -= running(owner.Status.Assignment.Size, owner.Status.Host).memory
 		}
 		if !pods.Finished(pod) {
@@ -166,7 +179,13 @@ func requestedOn(ctx context.Context, cache client.Reader, node string) (memory 
 // checkQuota returns a problem if a ResourceQuota of namespace has no room for more.
 func checkQuota(ctx context.Context, cache client.Reader, namespace string, more usage) error {
 	var quotas corev1.ResourceQuotaList
-	if err := cache.List(ctx, &quotas, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(namespace)); err != nil || len(quotas.Items) == 0 {
+	if err := cache.List(
+		ctx,
+		&quotas,
+		kube.Unsynced,
+		client.UnsafeDisableDeepCopy,
+		client.InNamespace(namespace),
+	); err != nil || len(quotas.Items) == 0 {
 		return health.Unobserved("ResourceQuotas", err)
 	}
 	taken, err := used(ctx, cache, client.InNamespace(namespace))
@@ -180,8 +199,11 @@ func checkQuota(ctx context.Context, cache client.Reader, namespace string, more
 			}
 			return math.MaxInt64
 		}
-		if lack := more.lacks(usage{limit(v1alpha1.QuotaCPU), limit(v1alpha1.QuotaMemory), limit(v1alpha1.QuotaStorage)}.minus(taken)); lack != "" {
-			return health.Waiting(v1alpha1.ReasonQuotaExceeded, "the quota %s has no room for %s; put another machine to sleep or delete it, or ask an administrator for more", quota.Name, lack)
+		lack := more.lacks(usage{limit(v1alpha1.QuotaCPU), limit(v1alpha1.QuotaMemory), limit(v1alpha1.QuotaStorage)}.minus(taken))
+		if lack != "" {
+			return health.Waiting(v1alpha1.ReasonQuotaExceeded,
+				"the quota %s has no room for %s; put another machine to sleep or delete it, or ask an administrator for more",
+				quota.Name, lack)
 		}
 	}
 	return nil

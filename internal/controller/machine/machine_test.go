@@ -34,9 +34,18 @@ func TestTheSchedulerChoosesTheRoomiestFleetThatFits(t *testing.T) {
 		}
 		var offers, fitting []offer
 		for i := range rapid.IntRange(0, 6).Draw(t, "fleets") {
-			ready, cordoned, fast, tainted := !coin("silent"), coin("cordoned"), !coin("slow"), coin("tainted")
-			o := offer{&v1alpha1.Fleet{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("f", i), Labels: map[string]string{"fast": fmt.Sprint(fast)}}}, drawUsage(t, "free")}
-			o.Spec.Unschedulable, o.Status.Allocatable = cordoned, corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("4")}
+			ready := !coin("silent")
+			cordoned := coin("cordoned")
+			fast := !coin("slow")
+			tainted := coin("tainted")
+			o := offer{
+				&v1alpha1.Fleet{
+					ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("f", i), Labels: map[string]string{"fast": fmt.Sprint(fast)}},
+				},
+				drawUsage(t, "free"),
+			}
+			o.Spec.Unschedulable = cordoned
+			o.Status.Allocatable = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("4")}
 			if ready {
 				o.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}}
 			}
@@ -44,7 +53,8 @@ func TestTheSchedulerChoosesTheRoomiestFleetThatFits(t *testing.T) {
 				o.Spec.Taints = []v1alpha1.Taint{{Key: "gpu", Value: "big"}}
 			}
 			left := o.free.minus(d.now)
-			if offers = append(offers, o); ready && !cordoned && (fast || d.selectors == nil) && (!tainted || d.tolerations != nil) &&
+			offers = append(offers, o)
+			if ready && !cordoned && (fast || d.selectors == nil) && (!tainted || d.tolerations != nil) &&
 				(len(d.pins) == 0 || i == 1) && min(left.cpus, left.memory, left.storage) >= 0 {
 				fitting = append(fitting, o)
 			}
@@ -53,7 +63,8 @@ func TestTheSchedulerChoosesTheRoomiestFleetThatFits(t *testing.T) {
 		if (problem == nil) != (len(fitting) > 0) {
 			t.Fatalf("%d fit, and it says %v", len(fitting), problem)
 		}
-		if at := slices.IndexFunc(fitting, func(o offer) bool { return o.Fleet == chosen }); problem == nil &&
+		at := slices.IndexFunc(fitting, func(o offer) bool { return o.Fleet == chosen })
+		if problem == nil &&
 			(at < 0 || slices.ContainsFunc(fitting, func(o offer) bool { return o.free.memory > fitting[at].free.memory })) {
 			t.Fatalf("it chose %s", chosen.Name)
 		}
@@ -65,7 +76,8 @@ func TestASubnetGivesOutEachUsableAddressOnce(t *testing.T) {
 		subnet, usable := &v1alpha1.Subnet{}, 0
 		for i := range rapid.IntRange(1, 3).Draw(t, "ranges") {
 			bits := rapid.IntRange(27, 30).Draw(t, "bits")
-			subnet.Status.CIDRs, usable = append(subnet.Status.CIDRs, fmt.Sprintf("10.0.%d.0/%d", i, bits)), usable+1<<(32-bits)-3
+			subnet.Status.CIDRs = append(subnet.Status.CIDRs, fmt.Sprintf("10.0.%d.0/%d", i, bits))
+			usable = usable + 1<<(32-bits) - 3
 		}
 		for taken := map[netip.Addr]string{}; ; {
 			var asked netip.Addr
@@ -77,7 +89,11 @@ func TestASubnetGivesOutEachUsableAddressOnce(t *testing.T) {
 			case problem != nil && asked.IsValid():
 			case problem != nil && len(taken) == usable:
 				return
-			case problem != nil, taken[address] != "", asked.IsValid() && address != asked, address.As4()[3] < 2, !got.Contains(address.Next()), !slices.Contains(subnet.Status.CIDRs, got.Masked().String()):
+			case problem != nil, taken[address] != "", asked.IsValid() &&
+				address != asked, address.As4()[3] < 2, !got.Contains(address.Next()), !slices.Contains(
+				subnet.Status.CIDRs,
+				got.Masked().String(),
+			):
 				t.Fatalf("asked for %s with %d of %d taken, it gave %s, %v", asked, len(taken), usable, got, problem)
 			default:
 				taken[address] = "someone"
@@ -87,7 +103,12 @@ func TestASubnetGivesOutEachUsableAddressOnce(t *testing.T) {
 }
 
 func TestDisksKeepTheirDeviceNames(t *testing.T) {
-	assigned := []v1alpha1.AssignedDisk{{Name: "new"}, {Name: "kept", Device: "odb"}, {Name: "displaced", Device: "oda"}, {Name: "asking", Device: "oda"}}
+	assigned := []v1alpha1.AssignedDisk{
+		{Name: "new"},
+		{Name: "kept", Device: "odb"},
+		{Name: "displaced", Device: "oda"},
+		{Name: "asking", Device: "oda"},
+	}
 	nameDevices(assigned, []v1alpha1.InstanceDisk{{Name: "asking", Device: "oda"}})
 	var got []string
 	for _, disk := range assigned {

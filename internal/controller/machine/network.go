@@ -56,7 +56,13 @@ func (f *Family) reconcileNetwork(ctx context.Context, p *driver.Pass[*v1alpha1.
 	p.AfterStatus(func(ctx context.Context) error {
 		return restore.State{Origin: network.Status.Origin}.Keep(ctx, f.Client, network)
 	})
-	subnets := kube.Requests(ctx, f.Client, &v1alpha1.SubnetList{}, client.InNamespace(network.Namespace), client.MatchingFields{networkIndex: network.Name})
+	subnets := kube.Requests(
+		ctx,
+		f.Client,
+		&v1alpha1.SubnetList{},
+		client.InNamespace(network.Namespace),
+		client.MatchingFields{networkIndex: network.Name},
+	)
 	if err := f.guard(ctx, subnets, p.Stored, network); err != nil {
 		return err
 	}
@@ -83,7 +89,11 @@ func freeVNI(network *v1alpha1.Network, all []v1alpha1.Network) int32 {
 
 func (f *Family) subnetsOf(ctx context.Context, namespace, network string, options ...client.ListOption) ([]v1alpha1.Subnet, error) {
 	var list v1alpha1.SubnetList
-	err := f.Client.List(ctx, &list, append(options, client.UnsafeDisableDeepCopy, client.InNamespace(namespace), client.MatchingFields{networkIndex: network})...)
+	err := f.Client.List(
+		ctx,
+		&list,
+		append(options, client.UnsafeDisableDeepCopy, client.InNamespace(namespace), client.MatchingFields{networkIndex: network})...,
+	)
 	return list.Items, health.Unobserved("Subnets", err)
 }
 
@@ -102,7 +112,13 @@ func (f *Family) subnetKind() driver.Kind[*v1alpha1.Subnet] {
 // reconcileSubnet puts in force those of a Subnet's ranges that overlap none which already is, and keeps it while Instances use it.
 func (f *Family) reconcileSubnet(ctx context.Context, p *driver.Pass[*v1alpha1.Subnet]) error {
 	subnet := p.Object
-	users := kube.Requests(ctx, f.Client, &v1alpha1.InstanceList{}, client.InNamespace(subnet.Namespace), client.MatchingFields{subnetIndex: subnet.Name})
+	users := kube.Requests(
+		ctx,
+		f.Client,
+		&v1alpha1.InstanceList{},
+		client.InNamespace(subnet.Namespace),
+		client.MatchingFields{subnetIndex: subnet.Name},
+	)
 	if err := f.guard(ctx, users, p.Stored, subnet); err != nil {
 		return err
 	}
@@ -127,7 +143,9 @@ func (f *Family) enforce(ctx context.Context, subnet *v1alpha1.Subnet, text stri
 	for _, other := range append(siblings, *subnet) {
 		for _, taken := range other.Status.CIDRs {
 			if netip.MustParsePrefix(taken).Overlaps(netip.MustParsePrefix(text)) {
-				return health.Stalled(v1alpha1.ReasonRangesOverlap, "%s overlaps %s of the Subnet %s, and is not used; delete one of the two Subnets", text, taken, other.Name)
+				return health.Stalled(v1alpha1.ReasonRangesOverlap,
+					"%s overlaps %s of the Subnet %s, and is not used; delete one of the two Subnets",
+					text, taken, other.Name)
 			}
 		}
 	}

@@ -29,18 +29,28 @@ func reservationName(instance string) string {
 func buildReservation(instance *v1alpha1.Instance, name, node, image string, memory int64) *corev1.Pod {
 	size := *resource.NewQuantity(memory, resource.BinarySI)
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.Merge(children.StandardLabels(instance.Name, "machine"), labels.Set{v1alpha1.LabelInstance: instance.Name})},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:   name,
+			Labels: labels.Merge(children.StandardLabels(instance.Name, "machine"), labels.Set{v1alpha1.LabelInstance: instance.Name}),
+		},
 		Spec: corev1.PodSpec{
 			NodeName: node, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 			AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false), TerminationGracePeriodSeconds: new(int64(0)),
-			SecurityContext: &corev1.PodSecurityContext{RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
+			SecurityContext: &corev1.PodSecurityContext{
+				RunAsNonRoot:   new(true),
+				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			},
 			Containers: []corev1.Container{{
 				Name: "reservation", Image: image, ImagePullPolicy: corev1.PullIfNotPresent, Args: []string{"idle"},
 				Resources: corev1.ResourceRequirements{
 					Requests: corev1.ResourceList{corev1.ResourceMemory: size, corev1.ResourceCPU: resource.MustParse("1m")},
 					Limits:   corev1.ResourceList{corev1.ResourceMemory: size, corev1.ResourceCPU: resource.MustParse("100m")},
 				},
-				SecurityContext: &corev1.SecurityContext{AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}},
+				SecurityContext: &corev1.SecurityContext{
+					AllowPrivilegeEscalation: new(false),
+					ReadOnlyRootFilesystem:   new(true),
+					Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+				},
 			}},
 		},
 	}
@@ -51,13 +61,18 @@ func (p *pass) reserveMemory(ctx context.Context) error {
 	if p.fleet == nil || p.fleet.Status.NodeName == "" || p.instance.DeletionTimestamp != nil {
 		return nil
 	}
-	name, memory := reservationName(p.instance.Name), usageOf(p.instance).memory
+	name := reservationName(p.instance.Name)
+	memory := usageOf(p.instance).memory
 	pod, err := children.Find[corev1.Pod](ctx, p.Children, name)
 	switch {
 	case err != nil || pod == nil && memory == 0:
 		return err
 	case pod == nil:
-		err := p.Children.Apply(ctx, buildReservation(p.instance, name, p.fleet.Status.NodeName, p.Image, memory), children.Policy{WriteOnce: true})
+		err := p.Children.Apply(
+			ctx,
+			buildReservation(p.instance, name, p.fleet.Status.NodeName, p.Image, memory),
+			children.Policy{WriteOnce: true},
+		)
 		if problem, ok := errors.AsType[*health.Problem](err); ok {
 			p.Event(corev1.EventTypeWarning, problem.Reason, "its memory cannot be reserved on its node: "+problem.Message)
 		}

@@ -42,7 +42,8 @@ func isReady(fleet *v1alpha1.Fleet) bool {
 }
 
 func tolerates(toleration v1alpha1.Toleration, taint v1alpha1.Taint) bool {
-	return toleration.Key == "" || toleration.Key == taint.Key && (toleration.Operator == corev1.TolerationOpExists || toleration.Value == taint.Value)
+	return toleration.Key == "" ||
+		toleration.Key == taint.Key && (toleration.Operator == corev1.TolerationOpExists || toleration.Value == taint.Value)
 }
 
 // objection says why the Fleet cannot take it, or returns "".
@@ -86,14 +87,17 @@ func choose(d demand, offers []offer) (*v1alpha1.Fleet, *health.Problem) {
 			return o.Fleet, nil
 		}
 		// What its own Fleet says comes first, since the others can only say that they are not that one.
-		if objections = append(objections, fmt.Sprintf("%s %s", o.Name, objection)); d.pins[o.Name] != "" {
+		objections = append(objections, fmt.Sprintf("%s %s", o.Name, objection))
+		if d.pins[o.Name] != "" {
 			slices.Reverse(objections)
 		}
 	}
 	if len(offers) == 0 {
-		return nil, health.Waiting(v1alpha1.ReasonUnschedulable, "there is no Fleet; an administrator can add a host, as by labelling a node dormouse.dev/fleet=true")
+		return nil, health.Waiting(v1alpha1.ReasonUnschedulable,
+			"there is no Fleet; an administrator can add a host, as by labelling a node dormouse.dev/fleet=true")
 	}
-	return nil, health.Waiting(v1alpha1.ReasonUnschedulable, "no Fleet can take it: %s; change its spec, or free some room", health.Some(objections))
+	return nil, health.Waiting(v1alpha1.ReasonUnschedulable, "no Fleet can take it: %s; change its spec, or free some room",
+		health.Some(objections))
 }
 
 // schedule must be called with the ledger held.
@@ -123,7 +127,8 @@ func (f *Family) forDisk(ctx context.Context, d *demand, disk *v1alpha1.Disk) er
 		d.pins[disk.Status.Fleet] = "where the Disk " + disk.Name + " is"
 		return nil
 	}
-	if d.now.storage += disk.Status.SizeBytes; disk.Spec.FleetRef != nil {
+	d.now.storage += disk.Status.SizeBytes
+	if disk.Spec.FleetRef != nil {
 		d.pins[string(disk.Spec.FleetRef.Name)] = "which the Disk " + disk.Name + " names"
 	}
 	d.pinTo(restore.Of(disk), "the Disk "+disk.Name)

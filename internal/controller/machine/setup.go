@@ -30,7 +30,13 @@ const (
 	waitingIndex = "waiting"
 )
 
-var waitsForOthers = []string{v1alpha1.ReasonUnschedulable, v1alpha1.ReasonNoRoom, v1alpha1.ReasonQuotaExceeded, v1alpha1.ReasonSubnetFull, v1alpha1.ReasonAddressTaken}
+var waitsForOthers = []string{
+	v1alpha1.ReasonUnschedulable,
+	v1alpha1.ReasonNoRoom,
+	v1alpha1.ReasonQuotaExceeded,
+	v1alpha1.ReasonSubnetFull,
+	v1alpha1.ReasonAddressTaken,
+}
 
 func disksNamedBy(instance *v1alpha1.Instance) (names []string) {
 	for _, entry := range instance.Spec.Disks {
@@ -50,7 +56,9 @@ func subnetsUsedBy(instance *v1alpha1.Instance) (names []string) {
 
 // onChange passes an update only if differs says so.
 func onChange[Kind client.Object](differs func(was, is Kind) bool) builder.Predicates {
-	return builder.WithPredicates(predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool { return differs(update.ObjectOld.(Kind), update.ObjectNew.(Kind)) }})
+	return builder.WithPredicates(predicate.Funcs{
+		UpdateFunc: func(update event.UpdateEvent) bool { return differs(update.ObjectOld.(Kind), update.ObjectNew.(Kind)) },
+	})
 }
 
 // naming enqueues the objects that an Instance names, in its namespace or, for a kind that has none, outside it.
@@ -206,5 +214,8 @@ func (f *Family) setUpSubnets(manager ctrl.Manager) error {
 
 // quotaChanged passes over Kubernetes' own counting.
 var quotaChanged = predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool {
-	return !equality.Semantic.DeepEqual(update.ObjectOld.(*corev1.ResourceQuota).Spec.Hard, update.ObjectNew.(*corev1.ResourceQuota).Spec.Hard)
+	return !equality.Semantic.DeepEqual(
+		update.ObjectOld.(*corev1.ResourceQuota).Spec.Hard,
+		update.ObjectNew.(*corev1.ResourceQuota).Spec.Hard,
+	)
 }}

@@ -117,7 +117,9 @@ func (p *pass) closedPortProblem(port int32) *health.Problem {
 		p.RequeueAfter(left)
 		return health.Waiting(v1alpha1.ReasonBooting, "its guest is starting, and does not listen on port %d yet", port)
 	}
-	return health.Waiting(v1alpha1.ReasonPortNotListening, "its guest does not listen on port %d; see whether it has booted with: dormouse logs -n %s %s", port, instance.Namespace, instance.Name)
+	return health.Waiting(v1alpha1.ReasonPortNotListening,
+		"its guest does not listen on port %d; see whether it has booted with: dormouse logs -n %s %s",
+		port, instance.Namespace, instance.Name)
 }
 
 // describeDevices returns the names of those that the guest does not have.
@@ -130,7 +132,8 @@ func (p *pass) describeDevices(assigned *v1alpha1.Assignment, host *v1alpha1.Hos
 		pending = append(pending, string(name))
 		return v1alpha1.DeviceStatus{Name: name, State: "Pending"}
 	}
-	status.Disks, status.NetworkInterfaces = nil, nil
+	status.Disks = nil
+	status.NetworkInterfaces = nil
 	for _, entry := range p.instance.Spec.Disks {
 		var disk v1alpha1.AssignedDisk
 		if at := slices.IndexFunc(assigned.Disks, func(d v1alpha1.AssignedDisk) bool { return d.Name == entry.Name }); at >= 0 {

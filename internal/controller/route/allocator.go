@@ -59,7 +59,13 @@ func newAllocator(ports PortRange, perNamespace int) *allocator {
 	if perNamespace == 0 {
 		perNamespace = max(1, int(ports.Last-ports.First+1)/4)
 	}
-	return &allocator{ports: ports, perNamespace: perNamespace, holders: map[gatewayPort]string{}, held: map[string]int{}, next: ports.First}
+	return &allocator{
+		ports:        ports,
+		perNamespace: perNamespace,
+		holders:      map[gatewayPort]string{},
+		held:         map[string]int{},
+		next:         ports.First,
+	}
 }
 
 // reserve returns count ports for namespace, all on the first of gateways that has so many free.
@@ -78,7 +84,8 @@ func (a *allocator) reserve(namespace string, gateways []string, count int) (gat
 			if a.holders[gatewayPort{gateway, a.next}] == "" {
 				ports = append(ports, a.next)
 			}
-			if a.next++; a.next > a.ports.Last {
+			a.next++
+			if a.next > a.ports.Last {
 				a.next = a.ports.First
 			}
 		}

@@ -67,7 +67,8 @@ func (r *Reconciler) claimPorts(ctx context.Context, route *v1alpha1.WakeRoute) 
 			missing = append(missing, port.Port)
 			continue
 		}
-		gateway, listeners = claims.Items[at].Spec.Gateway, append(listeners, claims.Items[at].Spec.Listener)
+		gateway = claims.Items[at].Spec.Gateway
+		listeners = append(listeners, claims.Items[at].Spec.Listener)
 	}
 
 	candidates := r.Gateways
@@ -77,13 +78,15 @@ func (r *Reconciler) claimPorts(ctx context.Context, route *v1alpha1.WakeRoute) 
 	gateway, free, err := r.ports.reserve(route.Namespace, candidates, len(missing))
 	if errors.Is(err, errNamespaceFull) {
 		return "", nil, health.Stalled(v1alpha1.ReasonPortsExhausted,
-			"a namespace may hold %s of the gateway, and a freed one counts for %s more; turn sleep off somewhere here, or have an administrator raise gateway.portsPerNamespace",
+			"a namespace may hold %s of the gateway, and a freed one counts for %s more; "+
+				"turn sleep off somewhere here, or have an administrator raise gateway.portsPerNamespace",
 			health.Count(r.ports.perNamespace, "port"), r.PortRest)
 	}
 	if err != nil {
 		PortsExhausted.Inc()
 		return "", nil, health.Stalled(v1alpha1.ReasonPortsExhausted,
-			"the gateway has no free port in %s; turn sleep off here, or have an administrator widen gateway.ports or raise gateway.shards", &r.Ports)
+			"the gateway has no free port in %s; turn sleep off here, or have an administrator widen gateway.ports or raise gateway.shards",
+			&r.Ports)
 	}
 	for i, port := range missing {
 		listener := v1alpha1.Listener{Port: port, GatewayPort: free[i]}

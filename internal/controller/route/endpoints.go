@@ -27,7 +27,12 @@ const (
 var kubernetesSliceManagers = []string{"endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"}
 
 // endpointSlice leads the route's Service to the gateway's replicas.
-func endpointSlice(route *v1alpha1.WakeRoute, service *corev1.Service, family corev1.IPFamily, replicas []corev1.Pod) *discoveryv1.EndpointSlice {
+func endpointSlice(
+	route *v1alpha1.WakeRoute,
+	service *corev1.Service,
+	family corev1.IPFamily,
+	replicas []corev1.Pod,
+) *discoveryv1.EndpointSlice {
 	slice := &discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:   children.Name(route.Spec.Service, "gateway", string(family)),
@@ -76,7 +81,14 @@ func (r *Reconciler) removeStaleEndpoints(ctx context.Context, service *corev1.S
 		return nil
 	}
 	var list discoveryv1.EndpointSliceList
-	if err := r.Client.List(ctx, &list, kube.Unsynced, client.InNamespace(service.Namespace), client.MatchingFields{serviceIndex: service.Name}); err != nil {
+	err := r.Client.List(
+		ctx,
+		&list,
+		kube.Unsynced,
+		client.InNamespace(service.Namespace),
+		client.MatchingFields{serviceIndex: service.Name},
+	)
+	if err != nil {
 		return health.Unobserved("the EndpointSlices of Service "+service.Name, err)
 	}
 	for i := range list.Items {
@@ -84,7 +96,9 @@ func (r *Reconciler) removeStaleEndpoints(ctx context.Context, service *corev1.S
 			continue
 		}
 		// The Endpoints go first, or they would be mirrored into a new slice.
-		endpoints := &corev1.Endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}} //nolint:staticcheck // Clusters still make them.
+		endpoints := &corev1.Endpoints{
+			ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name},
+		} //nolint:staticcheck // Clusters still make them.
 		for _, stale := range []client.Object{endpoints, &list.Items[i]} {
 			if err := r.direct.Delete(ctx, stale); client.IgnoreNotFound(err) != nil {
 				return fmt.Errorf("deleting the stale endpoints of Service %s: %w", service.Name, err)

@@ -45,7 +45,13 @@ func (r *Reconciler) freeService(ctx context.Context, route *v1alpha1.WakeRoute)
 	}
 
 	backend := route.Spec.Backend.Pods
-	guard := access.Guard{Namespace: route.Namespace, AllowFrom: route.Spec.AllowFrom, Pods: backend.Labels, Ports: route.Spec.Ports, GatewayNamespace: r.Namespace}
+	guard := access.Guard{
+		Namespace:        route.Namespace,
+		AllowFrom:        route.Spec.AllowFrom,
+		Pods:             backend.Labels,
+		Ports:            route.Spec.Ports,
+		GatewayNamespace: r.Namespace,
+	}
 	policy, err := guard.Policy(ctx, r.Client, power.GuardName(service.Name), &service)
 	if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Stalled {
 		// With a selector it would be open to more than it was, so it stays closed.
@@ -65,7 +71,8 @@ func (r *Reconciler) freeService(ctx context.Context, route *v1alpha1.WakeRoute)
 	}
 	return r.Client.Of(route).Patch(ctx, &service, func() {
 		guard.Narrow(&service)
-		if service.Spec.Selector = backend.Selector; len(backend.Selector) == 0 {
+		service.Spec.Selector = backend.Selector
+		if len(backend.Selector) == 0 {
 			service.Spec.Selector = backend.Labels
 		}
 	})

@@ -26,14 +26,20 @@ func (r *Reconciler) admitGateway(ctx context.Context, set *children.Set, route 
 		ports = append(ports, port.TargetPort)
 	}
 	gateway := []networkingv1.NetworkPolicyPeer{{
-		NamespaceSelector: access.NamespaceSelector(r.Namespace), PodSelector: &metav1.LabelSelector{MatchLabels: replicasOf(route.Status.Gateway.Name)},
+		NamespaceSelector: access.NamespaceSelector(r.Namespace),
+		PodSelector:       &metav1.LabelSelector{MatchLabels: replicasOf(route.Status.Gateway.Name)},
 	}}
 	return set.Apply(ctx, access.IngressPolicy(children.Name(route.Name, "gateway"), backend.Labels, gateway, ports...), children.Policy{})
 }
 
 // mirrorPolicy has the network enforce, on one port of the gateway, what the gateway enforces itself.
 func mirrorPolicy(claim *v1alpha1.PortClaim, route *v1alpha1.WakeRoute) *networkingv1.NetworkPolicy {
-	return access.IngressPolicy(claim.Name, replicasOf(claim.Spec.Gateway), access.Peers(route.Namespace, route.Spec.AllowFrom), claim.Spec.GatewayPort)
+	return access.IngressPolicy(
+		claim.Name,
+		replicasOf(claim.Spec.Gateway),
+		access.Peers(route.Namespace, route.Spec.AllowFrom),
+		claim.Spec.GatewayPort,
+	)
 }
 
 func replicasOf(gateway string) map[string]string {

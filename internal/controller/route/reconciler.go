@@ -94,7 +94,8 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 		if !slices.Equal(listeners, route.Status.Listeners) || !equality.Semantic.DeepEqual(gateway, route.Status.Gateway) {
 			route.Status.Conditions = nil
 		}
-		route.Status.Gateway, route.Status.Listeners = gateway, listeners
+		route.Status.Gateway = gateway
+		route.Status.Listeners = listeners
 	}); err != nil {
 		return err
 	}
@@ -104,15 +105,19 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 		return health.Unobserved("the gateway's pods", err)
 	}
 	// With none ready the slices stay: a replica that is shutting down serves for as long as it is listed.
-	if replicas = slices.DeleteFunc(replicas, func(pod corev1.Pod) bool { return !pods.Ready(&pod) }); len(replicas) == 0 {
-		return health.Waiting(v1alpha1.ReasonGatewayUnavailable, "no replica of the gateway is ready; an administrator can see why with: kubectl describe -n %s deployment/%s", r.Namespace, gateway)
+	replicas = slices.DeleteFunc(replicas, func(pod corev1.Pod) bool { return !pods.Ready(&pod) })
+	if len(replicas) == 0 {
+		return health.Waiting(v1alpha1.ReasonGatewayUnavailable,
+			"no replica of the gateway is ready; an administrator can see why with: kubectl describe -n %s deployment/%s",
+			r.Namespace, gateway)
 	}
 	// Later replicas need no asking, as they turn ready only once they listen.
 	if !published(route) {
 		if listening, err := r.Replicas.Listening(ctx, replicas, route); err != nil {
 			return health.Waiting(v1alpha1.ReasonAddressPending, "its address is not published yet: %v", err)
 		} else if !listening {
-			return health.Waiting(v1alpha1.ReasonAddressPending, "its address is not published yet: a gateway replica cannot bind its port; see the gateway's log")
+			return health.Waiting(v1alpha1.ReasonAddressPending,
+				"its address is not published yet: a gateway replica cannot bind its port; see the gateway's log")
 		}
 	}
 

@@ -36,7 +36,7 @@ type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct client.Client) error {
 	r.direct, r.ports = direct, newAllocator(r.Ports, r.PortsPerNamespace)
 	indexer := manager.GetFieldIndexer()
-	if err := errors.Join(
+	err := errors.Join(
 		children.Index(ctx, indexer, &discoveryv1.EndpointSlice{}, &networkingv1.NetworkPolicy{}),
 		indexer.IndexField(ctx, &v1alpha1.PortClaim{}, routeIndex, func(claim client.Object) []string {
 			return []string{routeOf(claim.(*v1alpha1.PortClaim)).String()}
@@ -47,7 +47,8 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct cli
 		indexer.IndexField(ctx, &discoveryv1.EndpointSlice{}, serviceIndex, func(slice client.Object) []string {
 			return []string{slice.GetLabels()[discoveryv1.LabelServiceName]}
 		}),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 
@@ -57,7 +58,9 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct cli
 		Watches(&v1alpha1.PortClaim{}, r.claimEvents()).
 		Watches(&corev1.Pod{}, r.replicaEvents()).
 		Watches(&corev1.Service{}, r.routesOfService(client.Object.GetName)).
-		Watches(&discoveryv1.EndpointSlice{}, r.routesOfService(func(slice client.Object) string { return slice.GetLabels()[discoveryv1.LabelServiceName] })).
+		Watches(&discoveryv1.EndpointSlice{}, r.routesOfService(func(slice client.Object) string {
+			return slice.GetLabels()[discoveryv1.LabelServiceName]
+		})).
 		Watches(&networkingv1.NetworkPolicy{}, handler.EnqueueRequestsFromMapFunc(r.routesOfPolicy))
 	claims := ctrl.NewControllerManagedBy(manager).
 		For(&v1alpha1.PortClaim{}).
@@ -74,15 +77,25 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct cli
 
 // publicationChanged passes over sleeps and wakes, which change nothing here.
 func publicationChanged(update event.UpdateEvent) bool {
-	was, is := update.ObjectOld.(*v1alpha1.WakeRoute), update.ObjectNew.(*v1alpha1.WakeRoute)
+	was := update.ObjectOld.(*v1alpha1.WakeRoute)
+	is := update.ObjectNew.(*v1alpha1.WakeRoute)
 	spec := was.Spec
-	spec.Gate, spec.Failure = is.Spec.Gate, is.Spec.Failure
-	return !equality.Semantic.DeepEqual(spec, is.Spec) || !slices.Equal(was.Status.Listeners, is.Status.Listeners) || targetUID(was) != targetUID(is)
+	spec.Gate = is.Spec.Gate
+	spec.Failure = is.Spec.Failure
+	return !equality.Semantic.DeepEqual(spec, is.Spec) ||
+		!slices.Equal(was.Status.Listeners, is.Status.Listeners) ||
+		targetUID(was) != targetUID(is)
 }
 
 func (r *Reconciler) routesOfService(name func(client.Object) string) handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, object client.Object) []ctrl.Request {
-		return kube.Requests(ctx, r.Client, &v1alpha1.WakeRouteList{}, client.InNamespace(object.GetNamespace()), client.MatchingFields{serviceIndex: name(object)})
+		return kube.Requests(
+			ctx,
+			r.Client,
+			&v1alpha1.WakeRouteList{},
+			client.InNamespace(object.GetNamespace()),
+			client.MatchingFields{serviceIndex: name(object)},
+		)
 	})
 }
 

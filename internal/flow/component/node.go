@@ -36,12 +36,18 @@ func Input[T Message](n *Node, name string, handle func(context.Context, T) (val
 // Relay declares an input of type T that only emits one of its fields. The engine can then build that field alone.
 func Relay[T Message](n *Node, name, field string, out *Out[value.Value]) {
 	takes := CodecFor[T]().Schema()
-	n.add(Port{Name: name, Schema: takes, RelayField: field, RelayTo: out.port, Handle: func(ctx context.Context, message value.Value) (value.Value, error) {
-		if err := takes.AdmitKind(message.Kind()); err != nil {
-			return value.Value{}, Coded(CodeInvalidMessage, err)
-		}
-		return out.Emit(ctx, message.Get(field))
-	}})
+	n.add(Port{
+		Name:       name,
+		Schema:     takes,
+		RelayField: field,
+		RelayTo:    out.port,
+		Handle: func(ctx context.Context, message value.Value) (value.Value, error) {
+			if err := takes.AdmitKind(message.Kind()); err != nil {
+				return value.Value{}, Coded(CodeInvalidMessage, err)
+			}
+			return out.Emit(ctx, message.Get(field))
+		},
+	})
 }
 
 // Out is an output.

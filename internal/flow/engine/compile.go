@@ -90,7 +90,12 @@ type compiler struct {
 	problems   []v1alpha1.FlowProblem
 }
 
-func (c Catalog) compile(source *v1alpha1.Flow, owner *flow, previous *program, secretData func(string) (map[string][]byte, error)) (*program, []v1alpha1.FlowProblem) {
+func (c Catalog) compile(
+	source *v1alpha1.Flow,
+	owner *flow,
+	previous *program,
+	secretData func(string) (map[string][]byte, error),
+) (*program, []v1alpha1.FlowProblem) {
 	if !slices.ContainsFunc(source.Spec.Nodes, func(n v1alpha1.Node) bool { return n.ModuleName() == c.Module }) {
 		secretData = nil
 	}
@@ -180,14 +185,17 @@ func (c *compiler) addNode(spec *v1alpha1.Node) error {
 	made := c.previous.instanceLike(&c.source.Spec, spec, settings)
 	if made == nil {
 		made = &instance{flow: c.owner, name: spec.Name, component: spec.Component, settings: settings}
-		if made.built, err = component.Build(c.Components[at], settings, made); err != nil {
+		made.built, err = component.Build(c.Components[at], settings, made)
+		if err != nil {
 			return fmt.Errorf("settings: %w", err)
 		}
 	}
-	added.instance, added.outputs = made, make([][]*edge, len(made.built.Ports))
+	added.instance = made
+	added.outputs = make([][]*edge, len(made.built.Ports))
 	switch {
 	case made.built.Volatile && c.source.Spec.Durable:
-		return fmt.Errorf("%s holds messages in memory, where a crash would lose them; move it to a flow that is not durable", spec.Component)
+		return fmt.Errorf("%s holds messages in memory, where a crash would lose them; move it to a flow that is not durable",
+			spec.Component)
 	case spec.Expose != nil && made.built.HTTP == nil:
 		return fmt.Errorf("%s serves nothing; remove expose", spec.Component)
 	}
@@ -197,7 +205,10 @@ func (c *compiler) addNode(spec *v1alpha1.Node) error {
 // instanceLike returns the instance of a node that an edit leaves as it is, so that it keeps its state.
 // The runs that have begun share that instance, and must get neither another account nor another way of delivery by it.
 func (p *program) instanceLike(edit *v1alpha1.FlowSpec, spec *v1alpha1.Node, settings value.Value) *instance {
-	if p == nil || p.nodes[spec.Name] == nil || p.source.Spec.ServiceAccountName != edit.ServiceAccountName || p.source.Spec.Durable != edit.Durable {
+	if p == nil ||
+		p.nodes[spec.Name] == nil ||
+		p.source.Spec.ServiceAccountName != edit.ServiceAccountName ||
+		p.source.Spec.Durable != edit.Durable {
 		return nil
 	}
 	if old := p.nodes[spec.Name].instance; old != nil && old.component == spec.Component && old.settings.Equal(settings) {
@@ -218,7 +229,8 @@ func (c *compiler) end(id, reference string, input bool) (_ *node, port string, 
 	case found.instance == nil:
 		return found, port, -1, true
 	default:
-		if place = found.instance.built.Find(port, input); place >= 0 {
+		place = found.instance.built.Find(port, input)
+		if place >= 0 {
 			return found, port, place, true
 		}
 		c.report(name, id, found.noSuchPort(port, input))
@@ -227,7 +239,8 @@ func (c *compiler) end(id, reference string, input bool) (_ *node, port string, 
 }
 
 func (n *node) noSuchPort(port string, input bool) error {
-	side, names := "output", n.instance.built.Names(input)
+	side := "output"
+	names := n.instance.built.Names(input)
 	if input {
 		side = "input"
 	}
@@ -249,13 +262,16 @@ func (c *compiler) addEdge(spec *v1alpha1.Edge) {
 		return
 	}
 	added := &edge{id: id, hash: hashText(id), from: from, to: to, port: port, retry: newRetryPolicy(spec.RetryPolicy)}
-	if c.edges[id] = added; port != component.ResponsePort {
+	c.edges[id] = added
+	if port != component.ResponsePort {
 		from.next = append(from.next, to)
 	}
 	var emits, takes *schema.Schema
 	checker := to
 	if output >= 0 {
-		from.outputs[output], emits, checker = append(from.outputs[output], added), from.instance.built.Ports[output].Schema, from
+		from.outputs[output] = append(from.outputs[output], added)
+		emits = from.instance.built.Ports[output].Schema
+		checker = from
 	}
 	if input >= 0 {
 		added.input = &to.instance.built.Ports[input]
@@ -296,7 +312,8 @@ func (p *program) classifyEdges() {
 	}
 	for _, e := range p.edges {
 		awaited := e.port == component.ResponsePort || slices.ContainsFunc(answering, func(n *node) bool { return reach[e.to][n] })
-		e.stored, e.cyclic = p.source.Spec.Durable && !awaited, e.port != component.ResponsePort && reach[e.to][e.from]
+		e.stored = p.source.Spec.Durable && !awaited
+		e.cyclic = e.port != component.ResponsePort && reach[e.to][e.from]
 	}
 }
 

@@ -40,7 +40,8 @@ func (h *hop) emit(ctx context.Context, port int, message value.Value) (value.Va
 	}
 	if h.run.program.source.Spec.Durable {
 		var err error
-		if edges, err = h.run.store(ctx, edges, at, message); err != nil {
+		edges, err = h.run.store(ctx, edges, at, message)
+		if err != nil {
 			return value.Value{}, err
 		}
 	}
@@ -76,17 +77,22 @@ func (r *run) fanOut(ctx context.Context, edges []*edge, at place, message value
 	}
 	if count := int32(len(edges)); r.branches.Add(count) > maxBranches {
 		r.branches.Add(-count)
-		return value.Value{}, r.halt(edges[0], fmt.Errorf("the run has more than %d branches under way, as its forks multiply the message; fork less", maxBranches))
+		return value.Value{}, r.halt(
+			edges[0],
+			fmt.Errorf("the run has more than %d branches under way, as its forks multiply the message; fork less", maxBranches),
+		)
 	}
 	branches, cancel := context.WithCancelCause(r.flow.ctx)
 	defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()
-	outcomes, left := make(chan outcome, len(edges)), new(atomic.Int32)
+	outcomes := make(chan outcome, len(edges))
+	left := new(atomic.Int32)
 	left.Store(int32(len(edges)))
 	r.users.Add(1)
 	for _, e := range edges {
 		go func() {
 			reply, err := r.send(branches, e, at, message)
-			if r.branches.Add(-1); left.Add(-1) == 0 {
+			r.branches.Add(-1)
+			if left.Add(-1) == 0 {
 				cancel(nil)
 				r.release()
 			}
@@ -105,7 +111,8 @@ func (r *run) fanOut(ctx context.Context, edges []*edge, at place, message value
 }
 
 func (r *run) send(ctx context.Context, e *edge, at place, message value.Value) (value.Value, error) {
-	if at.key = mix(at.key, e.hash); e.input == nil {
+	at.key = mix(at.key, e.hash)
+	if e.input == nil {
 		return r.sendAway(ctx, e, at, message)
 	}
 	return r.deliver(ctx, e, at, message)
@@ -118,7 +125,10 @@ func (r *run) admit(ctx context.Context, e *edge, at place) error {
 	}
 	switch {
 	case at.depth > MaxHops:
-		return r.halt(e, fmt.Errorf("the message has made %d hops, so the flow seems to go round for ever; give the cycle a way out", MaxHops))
+		return r.halt(
+			e,
+			fmt.Errorf("the message has made %d hops, so the flow seems to go round for ever; give the cycle a way out", MaxHops),
+		)
 	case at.width > maxWidth:
 		return r.halt(e, errors.New("a cycle keeps multiplying the message; give the cycle a way out, or only one way round"))
 	case ctx.Err() != nil:
@@ -156,7 +166,8 @@ func (r *run) deliver(ctx context.Context, e *edge, at place, message value.Valu
 	}
 	input, attempts := value.Value{}, 1
 	for ; ; attempts++ {
-		if input, reply, err = r.attempt(ctx, e, at, message); err == nil || !r.mayRetry(ctx, e, attempts, err) {
+		input, reply, err = r.attempt(ctx, e, at, message)
+		if err == nil || !r.mayRetry(ctx, e, attempts, err) {
 			break
 		}
 	}
@@ -178,7 +189,11 @@ func (r *run) mayRetry(ctx context.Context, e *edge, attempts int, err error) bo
 
 // conclude records a delivery, and hands a failure of the node's own to its error port, if that has an edge.
 func (r *run) conclude(ctx context.Context, e *edge, at place, span trace.Span, input, reply value.Value, err error) (value.Value, error) {
-	span.ID, span.Parent, span.Node, span.Port, span.Edge = spanID(at.key), spanID(at.parent), e.to.name, e.port, e.id
+	span.ID = spanID(at.key)
+	span.Parent = spanID(at.parent)
+	span.Node = e.to.name
+	span.Port = e.port
+	span.Edge = e.id
 	downstream, passedOn := errors.AsType[*component.Failure](err)
 	if err == nil || passedOn {
 		if !span.Start.IsZero() {
@@ -193,7 +208,8 @@ func (r *run) conclude(ctx context.Context, e *edge, at place, span trace.Span, 
 		err = cancelled(ctx)
 	}
 	failure := r.failure(e, err)
-	span.Start, span.Error = cmp.Or(span.Start, time.Now()), failure.Message
+	span.Start = cmp.Or(span.Start, time.Now())
+	span.Error = failure.Message
 	r.record(span, input)
 	const errorPort = 0
 	if ctx.Err() != nil || len(e.to.outputs[errorPort]) == 0 {
@@ -211,8 +227,10 @@ func (r *run) hopAt(ctx context.Context, e *edge, at place) *hop {
 // attempt builds the input, and calls the node once.
 func (r *run) attempt(ctx context.Context, e *edge, at place, message value.Value) (input, reply value.Value, err error) {
 	defer r.guard(e.to.name, &err)
-	if input = message; e.template != nil {
-		if input, err = e.template.Eval(message); err == nil {
+	input = message
+	if e.template != nil {
+		input, err = e.template.Eval(message)
+		if err == nil {
 			err = input.CheckLimits()
 		}
 		if err != nil {

@@ -63,7 +63,12 @@ func (e *Endpoints) Sync(ctx context.Context, flow string, ports map[string]int3
 			failures[node] = fmt.Errorf("opening its port: %w", errors.Unwrap(err))
 			continue
 		}
-		server := &http.Server{Handler: e.Engine.handler(flow, node), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes}
+		server := &http.Server{
+			Handler:           e.Engine.handler(flow, node),
+			ReadHeaderTimeout: headerTimeout,
+			IdleTimeout:       idleTimeout,
+			MaxHeaderBytes:    maxHeaderBytes,
+		}
 		e.open[endpointKey{flow, node}] = &endpoint{server: server, port: port, address: listener.Addr()}
 		go func() { _ = server.Serve(listener) }()
 	}

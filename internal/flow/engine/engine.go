@@ -133,7 +133,8 @@ func (e *Engine) Apply(ctx context.Context, source *v1alpha1.Flow) []v1alpha1.Fl
 func (e *Engine) Vet(ctx context.Context, source *v1alpha1.Flow) []v1alpha1.FlowProblem {
 	f := e.flow(source.Name)
 	_, problems := e.compile(source, f, f.current(), e.secrets(ctx))
-	if f.seen.Store(source.Generation - 1); len(problems) > 0 {
+	f.seen.Store(source.Generation - 1)
+	if len(problems) > 0 {
 		f.seen.Store(source.Generation)
 	}
 	return problems
@@ -269,7 +270,13 @@ func (e *Engine) Signal(ctx context.Context, flow, name, port string, message va
 		return value.Value{}, err
 	}
 	defer end()
-	return root.run.send(root.Context, &edge{hash: hashText(name + ":" + port), to: target, port: port, input: input, retry: newRetryPolicy(nil)}, place{width: 1}, message)
+	return root.run.send(root.Context, &edge{
+		hash:  hashText(name + ":" + port),
+		to:    target,
+		port:  port,
+		input: input,
+		retry: newRetryPolicy(nil),
+	}, place{width: 1}, message)
 }
 
 // handler serves with whichever instance a node has when a request comes.

@@ -50,22 +50,32 @@ func TestMistakesAreReportedWhenApplied(t *testing.T) {
 		return nodes + "edges: [{from: a:response, to: b:in, configuration: " + configuration + "}]"
 	}
 	for spec, want := range map[string]string{
-		"nodes: [{name: a, component: nope}]":                                                                        `node a: the module standard has no component "nope"`,
-		"nodes: [{name: a, component: ticker, settings: {dely: 1}}]":                                                 `node a: settings: there is no field "dely", only context, delay`,
-		"nodes: [{name: a, component: ticker, settings: {delay: soon}}]":                                             "node a: settings: delay: want a whole number, not a string",
-		"nodes: [{name: a, component: cron, settings: {schedule: '0 0 31 2 *'}}]":                                    "that day never comes",
-		"nodes: [{name: a, component: js_eval, settings: {script: 'return ('}}]":                                     "node a: settings: SyntaxError",
-		"nodes: [{name: a, component: debug, expose: {port: 80}}]":                                                   "serves nothing",
-		"durable: true, nodes: [{name: a, component: collect}]":                                                      "a crash would lose them",
-		nodes + "edges: [{from: a:response, to: c:in}]":                                                              `edge a:response -> c:in: there is no node "c"`,
-		nodes + "edges: [{from: a:out, to: b:in}]":                                                                   `the node a has no output "out", only error, response`,
-		nodes + "edges: [{from: a, to: b:in}]":                                                                       "write NODE:PORT",
-		nodes + "edges: [{from: a:response, to: b:in}]":                                                              "it has no configuration",
-		edge("{delay: 1, contxt: 2}"):                                                                                `the target has no field "contxt"`,
-		edge("{context: 2}"):                                                                                         "delay is required",
-		edge("{delay: '{{$.rows}}'}"):                                                                                "delay: want a whole number, not an array",
-		edge("{delay: '{{$.cont}}'}"):                                                                                `delay: {{$.cont}}: the source has no field "cont"`,
-		edge("{delay: 1, context: [{a: '{{1 +}}'}]}"):                                                                "context[0].a: {{1 +}}",
+		"nodes: [{name: a, component: nope}]":                                     `node a: the module standard has no component "nope"`,
+		"nodes: [{name: a, component: ticker, settings: {dely: 1}}]":              `node a: settings: there is no field "dely", only context, delay`,
+		"nodes: [{name: a, component: ticker, settings: {delay: soon}}]":          "node a: settings: delay: want a whole number, not a string",
+		"nodes: [{name: a, component: cron, settings: {schedule: '0 0 31 2 *'}}]": "that day never comes",
+		"nodes: [{name: a, component: js_eval, settings: {script: 'return ('}}]":  "node a: settings: SyntaxError",
+		"nodes: [{name: a, component: debug, expose: {port: 80}}]":                "serves nothing",
+		"durable: true, nodes: [{name: a, component: collect}]":                   "a crash would lose them",
+		nodes +
+			"edges: [{from: a:response, to: c:in}]": `edge a:response -> c:in: there is no node "c"`,
+		nodes +
+			"edges: [{from: a:out, to: b:in}]": `the node a has no output "out", only error, response`,
+		nodes + "edges: [{from: a, to: b:in}]": "write NODE:PORT",
+		nodes +
+			"edges: [{from: a:response, to: b:in}]": "it has no configuration",
+		edge(
+			"{delay: 1, contxt: 2}",
+		): `the target has no field "contxt"`,
+		edge("{context: 2}"): "delay is required",
+		edge(
+			"{delay: '{{$.rows}}'}",
+		): "delay: want a whole number, not an array",
+		edge(
+			"{delay: '{{$.cont}}'}",
+		): `delay: {{$.cont}}: the source has no field "cont"`,
+		edge(
+			"{delay: 1, context: [{a: '{{1 +}}'}]}"): "context[0].a: {{1 +}}",
 		edge("{delay: 1, context: '[[secret:vault/token]]'}"):                                                        "not in spec.secrets",
 		"secrets: [vault], " + edge("{delay: 1, context: '[[secret:vault/nope]]'}"):                                  "has no key nope",
 		"nodes: [{name: a, component: http_server, settings: {routes: [{name: a, path: /x}, {name: b, path: /x}]}}]": `pattern "/x" conflicts with pattern "/x"`,
@@ -141,7 +151,8 @@ func TestFlowsOfOneNameShareNoIdempotencyKey(t *testing.T) {
 }
 
 func TestAnErrorPortCatchesOnlyItsOwnNode(t *testing.T) {
-	b := flowtest.New(t, echo).Run(`nodes: [{name: a, component: json_decode}, {name: b, component: array_get}, {name: caught, component: echo}], edges: [
+	b := flowtest.New(t, echo).Run(
+		`nodes: [{name: a, component: json_decode}, {name: b, component: array_get}, {name: caught, component: echo}], edges: [
 		{from: a:response, to: b:request, configuration: {array: "{{$.decoded}}", index: 2}}, {from: a:error, to: caught:in, configuration: "{{$}}"}]`)
 	reply, err := b.Send(t.Context(), "a:request", `{"context":1,"encoded":"{"}`)
 	flowtest.Contains(t, fmt.Sprint(reply, err), `"context":1`, "this is not JSON", `"code":"InvalidMessage"`, "<nil>")
@@ -150,7 +161,8 @@ func TestAnErrorPortCatchesOnlyItsOwnNode(t *testing.T) {
 
 func TestAReplyDoesNotWaitForOtherBranchesNorHideTheirFailures(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := flowtest.New(t, echo).Run(`nodes: [{name: a, component: modify}, {name: quiet, component: modify}, {name: soon, component: delay},
+		b := flowtest.New(t, echo).Run(
+			`nodes: [{name: a, component: modify}, {name: quiet, component: modify}, {name: soon, component: delay},
 			{name: late, component: delay}, {name: answer, component: echo}, {name: bad, component: json_decode}], edges: [
 			{from: a:out, to: quiet:in, configuration: {}}, {from: a:out, to: soon:in, configuration: {delay: 1000}}, {from: a:out, to: late:in, configuration: {delay: 60000}},
 			{from: soon:out, to: answer:in, configuration: 42}, {from: late:out, to: bad:request, configuration: {encoded: x}}]`)
@@ -167,7 +179,8 @@ func TestAReplyDoesNotWaitForOtherBranchesNorHideTheirFailures(t *testing.T) {
 
 func TestCancellationTravelsDownTheChain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := flowtest.New(t).Run(`nodes: [{name: a, component: modify}, {name: b, component: delay}, {name: c, component: delay}, {name: d, component: debug}], edges: [
+		b := flowtest.New(t).Run(
+			`nodes: [{name: a, component: modify}, {name: b, component: delay}, {name: c, component: delay}, {name: d, component: debug}], edges: [
 			{from: a:out, to: b:in, configuration: {delay: 9000}}, {from: a:out, to: c:in, configuration: {delay: 9000}}, {from: b:out, to: d:in, configuration: 1}]`)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
@@ -175,7 +188,8 @@ func TestCancellationTravelsDownTheChain(t *testing.T) {
 		flowtest.Contains(t, fmt.Sprint(err), "cancelled")
 		time.AfterFunc(time.Second, func() { b.Remove(flowtest.Name) })
 		fails(t, b, "a:in", "{}", "the flow was deleted")
-		if time.Sleep(time.Minute); b.Shown() != nil {
+		time.Sleep(time.Minute)
+		if b.Shown() != nil {
 			t.Error("a cancelled message went on")
 		}
 	})
@@ -200,9 +214,11 @@ func TestRunsThatMultiplyAreStoppedEarly(t *testing.T) {
 		return `{from: "` + from + `:out", to: "` + to + `:in", configuration: {delay: 1}},`
 	}
 	// Each node of the ladder leads to the next two, so there are millions of ways down.
-	nodes, ladder := "{name: a, component: delay}, {name: b, component: delay}", ""
+	nodes := "{name: a, component: delay}, {name: b, component: delay}"
+	ladder := ""
 	for i := range 40 {
-		if nodes += fmt.Sprintf(", {name: d%d, component: delay}", i); i < 38 {
+		nodes += fmt.Sprintf(", {name: d%d, component: delay}", i)
+		if i < 38 {
 			ladder += edge(fmt.Sprint("d", i), fmt.Sprint("d", i+1)) + edge(fmt.Sprint("d", i), fmt.Sprint("d", i+2))
 		}
 	}
@@ -219,7 +235,8 @@ func TestRunsThatMultiplyAreStoppedEarly(t *testing.T) {
 }
 
 func TestAStepThatTheStoreCouldNotHoldFails(t *testing.T) {
-	b := flowtest.New(t).Run(`durable: true, nodes: [{name: a, component: signal}, {name: parse, component: json_decode}, {name: each, component: split}, {name: b, component: debug}], edges: [
+	b := flowtest.New(t).Run(
+		`durable: true, nodes: [{name: a, component: signal}, {name: parse, component: json_decode}, {name: each, component: split}, {name: b, component: debug}], edges: [
 		{from: a:out, to: parse:request, configuration: {encoded: "{{$}}"}}, {from: parse:response, to: b:in, configuration: 1},
 		{from: a:out, to: each:in, configuration: {array: "{{split($, '')}}", context: "{{$}}"}}, {from: each:out, to: b:in, configuration: 1}]`)
 	for _, c := range [][3]string{
@@ -234,8 +251,10 @@ func TestAStepThatTheStoreCouldNotHoldFails(t *testing.T) {
 func TestEditsUnderLoadDropNothing(t *testing.T) {
 	// Each edit renames the node in the middle, and makes the server anew.
 	spec := func(edit int) string {
-		return fmt.Sprintf(`nodes: [{name: web, component: http_server, settings: {readTimeout: %d}}, {name: m%[1]d, component: delay}], edges: [
-			{from: web:request, to: "m%[1]d:in", configuration: {delay: 2, context: %[1]d}}, {from: "m%[1]d:out", to: web:response, configuration: {body: "{{$ == %[1]d}}"}}]`, edit)
+		return fmt.Sprintf(
+			`nodes: [{name: web, component: http_server, settings: {readTimeout: %d}}, {name: m%[1]d, component: delay}], edges: [
+			{from: web:request, to: "m%[1]d:in", configuration: {delay: 2, context: %[1]d}}, {from: "m%[1]d:out", to: web:response, configuration: {body: "{{$ == %[1]d}}"}}]`,
+			edit)
 	}
 	b := flowtest.New(t).Run(spec(1))
 	url := b.URL("web")
@@ -246,7 +265,8 @@ func TestEditsUnderLoadDropNothing(t *testing.T) {
 		clients.Go(func() {
 			for range each {
 				response, err := http.Get(url)
-				if answered.Add(1); err != nil {
+				answered.Add(1)
+				if err != nil {
 					t.Error(err)
 					continue
 				}
@@ -267,7 +287,8 @@ func TestEditsUnderLoadDropNothing(t *testing.T) {
 func TestOnlyALeaderTicksAndAnEditLetsItsRunEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		spec := func(name string) string {
-			return `nodes: [{name: a, component: ticker, settings: {context: ` + name + `}}, {name: b, component: delay}, {name: c, component: debug}],
+			return `nodes: [{name: a, component: ticker, settings: {context: ` + name +
+				`}}, {name: b, component: delay}, {name: c, component: debug}],
 				edges: [{from: a:out, to: b:in, configuration: {delay: 500, context: "{{$}}"}}, {from: b:out, to: c:in, configuration: "{{$}}"}]`
 		}
 		b := flowtest.New(t).Run(spec("old"))
@@ -303,7 +324,8 @@ func TestARunKeepsTheAccountThatItBeganWith(t *testing.T) {
 		b.Host.(*standalone.Host).Connect = func(flow *v1alpha1.Flow) (*rest.Config, string, error) {
 			return &rest.Config{Username: flow.Spec.ServiceAccountName}, "", nil
 		}
-		const graph = "nodes: [{name: a, component: delay}, {name: b, component: whoami}], edges: [{from: a:out, to: b:in, configuration: 1}]"
+		const graph = "nodes: [{name: a, component: delay}, {name: b, component: whoami}], edges: [{from: a:out, to: " +
+			"b:in, configuration: 1}]"
 		b.Run("serviceAccountName: guest, " + graph)
 		time.AfterFunc(time.Second, func() { b.Run("serviceAccountName: admin, " + graph) })
 		for _, want := range []string{"guest", "admin"} {
@@ -319,7 +341,8 @@ func TestSecretsAreMaskedEverywhere(t *testing.T) {
 	b := flowtest.New(t, custom("leak", func(_ context.Context, message value.Value) (value.Value, error) {
 		got = message.Text()
 		return value.Value{}, errors.New("refused " + got)
-	})).Run(`secrets: [vault], nodes: [{name: a, component: signal, settings: {context: "[[secret:vault/token]]"}}, {name: b, component: leak},
+	})).Run(
+		`secrets: [vault], nodes: [{name: a, component: signal, settings: {context: "[[secret:vault/token]]"}}, {name: b, component: leak},
 		{name: c, component: debug}, {name: d, component: display}], edges: [
 		{from: a:out, to: b:in, configuration: "Bearer [[secret:vault/token]]"}, {from: a:out, to: d:in, configuration: {text: "{{$}}"}},
 		{from: a:out, to: c:in, configuration: {a: "{{b64encode($)}}", b: "{{urlencode($)}}", dbPassword: hunter2, h: [{key: Authorization, value: hunter2}], plain: visible}}]`)
@@ -335,19 +358,30 @@ func TestSecretsAreMaskedEverywhere(t *testing.T) {
 	b.Capture(flowtest.Name, time.Now().Add(time.Hour))
 	seen := record() + fmt.Sprint(b.Shown(), b.Host.Metadata(flowtest.Name, "d"))
 	flowtest.Contains(t, seen, `"payload":"Bearer ***"`, "refused Bearer ***", "would put a secret", `"plain":"visible"`)
-	if got != "Bearer "+flowtest.Token || strings.Contains(seen, "s3cr3t") || strings.Contains(seen, "czNjcjN0") || strings.Contains(seen, "hunter2") {
+	if got != "Bearer "+flowtest.Token ||
+		strings.Contains(seen, "s3cr3t") ||
+		strings.Contains(seen, "czNjcjN0") ||
+		strings.Contains(seen, "hunter2") {
 		t.Errorf("the node got %q, and people see %s", got, seen)
 	}
 }
 
 func TestSecretsFromElsewhereAreMasked(t *testing.T) {
-	b := flowtest.New(t).Run(`secrets: [vault], nodes: [{name: a, component: x, module: other, settings: {key: "[[secret:vault/token]]"}}, {name: b, component: debug}]`)
-	_, err := b.Send(t.Context(), "b:in", `["`+flowtest.Token+`", {"kind":"Secret","data":{"k":"aGlkZGVu"}}, {"kind":"ConfigMap","data":{"k":"v"}}]`)
+	b := flowtest.New(t).Run(
+		`secrets: [vault], nodes: [{name: a, component: x, module: other, settings: {key: "[[secret:vault/token]]"}}, {name: b, component: debug}]`)
+	_, err := b.Send(
+		t.Context(),
+		"b:in",
+		`["`+flowtest.Token+`", {"kind":"Secret","data":{"k":"aGlkZGVu"}}, {"kind":"ConfigMap","data":{"k":"v"}}]`,
+	)
 	flowtest.Contains(t, fmt.Sprint(b.Shown(), err), `["***",{"kind":"Secret","data":"***"},{"kind":"ConfigMap","data":{"k":"v"}}]`)
 
-	b = flowtest.New(t, component.Define("picky", "", func(_ *component.Node, settings string) error { return errors.New("bad key " + settings) }))
+	b = flowtest.New(t, component.Define("picky", "", func(_ *component.Node, settings string) error {
+		return errors.New("bad key " + settings)
+	}))
 	b.Host.(*standalone.Host).Secrets["vault"]["pem"] = []byte("first line\nsecond line")
-	if problems := b.Try(`secrets: [vault], nodes: [{name: a, component: picky, settings: "[[secret:vault/pem]]"}]`); problems != "node a: settings: bad key ***" {
+	problems := b.Try(`secrets: [vault], nodes: [{name: a, component: picky, settings: "[[secret:vault/pem]]"}]`)
+	if problems != "node a: settings: bad key ***" {
 		t.Errorf("the problems are %q", problems)
 	}
 }
@@ -355,17 +389,21 @@ func TestSecretsFromElsewhereAreMasked(t *testing.T) {
 func TestStateThatBecomesASecretBlocksNoOtherChange(t *testing.T) {
 	b := flowtest.New(t).Run("nodes: [{name: a, component: kv}]")
 	_, before := b.Send(t.Context(), "a:store", `{"document":{"id":"`+flowtest.Token+`"}}`)
-	b.Run(`secrets: [vault], nodes: [{name: a, component: kv}, {name: b, component: signal, settings: {context: "[[secret:vault/token]]"}}]`)
+	b.Run(
+		`secrets: [vault], nodes: [{name: a, component: kv}, {name: b, component: signal, settings: {context: "[[secret:vault/token]]"}}]`)
 	if _, after := b.Send(t.Context(), "a:store", `{"document":{"id":2}}`); before != nil || after != nil {
 		t.Error(before, after)
 	}
 }
 
 func BenchmarkChain(b *testing.B) {
-	nodes, edges := "{name: m0, component: modify}", ""
+	nodes := "{name: m0, component: modify}"
+	edges := ""
 	for i := range 10 {
 		nodes += fmt.Sprintf(", {name: m%d, component: modify}", i+1)
-		edges += fmt.Sprintf(`{from: "m%d:out", to: "m%d:in", configuration: {context: {id: "{{$.id}}", name: "{{$.name}}", stage: %[1]d}}},`, i, i+1)
+		edges += fmt.Sprintf(
+			`{from: "m%d:out", to: "m%d:in", configuration: {context: {id: "{{$.id}}", name: "{{$.name}}", stage: %[1]d}}},`,
+			i, i+1)
 	}
 	bench := flowtest.New(b).Run("nodes: [" + nodes + "], edges: [" + edges + "]")
 	message, _ := value.Parse([]byte(`{"context":{"id":1,"name":"a"}}`))

@@ -79,7 +79,8 @@ func (i *instance) UpdateMetadata(ctx context.Context, edit func(map[string]stri
 		for key, text := range metadata {
 			// What was stored before it became a secret must not block every other change.
 			old, had := was[key]
-			if size += len(key) + len(text); (!had || old != text) && (mask.text(key) != key || mask.text(text) != text) {
+			size += len(key) + len(text)
+			if (!had || old != text) && (mask.text(key) != key || mask.text(text) != text) {
 				return errors.New("that would put a secret in the node's status, which others can read; leave it out of the message")
 			}
 		}

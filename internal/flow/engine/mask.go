@@ -16,7 +16,18 @@ const (
 )
 
 // credentialNames are the endings of the fields and headers that are masked whatever they hold.
-var credentialNames = []string{"authorization", "cookie", "password", "secret", "token", "apikey", "api-key", "api_key", "hmackey", "last-applied-configuration"}
+var credentialNames = []string{
+	"authorization",
+	"cookie",
+	"password",
+	"secret",
+	"token",
+	"apikey",
+	"api-key",
+	"api_key",
+	"hmackey",
+	"last-applied-configuration",
+}
 
 // masker hides a flow's secrets in what people get to see.
 type masker struct{ replacer *strings.Replacer }
@@ -26,7 +37,14 @@ func newMasker(secrets []string) masker {
 	for _, secret := range secrets {
 		if trimmed := strings.TrimSpace(secret); len(trimmed) >= shortestSecret {
 			quoted := value.OfString(trimmed).String()
-			spellings = append(spellings, trimmed, quoted[1:len(quoted)-1], url.QueryEscape(trimmed), url.PathEscape(trimmed), base64.RawStdEncoding.EncodeToString([]byte(secret)))
+			spellings = append(
+				spellings,
+				trimmed,
+				quoted[1:len(quoted)-1],
+				url.QueryEscape(trimmed),
+				url.PathEscape(trimmed),
+				base64.RawStdEncoding.EncodeToString([]byte(secret)),
+			)
 		}
 	}
 	// One secret may begin with another.
@@ -51,14 +69,16 @@ func (m masker) value(message value.Value) value.Value {
 		case value.String:
 			return value.OfString(m.text(v.Text()))
 		case value.Object:
-			keys, items := slices.Clone(v.Keys()), slices.Clone(v.Items())
+			keys := slices.Clone(v.Keys())
+			items := slices.Clone(v.Items())
 			isSecret := v.Get("kind").Text() == "Secret"
 			for i, key := range keys {
 				if isSecret && (key == "data" || key == "stringData") {
 					items[i] = value.OfString(masked)
 				}
 				header := key == "value" && isCredential(v.Get("key").Text())
-				if keys[i] = m.text(key); (header || isCredential(key)) && items[i].Kind() == value.String && items[i].Truthy() {
+				keys[i] = m.text(key)
+				if (header || isCredential(key)) && items[i].Kind() == value.String && items[i].Truthy() {
 					items[i] = value.OfString(masked)
 				}
 			}

@@ -89,7 +89,8 @@ func (f *flow) begin(ctx context.Context, p *program, at *node) (root *hop, end 
 	}
 	r := &run{flow: f, program: p, start: time.Now()}
 	if name := component.RunName(ctx); name != "" {
-		r.id, r.sampled = NamedRun(string(p.source.UID), name), true
+		r.id = NamedRun(string(p.source.UID), name)
+		r.sampled = true
 		r.captured = component.RunCaptured(ctx)
 	} else {
 		binary.LittleEndian.PutUint64(r.id[:8], rand.Uint64())
@@ -123,7 +124,13 @@ func (r *run) release() {
 
 func (r *run) failure(e *edge, err error) *component.Failure {
 	code, retryable := component.Classify(err)
-	return &component.Failure{Node: e.to.name, Edge: e.id, Code: code, Retryable: retryable, Message: health.Clip(r.program.mask.text(err.Error()))}
+	return &component.Failure{
+		Node:      e.to.name,
+		Edge:      e.id,
+		Code:      code,
+		Retryable: retryable,
+		Message:   health.Clip(r.program.mask.text(err.Error())),
+	}
 }
 
 // fail records a failure that nothing has caught.
@@ -152,10 +159,12 @@ func (r *run) record(span trace.Span, payload value.Value) {
 	if len(r.spans) >= 2*maxSpans {
 		return
 	}
-	if span.End = time.Now(); r.captured && r.payloads < maxPayloads {
+	span.End = time.Now()
+	if r.captured && r.payloads < maxPayloads {
 		text := r.program.mask.value(payload).String()
 		// Parsing it anew lets go of the large message that it may be a part of.
-		if span.Payload = value.OfString(health.ClipTo(text, maxPayload)); len(text) <= maxPayload {
+		span.Payload = value.OfString(health.ClipTo(text, maxPayload))
+		if len(text) <= maxPayload {
 			span.Payload, _ = value.Parse([]byte(text))
 		}
 		r.payloads += min(len(text), maxPayload)

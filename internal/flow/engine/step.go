@@ -77,7 +77,8 @@ func (r *run) store(ctx context.Context, edges []*edge, at place, message value.
 			continue
 		}
 		own := at
-		own.key, last = mix(at.key, e.hash), e
+		own.key = mix(at.key, e.hash)
+		last = e
 		if err := r.admit(ctx, e, own); err != nil {
 			return nil, err
 		}
@@ -104,7 +105,8 @@ func (r *run) store(ctx context.Context, edges []*edge, at place, message value.
 func (r *run) roomFor(message value.Value) error {
 	const envelope = 256
 	if r.holding && r.heldSize.Add(int64(message.Size())+envelope) > value.MaxSize {
-		return fmt.Errorf("what the step before emits adds up to more than %d MiB; pass on less in context, or split it in two stages", value.MaxSize>>20)
+		return fmt.Errorf("what the step before emits adds up to more than %d MiB; pass on less in context, or split it in two stages",
+			value.MaxSize>>20)
 	}
 	return message.CheckLimits()
 }
@@ -137,7 +139,9 @@ func (e *Engine) resume(ctx context.Context, step Step, holding bool) (value.Val
 	over := p.edges[step.Edge]
 	if over == nil || over.input == nil {
 		return value.Value{}, nil, &component.Failure{
-			Node: TargetOf(step.Edge), Edge: step.Edge, Message: "the flow no longer has this edge in this module; put it back, and retry the run",
+			Node:    TargetOf(step.Edge),
+			Edge:    step.Edge,
+			Message: "the flow no longer has this edge in this module; put it back, and retry the run",
 		}
 	}
 	root, end, err := f.begin(ctx, p, over.from)
@@ -146,7 +150,9 @@ func (e *Engine) resume(ctx context.Context, step Step, holding bool) (value.Val
 	}
 	defer end()
 	r := root.run
-	r.id, r.sampled, r.holding = step.Run, step.Sampled, holding
+	r.id = step.Run
+	r.sampled = step.Sampled
+	r.holding = holding
 	reply, err := r.deliver(root.Context, over, place{key: step.Key, parent: step.Parent, depth: step.Depth, width: step.Width}, step.Data)
 	if !holding || err != nil {
 		return reply, nil, err
@@ -157,7 +163,8 @@ func (e *Engine) resume(ctx context.Context, step Step, holding bool) (value.Val
 // await returns the program of that generation or, if this process does not have it and will not, the one that runs.
 func (e *Engine) await(ctx context.Context, name string, generation int64) (*flow, *program, error) {
 	for deadline := time.Now().Add(timeout); ; {
-		f, late := e.flow(name), time.Now().After(deadline)
+		f := e.flow(name)
+		late := time.Now().After(deadline)
 		if programs := f.programs(); len(programs) > 0 {
 			if at := slices.IndexFunc(programs, func(p *program) bool { return p.source.Generation == generation }); at >= 0 {
 				return f, programs[at], nil

@@ -16,10 +16,20 @@ import (
 )
 
 var constants = map[string]value.Value{
-	"true": value.OfBool(true), "false": value.OfBool(false), "null": {},
-	"e": value.OfFloat(math.E), "pi": value.OfFloat(math.Pi), "phi": value.OfFloat(math.Phi),
-	"sqrt2": value.OfFloat(math.Sqrt2), "sqrte": value.OfFloat(math.SqrtE), "sqrtpi": value.OfFloat(math.SqrtPi), "sqrtphi": value.OfFloat(math.SqrtPhi),
-	"ln2": value.OfFloat(math.Ln2), "log2e": value.OfFloat(math.Log2E), "ln10": value.OfFloat(math.Ln10), "log10e": value.OfFloat(math.Log10E),
+	"true":    value.OfBool(true),
+	"false":   value.OfBool(false),
+	"null":    {},
+	"e":       value.OfFloat(math.E),
+	"pi":      value.OfFloat(math.Pi),
+	"phi":     value.OfFloat(math.Phi),
+	"sqrt2":   value.OfFloat(math.Sqrt2),
+	"sqrte":   value.OfFloat(math.SqrtE),
+	"sqrtpi":  value.OfFloat(math.SqrtPi),
+	"sqrtphi": value.OfFloat(math.SqrtPhi),
+	"ln2":     value.OfFloat(math.Ln2),
+	"log2e":   value.OfFloat(math.Log2E),
+	"ln10":    value.OfFloat(math.Ln10),
+	"log10e":  value.OfFloat(math.Log10E),
 }
 
 type arguments = []value.Value
@@ -32,15 +42,46 @@ type function struct {
 }
 
 var maths = map[string]func(float64) float64{
-	"abs": math.Abs, "ceil": math.Ceil, "floor": math.Floor, "round": math.Round, "roundtoeven": math.RoundToEven, "trunc": math.Trunc,
-	"sqrt": math.Sqrt, "cbrt": math.Cbrt, "exp": math.Exp, "exp2": math.Exp2, "expm1": math.Expm1,
-	"log": math.Log, "log2": math.Log2, "log10": math.Log10, "log1p": math.Log1p, "logb": math.Logb, "gamma": math.Gamma,
-	"sin": math.Sin, "cos": math.Cos, "tan": math.Tan, "asin": math.Asin, "acos": math.Acos, "atan": math.Atan,
-	"sinh": math.Sinh, "cosh": math.Cosh, "tanh": math.Tanh, "asinh": math.Asinh, "acosh": math.Acosh, "atanh": math.Atanh,
-	"erf": math.Erf, "erfc": math.Erfc, "erfinv": math.Erfinv, "erfcinv": math.Erfcinv, "j0": math.J0, "j1": math.J1, "y0": math.Y0, "y1": math.Y1,
-	"pow10":     func(x float64) float64 { return math.Pow(10, x) },
-	"factorial": func(x float64) float64 { return math.Round(math.Gamma(x + 1)) },
-	"rand":      func(x float64) float64 { return rand.Float64() * x },
+	"abs":         math.Abs,
+	"ceil":        math.Ceil,
+	"floor":       math.Floor,
+	"round":       math.Round,
+	"roundtoeven": math.RoundToEven,
+	"trunc":       math.Trunc,
+	"sqrt":        math.Sqrt,
+	"cbrt":        math.Cbrt,
+	"exp":         math.Exp,
+	"exp2":        math.Exp2,
+	"expm1":       math.Expm1,
+	"log":         math.Log,
+	"log2":        math.Log2,
+	"log10":       math.Log10,
+	"log1p":       math.Log1p,
+	"logb":        math.Logb,
+	"gamma":       math.Gamma,
+	"sin":         math.Sin,
+	"cos":         math.Cos,
+	"tan":         math.Tan,
+	"asin":        math.Asin,
+	"acos":        math.Acos,
+	"atan":        math.Atan,
+	"sinh":        math.Sinh,
+	"cosh":        math.Cosh,
+	"tanh":        math.Tanh,
+	"asinh":       math.Asinh,
+	"acosh":       math.Acosh,
+	"atanh":       math.Atanh,
+	"erf":         math.Erf,
+	"erfc":        math.Erfc,
+	"erfinv":      math.Erfinv,
+	"erfcinv":     math.Erfcinv,
+	"j0":          math.J0,
+	"j1":          math.J1,
+	"y0":          math.Y0,
+	"y1":          math.Y1,
+	"pow10":       func(x float64) float64 { return math.Pow(10, x) },
+	"factorial":   func(x float64) float64 { return math.Round(math.Gamma(x + 1)) },
+	"rand":        func(x float64) float64 { return rand.Float64() * x },
 }
 
 var plainFunctions = map[string]function{
@@ -55,18 +96,23 @@ var plainFunctions = map[string]function{
 	}),
 	"randint": {takes: "i", run: randomInt},
 
-	"upper": textual(strings.ToUpper), "lower": textual(strings.ToLower), "trim": textual(strings.TrimSpace), "urlencode": textual(escapeURL),
+	"upper":      textual(strings.ToUpper),
+	"lower":      textual(strings.ToLower),
+	"trim":       textual(strings.TrimSpace),
+	"urlencode":  textual(escapeURL),
 	"b64encode":  textual(func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }),
 	"b64encoden": textual(func(s string) string { return base64.RawStdEncoding.EncodeToString([]byte(s)) }),
 	"b64decode": {takes: "s", run: func(a arguments) (value.Value, error) {
 		decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(a[0].Text(), "=\n"))
 		return value.OfString(string(decoded)), err
 	}},
-	"contains": predicate(strings.Contains), "hasprefix": predicate(strings.HasPrefix), "hassuffix": predicate(strings.HasSuffix),
-	"index":   total("ss", func(a arguments) value.Value { return value.OfInt(int64(strings.Index(a[0].Text(), a[1].Text()))) }),
-	"split":   {takes: "ss", run: split},
-	"replace": {takes: "sss", run: replace},
-	"substr":  {takes: "sii", optional: 1, run: substring},
+	"contains":  predicate(strings.Contains),
+	"hasprefix": predicate(strings.HasPrefix),
+	"hassuffix": predicate(strings.HasSuffix),
+	"index":     total("ss", func(a arguments) value.Value { return value.OfInt(int64(strings.Index(a[0].Text(), a[1].Text()))) }),
+	"split":     {takes: "ss", run: split},
+	"replace":   {takes: "sss", run: replace},
+	"substr":    {takes: "sii", optional: 1, run: substring},
 }
 
 // listFunctions see a path that can match several values as an array, however many it does match.
@@ -88,13 +134,15 @@ var listFunctions = map[string]function{
 func call(name string, args []term) (term, error) {
 	f, known := plainFunctions[name]
 	if compute, ok := maths[name]; ok {
-		f, known = function{takes: "n", run: func(a arguments) (value.Value, error) { return finite(compute(a[0].Float())) }}, true
+		f = function{takes: "n", run: func(a arguments) (value.Value, error) { return finite(compute(a[0].Float())) }}
+		known = true
 	}
 	if slices.Contains([]string{"abs", "ceil", "floor", "round", "roundtoeven", "trunc"}, name) {
 		f.run = keepDigits(name, f.run)
 	}
 	if onLists, ok := listFunctions[name]; ok {
-		if f, known = onLists, true; len(args) > 0 && args[0].path != nil && args[0].path.plural {
+		f, known = onLists, true
+		if len(args) > 0 && args[0].path != nil && args[0].path.plural {
 			route := args[0].path
 			args[0] = term{eval: func(s scope) (value.Value, error) {
 				found, err := route.matches(s)
@@ -132,14 +180,16 @@ func apply(name string, f function, args []term) term {
 	return term{eval: func(s scope) (result value.Value, err error) {
 		given := make(arguments, len(args))
 		for i, arg := range args {
-			if given[i], err = arg.eval(s); err != nil {
+			given[i], err = arg.eval(s)
+			if err != nil {
 				return result, err
 			}
 			if want := misfit(f.takes[i], given[i]); want != "" {
 				return result, fmt.Errorf("%s() wants %s as argument %d, not %s", name, want, i+1, given[i].Kind().Phrase())
 			}
 		}
-		if result, err = f.run(given); err != nil {
+		result, err = f.run(given)
+		if err != nil {
 			return result, fmt.Errorf("%s(): %w", name, err)
 		}
 		return result, result.CheckLimits()
@@ -225,7 +275,8 @@ func sum(a arguments) (result value.Value, err error) {
 	add := arithmetic("+")
 	result = value.OfInt(0)
 	for _, item := range a[0].Items() {
-		if result, err = add(result, item); err != nil {
+		result, err = add(result, item)
+		if err != nil {
 			break
 		}
 	}
@@ -261,7 +312,8 @@ func join(a arguments) (value.Value, error) {
 		if i > 0 {
 			joined.WriteString(a[1].Text())
 		}
-		if joined.WriteString(item.Text()); joined.Len() > value.MaxSize {
+		joined.WriteString(item.Text())
+		if joined.Len() > value.MaxSize {
 			return value.Value{}, value.ErrTooLarge
 		}
 	}
@@ -269,7 +321,9 @@ func join(a arguments) (value.Value, error) {
 }
 
 func replace(a arguments) (value.Value, error) {
-	text, old, with := a[0].Text(), a[1].Text(), a[2].Text()
+	text := a[0].Text()
+	old := a[1].Text()
+	with := a[2].Text()
 	if strings.Count(text, old)*len(with) > value.MaxSize {
 		return value.Value{}, value.ErrTooLarge
 	}

@@ -115,7 +115,8 @@ func match(left, right term) (term, error) {
 	var fixed *regexp.Regexp
 	if right.constant != nil {
 		var err error
-		if fixed, err = regexp.Compile(right.constant.Text()); err != nil {
+		fixed, err = regexp.Compile(right.constant.Text())
+		if err != nil {
 			return left, err
 		}
 	}
@@ -128,7 +129,8 @@ func match(left, right term) (term, error) {
 			if len(b.Text()) > maxLength {
 				return a, fmt.Errorf("the pattern is longer than %d characters", maxLength)
 			}
-			if pattern, err = regexp.Compile(b.Text()); err != nil {
+			pattern, err = regexp.Compile(b.Text())
+			if err != nil {
 				return a, err
 			}
 		}
@@ -172,7 +174,8 @@ func arithmetic(token string) operation {
 		if a.Kind() != value.Number || b.Kind() != value.Number {
 			return a, mismatch(token, a, b)
 		}
-		x, y := a.Float(), b.Float()
+		x := a.Float()
+		y := b.Float()
 		var result float64
 		switch token {
 		case "+":

@@ -109,7 +109,8 @@ func (p *parser) unexpected(want string) term {
 }
 
 func (p *parser) nested(parse func() term) term {
-	if p.depth++; p.depth > maxNesting {
+	p.depth++
+	if p.depth > maxNesting {
 		return p.fail(fmt.Errorf("the expression is nested more than %d deep; simplify it", maxNesting))
 	}
 	defer func() { p.depth-- }()
@@ -147,7 +148,8 @@ func (p *parser) binary(loosest int) term {
 		p.rest = p.rest[len(op.token):]
 		right := p.nested(func() term { return p.binary(min(op.level+1, powerLevel)) })
 		var err error
-		if left, err = op.join(left, right); err != nil {
+		left, err = op.join(left, right)
+		if err != nil {
 			return p.fail(err)
 		}
 	}

@@ -32,7 +32,8 @@ func (p *parser) word(dashes bool) string {
 	end := len(p.rest)
 	for i, r := range p.rest {
 		next, _ := utf8.DecodeRuneInString(p.rest[min(i+1, len(p.rest)):])
-		if dash := dashes && r == '-' && i > 0 && unicode.IsLetter(next); !dash && r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) {
+		dash := dashes && r == '-' && i > 0 && unicode.IsLetter(next)
+		if !dash && r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) {
 			end = i
 			break
 		}
@@ -49,7 +50,8 @@ func (p *parser) path(fromCurrent bool) term {
 			route.add(step{search: descendants}, true)
 			p.rest = p.rest[1:]
 		}
-		switch p.rest = strings.TrimPrefix(p.rest, "."); {
+		p.rest = strings.TrimPrefix(p.rest, ".")
+		switch {
 		case strings.HasPrefix(p.rest, "["):
 			p.rest = p.rest[1:]
 			route.add(p.bracket())
@@ -85,7 +87,8 @@ func (p *parser) path(fromCurrent bool) term {
 }
 
 func (r *path) add(next step, plural bool) {
-	r.steps, r.plural = append(r.steps, next), r.plural || plural
+	r.steps = append(r.steps, next)
+	r.plural = r.plural || plural
 }
 
 // keys returns the plain keys that it begins with, and whether that is all of it.
@@ -120,7 +123,8 @@ func (r *path) matches(s scope) (found []value.Value, err error) {
 			} else if reached, err = next.search(s, from, reached); err != nil {
 				return nil, err
 			}
-			if *s.work += 1 + len(reached) - before; *s.work > maxWork {
+			*s.work += 1 + len(reached) - before
+			if *s.work > maxWork {
 				return nil, errTooMuchWork
 			}
 		}
@@ -211,7 +215,8 @@ func (p *parser) bracket() (_ step, plural bool) {
 
 // bound reads what stands between the colons of a slice, which may be nothing.
 func (p *parser) bound() term {
-	if p.skipSpace(); strings.HasPrefix(p.rest, ":") || strings.HasPrefix(p.rest, "]") {
+	p.skipSpace()
+	if strings.HasPrefix(p.rest, ":") || strings.HasPrefix(p.rest, "]") {
 		return literal(value.Value{})
 	}
 	return p.binary(1)
@@ -235,7 +240,8 @@ func filter(condition term) step {
 
 func slice(bounds [3]term) step {
 	return step{search: func(s scope, from value.Value, found []value.Value) ([]value.Value, error) {
-		if s.current = from; from.Kind() != value.Array {
+		s.current = from
+		if from.Kind() != value.Array {
 			return found, nil
 		}
 		count := int64(len(from.Items()))
@@ -253,7 +259,9 @@ func slice(bounds [3]term) step {
 				return nil, errors.New("the bounds of a slice must be whole numbers")
 			}
 		}
-		start, end, stride := limits[0], min(limits[1], count), limits[2]
+		start := limits[0]
+		end := min(limits[1], count)
+		stride := limits[2]
 		if stride == 0 {
 			return nil, errors.New("the step of a slice must not be 0")
 		}

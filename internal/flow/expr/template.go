@@ -75,7 +75,8 @@ func compileAt(place string, source value.Value, secrets Secrets) (*Template, er
 			inner = strings.TrimPrefix(place+"."+source.Keys()[i], ".")
 		}
 		part, err := compileAt(inner, item, secrets)
-		t.parts, faults = append(t.parts, part), append(faults, err)
+		t.parts = append(t.parts, part)
+		faults = append(faults, err)
 	}
 	return t, errors.Join(faults...)
 }
@@ -83,7 +84,8 @@ func compileAt(place string, source value.Value, secrets Secrets) (*Template, er
 func (t *Template) compileText(secrets Secrets) error {
 	for rest, more := t.source.Text(), true; more; {
 		var before string
-		if before, rest, more = strings.Cut(rest, "{{"); before != "" {
+		before, rest, more = strings.Cut(rest, "{{")
+		if before != "" {
 			expanded, err := secrets.Expand(before)
 			if err != nil {
 				return err
@@ -96,7 +98,8 @@ func (t *Template) compileText(secrets Secrets) error {
 		written, _, _ := strings.Cut(rest, "}}")
 		expression, after, err := compilePrefix(rest)
 		var closed bool
-		if rest, closed = strings.CutPrefix(after, "}}"); err == nil && !closed {
+		rest, closed = strings.CutPrefix(after, "}}")
+		if err == nil && !closed {
 			err = fmt.Errorf("want }} before %.20q", after)
 			if after == "" {
 				err = errors.New("the closing }} is missing; for literal braces write {{'{{'}}")
@@ -160,7 +163,8 @@ func (t *Template) Eval(input value.Value) (value.Value, error) {
 				item = follow(input, part.keys)
 			} else if part.form != fixed {
 				var err error
-				if item, err = part.Eval(input); err != nil {
+				item, err = part.Eval(input)
+				if err != nil {
 					return item, err
 				}
 			}
@@ -172,7 +176,8 @@ func (t *Template) Eval(input value.Value) (value.Value, error) {
 	items := make([]value.Value, len(t.parts))
 	for i, part := range t.parts {
 		var err error
-		if items[i], err = part.Eval(input); err != nil {
+		items[i], err = part.Eval(input)
+		if err != nil {
 			return items[i], err
 		}
 	}
@@ -190,7 +195,8 @@ func (t *Template) evalText(input value.Value) (value.Value, error) {
 		if err != nil {
 			return piece, err
 		}
-		if built = append(built, piece.Text()...); len(built) > value.MaxSize {
+		built = append(built, piece.Text()...)
+		if len(built) > value.MaxSize {
 			return piece, t.locate(value.ErrTooLarge)
 		}
 	}
@@ -230,7 +236,8 @@ func (t *Template) Check(from, to *schema.Schema) (faults []error) {
 			faults = append(faults, part.Check(from, to.Item())...)
 		}
 	case object:
-		if add(to.AdmitKind(value.Object)); len(faults) > 0 {
+		add(to.AdmitKind(value.Object))
+		if len(faults) > 0 {
 			break
 		}
 		for i, key := range t.source.Keys() {

@@ -47,7 +47,8 @@ func New(t testing.TB, more ...component.Definition) *Bench {
 			b.shown = append(b.shown, shown.Data.String())
 		},
 	}}
-	b.Components, b.endpoints = append(b.Components, more...), &engine.Endpoints{Engine: b.Engine, Host: "127.0.0.1"}
+	b.Components = append(b.Components, more...)
+	b.endpoints = &engine.Endpoints{Engine: b.Engine, Host: "127.0.0.1"}
 	t.Cleanup(func() {
 		b.Remove(Name)
 		b.endpoints.Close(context.Background())
@@ -60,7 +61,9 @@ func (b *Bench) Try(spec string) string {
 	b.t.Helper()
 	b.generation++
 	flow := &v1alpha1.Flow{}
-	flow.Name, flow.UID, flow.Generation = Name, "uid", b.generation
+	flow.Name = Name
+	flow.UID = "uid"
+	flow.Generation = b.generation
 	if err := yaml.UnmarshalStrict([]byte("{"+strings.ReplaceAll(spec, "\t", " ")+"}"), &flow.Spec); err != nil {
 		b.t.Fatal(err)
 	}

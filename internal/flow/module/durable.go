@@ -82,10 +82,12 @@ func (d *durable) connect(ctx context.Context) (*store.Store, error) {
 	}
 	d.spec = standard.Spec.Store
 	spec := cmp.Or(d.spec, &v1alpha1.FlowStore{})
-	url, options := "tls://"+d.StoreAddress, []nats.Option{nats.Secure(d.identity)}
+	url := "tls://" + d.StoreAddress
+	options := []nats.Option{nats.Secure(d.identity)}
 	if spec.URL != "" {
 		var err error
-		if options, err = d.credentials(ctx, spec.SecretName); err != nil {
+		options, err = d.credentials(ctx, spec.SecretName)
+		if err != nil {
 			return nil, err
 		}
 		url = spec.URL
@@ -139,7 +141,8 @@ func (r *replica) Store(ctx context.Context, steps []engine.Step) error {
 func (d *durable) sync(name string, running *v1alpha1.Flow, hasNodes bool) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	wanted, w := running != nil && running.Spec.Durable && hasNodes && d.taking.Err() == nil, d.workers[name]
+	wanted := running != nil && running.Spec.Durable && hasNodes && d.taking.Err() == nil
+	w := d.workers[name]
 	if w != nil && (!wanted || w.FlowID != string(restore.ID(running))) {
 		w.stop()
 		w = nil
@@ -150,7 +153,10 @@ func (d *durable) sync(name string, running *v1alpha1.Flow, hasNodes bool) error
 	}
 	if w == nil {
 		ctx, stop := context.WithCancel(d.taking)
-		w = &worker{stop: stop, Worker: store.Worker{FlowID: string(restore.ID(running)), Module: d.Name, Perform: d.engine.Perform, Abort: d.abort}}
+		w = &worker{
+			stop:   stop,
+			Worker: store.Worker{FlowID: string(restore.ID(running)), Module: d.Name, Perform: d.engine.Perform, Abort: d.abort},
+		}
 		w.trouble.Store(new(errors.New("connecting to the store")))
 		d.workers[name] = w
 		d.working.Go(func() { d.work(ctx, name, w) })
@@ -169,7 +175,8 @@ func (d *durable) work(ctx context.Context, flow string, w *worker) {
 		open, err := d.connect(ctx)
 		if err == nil {
 			began := false
-			if err = open.Work(ctx, &w.Worker, func() { began, reported = true, false; report(nil) }); began {
+			err = open.Work(ctx, &w.Worker, func() { began, reported = true, false; report(nil) })
+			if began {
 				fine = time.Now()
 			} else if store.Lost(err) && d.open.CompareAndSwap(open, nil) {
 				open.Close()

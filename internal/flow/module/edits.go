@@ -25,10 +25,16 @@ func (f *flows) apply(ctx context.Context, flow *v1alpha1.Flow) (problems []v1al
 // awaited returns another module that has refused the flow as it is now, or else one that has yet to check it.
 func (f *flows) awaited(ctx context.Context, flow *v1alpha1.Flow) (module string, refused bool) {
 	for i := range flow.Spec.Nodes {
-		spec, node := &flow.Spec.Nodes[i], &v1alpha1.FlowNode{}
+		spec := &flow.Spec.Nodes[i]
+		node := &v1alpha1.FlowNode{}
 		switch {
 		case spec.ModuleName() == f.Name:
-		case f.cached.Get(ctx, f.key(names.Node(flow.Name, spec.Name)), node, client.UnsafeDisableDeepCopy) != nil, node.Status.FlowGeneration != flow.Generation:
+		case f.cached.Get(
+			ctx,
+			f.key(names.Node(flow.Name, spec.Name)),
+			node,
+			client.UnsafeDisableDeepCopy,
+		) != nil, node.Status.FlowGeneration != flow.Generation:
 			module = spec.ModuleName()
 		case refuses(node):
 			return spec.ModuleName(), true

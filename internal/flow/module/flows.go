@@ -50,13 +50,18 @@ func (f *flows) setUp(r *replica, manager ctrl.Manager) error {
 	}
 	// Metadata is read straight from the cache, so of status only a new port, or another module's answer to an edit, needs a pass.
 	moved := func(update event.UpdateEvent) bool {
-		was, is := update.ObjectOld.(*v1alpha1.FlowNode), update.ObjectNew.(*v1alpha1.FlowNode)
+		was := update.ObjectOld.(*v1alpha1.FlowNode)
+		is := update.ObjectNew.(*v1alpha1.FlowNode)
 		return was.Generation != is.Generation || was.Status.ListenPort != is.Status.ListenPort ||
 			is.Spec.Module != r.Name && (was.Status.FlowGeneration != is.Status.FlowGeneration || refuses(was) != refuses(is))
 	}
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
 	return ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Flow{}, specChanged).
-		Watches(&v1alpha1.FlowNode{}, handler.EnqueueRequestsFromMapFunc(flowOf), builder.WithPredicates(predicate.Funcs{UpdateFunc: moved})).
+		Watches(
+			&v1alpha1.FlowNode{},
+			handler.EnqueueRequestsFromMapFunc(flowOf),
+			builder.WithPredicates(predicate.Funcs{UpdateFunc: moved}),
+		).
 		Watches(&v1alpha1.FlowTracker{}, kube.EnqueueAll(r.cached, &v1alpha1.FlowList{}), specChanged).
 		WatchesRawSource(&f.queue).Complete(f)
 }
@@ -82,7 +87,14 @@ func (f *flows) Reconcile(ctx context.Context, request ctrl.Request) (result ctr
 	for i := range flow.Spec.Nodes {
 		if name := flow.Spec.Nodes[i].Name; flow.Spec.Nodes[i].ModuleName() == f.Name && f.leading() != nil {
 			err = errors.Join(err, f.publish(ctx, name, nodeReport{
-				flow: flow, running: running, problems: problems, awaited: awaited, state: states[name], port: ports[name], portProblem: closed[name], storeProblem: storeProblem,
+				flow:         flow,
+				running:      running,
+				problems:     problems,
+				awaited:      awaited,
+				state:        states[name],
+				port:         ports[name],
+				portProblem:  closed[name],
+				storeProblem: storeProblem,
 			}))
 		}
 	}
@@ -123,9 +135,11 @@ func (f *flows) ports(ctx context.Context, flow string, states map[string]engine
 	if err := f.cached.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
-	known, taken := map[string]int32{}, map[int32]bool{0: true}
+	known := map[string]int32{}
+	taken := map[int32]bool{0: true}
 	for i := range nodes.Items {
-		name, port := nodes.Items[i].Name, nodes.Items[i].Status.ListenPort
+		name := nodes.Items[i].Name
+		port := nodes.Items[i].Status.ListenPort
 		if port == 0 {
 			port = f.chosen[name]
 		}
@@ -139,7 +153,9 @@ func (f *flows) ports(ctx context.Context, flow string, states map[string]engine
 			port = firstPort + rand.Int32N(portCount)
 		}
 		if state.HTTP != nil && port != 0 {
-			ports[node], known[names.Node(flow, node)], taken[port] = port, port, true
+			ports[node] = port
+			known[names.Node(flow, node)] = port
+			taken[port] = true
 		}
 	}
 	return ports, nil
@@ -163,17 +179,24 @@ func (f *flows) publish(ctx context.Context, name string, report nodeReport) err
 	}
 	node := before.DeepCopy()
 	status := &node.Status
-	status.ObservedGeneration, status.FlowGeneration, status.RunningGeneration, status.Ports = node.Generation, report.flow.Generation, 0, nil
+	status.ObservedGeneration = node.Generation
+	status.FlowGeneration = report.flow.Generation
+	status.RunningGeneration = 0
+	status.Ports = nil
 	status.Problems = slices.DeleteFunc(slices.Clone(report.problems), func(p v1alpha1.FlowProblem) bool { return p.Node != name })
 	status.Problems = status.Problems[:min(len(status.Problems), v1alpha1.MaxFlowProblems)]
 	if report.running != nil {
 		// With nothing running, the port is kept for when the flow is mended.
-		status.RunningGeneration, status.ListenPort = report.running.Generation, report.port
+		status.RunningGeneration = report.running.Generation
+		status.ListenPort = report.port
 	}
 	if report.state.Instance != nil {
 		status.Ports = DescribePorts(report.state.Ports)
 	}
-	health.Conditions{List: &status.Conditions, Generation: node.Generation}.SetReady(report.worst(status.Problems), v1alpha1.ReasonFlowRunning, "it takes messages")
+	health.Conditions{
+		List:       &status.Conditions,
+		Generation: node.Generation,
+	}.SetReady(report.worst(status.Problems), v1alpha1.ReasonFlowRunning, "it takes messages")
 	return f.patchStatus(ctx, &before, node)
 }
 

@@ -70,7 +70,8 @@ func (r *replica) UpdateMetadata(ctx context.Context, flow, node string, edit fu
 		if after.Status.Metadata == nil {
 			after.Status.Metadata = map[string]string{}
 		}
-		if refusal = edit(after.Status.Metadata); refusal != nil || maps.Equal(before.Status.Metadata, after.Status.Metadata) {
+		refusal = edit(after.Status.Metadata)
+		if refusal != nil || maps.Equal(before.Status.Metadata, after.Status.Metadata) {
 			return nil
 		}
 		return r.live.Status().Patch(ctx, after, client.MergeFromWithOptions(&before, client.MergeFromWithOptimisticLock{}))

@@ -71,7 +71,12 @@ func (r *replica) leading() context.Context {
 func Describe(components []component.Definition) (described []v1alpha1.FlowComponent) {
 	for _, definition := range components {
 		description, settings, ports := component.Describe(definition)
-		described = append(described, v1alpha1.FlowComponent{Name: definition.Name(), Description: description, Settings: rawSchema(settings), Ports: DescribePorts(ports)})
+		described = append(described, v1alpha1.FlowComponent{
+			Name:        definition.Name(),
+			Description: description,
+			Settings:    rawSchema(settings),
+			Ports:       DescribePorts(ports),
+		})
 	}
 	slices.SortFunc(described, func(a, b v1alpha1.FlowComponent) int { return strings.Compare(a.Name, b.Name) })
 	return described

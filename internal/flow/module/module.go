@@ -97,22 +97,32 @@ func LoadIdentity(ctx context.Context, live client.Client, namespace string) (*t
 func Run(ctx context.Context, config *rest.Config, options Options) error {
 	trustPublicRoots()
 	config = rest.CopyConfig(config)
-	config.QPS, config.Burst = requestsPerSecond, 2*requestsPerSecond
+	config.QPS = requestsPerSecond
+	config.Burst = 2 * requestsPerSecond
 	options.Advertise = cmp.Or(options.Advertise, names.Address(names.Module(options.Name), options.Namespace, names.GRPCPort))
 	options.StoreAddress = cmp.Or(options.StoreAddress, names.Address(names.Store, options.Namespace, names.StorePort))
 	r := &replica{Options: options, config: config, logLimit: rate.NewLimiter(logLinesPerSecond, logLinesPerSecond)}
 	manager, err := ctrl.NewManager(config, ctrl.Options{
 		Scheme: kube.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}, HealthProbeBindAddress: r.address(names.HealthPort),
-		Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{options.Namespace: {}}, DefaultTransform: cache.TransformStripManagedFields()},
+		Cache: cache.Options{
+			DefaultNamespaces: map[string]cache.Config{options.Namespace: {}},
+			DefaultTransform:  cache.TransformStripManagedFields(),
+		},
 	})
 	if err != nil {
 		return fmt.Errorf("reaching the cluster: %w", err)
 	}
 	r.cached = manager.GetClient()
-	if r.live, err = client.New(config, client.Options{Scheme: manager.GetScheme(), Mapper: manager.GetRESTMapper(), HTTPClient: manager.GetHTTPClient()}); err != nil {
+	r.live, err = client.New(config, client.Options{
+		Scheme:     manager.GetScheme(),
+		Mapper:     manager.GetRESTMapper(),
+		HTTPClient: manager.GetHTTPClient(),
+	})
+	if err != nil {
 		return err
 	}
-	if r.identity, err = LoadIdentity(ctx, r.live, options.Namespace); err != nil {
+	r.identity, err = LoadIdentity(ctx, r.live, options.Namespace)
+	if err != nil {
 		return err
 	}
 	r.engine = &engine.Engine{Catalog: engine.Catalog{Module: options.Name, Components: options.Components}, Host: r, Finished: r.finished}
@@ -126,8 +136,9 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		r.exporter = trace.NewExporter(options.OTLPEndpoint, options.Namespace, options.Name)
 		go r.exporter.Run(alive)
 	}
-	if err := errors.Join(r.flows.setUp(r, manager), r.signals.setUp(r, manager), r.peers.setUp(r, manager),
-		manager.AddHealthzCheck("alive", healthz.Ping), manager.AddReadyzCheck("flows", r.flows.started)); err != nil {
+	err = errors.Join(r.flows.setUp(r, manager), r.signals.setUp(r, manager), r.peers.setUp(r, manager),
+		manager.AddHealthzCheck("alive", healthz.Ping), manager.AddReadyzCheck("flows", r.flows.started))
+	if err != nil {
 		return err
 	}
 	return r.serve(ctx, alive, abort, manager)
@@ -139,7 +150,8 @@ func (r *replica) serve(ctx, alive context.Context, abort func(), manager ctrl.M
 	if err := errors.Join(peersErr, peopleErr); err != nil {
 		return err
 	}
-	grpcServer, runsServer := r.grpcServer(), r.runsServer()
+	grpcServer := r.grpcServer()
+	runsServer := r.runsServer()
 	defer grpcServer.Stop()
 	defer runsServer.Close()
 	failed := make(chan error, 4)
@@ -179,7 +191,8 @@ func (r *replica) key(name string) client.ObjectKey {
 }
 
 func (r *replica) finished(run trace.Run) {
-	if r.recorder.Add(run); r.exporter != nil {
+	r.recorder.Add(run)
+	if r.exporter != nil {
 		r.exporter.Add(run)
 	}
 	if len(run.Failures) > 0 && r.logLimit.Allow() {

@@ -72,7 +72,9 @@ func (p *peers) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Resul
 		return ctrl.Result{}, nil
 	}
 	announced := module.DeepCopy()
-	announced.Status.Address, announced.Status.Version, announced.Status.Leader = p.Advertise, p.Version, *p.self.Load()
+	announced.Status.Address = p.Advertise
+	announced.Status.Version = p.Version
+	announced.Status.Leader = *p.self.Load()
 	announced.Status.Components = Describe(p.Components)
 	return ctrl.Result{}, p.patchStatus(ctx, &module, announced)
 }
@@ -102,10 +104,14 @@ func (p *peers) connect(module, address string) error {
 		return nil
 	}
 	quick := backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second}
-	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(credentials.NewTLS(p.identity)), grpc.WithNoProxy(),
+	conn, err := grpc.NewClient(
+		"passthrough:///"+address,
+		grpc.WithTransportCredentials(credentials.NewTLS(p.identity)),
+		grpc.WithNoProxy(),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: quick, MinConnectTimeout: connectTimeout}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingInterval}),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxCall)))
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxCall)),
+	)
 	if err == nil {
 		p.conns[module] = &peer{ClientConn: conn, address: address}
 	}
@@ -146,13 +152,20 @@ func (r *replica) Send(ctx context.Context, step engine.Step) (value.Value, erro
 	}
 	if err != nil {
 		refusal := status.Convert(err)
-		if err = fmt.Errorf("sending to the module %s: %s", step.Module, refusal.Message()); refusal.Code() == codes.Unavailable {
+		err = fmt.Errorf("sending to the module %s: %s", step.Module, refusal.Message())
+		if refusal.Code() == codes.Unavailable {
 			err = component.Retryable(component.Coded(component.CodeUnavailable, err))
 		}
 		return value.Value{}, err
 	}
 	if f := response.GetFailure(); f != nil {
-		return value.Value{}, &component.Failure{Node: f.GetNode(), Edge: f.GetEdge(), Message: f.GetMessage(), Code: f.GetCode(), Retryable: f.GetRetryable()}
+		return value.Value{}, &component.Failure{
+			Node:      f.GetNode(),
+			Edge:      f.GetEdge(),
+			Message:   f.GetMessage(),
+			Code:      f.GetCode(),
+			Retryable: f.GetRetryable(),
+		}
 	}
 	return value.Parse(response.GetReply())
 }
@@ -178,11 +191,21 @@ func (r *receiver) Deliver(ctx context.Context, in *flowv1.DeliverRequest) (*flo
 		return nil, status.Error(codes.InvalidArgument, "run must have 16 bytes")
 	}
 	reply, err := r.engine.Receive(ctx, engine.Step{
-		Flow: in.GetFlow(), Generation: in.GetGeneration(), Edge: in.GetEdge(), Run: engine.RunID(in.GetRun()), Key: in.GetKey(), Parent: in.GetParent(),
-		Depth: in.GetDepth(), Width: in.GetWidth(), Sampled: in.GetSampled(), Data: data,
+		Flow:       in.GetFlow(),
+		Generation: in.GetGeneration(),
+		Edge:       in.GetEdge(),
+		Run:        engine.RunID(in.GetRun()),
+		Key:        in.GetKey(),
+		Parent:     in.GetParent(),
+		Depth:      in.GetDepth(),
+		Width:      in.GetWidth(),
+		Sampled:    in.GetSampled(),
+		Data:       data,
 	})
 	if f, ok := errors.AsType[*component.Failure](err); ok {
-		return &flowv1.DeliverResponse{Failure: &flowv1.Failure{Node: f.Node, Edge: f.Edge, Message: f.Message, Code: f.Code, Retryable: f.Retryable}}, nil
+		return &flowv1.DeliverResponse{
+			Failure: &flowv1.Failure{Node: f.Node, Edge: f.Edge, Message: f.Message, Code: f.Code, Retryable: f.Retryable},
+		}, nil
 	} else if err != nil {
 		return nil, status.Error(codes.Unavailable, err.Error())
 	}

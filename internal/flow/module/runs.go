@@ -48,7 +48,8 @@ type answer struct {
 }
 
 func (r *replica) runsServer() *http.Server {
-	mux, key := http.NewServeMux(), []byte(keyOf(r.identity))
+	mux := http.NewServeMux()
+	key := []byte(keyOf(r.identity))
 	handle := func(pattern string, serve func(*http.Request) (answer, error)) {
 		mux.HandleFunc(pattern, func(response http.ResponseWriter, request *http.Request) {
 			if subtle.ConstantTimeCompare([]byte(request.Header.Get(keyHeader)), key) != 1 {
@@ -81,12 +82,17 @@ func (r *replica) runsServer() *http.Server {
 	})
 	onStore("POST /v1/failed/{id}/{run}/retry", func(request *http.Request, open *store.Store) (result answer, err error) {
 		var run engine.RunID
-		if err = run.UnmarshalText([]byte(request.PathValue("run"))); err == nil {
+		err = run.UnmarshalText([]byte(request.PathValue("run")))
+		if err == nil {
 			result.Retried, err = open.Retry(request.Context(), request.PathValue("id"), run)
 		}
 		return result, err
 	})
-	return &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, TLSConfig: &tls.Config{MinVersion: tls.VersionTLS13, Certificates: r.identity.Certificates}}
+	return &http.Server{
+		Handler:           mux,
+		ReadHeaderTimeout: 10 * time.Second,
+		TLSConfig:         &tls.Config{MinVersion: tls.VersionTLS13, Certificates: r.identity.Certificates},
+	}
 }
 
 // Runs reads the runs of one flow from the replicas of its modules, by way of the API server.
@@ -113,7 +119,8 @@ func RunsOf(ctx context.Context, config *rest.Config, api client.Client, flow *v
 	}
 	identity, err := control.LoadIdentity(ctx, api, flow.Namespace)
 	if err != nil {
-		return nil, fmt.Errorf("reading runs needs the right to get the Secret %s: %w", control.IdentitySecret, cmp.Or(errors.Unwrap(err), err))
+		return nil, fmt.Errorf("reading runs needs the right to get the Secret %s: %w",
+			control.IdentitySecret, cmp.Or(errors.Unwrap(err), err))
 	}
 	core, err := corev1client.NewForConfig(config)
 	if err != nil {
@@ -141,7 +148,8 @@ func (r *Runs) ask(ctx context.Context, pod *corev1.Pod, method string, path ...
 func (r *Runs) List(ctx context.Context) (_ []trace.Run, err error) {
 	var parts []trace.Run
 	gather := func(result answer, askErr error) {
-		parts, err = append(parts, result.Runs...), errors.Join(err, askErr)
+		parts = append(parts, result.Runs...)
+		err = errors.Join(err, askErr)
 	}
 	for i := range r.replicas {
 		gather(r.ask(ctx, &r.replicas[i], http.MethodGet, "flows", r.flow.Name, "runs"))

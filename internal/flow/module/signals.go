@@ -40,7 +40,8 @@ type firing struct {
 }
 
 func (s *signals) setUp(r *replica, manager ctrl.Manager) error {
-	s.replica, s.firings = r, map[string]*firing{}
+	s.replica = r
+	s.firings = map[string]*firing{}
 	return ctrl.NewControllerManagedBy(manager).For(&v1alpha1.FlowSignal{}).WatchesRawSource(&s.queue).Complete(s)
 }
 
@@ -50,7 +51,8 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	if client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
-	name, term := fmt.Sprintf("%s/%d", signal.UID, signal.Generation), s.leading()
+	name := fmt.Sprintf("%s/%d", signal.UID, signal.Generation)
+	term := s.leading()
 	fired := s.firings[request.Name]
 	if fired != nil && (fired.uid != signal.UID || fired.term != term) {
 		fired.cancel(errors.New("its signal was deleted"))
@@ -70,7 +72,9 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 		return ctrl.Result{RequeueAfter: signalRecheck}, nil
 	}
 	// The update is refused if the cache is behind, so a firing that has ended is not begun again.
-	signal.Status.ObservedGeneration, signal.Status.FinishedAt, signal.Status.RunID = signal.Generation, nil, engine.NamedRun(string(flow.UID), name).String()
+	signal.Status.ObservedGeneration = signal.Generation
+	signal.Status.FinishedAt = nil
+	signal.Status.RunID = engine.NamedRun(string(flow.UID), name).String()
 	conditions(signal).SetReady(health.Waiting(v1alpha1.ReasonFlowRunning, "the run is under way"), "", "")
 	if err := s.live.Status().Update(ctx, signal); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return ctrl.Result{RequeueAfter: signalRecheck}, nil
@@ -81,7 +85,8 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 		runs, cancel := context.WithCancelCause(term)
 		fired = &firing{uid: signal.UID, term: term, runs: runs, cancel: cancel}
 	}
-	s.firings[request.Name], fired.generation = fired, signal.Generation
+	s.firings[request.Name] = fired
+	fired.generation = signal.Generation
 	run := component.NameRun(fired.runs, name)
 	if s.tracked(ctx, flow) {
 		run = component.CaptureRun(run)
@@ -93,9 +98,10 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 // tracked reads past the cache, since a signal that was made just after a tracker can overtake it.
 func (s *signals) tracked(ctx context.Context, flow *v1alpha1.Flow) bool {
 	var trackers v1alpha1.FlowTrackerList
-	return s.live.List(ctx, &trackers, client.InNamespace(flow.Namespace)) == nil && slices.ContainsFunc(trackers.Items, func(tracker v1alpha1.FlowTracker) bool {
-		return tracker.Covers(flow) && time.Now().Before(tracker.Expiry())
-	})
+	return s.live.List(ctx, &trackers, client.InNamespace(flow.Namespace)) == nil &&
+		slices.ContainsFunc(trackers.Items, func(tracker v1alpha1.FlowTracker) bool {
+			return tracker.Covers(flow) && time.Now().Before(tracker.Expiry())
+		})
 }
 
 func conditions(signal *v1alpha1.FlowSignal) health.Conditions {
@@ -110,7 +116,9 @@ func (s *signals) target(ctx context.Context, signal *v1alpha1.FlowSignal) (ours
 	}
 	checked, _ := s.flows.checked.Load(flow.Name)
 	running, states := s.engine.Nodes(flow.Name)
-	elsewhere := slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.Name == signal.Spec.Node && node.ModuleName() != s.Name })
+	elsewhere := slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool {
+		return node.Name == signal.Spec.Node && node.ModuleName() != s.Name
+	})
 	if checked != flow.Generation || states[signal.Spec.Node].Instance == nil || running.UID != flow.UID {
 		running = nil
 	}
@@ -131,7 +139,8 @@ func (s *signals) fire(ctx context.Context, signal *v1alpha1.FlowSignal) {
 		var latest v1alpha1.FlowSignal
 		err := s.live.Get(ctx, s.key(signal.Name), &latest)
 		if err == nil && latest.UID == signal.UID && latest.Generation == signal.Generation {
-			latest.Status.FinishedAt, latest.Status.ProcessedNonce = new(metav1.Now()), signal.Spec.Nonce
+			latest.Status.FinishedAt = new(metav1.Now())
+			latest.Status.ProcessedNonce = signal.Spec.Nonce
 			conditions(&latest).SetReady(problem, v1alpha1.ReasonSignalDelivered, "it was delivered")
 			err = s.live.Status().Update(ctx, &latest)
 		}

@@ -37,7 +37,8 @@ func For(goType reflect.Type) *Codec {
 // Decode fills a zero, addressable Go value. Unknown fields are dropped, and absent or null ones get their default.
 func (c *Codec) Decode(v value.Value, into reflect.Value) error {
 	if v.IsNull() {
-		if v = c.Schema.Default; v.IsNull() && (into.Kind() != reflect.Struct || c.Schema.Properties == nil) {
+		v = c.Schema.Default
+		if v.IsNull() && (into.Kind() != reflect.Struct || c.Schema.Properties == nil) {
 			return nil
 		}
 	}
@@ -88,7 +89,11 @@ func compile(t reflect.Type, outer []reflect.Type) *Codec {
 		return scalar("number", func(v value.Value, into reflect.Value) { into.SetFloat(v.Float()) },
 			func(from reflect.Value) value.Value { return value.OfFloat(from.Float()) })
 	case zero.CanInt():
-		return &Codec{Schema: &Schema{Type: integer}, decode: decodeInt, encode: func(from reflect.Value) value.Value { return value.OfInt(from.Int()) }}
+		return &Codec{
+			Schema: &Schema{Type: integer},
+			decode: decodeInt,
+			encode: func(from reflect.Value) value.Value { return value.OfInt(from.Int()) },
+		}
 	case t.Kind() == reflect.Pointer:
 		return compilePointer(t, compile(t.Elem(), outer))
 	case t.Kind() == reflect.Slice:
@@ -98,11 +103,16 @@ func compile(t reflect.Type, outer []reflect.Type) *Codec {
 	case t.Kind() == reflect.Struct:
 		return compileStruct(t, outer)
 	}
-	panic(fmt.Sprintf("a message cannot hold the type %s; use strings, booleans, signed integers, floats, slices, maps, structs or Value", t))
+	panic(fmt.Sprintf("a message cannot hold the type %s; use strings, booleans, signed integers, floats, slices, maps, structs or Value",
+		t))
 }
 
 func scalar(kind string, set func(value.Value, reflect.Value), get func(reflect.Value) value.Value) *Codec {
-	return &Codec{Schema: &Schema{Type: kind}, encode: get, decode: func(v value.Value, into reflect.Value) error { set(v, into); return nil }}
+	return &Codec{
+		Schema: &Schema{Type: kind},
+		encode: get,
+		decode: func(v value.Value, into reflect.Value) error { set(v, into); return nil },
+	}
 }
 
 func decodeInt(v value.Value, into reflect.Value) error {
@@ -170,7 +180,9 @@ func compileMap(t reflect.Type, inner *Codec) *Codec {
 			if from.Len() == 0 {
 				return emptyObject
 			}
-			keys, key, item := make([]string, 0, from.Len()), reflect.New(t.Key()).Elem(), reflect.New(t.Elem()).Elem()
+			keys := make([]string, 0, from.Len())
+			key := reflect.New(t.Key()).Elem()
+			item := reflect.New(t.Elem()).Elem()
 			for entries := from.MapRange(); entries.Next(); {
 				key.SetIterKey(entries)
 				keys = append(keys, key.String())
@@ -206,10 +218,12 @@ func compileStruct(t reflect.Type, outer []reflect.Type) *Codec {
 		name = cmp.Or(name, field.Name)
 		codec := compile(field.Type, outer)
 		annotate(codec.Schema, field)
-		if whole.Properties[name] = codec.Schema; field.Tag.Get("required") == "true" {
+		whole.Properties[name] = codec.Schema
+		if field.Tag.Get("required") == "true" {
 			whole.Required = append(whole.Required, name)
 		}
-		keys, members = append(keys, name), append(members, member{codec, field.Index})
+		keys = append(keys, name)
+		members = append(members, member{codec, field.Index})
 	}
 	return &Codec{
 		Schema: whole,

@@ -28,7 +28,8 @@ var exportDefault = regexp.MustCompile(`(?m)^[ \t]*export\s+default\b`)
 func parseScript(source string) (*ast.Program, error) {
 	wrapped := "(function(input) {" + source + "\n})"
 	if exportDefault.MatchString(source) {
-		wrapped = "(function(input) {var __default;" + exportDefault.ReplaceAllString(source, "__default =") + "\n;return __default(input)})"
+		wrapped = "(function(input) {var __default;" + exportDefault.ReplaceAllString(source, "__default =") +
+			"\n;return __default(input)})"
 	}
 	// Source maps are off, as a comment could otherwise name a file to read.
 	return goja.Parse("script", wrapped, parser.WithDisableSourceMaps)
@@ -58,7 +59,8 @@ func runScript(source string, input value.Value) (value.Value, error) {
 	}
 	if result.ExportType() == reflect.TypeFor[*goja.Promise]() {
 		promise := result.Export().(*goja.Promise)
-		if result = promise.Result(); promise.State() != goja.PromiseStateFulfilled {
+		result = promise.Result()
+		if promise.State() != goja.PromiseStateFulfilled {
 			return value.Value{}, fmt.Errorf("the script's promise was not fulfilled: %v", result)
 		}
 	}
@@ -126,7 +128,8 @@ func fromScript(v goja.Value, depth int) (value.Value, error) {
 			return item, err
 		}
 		if _, isFunction := goja.AssertFunction(field); !goja.IsUndefined(field) && !isFunction {
-			keys, items = append(keys, key), append(items, item)
+			keys = append(keys, key)
+			items = append(items, item)
 		}
 	}
 	converted := value.OfObject(keys, items)
@@ -172,11 +175,17 @@ type templates interface {
 
 // compileTemplates lets each template call the others by name.
 func compileTemplates(job *Job) (templates, error) {
-	functions := map[string]any{"upper": strings.ToUpper, "lower": strings.ToLower, "trim": strings.TrimSpace, "json": func(data any) (string, error) {
-		text, err := json.Marshal(data)
-		return string(text), err
-	}}
-	html, text := htmltemplate.New("").Funcs(functions).Option("missingkey=error"), texttemplate.New("").Funcs(functions).Option("missingkey=error")
+	functions := map[string]any{
+		"upper": strings.ToUpper,
+		"lower": strings.ToLower,
+		"trim":  strings.TrimSpace,
+		"json": func(data any) (string, error) {
+			text, err := json.Marshal(data)
+			return string(text), err
+		},
+	}
+	html := htmltemplate.New("").Funcs(functions).Option("missingkey=error")
+	text := texttemplate.New("").Funcs(functions).Option("missingkey=error")
 	for _, source := range job.Templates {
 		_, htmlErr := html.New(source.Name).Parse(source.Content)
 		if _, err := text.New(source.Name).Parse(source.Content); err != nil || htmlErr != nil {

@@ -70,7 +70,8 @@ func (j *Job) Check() (err error) {
 // Work does the jobs that come in, until there are no more.
 func Work(in io.Reader, out io.Writer) error {
 	debug.SetMemoryLimit(maxMemory * 3 / 4)
-	jobs, results := json.NewDecoder(in), json.NewEncoder(out)
+	jobs := json.NewDecoder(in)
+	results := json.NewEncoder(out)
 	// The first result says that start-up is over, which must not count against a job's time.
 	for answer := (result{}); ; {
 		var job Job
@@ -94,7 +95,8 @@ func do(job *Job) result {
 	} else {
 		output, err = runScript(job.Script, job.Input)
 	}
-	if err = errors.Join(err, output.CheckLimits()); err != nil {
+	err = errors.Join(err, output.CheckLimits())
+	if err != nil {
 		return result{Error: err.Error()}
 	}
 	return result{Output: output}
@@ -109,7 +111,8 @@ func watch(done <-chan struct{}, parent int) {
 			return
 		case <-ticks:
 		}
-		if metrics.Read(sample); sample[0].Value.Uint64()+sample[1].Value.Uint64() > maxMemory || os.Getppid() != parent {
+		metrics.Read(sample)
+		if sample[0].Value.Uint64()+sample[1].Value.Uint64() > maxMemory || os.Getppid() != parent {
 			os.Exit(outOfMemory)
 		}
 	}
@@ -177,15 +180,21 @@ func Run(ctx context.Context, job *Job, limit time.Duration) (value.Value, error
 	if err != nil {
 		return value.Value{}, fmt.Errorf("starting a process for the script: %w", err)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it ran for longer than %s; look for an endless loop, or raise timeoutSeconds", limit))
+	ctx, cancel := context.WithTimeoutCause(
+		ctx,
+		limit,
+		fmt.Errorf("it ran for longer than %s; look for an endless loop, or raise timeoutSeconds", limit),
+	)
 	defer cancel()
 	spare := context.AfterFunc(ctx, func() { _ = w.cmd.Process.Kill() })
 	var answer result
-	if err = w.jobs.Encode(job); err == nil {
+	err = w.jobs.Encode(job)
+	if err == nil {
 		err = w.results.Decode(&answer)
 	}
 	if spared := spare(); !spared || err != nil {
-		if w.end(); !spared {
+		w.end()
+		if !spared {
 			return value.Value{}, context.Cause(ctx)
 		} else if w.cmd.ProcessState.ExitCode() == outOfMemory {
 			return value.Value{}, fmt.Errorf("it took more than %d MiB of memory; look for an endless loop", maxMemory>>20)

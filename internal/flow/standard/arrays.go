@@ -86,16 +86,21 @@ func (c *collector) add(key string, in collectItem) (*gathering, error) {
 	case in.Index >= in.Total || group != nil && group.total != in.Total:
 		return nil, invalid(errors.New("index must be below total, and total the same for a whole group"))
 	case group == nil && len(c.groups) >= c.MaxGroups:
-		return nil, component.Retryable(component.Coded(component.CodeOverloaded, fmt.Errorf("%d groups are waiting for items; raise maxGroups", c.MaxGroups)))
+		return nil, component.Retryable(component.Coded(
+			component.CodeOverloaded,
+			fmt.Errorf("%d groups are waiting for items; raise maxGroups", c.MaxGroups),
+		))
 	case group == nil:
 		group = &gathering{carried: in.carried, total: in.Total, items: map[int]value.Value{}}
 		group.expiry = time.AfterFunc(time.Duration(c.TimeoutSeconds)*time.Second, func() { c.expire(key, group) })
 		c.groups[key] = group
 	}
-	if group.size += in.Item.Size(); group.size > value.MaxSize {
+	group.size += in.Item.Size()
+	if group.size > value.MaxSize {
 		return nil, value.ErrTooLarge
 	}
-	if group.items[in.Index] = in.Item; len(group.items) < group.total {
+	group.items[in.Index] = in.Item
+	if len(group.items) < group.total {
 		return nil, nil
 	}
 	group.expiry.Stop()
@@ -163,10 +168,12 @@ func arrayFilter(n *component.Node, settings filterSettings) error {
 		query, err := compileQuery("query", in.Query)
 		for i := 0; i < len(in.Array) && err == nil; i++ {
 			keep, evalErr := query.Eval(in.Array[i])
-			if err = ctx.Err(); evalErr != nil && !settings.SkipUnevaluable {
+			err = ctx.Err()
+			if evalErr != nil && !settings.SkipUnevaluable {
 				err = fmt.Errorf("array[%d]: %w", i, evalErr)
 			} else if evalErr == nil && keep.Truthy() {
-				result.Items, result.Count = append(result.Items, in.Array[i]), result.Count+1
+				result.Items = append(result.Items, in.Array[i])
+				result.Count = result.Count + 1
 			}
 		}
 		return result, err
@@ -231,7 +238,11 @@ func groupBy(n *component.Node, _ none) error {
 			so := byKey[key.Text()]
 			byKey[key.Text()] = group{key.Text(), append(so.Items, item), so.Count + 1}
 		}
-		return grouped{in.carried, slices.SortedFunc(maps.Values(byKey), func(a, b group) int { return cmp.Compare(a.Key, b.Key) }), len(in.Items)}, nil
+		return grouped{
+			in.carried,
+			slices.SortedFunc(maps.Values(byKey), func(a, b group) int { return cmp.Compare(a.Key, b.Key) }),
+			len(in.Items),
+		}, nil
 	})
 	return nil
 }

@@ -44,7 +44,8 @@ func single(t testing.TB, component, settings, input string, outputs ...string) 
 	for _, output := range outputs {
 		edges += `{from: "a:` + output + `", to: "b:in", configuration: "{{$}}"},`
 	}
-	b := flowtest.New(t).Run("nodes: [{name: a, component: " + component + ", settings: {" + settings + "}}, {name: b, component: debug}], edges: [" + edges + "]")
+	b := flowtest.New(t).Run("nodes: [{name: a, component: " + component + ", settings: {" + settings +
+		"}}, {name: b, component: debug}], edges: [" + edges + "]")
 	return func(data string) string {
 		if _, err := b.Send(t.Context(), "a:"+input, data); err != nil {
 			return "error: " + err.Error()
@@ -71,17 +72,41 @@ func TestComponents(t *testing.T) {
 		{"array_filter", "", "request result", `{"array":[{"n":"x"}],"query":"$.n > 2"}`, `array[0]`},
 		{"array_filter", "skipUnevaluable: true", "request result", `{"array":[{"n":"x"}],"query":"$.n > 2"}`, `"count":0`},
 		{"array_get", "", "request result", `{"array":["a","b"],"index":1}`, `"item":"a"`},
-		{"group_by", "", "in out", `{"items":[{"a":{"k":"y"}},{"a":{"k":"x"}},{"a":{"k":"y"}}],"groupByPath":"a.k"}`, `[{"key":"x","items":[{"a":{"k":"x"}}],"count":1},{"key":"y"`},
+		{
+			"group_by",
+			"",
+			"in out",
+			`{"items":[{"a":{"k":"y"}},{"a":{"k":"x"}},{"a":{"k":"y"}}],"groupByPath":"a.k"}`,
+			`[{"key":"x","items":[{"a":{"k":"x"}}],"count":1},{"key":"y"`,
+		},
 		{"retry", "initialDelayMs: 1", "request retry", `{"attempt":2}`, `"attempt":3,"nextDelayMs":4`},
 		{"retry", "", "request failed", `{"attempt":4}`, `max_attempts`},
 		{"retry", "", "request failed", `{"retryable":false}`, `not_retryable`},
 		{"json_decode", "", "request response", `{"encoded":"{\"n\":12345678901234567890123}"}`, `"decoded":{"n":12345678901234567890123}`},
-		{"json_decode", "", "request response", `{"encoded":"` + strings.Repeat("[", 20000) + `"}`, `node a: the message is nested more than`},
+		{
+			"json_decode",
+			"",
+			"request response",
+			`{"encoded":"` + strings.Repeat("[", 20000) + `"}`,
+			`node a: the message is nested more than`,
+		},
 		{"json_encode", "", "request response", `{"document":{"a":"<"}}`, `"encoded":"{\"a\":\"<\"}"`},
 		{"csv_encode", "", "request response", `{"rows":[{"a":"x,y","b":-1},{"c":"=1+1"}]}`, `"encoded":"a,b,c\n\"x,y\",-1,\n,,'=1+1\n"`},
 		{"csv_encode", "columns: [a], failOnMissing: true", "request response", `{"rows":[{}]}`, `rows[0] has no a`},
-		{"text_chunk", "chunkSize: 12, overlap: 0", "request response", `{"text":"één twee\n\ndrie vier"}`, `"text":"één twee\n\n","start":0,"end":10},{"index":1,"text":"drie vier"`},
-		{"hash", "", "request response", `{"data":"what do ya want for nothing?","hmacKey":"Jefe"}`, `5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843`},
+		{
+			"text_chunk",
+			"chunkSize: 12, overlap: 0",
+			"request response",
+			`{"text":"één twee\n\ndrie vier"}`,
+			`"text":"één twee\n\n","start":0,"end":10},{"index":1,"text":"drie vier"`,
+		},
+		{
+			"hash",
+			"",
+			"request response",
+			`{"data":"what do ya want for nothing?","hmacKey":"Jefe"}`,
+			`5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843`,
+		},
 		{"hmac_verify", "scheme: github", "request response", `{"payload":"Hello, World!",` + github + `}`, `"valid":true`},
 		{"hmac_verify", "scheme: github", "request response", `{"payload":"Hello, World?",` + github + `}`, `"valid":false`},
 		{"hmac_verify", "", "request response", `{"secret":"key"}`, `"valid":false`},
@@ -89,22 +114,51 @@ func TestComponents(t *testing.T) {
 		{"hmac_verify", "scheme: stripe", "request response", `{"secret":"key","signature":"t=1,v1=00"}`, `too far from now`},
 		{"auth_header_parser", "", "in out", `{"headers":[{"key":"authorization","value":"Basic YTpi"}]}`, `"found":true,"user":"a"`},
 		{
-			"go_template", `templates: [{name: t, content: '{{template "p" .}} {{.n}}'}], partials: [{name: p, content: "<b>{{.s}}</b>"}]`, "request response",
+			"go_template",
+			`templates: [{name: t, content: '{{template "p" .}} {{.n}}'}], partials: [{name: p, content: "<b>{{.s}}</b>"}]`,
+			"request response",
 			`{"renderData":{"s":"<i>","n":12345678}}`, `"content":"<b>&lt;i&gt;</b> 12345678"`,
 		},
-		{"go_template", `timeoutSeconds: 0.1, templates: [{name: t, content: '{{range 1000000000000}}{{end}}'}]`, "request response", `{}`, `ran for longer than 100ms`},
 		{
-			"js_eval", `script: "return {sum: input.a + 1, id: input.id + 1n, day: new Date(0), none: undefined}"`, "request response", `{"inputData":{"a":1,"id":9007199254740993}}`,
+			"go_template",
+			`timeoutSeconds: 0.1, templates: [{name: t, content: '{{range 1000000000000}}{{end}}'}]`,
+			"request response",
+			`{}`,
+			`ran for longer than 100ms`,
+		},
+		{
+			"js_eval",
+			`script: "return {sum: input.a + 1, id: input.id + 1n, day: new Date(0), none: undefined}"`,
+			"request response",
+			`{"inputData":{"a":1,"id":9007199254740993}}`,
 			`{"sum":2,"id":9007199254740994,"day":"1970-01-01T00:00:00.000Z"}`,
 		},
-		{"js_eval", `script: "export default async function (list) { return list.map(n => n * 2) }"`, "request response", `{"inputData":[1,2]}`, `"outputData":[2,4]`},
+		{
+			"js_eval",
+			`script: "export default async function (list) { return list.map(n => n * 2) }"`,
+			"request response",
+			`{"inputData":[1,2]}`,
+			`"outputData":[2,4]`,
+		},
 		{"js_eval", `script: "input.x = 1"`, "request response", `{"inputData":{}}`, `"outputData":null`},
-		{"js_eval", `script: "return ['a1'.match(/[0-9]/), [, 1], {f() {}}]"`, "request response", `{}`, `"outputData":[["1"],[null,1],{}]`},
+		{
+			"js_eval",
+			`script: "return ['a1'.match(/[0-9]/), [, 1], {f() {}}]"`,
+			"request response",
+			`{}`,
+			`"outputData":[["1"],[null,1],{}]`,
+		},
 		{"js_eval", `script: "return 10n ** 400n"`, "request response", `{}`, `is out of range; send it as a string`},
 		{"js_eval", `script: "return 7n ** 99999999999n", timeoutSeconds: 0.1`, "request response", `{}`, `ran for longer than 100ms`},
 		{"js_eval", `script: "throw new Error('no')"`, "request response", `{}`, `node a: Error: no`},
 		{"js_eval", `script: "for (;;) {}", timeoutSeconds: 0.1`, "request response", `{}`, `node a: it ran for longer than 100ms`},
-		{"js_eval", `script: "const all = []; for (;;) all.push(new ArrayBuffer(1e7))", timeoutSeconds: 60`, "request response", `{}`, `more than 256 MiB`},
+		{
+			"js_eval",
+			`script: "const all = []; for (;;) all.push(new ArrayBuffer(1e7))", timeoutSeconds: 60`,
+			"request response",
+			`{}`,
+			`more than 256 MiB`,
+		},
 		{"js_eval", `script: "const f = () => f(); f()"`, "request response", `{}`, `nested more than 1000`},
 		{"js_eval", `script: "const a = {}; a.a = a; return a"`, "request response", `{}`, `nested more than 128`},
 	} {
@@ -124,19 +178,22 @@ func TestCSVAsSpreadsheetsSaveIt(t *testing.T) {
 	} {
 		flowtest.Contains(t, decode(`{"encoded":`+quote(text)+`}`), want)
 	}
-	flowtest.Contains(t, decode(`{"encoded":"Price, net, EUR;Count\n1,5;1.200\n2;1.25"}`), `[{"Price, net, EUR":"1,5","Count":"1.200"},{"Price, net, EUR":2,"Count":1.25}]`)
+	flowtest.Contains(t, decode(`{"encoded":"Price, net, EUR;Count\n1,5;1.200\n2;1.25"}`),
+		`[{"Price, net, EUR":"1,5","Count":"1.200"},{"Price, net, EUR":2,"Count":1.25}]`)
 	flowtest.Contains(t, decode(`{"encoded":"Price, EUR;Count\n1,5;2"}`), "each comma or semicolon; set delimiter")
 	flowtest.Contains(t, decode(`{"encoded":"a,a,\n1,2,3"}`), `{"a":1,"a_2":2,"column3":3}`)
 	flowtest.Contains(t, decode(`{"encoded":"a,b\n\n1,2,3"}`), "node a: line 3 has 3 fields")
 	flowtest.Contains(t, decode(`{"encoded":"Report\na;b\n1;2"}`), "remove any title")
-	flowtest.Contains(t, single(t, "csv_decode", "delimiter: comma", "request", "response")(`{"encoded":"a;b\n1;2"}`), "set delimiter to auto or semicolon")
+	flowtest.Contains(t, single(t, "csv_decode", "delimiter: comma", "request", "response")(`{"encoded":"a;b\n1;2"}`),
+		"set delimiter to auto or semicolon")
 }
 
 func FuzzCSV(f *testing.F) {
 	f.Add("sep=;\n\"a\";b\r\n1;\"2\"\"\"\n")
 	f.Add("sep=\"\n,,\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		if got := single(t, "csv_decode", "inferTypes: true, allowRagged: true", "request", "response")(`{"encoded":` + quote(text) + `}`); strings.Contains(got, "component panicked") {
+		got := single(t, "csv_decode", "inferTypes: true, allowRagged: true", "request", "response")(`{"encoded":` + quote(text) + `}`)
+		if strings.Contains(got, "component panicked") {
 			t.Error(got)
 		}
 	})
@@ -145,12 +202,20 @@ func FuzzCSV(f *testing.F) {
 func TestChunksCoverTheText(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		size := rapid.IntRange(1, 30).Draw(r, "size")
-		overlap, text := rapid.IntRange(0, size-1).Draw(r, "overlap"), rapid.StringOf(rapid.RuneFrom([]rune("aé. \n"))).Draw(r, "text")
-		result, err := value.Parse([]byte(single(t, "text_chunk", fmt.Sprintf("chunkSize: %d, overlap: %d", size, overlap), "request", "response")(`{"text":` + quote(text) + `}`)))
+		overlap := rapid.IntRange(0, size-1).Draw(r, "overlap")
+		text := rapid.StringOf(rapid.RuneFrom([]rune("aé. \n"))).Draw(r, "text")
+		result, err := value.Parse([]byte(single(
+			t,
+			"text_chunk",
+			fmt.Sprintf("chunkSize: %d, overlap: %d", size, overlap),
+			"request",
+			"response",
+		)(`{"text":` + quote(text) + `}`)))
 		var joined []rune
 		for i, chunk := range result.Get("chunks").Items() {
 			letters := []rune(chunk.Get("text").Text())
-			if joined = append(joined, letters[min(i, 1)*overlap:]...); len(letters) > size {
+			joined = append(joined, letters[min(i, 1)*overlap:]...)
+			if len(letters) > size {
 				r.Errorf("%s is too long", chunk)
 			}
 		}
@@ -176,7 +241,14 @@ func TestKV(t *testing.T) {
 	b := flowtest.New(t).Run(`nodes: [{name: a, component: kv, settings: {maxRecords: 2}}, {name: b, component: debug}],
 		edges: [{from: a:query_result, to: b:in, configuration: "{{list($.results[*].document)}}"}]`)
 	var failures []error
-	for _, change := range []string{`{"id":1,"v":1}`, `{"id":2,"v":2}`, `{"id":1,"v":5}`, `{"id":3}`, `{"id":2},"operation":"delete"`, `{"id":4,"v":0}`} {
+	for _, change := range []string{
+		`{"id":1,"v":1}`,
+		`{"id":2,"v":2}`,
+		`{"id":1,"v":5}`,
+		`{"id":3}`,
+		`{"id":2},"operation":"delete"`,
+		`{"id":4,"v":0}`,
+	} {
 		if _, err := b.Send(t.Context(), "a:store", `{"document":`+change+`}`); err != nil {
 			failures = append(failures, err)
 		}
@@ -189,7 +261,8 @@ func TestCronFiresOncePerTickWhoeverLeads(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const spec = `nodes: [{name: a, component: cron, settings: {schedule: "*/10 * * * *"}}, {name: b, component: debug}],
 			edges: [{from: a:out, to: b:in, configuration: "{{substr(rfc3339(now()), 11, 5)}}"}]`
-		first, second := flowtest.New(t), flowtest.New(t)
+		first := flowtest.New(t)
+		second := flowtest.New(t)
 		second.Host = first.Host
 		lead := func(length time.Duration, leaders ...*flowtest.Bench) {
 			term, lose := context.WithCancel(t.Context())
@@ -213,8 +286,10 @@ func TestADurableTickIsRepeatedOnlyIfItWasNotTaken(t *testing.T) {
 	// The way to a response is not stored, and any other needs the store that this host lacks.
 	for edges, repeated := range map[string]bool{"": true, ", {from: b:response, to: web:response, configuration: {}}": false} {
 		synctest.Test(t, func(t *testing.T) {
-			b := flowtest.New(t).Run(`durable: true, nodes: [{name: a, component: cron, settings: {schedule: "@hourly"}}, {name: b, component: json_decode}, {name: web, component: http_server}],
-				edges: [{from: a:out, to: b:request, configuration: {encoded: x}}` + edges + "]")
+			b := flowtest.New(t).Run(
+				`durable: true, nodes: [{name: a, component: cron, settings: {schedule: "@hourly"}}, {name: b, component: json_decode}, {name: web, component: http_server}],
+				edges: [{from: a:out, to: b:request, configuration: {encoded: x}}` + edges + "]",
+			)
 			b.Lead(t.Context())
 			time.Sleep(90 * time.Minute)
 			if runs := len(b.Runs(flowtest.Name)); runs == 0 || runs > 1 != repeated {
@@ -232,8 +307,11 @@ func TestAWatchGoesOnFromWhereItFailed(t *testing.T) {
 		switch {
 		case !request.URL.Query().Has("watch"):
 			fmt.Fprint(response, map[string]string{
-				"/api": `{"versions":["v1"]}`, "/apis": "{}", "/api/v1": `{"groupVersion":"v1","resources":[{"name":"configmaps","kind":"ConfigMap"}]}`,
-				"/api/v1/configmaps": `{"apiVersion":"v1","kind":"ConfigMapList","metadata":{"resourceVersion":"7"},"items":[` + object + "]}",
+				"/api":    `{"versions":["v1"]}`,
+				"/apis":   "{}",
+				"/api/v1": `{"groupVersion":"v1","resources":[{"name":"configmaps","kind":"ConfigMap"}]}`,
+				"/api/v1/configmaps": `{"apiVersion":"v1","kind":"ConfigMapList","metadata":{"resourceVersion":"7"},"items":[` +
+					object + "]}",
 			}[request.URL.Path])
 		case watches.Add(1) == 1:
 			response.WriteHeader(http.StatusServiceUnavailable)
@@ -242,13 +320,17 @@ func TestAWatchGoesOnFromWhereItFailed(t *testing.T) {
 		}
 	}))
 	defer api.Close()
-	b := flowtest.New(t).Run(`nodes: [{name: a, component: kube_watch, settings: {apiVersion: v1, kind: ConfigMap}}, {name: b, component: debug}],
+	b := flowtest.New(t).Run(
+		`nodes: [{name: a, component: kube_watch, settings: {apiVersion: v1, kind: ConfigMap}}, {name: b, component: debug}],
 		edges: [{from: a:event, to: b:in, configuration: "{{$.type}}"}]`)
-	host, events := b.Host.(*standalone.Host), make(chan string, 100)
+	host := b.Host.(*standalone.Host)
+	events := make(chan string, 100)
 	host.Connect = func(*v1alpha1.Flow) (*rest.Config, string, error) { return &rest.Config{Host: api.URL}, "", nil }
 	host.OnShow = func(shown engine.Shown) { events <- shown.Data.Text() }
 	b.Lead(t.Context())
-	if first, second := <-events, <-events; first != "ADDED" || second != "DELETED" {
+	first := <-events
+	second := <-events
+	if first != "ADDED" || second != "DELETED" {
 		t.Errorf("got %s, then %s", first, second)
 	}
 }
@@ -266,7 +348,8 @@ func call(t *testing.T, method, url, body string) string {
 }
 
 func TestHTTPServer(t *testing.T) {
-	url := flowtest.New(t).Run(`nodes: [{name: parse, component: json_decode}, {name: web, component: http_server, settings: {maxBodySize: 1000, routes: [
+	url := flowtest.New(t).Run(
+		`nodes: [{name: parse, component: json_decode}, {name: web, component: http_server, settings: {maxBodySize: 1000, routes: [
 		{name: get, method: GET, path: "/items/{id}"}, {name: post, method: POST, path: /items}, {name: header, path: /header}, {name: quiet, path: /quiet}]}}], edges: [
 		{from: web:request_get, to: web:response, configuration: {body: "{{$.pathParams.id}} {{$.requestParams.q[0]}}"}},
 		{from: web:request_header, to: web:response, configuration: {headers: [{key: X-Echo, value: "{{$.body}}"}]}},
@@ -276,7 +359,12 @@ func TestHTTPServer(t *testing.T) {
 		{"GET", "/items/7?q=<html>", "", "200 text/plain; charset=utf-8 7 <html>"},
 		{"POST", "/items", `{"n":4}`, `201 application/json {"half":2}`},
 		{"POST", "/items", `{}`, "500 text/plain; charset=utf-8 node web failed"},
-		{"POST", "/items", strings.Repeat("[", 200) + strings.Repeat("]", 200), "400 text/plain; charset=utf-8 node parse (edge web:request_post -> parse:request): the message is nested"},
+		{
+			"POST",
+			"/items",
+			strings.Repeat("[", 200) + strings.Repeat("]", 200),
+			"400 text/plain; charset=utf-8 node parse (edge web:request_post -> parse:request): the message is nested",
+		},
 		{"POST", "/items", strings.Repeat("x", 1001), "413 text/plain; charset=utf-8 node web: the body is larger"},
 		{"POST", "/header", "a\r\nSet-Cookie: b", "line break"},
 		{"GET", "/quiet", "", "204"},
@@ -295,7 +383,10 @@ type impatient struct {
 func (i *impatient) SetWriteDeadline(at time.Time) error { i.deadline = at; return nil }
 
 func TestALargeResponseHasADeadline(t *testing.T) {
-	_, nodes := flowtest.New(t).Run(`nodes: [{name: web, component: http_server}], edges: [{from: web:request, to: web:response, configuration: {body: "{{$.body}}"}}]`).Nodes(flowtest.Name)
+	_, nodes := flowtest.New(t).Run(
+		`nodes: [{name: web, component: http_server}], edges: [{from: web:request, to: web:response, configuration: {body: "{{$.body}}"}}]`).Nodes(
+		flowtest.Name,
+	)
 	response := &impatient{ResponseRecorder: httptest.NewRecorder()}
 	nodes["web"].HTTP.ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(strings.Repeat("x", 1<<16))))
 	if response.deadline.IsZero() || response.Body.Len() != 1<<16 {
@@ -309,13 +400,23 @@ func TestHTTPClientAndSlack(t *testing.T) {
 		body, _ := io.ReadAll(request.Body)
 		switch count := calls.Add(1); {
 		case request.URL.Path == "/chat.postMessage":
-			fmt.Fprintf(response, `{"ok":%t,"error":"invalid_auth","ts":%s}`, request.Header.Get("Authorization") == "Bearer good", quote(string(body)))
+			fmt.Fprintf(response, `{"ok":%t,"error":"invalid_auth","ts":%s}`,
+				request.Header.Get("Authorization") == "Bearer good", quote(string(body)))
 		case request.URL.Path == "/missing":
 			http.NotFound(response, request)
 		case count == 1:
 			response.WriteHeader(http.StatusBadGateway)
 		default:
-			fmt.Fprint(response, request.Method, " ", request.Header.Get("Content-Type"), " ", len(request.Header.Get("Idempotency-Key")), " ", string(body))
+			fmt.Fprint(
+				response,
+				request.Method,
+				" ",
+				request.Header.Get("Content-Type"),
+				" ",
+				len(request.Header.Get("Idempotency-Key")),
+				" ",
+				string(body),
+			)
 		}
 	}))
 	defer server.Close()
@@ -328,7 +429,8 @@ func TestHTTPClientAndSlack(t *testing.T) {
 		t.Errorf("the server was called %d times, want 4", calls.Load())
 	}
 	slack := single(t, "slack_send", "apiURL: "+quote(server.URL), "request", "response")
-	flowtest.Contains(t, slack(`{"slack_message":{"channelID":"C1","slackToken":"good","text":"<!channel>"}}`), `{\"channel\":\"C1\",\"text\":\"&lt;!channel&gt;\"}`)
+	flowtest.Contains(t, slack(`{"slack_message":{"channelID":"C1","slackToken":"good","text":"<!channel>"}}`),
+		`{\"channel\":\"C1\",\"text\":\"&lt;!channel&gt;\"}`)
 	flowtest.Contains(t, slack(`{"slack_message":{"channelID":"C1","slackToken":"bad","text":"x"}}`), "invalid_auth")
 }
 
@@ -349,16 +451,28 @@ func TestSMTP(t *testing.T) {
 			line, _ := server.ReadLine()
 			commands += line + "\n"
 			verb, _, _ := strings.Cut(line, " ")
-			answer = map[string]string{"EHLO": "250-hello\r\n250 AUTH PLAIN", "AUTH": "235 ok", "MAIL": "250 ok", "RCPT": "250 ok", "DATA": "250 queued", "QUIT": "221 bye"}[verb]
+			answer = map[string]string{
+				"EHLO": "250-hello\r\n250 AUTH PLAIN",
+				"AUTH": "235 ok",
+				"MAIL": "250 ok",
+				"RCPT": "250 ok",
+				"DATA": "250 queued",
+				"QUIT": "221 bye",
+			}[verb]
 			if verb == "DATA" && server.PrintfLine("354 go on") == nil {
 				text, _ := server.ReadDotBytes()
 				letter = string(text)
 			}
 		}
 	}()
-	flowtest.Contains(t, single(t, "smtp_send", "", "request", "response")(fmt.Sprintf(`{"smtpSettings":{"host":"127.0.0.1","port":%d,"username":"u","password":"p"},
+	flowtest.Contains(
+		t,
+		single(t, "smtp_send", "", "request", "response")(fmt.Sprintf(
+			`{"smtpSettings":{"host":"127.0.0.1","port":%d,"username":"u","password":"p"},
 		"from":"ci@example.com","to":[{"name":"Team\r\nBcc: x","email":"team@example.com"}],"subject":"Done\r\nBcc: y@example.com","body":"one\n.\ntwo"}`,
-		listener.Addr().(*net.TCPAddr).Port)), `"messageID":"<`)
+			listener.Addr().(*net.TCPAddr).Port)),
+		`"messageID":"<`,
+	)
 	<-done
 	flowtest.Contains(t, commands, "AUTH PLAIN AHUAcA==", "MAIL FROM:<ci@example.com>", "RCPT TO:<team@example.com>")
 	parsed, err := mail.ReadMessage(bufio.NewReader(strings.NewReader(letter)))

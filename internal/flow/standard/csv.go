@@ -57,7 +57,10 @@ func csvDecode(n *component.Node, settings csvDecodeSettings) error {
 
 func (s csvDecodeSettings) reader(text string, delimiter rune) *csv.Reader {
 	reader := csv.NewReader(strings.NewReader(text))
-	reader.Comma, reader.LazyQuotes, reader.FieldsPerRecord, reader.TrimLeadingSpace = delimiter, s.LazyQuotes, -1, s.TrimSpace && delimiter != '\t'
+	reader.Comma = delimiter
+	reader.LazyQuotes = s.LazyQuotes
+	reader.FieldsPerRecord = -1
+	reader.TrimLeadingSpace = s.TrimSpace && delimiter != '\t'
 	return reader
 }
 
@@ -129,7 +132,8 @@ func (s csvDecodeSettings) decode(raw string) (result table, err error) {
 	if err != nil {
 		return result, err
 	}
-	reader, size := s.reader(text, delimiter), 0
+	reader := s.reader(text, delimiter)
+	size := 0
 	for {
 		record, err := nextRecord(reader)
 		if errors.Is(err, io.EOF) {
@@ -138,24 +142,30 @@ func (s csvDecodeSettings) decode(raw string) (result table, err error) {
 			return result, fmt.Errorf("%w; check the setting delimiter, or set lazyQuotes", err)
 		}
 		if result.Headers == nil {
-			if result.Headers, err = s.headers(record); err != nil {
+			result.Headers, err = s.headers(record)
+			if err != nil {
 				return result, err
 			} else if !s.NoHeader {
 				continue
 			}
 		}
-		if result.Truncated = result.Count == s.MaxRows; result.Truncated {
+		result.Truncated = result.Count == s.MaxRows
+		if result.Truncated {
 			return result, nil
 		}
 		if line, _ := reader.FieldPos(0); len(record) != len(result.Headers) && !s.AllowRagged {
-			return result, fmt.Errorf("line %d has %d fields, and the first row has %d; remove any title above the header, check the setting delimiter, or set allowRagged",
+			return result, fmt.Errorf(
+				"line %d has %d fields, and the first row has %d; "+
+					"remove any title above the header, check the setting delimiter, or set allowRagged",
 				line, len(record), len(result.Headers))
 		}
 		row := s.row(result.Headers, record, delimiter)
-		if size += row.Size(); size > value.MaxSize {
+		size += row.Size()
+		if size > value.MaxSize {
 			return result, value.ErrTooLarge
 		}
-		result.Rows, result.Count = append(result.Rows, row), result.Count+1
+		result.Rows = append(result.Rows, row)
+		result.Count = result.Count + 1
 	}
 }
 
@@ -165,16 +175,22 @@ func (s csvDecodeSettings) headers(record []string) ([]string, error) {
 		return nil, fmt.Errorf("it has %d columns, and the most is %d", len(record), maxColumns)
 	}
 	for name, other := range delimiters {
-		if len(record) == 1 && s.Delimiter != "auto" && other != delimiters[s.Delimiter] && !s.NoHeader && strings.ContainsRune(record[0], other) {
+		if len(record) == 1 &&
+			s.Delimiter != "auto" &&
+			other != delimiters[s.Delimiter] &&
+			!s.NoHeader &&
+			strings.ContainsRune(record[0], other) {
 			return nil, fmt.Errorf("the header is one column with a %s in it; set delimiter to auto or %[1]s", name)
 		}
 	}
 	if len(record) > 1 && !s.NoHeader && strings.TrimSpace(strings.Join(record[1:], "")) == "" {
 		return nil, errors.New("the first row names only its first column; remove any title above the header, or set noHeader")
 	}
-	names, taken := make([]string, len(record)), map[string]bool{}
+	names := make([]string, len(record))
+	taken := map[string]bool{}
 	for i, cell := range record {
-		if cell = strings.TrimSpace(cell); cell == "" || s.NoHeader {
+		cell = strings.TrimSpace(cell)
+		if cell == "" || s.NoHeader {
 			cell = "column" + strconv.Itoa(i+1)
 		}
 		names[i] = cell
@@ -240,7 +256,8 @@ func csvEncode(n *component.Node, settings csvEncodeSettings) error {
 			for i, column := range columns {
 				record[i] = settings.cell(cell(column))
 			}
-			if err = cmp.Or(err, writer.Write(record)); text.Len() > value.MaxSize {
+			err = cmp.Or(err, writer.Write(record))
+			if text.Len() > value.MaxSize {
 				err = value.ErrTooLarge
 			}
 		}
@@ -263,14 +280,16 @@ func csvEncode(n *component.Node, settings csvEncodeSettings) error {
 }
 
 func (s csvEncodeSettings) columns(rows []value.Value) ([]string, error) {
-	columns, seen := s.Columns, map[string]bool{}
+	columns := s.Columns
+	seen := map[string]bool{}
 	for i, row := range rows {
 		if row.Kind() != value.Object {
 			return nil, fmt.Errorf("rows[%d]: want an object, not %s", i, row.Kind().Phrase())
 		}
 		for _, key := range row.Keys() {
 			if len(s.Columns) == 0 && !seen[key] {
-				columns, seen[key] = append(columns, key), true
+				columns = append(columns, key)
+				seen[key] = true
 			}
 		}
 	}

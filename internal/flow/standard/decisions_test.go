@@ -30,7 +30,10 @@ func TestLinkLocalAddressesAreRefused(t *testing.T) {
 
 func TestAConditionCountsOnlyForTheLatestGeneration(t *testing.T) {
 	for observed, want := range map[string]bool{"1": false, "2": true, "null": true} {
-		object, err := value.Parse([]byte(`{"metadata":{"generation":2},"status":{"conditions":[{"type":"Ready","status":"True","observedGeneration":` + observed + `}]}}`))
+		object, err := value.Parse(
+			[]byte(`{"metadata":{"generation":2},"status":{"conditions":[{"type":"Ready","status":"True","observedGeneration":` +
+				observed + `}]}}`),
+		)
 		if err != nil || hasCondition(object, "Ready") != want {
 			t.Errorf("observed at %s, want %t: %v", observed, want, err)
 		}

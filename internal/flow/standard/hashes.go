@@ -43,7 +43,11 @@ type hashed struct {
 }
 
 func hashNode(n *component.Node, _ none) error {
-	encoders := map[string]func([]byte) string{"hex": hex.EncodeToString, "base64": base64.StdEncoding.EncodeToString, "base64url": base64.RawURLEncoding.EncodeToString}
+	encoders := map[string]func([]byte) string{
+		"hex":       hex.EncodeToString,
+		"base64":    base64.StdEncoding.EncodeToString,
+		"base64url": base64.RawURLEncoding.EncodeToString,
+	}
 	transform(n, "request", "response", func(_ context.Context, in hashRequest) (hashed, error) {
 		return hashed{in.carried, encoders[in.Encoding](digest(in.Algorithm, in.HMACKey, in.Data))}, nil
 	})
@@ -81,13 +85,16 @@ func hmacVerify(n *component.Node, settings hmacSettings) error {
 
 // refusal returns why a signature does not hold, or nothing if it does.
 func (s hmacSettings) refusal(in signed, now time.Time) string {
-	algorithm, payload, offered := "sha256", in.Payload, []string{strings.TrimSpace(in.Signature)}
+	algorithm := "sha256"
+	payload := in.Payload
+	offered := []string{strings.TrimSpace(in.Signature)}
 	switch s.Scheme {
 	case "generic-sha1":
 		algorithm = "sha1"
 	case "github":
 		var prefixed bool
-		if offered[0], prefixed = strings.CutPrefix(offered[0], "sha256="); !prefixed {
+		offered[0], prefixed = strings.CutPrefix(offered[0], "sha256=")
+		if !prefixed {
 			return "the signature does not start with sha256="
 		}
 	case "stripe":
@@ -97,10 +104,12 @@ func (s hmacSettings) refusal(in signed, now time.Time) string {
 			parts[name] = append(parts[name], text)
 		}
 		stamp := strings.Join(parts["t"], ",")
-		if at, err := strconv.ParseInt(stamp, 10, 64); err != nil || at < now.Unix()-s.ToleranceSeconds || at > now.Unix()+s.ToleranceSeconds {
+		at, err := strconv.ParseInt(stamp, 10, 64)
+		if err != nil || at < now.Unix()-s.ToleranceSeconds || at > now.Unix()+s.ToleranceSeconds {
 			return "the signature's time is missing, or too far from now"
 		}
-		payload, offered = stamp+"."+payload, parts["v1"]
+		payload = stamp + "." + payload
+		offered = parts["v1"]
 	}
 	want := digest(algorithm, in.Secret, payload)
 	if !slices.ContainsFunc(offered, func(signature string) bool {

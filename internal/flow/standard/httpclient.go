@@ -43,7 +43,13 @@ func (r reach) dialer() *net.Dialer {
 var transports = sync.OnceValue(func() map[reach]*http.Transport {
 	made := map[reach]*http.Transport{}
 	for _, r := range []reach{{false}, {true}} {
-		made[r] = &http.Transport{DialContext: r.dialer().DialContext, ForceAttemptHTTP2: true, MaxIdleConns: 256, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute}
+		made[r] = &http.Transport{
+			DialContext:         r.dialer().DialContext,
+			ForceAttemptHTTP2:   true,
+			MaxIdleConns:        256,
+			MaxIdleConnsPerHost: 64,
+			IdleConnTimeout:     time.Minute,
+		}
 	}
 	return made
 })
@@ -94,7 +100,8 @@ func (in *clientRequest) build(ctx context.Context) (*http.Request, error) {
 	} else if in.BasicAuthUser != "" {
 		request.SetBasicAuth(in.BasicAuthUser, in.BasicAuthPassword)
 	}
-	if in.addTo(request.Header); request.Header.Get("Idempotency-Key") == "" {
+	in.addTo(request.Header)
+	if request.Header.Get("Idempotency-Key") == "" {
 		request.Header.Set("Idempotency-Key", component.IdempotencyKey(ctx))
 	}
 	if host := request.Header.Get("Host"); host != "" {
@@ -121,7 +128,10 @@ func (s clientSettings) do(ctx context.Context, in clientRequest) (received, err
 	body, err := io.ReadAll(io.LimitReader(response.Body, s.MaxResponseBytes+1))
 	switch code := response.StatusCode; {
 	case code >= http.StatusBadRequest:
-		err = component.Coded(fmt.Sprint("HTTP", code), fmt.Errorf("%s answered %s: %s", request.URL.Host, response.Status, health.ClipTo(string(body), 4096)))
+		err = component.Coded(
+			fmt.Sprint("HTTP", code),
+			fmt.Errorf("%s answered %s: %s", request.URL.Host, response.Status, health.ClipTo(string(body), 4096)),
+		)
 		if code >= http.StatusInternalServerError || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout {
 			err = component.Retryable(err)
 		}
@@ -134,7 +144,8 @@ func (s clientSettings) do(ctx context.Context, in clientRequest) (received, err
 }
 
 func unreachable(host string, err error) error {
-	if err = fmt.Errorf("reaching %s: %w", host, err); errors.Is(err, egress.ErrForbidden) {
+	err = fmt.Errorf("reaching %s: %w", host, err)
+	if errors.Is(err, egress.ErrForbidden) {
 		return component.Coded("Refused", err)
 	}
 	return component.Retryable(component.Coded("Unreachable", err))
@@ -177,7 +188,10 @@ func slackSend(n *component.Node, settings slackSettings) error {
 		}
 		response, err := clientSettings{MaxResponseBytes: 1 << 20}.do(ctx, clientRequest{
 			Method: http.MethodPost, URL: settings.APIURL + "/chat.postMessage", Timeout: 30, BearerToken: in.Message.SlackToken,
-			content: content{ContentType: "application/json; charset=utf-8", Body: withoutNulls(component.CodecFor[slackPost]().Encode(post))},
+			content: content{
+				ContentType: "application/json; charset=utf-8",
+				Body:        withoutNulls(component.CodecFor[slackPost]().Encode(post)),
+			},
 		})
 		answer, _ := value.Parse([]byte(response.Body))
 		if cause := answer.Get("error").Text(); err == nil && !answer.Get("ok").Truthy() {
@@ -193,7 +207,8 @@ func withoutNulls(object value.Value) value.Value {
 	var items []value.Value
 	for key, item := range object.Fields() {
 		if !item.IsNull() {
-			keys, items = append(keys, key), append(items, item)
+			keys = append(keys, key)
+			items = append(items, item)
 		}
 	}
 	return value.OfObject(keys, items)

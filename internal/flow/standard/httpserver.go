@@ -108,19 +108,28 @@ func httpServer(n *component.Node, settings serverSettings) (err error) {
 		return responses.Encode(in), in.check()
 	})
 	if len(settings.Routes) == 0 {
-		n.ServeHTTP(&route{serverSettings: settings, node: component.InstanceOf(n), responses: responses, out: component.Output[serverRequest](n, "request")})
+		n.ServeHTTP(&route{
+			serverSettings: settings,
+			node:           component.InstanceOf(n),
+			responses:      responses,
+			out:            component.Output[serverRequest](n, "request"),
+		})
 		return nil
 	}
 	mux := http.NewServeMux()
 	defer func() {
 		// That is how a ServeMux refuses a pattern.
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("routes: %s", regexp.MustCompile(` \(registered at [^)]*\)|:\n(?s:.*)`).ReplaceAllString(fmt.Sprint(cause), ""))
+			err = fmt.Errorf(
+				"routes: %s",
+				regexp.MustCompile(` \(registered at [^)]*\)|:\n(?s:.*)`).ReplaceAllString(fmt.Sprint(cause), ""),
+			)
 		}
 	}()
 	for _, spec := range settings.Routes {
 		handler := &route{serverSettings: settings, node: component.InstanceOf(n), responses: responses}
-		if handler.out, err = routePort[serverRequest](n, "request_", spec.Name); err != nil {
+		handler.out, err = routePort[serverRequest](n, "request_", spec.Name)
+		if err != nil {
 			return err
 		}
 		if !strings.HasPrefix(spec.Path, "/") {
@@ -148,7 +157,11 @@ var errNoAnswer = errors.New("there was no response within writeTimeout")
 func (r *route) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	message, err := r.read(response, request)
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		http.Error(response, fmt.Sprintf("node %s: the body is larger than its maxBodySize of %d bytes", r.node.Name(), r.MaxBodySize), http.StatusRequestEntityTooLarge)
+		http.Error(
+			response,
+			fmt.Sprintf("node %s: the body is larger than its maxBodySize of %d bytes", r.node.Name(), r.MaxBodySize),
+			http.StatusRequestEntityTooLarge,
+		)
 		return
 	} else if err != nil {
 		http.Error(response, fmt.Sprintf("node %s: the body did not arrive whole", r.node.Name()), http.StatusBadRequest)
@@ -186,9 +199,15 @@ func (r *route) write(response http.ResponseWriter, body string) {
 
 func (r *route) read(response http.ResponseWriter, request *http.Request) (serverRequest, error) {
 	message := serverRequest{
-		Method: request.Method, RequestURI: request.RequestURI, Path: request.URL.Path, Host: request.Host, Scheme: "http", Headers: listHeaders(request.Header),
+		Method:     request.Method,
+		RequestURI: request.RequestURI,
+		Path:       request.URL.Path,
+		Host:       request.Host,
+		Scheme:     "http",
+		Headers:    listHeaders(request.Header),
 	}
-	if message.RealIP, _, _ = net.SplitHostPort(request.RemoteAddr); request.URL.RawQuery != "" {
+	message.RealIP, _, _ = net.SplitHostPort(request.RemoteAddr)
+	if request.URL.RawQuery != "" {
 		message.RequestParams = request.URL.Query()
 	}
 	if len(r.parameters) > 0 {
@@ -203,7 +222,8 @@ func (r *route) read(response http.ResponseWriter, request *http.Request) (serve
 	connection := http.NewResponseController(response)
 	_ = connection.SetReadDeadline(time.Now().Add(time.Duration(r.ReadTimeout) * time.Second))
 	body, err := io.ReadAll(http.MaxBytesReader(response, request.Body, r.MaxBodySize))
-	if message.Body = string(body); err == nil {
+	message.Body = string(body)
+	if err == nil {
 		_ = connection.SetReadDeadline(time.Time{})
 	}
 	return message, err

@@ -81,7 +81,11 @@ func classifyKube(err error) error {
 	switch {
 	case apierrors.IsForbidden(err):
 		return component.Coded(reason, fmt.Errorf("%w; give that right to the account in the flow's spec.serviceAccountName", err))
-	case timedOut, apierrors.IsConflict(err), apierrors.IsTooManyRequests(err), apierrors.IsInternalError(err), apierrors.IsServiceUnavailable(err), apierrors.IsServerTimeout(err):
+	case timedOut, apierrors.IsConflict(
+		err,
+	), apierrors.IsTooManyRequests(
+		err,
+	), apierrors.IsInternalError(err), apierrors.IsServiceUnavailable(err), apierrors.IsServerTimeout(err):
 		return component.Retryable(component.Coded(cmp.Or(reason, "Unreachable"), err))
 	case reason != "":
 		return component.Coded(reason, err)
@@ -137,13 +141,24 @@ func valueOf(object *unstructured.Unstructured) (value.Value, error) {
 
 func kubeApply(n *component.Node, _ none) error {
 	onCluster(n, func(ctx context.Context, api *cluster, in withObject) (_ withObject, err error) {
-		object, metadata := in.Object, in.Object.Get("metadata")
-		target := kind{object.Get("apiVersion").Text(), object.Get("kind").Text(), metadata.Get("namespace").Text()}.object(api, metadata.Get("name").Text())
+		object := in.Object
+		metadata := in.Object.Get("metadata")
+		target := kind{
+			object.Get("apiVersion").Text(),
+			object.Get("kind").Text(),
+			metadata.Get("namespace").Text(),
+		}.object(api, metadata.Get("name").Text())
 		if target.GetAPIVersion() == "" || target.GetKind() == "" || target.GetName() == "" {
 			return in, invalid(errors.New("object needs apiVersion, kind and metadata.name"))
 		}
 		owner := client.FieldOwner("dormouse-flow-" + component.InstanceOf(n).Flow())
-		if err := api.Patch(ctx, target, client.RawPatch(types.ApplyPatchType, object.AppendJSON(nil)), owner, client.ForceOwnership); err != nil {
+		if err := api.Patch(
+			ctx,
+			target,
+			client.RawPatch(types.ApplyPatchType, object.AppendJSON(nil)),
+			owner,
+			client.ForceOwnership,
+		); err != nil {
 			return in, err
 		}
 		in.Object, err = valueOf(target)
@@ -168,7 +183,8 @@ type got struct {
 
 func kubeGet(n *component.Node, _ none) error {
 	onCluster(n, func(ctx context.Context, api *cluster, in getRequest) (result got, err error) {
-		if result.carried = in.carried; in.Name != "" {
+		result.carried = in.carried
+		if in.Name != "" {
 			result.Object, err = api.read(ctx, in.kind, in.Name)
 			result.Found = !result.Object.IsNull()
 			return result, err
@@ -180,7 +196,8 @@ func kubeGet(n *component.Node, _ none) error {
 		if list.GetContinue() != "" {
 			err = fmt.Errorf("more than %d objects match; narrow labelSelector", maxListed)
 		}
-		result.Found, result.Items = len(list.Items) > 0, make([]value.Value, len(list.Items))
+		result.Found = len(list.Items) > 0
+		result.Items = make([]value.Value, len(list.Items))
 		for i := 0; i < len(list.Items) && err == nil; i++ {
 			result.Items[i], err = valueOf(&list.Items[i])
 		}
@@ -218,7 +235,8 @@ type patient struct {
 // until polls, which needs only the right to get, and slows down as the wait goes on.
 func (p patient) until(ctx context.Context, what string, done func(context.Context) (bool, error)) error {
 	const slowest = 5 * time.Second
-	limit, start := time.Duration(p.TimeoutSeconds)*time.Second, time.Now()
+	limit := time.Duration(p.TimeoutSeconds) * time.Second
+	start := time.Now()
 	for {
 		ok, err := done(ctx)
 		if _, passing := component.Classify(classifyKube(err)); ok && err == nil || err != nil && !passing {
@@ -247,8 +265,14 @@ func kubeWait(n *component.Node, _ none) error {
 		if err != nil {
 			return result, err
 		}
-		err = in.until(ctx, fmt.Sprintf("%s %s did not reach %s", in.Kind, in.Name, cmp.Or(in.Until, in.Condition)), func(ctx context.Context) (_ bool, err error) {
-			if result.Object, err = api.read(ctx, in.kind, in.Name); err != nil || in.Until == "" {
+		err = in.until(ctx, fmt.Sprintf(
+			"%s %s did not reach %s",
+			in.Kind,
+			in.Name,
+			cmp.Or(in.Until, in.Condition),
+		), func(ctx context.Context) (_ bool, err error) {
+			result.Object, err = api.read(ctx, in.kind, in.Name)
+			if err != nil || in.Until == "" {
 				return hasCondition(result.Object, in.Condition), err
 			}
 			holds, err := test.Eval(result.Object)
@@ -264,7 +288,10 @@ func hasCondition(object value.Value, name string) bool {
 		observed := part.Get("observedGeneration")
 		return observed.IsNull() || observed.Equal(object.Get("metadata", "generation"))
 	}
-	return current(object.Get("status")) && slices.ContainsFunc(object.Get("status", "conditions").Items(), func(condition value.Value) bool {
-		return condition.Get("type").Text() == name && condition.Get("status").Text() == string(metav1.ConditionTrue) && current(condition)
-	})
+	return current(object.Get("status")) &&
+		slices.ContainsFunc(object.Get("status", "conditions").Items(), func(condition value.Value) bool {
+			return condition.Get("type").Text() == name &&
+				condition.Get("status").Text() == string(metav1.ConditionTrue) &&
+				current(condition)
+		})
 }

@@ -51,7 +51,8 @@ func kubeWatch(n *component.Node, settings watchSettings) error {
 			latest.Store(w)
 		}
 		for err == nil {
-			if err = w.follow(ctx); apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+			err = w.follow(ctx)
+			if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
 				w.version, err = "", nil
 			}
 			if err == nil {
@@ -79,7 +80,11 @@ func (w *watcher) follow(ctx context.Context) error {
 			return err
 		}
 	}
-	options.Raw = &metav1.ListOptions{ResourceVersion: w.version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(length / time.Second))}
+	options.Raw = &metav1.ListOptions{
+		ResourceVersion:     w.version,
+		AllowWatchBookmarks: true,
+		TimeoutSeconds:      new(int64(length / time.Second)),
+	}
 	changes, err := api.Watch(ctx, list, options)
 	if err != nil {
 		return err
@@ -108,7 +113,8 @@ func (w *watcher) catchUp(ctx context.Context, api *cluster, empty *unstructured
 		for i := 0; i < len(page.Items) && err == nil; i++ {
 			err = w.emit(ctx, watch.Added, &page.Items[i])
 		}
-		if options.Continue = page.GetContinue(); err != nil {
+		options.Continue = page.GetContinue()
+		if err != nil {
 			return err
 		} else if options.Continue == "" {
 			w.version = page.GetResourceVersion()
@@ -123,7 +129,8 @@ func (w *watcher) emit(ctx context.Context, what watch.EventType, object *unstru
 	if err != nil {
 		return err
 	}
-	if _, err = w.out.Emit(ctx, change{w.carried, string(what), converted}); component.InstanceOf(w.access.node).Durable() && notTaken(ctx, err) {
+	_, err = w.out.Emit(ctx, change{w.carried, string(what), converted})
+	if component.InstanceOf(w.access.node).Durable() && notTaken(ctx, err) {
 		return err
 	}
 	return nil

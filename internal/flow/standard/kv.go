@@ -51,10 +51,12 @@ func keyValue(n *component.Node, settings kvSettings) error {
 			return kvChanged{}, invalid(fmt.Errorf("the document has no %s; add it, or change primaryKey", settings.PrimaryKey))
 		}
 		return kvChanged{in.carried, key}, n.UpdateMetadata(ctx, func(records map[string]string) error {
-			if delete(records, key); in.Operation == "delete" {
+			delete(records, key)
+			if in.Operation == "delete" {
 				return nil
 			}
-			if records[key] = in.Document.String(); len(records) > settings.MaxRecords {
+			records[key] = in.Document.String()
+			if len(records) > settings.MaxRecords {
 				return fmt.Errorf("it holds %d documents already; delete some, or raise maxRecords", settings.MaxRecords)
 			}
 			return nil
@@ -78,7 +80,8 @@ func keyValue(n *component.Node, settings kvSettings) error {
 				return found, fmt.Errorf("the document %s: %w", key, err)
 			}
 			if matches.Truthy() {
-				found.Results, found.Count = append(found.Results, kvRecord{key, document}), found.Count+1
+				found.Results = append(found.Results, kvRecord{key, document})
+				found.Count = found.Count + 1
 			}
 		}
 		return found, nil

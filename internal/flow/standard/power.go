@@ -63,11 +63,19 @@ func sleep(n *component.Node, _ none) error {
 }
 
 // change edits the overrides in the target's status, and waits for the effect.
-func (in powerRequest) change(ctx context.Context, api *cluster, verb string, edit func(v1alpha1.Sleepable) error, done func(v1alpha1.Sleepable) (bool, error)) (powered, error) {
+func (in powerRequest) change(
+	ctx context.Context,
+	api *cluster,
+	verb string,
+	edit func(v1alpha1.Sleepable) error,
+	done func(v1alpha1.Sleepable) (bool, error),
+) (powered, error) {
 	known, _ := scheme().New(v1alpha1.GroupVersion.WithKind(in.Kind))
 	empty, sleeps := known.(v1alpha1.Sleepable)
 	if !sleeps {
-		return powered{}, invalid(fmt.Errorf("kind: %q is not a kind of Dormouse's that sleeps; write it as in a manifest, such as Application", in.Kind))
+		return powered{}, invalid(fmt.Errorf(
+			"kind: %q is not a kind of Dormouse's that sleeps; write it as in a manifest, such as Application",
+			in.Kind))
 	}
 	target := empty
 	reload := func(ctx context.Context) error {

@@ -23,7 +23,8 @@ var routeName = regexp.MustCompile(`^[-_a-z0-9]{1,63}$`)
 
 // routePort declares the output of a route.
 func routePort[T component.Message](n *component.Node, prefix, route string) (*component.Out[T], error) {
-	if route = strings.ToLower(route); !routeName.MatchString(route) || component.InstanceOf(n).Find(prefix+route, false) >= 0 {
+	route = strings.ToLower(route)
+	if !routeName.MatchString(route) || component.InstanceOf(n).Find(prefix+route, false) >= 0 {
 		return nil, fmt.Errorf("routes: %q must be a name of letters, digits, - and _ that no other route has", route)
 	}
 	return component.Output[T](n, prefix+route), nil
@@ -42,9 +43,11 @@ type routed struct {
 }
 
 func router(n *component.Node, settings routerSettings) (err error) {
-	outputs, otherwise := map[string]*component.Out[value.Value]{}, component.Output[value.Value](n, "default")
+	outputs := map[string]*component.Out[value.Value]{}
+	otherwise := component.Output[value.Value](n, "default")
 	for _, route := range settings.Routes {
-		if outputs[strings.ToLower(route)], err = routePort[value.Value](n, "out_", route); err != nil {
+		outputs[strings.ToLower(route)], err = routePort[value.Value](n, "out_", route)
+		if err != nil {
 			return err
 		}
 	}
@@ -99,7 +102,8 @@ type asyncSettings struct {
 }
 
 func async(n *component.Node, settings asyncSettings) error {
-	out, room := component.Output[value.Value](n, "out"), make(slots, settings.MaxConcurrency)
+	out := component.Output[value.Value](n, "out")
+	room := make(slots, settings.MaxConcurrency)
 	component.Input(n, "in", func(ctx context.Context, in carried) (value.Value, error) {
 		// The store is a durable flow's background, and a failure to reach it is the sender's business.
 		if component.InstanceOf(n).Durable() {
@@ -157,7 +161,8 @@ type retryEnd struct {
 }
 
 func retryLoop(n *component.Node, settings retrySettings) error {
-	again, failed := component.Output[retryAgain](n, "retry"), component.Output[retryEnd](n, "failed")
+	again := component.Output[retryAgain](n, "retry")
+	failed := component.Output[retryEnd](n, "failed")
 	component.Input(n, "request", func(ctx context.Context, in retryRequest) (value.Value, error) {
 		attempt := in.Attempt + 1
 		if !in.Retryable {
@@ -165,7 +170,11 @@ func retryLoop(n *component.Node, settings retrySettings) error {
 		} else if attempt >= settings.MaxAttempts {
 			return failed.Emit(ctx, retryEnd{in.carried, attempt, in.Error, "max_attempts"})
 		}
-		growth := map[string]float64{"exponential": math.Exp2(float64(in.Attempt)), "linear": float64(attempt), "constant": 1}[settings.Backoff]
+		growth := map[string]float64{
+			"exponential": math.Exp2(float64(in.Attempt)),
+			"linear":      float64(attempt),
+			"constant":    1,
+		}[settings.Backoff]
 		wait := int64(min(float64(settings.InitialDelayMs)*growth, float64(settings.MaxDelayMs)))
 		if settings.Jitter {
 			wait -= rand.Int64N(wait/2 + 1)

@@ -66,7 +66,8 @@ func smtpSend(n *component.Node, settings reach) error {
 		}
 		err = in.Server.send(ctx, settings, composed)
 		if answer, ok := errors.AsType[*textproto.Error](err); ok {
-			if err = component.Coded(fmt.Sprint("SMTP", answer.Code), fmt.Errorf("%s answered %w", in.Server.Host, err)); answer.Code < 500 {
+			err = component.Coded(fmt.Sprint("SMTP", answer.Code), fmt.Errorf("%s answered %w", in.Server.Host, err))
+			if answer.Code < 500 {
 				err = component.Retryable(err)
 			}
 		} else if err != nil {
@@ -91,14 +92,20 @@ func compose(in *mailRequest, id string) (*letter, error) {
 			return nil, fmt.Errorf("to[%d].email: %w", i, err)
 		}
 		to.Name = recipient.Name
-		composed.to, named = append(composed.to, to.Address), append(named, to.String())
+		composed.to = append(composed.to, to.Address)
+		named = append(named, to.String())
 	}
 	if len(named) == 0 {
 		return nil, errors.New("to is empty")
 	}
 	fmt.Fprintf(&composed.text, "From: %s\r\nTo: %s\r\nSubject: %s\r\nDate: %s\r\nMessage-ID: %s\r\nMIME-Version: 1.0\r\n"+
 		"Content-Type: %s; charset=utf-8\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\n",
-		from, strings.Join(named, ",\r\n "), mime.QEncoding.Encode("utf-8", in.Subject), time.Now().Format(time.RFC1123Z), id, in.ContentType)
+		from,
+		strings.Join(named, ",\r\n "),
+		mime.QEncoding.Encode("utf-8", in.Subject),
+		time.Now().Format(time.RFC1123Z),
+		id,
+		in.ContentType)
 	body := quotedprintable.NewWriter(&composed.text)
 	_, err = io.WriteString(body, in.Body)
 	return composed, errors.Join(err, body.Close())
@@ -112,7 +119,8 @@ func (s mailServer) send(ctx context.Context, allowed reach, composed *letter) e
 		return err
 	}
 	context.AfterFunc(ctx, func() { _ = raw.Close() })
-	conn, secure := raw, &tls.Config{ServerName: s.Host}
+	conn := raw
+	secure := &tls.Config{ServerName: s.Host}
 	if s.Port == implicitTLSPort {
 		conn = tls.Client(raw, secure)
 	}
@@ -140,7 +148,8 @@ func (s mailServer) send(ctx context.Context, allowed reach, composed *letter) e
 	if err != nil {
 		return err
 	}
-	if _, err = composed.text.WriteTo(data); err == nil {
+	_, err = composed.text.WriteTo(data)
+	if err == nil {
 		err = data.Close()
 	}
 	// The message is accepted by now, so a failure here must not have it sent again.

@@ -74,19 +74,25 @@ type chunked struct {
 func textChunk(n *component.Node, settings chunkSettings) error {
 	overlap := *cmp.Or(settings.Overlap, new(settings.ChunkSize/5))
 	transform(n, "request", "response", func(_ context.Context, in withText) (chunked, error) {
-		result, letters, size := chunked{carried: in.carried}, []rune(in.Text), 0
+		result := chunked{carried: in.carried}
+		letters := []rune(in.Text)
+		size := 0
 		for start, end := 0, 0; end < len(letters); start = end - overlap {
-			if result.Truncated = result.Count == settings.MaxChunks; result.Truncated {
+			result.Truncated = result.Count == settings.MaxChunks
+			if result.Truncated {
 				break
 			}
-			if end = start + min(settings.ChunkSize, len(letters)-start); end < len(letters) {
+			end = start + min(settings.ChunkSize, len(letters)-start)
+			if end < len(letters) {
 				// Cutting past the overlap is what makes each piece end later than the last.
 				end = start + overlap + cutPoint(string(letters[start+overlap:end]), settings.SplitOn)
 			}
-			if size += end - start; size > value.MaxSize {
+			size += end - start
+			if size > value.MaxSize {
 				return result, value.ErrTooLarge
 			}
-			result.Chunks, result.Count = append(result.Chunks, chunk{result.Count, string(letters[start:end]), start, end}), result.Count+1
+			result.Chunks = append(result.Chunks, chunk{result.Count, string(letters[start:end]), start, end})
+			result.Count = result.Count + 1
 		}
 		return result, nil
 	})
@@ -176,7 +182,8 @@ type rendered struct {
 }
 
 func goTemplate(n *component.Node, settings templateSettings) error {
-	run, all := settings.runner(), slices.Concat(settings.Partials, settings.Templates)
+	run := settings.runner()
+	all := slices.Concat(settings.Partials, settings.Templates)
 	transform(n, "request", "response", func(ctx context.Context, in renderRequest) (rendered, error) {
 		entry := cmp.Or(in.Template, settings.Templates[0].Name)
 		if !slices.ContainsFunc(settings.Templates, func(t script.Template) bool { return t.Name == entry }) {

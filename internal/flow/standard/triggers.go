@@ -47,7 +47,8 @@ func clockwork(n *component.Node, settings carried) *component.Out[value.Value] 
 			return out.Emit(ctx, in.or(settings))
 		}
 		return value.Value{}, n.UpdateMetadata(ctx, func(metadata map[string]string) error {
-			if delete(metadata, stoppedKey); in.Stop {
+			delete(metadata, stoppedKey)
+			if in.Stop {
 				metadata[stoppedKey] = "true"
 			}
 			return nil
@@ -164,8 +165,10 @@ func cronNode(n *component.Node, settings cronSettings) error {
 func claimTick(ctx context.Context, n *component.Node, tick time.Time, onlyFirst bool) (last time.Time, won bool, err error) {
 	err = n.UpdateMetadata(ctx, func(metadata map[string]string) error {
 		last, _ = time.Parse(time.RFC3339, metadata[lastTickKey])
-		if won = last.IsZero() || !onlyFirst && tick.After(last); won {
-			last, metadata[lastTickKey] = tick, tick.UTC().Format(time.RFC3339)
+		won = last.IsZero() || !onlyFirst && tick.After(last)
+		if won {
+			last = tick
+			metadata[lastTickKey] = tick.UTC().Format(time.RFC3339)
 		}
 		return nil
 	})
@@ -180,10 +183,17 @@ func notTaken(ctx context.Context, err error) bool {
 
 // fireTick records the tick before it fires, so that no other leader fires it too. A durable flow fires
 // first, since the store takes the same run only once, and so not even a crash in between loses it.
-func fireTick(ctx context.Context, n *component.Node, out *component.Out[value.Value], message value.Value, tick time.Time) (time.Time, error) {
+func fireTick(
+	ctx context.Context,
+	n *component.Node,
+	out *component.Out[value.Value],
+	message value.Value,
+	tick time.Time,
+) (time.Time, error) {
 	node := component.InstanceOf(n)
 	durable := node.Durable()
-	named, stopped := component.NameRun(ctx, node.Name()+"@"+tick.UTC().Format(time.RFC3339)), n.Metadata()[stoppedKey] != ""
+	named := component.NameRun(ctx, node.Name()+"@"+tick.UTC().Format(time.RFC3339))
+	stopped := n.Metadata()[stoppedKey] != ""
 	if durable && !stopped {
 		if _, err := out.Emit(named, message); notTaken(ctx, err) {
 			return tick, err

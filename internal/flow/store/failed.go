@@ -67,7 +67,12 @@ func (s *Store) eachFailed(ctx context.Context, keys string, visit func(*failedS
 func (s *Store) Failed(ctx context.Context, flowID string) (parts []trace.Run, err error) {
 	err = s.eachFailed(ctx, flowID+".>", func(failed *failedStep, _ jetstream.KeyValueEntry) bool {
 		parts = append(parts, trace.Run{
-			ID: failed.Step.Run.String(), Flow: failed.Step.Flow, Start: failed.Time, End: failed.Time, Failures: []*component.Failure{failed.Failure}, Stored: 1,
+			ID:       failed.Step.Run.String(),
+			Flow:     failed.Step.Flow,
+			Start:    failed.Time,
+			End:      failed.Time,
+			Failures: []*component.Failure{failed.Failure},
+			Stored:   1,
 		})
 		return len(parts) < maxListed
 	})
@@ -78,8 +83,10 @@ func (s *Store) Failed(ctx context.Context, flowID string) (parts []trace.Run, e
 func (s *Store) Retry(ctx context.Context, flowID string, run engine.RunID) (count int, err error) {
 	var queueErr error
 	err = s.eachFailed(ctx, flowID+"."+run.String()+".*", func(failed *failedStep, entry jetstream.KeyValueEntry) bool {
-		failed.Step.Generation, failed.Step.Sampled = 0, true
-		if queueErr = s.publish(ctx, &failed.Step, fmt.Sprintf("%s-retry-%d", failed.Step.Name(), entry.Revision())); queueErr != nil {
+		failed.Step.Generation = 0
+		failed.Step.Sampled = true
+		queueErr = s.publish(ctx, &failed.Step, fmt.Sprintf("%s-retry-%d", failed.Step.Name(), entry.Revision()))
+		if queueErr != nil {
 			return false
 		}
 		// This is refused if the step has failed again already, and that record must stay.

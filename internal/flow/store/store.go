@@ -53,20 +53,31 @@ func Open(ctx context.Context, url, namespace string, replicas int, options ...n
 		}
 	}()
 	s := &Store{conn: conn, prefix: "dormouse." + version + "." + namespace}
-	if s.js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(callTimeout)); err != nil {
+	s.js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(callTimeout))
+	if err != nil {
 		return nil, err
 	}
 	name := strings.ReplaceAll(s.prefix, ".", "_")
-	if s.stream, err = s.js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
+	s.stream, err = s.js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
 		Name: name + "_steps", Subjects: []string{s.prefix + ".>"}, Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
 		MaxAge: waitingLife, Duplicates: repeatWindow, Replicas: replicas,
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
-	if s.ledger, err = s.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name + "_ledger", TTL: ledgerLife, Replicas: replicas}); err != nil {
+	s.ledger, err = s.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{
+		Bucket:   name + "_ledger",
+		TTL:      ledgerLife,
+		Replicas: replicas,
+	})
+	if err != nil {
 		return nil, err
 	}
-	s.failed, err = s.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name + "_failed", TTL: failedLife, Replicas: replicas})
+	s.failed, err = s.js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{
+		Bucket:   name + "_failed",
+		TTL:      failedLife,
+		Replicas: replicas,
+	})
 	return s, err
 }
 
@@ -92,10 +103,11 @@ func (s *Store) publish(ctx context.Context, step *engine.Step, id string) error
 	if err != nil {
 		return component.Coded(component.CodeInvalidMessage, err)
 	}
-	if err := persist(ctx, func(ctx context.Context) error {
+	err = persist(ctx, func(ctx context.Context) error {
 		_, err := s.js.Publish(ctx, s.subject(step.FlowID, step.Module), data, jetstream.WithMsgID(id))
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return component.Coded(component.CodeUnavailable, fmt.Errorf("storing the step: %w", err))
 	}
 	return nil
@@ -106,7 +118,8 @@ func (s *Store) encode(record component.Message) ([]byte, error) {
 	const reserve = 8 << 10
 	data, err := json.Marshal(record)
 	if limit := s.conn.MaxPayload(); err == nil && int64(len(data)) > limit-reserve {
-		err = fmt.Errorf("what the step emits is %d KiB, and the store takes %d; pass on less, or split it in two stages", len(data)>>10, limit>>10)
+		err = fmt.Errorf("what the step emits is %d KiB, and the store takes %d; pass on less, or split it in two stages",
+			len(data)>>10, limit>>10)
 	}
 	return data, err
 }
@@ -117,7 +130,10 @@ func persist(ctx context.Context, call func(context.Context) error) error {
 		attempt, cancel := context.WithTimeout(ctx, callTimeout)
 		err := call(attempt)
 		cancel()
-		if err == nil || errors.Is(err, nats.ErrConnectionClosed) || time.Now().After(deadline) || engine.Sleep(ctx, 50*time.Millisecond) != nil {
+		if err == nil ||
+			errors.Is(err, nats.ErrConnectionClosed) ||
+			time.Now().After(deadline) ||
+			engine.Sleep(ctx, 50*time.Millisecond) != nil {
 			return err
 		}
 	}

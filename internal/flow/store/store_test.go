@@ -18,7 +18,8 @@ func open(t *testing.T) *Store {
 		t.Fatal(err)
 	}
 	listener.Close()
-	server, ended := Server{Dir: t.TempDir(), Host: "127.0.0.1", Port: listener.Addr().(*net.TCPAddr).Port}, make(chan error)
+	server := Server{Dir: t.TempDir(), Host: "127.0.0.1", Port: listener.Addr().(*net.TCPAddr).Port}
+	ended := make(chan error)
 	go func() { ended <- server.Run(t.Context()) }()
 	t.Cleanup(func() { must(t, <-ended) })
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
@@ -32,7 +33,15 @@ func open(t *testing.T) *Store {
 }
 
 func step(key uint64) engine.Step {
-	return engine.Step{Flow: "f", FlowID: "uid", Module: "standard", Edge: "a:out -> b:in", Run: engine.RunID{1}, Key: key, Data: value.OfInt(9007199254740993)}
+	return engine.Step{
+		Flow:   "f",
+		FlowID: "uid",
+		Module: "standard",
+		Edge:   "a:out -> b:in",
+		Run:    engine.RunID{1},
+		Key:    key,
+		Data:   value.OfInt(9007199254740993),
+	}
 }
 
 func must(t *testing.T, err error) {
@@ -43,7 +52,8 @@ func must(t *testing.T, err error) {
 }
 
 func TestAStepThatComesAgainIsNotRepeated(t *testing.T) {
-	s, calls := open(t), 0
+	s := open(t)
+	calls := 0
 	w := &Worker{Perform: func(context.Context, engine.Step) ([]engine.Step, error) {
 		calls++
 		return []engine.Step{step(uint64(100 + calls))}, nil
@@ -67,21 +77,28 @@ func TestAStepThatComesAgainIsNotRepeated(t *testing.T) {
 }
 
 func TestAFailedStepIsListedAndRetried(t *testing.T) {
-	s, succeeded := open(t), make(chan engine.Step)
+	s := open(t)
+	succeeded := make(chan engine.Step)
 	var mended atomic.Bool
 	go func() {
-		_ = s.Work(t.Context(), &Worker{FlowID: "uid", Module: "standard", Abort: t.Context(), Perform: func(_ context.Context, step engine.Step) ([]engine.Step, error) {
-			if !mended.Load() {
-				return nil, &component.Failure{Node: "b", Message: "broken"}
-			}
-			succeeded <- step
-			return nil, nil
-		}}, func() {})
+		_ = s.Work(t.Context(), &Worker{
+			FlowID: "uid",
+			Module: "standard",
+			Abort:  t.Context(),
+			Perform: func(_ context.Context, step engine.Step) ([]engine.Step, error) {
+				if !mended.Load() {
+					return nil, &component.Failure{Node: "b", Message: "broken"}
+				}
+				succeeded <- step
+				return nil, nil
+			},
+		}, func() {})
 	}()
 	must(t, s.Put(t.Context(), []engine.Step{step(1)}))
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		failed, err := s.Failed(t.Context(), "uid")
-		if must(t, err); len(failed) == 1 && failed[0].Failures[0].Message == "broken" {
+		must(t, err)
+		if len(failed) == 1 && failed[0].Failures[0].Message == "broken" {
 			break
 		} else if time.Now().After(deadline) {
 			t.Fatalf("the failed steps are %v", failed)
@@ -92,7 +109,8 @@ func TestAFailedStepIsListedAndRetried(t *testing.T) {
 	must(t, err)
 	again := <-succeeded
 	failed, err := s.Failed(t.Context(), "uid")
-	if must(t, err); count != 1 || len(failed) != 0 || again.Name() != new(step(1)).Name() || again.Data.String() != "9007199254740993" {
+	must(t, err)
+	if count != 1 || len(failed) != 0 || again.Name() != new(step(1)).Name() || again.Data.String() != "9007199254740993" {
 		t.Errorf("%d were retried, as %v, and %v are left", count, again, failed)
 	}
 }

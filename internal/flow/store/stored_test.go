@@ -31,23 +31,34 @@ func TestAStoredStoreOpens(t *testing.T) {
 		t.Fatal("there is none")
 	}
 	for _, path := range paths {
-		s, performed := load(t, path), make(chan engine.Step, 4)
+		s := load(t, path)
+		performed := make(chan engine.Step, 4)
 		failed, err := s.Failed(t.Context(), "uid")
-		if must(t, err); len(failed) != 1 || failed[0].Failures[0].Message != "broken" {
+		must(t, err)
+		if len(failed) != 1 || failed[0].Failures[0].Message != "broken" {
 			t.Fatalf("%s: the failed steps are %v", path, failed)
 		}
 		_, err = s.Retry(t.Context(), "uid", step(1).Run)
 		must(t, err)
 		go func() {
-			_ = s.Work(t.Context(), &Worker{FlowID: "uid", Module: "standard", Abort: t.Context(), Perform: func(_ context.Context, step engine.Step) ([]engine.Step, error) {
-				performed <- step
-				return nil, nil
-			}}, func() {})
+			_ = s.Work(t.Context(), &Worker{
+				FlowID: "uid",
+				Module: "standard",
+				Abort:  t.Context(),
+				Perform: func(_ context.Context, step engine.Step) ([]engine.Step, error) {
+					performed <- step
+					return nil, nil
+				},
+			}, func() {})
 		}()
 		for keys := uint64(0); keys != 1|2|8; {
 			select {
 			case got := <-performed:
-				if keys |= got.Key; got.Key == 4 || got.Name() != new(step(got.Key)).Name() || got.Edge != step(1).Edge || got.Data.String() != step(1).Data.String() {
+				keys |= got.Key
+				if got.Key == 4 ||
+					got.Name() != new(step(got.Key)).Name() ||
+					got.Edge != step(1).Edge ||
+					got.Data.String() != step(1).Data.String() {
 					t.Fatalf("%s: got %+v", path, got)
 				}
 			case <-time.After(time.Minute):
@@ -71,10 +82,13 @@ func load(t *testing.T, path string) *Store {
 }
 
 func recordStore(t *testing.T, path string) {
-	s, ctx := open(t), t.Context()
+	s := open(t)
+	ctx := t.Context()
 	must(t, s.fail(ctx, new(step(1)), &component.Failure{Node: "b", Message: "broken"}))
 	must(t, s.Put(ctx, []engine.Step{step(2), step(4)}))
-	_, err := s.perform(ctx, &Worker{Perform: func(context.Context, engine.Step) ([]engine.Step, error) { return []engine.Step{step(8)}, nil }}, new(step(4)), 1)
+	_, err := s.perform(ctx, &Worker{
+		Perform: func(context.Context, engine.Step) ([]engine.Step, error) { return []engine.Step{step(8)}, nil },
+	}, new(step(4)), 1)
 	must(t, err)
 	var messages []storedMessage
 	for info := range s.js.ListStreams(ctx).Info() {

@@ -53,7 +53,8 @@ func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
 	if err != nil {
 		return err
 	}
-	if ready(); w.room == nil {
+	ready()
+	if w.room == nil {
 		w.room = make(chan struct{}, maxRunning)
 	}
 	for ctx.Err() == nil {
@@ -70,7 +71,8 @@ func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
 		}
 		taken := 0
 		for message := range batch.Messages() {
-			if taken++; ctx.Err() != nil {
+			taken++
+			if ctx.Err() != nil {
 				_ = message.Nak()
 				continue
 			}
@@ -81,7 +83,8 @@ func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
 			})
 		}
 		// Silence may also mean that the store has lost its volume, and the consumer with it.
-		if err = batch.Error(); err == nil && taken == 0 {
+		err = batch.Error()
+		if err == nil && taken == 0 {
 			_, err = consumer.Info(ctx)
 		}
 		if err != nil {
@@ -123,7 +126,8 @@ func (s *Store) carryOut(ctx context.Context, w *Worker, step *engine.Step, deli
 		return err
 	}
 	if record == nil {
-		if record, err = s.perform(ctx, w, step, deliveries); record == nil {
+		record, err = s.perform(ctx, w, step, deliveries)
+		if record == nil {
 			return err
 		}
 	}
@@ -156,7 +160,7 @@ func (s *Store) perform(ctx context.Context, w *Worker, step *engine.Step, deliv
 		return nil, giveUp(err)
 	}
 	// Once the step has run, its record is worth writing even while this process shuts down.
-	if err := persist(context.WithoutCancel(ctx), func(ctx context.Context) error {
+	err = persist(context.WithoutCancel(ctx), func(ctx context.Context) error {
 		_, err := s.ledger.Update(ctx, step.Name(), data, 0)
 		if !errors.Is(err, jetstream.ErrKeyExists) {
 			return err
@@ -168,7 +172,8 @@ func (s *Store) perform(ctx context.Context, w *Worker, step *engine.Step, deliv
 		}
 		record = winner
 		return nil
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	return record, nil

@@ -69,7 +69,8 @@ func (e *Exporter) Run(ctx context.Context) {
 func (e *Exporter) send(ctx context.Context, spans []*tracepb.Span) error {
 	// This has the same encoding as the collector's request, whose package would bring in a gateway library.
 	body, err := proto.Marshal(&tracepb.TracesData{ResourceSpans: []*tracepb.ResourceSpans{{
-		Resource: e.resource, ScopeSpans: []*tracepb.ScopeSpans{{Scope: &commonpb.InstrumentationScope{Name: "dormouse.dev/flow"}, Spans: spans}},
+		Resource:   e.resource,
+		ScopeSpans: []*tracepb.ScopeSpans{{Scope: &commonpb.InstrumentationScope{Name: "dormouse.dev/flow"}, Spans: spans}},
 	}}})
 	if err != nil {
 		return err
@@ -99,15 +100,31 @@ func convert(run Run) (spans []*tracepb.Span) {
 	}
 	for _, span := range run.Spans {
 		converted := &tracepb.Span{
-			TraceId: id(run.ID), SpanId: id(span.ID), ParentSpanId: id(span.Parent), Name: span.Node + ":" + span.Port, Kind: tracepb.Span_SPAN_KIND_INTERNAL,
-			StartTimeUnixNano: uint64(span.Start.UnixNano()), EndTimeUnixNano: uint64(span.End.UnixNano()),
-			Attributes: attributes("dormouse.flow", run.Flow, "dormouse.node", span.Node, "dormouse.edge", span.Edge, "dormouse.attempts", strconv.Itoa(span.Attempts)),
+			TraceId:           id(run.ID),
+			SpanId:            id(span.ID),
+			ParentSpanId:      id(span.Parent),
+			Name:              span.Node + ":" + span.Port,
+			Kind:              tracepb.Span_SPAN_KIND_INTERNAL,
+			StartTimeUnixNano: uint64(span.Start.UnixNano()),
+			EndTimeUnixNano:   uint64(span.End.UnixNano()),
+			Attributes: attributes(
+				"dormouse.flow",
+				run.Flow,
+				"dormouse.node",
+				span.Node,
+				"dormouse.edge",
+				span.Edge,
+				"dormouse.attempts",
+				strconv.Itoa(span.Attempts),
+			),
 		}
 		if span.Error != "" {
 			converted.Status = &tracepb.Status{Code: tracepb.Status_STATUS_CODE_ERROR, Message: span.Error}
 		}
 		if !span.Payload.IsNull() {
-			converted.Events = []*tracepb.Span_Event{{Name: "data", TimeUnixNano: converted.StartTimeUnixNano, Attributes: attributes("payload", span.Payload.String())}}
+			converted.Events = []*tracepb.Span_Event{
+				{Name: "data", TimeUnixNano: converted.StartTimeUnixNano, Attributes: attributes("payload", span.Payload.String())},
+			}
 		}
 		spans = append(spans, converted)
 	}

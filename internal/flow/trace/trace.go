@@ -89,10 +89,13 @@ func Merge(parts []Run) []Run {
 	runs, places := []Run{}, map[string]int{}
 	for _, part := range slices.SortedStableFunc(slices.Values(parts), func(a, b Run) int { return a.Start.Compare(b.Start) }) {
 		if _, seen := places[part.ID]; !seen {
-			places[part.ID], runs = len(runs), append(runs, Run{ID: part.ID, Flow: part.Flow, Start: part.Start})
+			places[part.ID] = len(runs)
+			runs = append(runs, Run{ID: part.ID, Flow: part.Flow, Start: part.Start})
 		}
 		run := &runs[places[part.ID]]
-		if run.Spans, run.Stored = append(run.Spans, part.Spans...), run.Stored+part.Stored; part.End.After(run.End) {
+		run.Spans = append(run.Spans, part.Spans...)
+		run.Stored = run.Stored + part.Stored
+		if part.End.After(run.End) {
 			run.End = part.End
 		}
 		for _, failure := range part.Failures {

@@ -40,9 +40,16 @@ func TestExport(t *testing.T) {
 	exporter := NewExporter(collector.URL, "team", "standard")
 	go exporter.Run(t.Context())
 	const id = "000102030405060708090a0b0c0d0e0f"
-	exporter.Add(Run{ID: id, Spans: []Span{{ID: "0000000000000002", Parent: "0000000000000001", Node: "a", Port: "in", Error: "no", Payload: value.OfInt(1)}}})
+	exporter.Add(Run{
+		ID:    id,
+		Spans: []Span{{ID: "0000000000000002", Parent: "0000000000000001", Node: "a", Port: "in", Error: "no", Payload: value.OfInt(1)}},
+	})
 	span := (<-received).GetResourceSpans()[0].GetScopeSpans()[0].GetSpans()[0]
-	if hex.EncodeToString(span.GetTraceId()) != id || span.GetParentSpanId()[7] != 1 || span.GetName() != "a:in" || span.GetStatus().GetMessage() != "no" || len(span.GetEvents()) != 1 {
+	if hex.EncodeToString(span.GetTraceId()) != id ||
+		span.GetParentSpanId()[7] != 1 ||
+		span.GetName() != "a:in" ||
+		span.GetStatus().GetMessage() != "no" ||
+		len(span.GetEvents()) != 1 {
 		t.Errorf("got %v", span)
 	}
 }

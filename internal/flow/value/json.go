@@ -17,7 +17,8 @@ func Parse(data []byte) (Value, error) {
 	if len(data) > MaxSize {
 		return Value{}, ErrTooLarge
 	}
-	if data = bytes.TrimPrefix(data, []byte("\ufeff")); !json.Valid(data) {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if !json.Valid(data) {
 		err := json.Unmarshal(data, new(json.RawMessage))
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok && !strings.Contains(err.Error(), "max depth") {
 			return Value{}, fmt.Errorf("this is not JSON: %w, at byte %d", err, syntax.Offset)
@@ -80,7 +81,8 @@ func (r *reader) value() Value {
 // object lets the last of two equal keys win.
 func (r *reader) object() Value {
 	const few = 16
-	keys, items := make([]string, 0, 4), make([]Value, 0, 4)
+	keys := make([]string, 0, 4)
+	items := make([]Value, 0, 4)
 	var places map[string]int
 	for r.rest = r.rest[1:]; r.peek() != '}'; {
 		key := r.string()
@@ -98,7 +100,8 @@ func (r *reader) object() Value {
 		if places != nil {
 			places[key] = len(keys)
 		}
-		keys, items = append(keys, key), append(items, r.value())
+		keys = append(keys, key)
+		items = append(items, r.value())
 	}
 	r.rest = r.rest[1:]
 	return OfObject(keys, items)
@@ -112,7 +115,8 @@ func (r *reader) string() string {
 		}
 	}
 	quoted := r.rest[:end+1]
-	if r.rest = r.rest[end+1:]; !escaped {
+	r.rest = r.rest[end+1:]
+	if !escaped {
 		return quoted[1:end]
 	}
 	var text string

@@ -106,13 +106,16 @@ func NewObject(keys []string) Builder {
 	switch count := len(keys); {
 	case count <= 2:
 		block := new(roomy[[2]Value])
-		made, block.items = &block.parts, block.room[:count]
+		made = &block.parts
+		block.items = block.room[:count]
 	case count <= 3:
 		block := new(roomy[[3]Value])
-		made, block.items = &block.parts, block.room[:count]
+		made = &block.parts
+		block.items = block.room[:count]
 	case count <= 5:
 		block := new(roomy[[5]Value])
-		made, block.items = &block.parts, block.room[:count]
+		made = &block.parts
+		block.items = block.room[:count]
 	default:
 		made = &parts{items: make([]Value, count)}
 	}
@@ -135,14 +138,17 @@ func (b Builder) Value() Value { return seal(Object, b.parts) }
 func seal(kind Kind, p *parts) Value {
 	size, depth := 0, uint16(0)
 	for _, item := range p.items {
-		if size += item.Size(); item.parts != nil {
+		size += item.Size()
+		if item.parts != nil {
 			depth = max(depth, item.parts.depth)
 		}
 	}
 	for _, key := range p.keys {
 		size += len(key)
 	}
-	p.kind, p.size, p.depth = kind, uint32(min(size, MaxSize+1)), min(depth, MaxDepth)+1
+	p.kind = kind
+	p.size = uint32(min(size, MaxSize+1))
+	p.depth = min(depth, MaxDepth) + 1
 	return Value{parts: p}
 }
 
@@ -292,7 +298,9 @@ func CompareNumbers(a, b Value) int {
 	if a.whole() && b.whole() {
 		return cmp.Compare(int64(a.bits), int64(b.bits))
 	}
-	if x, y := a.BigInt(), b.BigInt(); x != nil && y != nil {
+	x := a.BigInt()
+	y := b.BigInt()
+	if x != nil && y != nil {
 		return x.Cmp(y)
 	}
 	return cmp.Compare(a.Float(), b.Float())

@@ -46,7 +46,8 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		var want, got any
-		if err := errors.Join(json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &want), json.Unmarshal(parsed.AppendJSON(nil), &got)); err != nil || !reflect.DeepEqual(want, got) {
+		err = errors.Join(json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &want), json.Unmarshal(parsed.AppendJSON(nil), &got))
+		if err != nil || !reflect.DeepEqual(want, got) {
 			t.Errorf("%q became %s: %v", data, parsed, err)
 		}
 		if again, _ := Parse(parsed.AppendJSON(nil)); !again.Equal(parsed) {

@@ -69,8 +69,10 @@ func FuzzRead(f *testing.F) {
 			}
 			return
 		}
-		read, written := raw[:len(raw)-from.Len()], message.Bytes()
-		if withoutChecksum := func(b []byte) []byte { return slices.Concat(b[:16], b[20:]) }; !bytes.Equal(withoutChecksum(read), withoutChecksum(written)) {
+		read := raw[:len(raw)-from.Len()]
+		written := message.Bytes()
+		withoutChecksum := func(b []byte) []byte { return slices.Concat(b[:16], b[20:]) }
+		if !bytes.Equal(withoutChecksum(read), withoutChecksum(written)) {
 			t.Fatalf("read %x, wrote %x", read, written)
 		}
 		if greeting, err := ParseGreeting(message); err == nil {

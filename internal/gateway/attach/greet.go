@@ -35,7 +35,8 @@ func (s *Session) greet() (opaque bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if s.host, err = adb.ParseGreeting(hello); err != nil {
+	s.host, err = adb.ParseGreeting(hello)
+	if err != nil {
 		return false, err
 	}
 	s.host = s.host.Without(delayedAck)
@@ -46,14 +47,16 @@ func (s *Session) greet() (opaque bool, err error) {
 	}
 	conn := s.device.Peek()
 	if conn == nil && answer.Secured {
-		if conn = s.device.Wake(s); conn == nil {
+		conn = s.device.Wake(s)
+		if conn == nil {
 			return false, errNoDevice
 		}
 		s.device.Rest()
 	}
 	if conn != nil {
 		var reply adb.Message
-		if answer, reply, err = s.ask(conn, s.host); err != nil {
+		answer, reply, err = s.ask(conn, s.host)
+		if err != nil {
 			return false, errors.Join(err, conn.Close())
 		}
 		if answer.Secured {
@@ -72,7 +75,8 @@ func (s *Session) greet() (opaque bool, err error) {
 // If the device no longer keeps that promise, the client must attach anew.
 func (s *Session) greetAgain(conn net.Conn) error {
 	host := s.host
-	host.Version, host.MaxPayload = min(host.Version, s.promised.Version), min(host.MaxPayload, s.promised.MaxPayload)
+	host.Version = min(host.Version, s.promised.Version)
+	host.MaxPayload = min(host.MaxPayload, s.promised.MaxPayload)
 	answer, _, err := s.ask(conn, host)
 	if err == nil && (answer.Secured || !answer.Greeting.Covers(s.promised)) {
 		return errors.New("the device has changed")
@@ -82,20 +86,25 @@ func (s *Session) greetAgain(conn net.Conn) error {
 
 // ask greets the device as host, and saves its answer.
 func (s *Session) ask(conn net.Conn, host adb.Greeting) (answer Answer, reply adb.Message, err error) {
-	if _, err = conn.Write(host.Message().Bytes()); err != nil {
+	_, err = conn.Write(host.Message().Bytes())
+	if err != nil {
 		return answer, reply, err
 	}
-	if reply, err = readGreeting(conn); err != nil {
+	reply, err = readGreeting(conn)
+	if err != nil {
 		return answer, reply, err
 	}
-	if answer.Secured = reply.Command == adb.Auth || reply.Command == adb.StartTLS; !answer.Secured {
-		if answer.Greeting, err = adb.ParseGreeting(reply); err != nil {
+	answer.Secured = reply.Command == adb.Auth || reply.Command == adb.StartTLS
+	if !answer.Secured {
+		answer.Greeting, err = adb.ParseGreeting(reply)
+		if err != nil {
 			return answer, reply, err
 		}
 		answer.Greeting = answer.Greeting.Without(delayedAck)
 	}
 	// A device answers with the lower of both sides' limits, so only a client that offered the most learns the device's own.
-	if saved, known := s.device.Saved(); !known || host.MaxPayload == adb.MaxPayload || saved.Secured != answer.Secured || saved.Greeting.Banner != answer.Greeting.Banner {
+	saved, known := s.device.Saved()
+	if !known || host.MaxPayload == adb.MaxPayload || saved.Secured != answer.Secured || saved.Greeting.Banner != answer.Greeting.Banner {
 		s.device.Save(answer)
 	}
 	return answer, reply, nil
@@ -111,7 +120,8 @@ func readGreeting(conn net.Conn) (adb.Message, error) {
 // carry joins the client to a secured device, whose first reply has been read.
 func (s *Session) carry(conn net.Conn, reply adb.Message) error {
 	defer conn.Close()
-	if s.device.Secured(); !s.resume() {
+	s.device.Secured()
+	if !s.resume() {
 		return errNoDevice
 	}
 	if _, err := s.client.Write(reply.Bytes()); err != nil {

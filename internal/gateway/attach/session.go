@@ -80,7 +80,8 @@ func (s *Session) touch() { s.lastActive.Store(new(time.Now())) }
 func (s *Session) Leave() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.leaving = true; s.streams.none() && !s.inUse {
+	s.leaving = true
+	if s.streams.none() && !s.inUse {
 		s.Cut()
 	}
 }
@@ -173,7 +174,8 @@ func (s *Session) restIfIdle() {
 	if s.inUse {
 		s.device.Rest()
 	}
-	if s.inUse = false; s.leaving {
+	s.inUse = false
+	if s.leaving {
 		s.Cut()
 	}
 }

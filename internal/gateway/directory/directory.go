@@ -62,8 +62,12 @@ func New() *Directory {
 	return &Directory{
 		byAddress: map[netip.Addr][]*Pod{}, byWorkload: map[Workload][]*Pod{}, replicas: map[string][]*Pod{},
 		namespaces: map[string]labels.Set{}, policies: map[string]map[string]access.Policy{},
-		starting: starting{ranges: map[string][]netip.Prefix{}, unaddressed: map[types.UID]unaddressed{}, freed: map[netip.Addr]time.Time{}},
-		now:      time.Now,
+		starting: starting{
+			ranges:      map[string][]netip.Prefix{},
+			unaddressed: map[types.UID]unaddressed{},
+			freed:       map[netip.Addr]time.Time{},
+		},
+		now: time.Now,
 	}
 }
 
@@ -104,7 +108,12 @@ func newPod(from *corev1.Pod) *Pod {
 	if from == nil || pods.Finished(from) {
 		return nil
 	}
-	pod := &Pod{Pod: from, Ready: pods.Ready(from), Workload: Workload{from.Namespace, pods.WorkloadKey(from)}, name: from.Namespace + "/" + from.Name}
+	pod := &Pod{
+		Pod:      from,
+		Ready:    pods.Ready(from),
+		Workload: Workload{from.Namespace, pods.WorkloadKey(from)},
+		name:     from.Namespace + "/" + from.Name,
+	}
 	for _, podIP := range from.Status.PodIPs {
 		// Loopback would be the gateway itself, and link-local the node's metadata service.
 		if address, err := netip.ParseAddr(podIP.IP); err == nil && address.IsGlobalUnicast() {
@@ -119,7 +128,8 @@ func newPod(from *corev1.Pod) *Pod {
 
 // remove leaves the old list untouched for those who are reading it.
 func remove[Key comparable](index map[Key][]*Pod, key Key, pod *Pod) {
-	if index[key] = slices.DeleteFunc(slices.Clone(index[key]), func(p *Pod) bool { return p.UID == pod.UID }); len(index[key]) == 0 {
+	index[key] = slices.DeleteFunc(slices.Clone(index[key]), func(p *Pod) bool { return p.UID == pod.UID })
+	if len(index[key]) == 0 {
 		delete(index, key)
 	}
 }
@@ -140,7 +150,8 @@ func (d *Directory) SetPolicy(before, after *networkingv1.NetworkPolicy) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if after == nil {
-		if delete(d.policies[before.Namespace], before.Name); len(d.policies[before.Namespace]) == 0 {
+		delete(d.policies[before.Namespace], before.Name)
+		if len(d.policies[before.Namespace]) == 0 {
 			delete(d.policies, before.Namespace)
 		}
 		return
@@ -183,7 +194,10 @@ func (d *Directory) Identify(address netip.Addr) (access.Client, *Pod) {
 	if !known {
 		return access.Client{Address: address}, nil
 	}
-	return access.Client{Address: address, Pod: &access.Pod{Name: pod.name, Namespace: pod.Namespace, Labels: pod.Labels, NamespaceLabels: namespace}}, pod
+	return access.Client{
+		Address: address,
+		Pod:     &access.Pod{Name: pod.name, Namespace: pod.Namespace, Labels: pod.Labels, NamespaceLabels: namespace},
+	}, pod
 }
 
 // Admit reports whether the NetworkPolicies of namespace would let client reach to directly.

@@ -131,8 +131,13 @@ func (d *Directory) describe(wanted func(unaddressed) bool) (found []Starting) {
 	for _, pod := range d.unaddressed {
 		if wanted(pod) {
 			found = append(found, Starting{
-				Identity: &access.Pod{Name: pod.Namespace + "/" + pod.Name, Namespace: pod.Namespace, Labels: pod.Labels, NamespaceLabels: d.namespaces[pod.Namespace]},
-				Hooked:   pod.left.IsZero() && slices.ContainsFunc(pods.LongRunning(&pod.Spec), hasHook),
+				Identity: &access.Pod{
+					Name:            pod.Namespace + "/" + pod.Name,
+					Namespace:       pod.Namespace,
+					Labels:          pod.Labels,
+					NamespaceLabels: d.namespaces[pod.Namespace],
+				},
+				Hooked: pod.left.IsZero() && slices.ContainsFunc(pods.LongRunning(&pod.Spec), hasHook),
 			})
 		}
 	}

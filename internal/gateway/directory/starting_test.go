@@ -13,12 +13,14 @@ import (
 )
 
 func TestWhoMayBeBehindAnUnknownAddress(t *testing.T) {
-	d, now := New(), time.Unix(1e9, 0)
+	d := New()
+	now := time.Unix(1e9, 0)
 	d.now = func() time.Time { return now }
 	d.SetNode(nil, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: corev1.NodeSpec{PodCIDRs: []string{"10.0.1.0/24"}}})
 	add := func(name, node string, addresses ...corev1.PodIP) *corev1.Pod {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: types.UID(name)}}
-		pod.Spec.NodeName, pod.Status.PodIPs = node, addresses
+		pod.Spec.NodeName = node
+		pod.Status.PodIPs = addresses
 		d.SetPod(nil, pod)
 		return pod
 	}

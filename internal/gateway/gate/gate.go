@@ -122,7 +122,10 @@ func (g *Gate) History() (history control.History, ok bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := g.clock.Now()
-	return control.History{UnusedFor: g.knownUse(now).IdleFor, WatchedFor: now.Sub(g.watchedSince)}, g.phase == v1alpha1.PhaseAwake || g.phase == v1alpha1.PhaseDraining
+	return control.History{
+		UnusedFor:  g.knownUse(now).IdleFor,
+		WatchedFor: now.Sub(g.watchedSince),
+	}, g.phase == v1alpha1.PhaseAwake || g.phase == v1alpha1.PhaseDraining
 }
 
 // Hear takes in another replica's history.
@@ -186,7 +189,8 @@ func (g *Gate) Hold(session *Session) {
 	defer g.mu.Unlock()
 	delete(g.open, session)
 	if !session.held {
-		session.held, g.source = true, session.Source
+		session.held = true
+		g.source = session.Source
 		g.held++
 	}
 }
@@ -207,7 +211,8 @@ func (g *Gate) Leave(session *Session) {
 
 func (g *Gate) release(session *Session) {
 	if session.held {
-		session.held, g.lastUse = false, g.clock.Now()
+		session.held = false
+		g.lastUse = g.clock.Now()
 		g.held--
 	}
 	meter, ok := g.open[session]

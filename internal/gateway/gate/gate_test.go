@@ -24,9 +24,19 @@ func TestWhatVetoesADrain(t *testing.T) {
 		"a silent connection":               {open, 59 * time.Minute, false, false},
 		"a connection silent for too long":  {open, time.Hour, false, true},
 		"an open connection, when forced":   {open, 0, true, true},
-		"a passive connection":              {func(g *gate.Gate, c *connection) { c.session.Passive = true; open(g, c) }, time.Minute, false, true},
-		"a held client, even when forced":   {func(g *gate.Gate, c *connection) { g.Hold(&c.session) }, 2 * time.Hour, true, false},
-		"a drain that has been called off":  {func(g *gate.Gate, _ *connection) { g.Update(v1alpha1.PhaseAwake, 1) }, time.Hour, false, false},
+		"a passive connection": {
+			func(g *gate.Gate, c *connection) { c.session.Passive = true; open(g, c) },
+			time.Minute,
+			false,
+			true,
+		},
+		"a held client, even when forced": {func(g *gate.Gate, c *connection) { g.Hold(&c.session) }, 2 * time.Hour, true, false},
+		"a drain that has been called off": {
+			func(g *gate.Gate, _ *connection) { g.Update(v1alpha1.PhaseAwake, 1) },
+			time.Hour,
+			false,
+			false,
+		},
 	} {
 		clock := clocktesting.NewFakePassiveClock(time.Unix(0, 0))
 		g := gate.New(clock)

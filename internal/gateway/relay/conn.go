@@ -46,7 +46,8 @@ func duplicate(socket syscall.Conn) (fd int, err error) {
 	if err != nil {
 		return -1, err
 	}
-	if controlErr := raw.Control(func(original uintptr) { fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0) }); controlErr != nil {
+	controlErr := raw.Control(func(original uintptr) { fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0) })
+	if controlErr != nil {
 		return -1, controlErr
 	}
 	return fd, err

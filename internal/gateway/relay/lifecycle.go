@@ -28,7 +28,8 @@ func (l *loop) dial(link *Link, backend netip.AddrPort) {
 		return
 	}
 	var err error
-	if link.backend.fd, err = connect(backend); err != nil || l.watch(link.backend.fd, socketEvents, &link.backend) != nil {
+	link.backend.fd, err = connect(backend)
+	if err != nil || l.watch(link.backend.fd, socketEvents, &link.backend) != nil {
 		l.giveUpDial(link)
 		return
 	}
@@ -36,7 +37,8 @@ func (l *loop) dial(link *Link, backend netip.AddrPort) {
 }
 
 func (l *loop) adopt(link *Link) {
-	if l.enrol(link) && (l.watch(link.backend.fd, socketEvents, &link.backend) != nil || l.watch(link.client.fd, socketEvents, &link.client) != nil) {
+	if l.enrol(link) &&
+		(l.watch(link.backend.fd, socketEvents, &link.backend) != nil || l.watch(link.client.fd, socketEvents, &link.client) != nil) {
 		l.abort(link)
 	}
 }

@@ -110,7 +110,8 @@ func (s *Listener) admit(l *loop, fd int, client netip.AddrPort) {
 		go detach(link)
 		return
 	}
-	if other := l.relay.leastBusy(); other.load.Load()+imbalance >= l.load.Load() || !other.post(func() { other.dial(link, plan.Backend) }) {
+	other := l.relay.leastBusy()
+	if other.load.Load()+imbalance >= l.load.Load() || !other.post(func() { other.dial(link, plan.Backend) }) {
 		l.dial(link, plan.Backend)
 	}
 }

@@ -58,10 +58,12 @@ type loop struct {
 func newLoop(relay *Relay) (*loop, error) {
 	l := &loop{relay: relay, buffer: make([]byte, bufferSize)}
 	var err error
-	if l.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+	l.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
 		return nil, err
 	}
-	if l.alarm, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+	l.alarm, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
 		return nil, err
 	}
 	return l, l.watch(l.alarm, unix.EPOLLIN|unix.EPOLLET, mailbox{})
@@ -77,7 +79,8 @@ func (l *loop) run() {
 				slot.watcher.ready(l, event.Events)
 			}
 		}
-		unfinished, stalled := l.unfinished, l.stalled
+		unfinished := l.unfinished
+		stalled := l.stalled
 		l.unfinished, l.stalled = nil, nil
 		for _, source := range unfinished {
 			l.pump(source)
@@ -129,7 +132,8 @@ func (l *loop) post(task func()) bool {
 	if l.stopped {
 		return false
 	}
-	if l.posted = append(l.posted, task); len(l.posted) == 1 {
+	l.posted = append(l.posted, task)
+	if len(l.posted) == 1 {
 		_, _ = unix.Write(l.alarm, binary.NativeEndian.AppendUint64(nil, 1))
 	}
 	return true

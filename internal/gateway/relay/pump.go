@@ -53,13 +53,15 @@ func (l *loop) copy(source *end) {
 }
 
 func (l *loop) spliceIn(source *end) {
-	if source.pipe = l.pipes.get(); source.pipe == nil {
+	source.pipe = l.pipes.get()
+	if source.pipe == nil {
 		l.copy(source)
 		return
 	}
 	count, errno := splice(source.fd, source.pipe.in, pipeSize)
 	if count > 0 {
-		source.pipe.filled, source.bulk = count, count >= minSplice
+		source.pipe.filled = count
+		source.bulk = count >= minSplice
 		l.noteBytes(source)
 		return
 	}
@@ -82,12 +84,14 @@ func (l *loop) flush(source *end) bool {
 		var errno unix.Errno
 		if source.pipe != nil {
 			count, errno = splice(source.pipe.out, sink.fd, source.pipe.filled)
-			if source.pipe.filled -= count; source.pipe.filled == 0 {
+			source.pipe.filled -= count
+			if source.pipe.filled == 0 {
 				l.discard(source)
 			}
 		} else {
 			count, errno = send(sink.fd, source.pending)
-			if source.pending = source.pending[count:]; len(source.pending) == 0 {
+			source.pending = source.pending[count:]
+			if len(source.pending) == 0 {
 				source.pending = nil
 			}
 		}

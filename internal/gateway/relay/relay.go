@@ -86,7 +86,8 @@ func (r *Relay) Join(link *Link, client, backend net.Conn, preamble []byte, owne
 	clientFD, clientErr := takeDescriptor(client)
 	backendFD, backendErr := takeDescriptor(backend)
 	link.prepare(clientFD, preamble, owner)
-	link.backend.fd, link.connected = backendFD, true
+	link.backend.fd = backendFD
+	link.connected = true
 	l := r.leastBusy()
 	err := errors.Join(clientErr, backendErr)
 	if err == nil && !l.post(func() { l.adopt(link) }) {

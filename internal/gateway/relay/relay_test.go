@@ -47,7 +47,10 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, relay: must(Start(2)), links: make(chan *Link, 100), closed: make(chan struct{}, 100), held: make(chan net.Conn, 1)}
 	f.backend = must(net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 	listener := must(f.relay.Listen("127.0.0.1", 0, f))
-	f.address = netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), uint16(must(unix.Getsockname(listener.fd)).(*unix.SockaddrInet4).Port)).String()
+	f.address = netip.AddrPortFrom(
+		netip.MustParseAddr("127.0.0.1"),
+		uint16(must(unix.Getsockname(listener.fd)).(*unix.SockaddrInet4).Port),
+	).String()
 	t.Cleanup(func() { f.relay.Stop(); _ = f.backend.Close() })
 	return f
 }

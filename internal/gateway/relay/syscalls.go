@@ -22,7 +22,15 @@ func result(count, _ uintptr, errno unix.Errno) (int, unix.Errno) {
 
 // pollBriefly is the one call that waits. The runtime's own signals interrupt it, so it holds up no collection.
 func pollBriefly(epoll int, events []unix.EpollEvent, milliseconds uintptr) int {
-	count, _ := result(unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), milliseconds, 0, 0))
+	count, _ := result(unix.RawSyscall6(
+		unix.SYS_EPOLL_PWAIT,
+		uintptr(epoll),
+		uintptr(unsafe.Pointer(&events[0])),
+		uintptr(len(events)),
+		milliseconds,
+		0,
+		0,
+	))
 	return count
 }
 
@@ -31,11 +39,27 @@ func receive(fd int, into []byte) (int, unix.Errno) {
 }
 
 func send(fd int, data []byte) (int, unix.Errno) {
-	return result(unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), unix.MSG_NOSIGNAL, 0, 0))
+	return result(unix.RawSyscall6(
+		unix.SYS_SENDTO,
+		uintptr(fd),
+		uintptr(unsafe.Pointer(&data[0])),
+		uintptr(len(data)),
+		unix.MSG_NOSIGNAL,
+		0,
+		0,
+	))
 }
 
 func splice(from, to, limit int) (int, unix.Errno) {
-	return result(unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(limit), unix.SPLICE_F_NONBLOCK|unix.SPLICE_F_MOVE))
+	return result(unix.RawSyscall6(
+		unix.SYS_SPLICE,
+		uintptr(from),
+		0,
+		uintptr(to),
+		0,
+		uintptr(limit),
+		unix.SPLICE_F_NONBLOCK|unix.SPLICE_F_MOVE,
+	))
 }
 
 func accept(listener int) (fd int, client netip.AddrPort, errno unix.Errno) {
@@ -64,7 +88,8 @@ func connect(backend netip.AddrPort) (int, error) {
 		return -1, err
 	}
 	noDelay(fd)
-	if _, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&raw)), unix.SizeofSockaddrInet6); errno != 0 && errno != unix.EINPROGRESS {
+	_, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&raw)), unix.SizeofSockaddrInet6)
+	if errno != 0 && errno != unix.EINPROGRESS {
 		return fd, errno
 	}
 	return fd, nil
@@ -74,7 +99,15 @@ func connect(backend netip.AddrPort) (int, error) {
 func networkOrder(port uint16) uint16 { return bits.ReverseBytes16(port) }
 
 func setOption(fd, level, option int, value int32) {
-	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(option), uintptr(unsafe.Pointer(&value)), unsafe.Sizeof(value), 0)
+	_, _, _ = unix.RawSyscall6(
+		unix.SYS_SETSOCKOPT,
+		uintptr(fd),
+		uintptr(level),
+		uintptr(option),
+		uintptr(unsafe.Pointer(&value)),
+		unsafe.Sizeof(value),
+		0,
+	)
 }
 
 func noDelay(fd int) { setOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) }

@@ -57,13 +57,15 @@ func DestinationOf(route *v1alpha1.WakeRoute) Destination {
 func NewDialer(ctx context.Context, config *rest.Config, api client.Client, to Destination) (*Dialer, error) {
 	config = rest.CopyConfig(config)
 	// An upgrade needs HTTP/1.1, and a timeout would end long connections.
-	config.NextProtos, config.Timeout = []string{"http/1.1"}, 0
+	config.NextProtos = []string{"http/1.1"}
+	config.Timeout = 0
 	transport, err := rest.TransportFor(config)
 	if err != nil {
 		return nil, err
 	}
 	dialer := &Dialer{api: api, config: config, http: &http.Client{Transport: transport}, to: to}
-	if dialer.user, err = kube.User(ctx, api); err != nil {
+	dialer.user, err = kube.User(ctx, api)
+	if err != nil {
 		return nil, err
 	}
 	_, _, err = dialer.currentTicket(ctx)
@@ -79,12 +81,20 @@ func (d *Dialer) currentTicket(ctx context.Context) (name, key string, err error
 		key := rand.Text()
 		ticket := &v1alpha1.Tunnel{
 			ObjectMeta: metav1.ObjectMeta{Namespace: d.to.Namespace, GenerateName: "connect-"},
-			Spec:       v1alpha1.TunnelSpec{Target: d.to.Target, Access: d.to.Access, User: d.user.Username, Groups: d.user.Groups, KeyDigest: Digest(key)},
+			Spec: v1alpha1.TunnelSpec{
+				Target:    d.to.Target,
+				Access:    d.to.Access,
+				User:      d.user.Username,
+				Groups:    d.user.Groups,
+				KeyDigest: Digest(key),
+			},
 		}
 		if err := d.api.Create(ctx, ticket); err != nil {
 			return "", "", fmt.Errorf("asking for a tunnel: %w", err)
 		}
-		d.ticket, d.key, d.renewAt = ticket.Name, key, now.Add(v1alpha1.TunnelLifetime/2)
+		d.ticket = ticket.Name
+		d.key = key
+		d.renewAt = now.Add(v1alpha1.TunnelLifetime / 2)
 	}
 	return d.ticket, d.key, nil
 }
@@ -116,7 +126,11 @@ func (d *Dialer) open(ctx context.Context, what, query string) (*Stream, error) 
 	url := server.JoinPath("api/v1/namespaces", gateway.Namespace, "services", "https:"+gateway.Name+":"+PortName, "proxy",
 		"v1/tunnels", d.to.Namespace, ticket, what)
 	url.RawQuery = query
-	conn, response, err := websocket.Dial(ctx, url.String(), &websocket.DialOptions{HTTPClient: d.http, HTTPHeader: http.Header{KeyHeader: {key}}}) //nolint:bodyclose // Dial closes it.
+	conn, response, err := websocket.Dial(
+		ctx,
+		url.String(),
+		&websocket.DialOptions{HTTPClient: d.http, HTTPHeader: http.Header{KeyHeader: {key}}},
+	) //nolint:bodyclose // Dial closes it.
 	if err != nil {
 		if response != nil && response.Body != nil {
 			said, _ := io.ReadAll(response.Body)

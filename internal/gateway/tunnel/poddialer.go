@@ -57,14 +57,19 @@ func (d *PodDialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, e
 		return nil, fmt.Errorf("%s has no ready pod; dormouse status says why", d.service.Name)
 	}
 	pod := &list.Items[at]
-	declared := slices.IndexFunc(d.service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == port && p.Protocol == corev1.ProtocolTCP })
+	declared := slices.IndexFunc(d.service.Spec.Ports, func(p corev1.ServicePort) bool {
+		return p.Port == port && p.Protocol == corev1.ProtocolTCP
+	})
 	number, _ := pods.ResolvePort(&pod.Spec, d.service.Spec.Ports[declared].TargetPort)
 
 	server, _, err := rest.DefaultServerUrlFor(d.config)
 	if err != nil {
 		return nil, err
 	}
-	upgrader, err := portforward.NewSPDYOverWebsocketDialer(server.JoinPath("api/v1/namespaces", pod.Namespace, "pods", pod.Name, "portforward"), d.config)
+	upgrader, err := portforward.NewSPDYOverWebsocketDialer(
+		server.JoinPath("api/v1/namespaces", pod.Namespace, "pods", pod.Name, "portforward"),
+		d.config,
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +84,8 @@ func (d *PodDialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, e
 		headers.Set(corev1.StreamType, kind)
 		headers.Set(corev1.PortHeader, strconv.Itoa(int(number)))
 		headers.Set(corev1.PortForwardRequestIDHeader, "0")
-		if stream, err = conn.CreateStream(headers); err != nil {
+		stream, err = conn.CreateStream(headers)
+		if err != nil {
 			_ = conn.Close()
 			return nil, fmt.Errorf("forwarding to pod %s: %w", pod.Name, err)
 		}

@@ -55,7 +55,8 @@ func (s *Stream) Read(into []byte) (int, error) {
 				// Without this, a lost tunnel could pass for a clean end.
 				return 0, errors.New("the tunnel closed: " + err.Error())
 			}
-			s.message, s.ended = message, kind == websocket.MessageText
+			s.message = message
+			s.ended = kind == websocket.MessageText
 			continue
 		}
 		count, err := s.message.Read(into)

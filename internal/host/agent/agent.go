@@ -87,14 +87,22 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	cluster.QPS = -1
 	here := cache.ByObject{Field: fields.OneTermEqualSelector("status.fleet", options.Fleet)}
 	manager, err := ctrl.NewManager(cluster, ctrl.Options{
-		Scheme: kube.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{MaxConcurrentReconciles: 8, ReconciliationTimeout: time.Minute},
-		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{&v1alpha1.Instance{}: here, &v1alpha1.Disk{}: here}},
+		Scheme:     kube.Scheme(),
+		Metrics:    metricsserver.Options{BindAddress: "0"},
+		Controller: config.Controller{MaxConcurrentReconciles: 8, ReconciliationTimeout: time.Minute},
+		Cache: cache.Options{
+			DefaultTransform: cache.TransformStripManagedFields(),
+			ByObject:         map[client.Object]cache.ByObject{&v1alpha1.Instance{}: here, &v1alpha1.Disk{}: here},
+		},
 	})
 	if err != nil {
 		return options.failed(ctx, fmt.Errorf("reaching the cluster: %w", err))
 	}
 	conn, err := grpc.NewClient("unix://"+options.Socket, grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second}, MinConnectTimeout: 5 * time.Second}))
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second},
+			MinConnectTimeout: 5 * time.Second,
+		}))
 	if err != nil {
 		return err
 	}
@@ -103,7 +111,8 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 		Options: options, Client: manager.GetClient(), live: manager.GetAPIReader(), runtime: runtimev1.NewRuntimeClient(conn),
 		instanceEvents: make(chan event.TypedGenericEvent[client.ObjectKey]), fleetEvents: make(chan struct{}, 1),
 	}
-	if a.certificate, err = pki.NewAuthority(pki.Subject{Name: options.Fleet, Hosts: []string{control.AgentName}}); err != nil {
+	a.certificate, err = pki.NewAuthority(pki.Subject{Name: options.Fleet, Hosts: []string{control.AgentName}})
+	if err != nil {
 		return err
 	}
 	if err := a.register(ctx); err != nil {
@@ -143,7 +152,10 @@ func (a *Agent) setUp(ctx context.Context, manager ctrl.Manager) error {
 		kube.Index(ctx, manager.GetFieldIndexer(), &v1alpha1.Instance{}, idIndex, func(instance *v1alpha1.Instance) []string {
 			return []string{string(instance.Status.ID)}
 		}),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Instance{}).WatchesRawSource(source.TypedChannel(a.instanceEvents, byKey)).Complete(reconcile.Func(a.reconcileInstance)),
+		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Instance{}).WatchesRawSource(source.TypedChannel(
+			a.instanceEvents,
+			byKey,
+		)).Complete(reconcile.Func(a.reconcileInstance)),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Disk{}).Complete(health.RetryConflicts(a.Client, diskReconciler{a})),
 		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Fleet{}).Complete(reconcile.Func(a.reconcilePeers)),
 		manager.Add(runnable(a.reportFleet)),
@@ -152,7 +164,11 @@ func (a *Agent) setUp(ctx context.Context, manager ctrl.Manager) error {
 			return nil
 		})),
 		manager.Add(runnable(func(ctx context.Context) error {
-			return a.serve(ctx, &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequestClientCert})
+			return a.serve(ctx, &tls.Config{
+				MinVersion:   tls.VersionTLS13,
+				Certificates: []tls.Certificate{pair},
+				ClientAuth:   tls.RequestClientCert,
+			})
 		})),
 	)
 }
@@ -172,7 +188,8 @@ func (a *Agent) followRuntime(ctx context.Context) {
 	defer a.pokeFleet()
 	for err == nil {
 		var next *runtimev1.WatchResponse
-		if next, err = events.Recv(); err != nil {
+		next, err = events.Recv()
+		if err != nil {
 			break
 		}
 		a.pokeFleet()
@@ -208,6 +225,7 @@ func report[Host v1alpha1.HostStatus | v1alpha1.DiskHostStatus](ctx context.Cont
 	if err != nil {
 		return err
 	}
-	patch := fmt.Appendf(nil, `[{"op":"test","path":"/metadata/uid","value":%q},{"op":"add","path":"/status/host","value":%s}]`, object.GetUID(), value)
+	patch := fmt.Appendf(nil, `[{"op":"test","path":"/metadata/uid","value":%q},{"op":"add","path":"/status/host","value":%s}]`,
+		object.GetUID(), value)
 	return client.IgnoreNotFound(a.Status().Patch(ctx, object, client.RawPatch(types.JSONPatchType, patch)))
 }

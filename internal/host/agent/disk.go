@@ -24,11 +24,16 @@ func (a diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (res
 	if disk.DeletionTimestamp != nil && disk.Status.InstanceRef == nil {
 		_, err = a.runtime.DeleteDisk(ctx, &runtimev1.DeleteDiskRequest{Id: string(disk.Status.ID)})
 		host.Deleted = err == nil
-	} else if err = a.ensureDisk(ctx, disk.Namespace, v1alpha1.AssignedDisk{Disk: disk.Name, ID: disk.Status.ID, SizeBytes: disk.Status.SizeBytes}); err == nil {
+	} else if err = a.ensureDisk(ctx, disk.Namespace, v1alpha1.AssignedDisk{
+		Disk:      disk.Name,
+		ID:        disk.Status.ID,
+		SizeBytes: disk.Status.SizeBytes,
+	}); err == nil {
 		host.SizeBytes = disk.Status.SizeBytes
 	}
 	if err != nil {
-		host.Problem, result.RequeueAfter = problemOf(err), retryDelay
+		host.Problem = problemOf(err)
+		result.RequeueAfter = retryDelay
 	}
 	if status.Code(err) == codes.Unavailable || equality.Semantic.DeepEqual(host, disk.Status.Host) {
 		return result, nil

@@ -70,7 +70,12 @@ func (a *Agent) describeHost(ctx context.Context) *v1alpha1.FleetReport {
 	host := &v1alpha1.FleetReport{
 		Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: a.Address}, {Type: corev1.NodeHostName, Address: hostname}},
 		Port:      int32(a.Port), Certificate: string(a.certificate.Cert),
-		Runtime: &v1alpha1.RuntimeInfo{Name: status.GetName(), Version: status.GetVersion(), Accelerator: status.GetAccelerator(), WhyEmulated: health.Clip(status.GetWhyEmulated())},
+		Runtime: &v1alpha1.RuntimeInfo{
+			Name:        status.GetName(),
+			Version:     status.GetVersion(),
+			Accelerator: status.GetAccelerator(),
+			WhyEmulated: health.Clip(status.GetWhyEmulated()),
+		},
 	}
 	if a.OnNode {
 		host.NodeName = a.Fleet
@@ -78,7 +83,8 @@ func (a *Agent) describeHost(ctx context.Context) *v1alpha1.FleetReport {
 	if err != nil {
 		host.Runtime.Error = health.Clip(err.Error())
 	} else {
-		host.Capacity, host.Allocatable = resourcesOf(status.GetCapacity()), resourcesOf(status.GetAllocatable())
+		host.Capacity = resourcesOf(status.GetCapacity())
+		host.Allocatable = resourcesOf(status.GetAllocatable())
 	}
 	return host
 }
@@ -100,7 +106,11 @@ func (a *Agent) writeFleet(ctx context.Context, host v1alpha1.FleetReport) error
 		return err
 	}
 	write := func() error {
-		return a.Status().Patch(ctx, &v1alpha1.Fleet{ObjectMeta: metav1.ObjectMeta{Name: a.Fleet}}, client.RawPatch(types.MergePatchType, body))
+		return a.Status().Patch(
+			ctx,
+			&v1alpha1.Fleet{ObjectMeta: metav1.ObjectMeta{Name: a.Fleet}},
+			client.RawPatch(types.MergePatchType, body),
+		)
 	}
 	if err := write(); !apierrors.IsNotFound(err) {
 		return err

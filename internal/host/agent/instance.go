@@ -47,7 +47,8 @@ func (a *Agent) reconcileInstance(ctx context.Context, request ctrl.Request) (ct
 	var result ctrl.Result
 	// Neither a label nor an annotation can keep a machine that it has from a drain, or any from being deleted.
 	if instance.Status.Assignment != nil && (a.manages(instance) || have != nil || instance.DeletionTimestamp != nil) {
-		if result, err = a.follow(ctx, instance, have); err != nil {
+		result, err = a.follow(ctx, instance, have)
+		if err != nil {
 			return ctrl.Result{}, err
 		}
 	}
@@ -58,7 +59,8 @@ func (a *Agent) reconcileInstance(ctx context.Context, request ctrl.Request) (ct
 func (a *Agent) follow(ctx context.Context, instance *v1alpha1.Instance, have *runtimev1.Instance) (_ ctrl.Result, err error) {
 	host := &v1alpha1.HostStatus{}
 	if known := instance.Status.Host; known != nil {
-		host.ObservedRevision, host.InstanceID = known.ObservedRevision, known.InstanceID
+		host.ObservedRevision = known.ObservedRevision
+		host.InstanceID = known.InstanceID
 	}
 	var failure error
 	switch {
@@ -67,13 +69,16 @@ func (a *Agent) follow(ctx context.Context, instance *v1alpha1.Instance, have *r
 		_, failure = a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: string(instance.Status.ID)})
 		host.State = v1alpha1.HostDeleted
 	case have == nil && host.InstanceID != "":
-		host.State, failure = v1alpha1.HostStopped, errors.New("its root disk and its memory are missing; an administrator can bring back the host's folder, or the Instance can be deleted")
+		host.State = v1alpha1.HostStopped
+		failure = errors.New(
+			"its root disk and its memory are missing; an administrator can bring back the host's folder, or the Instance can be deleted")
 	case have == nil:
 		host.State, failure = a.create(ctx, instance)
 	default:
 		failure = a.update(ctx, instance, have)
 	}
-	if have, err = a.find(ctx, instance); err != nil {
+	have, err = a.find(ctx, instance)
+	if err != nil {
 		return retryUnavailable(err)
 	}
 	if have != nil {
@@ -81,7 +86,8 @@ func (a *Agent) follow(ctx context.Context, instance *v1alpha1.Instance, have *r
 	}
 	var result ctrl.Result
 	if failure != nil {
-		host.Problem, result.RequeueAfter = problemOf(failure), retryDelay
+		host.Problem = problemOf(failure)
+		result.RequeueAfter = retryDelay
 	} else if have != nil {
 		host.ObservedRevision = instance.Status.Assignment.Revision
 	}
@@ -121,7 +127,8 @@ func (a *Agent) create(ctx context.Context, instance *v1alpha1.Instance) (v1alph
 		}
 	}
 	_, err := a.runtime.CreateInstance(ctx, &runtimev1.CreateInstanceRequest{
-		Instance: a.wanted(instance), Secrets: &runtimev1.Secrets{Ignition: secrets.Ignition, UserData: secrets.UserData, DockerConfig: secrets.DockerConfig},
+		Instance: a.wanted(instance),
+		Secrets:  &runtimev1.Secrets{Ignition: secrets.Ignition, UserData: secrets.UserData, DockerConfig: secrets.DockerConfig},
 	})
 	if err == nil {
 		a.secrets.Delete(instance.Status.ID)
@@ -131,11 +138,14 @@ func (a *Agent) create(ctx context.Context, instance *v1alpha1.Instance) (v1alph
 
 // update changes devices by difference, and goes on past a failure, so that one bad device holds up neither the others nor the power.
 func (a *Agent) update(ctx context.Context, instance *v1alpha1.Instance, have *runtimev1.Instance) error {
-	want, id := a.wanted(instance), have.GetId()
+	want := a.wanted(instance)
+	id := have.GetId()
 	var failure error
 	note := func(_ *runtimev1.Done, err error) { failure = cmp.Or(failure, err) }
 	for _, nic := range have.GetNetworkInterfaces() {
-		if !slices.ContainsFunc(want.GetNetworkInterfaces(), func(other *runtimev1.NetworkInterface) bool { return other.DeviceID() == nic.DeviceID() }) {
+		if !slices.ContainsFunc(want.GetNetworkInterfaces(), func(other *runtimev1.NetworkInterface) bool {
+			return other.DeviceID() == nic.DeviceID()
+		}) {
 			note(a.runtime.DetachNetworkInterface(ctx, &runtimev1.DetachRequest{InstanceId: id, Device: nic.DeviceID()}))
 		}
 	}
@@ -157,7 +167,11 @@ func (a *Agent) update(ctx context.Context, instance *v1alpha1.Instance, have *r
 	}
 	if secrets, brought := a.secretsOf(instance); brought || !proto.Equal(want.GetSettings(), have.GetSettings()) {
 		a.secrets.Delete(instance.Status.ID)
-		note(a.runtime.UpdateInstance(ctx, &runtimev1.UpdateInstanceRequest{Id: id, Settings: want.GetSettings(), DockerConfig: secrets.DockerConfig}))
+		note(a.runtime.UpdateInstance(ctx, &runtimev1.UpdateInstanceRequest{
+			Id:           id,
+			Settings:     want.GetSettings(),
+			DockerConfig: secrets.DockerConfig,
+		}))
 	}
 	return failure
 }

@@ -15,7 +15,11 @@ import (
 
 // sweep returns what the runtime has for cached, which may be empty, and deals with all else that it has under this name.
 // wait is when to sweep again, or zero.
-func (a *Agent) sweep(ctx context.Context, key client.ObjectKey, cached *v1alpha1.Instance) (have *runtimev1.Instance, wait time.Duration, err error) {
+func (a *Agent) sweep(
+	ctx context.Context,
+	key client.ObjectKey,
+	cached *v1alpha1.Instance,
+) (have *runtimev1.Instance, wait time.Duration, err error) {
 	list, err := a.runtime.ListInstances(ctx, &runtimev1.ListInstancesRequest{})
 	for _, found := range list.GetInstances() {
 		if foundKey, ours := a.keyOf(found); found.GetId() == string(cached.Status.ID) {
@@ -23,7 +27,8 @@ func (a *Agent) sweep(ctx context.Context, key client.ObjectKey, cached *v1alpha
 			a.orphans.Delete(found.GetId())
 		} else if ours && foundKey == key {
 			left, orphanErr := a.keepOrphan(ctx, key, found)
-			wait, err = health.Soonest(wait, left), errors.Join(err, orphanErr)
+			wait = health.Soonest(wait, left)
+			err = errors.Join(err, orphanErr)
 		}
 	}
 	return have, wait, err
@@ -39,10 +44,13 @@ func (a *Agent) keepOrphan(ctx context.Context, key client.ObjectKey, found *run
 	}
 	since, known := a.orphans.LoadOrStore(found.GetId(), time.Now())
 	if !known {
-		slog.Warn("a machine has no Instance, and will be removed unless that is restored", "instance", key.String(), "id", found.GetId(), "after", a.KeepOrphans.String())
+		slog.Warn("a machine has no Instance, and will be removed unless that is restored",
+			"instance", key.String(), "id", found.GetId(), "after", a.KeepOrphans.String())
 	}
-	if left = a.KeepOrphans - time.Since(since.(time.Time)); left <= 0 {
-		if _, err = a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: found.GetId()}); err == nil {
+	left = a.KeepOrphans - time.Since(since.(time.Time))
+	if left <= 0 {
+		_, err = a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: found.GetId()})
+		if err == nil {
 			a.orphans.Delete(found.GetId())
 		}
 		return 0, err

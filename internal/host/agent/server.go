@@ -51,8 +51,11 @@ func (a *Agent) serve(ctx context.Context, secure *tls.Config) error {
 	}))
 	mux.HandleFunc(control.AccessPattern, a.serveUser)
 	server := &http.Server{
-		Handler: mux, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: time.Minute, BaseContext: func(net.Listener) context.Context { return ctx },
-		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
+		Handler:           mux,
+		ReadHeaderTimeout: 5 * time.Second,
+		IdleTimeout:       time.Minute,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
 	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	if err := server.Serve(tls.NewListener(listener, secure)); !errors.Is(err, http.ErrServerClosed) {
@@ -64,7 +67,8 @@ func (a *Agent) serve(ctx context.Context, secure *tls.Config) error {
 // fromDormouse reports whether the caller has proved to have the key of the certificate that the controller has put in the Fleet.
 func (a *Agent) fromDormouse(request *http.Request) bool {
 	var fleet v1alpha1.Fleet
-	if len(request.TLS.PeerCertificates) == 0 || a.Get(request.Context(), client.ObjectKey{Name: a.Fleet}, &fleet, client.UnsafeDisableDeepCopy) != nil {
+	if len(request.TLS.PeerCertificates) == 0 ||
+		a.Get(request.Context(), client.ObjectKey{Name: a.Fleet}, &fleet, client.UnsafeDisableDeepCopy) != nil {
 		return false
 	}
 	trusted, _ := pem.Decode([]byte(fleet.Status.ClientCertificate))
@@ -109,7 +113,12 @@ func (a *Agent) identify(request *http.Request) *authorizationv1.SubjectAccessRe
 		return nil
 	}
 	user := review.Status.User
-	subject := &authorizationv1.SubjectAccessReviewSpec{User: user.Username, Groups: user.Groups, UID: user.UID, Extra: map[string]authorizationv1.ExtraValue{}}
+	subject := &authorizationv1.SubjectAccessReviewSpec{
+		User:   user.Username,
+		Groups: user.Groups,
+		UID:    user.UID,
+		Extra:  map[string]authorizationv1.ExtraValue{},
+	}
 	for key, values := range user.Extra {
 		subject.Extra[key] = authorizationv1.ExtraValue(values)
 	}
@@ -129,17 +138,26 @@ func (a *Agent) serveUser(response http.ResponseWriter, request *http.Request) {
 		http.Error(response, "show a bearer token that the cluster accepts", http.StatusUnauthorized)
 		return
 	}
-	resource, access := request.PathValue("resource"), request.PathValue("access")
+	resource := request.PathValue("resource")
+	access := request.PathValue("access")
 	key := client.ObjectKey{Namespace: request.PathValue("namespace"), Name: request.PathValue("name")}
 	subject.ResourceAttributes = &authorizationv1.ResourceAttributes{
-		Verb: "create", Group: v1alpha1.GroupVersion.Group, Resource: resource, Subresource: access, Namespace: key.Namespace, Name: key.Name,
+		Verb:        "create",
+		Group:       v1alpha1.GroupVersion.Group,
+		Resource:    resource,
+		Subresource: access,
+		Namespace:   key.Namespace,
+		Name:        key.Name,
 	}
-	if review := (&authorizationv1.SubjectAccessReview{Spec: *subject}); a.Create(request.Context(), review) != nil || !review.Status.Allowed {
+	review := (&authorizationv1.SubjectAccessReview{Spec: *subject})
+	if a.Create(request.Context(), review) != nil || !review.Status.Allowed {
 		http.Error(response, "you may not; ask for the verb create on "+resource+"/"+access, http.StatusForbidden)
 		return
 	}
-	instance, disk := &v1alpha1.Instance{}, &v1alpha1.Disk{}
-	object, kind := client.Object(instance), accesses[resource+"/"+access]
+	instance := &v1alpha1.Instance{}
+	disk := &v1alpha1.Disk{}
+	object := client.Object(instance)
+	kind := accesses[resource+"/"+access]
 	if resource == "disks" {
 		object = disk
 	}

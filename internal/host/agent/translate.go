@@ -31,7 +31,10 @@ var fieldPath = regexp.MustCompile(`^metadata\.(?:(name|namespace|uid)|(labels|a
 func checkFieldPaths(paths map[string]string) error {
 	for name, path := range paths {
 		if !fieldPath.MatchString(path) {
-			return fmt.Errorf("%s=%s: that is no field to pass on; use metadata.name, .namespace or .uid, or metadata.labels['KEY'] or .annotations['KEY']", name, path)
+			return fmt.Errorf(
+				"%s=%s: that is no field to pass on; use metadata.name, .namespace or .uid, "+
+					"or metadata.labels['KEY'] or .annotations['KEY']",
+				name, path)
 		}
 	}
 	return nil
@@ -42,7 +45,11 @@ func downward(instance *v1alpha1.Instance, paths map[string]string) map[string]s
 	for name, path := range paths {
 		parts := fieldPath.FindStringSubmatch(path)
 		values[downwardPrefix+name] = map[string]string{
-			"name": instance.Name, "namespace": instance.Namespace, "uid": string(instance.UID), "labels": instance.Labels[parts[3]], "annotations": instance.Annotations[parts[3]],
+			"name":        instance.Name,
+			"namespace":   instance.Namespace,
+			"uid":         string(instance.UID),
+			"labels":      instance.Labels[parts[3]],
+			"annotations": instance.Annotations[parts[3]],
 		}[parts[1]+parts[2]]
 	}
 	return values
@@ -56,16 +63,28 @@ func (a *Agent) keyOf(instance *runtimev1.Instance) (key client.ObjectKey, ours 
 
 // wanted says an Instance's assignment in the runtime's terms.
 func (a *Agent) wanted(instance *v1alpha1.Instance) *runtimev1.Instance {
-	spec, assigned := &instance.Spec, instance.Status.Assignment
+	spec := &instance.Spec
+	assigned := instance.Status.Assignment
 	want := &runtimev1.Instance{
 		Id: string(instance.Status.ID), Labels: downward(instance, a.DownwardLabels),
-		Origin: &runtimev1.Origin{Image: spec.Image, ImageChecksum: spec.ImageChecksum, RootDiskBytes: spec.RootDiskSize.Value(), Hostname: instance.Name, SshKeys: spec.SSHKeys},
+		Origin: &runtimev1.Origin{
+			Image:         spec.Image,
+			ImageChecksum: spec.ImageChecksum,
+			RootDiskBytes: spec.RootDiskSize.Value(),
+			Hostname:      instance.Name,
+			SshKeys:       spec.SSHKeys,
+		},
 		Settings: &runtimev1.Settings{
 			Power: map[v1alpha1.Power]runtimev1.Power{
-				v1alpha1.PowerOn: runtimev1.Power_POWER_ON, v1alpha1.PowerHibernate: runtimev1.Power_POWER_HIBERNATE, v1alpha1.PowerOff: runtimev1.Power_POWER_OFF,
+				v1alpha1.PowerOn:        runtimev1.Power_POWER_ON,
+				v1alpha1.PowerHibernate: runtimev1.Power_POWER_HIBERNATE,
+				v1alpha1.PowerOff:       runtimev1.Power_POWER_OFF,
 			}[assigned.Power],
-			Cpus: assigned.Size.CPUs, MemoryBytes: assigned.Size.MemoryBytes, BootToken: assigned.BootToken,
-			ShutdownSeconds: int64(spec.ShutdownTimeout.Or(defaultShutdownTimeout).Seconds()), Annotations: downward(instance, a.DownwardAnnotations),
+			Cpus:            assigned.Size.CPUs,
+			MemoryBytes:     assigned.Size.MemoryBytes,
+			BootToken:       assigned.BootToken,
+			ShutdownSeconds: int64(spec.ShutdownTimeout.Or(defaultShutdownTimeout).Seconds()),
+			Annotations:     downward(instance, a.DownwardAnnotations),
 		},
 	}
 	maps.Copy(want.Labels, map[string]string{labelNamespace: instance.Namespace, labelName: instance.Name, labelFleet: a.Fleet})
@@ -94,9 +113,13 @@ var states = map[runtimev1.State]v1alpha1.HostState{
 func (a *Agent) describe(ctx context.Context, host *v1alpha1.HostStatus, have *runtimev1.Instance) {
 	status := have.GetStatus()
 	about, _ := a.runtime.Status(ctx, &runtimev1.StatusRequest{})
-	host.State, host.InstanceID = states[status.GetState()], about.GetName()+"://"+have.GetId()
+	host.State = states[status.GetState()]
+	host.InstanceID = about.GetName() + "://" + have.GetId()
 	host.Size = v1alpha1.MachineSize{CPUs: status.GetCpus(), MemoryBytes: status.GetMemoryBytes()}
-	host.BootToken, host.Accelerator, host.SavedBytes, host.MemoryLost = status.GetBootToken(), status.GetAccelerator(), status.GetSavedBytes(), health.Clip(status.GetMemoryLost())
+	host.BootToken = status.GetBootToken()
+	host.Accelerator = status.GetAccelerator()
+	host.SavedBytes = status.GetSavedBytes()
+	host.MemoryLost = health.Clip(status.GetMemoryLost())
 	host.Silent = status.GetSilent()
 	if problem := status.GetProblem(); problem != nil {
 		host.Problem = &v1alpha1.HostProblem{Reason: problem.GetReason(), Message: health.Clip(problem.GetMessage())}

@@ -20,7 +20,8 @@ func Replace(path string, mode fs.FileMode, fill func(*os.File) error) error {
 		return err
 	}
 	defer os.Remove(file.Name())
-	if err = errors.Join(file.Chmod(mode), fill(file)); err == nil {
+	err = errors.Join(file.Chmod(mode), fill(file))
+	if err == nil {
 		err = file.Sync()
 	}
 	if err := errors.Join(err, file.Close()); err != nil {
@@ -64,7 +65,8 @@ var ErrTooLarge = errors.New("it is too large")
 // CopySparse fills an empty file with at most limit bytes, and leaves holes where they are zero.
 func CopySparse(to *os.File, from io.Reader, limit int64) (size int64, err error) {
 	const block = 64 << 10
-	buffer, zeros := bytes.NewBuffer(make([]byte, 0, block+bytes.MinRead)), make([]byte, block)
+	buffer := bytes.NewBuffer(make([]byte, 0, block+bytes.MinRead))
+	zeros := make([]byte, block)
 	for {
 		// io.ReadFull would pass a stream that was cut short off as a short last block.
 		buffer.Reset()
@@ -79,7 +81,8 @@ func CopySparse(to *os.File, from io.Reader, limit int64) (size int64, err error
 				return size, err
 			}
 		}
-		if size += count; count < block {
+		size += count
+		if count < block {
 			return size, to.Truncate(size)
 		}
 	}

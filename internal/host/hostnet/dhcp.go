@@ -54,17 +54,28 @@ func (o *offer) answer(packet []byte) *dhcpv4.DHCPv4 {
 		return nil
 	}
 	at := slices.IndexFunc(o.addresses, func(address netip.Prefix) bool { return bytes.Equal(MAC(address.Addr()), request.ClientHWAddr) })
-	kind, known := map[dhcpv4.MessageType]dhcpv4.MessageType{dhcpv4.MessageTypeDiscover: dhcpv4.MessageTypeOffer, dhcpv4.MessageTypeRequest: dhcpv4.MessageTypeAck}[request.MessageType()]
+	kind, known := map[dhcpv4.MessageType]dhcpv4.MessageType{
+		dhcpv4.MessageTypeDiscover: dhcpv4.MessageTypeOffer,
+		dhcpv4.MessageTypeRequest:  dhcpv4.MessageTypeAck,
+	}[request.MessageType()]
 	if at < 0 || !known {
 		return nil
 	}
-	address, router := ipNet(o.addresses[at]), ipNet(routerOf(o.addresses[at])).IP
+	address := ipNet(o.addresses[at])
+	router := ipNet(routerOf(o.addresses[at])).IP
 	if asked := request.RequestedIPAddress(); kind == dhcpv4.MessageTypeAck && asked != nil && !asked.Equal(address.IP) {
 		kind = dhcpv4.MessageTypeNak
 	}
-	reply, err := dhcpv4.NewReplyFromRequest(request, dhcpv4.WithMessageType(kind), dhcpv4.WithYourIP(address.IP), dhcpv4.WithNetmask(address.Mask),
-		dhcpv4.WithOption(dhcpv4.OptServerIdentifier(router)), dhcpv4.WithOption(dhcpv4.OptIPAddressLeaseTime(leaseTime)),
-		dhcpv4.WithGeneric(dhcpv4.OptionRenewTimeValue, dhcpv4.Duration(renewalTime).ToBytes()), dhcpv4.WithGeneric(dhcpv4.OptionInterfaceMTU, binary.BigEndian.AppendUint16(nil, MTU)))
+	reply, err := dhcpv4.NewReplyFromRequest(
+		request,
+		dhcpv4.WithMessageType(kind),
+		dhcpv4.WithYourIP(address.IP),
+		dhcpv4.WithNetmask(address.Mask),
+		dhcpv4.WithOption(dhcpv4.OptServerIdentifier(router)),
+		dhcpv4.WithOption(dhcpv4.OptIPAddressLeaseTime(leaseTime)),
+		dhcpv4.WithGeneric(dhcpv4.OptionRenewTimeValue, dhcpv4.Duration(renewalTime).ToBytes()),
+		dhcpv4.WithGeneric(dhcpv4.OptionInterfaceMTU, binary.BigEndian.AppendUint16(nil, MTU)),
+	)
 	if err != nil {
 		return nil
 	}

@@ -15,7 +15,10 @@ import (
 // FuzzAnswer checks that whatever a guest sends, it is offered its own address or none.
 func FuzzAnswer(f *testing.F) {
 	own := netip.MustParsePrefix("10.0.0.2/24")
-	server := &offer{addresses: []netip.Prefix{own}, settings: &runtimev1.Network{Outbound: true, Ranges: []string{"10.0.1.0/24"}, Dns: []string{"192.0.2.53"}}}
+	server := &offer{
+		addresses: []netip.Prefix{own},
+		settings:  &runtimev1.Network{Outbound: true, Ranges: []string{"10.0.1.0/24"}, Dns: []string{"192.0.2.53"}},
+	}
 	for _, address := range []netip.Addr{own.Addr(), own.Addr().Next()} {
 		request, err := dhcpv4.NewDiscovery(MAC(address))
 		if err != nil || (server.answer(request.ToBytes()) != nil) != (address == own.Addr()) {
@@ -24,7 +27,11 @@ func FuzzAnswer(f *testing.F) {
 		f.Add(request.ToBytes())
 	}
 	f.Fuzz(func(t *testing.T, packet []byte) {
-		if reply := server.answer(packet); reply != nil && (!bytes.Equal(reply.ClientHWAddr, MAC(own.Addr())) || reply.YourIPAddr.String() != own.Addr().String() || len(reply.ToBytes()) == 0) {
+		reply := server.answer(packet)
+		if reply != nil &&
+			(!bytes.Equal(reply.ClientHWAddr, MAC(own.Addr())) ||
+				reply.YourIPAddr.String() != own.Addr().String() ||
+				len(reply.ToBytes()) == 0) {
 			t.Fatal(reply.Summary())
 		}
 	})

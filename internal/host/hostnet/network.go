@@ -45,10 +45,12 @@ func (n *network) use(guest string, own []*runtimev1.NetworkInterface) error {
 		n.leases[netip.MustParsePrefix(nic.GetAddress())] = guest
 		// An interface that is on its way out comes with no settings, and must not take the others' away.
 		if settings := nic.GetNetwork(); n.settings == nil || !proto.Equal(settings, &runtimev1.Network{Id: settings.GetId()}) {
-			n.applied, n.settings = n.applied && proto.Equal(n.settings, settings), settings
+			n.applied = n.applied && proto.Equal(n.settings, settings)
+			n.settings = settings
 		}
 	}
-	if n.applied = n.applied && maps.Equal(before, n.leases); n.applied || len(own) == 0 {
+	n.applied = n.applied && maps.Equal(before, n.leases)
+	if n.applied || len(own) == 0 {
 		return nil
 	}
 	return n.apply()
@@ -88,10 +90,16 @@ func (n *network) applyBridge() error {
 	}
 	for address := range n.leases {
 		// With a fixed neighbour, the first packet after a wake waits for no ARP.
-		if err := errors.Join(
+		err := errors.Join(
 			netlink.AddrReplace(link, &netlink.Addr{IPNet: ipNet(routerOf(address))}),
-			netlink.NeighSet(&netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: address.Addr().AsSlice(), HardwareAddr: MAC(address.Addr())}),
-		); err != nil {
+			netlink.NeighSet(&netlink.Neigh{
+				LinkIndex:    link.Attrs().Index,
+				State:        netlink.NUD_PERMANENT,
+				IP:           address.Addr().AsSlice(),
+				HardwareAddr: MAC(address.Addr()),
+			}),
+		)
+		if err != nil {
 			return err
 		}
 	}
@@ -101,7 +109,8 @@ func (n *network) applyBridge() error {
 	return err
 }
 
-// Tap returns a new port on the bridge of a Network that is in use. It lasts as long as any process has it open, so none can be left behind.
+// Tap returns a new port on the bridge of a Network that is in use.
+// It lasts as long as any process has it open, so none can be left behind.
 func (n *Networks) Tap(nic *runtimev1.NetworkInterface) (tap *os.File, err error) {
 	err = n.namespace(nic.GetNetwork().GetId()).Do(func() error {
 		bridge, err := netlink.LinkByName(bridgeName)
@@ -109,7 +118,11 @@ func (n *Networks) Tap(nic *runtimev1.NetworkInterface) (tap *os.File, err error
 			return err
 		}
 		link := &netlink.Tuntap{
-			LinkAttrs: netlink.LinkAttrs{Name: "tap%d"}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR, NonPersist: true, Queues: 1,
+			LinkAttrs:  netlink.LinkAttrs{Name: "tap%d"},
+			Mode:       netlink.TUNTAP_MODE_TAP,
+			Flags:      netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR,
+			NonPersist: true,
+			Queues:     1,
 		}
 		if err := netlink.LinkAdd(link); err != nil {
 			return err
@@ -141,9 +154,15 @@ func (n *network) applyTunnel() error {
 	if err := n.guardPort(); err != nil {
 		return err
 	}
-	if err := n.addLink(tunnelName, func(where netlink.NsFd) netlink.Link {
-		return &netlink.Vxlan{LinkAttrs: netlink.LinkAttrs{Name: tunnelName, MTU: MTU, Namespace: where}, VxlanId: int(n.settings.GetVni()), Port: n.VXLANPort, Learning: true}
-	}); err != nil {
+	err := n.addLink(tunnelName, func(where netlink.NsFd) netlink.Link {
+		return &netlink.Vxlan{
+			LinkAttrs: netlink.LinkAttrs{Name: tunnelName, MTU: MTU, Namespace: where},
+			VxlanId:   int(n.settings.GetVni()),
+			Port:      n.VXLANPort,
+			Learning:  true,
+		}
+	})
+	if err != nil {
 		return err
 	}
 	return n.namespace.Do(func() error {
@@ -153,16 +172,28 @@ func (n *network) applyTunnel() error {
 			return err
 		}
 		// Suppression keeps a guest's question for its router from also being answered by every other host.
-		if err := errors.Join(netlink.LinkSetMaster(tunnel, bridge), netlink.LinkSetBrNeighSuppress(tunnel, true), netlink.LinkSetUp(tunnel)); err != nil || !n.peersKnown {
+		if err := errors.Join(
+			netlink.LinkSetMaster(tunnel, bridge),
+			netlink.LinkSetBrNeighSuppress(tunnel, true),
+			netlink.LinkSetUp(tunnel),
+		); err != nil || !n.peersKnown {
 			return err
 		}
 		// An entry for the address of all zeros has each broadcast copied to that peer.
 		flood := func(peer net.IP) *netlink.Neigh {
-			return &netlink.Neigh{LinkIndex: tunnel.Attrs().Index, Family: unix.AF_BRIDGE, Flags: netlink.NTF_SELF, State: netlink.NUD_PERMANENT, IP: peer, HardwareAddr: make(net.HardwareAddr, 6)}
+			return &netlink.Neigh{
+				LinkIndex:    tunnel.Attrs().Index,
+				Family:       unix.AF_BRIDGE,
+				Flags:        netlink.NTF_SELF,
+				State:        netlink.NUD_PERMANENT,
+				IP:           peer,
+				HardwareAddr: make(net.HardwareAddr, 6),
+			}
 		}
 		entries, err := netlink.NeighList(tunnel.Attrs().Index, unix.AF_BRIDGE)
 		for _, entry := range entries {
-			if peer, ok := netip.AddrFromSlice(entry.IP); ok && entry.State&netlink.NUD_PERMANENT != 0 && !slices.Contains(n.peers, peer.Unmap()) {
+			peer, ok := netip.AddrFromSlice(entry.IP)
+			if ok && entry.State&netlink.NUD_PERMANENT != 0 && !slices.Contains(n.peers, peer.Unmap()) {
 				err = errors.Join(err, netlink.NeighDel(flood(entry.IP)))
 			}
 		}

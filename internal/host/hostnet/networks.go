@@ -78,7 +78,9 @@ func (n *Networks) Use(guest string, interfaces []*runtimev1.NetworkInterface) e
 		}
 	}
 	for id, network := range n.networks {
-		own := slices.DeleteFunc(slices.Clone(interfaces), func(nic *runtimev1.NetworkInterface) bool { return nic.GetNetwork().GetId() != id })
+		own := slices.DeleteFunc(slices.Clone(interfaces), func(nic *runtimev1.NetworkInterface) bool {
+			return nic.GetNetwork().GetId() != id
+		})
 		if err := network.use(guest, own); err != nil {
 			failures = append(failures, fmt.Errorf("setting up a network: %w", err))
 		}

@@ -55,7 +55,8 @@ func (n *network) applyUplink() error {
 		return n.removeUplink()
 	}
 	if on, _ := os.ReadFile(forwarding); string(on) != "1\n" {
-		return errors.New("its host does not forward packets; an administrator can set net.ipv4.ip_forward=1, or the Network can go without outbound")
+		return errors.New(
+			"its host does not forward packets; an administrator can set net.ipv4.ip_forward=1, or the Network can go without outbound")
 	}
 	ends, err := hostEnds()
 	if err != nil {
@@ -66,7 +67,11 @@ func (n *network) applyUplink() error {
 		number++
 	}
 	if err := errors.Join(setRules(hostEnd, uplinkRange), n.addLink(uplinkName, func(where netlink.NsFd) netlink.Link {
-		return &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: hostEnd + strconv.Itoa(number), TxQLen: -1}, PeerName: uplinkName, PeerNamespace: where}
+		return &netlink.Veth{
+			LinkAttrs:     netlink.LinkAttrs{Name: hostEnd + strconv.Itoa(number), TxQLen: -1},
+			PeerName:      uplinkName,
+			PeerNamespace: where,
+		}
 	})); err != nil {
 		return err
 	}
@@ -85,7 +90,8 @@ func (n *network) applyUplink() error {
 		return err
 	}
 	number, _ = strconv.Atoi(strings.TrimPrefix(end.Attrs().Name, hostEnd))
-	if err := errors.Join(netlink.AddrReplace(end, &netlink.Addr{IPNet: ipNet(pairAddress(number, 0))}), netlink.LinkSetUp(end)); err != nil {
+	err = errors.Join(netlink.AddrReplace(end, &netlink.Addr{IPNet: ipNet(pairAddress(number, 0))}), netlink.LinkSetUp(end))
+	if err != nil {
 		return err
 	}
 	return n.namespace.Do(func() error { return n.routeOut(number) })
@@ -103,7 +109,8 @@ func (n *network) routeOut(number int) error {
 	}
 	for _, prefix := range denied {
 		// The low priority lets a Subnet with the very same range win.
-		if err := netlink.RouteReplace(&netlink.Route{Dst: ipNet(prefix.Masked()), Type: unix.RTN_PROHIBIT, Priority: 1000}); err != nil {
+		err := netlink.RouteReplace(&netlink.Route{Dst: ipNet(prefix.Masked()), Type: unix.RTN_PROHIBIT, Priority: 1000})
+		if err != nil {
 			return err
 		}
 	}
@@ -124,7 +131,11 @@ func setRules(link string, sources netip.Prefix) error {
 	conn.AddTable(table)
 	conn.FlushTable(table)
 	add := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority, rule ...expr.Any) {
-		conn.AddRule(&nftables.Rule{Table: table, Chain: conn.AddChain(&nftables.Chain{Table: table, Name: name, Type: kind, Hooknum: hook, Priority: priority}), Exprs: rule})
+		conn.AddRule(&nftables.Rule{
+			Table: table,
+			Chain: conn.AddChain(&nftables.Chain{Table: table, Name: name, Type: kind, Hooknum: hook, Priority: priority}),
+			Exprs: rule,
+		})
 	}
 	add("out", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource,
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: sourceOffset, Len: net.IPv4len},
@@ -133,7 +144,9 @@ func setRules(link string, sources netip.Prefix) error {
 		&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: 1}, &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: []byte(bridgeName + "\x00")},
 		&expr.Masq{})
 	add("in", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter,
-		&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1}, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte(link)}, &expr.Verdict{Kind: expr.VerdictDrop})
+		&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte(link)},
+		&expr.Verdict{Kind: expr.VerdictDrop})
 	return conn.Flush()
 }
 

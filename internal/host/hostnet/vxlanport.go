@@ -36,12 +36,23 @@ func (n *Networks) guardPort() error {
 	conn.AddTable(portTable)
 	conn.FlushTable(portTable)
 	chain := func(name string, hook *nftables.ChainHook) *nftables.Chain {
-		return conn.AddChain(&nftables.Chain{Table: portTable, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityFilter})
+		return conn.AddChain(&nftables.Chain{
+			Table:    portTable,
+			Name:     name,
+			Type:     nftables.ChainTypeFilter,
+			Hooknum:  hook,
+			Priority: nftables.ChainPriorityFilter,
+		})
 	}
 	add := func(to *nftables.Chain, match []expr.Any, verdict expr.VerdictKind) {
-		conn.AddRule(&nftables.Rule{Table: portTable, Chain: to, Exprs: slices.Concat(toPort(n.VXLANPort), match, []expr.Any{&expr.Verdict{Kind: verdict}})})
+		conn.AddRule(&nftables.Rule{
+			Table: portTable,
+			Chain: to,
+			Exprs: slices.Concat(toPort(n.VXLANPort), match, []expr.Any{&expr.Verdict{Kind: verdict}}),
+		})
 	}
-	in, through := chain("in", nftables.ChainHookInput), chain("through", nftables.ChainHookForward)
+	in := chain("in", nftables.ChainHookInput)
+	through := chain("through", nftables.ChainHookForward)
 	for _, peer := range n.peers {
 		if peer.Is4() {
 			add(in, addressAt(sourceOffset, peer), expr.VerdictAccept)

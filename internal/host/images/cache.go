@@ -47,7 +47,11 @@ func NewCache(dir, hostDir string) (*Cache, error) {
 	for _, path := range leftovers {
 		_ = os.RemoveAll(path)
 	}
-	return &Cache{dir: dir, hostDir: hostDir, locks: keymutex.NewHashed(1024)}, errors.Join(os.MkdirAll(dir, 0o700), os.MkdirAll(hostDir, 0o755))
+	return &Cache{
+		dir:     dir,
+		hostDir: hostDir,
+		locks:   keymutex.NewHashed(1024),
+	}, errors.Join(os.MkdirAll(dir, 0o700), os.MkdirAll(hostDir, 0o755))
 }
 
 // origin is an image that has been found. Equal identities have equal content.
@@ -73,13 +77,14 @@ func (c *Cache) Link(ctx context.Context, source Source, into string) error {
 	c.locks.LockKey(entry)
 	defer c.locks.UnlockKey(entry) //nolint:errcheck // It never fails.
 	if _, err := os.Stat(entry); err != nil {
-		if err := stage(entry, func(staged string) error {
+		err := stage(entry, func(staged string) error {
 			if err := found.fetch(folder{staged, source.RootBytes}); err != nil {
 				return err
 			}
 			_, err := FormatOf(staged)
 			return err
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 	}
@@ -130,7 +135,11 @@ func (c *Cache) Prune() {
 		c.locks.LockKey(entry)
 		used, usedErr := os.Stat(entry)
 		disk, diskErr := os.Stat(filepath.Join(entry, Disk))
-		if usedErr == nil && diskErr == nil && time.Since(used.ModTime()) > unusedLife && disk.Sys().(*syscall.Stat_t).Nlink == 1 && os.Rename(entry, entry+files.StagedSuffix) == nil {
+		if usedErr == nil &&
+			diskErr == nil &&
+			time.Since(used.ModTime()) > unusedLife &&
+			disk.Sys().(*syscall.Stat_t).Nlink == 1 &&
+			os.Rename(entry, entry+files.StagedSuffix) == nil {
 			_ = os.RemoveAll(entry + files.StagedSuffix)
 		}
 		_ = c.locks.UnlockKey(entry)

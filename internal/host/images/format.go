@@ -16,7 +16,15 @@ type Format struct {
 	Size int64
 }
 
-var magics = map[string]string{"QFI\xfb": "qcow2", "\x1f\x8b": "gzip", "\xfd7zXZ": "xz", "BZh": "bzip2", "\x28\xb5\x2f\xfd": "zstd", "KDMV": "VMDK", "vhdxfile": "VHDX"}
+var magics = map[string]string{
+	"QFI\xfb":          "qcow2",
+	"\x1f\x8b":         "gzip",
+	"\xfd7zXZ":         "xz",
+	"BZh":              "bzip2",
+	"\x28\xb5\x2f\xfd": "zstd",
+	"KDMV":             "VMDK",
+	"vhdxfile":         "VHDX",
+}
 
 // Container names the format of a file by its first eight bytes, or returns "" for a raw disk.
 func Container(start []byte) string {
@@ -40,13 +48,19 @@ func Inspect(disk io.ReaderAt, size int64) (Format, error) {
 		return Format{}, fmt.Errorf("its disk is in the %s format; unpack it, or convert it to raw or qcow2", container)
 	}
 	const dirty, corrupt, externalData = 1, 2, 4
-	word, long := func(at int) uint32 { return binary.BigEndian.Uint32(header[at:]) }, func(at int) uint64 { return binary.BigEndian.Uint64(header[at:]) }
-	version, incompatible := word(4), uint64(0)
+	word := func(at int) uint32 { return binary.BigEndian.Uint32(header[at:]) }
+	long := func(at int) uint64 { return binary.BigEndian.Uint64(header[at:]) }
+	version := word(4)
+	incompatible := uint64(0)
 	if version == 3 {
 		incompatible = long(72)
 	}
 	switch {
-	case version != 2 && version != 3 || long(24) == 0 || long(24) > MaxDisk<<10 || long(40)+8*uint64(word(36)) > uint64(size) || incompatible&(dirty|corrupt) != 0:
+	case version != 2 && version != 3 ||
+		long(24) == 0 ||
+		long(24) > MaxDisk<<10 ||
+		long(40)+8*uint64(word(36)) > uint64(size) ||
+		incompatible&(dirty|corrupt) != 0:
 		return Format{}, errors.New("its qcow2 disk is damaged or cut short; check it with qemu-img check")
 	case long(8) != 0 || incompatible&externalData != 0:
 		return Format{}, errors.New("its qcow2 disk refers to another file; make it whole with qemu-img convert")

@@ -26,7 +26,9 @@ func FuzzInspect(f *testing.F) {
 			return
 		}
 		isQCOW2 := bytes.HasPrefix(disk, header[:4])
-		if format.Size <= 0 || isQCOW2 != (format.Driver == "qcow2") || isQCOW2 && (binary.BigEndian.Uint64(disk[8:]) != 0 || disk[7] == 3 && disk[79]&4 != 0) {
+		if format.Size <= 0 ||
+			isQCOW2 != (format.Driver == "qcow2") ||
+			isQCOW2 && (binary.BigEndian.Uint64(disk[8:]) != 0 || disk[7] == 3 && disk[79]&4 != 0) {
 			t.Fatalf("it took % x as %+v", disk[:104], format)
 		}
 	})
@@ -53,7 +55,14 @@ func TestALayerPutsNothingOutsideItsFolder(t *testing.T) {
 }
 
 func TestImagesAreNotFetchedFromTheHostItself(t *testing.T) {
-	for address, allowed := range map[string]bool{"127.0.0.1:80": false, "[::1]:80": false, "169.254.0.9:80": false, "[::ffff:127.0.0.1]:80": false, "0.0.0.0:80": false, "10.1.2.3:5000": true} {
+	for address, allowed := range map[string]bool{
+		"127.0.0.1:80":          false,
+		"[::1]:80":              false,
+		"169.254.0.9:80":        false,
+		"[::ffff:127.0.0.1]:80": false,
+		"0.0.0.0:80":            false,
+		"10.1.2.3:5000":         true,
+	} {
 		if err := refuseLocal("tcp", address, nil); (err == nil) != allowed {
 			t.Errorf("%s: %v", address, err)
 		}

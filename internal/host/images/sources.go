@@ -37,8 +37,12 @@ import (
 
 // guarded is the way to registries and URLs. Users choose those, so it reaches neither the host itself nor its cloud's metadata.
 var guarded = &http.Transport{
-	Proxy: checkedProxy, TLSHandshakeTimeout: 30 * time.Second, ResponseHeaderTimeout: time.Minute, IdleConnTimeout: time.Minute, DisableCompression: true,
-	DialContext: (&net.Dialer{Timeout: 30 * time.Second, Control: refuseLocal}).DialContext,
+	Proxy:                 checkedProxy,
+	TLSHandshakeTimeout:   30 * time.Second,
+	ResponseHeaderTimeout: time.Minute,
+	IdleConnTimeout:       time.Minute,
+	DisableCompression:    true,
+	DialContext:           (&net.Dialer{Timeout: 30 * time.Second, Control: refuseLocal}).DialContext,
 }
 
 func refuseLocal(_, address string, _ syscall.RawConn) error {
@@ -142,7 +146,13 @@ func findInRegistry(ctx context.Context, source Source) (origin, error) {
 	if err != nil {
 		return origin{}, err
 	}
-	image, err := remote.Image(reference, remote.WithContext(ctx), remote.WithAuth(login), remote.WithTransport(guarded), remote.WithPlatform(v1.Platform{OS: "linux", Architecture: "amd64"}))
+	image, err := remote.Image(
+		reference,
+		remote.WithContext(ctx),
+		remote.WithAuth(login),
+		remote.WithTransport(guarded),
+		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: "amd64"}),
+	)
 	if refusal, ok := errors.AsType[*transport.Error](err); ok {
 		// The body is left out, since the server may be no registry, and one that only the host can read.
 		return origin{}, fmt.Errorf("its registry answers %d; correct its name, or set imagePullSecret", refusal.StatusCode)
@@ -171,7 +181,8 @@ func unpack(archive *tar.Reader, into folder) error {
 			continue
 		}
 		if part == Disk {
-			if disks++; disks > 1 {
+			disks++
+			if disks > 1 {
 				return errors.New("it has several files in /disk; keep one")
 			}
 		}
@@ -193,7 +204,12 @@ func loginFor(registry string, dockerConfig []byte) (authn.Authenticator, error)
 	for server, login := range parsed.AuthConfigs {
 		host, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(server, "https://"), "http://"), "/")
 		if known, err := name.NewRegistry(host); err == nil && known.RegistryStr() == registry {
-			return authn.FromConfig(authn.AuthConfig{Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken}), nil
+			return authn.FromConfig(authn.AuthConfig{
+				Username:      login.Username,
+				Password:      login.Password,
+				IdentityToken: login.IdentityToken,
+				RegistryToken: login.RegistryToken,
+			}), nil
 		}
 	}
 	return authn.Anonymous, nil

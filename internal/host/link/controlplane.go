@@ -47,9 +47,13 @@ type controlPlane struct {
 
 // RunControlPlane serves the API server's egress on socket, with the certificates in the folder keys, until ctx ends.
 func RunControlPlane(ctx context.Context, keys, socket string) error {
-	api, err := corev1client.NewForConfig(&rest.Config{Host: "https://" + apiServer, Timeout: 10 * time.Second, TLSClientConfig: rest.TLSClientConfig{
-		CAFile: filepath.Join(keys, "ca.crt"), CertFile: filepath.Join(keys, "admin.crt"), KeyFile: filepath.Join(keys, "admin.key"),
-	}})
+	api, err := corev1client.NewForConfig(&rest.Config{
+		Host:    "https://" + apiServer,
+		Timeout: 10 * time.Second,
+		TLSClientConfig: rest.TLSClientConfig{
+			CAFile: filepath.Join(keys, "ca.crt"), CertFile: filepath.Join(keys, "admin.crt"), KeyFile: filepath.Join(keys, "admin.key"),
+		},
+	})
 	if err != nil {
 		return err
 	}
@@ -76,7 +80,9 @@ func (c *controlPlane) followWorkers(ctx context.Context) {
 			return
 		}
 		// The cluster's users can write this, so it can name only Services of this namespace.
-		names := slices.DeleteFunc(strings.Fields(list.Data[WorkersKey]), func(name string) bool { return len(validation.IsDNS1035Label(name)) > 0 })
+		names := slices.DeleteFunc(strings.Fields(list.Data[WorkersKey]), func(name string) bool {
+			return len(validation.IsDNS1035Label(name)) > 0
+		})
 		names = names[:min(len(names), maxWorkers)]
 		c.workers.Store(&names)
 		for name, stop := range dialling {
@@ -100,7 +106,8 @@ func (c *controlPlane) keep(ctx context.Context, worker string) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		connected, err := c.dial(ctx, worker)
 		if err != nil {
-			if failures++; failures%240 == 40 {
+			failures++
+			if failures%240 == 40 {
 				slog.Warn("a worker does not answer", "worker", worker, "error", err)
 			}
 			return
@@ -133,7 +140,8 @@ func (c *controlPlane) dial(ctx context.Context, worker string) (*yamux.Session,
 	}
 	config.ServerName = worker
 	conn := tls.Client(plain, config)
-	if err = conn.HandshakeContext(ctx); err == nil {
+	err = conn.HandshakeContext(ctx)
+	if err == nil {
 		_, err = fmt.Fprintf(conn, "%-*s", nameWidth, self)
 	}
 	if err != nil {
@@ -151,7 +159,12 @@ func (c *controlPlane) answer(ctx context.Context, purpose string) (io.ReadWrite
 		id, secret := random[:6], random[6:22]
 		_, err := c.api.Secrets(metav1.NamespaceSystem).Create(ctx, &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Name: "bootstrap-token-" + id}, Type: corev1.SecretTypeBootstrapToken,
-			StringData: map[string]string{"token-id": id, "token-secret": secret, "usage-bootstrap-authentication": "true", "expiration": time.Now().Add(tokenLife).UTC().Format(time.RFC3339)},
+			StringData: map[string]string{
+				"token-id":                       id,
+				"token-secret":                   secret,
+				"usage-bootstrap-authentication": "true",
+				"expiration":                     time.Now().Add(tokenLife).UTC().Format(time.RFC3339),
+			},
 		}, metav1.CreateOptions{})
 		return text{strings.NewReader(id + "." + secret)}, err
 	}
@@ -178,7 +191,8 @@ func (c *controlPlane) ServeHTTP(response http.ResponseWriter, request *http.Req
 	if slices.Contains(workers, host) {
 		peer, purpose = host, forKubelet
 	}
-	far, err := io.ReadWriteCloser(nil), errors.New("this cluster has no worker to dial from")
+	far := io.ReadWriteCloser(nil)
+	err := errors.New("this cluster has no worker to dial from")
 	if len(workers) > 0 {
 		far, err = c.open(request.Context(), peer, purpose)
 	}

@@ -69,14 +69,22 @@ func secure(authority []byte, identity pki.Pair) (*tls.Config, error) {
 	trusted := x509.NewCertPool()
 	trusted.AppendCertsFromPEM(authority)
 	return &tls.Config{
-		MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, Certificates: []tls.Certificate{pair}, RootCAs: trusted, ClientCAs: trusted, ClientAuth: tls.RequireAndVerifyClientCert,
+		MinVersion:   tls.VersionTLS13,
+		NextProtos:   []string{protocol},
+		Certificates: []tls.Certificate{pair},
+		RootCAs:      trusted,
+		ClientCAs:    trusted,
+		ClientAuth:   tls.RequireAndVerifyClientCert,
 	}, err
 }
 
 func multiplexing() *yamux.Config {
 	config := yamux.DefaultConfig()
 	// A stream that one end has closed is reset after that long, which frees a sender that nobody reads.
-	config.LogOutput, config.KeepAliveInterval, config.ConnectionWriteTimeout, config.StreamCloseTimeout = io.Discard, 10*time.Second, 30*time.Second, time.Minute
+	config.LogOutput = io.Discard
+	config.KeepAliveInterval = 10 * time.Second
+	config.ConnectionWriteTimeout = 30 * time.Second
+	config.StreamCloseTimeout = time.Minute
 	return config
 }
 
@@ -109,7 +117,8 @@ func open(session *yamux.Session, purpose string) (stream, error) {
 		return stream{}, err
 	}
 	s, refusal := stream{opened}, ""
-	if _, err = fmt.Fprintln(s, purpose); err == nil {
+	_, err = fmt.Fprintln(s, purpose)
+	if err == nil {
 		refusal, err = s.readLine()
 	}
 	if err == nil && refusal != "" {

@@ -32,7 +32,9 @@ func (s *sessions) serve(ctx context.Context, next session, answer func(ctx cont
 	defer context.AfterFunc(ctx, func() { _ = next.Close() })()
 	s.mu.Lock()
 	// A peer that is here again has lost its earlier connection, which may not have noticed.
-	s.all = append(slices.DeleteFunc(s.all, func(old session) bool { return old.IsClosed() || old.peer == next.peer && old.Close() == nil }), next)
+	s.all = append(slices.DeleteFunc(s.all, func(old session) bool {
+		return old.IsClosed() || old.peer == next.peer && old.Close() == nil
+	}), next)
 	s.mu.Unlock()
 	s.changed.Broadcast()
 	for {

@@ -41,7 +41,8 @@ func (w *Worker) Serve(ctx context.Context, listener net.Listener, own WorkerCon
 		}
 		go func() {
 			defer plain.Close()
-			conn, peer := tls.Server(plain, config), make([]byte, nameWidth)
+			conn := tls.Server(plain, config)
+			peer := make([]byte, nameWidth)
 			_ = conn.SetDeadline(time.Now().Add(timeout))
 			if _, err := io.ReadFull(conn, peer); err != nil || conn.SetDeadline(time.Time{}) != nil {
 				return

@@ -74,7 +74,8 @@ func (g *Group) Start(name, path string, args ...string) *Server {
 			cmd := exec.CommandContext(ctx, path, args...)
 			cmd.Env = g.env
 			err := server.run(cmd, logPath)
-			if shortLives++; time.Since(started) > shortLife {
+			shortLives++
+			if time.Since(started) > shortLife {
 				shortLives = 0
 			}
 			if shortLives == maxShortLives && ctx.Err() == nil {

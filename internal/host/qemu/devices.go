@@ -48,7 +48,12 @@ func (d device) nic() *runtimev1.NetworkInterface {
 }
 
 func blockNode(name, driver, file string) object {
-	return object{"node-name": name, "driver": driver, "discard": "unmap", "file": object{"driver": "file", "filename": file, "discard": "unmap"}}
+	return object{
+		"node-name": name,
+		"driver":    driver,
+		"discard":   "unmap",
+		"file":      object{"driver": "file", "filename": file, "discard": "unmap"},
+	}
 }
 
 func (d device) blockNode() object        { return blockNode(d.name(), "raw", diskPrefix+d.ID) }
@@ -57,11 +62,17 @@ func (d device) netNode(fd string) object { return object{"id": d.name(), "type"
 func (d device) frontend() object {
 	fields := object{"id": d.name(), "addr": fmt.Sprintf("%x", d.Slot)}
 	if d.Serial == "" {
-		fields["driver"], fields["netdev"], fields["romfile"] = "virtio-net-pci", d.name(), ""
-		fields["mac"], fields["host_mtu"] = hostnet.MAC(netip.MustParsePrefix(d.Address).Addr()).String(), hostnet.MTU
+		fields["driver"] = "virtio-net-pci"
+		fields["netdev"] = d.name()
+		fields["romfile"] = ""
+		fields["mac"] = hostnet.MAC(netip.MustParsePrefix(d.Address).Addr()).String()
+		fields["host_mtu"] = hostnet.MTU
 		return fields
 	}
-	if fields["driver"], fields["drive"], fields["serial"] = "virtio-blk-pci", d.name(), d.Serial; d.Boots {
+	fields["driver"] = "virtio-blk-pci"
+	fields["drive"] = d.name()
+	fields["serial"] = d.Serial
+	if d.Boots {
 		fields["bootindex"] = 1
 	}
 	return fields
@@ -96,7 +107,8 @@ func (m *machine) useNetworks(want *runtimev1.Instance) error {
 			continue
 		}
 		nic := d.nic()
-		if at := slices.IndexFunc(want.GetNetworkInterfaces(), func(n *runtimev1.NetworkInterface) bool { return n.DeviceID() == d.ID }); at >= 0 {
+		at := slices.IndexFunc(want.GetNetworkInterfaces(), func(n *runtimev1.NetworkInterface) bool { return n.DeviceID() == d.ID })
+		if at >= 0 {
 			nic = want.GetNetworkInterfaces()[at]
 		}
 		used = append(used, nic)
@@ -121,7 +133,8 @@ func (m *machine) tend(want *runtimev1.Instance) (wait time.Duration, err error)
 	if err := m.dropUnplugged(); err != nil {
 		return 0, err
 	}
-	wait, wanted := tendEvery, devicesOf(want)
+	wait = tendEvery
+	wanted := devicesOf(want)
 	for _, d := range m.boot.Devices {
 		if !d.in(wanted) {
 			// It fails while an earlier request stands.
@@ -131,7 +144,9 @@ func (m *machine) tend(want *runtimev1.Instance) (wait time.Duration, err error)
 		}
 	}
 	for _, d := range wanted {
-		if !slices.ContainsFunc(m.boot.Devices, func(have device) bool { return have.ID == d.ID || d.Serial != "" && have.Serial == d.Serial }) {
+		if !slices.ContainsFunc(m.boot.Devices, func(have device) bool {
+			return have.ID == d.ID || d.Serial != "" && have.Serial == d.Serial
+		}) {
 			err = errors.Join(err, m.plug(want, d))
 		}
 	}
@@ -170,7 +185,8 @@ func (m *machine) dropUnplugged() error {
 
 func (m *machine) plug(want *runtimev1.Instance, d device) error {
 	for d.Slot = firstSlot; slices.ContainsFunc(m.boot.Devices, func(other device) bool { return other.Slot == d.Slot }); {
-		if d.Slot++; d.Slot == slots {
+		d.Slot++
+		if d.Slot == slots {
 			return errors.New("its guest has not given up the devices that were removed, so there is no slot for another; restart it")
 		}
 	}

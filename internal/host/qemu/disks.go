@@ -34,7 +34,8 @@ func (r *Runtime) holder(disk string) (_ *machine, inGuest bool) {
 }
 
 func (r *Runtime) checkAttach(instance string, disk *runtimev1.Disk) error {
-	if err := cmp.Or(checkID(disk.GetId()), require(serialPattern.MatchString(disk.GetSerial()), "a serial is up to 20 lower-case letters")); err != nil {
+	err := cmp.Or(checkID(disk.GetId()), require(serialPattern.MatchString(disk.GetSerial()), "a serial is up to 20 lower-case letters"))
+	if err != nil {
 		return err
 	}
 	if _, err := os.Stat(r.diskPath(disk.GetId())); err != nil {
@@ -75,14 +76,17 @@ func (r *Runtime) AttachDisk(_ context.Context, request *runtimev1.AttachDiskReq
 // DetachDisk implements runtimev1.RuntimeServer.
 func (r *Runtime) DetachDisk(_ context.Context, request *runtimev1.DetachRequest) (*runtimev1.Done, error) {
 	return r.edit(request.GetInstanceId(), true, func(w *wanted) {
-		w.Instance.Disks = slices.DeleteFunc(w.Instance.Disks, func(disk *runtimev1.Disk) bool { return disk.GetId() == request.GetDevice() })
+		w.Instance.Disks = slices.DeleteFunc(w.Instance.Disks, func(disk *runtimev1.Disk) bool {
+			return disk.GetId() == request.GetDevice()
+		})
 	})
 }
 
 // EnsureDisk implements runtimev1.RuntimeServer.
 func (r *Runtime) EnsureDisk(_ context.Context, request *runtimev1.EnsureDiskRequest) (*runtimev1.Done, error) {
 	const sector = 512
-	id, size := request.GetId(), (request.GetSizeBytes()+sector-1)/sector*sector
+	id := request.GetId()
+	size := (request.GetSizeBytes() + sector - 1) / sector * sector
 	if err := cmp.Or(checkID(id), require(size > 0, "a disk needs a size")); err != nil {
 		return nil, err
 	}
@@ -90,7 +94,8 @@ func (r *Runtime) EnsureDisk(_ context.Context, request *runtimev1.EnsureDiskReq
 	defer r.mu.Unlock()
 	switch info, err := os.Stat(r.diskPath(id)); {
 	case errors.Is(err, fs.ErrNotExist) && request.GetMustExist():
-		return nil, status.Error(codes.NotFound, "the disk's data is missing; an administrator can bring back the host's folder, or the Disk can be deleted")
+		return nil, status.Error(codes.NotFound,
+			"the disk's data is missing; an administrator can bring back the host's folder, or the Disk can be deleted")
 	case errors.Is(err, fs.ErrNotExist):
 		return done, files.Replace(r.diskPath(id), 0o600, func(disk *os.File) error { return disk.Truncate(size) })
 	case err != nil || info.Size() >= size:
@@ -129,11 +134,13 @@ func (r *Runtime) beginTransfer(id string) (disk *os.File, size int64, end func(
 	case err != nil:
 		return nil, 0, nil, status.Errorf(codes.NotFound, "there is no disk %s", id)
 	case inGuest || info.Sys().(*syscall.Stat_t).Nlink > 1:
-		return nil, 0, nil, status.Error(codes.FailedPrecondition, "a guest has the disk, running or asleep; detach it, or set its Instance's power to Off")
+		return nil, 0, nil, status.Error(codes.FailedPrecondition,
+			"a guest has the disk, running or asleep; detach it, or set its Instance's power to Off")
 	case r.transfers[id]:
 		return nil, 0, nil, errTransfer
 	}
-	if disk, err = os.Open(r.diskPath(id)); err != nil {
+	disk, err = os.Open(r.diskPath(id))
+	if err != nil {
 		return nil, 0, nil, err
 	}
 	r.transfers[id] = true
@@ -161,7 +168,9 @@ func (r *Runtime) transfer(call runtimev1.Runtime_OpenServer, target *runtimev1.
 	}
 	return files.Replace(disk.Name(), 0o600, func(next *os.File) error {
 		if _, err := files.CopySparse(next, stream, size); errors.Is(err, files.ErrTooLarge) {
-			return status.Errorf(codes.OutOfRange, "the data is larger than the disk's %d MiB, which is left as it was; grow the Disk first", size>>20)
+			return status.Errorf(codes.OutOfRange,
+				"the data is larger than the disk's %d MiB, which is left as it was; grow the Disk first",
+				size>>20)
 		} else if err != nil {
 			return err
 		}

@@ -57,7 +57,10 @@ func (m *machine) save(ctx context.Context) error {
 		if discardErr := m.discardMemory(); discardErr != nil {
 			return errors.Join(err, discardErr)
 		}
-		return problem{"HibernationFailed", fmt.Errorf("its memory could not be saved, so it keeps running: %w; check its host's free space", errors.Join(err, m.resume()))}
+		return problem{
+			"HibernationFailed",
+			fmt.Errorf("its memory could not be saved, so it keeps running: %w; check its host's free space", errors.Join(err, m.resume())),
+		}
 	}
 	m.saved, m.failures = &state, 0
 	m.end()
@@ -71,7 +74,12 @@ type migration struct {
 
 func (m *machine) migrate(ctx context.Context, to *os.File) error {
 	qemu := m.process.monitor
-	if err := errors.Join(qemu.run("migrate-set-parameters", object{"max-bandwidth": int64(1) << 40}), qemu.give("memory", to), qemu.run("migrate", object{"uri": "fd:memory"})); err != nil {
+	err := errors.Join(
+		qemu.run("migrate-set-parameters", object{"max-bandwidth": int64(1) << 40}),
+		qemu.give("memory", to),
+		qemu.run("migrate", object{"uri": "fd:memory"}),
+	)
+	if err != nil {
 		return err
 	}
 	for ; ctx.Err() == nil; time.Sleep(5 * migrationPoll) {
@@ -128,7 +136,8 @@ func (m *machine) restore(want *runtimev1.Instance) error {
 	}
 	if err == nil {
 		// Loaded again over disks that have moved on, it would ruin them.
-		if err = m.discardMemory(); err == nil {
+		err = m.discardMemory()
+		if err == nil {
 			return m.resume()
 		}
 	}
@@ -162,7 +171,8 @@ func (m *machine) loadMemory(want *runtimev1.Instance) error {
 	}(*m.saved)
 	err = m.launch(want, memory)
 	for status := "inmigrate"; err == nil && status == "inmigrate"; time.Sleep(migrationPoll / 2) {
-		if status, err = m.process.status(); err != nil {
+		status, err = m.process.status()
+		if err != nil {
 			err = m.explain(err)
 		}
 	}
@@ -177,7 +187,8 @@ func (m *machine) setClock() {
 	if !m.hasAgent() {
 		return
 	}
-	agent, now := m.process.guestAgent, time.Now()
+	agent := m.process.guestAgent
+	now := time.Now()
 	_ = agent.SetDeadline(now.Add(clockTimeout))
 	// The first byte makes the agent drop any half of a request, and the id tells its answer from an earlier one.
 	id := now.Format("150405.000000")

@@ -35,13 +35,15 @@ func Find(path string) (Install, error) {
 	if err != nil {
 		return Install{}, fmt.Errorf("%w; install QEMU 7.2 or later, as with: apt install qemu-system-x86 qemu-utils", err)
 	}
-	if system, err = filepath.Abs(system); err != nil {
+	system, err = filepath.Abs(system)
+	if err != nil {
 		return Install{}, err
 	}
 	prefix := filepath.Dir(filepath.Dir(system))
 	install := Install{System: system, Img: filepath.Join(prefix, "bin", "qemu-img")}
 	if _, err := os.Stat(install.Img); err != nil {
-		if install.Img, err = exec.LookPath("qemu-img"); err != nil {
+		install.Img, err = exec.LookPath("qemu-img")
+		if err != nil {
 			return Install{}, fmt.Errorf("%w; install it, as with: apt install qemu-utils", err)
 		}
 	}
@@ -67,7 +69,8 @@ func (q Install) command(ctx context.Context, uid uint32, folder *os.File, accel
 		fixed = append(fixed, "-L", dir)
 	}
 	cmd := exec.CommandContext(ctx, q.System, append(fixed, args...)...)
-	cmd.Env, cmd.Dir = append([]string{}, q.Env...), "/proc/self/fd/"+strconv.Itoa(int(folder.Fd()))
+	cmd.Env = append([]string{}, q.Env...)
+	cmd.Dir = "/proc/self/fd/" + strconv.Itoa(int(folder.Fd()))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: uid, Gid: uid, Groups: []uint32{}}}
 	if kvm, err := os.Stat("/dev/kvm"); err == nil && accelerator == "kvm" {
 		// Root's group would give far more than this one device.

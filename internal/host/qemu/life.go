@@ -54,7 +54,8 @@ func (m *machine) silenceProblem() *runtimev1.Problem {
 		return nil
 	}
 	return &runtimev1.Problem{
-		Reason:  "GuestSilent",
-		Message: fmt.Sprintf("its guest has shown no sign of life for %s; check that its image boots from BIOS, and see dormouse logs", maxSilence),
+		Reason: "GuestSilent",
+		Message: fmt.Sprintf("its guest has shown no sign of life for %s; check that its image boots from BIOS, and see dormouse logs",
+			maxSilence),
 	}
 }

@@ -87,14 +87,17 @@ func (m *machine) change(edit func(*wanted)) error {
 	next := *m.wanted
 	next.Instance.Instance = proto.CloneOf(next.Instance.Instance)
 	edit(&next)
-	if proto.Equal(next.Instance.Instance, m.wanted.Instance.Instance) && next.Deleting == m.wanted.Deleting && slices.Equal(next.DockerConfig, m.wanted.DockerConfig) {
+	if proto.Equal(next.Instance.Instance, m.wanted.Instance.Instance) &&
+		next.Deleting == m.wanted.Deleting &&
+		slices.Equal(next.DockerConfig, m.wanted.DockerConfig) {
 		return nil
 	}
 	// A deletion is how a full disk gets room again, so it must not need any.
 	if err := store(m.dir, wantedFile, &next); err != nil && !next.Deleting {
 		return err
 	}
-	if m.wanted = &next; m.interrupt != nil && (next.Deleting || next.Instance.GetSettings().GetPower() != runtimev1.Power_POWER_ON) {
+	m.wanted = &next
+	if m.interrupt != nil && (next.Deleting || next.Instance.GetSettings().GetPower() != runtimev1.Power_POWER_ON) {
 		m.interrupt()
 	}
 	m.poke()
@@ -107,7 +110,8 @@ func (m *machine) describe() *runtimev1.Instance {
 	defer m.mu.Unlock()
 	instance := proto.CloneOf(m.wanted.Instance.Instance)
 	instance.Status = proto.CloneOf(m.published)
-	state, power := &instance.Status.State, instance.GetSettings().GetPower()
+	state := &instance.Status.State
+	power := instance.GetSettings().GetPower()
 	down := *state == runtimev1.State_STATE_STOPPED || *state == runtimev1.State_STATE_HIBERNATED
 	switch {
 	case m.wanted.Deleting, *state == runtimev1.State_STATE_HIBERNATED && power == runtimev1.Power_POWER_OFF:
@@ -128,12 +132,17 @@ func (m *machine) publish(doing runtimev1.State) {
 	case m.process != nil:
 		status.State = runtimev1.State_STATE_RUNNING
 	case m.saved != nil:
-		status.State, status.SavedBytes = runtimev1.State_STATE_HIBERNATED, m.saved.Bytes
+		status.State = runtimev1.State_STATE_HIBERNATED
+		status.SavedBytes = m.saved.Bytes
 	default:
 		status.State = runtimev1.State_STATE_STOPPED
 	}
 	if b := m.boot; b != nil {
-		status.Cpus, status.MemoryBytes, status.BootToken, status.Accelerator, status.MemoryLost = b.CPUs, b.MemoryBytes, b.Token, b.Accelerator, b.MemoryLost
+		status.Cpus = b.CPUs
+		status.MemoryBytes = b.MemoryBytes
+		status.BootToken = b.Token
+		status.Accelerator = b.Accelerator
+		status.MemoryLost = b.MemoryLost
 		status.Silent = b.Silent
 		if status.Problem == nil {
 			status.Problem = m.silenceProblem()
@@ -167,7 +176,8 @@ func (m *machine) work(ctx context.Context) {
 		} else {
 			return
 		}
-		if m.publish(0); wait > 0 {
+		m.publish(0)
+		if wait > 0 {
 			m.sleep(ctx, wait)
 		}
 	}
@@ -217,7 +227,9 @@ func (m *machine) step(ctx context.Context, want *runtimev1.Instance) time.Durat
 		wait = forever
 	case m.process.lost.Load():
 		err = m.reconnect()
-	case !m.stopping.IsZero() || power == runtimev1.Power_POWER_OFF || power == runtimev1.Power_POWER_ON && m.boot.Token != want.GetSettings().GetBootToken():
+	case !m.stopping.IsZero() ||
+		power == runtimev1.Power_POWER_OFF ||
+		power == runtimev1.Power_POWER_ON && m.boot.Token != want.GetSettings().GetBootToken():
 		wait = m.shutDown(time.Duration(want.GetSettings().GetShutdownSeconds()) * time.Second)
 	case power == runtimev1.Power_POWER_HIBERNATE:
 		m.publish(runtimev1.State_STATE_SAVING)
@@ -236,7 +248,9 @@ func (m *machine) step(ctx context.Context, want *runtimev1.Instance) time.Durat
 
 // mourn clears up after a QEMU that has ended by itself.
 func (m *machine) mourn() {
-	words, young, expected := lastWords(m.path(qemuLog)), time.Since(m.started) < shortLife, !m.stopping.IsZero()
+	words := lastWords(m.path(qemuLog))
+	young := time.Since(m.started) < shortLife
+	expected := !m.stopping.IsZero()
 	m.end()
 	if expected {
 		return
@@ -245,7 +259,10 @@ func (m *machine) mourn() {
 	if !young {
 		m.failures = 0
 	} else if m.failures++; m.failures > 3 {
-		m.fail(problem{"CrashLoop", fmt.Errorf("its guest keeps ending soon after it starts; see why with dormouse logs. QEMU said: %q", words)})
+		m.fail(problem{
+			"CrashLoop",
+			fmt.Errorf("its guest keeps ending soon after it starts; see why with dormouse logs. QEMU said: %q", words),
+		})
 	}
 }
 
@@ -254,7 +271,8 @@ func (m *machine) end() {
 	if m.process != nil {
 		m.process.kill()
 	}
-	if m.process, m.stopping = nil, (time.Time{}); m.saved == nil {
+	m.process, m.stopping = nil, (time.Time{})
+	if m.saved == nil {
 		m.boot = nil
 		_ = files.Remove(m.path(bootFile))
 		m.unlinkDisks()

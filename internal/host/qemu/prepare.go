@@ -44,14 +44,21 @@ func furnish(dir string, uid uint32, instance *runtimev1.Instance, secrets *runt
 // cloudInitSeed returns the volume of cloud-init's NoCloud source.
 func cloudInitSeed(instance *runtimev1.Instance, userData []byte) ([]byte, error) {
 	origin := instance.GetOrigin()
-	metadata := object{"instance-id": instance.GetId(), "local-hostname": origin.GetHostname(), "public-keys": append([]string{}, origin.GetSshKeys()...)}
+	metadata := object{
+		"instance-id":    instance.GetId(),
+		"local-hostname": origin.GetHostname(),
+		"public-keys":    append([]string{}, origin.GetSshKeys()...),
+	}
 	volume, err := iso9660.NewWriter()
 	if err != nil {
 		return nil, err
 	}
 	defer volume.Cleanup() //nolint:errcheck // It is a scratch folder.
 	var image bytes.Buffer
-	if err := errors.Join(volume.AddFile(bytes.NewBufferString(metadata.String()), "meta-data"), volume.AddFile(bytes.NewReader(userData), "user-data")); err != nil {
+	if err := errors.Join(
+		volume.AddFile(bytes.NewBufferString(metadata.String()), "meta-data"),
+		volume.AddFile(bytes.NewReader(userData), "user-data"),
+	); err != nil {
 		return nil, err
 	}
 	err = volume.WriteTo(&image, "cidata")
@@ -68,8 +75,14 @@ func (m *machine) prepare(ctx context.Context, want *runtimev1.Instance) error {
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
 	m.mu.Lock()
-	source := images.Source{Reference: origin.GetImage(), Checksum: origin.GetImageChecksum(), DockerConfig: m.wanted.DockerConfig, RootBytes: origin.GetRootDiskBytes()}
-	if m.interrupt = cancel; m.wanted.Deleting {
+	source := images.Source{
+		Reference:    origin.GetImage(),
+		Checksum:     origin.GetImageChecksum(),
+		DockerConfig: m.wanted.DockerConfig,
+		RootBytes:    origin.GetRootDiskBytes(),
+	}
+	m.interrupt = cancel
+	if m.wanted.Deleting {
 		cancel()
 	}
 	m.mu.Unlock()
@@ -80,19 +93,31 @@ func (m *machine) prepare(ctx context.Context, want *runtimev1.Instance) error {
 		format, err = images.FormatOf(m.path(imageDir))
 	}
 	if err == nil && format.Size > origin.GetRootDiskBytes() {
-		err = fmt.Errorf("its disk has %d MiB, which is more than rootDiskSize; create the Instance again with a larger one", format.Size>>20)
+		err = fmt.Errorf("its disk has %d MiB, which is more than rootDiskSize; create the Instance again with a larger one",
+			format.Size>>20)
 	}
 	if err != nil {
 		return problem{"ImageUnavailable", fmt.Errorf("its image cannot be used: %w", err)}
 	}
-	if err := files.Replace(m.path(rootFile), 0o600, func(root *os.File) error {
-		create := exec.CommandContext(ctx, m.install.Img, "create", "-q", "-f", "qcow2", "/dev/fd/3", strconv.FormatInt(origin.GetRootDiskBytes(), 10))
-		create.Env, create.ExtraFiles = m.install.Env, []*os.File{root}
+	err = files.Replace(m.path(rootFile), 0o600, func(root *os.File) error {
+		create := exec.CommandContext(
+			ctx,
+			m.install.Img,
+			"create",
+			"-q",
+			"-f",
+			"qcow2",
+			"/dev/fd/3",
+			strconv.FormatInt(origin.GetRootDiskBytes(), 10),
+		)
+		create.Env = m.install.Env
+		create.ExtraFiles = []*os.File{root}
 		if said, err := create.CombinedOutput(); err != nil {
 			return fmt.Errorf("making its root disk: %w: %s", err, said)
 		}
 		return root.Chown(int(m.uid), int(m.uid))
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	return m.change(func(w *wanted) { w.DockerConfig = nil })

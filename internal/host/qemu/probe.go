@@ -37,7 +37,12 @@ func (q Install) chooseAccelerator(ctx context.Context, dir string) (accelerator
 
 // findKernel returns the path of any Linux kernel, or "".
 func findKernel(dir string) string {
-	for _, pattern := range []string{BundledKernel, filepath.Join(dir, "images/*/kernel"), "/boot/vmlinuz-*", "/usr/lib/modules/*/vmlinuz"} {
+	for _, pattern := range []string{
+		BundledKernel,
+		filepath.Join(dir, "images/*/kernel"),
+		"/boot/vmlinuz-*",
+		"/usr/lib/modules/*/vmlinuz",
+	} {
 		if found, _ := filepath.Glob(pattern); len(found) > 0 {
 			return found[len(found)-1]
 		}
@@ -68,7 +73,17 @@ func (q Install) ProbeBoot(ctx context.Context, dir, accelerator, path string) e
 		return err
 	}
 	said, _ := q.runProbe(ctx, dir, accelerator, kernel,
-		"-m", "256", "-cpu", CPUModels[accelerator], "-no-reboot", "-serial", "stdio", "-kernel", "program", "-append", "console=ttyS0 quiet panic=-1 no_timer_check")
+		"-m",
+		"256",
+		"-cpu",
+		CPUModels[accelerator],
+		"-no-reboot",
+		"-serial",
+		"stdio",
+		"-kernel",
+		"program",
+		"-append",
+		"console=ttyS0 quiet panic=-1 no_timer_check")
 	if !strings.Contains(said, kernelBooted) {
 		return fmt.Errorf("%s runs instructions, but did not boot Linux within %s", accelerator, probeTimeout)
 	}
@@ -80,7 +95,12 @@ func (q Install) runProbe(ctx context.Context, dir, accelerator string, content 
 	path := filepath.Join(dir, "probe")
 	program := filepath.Join(path, "program")
 	defer os.RemoveAll(path)
-	if err := errors.Join(os.MkdirAll(path, 0o755), os.Chmod(path, 0o755), os.WriteFile(program, content, 0o644), os.Chmod(program, 0o644)); err != nil {
+	if err := errors.Join(
+		os.MkdirAll(path, 0o755),
+		os.Chmod(path, 0o755),
+		os.WriteFile(program, content, 0o644),
+		os.Chmod(program, 0o644),
+	); err != nil {
 		return "", err
 	}
 	folder, err := os.Open(path)

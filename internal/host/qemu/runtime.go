@@ -76,8 +76,18 @@ func Run(ctx context.Context, options Options) (err error) {
 	if os.Geteuid() != 0 {
 		return errors.New("the runtime needs root, to make networks and to run each guest as a user of its own")
 	}
-	r := &Runtime{Options: options, alive: ctx, machines: map[string]*machine{}, transfers: map[string]bool{}, watchers: map[*watcher]bool{}}
-	if err := errors.Join(os.MkdirAll(r.instancesDir(), 0o700), os.MkdirAll(r.diskPath(""), 0o700), os.MkdirAll(filepath.Dir(r.Socket), 0o700)); err != nil {
+	r := &Runtime{
+		Options:   options,
+		alive:     ctx,
+		machines:  map[string]*machine{},
+		transfers: map[string]bool{},
+		watchers:  map[*watcher]bool{},
+	}
+	if err := errors.Join(
+		os.MkdirAll(r.instancesDir(), 0o700),
+		os.MkdirAll(r.diskPath(""), 0o700),
+		os.MkdirAll(filepath.Dir(r.Socket), 0o700),
+	); err != nil {
 		return err
 	}
 	lock := flock.New(filepath.Join(r.Dir, "lock"))
@@ -112,12 +122,15 @@ func (r *Runtime) instancesDir() string      { return filepath.Join(r.Dir, "inst
 func (r *Runtime) diskPath(id string) string { return filepath.Join(r.Dir, "disks", id) }
 
 func (r *Runtime) open(ctx context.Context) (err error) {
-	if r.install, err = Find(r.QEMU); err != nil {
+	r.install, err = Find(r.QEMU)
+	if err != nil {
 		return err
 	}
-	if r.accelerator = r.Accelerator; r.Accelerator == "auto" {
+	r.accelerator = r.Accelerator
+	if r.Accelerator == "auto" {
 		var why error
-		if r.accelerator, why = r.install.chooseAccelerator(ctx, r.Dir); why != nil {
+		r.accelerator, why = r.install.chooseAccelerator(ctx, r.Dir)
+		if why != nil {
 			slog.Warn("guests will be emulated, which is much slower", "why", why)
 			r.whyEmulated = why.Error()
 		}
@@ -125,10 +138,12 @@ func (r *Runtime) open(ctx context.Context) (err error) {
 	if err := r.install.probe(ctx, r.Dir, r.accelerator); err != nil {
 		return err
 	}
-	if r.images, err = images.NewCache(filepath.Join(r.Dir, "cache"), filepath.Join(r.Dir, "images")); err != nil {
+	r.images, err = images.NewCache(filepath.Join(r.Dir, "cache"), filepath.Join(r.Dir, "images"))
+	if err != nil {
 		return err
 	}
-	if r.networks, err = hostnet.New(hostnet.Options{Dir: filepath.Join(r.Dir, "networks"), VXLANPort: r.VXLANPort, Denied: r.Denied}); err != nil {
+	r.networks, err = hostnet.New(hostnet.Options{Dir: filepath.Join(r.Dir, "networks"), VXLANPort: r.VXLANPort, Denied: r.Denied})
+	if err != nil {
 		return err
 	}
 	for _, pattern := range []string{"instances/*", "instances/*/*", "disks/*"} {
@@ -145,7 +160,8 @@ func (r *Runtime) open(ctx context.Context) (err error) {
 	for _, entry := range entries {
 		// Going on without it would let its disks and its user be given away.
 		if err := r.recover(entry.Name(), processes); err != nil {
-			return fmt.Errorf("reading %s: %w; use a newer runtime, or move that folder away", filepath.Join(r.instancesDir(), entry.Name()), err)
+			return fmt.Errorf("reading %s: %w; use a newer runtime, or move that folder away",
+				filepath.Join(r.instancesDir(), entry.Name()), err)
 		}
 	}
 	if err := r.networks.Sweep(); err != nil {
@@ -160,7 +176,15 @@ func (r *Runtime) open(ctx context.Context) (err error) {
 
 // add must be called with the lock, or before there are workers.
 func (r *Runtime) add(id string, want *wanted) *machine {
-	m := &machine{Runtime: r, id: id, dir: filepath.Join(r.instancesDir(), id), uid: want.UID, wanted: want, poked: make(chan struct{}, 1), diskSizes: map[string]int64{}}
+	m := &machine{
+		Runtime:   r,
+		id:        id,
+		dir:       filepath.Join(r.instancesDir(), id),
+		uid:       want.UID,
+		wanted:    want,
+		poked:     make(chan struct{}, 1),
+		diskSizes: map[string]int64{},
+	}
 	r.machines[id] = m
 	m.publish(0)
 	return m
@@ -193,7 +217,8 @@ func (r *Runtime) recover(id string, processes map[string]int) error {
 		return nil
 	}
 	if !errors.Is(savedErr, fs.ErrNotExist) {
-		m.memoryLost = fmt.Sprintf("its saved memory could not be restored (%v), so it was booted from its disks", errors.Join(bootErr, savedErr))
+		m.memoryLost = fmt.Sprintf("its saved memory could not be restored (%v), so it was booted from its disks",
+			errors.Join(bootErr, savedErr))
 	} else if m.boot != nil && m.process == nil {
 		m.memoryLost = "its guest ended while the runtime was away, as when its host restarts, and was booted again"
 	}
@@ -233,10 +258,21 @@ func (r *Runtime) Status(context.Context, *runtimev1.StatusRequest) (*runtimev1.
 	if err := errors.Join(unix.Sysinfo(&host), unix.Statfs(r.Dir, &disk)); err != nil {
 		return nil, err
 	}
-	capacity := &runtimev1.Resources{Cpus: int64(runtime.NumCPU()), MemoryBytes: int64(host.Totalram) * int64(host.Unit) >> 20 << 20, StorageBytes: int64(disk.Blocks) * disk.Bsize >> 20 << 20}
-	return &runtimev1.StatusResponse{Name: "qemu", Version: version.String(), Accelerator: r.accelerator, WhyEmulated: r.whyEmulated, Capacity: capacity, Allocatable: &runtimev1.Resources{
-		Cpus:         cmp.Or(r.CPUs, 4*capacity.GetCpus()),
-		MemoryBytes:  cmp.Or(r.MemoryBytes, max(0, capacity.GetMemoryBytes()-max(capacity.GetMemoryBytes()/10, 1<<30))>>20<<20),
-		StorageBytes: cmp.Or(r.StorageBytes, capacity.GetStorageBytes()),
-	}}, nil
+	capacity := &runtimev1.Resources{
+		Cpus:         int64(runtime.NumCPU()),
+		MemoryBytes:  int64(host.Totalram) * int64(host.Unit) >> 20 << 20,
+		StorageBytes: int64(disk.Blocks) * disk.Bsize >> 20 << 20,
+	}
+	return &runtimev1.StatusResponse{
+		Name:        "qemu",
+		Version:     version.String(),
+		Accelerator: r.accelerator,
+		WhyEmulated: r.whyEmulated,
+		Capacity:    capacity,
+		Allocatable: &runtimev1.Resources{
+			Cpus:         cmp.Or(r.CPUs, 4*capacity.GetCpus()),
+			MemoryBytes:  cmp.Or(r.MemoryBytes, max(0, capacity.GetMemoryBytes()-max(capacity.GetMemoryBytes()/10, 1<<30))>>20<<20),
+			StorageBytes: cmp.Or(r.StorageBytes, capacity.GetStorageBytes()),
+		},
+	}, nil
 }

@@ -40,12 +40,16 @@ func checkID(id string) error {
 }
 
 func checkSettings(s *runtimev1.Settings) error {
-	return require(s.GetPower() != 0 && s.GetCpus() >= 1 && s.GetCpus() <= 255 && s.GetMemoryBytes() >= 16<<20, "settings need a power, 1 to 255 CPUs and at least 16 MiB of memory")
+	return require(s.GetPower() != 0 && s.GetCpus() >= 1 && s.GetCpus() <= 255 && s.GetMemoryBytes() >= 16<<20,
+		"settings need a power, 1 to 255 CPUs and at least 16 MiB of memory")
 }
 
 func checkInterface(nic *runtimev1.NetworkInterface) error {
 	address, err := netip.ParsePrefix(nic.GetAddress())
-	return cmp.Or(checkID(nic.GetNetwork().GetId()), require(err == nil && address.Addr().Is4() && address.Bits() <= 30, "an interface needs an IPv4 address such as 10.0.0.2/24"))
+	return cmp.Or(
+		checkID(nic.GetNetwork().GetId()),
+		require(err == nil && address.Addr().Is4() && address.Bits() <= 30, "an interface needs an IPv4 address such as 10.0.0.2/24"),
+	)
 }
 
 func (r *Runtime) find(id string) (*machine, error) {
@@ -91,7 +95,11 @@ func (r *Runtime) CreateInstance(_ context.Context, request *runtimev1.CreateIns
 	if r.machines[id] != nil {
 		return nil, status.Errorf(codes.AlreadyExists, "there is an instance %s", id)
 	}
-	faults := []error{checkID(id), checkSettings(instance.GetSettings()), require(len(devicesOf(instance)) <= slots-firstSlot, "an instance can have 24 disks and interfaces")}
+	faults := []error{
+		checkID(id),
+		checkSettings(instance.GetSettings()),
+		require(len(devicesOf(instance)) <= slots-firstSlot, "an instance can have 24 disks and interfaces"),
+	}
 	for _, disk := range instance.GetDisks() {
 		faults = append(faults, r.checkAttach(id, disk))
 	}
@@ -127,7 +135,8 @@ func (r *Runtime) UpdateInstance(_ context.Context, request *runtimev1.UpdateIns
 	}
 	return r.edit(request.GetId(), false, func(w *wanted) {
 		_, unpulled := os.Stat(filepath.Join(r.instancesDir(), request.GetId(), rootFile))
-		if w.Instance.Settings = request.GetSettings(); len(request.GetDockerConfig()) > 0 && unpulled != nil {
+		w.Instance.Settings = request.GetSettings()
+		if len(request.GetDockerConfig()) > 0 && unpulled != nil {
 			w.DockerConfig = request.GetDockerConfig()
 		}
 	})
@@ -161,7 +170,9 @@ func upsert[Device *runtimev1.Disk | *runtimev1.NetworkInterface](devices []Devi
 // DetachNetworkInterface implements runtimev1.RuntimeServer.
 func (r *Runtime) DetachNetworkInterface(_ context.Context, request *runtimev1.DetachRequest) (*runtimev1.Done, error) {
 	return r.edit(request.GetInstanceId(), true, func(w *wanted) {
-		w.Instance.NetworkInterfaces = slices.DeleteFunc(w.Instance.NetworkInterfaces, func(nic *runtimev1.NetworkInterface) bool { return nic.DeviceID() == request.GetDevice() })
+		w.Instance.NetworkInterfaces = slices.DeleteFunc(w.Instance.NetworkInterfaces, func(nic *runtimev1.NetworkInterface) bool {
+			return nic.DeviceID() == request.GetDevice()
+		})
 	})
 }
 
@@ -198,7 +209,8 @@ func (r *Runtime) Watch(_ *runtimev1.WatchRequest, call runtimev1.Runtime_WatchS
 	take := func() (ids []string, next <-chan struct{}) {
 		r.watchMu.Lock()
 		defer r.watchMu.Unlock()
-		ids, r.watchers[w] = slices.Collect(maps.Keys(w.ids)), true
+		ids = slices.Collect(maps.Keys(w.ids))
+		r.watchers[w] = true
 		clear(w.ids)
 		return ids, w.changed.Next()
 	}

@@ -32,7 +32,14 @@ func (m *machine) start(ctx context.Context, want *runtimev1.Instance) error {
 		return err
 	}
 	settings := want.GetSettings()
-	m.boot = &boot{Machine: machineType, Accelerator: m.accelerator, CPUs: settings.GetCpus(), MemoryBytes: settings.GetMemoryBytes(), Token: settings.GetBootToken(), MemoryLost: m.memoryLost}
+	m.boot = &boot{
+		Machine:     machineType,
+		Accelerator: m.accelerator,
+		CPUs:        settings.GetCpus(),
+		MemoryBytes: settings.GetMemoryBytes(),
+		Token:       settings.GetBootToken(),
+		MemoryLost:  m.memoryLost,
+	}
 	m.boot.Silent = true
 	devices := devicesOf(want)
 	first := max(0, slices.IndexFunc(devices, func(d device) bool { return d.ID == settings.GetBootDisk() }))
@@ -95,7 +102,9 @@ func (m *machine) launch(want *runtimev1.Instance, memory *os.File) (err error) 
 	}
 	defer log.Close()
 	cmd := m.install.command(context.Background(), m.uid, folder, m.boot.Accelerator, args...)
-	cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = inherited, log, log
+	cmd.ExtraFiles = inherited
+	cmd.Stdout = log
+	cmd.Stderr = log
 	if err := m.spawn(cmd); err != nil {
 		return err
 	}
@@ -111,9 +120,11 @@ func (m *machine) spawn(cmd *exec.Cmd) (err error) {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	m.started, m.diskSizes = time.Now(), map[string]int64{}
+	m.started = time.Now()
+	m.diskSizes = map[string]int64{}
 	m.watchedSince = m.started
-	if m.process, err = watchProcess(cmd.Process.Pid, m.poke); err != nil {
+	m.process, err = watchProcess(cmd.Process.Pid, m.poke)
+	if err != nil {
 		_ = cmd.Process.Kill()
 	}
 	go cmd.Wait() //nolint:errcheck // This only reaps it.
@@ -130,7 +141,8 @@ func (m *machine) spawn(cmd *exec.Cmd) (err error) {
 
 func (m *machine) connect(folder *os.File) (err error) {
 	if m.process.guestAgent == nil {
-		if m.process.guestAgent, err = new(net.Dialer).DialContext(m.alive, "unix", shortPath(folder, guestAgentSocket)); err != nil {
+		m.process.guestAgent, err = new(net.Dialer).DialContext(m.alive, "unix", shortPath(folder, guestAgentSocket))
+		if err != nil {
 			return err
 		}
 	}
@@ -166,7 +178,13 @@ func (m *machine) arguments(want *runtimev1.Instance, folder *os.File, inherited
 		}
 		args = append(args, "-chardev", "socket,server=on,wait=off,id="+name+",fd="+inherited.add(socket))
 	}
-	args = append(args, "-mon", "mode=control,chardev="+monitorSocket, "-device", "virtserialport,name=org.qemu.guest_agent.0,chardev="+guestAgentSocket)
+	args = append(
+		args,
+		"-mon",
+		"mode=control,chardev="+monitorSocket,
+		"-device",
+		"virtserialport,name=org.qemu.guest_agent.0,chardev="+guestAgentSocket,
+	)
 	exists := func(name string) bool { _, err := os.Stat(m.path(name)); return err == nil }
 
 	if want.GetOrigin().GetImage() != "" {
@@ -175,22 +193,32 @@ func (m *machine) arguments(want *runtimev1.Instance, folder *os.File, inherited
 			return nil, err
 		}
 		// The root disk records no backing file, and the image is told that it has none.
-		base, root := blockNode("image", format.Driver, imageDir+"/"+images.Disk), blockNode("root", "qcow2", rootFile)
-		if base["read-only"], root["backing"] = true, base; format.Driver == "qcow2" {
+		base := blockNode("image", format.Driver, imageDir+"/"+images.Disk)
+		root := blockNode("root", "qcow2", rootFile)
+		base["read-only"], root["backing"] = true, base
+		if format.Driver == "qcow2" {
 			base["backing"] = nil
 		}
 		args = append(args, "-blockdev", root.String(), "-device", "virtio-blk-pci,addr=2,drive=root,serial=root,bootindex=1")
 	}
 	if kernel := imageDir + "/" + images.Kernel; exists(kernel) {
 		cmdline, _ := os.ReadFile(m.path(imageDir + "/" + images.Cmdline))
-		if args = append(args, "-kernel", kernel, "-append", strings.TrimSpace(string(cmdline))); exists(imageDir + "/" + images.Initrd) {
+		args = append(args, "-kernel", kernel, "-append", strings.TrimSpace(string(cmdline)))
+		if exists(imageDir + "/" + images.Initrd) {
 			args = append(args, "-initrd", imageDir+"/"+images.Initrd)
 		}
 	}
 	seed := blockNode("seed", "raw", seedFile)
 	seed["read-only"] = true
-	if args = append(args, "-blockdev", seed.String(), "-device", "virtio-blk-pci,addr=3,drive=seed,serial=cidata"); exists(ignitionFile) {
-		args = append(args, "-fw_cfg", "name=opt/com.coreos/config,file="+ignitionFile, "-fw_cfg", "name=opt/org.flatcar-linux/config,file="+ignitionFile)
+	args = append(args, "-blockdev", seed.String(), "-device", "virtio-blk-pci,addr=3,drive=seed,serial=cidata")
+	if exists(ignitionFile) {
+		args = append(
+			args,
+			"-fw_cfg",
+			"name=opt/com.coreos/config,file="+ignitionFile,
+			"-fw_cfg",
+			"name=opt/org.flatcar-linux/config,file="+ignitionFile,
+		)
 	}
 
 	if err := m.useNetworks(want); err != nil {

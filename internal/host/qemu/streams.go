@@ -99,7 +99,8 @@ func (m *machine) dial(ctx context.Context, port uint16) (net.Conn, error) {
 		})
 		attempt, cancel := context.WithTimeout(ctx, dialAttempt)
 		conn, err := m.networks.Dial(attempt, nics[max(0, primary)], port)
-		if cancel(); errors.Is(err, syscall.ECONNREFUSED) {
+		cancel()
+		if errors.Is(err, syscall.ECONNREFUSED) {
 			return nil, status.Errorf(codes.Aborted, "nothing listens on port %d", port)
 		} else if err == nil {
 			return conn, nil
@@ -117,7 +118,8 @@ func (m *machine) serveSerial(call runtimev1.Runtime_OpenServer, kind runtimev1.
 	var keyboard *os.File
 	if kind == runtimev1.Target_KIND_CONSOLE {
 		// Being a reader too, it opens and takes keys while the guest is away.
-		if keyboard, err = os.OpenFile(m.path(consoleIn), os.O_RDWR, 0); err != nil {
+		keyboard, err = os.OpenFile(m.path(consoleIn), os.O_RDWR, 0)
+		if err != nil {
 			return err
 		}
 		defer keyboard.Close()

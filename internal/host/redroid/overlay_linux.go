@@ -12,7 +12,9 @@ import (
 // CheckOverlay mounts base under a scratch folder of layer, and writes through that. It leaves both as they were.
 func CheckOverlay(base, layer string) (err error) {
 	scratch := filepath.Join(layer, ".dormouse-check")
-	upper, work, merged := filepath.Join(scratch, "upper"), filepath.Join(scratch, "work"), filepath.Join(scratch, "merged")
+	upper := filepath.Join(scratch, "upper")
+	work := filepath.Join(scratch, "work")
+	merged := filepath.Join(scratch, "merged")
 	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
 	for _, folder := range []string{upper, work, merged} {
 		if err := os.MkdirAll(folder, 0o700); err != nil {

@@ -30,11 +30,13 @@ func ipNet(prefix netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), 32)}
 }
 
-// setUpNetwork waits for DHCP. It then routes to the pods of every worker that there could ever be, so nothing has to follow which there are.
+// setUpNetwork waits for DHCP.
+// It then routes to the pods of every worker that there could ever be, so nothing has to follow which there are.
 func setUpNetwork(ctx context.Context) (own netip.Addr, mtu int, err error) {
 	var nic netlink.Link
 	if err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
-		if nic, err = netlink.LinkByName("eth0"); err == nil {
+		nic, err = netlink.LinkByName("eth0")
+		if err == nil {
 			addresses, _ := netlink.AddrList(nic, netlink.FAMILY_V4)
 			for _, address := range addresses {
 				own, _ = netip.AddrFromSlice(address.IP.To4())
@@ -50,10 +52,17 @@ func setUpNetwork(ctx context.Context) (own netip.Addr, mtu int, err error) {
 	}
 	err = errors.Join(netlink.AddrReplace(loopback, &netlink.Addr{IPNet: ipNet(netip.MustParsePrefix(link.LocalAddress + "/32"))}),
 		// A packet needs a route before kube-proxy's rules see it.
-		netlink.RouteReplace(&netlink.Route{LinkIndex: nic.Attrs().Index, Dst: ipNet(netip.MustParsePrefix(link.ServiceRange)), Scope: netlink.SCOPE_LINK}))
+		netlink.RouteReplace(&netlink.Route{
+			LinkIndex: nic.Attrs().Index,
+			Dst:       ipNet(netip.MustParsePrefix(link.ServiceRange)),
+			Scope:     netlink.SCOPE_LINK,
+		}))
 	for other := byte(2); other < 255; other++ {
 		if other != own.As4()[3] {
-			err = errors.Join(err, netlink.RouteReplace(&netlink.Route{Dst: ipNet(podsOf(other)), Gw: withByte(link.NodeRange, 3, other).AsSlice()}))
+			err = errors.Join(err, netlink.RouteReplace(&netlink.Route{
+				Dst: ipNet(podsOf(other)),
+				Gw:  withByte(link.NodeRange, 3, other).AsSlice(),
+			}))
 		}
 	}
 	return own, nic.Attrs().MTU, err

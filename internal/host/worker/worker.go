@@ -39,7 +39,7 @@ const (
 	joinTimeout = 5 * time.Minute
 	// podsTimeout is how long a kubelet has to hear of its pods again.
 	podsTimeout = 30 * time.Second
-	poll         = 250 * time.Millisecond
+	poll        = 250 * time.Millisecond
 )
 
 var apiAddress = fmt.Sprint(link.LocalAddress, ":", link.APIPort)
@@ -74,7 +74,10 @@ func Run(ctx context.Context) error {
 	n := &node{group: process.NewGroup("/var/log", []string{"PATH=/bin:/sbin"})}
 	defer n.group.Stop()
 	if err := json.Unmarshal(text, &n.WorkerConfig); err != nil || n.FormatVersion != link.FormatVersion {
-		return errors.Join(fmt.Errorf("%s is not of format version %d; build the worker image again", link.WorkerConfigPath, link.FormatVersion), err)
+		return errors.Join(
+			fmt.Errorf("%s is not of format version %d; build the worker image again", link.WorkerConfigPath, link.FormatVersion),
+			err,
+		)
 	}
 	if err := n.configure(ctx); err != nil {
 		return err
@@ -107,12 +110,22 @@ func (n *node) configure(ctx context.Context) (err error) {
 		OwnPods                                                                 netip.Prefix
 		MTU                                                                     int
 		HasNameServers                                                          bool
-	}{Dir: runDir, PauseImage: PauseImage, LocalAddress: link.LocalAddress, PodRange: link.PodRange, NodeRange: link.NodeRange, Server: "https://" + apiAddress, Certificate: certificate}
-	if n.address, values.MTU, err = setUpNetwork(ctx); err != nil {
+	}{
+		Dir:          runDir,
+		PauseImage:   PauseImage,
+		LocalAddress: link.LocalAddress,
+		PodRange:     link.PodRange,
+		NodeRange:    link.NodeRange,
+		Server:       "https://" + apiAddress,
+		Certificate:  certificate,
+	}
+	n.address, values.MTU, err = setUpNetwork(ctx)
+	if err != nil {
 		return fmt.Errorf("setting up the network: %w", err)
 	}
 	resolvers, _ := os.ReadFile("/etc/resolv.conf")
-	values.OwnPods, values.HasNameServers = podsOf(n.address.As4()[3]), len(resolvers) > 0
+	values.OwnPods = podsOf(n.address.As4()[3])
+	values.HasNameServers = len(resolvers) > 0
 	err = errors.Join(os.MkdirAll(runDir, 0o700), os.WriteFile(runDir+"/ca.crt", n.ClusterAuthority, 0o644))
 	for _, file := range template.Must(template.ParseFS(configTemplates, "config/*")).Templates() {
 		var content bytes.Buffer
@@ -151,31 +164,52 @@ func current() (pki.Pair, bool) {
 
 // runKubelet joins with a new token if it must, and returns when the certificate has run out. Pods go on meanwhile.
 func (n *node) runKubelet(ctx context.Context) error {
-	kubeconfig, bootstrap := "/var/lib/kubelet/kubeconfig", runDir+"/bootstrap"
+	kubeconfig := "/var/lib/kubelet/kubeconfig"
+	bootstrap := runDir + "/bootstrap"
 	if _, good := current(); !good {
 		token, err := n.Token(ctx)
 		if err != nil {
 			return err
 		}
-		text, err := kube.Kubeconfig("own", &clientcmdapi.Cluster{Server: "https://" + apiAddress, CertificateAuthorityData: n.ClusterAuthority}, "own", &clientcmdapi.AuthInfo{Token: token})
-		if err := errors.Join(err, os.WriteFile(bootstrap, text, 0o600), os.RemoveAll(certificate), os.RemoveAll(kubeconfig)); err != nil {
+		text, err := kube.Kubeconfig(
+			"own",
+			&clientcmdapi.Cluster{Server: "https://" + apiAddress, CertificateAuthorityData: n.ClusterAuthority},
+			"own",
+			&clientcmdapi.AuthInfo{Token: token},
+		)
+		err = errors.Join(err, os.WriteFile(bootstrap, text, 0o600), os.RemoveAll(certificate), os.RemoveAll(kubeconfig))
+		if err != nil {
 			return err
 		}
 		slog.Info("joining with a new token")
 	}
 	defer n.start("kubelet", "--config", runDir+"/kubelet.yaml", "--kubeconfig", kubeconfig, "--bootstrap-kubeconfig", bootstrap,
-		"--hostname-override", n.Name, "--node-ip", n.address.String(), "--node-labels", n.Labels, "--register-with-taints", n.Taints).Stop()
+		"--hostname-override",
+		n.Name,
+		"--node-ip",
+		n.address.String(),
+		"--node-labels",
+		n.Labels,
+		"--register-with-taints",
+		n.Taints).Stop()
 	defer n.trusted.Store(nil)
-	if err := wait.PollUntilContextTimeout(ctx, poll, joinTimeout, true, func(context.Context) (bool, error) { _, good := current(); return good, nil }); err != nil {
+	err := wait.PollUntilContextTimeout(ctx, poll, joinTimeout, true, func(context.Context) (bool, error) {
+		_, good := current()
+		return good, nil
+	})
+	if err != nil {
 		return fmt.Errorf("the kubelet has no certificate:\n%s", process.Tail("/var/log/kubelet.log"))
 	}
 	if hadPods, _ := filepath.Glob("/var/lib/kubelet/pods/*"); len(hadPods) > 0 {
-		_ = wait.PollUntilContextTimeout(ctx, poll, podsTimeout, true, func(ctx context.Context) (bool, error) { return knowsPods(ctx), nil })
+		_ = wait.PollUntilContextTimeout(ctx, poll, podsTimeout, true, func(ctx context.Context) (bool, error) {
+			return knowsPods(ctx), nil
+		})
 	}
 	// These two would go on using the certificate that they began with.
 	for pair, good := current(); good && ctx.Err() == nil; pair, good = current() {
 		n.trusted.Store(&pair)
-		proxy, dns := n.start("kube-proxy", "--config", runDir+"/kube-proxy.yaml", "--hostname-override", n.Name), n.start("coredns", "-conf", runDir+"/Corefile")
+		proxy := n.start("kube-proxy", "--config", runDir+"/kube-proxy.yaml", "--hostname-override", n.Name)
+		dns := n.start("coredns", "-conf", runDir+"/Corefile")
 		_ = wait.PollUntilContextCancel(ctx, 4*poll, false, func(context.Context) (bool, error) {
 			now, good := current()
 			return !good || !bytes.Equal(now.Cert, pair.Cert), nil

@@ -57,13 +57,15 @@ func URL(port int) string { return "https://" + net.JoinHostPort(loopback, strco
 func Start(ctx context.Context, group *process.Group, config Config) (*ControlPlane, error) {
 	plane := &ControlPlane{Config: config, AdminKubeconfig: config.Dir.Path("pki", "system.kubeconfig")}
 	var err error
-	if plane.Authority, err = ClusterAuthority(config.Dir); err != nil {
+	plane.Authority, err = ClusterAuthority(config.Dir)
+	if err != nil {
 		return nil, err
 	}
 	if err := plane.Authority.WriteKubeconfig(plane.AdminKubeconfig, URL(config.Port), Admin("system:local-cluster")); err != nil {
 		return nil, err
 	}
-	if plane.Admin, err = clientcmd.BuildConfigFromFlags("", plane.AdminKubeconfig); err != nil {
+	plane.Admin, err = clientcmd.BuildConfigFromFlags("", plane.AdminKubeconfig)
+	if err != nil {
 		return nil, err
 	}
 	plane.Admin.QPS = -1
@@ -85,9 +87,10 @@ func Start(ctx context.Context, group *process.Group, config Config) (*ControlPl
 	if err := plane.startAPIServer(group, etcdFlags); err != nil {
 		return nil, err
 	}
-	if err := group.Await(ctx, "the API server", func(ctx context.Context) error {
+	err = group.Await(ctx, "the API server", func(ctx context.Context) error {
 		return client.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	return plane, nil
@@ -118,12 +121,23 @@ func (p *ControlPlane) startEtcd(group *process.Group) ([]string, error) {
 		"--heartbeat-interval=20", "--election-timeout=100",
 	)
 	return []string{
-		"--etcd-servers=" + URL(clientPort), "--etcd-cafile=" + authority.Cert, "--etcd-certfile=" + pair.Cert, "--etcd-keyfile=" + pair.Key,
+		"--etcd-servers=" + URL(clientPort),
+		"--etcd-cafile=" + authority.Cert,
+		"--etcd-certfile=" + pair.Cert,
+		"--etcd-keyfile=" + pair.Key,
 	}, nil
 }
 
 func (p *ControlPlane) startAPIServer(group *process.Group, flags []string) error {
-	hosts := []string{loopback, "localhost", APIServiceIP, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"}
+	hosts := []string{
+		loopback,
+		"localhost",
+		APIServiceIP,
+		"kubernetes",
+		"kubernetes.default",
+		"kubernetes.default.svc",
+		"kubernetes.default.svc.cluster.local",
+	}
 	if p.NodeAddress == "" {
 		flags = append(flags, "--bind-address="+loopback, "--advertise-address="+loopback, "--endpoint-reconciler-type=none")
 	} else {

@@ -33,7 +33,8 @@ func ClusterAuthority(dir state.Dir) (Authority, error) { return openAuthority(d
 func openAuthority(dir state.Dir, name string) (Authority, error) {
 	authority := Authority{dir: dir, Files: filesOf(dir, name)}
 	var err error
-	if authority.pair.Cert, err = os.ReadFile(authority.Cert); err == nil {
+	authority.pair.Cert, err = os.ReadFile(authority.Cert)
+	if err == nil {
 		authority.pair.Key, err = os.ReadFile(authority.Key)
 		return authority, err
 	}
@@ -43,7 +44,8 @@ func openAuthority(dir state.Dir, name string) (Authority, error) {
 	if err := os.MkdirAll(dir.Path("pki"), 0o700); err != nil {
 		return authority, err
 	}
-	if authority.pair, err = pki.NewAuthority(pki.Subject{Name: "dormouse-local-" + name}); err != nil {
+	authority.pair, err = pki.NewAuthority(pki.Subject{Name: "dormouse-local-" + name})
+	if err != nil {
 		return authority, err
 	}
 	return authority, authority.write(authority.pair)

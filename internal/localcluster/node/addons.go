@@ -25,16 +25,20 @@ func startAddons(ctx context.Context, config *rest.Config) error {
 	if err := createStorageClass(ctx, api); err != nil {
 		return err
 	}
-	if err := ctrl.NewControllerManagedBy(manager).For(&corev1.PersistentVolumeClaim{}).Complete(reconcile.AsReconciler(api, provisioner{api})); err != nil {
+	err = ctrl.NewControllerManagedBy(manager).For(&corev1.PersistentVolumeClaim{}).Complete(reconcile.AsReconciler(api, provisioner{api}))
+	if err != nil {
 		return err
 	}
-	if err := ctrl.NewControllerManagedBy(manager).For(&corev1.PersistentVolume{}).Complete(reconcile.AsReconciler(api, reclaimer{api})); err != nil {
+	err = ctrl.NewControllerManagedBy(manager).For(&corev1.PersistentVolume{}).Complete(reconcile.AsReconciler(api, reclaimer{api}))
+	if err != nil {
 		return err
 	}
-	if err := ctrl.NewControllerManagedBy(manager).For(&corev1.Service{}).Complete(reconcile.AsReconciler(api, loadBalancer{api})); err != nil {
+	err = ctrl.NewControllerManagedBy(manager).For(&corev1.Service{}).Complete(reconcile.AsReconciler(api, loadBalancer{api}))
+	if err != nil {
 		return err
 	}
-	if err := ctrl.NewControllerManagedBy(manager).For(&corev1.Node{}).Complete(reconcile.AsReconciler(api, podRanges{api})); err != nil {
+	err = ctrl.NewControllerManagedBy(manager).For(&corev1.Node{}).Complete(reconcile.AsReconciler(api, podRanges{api}))
+	if err != nil {
 		return err
 	}
 	go func() {
@@ -53,7 +57,8 @@ func (p podRanges) Reconcile(ctx context.Context, node *corev1.Node) (ctrl.Resul
 		return ctrl.Result{}, nil
 	}
 	patch := client.MergeFrom(node.DeepCopy())
-	node.Spec.PodCIDR, node.Spec.PodCIDRs = PodRange, []string{PodRange}
+	node.Spec.PodCIDR = PodRange
+	node.Spec.PodCIDRs = []string{PodRange}
 	return ctrl.Result{}, p.Patch(ctx, node, patch)
 }
 
@@ -61,7 +66,9 @@ func (p podRanges) Reconcile(ctx context.Context, node *corev1.Node) (ctrl.Resul
 type loadBalancer struct{ client.Client }
 
 func (l loadBalancer) Reconcile(ctx context.Context, service *corev1.Service) (ctrl.Result, error) {
-	if service.Spec.Type != corev1.ServiceTypeLoadBalancer || service.Spec.LoadBalancerClass != nil || len(service.Status.LoadBalancer.Ingress) > 0 {
+	if service.Spec.Type != corev1.ServiceTypeLoadBalancer ||
+		service.Spec.LoadBalancerClass != nil ||
+		len(service.Status.LoadBalancer.Ingress) > 0 {
 		return ctrl.Result{}, nil
 	}
 	clusterIP, err := netip.ParseAddr(service.Spec.ClusterIP)

@@ -58,7 +58,8 @@ func PlanCgroups(name string) (Cgroups, error) {
 	}
 	for i, hierarchy := range plan.Hierarchies {
 		if hierarchy.MountPoint == cgroupRoot {
-			if hierarchy.Dir, plan.Delegations, err = planUnified(cgroupRoot, hierarchy.Dir); err != nil {
+			hierarchy.Dir, plan.Delegations, err = planUnified(cgroupRoot, hierarchy.Dir)
+			if err != nil {
 				return Cgroups{}, err
 			}
 		}
@@ -77,12 +78,14 @@ func ownCgroups(membership, mounts string) (own []Hierarchy) {
 		controllers, path := member[1], member[2]
 		for mount := range strings.Lines(mounts) {
 			before, after, _ := strings.Cut(mount, " - ")
-			place, source := strings.Fields(before), strings.Fields(after)
+			place := strings.Fields(before)
+			source := strings.Fields(after)
 			if len(place) < 5 || len(source) < 3 || !strings.HasPrefix(place[4], cgroupRoot) {
 				continue
 			}
 			first, _, _ := strings.Cut(controllers, ",")
-			if source[0] == "cgroup2" && controllers == "" || source[0] == "cgroup" && slices.Contains(strings.Split(source[2], ","), first) {
+			if source[0] == "cgroup2" && controllers == "" ||
+				source[0] == "cgroup" && slices.Contains(strings.Split(source[2], ","), first) {
 				dir := filepath.Join(place[4], strings.TrimPrefix(path, place[3]))
 				own = append(own, Hierarchy{MountPoint: place[4], Controllers: controllers, Dir: dir})
 				break
@@ -203,7 +206,8 @@ func (c Cgroups) mount() error {
 		return err
 	}
 	for _, hierarchy := range c.Hierarchies {
-		kind, options := "cgroup", hierarchy.Controllers
+		kind := "cgroup"
+		options := hierarchy.Controllers
 		if options == "" {
 			kind = "cgroup2"
 		} else if strings.HasPrefix(options, "name=") {

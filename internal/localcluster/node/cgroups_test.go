@@ -17,11 +17,12 @@ func TestOwnCgroups(t *testing.T) {
 32 25 0:28 / /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset
 33 25 0:29 /box /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct
 `)
-	if diff := cmp.Diff([]Hierarchy{
+	diff := cmp.Diff([]Hierarchy{
 		{"/sys/fs/cgroup/cpu,cpuacct", "cpu,cpuacct", "/sys/fs/cgroup/cpu,cpuacct/job"},
 		{"/sys/fs/cgroup/systemd", "name=systemd", "/sys/fs/cgroup/systemd/user"},
 		{"/sys/fs/cgroup/unified", "", "/sys/fs/cgroup/unified/user"},
-	}, got); diff != "" {
+	}, got)
+	if diff != "" {
 		t.Error(diff)
 	}
 }
@@ -34,7 +35,8 @@ func TestUnifiedPlanDelegatesOnlyWhatIsMissing(t *testing.T) {
 		t.Fatal(err)
 	}
 	parent, delegations, err := planUnified(root, root+"/user/session")
-	if diff := cmp.Diff([]Delegation{{root, "cpuset"}, {root + "/user", "cpuset"}, {root + "/user", "cpu"}}, delegations); diff != "" || parent != root+"/user" || err != nil {
+	diff := cmp.Diff([]Delegation{{root, "cpuset"}, {root + "/user", "cpuset"}, {root + "/user", "cpu"}}, delegations)
+	if diff != "" || parent != root+"/user" || err != nil {
 		t.Errorf("parent %s, error %v, and:\n%s", parent, err, diff)
 	}
 }

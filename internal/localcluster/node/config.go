@@ -70,7 +70,9 @@ func linkPrograms(set *programs.Set) error {
 		links[program.Name] = program
 	}
 	for _, name := range []string{"iptables", "ip6tables"} {
-		links[name], links[name+"-save"], links[name+"-restore"] = programs.Xtables, programs.Xtables, programs.Xtables
+		links[name] = programs.Xtables
+		links[name+"-save"] = programs.Xtables
+		links[name+"-restore"] = programs.Xtables
 	}
 	if err := os.MkdirAll(binDir, 0o755); err != nil {
 		return err

@@ -33,14 +33,16 @@ func LoadArchive(ctx context.Context, dir state.Dir, archive io.Reader) ([]strin
 	buffered := bufio.NewReader(archive)
 	archive = buffered
 	if magic, _ := buffered.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
-		if archive, err = gzip.NewReader(buffered); err != nil {
+		archive, err = gzip.NewReader(buffered)
+		if err != nil {
 			return nil, err
 		}
 	}
 	// A socket's path has a short limit, which the state folder's may exceed.
 	ctr := set.Command(ctx, programs.Ctr, "--address", "/proc/self/cwd/"+socketName, "--namespace", "k8s.io",
 		"images", "import", "--snapshotter", snapshotter(dir), "-")
-	ctr.Dir, ctr.Stdin = dir.Run(), archive
+	ctr.Dir = dir.Run()
+	ctr.Stdin = archive
 	said, err := ctr.CombinedOutput()
 	if err != nil {
 		return nil, fmt.Errorf("containerd refused the archive: %s", bytes.TrimSpace(said))

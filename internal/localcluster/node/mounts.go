@@ -57,7 +57,13 @@ func mountFilesystems(dir state.Dir, cgroups Cgroups, keep ...string) error {
 			kept[path] = folder
 		}
 	}
-	for _, fresh := range [][2]string{{"proc", "/proc"}, {"sysfs", "/sys"}, {"tmpfs", "/run"}, {"tmpfs", "/var/log"}, {"tmpfs", "/var/lib"}} {
+	for _, fresh := range [][2]string{
+		{"proc", "/proc"},
+		{"sysfs", "/sys"},
+		{"tmpfs", "/run"},
+		{"tmpfs", "/var/log"},
+		{"tmpfs", "/var/lib"},
+	} {
 		if err := mount(fresh[0], fresh[1], fresh[0], 0, ""); err != nil {
 			return err
 		}
@@ -73,8 +79,11 @@ func mountFilesystems(dir state.Dir, cgroups Cgroups, keep ...string) error {
 		}
 	}
 	for target, source := range map[string]string{
-		"/var/lib/kubelet": dir.Path("kubelet"), containerdDir: dir.Path("containerd"), volumesDir: dir.Path("volumes"), socketDir: dir.Run(),
-		machinesDir: dir.Path("machines"),
+		"/var/lib/kubelet": dir.Path("kubelet"),
+		containerdDir:      dir.Path("containerd"),
+		volumesDir:         dir.Path("volumes"),
+		socketDir:          dir.Run(),
+		machinesDir:        dir.Path("machines"),
 	} {
 		if err := os.MkdirAll(source, 0o700); err != nil {
 			return err
@@ -93,7 +102,8 @@ func mountFilesystems(dir state.Dir, cgroups Cgroups, keep ...string) error {
 // maskSysctls lays a plain file over each setting, for the kubelet to write instead.
 func maskSysctls() error {
 	for _, name := range kubeletSysctls {
-		setting, mask := filepath.Join("/proc/sys", name), filepath.Join(runDir, strings.ReplaceAll(name, "/", "."))
+		setting := filepath.Join("/proc/sys", name)
+		mask := filepath.Join(runDir, strings.ReplaceAll(name, "/", "."))
 		value, err := os.ReadFile(setting)
 		if err != nil {
 			continue

@@ -42,15 +42,19 @@ func createNetwork() error {
 	if err := netlink.LinkAdd(bridge); err != nil {
 		return fmt.Errorf("creating a bridge: %w", err)
 	}
-	if err := netlink.AddrAdd(bridge, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(Address), Mask: net.CIDRMask(24, 32)}}); err != nil {
+	err = netlink.AddrAdd(bridge, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(Address), Mask: net.CIDRMask(24, 32)}})
+	if err != nil {
 		return err
 	}
 	everywhere := &net.IPNet{IP: net.IPv4zero, Mask: net.CIDRMask(0, 32)}
-	if err := netlink.RouteAdd(&netlink.Route{LinkIndex: bridge.Index, Dst: everywhere, Scope: netlink.SCOPE_LINK, Table: ownTable}); err != nil {
+	err = netlink.RouteAdd(&netlink.Route{LinkIndex: bridge.Index, Dst: everywhere, Scope: netlink.SCOPE_LINK, Table: ownTable})
+	if err != nil {
 		return fmt.Errorf("adding the default route: %w", err)
 	}
 	afterMainTable := netlink.NewRule()
-	afterMainTable.Priority, afterMainTable.IifName, afterMainTable.Table = 40000, "lo", ownTable
+	afterMainTable.Priority = 40000
+	afterMainTable.IifName = "lo"
+	afterMainTable.Table = ownTable
 	if err := netlink.RuleAdd(afterMainTable); err != nil {
 		return fmt.Errorf("adding a routing rule: %w", err)
 	}

@@ -93,8 +93,19 @@ func startNode(ctx context.Context, group *process.Group, plane *controlplane.Co
 		return err
 	}
 	kubeletStarted := time.Now().Truncate(time.Second)
-	start(programs.Kubelet, "--config", filepath.Join(runDir, "kubelet.yaml"), "--kubeconfig", kubeconfig, "--node-ip", Address, "--node-labels", v1alpha1.LabelFleet+"=true")
-	if err := group.Await(ctx, "the node", func(ctx context.Context) error { return nodeReady(ctx, client, kubeletStarted) }); err != nil {
+	start(
+		programs.Kubelet,
+		"--config",
+		filepath.Join(runDir, "kubelet.yaml"),
+		"--kubeconfig",
+		kubeconfig,
+		"--node-ip",
+		Address,
+		"--node-labels",
+		v1alpha1.LabelFleet+"=true",
+	)
+	err = group.Await(ctx, "the node", func(ctx context.Context) error { return nodeReady(ctx, client, kubeletStarted) })
+	if err != nil {
 		return err
 	}
 	start(programs.KubeProxy, "--config", filepath.Join(runDir, "kube-proxy.yaml"))
@@ -131,7 +142,9 @@ func nodeReady(ctx context.Context, client kubernetes.Interface, since time.Time
 		}
 	}
 	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue && !condition.LastHeartbeatTime.Time.Before(since) {
+		if condition.Type == corev1.NodeReady &&
+			condition.Status == corev1.ConditionTrue &&
+			!condition.LastHeartbeatTime.Time.Before(since) {
 			return nil
 		}
 	}

@@ -23,7 +23,10 @@ const (
 
 func createStorageClass(ctx context.Context, api client.Client) error {
 	return client.IgnoreAlreadyExists(api.Create(ctx, &storagev1.StorageClass{
-		ObjectMeta:           metav1.ObjectMeta{Name: storageClass, Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        storageClass,
+			Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"},
+		},
 		Provisioner:          provisionerName,
 		AllowVolumeExpansion: new(true),
 	}))

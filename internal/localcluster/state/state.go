@@ -83,10 +83,12 @@ func (d Dir) Open() (Settings, error) {
 	}
 	var settings Settings
 	if err := json.Unmarshal(content, &settings); err != nil {
-		return Settings{}, fmt.Errorf(`%s is damaged (%w); replace its content with {"formatVersion": %d}`, d.settings(), err, FormatVersion)
+		return Settings{}, fmt.Errorf(`%s is damaged (%w); replace its content with {"formatVersion": %d}`,
+			d.settings(), err, FormatVersion)
 	}
 	if settings.FormatVersion != FormatVersion {
-		return Settings{}, fmt.Errorf("%s has format version %d, and this dormouse reads version %d; use a newer dormouse, or another --dir",
+		return Settings{}, fmt.Errorf(
+			"%s has format version %d, and this dormouse reads version %d; use a newer dormouse, or another --dir",
 			d, settings.FormatVersion, FormatVersion)
 	}
 	return settings, nil

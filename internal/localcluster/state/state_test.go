@@ -18,7 +18,8 @@ func TestOpen(t *testing.T) {
 			t.Fatal(err)
 		}
 		settings, err := dir.Open()
-		if c.fault == "" && (err != nil || settings.APIPort != 7) || c.fault != "" && (err == nil || !strings.Contains(err.Error(), c.fault)) {
+		if c.fault == "" && (err != nil || settings.APIPort != 7) ||
+			c.fault != "" && (err == nil || !strings.Contains(err.Error(), c.fault)) {
 			t.Errorf("%s: got %+v, %v", name, settings, err)
 		}
 	}

@@ -32,7 +32,8 @@ func Check(address netip.Addr) error {
 	if nat64.Contains(address) {
 		address = netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
 	}
-	if address.IsLinkLocalMulticast() || slices.ContainsFunc(Forbidden, func(prefix netip.Prefix) bool { return prefix.Contains(address) }) {
+	if address.IsLinkLocalMulticast() ||
+		slices.ContainsFunc(Forbidden, func(prefix netip.Prefix) bool { return prefix.Contains(address) }) {
 		return ErrForbidden
 	}
 	return nil

@@ -90,7 +90,8 @@ func onOwnThread(work func() error) error {
 		home, err := os.Open(ownNamespace)
 		if err == nil {
 			defer home.Close()
-			if err = work(); unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
+			err = work()
+			if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
 				runtime.UnlockOSThread()
 			}
 		}

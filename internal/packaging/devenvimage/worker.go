@@ -30,7 +30,15 @@ var WorkerPrograms = []programs.Program{
 }
 
 // WorkerModules are the parts of the kernel's tree that pods and Services need.
-var WorkerModules = []string{"net/netfilter", "net/ipv4/netfilter", "net/ipv6/netfilter", "fs/overlayfs", "drivers/net/veth", "lib/", "crypto/crc32c"}
+var WorkerModules = []string{
+	"net/netfilter",
+	"net/ipv4/netfilter",
+	"net/ipv6/netfilter",
+	"fs/overlayfs",
+	"drivers/net/veth",
+	"lib/",
+	"crypto/crc32c",
+}
 
 //go:embed root
 var rootFiles embed.FS
@@ -57,7 +65,10 @@ func AddWorker(ctx context.Context, root *image.Builder, set *programs.Set, busy
 		return err
 	}
 	var archive bytes.Buffer
-	err = image.Save(&archive, image.Named{name.MustParseReference(worker.PauseImage).(name.Tag): pause, name.MustParseReference(ShellImage).(name.Tag): shellImage})
+	err = image.Save(&archive, image.Named{
+		name.MustParseReference(worker.PauseImage).(name.Tag): pause,
+		name.MustParseReference(ShellImage).(name.Tag):        shellImage,
+	})
 	root.AddBytes(worker.PreloadedImages, archive.Bytes())
 	return err
 }

@@ -88,11 +88,25 @@ func Assemble(ctx context.Context, progress io.Writer, dest string, extension Ex
 		return err
 	}
 	defer os.RemoveAll(scratch)
-	out, tree := filepath.Join(scratch, "image"), filepath.Join(scratch, "root")
+	out := filepath.Join(scratch, "image")
+	tree := filepath.Join(scratch, "root")
 	if err := errors.Join(os.Mkdir(out, 0o755), writeKernel(packages, out), writeRoot(ctx, packages, tree, extension)); err != nil {
 		return err
 	}
-	if said, err := tools.Command(ctx, mke2fs, "-q", "-t", "ext4", "-E", "root_owner=0:0,lazy_itable_init=0", "-d", tree, filepath.Join(out, images.Disk), extension.Size).CombinedOutput(); err != nil {
+	said, err := tools.Command(
+		ctx,
+		mke2fs,
+		"-q",
+		"-t",
+		"ext4",
+		"-E",
+		"root_owner=0:0,lazy_itable_init=0",
+		"-d",
+		tree,
+		filepath.Join(out, images.Disk),
+		extension.Size,
+	).CombinedOutput()
+	if err != nil {
 		return fmt.Errorf("making the guest's disk: %w: %s", err, said)
 	}
 	return errors.Join(os.RemoveAll(dest), os.Rename(out, dest))
@@ -141,7 +155,11 @@ func writeKernel(packages, out string) error {
 	var initrd bytes.Buffer
 	archive := cpio.NewWriter(&initrd)
 	add := func(name string, content []byte, readErr error) {
-		err = errors.Join(err, readErr, archive.WriteHeader(&cpio.Header{Name: name, Mode: cpio.TypeReg | 0o755, Size: int64(len(content))}))
+		err = errors.Join(
+			err,
+			readErr,
+			archive.WriteHeader(&cpio.Header{Name: name, Mode: cpio.TypeReg | 0o755, Size: int64(len(content))}),
+		)
 		_, _ = archive.Write(content)
 	}
 	err = archive.WriteHeader(&cpio.Header{Name: "modules", Mode: cpio.TypeDir | 0o755})
@@ -154,11 +172,13 @@ func writeKernel(packages, out string) error {
 		add(name, content, readErr)
 	}
 	return errors.Join(err, archive.Close(), os.WriteFile(filepath.Join(out, images.Kernel), kernel, 0o644),
-		os.WriteFile(filepath.Join(out, images.Initrd), initrd.Bytes(), 0o644), os.WriteFile(filepath.Join(out, images.Cmdline), []byte(cmdline), 0o644))
+		os.WriteFile(filepath.Join(out, images.Initrd), initrd.Bytes(), 0o644),
+		os.WriteFile(filepath.Join(out, images.Cmdline), []byte(cmdline), 0o644))
 }
 
 func writeRoot(ctx context.Context, packages, tree string, extension Extension) error {
-	roots, busybox := append([]string{packages}, extension.Roots...), find(packages, "bin/busybox")
+	roots := append([]string{packages}, extension.Roots...)
+	busybox := find(packages, "bin/busybox")
 	root := image.Builder{Roots: roots, Env: programs.LibraryEnv(roots...)}
 	err := eachScript(func(name string, content []byte) {
 		if path, ok := strings.CutPrefix(name, "root"); ok {
@@ -177,7 +197,9 @@ func writeRoot(ctx context.Context, packages, tree string, extension Extension) 
 	kernel := find(packages, "lib/modules/*")
 	release := filepath.Base(kernel)
 	err = errors.Join(err, fs.WalkDir(os.DirFS(kernel), "kernel", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() || !slices.ContainsFunc(extension.Modules, func(prefix string) bool { return strings.HasPrefix(name, "kernel/"+prefix) }) {
+		if err != nil ||
+			entry.IsDir() ||
+			!slices.ContainsFunc(extension.Modules, func(prefix string) bool { return strings.HasPrefix(name, "kernel/"+prefix) }) {
 			return err
 		}
 		return root.AddFile("/lib/modules/"+release+"/"+name, filepath.Join(kernel, name))

@@ -83,7 +83,11 @@ func (b *Builder) AddTree(dest, source string) error {
 // Extract writes the files below dir.
 func (b *Builder) Extract(dir string) (err error) {
 	for name, content := range b.files {
-		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, path.Dir(name)), 0o755), os.WriteFile(filepath.Join(dir, name), content, 0o755))
+		err = errors.Join(
+			err,
+			os.MkdirAll(filepath.Join(dir, path.Dir(name)), 0o755),
+			os.WriteFile(filepath.Join(dir, name), content, 0o755),
+		)
 	}
 	return err
 }
@@ -97,7 +101,9 @@ func (b *Builder) Layer() (v1.Layer, error) {
 	if !b.Compress {
 		return static.NewLayer(archive, types.DockerUncompressedLayer), nil
 	}
-	return tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }, tarball.WithCompressedCaching)
+	return tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+		return io.NopCloser(bytes.NewReader(archive)), nil
+	}, tarball.WithCompressedCaching)
 }
 
 // Build returns the image.

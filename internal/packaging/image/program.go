@@ -31,7 +31,8 @@ func (b *Builder) AddProgram(ctx context.Context, dest, source string) error {
 	if err != nil {
 		return fmt.Errorf("%s is not a Linux program", source)
 	}
-	if b.Arch = architectures[program.Machine]; b.Arch == "" {
+	b.Arch = architectures[program.Machine]
+	if b.Arch == "" {
 		return fmt.Errorf("%s is built for %s; only amd64 and arm64 are supported", source, program.Machine)
 	}
 	b.AddBytes(dest, content)

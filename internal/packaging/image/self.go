@@ -39,7 +39,8 @@ func Self(ctx context.Context, source Source) (v1.Image, error) {
 		source.Binary, err = os.Executable()
 	default:
 		var scratch string
-		if scratch, err = os.MkdirTemp("", "dormouse-build-"); err != nil {
+		scratch, err = os.MkdirTemp("", "dormouse-build-")
+		if err != nil {
 			return nil, err
 		}
 		defer os.RemoveAll(scratch)
@@ -54,7 +55,8 @@ func Self(ctx context.Context, source Source) (v1.Image, error) {
 		return nil, err
 	}
 	for _, program := range source.Programs {
-		arch, dest := builder.Arch, "/usr/bin/"+filepath.Base(program)
+		arch := builder.Arch
+		dest := "/usr/bin/" + filepath.Base(program)
 		if builder.files[dest] != nil {
 			return nil, fmt.Errorf("the image already has %s; rename %s", dest, program)
 		}
@@ -86,7 +88,8 @@ func crossCompile(ctx context.Context, arch, output string) error {
 	build.Env = append(os.Environ(), "GOOS=linux", "GOARCH="+arch, "CGO_ENABLED=0")
 	if said, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("this program is not built for linux/%s, and compiling one failed: %w\n%s"+
-			"run this in a checkout of Dormouse with Go installed, or pass --binary with the dormouse from a release archive for linux/%[1]s",
+			"run this in a checkout of Dormouse with Go installed, "+
+			"or pass --binary with the dormouse from a release archive for linux/%[1]s",
 			arch, err, said)
 	}
 	return nil

@@ -17,7 +17,8 @@ func TestSelfTakesMorePrograms(t *testing.T) {
 		t.Fatal(err)
 	}
 	for refusal, programs := range map[string][]string{"is not a Linux program": {script}, "already has /usr/bin/sh": {shell, shell}} {
-		if _, err := Self(t.Context(), Source{Binary: shell, Programs: programs}); err == nil || !strings.Contains(err.Error(), refusal) {
+		_, err := Self(t.Context(), Source{Binary: shell, Programs: programs})
+		if err == nil || !strings.Contains(err.Error(), refusal) {
 			t.Errorf("got %v, want %q", err, refusal)
 		}
 	}

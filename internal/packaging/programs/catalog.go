@@ -28,9 +28,11 @@ const (
 	kubernetesURL = "https://dl.k8s.io/release/v1.34.3/bin/linux/" + runtime.GOARCH + "/"
 	etcdURL       = "https://github.com/etcd-io/etcd/releases/download/v3.5.21/"
 	corednsURL    = "https://github.com/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_" + runtime.GOARCH + ".tgz"
-	containerdURL = "https://github.com/containerd/containerd/releases/download/v1.7.27/containerd-static-1.7.27-linux-" + runtime.GOARCH + ".tar.gz"
-	runcURL       = "https://github.com/opencontainers/runc/releases/download/v1.2.6/"
-	cniURL        = "https://github.com/containernetworking/plugins/releases/download/v1.7.1/cni-plugins-linux-" + runtime.GOARCH + "-v1.7.1.tgz"
+	containerdURL = "https://github.com/containerd/containerd/releases/download/v1.7.27/containerd-static-1.7.27-linux-" +
+		runtime.GOARCH + ".tar.gz"
+	runcURL = "https://github.com/opencontainers/runc/releases/download/v1.2.6/"
+	cniURL  = "https://github.com/containernetworking/plugins/releases/download/v1.7.1/cni-plugins-linux-" +
+		runtime.GOARCH + "-v1.7.1.tgz"
 )
 
 // The programs of the local cluster.
@@ -50,7 +52,11 @@ var (
 	Containerd = containerd("containerd")
 	Shim       = containerd("containerd-shim-runc-v2")
 	Ctr        = containerd("ctr")
-	Runc       = Program{Name: "runc", Debian: "runc", Release: Release{URL: runcURL + "runc." + runtime.GOARCH, ChecksumURL: runcURL + "runc.sha256sum"}}
+	Runc       = Program{
+		Name:    "runc",
+		Debian:  "runc",
+		Release: Release{URL: runcURL + "runc." + runtime.GOARCH, ChecksumURL: runcURL + "runc.sha256sum"},
+	}
 
 	CNIPointToPoint = cni("ptp")
 	CNIHostLocal    = cni("host-local")
@@ -69,7 +75,20 @@ var (
 var ControlPlane = []Program{Etcd, APIServer, ControllerManager, Kubectl}
 
 // Node is what a node needs besides.
-var Node = []Program{Scheduler, Kubelet, KubeProxy, CoreDNS, Containerd, Shim, Ctr, Runc, CNIPointToPoint, CNIHostLocal, CNILoopback, Xtables}
+var Node = []Program{
+	Scheduler,
+	Kubelet,
+	KubeProxy,
+	CoreDNS,
+	Containerd,
+	Shim,
+	Ctr,
+	Runc,
+	CNIPointToPoint,
+	CNIHostLocal,
+	CNILoopback,
+	Xtables,
+}
 
 // OfKubernetes returns the programs with Kubernetes' own changed for those of another minor version, which only conda-forge is asked for.
 func OfKubernetes(minor string, wanted ...Program) []Program {
@@ -93,5 +112,10 @@ func containerd(name string) Program {
 }
 
 func cni(name string) Program {
-	return Program{Name: name, Dirs: []string{"usr/lib/cni", "usr/libexec/cni", "opt/cni/bin"}, Debian: "containernetworking-plugins", Release: Release{URL: cniURL, ChecksumURL: cniURL + ".sha256"}}
+	return Program{
+		Name:    name,
+		Dirs:    []string{"usr/lib/cni", "usr/libexec/cni", "opt/cni/bin"},
+		Debian:  "containernetworking-plugins",
+		Release: Release{URL: cniURL, ChecksumURL: cniURL + ".sha256"},
+	}
 }

@@ -62,7 +62,12 @@ func LibraryEnv(roots ...string) []string {
 	env := os.Environ()
 	var libraries []string
 	for _, root := range roots {
-		for _, pattern := range []string{"lib/*-linux-gnu", "usr/lib/*-linux-gnu", "usr/lib/*-linux-gnu/android", "usr/lib/*-linux-gnu/pulseaudio"} {
+		for _, pattern := range []string{
+			"lib/*-linux-gnu",
+			"usr/lib/*-linux-gnu",
+			"usr/lib/*-linux-gnu/android",
+			"usr/lib/*-linux-gnu/pulseaudio",
+		} {
 			dirs, _ := filepath.Glob(filepath.Join(root, pattern))
 			libraries = append(libraries, dirs...)
 		}

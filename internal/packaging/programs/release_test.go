@@ -22,7 +22,11 @@ func TestReleaseIsVerifiedThenCached(t *testing.T) {
 	var archive bytes.Buffer
 	zipped := gzip.NewWriter(&archive)
 	packed := tar.NewWriter(zipped)
-	if err := errors.Join(packed.AddFS(fstest.MapFS{"v1/packed-tool": {Data: script, Mode: 0o755}}), packed.Close(), zipped.Close()); err != nil {
+	if err := errors.Join(
+		packed.AddFS(fstest.MapFS{"v1/packed-tool": {Data: script, Mode: 0o755}}),
+		packed.Close(),
+		zipped.Close(),
+	); err != nil {
 		t.Fatal(err)
 	}
 	server := httptest.NewServer(http.FileServerFS(fstest.MapFS{
@@ -36,7 +40,8 @@ func TestReleaseIsVerifiedThenCached(t *testing.T) {
 	}
 
 	var said strings.Builder
-	if _, err := Ensure(t.Context(), &said, program("changed-tool", "changed", "SUMS")); err == nil || !strings.Contains(err.Error(), "does not match its checksum") {
+	if _, err := Ensure(t.Context(), &said, program("changed-tool", "changed", "SUMS")); err == nil ||
+		!strings.Contains(err.Error(), "does not match its checksum") {
 		t.Errorf("a download with no sum of its own gave %v", err)
 	}
 	good := []Program{program("bare-tool", "bare", "bare.sha256"), program("packed-tool", "tool.tgz", "SUMS")}

@@ -74,7 +74,8 @@ func sources(program Program) (found []source) {
 // unpackDebian unpacks packages, and those that they need and the system lacks, below root.
 // A real install would need root, start services, and could displace Docker's containerd.
 func unpackDebian(ctx context.Context, cache, root, names string) error {
-	lists, archives := filepath.Join(cache, "apt-lists"), filepath.Join(root, "archives")
+	lists := filepath.Join(cache, "apt-lists")
+	archives := filepath.Join(root, "archives")
 	for _, dir := range []string{lists, archives} {
 		if err := os.MkdirAll(filepath.Join(dir, "partial"), 0o755); err != nil {
 			return err
@@ -88,7 +89,12 @@ func unpackDebian(ctx context.Context, cache, root, names string) error {
 	}
 	// One broken source of the user's fails the update, though the others were read.
 	updateErr := apt("update")
-	if err := apt(append([]string{"install", "--download-only", "--reinstall", "--no-install-recommends"}, strings.Fields(names)...)...); err != nil {
+	if err := apt(append([]string{
+		"install",
+		"--download-only",
+		"--reinstall",
+		"--no-install-recommends",
+	}, strings.Fields(names)...)...); err != nil {
 		if updateErr != nil {
 			return updateErr
 		}

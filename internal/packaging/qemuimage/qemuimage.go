@@ -75,7 +75,10 @@ func AddTo(ctx context.Context, progress io.Writer, self v1.Image, compress bool
 		return nil, err
 	}
 	if err := addKernel(ctx, progress, bundle); err != nil {
-		fmt.Fprintf(progress, "warning: the image gets no kernel to try KVM with (%v), so guests are emulated unless machines.runtimeArgs has --accelerator=kvm\n", err)
+		fmt.Fprintf(progress,
+			"warning: the image gets no kernel to try KVM with (%v), "+
+				"so guests are emulated unless machines.runtimeArgs has --accelerator=kvm\n",
+			err)
 	}
 	bundle.Compress = compress
 	layer, err := bundle.Layer()

@@ -13,9 +13,12 @@ import (
 
 var (
 	neighbour = Client{netip.MustParseAddr("10.0.0.1"), &Pod{Namespace: "shop", Labels: labels.Set{"role": "web"}}}
-	ingress   = Client{netip.MustParseAddr("10.0.1.1"), &Pod{Namespace: "edge", Labels: labels.Set{"role": "web"}, NamespaceLabels: labels.Set{"team": "net"}}}
-	outsider  = Client{Address: netip.MustParseAddr("192.0.2.7")}
-	clients   = [3]Client{neighbour, ingress, outsider}
+	ingress   = Client{
+		netip.MustParseAddr("10.0.1.1"),
+		&Pod{Namespace: "edge", Labels: labels.Set{"role": "web"}, NamespaceLabels: labels.Set{"team": "net"}},
+	}
+	outsider = Client{Address: netip.MustParseAddr("192.0.2.7")}
+	clients  = [3]Client{neighbour, ingress, outsider}
 )
 
 func TestRules(t *testing.T) {
@@ -61,10 +64,16 @@ func TestPolicies(t *testing.T) {
 			t.Fatal(err)
 		}
 		// Ours admits everyone, and must widen nothing.
-		ours := networkingv1.NetworkPolicy{Spec: networkingv1.NetworkPolicySpec{PolicyTypes: []networkingv1.PolicyType{"Ingress"}, Ingress: []networkingv1.NetworkPolicyIngressRule{{}}}}
+		ours := networkingv1.NetworkPolicy{
+			Spec: networkingv1.NetworkPolicySpec{
+				PolicyTypes: []networkingv1.PolicyType{"Ingress"},
+				Ingress:     []networkingv1.NetworkPolicyIngressRule{{}},
+			},
+		}
 		ours.Annotations = map[string]string{v1alpha1.AnnotationOwner: "WakeRoute/application-db"}
 		for i, client := range clients {
-			if got := Admit(map[string]Policy{"theirs": CompilePolicy(&policy), "ours": CompilePolicy(&ours)}, client, to); got != want[i] {
+			got := Admit(map[string]Policy{"theirs": CompilePolicy(&policy), "ours": CompilePolicy(&ours)}, client, to)
+			if got != want[i] {
 				t.Errorf("{%s} admits %s: %v", spec, client.Address, got)
 			}
 		}

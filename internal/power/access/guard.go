@@ -101,7 +101,8 @@ func (g Guard) Policy(ctx context.Context, cache client.Reader, name string, ser
 	for i := range theirs {
 		if isExternal(service) && g.widenedBy(CompilePolicy(&theirs[i])) {
 			return nil, health.Stalled(v1alpha1.ReasonBypassRefused,
-				"it stays behind the gateway, because NetworkPolicy %s admits outside addresses that allowFrom does not; narrow that policy, or remove spec.sleep to open it",
+				"it stays behind the gateway, because NetworkPolicy %s admits outside addresses that allowFrom does not; "+
+					"narrow that policy, or remove spec.sleep to open it",
 				theirs[i].Name)
 		}
 	}
@@ -140,7 +141,11 @@ func (g Guard) policy(name string) *networkingv1.NetworkPolicy {
 	first := int32(1)
 	for _, next := range append(slices.Clone(guarded), lastPort+1) {
 		if first < next {
-			others = append(others, networkingv1.NetworkPolicyPort{Protocol: new(corev1.ProtocolTCP), Port: new(intstr.FromInt32(first)), EndPort: new(next - 1)})
+			others = append(others, networkingv1.NetworkPolicyPort{
+				Protocol: new(corev1.ProtocolTCP),
+				Port:     new(intstr.FromInt32(first)),
+				EndPort:  new(next - 1),
+			})
 		}
 		first = next + 1
 	}

@@ -29,9 +29,17 @@ func TestAGuardAdmitsWhomTheGatewayDid(t *testing.T) {
 		service := &corev1.Service{Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, LoadBalancerSourceRanges: own}}
 		guard.Narrow(service)
 
-		client := Client{Address: netip.MustParseAddr(rapid.SampledFrom([]string{"10.0.0.1", "10.0.1.1", "192.0.2.7", "198.51.100.1"}).Draw(t, "client"))}
+		client := Client{
+			Address: netip.MustParseAddr(rapid.SampledFrom([]string{
+				"10.0.0.1",
+				"10.0.1.1",
+				"192.0.2.7",
+				"198.51.100.1",
+			}).Draw(t, "client")),
+		}
 		within := func(ranges []string) bool {
-			return len(ranges) == 0 || slices.ContainsFunc(ranges, func(text string) bool { return netip.MustParsePrefix(text).Contains(client.Address) })
+			return len(ranges) == 0 ||
+				slices.ContainsFunc(ranges, func(text string) bool { return netip.MustParsePrefix(text).Contains(client.Address) })
 		}
 		allowed := CompileRules("shop", guard.AllowFrom).Grant(client) != Denied
 		if got := within(service.Spec.LoadBalancerSourceRanges); got != (allowed && within(own)) {
@@ -39,7 +47,8 @@ func TestAGuardAdmitsWhomTheGatewayDid(t *testing.T) {
 		}
 		port := somePort.Draw(t, "port")
 		policies := map[string]Policy{"guard": CompilePolicy(guard.policy("guard"))}
-		if got := Admit(policies, client, Destination{Labels: guard.Pods, Port: port}); got != (allowed || !slices.Contains(guarded, port)) {
+		got := Admit(policies, client, Destination{Labels: guard.Pods, Port: port})
+		if got != (allowed || !slices.Contains(guarded, port)) {
 			t.Errorf("the policy admits it: %t", got)
 		}
 	})

@@ -42,7 +42,14 @@ func Isolated(ctx context.Context, cache client.Reader, namespace string, pod la
 // isolating returns those policies. They are the cache's own, and must not be changed.
 func isolating(ctx context.Context, cache client.Reader, namespace string, pod labels.Set) ([]networkingv1.NetworkPolicy, error) {
 	var policies networkingv1.NetworkPolicyList
-	err := cache.List(ctx, &policies, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(namespace), client.MatchingFields{authorIndex: byUser})
+	err := cache.List(
+		ctx,
+		&policies,
+		kube.Unsynced,
+		client.UnsafeDisableDeepCopy,
+		client.InNamespace(namespace),
+		client.MatchingFields{authorIndex: byUser},
+	)
 	passesOver := func(policy networkingv1.NetworkPolicy) bool { return !CompilePolicy(&policy).Isolates(pod) }
 	return slices.DeleteFunc(policies.Items, passesOver), health.Unobserved("NetworkPolicies", err)
 }

@@ -36,7 +36,10 @@ func NamespaceSelector(name string) *metav1.LabelSelector {
 func IngressPolicy(name string, pods map[string]string, from []networkingv1.NetworkPolicyPeer, ports ...int32) *networkingv1.NetworkPolicy {
 	rule := networkingv1.NetworkPolicyIngressRule{From: from}
 	for _, port := range ports {
-		rule.Ports = append(rule.Ports, networkingv1.NetworkPolicyPort{Protocol: new(corev1.ProtocolTCP), Port: new(intstr.FromInt32(port))})
+		rule.Ports = append(rule.Ports, networkingv1.NetworkPolicyPort{
+			Protocol: new(corev1.ProtocolTCP),
+			Port:     new(intstr.FromInt32(port)),
+		})
 	}
 	return &networkingv1.NetworkPolicy{
 		ObjectMeta: metav1.ObjectMeta{Name: name},

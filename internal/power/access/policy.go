@@ -61,7 +61,8 @@ func Admit(policies map[string]Policy, client Client, to Destination) bool {
 		}
 		isolated = true
 		for _, rule := range policy.rules {
-			if (len(rule.from) == 0 || anyMatches(rule.from, client)) && (len(rule.ports) == 0 || slices.ContainsFunc(rule.ports, to.isPort)) {
+			if (len(rule.from) == 0 || anyMatches(rule.from, client)) &&
+				(len(rule.ports) == 0 || slices.ContainsFunc(rule.ports, to.isPort)) {
 				return true
 			}
 		}

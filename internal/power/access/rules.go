@@ -88,7 +88,8 @@ func selector(from *metav1.LabelSelector) labels.Selector {
 
 func (p *peer) matches(client Client) bool {
 	if p.addresses.IsValid() {
-		return p.addresses.Contains(client.Address) && !slices.ContainsFunc(p.except, func(e netip.Prefix) bool { return e.Contains(client.Address) })
+		return p.addresses.Contains(client.Address) &&
+			!slices.ContainsFunc(p.except, func(e netip.Prefix) bool { return e.Contains(client.Address) })
 	}
 	if client.Pod == nil || !p.pods.Matches(client.Pod.Labels) {
 		return false

@@ -53,15 +53,19 @@ type Agent struct {
 // AgentOf returns the way to the agent of fleet.
 func AgentOf(fleet *v1alpha1.Fleet, identity *tls.Config) Agent {
 	secure := identity.Clone()
-	secure.ServerName, secure.RootCAs = AgentName, x509.NewCertPool()
+	secure.ServerName = AgentName
+	secure.RootCAs = x509.NewCertPool()
 	secure.RootCAs.AppendCertsFromPEM([]byte(fleet.Status.Certificate))
 	return Agent{
 		URL: &url.URL{Scheme: "https", Host: net.JoinHostPort(fleet.Address(), strconv.Itoa(int(fleet.Status.Port))), Path: "/v1"},
 		Client: &http.Client{
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 			Transport: &http.Transport{
-				TLSClientConfig: secure, DialContext: (&net.Dialer{Timeout: 2 * time.Second}).DialContext, TLSHandshakeTimeout: 5 * time.Second, ResponseHeaderTimeout: 15 * time.Second,
-				IdleConnTimeout: time.Second,
+				TLSClientConfig:       secure,
+				DialContext:           (&net.Dialer{Timeout: 2 * time.Second}).DialContext,
+				TLSHandshakeTimeout:   5 * time.Second,
+				ResponseHeaderTimeout: 15 * time.Second,
+				IdleConnTimeout:       time.Second,
 			},
 		},
 	}
@@ -73,7 +77,12 @@ func (a Agent) SendSecrets(ctx context.Context, instance types.UID, secrets v1al
 	if err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPut, a.URL.JoinPath("instances", string(instance), "secrets").String(), bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(
+		ctx,
+		http.MethodPut,
+		a.URL.JoinPath("instances", string(instance), "secrets").String(),
+		bytes.NewReader(body),
+	)
 	if err != nil {
 		return err
 	}

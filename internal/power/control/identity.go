@@ -28,10 +28,12 @@ func LoadIdentity(ctx context.Context, live client.Client, namespace string) (*t
 		if err := live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: IdentitySecret}, &secret); err != nil {
 			return err
 		}
-		if pair = (pki.Pair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]}); len(pair.Key) > 0 {
+		pair = (pki.Pair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]})
+		if len(pair.Key) > 0 {
 			return nil
 		}
-		if pair, err = pki.NewAuthority(pki.Subject{Name: identityName, Hosts: []string{identityName}}); err != nil {
+		pair, err = pki.NewAuthority(pki.Subject{Name: identityName, Hosts: []string{identityName}})
+		if err != nil {
 			return err
 		}
 		secret.Data = map[string][]byte{corev1.TLSCertKey: pair.Cert, corev1.TLSPrivateKeyKey: pair.Key}
@@ -42,7 +44,8 @@ func LoadIdentity(ctx context.Context, live client.Client, namespace string) (*t
 	}
 	certificate, err := pair.TLS()
 	if err != nil {
-		return nil, fmt.Errorf("the Secret %s/%s is damaged (%w); remove its data, then restart the controller and the gateway", namespace, IdentitySecret, err)
+		return nil, fmt.Errorf("the Secret %s/%s is damaged (%w); remove its data, then restart the controller and the gateway",
+			namespace, IdentitySecret, err)
 	}
 	trusted := x509.NewCertPool()
 	trusted.AddCert(certificate.Leaf)

@@ -72,7 +72,14 @@ func IndexReplicas(ctx context.Context, indexer client.FieldIndexer) error {
 // List returns every replica that could be carrying connections, those that are shutting down included.
 func (r *Replicas) List(ctx context.Context, gateway string) ([]corev1.Pod, error) {
 	var list corev1.PodList
-	if err := r.cache.List(ctx, &list, client.UnsafeDisableDeepCopy, client.InNamespace(r.namespace), client.MatchingFields{gatewayIndex: gateway}); err != nil {
+	err := r.cache.List(
+		ctx,
+		&list,
+		client.UnsafeDisableDeepCopy,
+		client.InNamespace(r.namespace),
+		client.MatchingFields{gatewayIndex: gateway},
+	)
+	if err != nil {
 		return nil, err
 	}
 	replicas := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.Status.PodIP == "" || pods.Finished(&pod) })
@@ -102,7 +109,13 @@ func (r *Replicas) Listening(ctx context.Context, replicas []corev1.Pod, route *
 }
 
 // askWitnesses returns the answer of every replica that may have seen the route in use. There is at least one.
-func askWitnesses[A Answer, Q Question](ctx context.Context, r *Replicas, route *v1alpha1.WakeRoute, name string, question Q) (answers []A, err error) {
+func askWitnesses[A Answer, Q Question](
+	ctx context.Context,
+	r *Replicas,
+	route *v1alpha1.WakeRoute,
+	name string,
+	question Q,
+) (answers []A, err error) {
 	if route.Status.Gateway == nil {
 		return nil, errors.New("no gateway has been chosen yet")
 	}
@@ -127,11 +140,20 @@ func askWitnesses[A Answer, Q Question](ctx context.Context, r *Replicas, route 
 // longUnready goes by the pod's condition alone, which stays true while a replica shuts down in order.
 func (r *Replicas) longUnready(replica *corev1.Pod) bool {
 	return slices.ContainsFunc(replica.Status.Conditions, func(condition corev1.PodCondition) bool {
-		return condition.Type == corev1.PodReady && condition.Status != corev1.ConditionTrue && r.clock.Since(condition.LastTransitionTime.Time) > lostAfter
+		return condition.Type == corev1.PodReady &&
+			condition.Status != corev1.ConditionTrue &&
+			r.clock.Since(condition.LastTransitionTime.Time) > lostAfter
 	})
 }
 
-func askAll[Q Question](ctx context.Context, r *Replicas, replicas []corev1.Pod, route *v1alpha1.WakeRoute, name string, question Q) (bool, error) {
+func askAll[Q Question](
+	ctx context.Context,
+	r *Replicas,
+	replicas []corev1.Pod,
+	route *v1alpha1.WakeRoute,
+	name string,
+	question Q,
+) (bool, error) {
 	for i := range replicas {
 		if yes, err := ask[bool](ctx, r, &replicas[i], route, name, question); !yes || err != nil {
 			return false, err
@@ -140,7 +162,14 @@ func askAll[Q Question](ctx context.Context, r *Replicas, replicas []corev1.Pod,
 	return true, nil
 }
 
-func ask[A Answer, Q Question](ctx context.Context, r *Replicas, replica *corev1.Pod, route *v1alpha1.WakeRoute, name string, question Q) (answer A, err error) {
+func ask[A Answer, Q Question](
+	ctx context.Context,
+	r *Replicas,
+	replica *corev1.Pod,
+	route *v1alpha1.WakeRoute,
+	name string,
+	question Q,
+) (answer A, err error) {
 	silent := fmt.Errorf("gateway replica %s does not answer", replica.Name)
 	if r.paused(replica.UID) {
 		return answer, silent

@@ -14,7 +14,12 @@ func TestOwnsAll(t *testing.T) {
 		applied, owned, live string
 		want                 bool
 	}{
-		"an atomic list that is still ours":      {`{"subjects":[{"name":"a"}]}`, `{"f:subjects":{}}`, `{"subjects":[{"name":"a","apiGroup":"x"}]}`, true},
+		"an atomic list that is still ours": {
+			`{"subjects":[{"name":"a"}]}`,
+			`{"f:subjects":{}}`,
+			`{"subjects":[{"name":"a","apiGroup":"x"}]}`,
+			true,
+		},
 		"an atomic list that was added to":       {`{"subjects":[{"name":"a"}]}`, `{}`, `{"subjects":[{"name":"a"},{"name":"b"}]}`, false},
 		"an item whose key has a default":        {ports, portsOwned, ports, true},
 		"an item that has lost a field":          {ports, strings.Replace(portsOwned, `,"f:name":{}`, "", 1), ports, false},
@@ -25,7 +30,9 @@ func TestOwnsAll(t *testing.T) {
 	} {
 		var applied, live object
 		var owned fieldpath.Set
-		if json.Unmarshal([]byte(c.applied), &applied) != nil || json.Unmarshal([]byte(c.live), &live) != nil || owned.FromJSON(strings.NewReader(c.owned)) != nil {
+		if json.Unmarshal([]byte(c.applied), &applied) != nil ||
+			json.Unmarshal([]byte(c.live), &live) != nil ||
+			owned.FromJSON(strings.NewReader(c.owned)) != nil {
 			t.Fatalf("%s: bad JSON in the table", name)
 		}
 		if got := ownsAll(&owned, applied, live); got != c.want {

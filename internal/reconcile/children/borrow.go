@@ -105,7 +105,8 @@ func unfit(theirs, desired *corev1.Service) string {
 			return fmt.Sprintf("its port %d/%s would lead nowhere; add that to service.ports", port.Port, port.Protocol)
 		}
 		if name := desired.Spec.Ports[at].Name; name != "" && port.Name != "" && name != port.Name {
-			return fmt.Sprintf("its port %d would lose the name %s, which an Ingress may use; give it that name in service.ports", port.Port, port.Name)
+			return fmt.Sprintf("its port %d would lose the name %s, which an Ingress may use; give it that name in service.ports",
+				port.Port, port.Name)
 		}
 	}
 	return ""

@@ -109,7 +109,11 @@ func (s *Set) apply(ctx context.Context, desired client.Object, policy Policy) e
 	}
 	switch {
 	case err != nil && desired.GetResourceVersion() != "":
-		return apierrors.NewConflict(schema.GroupResource{Resource: KindOf(desired)}, desired.GetName(), errors.New("it has just been deleted"))
+		return apierrors.NewConflict(
+			schema.GroupResource{Resource: KindOf(desired)},
+			desired.GetName(),
+			errors.New("it has just been deleted"),
+		)
 	case err != nil:
 		return s.create(ctx, desired, policy)
 	case !s.Owns(live):
@@ -191,9 +195,12 @@ func explain(child client.Object, err error) error {
 	case err == nil:
 		return nil
 	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
-		return health.Stalled(v1alpha1.ReasonChildRefused, "%v; correct the spec or, if that field cannot change, delete %s to have it made anew", err, describe(child)).From(err)
+		return health.Stalled(v1alpha1.ReasonChildRefused,
+			"%v; correct the spec or, if that field cannot change, delete %s to have it made anew",
+			err, describe(child)).From(err)
 	case apierrors.IsForbidden(err):
-		return health.Stalled(v1alpha1.ReasonChildRefused, "%v; change the spec, or ask an administrator about that quota or policy", err).From(err)
+		return health.Stalled(v1alpha1.ReasonChildRefused, "%v; change the spec, or ask an administrator about that quota or policy",
+			err).From(err)
 	}
 	return fmt.Errorf("writing %s: %w", describe(child), err)
 }

@@ -58,7 +58,8 @@ func foldStringData(secret object) {
 	texts, _ := secret["stringData"].(object)
 	for key, value := range texts {
 		// Anything else is left for the server to refuse.
-		if text, ok := value.(string); ok && unstructured.SetNestedField(secret, base64.StdEncoding.EncodeToString([]byte(text)), "data", key) == nil {
+		text, ok := value.(string)
+		if ok && unstructured.SetNestedField(secret, base64.StdEncoding.EncodeToString([]byte(text)), "data", key) == nil {
 			delete(texts, key)
 		}
 	}

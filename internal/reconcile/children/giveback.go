@@ -151,7 +151,8 @@ func setSpec(object, was client.Object) {
 	if service, ok := was.(*corev1.Service); ok {
 		// These cannot change, and a restore from a backup assigns new ones.
 		now := object.(*corev1.Service).Spec
-		service.Spec.ClusterIP, service.Spec.ClusterIPs = now.ClusterIP, now.ClusterIPs
+		service.Spec.ClusterIP = now.ClusterIP
+		service.Spec.ClusterIPs = now.ClusterIPs
 	}
 	reflect.ValueOf(object).Elem().FieldByName("Spec").Set(reflect.ValueOf(was).Elem().FieldByName("Spec"))
 }

@@ -16,7 +16,8 @@ func (c Client) SetFinalizer(ctx context.Context, finalizer string, wanted bool,
 		return nil
 	}
 	return c.editOwner(ctx, stored, copies, func(next client.Object) {
-		if controllerutil.RemoveFinalizer(next, finalizer); wanted {
+		controllerutil.RemoveFinalizer(next, finalizer)
+		if wanted {
 			controllerutil.AddFinalizer(next, finalizer)
 		}
 	})
@@ -29,7 +30,8 @@ func (c Client) SetAnnotation(ctx context.Context, key, value string, stored cli
 	}
 	return c.editOwner(ctx, stored, copies, func(next client.Object) {
 		meta := metav1.ObjectMeta{Annotations: next.GetAnnotations()}
-		if metav1.SetMetaDataAnnotation(&meta, key, value); value == "" {
+		metav1.SetMetaDataAnnotation(&meta, key, value)
+		if value == "" {
 			delete(meta.Annotations, key)
 		}
 		next.SetAnnotations(meta.Annotations)

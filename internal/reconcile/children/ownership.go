@@ -88,9 +88,13 @@ func (s *Set) marked(object client.Object, policy Policy) bool {
 	referenced := HolderOf(object) == s.owner.GetUID()
 	if policy.Outlive {
 		ours := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), func(ref metav1.OwnerReference) bool { return !isOurs(ref) })
-		referenced = !slices.ContainsFunc(object.GetOwnerReferences(), s.refersToOwner) && slices.Equal(ours, s.parentRefs(policy)) && !hasOurInstanceLabel(object)
+		referenced = !slices.ContainsFunc(object.GetOwnerReferences(), s.refersToOwner) &&
+			slices.Equal(ours, s.parentRefs(policy)) &&
+			!hasOurInstanceLabel(object)
 	}
-	return referenced && object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy && object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.mark()
+	return referenced &&
+		object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy &&
+		object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.mark()
 }
 
 // takeBack restores the marks and then asks for another turn, because the
@@ -119,9 +123,16 @@ func (s *Set) takeBack(ctx context.Context, live, desired client.Object, policy 
 
 func (s *Set) nameTaken(stranger client.Object) error {
 	if controller := kube.ControllerKey(stranger); controller != "" {
-		return health.Stalled(v1alpha1.ReasonNameTaken, "%s already exists and belongs to %s; choose another name", describe(stranger), controller)
+		return health.Stalled(v1alpha1.ReasonNameTaken, "%s already exists and belongs to %s; choose another name",
+			describe(stranger), controller)
 	}
 	return health.Stalled(v1alpha1.ReasonNameTaken,
-		"%s already exists and is not ours; choose another name, delete it, or hand it over with: kubectl annotate --overwrite -n %s %s %s %s=%s",
-		describe(stranger), stranger.GetNamespace(), strings.ToLower(KindOf(stranger)), stranger.GetName(), v1alpha1.AnnotationOwner, s.mark())
+		"%s already exists and is not ours; choose another name, delete it, or hand it over with: "+
+			"kubectl annotate --overwrite -n %s %s %s %s=%s",
+		describe(stranger),
+		stranger.GetNamespace(),
+		strings.ToLower(KindOf(stranger)),
+		stranger.GetName(),
+		v1alpha1.AnnotationOwner,
+		s.mark())
 }

@@ -20,12 +20,13 @@ const controllerIndex = "controllerUID"
 // Index prepares a cache for Prune and Controlled. Call it once for each kind of child.
 func Index(ctx context.Context, indexer client.FieldIndexer, kinds ...client.Object) error {
 	for _, kind := range kinds {
-		if err := indexer.IndexField(ctx, kind, controllerIndex, func(object client.Object) []string {
+		err := indexer.IndexField(ctx, kind, controllerIndex, func(object client.Object) []string {
 			if holder := HolderOf(object); holder != "" {
 				return []string{string(holder)}
 			}
 			return nil
-		}); err != nil {
+		})
+		if err != nil {
 			return fmt.Errorf("indexing %s: %w", KindOf(kind), err)
 		}
 	}

@@ -21,7 +21,8 @@ func TestDigestIsStable(t *testing.T) {
 func TestNameFitsAndStaysDistinct(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		base := strings.Repeat("a-", rapid.IntRange(0, 40).Draw(t, "length")) + "x"
-		one, other := Name(base+"1", "direct"), Name(base+"2", "direct")
+		one := Name(base+"1", "direct")
+		other := Name(base+"2", "direct")
 		if faults := validation.IsDNS1035Label(one); len(faults) > 0 || one == other {
 			t.Fatalf("%q and %q: %v", one, other, faults)
 		}

@@ -119,13 +119,20 @@ func (c Conditions) Set(kind string, value bool, reason, message string) {
 	if reason == v1alpha1.ReasonObservationError {
 		status = metav1.ConditionUnknown
 	}
-	meta.SetStatusCondition(c.List, metav1.Condition{Type: kind, Status: status, Reason: reason, Message: Clip(message), ObservedGeneration: c.Generation})
+	meta.SetStatusCondition(c.List, metav1.Condition{
+		Type:               kind,
+		Status:             status,
+		Reason:             reason,
+		Message:            Clip(message),
+		ObservedGeneration: c.Generation,
+	})
 }
 
 // SetReady sets Ready and Stalled by problem or, if that is nil, to ready for the reason given.
 func (c Conditions) SetReady(problem *Problem, reason, message string) {
 	if problem != nil {
-		reason, message = problem.Reason, problem.Message
+		reason = problem.Reason
+		message = problem.Message
 	}
 	c.Set(v1alpha1.ConditionReady, problem == nil, reason, message)
 	if problem != nil && problem.Stalled {

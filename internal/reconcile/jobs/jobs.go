@@ -18,14 +18,22 @@ const DigestAnnotation = "dormouse.dev/spec-digest"
 
 // RunOf returns the record of job.
 func RunOf(job *batchv1.Job) *v1alpha1.Run {
-	run := &v1alpha1.Run{JobName: job.Name, SpecDigest: job.Annotations[DigestAnnotation], StartTime: job.CreationTimestamp, Result: v1alpha1.RunActive}
+	run := &v1alpha1.Run{
+		JobName:    job.Name,
+		SpecDigest: job.Annotations[DigestAnnotation],
+		StartTime:  job.CreationTimestamp,
+		Result:     v1alpha1.RunActive,
+	}
 	for _, condition := range job.Status.Conditions {
 		switch {
 		case condition.Status != corev1.ConditionTrue:
 		case condition.Type == batchv1.JobComplete:
-			run.Result, run.EndTime = v1alpha1.RunSucceeded, &condition.LastTransitionTime
+			run.Result = v1alpha1.RunSucceeded
+			run.EndTime = &condition.LastTransitionTime
 		case condition.Type == batchv1.JobFailed:
-			run.Result, run.EndTime, run.Message = v1alpha1.RunFailed, &condition.LastTransitionTime, condition.Message
+			run.Result = v1alpha1.RunFailed
+			run.EndTime = &condition.LastTransitionTime
+			run.Message = condition.Message
 		}
 	}
 	if run.EndTime == nil {
@@ -40,7 +48,9 @@ func Ended(job *batchv1.Job) bool { return RunOf(job).EndTime != nil }
 // CheckSchedule returns a problem that names field if a CronJob would not take schedule.
 func CheckSchedule(field, schedule string) *health.Problem {
 	if _, err := cron.ParseStandard(schedule); err != nil {
-		return health.Stalled(v1alpha1.ReasonInvalidSchedule, "%s: %q is not a cron line: %v; write minute, hour, day, month and weekday, such as \"0 2 * * *\"", field, schedule, err)
+		return health.Stalled(v1alpha1.ReasonInvalidSchedule,
+			"%s: %q is not a cron line: %v; write minute, hour, day, month and weekday, such as \"0 2 * * *\"",
+			field, schedule, err)
 	}
 	return nil
 }
@@ -49,5 +59,7 @@ func CheckSchedule(field, schedule string) *health.Problem {
 func NeverHadPod(job *batchv1.Job) bool {
 	status := job.Status
 	uncounted := cmp.Or(status.UncountedTerminatedPods, &batchv1.UncountedTerminatedPods{})
-	return status.StartTime != nil && status.Active+status.Succeeded+status.Failed+ptr.Deref(status.Terminating, 0) == 0 && len(uncounted.Succeeded)+len(uncounted.Failed) == 0
+	return status.StartTime != nil &&
+		status.Active+status.Succeeded+status.Failed+ptr.Deref(status.Terminating, 0) == 0 &&
+		len(uncounted.Succeeded)+len(uncounted.Failed) == 0
 }

@@ -32,10 +32,17 @@ func Seal(job *batchv1.Job) {
 func readSeal(job *batchv1.Job, run *v1alpha1.Run) {
 	var sealed v1alpha1.Run
 	text := job.Annotations[sealAnnotation]
-	if text == "" || json.Unmarshal([]byte(text), &sealed) != nil || sealed.JobName != job.Name || sealed.StartTime.IsZero() || sealed.EndTime == nil {
+	if text == "" ||
+		json.Unmarshal([]byte(text), &sealed) != nil ||
+		sealed.JobName != job.Name ||
+		sealed.StartTime.IsZero() ||
+		sealed.EndTime == nil {
 		return
 	}
 	if sealed.Result == v1alpha1.RunSucceeded || sealed.Result == v1alpha1.RunFailed {
-		run.Result, run.Message, run.StartTime, run.EndTime = sealed.Result, health.Clip(sealed.Message), sealed.StartTime, sealed.EndTime
+		run.Result = sealed.Result
+		run.Message = health.Clip(sealed.Message)
+		run.StartTime = sealed.StartTime
+		run.EndTime = sealed.EndTime
 	}
 }

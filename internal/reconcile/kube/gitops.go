@@ -31,11 +31,14 @@ func KeptBy(ctx context.Context, live client.Reader, object client.Object) (stri
 }
 
 func keptBy(object metav1.Object) string {
-	if owner := metav1.GetControllerOfNoCopy(object); owner != nil && strings.HasPrefix(owner.APIVersion, v1alpha1.GroupVersion.Group+"/") {
+	owner := metav1.GetControllerOfNoCopy(object)
+	if owner != nil && strings.HasPrefix(owner.APIVersion, v1alpha1.GroupVersion.Group+"/") {
 		return owner.Kind + " " + owner.Name
 	}
 	for _, tool := range syncTools {
-		manages := slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == tool.manager })
+		manages := slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+			return entry.Manager == tool.manager
+		})
 		if manages || object.GetLabels()[tool.mark] != "" || object.GetAnnotations()[tool.mark] != "" {
 			return tool.name
 		}

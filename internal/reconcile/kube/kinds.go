@@ -22,7 +22,8 @@ func AwaitKinds(ctx context.Context, cluster *rest.Config) error {
 	const timeout = time.Minute
 	var missing error
 	err := wait.PollUntilContextTimeout(ctx, time.Second, timeout, true, func(context.Context) (bool, error) {
-		if missing = checkKinds(cluster); meta.IsNoMatchError(missing) {
+		missing = checkKinds(cluster)
+		if meta.IsNoMatchError(missing) {
 			slog.Info("waiting for the cluster to serve Dormouse's kinds", "error", missing)
 			return false, nil
 		}
@@ -44,7 +45,8 @@ func checkKinds(cluster *rest.Config) error {
 		return err
 	}
 	for _, kind := range ourKinds() {
-		if _, err := mapper.RESTMapping(schema.GroupKind{Group: v1alpha1.GroupVersion.Group, Kind: kind}, v1alpha1.GroupVersion.Version); err != nil {
+		_, err := mapper.RESTMapping(schema.GroupKind{Group: v1alpha1.GroupVersion.Group, Kind: kind}, v1alpha1.GroupVersion.Version)
+		if err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,12 @@ import (
 )
 
 // Requests returns a request for each cached object that options select, for a watch to enqueue.
-func Requests(ctx context.Context, cache client.Reader, list client.ObjectList, options ...client.ListOption) (requests []reconcile.Request) {
+func Requests(
+	ctx context.Context,
+	cache client.Reader,
+	list client.ObjectList,
+	options ...client.ListOption,
+) (requests []reconcile.Request) {
 	err := cache.List(ctx, list, append(options, Unsynced, client.UnsafeDisableDeepCopy)...)
 	if err == nil {
 		err = meta.EachListItem(list, func(item runtime.Object) error {
@@ -44,7 +49,13 @@ func EnqueueAll(cache client.Reader, list client.ObjectList) handler.EventHandle
 // EnqueueIndexed enqueues those of them that have the event's name as a key in an index.
 func EnqueueIndexed(cache client.Reader, list client.ObjectList, index string) handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, named client.Object) []reconcile.Request {
-		return Requests(ctx, cache, list.DeepCopyObject().(client.ObjectList), client.InNamespace(named.GetNamespace()), client.MatchingFields{index: named.GetName()})
+		return Requests(
+			ctx,
+			cache,
+			list.DeepCopyObject().(client.ObjectList),
+			client.InNamespace(named.GetNamespace()),
+			client.MatchingFields{index: named.GetName()},
+		)
 	})
 }
 

@@ -27,5 +27,7 @@ func nameForeign(object *unstructured.Unstructured) {
 // isNodeRED recognises a node, or a tab, of Node-RED's export.
 func isNodeRED(object *unstructured.Unstructured) bool {
 	fields := object.Object
-	return object.GetKind() == "" && fields["id"] != nil && (fields["wires"] != nil || fields["z"] != nil || fields["type"] == "tab" || fields["type"] == "subflow")
+	return object.GetKind() == "" &&
+		fields["id"] != nil &&
+		(fields["wires"] != nil || fields["z"] != nil || fields["type"] == "tab" || fields["type"] == "subflow")
 }

@@ -52,7 +52,8 @@ func (d *Document) String() string {
 func ReadAll(paths []string, stdin io.Reader) (documents []*Document, err error) {
 	read := func(name string, from io.Reader) {
 		found, readErr := Read(name, from)
-		documents, err = append(documents, found...), errors.Join(err, readErr)
+		documents = append(documents, found...)
+		err = errors.Join(err, readErr)
 	}
 	for _, root := range paths {
 		if root == "-" {
@@ -63,7 +64,8 @@ func ReadAll(paths []string, stdin io.Reader) (documents []*Document, err error)
 		err = errors.Join(err, listErr)
 		for _, path := range files {
 			file, openErr := os.Open(path)
-			if err = errors.Join(err, openErr); openErr == nil {
+			err = errors.Join(err, openErr)
+			if openErr == nil {
 				read(path, file)
 				_ = file.Close()
 			}
@@ -124,7 +126,8 @@ func Read(name string, from io.Reader) (documents []*Document, err error) {
 func firstBadLine(text []byte) int {
 	number := 0
 	for line := range bytes.Lines(text) {
-		if number++; !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+		number++
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
 			return number
 		}
 	}

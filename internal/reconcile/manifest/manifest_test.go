@@ -18,15 +18,16 @@ const (
 func forms() map[string]string {
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	return map[string]string{
-		"CRLF":                  strings.ReplaceAll(clean, "\n", "\r\n"),
-		"CR":                    strings.ReplaceAll(clean, "\n", "\r"),
-		"byte order marks":      byteOrderMark + yamlA + "---\n" + byteOrderMark + yamlB,
-		"UTF-16":                wide,
-		"empty documents":       "---\n# nothing\n---\n\n---\n" + clean + "---\n...\n---",
-		"comments at markers":   "%YAML 1.1\n--- # first\n" + yamlA + "...\n--- # second\n" + yamlB,
-		"no last newline":       strings.TrimSpace(clean),
-		"flow style":            "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}\n--- " + jsonB,
-		"a List":                "apiVersion: v1\nkind: List\nitems:\n- " + jsonA + "\n- {apiVersion: v1, kind: List, items: [" + jsonB + "]}\n",
+		"CRLF":                strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":                  strings.ReplaceAll(clean, "\n", "\r"),
+		"byte order marks":    byteOrderMark + yamlA + "---\n" + byteOrderMark + yamlB,
+		"UTF-16":              wide,
+		"empty documents":     "---\n# nothing\n---\n\n---\n" + clean + "---\n...\n---",
+		"comments at markers": "%YAML 1.1\n--- # first\n" + yamlA + "...\n--- # second\n" + yamlB,
+		"no last newline":     strings.TrimSpace(clean),
+		"flow style":          "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}\n--- " + jsonB,
+		"a List": "apiVersion: v1\nkind: List\nitems:\n- " + jsonA +
+			"\n- {apiVersion: v1, kind: List, items: [" + jsonB + "]}\n",
 		"a typed list":          `{"apiVersion":"v1","kind":"ConfigMapList","items":[{"metadata":{"name":"a"}},{"metadata":{"name":"b"}}]}`,
 		"JSON in a row":         byteOrderMark + jsonA + "\n" + jsonB,
 		"a JSON array and tabs": "[\n\t" + jsonA + ",\n\t" + jsonB + "\n]",
@@ -66,7 +67,8 @@ func TestValuesSurvive(t *testing.T) {
 
 func TestFaultsNameThePlaceAndTheRemedy(t *testing.T) {
 	for text, want := range map[string]string{
-		clean + "\tdata: x\n":                             "f:6: yaml: line 10: found a tab character that violates indentation; YAML is indented with spaces",
+		clean +
+			"\tdata: x\n": "f:6: yaml: line 10: found a tab character that violates indentation; YAML is indented with spaces",
 		yamlA + "kind: Secret\n":                          `line 5: key "kind" already set`,
 		`{"kind":"A","kind":"B"}`:                         `duplicate field "kind"`,
 		"kind: ConfigMap\n":                               "needs both apiVersion and kind",
@@ -93,7 +95,8 @@ func TestAliasesAreBoundedForTheWholeFile(t *testing.T) {
 		nested += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", level, level-1)
 	}
 	for _, text := range []string{document + "---\n" + document, nested} {
-		if _, err := Read("f", strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), "aliases stand for more than 16 MiB") {
+		_, err := Read("f", strings.NewReader(text))
+		if err == nil || !strings.Contains(err.Error(), "aliases stand for more than 16 MiB") {
 			t.Errorf("got %v", err)
 		}
 	}

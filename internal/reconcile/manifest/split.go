@@ -54,7 +54,8 @@ func (p part) documents(file string, room *int) (documents []*Document, err erro
 	values, isJSON := jsonValues(p.text)
 	var misread []string
 	if !isJSON {
-		if misread, err = p.survey(room); err != nil {
+		misread, err = p.survey(room)
+		if err != nil {
 			return nil, err
 		}
 		value, err := p.yamlToJSON()
@@ -69,13 +70,14 @@ func (p part) documents(file string, room *int) (documents []*Document, err erro
 		if err := errors.Join(append(duplicates, err)...); err != nil {
 			return documents, err
 		}
-		if err := flatten(value, nil, 0, func(object map[string]any, listed bool) {
+		err = flatten(value, nil, 0, func(object map[string]any, listed bool) {
 			document := &Document{Unstructured: unstructured.Unstructured{Object: object}, File: file, Line: p.line, Misread: misread}
 			if !isJSON && !listed {
 				document.Text = p.text
 			}
 			documents = append(documents, document)
-		}); err != nil {
+		})
+		if err != nil {
 			return documents, err
 		}
 	}
@@ -149,9 +151,12 @@ func flatten(value any, list *unstructured.Unstructured, depth int, found func(o
 			return flatten(items, object, depth+1, found)
 		}
 		if isNodeRED(object) {
-			return errors.New("this is a Node-RED export, whose nodes have no counterparts here; of flow editors, only Tiny Systems' exports can be imported")
+			return errors.New(
+				"this is a Node-RED export, whose nodes have no counterparts here; " +
+					"of flow editors, only Tiny Systems' exports can be imported")
 		}
-		if nameForeign(object); object.GetKind() == "" || object.GetAPIVersion() == "" {
+		nameForeign(object)
+		if object.GetKind() == "" || object.GetAPIVersion() == "" {
 			return errors.New("this is not a Kubernetes object: it needs both apiVersion and kind")
 		}
 		found(value, depth > 0)

@@ -41,7 +41,8 @@ func (p part) survey(room *int) (misread []string, err error) {
 		return nil, nil
 	}
 	s := survey{firstLine: p.line, sizes: map[*yamlnode.Node]int{}, room: room}
-	if s.measure(&root); *room < 0 {
+	s.measure(&root)
+	if *room < 0 {
 		return nil, fmt.Errorf("its aliases stand for more than %d MiB; repeat less, or split the file", MaxExpansion>>20)
 	}
 	return s.misread, nil
@@ -76,6 +77,10 @@ func (s *survey) checkKey(key *yamlnode.Node) {
 	converted, err := yaml.YAMLToJSON([]byte(key.Value + ": 0"))
 	becomes := strings.TrimSuffix(strings.TrimPrefix(string(converted), `{"`), `":0}`)
 	if err == nil && becomes != key.Value {
-		s.misread = append(s.misread, fmt.Sprintf("line %d: kubectl reads the key %s as %q; write it in quotes, as %q", s.firstLine+key.Line-1, key.Value, becomes, key.Value))
+		s.misread = append(
+			s.misread,
+			fmt.Sprintf("line %d: kubectl reads the key %s as %q; write it in quotes, as %q",
+				s.firstLine+key.Line-1, key.Value, becomes, key.Value),
+		)
 	}
 }

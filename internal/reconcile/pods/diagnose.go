@@ -25,7 +25,13 @@ const pullGrace = 45 * time.Second
 var noSuchImage = regexp.MustCompile(`(?i)not found|manifest unknown|repository does not exist`)
 
 // Faults are the reasons of a stalled diagnosis.
-var Faults = []string{v1alpha1.ReasonImageUnavailable, v1alpha1.ReasonContainerConfig, v1alpha1.ReasonCrashLoop, v1alpha1.ReasonPortNotListening, v1alpha1.ReasonProbeFailing}
+var Faults = []string{
+	v1alpha1.ReasonImageUnavailable,
+	v1alpha1.ReasonContainerConfig,
+	v1alpha1.ReasonCrashLoop,
+	v1alpha1.ReasonPortNotListening,
+	v1alpha1.ReasonProbeFailing,
+}
 
 // Diagnosis is what keeps pods from becoming ready.
 type Diagnosis struct {
@@ -61,7 +67,8 @@ func Diagnose(all []corev1.Pod, now time.Time, timeout time.Duration) Diagnosis 
 func diagnosePod(pod *corev1.Pod, now time.Time, timeout time.Duration) (problem *health.Problem, recheck time.Duration) {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
-			return health.Waiting(v1alpha1.ReasonUnschedulable, "no node can take pod %s: %s; lower its requests, or add capacity", pod.Name, condition.Message), 0
+			return health.Waiting(v1alpha1.ReasonUnschedulable, "no node can take pod %s: %s; lower its requests, or add capacity",
+				pod.Name, condition.Message), 0
 		}
 	}
 	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
@@ -92,7 +99,13 @@ func diagnosePod(pod *corev1.Pod, now time.Time, timeout time.Duration) (problem
 	return problem, recheck
 }
 
-func failedToPull(pod *corev1.Pod, container *corev1.Container, status *corev1.ContainerStatus, now time.Time, timeout time.Duration) (*health.Problem, time.Duration) {
+func failedToPull(
+	pod *corev1.Pod,
+	container *corev1.Container,
+	status *corev1.ContainerStatus,
+	now time.Time,
+	timeout time.Duration,
+) (*health.Problem, time.Duration) {
 	waiting := cmp.Or(status.State.Waiting, &corev1.ContainerStateWaiting{})
 	// The kubelet's own words change with each retry, and every change would be a write and an event.
 	const seeWhy = "for the registry's answer, run: kubectl describe pod -n %s %s"
@@ -101,7 +114,13 @@ func failedToPull(pod *corev1.Pod, container *corev1.Container, status *corev1.C
 	case "ErrImagePull", "ImagePullBackOff":
 		left := lastChange(pod).Add(min(pullGrace, timeout)).Sub(now)
 		if left > 0 && !noSuchImage.MatchString(waiting.Message) {
-			return health.Waiting(v1alpha1.ReasonImageUnavailable, "image %q could not be pulled, which is being tried again; "+seeWhy, container.Image, pod.Namespace, pod.Name), left
+			return health.Waiting(
+				v1alpha1.ReasonImageUnavailable,
+				"image %q could not be pulled, which is being tried again; "+seeWhy,
+				container.Image,
+				pod.Namespace,
+				pod.Name,
+			), left
 		}
 	default:
 		return nil, 0
@@ -125,7 +144,8 @@ func failedToRun(pod *corev1.Pod, status *corev1.ContainerStatus) *health.Proble
 	waiting := cmp.Or(status.State.Waiting, &corev1.ContainerStateWaiting{})
 	switch waiting.Reason {
 	case "CreateContainerConfigError", "CreateContainerError", "RunContainerError":
-		return health.Stalled(v1alpha1.ReasonContainerConfig, "container %s cannot start: %s; create what is missing, or correct the spec", status.Name, waiting.Message)
+		return health.Stalled(v1alpha1.ReasonContainerConfig, "container %s cannot start: %s; create what is missing, or correct the spec",
+			status.Name, waiting.Message)
 	}
 	last := status.LastTerminationState.Terminated
 	if last == nil || waiting.Reason != "CrashLoopBackOff" && status.State.Terminated == nil {
@@ -153,7 +173,9 @@ func failingProbe(pod *corev1.Pod, container string, probe *corev1.Probe) *healt
 		port, _ := ResolvePort(&pod.Spec, probe.TCPSocket.Port)
 		return portNotListening(port)
 	}
-	return health.Stalled(v1alpha1.ReasonProbeFailing, "container %s runs but fails its probe; see why with: kubectl describe pod -n %s %s", container, pod.Namespace, pod.Name)
+	return health.Stalled(v1alpha1.ReasonProbeFailing,
+		"container %s runs but fails its probe; see why with: kubectl describe pod -n %s %s",
+		container, pod.Namespace, pod.Name)
 }
 
 // DiagnoseClosedPort examines ready pods that refuse connections. A pod with no probe is ready at once, and may still be starting.
@@ -173,5 +195,7 @@ func notListeningYet(port int32, timeout time.Duration) *health.Problem {
 }
 
 func portNotListening(port int32) *health.Problem {
-	return health.Stalled(v1alpha1.ReasonPortNotListening, "the pod runs but nothing listens on port %d; correct the port, and make the program listen on all addresses, not on localhost", port)
+	return health.Stalled(v1alpha1.ReasonPortNotListening,
+		"the pod runs but nothing listens on port %d; correct the port, and make the program listen on all addresses, not on localhost",
+		port)
 }

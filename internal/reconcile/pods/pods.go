@@ -37,8 +37,16 @@ func Index(ctx context.Context, indexer client.FieldIndexer) error {
 // Of returns the unfinished pods of a workload. They are the cache's own, and must not be changed.
 func Of(ctx context.Context, cache client.Reader, namespace, workloadKey string) ([]corev1.Pod, error) {
 	var list corev1.PodList
-	err := cache.List(ctx, &list, client.UnsafeDisableDeepCopy, client.InNamespace(namespace), client.MatchingFields{workloadIndex: workloadKey})
-	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return Finished(&pod) }), health.Unobserved("the pods of "+workloadKey, err)
+	err := cache.List(
+		ctx,
+		&list,
+		client.UnsafeDisableDeepCopy,
+		client.InNamespace(namespace),
+		client.MatchingFields{workloadIndex: workloadKey},
+	)
+	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
+		return Finished(&pod)
+	}), health.Unobserved("the pods of "+workloadKey, err)
 }
 
 // Finished reports whether pod has ended, after which its address may be another's.
@@ -64,7 +72,8 @@ func LongRunning(spec *corev1.PodSpec) []corev1.Container {
 func ResolvePort(spec *corev1.PodSpec, port intstr.IntOrString) (number int32, name string) {
 	for _, container := range LongRunning(spec) {
 		for _, declared := range container.Ports {
-			if port.Type == intstr.String && declared.Name == port.StrVal || port.Type == intstr.Int && declared.ContainerPort == port.IntVal {
+			if port.Type == intstr.String && declared.Name == port.StrVal ||
+				port.Type == intstr.Int && declared.ContainerPort == port.IntVal {
 				return declared.ContainerPort, declared.Name
 			}
 		}

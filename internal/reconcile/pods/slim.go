@@ -9,7 +9,8 @@ import (
 // Slim drops what this package and the gateway never read, since caches hold every pod of the cluster.
 func Slim(pod *corev1.Pod) {
 	owner := pod.Annotations[v1alpha1.AnnotationOwner]
-	if pod.Annotations, pod.Finalizers = nil, nil; owner != "" {
+	pod.Annotations, pod.Finalizers = nil, nil
+	if owner != "" {
 		pod.Annotations = map[string]string{v1alpha1.AnnotationOwner: owner}
 	}
 	SlimSpec(&pod.Spec)

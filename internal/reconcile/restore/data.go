@@ -25,7 +25,8 @@ func Awaited(owner client.Object, kind, name string) *health.Problem {
 		return nil
 	}
 	return health.Stalled(v1alpha1.ReasonDataMissing,
-		"it was restored or copied, and its %s %s has not come; restore that too or, to start with no data, run: kubectl annotate -n %s %s.dormouse.dev/%s %s-",
+		"it was restored or copied, and its %s %s has not come; "+
+			"restore that too or, to start with no data, run: kubectl annotate -n %s %s.dormouse.dev/%s %s-",
 		kind, name, owner.GetNamespace(), strings.ToLower(children.KindOf(owner)), owner.GetName(), v1alpha1.AnnotationRestoreState)
 }
 

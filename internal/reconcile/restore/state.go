@@ -65,7 +65,8 @@ func Of(object client.Object) State {
 func (m State) Keep(ctx context.Context, api children.Client, stored client.Object, copies ...client.Object) (err error) {
 	var text []byte
 	if !reflect.ValueOf(m).IsZero() {
-		if text, err = json.Marshal(envelope{formatVersion, stored.GetName(), m}); err != nil {
+		text, err = json.Marshal(envelope{formatVersion, stored.GetName(), m})
+		if err != nil {
 			return err
 		}
 	}
@@ -78,7 +79,8 @@ func Origin(object client.Object) types.UID { return cmp.Or(Of(object).Origin, o
 // ID names the data that object has outside the API, and is the same again after a restore.
 // An author can choose the origin, so the namespace and name go into it: no choice then leads to another object's data.
 func ID(object client.Object) types.UID {
-	name := path.Join(v1alpha1.GroupVersion.Group, children.KindOf(object), object.GetNamespace(), object.GetName()) + "/" + string(Origin(object))
+	name := path.Join(v1alpha1.GroupVersion.Group, children.KindOf(object), object.GetNamespace(), object.GetName()) +
+		"/" + string(Origin(object))
 	return types.UID(uuid.NewSHA1(uuid.NameSpaceURL, []byte(name)).String())
 }
 
@@ -99,7 +101,13 @@ func (m State) RunOf(owner client.Object, job string) *v1alpha1.Run {
 	if !ended(kept.Result) {
 		return nil
 	}
-	run := &v1alpha1.Run{JobName: job, SpecDigest: kept.Digest, Result: kept.Result, StartTime: owner.GetCreationTimestamp(), EndTime: new(owner.GetCreationTimestamp())}
+	run := &v1alpha1.Run{
+		JobName:    job,
+		SpecDigest: kept.Digest,
+		Result:     kept.Result,
+		StartTime:  owner.GetCreationTimestamp(),
+		EndTime:    new(owner.GetCreationTimestamp()),
+	}
 	if run.Result != v1alpha1.RunSucceeded {
 		run.Message = "that was before it was restored from a backup"
 	}

@@ -15,7 +15,14 @@ import (
 )
 
 func disk(namespace, name string, uid types.UID, annotation string) *v1alpha1.Disk {
-	return &v1alpha1.Disk{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, UID: uid, Annotations: map[string]string{v1alpha1.AnnotationRestoreState: annotation}}}
+	return &v1alpha1.Disk{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:   namespace,
+			Name:        name,
+			UID:         uid,
+			Annotations: map[string]string{v1alpha1.AnnotationRestoreState: annotation},
+		},
+	}
 }
 
 func claiming(name string, origin types.UID) string {
@@ -27,8 +34,10 @@ func TestOnlyTheSameNameGetsAnIDBack(t *testing.T) {
 		word := rapid.SampledFrom([]string{"a", "b", "a-b"})
 		original := disk("a", "b", "first", "")
 		origin := rapid.SampledFrom([]types.UID{"first", "other", "../b/first", "../../a/b/first", "b/first"}).Draw(t, "origin")
-		namespace, name := word.Draw(t, "namespace"), word.Draw(t, "name")
-		if same := ID(disk(namespace, name, "second", claiming(name, origin))) == ID(original); same != (namespace == "a" && name == "b" && origin == "first") {
+		namespace := word.Draw(t, "namespace")
+		name := word.Draw(t, "name")
+		same := ID(disk(namespace, name, "second", claiming(name, origin))) == ID(original)
+		if same != (namespace == "a" && name == "b" && origin == "first") {
 			t.Fatalf("the same id: %t", same)
 		}
 	})

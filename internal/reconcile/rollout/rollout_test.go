@@ -40,9 +40,14 @@ func TestTypedAndUnstructuredWorkloadsAreJudgedByTheirPods(t *testing.T) {
 			"Deployment", "", "conditions: [{type: ReplicaFailure, status: 'True', message: exceeded quota}]",
 			Status{Observed: true, Refusal: "exceeded quota"},
 		},
-		"OnDelete with old pods":    {"StatefulSet", "updateStrategy: {type: OnDelete}", twoUp, complete},
-		"OnDelete with no pod up":   {"StatefulSet", "updateStrategy: {type: OnDelete}", "replicas: 2", waiting},
-		"partition updated":         {"StatefulSet", "updateStrategy: {rollingUpdate: {partition: 1}}", twoUp + "updatedReplicas: 1", complete},
+		"OnDelete with old pods":  {"StatefulSet", "updateStrategy: {type: OnDelete}", twoUp, complete},
+		"OnDelete with no pod up": {"StatefulSet", "updateStrategy: {type: OnDelete}", "replicas: 2", waiting},
+		"partition updated": {
+			"StatefulSet",
+			"updateStrategy: {rollingUpdate: {partition: 1}}",
+			twoUp + "updatedReplicas: 1",
+			complete,
+		},
 		"partition not yet updated": {"StatefulSet", "updateStrategy: {rollingUpdate: {partition: 1}}", twoUp, waiting},
 	} {
 		var typed client.Object = &appsv1.Deployment{}

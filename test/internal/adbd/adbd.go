@@ -62,7 +62,8 @@ func (t *transport) greet() bool {
 	}
 	t.maxPayload = host.MaxPayload
 	t.send(adb.Connect, min(host.Version, adb.VersionNoChecksums), t.maxPayload,
-		[]byte("device::ro.product.name=standin;ro.product.model=standin;ro.product.device=standin;features="+cmp.Or(t.Features, "shell_v2,cmd")))
+		[]byte("device::ro.product.name=standin;ro.product.model=standin;ro.product.device=standin;features="+
+			cmp.Or(t.Features, "shell_v2,cmd")))
 	return true
 }
 
@@ -82,7 +83,14 @@ func (t *transport) serve() {
 			}
 		case message.Command == adb.Open:
 			t.lastID++
-			s = &stream{transport: t, ours: t.lastID, theirs: message.Arg0, in: make(chan []byte, 1), acked: make(chan struct{}, 1), ended: make(chan struct{})}
+			s = &stream{
+				transport: t,
+				ours:      t.lastID,
+				theirs:    message.Arg0,
+				in:        make(chan []byte, 1),
+				acked:     make(chan struct{}, 1),
+				ended:     make(chan struct{}),
+			}
 			t.streams[s.ours] = s
 			go s.serve(strings.TrimRight(string(message.Payload), "\x00"))
 		case s == nil:
@@ -118,7 +126,8 @@ func (s *stream) end() {
 }
 
 func (s *stream) serve(name string) {
-	service, ours := s.service(name), uint32(0)
+	service := s.service(name)
+	ours := uint32(0)
 	if service != nil {
 		ours = s.ours
 		s.send(adb.Okay, s.ours, s.theirs, nil)

@@ -44,7 +44,9 @@ func (s *stream) run(command string, stdout, stderr io.Writer, feed func(stdin i
 	if command == "" {
 		cmd.Args = cmd.Args[:1]
 	}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdout, stderr, time.Second
+	cmd.Stdout = stdout
+	cmd.Stderr = stderr
+	cmd.WaitDelay = time.Second
 	stdin, err := cmd.StdinPipe()
 	if err != nil || cmd.Start() != nil {
 		return 127

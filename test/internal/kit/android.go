@@ -47,7 +47,8 @@ func (a *Access) AllowAndroid(ctx context.Context, namespace string) error {
 
 // ClaimYAML returns a claim that many pods can mount.
 func ClaimYAML(name string) string {
-	return "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: " + name + "}, spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}}"
+	return "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: " + name +
+		"}, spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}}"
 }
 
 // standInScripts are the few of Android's programs that Dormouse and adb call.
@@ -67,10 +68,11 @@ func (c *Cluster) LoadAndroid(ctx context.Context) error {
 	}
 	tools := &image.Builder{User: "0", Env: c.Env()}
 	tools.AddBytes("/etc/passwd", []byte("root:x:0:0::/tmp:/bin/sh\n"))
-	if err := errors.Join(
+	err := errors.Join(
 		device.AddProgram(ctx, "/init", c.StandIn), device.AddProgram(ctx, "/system/bin/sh", c.Path(Busybox)),
 		tools.AddProgram(ctx, "/bin/adb", c.Path(ADB)), tools.AddProgram(ctx, "/bin/sh", c.Path(Busybox)),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	return errors.Join(c.Load(ctx, StandInImage, device), c.Load(ctx, ToolsImage, tools))

@@ -17,10 +17,17 @@ func (a *Access) ApplyChain(ctx context.Context, namespace, name string, tiers i
 		if tier == tiers {
 			needs = ""
 		}
-		members = append(members, fmt.Sprintf("{name: tier%d, needs: [%s], object: {apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {image: %s, port: 8080}}}", tier, needs, WorkloadImage))
+		members = append(
+			members,
+			fmt.Sprintf(
+				"{name: tier%d, needs: [%s], object: {apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {image: %s, "+
+					"port: 8080}}}",
+				tier, needs, WorkloadImage),
+		)
 	}
 	return ApplyYAML(ctx, a, namespace, strings.Join([]string{
-		"{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: chain}, roleRef: {kind: ClusterRole, name: dormouse-edit}, subjects: [{kind: ServiceAccount, name: default}]}\n",
+		"{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: chain}, roleRef: {kind: ClusterRole, name: " +
+			"dormouse-edit}, subjects: [{kind: ServiceAccount, name: default}]}\n",
 		ObjectYAML("EnvironmentTemplate", name, "sleep: {after: 1h}, members: ["+strings.Join(members, ", ")+"]"),
 		ObjectYAML("Environment", name, "template: "+name),
 	}, "---\n"))

@@ -46,7 +46,8 @@ func StartCluster(ctx context.Context, tools *Tools) (*Cluster, error) {
 		return nil, err
 	}
 	cluster := &Cluster{Dir: state.Dir(path)}
-	if err = cluster.Up(ctx, tools); err == nil {
+	err = cluster.Up(ctx, tools)
+	if err == nil {
 		builder := image.Builder{Entrypoint: []string{"/workload"}}
 		err = errors.Join(builder.AddProgram(ctx, "/workload", tools.Workload), cluster.Load(ctx, WorkloadImage, &builder))
 	}
@@ -160,7 +161,8 @@ func (c *Client) Dial(ctx context.Context, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if host, err = c.Resolve(ctx, host); err != nil {
+	host, err = c.Resolve(ctx, host)
+	if err != nil {
 		return nil, err
 	}
 	return c.network.DialContext(ctx, "tcp", net.JoinHostPort(host, port))

@@ -48,14 +48,24 @@ func (p *Plane) StartDurableRig(ctx context.Context, namespace string) (_ *Durab
 		{from: first:response, to: last:request, configuration: {url: "http://%[1]s/last?id={{$.context}}"}}]`, listener.Addr()))); err != nil {
 		return nil, err
 	}
-	if rig.Processes[2], err = p.StartFlowStore(ctx, namespace); err != nil {
+	rig.Processes[2], err = p.StartFlowStore(ctx, namespace)
+	if err != nil {
 		return nil, err
 	}
 	for i := range rig.urls {
-		if rig.Processes[i], err = p.StartModule(ctx, namespace, v1alpha1.StandardModule, p.Dormouse, "module", "--store-address="+rig.Processes[2].At(names.StorePort)); err != nil {
+		rig.Processes[i], err = p.StartModule(
+			ctx,
+			namespace,
+			v1alpha1.StandardModule,
+			p.Dormouse,
+			"module",
+			"--store-address="+rig.Processes[2].At(names.StorePort),
+		)
+		if err != nil {
 			return nil, err
 		}
-		if rig.urls[i], err = rig.Processes[i].URL(ctx, client.ObjectKey{Namespace: namespace, Name: "rig.web"}); err != nil {
+		rig.urls[i], err = rig.Processes[i].URL(ctx, client.ObjectKey{Namespace: namespace, Name: "rig.web"})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -83,7 +93,8 @@ func (r *DurableRig) ServeHTTP(_ http.ResponseWriter, request *http.Request) {
 // after another, and starts it again, while the requests go on.
 func (r *DurableRig) Submit(ctx context.Context, count, kills int) error {
 	const senders = 32
-	first, caller := r.accepted, &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: senders}}
+	first := r.accepted
+	caller := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: senders}}
 	defer caller.CloseIdleConnections()
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(senders + 1)
@@ -120,7 +131,8 @@ func (r *DurableRig) Await(ctx context.Context) (lost, repeated int) {
 	_ = Eventually(ctx, Timeout, func() error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if lost, repeated = r.accepted-len(r.ended), 0; lost > 0 {
+		lost, repeated = r.accepted-len(r.ended), 0
+		if lost > 0 {
 			return fmt.Errorf("%d runs have not ended", lost)
 		}
 		for _, count := range r.calls {

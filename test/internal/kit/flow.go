@@ -44,7 +44,12 @@ func (p *Plane) StartModule(ctx context.Context, namespace, module string, comma
 		_, err := Fetch(ctx, http.DefaultClient, http.MethodGet, "http://"+replica.At(names.HealthPort)+"/readyz")
 		return err
 	}
-	return replica, replica.startAs(ctx, namespace, module, append(slices.Clone(command), "--name="+module, "--advertise="+replica.At(names.GRPCPort)))
+	return replica, replica.startAs(
+		ctx,
+		namespace,
+		module,
+		append(slices.Clone(command), "--name="+module, "--advertise="+replica.At(names.GRPCPort)),
+	)
 }
 
 // StartFlowStore starts the store of a namespace, on a folder of its own.
@@ -57,7 +62,12 @@ func (p *Plane) StartFlowStore(ctx context.Context, namespace string) (*FlowProc
 		}
 		return conn.Close()
 	}
-	return store, store.startAs(ctx, namespace, v1alpha1.StandardModule, []string{p.Dormouse, "flow-store", "--dir=" + p.Dir.Path("store-"+namespace)})
+	return store, store.startAs(
+		ctx,
+		namespace,
+		v1alpha1.StandardModule,
+		[]string{p.Dormouse, "flow-store", "--dir=" + p.Dir.Path("store-"+namespace)},
+	)
 }
 
 func (f *FlowProcess) startAs(ctx context.Context, namespace, module string, command []string) error {
@@ -116,7 +126,8 @@ func (f *FlowProcess) URL(ctx context.Context, node client.ObjectKey) (url strin
 func (f *FlowProcess) StandForPod(ctx context.Context, namespace, module string) error {
 	return Eventually(ctx, Timeout, func() error {
 		var list corev1.PodList
-		if err := f.plane.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabels{v1alpha1.LabelFlowModule: module}); err != nil {
+		err := f.plane.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabels{v1alpha1.LabelFlowModule: module})
+		if err != nil {
 			return err
 		}
 		at := slices.IndexFunc(list.Items, func(pod corev1.Pod) bool { return pod.Status.PodIP == "" })

@@ -69,8 +69,14 @@ func withMask(address string) *netlink.Addr {
 
 // NewRack starts no host.
 func NewRack(ctx context.Context, plane *Plane) (r *Rack, err error) {
-	r = &Rack{Plane: plane, bridge: &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "rack", Flags: net.FlagUp, HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, 1}}}}
-	if r.dir, err = os.MkdirTemp("/var/tmp", "dormouse-rack-"); err != nil {
+	r = &Rack{
+		Plane: plane,
+		bridge: &netlink.Bridge{
+			LinkAttrs: netlink.LinkAttrs{Name: "rack", Flags: net.FlagUp, HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, 1}},
+		},
+	}
+	r.dir, err = os.MkdirTemp("/var/tmp", "dormouse-rack-")
+	if err != nil {
 		return nil, err
 	}
 	bundle, err := qemuimage.Bundle(ctx, os.Stderr)
@@ -108,8 +114,14 @@ type Host struct {
 // NewHost makes its network, its folder and its agent's account, and starts nothing.
 func (r *Rack) NewHost(ctx context.Context, name string) (*Host, error) {
 	number := byte(1 + r.hosts.Add(1))
-	h := &Host{Rack: r, Name: name, Dir: filepath.Join(r.dir, fmt.Sprint("host", number)), Address: netip.AddrFrom4([4]byte{172, 31, 0, number})}
-	h.Network, h.AgentKubeconfig = netns.Namespace(h.Dir+".net"), h.Dir+".kubeconfig"
+	h := &Host{
+		Rack:    r,
+		Name:    name,
+		Dir:     filepath.Join(r.dir, fmt.Sprint("host", number)),
+		Address: netip.AddrFrom4([4]byte{172, 31, 0, number}),
+	}
+	h.Network = netns.Namespace(h.Dir + ".net")
+	h.AgentKubeconfig = h.Dir + ".kubeconfig"
 	printed, joinErr := r.CLI(ctx, "fleet", "join", name)
 	kubeconfig, err := clientcmd.Load([]byte(printed))
 	if err := errors.Join(joinErr, err); err != nil {
@@ -118,7 +130,11 @@ func (r *Rack) NewHost(ctx context.Context, name string) (*Host, error) {
 	if err := errors.Join(r.writeKubeconfig(kubeconfig, h.AgentKubeconfig), os.Mkdir(h.Dir, 0o700), h.connect(number)); err != nil {
 		return nil, err
 	}
-	conn, err := grpc.NewClient("unix://"+h.Dir+".sock", grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
+	conn, err := grpc.NewClient(
+		"unix://"+h.Dir+".sock",
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -129,9 +145,13 @@ func (r *Rack) NewHost(ctx context.Context, name string) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	go pipe.Forward(context.WithoutCancel(ctx), listener, func(ctx context.Context) (io.ReadWriteCloser, error) { //nolint:errcheck // The agent shows any failure.
-		return new(net.Dialer).DialContext(ctx, "tcp", api)
-	})
+	go pipe.Forward(
+		context.WithoutCancel(ctx),
+		listener,
+		func(ctx context.Context) (io.ReadWriteCloser, error) { //nolint:errcheck // The agent shows any failure.
+			return new(net.Dialer).DialContext(ctx, "tcp", api)
+		},
+	)
 	return h, nil
 }
 
@@ -160,17 +180,30 @@ func (h *Host) connect(number byte) error {
 }
 
 func (h *Host) start(role string, args ...string) *process.Server {
-	return h.Group.Start(role+"-"+h.Name, h.Path(Nsenter), append([]string{"--net=" + string(h.Network), h.Dormouse, role, "--socket=" + h.Dir + ".sock"}, args...)...)
+	return h.Group.Start(
+		role+"-"+h.Name,
+		h.Path(Nsenter),
+		append([]string{"--net=" + string(h.Network), h.Dormouse, role, "--socket=" + h.Dir + ".sock"}, args...)...,
+	)
 }
 
 // StartRuntime leaves guests in the sandbox's cgroup, since the real ones are the host's.
 func (h *Host) StartRuntime(args ...string) {
-	h.Runtime = h.start("runtime", append([]string{"--dir=" + h.Dir, "--qemu=" + h.QEMU, "--cgroup-root=", "--deny=" + DeniedAddress + "/32"}, args...)...)
+	h.Runtime = h.start("runtime", append([]string{
+		"--dir=" + h.Dir,
+		"--qemu=" + h.QEMU,
+		"--cgroup-root=",
+		"--deny=" + DeniedAddress + "/32",
+	}, args...)...)
 }
 
 // StartAgent returns once the Fleet is ready.
 func (h *Host) StartAgent(ctx context.Context, args ...string) error {
-	h.Agent = h.start("agent", append([]string{"--kubeconfig=" + h.AgentKubeconfig, "--fleet=" + h.Name, "--address=" + h.Address.String()}, args...)...)
+	h.Agent = h.start("agent", append([]string{
+		"--kubeconfig=" + h.AgentKubeconfig,
+		"--fleet=" + h.Name,
+		"--address=" + h.Address.String(),
+	}, args...)...)
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	return h.Group.Await(ctx, "the Fleet "+h.Name, func(ctx context.Context) error {

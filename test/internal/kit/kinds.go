@@ -47,7 +47,12 @@ var ChildKinds = []schema.GroupVersionKind{
 }
 
 // ListAll returns a namespace's objects of the given kinds, in the order of those.
-func ListAll(ctx context.Context, from client.Reader, namespace string, kinds []schema.GroupVersionKind) (all []unstructured.Unstructured, err error) {
+func ListAll(
+	ctx context.Context,
+	from client.Reader,
+	namespace string,
+	kinds []schema.GroupVersionKind,
+) (all []unstructured.Unstructured, err error) {
 	for _, kind := range kinds {
 		var list unstructured.UnstructuredList
 		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))

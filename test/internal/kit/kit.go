@@ -72,13 +72,22 @@ func Prepare(ctx context.Context, wanted ...programs.Program) (*Tools, error) {
 		if err := machine.Lock(); err != nil {
 			return nil, err
 		}
-		if _, err := Output(exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", built,
-			"dormouse.dev/dormouse/cmd/dormouse", "dormouse.dev/dormouse/test/workload", "dormouse.dev/dormouse/test/standin", "dormouse.dev/dormouse/examples/module")); err != nil {
+		_, err := Output(exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", built,
+			"dormouse.dev/dormouse/cmd/dormouse",
+			"dormouse.dev/dormouse/test/workload",
+			"dormouse.dev/dormouse/test/standin",
+			"dormouse.dev/dormouse/examples/module"))
+		if err != nil {
 			return nil, err
 		}
 	}
 	set, err := programs.Ensure(ctx, os.Stderr, append(wanted, programs.ControlPlane...)...)
-	return &Tools{Set: set, Dormouse: filepath.Join(built, "dormouse"), Workload: filepath.Join(built, "workload"), StandIn: filepath.Join(built, "standin")}, err
+	return &Tools{
+		Set:      set,
+		Dormouse: filepath.Join(built, "dormouse"),
+		Workload: filepath.Join(built, "workload"),
+		StandIn:  filepath.Join(built, "standin"),
+	}, err
 }
 
 // Output runs cmd and returns its standard output. An error carries its standard error.
@@ -160,7 +169,13 @@ func ApplyYAML(ctx context.Context, api client.Client, namespace, text string, o
 		if err != nil {
 			return err
 		}
-		if err := api.Patch(ctx, object, client.RawPatch(types.ApplyPatchType, body), append(options, client.FieldOwner("test"), client.ForceOwnership)...); err != nil {
+		err = api.Patch(
+			ctx,
+			object,
+			client.RawPatch(types.ApplyPatchType, body),
+			append(options, client.FieldOwner("test"), client.ForceOwnership)...,
+		)
+		if err != nil {
 			return err
 		}
 	}
@@ -172,7 +187,8 @@ func AppYAML(name, spec string) string { return ObjectYAML("Application", name, 
 
 // ObjectYAML is AppYAML for any of our kinds.
 func ObjectYAML(kind, name, spec string) string {
-	return fmt.Sprintf("apiVersion: dormouse.dev/v1alpha1\nkind: %s\nmetadata: {name: %q}\nspec: {%s}\n", kind, name, strings.Join(strings.Fields(spec), " "))
+	return fmt.Sprintf("apiVersion: dormouse.dev/v1alpha1\nkind: %s\nmetadata: {name: %q}\nspec: {%s}\n",
+		kind, name, strings.Join(strings.Fields(spec), " "))
 }
 
 // NewNamespace creates a namespace in which pods can be created at once.
@@ -180,11 +196,18 @@ func (a *Access) NewNamespace(ctx context.Context, name string) error {
 	if err := a.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}); client.IgnoreAlreadyExists(err) != nil {
 		return err
 	}
-	return client.IgnoreAlreadyExists(a.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "default"}}))
+	return client.IgnoreAlreadyExists(a.Create(ctx, &corev1.ServiceAccount{
+		ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "default"},
+	}))
 }
 
 // AwaitApp waits until check passes for the latest generation of an Application.
-func (a *Access) AwaitApp(ctx context.Context, key client.ObjectKey, timeout time.Duration, check func(*v1alpha1.Application) bool) (*v1alpha1.Application, error) {
+func (a *Access) AwaitApp(
+	ctx context.Context,
+	key client.ObjectKey,
+	timeout time.Duration,
+	check func(*v1alpha1.Application) bool,
+) (*v1alpha1.Application, error) {
 	var app *v1alpha1.Application
 	err := Eventually(ctx, timeout, func() error {
 		app = &v1alpha1.Application{}

@@ -62,7 +62,9 @@ func (a *Access) Writes(ctx context.Context) (int, error) {
 		has := func(label string, values ...string) bool {
 			return slices.ContainsFunc(values, func(value string) bool { return strings.Contains(line, ","+label+`="`+value+`"`) })
 		}
-		return has("verb", "POST", "PUT", "PATCH", "APPLY", "DELETE") && !has("resource", "leases", "ipaddresses", "servicecidrs") && !has("subresource", "token")
+		return has("verb", "POST", "PUT", "PATCH", "APPLY", "DELETE") &&
+			!has("resource", "leases", "ipaddresses", "servicecidrs") &&
+			!has("subresource", "token")
 	})), err
 }
 

@@ -64,7 +64,8 @@ func StartBarePlane(ctx context.Context, tools *Tools) (*Plane, error) {
 	plane := &Plane{Dir: state.Dir(path), Group: process.NewGroup(path, tools.Env())}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	if plane.running, err = controlplane.Start(ctx, plane.Group, controlplane.Config{Dir: plane.Dir, Programs: tools.Set, Port: port}); err == nil {
+	plane.running, err = controlplane.Start(ctx, plane.Group, controlplane.Config{Dir: plane.Dir, Programs: tools.Set, Port: port})
+	if err == nil {
 		plane.Access, err = newAccess(tools, plane.running.AdminKubeconfig)
 	}
 	if err != nil {
@@ -85,7 +86,8 @@ func StartPlane(ctx context.Context, tools *Tools, controllerManager bool, value
 			plane.Stop()
 		}
 	}()
-	plane.android, plane.machines = slices.Contains(values, AndroidValues[0]), slices.Contains(values, MachinesOn)
+	plane.android = slices.Contains(values, AndroidValues[0])
+	plane.machines = slices.Contains(values, MachinesOn)
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	if _, err := plane.CLI(ctx, append([]string{"install", "--image=never-run", "--wait=false"}, values...)...); err != nil {
@@ -122,7 +124,9 @@ func (p *Plane) KubeconfigOf(ctx context.Context, account string) (string, error
 
 func (p *Plane) kubeconfigIn(ctx context.Context, namespace, account string) (string, error) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(86400))}}
-	if err := p.SubResource("token").Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: account}}, request); err != nil {
+	if err := p.SubResource("token").Create(ctx, &corev1.ServiceAccount{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: account},
+	}, request); err != nil {
 		return "", err
 	}
 	config, err := clientcmd.LoadFromFile(p.Kubeconfig)
@@ -161,7 +165,11 @@ func (p *Plane) startServer(ctx context.Context, server *Server, role string, he
 	if err != nil {
 		return err
 	}
-	server.Server = p.Group.Start(role+"-"+server.Address.String(), p.Dormouse, append([]string{role, "--kubeconfig=" + kubeconfig}, args...)...)
+	server.Server = p.Group.Start(
+		role+"-"+server.Address.String(),
+		p.Dormouse,
+		append([]string{role, "--kubeconfig=" + kubeconfig}, args...)...,
+	)
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	return p.Group.Await(ctx, "the "+role, func(ctx context.Context) error {
@@ -172,7 +180,16 @@ func (p *Plane) startServer(ctx context.Context, server *Server, role string, he
 
 // StartController starts a controller, which leads unless another does.
 func (p *Plane) StartController(ctx context.Context, args ...string) (*Server, error) {
-	return p.startController(ctx, append(args, "--image=never-run", "--flows", "--android="+strconv.FormatBool(p.android), "--machines="+strconv.FormatBool(p.machines)))
+	return p.startController(
+		ctx,
+		append(
+			args,
+			"--image=never-run",
+			"--flows",
+			"--android="+strconv.FormatBool(p.android),
+			"--machines="+strconv.FormatBool(p.machines),
+		),
+	)
 }
 
 // StartInstalledController gives it the arguments that its Deployment has.
@@ -187,7 +204,8 @@ func (p *Plane) StartInstalledController(ctx context.Context) (*Server, error) {
 func (p *Plane) startController(ctx context.Context, args []string) (*Server, error) {
 	server := &Server{Address: sandbox.NextAddress()}
 	return server, p.startServer(ctx, server, "controller", 8081, append(args,
-		fmt.Sprintf("--health-address=%s:8081", server.Address), fmt.Sprintf("--metrics-address=%s:%d", server.Address, gateway.MetricsPort)))
+		fmt.Sprintf("--health-address=%s:8081", server.Address),
+		fmt.Sprintf("--metrics-address=%s:%d", server.Address, gateway.MetricsPort)))
 }
 
 // StartGateway starts a replica of a gateway, and announces it as a kubelet would.
@@ -198,8 +216,9 @@ func (p *Plane) StartGateway(ctx context.Context, name string, args ...string) (
 	if err := p.CreatePod(ctx, server.Pod); err != nil {
 		return nil, err
 	}
-	if err := p.startServer(ctx, server, "gateway", gateway.MetricsPort, append(args,
-		"--name="+name, "--address="+server.Address.String(), "--pod-uid="+string(server.Pod.UID), "--linger=0s")); err != nil {
+	err := p.startServer(ctx, server, "gateway", gateway.MetricsPort, append(args,
+		"--name="+name, "--address="+server.Address.String(), "--pod-uid="+string(server.Pod.UID), "--linger=0s"))
+	if err != nil {
 		return nil, err
 	}
 	return server, p.MarkRunning(ctx, server.Pod, server.Address)
@@ -214,7 +233,9 @@ func (p *Plane) CreatePod(ctx context.Context, pod *corev1.Pod) error {
 // MarkRunning says in the API that pod is ready at address, where a plain process listens.
 func (p *Plane) MarkRunning(ctx context.Context, pod *corev1.Pod, address netip.Addr) error {
 	before := pod.DeepCopy()
-	pod.Status.Phase, pod.Status.PodIP, pod.Status.PodIPs = corev1.PodRunning, address.String(), []corev1.PodIP{{IP: address.String()}}
+	pod.Status.Phase = corev1.PodRunning
+	pod.Status.PodIP = address.String()
+	pod.Status.PodIPs = []corev1.PodIP{{IP: address.String()}}
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	return p.Status().Patch(ctx, pod, client.MergeFrom(before))
 }

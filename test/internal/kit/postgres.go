@@ -25,13 +25,15 @@ fi
 exec BIN/postgres -c listen_addresses='*' -c unix_socket_directories=/tmp -c timezone=UTC0 -c log_timezone=UTC0
 `
 
-// LoadPostgres gives the node this machine's PostgreSQL, as there is no registry to pull one from. The tools must have Postgres and Busybox.
+// LoadPostgres gives the node this machine's PostgreSQL, as there is no registry to pull one from.
+// The tools must have Postgres and Busybox.
 func (c *Cluster) LoadPostgres(ctx context.Context) error {
 	server, err := filepath.EvalSymlinks(c.Path(Postgres))
 	if err != nil {
 		return err
 	}
-	bin, builder := filepath.Dir(server), &image.Builder{}
+	bin := filepath.Dir(server)
+	builder := &image.Builder{}
 	root := filepath.Dir(bin)
 	// The first two are conda-forge's layout, and the others Debian's.
 	for _, pattern := range []string{"share", "lib/*.so", "../../../share/postgresql", "../../../share/zoneinfo/UTC"} {
@@ -39,18 +41,21 @@ func (c *Cluster) LoadPostgres(ctx context.Context) error {
 		for _, match := range matches {
 			if info, statErr := os.Stat(match); statErr == nil && info.IsDir() {
 				err = errors.Join(err, builder.AddTree(match, match))
-			} else if strings.HasSuffix(match, "plpgsql.so") || strings.HasSuffix(match, "dict_snowball.so") || strings.HasSuffix(match, "UTC") {
+			} else if strings.HasSuffix(match, "plpgsql.so") ||
+				strings.HasSuffix(match, "dict_snowball.so") ||
+				strings.HasSuffix(match, "UTC") {
 				err = errors.Join(err, builder.AddFile(match, match))
 			}
 		}
 	}
-	if err := errors.Join(err,
+	err = errors.Join(err,
 		builder.AddProgram(ctx, "/bin/sh", c.Path(Busybox)),
 		builder.AddProgram(ctx, server, server),
 		builder.AddProgram(ctx, bin+"/initdb", bin+"/initdb"),
 		builder.AddProgram(ctx, "/bin/psql", bin+"/psql"),
 		builder.AddProgram(ctx, "/bin/pg_isready", bin+"/pg_isready"),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	builder.AddBytes("/etc/passwd", []byte("postgres:x:"+image.NonRoot+"::/tmp:/bin/sh\n"))

@@ -53,8 +53,20 @@ func (r Race) Run(ctx context.Context, cluster *Cluster, namespace string) (*Rac
 	return result, apps.Wait()
 }
 
-func (r Race) raceOne(ctx context.Context, cluster *Cluster, from *Client, key client.ObjectKey, random *rand.Rand, result *RaceResult) error {
-	if err := ApplyYAML(ctx, cluster, key.Namespace, AppYAML(key.Name, "image: "+WorkloadImage+", port: 8080, sleep: {after: 1s}")); err != nil {
+func (r Race) raceOne(
+	ctx context.Context,
+	cluster *Cluster,
+	from *Client,
+	key client.ObjectKey,
+	random *rand.Rand,
+	result *RaceResult,
+) error {
+	if err := ApplyYAML(
+		ctx,
+		cluster,
+		key.Namespace,
+		AppYAML(key.Name, "image: "+WorkloadImage+", port: 8080, sleep: {after: 1s}"),
+	); err != nil {
 		return err
 	}
 	if err := from.AwaitAddress(ctx, key.Name+":8080"); err != nil {
@@ -100,7 +112,8 @@ func (r Race) raceOne(ctx context.Context, cluster *Cluster, from *Client, key c
 		result.Drains += int(max(latest-epoch, 0))
 		done := result.Cycles >= r.Cycles && result.Connections >= r.Connections
 		result.mu.Unlock()
-		if epoch = max(epoch, latest); done {
+		epoch = max(epoch, latest)
+		if done {
 			return cluster.Delete(ctx, &v1alpha1.Application{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}})
 		}
 	}
@@ -114,8 +127,13 @@ func awaitMoment(ctx context.Context, cluster *Cluster, key client.ObjectKey, ra
 	if moment == 0 {
 		idleRunsOut = time.After(time.Second + time.Duration(random.IntN(20_000)-5_000)*time.Microsecond)
 	}
-	routes, err := cluster.Watch(ctx, &v1alpha1.WakeRouteList{}, client.InNamespace(key.Namespace), client.MatchingFields{"metadata.name": "application-" + key.Name},
-		&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
+	routes, err := cluster.Watch(
+		ctx,
+		&v1alpha1.WakeRouteList{},
+		client.InNamespace(key.Namespace),
+		client.MatchingFields{"metadata.name": "application-" + key.Name},
+		&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}},
+	)
 	if err != nil {
 		return 0, err
 	}

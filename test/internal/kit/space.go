@@ -47,7 +47,16 @@ func NewSpace(t *testing.T, access *Access, suffix ...string) *Space {
 	t.Cleanup(func() {
 		ctx := context.WithoutCancel(s.Ctx)
 		if t.Failed() {
-			state, _ := s.Kubectl(ctx, "", "get", "-n", s.Name, "-o", "wide", "dormouse,wakeroutes,pods,jobs,services,endpointslices,events")
+			state, _ := s.Kubectl(
+				ctx,
+				"",
+				"get",
+				"-n",
+				s.Name,
+				"-o",
+				"wide",
+				"dormouse,wakeroutes,pods,jobs,services,endpointslices,events",
+			)
 			t.Log(state)
 		}
 		s.Must(s.Delete(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Name}}))
@@ -223,7 +232,8 @@ func (s *Space) Field(object, path string) (string, error) {
 	if err := s.Get(s.Ctx, s.Key(name), found); err != nil {
 		return "", err
 	}
-	template, text := jsonpath.New("").AllowMissingKeys(true), &strings.Builder{}
+	template := jsonpath.New("").AllowMissingKeys(true)
+	text := &strings.Builder{}
 	if err := template.Parse("{" + path + "}"); err != nil {
 		return "", err
 	}

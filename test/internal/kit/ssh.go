@@ -28,7 +28,10 @@ func SSH(conn net.Conn, command string) (string, error) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(Timeout))
 	secured, channels, requests, err := ssh.NewClientConn(conn, "guest", &ssh.ClientConfig{
-		User: "root", Auth: []ssh.AuthMethod{ssh.PublicKeys(sshKey)}, HostKeyCallback: ssh.InsecureIgnoreHostKey(), HostKeyAlgorithms: []string{ssh.KeyAlgoED25519},
+		User:              "root",
+		Auth:              []ssh.AuthMethod{ssh.PublicKeys(sshKey)},
+		HostKeyCallback:   ssh.InsecureIgnoreHostKey(),
+		HostKeyAlgorithms: []string{ssh.KeyAlgoED25519},
 	})
 	if err != nil {
 		return "", err

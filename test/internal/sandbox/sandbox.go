@@ -36,7 +36,8 @@ func EnterWhole() {
 		Skip("this runs virtual machines, which needs root")
 	}
 	enter(syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWNS)
-	if err := errors.Join(syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""), syscall.Mount("proc", "/proc", "proc", 0, "")); err != nil {
+	err := errors.Join(syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""), syscall.Mount("proc", "/proc", "proc", 0, ""))
+	if err != nil {
 		Skip("private mounts could not be set up: " + err.Error())
 	}
 }

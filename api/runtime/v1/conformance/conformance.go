@@ -87,7 +87,13 @@ func (s suite) awaitState(id string, state runtimev1.State) {
 }
 
 func (s suite) settings(power runtimev1.Power, bootToken string) *runtimev1.Settings {
-	return &runtimev1.Settings{Power: power, Cpus: 1, MemoryBytes: s.MemoryBytes, BootToken: bootToken, ShutdownSeconds: int64(s.Timeout.Seconds())}
+	return &runtimev1.Settings{
+		Power:           power,
+		Cpus:            1,
+		MemoryBytes:     s.MemoryBytes,
+		BootToken:       bootToken,
+		ShutdownSeconds: int64(s.Timeout.Seconds()),
+	}
 }
 
 // create makes an instance that is off.
@@ -95,8 +101,11 @@ func (s suite) create(image string, secrets *runtimev1.Secrets, disks ...*runtim
 	s.Helper()
 	id := newID()
 	instance := &runtimev1.Instance{
-		Id: id, Labels: map[string]string{"made-by": "conformance"}, Origin: &runtimev1.Origin{Image: image, RootDiskBytes: 10 << 30, Hostname: "conformance"},
-		Settings: s.settings(runtimev1.Power_POWER_OFF, ""), Disks: disks,
+		Id:                id,
+		Labels:            map[string]string{"made-by": "conformance"},
+		Origin:            &runtimev1.Origin{Image: image, RootDiskBytes: 10 << 30, Hostname: "conformance"},
+		Settings:          s.settings(runtimev1.Power_POWER_OFF, ""),
+		Disks:             disks,
 		NetworkInterfaces: []*runtimev1.NetworkInterface{{Address: "10.9.0.2/24", Network: &runtimev1.Network{Id: id}}},
 	}
 	s.done(s.CreateInstance(s.ctx, &runtimev1.CreateInstanceRequest{Instance: instance, Secrets: secrets}))
@@ -153,7 +162,11 @@ func (s suite) awaitGreeting(id string) {
 
 func host(s suite) {
 	is, err := s.Status(s.ctx, &runtimev1.StatusRequest{})
-	if room := is.GetAllocatable(); err != nil || is.GetName() == "" || is.GetVersion() == "" || min(room.GetCpus(), room.GetMemoryBytes(), room.GetStorageBytes()) <= 0 {
+	room := is.GetAllocatable()
+	if err != nil ||
+		is.GetName() == "" ||
+		is.GetVersion() == "" ||
+		min(room.GetCpus(), room.GetMemoryBytes(), room.GetStorageBytes()) <= 0 {
 		s.Fatalf("Status gave %v, %v", is, err)
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, s.Timeout)
@@ -170,23 +183,52 @@ func host(s suite) {
 		s.want(codes.OK, "waiting for the event of a new instance", err)
 	}
 	s.awaitState(instance.GetId(), runtimev1.State_STATE_STOPPED)
-	if list, err := s.ListInstances(s.ctx, &runtimev1.ListInstancesRequest{}); err != nil || !strings.Contains(list.String(), "made-by") || strings.Contains(list.String(), string(secret)) {
+	list, err := s.ListInstances(s.ctx, &runtimev1.ListInstancesRequest{})
+	if err != nil || !strings.Contains(list.String(), "made-by") || strings.Contains(list.String(), string(secret)) {
 		s.Errorf("want its labels and none of its secrets; got %v, %v", list, err)
 	}
 }
 
 func refusals(s suite) {
-	instance, unknown, on := s.create("host:"+newID(), nil), newID(), s.settings(runtimev1.Power_POWER_ON, "")
+	instance := s.create("host:"+newID(), nil)
+	unknown := newID()
+	on := s.settings(runtimev1.Power_POWER_ON, "")
 	s.want(codes.AlreadyExists, "a second create", failure(s.CreateInstance(s.ctx, &runtimev1.CreateInstanceRequest{Instance: instance})))
-	s.want(codes.NotFound, "an unknown instance", failure(s.UpdateInstance(s.ctx, &runtimev1.UpdateInstanceRequest{Id: unknown, Settings: on})))
-	s.want(codes.NotFound, "an unknown disk", failure(s.AttachDisk(s.ctx, &runtimev1.AttachDiskRequest{InstanceId: instance.GetId(), Disk: &runtimev1.Disk{Id: unknown, Serial: "a"}})))
-	s.want(codes.InvalidArgument, "a path for an id", failure(s.EnsureDisk(s.ctx, &runtimev1.EnsureDiskRequest{Id: "../escape", SizeBytes: 1 << 20})))
-	s.want(codes.InvalidArgument, "options in a serial", failure(s.AttachDisk(s.ctx, &runtimev1.AttachDiskRequest{InstanceId: instance.GetId(), Disk: &runtimev1.Disk{Id: unknown, Serial: "a,b=c"}})))
+	s.want(
+		codes.NotFound,
+		"an unknown instance",
+		failure(s.UpdateInstance(s.ctx, &runtimev1.UpdateInstanceRequest{Id: unknown, Settings: on})),
+	)
+	s.want(
+		codes.NotFound,
+		"an unknown disk",
+		failure(s.AttachDisk(s.ctx, &runtimev1.AttachDiskRequest{
+			InstanceId: instance.GetId(),
+			Disk:       &runtimev1.Disk{Id: unknown, Serial: "a"},
+		})),
+	)
+	s.want(
+		codes.InvalidArgument,
+		"a path for an id",
+		failure(s.EnsureDisk(s.ctx, &runtimev1.EnsureDiskRequest{Id: "../escape", SizeBytes: 1 << 20})),
+	)
+	s.want(
+		codes.InvalidArgument,
+		"options in a serial",
+		failure(s.AttachDisk(s.ctx, &runtimev1.AttachDiskRequest{
+			InstanceId: instance.GetId(),
+			Disk:       &runtimev1.Disk{Id: unknown, Serial: "a,b=c"},
+		})),
+	)
 	s.done(s.DeleteInstance(s.ctx, &runtimev1.DeleteInstanceRequest{Id: unknown}))
 	s.done(s.DetachDisk(s.ctx, &runtimev1.DetachRequest{InstanceId: instance.GetId(), Device: unknown}))
 
 	s.done(s.UpdateInstance(s.ctx, &runtimev1.UpdateInstanceRequest{Id: instance.GetId(), Settings: on}))
-	s.await(instance.GetId(), "to report its missing image", func(is *runtimev1.InstanceStatus) bool { return is.GetProblem().GetMessage() != "" })
+	s.await(
+		instance.GetId(),
+		"to report its missing image",
+		func(is *runtimev1.InstanceStatus) bool { return is.GetProblem().GetMessage() != "" },
+	)
 }
 
 func disks(s suite) {
@@ -198,7 +240,8 @@ func disks(s suite) {
 			return err
 		}
 		defer stream.Close()
-		if _, _ = stream.Write(content); !finish {
+		_, _ = stream.Write(content)
+		if !finish {
 			return nil
 		}
 		_ = stream.CloseWrite()
@@ -213,7 +256,8 @@ func disks(s suite) {
 		return failure(s.EnsureDisk(s.ctx, &runtimev1.EnsureDiskRequest{Id: disk.GetId(), SizeBytes: 2 * size}))
 	})
 	s.done(s.EnsureDisk(s.ctx, &runtimev1.EnsureDiskRequest{Id: disk.GetId(), SizeBytes: size}))
-	if got := s.read(runtimev1.Target_KIND_DISK_READ, disk.GetId()); !bytes.Equal(got, append([]byte("kept"), make([]byte, 2*size-4)...)) {
+	got := s.read(runtimev1.Target_KIND_DISK_READ, disk.GetId())
+	if !bytes.Equal(got, append([]byte("kept"), make([]byte, 2*size-4)...)) {
 		s.Errorf("it has %d bytes that begin %.16q", len(got), got)
 	}
 
@@ -221,8 +265,16 @@ func disks(s suite) {
 		return failure(s.EnsureDisk(s.ctx, &runtimev1.EnsureDiskRequest{Id: disk.GetId(), SizeBytes: 3 * size}))
 	})
 	s.create(s.Image, nil, disk)
-	s.want(codes.FailedPrecondition, "a second holder", failure(s.AttachDisk(s.ctx, &runtimev1.AttachDiskRequest{InstanceId: s.create(s.Image, nil).GetId(), Disk: disk})))
-	s.want(codes.FailedPrecondition, "deleting a disk that is held", failure(s.DeleteDisk(s.ctx, &runtimev1.DeleteDiskRequest{Id: disk.GetId()})))
+	s.want(
+		codes.FailedPrecondition,
+		"a second holder",
+		failure(s.AttachDisk(s.ctx, &runtimev1.AttachDiskRequest{InstanceId: s.create(s.Image, nil).GetId(), Disk: disk})),
+	)
+	s.want(
+		codes.FailedPrecondition,
+		"deleting a disk that is held",
+		failure(s.DeleteDisk(s.ctx, &runtimev1.DeleteDiskRequest{Id: disk.GetId()})),
+	)
 }
 
 func life(s suite) {
@@ -233,7 +285,9 @@ func life(s suite) {
 	}
 	has := func(device string, want bool) {
 		s.Helper()
-		s.await(id, fmt.Sprintf("with %s: %t", device, want), func(is *runtimev1.InstanceStatus) bool { return slices.Contains(is.GetDevices(), device) == want })
+		s.await(id, fmt.Sprintf("with %s: %t", device, want), func(is *runtimev1.InstanceStatus) bool {
+			return slices.Contains(is.GetDevices(), device) == want
+		})
 	}
 	power(runtimev1.Power_POWER_ON, "")
 	s.awaitGreeting(id)

@@ -40,7 +40,8 @@ func (k keyring) pair(name string) pki.Pair {
 }
 
 func (k keyring) put(name string, pair pki.Pair) {
-	k[name+".crt"], k[name+".key"] = pair.Cert, pair.Key
+	k[name+".crt"] = pair.Cert
+	k[name+".key"] = pair.Key
 }
 
 func certPath(name string) string { return keysDir + "/" + name + ".crt" }
@@ -56,7 +57,9 @@ func (c *cluster) missing(what string) error {
 	if c.Status.ServedVersion == "" {
 		return nil
 	}
-	return health.Stalled(v1alpha1.ReasonDataMissing, "its %s is gone, and nothing empty is made in its place; restore it, or delete the Devenv and create it again", what)
+	return health.Stalled(v1alpha1.ReasonDataMissing,
+		"its %s is gone, and nothing empty is made in its place; restore it, or delete the Devenv and create it again",
+		what)
 }
 
 func (c *cluster) applyAuthorities(ctx context.Context) (keyring, error) {
@@ -71,11 +74,16 @@ func (c *cluster) applyAuthorities(ctx context.Context) (keyring, error) {
 		keys := keyring{}
 		for _, name := range []string{clusterCA, etcdCA, proxyCA, linkCA, serviceAccounts} {
 			pair, err := pki.NewAuthority(pki.Subject{Name: c.Name + "-" + name})
-			if keys.put(name, pair); err != nil {
+			keys.put(name, pair)
+			if err != nil {
 				return nil, err
 			}
 		}
-		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: c.authoritiesName(), Labels: c.labels(controlPlane)}, Data: keys, Immutable: new(true)}
+		secret = &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: c.authoritiesName(), Labels: c.labels(controlPlane)},
+			Data:       keys,
+			Immutable:  new(true),
+		}
 	}
 	return secret.Data, c.Children.Apply(ctx, secret, children.Policy{WriteOnce: true})
 }
@@ -86,14 +94,21 @@ type leaf struct {
 }
 
 func (c *cluster) leaves() map[string]leaf {
-	masters, local, service := []string{"system:masters"}, []string{"localhost", "127.0.0.1"}, c.Name+"."+c.Namespace
+	masters := []string{"system:masters"}
+	local := []string{"localhost", "127.0.0.1"}
+	service := c.Name + "." + c.Namespace
 	peers := local
 	for i := range c.control {
 		peers = append(peers, c.peerName(i))
 	}
 	return map[string]leaf{
 		"apiserver": {clusterCA, pki.Subject{Name: "kube-apiserver", Groups: masters, Hosts: append([]string{
-			link.ServerName, "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local", link.APIServiceAddress, link.LocalAddress,
+			link.ServerName,
+			"kubernetes.default",
+			"kubernetes.default.svc",
+			"kubernetes.default.svc.cluster.local",
+			link.APIServiceAddress,
+			link.LocalAddress,
 			c.Name, service, service + ".svc",
 		}, local...)}},
 		"admin":                   {clusterCA, pki.Subject{Name: "admin", Groups: masters}},
@@ -110,7 +125,8 @@ const egress = `{"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelect
   {"name": "cluster", "connection": {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": "SOCKET"}}}},
   {"name": "controlplane", "connection": {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": "SOCKET"}}}}]}`
 
-// applyCertificates renews them all once two thirds of their life have passed. Every program reads them again by itself, so none is restarted.
+// applyCertificates renews them all once two thirds of their life have passed.
+// Every program reads them again by itself, so none is restarted.
 func (c *cluster) applyCertificates(ctx context.Context) (keyring, error) {
 	authorities, err := c.applyAuthorities(ctx)
 	if err != nil {
@@ -128,29 +144,40 @@ func (c *cluster) applyCertificates(ctx context.Context) (keyring, error) {
 		}
 		if left := pair.Left(c.Now); left < c.lifetime()/3 || left > c.lifetime()+time.Minute {
 			wanted.Life = c.lifetime()
-			if pair, err = pki.Issue(authorities.pair(wanted.authority), wanted.Subject); err != nil {
-				return nil, health.Stalled(v1alpha1.ReasonDataMissing, "the Secret %s is damaged (%v); restore it", c.authoritiesName(), err)
+			pair, err = pki.Issue(authorities.pair(wanted.authority), wanted.Subject)
+			if err != nil {
+				return nil, health.Stalled(v1alpha1.ReasonDataMissing, "the Secret %s is damaged (%v); restore it",
+					c.authoritiesName(), err)
 			}
 		}
 		keys.put(name, pair)
 	}
 	for _, name := range controllerPrograms {
 		var fault error
-		keys[name+".kubeconfig"], fault = kube.Kubeconfig(name, &clientcmdapi.Cluster{Server: fmt.Sprintf("https://%s:%d", link.ServerName, link.APIPort), CertificateAuthority: certPath(clusterCA)},
+		keys[name+".kubeconfig"], fault = kube.Kubeconfig(name, &clientcmdapi.Cluster{
+			Server:               fmt.Sprintf("https://%s:%d", link.ServerName, link.APIPort),
+			CertificateAuthority: certPath(clusterCA),
+		},
 			name, &clientcmdapi.AuthInfo{ClientCertificate: certPath(name), ClientKey: keyPath(name)})
 		err = errors.Join(err, fault)
 	}
 	if err != nil {
 		return nil, err
 	}
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: c.certificatesName(), Labels: c.labels(controlPlane)}, Data: maps.Clone(keys)}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: c.certificatesName(), Labels: c.labels(controlPlane)},
+		Data:       maps.Clone(keys),
+	}
 	maps.Copy(keys, authorities)
 	return keys, c.Children.Apply(ctx, secret, children.Policy{})
 }
 
 func (k keyring) kubeconfig(env *v1alpha1.Devenv) ([]byte, error) {
 	admin := k.pair("admin")
-	return kube.Kubeconfig(env.Name, &clientcmdapi.Cluster{Server: "https://" + env.Name + "." + env.Namespace + ".svc", CertificateAuthorityData: bytes.Clone(k.pair(clusterCA).Cert)},
+	return kube.Kubeconfig(env.Name, &clientcmdapi.Cluster{
+		Server:                   "https://" + env.Name + "." + env.Namespace + ".svc",
+		CertificateAuthorityData: bytes.Clone(k.pair(clusterCA).Cert),
+	},
 		env.Name, &clientcmdapi.AuthInfo{ClientCertificateData: admin.Cert, ClientKeyData: admin.Key})
 }
 
@@ -158,7 +185,12 @@ func (k keyring) kubeconfig(env *v1alpha1.Devenv) ([]byte, error) {
 func (k keyring) access(pod *corev1.Pod) *rest.Config {
 	admin := k.pair("admin")
 	return &rest.Config{
-		Host:            "https://" + net.JoinHostPort(pod.Status.PodIP, fmt.Sprint(link.APIPort)),
-		TLSClientConfig: rest.TLSClientConfig{ServerName: link.ServerName, CAData: k.pair(clusterCA).Cert, CertData: admin.Cert, KeyData: admin.Key},
+		Host: "https://" + net.JoinHostPort(pod.Status.PodIP, fmt.Sprint(link.APIPort)),
+		TLSClientConfig: rest.TLSClientConfig{
+			ServerName: link.ServerName,
+			CAData:     k.pair(clusterCA).Cert,
+			CertData:   admin.Cert,
+			KeyData:    admin.Key,
+		},
 	}
 }

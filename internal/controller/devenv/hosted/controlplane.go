@@ -31,7 +31,8 @@ func (c *cluster) recallVersion(ctx context.Context) error {
 	}
 	claim, err := children.Find[corev1.PersistentVolumeClaim](ctx, c.Children, c.controlName(0))
 	if claim != nil && versionPattern.MatchString(claim.Labels[versionLabel]) {
-		c.Status.K8sVersion, c.Status.ServedVersion = claim.Labels[versionLabel], claim.Labels[versionLabel]
+		c.Status.K8sVersion = claim.Labels[versionLabel]
+		c.Status.ServedVersion = claim.Labels[versionLabel]
 	}
 	return err
 }
@@ -39,7 +40,10 @@ func (c *cluster) recallVersion(ctx context.Context) error {
 // hasStarted reports whether any API server of release has been run.
 func (c *cluster) hasStarted(release Version) bool {
 	return slices.ContainsFunc(c.control, func(pod *corev1.Pod) bool {
-		return pod != nil && slices.ContainsFunc(pod.Spec.Containers, func(spec corev1.Container) bool { return spec.Image == c.imageOf(release, "kube-apiserver") }) &&
+		return pod != nil &&
+			slices.ContainsFunc(pod.Spec.Containers, func(spec corev1.Container) bool {
+				return spec.Image == c.imageOf(release, "kube-apiserver")
+			}) &&
 			slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
 				return status.Name == "kube-apiserver" && (status.State.Waiting == nil || status.LastTerminationState.Terminated != nil)
 			})
@@ -62,10 +66,13 @@ func (c *cluster) applyClaims(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		claim = &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: c.controlName(i), Labels: c.labels(controlPlane)}, Spec: corev1.PersistentVolumeClaimSpec{
-			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, StorageClassName: storage.StorageClassName,
-			Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: size}},
-		}}
+		claim = &corev1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Name: c.controlName(i), Labels: c.labels(controlPlane)},
+			Spec: corev1.PersistentVolumeClaimSpec{
+				AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, StorageClassName: storage.StorageClassName,
+				Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: size}},
+			},
+		}
 		if err := c.Children.Apply(ctx, claim, children.Policy{WriteOnce: true}); err != nil {
 			return err
 		}
@@ -95,10 +102,13 @@ func (c *cluster) applyPod(ctx context.Context, have, wanted *corev1.Pod, releas
 	if wanted.Name == c.controllersName() {
 		choices.Lifetime = c.lifetime().String()
 	}
-	if wanted.Labels[revisionLabel], err = children.Digest(&choices); err != nil {
+	wanted.Labels[revisionLabel], err = children.Digest(&choices)
+	if err != nil {
 		return false, err
 	}
-	current = have != nil && have.Labels[revisionLabel] == wanted.Labels[revisionLabel] && have.Labels[serverLabel] == wanted.Labels[serverLabel]
+	current = have != nil &&
+		have.Labels[revisionLabel] == wanted.Labels[revisionLabel] &&
+		have.Labels[serverLabel] == wanted.Labels[serverLabel]
 	if have != nil && (pods.Finished(have) || !current && mayEnd) {
 		return false, c.Children.Delete(ctx, have, metav1.DeletePropagationBackground)
 	}
@@ -108,7 +118,8 @@ func (c *cluster) applyPod(ctx context.Context, have, wanted *corev1.Pod, releas
 // applyControlPlane replaces pods one at a time, and reports whether all are ready with release.
 func (c *cluster) applyControlPlane(ctx context.Context, release Version) (done bool) {
 	unready := func(pod *corev1.Pod) bool { return pod == nil || !pods.Ready(pod) }
-	whole, done := !slices.ContainsFunc(c.control, unready), true
+	whole := !slices.ContainsFunc(c.control, unready)
+	done = true
 	for i, have := range c.control {
 		current, err := c.applyPod(ctx, have, c.controlPod(release, i), release, whole && done || unready(have))
 		c.Report.Add(err)
@@ -126,7 +137,8 @@ func (c *cluster) diagnose(pod *corev1.Pod, otherwise string) *health.Problem {
 	if pod != nil {
 		diagnosis := pods.Diagnose([]corev1.Pod{*pod}, c.Now, power.HoldTimeout(c.Devenv))
 		// Every API server fails its probe at first.
-		if c.RequeueAfter(diagnosis.Recheck); diagnosis.Problem != nil && diagnosis.Problem.Reason != v1alpha1.ReasonRollingOut {
+		c.RequeueAfter(diagnosis.Recheck)
+		if diagnosis.Problem != nil && diagnosis.Problem.Reason != v1alpha1.ReasonRollingOut {
 			return diagnosis.Problem
 		}
 	}
@@ -160,12 +172,18 @@ func (c *cluster) applyControllers(ctx context.Context, server *corev1.Pod) erro
 func (c *cluster) noteControlPlane() {
 	nodes := append(c.Status.ControlPlane, make([]v1alpha1.DevenvNode, len(c.control))...)[:len(c.control)]
 	for i, pod := range c.control {
-		if nodes[i].Name, nodes[i].CreatedAt = c.controlName(i), c.CreationTimestamp; pod != nil && pod.DeletionTimestamp == nil {
-			nodes[i].UID, nodes[i].Address, nodes[i].Ready, nodes[i].Version = string(pod.UID), pod.Status.PodIP, pods.Ready(pod), c.Status.ServedVersion
+		nodes[i].Name = c.controlName(i)
+		nodes[i].CreatedAt = c.CreationTimestamp
+		if pod != nil && pod.DeletionTimestamp == nil {
+			nodes[i].UID = string(pod.UID)
+			nodes[i].Address = pod.Status.PodIP
+			nodes[i].Ready = pods.Ready(pod)
+			nodes[i].Version = c.Status.ServedVersion
 			nodes[i].Joined = nodes[i].Joined || nodes[i].Ready
 		}
 	}
-	if c.Status.ControlPlane = nodes; c.controllers == nil && c.serving() != nil {
+	c.Status.ControlPlane = nodes
+	if c.controllers == nil && c.serving() != nil {
 		c.RequeueAfter(5 * time.Second)
 	}
 }

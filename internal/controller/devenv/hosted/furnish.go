@@ -48,6 +48,10 @@ func (c *cluster) furnish(ctx context.Context, access *rest.Config) error {
 	if err := inside.Apply(ctx, "what workers need", text); err != nil {
 		return err
 	}
-	_, err = configMaps.Apply(ctx, corev1apply.ConfigMap(link.WorkersConfigMap, metav1.NamespaceSystem).WithData(wanted), metav1.ApplyOptions{FieldManager: string(children.FieldOwner), Force: true})
+	_, err = configMaps.Apply(
+		ctx,
+		corev1apply.ConfigMap(link.WorkersConfigMap, metav1.NamespaceSystem).WithData(wanted),
+		metav1.ApplyOptions{FieldManager: string(children.FieldOwner), Force: true},
+	)
 	return devenv.Unanswered("listing the workers", err)
 }

@@ -41,8 +41,14 @@ func (c *cluster) selector() labels.Set {
 
 func container(name, image, cpu, memory string, command ...string) corev1.Container {
 	return corev1.Container{
-		Name: name, Image: image, ImagePullPolicy: corev1.PullIfNotPresent, Command: command, TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-		Resources:    corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}},
+		Name:                     name,
+		Image:                    image,
+		ImagePullPolicy:          corev1.PullIfNotPresent,
+		Command:                  command,
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		Resources: corev1.ResourceRequirements{
+			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)},
+		},
 		VolumeMounts: []corev1.VolumeMount{{Name: "keys", MountPath: keysDir, ReadOnly: true}},
 		SecurityContext: &corev1.SecurityContext{
 			AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
@@ -62,11 +68,16 @@ func (c *cluster) pod(name, component string, containers ...corev1.Container) *c
 		// etcd has every write on disk before it answers, and an API server that has lost it would wait for a minute.
 		TerminationGracePeriodSeconds: new(int64(1)),
 		SecurityContext: &corev1.PodSecurityContext{
-			RunAsNonRoot: new(true), RunAsUser: new(int64(nobody)), FSGroup: new(int64(nobody)), FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch),
-			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			RunAsNonRoot:        new(true),
+			RunAsUser:           new(int64(nobody)),
+			FSGroup:             new(int64(nobody)),
+			FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch),
+			SeccompProfile:      &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		},
 		Volumes: []corev1.Volume{{Name: "keys", VolumeSource: corev1.VolumeSource{
-			Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{secret(c.authoritiesName()), secret(c.certificatesName())}},
+			Projected: &corev1.ProjectedVolumeSource{
+				Sources: []corev1.VolumeProjection{secret(c.authoritiesName()), secret(c.certificatesName())},
+			},
 		}}},
 	}}
 	if c.Spec.CtrlSelector != "" {
@@ -77,34 +88,66 @@ func (c *cluster) pod(name, component string, containers ...corev1.Container) *c
 
 func (c *cluster) etcdFlags(i int) []string {
 	flags := []string{
-		"etcd", "--name=" + c.controlName(i), "--data-dir=/data/etcd", "--logger=zap", "--log-level=warn", "--listen-client-urls=" + etcdURL, "--advertise-client-urls=" + etcdURL,
+		"etcd",
+		"--name=" + c.controlName(i),
+		"--data-dir=/data/etcd",
+		"--logger=zap",
+		"--log-level=warn",
+		"--listen-client-urls=" + etcdURL,
+		"--advertise-client-urls=" + etcdURL,
 		"--client-cert-auth", "--trusted-ca-file=" + certPath(etcdCA), "--cert-file=" + certPath("etcd"), "--key-file=" + keyPath("etcd"),
-		"--peer-client-cert-auth", "--peer-trusted-ca-file=" + certPath(etcdCA), "--peer-cert-file=" + certPath("etcd"), "--peer-key-file=" + keyPath("etcd"),
+		"--peer-client-cert-auth",
+		"--peer-trusted-ca-file=" + certPath(etcdCA),
+		"--peer-cert-file=" + certPath("etcd"),
+		"--peer-key-file=" + keyPath("etcd"),
 	}
 	if len(c.control) == 1 {
 		// A lone member has nobody to wait for.
-		return append(flags, fmt.Sprintf("--listen-peer-urls=https://127.0.0.1:%d", peerPort), "--heartbeat-interval=20", "--election-timeout=100")
+		return append(
+			flags,
+			fmt.Sprintf("--listen-peer-urls=https://127.0.0.1:%d", peerPort),
+			"--heartbeat-interval=20",
+			"--election-timeout=100",
+		)
 	}
 	url := func(i int) string { return fmt.Sprintf("https://%s:%d", c.peerName(i), peerPort) }
 	var members []string
 	for peer := range c.control {
 		members = append(members, c.controlName(peer)+"="+url(peer))
 	}
-	return append(flags, fmt.Sprintf("--listen-peer-urls=https://0.0.0.0:%d", peerPort), "--initial-advertise-peer-urls="+url(i), "--initial-cluster="+strings.Join(members, ","))
+	return append(
+		flags,
+		fmt.Sprintf("--listen-peer-urls=https://0.0.0.0:%d", peerPort),
+		"--initial-advertise-peer-urls="+url(i),
+		"--initial-cluster="+strings.Join(members, ","),
+	)
 }
 
 func apiServerFlags() []string {
 	return []string{
-		"kube-apiserver", fmt.Sprint("--secure-port=", link.APIPort), "--advertise-address=" + link.LocalAddress, "--endpoint-reconciler-type=none",
-		"--etcd-servers=" + etcdURL, "--etcd-cafile=" + certPath(etcdCA), "--etcd-certfile=" + certPath("etcd"), "--etcd-keyfile=" + keyPath("etcd"),
-		"--tls-cert-file=" + certPath("apiserver"), "--tls-private-key-file=" + keyPath("apiserver"), "--client-ca-file=" + certPath(clusterCA),
-		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction", "--enable-bootstrap-token-auth", "--allow-privileged=true",
+		"kube-apiserver",
+		fmt.Sprint("--secure-port=", link.APIPort),
+		"--advertise-address=" + link.LocalAddress,
+		"--endpoint-reconciler-type=none",
+		"--etcd-servers=" + etcdURL,
+		"--etcd-cafile=" + certPath(etcdCA),
+		"--etcd-certfile=" + certPath("etcd"),
+		"--etcd-keyfile=" + keyPath("etcd"),
+		"--tls-cert-file=" + certPath("apiserver"),
+		"--tls-private-key-file=" + keyPath("apiserver"),
+		"--client-ca-file=" + certPath(clusterCA),
+		"--authorization-mode=Node,RBAC",
+		"--enable-admission-plugins=NodeRestriction",
+		"--enable-bootstrap-token-auth",
+		"--allow-privileged=true",
 		"--service-cluster-ip-range=" + link.ServiceRange, "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
 		"--service-account-key-file=" + certPath(serviceAccounts), "--service-account-signing-key-file=" + keyPath(serviceAccounts),
 		// The link proves which worker a name leads to, so kubelets need no serving certificates.
 		"--egress-selector-config-file=" + keysDir + "/egress.json", "--kubelet-preferred-address-types=Hostname",
 		"--kubelet-client-certificate=" + certPath("apiserver"), "--kubelet-client-key=" + keyPath("apiserver"),
-		"--requestheader-client-ca-file=" + certPath(proxyCA), "--requestheader-allowed-names=front-proxy-client", "--requestheader-username-headers=X-Remote-User",
+		"--requestheader-client-ca-file=" + certPath(proxyCA),
+		"--requestheader-allowed-names=front-proxy-client",
+		"--requestheader-username-headers=X-Remote-User",
 		"--requestheader-group-headers=X-Remote-Group", "--requestheader-extra-headers-prefix=X-Remote-Extra-",
 		"--proxy-client-cert-file=" + certPath("front-proxy"), "--proxy-client-key-file=" + keyPath("front-proxy"), "--profiling=false",
 		// A worker that waits for room on its host still has its pods, for however long.
@@ -118,20 +161,35 @@ func (c *cluster) controlPod(release Version, i int) *corev1.Pod {
 	linker := container("link", c.Image, "5m", "24Mi", "dormouse", "in-devenv", "link", keysDir, egressSocket)
 	socket := corev1.VolumeMount{Name: "link", MountPath: "/run/link"}
 	etcd.VolumeMounts = append(etcd.VolumeMounts, corev1.VolumeMount{Name: "data", MountPath: "/data"})
-	api.VolumeMounts, linker.VolumeMounts = append(api.VolumeMounts, socket), append(linker.VolumeMounts, socket)
+	api.VolumeMounts = append(api.VolumeMounts, socket)
+	linker.VolumeMounts = append(linker.VolumeMounts, socket)
 	api.Ports = []corev1.ContainerPort{{Name: "https", ContainerPort: link.APIPort}}
 	api.ReadinessProbe = &corev1.Probe{
-		ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Scheme: corev1.URISchemeHTTPS, Port: intstr.FromInt32(link.APIPort), Path: "/readyz"}},
+		ProbeHandler: corev1.ProbeHandler{
+			HTTPGet: &corev1.HTTPGetAction{Scheme: corev1.URISchemeHTTPS, Port: intstr.FromInt32(link.APIPort), Path: "/readyz"},
+		},
 		PeriodSeconds: 1, TimeoutSeconds: 5, FailureThreshold: 10,
 	}
 
 	pod := c.pod(c.controlName(i), controlPlane, etcd, api, linker)
-	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "link", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
-		corev1.Volume{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.controlName(i)}}})
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{
+		Name:         "link",
+		VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}},
+	},
+		corev1.Volume{
+			Name: "data",
+			VolumeSource: corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.controlName(i)},
+			},
+		})
 	if len(c.control) > 1 {
-		pod.Spec.Hostname, pod.Spec.Subdomain = pod.Name, c.peersName()
+		pod.Spec.Hostname = pod.Name
+		pod.Spec.Subdomain = c.peersName()
 		pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
-			TopologyKey: corev1.LabelHostname, MaxSkew: 1, WhenUnsatisfiable: corev1.ScheduleAnyway, LabelSelector: metav1.SetAsLabelSelector(c.selector()),
+			TopologyKey:       corev1.LabelHostname,
+			MaxSkew:           1,
+			WhenUnsatisfiable: corev1.ScheduleAnyway,
+			LabelSelector:     metav1.SetAsLabelSelector(c.selector()),
 		}}
 	}
 	return pod
@@ -140,13 +198,23 @@ func (c *cluster) controlPod(release Version, i int) *corev1.Pod {
 // controllersPod goes straight to one API server, at address. There is only ever one, so a wake waits out no old leader's lease.
 func (c *cluster) controllersPod(release Version, address string) *corev1.Pod {
 	flags := map[string][]string{"kube-controller-manager": {
-		"--controllers=*,tokencleaner", "--use-service-account-credentials", "--root-ca-file=" + certPath(clusterCA), "--service-account-private-key-file=" + keyPath(serviceAccounts),
-		"--cluster-signing-cert-file=" + certPath(clusterCA), "--cluster-signing-key-file=" + keyPath(clusterCA), "--cluster-signing-duration=" + c.lifetime().String(),
+		"--controllers=*,tokencleaner",
+		"--use-service-account-credentials",
+		"--root-ca-file=" + certPath(clusterCA),
+		"--service-account-private-key-file=" + keyPath(serviceAccounts),
+		"--cluster-signing-cert-file=" + certPath(clusterCA),
+		"--cluster-signing-key-file=" + keyPath(clusterCA),
+		"--cluster-signing-duration=" + c.lifetime().String(),
 		"--flex-volume-plugin-dir=/tmp", "--kube-api-qps=200", "--kube-api-burst=400",
 	}}
 	var containers []corev1.Container
 	for _, name := range controllerPrograms {
-		command := slices.Concat([]string{name, "--kubeconfig=" + keysDir + "/" + name + ".kubeconfig", "--leader-elect=false", "--secure-port=0"}, flags[name])
+		command := slices.Concat([]string{
+			name,
+			"--kubeconfig=" + keysDir + "/" + name + ".kubeconfig",
+			"--leader-elect=false",
+			"--secure-port=0",
+		}, flags[name])
 		containers = append(containers, container(name, c.imageOf(release, name), "10m", "48Mi", command...))
 	}
 	pod := c.pod(c.controllersName(), "controllers", containers...)

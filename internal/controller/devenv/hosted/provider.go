@@ -81,11 +81,13 @@ type cluster struct {
 func (h *Provider) read(ctx context.Context, p *devenv.Pass) (c *cluster, err error) {
 	c = &cluster{Provider: h, Pass: p, control: make([]*corev1.Pod, p.Spec.CtrlReplicas)}
 	for i := range c.control {
-		if c.control[i], err = children.Find[corev1.Pod](ctx, p.Children, c.controlName(i)); err != nil {
+		c.control[i], err = children.Find[corev1.Pod](ctx, p.Children, c.controlName(i))
+		if err != nil {
 			return nil, err
 		}
 	}
-	if c.controllers, err = children.Find[corev1.Pod](ctx, p.Children, c.controllersName()); err != nil || !h.Machines {
+	c.controllers, err = children.Find[corev1.Pod](ctx, p.Children, c.controllersName())
+	if err != nil || !h.Machines {
 		return c, err
 	}
 	var list v1alpha1.InstanceList
@@ -120,7 +122,8 @@ func (h *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Obs
 	if err != nil {
 		return seen, err
 	}
-	if seen.Memento, err = c.trackData(ctx); err != nil {
+	seen.Memento, err = c.trackData(ctx)
+	if err != nil {
 		return seen, err
 	}
 	if err := c.recallVersion(ctx); err != nil {
@@ -161,7 +164,8 @@ func (c *cluster) hopeless() *health.Problem {
 		}
 	}
 	if len(existing) > 0 {
-		if problem := pods.Diagnose(existing, c.Now, power.HoldTimeout(c.Devenv)).Problem; problem != nil && problem.Stalled && c.serving() == nil {
+		problem := pods.Diagnose(existing, c.Now, power.HoldTimeout(c.Devenv)).Problem
+		if problem != nil && problem.Stalled && c.serving() == nil {
 			return problem
 		}
 		return nil
@@ -196,7 +200,8 @@ func (h *Provider) Ensure(ctx context.Context, p *devenv.Pass, verdict power.Ver
 
 func (c *cluster) start(ctx context.Context, clusterStatus *devenv.ClusterStatus) {
 	release, problem := c.choose(&c.Spec, &c.Status)
-	if c.Report.Add(problem); release.Version == "" {
+	c.Report.Add(problem)
+	if release.Version == "" {
 		return
 	}
 	keys, err := c.applyCertificates(ctx)
@@ -227,7 +232,10 @@ func (c *cluster) start(ctx context.Context, clusterStatus *devenv.ClusterStatus
 	clusterStatus.Access = keys.access(serving)
 	c.Report.Add(c.furnish(ctx, clusterStatus.Access))
 	// A worker that does not come back must not cost the cluster its controllers for good.
-	if awake || c.controllers != nil || c.Now.Sub(cmp.Or(c.Status.LastWake, &v1alpha1.Wake{Time: c.CreationTimestamp}).Time.Time) > power.HoldTimeout(c.Devenv) && c.Status.State == v1alpha1.StateRunning {
+	if awake ||
+		c.controllers != nil ||
+		c.Now.Sub(cmp.Or(c.Status.LastWake, &v1alpha1.Wake{Time: c.CreationTimestamp}).Time.Time) > power.HoldTimeout(c.Devenv) &&
+			c.Status.State == v1alpha1.StateRunning {
 		c.Report.Add(c.applyControllers(ctx, serving))
 	}
 }
@@ -261,7 +269,11 @@ func (c *cluster) stop(ctx context.Context) {
 
 func (c *cluster) applyService(ctx context.Context, verdict power.Verdict) {
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: c.Name, Labels: c.labels(controlPlane)}, Spec: corev1.ServiceSpec{
-		Type: c.Spec.ServiceType, Selector: c.selector(), Ports: []corev1.ServicePort{{Name: "https", Protocol: corev1.ProtocolTCP, Port: servicePort, TargetPort: intstr.FromInt32(link.APIPort)}},
+		Type:     c.Spec.ServiceType,
+		Selector: c.selector(),
+		Ports: []corev1.ServicePort{
+			{Name: "https", Protocol: corev1.ProtocolTCP, Port: servicePort, TargetPort: intstr.FromInt32(link.APIPort)},
+		},
 	}}
 	// Otherwise every client would come from a node's address, and allowFrom could not tell them apart.
 	if cmp.Or(c.Spec.ServiceType, corev1.ServiceTypeClusterIP) != corev1.ServiceTypeClusterIP {
@@ -271,7 +283,8 @@ func (c *cluster) applyService(ctx context.Context, verdict power.Verdict) {
 		c.Report.Add(err)
 		return
 	}
-	c.Status.Address, c.Status.IPAddress = net.JoinHostPort(c.Name+"."+c.Namespace, fmt.Sprint(servicePort)), devenv.BalancerAddress(service)
+	c.Status.Address = net.JoinHostPort(c.Name+"."+c.Namespace, fmt.Sprint(servicePort))
+	c.Status.IPAddress = devenv.BalancerAddress(service)
 }
 
 // Remove implements devenv.Provider. The data goes last. What is left then, its Secrets and Services, goes with the Devenv.
@@ -281,11 +294,12 @@ func (h *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 		stages = []client.ObjectList{&v1alpha1.InstanceList{}, stages[0], &v1alpha1.SubnetList{}, &v1alpha1.NetworkList{}, stages[1]}
 	}
 	for _, list := range stages {
-		if err := h.Client.List(ctx, list, kube.Unsynced, client.InNamespace(p.Namespace), client.MatchingLabels{v1alpha1.LabelDevenv: p.Name}); err != nil {
+		err := h.Client.List(ctx, list, kube.Unsynced, client.InNamespace(p.Namespace), client.MatchingLabels{v1alpha1.LabelDevenv: p.Name})
+		if err != nil {
 			return health.Unobserved("what it has", err)
 		}
 		var left []string
-		if err := meta.EachListItem(list, func(item runtime.Object) error {
+		err = meta.EachListItem(list, func(item runtime.Object) error {
 			child := item.(client.Object)
 			// What has been orphaned is meant to stay.
 			if !metav1.IsControlledBy(child, p.Devenv) {
@@ -293,10 +307,12 @@ func (h *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 			}
 			left = append(left, strings.ToLower(children.KindOf(child))+"/"+child.GetName())
 			return p.Children.Delete(ctx, child, metav1.DeletePropagationBackground)
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
-		if slices.Sort(left); len(left) > 0 {
+		slices.Sort(left)
+		if len(left) > 0 {
 			return health.Waiting(v1alpha1.ReasonDeleting, "waiting for %s to go", health.Some(left))
 		}
 	}

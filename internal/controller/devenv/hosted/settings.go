@@ -55,7 +55,8 @@ func (s *Settings) find(asked, current string) (Version, *health.Problem) {
 	var offered []string
 	var fitting []Version
 	for _, release := range s.Versions {
-		if offered = append(offered, release.Version); release.Version == asked || minorOf(release.Version) == asked {
+		offered = append(offered, release.Version)
+		if release.Version == asked || minorOf(release.Version) == asked {
 			fitting = append(fitting, release)
 		}
 	}
@@ -64,7 +65,9 @@ func (s *Settings) find(asked, current string) (Version, *health.Problem) {
 	}
 	if len(fitting) == 0 {
 		return Version{}, health.Stalled(v1alpha1.ReasonUnknownVersion,
-			"Kubernetes %s is not on offer; set k8sVersion to one of %s, or ask an administrator to add it to the chart's devenvs.hosted.versions", asked, strings.Join(offered, ", "))
+			"Kubernetes %s is not on offer; set k8sVersion to one of %s, "+
+				"or ask an administrator to add it to the chart's devenvs.hosted.versions",
+			asked, strings.Join(offered, ", "))
 	}
 	return slices.MaxFunc(fitting, func(a, b Version) int {
 		order, _ := version.MustParse(a.Version).Compare(b.Version)
@@ -80,9 +83,14 @@ func (s *Settings) choose(spec *v1alpha1.DevenvSpec, status *v1alpha1.DevenvStat
 	}
 	// The API refuses this too, but cannot for a Devenv that is restored without its status.
 	if problem == nil && version.MustParse(wanted.Version).Minor()-version.MustParse(status.K8sVersion).Minor() > 1 {
-		problem = health.Stalled(v1alpha1.ReasonUnknownVersion, "its data is of %s, from which %s is no upgrade by one minor version; correct k8sVersion", status.K8sVersion, wanted.Version)
+		problem = health.Stalled(v1alpha1.ReasonUnknownVersion,
+			"its data is of %s, from which %s is no upgrade by one minor version; correct k8sVersion",
+			status.K8sVersion, wanted.Version)
 	}
-	if problem == nil && minorOf(wanted.Version) != minorOf(status.K8sVersion) && status.ServedVersion != "" && minorOf(status.ServedVersion) != minorOf(status.K8sVersion) {
+	if problem == nil &&
+		minorOf(wanted.Version) != minorOf(status.K8sVersion) &&
+		status.ServedVersion != "" &&
+		minorOf(status.ServedVersion) != minorOf(status.K8sVersion) {
 		problem = health.Waiting(v1alpha1.ReasonRollingOut, "it moves on to %s once it has run %s", wanted.Version, status.K8sVersion)
 	}
 	if problem != nil {

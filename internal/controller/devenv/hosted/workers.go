@@ -28,9 +28,14 @@ type model struct {
 	MachineType, Selector v1alpha1.Word
 }
 
-// modelOf follows the version that the API servers have reached, since no kubelet may be newer. Before that, it is the one that they start with.
+// modelOf follows the version that the API servers have reached, since no kubelet may be newer.
+// Before that, it is the one that they start with.
 func (c *cluster) modelOf(pool v1alpha1.Pool) (model, *health.Problem) {
-	spec := devenv.PoolOf(c.Spec.DevenvPools, v1alpha1.DevenvPools{WorkerMachineType: c.WorkerMachineType, GPUMachineType: c.GPUMachineType}, pool)
+	spec := devenv.PoolOf(
+		c.Spec.DevenvPools,
+		v1alpha1.DevenvPools{WorkerMachineType: c.WorkerMachineType, GPUMachineType: c.GPUMachineType},
+		pool,
+	)
 	release, problem := c.choose(&c.Spec, &c.Status)
 	if served := c.Status.ServedVersion; served != "" {
 		release, problem = c.find(minorOf(served), served)
@@ -39,9 +44,13 @@ func (c *cluster) modelOf(pool v1alpha1.Pool) (model, *health.Problem) {
 	case spec.Replicas == 0:
 		problem = nil
 	case !c.Machines:
-		problem = health.Stalled(v1alpha1.ReasonProviderUnavailable, "workers are virtual machines, which are switched off; an administrator can run: dormouse install --set families.machines=true")
+		problem = health.Stalled(v1alpha1.ReasonProviderUnavailable,
+			"workers are virtual machines, which are switched off; an administrator can run: dormouse install --set families.machines=true")
 	case problem == nil && release.WorkerImage == "":
-		problem = health.Stalled(v1alpha1.ReasonUnknownVersion, "there is no worker image for %s; an administrator can make one with dormouse image worker, and name it in the chart's devenvs.hosted.versions", release.Version)
+		problem = health.Stalled(v1alpha1.ReasonUnknownVersion,
+			"there is no worker image for %s; an administrator can make one with dormouse image worker, "+
+				"and name it in the chart's devenvs.hosted.versions",
+			release.Version)
 	}
 	return model{minorOf(release.Version), release.WorkerImage, spec.MachineType, spec.Selector}, problem
 }
@@ -56,7 +65,11 @@ func (c *cluster) shapes() map[v1alpha1.Pool]devenv.Shape {
 			continue
 		}
 		// Only the user's own choices count, since a new revision wakes a cluster, and costs it what is on its workers.
-		chosen := model{Minor: made.Minor, Selector: made.Selector, MachineType: devenv.PoolOf(c.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).MachineType}
+		chosen := model{
+			Minor:       made.Minor,
+			Selector:    made.Selector,
+			MachineType: devenv.PoolOf(c.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).MachineType,
+		}
 		revision, err := children.Digest(&chosen)
 		if err != nil {
 			c.Report.Add(err)
@@ -75,9 +88,15 @@ func (c *cluster) adoptWorkers() {
 		known[node.Name] = true
 	}
 	for _, worker := range c.workers {
-		if pool := v1alpha1.Pool(worker.Labels[v1alpha1.LabelPool]); !known[worker.Name] && worker.DeletionTimestamp == nil && (pool == v1alpha1.PoolWorker || pool == v1alpha1.PoolGPU) {
+		pool := v1alpha1.Pool(worker.Labels[v1alpha1.LabelPool])
+		if !known[worker.Name] && worker.DeletionTimestamp == nil && (pool == v1alpha1.PoolWorker || pool == v1alpha1.PoolGPU) {
 			nodes := c.Status.Nodes(pool)
-			*nodes = append(*nodes, v1alpha1.DevenvNode{Name: worker.Name, CreatedAt: worker.CreationTimestamp, Revision: worker.Labels[revisionLabel], Joined: true})
+			*nodes = append(*nodes, v1alpha1.DevenvNode{
+				Name:      worker.Name,
+				CreatedAt: worker.CreationTimestamp,
+				Revision:  worker.Labels[revisionLabel],
+				Joined:    true,
+			})
 		}
 	}
 }
@@ -101,10 +120,19 @@ func (c *cluster) workersAreDown() bool {
 func problemOf(worker *v1alpha1.Instance) *health.Problem {
 	ready := meta.FindStatusCondition(worker.Status.Conditions, v1alpha1.ConditionReady)
 	if ready == nil || ready.Status == metav1.ConditionTrue ||
-		slices.Contains([]string{v1alpha1.ReasonBooting, v1alpha1.ReasonAddressPending, v1alpha1.ReasonSubnetNotReady, v1alpha1.ReasonPortNotListening}, ready.Reason) {
+		slices.Contains([]string{
+			v1alpha1.ReasonBooting,
+			v1alpha1.ReasonAddressPending,
+			v1alpha1.ReasonSubnetNotReady,
+			v1alpha1.ReasonPortNotListening,
+		}, ready.Reason) {
 		return nil
 	}
-	return &health.Problem{Reason: ready.Reason, Message: "the worker " + worker.Name + ": " + ready.Message, Stalled: meta.IsStatusConditionTrue(worker.Status.Conditions, v1alpha1.ConditionStalled)}
+	return &health.Problem{
+		Reason:  ready.Reason,
+		Message: "the worker " + worker.Name + ": " + ready.Message,
+		Stalled: meta.IsStatusConditionTrue(worker.Status.Conditions, v1alpha1.ConditionStalled),
+	}
 }
 
 // setSuspended hibernates a worker in a way that no connection ends, since only its cluster knows when it is wanted.
@@ -147,7 +175,8 @@ func (c *cluster) applyWorkers(ctx context.Context, keys keyring) (awake bool) {
 			return
 		}
 		if node.UID != "" && node.UID != string(worker.UID) {
-			node.Joined, node.CreatedAt = false, worker.CreationTimestamp
+			node.Joined = false
+			node.CreatedAt = worker.CreationTimestamp
 		}
 		node.UID = string(worker.UID)
 		c.Report.Add(problemOf(worker))
@@ -159,7 +188,13 @@ func (c *cluster) applyWorkers(ctx context.Context, keys keyring) (awake bool) {
 	return awake
 }
 
-func (c *cluster) applyWorker(ctx context.Context, keys keyring, pool v1alpha1.Pool, node *v1alpha1.DevenvNode, subnet string) (*v1alpha1.Instance, error) {
+func (c *cluster) applyWorker(
+	ctx context.Context,
+	keys keyring,
+	pool v1alpha1.Pool,
+	node *v1alpha1.DevenvNode,
+	subnet string,
+) (*v1alpha1.Instance, error) {
 	if have := c.worker(node.Name); have != nil {
 		return have, c.Children.Apply(ctx, have, children.Policy{WriteOnce: true})
 	}
@@ -175,20 +210,32 @@ func (c *cluster) applyWorker(ctx context.Context, keys keyring, pool v1alpha1.P
 		config.Taints = gpuTaint
 	}
 	var err error
-	if config.Identity, err = pki.Issue(keys.pair(linkCA), pki.Subject{Name: node.Name, Hosts: []string{node.Name}, Life: pki.AuthorityLife}); err != nil {
+	config.Identity, err = pki.Issue(keys.pair(linkCA), pki.Subject{Name: node.Name, Hosts: []string{node.Name}, Life: pki.AuthorityLife})
+	if err != nil {
 		return nil, err
 	}
 	text, err := json.Marshal(config)
 	if err != nil {
 		return nil, err
 	}
-	named := metav1.ObjectMeta{Name: node.Name, Labels: labels.Merge(c.labels("worker"), labels.Set{v1alpha1.LabelPool: string(pool), revisionLabel: node.Revision})}
+	named := metav1.ObjectMeta{
+		Name:   node.Name,
+		Labels: labels.Merge(c.labels("worker"), labels.Set{v1alpha1.LabelPool: string(pool), revisionLabel: node.Revision}),
+	}
 	script := fmt.Appendf(nil, "#!/bin/sh\numask 077\ncat > %s <<'END'\n%s\nEND\n", link.WorkerConfigPath, text)
-	if err := c.Children.Apply(ctx, &corev1.Secret{ObjectMeta: named, Data: map[string][]byte{"user-data": script}}, children.Policy{WriteOnce: true}); err != nil {
+	err = c.Children.Apply(
+		ctx,
+		&corev1.Secret{ObjectMeta: named, Data: map[string][]byte{"user-data": script}},
+		children.Policy{WriteOnce: true},
+	)
+	if err != nil {
 		return nil, err
 	}
 	worker := &v1alpha1.Instance{ObjectMeta: named, Spec: v1alpha1.InstanceSpec{
-		InstanceTypeRef: v1alpha1.NameRef{Name: v1alpha1.ObjectName(made.MachineType)}, Image: made.Image, RootDiskSize: c.WorkerDiskSize, Ports: []int32{link.Port},
+		InstanceTypeRef:   v1alpha1.NameRef{Name: v1alpha1.ObjectName(made.MachineType)},
+		Image:             made.Image,
+		RootDiskSize:      c.WorkerDiskSize,
+		Ports:             []int32{link.Port},
 		FirstBoot:         v1alpha1.FirstBoot{UserDataRef: &v1alpha1.SecretKeyRef{Name: v1alpha1.ObjectName(node.Name)}},
 		NetworkInterfaces: []v1alpha1.NetworkInterface{{Name: "nodes", SubnetRef: v1alpha1.SubnetRef{Name: v1alpha1.ObjectName(subnet)}}},
 	}}
@@ -202,7 +249,10 @@ func (c *cluster) applyWorker(ctx context.Context, keys keyring, pool v1alpha1.P
 func (h *Provider) Release(ctx context.Context, p *devenv.Pass, node v1alpha1.DevenvNode) error {
 	worker, err := children.Find[v1alpha1.Instance](ctx, p.Children, node.Name)
 	if worker != nil {
-		return cmp.Or[error](p.Children.Delete(ctx, worker, metav1.DeletePropagationBackground), health.Waiting(v1alpha1.ReasonDeleting, "waiting for instance/%s to go", node.Name))
+		return cmp.Or[error](
+			p.Children.Delete(ctx, worker, metav1.DeletePropagationBackground),
+			health.Waiting(v1alpha1.ReasonDeleting, "waiting for instance/%s to go", node.Name),
+		)
 	}
 	secret, secretErr := children.Find[corev1.Secret](ctx, p.Children, node.Name)
 	if err := cmp.Or(err, secretErr); err != nil || secret == nil {

@@ -45,16 +45,21 @@ func (c *cluster) readReservations(ctx context.Context) error {
 // lendable lists the free machines that a pool may take, those that it asks for first.
 func (c *cluster) lendable(pool v1alpha1.Pool) []string {
 	// Nothing says what a warm machine's type is, nor whether it has a GPU.
-	takesWarm := len(c.WarmPool) > 0 && pool != v1alpha1.PoolGPU && devenv.PoolOf(c.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).MachineType == ""
+	takesWarm := len(c.WarmPool) > 0 &&
+		pool != v1alpha1.PoolGPU &&
+		devenv.PoolOf(c.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).MachineType == ""
 	var asked, warm []string
 	for _, id := range slices.Sorted(maps.Keys(c.omni.machines)) {
 		machine := c.omni.machines[id].Spec
 		_, lent := c.omni.machines[id].Metadata.Labels[lendLabel]
 		switch host := machine.host(); {
 		case !lent || machine.Cluster != "" || !machine.Connected || claimed.MatchString(host):
-		case pool == v1alpha1.PoolWorker && c.spec.StorageSelector != "" && strings.Contains(host, strings.ToLower(string(c.spec.StorageSelector))):
+		case pool == v1alpha1.PoolWorker &&
+			c.spec.StorageSelector != "" &&
+			strings.Contains(host, strings.ToLower(string(c.spec.StorageSelector))):
 			asked = append(asked, id)
-		case takesWarm && !slices.ContainsFunc(c.WarmPool, func(word string) bool { return !strings.Contains(host, strings.ToLower(word)) }):
+		case takesWarm &&
+			!slices.ContainsFunc(c.WarmPool, func(word string) bool { return !strings.Contains(host, strings.ToLower(word)) }):
 			warm = append(warm, id)
 		}
 	}
@@ -62,10 +67,16 @@ func (c *cluster) lendable(pool v1alpha1.Pool) []string {
 }
 
 // reserve gives a node the first of the machines that nobody else has, if there is one.
-func (c *cluster) reserve(ctx context.Context, pool v1alpha1.Pool, node *v1alpha1.DevenvNode, machines ...string) (reserved bool, err error) {
+func (c *cluster) reserve(
+	ctx context.Context,
+	pool v1alpha1.Pool,
+	node *v1alpha1.DevenvNode,
+	machines ...string,
+) (reserved bool, err error) {
 	for _, id := range machines {
 		reservation := &corev1.Secret{
-			ObjectMeta: metav1.ObjectMeta{Namespace: c.Home, Name: children.Name("omni-machine", id), Labels: c.marksOf(pool, node)}, Data: map[string][]byte{machineKey: []byte(id)},
+			ObjectMeta: metav1.ObjectMeta{Namespace: c.Home, Name: children.Name("omni-machine", id), Labels: c.marksOf(pool, node)},
+			Data:       map[string][]byte{machineKey: []byte(id)},
 		}
 		if err := c.Client.Create(ctx, reservation); err == nil {
 			c.reservations[node.Name] = reservation

@@ -32,7 +32,8 @@ func (c *cluster) readClaims(ctx context.Context) error {
 	var list unstructured.UnstructuredList
 	list.SetAPIVersion(c.Claims.APIVersion)
 	list.SetKind(c.Claims.Kind + "List")
-	if err := c.Client.List(ctx, &list, client.InNamespace(c.claimsNamespace()), client.MatchingLabels(c.marks())); err != nil && !unknownKind(err) {
+	err := c.Client.List(ctx, &list, client.InNamespace(c.claimsNamespace()), client.MatchingLabels(c.marks()))
+	if err != nil && !unknownKind(err) {
 		return health.Unobserved("its claims", err)
 	}
 	c.claims = map[string]*unstructured.Unstructured{}
@@ -54,25 +55,41 @@ func (c *cluster) createClaim(ctx context.Context, pool v1alpha1.Pool, node *v1a
 		maps.DeleteFunc(values, func(_, value string) bool { return value == "" })
 		return unstructured.SetNestedStringMap(claim.Object, values, path...)
 	}
-	spec, shape := c.spec, c.pool(pool)
-	if err := errors.Join(
+	spec := c.spec
+	shape := c.pool(pool)
+	err := errors.Join(
 		// The claim then lasts for as long as its machine does.
 		set(map[string]string{"compositeDeletePolicy": "Foreground"}, "spec"),
-		set(map[string]string{"provider": string(spec.CloudProvider), "nodetype": string(shape.Selector)}, "spec", "compositionSelector", "matchLabels"),
+		set(
+			map[string]string{"provider": string(spec.CloudProvider), "nodetype": string(shape.Selector)},
+			"spec",
+			"compositionSelector",
+			"matchLabels",
+		),
 		set(map[string]string{
-			"zone": string(spec.Zone), "providerConfig": string(spec.ProviderConfig), "subnetwork": spec.Subnetwork, "serviceAccount": spec.ServiceAccount,
-			"machineType": string(shape.MachineType), "talosVersion": strings.NewReplacer("v", "", ".", "").Replace(spec.TalosVersion),
+			"zone":           string(spec.Zone),
+			"providerConfig": string(spec.ProviderConfig),
+			"subnetwork":     spec.Subnetwork,
+			"serviceAccount": spec.ServiceAccount,
+			"machineType":    string(shape.MachineType),
+			"talosVersion":   strings.NewReplacer("v", "", ".", "").Replace(spec.TalosVersion),
 		}, "spec", "parameters"),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	switch err := c.Client.Create(ctx, claim); {
 	case unknownKind(err):
-		return health.Stalled(v1alpha1.ReasonProviderUnavailable, "making a claim: %v; an administrator must install Crossplane's definition, or correct the chart's devenvs.omni.claims", err)
+		return health.Stalled(v1alpha1.ReasonProviderUnavailable,
+			"making a claim: %v; an administrator must install Crossplane's definition, or correct the chart's devenvs.omni.claims",
+			err)
 	case apierrors.IsAlreadyExists(err):
-		return health.Stalled(v1alpha1.ReasonNameTaken, "the claim %s has lost its labels, or is another's; ask an administrator to see: kubectl describe %s", node.Name, c.describeClaim(node.Name))
+		return health.Stalled(v1alpha1.ReasonNameTaken,
+			"the claim %s has lost its labels, or is another's; ask an administrator to see: kubectl describe %s",
+			node.Name, c.describeClaim(node.Name))
 	case apierrors.IsInvalid(err) || apierrors.IsForbidden(err):
-		return health.Stalled(v1alpha1.ReasonChildRefused, "%v; correct the spec, or ask an administrator about Crossplane's definition", err)
+		return health.Stalled(v1alpha1.ReasonChildRefused, "%v; correct the spec, or ask an administrator about Crossplane's definition",
+			err)
 	case err != nil:
 		return fmt.Errorf("making the claim %s: %w", node.Name, err)
 	}
@@ -91,7 +108,8 @@ func problemOf(claim *unstructured.Unstructured) string {
 		return ""
 	}
 	for _, kind := range []string{"Synced", "Ready"} {
-		if condition := meta.FindStatusCondition(read.Status.Conditions, kind); condition != nil && condition.Status == metav1.ConditionFalse {
+		condition := meta.FindStatusCondition(read.Status.Conditions, kind)
+		if condition != nil && condition.Status == metav1.ConditionFalse {
 			return " (Crossplane says: " + health.ClipTo(cmp.Or(condition.Message, condition.Reason), 400) + ")"
 		}
 	}

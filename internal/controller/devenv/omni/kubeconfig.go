@@ -25,7 +25,16 @@ func (c *cluster) renewKubeconfig(ctx context.Context) error {
 	asking, cancel := context.WithTimeout(ctx, writeTimeout/2)
 	defer cancel()
 	text, err := c.login.run(asking, call{doing: "asking Omni for a kubeconfig", args: []string{
-		"kubeconfig", scratchFile, "--cluster", c.ClusterName(), "--service-account", "--user", "dormouse", "--ttl", kubeconfigLife.String(), "--merge=false",
+		"kubeconfig",
+		scratchFile,
+		"--cluster",
+		c.ClusterName(),
+		"--service-account",
+		"--user",
+		"dormouse",
+		"--ttl",
+		kubeconfigLife.String(),
+		"--merge=false",
 	}})
 	if err == nil {
 		_, _, err = accessFrom(text)
@@ -46,8 +55,10 @@ func (c *cluster) admit(clusterStatus *devenv.ClusterStatus) error {
 	if err != nil {
 		return err
 	}
-	clusterStatus.Access, clusterStatus.Kubeconfig = access, text
-	c.Status.Address, c.Status.IPAddress = net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443")), server.Hostname()
+	clusterStatus.Access = access
+	clusterStatus.Kubeconfig = text
+	c.Status.Address = net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443"))
+	c.Status.IPAddress = server.Hostname()
 	return nil
 }
 
@@ -55,11 +66,18 @@ func (c *cluster) admit(clusterStatus *devenv.ClusterStatus) error {
 func accessFrom(text []byte) (*rest.Config, *url.URL, error) {
 	if config, err := clientcmd.Load(text); err == nil && config.Contexts[config.CurrentContext] != nil {
 		current := config.Contexts[config.CurrentContext]
-		if cluster, user := config.Clusters[current.Cluster], config.AuthInfos[current.AuthInfo]; cluster != nil && user != nil && user.Token != "" {
+		if cluster, user := config.Clusters[current.Cluster], config.AuthInfos[current.AuthInfo]; cluster != nil &&
+			user != nil &&
+			user.Token != "" {
 			if server, err := url.Parse(cluster.Server); err == nil && server.Scheme == "https" {
-				return &rest.Config{Host: cluster.Server, BearerToken: user.Token, TLSClientConfig: rest.TLSClientConfig{CAData: cluster.CertificateAuthorityData}}, server, nil
+				return &rest.Config{
+					Host:            cluster.Server,
+					BearerToken:     user.Token,
+					TLSClientConfig: rest.TLSClientConfig{CAData: cluster.CertificateAuthorityData},
+				}, server, nil
 			}
 		}
 	}
-	return nil, nil, health.Stalled(v1alpha1.ReasonOmniRefused, "Omni's kubeconfig has no HTTPS address with a token; an administrator should check that omnictl's version is Omni's")
+	return nil, nil, health.Stalled(v1alpha1.ReasonOmniRefused,
+		"Omni's kubeconfig has no HTTPS address with a token; an administrator should check that omnictl's version is Omni's")
 }

@@ -23,7 +23,8 @@ func (m machineSpec) host() string {
 // match notes which machine a node has. It keeps that one for as long as Omni knows it.
 func (c *cluster) match(_ v1alpha1.Pool, node *v1alpha1.DevenvNode) {
 	if reservation := c.reservations[node.Name]; reservation != nil {
-		node.UID, node.Borrowed = string(reservation.Data[machineKey]), true
+		node.UID = string(reservation.Data[machineKey])
+		node.Borrowed = true
 	} else if !node.Borrowed && c.omni.machines[node.UID] == nil {
 		if id := c.madeFor(node.Name); id != "" {
 			node.UID = id
@@ -93,7 +94,12 @@ func (c *cluster) adopt() {
 		switch nodes := c.Status.Nodes(pool); {
 		case nodes == nil:
 		case object.GetDeletionTimestamp() != nil && pool != v1alpha1.PoolControl:
-			c.Status.PendingDeletion = append(c.Status.PendingDeletion, v1alpha1.LeavingNode{DevenvNode: node, Pool: pool, Since: *object.GetDeletionTimestamp(), Drained: true})
+			c.Status.PendingDeletion = append(c.Status.PendingDeletion, v1alpha1.LeavingNode{
+				DevenvNode: node,
+				Pool:       pool,
+				Since:      *object.GetDeletionTimestamp(),
+				Drained:    true,
+			})
 		default:
 			*nodes = append(*nodes, node)
 		}
@@ -115,11 +121,13 @@ func (c *cluster) provide(ctx context.Context, pool v1alpha1.Pool, node *v1alpha
 		if reserved, err := c.reserve(ctx, pool, node, node.UID); err != nil {
 			return err
 		} else if !reserved {
-			return health.Stalled(v1alpha1.ReasonNameTaken, "another Devenv has reserved the machine of the node %s; %s", node.Name, another)
+			return health.Stalled(v1alpha1.ReasonNameTaken, "another Devenv has reserved the machine of the node %s; %s",
+				node.Name, another)
 		}
 	case node.UID != "":
 		// Its machine may well be running, and a new claim would make a second.
-		return health.Stalled(v1alpha1.ReasonNotFound, "the claim of the node %s is gone; have an administrator restore it, or %s", node.Name, another)
+		return health.Stalled(v1alpha1.ReasonNotFound, "the claim of the node %s is gone; have an administrator restore it, or %s",
+			node.Name, another)
 	default:
 		reserved, err := c.reserve(ctx, pool, node, c.lendable(pool)...)
 		if reserved {
@@ -136,9 +144,12 @@ func (c *cluster) provide(ctx context.Context, pool v1alpha1.Pool, node *v1alpha
 	case c.omni.machines[node.UID] != nil:
 		return nil
 	case node.UID != "":
-		return health.Stalled(v1alpha1.ReasonNotFound, "Omni no longer knows the machine %s of the node %s; have it join Omni again, or %s", node.UID, node.Name, another)
+		return health.Stalled(v1alpha1.ReasonNotFound,
+			"Omni no longer knows the machine %s of the node %s; have it join Omni again, or %s",
+			node.UID, node.Name, another)
 	case c.Late(node):
-		return health.Stalled(v1alpha1.ReasonNodeNotJoined, "no machine called %s has reached Omni within joinTimeout%s; %s, or ask an administrator to see: kubectl describe %s",
+		return health.Stalled(v1alpha1.ReasonNodeNotJoined,
+			"no machine called %s has reached Omni within joinTimeout%s; %s, or ask an administrator to see: kubectl describe %s",
 			node.Name, problemOf(c.claims[node.Name]), another, c.describeClaim(node.Name))
 	}
 	return health.Waiting(v1alpha1.ReasonBooting, "waiting for the machine %s to reach Omni%s", node.Name, problemOf(c.claims[node.Name]))

@@ -48,7 +48,8 @@ func TestRender(t *testing.T) {
 			text, err := v.render("test", c.text)
 			got := string(text)
 			if err != nil {
-				if got = err.Error(); strings.Contains(got, token) {
+				got = err.Error()
+				if strings.Contains(got, token) {
 					t.Errorf("the error has the token: %s", got)
 				}
 			}
@@ -78,18 +79,27 @@ func TestFailuresOfOmnictl(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		script, reason, want string
-		timeout             time.Duration
+		timeout              time.Duration
 	}{
 		"missing": {"", v1alpha1.ReasonProviderUnavailable, "image push --add", time.Minute},
 		"slow":    {"exec /bin/sleep 60", v1alpha1.ReasonOmniUnavailable, "not finished in time", 100 * time.Millisecond},
-		"down":    {"echo 'Error: rpc error: code = Unavailable' >&2; exit 1", v1alpha1.ReasonOmniUnavailable, "being retried", time.Minute},
+		"down": {
+			"echo 'Error: rpc error: code = Unavailable' >&2; exit 1",
+			v1alpha1.ReasonOmniUnavailable,
+			"being retried",
+			time.Minute,
+		},
 		"tells": {
-			`printf '[WARN] old\nError: line 3: ghp_012... for %s\nUsage:\n' $OMNI_SERVICE_ACCOUNT_KEY >&2; exit 1`, v1alpha1.ReasonOmniRefused, "trying: line 3: ***... for ***; correct", time.Minute,
+			`printf '[WARN] old\nError: line 3: ghp_012... for %s\nUsage:\n' $OMNI_SERVICE_ACCOUNT_KEY >&2; exit 1`,
+			v1alpha1.ReasonOmniRefused,
+			"trying: line 3: ***... for ***; correct",
+			time.Minute,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			if t.Setenv("PATH", dir); c.script != "" {
+			t.Setenv("PATH", dir)
+			if c.script != "" {
 				if err := os.WriteFile(filepath.Join(dir, "omnictl"), []byte("#!/bin/sh\n"+c.script+"\n"), 0o755); err != nil {
 					t.Fatal(err)
 				}
@@ -97,7 +107,8 @@ func TestFailuresOfOmnictl(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), c.timeout)
 			defer cancel()
 			_, err := omnictl{key: "service-key"}.run(ctx, call{doing: "trying", secrets: []string{"ghp_0123456789"}})
-			if problem, ok := errors.AsType[*health.Problem](err); !ok || problem.Reason != c.reason || !strings.Contains(problem.Message, c.want) {
+			problem, ok := errors.AsType[*health.Problem](err)
+			if !ok || problem.Reason != c.reason || !strings.Contains(problem.Message, c.want) {
 				t.Errorf("got %#v, want %s with %q", err, c.reason, c.want)
 			}
 		})

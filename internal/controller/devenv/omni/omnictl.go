@@ -31,12 +31,15 @@ type omnictl struct{ url, key string }
 
 func (o *Provider) signIn(ctx context.Context) (omnictl, error) {
 	var secret corev1.Secret
-	if err := o.Client.Get(ctx, client.ObjectKey{Namespace: o.Home, Name: o.SecretName}, &secret); err != nil && !apierrors.IsNotFound(err) {
+	err := o.Client.Get(ctx, client.ObjectKey{Namespace: o.Home, Name: o.SecretName}, &secret)
+	if err != nil && !apierrors.IsNotFound(err) {
 		return omnictl{}, health.Unobserved("Omni's Secret", err)
 	}
 	login := omnictl{url: string(bytes.TrimSpace(secret.Data["url"])), key: string(bytes.TrimSpace(secret.Data["token"]))}
 	if login.url == "" || login.key == "" {
-		return login, health.Stalled(v1alpha1.ReasonProviderUnavailable, "there is no Secret %s/%s with the keys url and token; an administrator must create it for Omni", o.Home, o.SecretName)
+		return login, health.Stalled(v1alpha1.ReasonProviderUnavailable,
+			"there is no Secret %s/%s with the keys url and token; an administrator must create it for Omni",
+			o.Home, o.SecretName)
 	}
 	return login, nil
 }
@@ -66,9 +69,17 @@ func (o omnictl) run(ctx context.Context, c call) ([]byte, error) {
 	}
 	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, "omnictl", c.args...)
-	cmd.Dir, cmd.Stderr, cmd.WaitDelay = dir, &stderr, time.Second
+	cmd.Dir = dir
+	cmd.Stderr = &stderr
+	cmd.WaitDelay = time.Second
 	// It writes a configuration file even when it has no use for one.
-	cmd.Env = append(os.Environ(), "HOME="+dir, "OMNICONFIG="+filepath.Join(dir, "config"), "OMNI_ENDPOINT="+o.url, "OMNI_SERVICE_ACCOUNT_KEY="+o.key)
+	cmd.Env = append(
+		os.Environ(),
+		"HOME="+dir,
+		"OMNICONFIG="+filepath.Join(dir, "config"),
+		"OMNI_ENDPOINT="+o.url,
+		"OMNI_SERVICE_ACCOUNT_KEY="+o.key,
+	)
 	printed, err := cmd.Output()
 	switch {
 	case err == nil:
@@ -77,7 +88,8 @@ func (o omnictl) run(ctx context.Context, c call) ([]byte, error) {
 		}
 		return printed, nil
 	case errors.Is(err, exec.ErrNotFound):
-		return nil, health.Stalled(v1alpha1.ReasonProviderUnavailable, "Dormouse's image has no omnictl; an administrator can make one with: dormouse image push --add PATH/omnictl")
+		return nil, health.Stalled(v1alpha1.ReasonProviderUnavailable,
+			"Dormouse's image has no omnictl; an administrator can make one with: dormouse image push --add PATH/omnictl")
 	case ctx.Err() != nil:
 		return nil, tooSlow(c.doing)
 	}
@@ -85,7 +97,9 @@ func (o omnictl) run(ctx context.Context, c call) ([]byte, error) {
 	if passing.MatchString(stderr.String()) {
 		return nil, health.Waiting(v1alpha1.ReasonOmniUnavailable, "%s: %s; this is being retried", c.doing, said)
 	}
-	return nil, health.Stalled(v1alpha1.ReasonOmniRefused, "%s: %s; correct the spec, or ask an administrator about the template and Omni's service account", c.doing, said)
+	return nil, health.Stalled(v1alpha1.ReasonOmniRefused,
+		"%s: %s; correct the spec, or ask an administrator about the template and Omni's service account",
+		c.doing, said)
 }
 
 func tooSlow(doing string) error {

@@ -11,7 +11,10 @@ import (
 
 // nextVersion is the spec's, unless that would begin a minor upgrade before the last has ended.
 func nextVersion(asked string, status *v1alpha1.DevenvStatus) string {
-	if status.K8sVersion != "" && status.ServedVersion != "" && minor(status.ServedVersion) < minor(status.K8sVersion) && minor(asked) != minor(status.K8sVersion) {
+	if status.K8sVersion != "" &&
+		status.ServedVersion != "" &&
+		minor(status.ServedVersion) < minor(status.K8sVersion) &&
+		minor(asked) != minor(status.K8sVersion) {
 		return status.K8sVersion
 	}
 	return asked
@@ -29,13 +32,16 @@ func minor(text string) uint {
 func (c *cluster) reportHealth(omni clusterStatusSpec) {
 	status := &c.Status
 	if !omni.Ready || omni.Machines.Healthy < omni.Machines.Total {
-		c.Report.Add(health.Waiting(v1alpha1.ReasonBooting, "Omni does not find it ready, and %d of its %d machines healthy; see: omnictl cluster status %s", omni.Machines.Healthy, omni.Machines.Total, c.ClusterName()))
+		c.Report.Add(health.Waiting(v1alpha1.ReasonBooting,
+			"Omni does not find it ready, and %d of its %d machines healthy; see: omnictl cluster status %s",
+			omni.Machines.Healthy, omni.Machines.Total, c.ClusterName()))
 	}
 	if !slices.ContainsFunc(status.ControlPlane, func(node v1alpha1.DevenvNode) bool { return node.Version != status.K8sVersion }) {
 		status.ServedVersion = status.K8sVersion
 	}
 	if status.ServedVersion != c.Spec.K8sVersion {
-		c.Report.Add(health.Waiting(v1alpha1.ReasonRollingOut, "waiting for its control plane to run %s", nextVersion(c.Spec.K8sVersion, status)))
+		c.Report.Add(health.Waiting(v1alpha1.ReasonRollingOut, "waiting for its control plane to run %s",
+			nextVersion(c.Spec.K8sVersion, status)))
 	}
 }
 
@@ -43,7 +49,9 @@ func (c *cluster) reportHealth(omni clusterStatusSpec) {
 func (c *cluster) reportLateControlPlane() {
 	for i := range c.Status.ControlPlane {
 		if node := &c.Status.ControlPlane[i]; c.Late(node) {
-			c.Report.Add(health.Stalled(v1alpha1.ReasonNodeNotJoined, "the node %s has not started within joinTimeout; see: omnictl cluster status %s", node.Name, c.ClusterName()))
+			c.Report.Add(health.Stalled(v1alpha1.ReasonNodeNotJoined,
+				"the node %s has not started within joinTimeout; see: omnictl cluster status %s",
+				node.Name, c.ClusterName()))
 		}
 	}
 }

@@ -66,7 +66,8 @@ func (o *Provider) read(ctx context.Context, p *devenv.Pass) (*cluster, error) {
 }
 
 func (c *cluster) look(ctx context.Context) (err error) {
-	if c.login, err = c.signIn(ctx); err == nil {
+	c.login, err = c.signIn(ctx)
+	if err == nil {
 		c.omni, err = c.viewer.look(ctx, c.login)
 	}
 	return err
@@ -110,9 +111,13 @@ func (c *cluster) exists() bool {
 func (c *cluster) check() error {
 	switch {
 	case c.record != nil && !c.holdsRecord():
-		return health.Stalled(v1alpha1.ReasonNameTaken, "another Devenv has the cluster %s in Omni; create this one again with another spec.name", c.ClusterName())
+		return health.Stalled(v1alpha1.ReasonNameTaken,
+			"another Devenv has the cluster %s in Omni; create this one again with another spec.name",
+			c.ClusterName())
 	case c.omni.clusters[c.ClusterName()] != nil && !c.exists():
-		return health.Stalled(v1alpha1.ReasonNameTaken, "Omni has a cluster %s that is not this Devenv's; delete that, or create this one again with another spec.name", c.ClusterName())
+		return health.Stalled(v1alpha1.ReasonNameTaken,
+			"Omni has a cluster %s that is not this Devenv's; delete that, or create this one again with another spec.name",
+			c.ClusterName())
 	case c.spec.TalosVersion == "":
 		return health.Stalled(v1alpha1.ReasonUnknownVersion, "there is no default version of Talos; set talosVersion")
 	}
@@ -137,9 +142,11 @@ func (o *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Obs
 	if err := c.check(); err != nil {
 		return seen, err
 	}
-	if c.adopt(); c.exists() && len(c.Status.ControlPlane) == 0 {
+	c.adopt()
+	if c.exists() && len(c.Status.ControlPlane) == 0 {
 		return seen, health.Stalled(v1alpha1.ReasonDataMissing,
-			"Omni has its cluster, but the claims and reservations of its machines are gone; an administrator can restore them, or you can delete this Devenv")
+			"Omni has its cluster, but the claims and reservations of its machines are gone; "+
+				"an administrator can restore them, or you can delete this Devenv")
 	}
 	seen.Pools = map[v1alpha1.Pool]devenv.Shape{}
 	for _, pool := range devenv.Pools {
@@ -147,7 +154,8 @@ func (o *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Obs
 		shape := devenv.Shape{Selector: spec.Selector}
 		// The control plane has no revision, so that a new default never replaces it.
 		if pool != v1alpha1.PoolControl {
-			if shape.Revision, err = children.Digest(&struct{ Selector, MachineType v1alpha1.Word }{spec.Selector, spec.MachineType}); err != nil {
+			shape.Revision, err = children.Digest(&struct{ Selector, MachineType v1alpha1.Word }{spec.Selector, spec.MachineType})
+			if err != nil {
 				return seen, err
 			}
 		}

@@ -26,7 +26,9 @@ func (o *Provider) Release(ctx context.Context, p *devenv.Pass, node v1alpha1.De
 		if machine.Spec.Connected {
 			return health.Waiting(v1alpha1.ReasonDeleting, "waiting for Omni to take the node %s out of the cluster", node.Name)
 		} else if node.Borrowed {
-			return health.Stalled(v1alpha1.ReasonDeleting, "Omni cannot reach the borrowed machine %s to wipe it; start it, or have an administrator run: omnictl delete link %s", node.Hostname, node.UID)
+			return health.Stalled(v1alpha1.ReasonDeleting,
+				"Omni cannot reach the borrowed machine %s to wipe it; start it, or have an administrator run: omnictl delete link %s",
+				node.Hostname, node.UID)
 		}
 	}
 	return c.dispose(ctx, &node)
@@ -41,10 +43,15 @@ func (c *cluster) dispose(ctx context.Context, node *v1alpha1.DevenvNode) error 
 		if err := c.delete(ctx, claim); err != nil {
 			return err
 		}
-		return health.Waiting(v1alpha1.ReasonDeleting, "waiting for Crossplane to destroy the machine %s%s; an administrator can see: kubectl describe %s", node.Name, problemOf(claim), c.describeClaim(node.Name))
+		return health.Waiting(v1alpha1.ReasonDeleting,
+			"waiting for Crossplane to destroy the machine %s%s; an administrator can see: kubectl describe %s",
+			node.Name, problemOf(claim), c.describeClaim(node.Name))
 	}
 	if machine := c.omni.machines[node.UID]; machine != nil && !node.Borrowed && (machine.Spec.Cluster == "" || c.inCluster(node.UID)) {
-		return c.change(ctx, call{doing: "having Omni forget the machine " + node.Name, args: []string{"delete", "Links.omni.sidero.dev", node.UID}})
+		return c.change(ctx, call{
+			doing: "having Omni forget the machine " + node.Name,
+			args:  []string{"delete", "Links.omni.sidero.dev", node.UID},
+		})
 	}
 	return nil
 }
@@ -79,7 +86,11 @@ func (o *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 		c.match("", node)
 	}
 	if c.exists() {
-		if err := c.change(ctx, call{doing: "deleting the cluster in Omni", args: []string{"cluster", "delete", c.ClusterName(), "--destroy-disconnected-machines"}}); err != nil {
+		err := c.change(ctx, call{
+			doing: "deleting the cluster in Omni",
+			args:  []string{"cluster", "delete", c.ClusterName(), "--destroy-disconnected-machines"},
+		})
+		if err != nil {
 			return err
 		}
 		// Status now has the machines' ids, and is stored before their claims go.

@@ -24,15 +24,19 @@ type rendering struct {
 }
 
 func (c *cluster) readTemplate(ctx context.Context) (name, text string, err error) {
-	if name = string(c.spec.TemplateCM); name == "" {
+	name = string(c.spec.TemplateCM)
+	if name == "" {
 		return "that is built in", plainTemplate, nil
 	}
 	var found corev1.ConfigMap
 	if err := c.Client.Get(ctx, client.ObjectKey{Namespace: c.Home, Name: name}, &found); client.IgnoreNotFound(err) != nil {
 		return "", "", health.Unobserved("the template "+name, err)
 	}
-	if text = found.Data[templateKey]; text == "" {
-		err = health.Stalled(v1alpha1.ReasonInvalidTemplate, "there is no ConfigMap %s/%s with the key %s; name another in templateCM, or ask an administrator to create it", c.Home, name, templateKey)
+	text = found.Data[templateKey]
+	if text == "" {
+		err = health.Stalled(v1alpha1.ReasonInvalidTemplate,
+			"there is no ConfigMap %s/%s with the key %s; name another in templateCM, or ask an administrator to create it",
+			c.Home, name, templateKey)
 	}
 	return name, text, err
 }
@@ -54,7 +58,11 @@ func (c *cluster) render(ctx context.Context) (rendering, error) {
 		}
 	})
 	set := c.Spec.Integrations
-	for integration, on := range map[devenv.Integration]bool{devenv.Tailscale: set.Tailscale != nil, devenv.GitHub: set.GitHub != nil, devenv.OnePassword: set.OnePassword != nil} {
+	for integration, on := range map[devenv.Integration]bool{
+		devenv.Tailscale:   set.Tailscale != nil,
+		devenv.GitHub:      set.GitHub != nil,
+		devenv.OnePassword: set.OnePassword != nil,
+	} {
 		if on {
 			wanted.credentials[integration] = c.Credentials[integration]
 		}
@@ -69,7 +77,11 @@ func (c *cluster) sync(ctx context.Context, wanted rendering) error {
 		return nil
 	}
 	if digest := fmt.Sprintf("%x", sha256.Sum256(wanted.text)); digest != c.recorded(syncedKey) || !c.exists() {
-		listed := slices.Concat(wanted.machines[v1alpha1.PoolControl], wanted.machines[v1alpha1.PoolWorker], wanted.machines[v1alpha1.PoolGPU])
+		listed := slices.Concat(
+			wanted.machines[v1alpha1.PoolControl],
+			wanted.machines[v1alpha1.PoolWorker],
+			wanted.machines[v1alpha1.PoolGPU],
+		)
 		// A sync that fails may have done any part of its work.
 		either := slices.Compact(slices.Sorted(slices.Values(append(strings.Fields(c.recorded(listedKey)), listed...))))
 		doubt := map[string]string{syncedKey: "", listedKey: strings.Join(either, " ")}
@@ -77,12 +89,19 @@ func (c *cluster) sync(ctx context.Context, wanted rendering) error {
 			if err := c.confirm(ctx); err != nil {
 				return err
 			}
-			doubt[kubeconfigKey], doubt[renewAtKey] = "", ""
+			doubt[kubeconfigKey] = ""
+			doubt[renewAtKey] = ""
 		}
 		if err := c.store(ctx, doubt); err != nil {
 			return err
 		}
-		if err := c.change(ctx, call{doing: "giving Omni the cluster's template", args: []string{"cluster", "template", "sync", "--file", scratchFile}, input: wanted.text, secrets: wanted.used}); err != nil {
+		err := c.change(ctx, call{
+			doing:   "giving Omni the cluster's template",
+			args:    []string{"cluster", "template", "sync", "--file", scratchFile},
+			input:   wanted.text,
+			secrets: wanted.used,
+		})
+		if err != nil {
 			return err
 		}
 		if err := c.store(ctx, map[string]string{syncedKey: digest, listedKey: strings.Join(listed, " ")}); err != nil {

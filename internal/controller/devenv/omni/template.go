@@ -69,9 +69,14 @@ func (v *values) credential(integration devenv.Integration, key string) (string,
 		return "", nil
 	case data == nil:
 		// Rendering it as empty would take it from a cluster that works.
-		return "", health.Waiting(v1alpha1.ReasonNotFound, "the template needs the Secret of integrations.%s; nothing is changed until that can be read", integration)
+		return "", health.Waiting(v1alpha1.ReasonNotFound,
+			"the template needs the Secret of integrations.%s; nothing is changed until that can be read",
+			integration)
 	case !inert.Match(data[key]):
-		return "", health.Stalled(v1alpha1.ReasonInvalidTemplate, "the key %s of the Secret of integrations.%s goes into the template, so it may have only letters, digits and -_.+/= and must start with one of the first two; correct it", key, integration)
+		return "", health.Stalled(v1alpha1.ReasonInvalidTemplate,
+			"the key %s of the Secret of integrations.%s goes into the template, so it may have only letters, "+
+				"digits and -_.+/= and must start with one of the first two; correct it",
+			key, integration)
 	}
 	v.used = append(v.used, string(data[key]))
 	return string(data[key]), nil
@@ -91,7 +96,9 @@ func (v *values) render(name, text string) ([]byte, error) {
 	if problem, ok := errors.AsType[*health.Problem](err); ok {
 		return nil, problem
 	} else if err != nil {
-		return nil, health.Stalled(v1alpha1.ReasonInvalidTemplate, "the template %s: %s; name another in templateCM, or ask an administrator to correct it", name, hide(err.Error(), v.used))
+		return nil, health.Stalled(v1alpha1.ReasonInvalidTemplate,
+			"the template %s: %s; name another in templateCM, or ask an administrator to correct it",
+			name, hide(err.Error(), v.used))
 	}
 	return marked, nil
 }
@@ -99,8 +106,10 @@ func (v *values) render(name, text string) ([]byte, error) {
 // checkAndMark refuses a rendering that would change another cluster, or leave a machine out of this one.
 func (v *values) checkAndMark(rendered io.Reader) ([]byte, error) {
 	var out bytes.Buffer
-	decoder, encoder := yaml.NewDecoder(rendered), yaml.NewEncoder(&out)
-	count, listed := map[string]int{}, map[string][]string{}
+	decoder := yaml.NewDecoder(rendered)
+	encoder := yaml.NewEncoder(&out)
+	count := map[string]int{}
+	listed := map[string][]string{}
 	for {
 		var document yaml.Node
 		var head struct {
@@ -138,7 +147,11 @@ func (v *values) checkAndMark(rendered io.Reader) ([]byte, error) {
 	for _, place := range []struct {
 		pool        v1alpha1.Pool
 		kind, value string
-	}{{v1alpha1.PoolControl, "ControlPlane", "ControlPlane"}, {v1alpha1.PoolWorker, "Workers", "Workers"}, {v1alpha1.PoolGPU, "Workers", "Gpus"}} {
+	}{
+		{v1alpha1.PoolControl, "ControlPlane", "ControlPlane"},
+		{v1alpha1.PoolWorker, "Workers", "Workers"},
+		{v1alpha1.PoolGPU, "Workers", "Gpus"},
+	} {
 		if slices.ContainsFunc(v.machines[place.pool], func(id string) bool { return !slices.Contains(listed[place.kind], id) }) {
 			return nil, fmt.Errorf("no %s has {{ .%s }} as its machines", place.kind, place.value)
 		}

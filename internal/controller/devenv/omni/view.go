@@ -15,9 +15,9 @@ import (
 
 const (
 	// viewLife is how long one reading of Omni, or its failure, serves every Devenv.
-	viewLife     = 2 * time.Second
+	viewLife    = 2 * time.Second
 	readTimeout = 20 * time.Second
-	readingOmni  = "reading from Omni"
+	readingOmni = "reading from Omni"
 )
 
 // resource is one of Omni's, as omnictl prints it.
@@ -104,7 +104,12 @@ func (v *viewer) fill(ctx context.Context, r *reading, login omnictl) {
 }
 
 // list reads all of a type. So what is absent is told from a failure without reading an error's text.
-func list[Spec machineSpec | clusterStatusSpec | struct{}](ctx context.Context, login omnictl, kind string, into *map[string]*resource[Spec]) error {
+func list[Spec machineSpec | clusterStatusSpec | struct{}](
+	ctx context.Context,
+	login omnictl,
+	kind string,
+	into *map[string]*resource[Spec],
+) error {
 	printed, err := login.run(ctx, call{doing: readingOmni, args: []string{"get", kind + ".omni.sidero.dev", "-o", "json"}})
 	if err != nil {
 		return err
@@ -113,7 +118,9 @@ func list[Spec machineSpec | clusterStatusSpec | struct{}](ctx context.Context, 
 	for objects := json.NewDecoder(bytes.NewReader(printed)); objects.More(); {
 		var item resource[Spec]
 		if err := objects.Decode(&item); err != nil {
-			return health.Waiting(v1alpha1.ReasonOmniUnavailable, "omnictl's list of %s cannot be read: %v; an administrator should check that its version is Omni's", kind, err)
+			return health.Waiting(v1alpha1.ReasonOmniUnavailable,
+				"omnictl's list of %s cannot be read: %v; an administrator should check that its version is Omni's",
+				kind, err)
 		}
 		(*into)[item.Metadata.ID] = &item
 	}
