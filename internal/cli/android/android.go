@@ -18,6 +18,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
+// Command returns "dormouse android" and its subcommands.
 func Command(s *command.Session) *cobra.Command {
 	cmd := command.Group("android", "Use an Android device with adb, waking it if need be")
 	cmd.AddCommand(

@@ -21,6 +21,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
+// TaskCommand returns "dormouse task" and its subcommands.
 func TaskCommand(s *command.Session) *cobra.Command {
 	cmd := command.Group("task", "List, describe, run and read the logs of tasks on Android devices")
 	cmd.Aliases = []string{"tasks"}

@@ -8,7 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Group only holds other commands, and fails on a name that is none of theirs.
+// Group returns a command that only has subcommands. It prints its help when run alone, and fails on an unknown
+// subcommand.
 func Group(use, short string) *cobra.Command {
 	return &cobra.Command{
 		Use:   use,
@@ -18,7 +19,8 @@ func Group(use, short string) *cobra.Command {
 	}
 }
 
-// Arguments accepts from least to most arguments, where a negative most is any number, and otherwise shows the usage line.
+// Arguments returns a validator that accepts between least and most arguments, and otherwise shows the usage line. A
+// negative most means that there is no upper limit.
 func Arguments(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || most >= 0 && len(args) > most {
@@ -28,7 +30,7 @@ func Arguments(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// LogFlags adds kubectl's flags, and returns a function that reads them.
+// LogFlags adds the flags of kubectl logs to cmd, and returns a function that reads them once they are parsed.
 func LogFlags(cmd *cobra.Command) func() corev1.PodLogOptions {
 	var options corev1.PodLogOptions
 	cmd.Flags().BoolVarP(&options.Follow, "follow", "f", false, "keep printing until the pods end")
@@ -48,7 +50,7 @@ func LogFlags(cmd *cobra.Command) func() corev1.PodLogOptions {
 	}
 }
 
-// WaitFlags returns a function that gives how long to wait, which is zero for not at all.
+// WaitFlags adds --wait and --timeout to cmd. The function that it returns gives the timeout, or zero for --wait=false.
 func WaitFlags(cmd *cobra.Command) func() time.Duration {
 	waits := cmd.Flags().Bool("wait", true, "wait until it has happened")
 	timeout := cmd.Flags().Duration("timeout", 20*time.Minute, "how long to wait")

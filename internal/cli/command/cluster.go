@@ -24,6 +24,7 @@ type Cluster struct {
 	Namespace string
 }
 
+// Connect returns a client for the cluster and namespace that the kubeconfig and kubectl's flags select.
 func (s *Session) Connect() (*Cluster, error) {
 	config, err := s.Flags.ToRESTConfig()
 	if err != nil {
@@ -43,7 +44,7 @@ func (s *Session) Connect() (*Cluster, error) {
 	}, nil
 }
 
-// WithCluster finishes a command that takes so many arguments, and needs a cluster.
+// WithCluster sets up cmd to take exactly count arguments, connect to the cluster, and call run.
 func (s *Session) WithCluster(
 	cmd *cobra.Command,
 	count int,
@@ -60,7 +61,7 @@ func (s *Session) WithCluster(
 	return cmd
 }
 
-// Scope selects the namespace, or all of them.
+// Scope returns the list option for the selected namespace, or for all namespaces.
 func (c *Cluster) Scope(everywhere bool) client.InNamespace {
 	if everywhere {
 		return ""
@@ -68,7 +69,7 @@ func (c *Cluster) Scope(everywhere bool) client.InNamespace {
 	return client.InNamespace(c.Namespace)
 }
 
-// Explain adds the remedy to the errors that any command can meet.
+// Explain adds a remedy to the two errors that any command can meet: Dormouse is not installed, or no cluster answers.
 func Explain(err error) error {
 	dial, unreachable := errors.AsType[*net.OpError](err)
 	switch {
@@ -80,7 +81,8 @@ func Explain(err error) error {
 	return err
 }
 
-// FindController returns nil if there is none, or the user may not look.
+// FindController returns the controller's Deployment from whichever namespace has it. It returns nil if there is none,
+// or if Deployments cannot be listed.
 func FindController(ctx context.Context, c *Cluster) *appsv1.Deployment {
 	var found appsv1.DeploymentList
 	ours := client.MatchingLabels{"app.kubernetes.io/name": "dormouse", "app.kubernetes.io/component": "controller"}

@@ -1,2 +1,3 @@
-// Package command holds what all commands share: the session, the connection to the cluster, arguments, waiting and output.
+// Package command has what all commands share: the session, the connection to the cluster, arguments, waiting and
+// output.
 package command

@@ -8,7 +8,8 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// PassStatus ends this program as another has ended, which has said why.
+// PassStatus turns the failure of a child process into an ExitStatus with the same code, because the child has already
+// printed its own error. It returns any other error unchanged.
 func PassStatus(err error) error {
 	if exited, ok := errors.AsType[*exec.ExitError](err); ok {
 		return ExitStatus(max(exited.ExitCode(), 1))
@@ -16,7 +17,8 @@ func PassStatus(err error) error {
 	return err
 }
 
-// WithLocalPort ends this program as the one that use runs has ended.
+// WithLocalPort forwards a local address to a port of target while use runs. If use runs a program that fails, dormouse
+// exits with that program's status.
 func WithLocalPort(ctx context.Context, c *Cluster, target v1alpha1.Sleepable, port int32, use func(address string) error) error {
 	return PassStatus(c.WithLocalPort(ctx, target, port, use))
 }

@@ -18,7 +18,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// format is the value of -o. When empty, output is for a person.
+// format is the value of the -o flag. It is empty when the output is meant for a person.
 type format string
 
 func (f *format) String() string { return string(*f) }
@@ -32,6 +32,7 @@ func (f *format) Set(value string) error {
 	return nil
 }
 
+// FormatFlag adds the -o flag to cmd, and returns its value.
 func FormatFlag(cmd *cobra.Command) *format {
 	var chosen format
 	cmd.Flags().VarP(&chosen, "output", "o", "print the result for a program")
@@ -39,6 +40,7 @@ func FormatFlag(cmd *cobra.Command) *format {
 	return &chosen
 }
 
+// Print writes value as JSON if that was chosen, and otherwise as YAML.
 func (f *format) Print(to io.Writer, value any) error {
 	if *f == "json" {
 		encoder := json.NewEncoder(to)
@@ -52,13 +54,16 @@ func (f *format) Print(to io.Writer, value any) error {
 	return err
 }
 
-// Printable returns target as kubectl would show it.
+// Printable sets target's apiVersion and kind and clears its managedFields, so that it prints as it would with kubectl.
+// It modifies target, and returns it.
 func Printable(target v1alpha1.Object) v1alpha1.Object {
 	target.GetObjectKind().SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(children.KindOf(target)))
 	target.SetManagedFields(nil)
 	return target
 }
 
+// Lines splits the message of err into lines, which separates joined errors. For nil it returns an empty slice, which
+// is encoded as [] and not as null.
 func Lines(err error) []string {
 	if err == nil {
 		return []string{}
@@ -66,6 +71,7 @@ func Lines(err error) []string {
 	return strings.Split(err.Error(), "\n")
 }
 
+// FailWith prints each message as an error, and returns ExitStatus(1). It returns nil if there are none.
 func (s *Session) FailWith(faults []string) error {
 	for _, fault := range faults {
 		fmt.Fprintln(s.Err, "error:", health.Plain(fault))
@@ -76,6 +82,7 @@ func (s *Session) FailWith(faults []string) error {
 	return nil
 }
 
+// ListOf wraps targets in a List, as kubectl get -o yaml does.
 func ListOf[Kind v1alpha1.Object](targets []Kind) TargetList {
 	list := TargetList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []v1alpha1.Object{}}
 	for _, target := range targets {
@@ -84,6 +91,7 @@ func ListOf[Kind v1alpha1.Object](targets []Kind) TargetList {
 	return list
 }
 
+// Ago formats a time in the past, as in "5m ago". It returns "" for nil.
 func Ago(then *metav1.Time) string {
 	if then == nil {
 		return ""
@@ -91,8 +99,10 @@ func Ago(then *metav1.Time) string {
 	return duration.HumanDuration(time.Since(then.Time)) + " ago"
 }
 
+// Took formats the time between start and end, rounded to 10 microseconds.
 func Took(start, end time.Time) string { return end.Sub(start).Round(10 * time.Microsecond).String() }
 
+// DescribeEnd formats an expiry time, as in "in 3h". It returns "never" for nil.
 func DescribeEnd(end *metav1.Time, now time.Time) string {
 	if end == nil {
 		return "never"
@@ -100,6 +110,7 @@ func DescribeEnd(end *metav1.Time, now time.Time) string {
 	return "in " + duration.HumanDuration(max(0, end.Sub(now)))
 }
 
+// TargetList is a v1 List of Dormouse's objects, which may be of different kinds.
 type TargetList struct {
 	metav1.TypeMeta `json:",inline"`
 	Items           []v1alpha1.Object `json:"items"`

@@ -16,10 +16,14 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
+// Await polls check until it reports nothing pending, and prints its progress to standard error. If it times out, the
+// error mentions --timeout.
 func (s *Session) Await(ctx context.Context, timeout time.Duration, check func(context.Context) (pending string, err error)) error {
 	return offerTimeout(remote.Await(ctx, s.Err, timeout, check))
 }
 
+// AwaitTarget polls target until done returns true, and returns the latest version of it. If it times out, the error
+// mentions --timeout.
 func (*Session) AwaitTarget(
 	ctx context.Context,
 	c *Cluster,
@@ -38,7 +42,8 @@ func offerTimeout(err error) error {
 	return err
 }
 
-// AwaitReady shows each stage that target passes through, and fails on one that needs a person.
+// AwaitReady waits until target is Ready, and prints the condition's message as it changes. It fails as soon as target
+// is Stalled. With a timeout of zero it only prints target's name.
 func (s *Session) AwaitReady(ctx context.Context, c *Cluster, target v1alpha1.Sleepable, timeout time.Duration) error {
 	if timeout == 0 {
 		fmt.Fprintln(s.Out, power.NameOf(target))
@@ -67,7 +72,8 @@ func (s *Session) AwaitReady(ctx context.Context, c *Cluster, target v1alpha1.Sl
 	return err
 }
 
-// AwaitGone waits for the end of a target that has been deleted, unless timeout is zero.
+// AwaitGone waits until a deleted target no longer exists, and prints what pending says meanwhile. With a timeout of
+// zero it returns at once.
 func (s *Session) AwaitGone(
 	ctx context.Context,
 	c *Cluster,
@@ -91,4 +97,5 @@ func (s *Session) AwaitGone(
 	return err
 }
 
+// Seconds formats a duration to a tenth of a second, as in "1.5s".
 func Seconds(elapsed time.Duration) string { return fmt.Sprintf("%.1fs", elapsed.Seconds()) }

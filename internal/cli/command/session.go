@@ -8,13 +8,14 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// Session is what the commands of one run share.
+// Session has the standard streams and kubectl's flags, which all commands share.
 type Session struct {
 	In       io.Reader
 	Out, Err io.Writer
 	Flags    *genericclioptions.ConfigFlags
 }
 
+// NewSession returns a session on the given streams. Its clients have no client-side rate limit.
 func NewSession(in io.Reader, out, err io.Writer) *Session {
 	return &Session{
 		In:  in,
@@ -27,7 +28,8 @@ func NewSession(in io.Reader, out, err io.Writer) *Session {
 	}
 }
 
-// ExitStatus ends the program with that status. Whatever there was to say has been said.
+// ExitStatus is an error that makes dormouse exit with that status and print nothing more. A command returns it when
+// the cause has already been printed.
 type ExitStatus int
 
 func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }

@@ -11,11 +11,13 @@ import (
 )
 
 const (
-	// maxWhy keeps a table readable. dormouse status has the rest.
-	maxWhy  = 72
+	// maxWhy is the width of a table's WHY column. dormouse status prints the full text.
+	maxWhy = 72
+	// NotSeen is shown in place of a status that the controller has not written yet.
 	NotSeen = "not seen by the controller yet"
 )
 
+// ShortWhy truncates status.why to fit a table. It returns NotSeen if why is empty.
 func ShortWhy(why string) string {
 	letters := []rune(cmp.Or(why, NotSeen))
 	if len(letters) > maxWhy {
@@ -24,7 +26,8 @@ func ShortWhy(why string) string {
 	return string(letters)
 }
 
-// PrintListing prints a heading and its rows. The first column is the namespace, which is shown only when all are listed.
+// PrintListing prints a table whose first row is the heading, or a notice if there is no other row. The first column
+// must be the namespace, which is printed only when all namespaces are listed.
 func (s *Session) PrintListing(c *Cluster, rows [][]string, everywhere bool) error {
 	switch {
 	case len(rows) == 1 && everywhere:
@@ -41,6 +44,7 @@ func (s *Session) PrintListing(c *Cluster, rows [][]string, everywhere bool) err
 	return PrintRows(s.Out, rows)
 }
 
+// PrintRows prints rows as aligned columns, with a dash in each empty cell.
 func PrintRows(to io.Writer, rows [][]string) error {
 	table := tabwriter.NewWriter(to, 0, 0, 3, ' ', 0)
 	for _, cells := range rows {
@@ -52,7 +56,7 @@ func PrintRows(to io.Writer, rows [][]string) error {
 	return table.Flush()
 }
 
-// Labelled writes one line of a description, unless there is nothing to say.
+// Labelled writes one "label value" line of a description. It writes nothing if value is empty.
 func Labelled(table *tabwriter.Writer, label, value string) {
 	if value != "" {
 		fmt.Fprintf(table, "%s\t%s\n", label, health.Plain(value))

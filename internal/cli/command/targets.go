@@ -20,7 +20,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
-// Find returns the object that NAME or KIND/NAME means.
+// Find returns the object that NAME or KIND/NAME refers to. A bare NAME is looked up in every kind that can sleep, and
+// must match exactly one object.
 func (c *Cluster) Find(ctx context.Context, reference string) (v1alpha1.Sleepable, error) {
 	among := kinds.Sleeping()
 	name := reference
@@ -55,6 +56,8 @@ func (c *Cluster) Find(ctx context.Context, reference string) (v1alpha1.Sleepabl
 	return nil, fmt.Errorf("%s is ambiguous; say %s or %s", name, power.NameOf(found[0]), power.NameOf(found[1]))
 }
 
+// ListTargets lists the objects of the given kinds. It skips a kind that is forbidden or not installed, and fails only
+// if all of them are.
 func (c *Cluster) ListTargets(
 	ctx context.Context,
 	among []kinds.Kind,
@@ -80,7 +83,8 @@ func (c *Cluster) ListTargets(
 	return targets, nil
 }
 
-// WithTarget finishes a command whose first argument names a target. "KIND NAME" works too, as in kubectl.
+// WithTarget sets up cmd to look up the object that its first argument names, and call run with it and with up to
+// moreArguments further arguments. The form "KIND NAME" works too, as in kubectl.
 func (s *Session) WithTarget(
 	cmd *cobra.Command,
 	moreArguments int,
@@ -109,7 +113,8 @@ func (s *Session) WithTarget(
 	return cmd
 }
 
-// WithKind finishes a command whose first argument names an object of one kind. A USER@ before that is left to the command.
+// WithKind sets up cmd to look up the object of one kind that its first argument names, and call run with it. The
+// lookup ignores a USER@ or KIND/ prefix, and run receives all arguments unchanged.
 func WithKind[Kind v1alpha1.Sleepable](
 	s *Session,
 	cmd *cobra.Command,
@@ -136,10 +141,12 @@ func WithKind[Kind v1alpha1.Sleepable](
 	return cmd
 }
 
+// CompleteTargets is the shell completion for the name of any object that can sleep.
 func (s *Session) CompleteTargets(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	return s.CompleteKinds(cmd, kinds.Sleeping(), args, prefix)
 }
 
+// CompleteKinds is the shell completion for the name of an object of the given kinds.
 func (s *Session) CompleteKinds(
 	cmd *cobra.Command,
 	among []kinds.Kind,
@@ -164,7 +171,8 @@ func (s *Session) CompleteKinds(
 // PortPattern matches [LOCAL:]PORT. An empty LOCAL is any free port.
 var PortPattern = regexp.MustCompile(`^(?:(\d{0,5}):)?(\d{1,5})$`)
 
-// FrontOf returns the member whose address is an Environment's. Anything else stands for itself.
+// FrontOf returns the member that serves an Environment's status.address. It returns a target of any other kind
+// unchanged.
 func (c *Cluster) FrontOf(ctx context.Context, target v1alpha1.Sleepable) (v1alpha1.Sleepable, error) {
 	env, ok := target.(*v1alpha1.Environment)
 	if !ok {

@@ -1,4 +1,4 @@
-// Package crds reads the CustomResourceDefinitions that the binary carries.
+// Package crds reads the CustomResourceDefinitions that are embedded in the binary.
 package crds
 
 import (
@@ -11,7 +11,7 @@ import (
 	"dormouse.dev/dormouse/deploy"
 )
 
-// All returns them in the order of their names.
+// All returns the embedded CRDs, sorted by name.
 func All() ([]apiextensionsv1.CustomResourceDefinition, error) {
 	paths, err := fs.Glob(deploy.Files, deploy.CRDDir+"/*.yaml")
 	if err != nil {

@@ -7,11 +7,11 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 )
 
-// Schema is that of one value.
+// Schema is the OpenAPI schema of one value.
 type Schema = apiextensionsv1.JSONSchemaProps
 
-// Walk visits schema, and all below it that is ours, with paths such as spec.env[].name and spec.labels{}.
-// It leaves out the insides of Kubernetes' own types, which are known by their having no descriptions.
+// Walk visits schema and the fields below it, with paths such as spec.env[].name and spec.labels{}. It does not descend
+// into Kubernetes' own types, which it recognises because hack/crdtrim has removed their descriptions.
 func Walk(path string, schema *Schema, visit func(path string, schema *Schema)) {
 	visit(path, schema)
 	for _, name := range slices.Sorted(maps.Keys(schema.Properties)) {

@@ -28,6 +28,7 @@ import (
 
 const demoTimeout = 3 * time.Minute
 
+// Command returns "dormouse demo".
 func Command(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo [vm|devenv|preview]",

@@ -16,6 +16,7 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 )
 
+// Command returns "dormouse devenv" and its subcommands.
 func Command(s *command.Session) *cobra.Command {
 	cmd := command.Group("devenv", "Make, use and remove Kubernetes clusters of your own")
 	cmd.AddCommand(

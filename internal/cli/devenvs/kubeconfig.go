@@ -109,8 +109,9 @@ func kubeconfigFor(
 	return kube.Kubeconfig(name, cluster, name, user)
 }
 
-// LastingKubeconfig returns one to keep.
-// With no address and no port, it takes the load balancer, or else a local port of the cluster's own.
+// LastingKubeconfig returns a kubeconfig that stays valid after this command exits. If neither address nor port is
+// given, it uses the Devenv's load balancer. If there is none, it tunnels through a local port that is derived from the
+// Devenv's name.
 func LastingKubeconfig(
 	ctx context.Context,
 	s *command.Session,
@@ -193,6 +194,8 @@ func devenvShellCommand(s *command.Session) *cobra.Command {
 	})
 }
 
+// RunInDevenv runs a program with KUBECONFIG set to a temporary kubeconfig for env. A hosted Devenv is reached through
+// a tunnel that lasts until the program exits.
 func RunInDevenv(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, argv ...string) error {
 	run := func(address string) error {
 		text, err := kubeconfigFor(ctx, s, c, env, v1alpha1.KubeconfigKey, address, false)

@@ -20,6 +20,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
+// Command returns "dormouse env" and its subcommands.
 func Command(s *command.Session) *cobra.Command {
 	cmd := command.Group("env", "Make environments from templates, extend them and remove them")
 	cmd.AddCommand(envCreateCommand(s), envListCommand(s), envExtendCommand(s), envDeleteCommand(s))

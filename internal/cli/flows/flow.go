@@ -26,6 +26,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
+// Command returns "dormouse flow" and its subcommands.
 func Command(s *command.Session) *cobra.Command {
 	cmd := command.Group("flow", "Run flows, and look into their runs")
 	cmd.AddCommand(

@@ -32,6 +32,7 @@ import (
 
 const mebibyte = 1 << 20
 
+// DiskCommand returns "dormouse disk" and its subcommands.
 func DiskCommand(s *command.Session) *cobra.Command {
 	cmd := command.Group("disk", "Copy the data of a Disk that no guest has")
 	cmd.AddCommand(diskExportCommand(s), diskImportCommand(s))

@@ -24,6 +24,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
+// FleetCommand returns "dormouse fleet" and its subcommands.
 func FleetCommand(s *command.Session) *cobra.Command {
 	edit := func(use, short, spec, result string) *cobra.Command {
 		return s.WithCluster(&cobra.Command{Use: use, Short: short}, 1, func(ctx context.Context, c *command.Cluster, args []string) error {

@@ -19,8 +19,10 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 )
 
+// SSHPort is the guest's port that "dormouse vm ssh" connects to by default.
 const SSHPort = 22
 
+// VMCommand returns "dormouse vm" and its subcommands.
 func VMCommand(s *command.Session) *cobra.Command {
 	cmd := command.Group("vm", "Log in to virtual machines, and restart them")
 	cmd.AddCommand(sshCommand(s), serialCommand(s), restartCommand(s))
@@ -45,6 +47,8 @@ func sshCommand(s *command.Session) *cobra.Command {
 	})
 }
 
+// RunSSH runs the given ssh command against a port of instance, through a tunnel that lasts until ssh exits. args are
+// passed after the host name.
 func RunSSH(
 	ctx context.Context,
 	s *command.Session,

@@ -34,6 +34,7 @@ type adoption struct {
 	deleteEmptyDirData bool
 }
 
+// AdoptCommand returns "dormouse adopt".
 func AdoptCommand(s *command.Session) *cobra.Command {
 	var choice adoption
 	cmd := &cobra.Command{

@@ -19,6 +19,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/manifest"
 )
 
+// ImportCommand returns "dormouse import".
 func ImportCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import (FILE... | --from-cluster)",

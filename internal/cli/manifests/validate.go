@@ -21,6 +21,7 @@ type validation struct {
 	Errors  []string `json:"errors"`
 }
 
+// ValidateCommand returns "dormouse validate".
 func ValidateCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "validate FILE...",

@@ -19,6 +19,7 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 )
 
+// ConnectCommand returns "dormouse connect".
 func ConnectCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "connect NAME [[LOCAL:]PORT...]",
@@ -87,6 +88,8 @@ func joinStdio(ctx context.Context, s *command.Session, to remote.Dialer, mappin
 	return err
 }
 
+// ListenFor opens the local listener for a [LOCAL:]PORT mapping, and returns it with the target's port, which must be
+// among those offered. Without LOCAL it prefers the target's port number, and falls back to any free port.
 func ListenFor(ctx context.Context, address, mapping string, offered []int32) (net.Listener, int32, error) {
 	parts := command.PortPattern.FindStringSubmatch(mapping)
 	if parts == nil {

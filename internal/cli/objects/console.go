@@ -18,6 +18,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
+// ConsoleCommand returns "dormouse console".
 func ConsoleCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "console", Short: "Open the web UI, which acts with your own kubeconfig",

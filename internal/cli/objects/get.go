@@ -21,6 +21,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
+// GetCommand returns "dormouse get".
 func GetCommand(s *command.Session) *cobra.Command {
 	var everywhere bool
 	var selector string

@@ -10,6 +10,7 @@ import (
 	"dormouse.dev/dormouse/internal/cli/machines"
 )
 
+// LogsCommand returns "dormouse logs".
 func LogsCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "logs NAME", Short: "Print the logs of something's pods, or a machine's serial output, without waking it"}
 	options := command.LogFlags(cmd)

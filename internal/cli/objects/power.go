@@ -63,6 +63,7 @@ func powerCommand(s *command.Session, cmd *cobra.Command, verb *powerVerb) *cobr
 	})
 }
 
+// WakeCommand returns "dormouse wake".
 func WakeCommand(s *command.Session) *cobra.Command {
 	verb := &powerVerb{}
 	held := false
@@ -87,6 +88,7 @@ func WakeCommand(s *command.Session) *cobra.Command {
 	return powerCommand(s, cmd, verb)
 }
 
+// SuspendCommand returns "dormouse suspend".
 func SuspendCommand(s *command.Session) *cobra.Command {
 	verb := &powerVerb{}
 	verb.edit = func(target v1alpha1.Sleepable, now time.Time) error {
@@ -115,6 +117,7 @@ func SuspendCommand(s *command.Session) *cobra.Command {
 	return powerCommand(s, cmd, verb)
 }
 
+// ResumeCommand returns "dormouse resume".
 func ResumeCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "resume NAME", Short: "End your wake or suspend, so that it follows its spec again"}
 	everyone := cmd.Flags().Bool("all", false, "end everyone's")
@@ -146,6 +149,7 @@ func ResumeCommand(s *command.Session) *cobra.Command {
 	return powerCommand(s, cmd, verb)
 }
 
+// SleepCommand returns "dormouse sleep".
 func SleepCommand(s *command.Session) *cobra.Command {
 	verb := &powerVerb{}
 	verb.edit = verb.Sleep

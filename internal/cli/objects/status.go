@@ -23,6 +23,7 @@ import (
 
 const shownEvents = 6
 
+// StatusCommand returns "dormouse status".
 func StatusCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "status NAME", Short: "Say why something is in its state, who woke it, and what keeps it awake"}
 	output := command.FormatFlag(cmd)

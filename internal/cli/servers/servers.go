@@ -24,11 +24,12 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/footprint"
 )
 
-// ServerAnnotation marks a command whose standard error is a log.
+// ServerAnnotation marks a command as a server, which writes JSON logs to standard error.
 const ServerAnnotation = "server"
 
 const defaultGateway = "dormouse-gateway"
 
+// LogAsServer sends the logs of slog, controller-runtime and klog to one writer, as JSON.
 func LogAsServer(to io.Writer) {
 	handler := slog.NewJSONHandler(to, nil)
 	slog.SetDefault(slog.New(handler))
@@ -55,7 +56,7 @@ func serverCommand(
 	}
 }
 
-// Commands returns every server.
+// Commands returns the commands that run Dormouse's servers, the chart's hooks and the helpers inside pods.
 func Commands(s *command.Session) []*cobra.Command {
 	return append(linuxCommands(s),
 		controllerCommand(s),

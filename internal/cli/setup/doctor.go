@@ -15,6 +15,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
+// DoctorCommand returns "dormouse doctor".
 func DoctorCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [cluster|host]",

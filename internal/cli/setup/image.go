@@ -14,6 +14,7 @@ import (
 	"dormouse.dev/dormouse/internal/packaging/image"
 )
 
+// ImageCommand returns "dormouse image" and its subcommands.
 func ImageCommand(s *command.Session) *cobra.Command {
 	var reference string
 	push := selfImageCommand(s, &cobra.Command{

@@ -18,17 +18,20 @@ import (
 	"dormouse.dev/dormouse/internal/cli/install"
 )
 
-// Installation is the choices of dormouse install.
+// Installation has the options of "dormouse install".
 type Installation struct {
 	image   string
 	values  values.Options
 	Wait    bool
 	Timeout time.Duration
-	// onlyFamily spares a local cluster the images of the others, unless a value asks for them.
+	// OnlyFamily, if set, skips building the other families' images for a local cluster, unless a chart value switches
+	// those families on.
 	OnlyFamily string
 }
 
-// Release does not use the kubeconfig's namespace, which is the user's own and no place for a controller.
+// Release returns Dormouse's Helm release. Its namespace is the one given with -n, or else the one where the controller
+// already runs, or else the default. The kubeconfig's namespace is ignored, because that is where the user's own
+// workloads are.
 func Release(ctx context.Context, s *command.Session, c *command.Cluster, timeout time.Duration) install.Release {
 	namespace := install.DefaultNamespace
 	if controller := command.FindController(ctx, c); controller != nil {
@@ -37,6 +40,7 @@ func Release(ctx context.Context, s *command.Session, c *command.Cluster, timeou
 	return install.Release{Cluster: s.Flags, API: c, Namespace: cmp.Or(*s.Flags.Namespace, namespace), Timeout: timeout}
 }
 
+// InstallCommand returns "dormouse install".
 func InstallCommand(s *command.Session) *cobra.Command {
 	var choice Installation
 	cmd := &cobra.Command{
@@ -56,6 +60,8 @@ func InstallCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
+// Install installs or upgrades the Helm release. For the local cluster it first builds and loads the images, unless an
+// image was given.
 func Install(ctx context.Context, s *command.Session, choice Installation) error {
 	started := time.Now()
 	chartValues, err := choice.values.MergeValues(nil)
@@ -116,6 +122,7 @@ func localWorkerType() *v1alpha1.InstanceType {
 	}
 }
 
+// UninstallCommand returns "dormouse uninstall".
 func UninstallCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "uninstall",

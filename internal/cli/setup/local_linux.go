@@ -22,6 +22,8 @@ import (
 	"dormouse.dev/dormouse/internal/packaging/image"
 )
 
+// LocalCommands returns "dormouse up", "dormouse down" and the hidden command that runs the local cluster's helper
+// processes.
 func LocalCommands(s *command.Session) []*cobra.Command {
 	return []*cobra.Command{upCommand(s), downCommand(s), {
 		Use: localcluster.HelperCommand, Hidden: true, DisableFlagParsing: true,
@@ -29,7 +31,7 @@ func LocalCommands(s *command.Session) []*cobra.Command {
 	}}
 }
 
-// WithDir finishes a command that works on a state folder.
+// WithDir adds the --dir flag to cmd, and sets cmd up to call run with the local cluster's state folder.
 func WithDir(cmd *cobra.Command, run func(ctx context.Context, dir state.Dir, args []string) error) *cobra.Command {
 	path := cmd.Flags().String("dir", "", "the local cluster's state folder (default $"+state.DirVariable+", or ~/.local/state/dormouse)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -61,6 +63,7 @@ func upCommand(s *command.Session) *cobra.Command {
 	})
 }
 
+// Up installs any missing programs, starts the local cluster, and prints how long the start took.
 func Up(ctx context.Context, s *command.Session, options localcluster.Options) error {
 	if _, err := localcluster.Prepare(ctx, options); err != nil {
 		return err

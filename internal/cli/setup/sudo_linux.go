@@ -20,7 +20,8 @@ import (
 var errNeedsRoot = errors.New("a node needs root, and sudo is missing or said no\n" +
 	"run this as root; or run dormouse up --control-plane-only, which runs no pods; or " + useAnyCluster)
 
-// PrepareThenSudo installs the programs as the user, so that the cache stays theirs, and then runs this command again as root.
+// PrepareThenSudo installs the local cluster's programs as the current user, so that root does not own the cache. It
+// then runs this command again under sudo, with more arguments.
 func PrepareThenSudo(ctx context.Context, s *command.Session, options localcluster.Options, more ...string) error {
 	if _, err := exec.LookPath("sudo"); err != nil {
 		return errNeedsRoot
@@ -72,6 +73,7 @@ func sudo(ctx context.Context, s *command.Session, more ...string) error {
 
 var shellSafe = regexp.MustCompile(`^[\w./+=:@-]+$`)
 
+// ShellQuote quotes word for a POSIX shell, unless it is safe without quotes.
 func ShellQuote(word string) string {
 	if shellSafe.MatchString(word) {
 		return word

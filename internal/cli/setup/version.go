@@ -20,6 +20,7 @@ type versions struct {
 	ClusterImage string `json:"clusterImage,omitempty"`
 }
 
+// VersionCommand returns "dormouse version".
 func VersionCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "version",
