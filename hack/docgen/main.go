@@ -33,7 +33,7 @@ func run(dir string) error {
 	return errors.Join(write("api.md", api), write("cli.md", cliReference()))
 }
 
-// cell keeps text on one row of a table, and from being read as markup.
+// cell escapes text for a cell of a Markdown table, and joins its lines.
 func cell(text string) string {
 	return strings.NewReplacer("|", `\|`, "<", `\<`, "*", `\*`).Replace(strings.Join(strings.Fields(text), " "))
 }

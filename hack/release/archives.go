@@ -60,7 +60,7 @@ func (r *release) writeArchive(target platform, path string) error {
 	if err := errors.Join(programErr, err); err != nil {
 		return err
 	}
-	// With a fixed time, and the earliest that zip has, one commit always gives the same archive.
+	// Use a fixed time, so that one commit always gives the same archive. This is the earliest that zip can store.
 	made := time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC)
 	content := fstest.MapFS{
 		target.program(): {Data: program, Mode: 0o755, ModTime: made},

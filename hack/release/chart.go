@@ -18,7 +18,8 @@ import (
 	"dormouse.dev/dormouse/internal/cli/install"
 )
 
-// writeChart also writes install.yaml, which is that chart with its defaults and without its hooks.
+// writeChart writes the packaged chart and install.yaml, which is the chart rendered with its default values and
+// without its hooks.
 func (r *release) writeChart(ctx context.Context) error {
 	chart, err := loader.LoadDir("deploy/chart")
 	if err != nil {
@@ -28,7 +29,7 @@ func (r *release) writeChart(ctx context.Context) error {
 	chart.Metadata.AppVersion = r.version
 	for _, file := range chart.Raw {
 		if file.Name == chartutil.ValuesfileName {
-			// As text, to keep the comments.
+			// Edit the values as text, which keeps their comments.
 			file.Data = bytes.Replace(file.Data, []byte("\nimage: \"\"\n"), fmt.Appendf(nil, "\nimage: %q\n", r.image()), 1)
 		}
 	}

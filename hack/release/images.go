@@ -23,7 +23,8 @@ import (
 	"dormouse.dev/dormouse/internal/packaging/qemuimage"
 )
 
-// writeImages takes the Linux programs by their architectures.
+// writeImages builds and saves the images, and pushes them if asked. programs maps each architecture to the path of its
+// Linux binary.
 func (r *release) writeImages(ctx context.Context, programs map[string]string) error {
 	tag, tagErr := name.NewTag(r.image())
 	qemuTag, err := name.NewTag(r.qemuImage())

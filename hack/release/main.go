@@ -1,6 +1,6 @@
 //go:build linux
 
-// Command release builds all that a release has into one folder. Run it from the root of the checkout.
+// Command release builds all artifacts of a release into one folder. Run it from the root of the checkout.
 package main
 
 import (

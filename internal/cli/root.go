@@ -50,7 +50,7 @@ func Main() int {
 	return 0
 }
 
-// Commands returns the tree of commands, to be described and not run.
+// Commands returns the tree of commands for generating documentation. They are not set up to be run.
 func Commands() *cobra.Command { return newRoot(command.NewSession(nil, io.Discard, io.Discard)) }
 
 func newRoot(s *command.Session) *cobra.Command {
@@ -76,7 +76,7 @@ func newRoot(s *command.Session) *cobra.Command {
 		return fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())
 	})
 	s.Flags.AddFlags(root.PersistentFlags())
-	// They are kubectl's, and would bury each command's own few.
+	// Hide most of kubectl's flags, which would crowd out each command's own in the help.
 	root.PersistentFlags().VisitAll(func(flag *pflag.Flag) {
 		flag.Hidden = flag.Name != "namespace" && flag.Name != "kubeconfig" && flag.Name != "context"
 	})

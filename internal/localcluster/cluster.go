@@ -2,10 +2,10 @@
 
 // Package localcluster runs a real Kubernetes on this machine, and leaves no trace when it stops.
 //
-// Up starts a supervisor, which is this program again. For a cluster with a node, the
-// supervisor starts two more: the node's first process, in namespaces of its own, and a
-// sweeper, which removes the cgroups afterwards. Each holds a pipe from the supervisor
-// and acts when it closes, so killing the supervisor cleans up as well as stopping it does.
+// Up starts a supervisor, which is another process of this program. For a cluster with a node, the supervisor starts
+// two more: the node's init process, in its own Linux namespaces, and a sweeper, which removes the cgroups afterwards.
+// Each reads a pipe from the supervisor and acts when that closes, so the cluster is cleaned up even if the supervisor
+// is killed.
 package localcluster
 
 import (
@@ -45,7 +45,7 @@ const (
 type Options struct {
 	Dir              state.Dir
 	ControlPlaneOnly bool
-	// Tied ends the cluster when the caller ends, however that happens.
+	// Tied stops the cluster when the calling process exits, even if that is killed.
 	Tied bool
 	// Binary is the dormouse program. It defaults to the running one.
 	Binary   string
@@ -67,7 +67,8 @@ func Prepare(ctx context.Context, options Options) (*programs.Set, error) {
 	return programs.Ensure(ctx, options.Progress, wanted...)
 }
 
-// lifelines keeps the pipes of tied clusters from being collected, and so closed.
+// lifelines keeps a reference to the pipe of each tied cluster. Otherwise the garbage collector would close the pipe,
+// which stops the cluster.
 var lifelines []io.Closer
 
 // Up starts the cluster and returns when it is ready. It does nothing to one that runs already.
@@ -115,7 +116,7 @@ func Up(ctx context.Context, options Options) error {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		// Its log says more than its exit status.
+		// Ignore the exit status, because the supervisor's log says more.
 		_ = supervisor.Wait()
 	}()
 
@@ -145,7 +146,8 @@ func resetFolders(dir state.Dir) error {
 	return nil
 }
 
-// Binary returns the cluster's own copy of dormouse, which outlasts the one that go run made.
+// Binary returns the path of the cluster's own copy of dormouse. It needs a copy because go run deletes its binary on
+// exit.
 func Binary(dir state.Dir) string { return dir.Path("bin", "dormouse") }
 
 func stockBin(dir state.Dir, binary string, set *programs.Set) error {
@@ -170,7 +172,8 @@ func Down(ctx context.Context, dir state.Dir) error {
 		if err != nil {
 			return err
 		}
-		// The sweeper holds the lock for a moment after a killed supervisor.
+		// The supervisor may be gone already. After it is killed, the sweeper keeps the lock for a moment, so the
+		// cluster still seems to run.
 		if err := syscall.Kill(pid, syscall.SIGTERM); err != nil && !errors.Is(err, syscall.ESRCH) {
 			return fmt.Errorf("stopping the supervisor: %w", err)
 		}
@@ -196,10 +199,10 @@ func Running(dir state.Dir) bool {
 // HasNode reports whether the cluster in dir runs, and can run pods.
 func HasNode(dir state.Dir) bool { return Running(dir) && exists(dir.Run(nodePIDFile)) }
 
-// SupervisorPID returns the id of the process that the cluster lives and dies with.
+// SupervisorPID returns the process ID of the supervisor. The cluster stops when that process exits.
 func SupervisorPID(dir state.Dir) (int, error) { return readPID(dir.Run(supervisorPIDFile)) }
 
-// Network returns the node's network, in which the addresses of pods and Services work.
+// Network returns the node's network namespace, in which the addresses of pods and Services are reachable.
 func Network(dir state.Dir) (netns.Namespace, error) {
 	pid, err := readPID(dir.Run(nodePIDFile))
 	return netns.Of(pid), err

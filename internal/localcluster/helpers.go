@@ -16,7 +16,7 @@ import (
 // HelperCommand is the hidden command of dormouse that must call RunHelper.
 const HelperCommand = "local-helper"
 
-// The helpers.
+// The roles of the helper processes.
 const (
 	roleSupervisor = "supervisor"
 	roleSweeper    = "sweeper"
@@ -59,7 +59,8 @@ func helper(ctx context.Context, role string, dir state.Dir) *exec.Cmd {
 	return cmd
 }
 
-// untilInputCloses ends when the process at the other end of standard input closes it, or dies.
+// untilInputCloses returns a context that is cancelled when standard input is closed, which also happens when the
+// parent process dies.
 func untilInputCloses(ctx context.Context) context.Context {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {

@@ -57,7 +57,7 @@ func newPullProxy() http.Handler {
 			plain.ServeHTTP(response, request)
 			return
 		}
-		// Behind a proxy of the user's, the request is passed on whole, and that proxy answers it.
+		// If the user has an HTTP proxy, forward the whole CONNECT request to it, and let it respond.
 		address := fromHost(request.URL)
 		upstream, _ := http.ProxyFromEnvironment(&http.Request{URL: &url.URL{Scheme: "https", Host: address}})
 		if upstream != nil {

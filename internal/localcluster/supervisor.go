@@ -34,7 +34,7 @@ func supervise(ctx context.Context, dir state.Dir, controlPlaneOnly bool) error 
 		return err
 	}
 	defer lock.Close()
-	// Running takes the lock for an instant, so one refusal proves nothing.
+	// Retry, because Running also takes the lock for an instant.
 	locked := func(context.Context) (bool, error) {
 		return unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil, nil
 	}
@@ -54,7 +54,8 @@ func supervise(ctx context.Context, dir state.Dir, controlPlaneOnly bool) error 
 	return superviseNode(ctx, dir, port, lock)
 }
 
-// publishKubeconfig returns the API server's port on the host, which is the same as last time if it can be.
+// publishKubeconfig writes the user's kubeconfig, and returns the API server's port on the host. It reuses the previous
+// port if that is free.
 func publishKubeconfig(dir state.Dir) (int, error) {
 	settings, err := dir.Open()
 	if err != nil {
@@ -148,7 +149,8 @@ func superviseNode(ctx context.Context, dir state.Dir, port int, lock *os.File) 
 	return tasks.Wait()
 }
 
-// startTied starts a helper that watches its standard input, and returns the other end.
+// startTied starts a helper that watches its standard input, and returns the write end of that pipe. Closing it tells
+// the helper to finish.
 func startTied(cmd *exec.Cmd) (io.Closer, error) {
 	lifeline, err := cmd.StdinPipe()
 	if err != nil {

@@ -17,10 +17,12 @@ import (
 	"dormouse.dev/dormouse/internal/localcluster/state"
 )
 
-// cgroupsPath names the record of the only things that outlive the node's namespaces.
+// cgroupsPath returns the path of the file that records the cluster's cgroups. They are all that outlives the node's
+// namespaces.
 func cgroupsPath(dir state.Dir) string { return dir.Path("cgroups.json") }
 
-// createCgroups records its plan first, so that a sweep finds them whenever this is interrupted.
+// createCgroups creates the cluster's cgroups. It records them first, so that sweep finds them even if this is
+// interrupted.
 func createCgroups(dir state.Dir) error {
 	id := sha256.Sum256([]byte(dir))
 	cgroups, err := node.PlanCgroups(fmt.Sprintf("dormouse-%x", id[:4]))
@@ -64,5 +66,5 @@ func sweep(ctx context.Context, dir state.Dir) error {
 	return os.Remove(cgroupsPath(dir))
 }
 
-// NeedsRootToStop reports whether Down would have a node, or its remains, to deal with.
+// NeedsRootToStop reports whether Down has to stop a node or remove its cgroups, both of which need root.
 func NeedsRootToStop(dir state.Dir) bool { return exists(cgroupsPath(dir)) }

@@ -38,7 +38,8 @@ func Command(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-// deviceCommand finishes a command whose first argument names a device.
+// deviceCommand sets up cmd to look up the device that its first argument names, and call run with the remaining
+// arguments.
 func deviceCommand(
 	s *command.Session,
 	cmd *cobra.Command,
@@ -72,7 +73,8 @@ func deviceCommand(
 	return cmd
 }
 
-// passThrough finishes a command that gives adb all that follows the device's name.
+// passThrough sets up cmd to run adb with the arguments in before, followed by everything after the device's name.
+// least is the number of arguments that must follow the name.
 func passThrough(s *command.Session, cmd *cobra.Command, least int, before ...string) *cobra.Command {
 	cmd.Long = cmd.Short + ".\n\nAll that follows DEVICE goes to adb, so flags such as -n must come before it."
 	cmd.Args = command.Arguments(1+least, -1)
@@ -163,7 +165,7 @@ func resetCommand(s *command.Session) *cobra.Command {
 	})
 }
 
-// confirm has the user type word.
+// confirm prints warning, and fails unless the user then types word.
 func confirm(ctx context.Context, s *command.Session, warning, word string) error {
 	fmt.Fprintf(s.Err, "%s\nType %s to go on: ", warning, word)
 	answer := make(chan string, 1)

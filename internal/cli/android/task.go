@@ -29,7 +29,7 @@ func TaskCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-// oneTaskCommand finishes a command whose one argument names a task.
+// oneTaskCommand sets up cmd to look up the task that its only argument names, and call run with it.
 func oneTaskCommand(
 	s *command.Session,
 	cmd *cobra.Command,
@@ -148,7 +148,7 @@ func describeTask(to io.Writer, task *v1alpha1.RedroidTask) error {
 	return errors.Join(table.Flush(), command.PrintRows(to, rows))
 }
 
-// entriesOf returns the task's entries for the devices that are named, or all if none is.
+// entriesOf returns the entries of the task's status.instances for the named devices, or all entries if names is empty.
 func entriesOf(task *v1alpha1.RedroidTask, names []string) ([]v1alpha1.TaskInstanceStatus, error) {
 	entries := task.Status.Instances
 	for _, name := range names {

@@ -54,7 +54,8 @@ func taskTriggerCommand(s *command.Session) *cobra.Command {
 	})
 }
 
-// runAhead makes a Job from each device's CronJob. Like any other, it then waits for its turn.
+// runAhead creates a Job from each device's CronJob, as kubectl create job --from does. The Job then queues for its
+// device like a scheduled one.
 func runAhead(
 	ctx context.Context,
 	c *command.Cluster,
@@ -85,6 +86,8 @@ func runAhead(
 	return jobs, err
 }
 
+// runAgain reruns a task that has no schedule by changing its run annotation, and returns the names that the new Jobs
+// will have.
 func runAgain(
 	ctx context.Context,
 	c *command.Cluster,

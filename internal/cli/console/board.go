@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// scope is what one watch covers. An empty namespace is all of them.
+// scope is the kind and namespace that one watch covers. An empty namespace means all namespaces.
 type scope struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace"`
@@ -19,20 +19,21 @@ func (s scope) covers(r row) bool {
 	return r.Kind == s.Kind && (s.Namespace == "" || s.Namespace == r.Namespace)
 }
 
-// source is how one watch stands.
+// source is the status of one watch.
 type source struct {
 	scope
 	Loading bool     `json:"loading,omitempty"`
 	Failure *failure `json:"failure,omitempty"`
 }
 
-// past is what is known of an object besides its row. Events may come before the object does.
+// past is what is known about an object's history. It is stored apart from the row, because Events can arrive before
+// their object does.
 type past struct {
 	history []change
 	events  int
 }
 
-// board is what the watches have seen. Every open page follows the same one.
+// board is the cache of what the watches have seen. All open pages share it.
 type board struct {
 	mu        sync.Mutex
 	rows      map[types.UID]row
@@ -42,19 +43,20 @@ type board struct {
 	followers map[*follower]bool
 }
 
-// link is how the cluster answered when it was last asked.
+// link is the result of the latest connectivity check of the cluster.
 type link struct {
 	User    string   `json:"user,omitempty"`
 	Failure *failure `json:"failure,omitempty"`
 }
 
-// follower is one page. It holds only which rows have changed, so a slow page costs no more than a quick one.
+// follower is one open page. It records only the UIDs of the rows that changed, so a slow page uses no more memory than
+// a fast one.
 type follower struct {
 	changed map[types.UID]bool
 	news    chan struct{}
 }
 
-// update is what has changed since the one before. A page's first has every row.
+// update is a message to a page with the changes since the previous one. The first has every row.
 type update struct {
 	Rows    []row       `json:"rows"`
 	Gone    []types.UID `json:"gone"`
@@ -66,7 +68,7 @@ func newBoard() *board {
 	return &board{rows: map[types.UID]row{}, pasts: map[types.UID]past{}, sources: map[scope]source{}, followers: map[*follower]bool{}}
 }
 
-// edit runs apply under the lock, and then tells the followers.
+// edit runs apply under the lock, and then notifies the followers.
 func (b *board) edit(apply func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -79,6 +81,7 @@ func (b *board) edit(apply func()) {
 	}
 }
 
+// touch marks a row as changed for every follower.
 func (b *board) touch(uid types.UID) {
 	for f := range b.followers {
 		f.changed[uid] = true
@@ -113,6 +116,7 @@ func (b *board) keepOnly(of scope, present map[types.UID]bool) {
 	}
 }
 
+// note adds an Event to the history of the object that it is about.
 func (b *board) note(event *corev1.Event) {
 	uid := event.InvolvedObject.UID
 	known := b.pasts[uid]
@@ -126,7 +130,7 @@ func (b *board) note(event *corev1.Event) {
 	}
 }
 
-// forget drops what an event that has expired told of an object that is gone.
+// forget handles an expired Event. If its object no longer exists, the object's history is dropped.
 func (b *board) forget(event *corev1.Event) {
 	if _, shown := b.rows[event.InvolvedObject.UID]; !shown {
 		delete(b.pasts, event.InvolvedObject.UID)
@@ -144,6 +148,7 @@ func (b *board) follow() (_ *follower, leave func()) {
 	return f, func() { b.edit(func() { delete(b.followers, f) }) }
 }
 
+// take returns the changes that f has not been sent yet, and marks them as sent.
 func (b *board) take(f *follower) update {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -19,15 +19,17 @@ import (
 // Options say which cluster a console shows.
 type Options struct {
 	Cluster *remote.Cluster
-	// Watcher is a client of the same cluster and user.
+	// Watcher is a client that can watch. It uses the same cluster and credentials as Cluster.
 	Watcher client.WithWatch
-	// Context names the cluster for people.
+	// Context is the name under which the pages show the cluster.
 	Context string
-	// Namespaces are watched if the user may not watch them all. The first is where new things go.
+	// Namespaces are watched one by one if the user may not watch the whole cluster. New objects are created in the
+	// first.
 	Namespaces []string
 	// Filter is the namespace that the overview opens on, if any.
 	Filter string
-	// Kubeconfig returns one for a Devenv. That names the program to run and its flags, which only the caller knows.
+	// Kubeconfig returns a kubeconfig for a Devenv. The caller supplies it, because the kubeconfig's exec plugin needs
+	// the path and flags of this program.
 	Kubeconfig func(context.Context, *v1alpha1.Devenv) ([]byte, error)
 }
 
@@ -40,7 +42,7 @@ type Console struct {
 	watches  *watches
 }
 
-// Listen takes a port on loopback, or any free one for zero.
+// Listen returns a console that listens on the given loopback port, or on any free port if that is zero.
 func Listen(ctx context.Context, port uint16, options Options) (*Console, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(int(port))))
 	if err != nil {
@@ -56,18 +58,21 @@ func Listen(ctx context.Context, port uint16, options Options) (*Console, error)
 	return c, nil
 }
 
-// URL opens the console. Whoever has it, and can reach this machine's loopback address, acts as the user.
+// URL returns the console's address, with its token. Anyone who has it and can reach this machine's loopback address
+// acts as the user.
 func (c *Console) URL() string { return c.urlWith(c.guard.token) }
 
-// LaunchURL opens it once. It is for a browser's command line, which other users of the machine can read.
+// LaunchURL returns an address that works only once. It is meant for a browser's command line, which other users of the
+// machine can read.
 func (c *Console) LaunchURL() string { return c.urlWith(c.guard.launchKey) }
 
-// The secret is in the fragment, which a browser sends to nobody.
+// urlWith puts the secret in the URL's fragment, which browsers never send to a server.
 func (c *Console) urlWith(secret string) string {
 	return "http://" + c.listener.Addr().String() + "/#token=" + secret
 }
 
-// Serve returns once ctx has ended, and the holds of open terminals have been released.
+// Serve serves until ctx is done. Before it returns, it waits for open terminals to remove the overrides that keep
+// their machines awake.
 func (c *Console) Serve(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -88,7 +93,8 @@ func (c *Console) Serve(ctx context.Context) error {
 	return err
 }
 
-// routes has no GET that changes or wakes anything, but for the serial line, whose WebSocket must be one.
+// routes returns the console's API. No GET changes or wakes anything, except the serial line, because a WebSocket has
+// to start with a GET.
 func (c *Console) routes() http.Handler {
 	const object, flow = "/api/things/{kind}/{namespace}/{name}", "/api/flows/{namespace}/{name}"
 	mux := http.NewServeMux()
@@ -134,7 +140,7 @@ type session struct {
 	Filter    string `json:"filter"`
 }
 
-// session asks the cluster nothing, so that a page can open and say that it is away.
+// session does not contact the cluster, so that a page can load and report that the cluster is unreachable.
 func (c *Console) session(*http.Request) (session, error) {
 	return session{Token: c.guard.token, Context: c.Context, Namespace: c.Namespaces[0], Filter: c.Filter}, nil
 }

@@ -23,7 +23,8 @@ func (c *Console) screenshot(request *http.Request) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Why a tunnel or a wake failed is only said aloud, and a page's user does not see the terminal.
+	// The reason why a tunnel or a wake failed is written only to Progress. The page's user cannot see the terminal, so
+	// capture it and add it to the error.
 	cluster, said := *c.Cluster, &remarks{}
 	cluster.Progress = said
 	picture, err := cluster.Screenshot(request.Context(), device)
@@ -33,7 +34,7 @@ func (c *Console) screenshot(request *http.Request) ([]byte, error) {
 	return picture, nil
 }
 
-// remarks keeps the start of what is written to it, from any goroutine.
+// remarks is a writer that keeps the beginning of what is written to it. It is safe for concurrent use.
 type remarks struct {
 	mu   sync.Mutex
 	text string
@@ -59,8 +60,8 @@ type taskRun struct {
 	Device string `json:"device"`
 }
 
-// taskRuns returns the runs of a task, or on a device, newest first.
-// Jobs know of many, and a task's status of the latest, even once its Job is gone.
+// taskRuns returns the runs of a task, or the runs on a device, newest first. It merges two sources: the Jobs that
+// still exist, and each task's status, which keeps the latest run even after its Job is deleted.
 func (c *Console) taskRuns(ctx context.Context, object v1alpha1.Object) (runs []taskRun, err error) {
 	var tasks v1alpha1.RedroidTaskList
 	here := client.InNamespace(object.GetNamespace())

@@ -28,7 +28,7 @@ type template struct {
 	Members     []v1alpha1.MemberName `json:"members"`
 	TTL         v1alpha1.Lifetime     `json:"ttl,omitempty"`
 	MaxTTL      v1alpha1.Lifetime     `json:"maxTTL,omitempty"`
-	// Mistake says why no Environment of it would start.
+	// Mistake is the reason why the template is not Ready. No Environment made from it would start.
 	Mistake string `json:"mistake,omitempty"`
 }
 
@@ -62,7 +62,7 @@ type environmentRequest struct {
 	TTL        string            `json:"ttl"`
 }
 
-// createEnvironment returns its name.
+// createEnvironment creates an Environment from a template, and returns its name.
 func (c *Console) createEnvironment(request *http.Request, asked environmentRequest) (string, error) {
 	from := keyOf(request)
 	env, err := environment.Create(request.Context(), c.Cluster, environment.Request{
@@ -82,7 +82,7 @@ type extension struct {
 	By string `json:"by"`
 }
 
-// extend returns the new end.
+// extend extends an Environment's lifetime, and returns its new expiry time.
 func (c *Console) extend(request *http.Request, asked extension) (time.Time, error) {
 	env, err := objectAs[*v1alpha1.Environment](c, request, "has no lifetime")
 	if err != nil {

@@ -16,8 +16,8 @@ import (
 	"dormouse.dev/dormouse/internal/flow/standard"
 )
 
-// draft is a spec, with the version of the Flow that the edit began on. A new Flow has none.
-// The version is the generation, since the resourceVersion also changes with the status.
+// draft is an edited spec, with the UID and generation of the Flow that the edit started from. A new Flow has neither.
+// Conflicts are detected by generation, because the resourceVersion also changes on status updates.
 type draft struct {
 	UID        types.UID         `json:"uid,omitempty"`
 	Generation int64             `json:"generation,omitempty"`
@@ -27,7 +27,7 @@ type draft struct {
 type storedFlow struct {
 	draft
 	Status v1alpha1.FlowStatus `json:"status"`
-	// Ports are those of other modules' nodes, as those modules report them.
+	// Ports has the ports of the nodes that run outside the standard module, as their modules report them.
 	Ports map[string][]v1alpha1.FlowPort `json:"ports"`
 }
 
@@ -43,7 +43,7 @@ func (c *Console) flow(request *http.Request) (*storedFlow, error) {
 	}
 	stored := &storedFlow{draft{flow.UID, flow.Generation, flow.Spec}, flow.Status, map[string][]v1alpha1.FlowPort{}}
 	if slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.ModuleName() != v1alpha1.StandardModule }) {
-		// Without these, the page falls back on the ports that a component has with no settings.
+		// If the list fails, the page falls back to the ports that each component has by default.
 		var nodes v1alpha1.FlowNodeList
 		_ = c.Cluster.List(
 			request.Context(),
@@ -60,7 +60,8 @@ func (c *Console) flow(request *http.Request) (*storedFlow, error) {
 	return stored, nil
 }
 
-// saveFlow writes the spec and nothing else, and only over the version that the edit began on.
+// saveFlow creates the Flow, or updates only its spec. It fails with 409 if the spec has changed since the edit
+// started.
 func (c *Console) saveFlow(request *http.Request, edit draft) (saved draft, _ error) {
 	ctx := request.Context()
 	key := keyOf(request)
@@ -88,12 +89,13 @@ func (c *Console) saveFlow(request *http.Request, edit draft) (saved draft, _ er
 
 type checkedFlow struct {
 	Problems []v1alpha1.FlowProblem `json:"problems,omitempty"`
-	// Ports are those that the standard module's nodes have with their settings.
+	// Ports has the ports that the standard module's nodes would have with the draft's settings.
 	Ports map[string][]v1alpha1.FlowPort `json:"ports"`
 	YAML  string                         `json:"yaml"`
 }
 
-// checkFlow finds what dormouse validate would in the nodes and edges. It runs none of them, and asks no cluster.
+// checkFlow checks a draft's nodes and edges as dormouse validate would. It runs no node, and does not contact the
+// cluster.
 func (*Console) checkFlow(request *http.Request, edit draft) (*checkedFlow, error) {
 	key := keyOf(request)
 	flow := &v1alpha1.Flow{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: edit.Spec}
@@ -112,7 +114,8 @@ type offer struct {
 	Module string `json:"module"`
 }
 
-// components returns this program's standard ones, which a namespace with no flow yet cannot tell of, and those of its other modules.
+// components returns the components that the editor can offer. The standard ones come from this binary, because a
+// namespace with no Flow has no standard FlowModule yet. The rest come from the namespace's other FlowModules.
 func (c *Console) components(request *http.Request) (offers []offer, _ error) {
 	for _, component := range module.Describe(standard.Catalog().Components) {
 		offers = append(offers, offer{component, v1alpha1.StandardModule})

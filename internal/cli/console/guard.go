@@ -11,17 +11,20 @@ import (
 	"sync/atomic"
 )
 
-// socketProtocol is offered together with the token, since a page can give a WebSocket no other header.
+// socketProtocol is the WebSocket subprotocol. A page sends its token as a second subprotocol, because browsers let it
+// set no other header on a WebSocket.
 const socketProtocol = "dormouse.console.v1"
 
-// guard keeps out other sites in the same browser, and other users of the same machine.
+// guard rejects requests from other sites in the same browser, and from other users of the same machine.
 //
-// The token is not a cookie. A browser sends those to every port of a host, and so to whatever dormouse connect leads to.
+// The token is deliberately not a cookie. Browsers send cookies to every port of a host, so it would leak to any
+// application that dormouse connect forwards to.
 type guard struct {
 	hosts            []string
 	token, launchKey string
 	launched         atomic.Bool
-	// serving is held for reading by each request. The server forgets those that became WebSockets.
+	// serving is read-locked by each request, so that drain can wait for them. http.Server stops tracking a request
+	// once it has become a WebSocket.
 	serving sync.RWMutex
 }
 
@@ -58,7 +61,7 @@ func (g *guard) protect(next http.Handler) http.Handler {
 func (g *guard) check(request *http.Request) error {
 	origin := request.Header.Get("Origin")
 	switch {
-	// A site can point its own name at 127.0.0.1, and would then be of the same origin.
+	// This stops DNS rebinding: a site can resolve its own name to 127.0.0.1, and would then pass the origin check.
 	case !slices.Contains(g.hosts, request.Host):
 		return refusal{
 			http.StatusMisdirectedRequest,

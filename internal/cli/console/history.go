@@ -11,15 +11,17 @@ import (
 const (
 	// keptChanges bounds the history of one object.
 	keptChanges = 100
-	// eventLag is how much later than status.since, which is cut to the second, the event of the same change may be.
+	// eventLag is how many milliseconds later than status.since the Event for the same change may be. status.since is
+	// truncated to the second.
 	eventLag = 2000
 )
 
-// change is an entry into a state. The API keeps no history, so it is pieced together from events and from what a watch sees.
+// change records that an object entered a state. The API keeps no history, so the console reconstructs it from Events
+// and from the statuses that it watches.
 type change struct {
 	State v1alpha1.State `json:"state"`
 	At    int64          `json:"at"`
-	// Exact is set if the time is an event's. Only such times are fine enough to measure a wake.
+	// Exact is set if the time comes from an Event. Only those times are precise enough to measure a wake.
 	Exact bool `json:"exact,omitempty"`
 }
 
@@ -37,12 +39,13 @@ func changeOf(event *corev1.Event) (_ change, ok bool) {
 	}, !event.EventTime.IsZero() && slices.Contains(announcedStates, state)
 }
 
-// tells reports whether c is the event of the change that rough has from a status.
+// tells reports whether c, from an Event, is the same change as rough, from a status.
 func (c change) tells(rough change) bool {
 	return c.Exact && !rough.Exact && c.State == rough.State && c.At >= rough.At && c.At-rough.At < eventLag
 }
 
-// withChange returns a history that has added once, oldest first. It leaves the old one as it is, since that may be on its way to a page.
+// withChange returns history with added inserted in time order, unless it is a duplicate. It does not modify history,
+// which may be being sent to a page.
 func withChange(history []change, added change) []change {
 	if slices.ContainsFunc(history, func(have change) bool { return have == added || have.tells(added) }) {
 		return history
@@ -56,7 +59,8 @@ func withChange(history []change, added change) []change {
 	return history[max(0, len(history)-keptChanges):]
 }
 
-// after compares whole seconds unless both are exact. Within one second, what was learnt later happened later.
+// after reports whether c happened after other. It compares whole seconds unless both times are exact, so changes
+// within one second stay in the order in which they were seen.
 func (c change) after(other change) bool {
 	if c.Exact && other.Exact {
 		return c.At > other.At

@@ -13,13 +13,14 @@ import (
 )
 
 const (
-	// batchEvery gathers a storm of changes into a few updates a second.
+	// batchEvery limits a page to a few updates a second, however many objects change.
 	batchEvery = 150 * time.Millisecond
-	// A watch whose network has gone says nothing for a long time, so the cluster is also asked something small.
+	// A watch can take a long time to notice that the network is down, so the cluster is also polled with a cheap
+	// request.
 	checkEvery, checkTimeout = 5 * time.Second, 10 * time.Second
 )
 
-// live sends a page every row, and then what changes.
+// live sends a page every row, and then streams the changes.
 func (c *Console) live(request *http.Request, conn *websocket.Conn) error {
 	ctx := conn.CloseRead(request.Context())
 	page, leave := c.board.follow()
@@ -43,7 +44,7 @@ func (c *Console) checkCluster(ctx context.Context) {
 		limited, cancel := context.WithTimeout(ctx, checkTimeout)
 		user, err := kube.WhoAmI(limited, c.Cluster)
 		cancel()
-		// What was asked is of no interest, only why it failed.
+		// Drop the method and URL from the error, because only the cause matters to the user.
 		if failed, ok := errors.AsType[*url.Error](err); ok {
 			err = failed.Err
 		}

@@ -29,7 +29,8 @@ func (c *Console) object(request *http.Request) (v1alpha1.Object, error) {
 	return object, c.Cluster.Get(request.Context(), keyOf(request), object)
 }
 
-// objectAs is thing for what only some kinds can do. lack ends the sentence that refuses the others.
+// objectAs fetches the object that the request names, and fails with 400 unless it is a T. lack completes the error
+// message, as in "has no screen".
 func objectAs[Able v1alpha1.Object](c *Console, request *http.Request, lack string) (Able, error) {
 	object, err := c.object(request)
 	able, ok := object.(Able)
@@ -39,7 +40,8 @@ func objectAs[Able v1alpha1.Object](c *Console, request *http.Request, lack stri
 	return able, err
 }
 
-// detail is the page of one thing. A part that the user may not read has a failure, and leaves the rest.
+// detail is the content of one object's page. If the user may not read a part, such as the Events, that part gets a
+// failure and the rest is still filled in.
 type detail struct {
 	Row        row                `json:"row"`
 	YAML       string             `json:"yaml"`
@@ -57,7 +59,7 @@ type detail struct {
 
 type hold struct {
 	v1alpha1.Override
-	// List is the field of the status that has it.
+	// List is the name of the status field that contains the override.
 	List string `json:"list"`
 }
 
@@ -108,7 +110,7 @@ func holdsOf(status *v1alpha1.PowerStatus, now time.Time) (holds []hold) {
 	return holds
 }
 
-// events returns the latest, newest first.
+// events returns the latest Events about object, newest first.
 func (c *Console) events(ctx context.Context, object v1alpha1.Object) (events []event, _ error) {
 	found, err := c.Cluster.Events(ctx, object)
 	for _, e := range slices.Backward(found[max(0, len(found)-shownEvents):]) {
@@ -129,7 +131,8 @@ type powerRequest struct {
 	Seconds uint32 `json:"seconds"`
 }
 
-// power does what the command of the same name does, and does not wait: the page sees the effect.
+// power does the same as dormouse wake, sleep, suspend or resume. It does not wait, because the page sees the result
+// through its watch.
 func (c *Console) power(request *http.Request, asked powerRequest) (none struct{}, _ error) {
 	target, err := objectAs[v1alpha1.Sleepable](c, request, "does not sleep")
 	if err != nil {

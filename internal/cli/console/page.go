@@ -17,7 +17,8 @@ var (
 	page []byte
 )
 
-// contentTypes does not ask the system, since the registry of some Windows machines calls JavaScript plain text.
+// contentTypes is used instead of the system's MIME table, because the registry of some Windows machines maps
+// JavaScript to text/plain.
 var contentTypes = map[string]string{
 	".js":  "text/javascript; charset=utf-8",
 	".css": "text/css; charset=utf-8",
@@ -25,8 +26,9 @@ var contentTypes = map[string]string{
 	".txt": "text/plain; charset=utf-8",
 }
 
-// policy lets the page reach only this server. With no trusted types, the browser refuses to turn any string into markup.
-// The nonce is for the import map, and for the styles that the terminal writes.
+// policy is the Content-Security-Policy, which lets the page connect only to this server. It allows no Trusted Types
+// policy, so the browser refuses to turn any string into markup. The nonce is for the import map, and for the styles
+// that the terminal inserts.
 const policy = "default-src 'none'; script-src 'self' 'nonce-%[1]s'; style-src 'self' 'nonce-%[1]s'; img-src 'self' blob:; " +
 	"connect-src 'self' ws://%[2]s; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"

@@ -14,10 +14,10 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// maxBody is above what Kubernetes stores of one object.
+// maxBody limits a request's body. It is larger than the largest object that Kubernetes stores.
 const maxBody = 2 << 20
 
-// refusal is an error of the console's own, with its HTTP status.
+// refusal is an error that the console itself raises, with its HTTP status.
 type refusal struct {
 	status  int
 	message string
@@ -25,13 +25,13 @@ type refusal struct {
 
 func (r refusal) Error() string { return r.message }
 
-// failure is how a page learns of an error. It picks what to show by the status.
+// failure is an error as it is sent to a page, which chooses what to show by the status.
 type failure struct {
 	Status  int    `json:"status"`
 	Message string `json:"message"`
 }
 
-// failureOf returns nil for nil.
+// failureOf converts err for a page. It returns nil if err is nil.
 func failureOf(err error) *failure {
 	if own, ok := errors.AsType[refusal](err); ok {
 		return &failure{own.status, err.Error()}
@@ -44,7 +44,7 @@ func failureOf(err error) *failure {
 	case err == nil:
 		return nil
 	case apierrors.IsUnauthorized(err):
-		// 401 is kept for the console's own token.
+		// Do not pass the 401 on: to the page it would mean that the console's own token is wrong.
 		return &failure{
 			http.StatusBadGateway,
 			"the cluster no longer accepts your credentials; sign in to it again, and restart dormouse console",
@@ -68,6 +68,7 @@ func writeError(response http.ResponseWriter, err error) {
 	writeJSON(response, failed.Status, failed)
 }
 
+// answer returns a handler that sends the result of serve as JSON.
 func answer[Reply any](serve func(*http.Request) (Reply, error)) http.HandlerFunc {
 	return func(response http.ResponseWriter, request *http.Request) {
 		if reply, err := serve(request); err != nil {
@@ -78,7 +79,8 @@ func answer[Reply any](serve func(*http.Request) (Reply, error)) http.HandlerFun
 	}
 }
 
-// answerTo is answer for a request with a body. An unknown field is an error, so that none is dropped unseen.
+// answerTo is like answer, but first decodes the request's JSON body. It rejects unknown fields, so that none is
+// dropped silently.
 func answerTo[Body, Reply any](serve func(*http.Request, Body) (Reply, error)) http.HandlerFunc {
 	return answer(func(request *http.Request) (none Reply, _ error) {
 		var body Body
@@ -109,8 +111,9 @@ func download(contentType string, produce func(*http.Request) ([]byte, error)) h
 	}
 }
 
-// socket serves a stream. A browser allows a host six connections over all its tabs, and WebSockets do not count.
-// An error is the last message, as {"failure": ...}, since a page cannot read a refused upgrade.
+// socket returns a handler that serves a stream over a WebSocket. Browsers allow only six HTTP connections to a host
+// across all tabs, and WebSockets do not count towards that limit. An error is sent as a final {"failure": ...}
+// message, because a page cannot read the response to a refused upgrade.
 func socket(serve func(*http.Request, *websocket.Conn) error) http.HandlerFunc {
 	return func(response http.ResponseWriter, request *http.Request) {
 		conn, err := websocket.Accept(response, request, &websocket.AcceptOptions{Subprotocols: []string{socketProtocol}})

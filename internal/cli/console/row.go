@@ -15,7 +15,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
-// kind is one that the console shows.
+// kind is a kind that the console shows.
 type kind struct {
 	empty v1alpha1.Object
 	list  client.ObjectList
@@ -23,7 +23,8 @@ type kind struct {
 
 func (k kind) name() string { return children.KindOf(k.empty) }
 
-// shown has every kind that sleeps, so a new one needs nothing here.
+// shown lists the kinds that the console shows. Those that can sleep come from the table of kinds, so a new one needs
+// no change here.
 var shown = func() []kind {
 	all := []kind{
 		{&v1alpha1.Flow{}, &v1alpha1.FlowList{}},
@@ -42,13 +43,15 @@ func kindNamed(name string) (kind, bool) {
 	return shown[max(at, 0)], at >= 0
 }
 
-// row is all that is kept of an object, and all that the overview needs. Times are in Unix milliseconds.
+// row is the summary of an object that the overview shows. The console caches nothing else of the object. Times are in
+// Unix milliseconds.
 type row struct {
 	UID       types.UID `json:"uid"`
 	Kind      string    `json:"kind"`
 	Namespace string    `json:"namespace"`
 	Name      string    `json:"name"`
-	// Version changes with the object, and Events with each event about it. An open page then reads it again.
+	// Version is the resourceVersion, and Events counts the Events about the object. The object's page reloads when
+	// either changes.
 	Version string `json:"version"`
 	Events  int    `json:"events,omitempty"`
 
@@ -56,10 +59,10 @@ type row struct {
 	Why     string         `json:"why,omitempty"`
 	Since   int64          `json:"since,omitempty"`
 	Address string         `json:"address,omitempty"`
-	// Trouble is set if it needs a person.
+	// Trouble is set if the object is Stalled or Failed.
 	Trouble bool `json:"trouble,omitempty"`
 
-	// Environment is the one that it is a member of.
+	// Environment is the name of the Environment that the object is a member of.
 	Environment string `json:"environment,omitempty"`
 	Owner       string `json:"owner,omitempty"`
 	Expires     int64  `json:"expires,omitempty"`
@@ -68,7 +71,8 @@ type row struct {
 	History []change  `json:"history,omitempty"`
 }
 
-// rowPower lets a page count the present sleep by its own clock.
+// rowPower has an object's sleep settings and savings. It includes the freed resources, so that a page can keep
+// counting the savings of the current sleep by its own clock.
 type rowPower struct {
 	SleepsAfter    v1alpha1.Duration `json:"sleepsAfter,omitempty"`
 	LastWake       string            `json:"lastWake,omitempty"`

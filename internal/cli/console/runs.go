@@ -60,7 +60,8 @@ func (c *Console) signal(request *http.Request) (signalState, error) {
 	return stateOf(&signal), err
 }
 
-// capturedUntil is zero if no tracker covers flow, or if the user may not know.
+// capturedUntil returns when the last FlowTracker that covers flow expires, in Unix milliseconds. It returns zero if
+// there is none, or if the user may not list them.
 func (c *Console) capturedUntil(ctx context.Context, flow *v1alpha1.Flow) (until int64) {
 	var trackers v1alpha1.FlowTrackerList
 	_ = c.Cluster.List(ctx, &trackers, client.InNamespace(flow.Namespace))
@@ -72,7 +73,8 @@ func (c *Console) capturedUntil(ctx context.Context, flow *v1alpha1.Flow) (until
 	return until
 }
 
-// capture returns when the flow's traces will stop keeping messages.
+// capture makes the flow's traces keep their messages, and returns when that will end. It reuses a FlowTracker that has
+// more than a minute left.
 func (c *Console) capture(request *http.Request) (int64, error) {
 	ctx := request.Context()
 	flow, err := c.readFlow(request)
@@ -89,18 +91,18 @@ func (c *Console) capture(request *http.Request) (int64, error) {
 	return tracker.Expiry().UnixMilli(), nil
 }
 
-// runSummary leaves out the messages, since a page asks for every run again and again.
+// runSummary is a run without its messages, which keeps the list small because pages poll it.
 type runSummary struct {
 	trace.Run
 	Steps int `json:"steps"`
-	// Edges are those that it took, each once, in order.
+	// Edges lists the edges that the run took, in order and without duplicates.
 	Edges []string `json:"edges"`
 }
 
 type runList struct {
 	Runs          []runSummary `json:"runs"`
 	CapturedUntil int64        `json:"capturedUntil"`
-	// Failure says why some or all may be missing.
+	// Failure says why some or all of the runs may be missing.
 	Failure *failure `json:"failure,omitempty"`
 }
 
@@ -147,7 +149,7 @@ func (c *Console) run(request *http.Request) (*trace.Run, error) {
 	}, err)
 }
 
-// retry returns how many failed steps of a durable run it has queued again.
+// retry queues the failed steps of a durable run again, and returns how many there were.
 func (c *Console) retry(request *http.Request) (int, error) {
 	flow, err := c.readFlow(request)
 	if err != nil {

@@ -19,7 +19,7 @@ const (
 	maxPaste = 1 << 20
 )
 
-// binary writes to a page. Text messages are kept for failures.
+// binary writes to a page as binary WebSocket messages. Text messages are reserved for failures.
 type binary struct {
 	ctx  context.Context
 	conn *websocket.Conn
@@ -29,7 +29,7 @@ func (b binary) Write(data []byte) (int, error) {
 	return len(data), b.conn.Write(b.ctx, websocket.MessageBinary, data)
 }
 
-// logs follows what dormouse logs would print. It wakes nothing.
+// logs streams what dormouse logs --follow would print. It does not wake the object.
 func (c *Console) logs(request *http.Request, conn *websocket.Conn) error {
 	ctx := conn.CloseRead(request.Context())
 	object, err := c.object(request)
@@ -55,7 +55,7 @@ func (c *Console) logs(request *http.Request, conn *websocket.Conn) error {
 	return refusal{http.StatusBadRequest, "the kind " + request.PathValue("kind") + " has no logs"}
 }
 
-// serial joins a terminal to a machine's serial line, and holds the machine awake meanwhile.
+// serial connects a page's terminal to a machine's serial line, and keeps the machine awake meanwhile.
 func (c *Console) serial(request *http.Request, conn *websocket.Conn) error {
 	ctx, stop := context.WithCancel(request.Context())
 	defer stop()
@@ -72,7 +72,8 @@ func (c *Console) serial(request *http.Request, conn *websocket.Conn) error {
 	}
 	defer line.Close()
 	defer c.Cluster.KeepAwake(ctx, instance, "console")()
-	// This outlives ctx, since ending a read closes the socket, and a failure has yet to be sent.
+	// Use the request's context and not ctx. Cancelling a read closes the socket, and a failure may still have to be
+	// sent on it.
 	keys := websocket.NetConn(request.Context(), conn, websocket.MessageBinary)
 	conn.SetReadLimit(maxPaste)
 	go func() {

@@ -26,7 +26,8 @@ const (
 	// maxNamespaces bounds the watches of a user who may not watch the whole cluster.
 	maxNamespaces = 50
 	pageSize      = 500
-	// A fault may pass in a moment, while a right or a kind is seldom added.
+	// These are the delays before a failed watch is retried. Most errors pass quickly, whereas a missing permission or
+	// CRD is rarely added.
 	afterFault, afterRefusal = 2 * time.Second, 15 * time.Second
 )
 
@@ -37,16 +38,17 @@ type feed struct {
 	options []client.ListOption
 }
 
-// watches keeps a board current.
-// It watches each kind in the whole cluster or, where that is forbidden, in each namespace that it was given.
-// An informer would keep every object whole, and would hide the refusals and outages that a page must show.
+// watches keeps a board up to date. It watches each kind across the cluster or, if that is forbidden, in each namespace
+// that it was given. It does not use informers, which would cache whole objects and would hide the permission errors
+// and outages that a page has to show.
 type watches struct {
 	api   client.WithWatch
 	board *board
 
 	mu         sync.Mutex
 	namespaces []string
-	// confined starts, for each kind that was forbidden, its watch of one namespace.
+	// confined has a function for each kind that may not be watched across the cluster. The function starts watching
+	// that kind in one namespace.
 	confined []func(namespace string)
 }
 
@@ -90,6 +92,7 @@ func (w *watches) add(namespace string) error {
 	return nil
 }
 
+// confine replaces the forbidden cluster-wide watch of a kind with one watch for each namespace.
 func (w *watches) confine(ctx context.Context, f feed) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -151,7 +154,8 @@ func (w *watches) load(ctx context.Context, f feed, of scope) (version string, _
 	return version, nil
 }
 
-// follow returns where to go on from, once the API server has ended the watch, as it does every so often.
+// follow watches from the given resourceVersion until the API server closes the watch, which it does periodically. It
+// returns the resourceVersion to resume from.
 func (w *watches) follow(ctx context.Context, f feed, version string) (string, error) {
 	from := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true}}
 	stream, err := w.api.Watch(ctx, f.list, append(f.options, from)...)
@@ -168,7 +172,7 @@ func (w *watches) follow(ctx context.Context, f feed, version string) (string, e
 			w.board.edit(func() { w.record(event.Object, event.Type == watch.Deleted) })
 		}
 	}
-	// A proxy that ends each watch at once must not make this spin.
+	// Pause, so that a proxy that closes every watch at once does not cause a busy loop.
 	rest(ctx, afterFault/4)
 	return version, ctx.Err()
 }

@@ -44,7 +44,7 @@ func Command(s *command.Session) *cobra.Command {
 	return setup.WithDir(cmd, func(ctx context.Context, dir state.Dir, args []string) (err error) {
 		var passOn []string
 		if !*keep && !cmd.Flags().Changed("dir") {
-			// /tmp may be small, in memory, or closed to programs.
+			// Avoid /tmp, which may be small, in memory, or mounted noexec.
 			path, err := os.MkdirTemp("/var/tmp", "dormouse-demo-")
 			if err != nil {
 				return err
@@ -60,7 +60,7 @@ func Command(s *command.Session) *cobra.Command {
 		if *scratch && dir.Exists() {
 			defer os.RemoveAll(string(dir))
 		}
-		// A cluster that was running already is the user's, and stays.
+		// Only stop a cluster that the demo started.
 		if !*keep && !localcluster.Running(dir) {
 			defer func() {
 				fmt.Fprintln(s.Err, "cleaning up")
@@ -143,7 +143,7 @@ func showSleepAndWake(ctx context.Context, s *command.Session) error {
 	}) //nolint:errcheck // The requests show any failure.
 	url := "http://" + listener.Addr().String() + "/"
 
-	// The story is told on standard output, so the waits keep quiet.
+	// The demo prints its own account to standard output, so discard the progress of the waits.
 	quiet := &command.Session{Err: io.Discard}
 	await := func(want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
 		return awaitState(ctx, quiet, c, hello, want)

@@ -30,9 +30,9 @@ const tryPreview = `dormouse env create preview --name mine --set commit=0a1b2c3
   curl http://127.0.0.1:8080/
   dormouse flow trace preview`
 
-// demoPreview is the example with no phone, which the local cluster has no image for, and with an application that
-// takes what is meant for GitHub.
-// key signs its webhooks.
+// demoPreview returns the preview example, adapted to the local cluster. It drops the Android device, for which there
+// is no image, and adds an Application that receives the requests meant for GitHub. key is the secret that signs the
+// webhooks.
 func demoPreview(key string) string {
 	template, _, _ := strings.Cut(examples.PreviewTemplate, "    # The rest needs Android")
 	listener := strings.NewReplacer("name: hello", "name: github", "after: 5s", "after: 1h").Replace(examples.Hello)
@@ -123,7 +123,8 @@ func showPreview(ctx context.Context, s *command.Session, _ state.Dir) (next str
 	return tryPreview, s.AwaitGone(ctx, c, env, demoTimeout, power.Summary)
 }
 
-// deliver sends the flow a signed webhook, through the API server, as soon as it takes one.
+// deliver sends the flow a signed webhook through the API server's Service proxy, and retries until the flow accepts
+// it.
 func deliver(ctx context.Context, s *command.Session, c *command.Cluster, key, action string) error {
 	core, err := corev1client.NewForConfig(c.Config)
 	if err != nil {

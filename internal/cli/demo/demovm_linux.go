@@ -23,12 +23,13 @@ import (
 )
 
 const (
-	// exampleKey stands for the reader's own in the example.
+	// exampleKey is the placeholder for an SSH public key in the example manifest.
 	exampleKey = "ssh-ed25519 AAAA... you@example.com"
 	counter    = `setsid sh -c 'n=0; while sleep 1; do echo $((n+=1)) > /run/count; done' </dev/null >/dev/null 2>&1 & echo "started a counter, pid $!"`
 )
 
-// showHibernation logs in with the real ssh, starts a program, and finds it again after the guest has been saved.
+// showHibernation logs in with the real ssh, starts a program, and shows that it is still running after the guest has
+// hibernated and woken.
 func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (next string, err error) {
 	c, err := s.Connect()
 	if err != nil {

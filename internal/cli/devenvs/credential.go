@@ -25,13 +25,15 @@ import (
 
 const (
 	credentialVersion = "client.authentication.k8s.io/v1"
-	// credentialLife has a client that runs for long ask again, and so wake a cluster that has gone to sleep meanwhile.
+	// credentialLife is short, so that a long-running client calls the plugin again, which wakes the Devenv if it has
+	// gone to sleep meanwhile.
 	credentialLife = time.Minute
 	wakeTimeout    = 15 * time.Minute
 )
 
-// credentialCommand is the exec plugin of a Devenv's kubeconfig. kubectl gives up on a TLS handshake
-// after ten seconds, but runs this first, and waits for as long as it takes. Stored kubeconfigs depend on its arguments.
+// credentialCommand is the exec credential plugin of a Devenv's kubeconfig, and wakes the Devenv. kubectl gives up on a
+// TLS handshake after ten seconds, but it runs the plugin first and waits for that without a limit. Users' saved
+// kubeconfigs contain these arguments, so they must stay compatible.
 func credentialCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "credential NAME ADDRESS", Hidden: true}
 	tunnelled := cmd.Flags().Bool("tunnel", false, "start dormouse connect at that address, unless it runs")
@@ -46,7 +48,7 @@ func credentialCommand(s *command.Session) *cobra.Command {
 		if err := knock(ctx, s, c, env, args[len(args)-1], cluster.CertificateAuthorityData, *tunnelled); err != nil {
 			return err
 		}
-		// The wake may have renewed it.
+		// Read the kubeconfig again, because the wake may have renewed the client certificate.
 		_, user, err := storedKubeconfig(ctx, s, c, env, v1alpha1.KubeconfigKey)
 		if err != nil {
 			return err
@@ -62,7 +64,8 @@ func credentialCommand(s *command.Session) *cobra.Command {
 	})
 }
 
-// knock makes a connection, which wakes the cluster, and returns once that has answered.
+// knock requests /livez from the Devenv's API server, which wakes it, and waits for the response. If tunnelled is set
+// and nothing listens at address, it starts dormouse connect there.
 func knock(
 	ctx context.Context,
 	s *command.Session,
@@ -112,7 +115,7 @@ func knock(
 }
 
 func connectInBackground(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, address string) error {
-	// Nobody would hear it say that the user has no right to.
+	// Check the user's permissions first, because errors from the background process are not shown.
 	if _, err := c.DialerFor(ctx, env); err != nil {
 		return err
 	}

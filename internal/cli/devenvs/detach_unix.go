@@ -4,5 +4,5 @@ package devenvs
 
 import "syscall"
 
-// detached keeps a process out of reach of the terminal's Ctrl-C.
+// detached returns process attributes that keep the terminal's Ctrl-C from reaching a child process.
 func detached() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }

@@ -30,12 +30,12 @@ import (
 
 const (
 	apiServicePort = 443
-	// A cluster's local port follows from its name, within these, so that a kubeconfig stays good.
+	// A Devenv's local port is a hash of its name within this range, so that a saved kubeconfig keeps working.
 	firstLocalPort, localPorts = 16000, 4000
 )
 
-// storedKubeconfig takes only addresses, certificates and tokens from a Devenv's Secret.
-// Others can write that, and a kubeconfig can run programs.
+// storedKubeconfig reads the kubeconfig in a Devenv's Secret, and returns only its address, certificates and token.
+// Other users may be able to write the Secret, and a full kubeconfig could run programs on this machine.
 func storedKubeconfig(
 	ctx context.Context,
 	s *command.Session,
@@ -74,7 +74,8 @@ func storedKubeconfig(
 		secret.Name, key)
 }
 
-// kubeconfigFor returns one that reaches a hosted cluster at address, with this program to wake it and to sign in.
+// kubeconfigFor returns a kubeconfig for env. For a hosted Devenv it points at address, and uses this program as the
+// exec plugin that wakes the Devenv and supplies the credentials.
 func kubeconfigFor(
 	ctx context.Context,
 	s *command.Session,
@@ -127,7 +128,8 @@ func LastingKubeconfig(
 	return kubeconfigFor(ctx, s, c, env, key, cmp.Or(address, fmt.Sprint("127.0.0.1:", local)), address == "")
 }
 
-// selfWithSameCluster pins the kubeconfig and the context of now, since whatever runs it will have others.
+// selfWithSameCluster returns a command that runs this program with args. It pins the current kubeconfig files and
+// context, because the command will be run later with a different KUBECONFIG.
 func selfWithSameCluster(s *command.Session, args ...string) (*clientcmdapi.ExecConfig, error) {
 	self, selfErr := os.Executable()
 	loader := s.Flags.ToRawKubeConfigLoader()
@@ -135,7 +137,7 @@ func selfWithSameCluster(s *command.Session, args ...string) (*clientcmdapi.Exec
 	if err := errors.Join(selfErr, err); err != nil {
 		return nil, err
 	}
-	// A package manager's link outlives the version that it points to.
+	// Prefer the symlink on PATH, which still works after a package manager has upgraded dormouse.
 	if linked, err := exec.LookPath("dormouse"); err == nil {
 		if target, _ := filepath.EvalSymlinks(linked); target == self || strings.Contains(self, "go-build") {
 			self = linked
@@ -189,7 +191,7 @@ func devenvShellCommand(s *command.Session) *cobra.Command {
 			argv = []string{cmp.Or(os.Getenv("SHELL"), map[bool]string{false: "sh", true: "cmd"}[runtime.GOOS == "windows"])}
 			fmt.Fprintf(s.Err, "KUBECONFIG is now that of %s; exit to leave\n", power.NameOf(env))
 		}
-		// Ctrl-C is for what runs in the shell.
+		// Ignore cancellation, because Ctrl-C is meant for the program that runs in the shell.
 		return RunInDevenv(context.WithoutCancel(ctx), s, c, env, argv...)
 	})
 }
@@ -209,7 +211,7 @@ func RunInDevenv(ctx context.Context, s *command.Session, c *command.Cluster, en
 		defer os.RemoveAll(folder)
 		file := filepath.Join(folder, "kubeconfig")
 		program := exec.CommandContext(ctx, argv[0], argv[1:]...)
-		// The address is new each time, so what kubectl would cache for it is of no use afterwards.
+		// The address differs on every run, so keep kubectl's cache for it in the temporary folder.
 		program.Env = append(
 			os.Environ(),
 			clientcmd.RecommendedConfigPathEnvVar+"="+file,

@@ -31,20 +31,21 @@ const (
 	oldestKubernetes = "1.31"
 	firstGateway     = "dormouse-gateway"
 	reinstall        = "run: dormouse install"
-	// leaderSilence is well over a lease's length, as this machine's clock is not the controller's.
+	// leaderSilence is how long the leader's Lease may go without renewal. It is much longer than the lease duration,
+	// to allow for clock skew between this machine and the controller.
 	leaderSilence = time.Minute
 )
 
-// Cluster is one to examine.
+// Cluster is a cluster to check.
 type Cluster struct {
 	client.Client
 	Server discovery.DiscoveryInterface
-	// Namespace is Dormouse's own, and Scope that of the objects to look at.
+	// Namespace is where Dormouse runs. Scope selects the namespaces whose objects are checked.
 	Namespace string
 	Scope     client.InNamespace
 }
 
-// Examine stops early where all that follows would only repeat a failure.
+// Examine runs the checks in order. It stops after a failure that every later check would only repeat.
 func (c Cluster) Examine(ctx context.Context) []Finding {
 	var findings []Finding
 	for _, step := range []struct {
@@ -71,7 +72,7 @@ func (c Cluster) Examine(ctx context.Context) []Finding {
 	return append(findings, of("objects", c.objects(ctx)...)...)
 }
 
-// NoCluster is the finding when err keeps one from being reached.
+// NoCluster returns the finding for a cluster that cannot be reached because of err.
 func NoCluster(err error) Finding {
 	return of(
 		"kubernetes",
@@ -153,7 +154,7 @@ func (c Cluster) policies(ctx context.Context) Finding {
 			return unread("admission policies", err)
 		}
 	}
-	// A policy and its binding have one name, and each is useless without the other.
+	// A policy and its binding have the same name, and neither has any effect without the other.
 	halves := map[string]int{}
 	for _, policy := range policies.Items {
 		halves[policy.Name]++
@@ -221,7 +222,7 @@ func (c Cluster) tunnel(ctx context.Context) Finding {
 	err := c.Server.RESTClient().Get().Timeout(timeout).MaxRetries(0).
 		AbsPath("api/v1/namespaces", c.Namespace, "services", "https:"+firstGateway+":"+tunnel.PortName, "proxy/").Do(ctx).Error()
 	switch {
-	// The gateway has no such page, and says so in words that the API server would not use.
+	// A 404 whose body is not a Kubernetes Status came from the gateway itself, so the gateway was reached.
 	case err == nil || apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err):
 		return fine("the API server reaches the gateway")
 	case apierrors.IsForbidden(err):

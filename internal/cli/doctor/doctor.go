@@ -36,7 +36,8 @@ func fail(message, remedy string) Finding {
 	return Finding{Verdict: Failure, Message: message, Remedy: remedy}
 }
 
-// unread is the finding of a check that could not look.
+// unread returns the finding for a check that could not read what it needs. The check is skipped if that was forbidden,
+// and otherwise fails.
 func unread(what string, err error) Finding {
 	if apierrors.IsForbidden(err) {
 		return Finding{Verdict: Skipped, Message: "you may not read " + what, Remedy: "have an administrator run this"}
@@ -44,6 +45,7 @@ func unread(what string, err error) Finding {
 	return fail(fmt.Sprintf("%s could not be read: %v", what, err), "check the API server, and try again")
 }
 
+// of sets the name of the check on each of its findings.
 func of(check string, findings ...Finding) []Finding {
 	for i := range findings {
 		findings[i].Check = check

@@ -18,7 +18,7 @@ import (
 
 const filesystems = "/proc/filesystems"
 
-// Host says which of its jobs this machine could do: run the local cluster, virtual machines, or Android.
+// Host checks whether this machine can run the local cluster, virtual machines and Android devices.
 func Host() []Finding {
 	return slices.Concat(of("root", root()), of("cgroups", cgroups()), of("overlayfs", overlay()), of("disk", room()),
 		of("kvm", kvm()), of("taps", taps()), of("binder", binder()))
@@ -49,7 +49,7 @@ func overlay() Finding {
 }
 
 func room() Finding {
-	// The programs, the images and a machine or two.
+	// This is enough for the programs, the images and one or two virtual machines.
 	const neededGiB = 5
 	dir, err := programs.CacheDir()
 	if err != nil {
@@ -76,7 +76,7 @@ func kvm() Finding {
 		return warn("there is no /dev/kvm, so guests would be emulated, and many times slower",
 			"switch virtualisation on in the firmware or, in a virtual machine, nested virtualisation")
 	}
-	// Guests do not run as root, and join the device's group unless that is root's.
+	// QEMU does not run as root. It joins the group that owns /dev/kvm, unless that group is root.
 	if device.Mode&0o006 != 0o006 && (device.Gid == 0 || device.Mode&0o060 != 0o060) {
 		return warn("only root may use /dev/kvm, so guests would be emulated, and many times slower",
 			"give it the group kvm and the mode 0660, as udev usually does")

@@ -2,7 +2,7 @@
 
 package doctor
 
-// Host has nothing to look at, since only the command line runs here.
+// Host reports the host checks as skipped, because only the command line runs on this operating system.
 func Host() []Finding {
 	return of("host", Finding{Verdict: Skipped, Message: "the local cluster, virtual machines and Android need Linux"})
 }

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// An object is overdue after this long unseen, or being deleted.
+	// An object is reported if no controller has reconciled it, or if it has been terminating, for this long.
 	unseenFor, deletingFor = time.Minute, 10 * time.Minute
 	mostObjects            = 20
 )
@@ -69,7 +69,8 @@ func (c Cluster) objects(ctx context.Context) (findings []Finding) {
 	return findings
 }
 
-// diagnose gives only warnings, as one object's trouble is no failure of the cluster.
+// diagnose checks one object. It returns at worst a warning, because a problem with one object is not a failure of the
+// cluster.
 func diagnose(kind string, object v1alpha1.Object, now time.Time) Finding {
 	name := strings.ToLower(kind) + "/" + object.GetName()
 	where := ""

@@ -146,7 +146,8 @@ func envDeleteCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "delete NAME", Short: "Remove an environment, with its members and their data"}
 	timeout := command.WaitFlags(cmd)
 	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Environment, _ []string) error {
-		// In the foreground it stays until its members have gone, so there is something to wait for.
+		// With foreground deletion the Environment remains until its members are gone, so waiting for it also waits for
+		// them.
 		if err := c.Delete(ctx, env, client.PropagationPolicy(metav1.DeletePropagationForeground)); err != nil {
 			return err
 		}

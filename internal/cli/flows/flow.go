@@ -41,7 +41,7 @@ func Command(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-// onFlow makes cmd act on the Flow that its first argument names.
+// onFlow sets up cmd to look up the Flow that its first argument names, and call run with the remaining arguments.
 func onFlow(
 	s *command.Session,
 	cmd *cobra.Command,
@@ -256,7 +256,7 @@ func flowExportCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-// exportable returns flows with what they name, each with no status.
+// exportable returns flows together with the FlowProjects and FlowModules that they refer to, all without status.
 func exportable(flows []v1alpha1.Flow, projects []v1alpha1.FlowProject, modules []v1alpha1.FlowModule) (objects []v1alpha1.Object) {
 	for _, project := range projects {
 		if slices.ContainsFunc(flows, func(flow v1alpha1.Flow) bool { return flow.Spec.Project == project.Name }) {

@@ -34,10 +34,10 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/manifest"
 )
 
-// interruptGrace is how long the runs under way may take after an interrupt.
+// interruptGrace is how long runs in progress may take to finish after an interrupt.
 const interruptGrace = 2 * time.Second
 
-// signalChoice is the node that a command is to fire, and with what.
+// signalChoice has the flags that choose which node to signal, and with what data.
 type signalChoice struct{ target, data string }
 
 func (c *signalChoice) addFlags(cmd *cobra.Command) {
@@ -45,7 +45,8 @@ func (c *signalChoice) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&c.data, "data", "", "the context, as JSON; for a port other than _control, its whole message")
 }
 
-// resolve returns no node if none was asked for, and the flow has no signal node.
+// resolve returns the node and port to signal, and the message to send. node is empty if --signal was not given and the
+// flow has no signal node.
 func (c *signalChoice) resolve(flow *v1alpha1.Flow) (node, port string, message value.Value, err error) {
 	message, err = value.Parse([]byte(cmp.Or(c.data, "null")))
 	if err != nil {
@@ -113,7 +114,8 @@ func clusterForFlow(s *command.Session, flow *v1alpha1.Flow) (*rest.Config, stri
 	return module.ActAs(c.Config, namespace, flow.Spec.ServiceAccountName), namespace, nil
 }
 
-// readFlow returns the flow with that name, or the only one, and gives host the Secrets that are beside it.
+// readFlow returns the named Flow from the files, or the only one if name is empty. It also loads the files' Secrets
+// into host.
 func readFlow(ctx context.Context, s *command.Session, paths []string, name string, host *standalone.Host) (*v1alpha1.Flow, error) {
 	documents, err := manifest.ReadAll(paths, s.In)
 	if err != nil {
@@ -211,7 +213,7 @@ func runFlow(
 	case err != nil:
 		return err
 	case node != "":
-		// A failure in the flow has been printed with its run.
+		// A component's failure has already been printed when its run finished.
 		if _, err := runner.Signal(ctx, flow.Name, node, port, message); err != nil {
 			if _, printed := errors.AsType[*component.Failure](err); !printed {
 				return err
@@ -234,7 +236,8 @@ func runFlow(
 	return nil
 }
 
-// startFlow reports whether the flow serves or ticks.
+// startFlow starts flow in the local engine. It reports whether the flow keeps running by itself, as one with an HTTP
+// server or a ticker does.
 func startFlow(ctx context.Context, s *command.Session, flow *v1alpha1.Flow, endpoints *engine.Endpoints) (lasting bool, err error) {
 	flow.UID = uuid.NewUUID()
 	if flow.Spec.Durable {

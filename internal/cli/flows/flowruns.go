@@ -17,7 +17,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// recentRuns warns of a replica that does not answer, if others do.
+// recentRuns lists the flow's runs from all replicas of its module. If a replica fails but there are runs to show, it
+// prints a warning instead of failing.
 func recentRuns(ctx context.Context, s *command.Session, c *command.Cluster, flow *v1alpha1.Flow) (*module.Runs, []trace.Run, error) {
 	source, err := module.RunsOf(ctx, c.Config, c, flow)
 	if err != nil {
@@ -31,7 +32,7 @@ func recentRuns(ctx context.Context, s *command.Session, c *command.Cluster, flo
 	return source, runs, err
 }
 
-// findRun takes any start of an id that only one run has.
+// findRun returns the only run whose ID starts with id, or the latest run if id is empty.
 func findRun(flow *v1alpha1.Flow, runs []trace.Run, id string) (trace.Run, error) {
 	runs = slices.DeleteFunc(slices.Clone(runs), func(run trace.Run) bool { return !strings.HasPrefix(run.ID, id) })
 	switch {

@@ -16,8 +16,9 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/manifest"
 )
 
-// ReadCluster returns the originals' objects of a namespace, or of all if that is "", with those that belong to none.
-// It leaves out, with a warning, what a person could take out of a file but not out of a cluster.
+// ReadCluster lists the original operators' objects in a namespace, or in all namespaces if that is empty, together
+// with their cluster-scoped objects. It skips, with a warning, objects that should not or cannot be converted, because
+// a user cannot remove those from a cluster as they would from a file.
 func ReadCluster(
 	ctx context.Context,
 	server discovery.DiscoveryInterface,
@@ -49,7 +50,8 @@ func ReadCluster(
 	return documents, warnings, err
 }
 
-// servedKinds asks only the originals' groups, since one broken API of anyone else's would fail a whole discovery.
+// servedKinds returns the original operators' kinds that the cluster serves. It queries only their API groups, because
+// one unavailable aggregated API would fail a full discovery.
 func servedKinds(server discovery.DiscoveryInterface) (kinds []schema.GroupVersionKind, err error) {
 	groups, err := server.ServerGroups()
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package importer converts the manifests of the operators that Dormouse replaces.
+// Package importer converts the manifests of the operators that Dormouse replaces, which it calls the originals.
 package importer
 
 import (
@@ -13,14 +13,14 @@ import (
 // Result is what one object becomes.
 type Result struct {
 	Objects []*unstructured.Unstructured
-	// Warnings say what could not be carried, and what will behave differently.
+	// Warnings say what could not be converted, and what will behave differently.
 	Warnings []string
 }
 
-// Originals names what can be converted.
+// Originals lists, for messages, the operators whose manifests can be converted.
 const Originals = "OtterScale's simple-operator, redroid-operator, Tanuu, Spheric and Tiny Systems"
 
-// converters holds one function for each API group of the originals.
+// converters maps each API group of the originals to its conversion.
 var converters = map[string]func(*unstructured.Unstructured) (Result, error){
 	"workload.otterscale.io": convertOtterScale,
 	"redroid.isning.moe":     convertRedroid,
@@ -34,7 +34,8 @@ var errNoCounterpart = errors.New("has no counterpart in Dormouse")
 
 const removeIt = "; remove it from the input"
 
-// noCounterpart refuses a kind. instead, if there is any, begins with a colon.
+// noCounterpart returns the error for a kind that cannot be converted. instead is optional advice, and must begin with
+// a colon.
 func noCounterpart(kind, instead string) error {
 	return fmt.Errorf("the kind %s %w%s%s", kind, errNoCounterpart, instead, removeIt)
 }
@@ -49,7 +50,7 @@ func Convert(object *unstructured.Unstructured) (Result, error) {
 	return converters[object.GroupVersionKind().Group](object.DeepCopy())
 }
 
-// rebrand makes object one of ours, without what a cluster added to it.
+// rebrand moves object into Dormouse's API group, removes its status and server-set metadata, and adds it to result.
 func rebrand(object *unstructured.Unstructured, result *Result) {
 	object.SetAPIVersion(v1alpha1.GroupVersion.String())
 	delete(object.Object, "status")

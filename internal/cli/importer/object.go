@@ -2,7 +2,7 @@ package importer
 
 type object = map[string]any
 
-// at returns the object at path, which is shared and not copied, or nil.
+// at returns the nested object at path, or nil. It is not copied.
 func at(from object, path ...string) object {
 	for _, name := range path {
 		from, _ = from[name].(object)
@@ -10,7 +10,7 @@ func at(from object, path ...string) object {
 	return from
 }
 
-// objects returns those items of a list that are objects, shared and not copied.
+// objects returns the items of a list that are objects. They are not copied.
 func objects(list any) (found []object) {
 	items, _ := list.([]any)
 	for _, item := range items {
@@ -21,7 +21,7 @@ func objects(list any) (found []object) {
 	return found
 }
 
-// dropEmpty removes the fields that an original takes to be unset when they are empty.
+// dropEmpty removes empty strings and lists, which the originals treat as unset.
 func dropEmpty(from object) {
 	for name, value := range from {
 		switch value := value.(type) {

@@ -27,7 +27,7 @@ func convertOtterScale(app *unstructured.Unstructured) (result Result, err error
 	return result, nil
 }
 
-// convertFlatSpec takes the form from before March 2026, in which the user mounted the claim by hand.
+// convertFlatSpec converts the form of the spec from before March 2026, in which users mounted the PVC themselves.
 func convertFlatSpec(app *unstructured.Unstructured, result *Result) {
 	spec := at(app.Object, "spec")
 	config := object{}

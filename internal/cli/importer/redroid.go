@@ -74,7 +74,7 @@ func convertTask(task *unstructured.Unstructured, result *Result) {
 		result.warn("parallelism now takes effect")
 	}
 
-	// The original's tools had Android in their own pod, and many have its address in their settings.
+	// In the original, tools ran in the same pod as Android, and many are configured to reach it on localhost.
 	spec["localADB"] = true
 	result.warn("localADB keeps its device at 127.0.0.1:5555, and adb lists it twice; remove that if its tools use $ADB_ADDRESS")
 

@@ -11,7 +11,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// sphericKinds gives our kind for each of Spheric's, of today or from before its kinds were renamed.
+// sphericKinds maps Spheric's kinds to Dormouse's. It includes the names that they had before Spheric renamed them.
 var sphericKinds = map[string]string{
 	"Instance":     "Instance",
 	"Machine":      "Instance",
@@ -27,7 +27,7 @@ var sphericKinds = map[string]string{
 	"Subnet":       "Subnet",
 }
 
-// withoutCounterpart says what to do instead.
+// withoutCounterpart has advice for each of Spheric's kinds that cannot be converted.
 var withoutCounterpart = map[string]string{
 	"NetworkInterface": "list it in its Instance's networkInterfaces, with a subnetRef",
 	"Prefix":           "put its range in a Subnet's cidrs",
@@ -80,7 +80,8 @@ func rename(in object, names map[string]string) {
 	}
 }
 
-// drop removes fields of the object at path, and says why.
+// drop removes the named fields from an object, and adds a warning for each. path is the object's place in the
+// manifest.
 func (r *Result) drop(from object, path, why string, names ...string) {
 	for _, name := range names {
 		if _, ok := from[name]; ok {
@@ -148,7 +149,8 @@ func convertDisk(spec object, path string, result *Result) {
 	result.dropOthers(at(spec, "resources"), path+".resources", "a disk is as fast as its host's", "storage")
 }
 
-// convertQuota makes one of Kubernetes' own, whose keys the controller reads.
+// convertQuota converts Spheric's ResourceQuota to a core v1 ResourceQuota, with the keys that Dormouse's controller
+// enforces.
 func convertQuota(quota *unstructured.Unstructured) (result Result) {
 	rebrand(quota, &result)
 	quota.SetAPIVersion("v1")

@@ -9,7 +9,8 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// earlyVersion stands in where an older Devenv left the version to its template. It is the one of Tanuu's own samples.
+// earlyVersion is the Kubernetes version for an older Devenv that left the choice to its template. Tanuu's own samples
+// use it.
 const earlyVersion = "v1.29.4"
 
 func convertTanuu(original *unstructured.Unstructured) (result Result, err error) {

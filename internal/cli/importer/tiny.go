@@ -17,11 +17,13 @@ import (
 
 const (
 	tinyLabels = "tinysystems.io/"
-	// tinyGraphKind holds the objects that only together make flows.
+	// tinyGraphKind is the kind of the synthetic document in which Join collects the nodes and edges that must be
+	// converted together.
 	tinyGraphKind = "Nodes"
 )
 
-// Join gathers the documents that cannot be converted one by one, in place of the first of them.
+// Join merges the Tiny Systems documents that cannot be converted one at a time, by namespace or by file. Each merged
+// document takes the position of its first part, and other documents are left in order.
 func Join(documents []*manifest.Document) (joined []*manifest.Document) {
 	graphs := map[string]*manifest.Document{}
 	for _, document := range documents {
@@ -98,12 +100,14 @@ func text(from object, key string) string {
 	return found
 }
 
-// tinyGraph is the nodes and edges of either form, by the original's names.
+// tinyGraph has the nodes and edges of Tiny Systems flows, under their original names. They come either from manifests
+// or from the editor's export.
 type tinyGraph struct {
 	flows map[string]*tinyFlow
 	nodes []*tinyNode
 	edges []*tinyEdge
-	// templates are kept on the target in a manifest, by "FROM TO".
+	// templates has the configuration of edges, keyed by "FROM TO". Manifests store it on the target node and not on
+	// the edge.
 	templates map[string]any
 }
 
@@ -115,7 +119,7 @@ type tinyFlow struct {
 type tinyNode struct {
 	id, flow, module, component string
 	settings                    object
-	// name and ports are set as it is converted. ports is nil for another module's.
+	// name and ports are set during conversion. ports is nil unless the node belongs to the standard module.
 	name  string
 	ports portSchemas
 }
@@ -133,7 +137,7 @@ func (g *tinyGraph) flow(name string) *tinyFlow {
 	return g.flows[name]
 }
 
-// decodeConfiguration takes JSON as it is, as text, or in base64.
+// decodeConfiguration accepts a value that is already decoded, a string of JSON, or JSON in base64.
 func decodeConfiguration(given any) (decoded any, err error) {
 	written, isText := given.(string)
 	if !isText {
@@ -172,7 +176,7 @@ func (g *tinyGraph) readNode(original *unstructured.Unstructured) error {
 			retryPolicy: at(edge, "retryPolicy"),
 		})
 	}
-	// The first entry for a sender is the one that counts.
+	// Iterate backwards, so that the first entry for a sender overwrites any later ones.
 	for _, port := range slices.Backward(objects(spec["ports"])) {
 		configuration, err := decodeConfiguration(port["configuration"])
 		if err != nil {

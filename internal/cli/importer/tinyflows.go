@@ -17,7 +17,8 @@ import (
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
-// laterNames are what the original came to call its first components.
+// laterNames maps the names that Tiny Systems later gave to some components to their earlier names, which Dormouse
+// uses.
 var laterNames = map[string]string{
 	"transform":       "modify",
 	"array_split":     "split",
@@ -32,7 +33,7 @@ var (
 	readsRoot   = regexp.MustCompile(`\$(\.context\b)?`)
 )
 
-// portSchemas has the inputs of a node.
+// portSchemas has the schema of each input port of a node.
 type portSchemas map[string]*schema.Schema
 
 func tinyName(original string) string {
@@ -45,7 +46,7 @@ func tinyName(original string) string {
 	return name
 }
 
-// uniqueName takes a name that taken does not have yet.
+// uniqueName returns a valid name that is not in taken, and adds it to taken.
 func uniqueName(original string, taken map[string]bool) string {
 	name := tinyName(original)
 	for again := 2; taken[name]; again++ {
@@ -172,7 +173,8 @@ func (n *tinyNode) convert(result *Result) object {
 	return converted
 }
 
-// fit removes the fields that the original would have dropped, and the zeros by which its editor means unset.
+// fit removes the fields that are not in the schema, which the original ignored. It also removes zero values from
+// fields that have a default, because the original's editor writes zero for unset.
 func fit(fields object, to *schema.Schema, dropped func(key string)) {
 	if to == nil || to.Properties == nil {
 		return
@@ -229,8 +231,9 @@ func (g *tinyGraph) convertEdge(edge *tinyEdge, result *Result) object {
 	return converted
 }
 
-// unwrap deals with components that at first emitted the context itself, as ours do, and later put it in a field.
-// Nothing in an export says which it was, but for a later name. So it goes by what the edges read.
+// unwrap rewrites $.context to $ in the edges that leave node, where that is needed. Some components originally emitted
+// the context itself, as Dormouse's do, and later wrapped it in a field. An export does not record which version it
+// used, unless the component has its later name, so this infers it from the expressions on the edges.
 func (g *tinyGraph) unwrap(node *tinyNode, result *Result) {
 	if !slices.Contains([]string{"transform", "async", "delay", "router"}, node.component) {
 		return

@@ -19,8 +19,8 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 )
 
-// Bypass has the controller turn sleep off everywhere, and returns once nothing needs Dormouse
-// to run or to be reached. If that takes longer than ctx allows, it turns sleep on again.
+// Bypass tells the controller to turn sleep off everywhere, and waits until no workload needs Dormouse in order to run
+// or to be reached. If ctx expires first, it turns sleep on again.
 func Bypass(ctx context.Context, api client.Client, namespace string) error {
 	if err := setBypass(ctx, api, namespace, true); err != nil {
 		return fmt.Errorf("turning sleep off: %w", err)
@@ -49,7 +49,8 @@ func setBypass(ctx context.Context, api client.Client, namespace string, on bool
 	return api.Patch(ctx, settings, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"data":{%q:%s}}`, power.BypassKey, value)))
 }
 
-// dependents names something that would suffer if Dormouse were removed now.
+// dependents returns an error that names an object that would break if Dormouse were removed now, or nil if there is
+// none.
 func dependents(ctx context.Context, api client.Reader) error {
 	var routes v1alpha1.WakeRouteList
 	if err := api.List(ctx, &routes, client.Limit(1)); err != nil {
@@ -73,7 +74,7 @@ func dependents(ctx context.Context, api client.Reader) error {
 	if err := api.List(ctx, &clusters); err != nil {
 		return err
 	}
-	// Its machines may be a cloud's, and would go on costing money.
+	// A Devenv's machines may be in a cloud, where they would keep costing money if its deletion never finished.
 	if at := slices.IndexFunc(clusters.Items, func(d v1alpha1.Devenv) bool {
 		return d.DeletionTimestamp != nil && slices.ContainsFunc(d.Finalizers, isOurs)
 	}); at >= 0 {

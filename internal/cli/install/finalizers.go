@@ -20,7 +20,8 @@ func isOurs(finalizer string) bool {
 	return strings.HasPrefix(finalizer, v1alpha1.GroupVersion.Group+"/")
 }
 
-// RemoveFinalizers lets objects be deleted while there is no controller. The next one puts them back.
+// RemoveFinalizers removes Dormouse's finalizers from all objects, so that they can be deleted while no controller
+// runs. A controller that is installed later adds them back.
 func RemoveFinalizers(ctx context.Context, api client.Client) error {
 	var failures []error
 	for _, kind := range kinds.Where(func(kind kinds.Kind) bool { return kind.HasFinalizer }) {

@@ -36,14 +36,14 @@ var ErrNotInstalled = errors.New("it is not installed")
 // Release is Dormouse in one namespace of one cluster.
 type Release struct {
 	Cluster genericclioptions.RESTClientGetter
-	// API reaches the same cluster.
+	// API is a client of the same cluster.
 	API       client.Client
 	Namespace string
 	Timeout   time.Duration
 }
 
 func (r Release) helm() (*action.Configuration, error) {
-	// So that the helm command can later upgrade what this one installed, with no conflict over fields.
+	// Use Helm's own field manager, so that the helm command can later upgrade this release without field conflicts.
 	kube.ManagedFieldsManager = "helm"
 	config := action.NewConfiguration(action.ConfigurationSetLogger(slog.DiscardHandler))
 	if err := config.Init(r.Cluster, r.Namespace, "secret"); err != nil {
@@ -105,7 +105,8 @@ func (r Release) Apply(ctx context.Context, values Values) error {
 	return err
 }
 
-// Uninstall removes the release. Unless force is set, the chart's hook first wakes every sleeper.
+// Uninstall removes the release. Unless force is set, the chart's pre-delete hook first wakes everything that is
+// asleep.
 func (r Release) Uninstall(ctx context.Context, force bool) error {
 	if exists, err := r.Exists(); err != nil {
 		return err

@@ -20,13 +20,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Helm leaves a release that was interrupted, or whose hook failed, in a state from which it goes on to nothing.
-// This file lets the next install or uninstall go on from there.
+// When an operation is interrupted or a hook fails, Helm leaves the release in a state in which it refuses further
+// operations. This file lets the next install or uninstall recover from that.
 
 // The names of the chart's hooks.
 const bypassHook, finalizersHook = "dormouse-uninstall", "dormouse-finalizers"
 
-// mend makes the release one that can be upgraded, and reports whether there is any.
+// mend marks an interrupted release as failed, so that Helm will upgrade it. It reports whether the release exists.
 func (r Release) mend(ctx context.Context, config *action.Configuration) (exists bool, err error) {
 	history, err := config.Releases.History(ReleaseName)
 	if errors.Is(err, driver.ErrReleaseNotFound) || err == nil && len(history) == 0 {
@@ -44,7 +44,8 @@ func (r Release) mend(ctx context.Context, config *action.Configuration) (exists
 	}
 	switch status := last.Info.Status; {
 	case status == common.StatusUninstalling || status == common.StatusUninstalled:
-		// The uninstall had turned sleep off, and its hook may still be at it.
+		// The interrupted uninstall turned sleep off, and its hook may still be running. Stop the hook, and turn sleep
+		// on again.
 		if err := r.removeHooks(ctx); err != nil {
 			return true, err
 		}
@@ -58,8 +59,8 @@ func (r Release) mend(ctx context.Context, config *action.Configuration) (exists
 	return true, config.Releases.Update(last)
 }
 
-// hooksAreFutile reports whether an uninstall can do without its hooks, which would fail as the controller does:
-// nothing depends on Dormouse, and no controller runs that could change that.
+// hooksAreFutile reports whether an uninstall should skip its hooks. That is so when nothing depends on Dormouse and no
+// controller is available to change that. The hooks would probably fail for the same reason as the controller.
 func (r Release) hooksAreFutile(ctx context.Context) bool {
 	var controller appsv1.Deployment
 	err := r.API.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: "dormouse-controller"}, &controller)
@@ -70,7 +71,7 @@ func (r Release) hooksAreFutile(ctx context.Context) bool {
 	return err == nil || meta.IsNoMatchError(err)
 }
 
-// removeHooks deletes what Helm leaves of hooks that have not succeeded.
+// removeHooks deletes the objects that Helm leaves behind when a hook has not succeeded.
 func (r Release) removeHooks(ctx context.Context) (err error) {
 	here := func(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: r.Namespace, Name: name} }
 	for _, leftover := range []client.Object{

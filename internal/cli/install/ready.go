@@ -14,8 +14,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/rollout"
 )
 
-// Pending says what the release still waits for, or returns "" once all of it serves.
-// It fails if a pod cannot start, which Helm's own wait would only report as a timeout.
+// Pending describes what the release is still waiting for, or returns "" once all of its workloads have rolled out. It
+// fails if a pod cannot start, which Helm's own wait would only report as a timeout.
 func Pending(ctx context.Context, api client.Reader, namespace string) (string, error) {
 	var deployments appsv1.DeploymentList
 	err := api.List(ctx, &deployments, client.InNamespace(namespace), client.MatchingLabels{"app.kubernetes.io/name": "dormouse"})
@@ -42,7 +42,8 @@ func Pending(ctx context.Context, api client.Reader, namespace string) (string, 
 	return "", nil
 }
 
-// explainWait does not fail before there are new pods, since the newest until then are those that this upgrade may be mending.
+// explainWait describes why a workload has not rolled out. It fails only if hasNewPods is set, because until then the
+// newest pods are the previous revision's, which this upgrade may be about to fix.
 func explainWait(
 	ctx context.Context,
 	api client.Reader,

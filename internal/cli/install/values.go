@@ -8,7 +8,7 @@ import (
 // Values are the chart's values, as in a values file.
 type Values = map[string]any
 
-// Values returns those that the release has been given, if it exists.
+// Values returns the values that the user supplied to the release, and whether the release exists.
 func (r Release) Values() (given Values, exists bool, err error) {
 	if exists, err := r.Exists(); !exists {
 		return nil, false, err
@@ -21,7 +21,7 @@ func (r Release) Values() (given Values, exists bool, err error) {
 	return given, true, err
 }
 
-// List returns items as a value.
+// List converts items to the type that a list has in Values.
 func List(items ...Values) (list []any) {
 	for _, item := range items {
 		list = append(list, item)
@@ -29,10 +29,11 @@ func List(items ...Values) (list []any) {
 	return list
 }
 
-// Over returns values, with defaults for what they leave out.
+// Over merges values over defaults, and returns the result.
 func Over(values, defaults Values) Values { return loader.MergeMaps(defaults, values) }
 
-// FamilyOn returns what the first of the values that mentions a family says of it.
+// FamilyOn reports whether a family is switched on. The first Values that sets families.<family> decides, and otherwise
+// is returned if none does.
 func FamilyOn(family string, otherwise bool, all ...Values) bool {
 	for _, values := range all {
 		families, _ := values["families"].(Values)

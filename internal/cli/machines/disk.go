@@ -159,7 +159,8 @@ func diskImportCommand(s *command.Session) *cobra.Command {
 	})
 }
 
-// rawDisk unpacks gzip, and refuses what a guest could not use as it is.
+// rawDisk returns a reader of the raw disk image in source, which may be gzipped. It rejects other formats, which a
+// guest could not use without conversion.
 func rawDisk(source io.Reader) (raw *bufio.Reader, wasPacked bool, err error) {
 	raw = bufio.NewReader(source)
 	if magic, _ := raw.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
@@ -183,7 +184,8 @@ func rawDisk(source io.Reader) (raw *bufio.Reader, wasPacked bool, err error) {
 	return raw, wasPacked, nil
 }
 
-// placeDisk creates wanted or, if there is one of its name, sees that that gets a host.
+// placeDisk creates wanted. If the Disk exists but has no Fleet yet, it sets spec.immediate so that it is given one. If
+// it has a Fleet it may contain data, so overwrite must be set.
 func placeDisk(ctx context.Context, c *command.Cluster, wanted *v1alpha1.Disk, overwrite bool) error {
 	var existing v1alpha1.Disk
 	switch err := c.Get(ctx, client.ObjectKeyFromObject(wanted), &existing); {
@@ -201,7 +203,8 @@ func placeDisk(ctx context.Context, c *command.Cluster, wanted *v1alpha1.Disk, o
 	return nil
 }
 
-// upload listens while it sends, since the host may refuse at any point. An empty answer says that the data is stored.
+// upload sends the data and reads the host's reply at the same time, because the host may refuse at any point. An empty
+// reply means that the data was stored.
 func upload(to *tunnel.Stream, raw io.Reader) error {
 	sent := make(chan error, 1)
 	answered := make(chan error, 1)

@@ -65,7 +65,7 @@ func drainCommand(s *command.Session) *cobra.Command {
 	})
 }
 
-// undrained says what a drain still waits for, or returns "".
+// undrained describes what a drain is still waiting for, or returns "" if it has finished.
 func undrained(ctx context.Context, c *command.Cluster, name string) (string, error) {
 	var fleet v1alpha1.Fleet
 	var instances v1alpha1.InstanceList

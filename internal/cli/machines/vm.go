@@ -60,7 +60,8 @@ func RunSSH(
 ) error {
 	return command.WithLocalPort(ctx, c, instance, port, func(address string) error {
 		host, local, _ := net.SplitHostPort(address)
-		// The local port is new each time, and a new Instance of the same name has a new key.
+		// Identify the host key by an alias, because the local port differs on every run. The alias includes the ID,
+		// because a recreated Instance has a new key.
 		alias := fmt.Sprintf("HostKeyAlias=%s.%s.%.8s.dormouse", instance.Name, instance.Namespace, instance.Status.ID)
 		ssh.Args = append(append(ssh.Args, "-o", alias, "-p", local, host), args...)
 		ssh.Stdin = s.In

@@ -24,12 +24,13 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// adoption is the choices of dormouse adopt.
+// adoption has the options of "dormouse adopt".
 type adoption struct {
 	ref         v1alpha1.WorkloadRef
 	name, after string
 	ports       []int32
-	// unusedServices and deleteEmptyDirData are the owner's word that nothing of value is lost.
+	// With unusedServices and deleteEmptyDirData, the user confirms that sleep cuts off no client and loses no data
+	// that matters.
 	unusedServices     []string
 	deleteEmptyDirData bool
 }
@@ -115,7 +116,8 @@ func parseWorkload(reference string) (v1alpha1.WorkloadRef, error) {
 	return v1alpha1.WorkloadRef{}, fmt.Errorf("%q cannot be adopted; write deployment/NAME or statefulset/NAME", reference)
 }
 
-// plan returns the Application, and the Services that will keep it from sleeping.
+// plan returns the Application to create, and the names of the Services that bypass the gateway and so will keep it
+// from sleeping.
 func (a adoption) plan(ctx context.Context, c *command.Cluster) (app *v1alpha1.Application, bypassing []string, err error) {
 	var deployment appsv1.Deployment
 	var set appsv1.StatefulSet
@@ -196,7 +198,8 @@ func (a adoption) plan(ctx context.Context, c *command.Cluster) (app *v1alpha1.A
 	}, bypassing, nil
 }
 
-// wakePorts returns the TCP ports of known, each once, narrowed to asked if that has any.
+// wakePorts returns the TCP ports for the Application's Service, without duplicates. These are the ports in asked, or
+// all of known if asked is empty. A port that is in both keeps its name and target port from known.
 func wakePorts(asked, known []corev1.ServicePort) (ports []corev1.ServicePort) {
 	has := func(list []corev1.ServicePort, number int32) bool {
 		return slices.ContainsFunc(list, func(p corev1.ServicePort) bool { return p.Port == number })

@@ -64,7 +64,8 @@ func readOriginals(ctx context.Context, s *command.Session, everywhere bool) ([]
 	return documents, err
 }
 
-// convert takes the faults that reading has already found.
+// convert converts documents, and prints them unless there is an error. faults has the errors that were found while
+// reading them.
 func convert(ctx context.Context, s *command.Session, documents []*manifest.Document, faults []string) error {
 	validator, err := validate.New()
 	if err != nil {
@@ -101,7 +102,8 @@ func convert(ctx context.Context, s *command.Session, documents []*manifest.Docu
 			converted = append(converted, text)
 		}
 	}
-	// Half a set of manifests, piped to an apply that prunes, would delete the other half.
+	// Print nothing after an error. If partial output were piped to kubectl apply --prune, the missing objects would be
+	// deleted.
 	if err := s.FailWith(faults); err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 
 // validation is the result of dormouse validate.
 type validation struct {
-	// Valid counts objects of ours with no fault, and Skipped those of other APIs.
+	// Valid counts Dormouse's objects that have no errors. Skipped counts objects of other API groups.
 	Valid   int      `json:"valid"`
 	Skipped int      `json:"skipped"`
 	Errors  []string `json:"errors"`

@@ -101,7 +101,8 @@ func ListenFor(ctx context.Context, address, mapping string, offered []int32) (n
 	}
 	candidates := []string{parts[1]}
 	if !strings.Contains(mapping, ":") {
-		// A starting adb server takes whatever listens on these for an emulator, and would list the device twice.
+		// When an adb server starts, it assumes that anything on ports 5555 to 5585 is an emulator. Avoid those, or adb
+		// would list the device twice.
 		candidates = []string{parts[2], "0"}
 		if port >= 5555 && port <= 5585 {
 			candidates[0] = strconv.Itoa(10000 + int(port))
@@ -128,7 +129,7 @@ func forward(
 	port int32,
 ) error {
 	return pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
-		// A client that is held, or reset, cannot tell its user why.
+		// Print the target's state, because a client whose connection is held or reset cannot tell its user why.
 		go func() {
 			if now, err := c.Reload(ctx, target); err == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
 				fmt.Fprintln(s.Err, power.Summary(now))

@@ -111,13 +111,14 @@ func rowsOf(targets []v1alpha1.Sleepable) [][]string {
 	return rows
 }
 
-// isEnvironment is true of what a total leaves out, as its members count for it.
+// isEnvironment reports whether target is an Environment. The totals leave those out, because their members are already
+// counted.
 func isEnvironment(target v1alpha1.Sleepable) bool {
 	_, is := target.(*v1alpha1.Environment)
 	return is
 }
 
-// describeSavings returns "" if none of targets has ever slept.
+// describeSavings summarises what sleep has saved for targets. It returns "" if none of them has ever slept.
 func describeSavings(targets []v1alpha1.Sleepable, now time.Time) string {
 	var total v1alpha1.Savings
 	var cpu, memory resource.Quantity

@@ -10,7 +10,7 @@ import (
 	"dormouse.dev/dormouse/internal/netutil/pipe"
 )
 
-// idleDialer calls a function once it has had no connection for a time.
+// idleDialer is a Dialer that calls a function once it has had no open connection for a given time.
 type idleDialer struct {
 	remote.Dialer
 	limit time.Duration

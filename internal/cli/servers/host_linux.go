@@ -25,7 +25,8 @@ const (
 	hookTimeout   = time.Minute
 )
 
-// privateRanges are where a cluster, its company and its cloud's metadata are.
+// privateRanges returns the IPv4 ranges that guests may not reach by default. They cover the cluster, the company's
+// network and the cloud's metadata service.
 func privateRanges() []string {
 	ranges := []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"}
 	for _, prefix := range egress.Forbidden {

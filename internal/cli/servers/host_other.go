@@ -8,5 +8,5 @@ import (
 	"dormouse.dev/dormouse/internal/cli/command"
 )
 
-// linuxCommands returns nothing, as hosts, devices and workers are Linux.
+// linuxCommands returns no commands, because hosts, devices and workers run only on Linux.
 func linuxCommands(*command.Session) []*cobra.Command { return nil }

@@ -8,7 +8,7 @@ import (
 	"dormouse.dev/dormouse/internal/host/worker"
 )
 
-// inDevenvCommand holds what runs in a hosted cluster's pods and workers.
+// inDevenvCommand groups the commands that run in a hosted Devenv's pods and workers.
 func inDevenvCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "in-devenv", Hidden: true}
 	server := map[string]string{ServerAnnotation: "true"}

@@ -10,7 +10,8 @@ import (
 	"dormouse.dev/dormouse/internal/host/redroid"
 )
 
-// inDeviceCommand holds the helpers of a device's pods. A pod may outlive many releases, but keeps the image that it began with.
+// inDeviceCommand groups the helpers that run in a device's pods. A pod may outlive many releases of Dormouse, but it
+// keeps the image that it was created with.
 func inDeviceCommand(s *command.Session) *cobra.Command {
 	prepare := &cobra.Command{Use: "prepare", Args: command.Arguments(0, 0)}
 	checkBinder := prepare.Flags().Bool("check-binder", true, "fail if the kernel has no binderfs")

@@ -159,12 +159,12 @@ func removeFinalizersCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-// idleCommand is all that runs in the pod that reserves a guest's memory.
+// idleCommand does nothing until it is stopped. It runs in the pod that reserves a guest's memory on its node.
 func idleCommand() *cobra.Command {
 	return &cobra.Command{Use: "idle", Hidden: true, Run: func(cmd *cobra.Command, _ []string) { <-cmd.Context().Done() }}
 }
 
-// helloCommand is the demo's application, which saves the demo a registry.
+// helloCommand is the demo's web server. It is built in, so that the demo needs no registry.
 func helloCommand(s *command.Session) *cobra.Command {
 	return &cobra.Command{Use: "hello", Hidden: true, RunE: func(cmd *cobra.Command, _ []string) error {
 		pod, _ := os.Hostname()

@@ -17,12 +17,13 @@ import (
 	"dormouse.dev/dormouse/internal/packaging/qemuimage"
 )
 
-// withQEMU makes the runtime's image from Dormouse's own, whose layer it shares.
+// withQEMU builds the runtime's image by adding a QEMU layer to Dormouse's own image.
 func withQEMU(ctx context.Context, s *command.Session, self v1.Image, compress bool) (v1.Image, error) {
 	return qemuimage.AddTo(ctx, s.Err, self, compress)
 }
 
-// equipLocalFleet gives the local cluster the runtime's image, whose name it returns, and the small guest.
+// equipLocalFleet loads the runtime's image and the small guest image into the local cluster, and returns the name of
+// the runtime's image.
 func equipLocalFleet(ctx context.Context, s *command.Session, dir state.Dir, self v1.Image) (string, error) {
 	runtime, err := withQEMU(ctx, s, self, false)
 	if err != nil {

@@ -45,7 +45,7 @@ func ImageCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-// selfImageCommand finishes a command that builds Dormouse's image, delivers it, and prints its name.
+// selfImageCommand sets up cmd to build Dormouse's image, pass it to deliver, and print its name.
 func selfImageCommand(s *command.Session, cmd *cobra.Command, compress bool, reference func(args []string) string,
 	deliver func(ctx context.Context, args []string, tag name.Tag, self v1.Image) error,
 ) *cobra.Command {

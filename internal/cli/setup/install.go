@@ -105,7 +105,7 @@ func Install(ctx context.Context, s *command.Session, choice Installation) error
 		}
 	}
 	if local["machines"] != nil && local["devenvs"] != nil {
-		// The chart cannot hold an object of a kind that it brings.
+		// The chart cannot create this InstanceType, because the same release installs its CRD.
 		if err := c.Create(ctx, localWorkerType()); client.IgnoreAlreadyExists(err) != nil && choice.Wait {
 			return err
 		}
@@ -114,7 +114,7 @@ func Install(ctx context.Context, s *command.Session, choice Installation) error
 	return nil
 }
 
-// localWorkerType has the name that the chart's defaults use.
+// localWorkerType returns the InstanceType that the chart's default values name for a Devenv's workers.
 func localWorkerType() *v1alpha1.InstanceType {
 	return &v1alpha1.InstanceType{
 		ObjectMeta:   metav1.ObjectMeta{Name: "worker"},
@@ -158,7 +158,8 @@ func UninstallCommand(s *command.Session) *cobra.Command {
 		default:
 			fmt.Fprintln(s.Out, "dormouse uninstalled; CRDs, workloads and volumes were kept")
 		}
-		// No hook has done this after --force, or where Helm did not install it.
+		// Remove the finalizers here too, because no hook runs after --force or when Helm did not install Dormouse. If
+		// there was no release and a controller still exists, it needs them.
 		if err != nil && command.FindController(cmd.Context(), c) != nil {
 			return nil
 		}

@@ -142,7 +142,8 @@ func imageLoadCommand(s *command.Session) *cobra.Command {
 	})
 }
 
-// selectedLocalCluster returns the state folder of the cluster that kubectl's flags select, or "" if that is another.
+// selectedLocalCluster returns the state folder of the cluster that kubectl's flags select, or "" if that is not a
+// local cluster.
 func selectedLocalCluster(s *command.Session) state.Dir {
 	config, err := s.Flags.ToRawKubeConfigLoader().RawConfig()
 	if err != nil || *s.Flags.APIServer != "" {
@@ -159,8 +160,8 @@ func selectedLocalCluster(s *command.Session) state.Dir {
 	return ""
 }
 
-// equipIfLocal gives the local cluster Dormouse's image, the demo's, and what the wanted families
-// need, and returns the values that name those. For any other cluster it returns nil.
+// equipIfLocal loads Dormouse's image, the demo's image and the images of the wanted families into the local cluster,
+// and returns the chart values that refer to them. It returns nil for any other cluster.
 func equipIfLocal(ctx context.Context, s *command.Session, wanted func(family string) bool) (install.Values, error) {
 	dir := selectedLocalCluster(s)
 	if dir == "" {

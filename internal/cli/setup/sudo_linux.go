@@ -54,7 +54,7 @@ func sudo(ctx context.Context, s *command.Session, more ...string) error {
 	if run("true") != nil {
 		return errNeedsRoot
 	}
-	// sudo clears the environment. These decide where things are found, and how images are pulled.
+	// sudo clears the environment, so pass on the variables that say where files are and how images are pulled.
 	argv := []string{"env", programs.CacheVariable + "=" + cache}
 	if standard, err := state.Resolve(""); err == nil {
 		argv = append(argv, state.DirVariable+"="+string(standard))

@@ -20,7 +20,8 @@ import (
 	"dormouse.dev/dormouse/internal/packaging/programs"
 )
 
-// buildWorker makes the boot image of the Kubernetes that this machine has or, with minor, can install. It returns its folder.
+// buildWorker builds a worker's boot image for a minor version of Kubernetes, and installs that version's programs if
+// they are missing. It returns the image's folder, which is inside parent.
 func buildWorker(ctx context.Context, s *command.Session, minor, parent string) (folder string, err error) {
 	set, err := programs.Ensure(ctx, s.Err, programs.OfKubernetes(minor, devenvimage.WorkerPrograms...)...)
 	if err != nil {
@@ -72,7 +73,8 @@ func imageWorkerCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-// equipLocalDevenvs gives the local cluster a release that is made of its own programs, and returns the values that offer it.
+// equipLocalDevenvs builds the images for hosted Devenvs from the local cluster's own programs, and returns the chart
+// values that offer that Kubernetes version.
 func equipLocalDevenvs(ctx context.Context, s *command.Session, dir state.Dir, workers bool) (install.Values, error) {
 	controlPlane, version, err := devenvimage.ControlPlane(ctx, s.Err, programs.KubernetesMinor)
 	if err != nil {

@@ -14,7 +14,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// Meet lets a sound template be used to check the Environments that name it. It passes over any other object.
+// Meet remembers object if it is a valid EnvironmentTemplate, so that Check can check the Environments that refer to
+// it. It ignores any other object.
 func (v *Validator) Meet(object *unstructured.Unstructured) {
 	template := &v1alpha1.EnvironmentTemplate{}
 	if Ours(object) &&
@@ -29,7 +30,9 @@ func (v *Validator) checkEnvironment(env *v1alpha1.Environment) []*health.Proble
 	return environment.Check(env, v.templates[types.NamespacedName{Namespace: env.Namespace, Name: string(env.Spec.Template)}])
 }
 
-// checkTemplate also checks each member of our API. Where a value had to be made up, only an unknown field is sure to be a fault.
+// checkTemplate checks a template, and each of its members that is of a Dormouse kind. If a member was rendered with
+// made-up parameter values, only an unknown field or kind is reported, because other errors may be caused by those
+// values.
 func (v *Validator) checkTemplate(ctx context.Context, template *v1alpha1.EnvironmentTemplate) []*health.Problem {
 	problems := environment.CheckTemplate(template)
 	if len(problems) > 0 {

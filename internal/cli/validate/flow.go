@@ -6,7 +6,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// checkFlow finds what the standard module would. Nodes of other modules are checked only in a cluster.
+// checkFlow runs the standard module's checks on flow. Nodes of other modules can only be checked in a cluster.
 func checkFlow(flow *v1alpha1.Flow) (problems []*health.Problem) {
 	for _, problem := range standard.Catalog().Check(flow) {
 		problems = append(problems, health.Stalled(v1alpha1.ReasonFlowInvalid, "%s", problem))

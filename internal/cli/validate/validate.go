@@ -90,13 +90,13 @@ func (v *Validator) load(crd *apiextensionsv1.CustomResourceDefinition) (err err
 	return nil
 }
 
-// Ours reports whether object claims to be of our API.
+// Ours reports whether object's apiVersion is in Dormouse's API group.
 func Ours(object *unstructured.Unstructured) bool {
 	group, _, _ := strings.Cut(object.GetAPIVersion(), "/")
 	return strings.EqualFold(group, v1alpha1.GroupVersion.Group)
 }
 
-// Check returns each fault of an object that is Ours. Each names its field.
+// Check returns the errors in an object for which Ours is true. Each error names its field.
 func (v *Validator) Check(ctx context.Context, original *unstructured.Unstructured) []error {
 	if original.GetAPIVersion() != v1alpha1.GroupVersion.String() {
 		return []error{field.NotSupported(field.NewPath("apiVersion"), original.GetAPIVersion(), []string{v1alpha1.GroupVersion.String()})}
@@ -133,7 +133,7 @@ func (v *Validator) Check(ctx context.Context, original *unstructured.Unstructur
 		validation.ValidateCustomResource(nil, object.Object, k.values),
 		listtype.ValidateListSetsAndMaps(nil, k.structure, object.Object),
 	)
-	// The rules assume the right types, so the server too runs them only after that.
+	// The CEL rules assume the right types, so like the API server this runs them only if the schema validation passed.
 	if len(invalid) == 0 {
 		invalid, _ = k.rules.Validate(ctx, nil, k.structure, object.Object, nil, celconfig.RuntimeCELCostBudget)
 	}
@@ -147,7 +147,8 @@ func (v *Validator) Check(ctx context.Context, original *unstructured.Unstructur
 	return faults
 }
 
-// describe leaves out the value, which for a rule is only its type, and may otherwise be a secret.
+// describe formats a field error without its value. The value may be a secret, and for a CEL rule it is only the name
+// of a type.
 func describe(fault *field.Error) error {
 	detail := strings.TrimPrefix(cmp.Or(fault.Detail, strings.ToLower(fault.Type.String())), fault.Field+" in body ")
 	if fault.Field == "" || fault.Field == "<nil>" {
@@ -156,7 +157,7 @@ func describe(fault *field.Error) error {
 	return errors.New(fault.Field + ": " + detail)
 }
 
-// controllerChecks has, for each kind that has any, the checks that its reconciler begins with.
+// controllerChecks returns, by kind, the checks that a reconciler runs on an object before it does anything else.
 func (v *Validator) controllerChecks(ctx context.Context) map[string]func(*unstructured.Unstructured) []error {
 	return map[string]func(*unstructured.Unstructured) []error{
 		"Application":     typed(application.Check),

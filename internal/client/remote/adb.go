@@ -23,9 +23,9 @@ func (c *Cluster) RunADB(ctx context.Context, device *v1alpha1.RedroidInstance, 
 			"adb is not on your PATH; install Android's platform tools, as with: apt install adb, or: brew install android-platform-tools")
 	}
 	return c.WithLocalPort(ctx, device, device.Spec.ADBPort, func(serial string) error {
-		// Otherwise adb would list the device as offline, and keep dialling a port that is no longer ours.
+		// Disconnect afterwards, or adb would list the device as offline and keep dialling a port that has been closed.
 		defer func() { _ = exec.CommandContext(context.WithoutCancel(ctx), adb, "disconnect", serial).Run() }()
-		// It exits with 0 even when it fails.
+		// adb connect exits with 0 even when it fails, so check its output.
 		said, _ := exec.CommandContext(ctx, adb, "connect", serial).CombinedOutput()
 		if !strings.Contains(string(said), "connected to "+serial) {
 			return fmt.Errorf("adb could not connect: %s; see why with: dormouse status %s",

@@ -13,20 +13,21 @@ import (
 )
 
 const (
-	// PollInterval is how often a wait looks, at first.
+	// PollInterval is the initial interval between polls. It grows to one second as a wait goes on.
 	PollInterval = 100 * time.Millisecond
-	// reminder is how often a wait says that it is still going.
+	// reminder is how often a wait repeats a message that has not changed.
 	reminder = 10 * time.Second
 )
 
-// ErrGaveUp marks a wait that ran out of time.
+// ErrGaveUp is wrapped by the error of a wait that timed out.
 var ErrGaveUp = errors.New("gave up")
 
-// Await calls check until it has nothing pending, and shows what it says is pending as that changes.
+// Await polls check until it returns an empty pending message or an error. It writes the message to progress whenever
+// that changes.
 func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check func(context.Context) (pending string, err error)) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	// A wait that is over in a moment needs no commentary.
+	// shownAt starts at the current time, so that a very short wait prints nothing.
 	started := time.Now()
 	last := "no answer yet"
 	shown := ""
@@ -52,7 +53,8 @@ func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check
 	}
 }
 
-// AwaitTarget waits until done says so of target's status, and returns the target as it then is.
+// AwaitTarget polls target until the controller has observed its generation and done returns true. It returns the
+// latest version of target.
 func (c *Cluster) AwaitTarget(
 	ctx context.Context,
 	target v1alpha1.Sleepable,

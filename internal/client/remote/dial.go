@@ -26,7 +26,8 @@ type Dialer interface {
 	Dial(ctx context.Context, port int32) (io.ReadWriteCloser, error)
 }
 
-// DialerFor goes through the gateway if the target does, and otherwise straight to a pod.
+// DialerFor returns a Dialer that connects through the gateway if target is behind it, and otherwise directly to one of
+// its pods.
 func (c *Cluster) DialerFor(ctx context.Context, target v1alpha1.Sleepable) (Dialer, error) {
 	if !isRouted(target) {
 		return tunnel.NewPodDialer(ctx, c.Config, c, client.ObjectKeyFromObject(target))
@@ -57,7 +58,8 @@ func (c *Cluster) awaitRoute(ctx context.Context, target v1alpha1.Sleepable) (*v
 	})
 }
 
-// DialAloud returns a dial that tells the user why it fails, since their client sees only a closed connection.
+// DialAloud returns a dial function that also writes its errors to Progress, because the user's client sees only a
+// closed connection.
 func (c *Cluster) DialAloud(to Dialer, port int32) func(context.Context) (io.ReadWriteCloser, error) {
 	return func(ctx context.Context) (io.ReadWriteCloser, error) {
 		stream, err := to.Dial(ctx, port)
@@ -68,7 +70,7 @@ func (c *Cluster) DialAloud(to Dialer, port int32) func(context.Context) (io.Rea
 	}
 }
 
-// CheckPort fails if port is none of those offered.
+// CheckPort fails unless port is among those offered.
 func CheckPort(port int32, offered []int32) error {
 	if !slices.Contains(offered, port) {
 		return fmt.Errorf("there is no TCP port %d; there is %v", port, offered)
@@ -76,10 +78,11 @@ func CheckPort(port int32, offered []int32) error {
 	return nil
 }
 
-// BootTimeout is how long a command waits for a target that has no gateway to hold it.
+// BootTimeout is how long a command waits for a target to start when there is no gateway to hold the connection.
 const BootTimeout = 5 * time.Minute
 
-// WithLocalPort gives one of the user's own programs an address that leads to target, for as long as use runs.
+// WithLocalPort forwards a free loopback port to a port of target, and calls use with its address. The port is closed
+// when use returns.
 func (c *Cluster) WithLocalPort(ctx context.Context, target v1alpha1.Sleepable, port int32, use func(address string) error) error {
 	err := CheckNotStopped(target)
 	if err == nil && !isRouted(target) {
@@ -107,7 +110,7 @@ func (c *Cluster) WithLocalPort(ctx context.Context, target v1alpha1.Sleepable, 
 	if _, failed := errors.AsType[*exec.ExitError](err); !failed {
 		return err
 	}
-	// All that the program knows of a wake that fails is that its connection closed.
+	// If a wake failed, the program only saw its connection close, so print the target's state.
 	if now, err := c.Reload(ctx, target); err == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
 		fmt.Fprintln(c.Progress, power.Summary(now))
 	}

@@ -12,7 +12,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
-// Signal starts a run of flow, with message at an input of one node.
+// Signal starts a run of flow by creating a FlowSignal that sends message to an input port of a node.
 func (c *Cluster) Signal(ctx context.Context, flow *v1alpha1.Flow, node, port string, message value.Value) (*v1alpha1.FlowSignal, error) {
 	if err := refuseRounding(message); err != nil {
 		return nil, err
@@ -32,7 +32,8 @@ func (c *Cluster) Signal(ctx context.Context, flow *v1alpha1.Flow, node, port st
 	return signal, c.Create(ctx, signal)
 }
 
-// refuseRounding finds an integer that the API server would store as a float.
+// refuseRounding fails if data contains an integer that does not fit 64 bits, which the API server would round to a
+// float.
 func refuseRounding(data value.Value) (err error) {
 	data.Rewrite(func(v value.Value) value.Value {
 		if whole := v.BigInt(); whole != nil && !whole.IsInt64() {
@@ -43,7 +44,7 @@ func refuseRounding(data value.Value) (err error) {
 	return err
 }
 
-// Capture has the traces of flow keep their messages for length.
+// Capture creates a FlowTracker, so that the traces of flow include their messages for the given length of time.
 func (c *Cluster) Capture(ctx context.Context, flow *v1alpha1.Flow, length time.Duration) (*v1alpha1.FlowTracker, error) {
 	tracker := &v1alpha1.FlowTracker{
 		ObjectMeta: metav1.ObjectMeta{Namespace: flow.Namespace, GenerateName: flow.Name + "-"},

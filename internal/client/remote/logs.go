@@ -22,7 +22,8 @@ import (
 // ErrNoPods means that there is nothing to read logs from.
 var ErrNoPods = errors.New("there are no pods")
 
-// CopyLogs copies the containers of the selected pods one after another or, when following, all at once.
+// CopyLogs copies the logs of the selected pods' containers. It copies one container after another, or all at once when
+// following.
 func (c *Cluster) CopyLogs(ctx context.Context, to io.Writer, namespace, selector string, options corev1.PodLogOptions) error {
 	core, err := corev1client.NewForConfig(c.Config)
 	if err != nil {

@@ -12,12 +12,13 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 )
 
-// quietWait is a wait for an answer that is too short to mention.
+// quietWait is how long a connection may wait for its first response before progress is printed.
 const quietWait = 2 * time.Second
 
 type dialFunc = func(context.Context) (io.ReadWriteCloser, error)
 
-// narrateFirst shows what the first connection waits for, until target answers it. A program such as ssh would say nothing.
+// narrateFirst wraps dial, so that target's state is printed while the first connection waits for a response. A program
+// such as ssh would otherwise seem to hang.
 func (c *Cluster) narrateFirst(target v1alpha1.Sleepable, port int32, dial dialFunc) dialFunc {
 	var begun atomic.Bool
 	return func(ctx context.Context) (io.ReadWriteCloser, error) {
@@ -37,7 +38,7 @@ func (c *Cluster) narrate(ctx context.Context, target v1alpha1.Sleepable, port i
 		return
 	case <-time.After(quietWait):
 	}
-	// It ends with ctx, and the connection reports its own failure.
+	// Ignore the error. The wait ends when ctx is cancelled, and the connection reports its own failure.
 	_ = Await(ctx, c.Progress, time.Hour, func(ctx context.Context) (string, error) {
 		now, err := c.Reload(ctx, target)
 		if err != nil {

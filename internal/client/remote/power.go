@@ -14,7 +14,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// EditStatus applies edit to the latest status of target, as often as it loses a race, and returns the result.
+// EditStatus applies edit to the latest version of target and patches its status, retrying on conflict. It returns the
+// patched object.
 func (c *Cluster) EditStatus(
 	ctx context.Context,
 	target v1alpha1.Sleepable,
@@ -34,7 +35,7 @@ func (c *Cluster) EditStatus(
 	return target, err
 }
 
-// CheckNotStopped fails for a target that no connection can wake.
+// CheckNotStopped fails if target is suspended, in which case no connection can wake it.
 func CheckNotStopped(target v1alpha1.Sleepable) error {
 	decision := power.Decide(power.Inputs{Now: time.Now(), Spec: target.GetPowerSpec(), Status: *target.GetPowerStatus()})
 	if decision.Mode == power.Stopped {
@@ -43,8 +44,9 @@ func CheckNotStopped(target v1alpha1.Sleepable) error {
 	return nil
 }
 
-// KeepAwake holds target awake until release is called, for a use that the gateway does not see.
-// If this program is killed, the hold runs out.
+// KeepAwake keeps target awake until release is called. It is for uses that the gateway does not see, such as a serial
+// console. It adds a short override to status.woken and keeps renewing it, so the override expires if this program is
+// killed.
 func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleepable, reason string) (release func()) {
 	const length = time.Minute
 	if target.GetPowerSpec().Sleep == nil {
@@ -54,7 +56,8 @@ func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleepable, reas
 	hold := func(ctx context.Context, keep bool) error {
 		_, err := c.EditStatus(ctx, target, func(target v1alpha1.Sleepable, now time.Time) error {
 			status := target.GetPowerStatus()
-			// A hold would outrank a suspension that has come since.
+			// Do not renew the override if the target has been suspended meanwhile, because it would take precedence
+			// over the suspension.
 			status.Woken = power.Release(status.Woken, actor)
 			if keep && CheckNotStopped(target) == nil {
 				status.Woken = power.WithOverride(status.Woken, v1alpha1.Override{

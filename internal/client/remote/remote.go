@@ -16,24 +16,26 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
-// Cluster is a cluster as one user reaches it.
+// Cluster is a connection to a cluster with one user's credentials.
 type Cluster struct {
 	client.Client
 	Config *rest.Config
-	// Progress is told what a wait is for, and what a program that it runs complains of.
+	// Progress receives the progress of waits, and the standard error of programs such as adb.
 	Progress io.Writer
 }
 
-// OutOfSight is true for a kind that the user may not read, or that the cluster lacks. That must not keep them from the other kinds.
+// OutOfSight reports whether err means that the user may not read a kind, or that the cluster does not serve it.
+// Callers skip such a kind and carry on with the others.
 func OutOfSight(err error) bool { return apierrors.IsForbidden(err) || meta.IsNoMatchError(err) }
 
-// Reload reads target again. A fresh object is used, since decoding into the old would keep fields that are gone.
+// Reload gets target again. It decodes into a new object, because decoding into the old one would keep fields that have
+// since been removed.
 func (c *Cluster) Reload(ctx context.Context, target v1alpha1.Sleepable) (v1alpha1.Sleepable, error) {
 	fresh := kinds.Of(target).Object.DeepCopyObject().(v1alpha1.Sleepable)
 	return fresh, c.Get(ctx, client.ObjectKeyFromObject(target), fresh)
 }
 
-// Events returns those about object, oldest first.
+// Events returns the Events about object, oldest first.
 func (c *Cluster) Events(ctx context.Context, object client.Object) ([]corev1.Event, error) {
 	var events corev1.EventList
 	err := c.List(

@@ -21,9 +21,9 @@ import (
 )
 
 const (
-	// ServiceRange holds the addresses of Services.
+	// ServiceRange is the CIDR of Services' cluster IPs.
 	ServiceRange = "10.96.0.0/16"
-	// APIServiceIP is the address of the Service kubernetes.
+	// APIServiceIP is the cluster IP of the "kubernetes" Service.
 	APIServiceIP = "10.96.0.1"
 	loopback     = "127.0.0.1"
 )
@@ -38,13 +38,13 @@ type Config struct {
 	NodeAddress string
 }
 
-// ControlPlane is a control plane that answers.
+// ControlPlane is a running control plane.
 type ControlPlane struct {
 	Config
 	Authority Authority
-	// Admin reaches it with every right and no rate limit.
+	// Admin is a client configuration with full permissions and no rate limit.
 	Admin *rest.Config
-	// AdminKubeconfig is the same as a file.
+	// AdminKubeconfig is the path of a kubeconfig with the same credentials.
 	AdminKubeconfig string
 
 	tokens Files
@@ -73,7 +73,7 @@ func Start(ctx context.Context, group *process.Group, config Config) (*ControlPl
 	if err != nil {
 		return nil, err
 	}
-	// Tokens are signed with this pair's key; its certificate only carries the public half.
+	// Service account tokens are signed with this pair's key. Its certificate only serves to carry the public key.
 	tokens, err := openAuthority(config.Dir, "service-accounts")
 	if err != nil {
 		return nil, err
@@ -96,8 +96,8 @@ func Start(ctx context.Context, group *process.Group, config Config) (*ControlPl
 	return plane, nil
 }
 
-// startEtcd returns the flags with which an API server reaches it. It has an authority
-// of its own, so that neither other users of this machine nor the cluster's can read it.
+// startEtcd starts etcd, and returns the flags with which the API server connects to it. etcd has its own certificate
+// authority, so that neither other users of this machine nor users of the cluster can read it.
 func (p *ControlPlane) startEtcd(group *process.Group) ([]string, error) {
 	authority, err := openAuthority(p.Dir, "etcd-ca")
 	if err != nil {
@@ -117,7 +117,7 @@ func (p *ControlPlane) startEtcd(group *process.Group) ([]string, error) {
 		"--listen-client-urls="+URL(clientPort), "--advertise-client-urls="+URL(clientPort), "--listen-peer-urls="+URL(peerPort),
 		"--client-cert-auth", "--trusted-ca-file="+authority.Cert, "--cert-file="+pair.Cert, "--key-file="+pair.Key,
 		"--peer-client-cert-auth", "--peer-trusted-ca-file="+authority.Cert, "--peer-cert-file="+pair.Cert, "--peer-key-file="+pair.Key,
-		// A lone member has nobody to wait for.
+		// A single member has no peers to wait for, so short timeouts make it start faster.
 		"--heartbeat-interval=20", "--election-timeout=100",
 	)
 	return []string{

@@ -20,7 +20,8 @@ const ContextName = "dormouse-local"
 // Files are the paths of a stored pki.Pair.
 type Files struct{ Cert, Key string }
 
-// Authority signs certificates. It lasts as long as the state folder; what it signs is made anew at each start.
+// Authority is a certificate authority. It is kept in the state folder, whereas the certificates that it signs are
+// issued again at each start.
 type Authority struct {
 	Files
 	dir  state.Dir
@@ -55,7 +56,8 @@ func filesOf(dir state.Dir, name string) Files {
 	return Files{Cert: dir.Path("pki", name+".crt"), Key: dir.Path("pki", name+".key")}
 }
 
-// write stores the certificate last, as its presence says that the pair is whole.
+// write stores pair. It writes the certificate last, because openAuthority takes its presence to mean that the pair is
+// complete.
 func (f Files) write(pair pki.Pair) error {
 	if err := os.WriteFile(f.Key, pair.Key, 0o600); err != nil {
 		return err
@@ -91,7 +93,7 @@ func (a Authority) WriteKubeconfig(path, server string, subject pki.Subject) err
 	return state.WriteForUser(path, content, 0o600)
 }
 
-// Admin returns a subject that may do anything.
+// Admin returns a certificate subject in the system:masters group.
 func Admin(name string) pki.Subject {
 	return pki.Subject{Name: name, Groups: []string{"system:masters"}}
 }

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// startAddons runs what a cloud would provide: volumes and load balancers.
+// startAddons runs the controllers that a cloud would provide: volumes, load balancers and the node's pod CIDR.
 func startAddons(ctx context.Context, config *rest.Config) error {
 	manager, err := ctrl.NewManager(config, ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}})
 	if err != nil {
@@ -49,7 +49,7 @@ func startAddons(ctx context.Context, config *rest.Config) error {
 	return nil
 }
 
-// podRanges writes on the Node which addresses its pods have, as most clusters do.
+// podRanges sets the Node's spec.podCIDR, as most clusters do.
 type podRanges struct{ client.Client }
 
 func (p podRanges) Reconcile(ctx context.Context, node *corev1.Node) (ctrl.Result, error) {
@@ -75,7 +75,7 @@ func (l loadBalancer) Reconcile(ctx context.Context, service *corev1.Service) (c
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	// The same place in the next range up is unique without any bookkeeping.
+	// Use the cluster IP's offset in the next /16, which is unique without any bookkeeping.
 	address := clusterIP.As4()
 	address[1]++
 	service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: netip.AddrFrom4(address).String()}}

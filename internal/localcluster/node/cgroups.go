@@ -22,7 +22,7 @@ var kubeletControllers = []string{"cpu", "cpuset", "memory", "pids"}
 // Cgroups is the cluster's place in each of the host's cgroup hierarchies.
 type Cgroups struct {
 	Hierarchies []Hierarchy `json:"hierarchies"`
-	// Delegations are the cgroup v2 controllers that were switched on for it, outermost first.
+	// Delegations are the cgroup v2 controllers that were enabled for the cluster, outermost cgroup first.
 	Delegations []Delegation `json:"delegations,omitempty"`
 }
 
@@ -35,7 +35,7 @@ type Hierarchy struct {
 	Dir string `json:"dir"`
 }
 
-// Delegation is a controller that a cgroup passes to its children.
+// Delegation is a controller that is enabled in a cgroup's cgroup.subtree_control.
 type Delegation struct {
 	Dir        string `json:"dir"`
 	Controller string `json:"controller"`
@@ -95,8 +95,9 @@ func ownCgroups(membership, mounts string) (own []Hierarchy) {
 	return own
 }
 
-// planUnified returns the parent for the cluster on cgroup v2. A cgroup that holds processes
-// cannot pass controllers on, so the cluster becomes a sibling of the caller's, not a child.
+// planUnified returns the parent of the cluster's cgroup on cgroup v2, and the controllers to enable above it. A cgroup
+// that contains processes cannot delegate controllers, so the cluster's cgroup is a sibling of the caller's and not a
+// child.
 func planUnified(root, own string) (parent string, delegations []Delegation, err error) {
 	parent = root
 	if own != root {
@@ -136,7 +137,7 @@ func (c Cgroups) Create() error {
 		if !slices.Contains(strings.Split(hierarchy.Controllers, ","), "cpuset") {
 			continue
 		}
-		// A v1 cpuset starts empty, and takes no process until it is filled.
+		// A new v1 cpuset has no CPUs or memory nodes, and no process can join it until they are set.
 		for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
 			inherited, err := os.ReadFile(filepath.Join(filepath.Dir(hierarchy.Dir), file))
 			if err != nil {
@@ -158,7 +159,7 @@ func (c Cgroups) Remove() error {
 		}
 	}
 	for _, delegation := range slices.Backward(c.Delegations) {
-		// This is refused if something else has come to use the controller, and then it should stay.
+		// The kernel refuses this if another cgroup now uses the controller, in which case it should stay enabled.
 		_ = delegation.set("-")
 	}
 	return nil
@@ -197,7 +198,7 @@ func (c Cgroups) enter() error {
 	return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWCGROUP))
 }
 
-// mount shows the namespace's own part of each hierarchy at its usual place.
+// mount mounts the cgroup namespace's part of each hierarchy at the usual path.
 func (c Cgroups) mount() error {
 	if c.Hierarchies[0].MountPoint == cgroupRoot {
 		return mountUnified()
@@ -228,7 +229,8 @@ func (c Cgroups) mount() error {
 	return nil
 }
 
-// mountUnified also moves this process to a leaf, which frees the root to pass controllers to pods.
+// mountUnified mounts cgroup v2. It also moves this process to a leaf cgroup, because the root must contain no
+// processes in order to delegate controllers to pods.
 func mountUnified() error {
 	if err := mount("cgroup2", cgroupRoot, "cgroup2", 0, ""); err != nil {
 		return err

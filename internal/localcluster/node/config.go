@@ -54,7 +54,8 @@ func writeConfig(plane *controlplane.ControlPlane, kubelet controlplane.Files) e
 	return nil
 }
 
-// snapshotter avoids overlayfs on top of overlayfs, which the kernel refuses.
+// snapshotter returns the snapshotter for containerd. It is "native" if the state folder is on overlayfs, because the
+// kernel refuses to stack another overlay on that.
 func snapshotter(dir state.Dir) string {
 	var filesystem unix.Statfs_t
 	if unix.Statfs(string(dir), &filesystem) == nil && filesystem.Type == unix.OVERLAYFS_SUPER_MAGIC {

@@ -38,7 +38,8 @@ func LoadArchive(ctx context.Context, dir state.Dir, archive io.Reader) ([]strin
 			return nil, err
 		}
 	}
-	// A socket's path has a short limit, which the state folder's may exceed.
+	// The state folder's path may exceed the length limit of a Unix socket's, so reach the socket through ctr's working
+	// directory.
 	ctr := set.Command(ctx, programs.Ctr, "--address", "/proc/self/cwd/"+socketName, "--namespace", "k8s.io",
 		"images", "import", "--snapshotter", snapshotter(dir), "-")
 	ctr.Dir = dir.Run()

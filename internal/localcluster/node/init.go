@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package node is the inside of a local cluster that runs pods. Everything here
-// lives in namespaces of its own, and ends when their first process does.
+// Package node runs the inside of a local cluster that has a node. Everything here runs in its own Linux namespaces,
+// and ends when their init process does.
 package node
 
 import (
@@ -23,16 +23,18 @@ import (
 // Namespaces are the clone flags with which the process that calls Init must be started.
 const Namespaces = syscall.CLONE_NEWPID | syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC
 
-// shutdownGrace bounds the wait for the servers. Pods have until they have gone.
+// shutdownGrace limits how long Init waits for the servers to stop. Any pod that is still running after the servers
+// have stopped is killed.
 const shutdownGrace = 5 * time.Second
 
-// Init is the node's first process. It contains the node, starts servers (a command that
-// calls Serve), and reaps orphans. When ctx ends it asks every process to stop.
+// Init is the node's PID 1. It sets up the node's cgroups, mounts and network, starts servers (a command that calls
+// Serve), and reaps orphans. When ctx is done it sends SIGTERM to every process.
 func Init(ctx context.Context, dir state.Dir, cgroups Cgroups, servers *exec.Cmd) error {
 	if os.Getpid() != 1 {
 		return errors.New("only dormouse up may start a node")
 	}
-	// The cgroup namespace belongs to this thread, so the mounts and the fork must too.
+	// unshare changes the cgroup namespace of this thread only, so the mounts and the fork must happen on the same
+	// thread.
 	runtime.LockOSThread()
 	cache, err := programs.CacheDir()
 	if err != nil {
@@ -61,7 +63,7 @@ func Init(ctx context.Context, dir state.Dir, cgroups Cgroups, servers *exec.Cmd
 		return errors.New("the node's servers ended")
 	case <-ctx.Done():
 	}
-	// As the first process of a namespace, this reaches the cluster's processes and no others.
+	// This process is PID 1 of its PID namespace, so kill(-1) reaches only the cluster's processes.
 	_ = unix.Kill(-1, unix.SIGTERM)
 	select {
 	case <-serversEnded:

@@ -14,7 +14,7 @@ import (
 	"dormouse.dev/dormouse/internal/localcluster/state"
 )
 
-// Places inside the node. They do not depend on where the state folder is, so it can be moved.
+// Paths inside the node. They do not depend on where the state folder is, so that folder can be moved.
 const (
 	runDir        = "/run/dormouse"
 	binDir        = runDir + "/bin"
@@ -99,7 +99,8 @@ func mountFilesystems(dir state.Dir, cgroups Cgroups, keep ...string) error {
 	return mount("", "/", "", unix.MS_REC|unix.MS_SHARED, "")
 }
 
-// maskSysctls lays a plain file over each setting, for the kubelet to write instead.
+// maskSysctls bind-mounts a plain file over each of kubeletSysctls, so that the kubelet does not change the host's
+// settings.
 func maskSysctls() error {
 	for _, name := range kubeletSysctls {
 		setting := filepath.Join("/proc/sys", name)

@@ -16,7 +16,7 @@ const (
 	Name = "dormouse"
 	// Address is the node's address, and that of the cluster's DNS.
 	Address = "10.89.0.1"
-	// PodRange holds the addresses of pods.
+	// PodRange is the CIDR of pods' addresses.
 	PodRange = "10.244.0.0/16"
 	// APIPort is the API server's port.
 	APIPort = 6443
@@ -24,12 +24,12 @@ const (
 	PullProxyAddress = "127.0.0.1:3128"
 )
 
-// ownTable holds the default route, which is for the node's own processes alone: they need one before
-// kube-proxy's rules apply. A pod that had it would not be refused by a Service that has no rules yet.
-// Its packet would be lost, and the connection tracker would then lose any later one from that port too.
+// ownTable is the routing table with the default route. Only the node's own processes use it, because they need a route
+// before kube-proxy's rules can apply. If pods used it too, a connection to a Service that has no rules yet would not
+// be refused. Its packet would be dropped, and conntrack would then drop later packets from the same source port too.
 const ownTable = 100
 
-// createNetwork makes a bridge with nothing on it, to carry the node's address. Nothing leaves by it.
+// createNetwork creates a bridge with no ports, which only carries the node's address. No traffic leaves through it.
 func createNetwork() error {
 	loopback, err := netlink.LinkByName("lo")
 	if err != nil {

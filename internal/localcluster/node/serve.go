@@ -39,7 +39,7 @@ func Serve(ctx context.Context, dir state.Dir, ready func() error) error {
 	if err := linkPrograms(set); err != nil {
 		return err
 	}
-	// The user's own proxy is not reachable from here; the pull proxy uses it for them.
+	// The user's HTTP proxy is not reachable from the node. The servers use the pull proxy, which forwards to it.
 	group := process.NewGroup(dir.Logs(), append(set.Env(),
 		"PATH="+binDir+":"+os.Getenv("PATH")+":/usr/sbin:/sbin",
 		"HTTP_PROXY=http://"+PullProxyAddress, "HTTPS_PROXY=http://"+PullProxyAddress, "NO_PROXY=10.0.0.0/8,.cluster.local",
@@ -130,7 +130,8 @@ func loadPause(ctx context.Context, dir state.Dir) error {
 	return LoadImages(ctx, dir, image.Named{tag: pause})
 }
 
-// nodeReady does not believe a status from before since, which an earlier run left behind.
+// nodeReady fails unless the node is Ready. It ignores a heartbeat older than since, which is left over from an earlier
+// run of the cluster.
 func nodeReady(ctx context.Context, client kubernetes.Interface, since time.Time) error {
 	node, err := client.CoreV1().Nodes().Get(ctx, Name, metav1.GetOptions{})
 	if err != nil {

@@ -32,7 +32,7 @@ func createStorageClass(ctx context.Context, api client.Client) error {
 	}))
 }
 
-// provisioner backs each claim with a folder. Sizes are recorded, not enforced.
+// provisioner backs each PVC with a hostPath folder. Sizes are recorded, but not enforced.
 type provisioner struct{ client.Client }
 
 func (p provisioner) Reconcile(ctx context.Context, claim *corev1.PersistentVolumeClaim) (ctrl.Result, error) {
@@ -85,7 +85,7 @@ func (p provisioner) grow(ctx context.Context, claim *corev1.PersistentVolumeCla
 	return p.Status().Update(ctx, claim)
 }
 
-// reclaimer removes the folder of a volume whose claim has been deleted.
+// reclaimer deletes a PersistentVolume and its folder once its PVC has been deleted.
 type reclaimer struct{ client.Client }
 
 func (r reclaimer) Reconcile(ctx context.Context, volume *corev1.PersistentVolume) (ctrl.Result, error) {

@@ -47,7 +47,7 @@ func Resolve(path string) (Dir, error) {
 	return Dir(path), err
 }
 
-// Path returns a place inside the folder.
+// Path returns a path inside the folder.
 func (d Dir) Path(parts ...string) string {
 	return filepath.Join(append([]string{string(d)}, parts...)...)
 }
@@ -55,18 +55,18 @@ func (d Dir) Path(parts ...string) string {
 // Kubeconfig is the administrator's kubeconfig, for use on the host.
 func (d Dir) Kubeconfig() string { return d.Path("kubeconfig") }
 
-// Logs holds one log for each server, from the latest start on.
+// Logs returns the folder with each server's log since the latest start.
 func (d Dir) Logs() string { return d.Path("logs") }
 
-// Images holds the boot images that the cluster's machines call host:NAME.
+// Images returns the folder of the boot images that Instances refer to as host:NAME.
 func (d Dir) Images() string { return d.Path("images") }
 
-// Run holds what lasts only while the cluster runs.
+// Run returns a path in the folder of files that matter only while the cluster runs.
 func (d Dir) Run(parts ...string) string { return d.Path(append([]string{"run"}, parts...)...) }
 
 func (d Dir) settings() string { return d.Path("cluster.json") }
 
-// Exists reports whether the folder holds a cluster.
+// Exists reports whether the folder contains a cluster.
 func (d Dir) Exists() bool {
 	_, err := os.Stat(d.settings())
 	return err == nil
@@ -114,7 +114,7 @@ func (d Dir) Save(settings Settings) error {
 	return WriteForUser(d.settings(), append(content, '\n'), 0o644)
 }
 
-// User returns the ids of the person at the keyboard, looking through sudo.
+// User returns the IDs of the user who ran the command. Under sudo, that is the user who ran sudo.
 func User() (uid, gid int) {
 	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
 	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
@@ -124,7 +124,7 @@ func User() (uid, gid int) {
 	return uid, gid
 }
 
-// WriteForUser replaces a file in one step, and gives it to User.
+// WriteForUser replaces a file atomically, and makes User its owner.
 func WriteForUser(path string, content []byte, mode fs.FileMode) error {
 	staged := path + ".new"
 	if err := os.WriteFile(staged, content, mode); err != nil {

@@ -21,7 +21,7 @@ import (
 // ShellImage is BusyBox. Every worker has it, so that a pod can be tried with no registry.
 const ShellImage = "dormouse.invalid/busybox:1"
 
-// WorkerPrograms are what a worker runs, besides this one.
+// WorkerPrograms are the programs that a worker runs, besides dormouse itself.
 var WorkerPrograms = []programs.Program{
 	programs.Kubelet, programs.KubeProxy, programs.CoreDNS, programs.Containerd, programs.Shim, programs.Ctr, programs.Runc,
 	programs.CNIPointToPoint, programs.CNIHostLocal, programs.CNILoopback,
@@ -43,7 +43,8 @@ var WorkerModules = []string{
 //go:embed root
 var rootFiles embed.FS
 
-// AddWorker adds all that makes a worker of the small guest. busybox is the path of a static one.
+// AddWorker adds the programs, files and images that turn the small guest image into a worker. busybox is the path of a
+// statically linked BusyBox.
 func AddWorker(ctx context.Context, root *image.Builder, set *programs.Set, busybox string) error {
 	self, err := os.Executable()
 	err = errors.Join(err, root.AddProgram(ctx, "/bin/dormouse", self), root.AddFile(image.Authorities, image.Authorities))

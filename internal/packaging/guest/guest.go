@@ -34,7 +34,8 @@ const cmdline = "console=ttyS0 quiet loglevel=3 no_timer_check tsc=reliable\n"
 //go:embed all:root init
 var scripts embed.FS
 
-// Modules, each after those that it needs. Those that a kernel has built in, or has merged, are passed over.
+// The kernel modules to load, each after its dependencies. A module is skipped if the kernel has it built in, or has
+// merged it into another.
 var (
 	earlyModules = []string{"virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci", "virtio_blk"}
 	lateModules  = []string{"failover", "net_failover", "virtio_net", "cdrom", "isofs", "virtio_console", "evdev", "button", "qemu_fw_cfg"}
@@ -42,7 +43,7 @@ var (
 
 var mke2fs = programs.Program{Name: "mke2fs", Debian: "e2fsprogs"}
 
-// Build returns the folder of the image, which it builds into the cache unless that has it.
+// Build returns the folder of the image in the cache, and builds it first if it is not there.
 func Build(ctx context.Context, progress io.Writer) (string, error) {
 	cache, err := programs.CacheDir()
 	if err != nil {
@@ -61,7 +62,7 @@ func Build(ctx context.Context, progress io.Writer) (string, error) {
 	return built, Assemble(ctx, progress, built, Extension{Size: "128M"})
 }
 
-// Extension makes another image of this one.
+// Extension customises the guest image, for example to make a Devenv's worker.
 type Extension struct {
 	// Size is the disk's, as mke2fs takes it.
 	Size string
@@ -135,7 +136,8 @@ func find(root string, patterns ...string) string {
 	return ""
 }
 
-// modules returns each module's file, under a name that sorts it into its place.
+// modules finds the named kernel modules. It maps each one's path in the image to its source file, and numbers the
+// paths so that they sort in load order.
 func modules(root string, names []string) map[string]string {
 	found := map[string]string{}
 	_ = filepath.WalkDir(find(root, "lib/modules/*"), func(path string, _ fs.DirEntry, _ error) error {

@@ -32,7 +32,8 @@ func Install(ctx context.Context, progress io.Writer, folder string) error {
 	return err
 }
 
-// copyPart keeps the file's time, by which a host knows an image that it has cached.
+// copyPart copies one file of the image, unless it is up to date. It keeps the modification time, by which a host
+// recognises an image that it has cached.
 func copyPart(to, from string) error {
 	source, err := os.Open(from)
 	if err != nil {
@@ -49,7 +50,7 @@ func copyPart(to, from string) error {
 	})
 }
 
-// Pack returns an image that has been built as a registry holds it.
+// Pack wraps the boot image in the folder built as a container image, so that it can be pushed to a registry.
 func Pack(built string) (v1.Image, error) {
 	builder := image.Builder{Compress: true, Arch: "amd64"}
 	for _, part := range parts {

@@ -27,7 +27,7 @@ import (
 // NonRoot is the user that images run as, so that they pass the restricted Pod Security level.
 const NonRoot = "65532:65532"
 
-// Authorities is where Debian, and so Go, has the certificate authorities of the web.
+// Authorities is the path of the CA certificate bundle on Debian, where Go programs look for it.
 const Authorities = "/etc/ssl/certs/ca-certificates.crt"
 
 // Builder collects the files of an image with one layer. The same files always give the same image.
@@ -37,9 +37,10 @@ type Builder struct {
 	User string
 	// Env is the environment in which a program finds its libraries on this machine. It defaults to this process's.
 	Env []string
-	// Roots are where packages were unpacked. A library below one goes where it would have been installed.
+	// Roots are the folders that packages were unpacked into. A library below one of them is added at the path where
+	// its package would install it.
 	Roots []string
-	// Arch is that of its programs, which AddProgram finds out.
+	// Arch is the image's architecture. AddProgram sets it from the program that it adds.
 	Arch string
 	// Compress makes the layer smaller and the build slower. Registries want it.
 	Compress bool

@@ -9,9 +9,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// pauseCode is the whole of the program that holds a pod's namespaces open. It ignores
-// SIGCHLD, so that the kernel reaps orphans, and then waits for ever. Writing it out
-// here spares the local cluster a registry, a compiler, and a Go runtime in every pod.
+// pauseCode is the machine code of the pause program, which keeps a pod's namespaces alive. It ignores SIGCHLD, so that
+// the kernel reaps orphans, and then waits for ever. With the code written out here, the local cluster needs no
+// registry, no compiler, and no Go runtime in every pod.
 var pauseCode = map[string]struct {
 	machine elf.Machine
 	code    []byte

@@ -14,13 +14,13 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
-// The names of images that are loaded rather than pulled. No registry can have them.
+// The names of images that are loaded and not pulled. The .invalid domain ensures that no registry can serve them.
 const (
 	LocalRepository = "dormouse.invalid/dormouse"
 	HelloReference  = "dormouse.invalid/hello:1"
 )
 
-// Named is images by their names.
+// Named maps tags to their images.
 type Named = map[name.Tag]v1.Image
 
 // Name parses reference, and gives it the image's DefaultTag if it has no tag.

@@ -67,7 +67,7 @@ func Self(ctx context.Context, source Source) (v1.Image, error) {
 			return nil, fmt.Errorf("%s is built for %s, and the image for %s; add a build for that", program, builder.Arch, arch)
 		}
 	}
-	// A machine that has them elsewhere makes an image that can reach no outside service, and works otherwise.
+	// Ignore a missing CA bundle. The image then cannot verify outside services, but works otherwise.
 	_ = builder.AddFile(Authorities, Authorities)
 	return builder.Build()
 }
@@ -95,7 +95,7 @@ func crossCompile(ctx context.Context, arch, output string) error {
 	return nil
 }
 
-// DefaultTag returns a tag that changes whenever the image does, so that pods follow it.
+// DefaultTag returns a tag that changes whenever the image does, so that a new image causes a rollout.
 func DefaultTag(image v1.Image) (string, error) {
 	id, err := image.ConfigName()
 	if err != nil {

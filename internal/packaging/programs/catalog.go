@@ -11,13 +11,14 @@ import (
 // Program is one executable, and the places that it can be installed from.
 type Program struct {
 	Name string
-	// Dirs are patterns of unusual places, below a root, where it may be. They come before the usual ones, which may have only a wrapper.
+	// Dirs are glob patterns, relative to a root, of unusual folders that may contain the program. They are searched
+	// before the usual ones, which may have only a wrapper.
 	Dirs []string
 	// Conda is a conda-forge package, with a version if one is needed.
 	Conda string
 	// Debian is a package for apt-get.
 	Debian string
-	// Release is the makers' own download.
+	// Release is the upstream project's own download.
 	Release Release
 }
 
@@ -61,7 +62,8 @@ var (
 	CNIPointToPoint = cni("ptp")
 	CNIHostLocal    = cni("host-local")
 	CNILoopback     = cni("loopback")
-	// Xtables is iptables and its relatives in one program, which acts by the name that it is called by.
+	// Xtables is iptables and its relatives in one binary, which chooses its behaviour by the name that it is run
+	// under.
 	Xtables = Program{Name: "xtables-nft-multi", Debian: "iptables"}
 )
 
@@ -74,7 +76,7 @@ var (
 // ControlPlane is what a cluster with no node needs.
 var ControlPlane = []Program{Etcd, APIServer, ControllerManager, Kubectl}
 
-// Node is what a node needs besides.
+// Node is what a cluster with a node needs in addition to ControlPlane.
 var Node = []Program{
 	Scheduler,
 	Kubelet,
@@ -90,7 +92,8 @@ var Node = []Program{
 	Xtables,
 }
 
-// OfKubernetes returns the programs with Kubernetes' own changed for those of another minor version, which only conda-forge is asked for.
+// OfKubernetes returns wanted with Kubernetes' own programs switched to the given minor version. Versions other than
+// KubernetesMinor are installed only from conda-forge.
 func OfKubernetes(minor string, wanted ...Program) []Program {
 	wanted = slices.Clone(wanted)
 	for i, program := range wanted {

@@ -29,7 +29,7 @@ const completeMarker = ".complete"
 // binDirs are the places below a root, of the system or of a package, that hold programs.
 var binDirs = []string{"bin", "sbin", "usr/bin", "usr/sbin"}
 
-// Set is programs that have been found.
+// Set records where some programs were found.
 type Set struct {
 	paths map[string]string
 	// debianRoots hold libraries that the system lacks.
@@ -42,7 +42,7 @@ func (s *Set) Path(program Program) string { return s.paths[program.Name] }
 // Roots returns the folders below which the programs' libraries are.
 func (s *Set) Roots() []string { return s.debianRoots }
 
-// Version returns that of one of Kubernetes' programs, such as v1.34.3.
+// Version returns the version of one of Kubernetes' programs, such as v1.34.3.
 func (s *Set) Version(ctx context.Context, program Program) (string, error) {
 	said, err := s.Command(ctx, program, "--version").Output()
 	version := regexp.MustCompile(`v\d+\.\d+\.\d+`).Find(said)
@@ -57,7 +57,7 @@ func (s *Set) Env() []string {
 	return LibraryEnv(s.debianRoots...)
 }
 
-// LibraryEnv returns this process's environment, with what programs need that were unpacked below roots.
+// LibraryEnv returns this process's environment, plus the library paths for programs that were unpacked below roots.
 func LibraryEnv(roots ...string) []string {
 	env := os.Environ()
 	var libraries []string
@@ -161,7 +161,7 @@ func lockCache(cache string) (*flock.Flock, error) {
 	return lock, nil
 }
 
-// Unpack returns a folder that has these packages of Debian's, and what they need and the system lacks.
+// Unpack unpacks Debian packages into the cache, with any dependencies that the system lacks, and returns their folder.
 func Unpack(ctx context.Context, progress io.Writer, packages ...string) (string, error) {
 	cache, err := CacheDir()
 	if err != nil {

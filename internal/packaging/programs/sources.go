@@ -71,8 +71,8 @@ func sources(program Program) (found []source) {
 	return found
 }
 
-// unpackDebian unpacks packages, and those that they need and the system lacks, below root.
-// A real install would need root, start services, and could displace Docker's containerd.
+// unpackDebian unpacks packages below root, with any dependencies that the system lacks. A real install would need
+// root, would start services, and could replace Docker's containerd.
 func unpackDebian(ctx context.Context, cache, root, names string) error {
 	lists := filepath.Join(cache, "apt-lists")
 	archives := filepath.Join(root, "archives")
@@ -87,7 +87,8 @@ func unpackDebian(ctx context.Context, cache, root, names string) error {
 			"-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache=",
 		}, args...)...)
 	}
-	// One broken source of the user's fails the update, though the others were read.
+	// The update fails if any of the user's apt sources is broken, even though the others were read. Report that only
+	// if the download fails too.
 	updateErr := apt("update")
 	if err := apt(append([]string{
 		"install",

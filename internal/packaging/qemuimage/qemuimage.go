@@ -52,7 +52,8 @@ func Bundle(ctx context.Context, progress io.Writer) (*image.Builder, error) {
 	return bundle, err
 }
 
-// addKernel adds Debian's kernel, with which a runtime tries its node's KVM. A pod cannot count on finding the node's own.
+// addKernel adds Debian's kernel, which the runtime boots to test whether KVM works on its node. A pod cannot rely on
+// finding the node's own kernel.
 func addKernel(ctx context.Context, progress io.Writer, bundle *image.Builder) error {
 	root, err := programs.Unpack(ctx, progress, "linux-image-cloud-amd64")
 	if err != nil {
