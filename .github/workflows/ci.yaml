@@ -15,10 +15,15 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with: {persist-credentials: false}
-      # Root has caches of its own, which this could not save.
       - uses: actions/setup-go@v5
-        with: {go-version-file: go.mod, cache: false}
+        with:
+          go-version-file: go.mod
+          cache-dependency-path: |
+            go.sum
+            tools/*.sum
       - name: Run .ci/run
         run: |
           sudo git config --global --add safe.directory "$GITHUB_WORKSPACE"
-          sudo env "PATH=$PATH" .ci/run
+          sudo env "PATH=$PATH" "GOCACHE=$(go env GOCACHE)" "GOMODCACHE=$(go env GOMODCACHE)" .ci/run
+      - name: Give the caches back, so that they can be saved
+        run: sudo chown -R "$USER" "$(go env GOCACHE)" "$(go env GOMODCACHE)"

@@ -140,7 +140,11 @@ func TestParallelismAndSelectors(t *testing.T) {
 	running := awaitRunning(s, "each", 2)
 	s.AwaitText("redroidtask/each", ".status.instances[*].waiting", "its parallelism is 2")
 	for name, pod := range running {
-		endPod(s, pod, map[bool]corev1.PodPhase{true: corev1.PodFailed, false: corev1.PodSucceeded}[name == "b"], "")
+		phase := corev1.PodSucceeded
+		if name == "b" {
+			phase = corev1.PodFailed
+		}
+		endPod(s, pod, phase, "")
 	}
 	endPod(s, awaitRunning(s, "each", 1)["c"], corev1.PodSucceeded, "")
 	s.AwaitReady("redroidtask/each", "JobFailed", "it failed on b")

@@ -34,12 +34,13 @@ func newDevice(namespace string, i int) *v1alpha1.RedroidInstance {
 }
 
 var devices = family{
-	values: kit.AndroidValues, prepare: (*kit.Access).AllowAndroid, list: &v1alpha1.RedroidInstanceList{},
-	build: func(namespace string, i int) v1alpha1.Sleepable { return newDevice(namespace, i) },
-	done: func(device v1alpha1.Sleepable) bool {
-		status := device.(*v1alpha1.RedroidInstance).Status
-		return status.PodName != "" && status.Address != ""
-	},
+	values:  kit.AndroidValues,
+	prepare: (*kit.Access).AllowAndroid,
+	writes:  atMost(4),
+	build:   func(namespace string, i int) v1alpha1.Sleepable { return newDevice(namespace, i) },
+	done: goalOf(&v1alpha1.RedroidInstanceList{}, func(device *v1alpha1.RedroidInstance) bool {
+		return device.Status.PodName != "" && device.Status.Address != ""
+	}),
 	models: func(ctx context.Context, api client.Reader, device v1alpha1.Sleepable) ([]client.Object, error) {
 		pod := &corev1.Pod{}
 		policy := &networkingv1.NetworkPolicy{}

@@ -31,54 +31,71 @@ func newApp(namespace string, i int) *v1alpha1.Application {
 	}
 }
 
-// timeUntilAll calls create count times, 16 at a time, and returns the seconds until a watch has seen that many
-// objects of list's kind done.
-func timeUntilAll[Kind client.Object](
+// goal is a state that the objects of one kind are to reach.
+type goal struct {
+	list    client.ObjectList
+	reached func(client.Object) bool
+}
+
+func goalOf[Kind client.Object](list client.ObjectList, reached func(Kind) bool) goal {
+	return goal{list, func(object client.Object) bool { return reached(object.(Kind)) }}
+}
+
+// timeUntilAll calls create count times, 16 at a time, and returns the seconds until that many objects have reached each goal.
+func timeUntilAll(
 	ctx context.Context,
 	plane *kit.Plane,
-	list client.ObjectList,
 	count int,
 	create func(ctx context.Context, i int) error,
-	done func(Kind) bool,
+	goals ...goal,
 ) (float64, error) {
-	if err := plane.List(ctx, list); err != nil {
-		return 0, err
+	work, ctx := errgroup.WithContext(ctx)
+	work.SetLimit(clients + len(goals))
+	for _, one := range goals {
+		events, err := watchFromNow(ctx, plane, one.list)
+		if err != nil {
+			return 0, err
+		}
+		defer events.Stop()
+		work.Go(func() error { return one.await(ctx, events, count) })
 	}
-	events, err := watchtools.NewRetryWatcherWithContext(ctx, list.GetResourceVersion(), &toolscache.ListWatch{
+
+	started := time.Now()
+	for i := range count {
+		work.Go(func() error { return create(ctx, i) })
+	}
+	err := work.Wait()
+	return time.Since(started).Seconds(), err
+}
+
+func watchFromNow(ctx context.Context, plane *kit.Plane, list client.ObjectList) (watch.Interface, error) {
+	if err := plane.List(ctx, list); err != nil {
+		return nil, err
+	}
+	return watchtools.NewRetryWatcherWithContext(ctx, list.GetResourceVersion(), &toolscache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			return plane.Watch(ctx, list, &client.ListOptions{Raw: &options})
 		},
 	})
-	if err != nil {
-		return 0, err
-	}
-	defer events.Stop()
+}
 
-	started := time.Now()
-	work, ctx := errgroup.WithContext(ctx)
-	work.SetLimit(clients + 1)
-	work.Go(func() error {
-		for finished := map[client.ObjectKey]bool{}; len(finished) < count; {
-			select {
-			case <-ctx.Done():
-				return fmt.Errorf("%d of %d were done: %w", len(finished), count, ctx.Err())
-			case event := <-events.ResultChan():
-				object, ok := event.Object.(Kind)
-				if !ok {
-					return errors.New("the watch ended")
-				}
-				if done(object) {
-					finished[client.ObjectKeyFromObject(object)] = true
-				}
+func (g goal) await(ctx context.Context, events watch.Interface, count int) error {
+	finished := map[client.ObjectKey]bool{}
+	for len(finished) < count {
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%d of %d were done: %w", len(finished), count, ctx.Err())
+		case event := <-events.ResultChan():
+			object, ok := event.Object.(client.Object)
+			if !ok {
+				return errors.New("the watch ended")
+			}
+			if g.reached(object) {
+				finished[client.ObjectKeyFromObject(object)] = true
 			}
 		}
-		return nil
-	})
-	for i := range count {
-		work.Go(func() error { return create(ctx, i) })
 	}
-	err = work.Wait()
-	return time.Since(started).Seconds(), err
+	return nil
 }
 
 // writesDuring returns how many writes the API server is asked for while action runs.
@@ -107,9 +124,13 @@ func awaitQuiet(ctx context.Context, plane *kit.Plane) error {
 	}
 }
 
-// memoryOf returns a server's resident memory, and the part of it that is not the program's own file.
+// memoryOf returns a server's anonymous memory, and its total. The rest of the total is the program's own
+// file, which the kernel shares between processes and drops when it needs the room.
 func memoryOf(prefix string, server *kit.Server, bound *target) ([]figure, error) {
-	resident, residentErr := kit.Memory(server.PID(), "VmRSS")
-	private, privateErr := kit.Memory(server.PID(), "RssAnon")
-	return []figure{{prefix + "rss_mib", resident, bound}, {prefix + "rss_anon_mib", private, nil}}, errors.Join(residentErr, privateErr)
+	anonymous, err := kit.Memory(server.PID(), "RssAnon")
+	if err != nil {
+		return nil, err
+	}
+	total, err := kit.Memory(server.PID(), "VmRSS")
+	return []figure{{prefix + "rss_mib", anonymous, bound}, {prefix + "rss_total_mib", total, nil}}, err
 }

@@ -155,8 +155,14 @@ func (w *world) marksKept(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if now, err := w.ssh(ctx, bootID); now != w.bootID {
-		return errors.Join(errors.New("the guest has booted again"), err)
+	ctx, cancel := context.WithTimeout(ctx, accessTime)
+	defer cancel()
+	now, err := w.ssh(ctx, bootID)
+	if err != nil {
+		return fmt.Errorf("asking the guest for its boot id: %w", err)
+	}
+	if now != w.bootID {
+		return errors.New("the guest has booted again")
 	}
 	return nil
 }

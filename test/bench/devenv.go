@@ -51,7 +51,7 @@ func devenv(ctx context.Context, cluster *kit.Cluster) (_ []figure, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var memory []float64
+	var memory, totalMemory []float64
 	var asleepPods float64
 	measure := func(side func() (float64, error)) (float64, error) {
 		time.Sleep(time.Second + time.Duration(len(memory))*time.Second/clusterRounds%time.Second)
@@ -66,7 +66,8 @@ func devenv(ctx context.Context, cluster *kit.Cluster) (_ []figure, err error) {
 			}
 			_, err = b.Kubectl(ctx, "", "wait", "-n", "bench", "devenv/"+b.name(), "--for=condition=Ready", "--timeout=2m")
 			time.Sleep(3 * time.Second)
-			memory = append(memory, residentOf("/etc/kubernetes"))
+			memory = append(memory, residentOf("/etc/kubernetes", "RssAnon"))
+			totalMemory = append(totalMemory, residentOf("/etc/kubernetes", "VmRSS"))
 			var left corev1.PodList
 			err = errors.Join(err, b.run(ctx, "sleep", b.name()), b.List(ctx, &left, client.HasLabels{v1alpha1.LabelDevenv}))
 			asleepPods = max(asleepPods, float64(len(left.Items)))
@@ -94,19 +95,20 @@ func devenv(ctx context.Context, cluster *kit.Cluster) (_ []figure, err error) {
 		{"floor_restart_seconds", median(wakes[1]), nil},
 		{"asleep_pods", asleepPods, atMost(0)},
 		{"awake_rss_mib", median(memory), nil},
+		{"awake_rss_total_mib", median(totalMemory), nil},
 		{"worker_join_seconds", join, nil},
 		{"worker_wake_seconds", wake, nil},
 	}, err
 }
 
-// residentOf adds up the processes that have text in their command lines.
-func residentOf(text string) (mib float64) {
+// residentOf adds up a field of their status, such as RssAnon, for the processes that have text in their command lines.
+func residentOf(text, field string) (mib float64) {
 	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range paths {
 		var pid int
 		if line, _ := os.ReadFile(path); strings.Contains(string(line), text) {
 			_, _ = fmt.Sscanf(path, "/proc/%d/", &pid)
-			resident, _ := kit.Memory(pid, "VmRSS")
+			resident, _ := kit.Memory(pid, field)
 			mib += resident
 		}
 	}

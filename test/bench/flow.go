@@ -108,15 +108,15 @@ func compareFlows(ctx context.Context, plane *kit.Plane) ([]figure, error) {
 
 	var figures []figure
 	for _, load := range []struct {
-		name    string
-		rounds  int
-		target  *target
-		measure func(flowEngine) (float64, error)
+		name, unit string
+		rounds     int
+		target     *target
+		measure    func(flowEngine) (float64, error)
 	}{
-		{"chain", flowRounds, atLeast(8), func(e flowEngine) (float64, error) { return e.chain(ctx) }},
-		{"http", flowRounds, atLeast(6), func(e flowEngine) (float64, error) { return e.route(ctx, plane.Tools) }},
-		{"rss", 1, atMost(0.5), func(e flowEngine) (float64, error) { return kit.Memory(e.pid, "VmRSS") }},
-		{"rss_anon", 1, nil, func(e flowEngine) (float64, error) { return kit.Memory(e.pid, "RssAnon") }},
+		{"chain", "_per_s", flowRounds, atLeast(8), func(e flowEngine) (float64, error) { return e.chain(ctx) }},
+		{"http", "_per_s", flowRounds, atLeast(6), func(e flowEngine) (float64, error) { return e.route(ctx, plane.Tools) }},
+		{"rss", "_mib", 1, atMost(0.5), func(e flowEngine) (float64, error) { return kit.Memory(e.pid, "RssAnon") }},
+		{"rss_total", "_mib", 1, nil, func(e flowEngine) (float64, error) { return kit.Memory(e.pid, "VmRSS") }},
 	} {
 		// The first round is for warming up, which Node's compiler needs.
 		samples, err := alternate(load.rounds+1, ours, theirs, load.measure)
@@ -125,12 +125,11 @@ func compareFlows(ctx context.Context, plane *kit.Plane) ([]figure, error) {
 		}
 		a := median(samples[0][1:])
 		b := median(samples[1][1:])
-		unit := map[bool]string{false: "_per_s", true: "_mib"}[strings.HasPrefix(load.name, "rss")]
 		figures = append(
 			figures,
 			figure{load.name + "_ratio", a / b, load.target},
-			figure{key: load.name + unit, value: a},
-			figure{key: load.name + "_node_red" + unit, value: b},
+			figure{key: load.name + load.unit, value: a},
+			figure{key: load.name + "_node_red" + load.unit, value: b},
 		)
 	}
 	return figures, nil

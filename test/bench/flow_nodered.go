@@ -64,10 +64,14 @@ func nodeREDFlows() string {
 			fmt.Sprintf(`{"id":%q,"type":%q,"z":"tab","x":1,"y":1,%s,"wires":[%s]}`, id, kind, fields, strings.Join(wires, ",")),
 		)
 	}
+	// A set and a delete are quicker than the rule move, which goes through a temporary field.
 	reshape := func(from, to, field, constant, kind string) string {
-		return fmt.Sprintf(
-			`"rules":[{"t":"move","p":"payload.%s","pt":"msg","to":"payload.%s","tot":"msg"},{"t":"set","p":"payload.%s","pt":"msg","to":%q,"tot":%q}]`,
-			from, to, field, constant, kind)
+		rules := []string{
+			fmt.Sprintf(`{"t":"set","p":"payload.%s","pt":"msg","to":"payload.%s","tot":"msg"}`, to, from),
+			fmt.Sprintf(`{"t":"delete","p":"payload.%s","pt":"msg"}`, from),
+			fmt.Sprintf(`{"t":"set","p":"payload.%s","pt":"msg","to":%q,"tot":%q}`, field, constant, kind),
+		}
+		return `"rules":[` + strings.Join(rules, ",") + "]"
 	}
 	add("get", "http in", `"url":"/route","method":"get"`, "shape")
 	add("shape", "change", reshape("name", "who", "seen", "true", "bool"), "route")

@@ -84,7 +84,7 @@ func download(ctx context.Context, address netip.AddrPort) (float64, error) {
 
 // idleCost returns how many KiB the gateway's process grows by for each open connection that has been used once.
 func idleCost(ctx context.Context, gateway *kit.Server, address netip.AddrPort) (float64, error) {
-	before, err := kit.Memory(gateway.PID(), "VmRSS")
+	before, err := kit.Memory(gateway.PID(), "RssAnon")
 	if err != nil {
 		return 0, err
 	}
@@ -102,6 +102,6 @@ func idleCost(ctx context.Context, gateway *kit.Server, address netip.AddrPort) 
 			return 0, err
 		}
 	}
-	after, err := kit.Memory(gateway.PID(), "VmRSS")
+	after, err := kit.Memory(gateway.PID(), "RssAnon")
 	return (after - before) * 1024 / idleConnections, err
 }

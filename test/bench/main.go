@@ -2,21 +2,19 @@
 
 // Command bench runs one benchmark: go run ./test/bench NAME. It sets up all that
 // it needs, prints a table, and ends with one line of JSON that holds the figures.
+// It then exits with 1 if a figure has missed its target.
 package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"maps"
-	"math"
 	"os"
 	"os/signal"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"dormouse.dev/dormouse/internal/packaging/programs"
@@ -32,6 +30,7 @@ const onlyApplications = "--set=families.machines=false,families.devenvs=false"
 var (
 	seed       = flag.Uint64("seed", 1, "for chaos: the same seed gives the same faults")
 	faultCount = flag.Int("faults", 112, "for chaos: how many")
+	roundCount = flag.Int("rounds", 5, "for converge and android: how many runs of each side")
 )
 
 type benchmark struct {
@@ -46,7 +45,7 @@ type benchmark struct {
 }
 
 var benchmarks = map[string]benchmark{
-	"converge":    {run: applications.converge},
+	"converge":    {run: converge},
 	"android":     {run: android, programs: []programs.Program{kit.ADB}},
 	"proxy":       {run: proxy, programs: []programs.Program{kit.HAProxy, kit.Wrk}},
 	"flow":        {run: flow, programs: []programs.Program{kit.Wrk, nodeJS, npm, taskset}, install: installNodeRED},
@@ -60,37 +59,6 @@ var benchmarks = map[string]benchmark{
 	"chaos":       {run: onCluster(chaos, kit.AndroidValues...), programs: []programs.Program{kit.ADB, kit.Busybox}, needsNode: true},
 }
 
-// figure is one result. Most have no target, and are there to explain those that do.
-type figure struct {
-	key    string
-	value  float64
-	target *target
-}
-
-type target struct {
-	bound   float64
-	atLeast bool
-}
-
-func atMost(bound float64) *target  { return &target{bound: bound} }
-func atLeast(bound float64) *target { return &target{bound: bound, atLeast: true} }
-
-func (f figure) verdict() string {
-	if f.target == nil {
-		return "\t"
-	}
-	text := fmt.Sprintf("at most %g", f.target.bound)
-	met := f.value <= f.target.bound
-	if f.target.atLeast {
-		text = fmt.Sprintf("at least %g", f.target.bound)
-		met = f.value >= f.target.bound
-	}
-	if met {
-		return text + "\tmet"
-	}
-	return text + "\tMISSED"
-}
-
 func main() {
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
@@ -101,8 +69,9 @@ func main() {
 func run() error {
 	flag.Parse()
 	chosen, known := benchmarks[strings.Join(flag.Args(), " ")]
-	if !known || *faultCount < 1 {
-		return fmt.Errorf("usage: go run ./test/bench [-seed N] [-faults N] %s", strings.Join(slices.Sorted(maps.Keys(benchmarks)), "|"))
+	if !known || *faultCount < 1 || *roundCount < 1 {
+		names := strings.Join(slices.Sorted(maps.Keys(benchmarks)), "|")
+		return fmt.Errorf("usage: go run ./test/bench [-seed N] [-faults N] [-rounds N] %s", names)
 	}
 	if chosen.needsNode && os.Geteuid() != 0 {
 		return errors.New("this benchmark runs pods, so it needs root")
@@ -126,23 +95,11 @@ func run() error {
 	} else if !chosen.needsNode {
 		sandbox.Enter()
 	}
-	tools.Dormouse, err = unpack(tools.Dormouse)
-	if err != nil {
-		return err
-	}
 	figures, err := chosen.run(ctx, tools)
 	if err != nil {
 		return err
 	}
-
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	values := map[string]float64{}
-	fmt.Fprintln(table, "KEY\tVALUE\tTARGET\t")
-	for _, f := range figures {
-		values[f.key] = math.Round(f.value*1000) / 1000
-		fmt.Fprintf(table, "%s\t%g\t%s\n", f.key, values[f.key], f.verdict())
-	}
-	return errors.Join(table.Flush(), json.NewEncoder(os.Stdout).Encode(values))
+	return report(os.Stdout, figures)
 }
 
 func onCluster(
@@ -160,22 +117,4 @@ func onCluster(
 		}
 		return run(ctx, cluster)
 	}
-}
-
-// alternate measures ours, theirs, theirs, ours, and so on, so that neither always goes first.
-func alternate[Side any](rounds int, ours, theirs Side, measure func(Side) (float64, error)) (samples [2][]float64, err error) {
-	for turn := range 2 * rounds {
-		side := (turn + 1) / 2 % 2
-		sample, err := measure([]Side{ours, theirs}[side])
-		if err != nil {
-			return samples, err
-		}
-		samples[side] = append(samples[side], sample)
-	}
-	return samples, nil
-}
-
-func median(samples []float64) float64 {
-	sorted := slices.Sorted(slices.Values(samples))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
 }

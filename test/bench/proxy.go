@@ -23,6 +23,7 @@ import (
 
 const (
 	proxyRounds       = 9
+	directRounds      = 3
 	webPort, bulkPort = 8001, 8002
 	// splicedPort leads to bulkPort through HAProxy with splicing on, which its default is not.
 	splicedPort     = 8003
@@ -84,6 +85,12 @@ func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
+	direct := path{netip.AddrPortFrom(backend, webPort), netip.AddrPortFrom(backend, bulkPort)}
+	spliced := path{bulk: netip.AddrPortFrom(peer, splicedPort)}
+	requests := func(p path) (float64, error) { return wrk(ctx, tools, p.web) }
+	connects := func(p path) (float64, error) { return wrk(ctx, tools, p.web, "-H", "Connection: close") }
+	bulk := func(p path) (float64, error) { return download(ctx, p.bulk) }
+
 	var figures []figure
 	for _, load := range []struct {
 		key, unit string
@@ -91,31 +98,34 @@ func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		theirs    path
 		measure   func(path) (float64, error)
 	}{
-		{"requests", "per_second", atLeast(0.95), theirs, func(p path) (float64, error) { return wrk(ctx, tools, p.web) }},
-		{
-			"connects",
-			"per_second",
-			atLeast(0.85),
-			theirs,
-			func(p path) (float64, error) { return wrk(ctx, tools, p.web, "-H", "Connection: close") },
-		},
-		{"bulk", "mib_per_second", atLeast(1.2), theirs, func(p path) (float64, error) { return download(ctx, p.bulk) }},
-		{
-			"bulk_spliced",
-			"mib_per_second",
-			nil,
-			path{bulk: netip.AddrPortFrom(peer, splicedPort)},
-			func(p path) (float64, error) { return download(ctx, p.bulk) },
-		},
+		{"requests", "per_second", atLeast(0.95), theirs, requests},
+		{"connects", "per_second", atLeast(0.85), theirs, connects},
+		{"bulk", "mib_per_second", atLeast(1.2), theirs, bulk},
+		{"bulk_spliced", "mib_per_second", nil, spliced, bulk},
 	} {
 		samples, err := alternate(proxyRounds, ours, load.theirs, load.measure)
 		if err != nil {
 			return nil, err
 		}
 		log.Printf("%s: gateway %.0f, HAProxy %.0f", load.key, samples[0], samples[1])
-		figures = append(figures, figure{load.key + "_ratio", median(samples[0]) / median(samples[1]), load.bound},
+		figures = append(figures,
+			figure{load.key + "_ratio", median(samples[0]) / median(samples[1]), load.bound},
 			figure{load.key + "_" + load.unit, median(samples[0]), nil},
-			figure{"haproxy_" + load.key + "_" + load.unit, median(samples[1]), nil})
+			figure{"haproxy_" + load.key + "_" + load.unit, median(samples[1]), nil},
+		)
+		if load.theirs == spliced {
+			continue
+		}
+		// The same load with no proxy shows how much of the machine the load and the backend take themselves.
+		var unproxied []float64
+		for range directRounds {
+			sample, err := load.measure(direct)
+			if err != nil {
+				return nil, err
+			}
+			unproxied = append(unproxied, sample)
+		}
+		figures = append(figures, figure{"no_proxy_" + load.key + "_" + load.unit, median(unproxied), nil})
 	}
 	return append(figures, figure{"kib_per_idle_connection", perConnection, atMost(24)}, figure{"threads", float64(proxyThreads), nil}), nil
 }

@@ -70,12 +70,12 @@ func withSleepers(ctx context.Context, tools *kit.Tools, count int, then func(*f
 	if err := awaitQuiet(ctx, plane); err != nil {
 		return 0, err
 	}
-	seconds, err := timeUntilAll(ctx, plane, &v1alpha1.ApplicationList{}, count, func(ctx context.Context, i int) error {
+	seconds, err := timeUntilAll(ctx, plane, count, func(ctx context.Context, i int) error {
 		app := newApp(namespace(i), i)
 		// No pod will ever start here, so its time to start is kept short.
 		app.Spec.Sleep = &v1alpha1.SleepSpec{After: "1s", HoldTimeout: "1s"}
 		return plane.Create(ctx, app)
-	}, kit.InState(v1alpha1.StateAsleep))
+	}, goalOf(&v1alpha1.ApplicationList{}, kit.InState(v1alpha1.StateAsleep)))
 	if err != nil {
 		return 0, err
 	}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -59,7 +60,10 @@ func vm(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		}
 		rss := 0.0
 		if pid, err := kit.GuestProcess(string(b.model.Status.ID)); err == nil {
-			rss, _ = kit.Memory(pid, "VmRSS")
+			rss, err = kit.Memory(pid, "VmRSS")
+			if err != nil {
+				return nil, err
+			}
 		}
 		took, err := b.greet(ctx, b.model.Name, time.Time{})
 		if err != nil {
@@ -89,7 +93,7 @@ func vm(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		{"bare_boot_seconds", bare, nil},
 		{"wake_ratio", wake / min(boot, bare), atMost(0.12)},
 		{"wake_seconds", wake, nil},
-		{"asleep_rss_mib", median(resident), atMost(0)},
+		{"asleep_rss_mib", slices.Max(resident), atMost(0)},
 		{"saved_ratio", median(saved) / guestMiB, atMost(0.15)},
 		{"saved_mib", median(saved), nil},
 	}, nil

@@ -102,7 +102,9 @@ func wake(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 		{"ratio_service", ours / service, atMost(0.8)},
 		{"ratio_service_unprobed", ours / bare, nil},
 		{"wake_seconds", ours, nil},
+		{"wake_p95_seconds", percentile(ways[0].seconds, 95), nil},
 		{"floor_seconds", floor, nil},
+		{"floor_p95_seconds", percentile(ways[1].seconds, 95), nil},
 		{"service_seconds", service, nil},
 		{"service_unprobed_seconds", bare, nil},
 	}, nil

@@ -9,13 +9,23 @@ import (
 	"strings"
 
 	"dormouse.dev/dormouse/internal/cli/crds"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
-func kinds() (surface, error) {
+// userKinds records the fields that users write, with their limits, and the fields of status that the manual names.
+// That stored objects of every kind still open is tested with the stored samples.
+func userKinds() (surface, error) {
+	documented, err := documentedWords()
+	if err != nil {
+		return nil, err
+	}
 	all, err := crds.All()
 	found := surface{}
 	for _, crd := range all {
 		names := crd.Spec.Names
+		if kinds.Named(names.Kind).Author == kinds.Dormouse {
+			continue
+		}
 		found[names.Kind+" scope"] = string(crd.Spec.Scope)
 		for _, name := range append([]string{names.Plural}, names.ShortNames...) {
 			found[names.Kind+" named "+name] = "yes"
@@ -31,7 +41,14 @@ func kinds() (surface, error) {
 			for _, field := range version.SelectableFields {
 				found[kind+" selects "+field.JSONPath] = "yes"
 			}
-			crds.Walk(kind, version.Schema.OpenAPIV3Schema, found.addField)
+			crds.Walk(kind, version.Schema.OpenAPIV3Schema, func(path string, schema *crds.Schema) {
+				inStatus, isStatus := strings.CutPrefix(path, kind+".status.")
+				if !isStatus {
+					found.addField(path, schema)
+				} else if documented.HasAll(word.FindAllString(inStatus, -1)...) {
+					found[path] = crds.TypeOf(schema)
+				}
+			})
 		}
 	}
 	return found, err

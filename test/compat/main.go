@@ -13,8 +13,13 @@ import (
 
 // surfaces are by the names of their files in released.
 var surfaces = map[string]func() (surface, error){
-	"kinds.txt": kinds, "grpc.txt": services, "commands.txt": commands, "chart.txt": chartValues, "go.txt": goPackages,
-	"output.txt": jsonOutput, "metrics.txt": metrics,
+	"kinds.txt":    userKinds,
+	"grpc.txt":     services,
+	"commands.txt": commands,
+	"chart.txt":    chartValues,
+	"go.txt":       goPackages,
+	"output.txt":   jsonOutput,
+	"metrics.txt":  metrics,
 }
 
 func main() {

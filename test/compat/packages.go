@@ -11,8 +11,9 @@ import (
 	"golang.org/x/tools/go/packages"
 )
 
+// goPackages records the Go packages that the manual tells users to import.
 func goPackages() (surface, error) {
-	loaded, err := load(packages.NeedTypes, "api/...", "sdk/...", "deploy/...")
+	loaded, err := load(packages.NeedTypes, "sdk", "api/runtime/v1/conformance")
 	if err != nil {
 		return nil, err
 	}

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
-	_ "dormouse.dev/dormouse/api/flow/v1"    // Registers its file.
-	_ "dormouse.dev/dormouse/api/runtime/v1" // Likewise.
+	_ "dormouse.dev/dormouse/api/flow/v1"    // The import registers its file.
+	_ "dormouse.dev/dormouse/api/runtime/v1" // The import registers its file.
 )
 
 func services() (surface, error) {
@@ -24,17 +24,21 @@ func services() (surface, error) {
 			methods := file.Services().Get(i).Methods()
 			for i := range methods.Len() {
 				method := methods.Get(i)
-				streams := map[bool]string{true: "stream "}
-				found[string(method.FullName())] = fmt.Sprintf("(%s%s) %s%s",
-					streams[method.IsStreamingClient()],
-					method.Input().FullName(),
-					streams[method.IsStreamingServer()],
-					method.Output().FullName())
+				input := messageName(method.Input(), method.IsStreamingClient())
+				output := messageName(method.Output(), method.IsStreamingServer())
+				found[string(method.FullName())] = fmt.Sprintf("(%s) %s", input, output)
 			}
 		}
 		return true
 	})
 	return found, nil
+}
+
+func messageName(message protoreflect.MessageDescriptor, streamed bool) string {
+	if streamed {
+		return "stream " + string(message.FullName())
+	}
+	return string(message.FullName())
 }
 
 func (s surface) addMessages(messages protoreflect.MessageDescriptors) {

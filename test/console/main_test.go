@@ -52,7 +52,11 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	map[bool]func(){false: sandbox.Enter, true: sandbox.EnterWhole}[root]()
+	if root {
+		sandbox.EnterWhole()
+	} else {
+		sandbox.Enter()
+	}
 	plane, err = kit.StartPlane(ctx, tools, true, append(kit.AndroidValues, kit.MachinesOn, "--set=families.devenvs=true")...)
 	if err != nil {
 		return 1, err

@@ -67,6 +67,7 @@ func (s space) expiry(pem []byte) time.Time {
 const serveHi = "echo hi > /tmp/index.html; echo serving; exec httpd -f -p 8080 -h /tmp"
 
 func TestAPodOutlastsASleepLongerThanEveryCertificate(t *testing.T) {
+	kit.Slow(t, "it waits for real certificates to expire")
 	s := shared(t)
 	s.Kube("label", "namespace", s.Name, "pod-security.kubernetes.io/enforce=restricted")
 	s.Apply(strings.Replace(s.example("devenv.yaml"), "spec:\n", "spec:\n  certificateLifetime: 5m\n", 1))
@@ -136,6 +137,7 @@ func (s space) deleteCluster(env string) {
 }
 
 func TestPodsOnTwoPoolsReachEachOther(t *testing.T) {
+	kit.Slow(t, "it boots two emulated workers")
 	// Two emulated workers need two cores to themselves. Beside other tests they starve, and starve those.
 	s := alone(t)
 	s.Object("Devenv", "two", "workerReplicas: 1, gpuReplicas: 1")
@@ -161,6 +163,7 @@ func TestPodsOnTwoPoolsReachEachOther(t *testing.T) {
 }
 
 func TestKubectlOutwaitsASlowWake(t *testing.T) {
+	kit.Slow(t, "it outwaits kubectl's real timeouts")
 	s := shared(t)
 	s.Object("Devenv", "slow", `sleep: {after: 1h}, bootstrap: [{manifest: "{apiVersion: v1, kind: ConfigMap, metadata: {name: seeded}}"}]`)
 	s.awaitCluster("slow")
@@ -245,6 +248,7 @@ func TestCredentialsOpenOnlyTheirOwnCluster(t *testing.T) {
 
 // It changes the chart's values, so it runs alone.
 func TestAnUpgradeKeepsTheData(t *testing.T) {
+	kit.Slow(t, "it builds a second release of Kubernetes")
 	s := alone(t)
 	var releases []string
 	for _, minor := range []string{programs.KubernetesMinor, "1.33"} {

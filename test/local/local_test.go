@@ -119,6 +119,10 @@ func TestDemos(t *testing.T) {
 		"demo preview": `412 opened.*reported pr-412: success, http://pr-412-web.*Asleep +db Asleep, api Asleep, web Asleep.*200 in.*db Running, api Running, web Running.*412 closed.*pr-412 deleted`,
 		"demo vm":      `started a counter, pid \d+.*box   Asleep.*on disk.*pid \d+ is still counting, now at \d+ \(woke it`,
 	} {
+		// Each demo starts a cluster of its own.
+		if testing.Short() && command != "demo" {
+			continue
+		}
 		before := hostState(t)
 		said, err := kit.Output(exec.CommandContext(t.Context(), tools.Dormouse, strings.Fields(command)...))
 		if err != nil || !regexp.MustCompile(`(?s)local cluster ready.*dormouse installed.*`+story).MatchString(said) {

@@ -4,6 +4,7 @@ package system
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"dormouse.dev/dormouse/test/internal/kit"
@@ -22,26 +24,22 @@ import (
 
 const (
 	// quiet is how long a namespace must stay as it is to count as settled.
-	quiet           = 2 * time.Second
-	trialsAtOnce    = 16
-	triesForAStrike = 2
+	quiet        = 2 * time.Second
+	trialsAtOnce = 16
 )
 
 var trials atomic.Int32
 
-// play runs the steps with one write failed, and calls settle after each.
+// play runs the steps with one sort of write failed, and calls settle after each.
 func play(ctx context.Context, steps []step, injected fault, settle func(namespace string, step int) error) (*trial, error) {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
-	run := &trial{namespace: fmt.Sprint("trial-", trials.Add(1)), fault: injected}
+	run := &trial{namespace: fmt.Sprint("trial-", trials.Add(1)), fault: injected, writes: sets.New[string]()}
 	proxy.trials.Store(run.namespace, run)
 	if err := host.NewNamespace(ctx, run.namespace); err != nil {
 		return run, err
 	}
 	for i, step := range steps {
-		run.mu.Lock()
-		run.step = i
-		run.mu.Unlock()
 		err := step.do(ctx, run.namespace)
 		if err == nil {
 			err = settle(run.namespace, i)
@@ -54,7 +52,7 @@ func play(ctx context.Context, steps []step, injected fault, settle func(namespa
 }
 
 // rehearse runs the steps with no fault, and returns their writes and the snapshot after each.
-func rehearse(ctx context.Context, view cache.Cache, steps []step) (writes []write, states [][]string, err error) {
+func rehearse(ctx context.Context, view cache.Cache, steps []step) (writes []string, states [][]string, err error) {
 	run, err := play(ctx, steps, fault{}, func(namespace string, i int) error {
 		var last []string
 		since := time.Now()
@@ -77,7 +75,7 @@ func rehearse(ctx context.Context, view cache.Cache, steps []step) (writes []wri
 	})
 	run.mu.Lock()
 	defer run.mu.Unlock()
-	return slices.Clone(run.writes), states, err
+	return sets.List(run.writes), states, err
 }
 
 func TestEachWriteMayFailBeforeOrAfterItTakesEffect(t *testing.T) {
@@ -94,7 +92,10 @@ func TestEachWriteMayFailBeforeOrAfterItTakesEffect(t *testing.T) {
 
 	// All are rehearsed first, since under the load of the trials a namespace could be quiet and yet not settled.
 	names := slices.Sorted(maps.Keys(scenarios))
-	writes := make([][]write, len(names))
+	if testing.Short() {
+		names = []string{"server"}
+	}
+	writes := make([][]string, len(names))
 	states := make([][][]string, len(names))
 	var rehearsals sync.WaitGroup
 	for i, name := range names {
@@ -115,40 +116,48 @@ func TestEachWriteMayFailBeforeOrAfterItTakesEffect(t *testing.T) {
 	}
 }
 
-func failEach(t *testing.T, view cache.Cache, steps []step, writes []write, states [][]string) {
-	group, ctx := errgroup.WithContext(t.Context())
-	group.SetLimit(trialsAtOnce)
-	sameState := func(namespace string, step int) error {
-		var now []string
-		if kit.Eventually(ctx, kit.Timeout, func() (err error) {
-			now, err = snapshot(ctx, view, namespace)
-			if err == nil && !slices.Equal(now, states[step]) {
-				time.Sleep(100 * time.Millisecond)
-				return context.DeadlineExceeded
-			}
-			return err
-		}) != nil {
-			return fmt.Errorf("it differs from the run with no fault (-):\n%s", cmp.Diff(states[step], now))
+// awaitState waits until a namespace has the wanted snapshot, and has kept it for a moment.
+func awaitState(ctx context.Context, view cache.Cache, namespace string, want []string) error {
+	var now []string
+	lastDiffered := time.Now()
+	err := kit.Eventually(ctx, kit.Timeout, func() (err error) {
+		time.Sleep(100 * time.Millisecond)
+		now, err = snapshot(ctx, view, namespace)
+		if err != nil || !slices.Equal(now, want) {
+			lastDiffered = time.Now()
+		}
+		if time.Since(lastDiffered) < quiet {
+			return errors.Join(err, errors.New("it has not settled"))
 		}
 		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("%w, and differs from the run with no fault (-):\n%s", err, cmp.Diff(want, now))
 	}
-	var struck atomic.Int32
-	for _, one := range writes {
-		for _, injected := range []fault{{one, false}, {one, true}} {
+	return nil
+}
+
+func failEach(t *testing.T, view cache.Cache, steps []step, writes []string, states [][]string) {
+	if len(writes) == 0 {
+		t.Fatal("the scenario writes nothing")
+	}
+	group, ctx := errgroup.WithContext(t.Context())
+	group.SetLimit(trialsAtOnce)
+	sameState := func(namespace string, step int) error { return awaitState(ctx, view, namespace, states[step]) }
+	var failures atomic.Int32
+	for _, write := range writes {
+		for _, injected := range []fault{{write, false}, {write, true}} {
 			group.Go(func() error {
-				// How often a status is written depends on timing, so a trial may never come to its write.
-				for range triesForAStrike {
-					run, err := play(ctx, steps, injected, sameState)
-					run.mu.Lock()
-					hit := run.struck
-					run.mu.Unlock()
-					if err != nil {
-						return fmt.Errorf("%s (struck: %t): %w", injected, hit, err)
-					} else if hit {
-						struck.Add(1)
-						break
-					}
+				run, err := play(ctx, steps, injected, sameState)
+				if err != nil {
+					return fmt.Errorf("%s: %w", injected, err)
 				}
+				run.mu.Lock()
+				defer run.mu.Unlock()
+				if run.failures == 0 {
+					t.Errorf("this fault never struck: %s", injected)
+				}
+				failures.Add(int32(run.failures))
 				return nil
 			})
 		}
@@ -156,8 +165,5 @@ func failEach(t *testing.T, view cache.Cache, steps []step, writes []write, stat
 	if err := group.Wait(); err != nil {
 		t.Fatal(err)
 	}
-	t.Logf("%d of %d faults struck", struck.Load(), 2*len(writes))
-	if int(struck.Load()) < len(writes) || len(writes) == 0 {
-		t.Error("that is under half")
-	}
+	t.Logf("%d faults failed %d writes", 2*len(writes), failures.Load())
 }

@@ -26,21 +26,19 @@ import (
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
-// write is the nth request of its sort within one step of a scenario.
-type write struct {
-	step, nth int
-	what      string
-}
-
-// fault fails one write, either in place of the API server or once that has carried it out.
+// fault fails every write of one sort, such as "update applications/web/status", throughout a scenario.
+// It does not pick one by its number, because how often a status is written depends on timing.
 type fault struct {
-	write
+	write string
+	// afterwards lets the API server carry the write out first, so that only the answer is lost.
 	afterwards bool
 }
 
 func (f fault) String() string {
-	return fmt.Sprintf("step %d, %s, number %d, failed %s it took effect",
-		f.step+1, f.what, f.nth, map[bool]string{false: "before", true: "after"}[f.afterwards])
+	if f.afterwards {
+		return f.write + ", failed after it took effect"
+	}
+	return f.write + ", failed before it took effect"
 }
 
 // trial is one run of a scenario, in a namespace of its own.
@@ -48,25 +46,31 @@ type trial struct {
 	namespace string
 	fault     fault
 
-	mu     sync.Mutex
-	step   int
-	writes []write
-	struck bool
+	mu sync.Mutex
+	// writes has every sort of write that was asked for, and failures counts those that were failed.
+	writes   sets.Set[string]
+	failures int
+	// failedBody is the body of the fault's last write if that was failed, and otherwise nil.
+	failedBody *string
 }
 
-// strikes records a write, and reports whether it is the one to fail.
-func (t *trial) strikes(what string) bool {
+// strikes records a write, and reports whether to fail it. It lets a retry through, so that the scenario can go on.
+func (t *trial) strikes(write, body string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	next := write{t.step, 1, what}
-	for _, earlier := range t.writes {
-		if earlier == next {
-			next.nth++
-		}
+	t.writes.Insert(write)
+	if write != t.fault.write {
+		return false
 	}
-	t.writes = append(t.writes, next)
-	t.struck = t.struck || next == t.fault.write
-	return next == t.fault.write
+	// After a write that took no effect, the next is its retry. After one that took effect, only the same body is.
+	isRetry := t.failedBody != nil && (!t.fault.afterwards || *t.failedBody == body)
+	if isRetry {
+		t.failedBody = nil
+		return false
+	}
+	t.failedBody = &body
+	t.failures++
+	return true
 }
 
 var (
@@ -106,8 +110,10 @@ func startFaultProxy(plane *kit.Plane) (*faultProxy, error) {
 }
 
 func (p *faultProxy) ServeHTTP(response http.ResponseWriter, r *http.Request) {
-	running, what := p.attribute(r)
-	if running == nil || !running.strikes(what) {
+	body, _ := io.ReadAll(r.Body)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	running, write := p.attribute(r, body)
+	if running == nil || !running.strikes(write, string(body)) {
 		p.forward.ServeHTTP(response, r)
 		return
 	}
@@ -122,13 +128,11 @@ func (p *faultProxy) ServeHTTP(response http.ResponseWriter, r *http.Request) {
 }
 
 // attribute returns the trial that r is a write of, or nil. Events and Leases are no reconciler's writes.
-func (p *faultProxy) attribute(r *http.Request) (_ *trial, what string) {
+func (p *faultProxy) attribute(r *http.Request, body []byte) (_ *trial, what string) {
 	info, err := requests.NewRequestInfo(r)
 	if err != nil || r.Method == http.MethodGet || info.Resource == "events" || info.Resource == "leases" {
 		return nil, ""
 	}
-	body, _ := io.ReadAll(r.Body)
-	r.Body = io.NopCloser(bytes.NewReader(body))
 	key := trialName.FindString(r.URL.Path)
 	name := trialName.ReplaceAllString(info.Name, "NAMESPACE")
 	if info.Resource == "portclaims" {

@@ -265,3 +265,11 @@ func RunTier(m *testing.M) int {
 	}
 	return m.Run()
 }
+
+// Slow leaves a test to test/run --all.
+func Slow(t *testing.T, why string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("slow: " + why)
+	}
+}
