@@ -30,7 +30,7 @@ func TestTheConsoleFollowsTheLogOfARealPod(t *testing.T) {
 	defer cancel()
 	log, _, err := websocket.Dial(
 		ctx,
-		origin+"/api/things/Application/"+s.Name+"/web/logs",
+		origin+"/api/objects/Application/"+s.Name+"/web/logs",
 		&websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + token}}},
 	) //nolint:bodyclose // Dial closes it.
 	s.Must(err)

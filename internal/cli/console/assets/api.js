@@ -13,7 +13,8 @@ export class Refusal extends Error {
 }
 
 /** @param {unknown} thrown @returns {Failure} */
-export const failureOf = (thrown) => (thrown instanceof Refusal ? thrown : { status: 400, message: thrown instanceof Error ? thrown.message : String(thrown) });
+export const failureOf = (thrown) =>
+  thrown instanceof Refusal ? thrown : { status: 400, message: thrown instanceof Error ? thrown.message : String(thrown) };
 
 let token = "";
 
@@ -46,7 +47,7 @@ export const fetchFile = async (url) => (await request("POST", url)).blob();
 export const path = (...parts) => `/api/${parts.map(encodeURIComponent).join("/")}`;
 
 /** @param {Ref} ref @param {...string} more */
-export const thingPath = (ref, ...more) => path("things", ref.kind, ref.namespace, ref.name, ...more);
+export const objectPath = (ref, ...more) => path("objects", ref.kind, ref.namespace, ref.name, ...more);
 
 /** @param {Ref} ref @param {...string} more */
 export const flowPath = (ref, ...more) => path("flows", ref.namespace, ref.name, ...more);
@@ -67,7 +68,8 @@ export function openStream(url, onBytes, onEnd) {
   /** @type {Failure | undefined} */
   let failure;
   socket.onmessage = ({ data }) => (typeof data === "string" ? ({ failure } = JSON.parse(data)) : onBytes(new Uint8Array(data)));
-  socket.onclose = ({ wasClean }) => onEnd(failure ?? (wasClean ? undefined : { status: 0, message: "the connection to dormouse console was lost" }));
+  socket.onclose = ({ wasClean }) =>
+    onEnd(failure ?? (wasClean ? undefined : { status: 0, message: "the connection to dormouse console was lost" }));
   return {
     /** @param {string} text */
     send: (text) => socket.readyState === WebSocket.OPEN && socket.send(new TextEncoder().encode(text)),

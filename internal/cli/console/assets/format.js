@@ -9,7 +9,9 @@ export const count = (many, noun) => `${number(many)} ${noun}${many === 1 ? "" :
 
 /** @param {number} millis */
 export function length(millis) {
-  const seconds = Math.max(0, Math.floor(millis / 1000)), minutes = Math.floor(seconds / 60), hours = Math.floor(minutes / 60);
+  const seconds = Math.max(0, Math.floor(millis / 1000)),
+    minutes = Math.floor(seconds / 60),
+    hours = Math.floor(minutes / 60);
   if (seconds < 60) return `${seconds}s`;
   if (minutes < 60) return `${minutes}m`;
   if (hours < 48) return hours < 10 && minutes % 60 ? `${hours}h ${minutes % 60}m` : `${hours}h`;
@@ -31,7 +33,11 @@ export const clock = (at) => new Date(at).toLocaleTimeString([], { hour: "2-digi
 /** Turns FallingAsleep into "Falling asleep". @param {string} state */
 export const words = (state) => state.replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
 
-const kindNames = new Map([["RedroidInstance", "Device"], ["RedroidTask", "Task"], ["Instance", "Machine"]]);
+const kindNames = new Map([
+  ["RedroidInstance", "Device"],
+  ["RedroidTask", "Task"],
+  ["Instance", "Machine"],
+]);
 
 /** @param {string} kind */
 export const kindName = (kind) => kindNames.get(kind) ?? kind;
@@ -39,12 +45,14 @@ export const kindName = (kind) => kindNames.get(kind) ?? kind;
 /** @typedef {"awake" | "waking" | "asleep" | "stopped" | "failed"} Tone */
 
 /** @type {Map<string, Tone>} */
-const tones = new Map(/** @type {[Tone, string[]][]} */ ([
-  ["awake", ["Running", "Ready", "Succeeded", "True"]],
-  ["waking", ["Starting", "Waking", "NotReady", "Pending", "Active"]],
-  ["asleep", ["Asleep", "FallingAsleep"]],
-  ["failed", ["Failed"]],
-]).flatMap(([tone, states]) => states.map((state) => [state, tone])));
+const tones = new Map(
+  /** @type {[Tone, string[]][]} */ ([
+    ["awake", ["Running", "Ready", "Succeeded", "True"]],
+    ["waking", ["Starting", "Waking", "NotReady", "Pending", "Active"]],
+    ["asleep", ["Asleep", "FallingAsleep"]],
+    ["failed", ["Failed"]],
+  ]).flatMap(([tone, states]) => states.map((state) => [state, tone])),
+);
 
 /** @param {string} state */
 export const toneOf = (state) => tones.get(state) ?? "stopped";

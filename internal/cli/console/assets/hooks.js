@@ -15,7 +15,11 @@ export function useLoad(load, inputs) {
   useEffect(() => {
     let wanted = true;
     queue.current = queue.current.then(async () => {
-      if (wanted) await load().then((value) => setState({ value }), (thrown) => setState(({ value }) => ({ value, failure: failureOf(thrown) })));
+      if (wanted)
+        await load().then(
+          (value) => setState({ value }),
+          (thrown) => setState(({ value }) => ({ value, failure: failureOf(thrown) })),
+        );
     });
     return () => void (wanted = false);
   }, inputs);
@@ -29,7 +33,10 @@ export function useAction() {
   const run = (act) => {
     if (state.busy) return;
     setState({ busy: true });
-    act().then(() => setState({}), (thrown) => setState({ failure: failureOf(thrown) }));
+    act().then(
+      () => setState({}),
+      (thrown) => setState({ failure: failureOf(thrown) }),
+    );
   };
   return { ...state, run, clear: () => setState({}) };
 }

@@ -7,11 +7,15 @@ const exact = /** @type {{rawJSON?: (text: string) => Json, isRawJSON?: (value: 
 /** @param {string} text @returns {Json} */
 export function parse(text) {
   if (!/\d{16}/.test(text)) return JSON.parse(text);
-  return JSON.parse(text, /** @param {string} _ @param {Json} value @param {{source?: string}} [context] */ (_, value, context) => {
-    if (!Number.isInteger(value) || Number.isSafeInteger(value)) return value;
-    if (!exact.rawJSON || !context?.source) throw new Error("this browser would round an integer of more than 15 digits; use a newer one");
-    return exact.rawJSON(context.source);
-  });
+  return JSON.parse(
+    text,
+    /** @param {string} _ @param {Json} value @param {{source?: string}} [context] */ (_, value, context) => {
+      if (!Number.isInteger(value) || Number.isSafeInteger(value)) return value;
+      if (!exact.rawJSON || !context?.source)
+        throw new Error("this browser would round an integer of more than 15 digits; use a newer one");
+      return exact.rawJSON(context.source);
+    },
+  );
 }
 
 /** @param {Json | undefined} value @returns {value is import("./types.js").JsonObject} */

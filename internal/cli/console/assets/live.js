@@ -24,13 +24,23 @@ function follow(tell) {
     if (!update.rows) return;
     for (const row of update.rows) rows.set(row.uid, row);
     for (const uid of update.gone) rows.delete(uid);
-    tell({ rows: [...rows.values()].sort(byPlace), sources: update.sources, link: update.link, loading: update.sources.some((s) => s.loading), lost: undefined });
+    tell({
+      rows: [...rows.values()].sort(byPlace),
+      sources: update.sources,
+      link: update.link,
+      loading: update.sources.some((s) => s.loading),
+      lost: undefined,
+    });
   };
   // A closed socket does not say whether the server has gone or has another token. A call does.
-  const retry = () => call("GET", "/api/session").then(() => follow(tell), (thrown) => {
-    tell({ lost: failureOf(thrown) });
-    setTimeout(retry, 2000);
-  });
+  const retry = () =>
+    call("GET", "/api/session").then(
+      () => follow(tell),
+      (thrown) => {
+        tell({ lost: failureOf(thrown) });
+        setTimeout(retry, 2000);
+      },
+    );
   socket.onclose = () => setTimeout(retry, 500);
 }
 
@@ -41,7 +51,8 @@ export function useLive() {
 }
 
 /** @param {Live} live @param {Ref} ref */
-export const findRow = (live, ref) => live.rows.find((row) => row.name === ref.name && row.kind === ref.kind && row.namespace === ref.namespace);
+export const findRow = (live, ref) =>
+  live.rows.find((row) => row.name === ref.name && row.kind === ref.kind && row.namespace === ref.namespace);
 
 /** Says whether the user may watch only single namespaces. @param {Live} live */
 export const isConfined = (live) => live.sources.some((source) => source.namespace && source.kind !== "Event");

@@ -11,13 +11,17 @@ import { useKeys } from "./hooks.js";
 import { useLive } from "./live.js";
 import { Overview } from "./overview/overview.js";
 import { useRoute } from "./route.js";
-import { Thing } from "./thing/thing.js";
+import { ObjectPage } from "./object/page.js";
 import { blank, Dialog, iconButton, notice, table, unavailable } from "./widgets.js";
 
 const keys = [
-  ["/", "Search the overview"], ["j, k or the arrows", "Move through its rows"], ["o", "Go to the overview"],
-  ["Enter on an output, then on an input", "Connect two nodes of a flow"], ["Delete", "Remove the selected node or edge"],
-  ["Ctrl-]", "Leave a serial terminal"], ["?", "Show this list"],
+  ["/", "Search the overview"],
+  ["j, k or the arrows", "Move through its rows"],
+  ["o", "Go to the overview"],
+  ["Enter on an output, then on an input", "Connect two nodes of a flow"],
+  ["Delete", "Remove the selected node or edge"],
+  ["Ctrl-]", "Leave a serial terminal"],
+  ["?", "Show this list"],
 ];
 
 function ThemeSwitch() {
@@ -33,14 +37,29 @@ function ThemeSwitch() {
 /** @param {Live} live */
 function outage({ lost, link }) {
   const [title, failure] = lost ? ["Disconnected. ", lost] : ["The cluster does not answer. ", link.failure];
-  return failure && notice("warning", h("span", null, h("strong", null, title), "What you see may be out of date, and this keeps trying. ", h("small", null, failure.message)));
+  return (
+    failure &&
+    notice(
+      "warning",
+      h(
+        "span",
+        null,
+        h("strong", null, title),
+        "What you see may be out of date, and this keeps trying. ",
+        h("small", null, failure.message),
+      ),
+    )
+  );
 }
 
 /** @param {{session: Session}} props */
 function App({ session }) {
-  const live = useLive(), [kind, namespace, name, tab] = useRoute(), place = [kind, namespace, name].join("/");
+  const live = useLive(),
+    [kind, namespace, name, tab] = useRoute(),
+    place = [kind, namespace, name].join("/");
   const [filter, setFilter] = useState({ search: "", namespace: session.filter, kind: "", tone: "" });
-  const [helping, setHelping] = useState(false), main = useRef(/** @type {HTMLElement | null} */ (null));
+  const [helping, setHelping] = useState(false),
+    main = useRef(/** @type {HTMLElement | null} */ (null));
   useKeys({ "?": () => setHelping(true), o: () => void (location.hash = "#/") });
   useEffect(() => {
     document.title = name ? `${name} · Dormouse` : "Dormouse";
@@ -48,26 +67,44 @@ function App({ session }) {
     if (!main.current?.contains(document.activeElement)) main.current?.focus({ preventScroll: true });
   }, [place]);
 
-  const home = filter.namespace || session.namespace, away = live.lost ?? live.link.failure;
+  const home = filter.namespace || session.namespace,
+    away = live.lost ?? live.link.failure;
   const page = () => {
     if (!kind) return h(Overview, { live, filter, setFilter });
     if (kind === "new-environment") return h(NewEnvironment, { live, home });
     if (kind === "new-flow") return h(NewFlow, { key: place, live, home, namespace, name });
-    if (namespace && name) return h(Thing, { key: place, live, target: { kind, namespace, name }, tab });
+    if (namespace && name) return h(ObjectPage, { key: place, live, target: { kind, namespace, name }, tab });
     return blank("search", "Not found", "There is no such page.", h("a", { class: "button", href: "#/" }, "Overview"));
   };
-  return h(Fragment, null,
-    h("header", { class: "top" },
+  return h(
+    Fragment,
+    null,
+    h(
+      "header",
+      { class: "top" },
       h("a", { class: "brand", href: "#/" }, h("img", { src: "/assets/icon.svg", alt: "" }), "Dormouse"),
       h("span", { class: "who" }, session.context, live.link.user && h("span", null, ` as ${live.link.user}`)),
       h("span", { class: `badge ${away ? "failed" : "awake"}`, role: "status" }, away ? "Disconnected" : "Live"),
       h("button", { class: "quiet square", title: "Keys", "aria-label": "Keys", onClick: () => setHelping(true) }, "?"),
-      h(ThemeSwitch, null)),
+      h(ThemeSwitch, null),
+    ),
     h("main", { ref: main, tabIndex: -1 }, outage(live), page()),
-    helping && h(Dialog, { title: "Keys", onClose: () => setHelping(false) }, table(["Key", "Does"], keys.map(([key, does]) => [h("kbd", null, key), does]))));
+    helping &&
+      h(
+        Dialog,
+        { title: "Keys", onClose: () => setHelping(false) },
+        table(
+          ["Key", "Does"],
+          keys.map(([key, does]) => [h("kbd", null, key), does]),
+        ),
+      ),
+  );
 }
 
-signIn().then((session) => render(h(App, { session }), document.body), (thrown) => {
-  addEventListener("hashchange", () => location.reload());
-  render(h("main", null, unavailable(failureOf(thrown))), document.body);
-});
+signIn().then(
+  (session) => render(h(App, { session }), document.body),
+  (thrown) => {
+    addEventListener("hashchange", () => location.reload());
+    render(h("main", null, unavailable(failureOf(thrown))), document.body);
+  },
+);

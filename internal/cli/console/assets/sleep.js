@@ -29,7 +29,9 @@ export function stretches(row, from, now) {
 export function wakes({ history = [] }) {
   return history.flatMap((began, i) => {
     const ended = history[i + 1];
-    return began.state === "Waking" && ended?.state === "Running" && began.exact && ended.exact ? [{ at: began.at, took: ended.at - began.at }] : [];
+    return began.state === "Waking" && ended?.state === "Running" && began.exact && ended.exact
+      ? [{ at: began.at, took: ended.at - began.at }]
+      : [];
   });
 }
 
@@ -37,7 +39,8 @@ export function wakes({ history = [] }) {
 export function savings(rows, now) {
   const total = { millis: 0, cpuHours: 0, gibHours: 0, freedCPU: 0, freedMiB: 0 };
   for (const { power = {}, state, since } of rows) {
-    const { saved, freedMilliCPU = 0, freedMemoryMiB = 0 } = power, seconds = state === "Asleep" && since ? Math.max(0, now - since) / 1000 : 0;
+    const { saved, freedMilliCPU = 0, freedMemoryMiB = 0 } = power,
+      seconds = state === "Asleep" && since ? Math.max(0, now - since) / 1000 : 0;
     total.millis += ((saved?.seconds ?? 0) + seconds) * 1000;
     total.cpuHours += ((saved?.cpuMilliSeconds ?? 0) + seconds * freedMilliCPU) / 1000 / 3600;
     total.gibHours += ((saved?.memoryMiBSeconds ?? 0) + seconds * freedMemoryMiB) / 1024 / 3600;

@@ -14,17 +14,23 @@ const movingAtOnce = 8;
 
 /** Polls for runs, since modules offer no watch. Those that are new are moving for a moment. @param {Ref} target @param {boolean} exists */
 export function useRuns(target, exists) {
-  const { now, tick } = useClock(), [moving, setMoving] = useState(/** @type {RunSummary[]} */ ([]));
-  const { value: list, failure } = useLoad(async () => (exists ? /** @type {RunList} */ (await call("GET", flowPath(target, "runs"))) : undefined), [tick, exists]);
+  const { now, tick } = useClock(),
+    [moving, setMoving] = useState(/** @type {RunSummary[]} */ ([]));
+  const { value: list, failure } = useLoad(
+    async () => (exists ? /** @type {RunList} */ (await call("GET", flowPath(target, "runs"))) : undefined),
+    [tick, exists],
+  );
   const seen = useRef(/** @type {Set<string> | undefined} */ (undefined));
   /** @param {RunSummary[]} runs */
   const play = (runs) => {
     setMoving((before) => [...before.filter((old) => !runs.some((run) => run.id === old.id)), ...runs].slice(-movingAtOnce));
-    for (const run of runs) setTimeout(() => setMoving((before) => before.filter((old) => old !== run)), (run.edges.length + 2) * hopMillis);
+    for (const run of runs)
+      setTimeout(() => setMoving((before) => before.filter((old) => old !== run)), (run.edges.length + 2) * hopMillis);
   };
   useEffect(() => {
     if (!list) return;
-    const known = seen.current, fresh = known ? list.runs.filter((run) => !known.has(run.id)) : [];
+    const known = seen.current,
+      fresh = known ? list.runs.filter((run) => !known.has(run.id)) : [];
     if (fresh.length > 0) play(fresh.slice(0, movingAtOnce));
     seen.current = new Set(list.runs.map((run) => run.id));
   }, [list]);
@@ -39,35 +45,96 @@ const lengthOf = (of) => Math.max(0, instant(of.end) - instant(of.start));
 
 /** @param {Run} run @param {Span} span */
 function step(run, span) {
-  const whole = Math.max(0.001, lengthOf(run)), left = (100 * (instant(span.start) - instant(run.start))) / whole;
-  return h("details", { key: span.id, class: "step", open: Boolean(span.error) || (run.spans?.length ?? 0) <= 6 },
-    h("summary", null, h("strong", null, `${span.node}:${span.port}`), span.attempts > 1 && h("small", null, count(span.attempts, "attempt")),
-      h("div", { class: "strip" }, h("i", { class: span.error ? "failed" : "awake", style: { left: `${Math.min(98, left)}%`, width: `${Math.max(2, (100 * lengthOf(span)) / whole)}%` } })),
-      h("small", null, took(lengthOf(span)))),
+  const whole = Math.max(0.001, lengthOf(run)),
+    left = (100 * (instant(span.start) - instant(run.start))) / whole;
+  return h(
+    "details",
+    { key: span.id, class: "step", open: Boolean(span.error) || (run.spans?.length ?? 0) <= 6 },
+    h(
+      "summary",
+      null,
+      h("strong", null, `${span.node}:${span.port}`),
+      span.attempts > 1 && h("small", null, count(span.attempts, "attempt")),
+      h(
+        "div",
+        { class: "strip" },
+        h("i", {
+          class: span.error ? "failed" : "awake",
+          style: { left: `${Math.min(98, left)}%`, width: `${Math.max(2, (100 * lengthOf(span)) / whole)}%` },
+        }),
+      ),
+      h("small", null, took(lengthOf(span))),
+    ),
     span.error && h("p", { class: "mistake" }, span.error),
-    span.payload === undefined ? h("small", null, "Its message was not kept.") : h("pre", { class: "text", tabIndex: 0 }, pretty(span.payload)));
+    span.payload === undefined
+      ? h("small", null, "Its message was not kept.")
+      : h("pre", { class: "text", tabIndex: 0 }, pretty(span.payload)),
+  );
 }
 
 /** @param {{target: Ref, summary: RunSummary}} props */
 function Steps({ target, summary }) {
-  const { value: run, failure } = useLoad(() => /** @type {Promise<Run>} */ (call("GET", flowPath(target, "runs", summary.id))), [summary.steps, summary.end]), action = useAction();
+  const { value: run, failure } = useLoad(
+      () => /** @type {Promise<Run>} */ (call("GET", flowPath(target, "runs", summary.id))),
+      [summary.steps, summary.end],
+    ),
+    action = useAction();
   if (!run) return failed(failure) ?? loading();
-  return h("div", { class: "steps" },
-    h("div", { class: "bar" }, h("code", null, run.id), Boolean(summary.storedFailures) && button("Retry failed steps", () => action.run(() => call("POST", flowPath(target, "runs", run.id, "retry"))))),
-    failed(action.failure), run.failures?.map((one) => notice("error", `Failed at ${one.node}: ${one.message}`)), run.spans?.map((span) => step(run, span)));
+  return h(
+    "div",
+    { class: "steps" },
+    h(
+      "div",
+      { class: "bar" },
+      h("code", null, run.id),
+      Boolean(summary.storedFailures) &&
+        button("Retry failed steps", () => action.run(() => call("POST", flowPath(target, "runs", run.id, "retry")))),
+    ),
+    failed(action.failure),
+    run.failures?.map((one) => notice("error", `Failed at ${one.node}: ${one.message}`)),
+    run.spans?.map((span) => step(run, span)),
+  );
 }
 
 /** @param {{target: Ref, runs: ReturnType<typeof useRuns>, open?: RunSummary, onOpen: (id: string) => void}} props */
 export function Runs({ target, runs: { list, failure, play, now }, open, onOpen }) {
-  const action = useAction(), left = (list?.capturedUntil ?? 0) - now;
-  return h("section", { class: "runs", "aria-label": "Runs" },
-    h("div", { class: "bar" }, left > 0
-      ? h("small", null, `Messages are kept for another ${length(left)}.`)
-      : [h("small", null, "Messages are not being kept."), button("Keep for 10m", () => action.run(() => call("POST", flowPath(target, "capture"))))]),
-    failed(action.failure), failure && notice(failure.status === 403 ? "error" : "info", failure.message),
-    !list && !failure && loading(), list?.runs.length === 0 && !failure && h("p", null, "No runs yet. Fire a signal to start one."),
-    list?.runs.map((run) => h("div", { key: run.id, class: "run" },
-      h("button", { type: "button", class: "quiet", "aria-expanded": run === open, onClick: () => (run === open ? onOpen("") : (onOpen(run.id), play([run]))) },
-        badge(run.failures ? "Failed" : "Succeeded"), when(run.start, now), h("small", null, `${count(run.steps, "step")}, ${took(lengthOf(run))}`)),
-      run === open && h(Steps, { target, summary: run }))));
+  const action = useAction(),
+    left = (list?.capturedUntil ?? 0) - now;
+  return h(
+    "section",
+    { class: "runs", "aria-label": "Runs" },
+    h(
+      "div",
+      { class: "bar" },
+      left > 0
+        ? h("small", null, `Messages are kept for another ${length(left)}.`)
+        : [
+            h("small", null, "Messages are not being kept."),
+            button("Keep for 10m", () => action.run(() => call("POST", flowPath(target, "capture")))),
+          ],
+    ),
+    failed(action.failure),
+    failure && notice(failure.status === 403 ? "error" : "info", failure.message),
+    !list && !failure && loading(),
+    list?.runs.length === 0 && !failure && h("p", null, "No runs yet. Fire a signal to start one."),
+    list?.runs.map((run) =>
+      h(
+        "div",
+        { key: run.id, class: "run" },
+        h(
+          "button",
+          {
+            type: "button",
+            class: "quiet",
+            "aria-expanded": run === open,
+            onClick: () => (run === open ? onOpen("") : (onOpen(run.id), play([run]))),
+          },
+          badge(run.failures ? "Failed" : "Succeeded"),
+          when(run.start, now),
+          h("small", null, `${count(run.steps, "step")}, ${took(lengthOf(run))}`),
+        ),
+        run === open && h(Steps, { target, summary: run }),
+      ),
+    ),
+  );
 }

@@ -12,7 +12,8 @@ import { strip } from "../timeline.js";
 import { badge } from "../widgets.js";
 
 // The height is also in overview.css.
-const rowHeight = 48, spare = 12;
+const rowHeight = 48,
+  spare = 12;
 
 /** @typedef {{key: string, row?: Row, heading?: string, member?: boolean}} Line */
 
@@ -22,11 +23,14 @@ const rowHeight = 48, spare = 12;
  */
 export function group(all, shown) {
   /** @type {Map<string, {row: Row, members: Row[], shown?: boolean}>} */
-  const groups = new Map(all.filter((row) => row.kind === "Environment").map((row) => [`${row.namespace}/${row.name}`, { row, members: [] }]));
+  const groups = new Map(
+    all.filter((row) => row.kind === "Environment").map((row) => [`${row.namespace}/${row.name}`, { row, members: [] }]),
+  );
   /** @type {Line[]} */
-  const grouped = [], rest = [];
+  const grouped = [],
+    rest = [];
   for (const row of shown) {
-    const home = groups.get(`${row.namespace}/${row.kind === "Environment" ? row.name : row.environment ?? ""}`);
+    const home = groups.get(`${row.namespace}/${row.kind === "Environment" ? row.name : (row.environment ?? "")}`);
     if (!home) rest.push({ key: row.uid, row });
     else home.shown = true;
     if (home && home.row !== row) home.members.push(row);
@@ -34,15 +38,25 @@ export function group(all, shown) {
   for (const { row, members, shown } of groups.values()) {
     if (shown) grouped.push({ key: row.uid, row }, ...members.map((member) => ({ key: member.uid, row: member, member: true })));
   }
-  return grouped.concat(grouped.length && rest.length ? [{ key: "rest", heading: `Not in an environment (${number(rest.length)})` }] : [], rest);
+  return grouped.concat(
+    grouped.length && rest.length ? [{ key: "rest", heading: `Not in an environment (${number(rest.length)})` }] : [],
+    rest,
+  );
 }
 
 /** @param {Row} row @param {number} span @param {number} now */
 function cells(row, span, now) {
   const lastWake = wakes(row).at(-1);
-  const about = [kindName(row.kind), row.namespace, row.owner, row.expires && `ends in ${length(row.expires - now)}`].filter(Boolean).join(" · ");
+  const about = [kindName(row.kind), row.namespace, row.owner, row.expires && `ends in ${length(row.expires - now)}`]
+    .filter(Boolean)
+    .join(" · ");
   return [
-    h("div", { role: "cell", class: "name" }, icon(row.kind), h("div", null, h("a", { href: linkTo(row) }, row.name), h("small", null, about))),
+    h(
+      "div",
+      { role: "cell", class: "name" },
+      icon(row.kind),
+      h("div", null, h("a", { href: linkTo(row) }, row.name), h("small", null, about)),
+    ),
     h("div", { role: "cell" }, badge(row.state, row.trouble)),
     h("div", { role: "cell", class: "why", title: row.why }, h("span", null, row.why), h("small", { class: "code" }, row.address)),
     h("div", { role: "cell", class: "timeline" }, row.power && strip(row, span, now)),
@@ -59,7 +73,9 @@ export function stepFocus(by) {
 
 /** @param {{lines: Line[], span: number, now: number}} props */
 export function List({ lines, span, now }) {
-  const body = useRef(/** @type {HTMLDivElement | null} */ (null)), [top, setTop] = useState(0), [fit, setFit] = useState(20);
+  const body = useRef(/** @type {HTMLDivElement | null} */ (null)),
+    [top, setTop] = useState(0),
+    [fit, setFit] = useState(20);
   useLayoutEffect(() => {
     const measure = () => {
       setTop(Math.floor(-(body.current?.getBoundingClientRect().top ?? 0) / rowHeight));
@@ -72,12 +88,38 @@ export function List({ lines, span, now }) {
   }, [lines.length]);
   useKeys({ j: () => stepFocus(1), k: () => stepFocus(-1), ArrowDown: () => stepFocus(1), ArrowUp: () => stepFocus(-1) });
 
-  const first = Math.max(0, top - spare), near = lines.slice(first, Math.max(0, top) + fit + spare);
-  return h("div", { class: "card list", role: "table", "aria-label": "Everything", "aria-rowcount": lines.length + 1 },
-    h("div", { class: "row head", role: "row", "aria-rowindex": 1 }, [["Name"], ["State"], ["Why", "why"], [`Last ${length(span)}`, "timeline"], ["Last wake", "wake"]].map(([label, name]) =>
-      h("div", { role: "columnheader", class: name }, label))),
-    h("div", { ref: body, class: "rows", role: "rowgroup", style: { height: `${lines.length * rowHeight}px`, paddingTop: `${first * rowHeight}px` } },
+  const first = Math.max(0, top - spare),
+    near = lines.slice(first, Math.max(0, top) + fit + spare);
+  return h(
+    "div",
+    { class: "card list", role: "table", "aria-label": "Everything", "aria-rowcount": lines.length + 1 },
+    h(
+      "div",
+      { class: "row head", role: "row", "aria-rowindex": 1 },
+      [["Name"], ["State"], ["Why", "why"], [`Last ${length(span)}`, "timeline"], ["Last wake", "wake"]].map(([label, name]) =>
+        h("div", { role: "columnheader", class: name }, label),
+      ),
+    ),
+    h(
+      "div",
+      {
+        ref: body,
+        class: "rows",
+        role: "rowgroup",
+        style: { height: `${lines.length * rowHeight}px`, paddingTop: `${first * rowHeight}px` },
+      },
       near.map(({ key, row, heading, member }, i) =>
-        h("div", { key, role: "row", "aria-rowindex": first + i + 2, class: `row ${member ? "member" : !row || row.kind === "Environment" ? "group" : ""}` },
-          row ? cells(row, span, now) : h("div", { role: "cell", class: "heading" }, heading)))));
+        h(
+          "div",
+          {
+            key,
+            role: "row",
+            "aria-rowindex": first + i + 2,
+            class: `row ${member ? "member" : !row || row.kind === "Environment" ? "group" : ""}`,
+          },
+          row ? cells(row, span, now) : h("div", { role: "cell", class: "heading" }, heading),
+        ),
+      ),
+    ),
+  );
 }

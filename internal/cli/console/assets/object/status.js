@@ -1,0 +1,125 @@
+// @ts-check
+// An object's status, and what has happened to it.
+/** @import {ComponentChildren} from "preact" */
+/** @import {Live} from "../live.js" */
+/** @import {Detail, Member, Row} from "../types.js" */
+import { Fragment, h } from "preact";
+import { kindName, length, memory, number, took, words } from "../format.js";
+import { findRow } from "../live.js";
+import { linkTo } from "../route.js";
+import { savings, sleepers, wakes } from "../sleep.js";
+import { axis, strip, useSpan } from "../timeline.js";
+import { address, badge, blank, card, table, unavailable, when } from "../widgets.js";
+
+const holdNames = new Map([
+  ["woken", "Awake"],
+  ["suspended", "Stopped"],
+  ["keepAwake", "Awake, by a lease"],
+]);
+
+/** @param {Live} live @param {Row} row @param {number} now */
+function facts(live, row, now) {
+  const { power } = row,
+    times = wakes(row).slice(-5).reverse();
+  const saved = savings(
+    row.kind === "Environment"
+      ? sleepers(live.rows).filter((one) => one.namespace === row.namespace && one.environment === row.name)
+      : [row],
+    now,
+  );
+  /** @type {[string, ComponentChildren][]} */
+  const all = [
+    ["State", `${words(row.state)}${row.since ? ` for ${length(now - row.since)}` : ""}`],
+    ["Address", address(row.address)],
+    ["Owner", row.owner],
+    ["Ends", when(row.expires, now)],
+    ["Sleeps", power && (power.sleepsAfter ? `after ${power.sleepsAfter} unused` : "never, as it has no spec.sleep")],
+    ["Last wake", power?.lastWake && [power.lastWake, ", ", when(power.lastWakeAt, now)]],
+    ["Wake times", times.map((wake) => took(wake.took)).join(", ")],
+    ["Freed now", saved.freedCPU + saved.freedMiB > 0 && `${number(saved.freedCPU)} CPU and ${memory(saved.freedMiB)}`],
+    [
+      "Saved",
+      saved.millis > 0 &&
+        `${number(saved.cpuHours)} CPU-hours and ${number(saved.gibHours)} GiB-hours, in ${length(saved.millis)} of sleep`,
+    ],
+  ];
+  return h(
+    "dl",
+    { class: "card facts" },
+    all.map(([label, value]) => value && h("div", null, h("dt", null, label), h("dd", null, value))),
+  );
+}
+
+/** @param {Live} live @param {string} namespace @param {Member} member */
+function memberCells(live, namespace, member) {
+  const row = findRow(live, { kind: member.kind, namespace, name: member.objectName });
+  return [
+    row ? h("a", { href: linkTo(row) }, member.name) : member.name,
+    kindName(member.kind),
+    member.state && badge(member.state),
+    member.needs?.join(", "),
+    member.why ?? address(member.url ?? member.address),
+  ];
+}
+
+/** @param {{live: Live, row: Row, detail: Detail, now: number}} props */
+export function Status({ live, row, detail: { members, holds, conditions }, now }) {
+  const { span, control } = useSpan([row], now);
+  return h(
+    Fragment,
+    null,
+    facts(live, row, now),
+    row.power &&
+      h(
+        "section",
+        { class: "card padded own-timeline" },
+        h("div", { class: "bar" }, h("h2", null, "Awake and asleep"), control),
+        strip(row, span, now),
+        axis(span, now),
+      ),
+    members &&
+      card(
+        "Members",
+        table(
+          ["Member", "Kind", "State", "Needs", "Address, or why not"],
+          members.map((member) => memberCells(live, row.namespace, member)),
+        ),
+      ),
+    holds &&
+      card(
+        "Holds",
+        table(
+          ["Held", "By", "Reason", "Ends"],
+          holds.map((hold) => [holdNames.get(hold.list), hold.actor, hold.reason, when(hold.until, now) || "on resume"]),
+        ),
+      ),
+    conditions &&
+      card(
+        "Conditions",
+        table(
+          ["Type", "Status", "Reason", "Message", "Changed"],
+          conditions.map((one) => [
+            one.type,
+            badge(one.status, one.status === "True" && (one.type === "Stalled" || one.type === "Failed")),
+            one.reason,
+            one.message,
+            when(one.lastTransitionTime, now),
+          ]),
+        ),
+      ),
+  );
+}
+
+/** @param {Detail} detail @param {number} now */
+export function events({ events: found, eventsFailure }, now) {
+  if (eventsFailure) return unavailable(eventsFailure);
+  if (!found) return blank("moon", "No events", "Kubernetes keeps events for a short while, by default an hour.");
+  return h(
+    "div",
+    { class: "card" },
+    table(
+      ["When", "Reason", "Message"],
+      found.map((event) => [when(event.at, now), badge(event.reason, event.warning), event.message]),
+    ),
+  );
+}
