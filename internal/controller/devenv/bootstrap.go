@@ -27,7 +27,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/manifest"
 )
 
-// source is a text of spec.bootstrap. What is said of a secret one must not quote it.
+// source is one manifest from spec.bootstrap. If it came from a Secret, error messages must not quote its text.
 type source struct {
 	name   string
 	text   []byte
@@ -45,7 +45,8 @@ func parse(name string, text []byte, secret bool) ([]*manifest.Document, *health
 	return nil, health.Stalled(v1alpha1.ReasonBootstrapFailed, "%v", err)
 }
 
-// read reads an object of the Devenv's namespace past the cache, which holds nobody's own.
+// read gets an object in the Devenv's namespace directly from the API server, because the cache does not contain users'
+// own ConfigMaps and Secrets.
 func (r *Reconciler) read(ctx context.Context, p *Pass, name v1alpha1.ObjectName, into client.Object) error {
 	err := r.Client.Live.Get(ctx, client.ObjectKey{Namespace: p.Namespace, Name: string(name)}, into)
 	if apierrors.IsNotFound(err) {
@@ -54,6 +55,7 @@ func (r *Reconciler) read(ctx context.Context, p *Pass, name v1alpha1.ObjectName
 	return health.Unobserved(children.KindOf(into)+" "+string(name), err)
 }
 
+// readSources returns the manifests of spec.bootstrap in order, and a digest that changes when any of them does.
 func (r *Reconciler) readSources(ctx context.Context, p *Pass) (sources []source, digest string, err error) {
 	hash := sha256.New()
 	for i, entry := range p.Spec.Bootstrap {
@@ -77,7 +79,8 @@ func (r *Reconciler) readSources(ctx context.Context, p *Pass) (sources []source
 		if err != nil {
 			return nil, "", err
 		}
-		// A Secret counts by its version, since a digest of its content would let a reader of status check guesses.
+		// Hash a Secret's resourceVersion instead of its data. The digest is published in status, where a reader could
+		// otherwise use it to check guesses at the content.
 		fmt.Fprintf(hash, "%q %q %q %s\n", entry.Manifest, configMap.Data, configMap.BinaryData, secret.ResourceVersion)
 		for _, key := range slices.Sorted(maps.Keys(texts)) {
 			sources = append(sources, source{name + " " + key, texts[key], entry.SecretRef != nil})
@@ -86,6 +89,7 @@ func (r *Reconciler) readSources(ctx context.Context, p *Pass) (sources []source
 	return sources, fmt.Sprintf("v1-%.10x", hash.Sum(nil)), nil
 }
 
+// bootstrap applies spec.bootstrap inside the cluster, unless it is unchanged since it was last applied.
 func (r *Reconciler) bootstrap(ctx context.Context, p *Pass, inside *Inside) error {
 	sources, digest, err := r.readSources(ctx, p)
 	if err != nil || digest == p.Status.Bootstrapped {
@@ -100,7 +104,7 @@ func (r *Reconciler) bootstrap(ctx context.Context, p *Pass, inside *Inside) err
 	return nil
 }
 
-// Apply applies a manifest of a provider's own.
+// Apply server-side applies a provider's own manifest inside the cluster. name identifies it in messages.
 func (i *Inside) Apply(ctx context.Context, name string, text []byte) error {
 	return i.apply(ctx, source{name: name, text: text})
 }
@@ -119,7 +123,7 @@ func (i *Inside) apply(ctx context.Context, from source) error {
 		object.SetNamespace(cmp.Or(object.GetNamespace(), metav1.NamespaceDefault))
 		body, err := object.MarshalJSON()
 		if err == nil {
-			// A kind that an earlier object has defined takes a moment to be served.
+			// If an earlier document was the CRD for this kind, the API server takes a moment to start serving it.
 			err = retry.OnError(wait.Backoff{Steps: 6, Duration: 100 * time.Millisecond, Factor: 2}, meta.IsNoMatchError, func() error {
 				return api.Patch(ctx, object, client.RawPatch(types.ApplyPatchType, body), children.FieldOwner, client.ForceOwnership)
 			})
@@ -127,19 +131,28 @@ func (i *Inside) apply(ctx context.Context, from source) error {
 		if err == nil {
 			continue
 		}
-		said := err.Error()
-		if from.secret || object.GetKind() == "Secret" {
-			said = "it was refused as " + string(cmp.Or(apierrors.ReasonForError(err), "unknown"))
+		if err != nil {
+			return applyProblem(document, from.secret, err)
 		}
-		// The rest may pass, as when a webhook or a pod's account has yet to come. An unknown field has no status of its own.
-		if !meta.IsNoMatchError(err) &&
-			!apierrors.IsInvalid(err) &&
-			!apierrors.IsBadRequest(err) &&
-			!apierrors.IsNotFound(err) &&
-			!strings.Contains(err.Error(), "typed patch object") {
-			return health.Waiting(v1alpha1.ReasonBootstrapFailed, "applying %s: %s; this is being retried", document, said)
-		}
-		return health.Stalled(v1alpha1.ReasonBootstrapFailed, "applying %s: %s; correct it", document, said)
 	}
 	return nil
+}
+
+// applyProblem describes a failure to apply document, without quoting anything that came from a Secret.
+func applyProblem(document *manifest.Document, fromSecret bool, err error) *health.Problem {
+	detail := err.Error()
+	if fromSecret || document.GetKind() == "Secret" {
+		detail = "it was refused as " + string(cmp.Or(apierrors.ReasonForError(err), "unknown"))
+	}
+	// The API server has no status reason for an unknown field, so that error is recognized by its text.
+	permanent := meta.IsNoMatchError(err) ||
+		apierrors.IsInvalid(err) ||
+		apierrors.IsBadRequest(err) ||
+		apierrors.IsNotFound(err) ||
+		strings.Contains(err.Error(), "typed patch object")
+	if permanent {
+		return health.Stalled(v1alpha1.ReasonBootstrapFailed, "applying %s: %s; correct it", document, detail)
+	}
+	// Other errors may be transient. For example, a webhook or a pod's ServiceAccount may not exist yet.
+	return health.Waiting(v1alpha1.ReasonBootstrapFailed, "applying %s: %s; this is being retried", document, detail)
 }

@@ -18,47 +18,50 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// A cluster's users may make its API server say anything, as slowly as they like, so it gets only so much of the controller.
+// A Devenv's users control its API server, and can make it return anything, as slowly as they like. These limits bound
+// the time and memory that one Devenv can take from the controller.
 const (
-	insideTimeout = 25 * time.Second
-	maxAnswer     = 32 << 20
-	maxServices   = 100
+	insideTimeout    = 25 * time.Second
+	maxResponseBytes = 32 << 20
+	maxServices      = 100
 )
 
-// Inside is a connection to a Devenv's own API server.
+// Inside is a client for a Devenv's own API server.
 type Inside struct {
 	kubernetes.Interface
 	config *rest.Config
 	http   *http.Client
 }
 
+// boundedTransport limits the size of every response body.
 type boundedTransport struct{ http.RoundTripper }
 
 func (t boundedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := t.RoundTripper.RoundTrip(request)
 	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxAnswer)
+		response.Body = http.MaxBytesReader(nil, response.Body, maxResponseBytes)
 	}
 	return response, err
 }
 
-// Enter returns a connection, which must be closed.
-func Enter(access *rest.Config) (_ *Inside, leave func(), err error) {
+// Connect returns a client for the API server that access describes. The caller must call disconnect when it is done.
+func Connect(access *rest.Config) (_ *Inside, disconnect func(), err error) {
 	config := rest.CopyConfig(access)
 	config.QPS = -1
 	config.WarningHandler = rest.NoWarnings{}
-	secure, err := rest.TLSConfigFor(config)
+	tlsConfig, err := rest.TLSConfigFor(config)
 	if err != nil {
 		return nil, nil, err
 	}
-	// client-go's own transports are cached for good, and these certificates keep changing.
-	transport := &http.Transport{TLSClientConfig: secure, Proxy: config.Proxy, TLSHandshakeTimeout: 5 * time.Second}
-	signed, err := rest.HTTPWrappersForConfig(config, boundedTransport{transport})
+	// Build our own transport. client-go caches its transports forever, one for each set of certificates, and these
+	// certificates keep changing.
+	transport := &http.Transport{TLSClientConfig: tlsConfig, Proxy: config.Proxy, TLSHandshakeTimeout: 5 * time.Second}
+	authenticated, err := rest.HTTPWrappersForConfig(config, boundedTransport{transport})
 	if err != nil {
 		return nil, nil, err
 	}
 	inside := &Inside{config: config, http: &http.Client{
-		Transport:     signed,
+		Transport:     authenticated,
 		Timeout:       insideTimeout / 2,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
@@ -66,36 +69,39 @@ func Enter(access *rest.Config) (_ *Inside, leave func(), err error) {
 	return inside, transport.CloseIdleConnections, err
 }
 
-// Unanswered marks a failure of a Devenv's own API server, which is waited out.
-func Unanswered(doing string, err error) error {
+// ClusterError turns an error from a Devenv's own API server into a problem that is retried. It returns nil and
+// existing problems unchanged.
+func ClusterError(doing string, err error) error {
 	if _, known := errors.AsType[*health.Problem](err); err == nil || known {
 		return err
 	}
 	return health.Waiting(v1alpha1.ReasonClusterError, "%s in the cluster: %v; this is being retried", doing, err)
 }
 
-// tend does each of its jobs whatever becomes of the others.
-func (r *Reconciler) tend(outer context.Context, p *Pass, provider Provider, access *rest.Config, seen Observation) {
-	inside, leave, err := Enter(access)
+// reconcileInside does the work that needs the Devenv's own API server. Once the Nodes have been read, a failure of one
+// step does not stop the others.
+func (r *Reconciler) reconcileInside(outer context.Context, p *Pass, provider Provider, access *rest.Config, observed Observation) {
+	inside, disconnect, err := Connect(access)
 	if err != nil {
-		p.Report.Add(Unanswered("signing in", err))
+		p.Report.Add(ClusterError("signing in", err))
 		return
 	}
-	defer leave()
+	defer disconnect()
 	ctx, cancel := context.WithTimeout(outer, insideTimeout)
 	defer cancel()
-	if err := p.readNodes(ctx, inside, seen); err != nil {
-		p.Report.Add(Unanswered("reading the nodes", err))
+	if err := p.syncNodes(ctx, inside, observed); err != nil {
+		p.Report.Add(ClusterError("reading the nodes", err))
 		return
 	}
-	p.Report.Add(Unanswered("storing an integration's Secret", p.copyCredentials(ctx, inside)))
-	p.Report.Add(Unanswered("listing Services", p.readServices(ctx, inside)))
+	p.Report.Add(ClusterError("storing an integration's Secret", p.copyCredentials(ctx, inside)))
+	p.Report.Add(ClusterError("listing Services", p.readServices(ctx, inside)))
 	p.removeNodes(ctx, inside, provider)
-	p.reportOutdated(seen)
-	// This comes last, since it may take all the time that is left.
+	p.reportOutdated(observed)
+	// Bootstrap comes last because it may use up the rest of the timeout.
 	p.Report.Add(r.bootstrap(ctx, p, inside))
 }
 
+// readServices lists the cluster's LoadBalancer and NodePort Services in status.
 func (p *Pass) readServices(ctx context.Context, inside *Inside) error {
 	var services []v1alpha1.DevenvService
 	for _, kind := range []corev1.ServiceType{corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeNodePort} {
@@ -112,9 +118,9 @@ func (p *Pass) readServices(ctx context.Context, inside *Inside) error {
 				ports = append(ports, fmt.Sprintf("%d:%d/%s", port.Port, port.NodePort, port.Protocol))
 			}
 			services = append(services, v1alpha1.DevenvService{
-				Name:    short(service.Namespace + "/" + service.Name),
-				Address: short(BalancerAddress(&service)),
-				Ports:   short(strings.Join(ports, ",")),
+				Name:    clip(service.Namespace + "/" + service.Name),
+				Address: clip(BalancerAddress(&service)),
+				Ports:   clip(strings.Join(ports, ",")),
 			})
 		}
 	}
@@ -122,8 +128,9 @@ func (p *Pass) readServices(ctx context.Context, inside *Inside) error {
 	return nil
 }
 
-// short keeps what a cluster says of itself from filling its Devenv's status.
-func short(text string) string { return health.ClipTo(text, 128) }
+// clip truncates text that was read from inside a cluster, so that the cluster's users cannot bloat the Devenv's
+// status.
+func clip(text string) string { return health.ClipTo(text, 128) }
 
 // BalancerAddress returns the first address of a Service's load balancer, or "".
 func BalancerAddress(service *corev1.Service) string {

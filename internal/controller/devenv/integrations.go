@@ -19,7 +19,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// Integration names one, as its field does.
+// Integration is the name of a field of spec.integrations.
 type Integration string
 
 // The integrations.
@@ -29,26 +29,26 @@ const (
 	OnePassword Integration = "onePassword"
 )
 
-// integrationLabel marks the copies, so that one which is no longer wanted can be found.
+// integrationLabel marks the Secrets that are copied into a cluster, so that they can be found and deleted when their
+// integration is removed.
 const integrationLabel = "dormouse.dev/integration"
 
-type wantedCopy struct {
+// secretCopy describes one integration's Secret, and where it is copied to inside the cluster.
+type secretCopy struct {
 	name   Integration
 	from   v1alpha1.ObjectName
 	target v1alpha1.ChildRef
 	keys   []string
 }
 
-func copiesOf(spec v1alpha1.DevenvIntegrations) (copies []wantedCopy) {
+// copiesOf returns an entry for each integration that is set. Tailscale's comes first.
+func copiesOf(spec v1alpha1.DevenvIntegrations) (copies []secretCopy) {
 	add := func(name Integration, set *v1alpha1.DevenvIntegration, namespace, secret string, keys ...string) {
-		if set != nil {
-			copies = append(copies, wantedCopy{
-				name,
-				set.SecretRef.Name,
-				*cmp.Or(set.Target, &v1alpha1.ChildRef{Namespace: namespace, Name: secret}),
-				keys,
-			})
+		if set == nil {
+			return
 		}
+		target := cmp.Or(set.Target, &v1alpha1.ChildRef{Namespace: namespace, Name: secret})
+		copies = append(copies, secretCopy{name: name, from: set.SecretRef.Name, target: *target, keys: keys})
 	}
 	if spec.Tailscale != nil {
 		add(Tailscale, &spec.Tailscale.DevenvIntegration, "tailscale", "operator-oauth", "client_id", "client_secret")
@@ -58,8 +58,9 @@ func copiesOf(spec v1alpha1.DevenvIntegrations) (copies []wantedCopy) {
 	return copies
 }
 
-// readCredential takes only the keys that the integration needs, without the line end that a file or echo leaves.
-func (r *Reconciler) readCredential(ctx context.Context, p *Pass, wanted wantedCopy) (map[string][]byte, error) {
+// readCredential returns only the keys that the integration needs. It trims the trailing newline that a file or echo
+// leaves in a value.
+func (r *Reconciler) readCredential(ctx context.Context, p *Pass, wanted secretCopy) (map[string][]byte, error) {
 	var secret corev1.Secret
 	if err := r.read(ctx, p, wanted.from, &secret); err != nil {
 		return nil, err
@@ -76,7 +77,8 @@ func (r *Reconciler) readCredential(ctx context.Context, p *Pass, wanted wantedC
 }
 
 func (r *Reconciler) readCredentials(ctx context.Context, p *Pass) {
-	// Nothing needs them while it sleeps, and a fault would have it looked at again and again.
+	// Skip the Secrets while the cluster is not running. Nothing needs them, and a missing one would requeue the Devenv
+	// over and over.
 	if p.Status.State == v1alpha1.StateAsleep || p.Status.State == v1alpha1.StateStopped {
 		return
 	}
@@ -91,52 +93,51 @@ func (r *Reconciler) readCredentials(ctx context.Context, p *Pass) {
 	}
 }
 
-// copyCredentials leaves a copy as it is while its source is missing.
+// copyCredentials copies the integrations' Secrets into the cluster, and deletes copies that are no longer wanted. A
+// copy whose source Secret is missing is left as it is.
 func (p *Pass) copyCredentials(ctx context.Context, inside *Inside) error {
 	list, err := inside.CoreV1().Secrets("").List(ctx, metav1.ListOptions{LabelSelector: integrationLabel})
 	if err != nil {
 		return err
 	}
+	stale := list.Items
+	var errs []error
 	for _, wanted := range copiesOf(p.Spec.Integrations) {
+		isTarget := func(have corev1.Secret) bool {
+			return have.Namespace == wanted.target.Namespace && have.Name == wanted.target.Name
+		}
 		data := p.Credentials[wanted.name]
-		current := false
-		list.Items = slices.DeleteFunc(list.Items, func(have corev1.Secret) bool {
-			isIt := have.Namespace == wanted.target.Namespace && have.Name == wanted.target.Name
-			current = current || isIt && maps.EqualFunc(have.Data, data, bytes.Equal)
-			return isIt
+		upToDate := slices.ContainsFunc(stale, func(have corev1.Secret) bool {
+			return isTarget(have) && maps.EqualFunc(have.Data, data, bytes.Equal)
 		})
-		if data != nil && !current {
-			err = errors.Join(err, storeCopy(ctx, inside, wanted, data))
+		stale = slices.DeleteFunc(stale, isTarget)
+		if data != nil && !upToDate {
+			errs = append(errs, storeCopy(ctx, inside, wanted, data))
 		}
 	}
-	for _, stale := range list.Items {
-		err = errors.Join(
-			err,
-			client.IgnoreNotFound(inside.CoreV1().Secrets(stale.Namespace).Delete(ctx, stale.Name, metav1.DeleteOptions{})),
-		)
+	for _, secret := range stale {
+		err := inside.CoreV1().Secrets(secret.Namespace).Delete(ctx, secret.Name, metav1.DeleteOptions{})
+		errs = append(errs, client.IgnoreNotFound(err))
 	}
-	return err
+	return errors.Join(errs...)
 }
 
-func storeCopy(ctx context.Context, inside *Inside, wanted wantedCopy, data map[string][]byte) error {
+func storeCopy(ctx context.Context, inside *Inside, wanted secretCopy, data map[string][]byte) error {
 	target := wanted.target
-	_, err := inside.CoreV1().Namespaces().Create(
-		ctx,
-		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: target.Namespace}},
-		metav1.CreateOptions{},
-	)
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: target.Namespace}}
+	_, err := inside.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
 	if client.IgnoreAlreadyExists(err) != nil {
 		return err
 	}
-	secret := corev1apply.Secret(target.Name, target.Namespace).WithLabels(map[string]string{
-		integrationLabel: string(wanted.name),
-	}).WithData(data)
+	secret := corev1apply.Secret(target.Name, target.Namespace).
+		WithLabels(map[string]string{integrationLabel: string(wanted.name)}).
+		WithData(data)
 	_, err = inside.CoreV1().Secrets(target.Namespace).Apply(ctx, secret, metav1.ApplyOptions{
 		FieldManager: string(children.FieldOwner),
 		Force:        true,
 	})
 	if err != nil {
-		// A webhook's refusal could quote it.
+		// Report only the reason, because an admission webhook's message could quote the Secret's data.
 		return errors.New(target.Namespace + "/" + target.Name + " was refused as " +
 			string(cmp.Or(apierrors.ReasonForError(err), "unknown")))
 	}

@@ -15,6 +15,7 @@ import (
 // tailnetHost is the name under which a cluster's Tailscale operator joins the tailnet.
 func tailnetHost(env *v1alpha1.Devenv) string { return env.ClusterName() + "-ts" }
 
+// applyKubeconfig publishes admin in the Devenv's kubeconfig Secret. If admin is nil, the Secret is left as it is.
 func applyKubeconfig(ctx context.Context, p *Pass, admin []byte) (err error) {
 	if admin == nil {
 		return nil
@@ -24,12 +25,12 @@ func applyKubeconfig(ctx context.Context, p *Pass, admin []byte) (err error) {
 		Data:       map[string][]byte{v1alpha1.KubeconfigKey: admin},
 	}
 	if tailscale := p.Spec.Integrations.Tailscale; tailscale != nil {
-		// The proxy knows its caller from the tailnet. The token only keeps kubectl from asking for a password.
+		// Tailscale's API server proxy authenticates callers by their tailnet identity. The token only keeps kubectl
+		// from asking for a password.
 		host := tailnetHost(p.Devenv)
-		secret.Data[v1alpha1.TailnetKubeconfigKey], err = kube.Kubeconfig(host, &clientcmdapi.Cluster{
-			Server: "https://" + host + "." + string(tailscale.Tailnet),
-		},
-			"tailscale-auth", &clientcmdapi.AuthInfo{Token: "unused"})
+		server := &clientcmdapi.Cluster{Server: "https://" + host + "." + string(tailscale.Tailnet)}
+		user := &clientcmdapi.AuthInfo{Token: "unused"}
+		secret.Data[v1alpha1.TailnetKubeconfigKey], err = kube.Kubeconfig(host, server, "tailscale-auth", user)
 		if err != nil {
 			return err
 		}

@@ -9,24 +9,27 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// plan moves one pool a step towards so many nodes of revision. It only edits status: a node is made, or drained, once that is stored.
+// plan moves one pool a step towards having replicas nodes at revision. It only edits status. Nodes are created and
+// drained after that status has been stored.
 //
-// Nodes that are out of date are replaced one at a time, and each only once its successor is ready.
+// Outdated nodes are replaced one at a time, and each is removed only once its replacement is ready.
 func plan(status *v1alpha1.DevenvStatus, pool v1alpha1.Pool, replicas int, revision string, now metav1.Time, newName func() string) {
 	nodes := status.Nodes(pool)
 	current := func(node v1alpha1.DevenvNode) bool { return node.Revision == revision || node.Borrowed }
-	// An old one that never worked is no reason to wait.
+	// An outdated node that never joined runs nothing, so remove it without waiting for a replacement.
 	retire(status, pool, now, func(node v1alpha1.DevenvNode) bool { return !current(node) && !node.Joined })
 
 	leaving := slices.ContainsFunc(status.PendingDeletion, func(node v1alpha1.LeavingNode) bool { return node.Pool == pool })
 	outdated := slices.ContainsFunc(*nodes, func(node v1alpha1.DevenvNode) bool { return !current(node) })
 	settled := !slices.ContainsFunc(*nodes, func(node v1alpha1.DevenvNode) bool { return current(node) && !node.Ready })
 	size := replicas
+	// Keep one extra node while a replacement starts, and add one when the previous replacement has finished.
 	if outdated && replicas > 0 && (len(*nodes) > replicas && !settled || len(*nodes) == replicas && settled && !leaving) {
 		size++
 	}
 
 	for len(*nodes) < size {
+		// Take back an up-to-date node that is still draining, before creating a new one.
 		at := slices.IndexFunc(status.PendingDeletion, func(node v1alpha1.LeavingNode) bool {
 			return node.Pool == pool && !node.Drained && current(node.DevenvNode)
 		})
@@ -38,7 +41,8 @@ func plan(status *v1alpha1.DevenvStatus, pool v1alpha1.Pool, replicas int, revis
 		}
 	}
 	for len(*nodes) > size {
-		// First go those that do no work, then those that are out of date, then those that cost money, and among equals the oldest.
+		// Remove unready nodes first, then outdated ones, then those that cost money because they are not borrowed.
+		// Among equals, remove the oldest.
 		first := slices.MinFunc(*nodes, func(a, b v1alpha1.DevenvNode) int {
 			return cmp.Or(
 				falseFirst(a.Ready, b.Ready),
@@ -51,6 +55,7 @@ func plan(status *v1alpha1.DevenvStatus, pool v1alpha1.Pool, replicas int, revis
 	}
 }
 
+// retire moves the chosen nodes from their pool to status.pendingDeletion.
 func retire(status *v1alpha1.DevenvStatus, pool v1alpha1.Pool, now metav1.Time, chosen func(v1alpha1.DevenvNode) bool) {
 	*status.Nodes(pool) = slices.DeleteFunc(*status.Nodes(pool), func(node v1alpha1.DevenvNode) bool {
 		if chosen(node) {

@@ -1,4 +1,5 @@
-// Package devenv reconciles clusters. It chooses their nodes and does all that happens inside them; a Provider makes them exist.
+// Package devenv reconciles Devenvs, which are Kubernetes clusters. It plans their node pools and does all the work
+// inside them, such as draining and bootstrapping. A Provider creates the control plane and the machines.
 package devenv
 
 import (
@@ -13,16 +14,19 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
-// Provider makes clusters. Every method can be repeated, at any point, after any crash.
+// Provider creates and deletes clusters. Every method must be idempotent, because the controller may crash at any point
+// and call it again.
 type Provider interface {
-	// Observe reads what exists, and changes nothing but the Pass. An error ends the pass.
+	// Observe reads what exists, and changes nothing but the Pass. An error ends the reconcile.
 	Observe(ctx context.Context, pass *Pass) (Observation, error)
-	// Ensure makes the control plane, and a machine for each node in status, those pending deletion included until they
-	// are drained. It notes what it learns of each node there, and adds what is wrong to the report.
+	// Ensure creates the control plane, and a machine for each node in status, including nodes that are pending
+	// deletion but not yet drained. It records what it learns about each node in status, and adds problems to
+	// pass.Report.
 	Ensure(ctx context.Context, pass *Pass, verdict power.Verdict) ClusterStatus
-	// Release removes a node that has been drained. Until it is gone, it returns a problem that says what it waits for.
+	// Release deletes the machine of a drained node. Until that is gone, it returns a problem that says what it is
+	// waiting for.
 	Release(ctx context.Context, pass *Pass, node v1alpha1.DevenvNode) error
-	// Remove is the same for the whole cluster.
+	// Remove deletes the whole cluster. Like Release, it returns a problem until that is gone.
 	Remove(ctx context.Context, pass *Pass) error
 }
 
@@ -30,25 +34,27 @@ type Provider interface {
 type Observation struct {
 	// Subject is nil for a cluster that cannot be stopped.
 	Subject *power.Subject
-	// Pools has those whose nodes the reconciler chooses. The provider lists any other's in status itself.
-	Pools map[v1alpha1.Pool]Shape
-	// Memento is what a backup must hold of its status.
-	Memento restore.State
+	// Pools has an entry for each pool whose nodes the reconciler plans. The provider itself lists the nodes of any
+	// other pool in status.
+	Pools map[v1alpha1.Pool]PoolTemplate
+	// RestoreState is the part of the status that must survive a backup and restore.
+	RestoreState restore.State
 }
 
-// Shape is what a pool's new nodes are made from.
-type Shape struct {
+// PoolTemplate describes the new nodes of a pool. Nodes with another Revision are replaced.
+type PoolTemplate struct {
 	Selector v1alpha1.Word
 	Revision string
 }
 
-// ClusterStatus is how a cluster is once its provider has acted.
+// ClusterStatus is the state of a cluster after Provider.Ensure.
 type ClusterStatus struct {
-	// Access is an administrator's way in, or nil while it does not answer. It must not come from anything that a user can write.
+	// Access has admin credentials for the API server, or is nil while that is not serving. It must not be built from
+	// anything that a user can write.
 	Access *rest.Config
-	// Kubeconfig is for its users. When nil, they keep the one that they have.
+	// Kubeconfig is published for the cluster's users. When it is nil, the published one is kept.
 	Kubeconfig []byte
-	// Outcome needs only Backend and Requests.
+	// Outcome needs only its Backend and Requests set. The reconciler fills in the rest.
 	Outcome power.Outcome
 }
 
@@ -58,20 +64,20 @@ type basePass = driver.Pass[*v1alpha1.Devenv]
 type Pass struct {
 	*v1alpha1.Devenv
 	*basePass
-	// Credentials has the Secrets of those integrations that are set and whole.
+	// Credentials has the Secret data of each integration that is set and whose Secret has all the required keys.
 	Credentials map[Integration]map[string][]byte
 }
 
-// Pools lists them in the order in which they are made.
+// Pools lists the node pools in the order in which they are created.
 var Pools = []v1alpha1.Pool{v1alpha1.PoolControl, v1alpha1.PoolWorker, v1alpha1.PoolGPU}
 
-// PoolSpec is what a spec, or an administrator, says of one pool.
+// PoolSpec is one pool's settings, from a Devenv's spec or the administrator's defaults.
 type PoolSpec struct {
 	Replicas              int32
 	Selector, MachineType v1alpha1.Word
 }
 
-// PoolOf returns one of the pools of spec, with those of defaults for the selector and the machine type that it leaves out.
+// PoolOf returns the settings of one pool of spec. An unset selector or machine type is taken from defaults.
 func PoolOf(spec, defaults v1alpha1.DevenvPools, pool v1alpha1.Pool) PoolSpec {
 	switch pool {
 	case v1alpha1.PoolControl:
@@ -95,7 +101,7 @@ func PoolOf(spec, defaults v1alpha1.DevenvPools, pool v1alpha1.Pool) PoolSpec {
 	}
 }
 
-// EachNode visits the nodes of pools that should have a machine: those in the pools, and those that are still being drained.
+// EachNode visits every node that should have a machine: those in the pools, and those that are still being drained.
 func (p *Pass) EachNode(visit func(pool v1alpha1.Pool, node *v1alpha1.DevenvNode)) {
 	for _, pool := range Pools {
 		nodes := *p.Status.Nodes(pool)

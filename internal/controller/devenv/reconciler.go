@@ -22,29 +22,30 @@ import (
 
 const (
 	finalizer = "dormouse.dev/cluster"
-	// A cluster that is awake is looked into this often, since nothing in it is watched.
-	settledPoll, changingPoll = 20 * time.Second, time.Second
+	// Nothing inside a cluster is watched, so one that is awake is polled: slowly when it is settled, and quickly while it changes.
+	settledPoll  = 20 * time.Second
+	changingPoll = time.Second
 )
 
 // Reconciler reconciles Devenvs.
 type Reconciler struct {
 	*power.Governor
-	// Providers has those that the administrator has set up.
+	// Providers contains the providers that the administrator has configured.
 	Providers map[v1alpha1.DevenvProvider]Provider
-	// TailscaleAPI is the URL of Tailscale's.
+	// TailscaleAPI is the base URL of Tailscale's API.
 	TailscaleAPI string
 }
 
-// SetUp starts the controller of one provider's Devenvs. Each has its own workers, so that a slow provider delays no other's wakes.
+// SetUp adds a controller for one provider's Devenvs to manager. Each provider has its own controller and workers, so
+// that a slow provider does not delay the waking of another's clusters.
 func (r *Reconciler) SetUp(
 	manager ctrl.Manager,
 	provider v1alpha1.DevenvProvider,
 	watches ...func(*builder.Builder) *builder.Builder,
 ) error {
-	controller := r.Controller(manager, &v1alpha1.Devenv{}).Named("devenv-"+string(provider)).Watches(
-		&corev1.Secret{},
-		children.EnqueueOwner("Devenv"),
-	)
+	controller := r.Controller(manager, &v1alpha1.Devenv{}).
+		Named("devenv-"+string(provider)).
+		Watches(&corev1.Secret{}, children.EnqueueOwner("Devenv"))
 	for _, watch := range watches {
 		controller = watch(controller)
 	}
@@ -73,7 +74,7 @@ func (r *Reconciler) providerOf(p *Pass) (Provider, error) {
 	return provider, nil
 }
 
-// Check returns what is wrong with env that its schema cannot say, and that needs no cluster to see.
+// Check returns the problems of env that the CRD's schema cannot express and that can be found without a cluster.
 func Check(env *v1alpha1.Devenv) []*health.Problem {
 	problems := health.Found(power.Check(&env.Spec.PowerSpec), power.CheckSources("spec.allowFrom", env.Spec.AllowFrom))
 	for i, entry := range env.Spec.Bootstrap {
@@ -84,32 +85,26 @@ func Check(env *v1alpha1.Devenv) []*health.Problem {
 	return problems
 }
 
-// planPools stores any change at once, so that nothing is made or drained that a crash could then forget.
-func (r *Reconciler) planPools(ctx context.Context, p *Pass, seen Observation) error {
+// planPools plans the nodes of each pool, and writes any change to status at once. Otherwise a crash could lose track
+// of a node that had already been created or drained.
+func (r *Reconciler) planPools(ctx context.Context, p *Pass, observed Observation) error {
 	status := &p.Status
 	status.CtrlSelector = p.Spec.CtrlSelector
-	status.WorkerSelector = seen.Pools[v1alpha1.PoolWorker].Selector
-	status.GPUSelector = seen.Pools[v1alpha1.PoolGPU].Selector
+	status.WorkerSelector = observed.Pools[v1alpha1.PoolWorker].Selector
+	status.GPUSelector = observed.Pools[v1alpha1.PoolGPU].Selector
 	before := status.DeepCopy()
 	for _, pool := range Pools {
-		shape, chosen := seen.Pools[pool]
-		if !chosen {
+		template, planned := observed.Pools[pool]
+		if !planned {
 			continue
 		}
 		if pool == v1alpha1.PoolControl {
-			status.CtrlSelector = shape.Selector
-			before.CtrlSelector = shape.Selector
+			status.CtrlSelector = template.Selector
+			before.CtrlSelector = template.Selector
 		}
-		plan(
-			status,
-			pool,
-			int(PoolOf(p.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).Replicas),
-			shape.Revision,
-			metav1.NewTime(p.Now).Rfc3339Copy(),
-			func() string {
-				return fmt.Sprintf("%s-%s-%08x", p.ClusterName(), pool, rand.Uint32())
-			},
-		)
+		replicas := PoolOf(p.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).Replicas
+		newName := func() string { return fmt.Sprintf("%s-%s-%08x", p.ClusterName(), pool, rand.Uint32()) }
+		plan(status, pool, int(replicas), template.Revision, metav1.NewTime(p.Now).Rfc3339Copy(), newName)
 	}
 	if equality.Semantic.DeepEqual(before, status) {
 		return nil
@@ -135,7 +130,7 @@ func (r *Reconciler) finalize(ctx context.Context, p *Pass) error {
 	}
 	err = provider.Remove(ctx, p)
 	if err == nil {
-		// Its operator would otherwise join the tailnet again.
+		// Remove the devices only after the cluster is gone, or its Tailscale operator would join the tailnet again.
 		err = r.removeDevices(ctx, p)
 	}
 	if err == nil {

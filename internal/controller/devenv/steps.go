@@ -17,11 +17,11 @@ type steps struct {
 	*Pass
 	reconciler    *Reconciler
 	provider      Provider
-	seen          Observation
+	observed      Observation
 	clusterStatus ClusterStatus
 }
 
-// Observe has the provider read what exists, and then chooses the cluster's nodes.
+// Observe has the provider read what exists, and then plans the cluster's node pools.
 func (s *steps) Observe(ctx context.Context) (subject power.Subject, err error) {
 	s.provider, err = s.reconciler.providerOf(s.Pass)
 	if err != nil {
@@ -35,20 +35,20 @@ func (s *steps) Observe(ctx context.Context) (subject power.Subject, err error) 
 	s.reconciler.readCredentials(ctx, s.Pass)
 	s.Report.Add(s.reconciler.checkTailnetName(ctx, s.Pass))
 
-	s.seen, err = s.provider.Observe(ctx, s.Pass)
+	s.observed, err = s.provider.Observe(ctx, s.Pass)
 	if err != nil {
 		return subject, err
 	}
-	if err := s.seen.Memento.Keep(ctx, s.Client, s.Stored, s.Devenv); err != nil {
+	if err := s.observed.RestoreState.Keep(ctx, s.Client, s.Stored, s.Devenv); err != nil {
 		return subject, err
 	}
-	if err := s.reconciler.planPools(ctx, s.Pass, s.seen); err != nil {
+	if err := s.reconciler.planPools(ctx, s.Pass, s.observed); err != nil {
 		return subject, err
 	}
 
-	if s.seen.Subject != nil {
-		subject = *s.seen.Subject
-		subject.NeededBy = s.busyWith()
+	if s.observed.Subject != nil {
+		subject = *s.observed.Subject
+		subject.NeededBy = s.pendingWork()
 		return subject, nil
 	}
 	if len(power.Unexpired(s.Status.Suspended, s.Now)) > 0 {
@@ -58,12 +58,12 @@ func (s *steps) Observe(ctx context.Context) (subject power.Subject, err error) 
 	return power.Subject{CannotStop: true}, nil
 }
 
-// Apply has the provider start or stop the cluster, and then looks after what is inside it.
+// Apply has the provider start or stop the cluster, and then reconciles what is inside it.
 func (s *steps) Apply(ctx context.Context, verdict power.Verdict) error {
 	s.clusterStatus = s.provider.Ensure(ctx, s.Pass, verdict)
 	s.Report.Add(applyKubeconfig(ctx, s.Pass, s.clusterStatus.Kubeconfig))
 	if verdict.Depth == power.DepthRunning && s.clusterStatus.Access != nil {
-		s.reconciler.tend(ctx, s.Pass, s.provider, s.clusterStatus.Access, s.seen)
+		s.reconciler.reconcileInside(ctx, s.Pass, s.provider, s.clusterStatus.Access, s.observed)
 	}
 	if verdict.Mode == power.Awake && s.clusterStatus.Access == nil {
 		s.Report.Add(health.Waiting(v1alpha1.ReasonBooting, "its control plane is starting"))
@@ -71,7 +71,7 @@ func (s *steps) Apply(ctx context.Context, verdict power.Verdict) error {
 	return nil
 }
 
-// Describe counts the nodes that are ready, and says when to look into the cluster again.
+// Describe counts the ready nodes, and schedules the next poll.
 func (s *steps) Describe(verdict power.Verdict, problem *health.Problem) power.Outcome {
 	status := &s.Status
 	status.CtrlReplicas = countReady(status.ControlPlane)
@@ -81,7 +81,7 @@ func (s *steps) Describe(verdict power.Verdict, problem *health.Problem) power.O
 	outcome := s.clusterStatus.Outcome
 	outcome.State = v1alpha1.StateStarting
 	// Report Failed only when the API server cannot start. It still comes up despite most other problems.
-	outcome.StillStarting = s.seen.Subject != nil && s.seen.Subject.Failure == ""
+	outcome.StillStarting = s.observed.Subject != nil && s.observed.Subject.Failure == ""
 	if verdict.Mode == power.Awake && s.clusterStatus.Access != nil {
 		workers := health.Count(status.WorkerReplicas+status.GPUReplicas, "worker")
 		outcome.State = v1alpha1.StateRunning
@@ -96,7 +96,8 @@ func (s *steps) Describe(verdict power.Verdict, problem *health.Problem) power.O
 	return outcome
 }
 
-// poll asks for the next look into a cluster that is awake. The longer that it has been waiting, the less often it looks.
+// poll schedules the next reconcile of a running cluster. While the Devenv waits for something, the interval grows with
+// the time that it has not been Ready.
 func (s *steps) poll(problem *health.Problem) {
 	s.RequeueAfter(settledPoll)
 	if problem == nil || problem.Stalled || s.clusterStatus.Access == nil {

@@ -30,8 +30,8 @@ type tailnetDevice struct {
 	Created string
 }
 
-// namesakes returns the other Devenvs whose operators have the same host name in the same tailnet.
-func (r *Reconciler) namesakes(ctx context.Context, p *Pass) ([]v1alpha1.Devenv, error) {
+// sameTailnetName returns the other Devenvs whose Tailscale operators have the same host name in the same tailnet.
+func (r *Reconciler) sameTailnetName(ctx context.Context, p *Pass) ([]v1alpha1.Devenv, error) {
 	own := p.Spec.Integrations.Tailscale
 	if own == nil {
 		return nil, nil
@@ -45,7 +45,7 @@ func (r *Reconciler) namesakes(ctx context.Context, p *Pass) ([]v1alpha1.Devenv,
 }
 
 func (r *Reconciler) checkTailnetName(ctx context.Context, p *Pass) error {
-	others, err := r.namesakes(ctx, p)
+	others, err := r.sameTailnetName(ctx, p)
 	if slices.ContainsFunc(others, func(other v1alpha1.Devenv) bool { return !other.CreationTimestamp.After(p.CreationTimestamp.Time) }) {
 		return health.Stalled(v1alpha1.ReasonNameTaken,
 			"an older Devenv is %s in that tailnet; create this one again with another spec.name",
@@ -54,8 +54,8 @@ func (r *Reconciler) checkTailnetName(ctx context.Context, p *Pass) error {
 	return err
 }
 
-// removeDevices frees the cluster's name in the tailnet.
-// Without its Secret, as when the namespace is being deleted, it can only say that it has not.
+// removeDevices deletes the cluster's devices from the tailnet, which frees their names. If the OAuth Secret is gone,
+// as it may be when the namespace is being deleted, it records a warning Event instead.
 func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 	tailscale := p.Spec.Integrations.Tailscale
 	if tailscale == nil {
@@ -63,16 +63,14 @@ func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 	}
 	login, err := r.readCredential(ctx, p, copiesOf(p.Spec.Integrations)[0])
 	if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Stalled {
-		p.Event(
-			corev1.EventTypeWarning,
-			v1alpha1.ReasonTailscaleError,
-			"its Secret is gone, so remove the device "+tailnetHost(p.Devenv)+" from the tailnet yourself",
-		)
+		p.Event(corev1.EventTypeWarning, v1alpha1.ReasonTailscaleError,
+			"its Secret is gone, so remove the device "+tailnetHost(p.Devenv)+" from the tailnet yourself")
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	others, err := r.namesakes(ctx, p)
+	others, err := r.sameTailnetName(ctx, p)
 	if err != nil {
 		return err
 	}
@@ -91,7 +89,8 @@ func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 				tag, tailnetHost(p.Devenv)))
 	}
 	err = deleteDevices(ctx, oauth.Client(ctx), r.TailscaleAPI+"/api/v2", func(device tailnetDevice) bool {
-		// One that may be a namesake's goes with the last of them.
+		// If another Devenv has the same name, a device may belong to either. The last of them to be deleted removes
+		// it.
 		return len(others) == 0 && isOwnDevice(p.Devenv, device)
 	})
 	if err != nil {
@@ -106,8 +105,8 @@ func (r *Reconciler) removeDevices(ctx context.Context, p *Pass) error {
 // isOwnTag reports whether tag names this cluster and no other. The operator's usual tag:k8s is on every cluster's devices.
 func isOwnTag(env *v1alpha1.Devenv, tag string) bool { return tag == "tag:"+tailnetHost(env) }
 
-// isOwnDevice reports whether device is provably the cluster's: it joined after the Devenv was made, and has its name or its tag.
-// A person's own device has no tags, whatever it is called.
+// isOwnDevice reports whether device provably belongs to the cluster: it joined after the Devenv was created, and has
+// the cluster's host name or tag. A device without tags is a person's own, whatever its name.
 func isOwnDevice(env *v1alpha1.Devenv, device tailnetDevice) bool {
 	joined, err := time.Parse(time.RFC3339, device.Created)
 	if err != nil || joined.Before(env.CreationTimestamp.Time) || len(device.Tags) == 0 {
@@ -117,16 +116,17 @@ func isOwnDevice(env *v1alpha1.Devenv, device tailnetDevice) bool {
 	return device.Hostname == tailnetHost(env) || isOwnTag(env, tag) && slices.Contains(device.Tags, tag)
 }
 
-func deleteDevices(ctx context.Context, signed *http.Client, api string, ours func(tailnetDevice) bool) error {
+func deleteDevices(ctx context.Context, authenticated *http.Client, api string, ours func(tailnetDevice) bool) error {
 	call := func(method, path string) ([]byte, error) {
 		request, err := http.NewRequestWithContext(ctx, method, api+path, nil)
 		if err != nil {
 			return nil, err
 		}
-		response, err := signed.Do(request)
+		response, err := authenticated.Do(request)
 		if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 			return nil, fmt.Errorf("signing in is answered with %d", refusal.Response.StatusCode)
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		defer response.Body.Close()
@@ -134,17 +134,23 @@ func deleteDevices(ctx context.Context, signed *http.Client, api string, ours fu
 		if response.StatusCode != http.StatusOK && !gone {
 			return nil, fmt.Errorf("%s %s is answered with %d", method, path, response.StatusCode)
 		}
-		return io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+		return io.ReadAll(io.LimitReader(response.Body, maxResponseBytes))
+	}
+	body, err := call(http.MethodGet, "/tailnet/-/devices")
+	if err != nil {
+		return err
 	}
 	var list struct{ Devices []tailnetDevice }
-	body, err := call(http.MethodGet, "/tailnet/-/devices")
-	if err == nil {
-		err = json.Unmarshal(body, &list)
+	if err := json.Unmarshal(body, &list); err != nil {
+		return err
 	}
 	for _, device := range list.Devices {
-		if err == nil && ours(device) {
-			_, err = call(http.MethodDelete, "/device/"+url.PathEscape(device.NodeID))
+		if !ours(device) {
+			continue
+		}
+		if _, err := call(http.MethodDelete, "/device/"+url.PathEscape(device.NodeID)); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }

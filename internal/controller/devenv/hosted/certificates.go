@@ -3,7 +3,6 @@ package hosted
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -25,14 +24,21 @@ import (
 
 const (
 	defaultLifetime = 365 * 24 * time.Hour
-	// keysDir is where pods have both Secrets.
+	// keysDir is where pods mount the authorities Secret and the certificates Secret.
 	keysDir = "/etc/kubernetes"
 )
 
-// The pairs that last as long as the cluster. Of serviceAccounts, only the key matters.
-const clusterCA, etcdCA, proxyCA, linkCA, serviceAccounts = "ca", "etcd-ca", "front-proxy-ca", "link-ca", "service-accounts"
+// The names of the key pairs that last as long as the cluster.
+const (
+	clusterCA = "ca"
+	etcdCA    = "etcd-ca"
+	proxyCA   = "front-proxy-ca"
+	linkCA    = "link-ca"
+	// serviceAccounts signs ServiceAccount tokens, so only its key matters.
+	serviceAccounts = "service-accounts"
+)
 
-// keyring is the data of both Secrets. A pair is NAME.crt and NAME.key.
+// keyring is the data of the authorities and certificates Secrets. A pair is stored as NAME.crt and NAME.key.
 type keyring map[string][]byte
 
 func (k keyring) pair(name string) pki.Pair {
@@ -52,8 +58,9 @@ func (c *cluster) certificatesName() string { return c.Name + "-certificates" }
 
 func (c *cluster) lifetime() time.Duration { return c.Spec.CertificateLifetime.Or(defaultLifetime) }
 
-// missing is the problem of a cluster that has run, and has since lost something that cannot be made again.
-func (c *cluster) missing(what string) error {
+// dataMissing returns the problem to report when a child that cannot be recreated does not exist. It returns nil if the
+// cluster has never run, in which case the child may be created.
+func (c *cluster) dataMissing(what string) error {
 	if c.Status.ServedVersion == "" {
 		return nil
 	}
@@ -68,16 +75,16 @@ func (c *cluster) applyAuthorities(ctx context.Context) (keyring, error) {
 		return nil, err
 	}
 	if secret == nil {
-		if err := c.missing("Secret " + c.authoritiesName()); err != nil {
+		if err := c.dataMissing("Secret " + c.authoritiesName()); err != nil {
 			return nil, err
 		}
 		keys := keyring{}
 		for _, name := range []string{clusterCA, etcdCA, proxyCA, linkCA, serviceAccounts} {
 			pair, err := pki.NewAuthority(pki.Subject{Name: c.Name + "-" + name})
-			keys.put(name, pair)
 			if err != nil {
 				return nil, err
 			}
+			keys.put(name, pair)
 		}
 		secret = &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Name: c.authoritiesName(), Labels: c.labels(controlPlane)},
@@ -120,13 +127,14 @@ func (c *cluster) leaves() map[string]leaf {
 	}
 }
 
-// egress sends all that the API server dials, but for etcd, into the link. So its users cannot aim it at this cluster's network.
+// egress routes every connection that the API server opens, except those to etcd, through the link. This keeps a
+// Devenv's users from pointing the API server at the host cluster's network.
 const egress = `{"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration", "egressSelections": [
   {"name": "cluster", "connection": {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": "SOCKET"}}}},
   {"name": "controlplane", "connection": {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": "SOCKET"}}}}]}`
 
-// applyCertificates renews them all once two thirds of their life have passed.
-// Every program reads them again by itself, so none is restarted.
+// applyCertificates issues the leaf certificates, and renews each once two thirds of its lifetime have passed. Every
+// component reloads its certificates, so no pod is restarted.
 func (c *cluster) applyCertificates(ctx context.Context) (keyring, error) {
 	authorities, err := c.applyAuthorities(ctx)
 	if err != nil {
@@ -152,17 +160,16 @@ func (c *cluster) applyCertificates(ctx context.Context) (keyring, error) {
 		}
 		keys.put(name, pair)
 	}
-	for _, name := range controllerPrograms {
-		var fault error
-		keys[name+".kubeconfig"], fault = kube.Kubeconfig(name, &clientcmdapi.Cluster{
-			Server:               fmt.Sprintf("https://%s:%d", link.ServerName, link.APIPort),
-			CertificateAuthority: certPath(clusterCA),
-		},
-			name, &clientcmdapi.AuthInfo{ClientCertificate: certPath(name), ClientKey: keyPath(name)})
-		err = errors.Join(err, fault)
+	server := &clientcmdapi.Cluster{
+		Server:               fmt.Sprintf("https://%s:%d", link.ServerName, link.APIPort),
+		CertificateAuthority: certPath(clusterCA),
 	}
-	if err != nil {
-		return nil, err
+	for _, name := range controllerPrograms {
+		user := &clientcmdapi.AuthInfo{ClientCertificate: certPath(name), ClientKey: keyPath(name)}
+		keys[name+".kubeconfig"], err = kube.Kubeconfig(name, server, name, user)
+		if err != nil {
+			return nil, err
+		}
 	}
 	secret := &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: c.certificatesName(), Labels: c.labels(controlPlane)},
@@ -174,14 +181,16 @@ func (c *cluster) applyCertificates(ctx context.Context) (keyring, error) {
 
 func (k keyring) kubeconfig(env *v1alpha1.Devenv) ([]byte, error) {
 	admin := k.pair("admin")
-	return kube.Kubeconfig(env.Name, &clientcmdapi.Cluster{
+	server := &clientcmdapi.Cluster{
 		Server:                   "https://" + env.Name + "." + env.Namespace + ".svc",
 		CertificateAuthorityData: bytes.Clone(k.pair(clusterCA).Cert),
-	},
-		env.Name, &clientcmdapi.AuthInfo{ClientCertificateData: admin.Cert, ClientKeyData: admin.Key})
+	}
+	user := &clientcmdapi.AuthInfo{ClientCertificateData: admin.Cert, ClientKeyData: admin.Key}
+	return kube.Kubeconfig(env.Name, server, env.Name, user)
 }
 
-// access goes straight to a pod, since the gateway would count the controller as a user.
+// access returns admin credentials that connect directly to pod. Through the gateway, the controller's own requests
+// would count as use and keep the cluster awake.
 func (k keyring) access(pod *corev1.Pod) *rest.Config {
 	admin := k.pair("admin")
 	return &rest.Config{

@@ -17,27 +17,32 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// revisionLabel holds the digest of what a pod or a worker was made from, and serverLabel the UID of the pod that the controllers use.
-const revisionLabel, serverLabel = "dormouse.dev/revision", "dormouse.dev/api-server"
+// revisionLabel is a digest of the settings that a pod or a worker was created from.
+const revisionLabel = "dormouse.dev/revision"
 
-// versionLabel is on etcd's claims, so that a backup without status still says what wrote them.
+// serverLabel is set on the controllers' pod to the UID of the API server pod that it connects to.
+const serverLabel = "dormouse.dev/api-server"
+
+// versionLabel is set on etcd's PVCs, so that a Devenv restored without its status still knows which version of
+// Kubernetes wrote its data.
 const versionLabel = "dormouse.dev/kubernetes"
 
 var defaultStorage = resource.MustParse("2Gi")
 
-func (c *cluster) recallVersion(ctx context.Context) error {
+// recoverVersion fills in the versions in status from the first PVC's label, if status has none.
+func (c *cluster) recoverVersion(ctx context.Context) error {
 	if c.Status.K8sVersion != "" {
 		return nil
 	}
-	claim, err := children.Find[corev1.PersistentVolumeClaim](ctx, c.Children, c.controlName(0))
-	if claim != nil && versionPattern.MatchString(claim.Labels[versionLabel]) {
-		c.Status.K8sVersion = claim.Labels[versionLabel]
-		c.Status.ServedVersion = claim.Labels[versionLabel]
+	pvc, err := children.Find[corev1.PersistentVolumeClaim](ctx, c.Children, c.controlName(0))
+	if pvc != nil && versionPattern.MatchString(pvc.Labels[versionLabel]) {
+		c.Status.K8sVersion = pvc.Labels[versionLabel]
+		c.Status.ServedVersion = pvc.Labels[versionLabel]
 	}
 	return err
 }
 
-// hasStarted reports whether any API server of release has been run.
+// hasStarted reports whether an API server container of release has started in any control plane pod.
 func (c *cluster) hasStarted(release Version) bool {
 	return slices.ContainsFunc(c.control, func(pod *corev1.Pod) bool {
 		return pod != nil &&
@@ -50,15 +55,17 @@ func (c *cluster) hasStarted(release Version) bool {
 	})
 }
 
-func (c *cluster) applyClaims(ctx context.Context) error {
+// applyPVCs applies each etcd member's PVC and, if there are several members, the headless Service through which they
+// find each other.
+func (c *cluster) applyPVCs(ctx context.Context) error {
 	storage := cmp.Or(c.Spec.Storage, &v1alpha1.DevenvStorage{})
 	size := *cmp.Or(storage.Size, &defaultStorage)
 	for i := range c.control {
-		claim, err := children.Find[corev1.PersistentVolumeClaim](ctx, c.Children, c.controlName(i))
-		if err == nil && claim == nil {
-			err = c.missing("PersistentVolumeClaim " + c.controlName(i))
+		pvc, err := children.Find[corev1.PersistentVolumeClaim](ctx, c.Children, c.controlName(i))
+		if err == nil && pvc == nil {
+			err = c.dataMissing("PersistentVolumeClaim " + c.controlName(i))
 		}
-		// The other members of its etcd can do without it.
+		// With several etcd members, the others can run without this one.
 		if err != nil && len(c.control) > 1 {
 			c.Report.Add(err)
 			continue
@@ -66,21 +73,21 @@ func (c *cluster) applyClaims(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		claim = &corev1.PersistentVolumeClaim{
+		pvc = &corev1.PersistentVolumeClaim{
 			ObjectMeta: metav1.ObjectMeta{Name: c.controlName(i), Labels: c.labels(controlPlane)},
 			Spec: corev1.PersistentVolumeClaimSpec{
 				AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, StorageClassName: storage.StorageClassName,
 				Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: size}},
 			},
 		}
-		if err := c.Children.Apply(ctx, claim, children.Policy{WriteOnce: true}); err != nil {
+		if err := c.Children.Apply(ctx, pvc, children.Policy{WriteOnce: true}); err != nil {
 			return err
 		}
 		if c.Status.ServedVersion != "" {
-			c.Report.Add(c.Children.Patch(ctx, claim, func() { claim.Labels[versionLabel] = c.Status.K8sVersion }))
+			c.Report.Add(c.Children.Patch(ctx, pvc, func() { pvc.Labels[versionLabel] = c.Status.K8sVersion }))
 		}
-		if claim.Status.Phase == corev1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(size) < 0 {
-			c.Report.Add(c.Children.Patch(ctx, claim, func() { claim.Spec.Resources.Requests[corev1.ResourceStorage] = size }))
+		if pvc.Status.Phase == corev1.ClaimBound && pvc.Spec.Resources.Requests.Storage().Cmp(size) < 0 {
+			c.Report.Add(c.Children.Patch(ctx, pvc, func() { pvc.Spec.Resources.Requests[corev1.ResourceStorage] = size }))
 		}
 	}
 	if len(c.control) == 1 {
@@ -92,9 +99,10 @@ func (c *cluster) applyClaims(ctx context.Context) error {
 	}, children.Policy{})
 }
 
-// applyPod makes wanted, and reports whether have is it. It ends one that is out of date only if it may.
-// The digest is of the user's and the administrator's choices, so that an upgrade of Dormouse restarts nothing.
-func (c *cluster) applyPod(ctx context.Context, have, wanted *corev1.Pod, release Version, mayEnd bool) (current bool, err error) {
+// applyPod applies wanted, and reports whether the existing pod is up to date. It deletes an outdated pod only if
+// mayDelete is set. The revision covers only the user's and the administrator's settings, so that an upgrade of
+// Dormouse restarts no pod.
+func (c *cluster) applyPod(ctx context.Context, have, wanted *corev1.Pod, release Version, mayDelete bool) (current bool, err error) {
 	choices := struct {
 		Image, Etcd, Lifetime string
 		Nodes                 map[string]string
@@ -109,19 +117,19 @@ func (c *cluster) applyPod(ctx context.Context, have, wanted *corev1.Pod, releas
 	current = have != nil &&
 		have.Labels[revisionLabel] == wanted.Labels[revisionLabel] &&
 		have.Labels[serverLabel] == wanted.Labels[serverLabel]
-	if have != nil && (pods.Finished(have) || !current && mayEnd) {
+	if have != nil && (pods.Finished(have) || !current && mayDelete) {
 		return false, c.Children.Delete(ctx, have, metav1.DeletePropagationBackground)
 	}
 	return current, c.Children.Apply(ctx, wanted, children.Policy{WriteOnce: true})
 }
 
-// applyControlPlane replaces pods one at a time, and reports whether all are ready with release.
+// applyControlPlane replaces outdated pods one at a time, and reports whether all of them are ready and run release.
 func (c *cluster) applyControlPlane(ctx context.Context, release Version) (done bool) {
 	unready := func(pod *corev1.Pod) bool { return pod == nil || !pods.Ready(pod) }
-	whole := !slices.ContainsFunc(c.control, unready)
+	allReady := !slices.ContainsFunc(c.control, unready)
 	done = true
 	for i, have := range c.control {
-		current, err := c.applyPod(ctx, have, c.controlPod(release, i), release, whole && done || unready(have))
+		current, err := c.applyPod(ctx, have, c.controlPod(release, i), release, allReady && done || unready(have))
 		c.Report.Add(err)
 		if err == nil && unready(have) {
 			c.Report.Add(c.diagnose(have, "its control plane is starting"))
@@ -133,11 +141,12 @@ func (c *cluster) applyControlPlane(ctx context.Context, release Version) (done 
 	return done
 }
 
+// diagnose explains why pod is not ready. If nothing is wrong with it yet, the problem has the message otherwise.
 func (c *cluster) diagnose(pod *corev1.Pod, otherwise string) *health.Problem {
 	if pod != nil {
 		diagnosis := pods.Diagnose([]corev1.Pod{*pod}, c.Now, power.HoldTimeout(c.Devenv))
-		// Every API server fails its probe at first.
 		c.RequeueAfter(diagnosis.Recheck)
+		// Ignore RollingOut, because every API server fails its readiness probe while it starts.
 		if diagnosis.Problem != nil && diagnosis.Problem.Reason != v1alpha1.ReasonRollingOut {
 			return diagnosis.Problem
 		}
@@ -145,9 +154,11 @@ func (c *cluster) diagnose(pod *corev1.Pod, otherwise string) *health.Problem {
 	return health.Waiting(v1alpha1.ReasonBooting, "%s", otherwise)
 }
 
-// applyControllers runs them at the version that every API server has reached, since none may be newer than its server.
+// applyControllers runs the controller manager and the scheduler at the version that every API server has reached,
+// because the version skew policy forbids them to be newer.
 func (c *cluster) applyControllers(ctx context.Context, server *corev1.Pod) error {
 	have := c.controllers
+	// Stay with the API server that the pod already uses, as long as that one is ready.
 	for _, pod := range c.control {
 		if have != nil && pod != nil && pods.Ready(pod) && string(pod.UID) == have.Labels[serverLabel] {
 			server = pod
@@ -162,14 +173,16 @@ func (c *cluster) applyControllers(ctx context.Context, server *corev1.Pod) erro
 	}
 	wanted := c.controllersPod(release, server.Status.PodIP)
 	wanted.Labels[serverLabel] = string(server.UID)
-	if current, err := c.applyPod(ctx, have, wanted, release, true); err != nil || current && pods.Ready(have) {
+	current, err := c.applyPod(ctx, have, wanted, release, true)
+	if err != nil || current && pods.Ready(have) {
 		return err
 	}
 	return c.diagnose(have, "its controllers are starting")
 }
 
-// noteControlPlane keeps what was last seen of a pod that sleeps.
-func (c *cluster) noteControlPlane() {
+// recordControlPlane lists the control plane pods in status. While the cluster sleeps, each entry keeps its last
+// observed values.
+func (c *cluster) recordControlPlane() {
 	nodes := append(c.Status.ControlPlane, make([]v1alpha1.DevenvNode, len(c.control))...)[:len(c.control)]
 	for i, pod := range c.control {
 		nodes[i].Name = c.controlName(i)
@@ -188,7 +201,8 @@ func (c *cluster) noteControlPlane() {
 	}
 }
 
-// requests leaves the workers out, as each Instance counts for itself.
+// requests returns the resource requests of the control plane. It leaves out the workers, because each Instance reports
+// its own.
 func (c *cluster) requests() corev1.ResourceList {
 	all := c.controllersPod(Version{}, "").Spec
 	for i := range c.control {

@@ -17,11 +17,13 @@ import (
 )
 
 const (
-	controlPlane, componentLabel = "control-plane", "app.kubernetes.io/component"
-	egressSocket                 = "/run/link/egress"
-	etcdURL, peerPort            = "https://127.0.0.1:2379", 2380
-	decade                       = "315360000"
-	nobody                       = 65532
+	controlPlane      = "control-plane"
+	componentLabel    = "app.kubernetes.io/component"
+	egressSocket      = "/run/link/egress"
+	etcdURL           = "https://127.0.0.1:2379"
+	peerPort          = 2380
+	tenYearsInSeconds = "315360000"
+	nonRootUID        = 65532
 )
 
 var controllerPrograms = []string{"kube-controller-manager", "kube-scheduler"}
@@ -52,25 +54,29 @@ func container(name, image, cpu, memory string, command ...string) corev1.Contai
 		VolumeMounts: []corev1.VolumeMount{{Name: "keys", MountPath: keysDir, ReadOnly: true}},
 		SecurityContext: &corev1.SecurityContext{
 			AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
-			// The official API server's file has this capability, and cannot be started without it.
+			// The official kube-apiserver binary has NET_BIND_SERVICE as a file capability, and cannot be executed
+			// without it.
 			Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"NET_BIND_SERVICE"}},
 		},
 	}
 }
 
-// pod passes the restricted Pod Security level, and has no credentials of this cluster's.
+// pod returns a pod that meets the restricted Pod Security Standard and has no credentials for the host cluster.
 func (c *cluster) pod(name, component string, containers ...corev1.Container) *corev1.Pod {
 	secret := func(name string) corev1.VolumeProjection {
 		return corev1.VolumeProjection{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}
 	}
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: c.labels(component)}, Spec: corev1.PodSpec{
-		Containers: containers, AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
-		// etcd has every write on disk before it answers, and an API server that has lost it would wait for a minute.
+		Containers:                   containers,
+		AutomountServiceAccountToken: new(false),
+		EnableServiceLinks:           new(false),
+		// A short grace period is safe, because etcd syncs every write before it answers. With a longer one, an API
+		// server that has lost its etcd would take a minute to exit.
 		TerminationGracePeriodSeconds: new(int64(1)),
 		SecurityContext: &corev1.PodSecurityContext{
 			RunAsNonRoot:        new(true),
-			RunAsUser:           new(int64(nobody)),
-			FSGroup:             new(int64(nobody)),
+			RunAsUser:           new(int64(nonRootUID)),
+			FSGroup:             new(int64(nonRootUID)),
 			FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch),
 			SeccompProfile:      &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		},
@@ -95,14 +101,17 @@ func (c *cluster) etcdFlags(i int) []string {
 		"--log-level=warn",
 		"--listen-client-urls=" + etcdURL,
 		"--advertise-client-urls=" + etcdURL,
-		"--client-cert-auth", "--trusted-ca-file=" + certPath(etcdCA), "--cert-file=" + certPath("etcd"), "--key-file=" + keyPath("etcd"),
+		"--client-cert-auth",
+		"--trusted-ca-file=" + certPath(etcdCA),
+		"--cert-file=" + certPath("etcd"),
+		"--key-file=" + keyPath("etcd"),
 		"--peer-client-cert-auth",
 		"--peer-trusted-ca-file=" + certPath(etcdCA),
 		"--peer-cert-file=" + certPath("etcd"),
 		"--peer-key-file=" + keyPath("etcd"),
 	}
 	if len(c.control) == 1 {
-		// A lone member has nobody to wait for.
+		// A single member has no peers to wait for, so short election timings make it start sooner.
 		return append(
 			flags,
 			fmt.Sprintf("--listen-peer-urls=https://127.0.0.1:%d", peerPort),
@@ -140,18 +149,27 @@ func apiServerFlags() []string {
 		"--enable-admission-plugins=NodeRestriction",
 		"--enable-bootstrap-token-auth",
 		"--allow-privileged=true",
-		"--service-cluster-ip-range=" + link.ServiceRange, "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
-		"--service-account-key-file=" + certPath(serviceAccounts), "--service-account-signing-key-file=" + keyPath(serviceAccounts),
-		// The link proves which worker a name leads to, so kubelets need no serving certificates.
-		"--egress-selector-config-file=" + keysDir + "/egress.json", "--kubelet-preferred-address-types=Hostname",
-		"--kubelet-client-certificate=" + certPath("apiserver"), "--kubelet-client-key=" + keyPath("apiserver"),
+		"--service-cluster-ip-range=" + link.ServiceRange,
+		"--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+		"--service-account-key-file=" + certPath(serviceAccounts),
+		"--service-account-signing-key-file=" + keyPath(serviceAccounts),
+		// The link authenticates the worker behind each host name, so kubelets need no serving certificates.
+		"--egress-selector-config-file=" + keysDir + "/egress.json",
+		"--kubelet-preferred-address-types=Hostname",
+		"--kubelet-client-certificate=" + certPath("apiserver"),
+		"--kubelet-client-key=" + keyPath("apiserver"),
 		"--requestheader-client-ca-file=" + certPath(proxyCA),
 		"--requestheader-allowed-names=front-proxy-client",
 		"--requestheader-username-headers=X-Remote-User",
-		"--requestheader-group-headers=X-Remote-Group", "--requestheader-extra-headers-prefix=X-Remote-Extra-",
-		"--proxy-client-cert-file=" + certPath("front-proxy"), "--proxy-client-key-file=" + keyPath("front-proxy"), "--profiling=false",
-		// A worker that waits for room on its host still has its pods, for however long.
-		"--default-not-ready-toleration-seconds=" + decade, "--default-unreachable-toleration-seconds=" + decade,
+		"--requestheader-group-headers=X-Remote-Group",
+		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
+		"--proxy-client-cert-file=" + certPath("front-proxy"),
+		"--proxy-client-key-file=" + keyPath("front-proxy"),
+		"--profiling=false",
+		// Never evict pods from an unreachable worker. It may be hibernated and waiting for room on its host, for any
+		// length of time.
+		"--default-not-ready-toleration-seconds=" + tenYearsInSeconds,
+		"--default-unreachable-toleration-seconds=" + tenYearsInSeconds,
 	}
 }
 
@@ -172,16 +190,12 @@ func (c *cluster) controlPod(release Version, i int) *corev1.Pod {
 	}
 
 	pod := c.pod(c.controlName(i), controlPlane, etcd, api, linker)
-	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{
-		Name:         "link",
-		VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}},
-	},
-		corev1.Volume{
-			Name: "data",
-			VolumeSource: corev1.VolumeSource{
-				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.controlName(i)},
-			},
-		})
+	linkVolume := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+	dataVolume := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.controlName(i)}}
+	pod.Spec.Volumes = append(pod.Spec.Volumes,
+		corev1.Volume{Name: "link", VolumeSource: linkVolume},
+		corev1.Volume{Name: "data", VolumeSource: dataVolume},
+	)
 	if len(c.control) > 1 {
 		pod.Spec.Hostname = pod.Name
 		pod.Spec.Subdomain = c.peersName()
@@ -195,7 +209,8 @@ func (c *cluster) controlPod(release Version, i int) *corev1.Pod {
 	return pod
 }
 
-// controllersPod goes straight to one API server, at address. There is only ever one, so a wake waits out no old leader's lease.
+// controllersPod runs the controller manager and the scheduler, which connect directly to the API server at address.
+// There is never more than one such pod, so leader election is off and a wake does not wait for an old lease to expire.
 func (c *cluster) controllersPod(release Version, address string) *corev1.Pod {
 	flags := map[string][]string{"kube-controller-manager": {
 		"--controllers=*,tokencleaner",
@@ -205,7 +220,9 @@ func (c *cluster) controllersPod(release Version, address string) *corev1.Pod {
 		"--cluster-signing-cert-file=" + certPath(clusterCA),
 		"--cluster-signing-key-file=" + keyPath(clusterCA),
 		"--cluster-signing-duration=" + c.lifetime().String(),
-		"--flex-volume-plugin-dir=/tmp", "--kube-api-qps=200", "--kube-api-burst=400",
+		"--flex-volume-plugin-dir=/tmp",
+		"--kube-api-qps=200",
+		"--kube-api-burst=400",
 	}}
 	var containers []corev1.Container
 	for _, name := range controllerPrograms {

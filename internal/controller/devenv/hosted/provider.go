@@ -1,8 +1,9 @@
-// Package hosted makes clusters whose control planes are pods of this one, and whose workers are Instances.
+// Package hosted provides Devenvs whose control plane runs as pods in the host cluster, and whose workers are
+// Instances.
 //
-// A cluster has three layers, which start in this order and stop in the other: the pods with etcd and the
-// API server; the workers; and a pod with the controller manager and the scheduler. So the controllers never
-// see a worker that is away, and take none for dead.
+// A cluster has three layers, which start in this order and stop in the reverse: the pods with etcd and the API server;
+// the workers; and a pod with the controller manager and the scheduler. Because of that order, the controllers never
+// see a hibernated worker, and so never mark it as dead.
 package hosted
 
 import (
@@ -38,12 +39,13 @@ const servicePort = 443
 type Provider struct {
 	Settings
 	Client children.Client
-	// Image is Dormouse's own, and Machines says whether there can be workers.
-	Image    string
+	// Image is Dormouse's own image, which runs the link.
+	Image string
+	// Machines is whether the machines family is enabled. Without it there can be no workers.
 	Machines bool
 }
 
-// Check returns what is wrong with the settings.
+// Check validates the settings.
 func (s *Settings) Check() error {
 	for _, release := range s.Versions {
 		if !versionPattern.MatchString(release.Version) || release.Image == "" && release.Etcd == "" {
@@ -56,7 +58,7 @@ func (s *Settings) Check() error {
 	return nil
 }
 
-// Watch adds its children to a controller's watches.
+// Watch adds watches for the kinds of children that this provider creates.
 func (h *Provider) Watch(to *builder.Builder) *builder.Builder {
 	kinds := []client.Object{&corev1.Pod{}, &corev1.Service{}, &corev1.PersistentVolumeClaim{}}
 	if h.Machines {
@@ -68,11 +70,11 @@ func (h *Provider) Watch(to *builder.Builder) *builder.Builder {
 	return to
 }
 
-// cluster is one Devenv, and what it has.
+// cluster is one Devenv with its observed children.
 type cluster struct {
 	*Provider
 	*devenv.Pass
-	// control has a pod, or nil, for each replica.
+	// control has an entry for each control plane replica, which is nil if the pod does not exist.
 	control     []*corev1.Pod
 	controllers *corev1.Pod
 	workers     []v1alpha1.Instance
@@ -96,7 +98,8 @@ func (h *Provider) read(ctx context.Context, p *devenv.Pass) (c *cluster, err er
 	return c, health.Unobserved("its workers", err)
 }
 
-// state says how much of the cluster exists. It is gone once its control plane and its workers have all stopped.
+// state reports how much of the cluster is running. It is BackendGone once the control plane and all workers have
+// stopped.
 func (c *cluster) state() power.BackendState {
 	exists := func(pod *corev1.Pod) bool { return pod != nil }
 	switch {
@@ -117,20 +120,21 @@ func (c *cluster) serving() *corev1.Pod {
 }
 
 // Observe implements devenv.Provider.
-func (h *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Observation, err error) {
+func (h *Provider) Observe(ctx context.Context, p *devenv.Pass) (observed devenv.Observation, err error) {
 	c, err := h.read(ctx, p)
 	if err != nil {
-		return seen, err
+		return observed, err
 	}
-	seen.Memento, err = c.trackData(ctx)
+	observed.RestoreState, err = c.trackData(ctx)
 	if err != nil {
-		return seen, err
+		return observed, err
 	}
-	if err := c.recallVersion(ctx); err != nil {
-		return seen, err
+	if err := c.recoverVersion(ctx); err != nil {
+		return observed, err
 	}
-	seen.Subject = &power.Subject{
-		// A wake need not wait for a stop. The pods are ended last and all at once, and a pod's name keeps a second etcd off its claim.
+	observed.Subject = &power.Subject{
+		// A wake need not wait for a stop to finish. The control plane pods are deleted last and all at once, and their
+		// fixed names keep a second etcd from using the same PVC.
 		Observed:  power.Observed{State: c.state(), Stop: power.StopNotAwaited},
 		AllowFrom: p.Spec.AllowFrom,
 		Service:   p.Name,
@@ -144,19 +148,20 @@ func (h *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Obs
 	}
 	for _, pod := range c.control {
 		if pod != nil && pod.DeletionTimestamp != nil {
-			seen.Subject.Terminating = append(seen.Subject.Terminating, pod.UID)
+			observed.Subject.Terminating = append(observed.Subject.Terminating, pod.UID)
 		}
 	}
-	if problem := c.hopeless(); problem != nil {
-		seen.Subject.Failure = problem.Message
+	if problem := c.startFailure(); problem != nil {
+		observed.Subject.Failure = problem.Message
 	}
-	seen.Pools = c.shapes()
+	observed.Pools = c.poolTemplates()
 	c.adoptWorkers()
-	return seen, nil
+	return observed, nil
 }
 
-// hopeless says why no API server will start, if none will. No other fault is a reason to turn a client away.
-func (c *cluster) hopeless() *health.Problem {
+// startFailure returns the reason why no API server can start, or nil if one may. Only such a problem justifies
+// refusing a client's connection.
+func (c *cluster) startFailure() *health.Problem {
 	var existing []corev1.Pod
 	for _, pod := range c.control {
 		if pod != nil && pod.DeletionTimestamp == nil {
@@ -173,7 +178,7 @@ func (c *cluster) hopeless() *health.Problem {
 	if release, problem := c.choose(&c.Spec, &c.Status); release.Version == "" {
 		return problem
 	}
-	// A pass that was to make its pods has made none.
+	// There are no pods although an earlier reconcile tried to create them, so keep the problem that it reported.
 	if slices.Contains([]v1alpha1.State{v1alpha1.StateStarting, v1alpha1.StateWaking, v1alpha1.StateFailed}, c.Status.State) {
 		return health.ConditionsOf(c.Devenv).StillStalled(v1alpha1.ReasonDataMissing, v1alpha1.ReasonChildRefused, v1alpha1.ReasonNameTaken)
 	}
@@ -193,7 +198,7 @@ func (h *Provider) Ensure(ctx context.Context, p *devenv.Pass, verdict power.Ver
 	} else {
 		c.stop(ctx)
 	}
-	c.noteControlPlane()
+	c.recordControlPlane()
 	c.applyService(ctx, verdict)
 	return clusterStatus
 }
@@ -206,13 +211,14 @@ func (c *cluster) start(ctx context.Context, clusterStatus *devenv.ClusterStatus
 	}
 	keys, err := c.applyCertificates(ctx)
 	if err == nil {
-		err = c.applyClaims(ctx)
+		err = c.applyPVCs(ctx)
 	}
 	if err != nil {
 		c.Report.Add(err)
 		return
 	}
-	// Until then the data is untouched, and the spec may still go back.
+	// Record the new version only once its API server has started. Until then the data in etcd is untouched, and the
+	// spec may still be rolled back.
 	if c.hasStarted(release) {
 		c.Status.K8sVersion = release.Version
 	}
@@ -230,14 +236,21 @@ func (c *cluster) start(ctx context.Context, clusterStatus *devenv.ClusterStatus
 		return
 	}
 	clusterStatus.Access = keys.access(serving)
-	c.Report.Add(c.furnish(ctx, clusterStatus.Access))
-	// A worker that does not come back must not cost the cluster its controllers for good.
-	if awake ||
-		c.controllers != nil ||
-		c.Now.Sub(cmp.Or(c.Status.LastWake, &v1alpha1.Wake{Time: c.CreationTimestamp}).Time.Time) > power.HoldTimeout(c.Devenv) &&
-			c.Status.State == v1alpha1.StateRunning {
+	c.Report.Add(c.applyWorkerSupport(ctx, clusterStatus.Access))
+	// Start the controllers once the workers are awake, or after a timeout, so that a worker that never
+	// comes back does not leave the cluster without controllers forever.
+	if awake || c.controllers != nil || c.workersTimedOut() {
 		c.Report.Add(c.applyControllers(ctx, serving))
 	}
+}
+
+// workersTimedOut reports whether the cluster is Running and woke longer ago than a connection would be held.
+func (c *cluster) workersTimedOut() bool {
+	wokeAt := c.CreationTimestamp
+	if c.Status.LastWake != nil {
+		wokeAt = c.Status.LastWake.Time
+	}
+	return c.Status.State == v1alpha1.StateRunning && c.Now.Sub(wokeAt.Time) > power.HoldTimeout(c.Devenv)
 }
 
 func (c *cluster) stop(ctx context.Context) {
@@ -248,7 +261,8 @@ func (c *cluster) stop(ctx context.Context) {
 	for i := range c.workers {
 		c.Report.Add(c.setSuspended(ctx, &c.workers[i], true))
 	}
-	// The control plane stops last. It does not wait for a worker that cannot be saved, which only loses touch with its API server.
+	// Stop the control plane after the workers. Do not wait for a worker that fails to hibernate: it keeps running, and
+	// only loses contact with its API server.
 	for i := range c.workers {
 		worker := &c.workers[i]
 		if isDown(worker) {
@@ -275,7 +289,8 @@ func (c *cluster) applyService(ctx context.Context, verdict power.Verdict) {
 			{Name: "https", Protocol: corev1.ProtocolTCP, Port: servicePort, TargetPort: intstr.FromInt32(link.APIPort)},
 		},
 	}}
-	// Otherwise every client would come from a node's address, and allowFrom could not tell them apart.
+	// Preserve the client's source address. Otherwise every client would appear to come from a node, and allowFrom
+	// could not tell them apart.
 	if cmp.Or(c.Spec.ServiceType, corev1.ServiceTypeClusterIP) != corev1.ServiceTypeClusterIP {
 		service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 	}
@@ -287,7 +302,8 @@ func (c *cluster) applyService(ctx context.Context, verdict power.Verdict) {
 	c.Status.IPAddress = devenv.BalancerAddress(service)
 }
 
-// Remove implements devenv.Provider. The data goes last. What is left then, its Secrets and Services, goes with the Devenv.
+// Remove implements devenv.Provider. It deletes the children in stages, with the PVCs last. The remaining Secrets and
+// Services are garbage collected with the Devenv.
 func (h *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 	stages := []client.ObjectList{&corev1.PodList{}, &corev1.PersistentVolumeClaimList{}}
 	if h.Machines {
@@ -301,7 +317,7 @@ func (h *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 		var left []string
 		err = meta.EachListItem(list, func(item runtime.Object) error {
 			child := item.(client.Object)
-			// What has been orphaned is meant to stay.
+			// Leave a child that has been orphaned.
 			if !metav1.IsControlledBy(child, p.Devenv) {
 				return nil
 			}

@@ -9,29 +9,30 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
-// trackData records the children that cannot be made again. It fails while a restored Devenv waits for one of them.
-func (c *cluster) trackData(ctx context.Context) (kept restore.State, err error) {
+// trackData records the children whose data cannot be recreated. It returns a problem while a restored Devenv is
+// waiting for one of them to be restored too.
+func (c *cluster) trackData(ctx context.Context) (state restore.State, err error) {
 	authorities, err := children.Find[corev1.Secret](ctx, c.Children, c.authoritiesName())
 	if err != nil {
-		return kept, err
+		return state, err
 	}
 	if authorities != nil {
-		kept.SawData(c.Devenv, "Secret", authorities.Name)
+		state.SawData(c.Devenv, "Secret", authorities.Name)
 	}
 	for i := range c.control {
-		claim, err := children.Find[corev1.PersistentVolumeClaim](ctx, c.Children, c.controlName(i))
+		pvc, err := children.Find[corev1.PersistentVolumeClaim](ctx, c.Children, c.controlName(i))
 		if err != nil {
-			return kept, err
+			return state, err
 		}
-		if claim != nil {
-			kept.SawData(c.Devenv, "PersistentVolumeClaim", claim.Name)
+		if pvc != nil {
+			state.SawData(c.Devenv, "PersistentVolumeClaim", pvc.Name)
 		}
 	}
 	for i := range c.workers {
-		kept.SawData(c.Devenv, "Instance", c.workers[i].Name)
+		state.SawData(c.Devenv, "Instance", c.workers[i].Name)
 	}
-	if problem := kept.AwaitedBeyond(c.Devenv); problem != nil {
-		return kept, problem
+	if problem := state.AwaitedBeyond(c.Devenv); problem != nil {
+		return state, problem
 	}
-	return kept, nil
+	return state, nil
 }

@@ -15,16 +15,16 @@ import (
 
 var versionPattern = regexp.MustCompile(`^v1\.\d{1,3}\.\d{1,3}$`)
 
-// Settings are the chart's devenvs.hosted.
+// Settings are the chart's values under devenvs.hosted.
 type Settings struct {
-	// Versions are those on offer. The first is the default.
+	// Versions lists the releases that users can choose. The first is the default.
 	Versions []Version `json:"versions"`
-	// Repository has Kubernetes' own images.
+	// Repository is the image repository of the official Kubernetes images.
 	Repository        string            `json:"repository"`
 	WorkerMachineType v1alpha1.Word     `json:"workerMachineType"`
 	GPUMachineType    v1alpha1.Word     `json:"gpuMachineType"`
 	WorkerDiskSize    resource.Quantity `json:"workerDiskSize"`
-	// Network is that of each cluster's workers.
+	// Network is the spec of the Network that each cluster gets for its workers.
 	Network v1alpha1.NetworkSpec `json:"network"`
 }
 
@@ -33,7 +33,8 @@ type Version struct {
 	Version string `json:"version"`
 	// Etcd is the tag of etcd's image.
 	Etcd string `json:"etcd,omitempty"`
-	// Image, when set, has all four programs, and takes the place of Kubernetes' own images.
+	// Image, when set, contains etcd, the API server, the controller manager and the scheduler, and replaces the
+	// official images.
 	Image       string `json:"image,omitempty"`
 	WorkerImage string `json:"workerImage,omitempty"`
 }
@@ -50,7 +51,8 @@ func minorOf(text string) string {
 	return strings.Join(parts[:min(len(parts), 2)], ".")
 }
 
-// find returns the release that asked means: current if that fits, and otherwise the newest that does.
+// find resolves asked, which is a minor or a full version, to a release. It prefers current if that matches, and
+// otherwise returns the newest match.
 func (s *Settings) find(asked, current string) (Version, *health.Problem) {
 	var offered []string
 	var fitting []Version
@@ -75,18 +77,21 @@ func (s *Settings) find(asked, current string) (Version, *health.Problem) {
 	}), nil
 }
 
-// choose returns the release to run, which is empty if there is none, and why that is not the one asked for.
+// choose returns the release to run, which is empty if there is none. If that is not the release that the spec asks
+// for, the problem says why.
 func (s *Settings) choose(spec *v1alpha1.DevenvSpec, status *v1alpha1.DevenvStatus) (Version, *health.Problem) {
 	wanted, problem := s.find(cmp.Or(spec.K8sVersion, minorOf(status.K8sVersion), s.Versions[0].Version), status.K8sVersion)
 	if status.K8sVersion == "" {
 		return wanted, problem
 	}
-	// The API refuses this too, but cannot for a Devenv that is restored without its status.
+	// The CRD's validation also rejects skipping a minor version, but it cannot for a Devenv that was restored without
+	// its status.
 	if problem == nil && version.MustParse(wanted.Version).Minor()-version.MustParse(status.K8sVersion).Minor() > 1 {
 		problem = health.Stalled(v1alpha1.ReasonUnknownVersion,
 			"its data is of %s, from which %s is no upgrade by one minor version; correct k8sVersion",
 			status.K8sVersion, wanted.Version)
 	}
+	// Finish one minor upgrade before starting the next.
 	if problem == nil &&
 		minorOf(wanted.Version) != minorOf(status.K8sVersion) &&
 		status.ServedVersion != "" &&

@@ -22,20 +22,17 @@ import (
 
 const gpuTaint = "nvidia.com/gpu=present:NoSchedule"
 
-// model is what a pool's workers are made from.
-type model struct {
+// workerTemplate has the settings that a pool's workers are created from.
+type workerTemplate struct {
 	Minor, Image          string
 	MachineType, Selector v1alpha1.Word
 }
 
-// modelOf follows the version that the API servers have reached, since no kubelet may be newer.
-// Before that, it is the one that they start with.
-func (c *cluster) modelOf(pool v1alpha1.Pool) (model, *health.Problem) {
-	spec := devenv.PoolOf(
-		c.Spec.DevenvPools,
-		v1alpha1.DevenvPools{WorkerMachineType: c.WorkerMachineType, GPUMachineType: c.GPUMachineType},
-		pool,
-	)
+// workerTemplateOf uses the version that all API servers have reached, because a kubelet must not be newer. Before they
+// first serve, it uses the version that they start with.
+func (c *cluster) workerTemplateOf(pool v1alpha1.Pool) (workerTemplate, *health.Problem) {
+	defaults := v1alpha1.DevenvPools{WorkerMachineType: c.WorkerMachineType, GPUMachineType: c.GPUMachineType}
+	spec := devenv.PoolOf(c.Spec.DevenvPools, defaults, pool)
 	release, problem := c.choose(&c.Spec, &c.Status)
 	if served := c.Status.ServedVersion; served != "" {
 		release, problem = c.find(minorOf(served), served)
@@ -52,22 +49,24 @@ func (c *cluster) modelOf(pool v1alpha1.Pool) (model, *health.Problem) {
 				"and name it in the chart's devenvs.hosted.versions",
 			release.Version)
 	}
-	return model{minorOf(release.Version), release.WorkerImage, spec.MachineType, spec.Selector}, problem
+	return workerTemplate{minorOf(release.Version), release.WorkerImage, spec.MachineType, spec.Selector}, problem
 }
 
-// shapes leaves out a pool for which no worker could be made, which so stays as it is.
-func (c *cluster) shapes() map[v1alpha1.Pool]devenv.Shape {
-	shapes := map[v1alpha1.Pool]devenv.Shape{}
+// poolTemplates returns the template of each worker pool. It omits a pool whose workers cannot be created, so that the
+// reconciler leaves that pool unchanged.
+func (c *cluster) poolTemplates() map[v1alpha1.Pool]devenv.PoolTemplate {
+	poolTemplates := map[v1alpha1.Pool]devenv.PoolTemplate{}
 	for _, pool := range []v1alpha1.Pool{v1alpha1.PoolWorker, v1alpha1.PoolGPU} {
-		made, problem := c.modelOf(pool)
+		template, problem := c.workerTemplateOf(pool)
 		if problem != nil {
 			c.Report.Add(problem)
 			continue
 		}
-		// Only the user's own choices count, since a new revision wakes a cluster, and costs it what is on its workers.
-		chosen := model{
-			Minor:       made.Minor,
-			Selector:    made.Selector,
+		// The revision covers only the user's own settings, not the administrator's defaults, because a new revision
+		// wakes the cluster and replaces its workers, which loses the data on them.
+		chosen := workerTemplate{
+			Minor:       template.Minor,
+			Selector:    template.Selector,
 			MachineType: devenv.PoolOf(c.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).MachineType,
 		}
 		revision, err := children.Digest(&chosen)
@@ -75,12 +74,12 @@ func (c *cluster) shapes() map[v1alpha1.Pool]devenv.Shape {
 			c.Report.Add(err)
 			continue
 		}
-		shapes[pool] = devenv.Shape{Selector: made.Selector, Revision: revision}
+		poolTemplates[pool] = devenv.PoolTemplate{Selector: template.Selector, Revision: revision}
 	}
-	return shapes
+	return poolTemplates
 }
 
-// adoptWorkers lists those that status has lost, as one that was restored from a backup has.
+// adoptWorkers adds existing workers that are missing from status, as they are after a restore from backup.
 func (c *cluster) adoptWorkers() {
 	known := map[string]bool{}
 	c.EachNode(func(_ v1alpha1.Pool, node *v1alpha1.DevenvNode) { known[node.Name] = true })
@@ -116,7 +115,7 @@ func (c *cluster) workersAreDown() bool {
 	return !slices.ContainsFunc(c.workers, func(worker v1alpha1.Instance) bool { return !isDown(&worker) })
 }
 
-// problemOf returns what keeps a worker's machine from doing as asked, unless that is only time.
+// problemOf returns the problem that a worker's Instance reports, or nil if it is ready or merely still starting.
 func problemOf(worker *v1alpha1.Instance) *health.Problem {
 	ready := meta.FindStatusCondition(worker.Status.Conditions, v1alpha1.ConditionReady)
 	if ready == nil || ready.Status == metav1.ConditionTrue ||
@@ -135,12 +134,13 @@ func problemOf(worker *v1alpha1.Instance) *health.Problem {
 	}
 }
 
-// setSuspended hibernates a worker in a way that no connection ends, since only its cluster knows when it is wanted.
+// setSuspended hibernates or resumes a worker. It uses spec.suspend, so that no connection wakes the worker: only the
+// Devenv knows when it is needed.
 func (c *cluster) setSuspended(ctx context.Context, worker *v1alpha1.Instance, suspended bool) error {
 	return c.Children.Patch(ctx, worker, func() { worker.Spec.Suspend = suspended })
 }
 
-// applyNetwork applies the workers' Network and its Subnet, which both have that name.
+// applyNetwork applies the workers' Network and Subnet, giving both the same name.
 func (c *cluster) applyNetwork(ctx context.Context, name string) error {
 	named := metav1.ObjectMeta{Name: name, Labels: c.labels("network")}
 	if err := c.Children.Apply(ctx, &v1alpha1.Network{ObjectMeta: named, Spec: c.Network}, children.Policy{}); err != nil {
@@ -150,7 +150,7 @@ func (c *cluster) applyNetwork(ctx context.Context, name string) error {
 	return c.Children.Apply(ctx, &v1alpha1.Subnet{ObjectMeta: named, Spec: subnet}, children.Policy{})
 }
 
-// applyWorkers reports whether all those that have ever joined are running.
+// applyWorkers creates and resumes the workers, and reports whether all that have ever joined are running.
 func (c *cluster) applyWorkers(ctx context.Context, keys keyring) (awake bool) {
 	if !c.Machines || len(c.Status.Workers)+len(c.Status.GPUs)+len(c.Status.PendingDeletion) == 0 {
 		return true
@@ -174,6 +174,7 @@ func (c *cluster) applyWorkers(ctx context.Context, keys keyring) (awake bool) {
 			awake = awake && !node.Joined
 			return
 		}
+		// The Instance was recreated, so it has to join again.
 		if node.UID != "" && node.UID != string(worker.UID) {
 			node.Joined = false
 			node.CreatedAt = worker.CreationTimestamp
@@ -198,7 +199,7 @@ func (c *cluster) applyWorker(
 	if have := c.worker(node.Name); have != nil {
 		return have, c.Children.Apply(ctx, have, children.Policy{WriteOnce: true})
 	}
-	made, problem := c.modelOf(pool)
+	template, problem := c.workerTemplateOf(pool)
 	if problem != nil {
 		return nil, problem
 	}
@@ -223,24 +224,20 @@ func (c *cluster) applyWorker(
 		Labels: labels.Merge(c.labels("worker"), labels.Set{v1alpha1.LabelPool: string(pool), revisionLabel: node.Revision}),
 	}
 	script := fmt.Appendf(nil, "#!/bin/sh\numask 077\ncat > %s <<'END'\n%s\nEND\n", link.WorkerConfigPath, text)
-	err = c.Children.Apply(
-		ctx,
-		&corev1.Secret{ObjectMeta: named, Data: map[string][]byte{"user-data": script}},
-		children.Policy{WriteOnce: true},
-	)
-	if err != nil {
+	userData := &corev1.Secret{ObjectMeta: named, Data: map[string][]byte{"user-data": script}}
+	if err := c.Children.Apply(ctx, userData, children.Policy{WriteOnce: true}); err != nil {
 		return nil, err
 	}
 	worker := &v1alpha1.Instance{ObjectMeta: named, Spec: v1alpha1.InstanceSpec{
-		InstanceTypeRef:   v1alpha1.NameRef{Name: v1alpha1.ObjectName(made.MachineType)},
-		Image:             made.Image,
+		InstanceTypeRef:   v1alpha1.NameRef{Name: v1alpha1.ObjectName(template.MachineType)},
+		Image:             template.Image,
 		RootDiskSize:      c.WorkerDiskSize,
 		Ports:             []int32{link.Port},
 		FirstBoot:         v1alpha1.FirstBoot{UserDataRef: &v1alpha1.SecretKeyRef{Name: v1alpha1.ObjectName(node.Name)}},
 		NetworkInterfaces: []v1alpha1.NetworkInterface{{Name: "nodes", SubnetRef: v1alpha1.SubnetRef{Name: v1alpha1.ObjectName(subnet)}}},
 	}}
-	if made.Selector != "" {
-		worker.Spec.FleetSelector = map[string]string{v1alpha1.LabelNodeType: string(made.Selector)}
+	if template.Selector != "" {
+		worker.Spec.FleetSelector = map[string]string{v1alpha1.LabelNodeType: string(template.Selector)}
 	}
 	return worker, c.Children.Apply(ctx, worker, children.Policy{WriteOnce: true})
 }
@@ -249,10 +246,10 @@ func (c *cluster) applyWorker(
 func (h *Provider) Release(ctx context.Context, p *devenv.Pass, node v1alpha1.DevenvNode) error {
 	worker, err := children.Find[v1alpha1.Instance](ctx, p.Children, node.Name)
 	if worker != nil {
-		return cmp.Or[error](
-			p.Children.Delete(ctx, worker, metav1.DeletePropagationBackground),
-			health.Waiting(v1alpha1.ReasonDeleting, "waiting for instance/%s to go", node.Name),
-		)
+		if err := p.Children.Delete(ctx, worker, metav1.DeletePropagationBackground); err != nil {
+			return err
+		}
+		return health.Waiting(v1alpha1.ReasonDeleting, "waiting for instance/%s to go", node.Name)
 	}
 	secret, secretErr := children.Find[corev1.Secret](ctx, p.Children, node.Name)
 	if err := cmp.Or(err, secretErr); err != nil || secret == nil {

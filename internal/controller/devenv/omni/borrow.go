@@ -19,18 +19,21 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// A reservation is a Secret beside the records. It is named after a machine, so the API server lets only one Devenv have that.
+// machineKey is the key of the machine's ID in a reservation. A reservation is a Secret in Dormouse's namespace that is
+// named after the machine, so the API server lets only one Devenv reserve it.
 const machineKey = "machine"
 
-// lendLabel is what an administrator puts on a machine in Omni to let Devenvs take it, and so wipe it. A host name proves nothing.
+// lendLabel is set by an administrator on a machine in Omni to allow Devenvs to borrow it, which wipes it. A matching
+// host name alone is not permission.
 const lendLabel = "dormouse.dev/lend"
 
-// claimed matches the host name of a machine that was made for some Devenv's node, whatever else that name contains.
-var claimed = regexp.MustCompile(`-(control|worker|gpu)-[0-9a-f]{8}($|-)`)
+// nodeHostName matches a host name that contains the name of some Devenv's node. Such a machine was created for that
+// node, and is never borrowed.
+var nodeHostName = regexp.MustCompile(`-(control|worker|gpu)-[0-9a-f]{8}($|-)`)
 
 func (c *cluster) readReservations(ctx context.Context) error {
 	var list corev1.SecretList
-	if err := c.Client.List(ctx, &list, client.InNamespace(c.Home), client.MatchingLabels(c.marks())); err != nil {
+	if err := c.Client.List(ctx, &list, client.InNamespace(c.Home), client.MatchingLabels(c.ownerLabels())); err != nil {
 		return health.Unobserved("its reservations", err)
 	}
 	c.reservations = map[string]*corev1.Secret{}
@@ -42,9 +45,10 @@ func (c *cluster) readReservations(ctx context.Context) error {
 	return nil
 }
 
-// lendable lists the free machines that a pool may take, those that it asks for first.
+// lendable lists the free machines that a pool may borrow: first those that match spec.storageSelector, then those of
+// the warm pool.
 func (c *cluster) lendable(pool v1alpha1.Pool) []string {
-	// Nothing says what a warm machine's type is, nor whether it has a GPU.
+	// A warm machine's type and GPUs are unknown, so a pool that asks for either cannot use one.
 	takesWarm := len(c.WarmPool) > 0 &&
 		pool != v1alpha1.PoolGPU &&
 		devenv.PoolOf(c.Spec.DevenvPools, v1alpha1.DevenvPools{}, pool).MachineType == ""
@@ -53,7 +57,7 @@ func (c *cluster) lendable(pool v1alpha1.Pool) []string {
 		machine := c.omni.machines[id].Spec
 		_, lent := c.omni.machines[id].Metadata.Labels[lendLabel]
 		switch host := machine.host(); {
-		case !lent || machine.Cluster != "" || !machine.Connected || claimed.MatchString(host):
+		case !lent || machine.Cluster != "" || !machine.Connected || nodeHostName.MatchString(host):
 		case pool == v1alpha1.PoolWorker &&
 			c.spec.StorageSelector != "" &&
 			strings.Contains(host, strings.ToLower(string(c.spec.StorageSelector))):
@@ -66,7 +70,7 @@ func (c *cluster) lendable(pool v1alpha1.Pool) []string {
 	return append(asked, warm...)
 }
 
-// reserve gives a node the first of the machines that nobody else has, if there is one.
+// reserve reserves for node the first of machines that no other Devenv has reserved, and reports whether there was one.
 func (c *cluster) reserve(
 	ctx context.Context,
 	pool v1alpha1.Pool,
@@ -75,16 +79,19 @@ func (c *cluster) reserve(
 ) (reserved bool, err error) {
 	for _, id := range machines {
 		reservation := &corev1.Secret{
-			ObjectMeta: metav1.ObjectMeta{Namespace: c.Home, Name: children.Name("omni-machine", id), Labels: c.marksOf(pool, node)},
+			ObjectMeta: metav1.ObjectMeta{Namespace: c.Home, Name: children.Name("omni-machine", id), Labels: c.nodeLabels(pool, node)},
 			Data:       map[string][]byte{machineKey: []byte(id)},
 		}
-		if err := c.Client.Create(ctx, reservation); err == nil {
-			c.reservations[node.Name] = reservation
-			c.match(pool, node)
-			return true, nil
-		} else if !apierrors.IsAlreadyExists(err) {
+		err := c.Client.Create(ctx, reservation)
+		if apierrors.IsAlreadyExists(err) {
+			continue
+		}
+		if err != nil {
 			return false, fmt.Errorf("reserving the machine %s: %w", id, err)
 		}
+		c.reservations[node.Name] = reservation
+		c.matchMachine(node)
+		return true, nil
 	}
 	return false, nil
 }

@@ -3,9 +3,7 @@ package omni
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,7 +19,7 @@ import (
 
 func (c *cluster) claimsNamespace() string { return cmp.Or(c.Claims.Namespace, c.Home) }
 
-// describeClaim is as kubectl takes it.
+// describeClaim returns the kubectl arguments that identify a Crossplane claim.
 func (c *cluster) describeClaim(name string) string {
 	return fmt.Sprintf("-n %s %s/%s", c.claimsNamespace(), strings.ToLower(c.Claims.Kind), name)
 }
@@ -32,7 +30,7 @@ func (c *cluster) readClaims(ctx context.Context) error {
 	var list unstructured.UnstructuredList
 	list.SetAPIVersion(c.Claims.APIVersion)
 	list.SetKind(c.Claims.Kind + "List")
-	err := c.Client.List(ctx, &list, client.InNamespace(c.claimsNamespace()), client.MatchingLabels(c.marks()))
+	err := c.Client.List(ctx, &list, client.InNamespace(c.claimsNamespace()), client.MatchingLabels(c.ownerLabels()))
 	if err != nil && !unknownKind(err) {
 		return health.Unobserved("its claims", err)
 	}
@@ -43,40 +41,34 @@ func (c *cluster) readClaims(ctx context.Context) error {
 	return nil
 }
 
-// createClaim makes one that is never changed, since Crossplane would replace its machine.
+// createClaim creates the Crossplane claim for node. The claim is never updated, because Crossplane would replace its
+// machine.
 func (c *cluster) createClaim(ctx context.Context, pool v1alpha1.Pool, node *v1alpha1.DevenvNode) error {
 	claim := &unstructured.Unstructured{}
 	claim.SetAPIVersion(c.Claims.APIVersion)
 	claim.SetKind(c.Claims.Kind)
 	claim.SetNamespace(c.claimsNamespace())
 	claim.SetName(node.Name)
-	claim.SetLabels(c.marksOf(pool, node))
-	set := func(values map[string]string, path ...string) error {
-		maps.DeleteFunc(values, func(_, value string) bool { return value == "" })
-		return unstructured.SetNestedStringMap(claim.Object, values, path...)
-	}
+	claim.SetLabels(c.nodeLabels(pool, node))
 	spec := c.spec
-	shape := c.pool(pool)
-	err := errors.Join(
-		// The claim then lasts for as long as its machine does.
-		set(map[string]string{"compositeDeletePolicy": "Foreground"}, "spec"),
-		set(
-			map[string]string{"provider": string(spec.CloudProvider), "nodetype": string(shape.Selector)},
-			"spec",
-			"compositionSelector",
-			"matchLabels",
-		),
-		set(map[string]string{
+	poolSpec := c.pool(pool)
+	claim.Object["spec"] = map[string]any{
+		// With foreground deletion, the claim exists until its machine has been destroyed.
+		"compositeDeletePolicy": "Foreground",
+		"compositionSelector": map[string]any{
+			"matchLabels": withoutEmpty(map[string]string{
+				"provider": string(spec.CloudProvider),
+				"nodetype": string(poolSpec.Selector),
+			}),
+		},
+		"parameters": withoutEmpty(map[string]string{
 			"zone":           string(spec.Zone),
 			"providerConfig": string(spec.ProviderConfig),
 			"subnetwork":     spec.Subnetwork,
 			"serviceAccount": spec.ServiceAccount,
-			"machineType":    string(shape.MachineType),
+			"machineType":    string(poolSpec.MachineType),
 			"talosVersion":   strings.NewReplacer("v", "", ".", "").Replace(spec.TalosVersion),
-		}, "spec", "parameters"),
-	)
-	if err != nil {
-		return err
+		}),
 	}
 	switch err := c.Client.Create(ctx, claim); {
 	case unknownKind(err):
@@ -97,7 +89,18 @@ func (c *cluster) createClaim(ctx context.Context, pool v1alpha1.Pool, node *v1a
 	return nil
 }
 
-// problemOf returns what Crossplane says is wrong with a claim, or "".
+// withoutEmpty returns the values that are not empty, as unstructured content.
+func withoutEmpty(values map[string]string) map[string]any {
+	content := map[string]any{}
+	for key, value := range values {
+		if value != "" {
+			content[key] = value
+		}
+	}
+	return content
+}
+
+// problemOf returns what Crossplane says is wrong with a claim, as a suffix for a message, or "".
 func problemOf(claim *unstructured.Unstructured) string {
 	var read struct {
 		Status struct {

@@ -15,8 +15,11 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// A kubeconfig is renewed early, so that a user's copy always has most of its life ahead.
-const kubeconfigLife, kubeconfigRenewal = 30 * 24 * time.Hour, 10 * 24 * time.Hour
+// A kubeconfig is renewed early, so that a user's copy always has most of its lifetime left.
+const (
+	kubeconfigLife    = 30 * 24 * time.Hour
+	kubeconfigRenewal = 10 * 24 * time.Hour
+)
 
 func (c *cluster) renewKubeconfig(ctx context.Context) error {
 	if due, err := time.Parse(time.RFC3339, c.recorded(renewAtKey)); err == nil && c.Now.Before(due) {
@@ -45,8 +48,9 @@ func (c *cluster) renewKubeconfig(ctx context.Context) error {
 	return c.store(ctx, map[string]string{kubeconfigKey: string(text), renewAtKey: c.Now.Add(kubeconfigRenewal).Format(time.RFC3339)})
 }
 
-// admit takes the way in from the record. The Devenv's own Secret is only a copy, which its users can write.
-func (c *cluster) admit(clusterStatus *devenv.ClusterStatus) error {
+// loadAccess fills in the cluster's credentials and address from the record. It does not use the Devenv's kubeconfig
+// Secret, which is only a copy that users can write to.
+func (c *cluster) loadAccess(clusterStatus *devenv.ClusterStatus) error {
 	text := c.record.Data[kubeconfigKey]
 	if len(text) == 0 {
 		return nil
@@ -62,22 +66,27 @@ func (c *cluster) admit(clusterStatus *devenv.ClusterStatus) error {
 	return nil
 }
 
-// accessFrom takes only an address, an authority and a token, since a kubeconfig can also name files and programs.
+// accessFrom takes only the server, the CA and the token from a kubeconfig. The other fields are ignored, because they
+// can name files to read and programs to run.
 func accessFrom(text []byte) (*rest.Config, *url.URL, error) {
-	if config, err := clientcmd.Load(text); err == nil && config.Contexts[config.CurrentContext] != nil {
-		current := config.Contexts[config.CurrentContext]
-		if cluster, user := config.Clusters[current.Cluster], config.AuthInfos[current.AuthInfo]; cluster != nil &&
-			user != nil &&
-			user.Token != "" {
-			if server, err := url.Parse(cluster.Server); err == nil && server.Scheme == "https" {
-				return &rest.Config{
-					Host:            cluster.Server,
-					BearerToken:     user.Token,
-					TLSClientConfig: rest.TLSClientConfig{CAData: cluster.CertificateAuthorityData},
-				}, server, nil
-			}
-		}
-	}
-	return nil, nil, health.Stalled(v1alpha1.ReasonOmniRefused,
+	unusable := health.Stalled(v1alpha1.ReasonOmniRefused,
 		"Omni's kubeconfig has no HTTPS address with a token; an administrator should check that omnictl's version is Omni's")
+	config, err := clientcmd.Load(text)
+	if err != nil || config.Contexts[config.CurrentContext] == nil {
+		return nil, nil, unusable
+	}
+	current := config.Contexts[config.CurrentContext]
+	cluster, user := config.Clusters[current.Cluster], config.AuthInfos[current.AuthInfo]
+	if cluster == nil || user == nil || user.Token == "" {
+		return nil, nil, unusable
+	}
+	server, err := url.Parse(cluster.Server)
+	if err != nil || server.Scheme != "https" {
+		return nil, nil, unusable
+	}
+	return &rest.Config{
+		Host:            cluster.Server,
+		BearerToken:     user.Token,
+		TLSClientConfig: rest.TLSClientConfig{CAData: cluster.CertificateAuthorityData},
+	}, server, nil
 }

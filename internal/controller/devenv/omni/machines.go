@@ -20,13 +20,13 @@ func (m machineSpec) host() string {
 	return host
 }
 
-// match notes which machine a node has. It keeps that one for as long as Omni knows it.
-func (c *cluster) match(_ v1alpha1.Pool, node *v1alpha1.DevenvNode) {
+// matchMachine records the ID and host name of node's machine. A node keeps its machine for as long as Omni knows it.
+func (c *cluster) matchMachine(node *v1alpha1.DevenvNode) {
 	if reservation := c.reservations[node.Name]; reservation != nil {
 		node.UID = string(reservation.Data[machineKey])
 		node.Borrowed = true
 	} else if !node.Borrowed && c.omni.machines[node.UID] == nil {
-		if id := c.madeFor(node.Name); id != "" {
+		if id := c.machineFor(node.Name); id != "" {
 			node.UID = id
 		}
 	}
@@ -35,8 +35,9 @@ func (c *cluster) match(_ v1alpha1.Pool, node *v1alpha1.DevenvNode) {
 	}
 }
 
-// madeFor returns the machine that has exactly the name of a claim, or of the claim's composite. Of several, it is the one most in use.
-func (c *cluster) madeFor(name string) (found string) {
+// machineFor returns the ID of the machine whose host name is exactly the name of a claim or of its composite. If
+// several match, it prefers one that is in this cluster, and then one that is connected.
+func (c *cluster) machineFor(name string) (found string) {
 	names := []string{name}
 	if claim := c.claims[name]; claim != nil {
 		if composite, _, _ := unstructured.NestedString(claim.Object, "spec", "resourceRef", "name"); composite != "" {
@@ -60,7 +61,7 @@ func (c *cluster) inCluster(id string) bool {
 	return machine != nil && machine.Spec.Cluster == c.ClusterName() && c.exists()
 }
 
-// nodes lists all in status, the drained ones too.
+// nodes returns every node in status, including the drained ones.
 func (c *cluster) nodes() (nodes []*v1alpha1.DevenvNode) {
 	for _, pool := range devenv.Pools {
 		for i := range *c.Status.Nodes(pool) {
@@ -73,23 +74,23 @@ func (c *cluster) nodes() (nodes []*v1alpha1.DevenvNode) {
 	return nodes
 }
 
-// adopt lists the nodes that status has lost, as one that was restored from a backup has.
+// adopt adds a node to status for each claim or reservation that has none, as happens after a restore from backup.
 func (c *cluster) adopt() {
-	held := map[string]client.Object{}
+	unlisted := map[string]client.Object{}
 	for name, claim := range c.claims {
-		held[name] = claim
+		unlisted[name] = claim
 	}
 	for name, reservation := range c.reservations {
-		held[name] = reservation
+		unlisted[name] = reservation
 	}
 	for _, node := range c.nodes() {
-		delete(held, node.Name)
+		delete(unlisted, node.Name)
 	}
-	for _, name := range slices.Sorted(maps.Keys(held)) {
-		object := held[name]
+	for _, name := range slices.Sorted(maps.Keys(unlisted)) {
+		object := unlisted[name]
 		pool := v1alpha1.Pool(object.GetLabels()[v1alpha1.LabelPool])
 		node := v1alpha1.DevenvNode{Name: name, CreatedAt: object.GetCreationTimestamp(), Revision: object.GetLabels()[revisionLabel]}
-		c.match(pool, &node)
+		c.matchMachine(&node)
 		node.Joined = c.inCluster(node.UID)
 		switch nodes := c.Status.Nodes(pool); {
 		case nodes == nil:
@@ -106,33 +107,36 @@ func (c *cluster) adopt() {
 	}
 }
 
-// provide gives a node a machine, and returns a problem until Omni knows that.
-func (c *cluster) provide(ctx context.Context, pool v1alpha1.Pool, node *v1alpha1.DevenvNode) error {
+// ensureMachine borrows or creates a machine for node, and returns a problem until that machine has registered with
+// Omni.
+func (c *cluster) ensureMachine(ctx context.Context, pool v1alpha1.Pool, node *v1alpha1.DevenvNode) error {
 	if slices.ContainsFunc(c.Status.PendingDeletion, func(leaving v1alpha1.LeavingNode) bool { return leaving.Name == node.Name }) {
 		return nil
 	}
-	another := "scale down and up for another"
+	remedy := "scale down and up for another"
 	if pool == v1alpha1.PoolControl {
-		another = "create the Devenv again"
+		remedy = "create the Devenv again"
 	}
 	switch {
 	case c.claims[node.Name] != nil || c.reservations[node.Name] != nil:
 	case node.Borrowed:
-		if reserved, err := c.reserve(ctx, pool, node, node.UID); err != nil {
+		reserved, err := c.reserve(ctx, pool, node, node.UID)
+		if err != nil {
 			return err
-		} else if !reserved {
+		}
+		if !reserved {
 			return health.Stalled(v1alpha1.ReasonNameTaken, "another Devenv has reserved the machine of the node %s; %s",
-				node.Name, another)
+				node.Name, remedy)
 		}
 	case node.UID != "":
-		// Its machine may well be running, and a new claim would make a second.
+		// The node's machine may still be running, and a new claim would create a second one.
 		return health.Stalled(v1alpha1.ReasonNotFound, "the claim of the node %s is gone; have an administrator restore it, or %s",
-			node.Name, another)
+			node.Name, remedy)
 	default:
 		reserved, err := c.reserve(ctx, pool, node, c.lendable(pool)...)
 		if reserved {
-			// The template that this pass has rendered does not list it yet.
-			c.RequeueAfter(viewLife / 4)
+			// This reconcile rendered the template before the machine was reserved, so render it again soon.
+			c.RequeueAfter(viewTTL / 4)
 		} else if err == nil {
 			err = c.createClaim(ctx, pool, node)
 		}
@@ -146,11 +150,11 @@ func (c *cluster) provide(ctx context.Context, pool v1alpha1.Pool, node *v1alpha
 	case node.UID != "":
 		return health.Stalled(v1alpha1.ReasonNotFound,
 			"Omni no longer knows the machine %s of the node %s; have it join Omni again, or %s",
-			node.UID, node.Name, another)
-	case c.Late(node):
+			node.UID, node.Name, remedy)
+	case c.JoinTimedOut(node):
 		return health.Stalled(v1alpha1.ReasonNodeNotJoined,
 			"no machine called %s has reached Omni within joinTimeout%s; %s, or ask an administrator to see: kubectl describe %s",
-			node.Name, problemOf(c.claims[node.Name]), another, c.describeClaim(node.Name))
+			node.Name, problemOf(c.claims[node.Name]), remedy, c.describeClaim(node.Name))
 	}
 	return health.Waiting(v1alpha1.ReasonBooting, "waiting for the machine %s to reach Omni%s", node.Name, problemOf(c.claims[node.Name]))
 }

@@ -23,10 +23,11 @@ import (
 // scratchFile is what omnictl reads a template from, or writes a kubeconfig to.
 const scratchFile = "scratch.yaml"
 
-// passing matches gRPC's words for a failure that is no verdict on the request. omnictl has but one exit status.
-var passing = regexp.MustCompile(`code = (Unavailable|DeadlineExceeded|Canceled|Aborted|Internal|ResourceExhausted)`)
+// transientError matches the gRPC codes of failures that are worth retrying. The text has to be matched, because
+// omnictl has the same exit status for every error.
+var transientError = regexp.MustCompile(`code = (Unavailable|DeadlineExceeded|Canceled|Aborted|Internal|ResourceExhausted)`)
 
-// omnictl runs that program as a service account.
+// omnictl runs the omnictl program with the credentials of an Omni service account.
 type omnictl struct{ url, key string }
 
 func (o *Provider) signIn(ctx context.Context) (omnictl, error) {
@@ -46,16 +47,17 @@ func (o *Provider) signIn(ctx context.Context) (omnictl, error) {
 
 // call is one run of omnictl.
 type call struct {
-	// doing names it in a message.
+	// doing describes the call in error messages.
 	doing string
 	args  []string
-	// input is what scratchFile holds before, and secrets is what in it no message may quote.
-	input   []byte
+	// input is written to scratchFile before the run.
+	input []byte
+	// secrets lists the values in input that no message may quote.
 	secrets []string
 }
 
-// run returns what omnictl left in scratchFile, or else what it printed. It is ended with ctx: Omni carries on with
-// what has been asked, and the same command takes up the wait again.
+// run returns the content of scratchFile after the run or, if there is no such file, omnictl's output. Killing omnictl
+// when ctx ends is safe: Omni carries on with the request, and running the same command again resumes the wait.
 func (o omnictl) run(ctx context.Context, c call) ([]byte, error) {
 	dir, err := os.MkdirTemp("", "omnictl-")
 	if err != nil {
@@ -72,7 +74,7 @@ func (o omnictl) run(ctx context.Context, c call) ([]byte, error) {
 	cmd.Dir = dir
 	cmd.Stderr = &stderr
 	cmd.WaitDelay = time.Second
-	// It writes a configuration file even when it has no use for one.
+	// omnictl writes a configuration file even when it does not need one, so give it a temporary home.
 	cmd.Env = append(
 		os.Environ(),
 		"HOME="+dir,
@@ -93,32 +95,33 @@ func (o omnictl) run(ctx context.Context, c call) ([]byte, error) {
 	case ctx.Err() != nil:
 		return nil, tooSlow(c.doing)
 	}
-	said := health.ClipTo(hide(cmp.Or(complaint(stderr.String()), err.Error()), append(c.secrets, o.key)), 600)
-	if passing.MatchString(stderr.String()) {
-		return nil, health.Waiting(v1alpha1.ReasonOmniUnavailable, "%s: %s; this is being retried", c.doing, said)
+	detail := health.ClipTo(redact(cmp.Or(errorMessage(stderr.String()), err.Error()), append(c.secrets, o.key)), 600)
+	if transientError.MatchString(stderr.String()) {
+		return nil, health.Waiting(v1alpha1.ReasonOmniUnavailable, "%s: %s; this is being retried", c.doing, detail)
 	}
 	return nil, health.Stalled(v1alpha1.ReasonOmniRefused,
 		"%s: %s; correct the spec, or ask an administrator about the template and Omni's service account",
-		c.doing, said)
+		c.doing, detail)
 }
 
 func tooSlow(doing string) error {
 	return health.Waiting(v1alpha1.ReasonOmniUnavailable, "%s: Omni has not finished in time; this is being retried", doing)
 }
 
-// complaint leaves out the warnings and the log before omnictl's error, and any usage after it.
-func complaint(stderr string) string {
+// errorMessage extracts omnictl's error from its stderr, without the warnings and logs before it or the usage after it.
+func errorMessage(stderr string) string {
 	if _, after, found := strings.Cut("\n"+stderr, "\nError: "); found {
 		stderr, _, _ = strings.Cut(after, "\nUsage:")
 	}
 	return strings.Join(strings.Fields(stderr), " ")
 }
 
-// hide takes secrets out of text, and also their beginnings, which are what a YAML parser quotes of a long value.
-func hide(text string, secrets []string) string {
-	const telling = 6
+// redact removes secrets from text. It also removes their prefixes, because a YAML parser quotes only the start of a
+// long value.
+func redact(text string, secrets []string) string {
+	const minPrefix = 6
 	for _, secret := range secrets {
-		for end := len(secret); end >= max(1, min(telling, len(secret))); end-- {
+		for end := len(secret); end >= max(1, min(minPrefix, len(secret))); end-- {
 			text = strings.ReplaceAll(text, secret[:end], "***")
 		}
 	}

@@ -9,7 +9,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// nextVersion is the spec's, unless that would begin a minor upgrade before the last has ended.
+// nextVersion returns the version that the spec asks for, unless that would start a minor upgrade before the previous
+// one has finished.
 func nextVersion(asked string, status *v1alpha1.DevenvStatus) string {
 	if status.K8sVersion != "" &&
 		status.ServedVersion != "" &&
@@ -28,7 +29,8 @@ func minor(text string) uint {
 	return parsed.Minor()
 }
 
-// reportHealth takes the version from the control plane's kubelets, which Omni upgrades after the rest of it.
+// reportHealth reports whether Omni finds the cluster healthy, and whether an upgrade is in progress. It takes the
+// served version from the control plane's kubelets, because Omni upgrades those after the rest of the control plane.
 func (c *cluster) reportHealth(omni clusterStatusSpec) {
 	status := &c.Status
 	if !omni.Ready || omni.Machines.Healthy < omni.Machines.Total {
@@ -45,10 +47,11 @@ func (c *cluster) reportHealth(omni clusterStatusSpec) {
 	}
 }
 
-// reportLateControlPlane is for a cluster whose API server does not answer, so that nothing else will.
+// reportLateControlPlane reports control plane nodes that have not joined in time. The reconciler normally does that,
+// but it cannot while the API server is down.
 func (c *cluster) reportLateControlPlane() {
 	for i := range c.Status.ControlPlane {
-		if node := &c.Status.ControlPlane[i]; c.Late(node) {
+		if node := &c.Status.ControlPlane[i]; c.JoinTimedOut(node) {
 			c.Report.Add(health.Stalled(v1alpha1.ReasonNodeNotJoined,
 				"the node %s has not started within joinTimeout; see: omnictl cluster status %s",
 				node.Name, c.ClusterName()))

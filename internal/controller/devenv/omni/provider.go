@@ -1,7 +1,9 @@
-// Package omni makes clusters of cloud machines: Crossplane makes each from a claim, and Omni makes a Talos cluster of them.
+// Package omni provides Devenvs on cloud machines. Crossplane creates each machine from a claim, and Omni joins the
+// machines into a Talos cluster. In this package, "claim" always means a Crossplane claim.
 //
-// None of this is in the Devenv's namespace, so no owner reference can say whose it is. Labels do, by names
-// that a backup keeps: on the claims, on the reservations of borrowed machines, and on the cluster's record.
+// The claims, the reservations of borrowed machines and the cluster's record are outside the Devenv's namespace, so
+// they cannot have owner references. Labels identify their owner instead, by name rather than by UID, so that ownership
+// survives a backup and restore.
 package omni
 
 import (
@@ -21,40 +23,45 @@ import (
 )
 
 const (
-	namespaceLabel, clusterLabel = "dormouse.dev/devenv-namespace", "dormouse.dev/cluster"
-	nodeLabel, revisionLabel     = "dormouse.dev/node", "dormouse.dev/revision"
-	// These leave a pass the time to look inside the cluster, and to say what it waits for.
-	writeTimeout, passTimeout = 20 * time.Second, 30 * time.Second
+	namespaceLabel = "dormouse.dev/devenv-namespace"
+	clusterLabel   = "dormouse.dev/cluster"
+	nodeLabel      = "dormouse.dev/node"
+	revisionLabel  = "dormouse.dev/revision"
+
+	// These timeouts leave a reconcile enough time to work inside the cluster and to write status.
+	writeTimeout = 20 * time.Second
+	passTimeout  = 30 * time.Second
 )
 
 // Provider implements devenv.Provider.
 type Provider struct {
 	Settings
-	// Client has no cache: what it has just made must be seen, or it would be made again.
+	// Client must be uncached. A stale cache could miss an object that was just created, which would then be created
+	// again.
 	Client client.Client
 	// Home is Dormouse's namespace.
 	Home string
 
-	viewer viewer
+	viewCache viewCache
 }
 
-// cluster is one Devenv, and what it has.
+// cluster is one Devenv with its observed claims, reservations and state in Omni.
 type cluster struct {
 	*Provider
 	*devenv.Pass
 	// spec has the defaults filled in.
 	spec v1alpha1.OmniSpec
-	// claims and reservations are by the name of their node.
+	// claims and reservations are keyed by node name.
 	claims       map[string]*unstructured.Unstructured
 	reservations map[string]*corev1.Secret
-	// record is that of the cluster's name, whoever holds it, or nil.
+	// record is the record with this cluster's name, or nil. It may belong to another Devenv.
 	record *corev1.Secret
 
 	login omnictl
 	omni  view
 }
 
-// read reads what the Devenv has in this cluster, and look adds what Omni has.
+// read reads the Devenv's record, claims and reservations from the host cluster.
 func (o *Provider) read(ctx context.Context, p *devenv.Pass) (*cluster, error) {
 	c := &cluster{Provider: o, Pass: p, spec: o.Defaults.fill(p.Spec.OmniSpec)}
 	for _, step := range []func(context.Context) error{c.readRecord, c.readClaims, c.readReservations} {
@@ -65,40 +72,42 @@ func (o *Provider) read(ctx context.Context, p *devenv.Pass) (*cluster, error) {
 	return c, nil
 }
 
-func (c *cluster) look(ctx context.Context) (err error) {
+// readOmni reads Omni's machines and clusters.
+func (c *cluster) readOmni(ctx context.Context) (err error) {
 	c.login, err = c.signIn(ctx)
 	if err == nil {
-		c.omni, err = c.viewer.look(ctx, c.login)
+		c.omni, err = c.viewCache.get(ctx, c.login)
 	}
 	return err
 }
 
-func (o *Provider) survey(ctx context.Context, p *devenv.Pass) (*cluster, error) {
+func (o *Provider) readAll(ctx context.Context, p *devenv.Pass) (*cluster, error) {
 	c, err := o.read(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	return c, c.look(ctx)
+	return c, c.readOmni(ctx)
 }
 
-// change runs a command that changes something in Omni, which it may have done even if it fails.
+// change runs a command that changes something in Omni. It invalidates the cached view even on failure, because the
+// command may still have had an effect.
 func (c *cluster) change(ctx context.Context, what call) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	defer c.viewer.outdate()
+	defer c.viewCache.invalidate()
 	_, err := c.login.run(ctx, what)
 	return err
 }
 
-func (c *cluster) marks() labels.Set {
+func (c *cluster) ownerLabels() labels.Set {
 	return labels.Set{namespaceLabel: c.Namespace, v1alpha1.LabelDevenv: c.Name, clusterLabel: c.ClusterName()}
 }
 
-func (c *cluster) marksOf(pool v1alpha1.Pool, node *v1alpha1.DevenvNode) labels.Set {
-	return labels.Merge(c.marks(), labels.Set{v1alpha1.LabelPool: string(pool), nodeLabel: node.Name, revisionLabel: node.Revision})
+func (c *cluster) nodeLabels(pool v1alpha1.Pool, node *v1alpha1.DevenvNode) labels.Set {
+	return labels.Merge(c.ownerLabels(), labels.Set{v1alpha1.LabelPool: string(pool), nodeLabel: node.Name, revisionLabel: node.Revision})
 }
 
-// owner is what the cluster is annotated with in Omni.
+// owner returns the value of the owner annotation on this Devenv's cluster in Omni.
 func (c *cluster) owner() string { return "Devenv/" + c.Namespace + "/" + c.Name }
 
 // exists reports whether Omni has this Devenv's cluster, and not just one of that name.
@@ -107,10 +116,10 @@ func (c *cluster) exists() bool {
 	return found != nil && found.Metadata.Annotations[v1alpha1.AnnotationOwner] == c.owner()
 }
 
-// check returns why nothing may be made.
+// check returns a problem if nothing may be created for this Devenv.
 func (c *cluster) check() error {
 	switch {
-	case c.record != nil && !c.holdsRecord():
+	case c.record != nil && !c.ownsRecord():
 		return health.Stalled(v1alpha1.ReasonNameTaken,
 			"another Devenv has the cluster %s in Omni; create this one again with another spec.name",
 			c.ClusterName())
@@ -124,44 +133,44 @@ func (c *cluster) check() error {
 	return nil
 }
 
-// confirm is check with a new view, for just before a name is taken.
-func (c *cluster) confirm(ctx context.Context) error {
-	c.viewer.outdate()
-	if err := c.look(ctx); err != nil {
+// recheck repeats check with a fresh view of Omni. It is called just before the cluster's name is taken.
+func (c *cluster) recheck(ctx context.Context) error {
+	c.viewCache.invalidate()
+	if err := c.readOmni(ctx); err != nil {
 		return err
 	}
 	return c.check()
 }
 
 // Observe implements devenv.Provider.
-func (o *Provider) Observe(ctx context.Context, p *devenv.Pass) (seen devenv.Observation, err error) {
-	c, err := o.survey(ctx, p)
+func (o *Provider) Observe(ctx context.Context, p *devenv.Pass) (observed devenv.Observation, err error) {
+	c, err := o.readAll(ctx, p)
 	if err != nil {
-		return seen, err
+		return observed, err
 	}
 	if err := c.check(); err != nil {
-		return seen, err
+		return observed, err
 	}
 	c.adopt()
 	if c.exists() && len(c.Status.ControlPlane) == 0 {
-		return seen, health.Stalled(v1alpha1.ReasonDataMissing,
+		return observed, health.Stalled(v1alpha1.ReasonDataMissing,
 			"Omni has its cluster, but the claims and reservations of its machines are gone; "+
 				"an administrator can restore them, or you can delete this Devenv")
 	}
-	seen.Pools = map[v1alpha1.Pool]devenv.Shape{}
+	observed.Pools = map[v1alpha1.Pool]devenv.PoolTemplate{}
 	for _, pool := range devenv.Pools {
 		spec := c.pool(pool)
-		shape := devenv.Shape{Selector: spec.Selector}
+		poolTemplate := devenv.PoolTemplate{Selector: spec.Selector}
 		// The control plane has no revision, so that a new default never replaces it.
 		if pool != v1alpha1.PoolControl {
-			shape.Revision, err = children.Digest(&struct{ Selector, MachineType v1alpha1.Word }{spec.Selector, spec.MachineType})
+			poolTemplate.Revision, err = children.Digest(&struct{ Selector, MachineType v1alpha1.Word }{spec.Selector, spec.MachineType})
 			if err != nil {
-				return seen, err
+				return observed, err
 			}
 		}
-		seen.Pools[pool] = shape
+		observed.Pools[pool] = poolTemplate
 	}
-	return seen, nil
+	return observed, nil
 }
 
 func (c *cluster) pool(pool v1alpha1.Pool) devenv.PoolSpec {
@@ -172,35 +181,35 @@ func (c *cluster) pool(pool v1alpha1.Pool) devenv.PoolSpec {
 func (o *Provider) Ensure(ctx context.Context, p *devenv.Pass, _ power.Verdict) (clusterStatus devenv.ClusterStatus) {
 	ctx, cancel := context.WithDeadline(ctx, p.Now.Add(passTimeout))
 	defer cancel()
-	c, err := o.survey(ctx, p)
+	c, err := o.readAll(ctx, p)
 	if err == nil {
 		err = c.check()
 	}
 	if err == nil {
-		err = c.holdRecord(ctx)
+		err = c.ensureRecord(ctx)
 	}
 	if err != nil {
 		p.Report.Add(err)
-		p.RequeueAfter(viewLife)
+		p.RequeueAfter(viewTTL)
 		return clusterStatus
 	}
-	c.EachNode(c.match)
+	c.EachNode(func(_ v1alpha1.Pool, node *v1alpha1.DevenvNode) { c.matchMachine(node) })
 	wanted, err := c.render(ctx)
 	p.Report.Add(err)
 	if err == nil {
-		// Machines cost money, so none is made for a template that cannot work.
-		c.EachNode(func(pool v1alpha1.Pool, node *v1alpha1.DevenvNode) { p.Report.Add(c.provide(ctx, pool, node)) })
+		// Machines cost money, so create them only if the template renders.
+		c.EachNode(func(pool v1alpha1.Pool, node *v1alpha1.DevenvNode) { p.Report.Add(c.ensureMachine(ctx, pool, node)) })
 		p.Report.Add(c.sync(ctx, wanted))
 	}
 	if status := c.omni.statuses[c.ClusterName()]; c.exists() && status != nil && status.Spec.KubernetesAPIReady {
 		p.Report.Add(c.renewKubeconfig(ctx))
-		p.Report.Add(c.admit(&clusterStatus))
+		p.Report.Add(c.loadAccess(&clusterStatus))
 		c.reportHealth(status.Spec)
 	}
 	if clusterStatus.Access == nil {
 		c.reportLateControlPlane()
 		if worst := p.Report.Worst(); worst == nil || !worst.Stalled {
-			p.RequeueAfter(viewLife)
+			p.RequeueAfter(viewTTL)
 		}
 	}
 	return clusterStatus

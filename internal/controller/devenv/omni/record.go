@@ -12,14 +12,16 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// A cluster's record is a Secret in Dormouse's namespace, where its users cannot write. It is named after
-// the cluster, so the API server lets only one Devenv have that name. These are its keys.
+// A cluster's record is a Secret in Dormouse's namespace, where users cannot write. It is named after the cluster, so
+// the API server lets only one Devenv use that name. These are its keys.
 const (
-	// syncedKey is the digest of the rendering that Omni has, and is empty while that is in doubt.
+	// syncedKey is the digest of the rendered template that Omni has. It is empty while the result of a sync is
+	// unknown.
 	syncedKey = "synced"
-	// listedKey has the ids of the machines that Omni may have been told to use.
-	listedKey                 = "listed"
-	kubeconfigKey, renewAtKey = "kubeconfig", "renewAt"
+	// listedKey lists the IDs of the machines that Omni may have been told to use.
+	listedKey     = "listed"
+	kubeconfigKey = "kubeconfig"
+	renewAtKey    = "renewAt"
 )
 
 func (c *cluster) recordName() string { return "omni-cluster-" + c.ClusterName() }
@@ -33,18 +35,19 @@ func (c *cluster) readRecord(ctx context.Context) error {
 	return health.Unobserved("its record", client.IgnoreNotFound(err))
 }
 
-func (c *cluster) holdsRecord() bool {
-	return c.record != nil && c.marks().AsSelector().Matches(labels.Set(c.record.Labels))
+func (c *cluster) ownsRecord() bool {
+	return c.record != nil && c.ownerLabels().AsSelector().Matches(labels.Set(c.record.Labels))
 }
 
-func (c *cluster) holdRecord(ctx context.Context) error {
+// ensureRecord creates the record if there is none, which reserves the cluster's name.
+func (c *cluster) ensureRecord(ctx context.Context) error {
 	if c.record != nil {
 		return nil
 	}
-	if err := c.confirm(ctx); err != nil {
+	if err := c.recheck(ctx); err != nil {
 		return err
 	}
-	c.record = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Home, Name: c.recordName(), Labels: c.marks()}}
+	c.record = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Home, Name: c.recordName(), Labels: c.ownerLabels()}}
 	if err := c.Client.Create(ctx, c.record); err != nil {
 		return fmt.Errorf("reserving its name: %w", err)
 	}
@@ -59,6 +62,7 @@ func (c *cluster) store(ctx context.Context, values map[string]string) error {
 	if err := c.Client.Patch(ctx, next, client.MergeFromWithOptions(c.record, client.MergeFromWithOptimisticLock{})); err != nil {
 		return fmt.Errorf("writing its record: %w", err)
 	}
-	next.StringData, c.record = nil, next
+	next.StringData = nil
+	c.record = next
 	return nil
 }

@@ -15,27 +15,30 @@ import (
 
 // Release implements devenv.Provider. Ensure has already left the node out of the template.
 func (o *Provider) Release(ctx context.Context, p *devenv.Pass, node v1alpha1.DevenvNode) error {
-	c, err := o.survey(ctx, p)
+	c, err := o.readAll(ctx, p)
 	if err != nil {
 		return err
 	}
-	c.match("", &node)
+	c.matchMachine(&node)
 	machine := c.omni.machines[node.UID]
-	if machine != nil && (c.inCluster(node.UID) || c.holdsRecord() && slices.Contains(strings.Fields(c.recorded(listedKey)), node.UID)) {
-		// Omni waits for ever to wipe a machine that it cannot reach, so one of our own is destroyed as it is.
+	if machine != nil && (c.inCluster(node.UID) || c.ownsRecord() && slices.Contains(strings.Fields(c.recorded(listedKey)), node.UID)) {
+		// Omni waits forever to wipe a machine that it cannot reach. So if the machine is disconnected and not
+		// borrowed, destroy it without waiting for the wipe.
 		if machine.Spec.Connected {
 			return health.Waiting(v1alpha1.ReasonDeleting, "waiting for Omni to take the node %s out of the cluster", node.Name)
-		} else if node.Borrowed {
+		}
+		if node.Borrowed {
 			return health.Stalled(v1alpha1.ReasonDeleting,
 				"Omni cannot reach the borrowed machine %s to wipe it; start it, or have an administrator run: omnictl delete link %s",
 				node.Hostname, node.UID)
 		}
 	}
-	return c.dispose(ctx, &node)
+	return c.releaseMachine(ctx, &node)
 }
 
-// dispose gives a machine back, or destroys it. Omni forgets it last, since one that still ran would join again.
-func (c *cluster) dispose(ctx context.Context, node *v1alpha1.DevenvNode) error {
+// releaseMachine returns a borrowed machine, or destroys one that was created for the node. It deletes the machine from
+// Omni last, because a machine that was still running would register again.
+func (c *cluster) releaseMachine(ctx context.Context, node *v1alpha1.DevenvNode) error {
 	if reservation := c.reservations[node.Name]; reservation != nil {
 		return c.delete(ctx, reservation)
 	}
@@ -66,7 +69,8 @@ func (c *cluster) delete(ctx context.Context, object client.Object) error {
 	return nil
 }
 
-// Remove implements devenv.Provider. First goes the cluster, then its machines, and then its name is free.
+// Remove implements devenv.Provider. It deletes the cluster in Omni, then the machines, and finally the record, which
+// frees the name.
 func (o *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 	ctx, cancel := context.WithDeadline(ctx, p.Now.Add(passTimeout))
 	defer cancel()
@@ -74,16 +78,16 @@ func (o *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 	if err != nil {
 		return err
 	}
-	if err := c.look(ctx); err != nil {
-		// One that never got as far as Omni need not wait for it.
-		if !c.holdsRecord() && len(c.claims)+len(c.reservations) == 0 && c.Status.K8sVersion == "" {
+	if err := c.readOmni(ctx); err != nil {
+		// If nothing was ever created for this Devenv, it can be deleted while Omni is unreachable.
+		if !c.ownsRecord() && len(c.claims)+len(c.reservations) == 0 && c.Status.K8sVersion == "" {
 			return nil
 		}
 		return err
 	}
 	c.adopt()
 	for _, node := range c.nodes() {
-		c.match("", node)
+		c.matchMachine(node)
 	}
 	if c.exists() {
 		err := c.change(ctx, call{
@@ -93,21 +97,22 @@ func (o *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 		if err != nil {
 			return err
 		}
-		// Status now has the machines' ids, and is stored before their claims go.
-		p.RequeueAfter(viewLife / 4)
+		// End this reconcile, so that the machines' IDs are stored in status before their claims are deleted.
+		p.RequeueAfter(viewTTL / 4)
 		return health.Waiting(v1alpha1.ReasonDeleting, "waiting for Omni to let go of its machines")
 	}
 	var first error
 	for _, node := range c.nodes() {
-		if err := c.dispose(ctx, node); first == nil {
+		err := c.releaseMachine(ctx, node)
+		if first == nil {
 			first = err
 		}
 	}
 	if first != nil {
-		p.RequeueAfter(viewLife)
+		p.RequeueAfter(viewTTL)
 		return first
 	}
-	if c.holdsRecord() {
+	if c.ownsRecord() {
 		return c.delete(ctx, c.record)
 	}
 	return nil

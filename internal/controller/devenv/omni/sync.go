@@ -17,7 +17,7 @@ import (
 
 const templateKey = "cluster.tmpl"
 
-// rendering is a cluster as Omni should have it.
+// rendering is a rendered cluster template, with the values that it was rendered from.
 type rendering struct {
 	*values
 	text []byte
@@ -41,15 +41,20 @@ func (c *cluster) readTemplate(ctx context.Context) (name, text string, err erro
 	return name, text, err
 }
 
-// render lists the machines that are known so far, so that one which never comes holds up no other.
+// render renders the cluster template with the machines that are known so far, so that a machine that never registers
+// does not block the others.
 func (c *cluster) render(ctx context.Context) (rendering, error) {
 	name, text, err := c.readTemplate(ctx)
 	if err != nil {
 		return rendering{}, err
 	}
 	wanted := rendering{values: &values{
-		Name: c.ClusterName(), K8sVersion: nextVersion(c.Spec.K8sVersion, &c.Status), TalosVersion: c.spec.TalosVersion,
-		owner: c.owner(), machines: map[v1alpha1.Pool][]string{}, credentials: map[devenv.Integration]map[string][]byte{},
+		Name:         c.ClusterName(),
+		K8sVersion:   nextVersion(c.Spec.K8sVersion, &c.Status),
+		TalosVersion: c.spec.TalosVersion,
+		owner:        c.owner(),
+		machines:     map[v1alpha1.Pool][]string{},
+		credentials:  map[devenv.Integration]map[string][]byte{},
 	}}
 	c.EachNode(func(pool v1alpha1.Pool, node *v1alpha1.DevenvNode) {
 		if node.UID != "" {
@@ -71,7 +76,8 @@ func (c *cluster) render(ctx context.Context) (rendering, error) {
 	return wanted, err
 }
 
-// sync gives Omni the rendering, unless it has it. The control plane goes in whole or not at all.
+// sync sends the rendered template to Omni, unless Omni already has it. It sends nothing until every control plane
+// machine is known.
 func (c *cluster) sync(ctx context.Context, wanted rendering) error {
 	if len(wanted.machines[v1alpha1.PoolControl]) < int(c.Spec.CtrlReplicas) {
 		return nil
@@ -82,17 +88,17 @@ func (c *cluster) sync(ctx context.Context, wanted rendering) error {
 			wanted.machines[v1alpha1.PoolWorker],
 			wanted.machines[v1alpha1.PoolGPU],
 		)
-		// A sync that fails may have done any part of its work.
+		// A failed sync may be partly applied. So first clear the digest, and record both the old and the new machines.
 		either := slices.Compact(slices.Sorted(slices.Values(append(strings.Fields(c.recorded(listedKey)), listed...))))
-		doubt := map[string]string{syncedKey: "", listedKey: strings.Join(either, " ")}
+		pending := map[string]string{syncedKey: "", listedKey: strings.Join(either, " ")}
 		if !c.exists() {
-			if err := c.confirm(ctx); err != nil {
+			if err := c.recheck(ctx); err != nil {
 				return err
 			}
-			doubt[kubeconfigKey] = ""
-			doubt[renewAtKey] = ""
+			pending[kubeconfigKey] = ""
+			pending[renewAtKey] = ""
 		}
-		if err := c.store(ctx, doubt); err != nil {
+		if err := c.store(ctx, pending); err != nil {
 			return err
 		}
 		err := c.change(ctx, call{
@@ -107,7 +113,7 @@ func (c *cluster) sync(ctx context.Context, wanted rendering) error {
 		if err := c.store(ctx, map[string]string{syncedKey: digest, listedKey: strings.Join(listed, " ")}); err != nil {
 			return err
 		}
-		c.RequeueAfter(viewLife / 4)
+		c.RequeueAfter(viewTTL / 4)
 	}
 	c.Status.K8sVersion = wanted.K8sVersion
 	return nil

@@ -21,10 +21,12 @@ import (
 //go:embed cluster.tmpl
 var plainTemplate string
 
-// inert matches what is one scalar wherever it stands, quoted or not, and in YAML within YAML. No escaping could do that.
-var inert = regexp.MustCompile(`^[A-Za-z0-9][-_.+/=A-Za-z0-9]*$`)
+// safeScalar matches values that are a single YAML scalar wherever a template puts them: quoted or not, and in YAML
+// that is embedded in YAML. No escaping would be correct in all of those places.
+var safeScalar = regexp.MustCompile(`^[A-Za-z0-9][-_.+/=A-Za-z0-9]*$`)
 
-// values are what a template is rendered with. The names of its exported fields and methods are Tanuu's.
+// values is the data that a template is rendered with. Its exported fields and methods have the names that Tanuu's
+// templates use.
 type values struct {
 	Name, K8sVersion, TalosVersion string
 
@@ -32,7 +34,8 @@ type values struct {
 	machines map[v1alpha1.Pool][]string
 	// credentials has an entry for each integration that is set, which is nil while its Secret cannot be read.
 	credentials map[devenv.Integration]map[string][]byte
-	used        []string
+	// used lists the credentials that the template has read, so that they can be redacted from messages.
+	used []string
 }
 
 func (v *values) ControlPlane() string { return v.lines(v1alpha1.PoolControl) }
@@ -68,11 +71,11 @@ func (v *values) credential(integration devenv.Integration, key string) (string,
 	case !set:
 		return "", nil
 	case data == nil:
-		// Rendering it as empty would take it from a cluster that works.
+		// Rendering an empty value would remove the credential from a working cluster.
 		return "", health.Waiting(v1alpha1.ReasonNotFound,
 			"the template needs the Secret of integrations.%s; nothing is changed until that can be read",
 			integration)
-	case !inert.Match(data[key]):
+	case !safeScalar.Match(data[key]):
 		return "", health.Stalled(v1alpha1.ReasonInvalidTemplate,
 			"the key %s of the Secret of integrations.%s goes into the template, so it may have only letters, "+
 				"digits and -_.+/= and must start with one of the first two; correct it",
@@ -82,7 +85,8 @@ func (v *values) credential(integration devenv.Integration, key string) (string,
 	return string(data[key]), nil
 }
 
-// render returns the cluster that text describes, marked with its owner. name is the template's, for messages.
+// render executes the template text, and annotates the resulting cluster with its owner. name identifies the template
+// in messages.
 func (v *values) render(name, text string) ([]byte, error) {
 	var rendered bytes.Buffer
 	var marked []byte
@@ -95,15 +99,17 @@ func (v *values) render(name, text string) ([]byte, error) {
 	}
 	if problem, ok := errors.AsType[*health.Problem](err); ok {
 		return nil, problem
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, health.Stalled(v1alpha1.ReasonInvalidTemplate,
 			"the template %s: %s; name another in templateCM, or ask an administrator to correct it",
-			name, hide(err.Error(), v.used))
+			name, redact(err.Error(), v.used))
 	}
 	return marked, nil
 }
 
-// checkAndMark refuses a rendering that would change another cluster, or leave a machine out of this one.
+// checkAndMark adds the owner annotation to a rendered template. It rejects one that would change another cluster, or
+// that omits one of this cluster's machines.
 func (v *values) checkAndMark(rendered io.Reader) ([]byte, error) {
 	var out bytes.Buffer
 	decoder := yaml.NewDecoder(rendered)
@@ -119,10 +125,11 @@ func (v *values) checkAndMark(rendered io.Reader) ([]byte, error) {
 		err := decoder.Decode(&document)
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
-		// A part that is left out by a condition leaves an empty document, which omnictl would refuse.
+		// A false conditional in the template leaves an empty document, which omnictl would reject.
 		if document.Content[0].Tag == "!!null" {
 			continue
 		}
@@ -135,7 +142,8 @@ func (v *values) checkAndMark(rendered io.Reader) ([]byte, error) {
 			if head.Name != v.Name {
 				return nil, errors.New("the name of its Cluster must be {{ .Name }}")
 			}
-			*field(field(document.Content[0], "annotations"), v1alpha1.AnnotationOwner) = yaml.Node{Kind: yaml.ScalarNode, Value: v.owner}
+			annotations := field(document.Content[0], "annotations")
+			*field(annotations, v1alpha1.AnnotationOwner) = yaml.Node{Kind: yaml.ScalarNode, Value: v.owner}
 		}
 		if err := encoder.Encode(&document); err != nil {
 			return nil, err
@@ -160,7 +168,8 @@ func (v *values) checkAndMark(rendered io.Reader) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// field returns the value of a key, which it adds if need be. What is not a mapping becomes an empty one.
+// field returns the value of key in mapping, adding the key if it is missing. A node that is not a mapping is first
+// replaced with an empty one.
 func field(mapping *yaml.Node, key string) *yaml.Node {
 	if mapping.Kind != yaml.MappingNode {
 		*mapping = yaml.Node{Kind: yaml.MappingNode}

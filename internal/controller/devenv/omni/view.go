@@ -14,13 +14,13 @@ import (
 )
 
 const (
-	// viewLife is how long one reading of Omni, or its failure, serves every Devenv.
-	viewLife    = 2 * time.Second
+	// viewTTL is how long the result of reading Omni, even a failure, is cached for all Devenvs.
+	viewTTL     = 2 * time.Second
 	readTimeout = 20 * time.Second
 	readingOmni = "reading from Omni"
 )
 
-// resource is one of Omni's, as omnictl prints it.
+// resource is an Omni resource, as omnictl prints it.
 type resource[Spec machineSpec | clusterStatusSpec | struct{}] struct {
 	Metadata struct {
 		ID          string
@@ -41,38 +41,39 @@ type clusterStatusSpec struct {
 	Machines                  struct{ Healthy, Total int }
 }
 
-// view is what Omni has, by id. It is shared, and never changed.
+// view is a snapshot of Omni's resources, keyed by ID. It is shared between reconciles, and must not be modified.
 type view struct {
 	machines map[string]*resource[machineSpec]
 	clusters map[string]*resource[struct{}]
 	statuses map[string]*resource[clusterStatusSpec]
 }
 
-// viewer keeps the load on Omni the same for any number of Devenvs.
-type viewer struct {
+// viewCache shares one view among all Devenvs, so that the load on Omni does not grow with their number.
+type viewCache struct {
 	mu     sync.Mutex
 	latest *reading
 }
 
-// reading has its view or its failure once done is closed.
+// reading is one attempt to read a view. Its view or failure is set once done is closed.
 type reading struct {
 	done    chan struct{}
 	view    view
 	failure error
 }
 
-// outdate is for after a change. A reading that is still under way may have missed it too.
-func (v *viewer) outdate() {
+// invalidate drops the cached view after a change in Omni. It also drops a reading in progress, which may have missed
+// the change.
+func (v *viewCache) invalidate() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.latest = nil
 }
 
-func (v *viewer) look(ctx context.Context, login omnictl) (view, error) {
+func (v *viewCache) get(ctx context.Context, login omnictl) (view, error) {
 	v.mu.Lock()
 	if v.latest == nil {
 		v.latest = &reading{done: make(chan struct{})}
-		// Others wait for this answer too, so it has time of its own.
+		// Other reconciles wait for this reading too, so it must not be canceled with this one's context.
 		go v.fill(context.WithoutCancel(ctx), v.latest, login)
 	}
 	latest := v.latest
@@ -85,7 +86,7 @@ func (v *viewer) look(ctx context.Context, login omnictl) (view, error) {
 	}
 }
 
-func (v *viewer) fill(ctx context.Context, r *reading, login omnictl) {
+func (v *viewCache) fill(ctx context.Context, r *reading, login omnictl) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	var group errgroup.Group
@@ -94,7 +95,7 @@ func (v *viewer) fill(ctx context.Context, r *reading, login omnictl) {
 	group.Go(func() error { return list(ctx, login, "ClusterStatuses", &r.view.statuses) })
 	r.failure = group.Wait()
 	close(r.done)
-	time.AfterFunc(viewLife, func() {
+	time.AfterFunc(viewTTL, func() {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		if v.latest == r {
@@ -103,7 +104,8 @@ func (v *viewer) fill(ctx context.Context, r *reading, login omnictl) {
 	})
 }
 
-// list reads all of a type. So what is absent is told from a failure without reading an error's text.
+// list reads all resources of a kind. Listing, unlike getting one, tells a missing resource from a failure without
+// parsing an error message.
 func list[Spec machineSpec | clusterStatusSpec | struct{}](
 	ctx context.Context,
 	login omnictl,

@@ -19,27 +19,29 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/children"
 )
 
-//go:embed furnishings.yaml
-var furnishings string
+//go:embed workersupport.yaml
+var workerSupport string
 
-// furnish gives the cluster what its workers need of it, and tells the link which workers there are.
-func (c *cluster) furnish(ctx context.Context, access *rest.Config) error {
-	inside, leave, err := devenv.Enter(access)
+// applyWorkerSupport applies the objects that workers need inside the cluster, and publishes the list of workers in a
+// ConfigMap for the link.
+func (c *cluster) applyWorkerSupport(ctx context.Context, access *rest.Config) error {
+	inside, disconnect, err := devenv.Connect(access)
 	if err != nil {
-		return devenv.Unanswered("signing in", err)
+		return devenv.ClusterError("signing in", err)
 	}
-	defer leave()
+	defer disconnect()
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	var names []string
 	for _, worker := range c.workers {
-		// A name that is looked up too soon is remembered as missing.
+		// List a worker only once it has an address. An earlier DNS lookup of its name would fail, and the failure
+		// would be cached.
 		if worker.Status.Address != "" && worker.DeletionTimestamp == nil {
 			names = append(names, worker.Name)
 		}
 	}
 	slices.Sort(names)
-	text := []byte(strings.NewReplacer("ADDRESS", link.LocalAddress, "PORT", fmt.Sprint(link.APIPort)).Replace(furnishings))
+	text := []byte(strings.NewReplacer("ADDRESS", link.LocalAddress, "PORT", fmt.Sprint(link.APIPort)).Replace(workerSupport))
 	wanted := map[string]string{link.WorkersKey: strings.Join(names, " "), "furnishings": fmt.Sprint(crc32.ChecksumIEEE(text))}
 	configMaps := inside.CoreV1().ConfigMaps(metav1.NamespaceSystem)
 	if have, err := configMaps.Get(ctx, link.WorkersConfigMap, metav1.GetOptions{}); err == nil && maps.Equal(have.Data, wanted) {
@@ -48,10 +50,7 @@ func (c *cluster) furnish(ctx context.Context, access *rest.Config) error {
 	if err := inside.Apply(ctx, "what workers need", text); err != nil {
 		return err
 	}
-	_, err = configMaps.Apply(
-		ctx,
-		corev1apply.ConfigMap(link.WorkersConfigMap, metav1.NamespaceSystem).WithData(wanted),
-		metav1.ApplyOptions{FieldManager: string(children.FieldOwner), Force: true},
-	)
-	return devenv.Unanswered("listing the workers", err)
+	configMap := corev1apply.ConfigMap(link.WorkersConfigMap, metav1.NamespaceSystem).WithData(wanted)
+	_, err = configMaps.Apply(ctx, configMap, metav1.ApplyOptions{FieldManager: string(children.FieldOwner), Force: true})
+	return devenv.ClusterError("listing the workers", err)
 }
