@@ -15,31 +15,32 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// ownAddress is that of a machine on a network of its own.
-const ownAddress = "10.0.2.15/24"
+// defaultAddress is the address of a machine that has no networkInterfaces, and so gets a private network.
+const defaultAddress = "10.0.2.15/24"
 
-// assignInterfaces returns the interfaces to assign, and a problem for each that cannot be. Such a one keeps what it had.
+// assignInterfaces returns the interfaces to assign, and a problem for each one that cannot be assigned. An interface
+// with a problem keeps its previous assignment.
 func (p *pass) assignInterfaces(
 	ctx context.Context,
 	old []v1alpha1.AssignedInterface,
 ) (assigned []v1alpha1.AssignedInterface, problems []error) {
 	if len(p.instance.Spec.NetworkInterfaces) == 0 {
-		return []v1alpha1.AssignedInterface{{Name: "default", Address: ownAddress, Network: p.instance.Status.ID}}, nil
+		return []v1alpha1.AssignedInterface{{Name: "default", Address: defaultAddress, Network: p.instance.Status.ID}}, nil
 	}
 	for _, entry := range p.instance.Spec.NetworkInterfaces {
-		var had v1alpha1.AssignedInterface
+		var previous v1alpha1.AssignedInterface
 		at := slices.IndexFunc(old, func(nic v1alpha1.AssignedInterface) bool {
 			return nic.Name == entry.Name && nic.Subnet == string(entry.SubnetRef.Name)
 		})
 		if at >= 0 {
-			had = old[at]
+			previous = old[at]
 		}
-		nic, err := p.assignInterface(ctx, entry, had, assigned)
+		nic, err := p.assignInterface(ctx, entry, previous, assigned)
 		problems = append(problems, err)
 		if err == nil {
 			assigned = append(assigned, nic)
-		} else if had.Name != "" {
-			assigned = append(assigned, had)
+		} else if previous.Name != "" {
+			assigned = append(assigned, previous)
 		}
 	}
 	return assigned, problems
@@ -48,7 +49,7 @@ func (p *pass) assignInterfaces(
 func (p *pass) assignInterface(
 	ctx context.Context,
 	entry v1alpha1.NetworkInterface,
-	had v1alpha1.AssignedInterface,
+	previous v1alpha1.AssignedInterface,
 	earlier []v1alpha1.AssignedInterface,
 ) (nic v1alpha1.AssignedInterface, err error) {
 	var subnet v1alpha1.Subnet
@@ -79,10 +80,10 @@ func (p *pass) assignInterface(
 	if len(entry.IPs) > 0 {
 		asked, _ = netip.ParseAddr(string(entry.IPs[0]))
 	}
-	if address, err := netip.ParsePrefix(had.Address); err == nil &&
-		had.Network == nic.Network &&
-		cmp.Or(asked, address.Addr()) == address.Addr() {
-		nic.Address = had.Address
+	// Keep the current address, unless the network has changed or the spec asks for another address.
+	current, err := netip.ParsePrefix(previous.Address)
+	if err == nil && previous.Network == nic.Network && cmp.Or(asked, current.Addr()) == current.Addr() {
+		nic.Address = previous.Address
 		return nic, nil
 	}
 	if subnet.DeletionTimestamp != nil || len(subnet.Status.CIDRs) == 0 || network.Status.VNI == 0 {
@@ -90,13 +91,13 @@ func (p *pass) assignInterface(
 			"the Subnet %s is not ready; see why with: kubectl describe subnet -n %s %[1]s",
 			subnet.Name, subnet.Namespace)
 	}
-	p.LockUntilStatus(&p.ledger)
+	p.LockUntilStatus(&p.allocationLock)
 	taken, err := p.addressesTaken(ctx, nic.Network, earlier)
 	if err != nil {
 		return nic, err
 	}
-	// One that has been restored keeps the address that its guest has, if it can.
-	address, problem := allocate(&subnet, cmp.Or(asked, p.recalled.Addresses[entry.Name]), taken)
+	// A restored machine gets the address that its guest had before, if that is still free.
+	address, problem := allocate(&subnet, cmp.Or(asked, p.restored.Addresses[entry.Name]), taken)
 	if problem != nil {
 		address, problem = allocate(&subnet, asked, taken)
 	}
@@ -107,18 +108,19 @@ func (p *pass) assignInterface(
 	return nic, nil
 }
 
-// addressesTaken returns who has each address of a Network. A guest has one until it has given the interface up.
+// addressesTaken maps each used address of a Network to the name of its Instance. An address stays in use until the
+// host reports that the guest no longer has the interface.
 func (p *pass) addressesTaken(ctx context.Context, network types.UID, own []v1alpha1.AssignedInterface) (map[netip.Addr]string, error) {
 	var list v1alpha1.InstanceList
 	if err := p.Client.List(ctx, &list, client.UnsafeDisableDeepCopy, client.InNamespace(p.instance.Namespace)); err != nil {
 		return nil, health.Unobserved("Instances", err)
 	}
 	taken := map[netip.Addr]string{}
-	note := func(holder string, devices []string) {
+	note := func(user string, devices []string) {
 		for _, id := range devices {
 			text, ok := strings.CutPrefix(id, string(network)+"/")
 			if address, err := netip.ParsePrefix(text); ok && err == nil {
-				taken[address.Addr()] = holder
+				taken[address.Addr()] = user
 			}
 		}
 	}
@@ -129,7 +131,8 @@ func (p *pass) addressesTaken(ctx context.Context, network types.UID, own []v1al
 	return taken, nil
 }
 
-// devicesOf returns the ids of all that a machine is assigned, or that its host says it still has.
+// devicesOf returns the IDs of the disks and interfaces that are assigned to a machine, or that its host reports as
+// still attached.
 func devicesOf(status *v1alpha1.InstanceStatus) (ids []string) {
 	if assigned := status.Assignment; assigned != nil {
 		for _, disk := range assigned.Disks {
@@ -147,7 +150,8 @@ func devicesOf(status *v1alpha1.InstanceStatus) (ids []string) {
 	return ids
 }
 
-// allocate returns asked or, if that is not valid, the first address that is free. A range's first two and its last are no guest's.
+// allocate returns the address asked or, if that is the zero Addr, the first free one. The first two addresses and the
+// last address of each range are reserved.
 func allocate(subnet *v1alpha1.Subnet, asked netip.Addr, taken map[netip.Addr]string) (netip.Prefix, *health.Problem) {
 	for _, text := range subnet.Status.CIDRs {
 		within := netip.MustParsePrefix(text)

@@ -15,8 +15,9 @@ import (
 
 const mebibyte = 1 << 20
 
-// assign brings the assignment up to date. The first is made only when all of it can be. After that,
-// what cannot be had is reported and left as it was, so that one missing thing takes nothing else away.
+// assign updates status.assignment. The first assignment is made only when everything that the machine needs is
+// available. In later ones, an unavailable part is reported and left as it was, so that it does not affect the other
+// parts.
 func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 	status := &p.instance.Status
 	old := status.Assignment
@@ -34,27 +35,28 @@ func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 	}
 	disks, diskErrs := p.findDisks(ctx)
 	interfaces, interfaceErrs := p.assignInterfaces(ctx, next.Interfaces)
-	whole := true
+	complete := true
 	for _, err := range slices.Concat([]error{typeErr}, diskErrs, interfaceErrs) {
 		if err != nil {
 			p.Report.Add(err)
-			whole = false
+			complete = false
 		}
 	}
 	if old == nil {
-		if !whole {
+		if !complete {
 			return
 		}
 		if err := p.place(ctx, size, wanted, disks); err != nil {
 			p.Report.Add(err)
 			return
 		}
-		next.Power, next.Size = wanted, size
+		next.Power = wanted
+		next.Size = size
 	} else {
 		p.admit(ctx, next, size, wanted)
 	}
-	assignedDisks, claimed := p.claimDisks(ctx, disks, next.Disks)
-	if old == nil && !claimed {
+	assignedDisks, bound := p.bindDisks(ctx, disks, next.Disks)
+	if old == nil && !bound {
 		return
 	}
 	next.Disks = assignedDisks
@@ -69,6 +71,7 @@ func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 	}
 }
 
+// powerFor returns the power state that the host should put the machine in.
 func (p *pass) powerFor(verdict power.Verdict) v1alpha1.Power {
 	switch {
 	case p.draining() && verdict.Depth == power.DepthRunning:
@@ -83,7 +86,7 @@ func (p *pass) powerFor(verdict power.Verdict) v1alpha1.Power {
 	return v1alpha1.PowerHibernate
 }
 
-// place chooses the Fleet of a machine that has none.
+// place schedules a machine that has no Fleet yet.
 func (p *pass) place(
 	ctx context.Context,
 	size v1alpha1.MachineSize,
@@ -101,7 +104,7 @@ func (p *pass) place(
 	if wanted == v1alpha1.PowerOn {
 		d.now = d.now.plus(d.awake)
 	}
-	p.LockUntilStatus(&p.ledger)
+	p.LockUntilStatus(&p.allocationLock)
 	p.RequeueAfter(roomRecheck)
 	if err := checkQuota(ctx, p.Client, p.instance.Namespace, d.now); err != nil {
 		return err
@@ -109,25 +112,27 @@ func (p *pass) place(
 	if spec.FleetRef != nil {
 		d.pins[string(spec.FleetRef.Name)] = "which fleetRef names"
 	}
-	d.pinTo(p.recalled, "it")
+	d.pinTo(p.restored, "it")
+	var errs []error
 	for _, disk := range disks {
-		err = errors.Join(err, p.forDisk(ctx, &d, disk))
+		errs = append(errs, p.forDisk(ctx, &d, disk))
 	}
-	if err != nil {
+	if err := errors.Join(errs...); err != nil {
 		return err
 	}
 	p.fleet, err = p.schedule(ctx, d)
 	return err
 }
 
-// admit gives a machine that has a host the power and the size that it should have, as far as there is room.
+// admit sets the power state and size of a machine that already has a Fleet, as far as the Fleet and the quota have
+// room.
 func (p *pass) admit(ctx context.Context, next *v1alpha1.Assignment, size v1alpha1.MachineSize, wanted v1alpha1.Power) {
 	status := &p.Stored.Status
 	saved := status.Host != nil && status.Host.State == v1alpha1.HostHibernated
-	// A guest that is saved must run once more to shut down.
+	// Stopping needs no room, except that a hibernated guest has to be resumed before it can shut down.
 	if wanted != v1alpha1.PowerOn && (wanted != v1alpha1.PowerOff || !saved) {
-		// One that is saved wakes at its old size, which may be all that there is room for.
 		next.Power = wanted
+		// Do not resize a hibernated guest. It resumes at its old size, which may be all that there is room for.
 		if isDown(status) && !saved {
 			next.Size = size
 		}
@@ -136,16 +141,17 @@ func (p *pass) admit(ctx context.Context, next *v1alpha1.Assignment, size v1alph
 	has := usageOf(p.Stored).minus(rootDisk(p.Stored))
 	if err := p.findRoom(ctx, running(size, status.Host).minus(has)); err != nil {
 		p.Report.Add(err)
-		// Its old size is better than nothing.
+		// If the new size does not fit, try to run at the old size.
 		size = next.Size
 		if p.findRoom(ctx, running(size, status.Host).minus(has)) != nil {
 			return
 		}
 	}
-	next.Power, next.Size = wanted, size
+	next.Power = wanted
+	next.Size = size
 }
 
-// findRoom returns a problem unless the machine's Fleet and its quota have so much more.
+// findRoom returns a problem unless both the machine's Fleet and the namespace's quota have room for more.
 func (p *pass) findRoom(ctx context.Context, more usage) error {
 	if more.cpus <= 0 && more.memory <= 0 {
 		return nil
@@ -153,7 +159,7 @@ func (p *pass) findRoom(ctx context.Context, more usage) error {
 	if problem := p.fleetProblem(); problem != nil {
 		return problem
 	}
-	p.LockUntilStatus(&p.ledger)
+	p.LockUntilStatus(&p.allocationLock)
 	free, err := freeOn(ctx, p.Client, p.fleet)
 	if err == nil {
 		err = checkQuota(ctx, p.Client, p.instance.Namespace, more)

@@ -22,18 +22,18 @@ func (f *Family) diskKind() driver.Kind[*v1alpha1.Disk] {
 	return driver.Kind[*v1alpha1.Disk]{Reconcile: r.reconcile, Finalize: r.reconcile}
 }
 
-// reconcile frees a Disk that its Instance has given up, and then provisions it or, if it is being deleted, waits for
-// its host to remove it.
+// reconcile unbinds a Disk that its Instance no longer uses. Then it provisions the Disk or, if it is being deleted,
+// waits for its host to remove it.
 func (r diskReconciler) reconcile(ctx context.Context, p *diskPass) error {
 	disk := p.Object
 	status := &disk.Status
 	status.Gateway = new(r.Gateway)
-	recalled := identify(disk, &status.HostIdentity)
+	restored := identify(disk, &status.HostIdentity)
 	p.Report.Add(r.release(ctx, disk))
 	if disk.DeletionTimestamp != nil {
 		p.Report.Add(r.finalize(ctx, p.Stored, disk))
 	} else {
-		p.Report.Add(r.provision(ctx, p, recalled.Fleet != ""))
+		p.Report.Add(r.provision(ctx, p, restored.Fleet != ""))
 	}
 	if host := status.Host; host != nil && host.Problem != nil {
 		p.Report.Add(health.Stalled(host.Problem.Reason, "%s", host.Problem.Message))
@@ -55,7 +55,7 @@ func (r diskReconciler) reconcile(ctx context.Context, p *diskPass) error {
 	return nil
 }
 
-// provision grants a Disk its size, and places one that does not wait for an Instance.
+// provision grants a Disk its requested size, and schedules it unless it waits for its first Instance.
 func (r diskReconciler) provision(ctx context.Context, p *diskPass, restored bool) error {
 	if err := r.Client.SetFinalizer(ctx, hostFinalizer, true, p.Stored, p.Object); err != nil {
 		return err
@@ -66,31 +66,40 @@ func (r diskReconciler) provision(ctx context.Context, p *diskPass, restored boo
 	return r.place(ctx, p, restored)
 }
 
-// release ends a claim only once the holder's host has said that the guest no longer has the disk.
+// release unbinds a Disk once its Instance no longer uses it.
 func (r diskReconciler) release(ctx context.Context, disk *v1alpha1.Disk) error {
-	claim := disk.Status.InstanceRef
-	if claim == nil {
+	boundTo := disk.Status.InstanceRef
+	if boundTo == nil {
 		return nil
 	}
-	var holder v1alpha1.Instance
-	err := r.Client.Get(ctx, client.ObjectKey{Namespace: disk.Namespace, Name: claim.Name}, &holder)
+	var user v1alpha1.Instance
+	err := r.Client.Get(ctx, client.ObjectKey{Namespace: disk.Namespace, Name: boundTo.Name}, &user)
 	if client.IgnoreNotFound(err) != nil {
-		return health.Unobserved("Instance "+claim.Name, err)
+		return health.Unobserved("Instance "+boundTo.Name, err)
 	}
-	// One that is deleted in the foreground stays until its Disks have gone.
-	removed := holder.DeletionTimestamp != nil && !slices.Contains(holder.Finalizers, hostFinalizer)
-	status := &holder.Status
-	if holder.UID == claim.UID && !removed && (slices.Contains(devicesOf(status), string(disk.Status.ID)) ||
-		slices.ContainsFunc(holder.Spec.Disks, func(entry v1alpha1.InstanceDisk) bool { return diskName(&holder, entry) == disk.Name }) ||
-		status.Assignment != nil &&
-			(status.Host == nil ||
-				status.Host.ObservedRevision != status.Assignment.Revision && status.Host.State != v1alpha1.HostAwaitingSecrets)) {
-		return nil
+	// Test our finalizer, not whether the Instance exists. With foreground deletion, it exists until its Disks are gone.
+	removed := user.DeletionTimestamp != nil && !slices.Contains(user.Finalizers, hostFinalizer)
+	if user.UID != boundTo.UID || removed || !mayUseDisk(&user, disk) {
+		disk.Status.InstanceRef = nil
 	}
-	disk.Status.InstanceRef = nil
 	return nil
 }
 
+// mayUseDisk reports whether instance lists disk, or its host has yet to confirm that the guest no longer has it.
+func mayUseDisk(instance *v1alpha1.Instance, disk *v1alpha1.Disk) bool {
+	status := &instance.Status
+	switch {
+	case slices.Contains(devicesOf(status), string(disk.Status.ID)), slices.Contains(disksNamedBy(instance), disk.Name):
+		return true
+	case status.Assignment == nil:
+		return false
+	case status.Host == nil:
+		return true
+	}
+	return status.Host.ObservedRevision != status.Assignment.Revision && status.Host.State != v1alpha1.HostAwaitingSecrets
+}
+
+// grant raises status.sizeBytes to the requested size, if the quota and the Disk's Fleet have room.
 func (r diskReconciler) grant(ctx context.Context, p *diskPass) error {
 	disk := p.Object
 	more := usage{storage: disk.Spec.Resources.Storage.Value() - disk.Status.SizeBytes}
@@ -102,7 +111,7 @@ func (r diskReconciler) grant(ctx context.Context, p *diskPass) error {
 			return err
 		}
 	}
-	p.LockUntilStatus(&r.ledger)
+	p.LockUntilStatus(&r.allocationLock)
 	if err := checkQuota(ctx, r.Client, disk.Namespace, more); err != nil {
 		return err
 	}
@@ -111,9 +120,11 @@ func (r diskReconciler) grant(ctx context.Context, p *diskPass) error {
 		if err := r.get(ctx, "", v1alpha1.ObjectName(disk.Status.Fleet), &fleet); err != nil {
 			return err
 		}
-		if free, err := freeOn(ctx, r.Client, &fleet); err != nil {
+		free, err := freeOn(ctx, r.Client, &fleet)
+		if err != nil {
 			return err
-		} else if lack := more.lacks(free); lack != "" {
+		}
+		if lack := more.lacks(free); lack != "" {
 			return health.Waiting(v1alpha1.ReasonNoRoom, "it cannot grow, since the Fleet %s has no room for %s", fleet.Name, lack)
 		}
 	}
@@ -121,6 +132,8 @@ func (r diskReconciler) grant(ctx context.Context, p *diskPass) error {
 	return nil
 }
 
+// place schedules a Disk that is immediate, restored or has a fleetRef. Any other Disk goes to the Fleet of its first
+// Instance.
 func (r diskReconciler) place(ctx context.Context, p *diskPass, restored bool) error {
 	disk := p.Object
 	pinned := restored || disk.Spec.FleetRef != nil
@@ -129,13 +142,13 @@ func (r diskReconciler) place(ctx context.Context, p *diskPass, restored bool) e
 	}
 	d := demand{pins: map[string]string{}}
 	if pinned {
-		// Only an Instance that tolerates its taints can use it there.
-		d.tolerations = []v1alpha1.Toleration{{}}
+		// Ignore the Fleet's taints. An Instance still has to tolerate them to use the Disk there.
+		d.tolerations = tolerateAll
 	}
 	if err := r.forDisk(ctx, &d, disk); err != nil {
 		return err
 	}
-	p.LockUntilStatus(&r.ledger)
+	p.LockUntilStatus(&r.allocationLock)
 	fleet, err := r.schedule(ctx, d)
 	if err == nil {
 		disk.Status.Fleet = fleet.Name
@@ -143,11 +156,12 @@ func (r diskReconciler) place(ctx context.Context, p *diskPass, restored bool) e
 	return err
 }
 
+// finalize removes the finalizer once no Instance uses the Disk, and its host has deleted it or is itself gone.
 func (r diskReconciler) finalize(ctx context.Context, stored, disk *v1alpha1.Disk) error {
 	status := &disk.Status
-	if claim := status.InstanceRef; claim != nil {
+	if boundTo := status.InstanceRef; boundTo != nil {
 		return health.Waiting(v1alpha1.ReasonDeleting, "the Instance %s still has it; remove it there and, if that sleeps, wake it",
-			claim.Name)
+			boundTo.Name)
 	}
 	if status.Fleet != "" && (status.Host == nil || !status.Host.Deleted) {
 		if err := r.Client.Get(ctx, client.ObjectKey{Name: status.Fleet}, &v1alpha1.Fleet{}); !apierrors.IsNotFound(err) {

@@ -15,13 +15,13 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// silenceLimit is how long an agent may go without a heartbeat.
-const silenceLimit = 4 * v1alpha1.HeartbeatInterval
+// heartbeatTimeout is how long an agent may go without a heartbeat before its Fleet is Offline.
+const heartbeatTimeout = 4 * v1alpha1.HeartbeatInterval
 
 type fleetReconciler struct {
 	*Family
-	// heard holds a beat for each Fleet's name.
-	heard *sync.Map
+	// heartbeats maps each Fleet's name to its latest heartbeat.
+	heartbeats *sync.Map
 }
 
 func (f *Family) fleetKind() driver.Kind[*v1alpha1.Fleet] {
@@ -29,15 +29,16 @@ func (f *Family) fleetKind() driver.Kind[*v1alpha1.Fleet] {
 	return driver.Kind[*v1alpha1.Fleet]{Reconcile: r.reconcile, Finalize: r.reconcile}
 }
 
-// beat is an agent's latest heartbeat, and when this process saw it. So the host's clock need not be right.
-type beat struct{ said, seen time.Time }
+// heartbeat is the timestamp that an agent last reported, and the time at which this process saw it. The timeout runs
+// from the latter, so the host's clock need not be right.
+type heartbeat struct{ reported, seen time.Time }
 
-// reconcile says whether a Fleet's agent is still heard from, and how far a drain has come.
+// reconcile sets a Fleet's state from its agent's heartbeat and from the progress of any drain.
 func (r fleetReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.Fleet]) error {
 	fleet := p.Object
 	status := &fleet.Status
 	status.ClientCertificate = control.CertificateOf(r.Identity)
-	left := r.untilSilent(fleet, p.Now)
+	left := r.untilOffline(fleet, p.Now)
 	p.RequeueAfter(left)
 	switch {
 	case status.Heartbeat == nil || status.Runtime == nil:
@@ -46,7 +47,7 @@ func (r fleetReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1
 	case left <= 0:
 		status.State = v1alpha1.FleetOffline
 		return health.Waiting(v1alpha1.ReasonAgentSilent, "its agent has not reported for %s; check the host, and the agent's log",
-			silenceLimit)
+			heartbeatTimeout)
 	case status.Runtime.Error != "":
 		status.State = v1alpha1.FleetError
 		return health.Waiting(v1alpha1.ReasonHostError, "its agent cannot reach the runtime: %s; check the runtime's log",
@@ -70,19 +71,20 @@ func (r fleetReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1
 	return nil
 }
 
-func (r fleetReconciler) untilSilent(fleet *v1alpha1.Fleet, now time.Time) time.Duration {
+// untilOffline returns the time left before the agent's heartbeat times out.
+func (r fleetReconciler) untilOffline(fleet *v1alpha1.Fleet, now time.Time) time.Duration {
 	if fleet.Status.Heartbeat == nil {
 		return 0
 	}
-	found, known := r.heard.Load(fleet.Name)
-	last, _ := found.(beat)
-	if said := fleet.Status.Heartbeat.Time; !said.Equal(last.said) {
-		// A new leader gives every agent its full time, but does not take one that was silent for alive.
-		last = (beat{said, now})
+	found, known := r.heartbeats.Load(fleet.Name)
+	last, _ := found.(heartbeat)
+	if reported := fleet.Status.Heartbeat.Time; !reported.Equal(last.reported) {
+		// A new leader gives every agent the full timeout, except that a Fleet which was Offline stays so until its next heartbeat.
+		last = heartbeat{reported: reported, seen: now}
 		if !known && fleet.Status.State == v1alpha1.FleetOffline {
 			last.seen = time.Time{}
 		}
-		r.heard.Store(fleet.Name, last)
+		r.heartbeats.Store(fleet.Name, last)
 	}
-	return last.seen.Add(silenceLimit).Sub(now)
+	return last.seen.Add(heartbeatTimeout).Sub(now)
 }

@@ -11,7 +11,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
-// identify gives an object its identity if it has none yet, and returns what it remembers.
+// identify sets an object's identity if it has none yet, and returns the state from its restore annotation.
 func identify(object client.Object, identity *v1alpha1.HostIdentity) restore.State {
 	if identity.ID == "" {
 		identity.ID = restore.ID(object)
@@ -20,32 +20,33 @@ func identify(object client.Object, identity *v1alpha1.HostIdentity) restore.Sta
 	return restore.Of(object)
 }
 
-// pinTo holds what has been restored to the Fleet that has its data.
-func (d *demand) pinTo(recalled restore.State, what string) {
-	if recalled.Fleet != "" {
-		d.pins[recalled.Fleet] = "where " + what + " was, by its annotation " + v1alpha1.AnnotationRestoreState
+// pinTo pins a restored object to the Fleet that has its data. what names the object in messages.
+func (d *demand) pinTo(restored restore.State, what string) {
+	if restored.Fleet != "" {
+		d.pins[restored.Fleet] = "where " + what + " was, by its annotation " + v1alpha1.AnnotationRestoreState
 	}
 }
 
-// remember must follow the write of status, or a place that was never granted could bind the machine.
-func (p *pass) remember(ctx context.Context) error {
+// saveRestoreState records the machine's Fleet, addresses and Disks in its restore annotation. It must run after status
+// has been written. Otherwise a failed write could leave the machine pinned to a Fleet that it was never assigned to.
+func (p *pass) saveRestoreState(ctx context.Context) error {
 	status := &p.instance.Status
 	if status.Assignment == nil || p.instance.DeletionTimestamp != nil {
 		return nil
 	}
-	kept := restore.State{Origin: status.Origin, Fleet: status.Fleet, Addresses: map[v1alpha1.DeviceName]netip.Addr{}}
+	state := restore.State{Origin: status.Origin, Fleet: status.Fleet, Addresses: map[v1alpha1.DeviceName]netip.Addr{}}
 	for _, nic := range status.Assignment.Interfaces {
 		if address, err := netip.ParsePrefix(nic.Address); err == nil && nic.Subnet != "" {
-			kept.Addresses[nic.Name] = address.Addr()
+			state.Addresses[nic.Name] = address.Addr()
 		}
 	}
 	for _, entry := range p.instance.Spec.Disks {
 		if entry.DiskRef == nil {
 			name := diskName(p.instance, entry)
 			assigned := slices.ContainsFunc(status.Assignment.Disks, func(disk v1alpha1.AssignedDisk) bool { return disk.Disk == name })
-			// applyDisk has reported one that is awaited.
-			_ = kept.TrackData(p.instance, "Disk", name, assigned)
+			// Ignore the problem of a Disk that has yet to be restored, because applyDisk has reported it.
+			_ = state.TrackData(p.instance, "Disk", name, assigned)
 		}
 	}
-	return kept.Keep(ctx, p.Client, p.instance)
+	return state.Keep(ctx, p.Client, p.instance)
 }

@@ -24,11 +24,12 @@ import (
 )
 
 const (
-	// hostFinalizer is on an Instance or a Disk until its host has removed it.
+	// hostFinalizer stays on an Instance or a Disk until its host has removed it.
 	hostFinalizer = "dormouse.dev/host"
-	// roomRecheck notices room that no watch shows, such as that of a pod which has ended.
+	// roomRecheck is how often to check again for room. No watch reports some changes, such as the end of an unrelated
+	// pod on the node.
 	roomRecheck = 15 * time.Second
-	// fleetActor starts the actor of the override that a Fleet has while it is drained.
+	// fleetActor is the prefix of the actor in the override that suspends a machine while its Fleet is drained.
 	fleetActor = "fleet/"
 )
 
@@ -39,15 +40,16 @@ type pass struct {
 	*Family
 	*basePass
 	instance *v1alpha1.Instance
-	// recalled says where it was, if it has been restored.
-	recalled restore.State
-	// fleet is nil until it has one, and if that has been deleted.
+	// restored is the state from the restore annotation, which says where a restored machine was before.
+	restored restore.State
+	// fleet is nil if the machine has not been scheduled, or if its Fleet has been deleted.
 	fleet *v1alpha1.Fleet
-	// secrets is set if its host waits for them.
+	// secrets is set only while the host is waiting for them.
 	secrets *v1alpha1.InstanceSecrets
 }
 
-// CheckInstance returns what is wrong with instance that its schema cannot say, and that needs no cluster to see.
+// CheckInstance returns the problems of instance that the CRD's schema cannot express and that can be found without a
+// cluster.
 func CheckInstance(instance *v1alpha1.Instance) []*health.Problem {
 	return health.Found(power.Check(&instance.Spec.PowerSpec), power.CheckSources("spec.allowFrom", instance.Spec.AllowFrom))
 }
@@ -60,12 +62,13 @@ func (f *Family) instanceKind() driver.Kind[*v1alpha1.Instance] {
 	return kind
 }
 
-// Observe reads the machine's Fleet, and suspends the machine while that is being drained.
+// Observe reads the machine's Fleet, and suspends the machine while that Fleet is being drained.
 func (p *pass) Observe(ctx context.Context) (power.Subject, error) {
-	// These come last, because a client may be waiting for the status, and every other machine for the ledger.
+	// These run after status is written, because a client may be waiting for the status, and other reconciles for
+	// allocationLock.
 	p.AfterStatus(p.sendSecrets)
 	p.AfterStatus(p.reserveMemory)
-	p.AfterStatus(p.remember)
+	p.AfterStatus(p.saveRestoreState)
 
 	if err := p.readFleet(ctx); err != nil {
 		return power.Subject{}, err
@@ -74,7 +77,7 @@ func (p *pass) Observe(ctx context.Context) (power.Subject, error) {
 		return power.Subject{}, err
 	}
 	status := &p.instance.Status
-	p.recalled = identify(p.instance, &status.HostIdentity)
+	p.restored = identify(p.instance, &status.HostIdentity)
 	byFleet := func(override v1alpha1.Override) bool { return strings.HasPrefix(override.Actor, fleetActor) }
 	status.Suspended = slices.DeleteFunc(status.Suspended, byFleet)
 	if p.draining() {
@@ -84,8 +87,8 @@ func (p *pass) Observe(ctx context.Context) (power.Subject, error) {
 	return p.subject(), nil
 }
 
-// Apply finds the machine a host, room, disks and addresses. It records all that as
-// the machine's assignment, which is what the host's agent acts on.
+// Apply finds a host, room, disks and addresses for the machine. It records them in status.assignment, which is what
+// the host's agent acts on.
 func (p *pass) Apply(ctx context.Context, verdict power.Verdict) error {
 	p.assign(ctx, verdict)
 	secrets, err := p.readSecrets(ctx)
@@ -138,7 +141,7 @@ func (p *pass) finalize(ctx context.Context) error {
 	return nil
 }
 
-// hostProblem returns what the host says is wrong, or nil.
+// hostProblem returns the problem that the host reports, or nil.
 func (p *pass) hostProblem() *health.Problem {
 	if host := p.instance.Status.Host; host != nil && host.Problem != nil {
 		return health.Stalled(host.Problem.Reason, "%s", host.Problem.Message)
@@ -152,7 +155,8 @@ func (p *pass) serving() bool {
 		status.Assignment != nil && status.Assignment.Power == v1alpha1.PowerOn
 }
 
-// state says how much of the guest exists. A guest that is being saved or shut down counts as started until that is done.
+// state reports whether the guest is running. A guest that is hibernating or shutting down counts as started until that
+// has finished.
 func (p *pass) state() power.BackendState {
 	switch {
 	case p.serving():
@@ -184,7 +188,7 @@ func (p *pass) subject() power.Subject {
 		v1alpha1.ReasonNotFound, v1alpha1.ReasonDiskInUse, v1alpha1.ReasonSubnetFull, v1alpha1.ReasonAddressTaken)
 	switch {
 	case onHost != nil && status.Host.State == v1alpha1.HostRunning:
-		// A guest that could not be saved is still there, and can simply be used again.
+		// A guest that failed to hibernate is still running, so a wake can use it without waiting for the stop.
 		subject.Stop = power.StopNotAwaited
 	case onHost != nil:
 		subject.Failure = onHost.Message
@@ -220,15 +224,24 @@ func (p *pass) applyService(ctx context.Context, verdict power.Verdict) {
 	p.Report.Add(p.Children.Prune(ctx, &corev1.ServiceList{}))
 }
 
-// readSecrets reads past the cache, which holds no user's Secret.
-// It reads a pull secret again while the image fails, in case that has been mended.
-func (p *pass) readSecrets(ctx context.Context) (*v1alpha1.InstanceSecrets, error) {
-	spec := &p.instance.Spec
+// hostNeedsSecrets reports whether the host is waiting for the machine's Secrets. That includes a host that cannot
+// pull the image, because the pull secret may have been fixed since it was last sent.
+func (p *pass) hostNeedsSecrets() bool {
 	host := p.instance.Status.Host
-	if host == nil || !isReady(p.fleet) || host.State != v1alpha1.HostAwaitingSecrets &&
-		(spec.ImagePullSecret == nil || host.Problem == nil || host.Problem.Reason != v1alpha1.ReasonImageUnavailable) {
+	if host == nil || !isReady(p.fleet) {
+		return false
+	}
+	pullFailed := host.Problem != nil && host.Problem.Reason == v1alpha1.ReasonImageUnavailable
+	return host.State == v1alpha1.HostAwaitingSecrets || pullFailed && p.instance.Spec.ImagePullSecret != nil
+}
+
+// readSecrets returns the Secrets to send to the host, or nil if it needs none.
+// It reads from the API server, because the cache does not contain users' Secrets.
+func (p *pass) readSecrets(ctx context.Context) (*v1alpha1.InstanceSecrets, error) {
+	if !p.hostNeedsSecrets() {
 		return nil, nil
 	}
+	spec := &p.instance.Spec
 	var secrets v1alpha1.InstanceSecrets
 	read := func(into *[]byte, ref *v1alpha1.SecretKeyRef, defaultKey string) error {
 		if ref == nil {
@@ -250,11 +263,16 @@ func (p *pass) readSecrets(ctx context.Context) (*v1alpha1.InstanceSecrets, erro
 	if spec.ImagePullSecret != nil {
 		pull = &v1alpha1.SecretKeyRef{Name: spec.ImagePullSecret.Name}
 	}
-	// The agent may restart before it has used them.
+	// Send them again soon, in case the agent restarts before it has used them.
 	p.RequeueAfter(roomRecheck / 3)
-	return &secrets, cmp.Or(
-		read(&secrets.Ignition, spec.IgnitionRef, "ignition.yaml"),
-		read(&secrets.UserData, spec.UserDataRef, "user-data"),
-		read(&secrets.DockerConfig, pull, corev1.DockerConfigJsonKey),
-	)
+	if err := read(&secrets.Ignition, spec.IgnitionRef, "ignition.yaml"); err != nil {
+		return nil, err
+	}
+	if err := read(&secrets.UserData, spec.UserDataRef, "user-data"); err != nil {
+		return nil, err
+	}
+	if err := read(&secrets.DockerConfig, pull, corev1.DockerConfigJsonKey); err != nil {
+		return nil, err
+	}
+	return &secrets, nil
 }

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -17,57 +16,29 @@ import (
 )
 
 const (
-	// inUseFinalizer keeps an InstanceType, a Network or a Subnet until nothing uses it.
-	inUseFinalizer = "dormouse.dev/in-use"
-	// VXLAN ids have 24 bits. The low ones are left to the cluster's own network.
-	firstVNI, lastVNI = 1 << 16, 1<<24 - 1
+	// VXLAN IDs have 24 bits. The low ones are left for the cluster's own network plugin.
+	firstVNI = 1 << 16
+	lastVNI  = 1<<24 - 1
 )
-
-// guard keeps the finalizer on an object, and says of one that is being deleted what it waits for.
-func (f *Family) guard(ctx context.Context, users []ctrl.Request, stored client.Object, copies ...client.Object) error {
-	deleting := stored.GetDeletionTimestamp() != nil
-	if !deleting || len(users) == 0 {
-		return f.Client.SetFinalizer(ctx, inUseFinalizer, !deleting, stored, copies...)
-	}
-	var names []string
-	for _, user := range users {
-		names = append(names, user.Name)
-	}
-	slices.Sort(names)
-	return health.Waiting(v1alpha1.ReasonDeleting, "it is still used by %s", health.Some(names))
-}
-
-type typeReconciler struct{ *Family }
-
-func (r typeReconciler) Reconcile(ctx context.Context, kind *v1alpha1.InstanceType) (ctrl.Result, error) {
-	var report health.Report
-	report.Add(r.guard(ctx, kube.Requests(ctx, r.Client, &v1alpha1.InstanceList{}, client.MatchingFields{typeIndex: kind.Name}), kind))
-	return report.Result(0)
-}
 
 func (f *Family) networkKind() driver.Kind[*v1alpha1.Network] {
 	return driver.Kind[*v1alpha1.Network]{Reconcile: f.reconcileNetwork, Finalize: f.reconcileNetwork}
 }
 
-// reconcileNetwork gives a Network a VXLAN id that no other has, and keeps it while it has Subnets.
+// reconcileNetwork gives a Network a unique VXLAN ID, and blocks its deletion while it has Subnets.
 func (f *Family) reconcileNetwork(ctx context.Context, p *driver.Pass[*v1alpha1.Network]) error {
 	network := p.Object
 	identify(network, &network.Status.HostIdentity)
 	p.AfterStatus(func(ctx context.Context) error {
 		return restore.State{Origin: network.Status.Origin}.Keep(ctx, f.Client, network)
 	})
-	subnets := kube.Requests(
-		ctx,
-		f.Client,
-		&v1alpha1.SubnetList{},
-		client.InNamespace(network.Namespace),
-		client.MatchingFields{networkIndex: network.Name},
-	)
-	if err := f.guard(ctx, subnets, p.Stored, network); err != nil {
+	subnets := kube.Requests(ctx, f.Client, &v1alpha1.SubnetList{},
+		client.InNamespace(network.Namespace), client.MatchingFields{networkIndex: network.Name})
+	if err := f.protectInUse(ctx, subnets, p.Stored, network); err != nil {
 		return err
 	}
 	if network.Status.VNI == 0 {
-		p.LockUntilStatus(&f.ledger)
+		p.LockUntilStatus(&f.allocationLock)
 		var all v1alpha1.NetworkList
 		if err := f.Client.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
 			return health.Unobserved("Networks", err)
@@ -78,7 +49,8 @@ func (f *Family) reconcileNetwork(ctx context.Context, p *driver.Pass[*v1alpha1.
 	return nil
 }
 
-// freeVNI starts its search from a hash, so that the id of a Network which has just been deleted is not the next to be given.
+// freeVNI returns an unused VXLAN ID. The search starts from a hash of the Network's ID, so that the VXLAN ID of a
+// Network that was just deleted is not reused straight away.
 func freeVNI(network *v1alpha1.Network, all []v1alpha1.Network) int32 {
 	vni := int32(firstVNI + crc32.ChecksumIEEE([]byte(network.Status.ID))%(lastVNI-firstVNI))
 	for slices.ContainsFunc(all, func(other v1alpha1.Network) bool { return other.Status.VNI == vni }) {
@@ -89,11 +61,8 @@ func freeVNI(network *v1alpha1.Network, all []v1alpha1.Network) int32 {
 
 func (f *Family) subnetsOf(ctx context.Context, namespace, network string, options ...client.ListOption) ([]v1alpha1.Subnet, error) {
 	var list v1alpha1.SubnetList
-	err := f.Client.List(
-		ctx,
-		&list,
-		append(options, client.UnsafeDisableDeepCopy, client.InNamespace(namespace), client.MatchingFields{networkIndex: network})...,
-	)
+	options = append(options, client.UnsafeDisableDeepCopy, client.InNamespace(namespace), client.MatchingFields{networkIndex: network})
+	err := f.Client.List(ctx, &list, options...)
 	return list.Items, health.Unobserved("Subnets", err)
 }
 
@@ -109,17 +78,13 @@ func (f *Family) subnetKind() driver.Kind[*v1alpha1.Subnet] {
 	return driver.Kind[*v1alpha1.Subnet]{Reconcile: f.reconcileSubnet, Finalize: f.reconcileSubnet}
 }
 
-// reconcileSubnet puts in force those of a Subnet's ranges that overlap none which already is, and keeps it while Instances use it.
+// reconcileSubnet accepts each of a Subnet's ranges that overlaps no accepted range, and blocks the Subnet's deletion
+// while Instances use it.
 func (f *Family) reconcileSubnet(ctx context.Context, p *driver.Pass[*v1alpha1.Subnet]) error {
 	subnet := p.Object
-	users := kube.Requests(
-		ctx,
-		f.Client,
-		&v1alpha1.InstanceList{},
-		client.InNamespace(subnet.Namespace),
-		client.MatchingFields{subnetIndex: subnet.Name},
-	)
-	if err := f.guard(ctx, users, p.Stored, subnet); err != nil {
+	users := kube.Requests(ctx, f.Client, &v1alpha1.InstanceList{},
+		client.InNamespace(subnet.Namespace), client.MatchingFields{subnetIndex: subnet.Name})
+	if err := f.protectInUse(ctx, users, p.Stored, subnet); err != nil {
 		return err
 	}
 	if err := f.get(ctx, subnet.Namespace, subnet.Spec.NetworkRef.Name, &v1alpha1.Network{}); err != nil {
@@ -127,15 +92,16 @@ func (f *Family) reconcileSubnet(ctx context.Context, p *driver.Pass[*v1alpha1.S
 	}
 	for _, cidr := range subnet.Spec.CIDRs {
 		if !slices.Contains(subnet.Status.CIDRs, cidr) {
-			p.LockUntilStatus(&f.ledger)
-			p.Report.Add(f.enforce(ctx, subnet, cidr))
+			p.LockUntilStatus(&f.allocationLock)
+			p.Report.Add(f.acceptRange(ctx, subnet, cidr))
 		}
 	}
 	p.SetReady(v1alpha1.ReasonAvailable, "")
 	return nil
 }
 
-func (f *Family) enforce(ctx context.Context, subnet *v1alpha1.Subnet, text string) error {
+// acceptRange adds a range to the Subnet's status.cidrs, unless it overlaps an accepted range of the same Network.
+func (f *Family) acceptRange(ctx context.Context, subnet *v1alpha1.Subnet, text string) error {
 	siblings, err := f.subnetsOf(ctx, subnet.Namespace, string(subnet.Spec.NetworkRef.Name))
 	if err != nil {
 		return err

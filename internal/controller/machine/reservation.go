@@ -17,15 +17,15 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// reservationRetry is the wait after a node has refused a reservation.
+// reservationRetry is how long to wait before recreating a reservation pod that the kubelet rejected.
 const reservationRetry = time.Minute
 
 func reservationName(instance string) string {
 	return children.UniqueName(validation.DNS1123LabelMaxLength, "", instance, "memory")
 }
 
-// buildReservation returns a pod that does nothing but request a guest's memory. The guest runs outside
-// every pod, so that it outlives them, and Kubernetes would otherwise give that memory to others.
+// buildReservation returns a pod that does nothing but request a guest's memory. A guest runs outside any pod so that
+// it survives pod restarts, and without this pod the scheduler would give its memory to other pods.
 func buildReservation(instance *v1alpha1.Instance, name, node, image string, memory int64) *corev1.Pod {
 	size := *resource.NewQuantity(memory, resource.BinarySI)
 	return &corev1.Pod{
@@ -34,14 +34,20 @@ func buildReservation(instance *v1alpha1.Instance, name, node, image string, mem
 			Labels: labels.Merge(children.StandardLabels(instance.Name, "machine"), labels.Set{v1alpha1.LabelInstance: instance.Name}),
 		},
 		Spec: corev1.PodSpec{
-			NodeName: node, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
-			AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false), TerminationGracePeriodSeconds: new(int64(0)),
+			NodeName:                      node,
+			Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+			AutomountServiceAccountToken:  new(false),
+			EnableServiceLinks:            new(false),
+			TerminationGracePeriodSeconds: new(int64(0)),
 			SecurityContext: &corev1.PodSecurityContext{
 				RunAsNonRoot:   new(true),
 				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 			},
 			Containers: []corev1.Container{{
-				Name: "reservation", Image: image, ImagePullPolicy: corev1.PullIfNotPresent, Args: []string{"idle"},
+				Name:            "reservation",
+				Image:           image,
+				ImagePullPolicy: corev1.PullIfNotPresent,
+				Args:            []string{"idle"},
 				Resources: corev1.ResourceRequirements{
 					Requests: corev1.ResourceList{corev1.ResourceMemory: size, corev1.ResourceCPU: resource.MustParse("1m")},
 					Limits:   corev1.ResourceList{corev1.ResourceMemory: size, corev1.ResourceCPU: resource.MustParse("100m")},
@@ -56,7 +62,8 @@ func buildReservation(instance *v1alpha1.Instance, name, node, image string, mem
 	}
 }
 
-// reserveMemory keeps that pod for as long as the machine has its room, on a host that is a node.
+// reserveMemory keeps a reservation pod of the right size while the machine uses memory on a host that is a Kubernetes
+// node.
 func (p *pass) reserveMemory(ctx context.Context) error {
 	if p.fleet == nil || p.fleet.Status.NodeName == "" || p.instance.DeletionTimestamp != nil {
 		return nil
@@ -68,11 +75,8 @@ func (p *pass) reserveMemory(ctx context.Context) error {
 	case err != nil || pod == nil && memory == 0:
 		return err
 	case pod == nil:
-		err := p.Children.Apply(
-			ctx,
-			buildReservation(p.instance, name, p.fleet.Status.NodeName, p.Image, memory),
-			children.Policy{WriteOnce: true},
-		)
+		reservation := buildReservation(p.instance, name, p.fleet.Status.NodeName, p.Image, memory)
+		err := p.Children.Apply(ctx, reservation, children.Policy{WriteOnce: true})
 		if problem, ok := errors.AsType[*health.Problem](err); ok {
 			p.Event(corev1.EventTypeWarning, problem.Reason, "its memory cannot be reserved on its node: "+problem.Message)
 		}

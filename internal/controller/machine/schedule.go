@@ -9,29 +9,32 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
-// demand is what an Instance or a Disk asks of a Fleet.
+// tolerateAll tolerates every taint, because a toleration with an empty key matches any.
+var tolerateAll = []v1alpha1.Toleration{{}}
+
+// demand is what an Instance or a Disk requires of a Fleet.
 type demand struct {
-	// pins gives, for each Fleet that it must be on, why.
+	// pins maps the name of each Fleet that it must be on to the reason. Pins to two Fleets cannot be satisfied.
 	pins        map[string]string
 	selectors   []map[string]string
 	tolerations []v1alpha1.Toleration
-	// now must be free, and awake must fit once it is started.
-	now, awake usage
+	// now must be free on the Fleet at present.
+	now usage
+	// awake is what the machine uses while it runs. It must fit within the Fleet's allocatable resources.
+	awake usage
 }
 
-// offer is a Fleet, with what it has left.
+// offer is a Fleet with its free resources.
 type offer struct {
 	*v1alpha1.Fleet
 	free usage
@@ -46,7 +49,7 @@ func tolerates(toleration v1alpha1.Toleration, taint v1alpha1.Taint) bool {
 		toleration.Key == taint.Key && (toleration.Operator == corev1.TolerationOpExists || toleration.Value == taint.Value)
 }
 
-// objection says why the Fleet cannot take it, or returns "".
+// objection returns the reason why the Fleet cannot satisfy d, or "" if it can.
 func (d demand) objection(o offer) string {
 	for _, fleet := range slices.Sorted(maps.Keys(d.pins)) {
 		if fleet != o.Name {
@@ -64,7 +67,8 @@ func (d demand) objection(o offer) string {
 		}
 	}
 	all := o.Status.Allocatable
-	switch lack := cmp.Or(d.now.lacks(o.free), d.awake.lacks(usage{cpus: all.Cpu().Value(), memory: all.Memory().Value()})); {
+	lack := cmp.Or(d.now.lacks(o.free), d.awake.lacks(usage{cpus: all.Cpu().Value(), memory: all.Memory().Value()}))
+	switch {
 	case !isReady(o.Fleet):
 		return "is not ready"
 	case o.Spec.Unschedulable || o.Spec.Drain:
@@ -75,7 +79,8 @@ func (d demand) objection(o offer) string {
 	return ""
 }
 
-// choose returns the Fleet that takes it and has the most memory left, or says of the first few why they do not.
+// choose returns the Fleet with the most free memory among those that satisfy d. If there is none, the problem gives
+// the reasons for the first few Fleets.
 func choose(d demand, offers []offer) (*v1alpha1.Fleet, *health.Problem) {
 	slices.SortFunc(offers, func(a, b offer) int {
 		return cmp.Or(cmp.Compare(b.free.memory, a.free.memory), strings.Compare(a.Name, b.Name))
@@ -86,7 +91,7 @@ func choose(d demand, offers []offer) (*v1alpha1.Fleet, *health.Problem) {
 		if objection == "" {
 			return o.Fleet, nil
 		}
-		// What its own Fleet says comes first, since the others can only say that they are not that one.
+		// Put the reason for a pinned Fleet first. The reason for any other is only that it is not the pinned one.
 		objections = append(objections, fmt.Sprintf("%s %s", o.Name, objection))
 		if d.pins[o.Name] != "" {
 			slices.Reverse(objections)
@@ -100,7 +105,7 @@ func choose(d demand, offers []offer) (*v1alpha1.Fleet, *health.Problem) {
 		health.Some(objections))
 }
 
-// schedule must be called with the ledger held.
+// schedule chooses a Fleet for d. The caller must have locked allocationLock.
 func (f *Family) schedule(ctx context.Context, d demand) (*v1alpha1.Fleet, error) {
 	var fleets v1alpha1.FleetList
 	if err := f.Client.List(ctx, &fleets, kube.Unsynced, client.UnsafeDisableDeepCopy); err != nil {
@@ -121,7 +126,7 @@ func (f *Family) schedule(ctx context.Context, d demand) (*v1alpha1.Fleet, error
 	return fleet, nil
 }
 
-// forDisk adds what a Disk asks of its Fleet.
+// forDisk adds the requirements of disk to d.
 func (f *Family) forDisk(ctx context.Context, d *demand, disk *v1alpha1.Disk) error {
 	if disk.Status.Fleet != "" {
 		d.pins[disk.Status.Fleet] = "where the Disk " + disk.Name + " is"
@@ -139,13 +144,4 @@ func (f *Family) forDisk(ctx context.Context, d *demand, disk *v1alpha1.Disk) er
 	err := f.get(ctx, "", disk.Spec.TypeRef.Name, &kind)
 	d.selectors = append(d.selectors, kind.FleetSelector)
 	return err
-}
-
-// get returns a problem if there is no such object.
-func (f *Family) get(ctx context.Context, namespace string, name v1alpha1.ObjectName, into client.Object) error {
-	err := f.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: string(name)}, into)
-	if apierrors.IsNotFound(err) {
-		return health.Stalled(v1alpha1.ReasonNotFound, "there is no %s %s; create it, or name another", children.KindOf(into), name)
-	}
-	return health.Unobserved(children.KindOf(into)+" "+string(name), err)
 }

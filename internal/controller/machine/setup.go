@@ -1,14 +1,11 @@
 package machine
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -23,54 +20,26 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-const (
-	fleetIndex, typeIndex, diskIndex     = "fleet", "type", "disk"
-	subnetIndex, networkIndex, nodeIndex = "subnet", "network", "node"
-	// waitingIndex has one key, for the Instances that wait for what another may give up.
-	waitingIndex = "waiting"
-)
-
-var waitsForOthers = []string{
-	v1alpha1.ReasonUnschedulable,
-	v1alpha1.ReasonNoRoom,
-	v1alpha1.ReasonQuotaExceeded,
-	v1alpha1.ReasonSubnetFull,
-	v1alpha1.ReasonAddressTaken,
-}
-
-func disksNamedBy(instance *v1alpha1.Instance) (names []string) {
-	for _, entry := range instance.Spec.Disks {
-		names = append(names, diskName(instance, entry))
-	}
-	return names
-}
-
-func subnetsUsedBy(instance *v1alpha1.Instance) (names []string) {
-	if assigned := instance.Status.Assignment; assigned != nil {
-		for _, nic := range assigned.Interfaces {
-			names = append(names, nic.Subnet)
-		}
-	}
-	return names
-}
-
-// onChange passes an update only if differs says so.
+// onChange returns a predicate that lets an update through only if differs returns true.
 func onChange[Kind client.Object](differs func(was, is Kind) bool) builder.Predicates {
 	return builder.WithPredicates(predicate.Funcs{
 		UpdateFunc: func(update event.UpdateEvent) bool { return differs(update.ObjectOld.(Kind), update.ObjectNew.(Kind)) },
 	})
 }
 
-// naming enqueues the objects that an Instance names, in its namespace or, for a kind that has none, outside it.
-func naming(namespaced bool, names func(*v1alpha1.Instance) []string) handler.EventHandler {
+// enqueueNamed enqueues the objects that an Instance refers to by name. If namespaced is set, they are in the
+// Instance's namespace.
+func enqueueNamed(namespaced bool, names func(*v1alpha1.Instance) []string) handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) (requests []ctrl.Request) {
 		for _, name := range names(object.(*v1alpha1.Instance)) {
-			if key := (client.ObjectKey{Name: name}); name != "" {
-				if namespaced {
-					key.Namespace = object.GetNamespace()
-				}
-				requests = append(requests, ctrl.Request{NamespacedName: key})
+			if name == "" {
+				continue
 			}
+			key := client.ObjectKey{Name: name}
+			if namespaced {
+				key.Namespace = object.GetNamespace()
+			}
+			requests = append(requests, ctrl.Request{NamespacedName: key})
 		}
 		return requests
 	})
@@ -90,44 +59,7 @@ func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
 	return nil
 }
 
-func fleetOf(instance *v1alpha1.Instance) []string { return []string{instance.Status.Fleet} }
-
-func typeOf(instance *v1alpha1.Instance) []string {
-	return []string{string(instance.Spec.InstanceTypeRef.Name)}
-}
-
-func waitingKeyOf(instance *v1alpha1.Instance) []string {
-	ready := meta.FindStatusCondition(instance.Status.Conditions, v1alpha1.ConditionReady)
-	if ready != nil && slices.Contains(waitsForOthers, ready.Reason) {
-		return []string{waitingIndex}
-	}
-	return nil
-}
-
-func index(ctx context.Context, indexer client.FieldIndexer) error {
-	instance := &v1alpha1.Instance{}
-	disk := &v1alpha1.Disk{}
-	fleetOfDisk := func(disk *v1alpha1.Disk) []string { return []string{disk.Status.Fleet} }
-	holderOf := func(disk *v1alpha1.Disk) []string {
-		return []string{cmp.Or(disk.Status.InstanceRef, &v1alpha1.ClaimRef{}).Name}
-	}
-	networkOf := func(subnet *v1alpha1.Subnet) []string { return []string{string(subnet.Spec.NetworkRef.Name)} }
-	nodeOf := func(pod *corev1.Pod) []string { return []string{pod.Spec.NodeName} }
-	return errors.Join(
-		children.Index(ctx, indexer, disk),
-		kube.Index(ctx, indexer, instance, fleetIndex, fleetOf),
-		kube.Index(ctx, indexer, instance, typeIndex, typeOf),
-		kube.Index(ctx, indexer, instance, diskIndex, disksNamedBy),
-		kube.Index(ctx, indexer, instance, subnetIndex, subnetsUsedBy),
-		kube.Index(ctx, indexer, instance, waitingIndex, waitingKeyOf),
-		kube.Index(ctx, indexer, disk, fleetIndex, fleetOfDisk),
-		kube.Index(ctx, indexer, disk, diskIndex, holderOf),
-		kube.Index(ctx, indexer, &v1alpha1.Subnet{}, networkIndex, networkOf),
-		kube.Index(ctx, indexer, &corev1.Pod{}, nodeIndex, nodeOf),
-	)
-}
-
-// notHeartbeat ignores an update of a Fleet that only shows that its agent is alive.
+// notHeartbeat filters out updates of a Fleet that are only heartbeats.
 var notHeartbeat = onChange(func(was, is *v1alpha1.Fleet) bool {
 	return was.Generation != is.Generation ||
 		was.Status.State != is.Status.State ||
@@ -136,7 +68,7 @@ var notHeartbeat = onChange(func(was, is *v1alpha1.Fleet) bool {
 		!equality.Semantic.DeepEqual(was.Status.Allocatable, is.Status.Allocatable)
 })
 
-// usageChanged passes an update of an Instance that has taken something, or given something up.
+// usageChanged lets through updates in which an Instance has acquired or released resources or devices.
 var usageChanged = onChange(func(was, is *v1alpha1.Instance) bool {
 	return usageOf(was) != usageOf(is) ||
 		isDown(&was.Status) != isDown(&is.Status) ||
@@ -183,15 +115,15 @@ func (f *Family) setUpDisks(manager ctrl.Manager) error {
 func (f *Family) setUpFleets(manager ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(manager).
 		For(&v1alpha1.Fleet{}).
-		Watches(&v1alpha1.Instance{}, naming(false, fleetOf), usageChanged).
+		Watches(&v1alpha1.Instance{}, enqueueNamed(false, fleetOf), usageChanged).
 		Complete(driver.New(f.Driver, f.fleetKind()))
 }
 
-// setUpTypes does without the driver, because an InstanceType has no status.
+// setUpTypes does not use the driver, because an InstanceType has no status.
 func (f *Family) setUpTypes(manager ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(manager).
 		For(&v1alpha1.InstanceType{}).
-		Watches(&v1alpha1.Instance{}, naming(false, typeOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1alpha1.Instance{}, enqueueNamed(false, typeOf), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Complete(health.RetryConflicts(f.Client, typeReconciler{f}))
 }
 
@@ -206,13 +138,13 @@ func (f *Family) setUpSubnets(manager ctrl.Manager) error {
 	subnets := &v1alpha1.SubnetList{}
 	return ctrl.NewControllerManagedBy(manager).
 		For(&v1alpha1.Subnet{}).
-		Watches(&v1alpha1.Instance{}, naming(true, subnetsUsedBy), usageChanged).
+		Watches(&v1alpha1.Instance{}, enqueueNamed(true, subnetsUsedBy), usageChanged).
 		Watches(&v1alpha1.Network{}, kube.EnqueueIndexed(f.Client, subnets, networkIndex)).
 		Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, subnets)).
 		Complete(driver.New(f.Driver, f.subnetKind()))
 }
 
-// quotaChanged passes over Kubernetes' own counting.
+// quotaChanged lets through changes to a ResourceQuota's limits, and filters out updates of its usage.
 var quotaChanged = predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool {
 	return !equality.Semantic.DeepEqual(
 		update.ObjectOld.(*corev1.ResourceQuota).Spec.Hard,

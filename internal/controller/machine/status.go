@@ -17,13 +17,13 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// onHost returns what the host has been told to run, and what it reports. Each is empty if there is none yet.
+// onHost returns the machine's assignment and its host's report. Either is empty, not nil, if there is none yet.
 func (p *pass) onHost() (*v1alpha1.Assignment, *v1alpha1.HostStatus) {
 	status := &p.instance.Status
 	return cmp.Or(status.Assignment, &v1alpha1.Assignment{}), cmp.Or(status.Host, &v1alpha1.HostStatus{})
 }
 
-// booted reports whether the guest runs, and has been through the latest restart that was asked for.
+// booted reports whether the guest is running, and has been through the latest requested restart.
 func (p *pass) booted() bool {
 	assigned, host := p.onHost()
 	return p.serving() && host.BootToken == assigned.BootToken
@@ -86,7 +86,8 @@ func (p *pass) Describe(verdict power.Verdict, problem *health.Problem) power.Ou
 	return outcome
 }
 
-// recordMemoryLost warns once of a guest that had to boot again. It is Ready, so the driver would not.
+// recordMemoryLost records one warning Event when a guest had to boot instead of resuming. The driver does not record
+// it, because the Instance is still Ready.
 func (p *pass) recordMemoryLost(context.Context) error {
 	ready := driver.NewReason(p.Stored, p.instance, v1alpha1.ConditionReady)
 	if ready != nil && ready.Reason == v1alpha1.ReasonMemoryLost {
@@ -106,7 +107,8 @@ func (p *pass) describeRestartRequired() {
 	p.Conditions().Set(v1alpha1.ConditionRestartRequired, true, v1alpha1.ReasonSizeChanged, message)
 }
 
-// closedPortProblem blames the guest only once it has had its time to start.
+// closedPortProblem reports a port on which the guest does not listen. Until the connection timeout has passed since
+// the guest started, it reports only that the guest is booting.
 func (p *pass) closedPortProblem(port int32) *health.Problem {
 	instance := p.instance
 	left := power.HoldTimeout(p.Object)
@@ -122,7 +124,7 @@ func (p *pass) closedPortProblem(port int32) *health.Problem {
 		port, instance.Namespace, instance.Name)
 }
 
-// describeDevices returns the names of those that the guest does not have.
+// describeDevices lists the disks and interfaces in status, and returns the names of those that are not attached yet.
 func (p *pass) describeDevices(assigned *v1alpha1.Assignment, host *v1alpha1.HostStatus) (pending []string) {
 	status := &p.instance.Status
 	describe := func(name v1alpha1.DeviceName, id string) v1alpha1.DeviceStatus {

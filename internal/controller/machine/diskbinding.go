@@ -19,7 +19,7 @@ import (
 
 var defaultEmptyDisk = resource.MustParse("10Gi")
 
-// diskName names the Disk of one of an Instance's entries.
+// diskName returns the name of the Disk for an entry of spec.disks.
 func diskName(instance *v1alpha1.Instance, entry v1alpha1.InstanceDisk) string {
 	if entry.DiskRef != nil {
 		return string(entry.DiskRef.Name)
@@ -40,14 +40,16 @@ func buildDisk(instance *v1alpha1.Instance, entry v1alpha1.InstanceDisk) *v1alph
 	return disk
 }
 
-// findDisks returns, by entry, the Disks that the machine has or can claim, and a problem for each of the others.
+// findDisks returns the Disks that are bound or can be bound to the machine, keyed by entry name, and a problem for
+// each of the others. It also prunes the Instance's own Disks that the spec no longer lists.
 func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1alpha1.Disk, problems []error) {
 	found = map[v1alpha1.DeviceName]*v1alpha1.Disk{}
 	for _, entry := range p.instance.Spec.Disks {
-		disk, err := &v1alpha1.Disk{}, error(nil)
+		disk := &v1alpha1.Disk{}
+		var err error
 		if entry.DiskRef != nil {
 			err = p.get(ctx, p.instance.Namespace, entry.DiskRef.Name, disk)
-			// A Disk of its own that is now named by diskRef is to outlive it.
+			// If diskRef names a Disk that this Instance owns, orphan the Disk so that it outlives the Instance.
 			p.Children.Keep(disk)
 			if err == nil && p.Children.Owns(disk) {
 				err = p.Children.Disown(ctx, disk)
@@ -57,7 +59,7 @@ func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1
 			err = p.applyDisk(ctx, disk)
 		}
 		if err == nil {
-			err = p.checkClaim(disk)
+			err = p.checkBindable(disk)
 		}
 		problems = append(problems, err)
 		if err == nil {
@@ -67,7 +69,7 @@ func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1
 	return found, append(problems, p.Children.Prune(ctx, &v1alpha1.DiskList{}))
 }
 
-// applyDisk makes a Disk of the machine's own, unless that is still to come from a backup.
+// applyDisk applies a Disk that the Instance owns, unless that Disk has yet to be restored from a backup.
 func (p *pass) applyDisk(ctx context.Context, disk *v1alpha1.Disk) error {
 	if awaited := restore.Awaited(p.instance, "Disk", disk.Name); awaited != nil {
 		if live, err := children.Find[v1alpha1.Disk](ctx, p.Children, disk.Name); live == nil {
@@ -77,16 +79,17 @@ func (p *pass) applyDisk(ctx context.Context, disk *v1alpha1.Disk) error {
 	return p.Children.Apply(ctx, disk, children.Policy{})
 }
 
-func (p *pass) checkClaim(disk *v1alpha1.Disk) error {
-	holder := disk.Status.InstanceRef
+// checkBindable returns a problem unless disk is bound to this Instance, or can be.
+func (p *pass) checkBindable(disk *v1alpha1.Disk) error {
+	user := disk.Status.InstanceRef
 	fleet := p.instance.Status.Fleet
 	switch ready := meta.FindStatusCondition(disk.Status.Conditions, v1alpha1.ConditionReady); {
-	case holder != nil && holder.UID == p.instance.UID:
+	case user != nil && user.UID == p.instance.UID:
 		return nil
-	case holder != nil:
+	case user != nil:
 		return health.Stalled(v1alpha1.ReasonDiskInUse,
 			"the Disk %s is held by the Instance %s, until that has let go of it; remove it there, or name another",
-			disk.Name, holder.Name)
+			disk.Name, user.Name)
 	case disk.DeletionTimestamp != nil:
 		return health.Stalled(v1alpha1.ReasonDiskNotReady, "the Disk %s is being deleted; name another", disk.Name)
 	case disk.Status.SizeBytes == 0 && ready != nil:
@@ -101,24 +104,25 @@ func (p *pass) checkClaim(disk *v1alpha1.Disk) error {
 	return nil
 }
 
-// claimDisks returns the disks to assign, and whether those are all. An entry whose Disk cannot be had keeps what it had.
-func (p *pass) claimDisks(
+// bindDisks binds the found Disks. It returns the disks to assign, and whether every entry was bound. An entry whose
+// Disk is unavailable keeps its previous assignment.
+func (p *pass) bindDisks(
 	ctx context.Context,
 	found map[v1alpha1.DeviceName]*v1alpha1.Disk,
 	old []v1alpha1.AssignedDisk,
 ) (assigned []v1alpha1.AssignedDisk, all bool) {
 	all = true
 	for _, entry := range p.instance.Spec.Disks {
-		var had v1alpha1.AssignedDisk
+		var previous v1alpha1.AssignedDisk
 		if at := slices.IndexFunc(old, func(d v1alpha1.AssignedDisk) bool { return d.Name == entry.Name }); at >= 0 {
-			had = old[at]
+			previous = old[at]
 		}
 		if disk := found[entry.Name]; disk != nil {
-			err := p.claim(ctx, disk)
+			err := p.bindDisk(ctx, disk)
 			if err == nil {
 				assigned = append(assigned, v1alpha1.AssignedDisk{
 					Name:      entry.Name,
-					Device:    cmp.Or(entry.Device, had.Device),
+					Device:    cmp.Or(entry.Device, previous.Device),
 					Disk:      disk.Name,
 					ID:        disk.Status.ID,
 					SizeBytes: disk.Status.SizeBytes,
@@ -128,15 +132,15 @@ func (p *pass) claimDisks(
 			p.Report.Add(err)
 		}
 		all = false
-		if had.Disk == diskName(p.instance, entry) {
-			assigned = append(assigned, had)
+		if previous.Disk == diskName(p.instance, entry) {
+			assigned = append(assigned, previous)
 		}
 	}
 	nameDevices(assigned, p.instance.Spec.Disks)
 	return assigned, all
 }
 
-// nameDevices gives the first free name to each disk that has none, or has one that an entry now asks for.
+// nameDevices gives the first free device name to each disk that has none, or whose name another entry now asks for.
 func nameDevices(assigned []v1alpha1.AssignedDisk, entries []v1alpha1.InstanceDisk) {
 	askedByAnother := func(device string, of v1alpha1.DeviceName) bool {
 		return slices.ContainsFunc(entries, func(entry v1alpha1.InstanceDisk) bool { return entry.Device == device && entry.Name != of })
@@ -152,20 +156,25 @@ func nameDevices(assigned []v1alpha1.AssignedDisk, entries []v1alpha1.InstanceDi
 	}
 }
 
-// claim is a write with a version check, so of two Instances only one gets a Disk.
-func (p *pass) claim(ctx context.Context, disk *v1alpha1.Disk) error {
+// bindDisk records this Instance in the Disk's status. The update is conditional on the resourceVersion, so only one of
+// two competing Instances succeeds.
+func (p *pass) bindDisk(ctx context.Context, disk *v1alpha1.Disk) error {
 	if disk.Status.InstanceRef != nil {
 		return nil
 	}
 	if problem := p.fleetProblem(); problem != nil {
 		return problem
 	}
-	// A machine that is only now being placed has counted its disks in.
+	// Check that the Disk fits on the machine's Fleet. If the machine is only now being scheduled, place has already
+	// done so.
 	if disk.Status.Fleet == "" && p.instance.Status.Fleet != "" {
-		p.LockUntilStatus(&p.ledger)
-		d := demand{pins: map[string]string{}, tolerations: []v1alpha1.Toleration{{}}}
+		p.LockUntilStatus(&p.allocationLock)
+		d := demand{pins: map[string]string{}, tolerations: tolerateAll}
 		free, err := freeOn(ctx, p.Client, p.fleet)
-		if err := cmp.Or(err, p.forDisk(ctx, &d, disk)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := p.forDisk(ctx, &d, disk); err != nil {
 			return err
 		}
 		if objection := d.objection(offer{p.fleet, free}); objection != "" {

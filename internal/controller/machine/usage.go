@@ -1,42 +1,23 @@
-// Package machine decides where virtual machines run and what they get. The agent on each host carries that out.
 package machine
 
 import (
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
 	"math"
 	"strings"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// Family holds what the reconcilers of the machine kinds share.
-type Family struct {
-	*power.Governor
-	// Identity is how agents know the controller, and Image is Dormouse's own.
-	Identity *tls.Config
-	Image    string
-	// Gateway is the Service through which users reach agents.
-	Gateway v1alpha1.ChildRef
-
-	// Who has what is recorded only in the status of those who have it. A pass that gives anything out holds
-	// ledger from before it counts until its status is stored, and counts with the writes of earlier passes in view.
-	ledger sync.Mutex
-}
-
-// usage is an amount of what hosts have and quotas limit.
+// usage is an amount of the resources that hosts provide and quotas limit. Memory and storage are in bytes.
 type usage struct{ cpus, memory, storage int64 }
 
 func (u usage) plus(other usage) usage {
@@ -47,11 +28,12 @@ func (u usage) minus(other usage) usage {
 	return u.plus(usage{-other.cpus, -other.memory, -other.storage})
 }
 
+// bytesText formats count as a quantity, rounded down to whole mebibytes.
 func bytesText(count int64) string {
 	return resource.NewQuantity(count>>20<<20, resource.BinarySI).String()
 }
 
-// lacks says what of u does not fit in free, or returns "".
+// lacks describes the part of u that does not fit in free, or returns "" if it all fits.
 func (u usage) lacks(free usage) string {
 	var short []string
 	if u.cpus > max(free.cpus, 0) {
@@ -75,7 +57,7 @@ func hostIsDown(status *v1alpha1.InstanceStatus) bool {
 		host.State == v1alpha1.HostDeleted
 }
 
-// isDown reports whether the machine has no process, and its host knows that it is not to have one.
+// isDown reports whether the machine is not running, and its host has seen the assignment that tells it not to run.
 func isDown(status *v1alpha1.InstanceStatus) bool {
 	assigned := status.Assignment
 	host := status.Host
@@ -89,7 +71,8 @@ func isDown(status *v1alpha1.InstanceStatus) bool {
 		(neverCreated || host != nil && host.ObservedRevision == assigned.Revision)
 }
 
-// running returns what a machine takes while it runs. A guest keeps its old size until it is booted again.
+// running returns what a machine uses while it runs. After a resize that is the larger of the two sizes, because a
+// guest keeps its old size until it boots again.
 func running(assigned v1alpha1.MachineSize, host *v1alpha1.HostStatus) usage {
 	if host == nil {
 		return usage{cpus: assigned.CPUs, memory: assigned.MemoryBytes}
@@ -120,7 +103,10 @@ func used(ctx context.Context, cache client.Reader, options ...client.ListOption
 	var instances v1alpha1.InstanceList
 	var disks v1alpha1.DiskList
 	options = append(options, client.UnsafeDisableDeepCopy)
-	if err := errors.Join(cache.List(ctx, &instances, options...), cache.List(ctx, &disks, options...)); err != nil {
+	if err := cache.List(ctx, &instances, options...); err != nil {
+		return total, health.Unobserved("Instances and Disks", err)
+	}
+	if err := cache.List(ctx, &disks, options...); err != nil {
 		return total, health.Unobserved("Instances and Disks", err)
 	}
 	for i := range instances.Items {
@@ -132,7 +118,8 @@ func used(ctx context.Context, cache client.Reader, options ...client.ListOption
 	return total, nil
 }
 
-// freeOn returns what a Fleet has left. On a node, its pods have had their share of the memory.
+// freeOn returns the resources that a Fleet has left. If its host is also a Kubernetes node, the memory that pods
+// request there counts as used.
 func freeOn(ctx context.Context, cache children.Client, fleet *v1alpha1.Fleet) (usage, error) {
 	taken, err := used(ctx, cache, client.MatchingFields{fleetIndex: fleet.Name})
 	if err != nil {
@@ -149,7 +136,8 @@ func freeOn(ctx context.Context, cache children.Client, fleet *v1alpha1.Fleet) (
 	return usage{all.Cpu().Value(), all.Memory().Value(), all.Storage().Value()}.minus(taken), nil
 }
 
-// requestedOn returns the memory that a node's pods request, but for what only stands for a machine's.
+// requestedOn returns the memory that a node's pods request. It leaves out what reservation pods request on behalf of
+// machines, because the machines are counted separately.
 func requestedOn(ctx context.Context, cache client.Reader, node string) (memory int64, err error) {
 	var list corev1.PodList
 	if err := cache.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, client.MatchingFields{nodeIndex: node}); err != nil {
@@ -157,35 +145,33 @@ func requestedOn(ctx context.Context, cache client.Reader, node string) (memory 
 	}
 	for i := range list.Items {
 		pod := &list.Items[i]
-		owner := &v1alpha1.Instance{}
-		requests := pods.Requests(&pod.Spec, 1)
-		own := requests.Memory().Value()
-		name := pod.Labels[v1alpha1.LabelInstance]
-		if pod.Name == reservationName(name) &&
-			cache.Get(
-				ctx,
-				client.ObjectKey{Namespace: pod.Namespace, Name: name},
-				owner,
-			) == nil && owner.Status.Fleet == node && owner.Status.Assignment != nil {
-			own -= running(owner.Status.Assignment.Size, owner.Status.Host).memory
-		}
 		if !pods.Finished(pod) {
-			memory += max(own, 0)
+			requests := pods.Requests(&pod.Spec, 1)
+			memory += max(requests.Memory().Value()-reservedBy(ctx, cache, pod, node), 0)
 		}
 	}
 	return memory, nil
 }
 
+// reservedBy returns the memory of the machine on node whose reservation pod is pod, or 0 if there is no such machine.
+func reservedBy(ctx context.Context, cache client.Reader, pod *corev1.Pod, node string) int64 {
+	name := pod.Labels[v1alpha1.LabelInstance]
+	if pod.Name != reservationName(name) {
+		return 0
+	}
+	var instance v1alpha1.Instance
+	err := cache.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: name}, &instance)
+	if err != nil || instance.Status.Fleet != node || instance.Status.Assignment == nil {
+		return 0
+	}
+	return running(instance.Status.Assignment.Size, instance.Status.Host).memory
+}
+
 // checkQuota returns a problem if a ResourceQuota of namespace has no room for more.
 func checkQuota(ctx context.Context, cache client.Reader, namespace string, more usage) error {
 	var quotas corev1.ResourceQuotaList
-	if err := cache.List(
-		ctx,
-		&quotas,
-		kube.Unsynced,
-		client.UnsafeDisableDeepCopy,
-		client.InNamespace(namespace),
-	); err != nil || len(quotas.Items) == 0 {
+	err := cache.List(ctx, &quotas, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(namespace))
+	if err != nil || len(quotas.Items) == 0 {
 		return health.Unobserved("ResourceQuotas", err)
 	}
 	taken, err := used(ctx, cache, client.InNamespace(namespace))
