@@ -19,21 +19,24 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// actAs returns a client with the rights of env's service account, and no others. It shares the manager's connections.
-func actAs(manager ctrl.Manager, env *v1alpha1.Environment) (client.Client, error) {
+// impersonate returns a client that has only the permissions of env's ServiceAccount. It shares the manager's
+// connections.
+func impersonate(manager ctrl.Manager, env *v1alpha1.Environment) (client.Client, error) {
 	account := transport.ImpersonationConfig{UserName: "system:serviceaccount:" + env.Namespace + ":" + string(env.Spec.ServiceAccountName)}
 	return client.New(manager.GetConfig(), client.Options{
-		Scheme: manager.GetScheme(), Mapper: manager.GetRESTMapper(),
+		Scheme:     manager.GetScheme(),
+		Mapper:     manager.GetRESTMapper(),
 		HTTPClient: &http.Client{Transport: transport.NewImpersonatingRoundTripper(account, manager.GetHTTPClient().Transport)},
 	})
 }
 
-// childrenAs returns the members, to be written through account.
+// childrenAs returns the set of the Environment's members, which is read and written through account.
 func (p *pass) childrenAs(account client.Client) *children.Set {
 	return children.Client{Client: account, Live: ownerReader{account, p.Client.Live}}.Of(p.env)
 }
 
-// ownerReader reads as the account, but for the Environment itself, to which that needs no right.
+// ownerReader reads as the ServiceAccount, except that it reads the Environment itself as the controller. The
+// ServiceAccount therefore needs no permission on Environments.
 type ownerReader struct {
 	client.Reader
 	controller client.Reader
@@ -46,7 +49,7 @@ func (r ownerReader) Get(ctx context.Context, key client.ObjectKey, into client.
 	return r.Reader.Get(ctx, key, into, options...)
 }
 
-// explain turns what the server said of a member into a problem that names it.
+// explain turns an API error about a member into a problem that names the member.
 func explain(env *v1alpha1.Environment, member v1alpha1.MemberRef, err error) error {
 	cause := err
 	if problem, ok := errors.AsType[*health.Problem](err); ok {
@@ -73,20 +76,22 @@ func explain(env *v1alpha1.Environment, member v1alpha1.MemberRef, err error) er
 	case apierrors.IsForbidden(cause):
 		return health.Stalled(v1alpha1.ReasonMemberForbidden,
 			"member %s: %s; give the service account %s that right, or change the template",
-			member.Name, discreet(member, status), env.Spec.ServiceAccountName)
-	// An apply with an unknown field or a wrong type is answered with a 500 that has no reason.
-	case apierrors.IsInvalid(
-		cause,
-	), apierrors.IsBadRequest(cause), apierrors.IsNotFound(cause), apierrors.IsRequestEntityTooLargeError(cause),
+			member.Name, safeMessage(member, status), env.Spec.ServiceAccountName)
+	case apierrors.IsInvalid(cause),
+		apierrors.IsBadRequest(cause),
+		apierrors.IsNotFound(cause),
+		apierrors.IsRequestEntityTooLargeError(cause),
+		// Server-side apply reports an unknown field or a wrong type as a 500 with no reason.
 		status.Code == http.StatusInternalServerError && status.Reason == metav1.StatusReasonUnknown:
 		return health.Stalled(v1alpha1.ReasonMemberInvalid, "member %s: %s; correct the template or the parameters",
-			member.Name, discreet(member, status))
+			member.Name, safeMessage(member, status))
 	}
 	return err
 }
 
-// discreet returns the server's message or, as that may quote values, only the fields at fault in a Secret.
-func discreet(member v1alpha1.MemberRef, status metav1.Status) string {
+// safeMessage returns the API server's message. For a Secret it names only the invalid fields, because the message may
+// quote their values.
+func safeMessage(member v1alpha1.MemberRef, status metav1.Status) string {
 	if kindIn(member).GroupKind() != secret {
 		return status.Message
 	}

@@ -15,7 +15,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// CheckTemplate returns what is wrong with a template that its schema cannot say, and that needs no cluster to see.
+// CheckTemplate returns the problems of a template that the CRD's schema cannot express and that can be found without a
+// cluster.
 func CheckTemplate(template *v1alpha1.EnvironmentTemplate) (problems []*health.Problem) {
 	spec := &template.Spec
 	fault := func(err error) {
@@ -44,19 +45,19 @@ func checkParameter(parameter v1alpha1.Parameter) error {
 		return fmt.Errorf("parameter %s: pattern: %w", parameter.Name, err)
 	}
 	for i, choice := range parameter.Enum {
-		if _, err := accept(parameter, choice); err != nil {
+		if _, err := validate(parameter, choice); err != nil {
 			return fmt.Errorf("parameter %s: enum[%d] %w", parameter.Name, i, err)
 		}
 	}
 	if parameter.Default != nil {
-		if _, err := accept(parameter, *parameter.Default); err != nil {
+		if _, err := validate(parameter, *parameter.Default); err != nil {
 			return fmt.Errorf("parameter %s: its default %w", parameter.Name, err)
 		}
 	}
 	return nil
 }
 
-// Check is CheckTemplate for an Environment. template is nil if it is not at hand.
+// Check is like CheckTemplate, for an Environment. template is nil if the caller does not have it.
 func Check(env *v1alpha1.Environment, template *v1alpha1.EnvironmentTemplate) []*health.Problem {
 	problem := power.Check(&env.Spec.PowerSpec)
 	if problem == nil && template != nil {
@@ -65,15 +66,15 @@ func Check(env *v1alpha1.Environment, template *v1alpha1.EnvironmentTemplate) []
 	return health.Found(problem)
 }
 
-// Sample is a member as an Environment that takes the defaults would have it.
+// Sample is a member's object, rendered with the parameters' defaults.
 type Sample struct {
 	Member string
 	Object *unstructured.Unstructured
-	// Guessed is true if it holds a value that was made up, for a parameter with no default.
+	// Guessed is true if the object uses a made-up value for a parameter that has no default.
 	Guessed bool
 }
 
-// Samples fills in a template with no Environment.
+// Samples renders a template's members without an Environment, so that they can be validated.
 func Samples(template *v1alpha1.EnvironmentTemplate) (samples []Sample, err error) {
 	guesses := map[v1alpha1.ParameterType]scalar{
 		v1alpha1.ParameterInteger: integer(1),
@@ -92,17 +93,13 @@ func Samples(template *v1alpha1.EnvironmentTemplate) (samples []Sample, err erro
 			guessed = append(guessed, "parameters."+parameter.Name)
 		}
 	}
-	members, err := build(
-		template,
-		&v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{Name: "env", Namespace: "default"}},
-		parameters,
-		Sharing{},
-	)
+	env := &v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{Name: "env", Namespace: "default"}}
+	members, err := build(template, env, parameters, Sharing{})
 	for _, member := range members {
 		samples = append(samples, Sample{
-			member.Name,
-			member.object,
-			slices.ContainsFunc(guessed, func(name string) bool { return member.uses[name] }),
+			Member:  member.Name,
+			Object:  member.object,
+			Guessed: slices.ContainsFunc(guessed, func(name string) bool { return member.uses[name] }),
 		})
 	}
 	return samples, err

@@ -12,7 +12,7 @@ import (
 
 func ours(kind string) schema.GroupKind { return v1alpha1.GroupVersion.WithKind(kind).GroupKind() }
 
-// The kinds that are treated in a way of their own.
+// The kinds of members that need special handling.
 var (
 	application = ours("Application")
 	device      = ours("RedroidInstance")
@@ -23,15 +23,15 @@ var (
 
 	service     = schema.GroupKind{Kind: "Service"}
 	pod         = schema.GroupKind{Kind: "Pod"}
-	claim       = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	pvc         = schema.GroupKind{Kind: "PersistentVolumeClaim"}
 	secret      = schema.GroupKind{Kind: "Secret"}
 	job         = schema.GroupKind{Group: "batch", Kind: "Job"}
 	deployment  = schema.GroupKind{Group: "apps", Kind: "Deployment"}
 	statefulSet = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
 )
 
-// rowOf returns what the table of kinds says of kind, which is nothing if it is not one of Dormouse's.
-func rowOf(kind schema.GroupKind) kinds.Kind {
+// kindInfo returns the entry for kind in the table of Dormouse's kinds, or the zero value for any other kind.
+func kindInfo(kind schema.GroupKind) kinds.Kind {
 	if kind.Group != v1alpha1.GroupVersion.Group {
 		return kinds.Kind{}
 	}
@@ -50,12 +50,14 @@ func sameObject(a, b v1alpha1.MemberRef) bool {
 	return a.ObjectName == b.ObjectName && kindIn(a).GroupKind() == kindIn(b).GroupKind()
 }
 
-// holdsData is true of the kinds whose data would go with them. An Application's claim outlives it.
-func holdsData(kind schema.GroupKind) bool {
-	return kind == claim || rowOf(kind).HoldsData
+// storesData reports whether deleting an object of kind would delete data. That is not so for an Application, whose PVC
+// outlives it.
+func storesData(kind schema.GroupKind) bool {
+	return kind == pvc || kindInfo(kind).HoldsData
 }
 
-// replacedOnChange is true of the kinds that Kubernetes does not let change.
+// replacedOnChange reports whether kind is immutable in Kubernetes, so that a change means deleting and recreating the
+// object.
 func replacedOnChange(kind schema.GroupKind) bool { return kind == job || kind == pod }
 
 // portOf returns the first port of the Service that has object's name, or zero if there will be none.
@@ -63,7 +65,7 @@ func portOf(object *unstructured.Unstructured) int64 {
 	if kindOf(object) == service {
 		return get[int64](object.Object, "spec.ports.port")
 	}
-	backend := rowOf(kindOf(object)).Backend
+	backend := kindInfo(kindOf(object)).Backend
 	if backend == nil {
 		return 0
 	}
@@ -75,7 +77,7 @@ func portOf(object *unstructured.Unstructured) int64 {
 	return backend.DefaultPort
 }
 
-// canSleep is true of what a connection could wake again.
+// canSleep reports whether object has a port through which a connection could wake it.
 func canSleep(object *unstructured.Unstructured) bool {
 	headless := cmp.Or(
 		get[string](object.Object, "spec.service.clusterIP"),
@@ -84,8 +86,10 @@ func canSleep(object *unstructured.Unstructured) bool {
 	return kindOf(object) != service && portOf(object) != 0 && !headless
 }
 
-// adapt gives a member the sleep of its Environment unless it says sleep: false, and has its one run follow a change and leave its result.
-func adapt(object *unstructured.Unstructured, sleep *v1alpha1.SleepSpec) {
+// applyDefaults adjusts a member's spec for its Environment. A Job loses its ttlSecondsAfterFinished so that its result
+// stays, and an Application's job reruns when it changes. A member that can sleep inherits the Environment's sleep
+// settings, unless it has its own or says sleep: false.
+func applyDefaults(object *unstructured.Unstructured, sleep *v1alpha1.SleepSpec) {
 	spec := get[fields](object.Object, "spec")
 	switch {
 	case spec == nil:
@@ -99,7 +103,7 @@ func adapt(object *unstructured.Unstructured, sleep *v1alpha1.SleepSpec) {
 	case spec["sleep"] == nil || spec["sleep"] == true:
 		delete(spec, "sleep")
 		if sleep != nil {
-			spec["sleep"] = plain[fields](sleep)
+			spec["sleep"] = toUnstructured[fields](sleep)
 		}
 	}
 }

@@ -19,23 +19,24 @@ import (
 )
 
 const (
-	// An end is announced a quarter of the lifetime ahead, and at most this.
+	// The Expiring condition appears when a quarter of the lifetime is left, but no more than maxNotice before the
+	// expiry.
 	maxNotice = 24 * time.Hour
-	// grace is the least that an edit leaves an Environment that had longer.
+	// grace is the least time that an edit which shortens the lifetime leaves before the expiry.
 	grace = time.Hour
-	// lifetimeActor holds an Environment stopped that has expired and cannot be deleted.
+	// lifetimeActor is the actor of the override that suspends an expired Environment which cannot be deleted.
 	lifetimeActor = "dormouse:lifetime"
 )
 
-// endOf returns when env is deleted, or the zero time for never. template is nil if it is gone.
-func endOf(env *v1alpha1.Environment, template *v1alpha1.EnvironmentTemplate, now time.Time) (end time.Time) {
-	promised := cmp.Or(env.Status.ExpiresAt, &metav1.Time{}).Time
+// expiryOf returns when env expires, or the zero time for never. template is nil if it does not exist.
+func expiryOf(env *v1alpha1.Environment, template *v1alpha1.EnvironmentTemplate, now time.Time) (end time.Time) {
+	published := cmp.Or(env.Status.ExpiresAt, &metav1.Time{}).Time
 	var limits v1alpha1.EnvironmentTemplateSpec
 	if template != nil {
 		limits = template.Spec
 	}
-	if template == nil && !promised.IsZero() {
-		end = promised
+	if template == nil && !published.IsZero() {
+		end = published
 	} else if ttl := cmp.Or(env.Spec.TTL, limits.TTL, limits.MaxTTL); ttl != "" {
 		end = env.CreationTimestamp.Add(ttl.Length())
 	} else {
@@ -51,8 +52,8 @@ func endOf(env *v1alpha1.Environment, template *v1alpha1.EnvironmentTemplate, no
 		return end
 	}
 	soonest := now.Add(grace).Truncate(time.Second)
-	if !promised.IsZero() {
-		soonest = earlier(soonest, promised)
+	if !published.IsZero() {
+		soonest = earlier(soonest, published)
 	}
 	return later(end, soonest)
 }
@@ -71,49 +72,51 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
-// followLifetime ends an Environment whose time has come. One that a tool would make again, empty,
-// is stopped and keeps its data. Any other is deleted.
-func (p *pass) followLifetime(ctx context.Context, template *v1alpha1.EnvironmentTemplate) (deleted bool, err error) {
+// enforceLifetime deletes an Environment that has expired. If a GitOps tool would recreate it, without its data, the
+// Environment is suspended instead.
+func (p *pass) enforceLifetime(ctx context.Context, template *v1alpha1.EnvironmentTemplate) (deleted bool, err error) {
 	status := &p.env.Status
-	keeper := ""
-	end := endOf(p.env, template, p.Now)
+	gitOpsTool := ""
+	end := expiryOf(p.env, template, p.Now)
 	if !end.IsZero() && !p.Now.Before(noticeOf(p.env, end)) {
-		keeper, err = kube.KeptBy(ctx, p.Client.Live, p.env)
+		gitOpsTool, err = kube.KeptBy(ctx, p.Client.Live, p.env)
 		if err != nil {
 			return false, health.Unobserved("Environment "+p.env.Name, err)
 		}
 	}
-	if !p.recordEnd(end, keeper) {
+	if !p.recordExpiry(end, gitOpsTool) {
 		status.Suspended = power.Release(status.Suspended, lifetimeActor)
 		return false, nil
 	}
-	if keeper == "" {
+	if gitOpsTool == "" {
 		return true, p.expire(ctx)
 	}
-	if hold := (v1alpha1.Override{Actor: lifetimeActor, Reason: "its lifetime has ended"}); !slices.Contains(status.Suspended, hold) {
-		status.Suspended = power.WithOverride(status.Suspended, hold)
+	override := v1alpha1.Override{Actor: lifetimeActor, Reason: "its lifetime has ended"}
+	if !slices.Contains(status.Suspended, override) {
+		status.Suspended = power.WithOverride(status.Suspended, override)
 	}
 	return false, nil
 }
 
-// noticeOf returns when an end is announced.
+// noticeOf returns when the Expiring condition appears for an Environment that expires at end.
 func noticeOf(env *v1alpha1.Environment, end time.Time) time.Time {
 	return end.Add(-min(end.Sub(env.CreationTimestamp.Time)/4, maxNotice))
 }
 
-// recordEnd puts the end into status, and reports whether that time has come. keeper names what would make it again.
-func (p *pass) recordEnd(end time.Time, keeper string) (expired bool) {
+// recordExpiry writes the expiry to status, and reports whether it has passed. gitOpsTool names the tool that would
+// recreate the Environment, if any.
+func (p *pass) recordExpiry(end time.Time, gitOpsTool string) (expired bool) {
 	env := p.env
 	notice := noticeOf(env, end)
 	switch {
 	case end.IsZero() || p.Now.Before(notice):
 		meta.RemoveStatusCondition(&env.Status.Conditions, v1alpha1.ConditionExpiring)
-	case keeper != "":
+	case gitOpsTool != "":
 		p.Conditions().Set(v1alpha1.ConditionExpiring, true, v1alpha1.ReasonKeptInGit,
 			fmt.Sprintf(
 				"from %s it is stopped, and not deleted, since %s would make it again with no data; "+
 					"remove it there, or run: dormouse env extend -n %s %s --by 1d",
-				stamp(end), keeper, env.Namespace, env.Name))
+				stamp(end), gitOpsTool, env.Namespace, env.Name))
 	default:
 		p.Conditions().Set(v1alpha1.ConditionExpiring, true, v1alpha1.ReasonExpiresSoon,
 			fmt.Sprintf("it will be deleted with its data at %s; to keep it longer, run: dormouse env extend -n %s %s --by 1d",
@@ -129,7 +132,7 @@ func (p *pass) recordEnd(end time.Time, keeper string) (expired bool) {
 	return !p.Now.Before(end)
 }
 
-// recordExpiring records one event for each time of expiry that the Environment gets.
+// recordExpiring records a warning Event when the Expiring condition appears, and again whenever its message changes.
 func recordExpiring(p *basePass) {
 	was := meta.FindStatusCondition(p.Stored.Status.Conditions, v1alpha1.ConditionExpiring)
 	is := meta.FindStatusCondition(p.Object.Status.Conditions, v1alpha1.ConditionExpiring)
@@ -138,7 +141,8 @@ func recordExpiring(p *basePass) {
 	}
 }
 
-// expire leaves the members to the garbage collector. An extension that arrives meanwhile wins.
+// expire deletes the Environment, and leaves its members to the garbage collector. The precondition makes the deletion
+// fail if the lifetime was extended in the meantime.
 func (p *pass) expire(ctx context.Context) error {
 	unchanged := client.Preconditions{UID: &p.env.UID, ResourceVersion: &p.env.ResourceVersion}
 	if err := p.Client.Delete(ctx, p.Stored, unchanged, client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {

@@ -3,7 +3,6 @@ package environment
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -12,7 +11,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/rollout"
 )
 
-// memberHealth is how a member's object is doing, in terms that hold for every kind.
+// memberHealth is the health of a member's object, in terms that apply to every kind.
 type memberHealth struct {
 	state        v1alpha1.State
 	ready, awake bool
@@ -21,9 +20,10 @@ type memberHealth struct {
 	why    string
 }
 
+// condition is a status condition of an unstructured object.
 type condition struct {
-	present, holds bool
-	message        string
+	present, isTrue bool
+	message         string
 }
 
 func conditionOf(object *unstructured.Unstructured, kind string) condition {
@@ -31,11 +31,12 @@ func conditionOf(object *unstructured.Unstructured, kind string) condition {
 	return condition{found != nil, found["status"] == "True", cmp.Or(get[string](found, "message"), get[string](found, "reason"))}
 }
 
-// assess reads an object's status. reports says that it is of our API, and so will have Ready.
-func assess(object *unstructured.Unstructured, reports bool) (s memberHealth) {
+// assess derives an object's health from its status. isOurs means that it is a Dormouse kind, and so will get a Ready
+// condition.
+func assess(object *unstructured.Unstructured, isOurs bool) (s memberHealth) {
 	observed := get[int64](object.Object, "status.observedGeneration")
 	switch kind := kindOf(object); {
-	case reports:
+	case isOurs:
 		s = assessOurs(object)
 	case kind == job:
 		s = assessJob(object)
@@ -44,13 +45,13 @@ func assess(object *unstructured.Unstructured, reports bool) (s memberHealth) {
 	case kind == deployment || kind == statefulSet:
 		s = assessWorkload(object)
 	default:
-		// As kstatus does, this takes what has no Ready to be ready.
+		// Like kstatus, treat an object that has no Ready condition as ready.
 		ready := conditionOf(object, v1alpha1.ConditionReady)
 		stalled := conditionOf(object, v1alpha1.ConditionStalled)
 		s = memberHealth{
 			state:  v1alpha1.StateCreated,
-			ready:  ready.holds || !ready.present,
-			failed: stalled.holds,
+			ready:  ready.isTrue || !ready.present,
+			failed: stalled.isTrue,
 			why:    cmp.Or(ready.message, stalled.message),
 		}
 	}
@@ -59,7 +60,7 @@ func assess(object *unstructured.Unstructured, reports bool) (s memberHealth) {
 		s.ready = false
 		s.failed = false
 		s.why = "it is being deleted, and will be made again"
-	case observed != object.GetGeneration() && (observed != 0 || reports):
+	case observed != object.GetGeneration() && (observed != 0 || isOurs):
 		s.ready = false
 		s.failed = false
 		s.why = "its controller has yet to see it"
@@ -76,8 +77,8 @@ func assessOurs(object *unstructured.Unstructured) memberHealth {
 	kind := kindOf(object)
 	s := memberHealth{
 		state:  v1alpha1.StateCreated,
-		ready:  ready.holds,
-		failed: conditionOf(object, v1alpha1.ConditionStalled).holds,
+		ready:  ready.isTrue,
+		failed: conditionOf(object, v1alpha1.ConditionStalled).isTrue,
 		why:    ready.message,
 	}
 	if kind != application && kind != task && portOf(object) == 0 {
@@ -86,14 +87,15 @@ func assessOurs(object *unstructured.Unstructured) memberHealth {
 	s.state = cmp.Or(v1alpha1.State(get[string](object.Object, "status.state")), v1alpha1.StateStarting)
 	once := get[fields](object.Object, "spec.job") != nil || kind == task && get[string](object.Object, "spec.schedule") == ""
 	s.ready = s.ready && (!once || s.state == v1alpha1.StateCompleted)
-	// What is shutting down may still have something to write to what it needs.
-	s.awake = slices.Contains([]v1alpha1.State{
-		v1alpha1.StateStarting,
-		v1alpha1.StateRunning,
-		v1alpha1.StateWaking,
-		v1alpha1.StateFallingAsleep,
-	}, s.state) ||
-		s.state == v1alpha1.StateFailed && !once && kind != task
+	// A member that is falling asleep still counts as awake, because it may have more to write to the members that it needs.
+	switch s.state {
+	case v1alpha1.StateStarting, v1alpha1.StateRunning, v1alpha1.StateWaking, v1alpha1.StateFallingAsleep:
+		s.awake = true
+	case v1alpha1.StateFailed:
+		s.awake = !once && kind != task
+	default:
+		s.awake = false
+	}
 	return s
 }
 
@@ -119,7 +121,7 @@ func assessPod(object *unstructured.Unstructured) memberHealth {
 		return memberHealth{state: v1alpha1.StateCompleted, ready: true}
 	case phase == "Failed":
 		return memberHealth{state: v1alpha1.StateFailed, failed: true, why: "its pod failed; see its logs, and delete it to run it again"}
-	case conditionOf(object, v1alpha1.ConditionReady).holds:
+	case conditionOf(object, v1alpha1.ConditionReady).isTrue:
 		return memberHealth{state: v1alpha1.StateRunning, ready: true, awake: true}
 	}
 	return memberHealth{state: v1alpha1.StateStarting, awake: true, why: "its pod is not ready"}

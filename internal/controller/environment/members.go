@@ -19,19 +19,22 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
-// member is one entry of status.members during a pass.
+// member is one entry of status.members during a reconcile.
 type member struct {
 	*v1alpha1.MemberStatus
-	// live is nil if there is no such object of this Environment's.
+	// live is nil if the object does not exist, or if this Environment does not own it.
 	live *unstructured.Unstructured
-	// sleeper is live, if it follows the power model.
-	sleeper v1alpha1.Sleepable
-	failed  bool
-	// current is true if it is as planned, and settled if it and all that it needs are ready too.
-	current, settled bool
+	// sleepable is live as a typed object, or nil if its kind cannot sleep.
+	sleepable v1alpha1.Sleepable
+	failed    bool
+	// current is true if the object has the planned revision.
+	current bool
+	// settled is true if it is current and ready, and all the members that it needs are settled.
+	settled bool
 }
 
-// observe reads a member's object: from the cache if its kind is watched, and otherwise as the account.
+// observe reads a member's object from the cache if its kind is watched, and otherwise from the API server as the
+// ServiceAccount. It returns nil if the Environment has no such object.
 func (p *pass) observe(ctx context.Context, ref v1alpha1.MemberRef) (*unstructured.Unstructured, error) {
 	key := client.ObjectKey{Namespace: p.env.Namespace, Name: ref.ObjectName}
 	kind := kindIn(ref)
@@ -69,8 +72,9 @@ func fingerprint(live *unstructured.Unstructured) string {
 	return digest
 }
 
-// followMembers goes through the members in order. With no plan it changes nothing, and only reports on them.
-func (p *pass) followMembers(ctx context.Context, plan []planned) {
+// reconcileMembers applies the members in dependency order, and records the status of each. If plan is nil, it only
+// records their status.
+func (p *pass) reconcileMembers(ctx context.Context, plan []planned) {
 	for i := range p.env.Status.Members {
 		m := &member{MemberStatus: &p.env.Status.Members[i]}
 		awaited := slices.DeleteFunc(slices.Clone(m.Needs), func(need string) bool {
@@ -85,22 +89,25 @@ func (p *pass) followMembers(ctx context.Context, plan []planned) {
 			m.Why = health.Clip(err.Error())
 			continue
 		}
-		// A run that has been done stays done, even if somebody tidies its Job away.
+		// A Job or Pod that has completed is not run again, even if somebody has deleted it.
 		done := m.live == nil && m.State == v1alpha1.StateCompleted && replacedOnChange(kindIn(m.MemberRef).GroupKind())
 		if plan != nil {
 			revision := revisionOf(plan[i].object)
 			m.current = m.live != nil && revisionOf(m.live) == revision || done && m.Revision == revision
-			if missing := restore.Awaited(p.env, m.Kind, m.ObjectName); missing != nil && m.live == nil && !done {
+			missing := restore.Awaited(p.env, m.Kind, m.ObjectName)
+			drifted := m.current && m.live != nil && fingerprint(m.live) != m.Seen
+			due := !m.current && len(awaited) == 0
+			switch {
+			case missing != nil && m.live == nil && !done:
 				err = missing
-				p.Report.Add(err)
-			} else if m.current && m.live != nil && fingerprint(m.live) != m.Seen || !m.current && len(awaited) == 0 {
+			case drifted || due:
 				err = explain(p.env, m.MemberRef, p.apply(ctx, m, plan[i].object))
 				done = false
-				p.Report.Add(err)
 			}
+			p.Report.Add(err)
 		}
 		if !done {
-			p.note(m)
+			p.recordHealth(m)
 			p.Report.Add(explain(p.env, m.MemberRef, p.seal(ctx, m)))
 		}
 		switch {
@@ -112,7 +119,8 @@ func (p *pass) followMembers(ctx context.Context, plan []planned) {
 			m.failed = false
 			m.Why = "it waits for " + health.Some(awaited)
 		case done:
-			m.Ready, m.Why = true, ""
+			m.Ready = true
+			m.Why = ""
 		}
 		m.settled = m.current && m.Ready && len(awaited) == 0
 	}
@@ -120,7 +128,7 @@ func (p *pass) followMembers(ctx context.Context, plan []planned) {
 
 func (p *pass) apply(ctx context.Context, m *member, wanted *unstructured.Unstructured) error {
 	if m.live != nil && !m.current && replacedOnChange(kindOf(m.live)) {
-		// In the foreground, so that two runs never overlap.
+		// Delete in the foreground, so that the old run has ended before the new one starts.
 		err := p.Children.Delete(ctx, m.live, metav1.DeletePropagationForeground)
 		m.live.SetDeletionTimestamp(&metav1.Time{Time: p.Now})
 		return err
@@ -136,18 +144,18 @@ func (p *pass) apply(ctx context.Context, m *member, wanted *unstructured.Unstru
 	return nil
 }
 
-// note puts how a member's object stands into its status.
-func (p *pass) note(m *member) {
+// recordHealth copies the health of a member's object to its entry in status.
+func (p *pass) recordHealth(m *member) {
 	s := memberHealth{state: v1alpha1.StatePending, why: "it has yet to be made"}
 	if m.live != nil {
 		typed, _ := p.Client.Scheme().New(m.live.GroupVersionKind())
-		_, reports := typed.(v1alpha1.Object)
-		sleeper, ok := typed.(v1alpha1.Sleepable)
-		if ok && runtime.DefaultUnstructuredConverter.FromUnstructured(m.live.Object, sleeper) == nil {
-			m.sleeper = sleeper
-			m.Address = cmp.Or(sleeper.GetPowerStatus().Address, m.Address)
+		_, isOurs := typed.(v1alpha1.Object)
+		sleepable, ok := typed.(v1alpha1.Sleepable)
+		if ok && runtime.DefaultUnstructuredConverter.FromUnstructured(m.live.Object, sleepable) == nil {
+			m.sleepable = sleepable
+			m.Address = cmp.Or(sleepable.GetPowerStatus().Address, m.Address)
 		}
-		s = assess(m.live, reports)
+		s = assess(m.live, isOurs)
 	}
 	m.State = s.state
 	m.Ready = s.ready

@@ -22,11 +22,11 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// environmentActor is the actor of the override that keeps a member stopped for its Environment.
+// environmentActor is the actor of the override that suspends a member on behalf of its Environment.
 const environmentActor = "dormouse:environment"
 
 const (
-	// memberIndex finds an Environment by the "Kind/name" of a member of our API.
+	// memberIndex finds an Environment by the "Kind/name" of any member that is a Dormouse kind.
 	memberIndex = "member"
 	maxReason   = 256
 )
@@ -43,7 +43,7 @@ func indexMembers(ctx context.Context, indexer client.FieldIndexer) error {
 	})
 }
 
-// targetOf returns the zero value for a member of another API.
+// targetOf returns a reference to a member that is a Dormouse kind, and the zero value for any other.
 func targetOf(member v1alpha1.MemberRef) v1alpha1.TargetRef {
 	if member.APIVersion != v1alpha1.GroupVersion.String() {
 		return v1alpha1.TargetRef{}
@@ -51,7 +51,8 @@ func targetOf(member v1alpha1.MemberRef) v1alpha1.TargetRef {
 	return v1alpha1.TargetRef{Kind: member.Kind, Name: member.ObjectName}
 }
 
-// inputsOf returns what decides for an Environment as a whole. Whether it sleeps is up to its members.
+// inputsOf returns the inputs of the Environment's own power decision. They include no usage, because an Environment
+// sleeps when its members do.
 func inputsOf(env *v1alpha1.Environment, now time.Time) power.Inputs {
 	return power.Inputs{Now: now, Spec: env.Spec.PowerSpec, Status: env.Status.PowerStatus}
 }
@@ -64,14 +65,17 @@ func keepsAllAwake(decision power.Decision) bool {
 // Membership makes the members of an Environment sleep and wake with it. It implements power.Groups.
 type Membership struct{ Cache client.Reader }
 
-// Follow suspends target if its Environment is stopped, and says whether the Environment or another member needs it.
+// Follow suspends target if its Environment is stopped, and reports whether the Environment or another member needs it
+// awake.
 func (m Membership) Follow(ctx context.Context, target v1alpha1.Sleepable, now time.Time) (power.Demand, error) {
-	// For an object that is no member, an empty Environment asks nothing, and lifts a suspension that is left over.
+	// An object that is not a member is checked against an empty Environment, which demands nothing and lifts any
+	// leftover suspension.
 	env := &v1alpha1.Environment{}
 	if owner := environmentOf(target); owner != nil {
 		key := client.ObjectKey{Namespace: target.GetNamespace(), Name: owner.Name}
 		err := m.Cache.Get(ctx, key, env, client.UnsafeDisableDeepCopy)
-		// If its Environment is gone, it is about to be deleted or adopted again, and should not start meanwhile.
+		// If its Environment is gone, the member is about to be deleted or adopted again. Leave its overrides as they
+		// are, so that it does not start in the meantime.
 		if err != nil || env.UID != owner.UID {
 			return power.Demand{}, health.Unobserved("Environment "+owner.Name, client.IgnoreNotFound(err))
 		}
@@ -110,8 +114,8 @@ func (m Membership) Follow(ctx context.Context, target v1alpha1.Sleepable, now t
 // Watch implements power.Groups.
 func (m Membership) Watch(controller *builder.Builder, kind string) *builder.Builder {
 	return controller.
-		Watches(&v1alpha1.WakeRoute{}, m.needsFollow(kind)).
-		Watches(&v1alpha1.Environment{}, membersFollow(kind))
+		Watches(&v1alpha1.WakeRoute{}, m.enqueueNeeded(kind)).
+		Watches(&v1alpha1.Environment{}, enqueueMembers(kind))
 }
 
 // environmentOf returns the Environment that controls object, or nil.
@@ -122,20 +126,17 @@ func environmentOf(object metav1.Object) *metav1.OwnerReference {
 	return nil
 }
 
-// neededBy names a member that is awake and needs the named one, directly or through others, or returns "".
-// It looks at routes too, so that a whole chain starts on the first request for a wake, with no write in between.
+// neededBy names an awake member that needs the named one, directly or indirectly, or returns "". It checks WakeRoutes
+// as well as status, so that a whole chain of needs starts at the first wake request, without waiting for status
+// writes.
 func neededBy(ctx context.Context, cache client.Reader, env *v1alpha1.Environment, name string) string {
 	for _, member := range dependents(env.Status.Members, name) {
 		awake := member.Awake
 		if target := targetOf(member.MemberRef); !awake && target.Kind != "" {
 			var route v1alpha1.WakeRoute
-			awake = cache.Get(
-				ctx,
-				client.ObjectKey{Namespace: env.Namespace, Name: power.RouteName(target)},
-				&route,
-				client.UnsafeDisableDeepCopy,
-			) == nil &&
-				up(&route)
+			key := client.ObjectKey{Namespace: env.Namespace, Name: power.RouteName(target)}
+			err := cache.Get(ctx, key, &route, client.UnsafeDisableDeepCopy)
+			awake = err == nil && runningOrWaking(&route)
 		}
 		if awake {
 			return nameOfMember(member.MemberRef)
@@ -144,12 +145,12 @@ func neededBy(ctx context.Context, cache client.Reader, env *v1alpha1.Environmen
 	return ""
 }
 
-// nameOfMember is how a wake names the member that needed it.
+// nameOfMember returns the name under which a member appears as the cause of another's wake.
 func nameOfMember(member v1alpha1.MemberRef) string {
 	return strings.ToLower(member.Kind) + "/" + member.ObjectName
 }
 
-// dependents returns the members that need the named one, directly or through others. Each member must come after its needs.
+// dependents returns the members that need the named one, directly or indirectly. members must be in dependency order.
 func dependents(members []v1alpha1.MemberStatus, name string) (found []v1alpha1.MemberStatus) {
 	reached := map[string]bool{name: true}
 	for _, member := range members {
@@ -161,20 +162,21 @@ func dependents(members []v1alpha1.MemberStatus, name string) (found []v1alpha1.
 	return found
 }
 
-// up reports whether a route's target runs, or has been asked to.
-func up(route *v1alpha1.WakeRoute) bool {
+// runningOrWaking reports whether a route's target is running, or has been asked to wake.
+func runningOrWaking(route *v1alpha1.WakeRoute) bool {
 	return power.DepthOf(route.Spec.Gate) == power.DepthRunning || power.WakeRequested(route)
 }
 
-// needsFollow enqueues the members of one kind that a route's target needs, when it comes up or goes down.
-func (m Membership) needsFollow(kind string) handler.EventHandler {
+// enqueueNeeded enqueues the members of one kind that a route's target needs, when that target wakes or sleeps.
+func (m Membership) enqueueNeeded(kind string) handler.EventHandler {
 	return handler.Funcs{UpdateFunc: func(ctx context.Context, updated event.UpdateEvent, to power.Queue) {
 		route := updated.ObjectNew.(*v1alpha1.WakeRoute)
-		if up(route) == up(updated.ObjectOld.(*v1alpha1.WakeRoute)) {
+		if runningOrWaking(route) == runningOrWaking(updated.ObjectOld.(*v1alpha1.WakeRoute)) {
 			return
 		}
 		var envs v1alpha1.EnvironmentList
-		// If this fails, the Environment's own status brings the same news a moment later.
+		// An error can be ignored, because the update of the Environment's status enqueues the same members a moment
+		// later.
 		_ = m.Cache.List(ctx, &envs, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(route.Namespace),
 			client.MatchingFields{memberIndex: kube.Key(route.Spec.Target.Kind, route.Spec.Target.Name)})
 		isTarget := func(member v1alpha1.MemberStatus) bool { return targetOf(member.MemberRef) == route.Spec.Target }
@@ -188,10 +190,10 @@ func (m Membership) needsFollow(kind string) handler.EventHandler {
 	}}
 }
 
-// membersFollow enqueues an Environment's members of one kind, when anything changes that they go by.
-func membersFollow(kind string) handler.EventHandler {
+// enqueueMembers enqueues an Environment's members of one kind when a field that affects them changes.
+func enqueueMembers(kind string) handler.EventHandler {
 	return handler.Funcs{UpdateFunc: func(_ context.Context, updated event.UpdateEvent, to power.Queue) {
-		if equality.Semantic.DeepEqual(followed(updated.ObjectOld), followed(updated.ObjectNew)) {
+		if equality.Semantic.DeepEqual(fieldsForMembers(updated.ObjectOld), fieldsForMembers(updated.ObjectNew)) {
 			return
 		}
 		env := updated.ObjectNew.(*v1alpha1.Environment)
@@ -210,18 +212,16 @@ func membersFollow(kind string) handler.EventHandler {
 	}}
 }
 
-// followed returns only the parts of an Environment that its members go by.
-func followed(object client.Object) *v1alpha1.Environment {
+// fieldsForMembers returns a copy of an Environment with only the fields that affect its members' power.
+func fieldsForMembers(object client.Object) *v1alpha1.Environment {
 	env := object.(*v1alpha1.Environment)
 	parts := &v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{Generation: env.Generation}}
 	parts.Status.Woken = env.Status.Woken
 	parts.Status.Suspended = env.Status.Suspended
 	parts.Status.Removed = env.Status.Removed
 	for _, member := range env.Status.Members {
-		parts.Status.Members = append(
-			parts.Status.Members,
-			v1alpha1.MemberStatus{MemberRef: member.MemberRef, Needs: member.Needs, Awake: member.Awake},
-		)
+		entry := v1alpha1.MemberStatus{MemberRef: member.MemberRef, Needs: member.Needs, Awake: member.Awake}
+		parts.Status.Members = append(parts.Status.Members, entry)
 	}
 	return parts
 }

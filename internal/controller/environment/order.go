@@ -8,7 +8,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// inOrder puts each member after all that it needs, and otherwise keeps their order.
+// inOrder sorts members so that each comes after all that it needs, and otherwise keeps their order.
 func inOrder(members []v1alpha1.Member) (ordered []v1alpha1.Member, err error) {
 	placed := map[v1alpha1.MemberName]bool{}
 	var place func(member v1alpha1.Member, path []string) error

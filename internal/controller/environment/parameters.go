@@ -18,10 +18,10 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// maxValue is the size of a parameter's value, in bytes.
+// maxValue is the maximum size of a parameter's value, in bytes.
 const maxValue = 4096
 
-// scalar is all that a placeholder can stand for. Its text is canonical for its type.
+// scalar is the value of a placeholder: a string, an integer or a boolean. text is its canonical form.
 type scalar struct {
 	kind v1alpha1.ParameterType
 	text string
@@ -41,7 +41,8 @@ func (s scalar) encode() apiextensionsv1.JSON {
 	return apiextensionsv1.JSON{Raw: quoted}
 }
 
-// decode reads a value of a parameter's type. An integer or a boolean may also come as text. No error repeats the value.
+// decode parses a value of a parameter's type. An integer or a boolean may also be given as a string. Errors never
+// quote the value.
 func decode(parameter v1alpha1.Parameter, value apiextensionsv1.JSON) (scalar, error) {
 	raw := bytes.TrimSpace(value.Raw)
 	written := string(raw)
@@ -66,8 +67,8 @@ func decode(parameter v1alpha1.Parameter, value apiextensionsv1.JSON) (scalar, e
 	return text(written), nil
 }
 
-// accept is decode, with the parameter's own rules.
-func accept(parameter v1alpha1.Parameter, value apiextensionsv1.JSON) (scalar, error) {
+// validate decodes a value, and checks it against the parameter's enum and pattern.
+func validate(parameter v1alpha1.Parameter, value apiextensionsv1.JSON) (scalar, error) {
 	decoded, err := decode(parameter, value)
 	if err != nil {
 		return decoded, err
@@ -88,17 +89,17 @@ func accept(parameter v1alpha1.Parameter, value apiextensionsv1.JSON) (scalar, e
 	return decoded, nil
 }
 
-// resolve returns the value of each of a template's parameters, or a problem that names all that are wrong.
+// resolve returns the value of each of a template's parameters, or one problem that lists every invalid parameter.
 func resolve(template *v1alpha1.EnvironmentTemplate, given map[string]apiextensionsv1.JSON) (map[string]scalar, *health.Problem) {
 	values := map[string]scalar{}
 	faults := []string{}
 	for _, parameter := range template.Spec.Parameters {
 		value := given[parameter.Name]
-		err := error(nil)
+		var err error
 		if len(value.Raw) == 0 && parameter.Default != nil {
 			value = *parameter.Default
 		}
-		values[parameter.Name], err = accept(parameter, value)
+		values[parameter.Name], err = validate(parameter, value)
 		if len(value.Raw) == 0 {
 			faults = append(faults, "parameter "+parameter.Name+" has no default, so give it a value")
 		} else if err != nil {
@@ -107,11 +108,8 @@ func resolve(template *v1alpha1.EnvironmentTemplate, given map[string]apiextensi
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		if _, known := values[name]; !known {
-			faults = append(
-				faults,
-				fmt.Sprintf("template %s has no parameter %.63q (it has %s)",
-					template.Name, name, listed(slices.Sorted(maps.Keys(values)))),
-			)
+			declared := listed(slices.Sorted(maps.Keys(values)))
+			faults = append(faults, fmt.Sprintf("template %s has no parameter %.63q (it has %s)", template.Name, name, declared))
 		}
 	}
 	if len(faults) > 0 {

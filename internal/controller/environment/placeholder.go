@@ -12,22 +12,24 @@ import (
 
 const (
 	opening, closing = "${{", "}}"
-	// maxMember is the size of the text in one member once it is filled in, in bytes.
+	// maxMember is the maximum size of the strings in one member after substitution, in bytes.
 	maxMember = 512 << 10
 )
 
 var errTooLarge = fmt.Errorf("it is larger than %d KiB once it is filled in", maxMember>>10)
 
-// filler replaces the placeholders of one member. What it puts in is never read again, so a value cannot bring another placeholder.
+// filler substitutes the placeholders of one member. It never scans substituted text, so a value cannot inject another
+// placeholder.
 type filler struct {
-	// values are by their whole names, such as parameters.tag.
+	// values is keyed by a placeholder's full name, such as parameters.tag.
 	values map[string]scalar
-	// used notes the names that were asked for.
+	// used records the placeholders that were substituted.
 	used map[string]bool
 	size int
 }
 
-// fill returns written with each placeholder replaced. One that is the whole text keeps its type.
+// fill returns written with each placeholder replaced. If written is a single placeholder, the result has that value's
+// type.
 func (f *filler) fill(written string) (scalar, error) {
 	var result strings.Builder
 	for rest := written; rest != ""; {
@@ -70,12 +72,8 @@ func (f *filler) evaluate(expression string) (scalar, error) {
 	}
 	name = strings.TrimSpace(name)
 	value, known := f.values[name]
-	if member, _, _ := strings.Cut(strings.TrimPrefix(name, "members."), "."); !known &&
-		slices.Equal(f.near(name), []string{"members." + member + ".name"}) {
-		return value, fmt.Errorf("there is no ${{ %.80s }}, as member %s has no port; give it one, as a number with no quotes",
-			name, member)
-	} else if !known {
-		return value, fmt.Errorf("there is no ${{ %.80s }}; there are %s", name, listed(f.near(name)))
+	if !known {
+		return value, f.unknownError(name)
 	}
 	f.used[name] = true
 	if asText {
@@ -84,8 +82,19 @@ func (f *filler) evaluate(expression string) (scalar, error) {
 	return value, nil
 }
 
-// near returns what could follow the longest start of name that exists.
-func (f *filler) near(name string) []string {
+// unknownError describes a placeholder that does not exist, and suggests those that do.
+func (f *filler) unknownError(name string) error {
+	suggestions := f.suggestions(name)
+	member, _, _ := strings.Cut(strings.TrimPrefix(name, "members."), ".")
+	// A member without a port has a name, but no host, port, address or url.
+	if slices.Equal(suggestions, []string{"members." + member + ".name"}) {
+		return fmt.Errorf("there is no ${{ %.80s }}, as member %s has no port; give it one, as a number with no quotes", name, member)
+	}
+	return fmt.Errorf("there is no ${{ %.80s }}; there are %s", name, listed(suggestions))
+}
+
+// suggestions finds the longest dotted prefix of name that exists, and returns the names one level below it.
+func (f *filler) suggestions(name string) []string {
 	for {
 		name = name[:strings.LastIndexByte(strings.TrimSuffix(name, "."), '.')+1]
 		next := map[string]bool{}

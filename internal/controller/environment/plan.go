@@ -15,16 +15,16 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// revisionAnnotation holds the digest of a member as it was planned.
+// revisionAnnotation is the digest of a member's planned object.
 const revisionAnnotation = "dormouse.dev/revision"
 
-// planned is one member as it should be.
+// planned is the desired state of one member.
 type planned struct {
 	v1alpha1.MemberRef
 	needs        []string
 	address, url string
 	object       *unstructured.Unstructured
-	// uses has the names of its placeholders.
+	// uses has the names of the placeholders in its template.
 	uses map[string]bool
 }
 
@@ -32,17 +32,17 @@ func revisionOf(object *unstructured.Unstructured) string {
 	return object.GetAnnotations()[revisionAnnotation]
 }
 
-// plan returns env's members in the order of their needs. It is pure.
+// plan renders env's members, in dependency order. It is a pure function.
 func plan(template *v1alpha1.EnvironmentTemplate, env *v1alpha1.Environment, sharing Sharing) ([]planned, *health.Problem) {
 	if problems := CheckTemplate(template); len(problems) > 0 {
 		return nil, health.Stalled(v1alpha1.ReasonInvalidTemplate, "template %s: %s", template.Name, problems[0].Message)
 	}
-	theirs := cmp.Or(template.Spec.ServiceAccountName, "default")
+	templateAccount := cmp.Or(template.Spec.ServiceAccountName, "default")
 	own := cmp.Or(env.Spec.ServiceAccountName, "default")
-	if theirs != own {
+	if templateAccount != own {
 		return nil, health.Stalled(v1alpha1.ReasonAccountMismatch,
 			"template %s is for the service account %s, and this names %s; set spec.serviceAccountName to %[2]s",
-			template.Name, theirs, own)
+			template.Name, templateAccount, own)
 	}
 	parameters, problem := resolve(template, env.Spec.Parameters)
 	if problem != nil {
@@ -73,10 +73,13 @@ func build(
 		name := string(member.Name)
 		f := &filler{values: values, used: map[string]bool{}}
 		object, err := f.fillObject(member.Object.Raw)
-		if err := cmp.Or(err, checkObject(object, member)); err != nil {
+		if err == nil {
+			err = checkObject(object, member)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("member %s: %w", name, err)
 		}
-		adapt(object, cmp.Or(env.Spec.Sleep, template.Spec.Sleep))
+		applyDefaults(object, cmp.Or(env.Spec.Sleep, template.Spec.Sleep))
 		next := planned{
 			MemberRef: v1alpha1.MemberRef{Name: name, ObjectName: objectName(env, member)},
 			object:    object,
@@ -89,7 +92,7 @@ func build(
 		port := sharedPort(member, portOf(object))
 		if member.Share != nil {
 			next.url = values["members."+name+".url"].text
-			sharing.admit(object, port, member.Share.WaitingPage)
+			sharing.allowProxy(object, port, member.Share.WaitingPage)
 		}
 		members = append(members, next)
 		if member.Share != nil && sharing.Domain != "" {
@@ -99,10 +102,11 @@ func build(
 			})
 		}
 	}
+	var errs []error
 	for i := range members {
-		err = errors.Join(err, members[i].finish(env))
+		errs = append(errs, members[i].finish(env))
 	}
-	return members, err
+	return members, errors.Join(errs...)
 }
 
 func objectName(env *v1alpha1.Environment, member v1alpha1.Member) string {
@@ -116,8 +120,8 @@ func sharedPort(member v1alpha1.Member, first int64) int64 {
 	return cmp.Or(int64(member.Share.Port), first)
 }
 
-// valuesOf returns all that placeholders can name. Addresses follow from names and specs, so
-// members can know each other's before any exists, whichever of them needs the other.
+// valuesOf returns the value of every placeholder. Addresses are derived from names and specs, so members can refer to
+// each other's before any of them exists, regardless of which needs which.
 func valuesOf(
 	members []v1alpha1.Member,
 	env *v1alpha1.Environment,
@@ -143,7 +147,8 @@ func valuesOf(
 	for _, member := range members {
 		values["members."+string(member.Name)+".name"] = text(objectName(env, member))
 	}
-	// A port may be a parameter, so each object is filled once with no ports known, to learn its own.
+	// A port may come from a parameter, so first render each object with all members' ports as 0, only to learn its own
+	// port.
 	draft := maps.Clone(values)
 	for _, member := range members {
 		describe(draft, member, 0)
@@ -160,11 +165,9 @@ func valuesOf(
 	return values, nil
 }
 
-// checkObject takes nil for an object that could not be read.
+// checkObject returns an error if a rendered object cannot be a member.
 func checkObject(object *unstructured.Unstructured, member v1alpha1.Member) error {
 	switch {
-	case object == nil:
-		return nil
 	case object.GroupVersionKind().Version == "":
 		return errors.New("apiVersion must be VERSION or GROUP/VERSION")
 	case kindOf(object) == nested:
@@ -191,9 +194,10 @@ func checkObject(object *unstructured.Unstructured, member v1alpha1.Member) erro
 	return nil
 }
 
-// finish names and marks the object.
+// finish sets the object's name, namespace, labels and revision.
 func (p *planned) finish(env *v1alpha1.Environment) error {
-	p.APIVersion, p.Kind = p.object.GetAPIVersion(), p.object.GetKind()
+	p.APIVersion = p.object.GetAPIVersion()
+	p.Kind = p.object.GetKind()
 	if p.object.Object["metadata"] == nil {
 		p.object.Object["metadata"] = fields{}
 	}
@@ -205,7 +209,8 @@ func (p *planned) finish(env *v1alpha1.Environment) error {
 	return err
 }
 
-// canonical keeps the empty objects that a digest passes over: in a manifest, sleep: {} means something.
+// canonical returns object as JSON text to be hashed. children.Digest would otherwise ignore empty objects, but in a
+// manifest sleep: {} is meaningful.
 func canonical(object *unstructured.Unstructured) string {
 	encoded, _ := object.MarshalJSON()
 	return string(encoded)

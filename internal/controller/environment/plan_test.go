@@ -154,7 +154,7 @@ func TestNeedsComeFirstAndAreFoundThroughOthers(t *testing.T) {
 		for _, member := range ordered {
 			statuses = append(statuses, v1alpha1.MemberStatus{
 				MemberRef: v1alpha1.MemberRef{Name: string(member.Name)},
-				Needs:     plain[[]string](member.Needs),
+				Needs:     toUnstructured[[]string](member.Needs),
 			})
 		}
 		for i, needed := range statuses {
@@ -187,7 +187,7 @@ func TestNoEditEndsAnEnvironmentWithoutNotice(t *testing.T) {
 			}
 			env.Spec.TTL = lifetime.Draw(t, "ttl")
 			env.Spec.ExtendedUntil = &metav1.Time{Time: created.Add(lifetime.Draw(t, "extension").Length())}
-			end := endOf(env, template, now)
+			end := expiryOf(env, template, now)
 			soon := !end.IsZero() && end.Before(now.Add(grace))
 			if step > 0 && soon && (was == nil || end.Before(was.Time)) {
 				t.Fatalf("at %v, the end moved from %v to %v", now, was, end)
@@ -200,7 +200,7 @@ func TestNoEditEndsAnEnvironmentWithoutNotice(t *testing.T) {
 				env.Status.ExpiresAt = &metav1.Time{Time: end}
 			}
 			now = now.Add(time.Duration(rapid.IntRange(0, 7200).Draw(t, "wait")) * time.Second)
-			if again := endOf(env, template, now); !again.Equal(end) {
+			if again := expiryOf(env, template, now); !again.Equal(end) {
 				t.Fatalf("with no edit, the end moved from %v to %v", end, again)
 			}
 		}
@@ -209,11 +209,11 @@ func TestNoEditEndsAnEnvironmentWithoutNotice(t *testing.T) {
 
 func TestOtherKindsAreReadAsTheyReport(t *testing.T) {
 	const scaled = "apiVersion: apps/v1, kind: Deployment, metadata: {generation: 2}, spec: {replicas: 2}, status: "
-	const up = "readyReplicas: 2, availableReplicas: 2, updatedReplicas: 2, conditions: [{type: Available, status: 'True'}]}"
+	const runningOrWaking = "readyReplicas: 2, availableReplicas: 2, updatedReplicas: 2, conditions: [{type: Available, status: 'True'}]}"
 	for object, want := range map[string]string{
-		scaled + "{observedGeneration: 2, replicas: 2, " + up:                                                   "Running ready",
-		scaled + "{observedGeneration: 1, replicas: 2, " + up:                                                   "Starting waiting",
-		scaled + "{observedGeneration: 2, replicas: 3, " + up:                                                   "Starting waiting",
+		scaled + "{observedGeneration: 2, replicas: 2, " + runningOrWaking:                                      "Running ready",
+		scaled + "{observedGeneration: 1, replicas: 2, " + runningOrWaking:                                      "Starting waiting",
+		scaled + "{observedGeneration: 2, replicas: 3, " + runningOrWaking:                                      "Starting waiting",
 		scaled + "{observedGeneration: 2, conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]}": "Failed failed",
 		// Old pods stay on purpose with this strategy.
 		"apiVersion: apps/v1, kind: StatefulSet, spec: {replicas: 1, updateStrategy: {type: OnDelete}}, status: {replicas: " +

@@ -16,8 +16,13 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// The controller may not watch every kind. Members of the others are polled, within these bounds, while their Environment is awake.
-const minPoll, maxPoll, settledPoll = time.Second, 30 * time.Second, 5 * time.Minute
+// The controller is not allowed to watch every kind, so it polls members of the other kinds: at an interval between
+// minPoll and maxPoll while one is not ready, and at settledPoll while their Environment is awake.
+const (
+	minPoll     = time.Second
+	maxPoll     = 30 * time.Second
+	settledPoll = 5 * time.Minute
+)
 
 // Reconciler reconciles Environments and their templates.
 type Reconciler struct {
@@ -25,7 +30,7 @@ type Reconciler struct {
 	Sharing Sharing
 
 	manager ctrl.Manager
-	// watched has an empty object of each kind of member that the cache holds.
+	// watched has an empty object of each member kind that is in the cache.
 	watched map[schema.GroupVersionKind]client.Object
 }
 
@@ -41,8 +46,8 @@ type pass struct {
 	members []*member
 }
 
-// kind does not use power.Kind, because an Environment has no backend of its own. Its state is the sum of its members'.
-// It needs no finalizer, because all that it creates has an owner reference to it.
+// kind does not use power.Kind, because an Environment has no backend of its own: its state is derived from its
+// members'. It needs no finalizer, because everything that it creates has an owner reference to it.
 func (r *Reconciler) kind() driver.Kind[*v1alpha1.Environment] {
 	return driver.Kind[*v1alpha1.Environment]{
 		Reconcile: r.reconcile,
@@ -56,7 +61,7 @@ func (r *Reconciler) kind() driver.Kind[*v1alpha1.Environment] {
 // reconcile plans the members, applies each once its needs are ready, and prunes what has left the template.
 func (r *Reconciler) reconcile(ctx context.Context, base *basePass) error {
 	env := base.Object
-	account, err := actAs(r.manager, env)
+	account, err := impersonate(r.manager, env)
 	if err != nil {
 		return err
 	}
@@ -66,7 +71,7 @@ func (r *Reconciler) reconcile(ctx context.Context, base *basePass) error {
 	if err != nil {
 		return err
 	}
-	deleted, err := p.followLifetime(ctx, template)
+	deleted, err := p.enforceLifetime(ctx, template)
 	if deleted || err != nil {
 		p.SkipStatus()
 		return err
@@ -82,15 +87,16 @@ func (r *Reconciler) reconcile(ctx context.Context, base *basePass) error {
 	stopped := own.Mode == power.Stopped
 	members, err := p.plan(ctx, template, stopped)
 	p.Report.Add(err)
-	// Nothing is created while it is stopped, because a Job would find all that it needs stopped too.
+	// Create nothing while the Environment is stopped, because a Job would run while the members that it needs are
+	// stopped.
 	if err == nil && !stopped {
-		p.followMembers(ctx, members)
+		p.reconcileMembers(ctx, members)
 		p.prune(ctx)
-		p.Report.Add(p.remember(ctx))
+		p.Report.Add(p.saveRestoreState(ctx))
 	} else {
-		p.followMembers(ctx, nil)
+		p.reconcileMembers(ctx, nil)
 	}
-	p.passOnSleep(ctx)
+	p.forwardSleepRequest(ctx)
 	p.describe(own)
 	p.poll()
 	return nil
@@ -119,10 +125,11 @@ func (p *pass) plan(ctx context.Context, template *v1alpha1.EnvironmentTemplate,
 	if problem != nil {
 		return nil, problem
 	}
-	return members, p.accept(ctx, members, stopped)
+	return members, p.acceptPlan(ctx, members, stopped)
 }
 
-// poll asks for another turn if a member could change with no event. It slows down as a wait goes on.
+// poll requeues the Environment if a member of an unwatched kind could change. The interval grows with the time spent
+// waiting.
 func (p *pass) poll() {
 	unwatched := where(p.members, func(m *member) bool { return p.watched[kindIn(m.MemberRef)] == nil && m.live != nil })
 	if slices.ContainsFunc(unwatched, func(m *member) bool { return !m.Ready }) {

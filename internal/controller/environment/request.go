@@ -1,4 +1,4 @@
-// Package environment makes the members of an Environment from its template, and reports on them as one.
+// Package environment creates the members of an Environment from its template, and summarizes their status.
 package environment
 
 import (
@@ -18,32 +18,35 @@ import (
 )
 
 const (
-	// maxStem leaves room in an Environment's name for the server's random ending, and in a Devenv's for its member's.
-	maxStem = 20
+	// maxNamePrefix limits a generated name's prefix. It leaves room for the API server's random suffix, and for the
+	// member name that is appended to make a Devenv's name.
+	maxNamePrefix = 20
 
 	reasonInvalidLifetime = "InvalidLifetime"
 )
 
-// Request is a person's wish for an Environment, as a command line or a form has it.
+// Request is a user's request for an Environment, as the CLI or the console receives it.
 type Request struct {
 	Namespace, Template string
-	// Name defaults to the template's, with a random ending.
+	// Name defaults to the template's name with a random suffix.
 	Name string
-	// Parameters are as they were typed. The template says what type each has.
+	// Parameters are the values as the user typed them. The template gives their types.
 	Parameters map[string]string
-	// TTL is such as 12h or 3d, and defaults to the template's.
+	// TTL is a lifetime such as 12h or 3d. It defaults to the template's.
 	TTL string
 }
 
-// Create makes the Environment with the caller's own rights, and with the caller as its owner.
-// A mistake in the request is a *health.Problem, and creates nothing.
+// Create creates the Environment with the caller's own permissions, and records the caller as its owner. If the request
+// is invalid, it returns a *health.Problem and creates nothing.
 func Create(ctx context.Context, api client.Client, request Request) (*v1alpha1.Environment, error) {
 	template := &v1alpha1.EnvironmentTemplate{}
-	if err := api.Get(ctx, client.ObjectKey{Namespace: request.Namespace, Name: request.Template}, template); apierrors.IsNotFound(err) {
+	err := api.Get(ctx, client.ObjectKey{Namespace: request.Namespace, Name: request.Template}, template)
+	if apierrors.IsNotFound(err) {
 		return nil, health.Stalled(v1alpha1.ReasonTemplateNotFound,
 			"namespace %s has no template %s; to see those that it has, run: kubectl get envtemplates -n %[1]s",
 			request.Namespace, request.Template)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	env, err := request.Build(template)
@@ -57,18 +60,20 @@ func Create(ctx context.Context, api client.Client, request Request) (*v1alpha1.
 	return env, api.Create(ctx, env)
 }
 
-// Build returns the Environment that the request asks of template.
+// Build validates the request against template, and returns the Environment to create.
 func (r Request) Build(template *v1alpha1.EnvironmentTemplate) (*v1alpha1.Environment, error) {
 	env := &v1alpha1.Environment{
 		ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: r.Name},
 		Spec: v1alpha1.EnvironmentSpec{
-			Template: v1alpha1.ObjectName(template.Name), ServiceAccountName: template.Spec.ServiceAccountName,
-			TTL: v1alpha1.Lifetime(r.TTL), Parameters: map[string]apiextensionsv1.JSON{},
+			Template:           v1alpha1.ObjectName(template.Name),
+			ServiceAccountName: template.Spec.ServiceAccountName,
+			TTL:                v1alpha1.Lifetime(r.TTL),
+			Parameters:         map[string]apiextensionsv1.JSON{},
 		},
 	}
 	if r.Name == "" {
-		stem := strings.TrimLeft(strings.ReplaceAll(template.Name, ".", "-"), "-0123456789")
-		env.GenerateName = strings.TrimLeft(stem[:min(len(stem), maxStem)]+"-", "-")
+		prefix := strings.TrimLeft(strings.ReplaceAll(template.Name, ".", "-"), "-0123456789")
+		env.GenerateName = strings.TrimLeft(prefix[:min(len(prefix), maxNamePrefix)]+"-", "-")
 		if env.GenerateName == "" {
 			env.GenerateName = "env-"
 		}
@@ -97,7 +102,7 @@ func (r Request) Build(template *v1alpha1.EnvironmentTemplate) (*v1alpha1.Enviro
 	return env, nil
 }
 
-// ParseLifetime reads a length of time such as 3d.
+// ParseLifetime parses a lifetime such as 3d.
 func ParseLifetime(written string) (time.Duration, error) {
 	length := v1alpha1.Lifetime(written).Length()
 	if length == 0 {
@@ -108,7 +113,8 @@ func ParseLifetime(written string) (time.Duration, error) {
 	return length, nil
 }
 
-// Extend moves env's end by so much, and returns the new end. It fails rather than grant less.
+// Extend postpones env's expiry by the given time, and returns the new expiry. If the template's maxTTL does not allow
+// that much, it fails instead of granting less.
 func Extend(ctx context.Context, api client.Client, env *v1alpha1.Environment, by time.Duration) (time.Time, error) {
 	end := env.Status.ExpiresAt
 	if end == nil {
@@ -119,7 +125,7 @@ func Extend(ctx context.Context, api client.Client, env *v1alpha1.Environment, b
 	if client.IgnoreNotFound(err) != nil {
 		return time.Time{}, err
 	}
-	// Status may not have caught up with an extension of a moment ago.
+	// Status may not yet reflect an extension that was made a moment ago.
 	if env.Status.ObservedGeneration != env.Generation && end.Before(env.Spec.ExtendedUntil) {
 		end = env.Spec.ExtendedUntil
 	}

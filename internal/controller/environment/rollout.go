@@ -16,11 +16,13 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
-// accept makes plan the Environment's own, unless the server would refuse any of it. So a bad edit changes no member at all.
-func (p *pass) accept(ctx context.Context, plan []planned, stopped bool) error {
+// acceptPlan records plan in status, if a dry run of every changed member succeeds. So an invalid edit changes no
+// member at all.
+func (p *pass) acceptPlan(ctx context.Context, plan []planned, stopped bool) error {
 	parts := []string{string(p.env.Spec.ServiceAccountName)}
 	for _, member := range plan {
-		parts = append(append(parts, revisionOf(member.object)), member.needs...)
+		parts = append(parts, revisionOf(member.object))
+		parts = append(parts, member.needs...)
 	}
 	revision, err := children.Digest(&struct{ Parts []string }{parts})
 	if err != nil {
@@ -31,43 +33,51 @@ func (p *pass) accept(ctx context.Context, plan []planned, stopped bool) error {
 			return health.Waiting(v1alpha1.ReasonRollingOut, "its members are made, or changed, once it is resumed")
 		}
 		for _, member := range plan {
-			if err := p.tryOut(ctx, member); err != nil {
+			if err := p.dryRun(ctx, member); err != nil {
 				return err
 			}
 		}
 	}
 	p.env.Status.Revision = revision
-	enlist(&p.env.Status, plan, restore.Of(p.env))
+	listMembers(&p.env.Status, plan, restore.Of(p.env))
 	return nil
 }
 
-func (p *pass) tryOut(ctx context.Context, member planned) error {
+// dryRun checks that the API server would accept a member's object.
+func (p *pass) dryRun(ctx context.Context, member planned) error {
 	object := member.object.DeepCopy()
-	if namespaced, err := p.account.IsObjectNamespaced(object); err != nil {
+	namespaced, err := p.account.IsObjectNamespaced(object)
+	if err != nil {
 		return explain(p.env, member.MemberRef, err)
-	} else if !namespaced {
+	}
+	if !namespaced {
 		return health.Stalled(v1alpha1.ReasonMemberInvalid,
 			"member %s: a %s belongs to no namespace, so it cannot be a member; create it apart from the template",
 			member.Name, member.Kind)
 	}
 	live, err := p.observe(ctx, member.MemberRef)
-	// Admission refuses a pod until its service account exists, which may be one of its needs.
-	if err != nil || live != nil && revisionOf(live) == revisionOf(object) || kindOf(object) == pod && len(member.needs) > 0 {
+	if err != nil || live != nil && revisionOf(live) == revisionOf(object) {
 		return err
 	}
+	// Admission rejects a pod until its ServiceAccount exists, and that may be a member that it needs.
+	if kindOf(object) == pod && len(member.needs) > 0 {
+		return nil
+	}
+	// An update of an immutable object would be rejected, so test its creation under another name.
 	if live != nil && replacedOnChange(kindOf(object)) {
 		object.SetName(children.UniqueName(validation.DNS1123LabelMaxLength, "trial", object.GetName()))
 	}
 	err = p.childrenAs(client.NewDryRunClient(p.account)).Apply(ctx, object, children.Policy{})
-	// The one is a member that is to be taken back, and the other refers to a member that is yet to be made, as a RoleBinding may.
+	// Ignore two dry-run errors. Conflict means that the object exists and will be adopted again. NotFound means that
+	// it refers to a member that has not been created yet, as a RoleBinding may.
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) && len(member.needs) > 0 {
 		return nil
 	}
 	return explain(p.env, member.MemberRef, err)
 }
 
-// enlist makes status.members follow plan, and moves what has left it to status.removed.
-func enlist(status *v1alpha1.EnvironmentStatus, plan []planned, recalled restore.State) {
+// listMembers sets status.members from plan, and moves the members that are no longer in it to status.removed.
+func listMembers(status *v1alpha1.EnvironmentStatus, plan []planned, restored restore.State) {
 	former := status.Members
 	status.Members = nil
 	for _, member := range plan {
@@ -75,7 +85,7 @@ func enlist(status *v1alpha1.EnvironmentStatus, plan []planned, recalled restore
 		at := slices.IndexFunc(former, func(old v1alpha1.MemberStatus) bool { return sameObject(old.MemberRef, member.MemberRef) })
 		if at >= 0 {
 			entry = former[at]
-		} else if run, done := recalled.Runs[member.ObjectName]; done && len(former) == 0 {
+		} else if run, done := restored.Runs[member.ObjectName]; done && len(former) == 0 {
 			entry.State = v1alpha1.StateCompleted
 			entry.Revision = run.Digest
 		}
@@ -93,12 +103,13 @@ func enlist(status *v1alpha1.EnvironmentStatus, plan []planned, recalled restore
 	})
 }
 
-// prune deals with removed members once the others have rolled out, as their old versions may still use them.
+// prune deletes removed members once the others have rolled out, because the old versions of those may still use them.
 func (p *pass) prune(ctx context.Context) {
 	rolledOut := !slices.ContainsFunc(p.members, func(m *member) bool { return !m.settled })
 	var left []v1alpha1.RemovedMember
 	for _, old := range p.env.Status.Removed {
-		// A member that has changed its kind may need the names of its former children.
+		// Do not wait if the member has only changed its kind. The new object may need the names of the old one's
+		// children.
 		due := rolledOut || slices.ContainsFunc(p.members, func(m *member) bool { return m.Name == old.Name })
 		if due && !old.Kept {
 			gone, err := p.remove(ctx, &old)
@@ -112,7 +123,7 @@ func (p *pass) prune(ctx context.Context) {
 	p.env.Status.Removed = left
 }
 
-// remove deletes a member that has left the template. If it holds data, it marks it as kept instead.
+// remove deletes a member that is no longer in the template. One that stores data is marked as kept instead.
 func (p *pass) remove(ctx context.Context, old *v1alpha1.RemovedMember) (gone bool, err error) {
 	live, err := p.observe(ctx, old.MemberRef)
 	switch {
@@ -120,7 +131,7 @@ func (p *pass) remove(ctx context.Context, old *v1alpha1.RemovedMember) (gone bo
 		return false, err
 	case live == nil:
 		return true, nil
-	case holdsData(kindOf(live)):
+	case storesData(kindOf(live)):
 		old.Kept = true
 		return false, nil
 	}

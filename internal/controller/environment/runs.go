@@ -15,12 +15,12 @@ import (
 
 func asJob(object *unstructured.Unstructured) *batchv1.Job {
 	var typed batchv1.Job
-	// It came from the API server, so it converts.
+	// The conversion cannot fail for an object that came from the API server.
 	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &typed)
 	return &typed
 }
 
-// seal keeps a member that is a Job from running again after a restore.
+// seal marks a finished Job member, so that it does not run again after a restore.
 func (p *pass) seal(ctx context.Context, m *member) error {
 	if m.live == nil || kindOf(m.live) != job || m.live.GetDeletionTimestamp() != nil {
 		return nil
@@ -29,19 +29,20 @@ func (p *pass) seal(ctx context.Context, m *member) error {
 	return client.IgnoreNotFound(p.Children.Patch(ctx, typed, func() { jobs.Seal(typed) }))
 }
 
-// remember does the same for the Jobs and Pods that a backup leaves out because they have ended.
-// It also records the members that a restored Environment must wait for, and not make anew.
-func (p *pass) remember(ctx context.Context) error {
-	var kept restore.State
+// saveRestoreState records the Jobs and Pods that have completed, so that they do not run again after a restore
+// although a backup leaves them out. It also records the members that a restored Environment must wait for instead of
+// recreating.
+func (p *pass) saveRestoreState(ctx context.Context) error {
+	var state restore.State
 	for _, m := range p.members {
-		remembers := m.live != nil && m.live.GetAnnotations()[v1alpha1.AnnotationRestoreState] != ""
-		if m.live == nil || remembers || holdsData(kindOf(m.live)) {
-			// followMembers has reported one that is awaited.
-			_ = kept.TrackData(p.env, m.Kind, m.ObjectName, m.live != nil)
+		hasRestoreState := m.live != nil && m.live.GetAnnotations()[v1alpha1.AnnotationRestoreState] != ""
+		if m.live == nil || hasRestoreState || storesData(kindOf(m.live)) {
+			// Ignore the problem of a member that has yet to be restored, because reconcileMembers has reported it.
+			_ = state.TrackData(p.env, m.Kind, m.ObjectName, m.live != nil)
 		}
 		if m.State == v1alpha1.StateCompleted && replacedOnChange(kindIn(m.MemberRef).GroupKind()) {
-			kept.AddRun(&v1alpha1.Run{JobName: m.ObjectName, Result: v1alpha1.RunSucceeded, SpecDigest: m.Revision})
+			state.AddRun(&v1alpha1.Run{JobName: m.ObjectName, Result: v1alpha1.RunSucceeded, SpecDigest: m.Revision})
 		}
 	}
-	return kept.Keep(ctx, p.Client, p.Stored, p.env)
+	return state.Keep(ctx, p.Client, p.Stored, p.env)
 }

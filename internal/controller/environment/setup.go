@@ -23,7 +23,8 @@ import (
 // templateIndex finds Environments by their template's name.
 const templateIndex = "template"
 
-// SetUp starts the controllers of Environments and templates. watched are the kinds of members that the controller may watch.
+// SetUp adds the controllers of Environments and EnvironmentTemplates to manager. watched lists the member kinds that
+// the controller may watch.
 func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, watched []kinds.Kind) error {
 	indexer := manager.GetFieldIndexer()
 	if err := indexMembers(ctx, indexer); err != nil {
@@ -53,16 +54,16 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, watched []
 		Complete(driver.New(r.Driver, driver.Kind[*v1alpha1.EnvironmentTemplate]{Reconcile: reconcileTemplate}))
 }
 
-// reconcileTemplate reports all of a template's mistakes before anyone uses it.
+// reconcileTemplate validates a template, so that all its problems are reported before anyone uses it.
 func reconcileTemplate(_ context.Context, p *driver.Pass[*v1alpha1.EnvironmentTemplate]) error {
-	mistakes := CheckTemplate(p.Object)
-	if len(mistakes) == 0 {
+	problems := CheckTemplate(p.Object)
+	if len(problems) == 0 {
 		p.SetReady(v1alpha1.ReasonTemplateValid, health.Count(len(p.Object.Spec.Members), "member"))
 		return nil
 	}
 	var messages []string
-	for _, mistake := range mistakes {
-		messages = append(messages, mistake.Message)
+	for _, problem := range problems {
+		messages = append(messages, problem.Message)
 	}
-	return health.Stalled(mistakes[len(mistakes)-1].Reason, "%s", strings.Join(messages, "; "))
+	return health.Stalled(problems[len(problems)-1].Reason, "%s", strings.Join(messages, "; "))
 }

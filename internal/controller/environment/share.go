@@ -11,10 +11,12 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/children"
 )
 
-// shareSuffix makes the name of the member that shares another. No name in a template has a dot.
+// shareSuffix is appended to a shared member's name to name the member that is its Ingress or HTTPRoute. That cannot
+// collide, because member names in a template have no dots.
 const shareSuffix = ".share"
 
-// Sharing is the administrator's settings for host names: the chart's values under environments.share.
+// Sharing is the administrator's settings for the host names of shared members: the chart's values under
+// environments.share.
 type Sharing struct {
 	Domain      string            `json:"domain"`
 	TLS         bool              `json:"tls"`
@@ -31,7 +33,8 @@ type Sharing struct {
 	} `json:"httpRoute"`
 }
 
-// host is one label below the domain, for a wildcard's sake. Its hash keeps one namespace from spelling another's.
+// host returns a shared member's host name. It is a single label below the domain, so that a wildcard covers it. The
+// label includes a hash, so that one namespace cannot choose names that produce another's host name.
 func (s Sharing) host(namespace, objectName string) string {
 	return children.UniqueName(validation.DNS1123LabelMaxLength, "", objectName, namespace) + "." + s.Domain
 }
@@ -43,16 +46,16 @@ func (s Sharing) url(namespace, objectName string) string {
 	return "http://" + s.host(namespace, objectName)
 }
 
-// admit tells the gateway that a member's port speaks HTTP, and lets the proxy through to it.
-func (s Sharing) admit(object *unstructured.Unstructured, port int64, waitingPage bool) {
+// allowProxy marks a member's port as HTTP for the gateway, and adds the ingress proxy to the member's allowFrom.
+func (s Sharing) allowProxy(object *unstructured.Unstructured, port int64, waitingPage bool) {
 	sleep := get[fields](object.Object, "spec.sleep")
-	guard := sleep
+	allowFromParent := sleep
 	if kindOf(object) == instance {
-		// A machine is behind the gateway with sleep off too.
-		guard = get[fields](object.Object, "spec")
+		// An Instance is behind the gateway even when sleep is off, so its allowFrom is directly in its spec.
+		allowFromParent = get[fields](object.Object, "spec")
 	}
-	if guard != nil && s.Domain != "" {
-		guard["allowFrom"] = append(get[items](guard, "allowFrom"), plain[items](s.From)...)
+	if allowFromParent != nil && s.Domain != "" {
+		allowFromParent["allowFrom"] = append(get[items](allowFromParent, "allowFrom"), toUnstructured[items](s.From)...)
 	}
 	if sleep == nil {
 		return
@@ -68,18 +71,18 @@ func (s Sharing) admit(object *unstructured.Unstructured, port int64, waitingPag
 	}
 }
 
-// route returns the Ingress or HTTPRoute that leads from a member's host name to its Service.
+// route returns the Ingress or HTTPRoute that routes a member's host name to its Service.
 func (s Sharing) route(namespace, objectName string, port int64) *unstructured.Unstructured {
 	host := s.host(namespace, objectName)
 	route := &unstructured.Unstructured{}
 	if len(s.HTTPRoute.ParentRefs) > 0 {
 		rule := fields{"backendRefs": items{fields{"name": objectName, "port": port}}}
 		if len(s.HTTPRoute.Filters) > 0 {
-			rule["filters"] = plain[items](s.HTTPRoute.Filters)
+			rule["filters"] = toUnstructured[items](s.HTTPRoute.Filters)
 		}
 		route.Object = fields{
 			"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute",
-			"spec": fields{"parentRefs": plain[items](s.HTTPRoute.ParentRefs), "hostnames": items{host}, "rules": items{rule}},
+			"spec": fields{"parentRefs": toUnstructured[items](s.HTTPRoute.ParentRefs), "hostnames": items{host}, "rules": items{rule}},
 		}
 	} else {
 		path := fields{

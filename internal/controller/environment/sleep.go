@@ -7,27 +7,30 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/children"
 )
 
-// passOnSleep hands the Environment's sleepRequest to each member once nothing awake needs it, and removes
-// the request when none has further to go. Each is asked once, so a client that wakes it again wins.
-func (p *pass) passOnSleep(ctx context.Context) {
+// forwardSleepRequest copies the Environment's sleepRequest to each member once no awake member needs it, and clears
+// the request when nothing more can sleep. Each member is asked only once, so it stays awake if a client wakes it
+// again.
+func (p *pass) forwardSleepRequest(ctx context.Context) {
 	request := p.env.Status.SleepRequest
 	underWay := false
 	for _, m := range p.members {
 		if request == nil || !m.sleeps() || !m.Awake {
 			continue
 		}
-		status := m.sleeper.GetPowerStatus()
+		status := m.sleepable.GetPowerStatus()
 		switch {
 		case status.SleepRequest != nil || m.in(v1alpha1.StateFallingAsleep):
 			underWay = true
 		case m.SleepAsked:
-		// A member goes by the stored status, and would drop a request that came ahead of it.
+			// It has been asked already.
 		case neededBy(ctx, p.Client, p.Stored, m.Name) != "":
+			// The member decides from the Environment's stored status, and would drop the request while that says it is needed.
+			// If the status that is about to be written no longer says so, ask in the next reconcile.
 			underWay = underWay || neededBy(ctx, p.Client, p.env, m.Name) == ""
 		case p.watched[kindIn(m.MemberRef)] != nil:
 			status.SleepRequest = request
 			underWay = true
-			err := p.Client.Status().Update(ctx, m.sleeper, children.FieldOwner)
+			err := p.Client.Status().Update(ctx, m.sleepable, children.FieldOwner)
 			p.Report.Add(err)
 			m.SleepAsked = err == nil
 		}

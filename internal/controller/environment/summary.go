@@ -16,39 +16,44 @@ func (m *member) in(states ...v1alpha1.State) bool { return slices.Contains(stat
 
 func (m *member) resting() bool { return m.in(v1alpha1.StateAsleep, v1alpha1.StateFallingAsleep) }
 
-func (m *member) sleeps() bool { return m.sleeper != nil && m.sleeper.GetPowerSpec().Sleep != nil }
+func (m *member) sleeps() bool { return m.sleepable != nil && m.sleepable.GetPowerSpec().Sleep != nil }
 
-// heldStopped is true until a member has seen that its Environment is resumed.
-func (m *member) heldStopped() bool {
-	return m.sleeper != nil &&
-		slices.ContainsFunc(m.sleeper.GetPowerStatus().Suspended, func(entry v1alpha1.Override) bool {
+// suspendedByEnvironment reports whether the member still has its Environment's override. After a resume, that lasts
+// until the member is reconciled.
+func (m *member) suspendedByEnvironment() bool {
+	return m.sleepable != nil &&
+		slices.ContainsFunc(m.sleepable.GetPowerStatus().Suspended, func(entry v1alpha1.Override) bool {
 			return entry.Actor == environmentActor
 		})
 }
 
-// whySleepless says what, other than use or another member's need, keeps an awake member from sleeping. It returns "" if nothing does.
-func (m *member) whySleepless() string {
-	if m.sleeper == nil {
+// whyNotAsleep returns what keeps an awake member from sleeping, other than use or another member's need, or "".
+func (m *member) whyNotAsleep() string {
+	if m.sleepable == nil {
 		return ""
 	}
-	awake := meta.FindStatusCondition(m.sleeper.GetCommonStatus().Conditions, v1alpha1.ConditionAwake)
-	if awake == nil ||
-		awake.Status != metav1.ConditionTrue ||
-		slices.Contains([]string{v1alpha1.ReasonInUse, v1alpha1.ReasonUnused, v1alpha1.ReasonNeeded}, awake.Reason) {
+	awake := meta.FindStatusCondition(m.sleepable.GetCommonStatus().Conditions, v1alpha1.ConditionAwake)
+	if awake == nil || awake.Status != metav1.ConditionTrue {
+		return ""
+	}
+	switch awake.Reason {
+	case v1alpha1.ReasonInUse, v1alpha1.ReasonUnused, v1alpha1.ReasonNeeded:
 		return ""
 	}
 	return awake.Message
 }
 
+// lastWake returns the member's latest wake, or the zero value.
 func (m *member) lastWake() v1alpha1.Wake {
-	if m.sleeper == nil {
+	if m.sleepable == nil {
 		return v1alpha1.Wake{}
 	}
-	return *cmp.Or(m.sleeper.GetPowerStatus().LastWake, &v1alpha1.Wake{})
+	return *cmp.Or(m.sleepable.GetPowerStatus().LastWake, &v1alpha1.Wake{})
 }
 
-func where(members []*member, holds func(*member) bool) []*member {
-	return slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return !holds(m) })
+// where returns the members for which matches is true.
+func where(members []*member, matches func(*member) bool) []*member {
+	return slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return !matches(m) })
 }
 
 func names(members []*member) string {
@@ -59,10 +64,13 @@ func names(members []*member) string {
 	return health.Some(listed)
 }
 
-// summarize says how an Environment stands as a whole. own is what its spec and its overrides decide, and was its state so far.
+// summarize derives the Environment's state from its members. own is the decision from its own spec and overrides, and
+// was is its previous state.
 func summarize(own power.Decision, was v1alpha1.State, members []*member) (power.Decision, power.Outcome) {
-	resting, awake := where(members, (*member).resting), where(members, func(m *member) bool { return m.Awake && !m.resting() })
-	// A member that another woke may be the first to say so. The wake is credited to the other's cause.
+	resting := where(members, (*member).resting)
+	awake := where(members, func(m *member) bool { return m.Awake && !m.resting() })
+	// A member that was woken because another needs it may update its status before that other does.
+	// Stay Asleep until the other reports too, so that the wake is attributed to its real cause.
 	forSibling := func(m *member) bool {
 		return slices.ContainsFunc(resting, func(other *member) bool { return m.lastWake().By == nameOfMember(other.MemberRef) })
 	}
@@ -70,13 +78,13 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 		len(where(awake, func(m *member) bool { return m.in(v1alpha1.StateWaking) && forSibling(m) })) == len(awake) {
 		awake = nil
 	}
-	if own.Mode != power.Stopped && slices.ContainsFunc(members, (*member).heldStopped) {
+	if own.Mode != power.Stopped && slices.ContainsFunc(members, (*member).suspendedByEnvironment) {
 		own = power.Decision{Mode: power.Stopped, Reason: v1alpha1.ReasonSuspended, Message: "it is being resumed"}
 	}
 	switch {
 	case own.Mode == power.Stopped:
 		running := where(members, func(m *member) bool {
-			return m.sleeper != nil && !m.in(v1alpha1.StateStopped, v1alpha1.StateCompleted)
+			return m.sleepable != nil && !m.in(v1alpha1.StateStopped, v1alpha1.StateCompleted)
 		})
 		return own, outcomeOfStop(running)
 	case keepsAllAwake(own):
@@ -86,7 +94,7 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 			Reason:  v1alpha1.ReasonIdle,
 			Message: health.Count(len(resting), "member") + " asleep",
 		}
-		if last := resting[len(resting)-1].sleeper; last != nil {
+		if last := resting[len(resting)-1].sleepable; last != nil {
 			if why := meta.FindStatusCondition(last.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); why != nil {
 				decision.Reason = why.Reason
 				decision.Message = why.Message
@@ -97,8 +105,8 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 		own.Reason = v1alpha1.ReasonInUse
 		own.Message = "awake: " + names(awake)
 		own.Wake = v1alpha1.Wake{Cause: v1alpha1.WakeByNeed, By: "its member " + awake[0].Name}
-		if stuck := where(awake, func(m *member) bool { return m.whySleepless() != "" }); len(stuck) > 0 {
-			own.Message += "; " + stuck[0].Name + ": " + stuck[0].whySleepless()
+		if stuck := where(awake, func(m *member) bool { return m.whyNotAsleep() != "" }); len(stuck) > 0 {
+			own.Message += "; " + stuck[0].Name + ": " + stuck[0].whyNotAsleep()
 		}
 		if len(resting) > 0 {
 			own.Message += "; asleep: " + names(resting)
@@ -125,7 +133,7 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 	return own, power.Outcome{State: v1alpha1.StateRunning}
 }
 
-// outcomeOfStop describes a sleep or a stop that still waits for these members.
+// outcomeOfStop describes a sleep or a stop, which is complete once no member is running.
 func outcomeOfStop(running []*member) power.Outcome {
 	if len(running) > 0 {
 		return power.Outcome{Backend: power.BackendTerminating}
@@ -135,8 +143,8 @@ func outcomeOfStop(running []*member) power.Outcome {
 
 // refusalsOf returns the latest refusals of all members, newest first.
 func refusalsOf(members []*member) (all []v1alpha1.Refusal) {
-	for _, m := range where(members, func(m *member) bool { return m.sleeper != nil }) {
-		for _, refusal := range m.sleeper.GetPowerStatus().Refusals {
+	for _, m := range where(members, func(m *member) bool { return m.sleepable != nil }) {
+		for _, refusal := range m.sleepable.GetPowerStatus().Refusals {
 			refusal.Remedy = "at the member " + m.Name + ", " + refusal.Remedy
 			all = append(all, refusal)
 		}
@@ -145,10 +153,11 @@ func refusalsOf(members []*member) (all []v1alpha1.Refusal) {
 	return all[:min(len(all), v1alpha1.MaxRefusals)]
 }
 
-// describe writes the status of the whole.
+// describe sets the Environment's overall status from its members.
 func (p *pass) describe(own power.Decision) {
 	status := &p.env.Status
-	status.Address, status.SleepsAfter = "", ""
+	status.Address = ""
+	status.SleepsAfter = ""
 	url := ""
 	for _, m := range p.members {
 		if m.failed {
@@ -156,8 +165,8 @@ func (p *pass) describe(own power.Decision) {
 		} else if !m.Ready {
 			p.Report.Add(health.Waiting(v1alpha1.ReasonRollingOut, "member %s: %s", m.Name, m.Why))
 		}
-		if m.sleeps() && m.sleeper.GetPowerSpec().Sleep.After.Or(0) > status.SleepsAfter.Or(0) {
-			status.SleepsAfter = m.sleeper.GetPowerSpec().Sleep.After
+		if m.sleeps() && m.sleepable.GetPowerSpec().Sleep.After.Or(0) > status.SleepsAfter.Or(0) {
+			status.SleepsAfter = m.sleepable.GetPowerSpec().Sleep.After
 		}
 		url = cmp.Or(url, m.URL)
 		status.Address = cmp.Or(url, m.Address, status.Address)

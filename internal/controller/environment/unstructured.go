@@ -17,12 +17,13 @@ import (
 const maxDepth = 64
 
 type (
-	// fields is a JSON object, and items an array.
+	// fields is a JSON object, and items is a JSON array.
 	fields = map[string]any
 	items  = []any
 )
 
-// fillObject returns a member's object with its placeholders filled. Only leaves are replaced, and only by scalars.
+// fillObject parses a member's object and substitutes its placeholders. Only leaves are replaced, and only by scalars,
+// so a value cannot change the object's structure.
 func (f *filler) fillObject(raw []byte) (*unstructured.Unstructured, error) {
 	var parsed fields
 	if json.Unmarshal(raw, &parsed) != nil || parsed == nil {
@@ -75,7 +76,8 @@ func (f *filler) fillValue(value any, path string, depth int) (_ any, err error)
 	return value, nil
 }
 
-// get returns what is at a dotted path, in which a list stands for its first item, or the zero value if that is not a T.
+// get returns the value at a dotted path, or the zero value if that is not a T. Where the path crosses a list, it
+// follows the first item.
 func get[T any](from any, path string) T {
 	for key := range strings.SplitSeq(path, ".") {
 		object, _ := first(from).(fields)
@@ -95,8 +97,8 @@ func first(value any) any {
 	return value
 }
 
-// plain returns a value of our API as an object holds it.
-func plain[To any](value any) (decoded To) {
+// toUnstructured converts a typed API value to its unstructured form.
+func toUnstructured[To any](value any) (decoded To) {
 	encoded, _ := json.Marshal(value)
 	_ = json.Unmarshal(encoded, &decoded)
 	return decoded
