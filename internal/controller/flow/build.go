@@ -18,9 +18,10 @@ import (
 )
 
 const (
-	// nonRoot is the user of Dormouse's image, and is given to every module's.
+	// nonRoot is the UID in Dormouse's image. Every module's image is run with it too.
 	nonRoot = 65532
-	// lingerSeconds keeps a replica serving until Services have stopped leading to it.
+	// lingerSeconds is how long a terminating replica keeps serving, so that it is removed from the Services' endpoints
+	// first.
 	lingerSeconds = 5
 	storeDir      = "/data"
 )
@@ -45,7 +46,7 @@ func buildService(name string, selector labels.Set, portName string, port int32)
 	}}
 }
 
-// buildDeployment makes pods that the restricted Pod Security level admits.
+// buildDeployment returns a Deployment whose pods meet the restricted Pod Security Standard.
 func buildDeployment(name string, module *v1alpha1.FlowModule, selector labels.Set, container corev1.Container) *appsv1.Deployment {
 	container.Args = append(container.Args, "--namespace="+module.Namespace)
 	container.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
@@ -61,12 +62,17 @@ func buildDeployment(name string, module *v1alpha1.FlowModule, selector labels.S
 		}
 	}
 	return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: appsv1.DeploymentSpec{
-		Replicas: new(int32(1)), Selector: &metav1.LabelSelector{MatchLabels: selector},
+		Replicas: new(int32(1)),
+		Selector: &metav1.LabelSelector{MatchLabels: selector},
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: selector}, Spec: corev1.PodSpec{
-			ServiceAccountName: names.Module(module.Name), EnableServiceLinks: new(false), Containers: []corev1.Container{container},
-			NodeSelector: map[string]string{corev1.LabelOSStable: "linux"},
+			ServiceAccountName: names.Module(module.Name),
+			EnableServiceLinks: new(false),
+			Containers:         []corev1.Container{container},
+			NodeSelector:       map[string]string{corev1.LabelOSStable: "linux"},
 			SecurityContext: &corev1.PodSecurityContext{
-				RunAsNonRoot: new(true), RunAsUser: new(int64(nonRoot)), FSGroup: new(int64(nonRoot)),
+				RunAsNonRoot:   new(true),
+				RunAsUser:      new(int64(nonRoot)),
+				FSGroup:        new(int64(nonRoot)),
 				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 			},
 		}},
@@ -76,14 +82,20 @@ func buildDeployment(name string, module *v1alpha1.FlowModule, selector labels.S
 func buildModule(module *v1alpha1.FlowModule, image string, idle bool) *appsv1.Deployment {
 	probe := func(path string, period, failures int32) *corev1.Probe {
 		return &corev1.Probe{
-			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(names.HealthPort)}},
-			PeriodSeconds: period, FailureThreshold: failures, TimeoutSeconds: 5,
+			ProbeHandler:     corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(names.HealthPort)}},
+			PeriodSeconds:    period,
+			FailureThreshold: failures,
+			TimeoutSeconds:   5,
 		}
 	}
 	container := corev1.Container{
-		Name: "module", Image: image, Args: []string{"--name=" + module.Name}, Resources: module.Spec.Resources,
-		StartupProbe: probe("/readyz", 1, 300), LivenessProbe: probe("/healthz", 10, 6),
-		Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: lingerSeconds}}},
+		Name:          "module",
+		Image:         image,
+		Args:          []string{"--name=" + module.Name},
+		Resources:     module.Spec.Resources,
+		StartupProbe:  probe("/readyz", 1, 300),
+		LivenessProbe: probe("/healthz", 10, 6),
+		Lifecycle:     &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: lingerSeconds}}},
 	}
 	if module.Name == v1alpha1.StandardModule {
 		container.Args = append([]string{"module"}, container.Args...)
@@ -119,9 +131,10 @@ func buildStore(module *v1alpha1.FlowModule, image string) *appsv1.Deployment {
 	return deployment
 }
 
-func buildStoreClaim(spec *v1alpha1.FlowStore) *corev1.PersistentVolumeClaim {
+func buildStorePVC(spec *v1alpha1.FlowStore) *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: names.Store}, Spec: corev1.PersistentVolumeClaimSpec{
-		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, StorageClassName: spec.StorageClassName,
+		AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+		StorageClassName: spec.StorageClassName,
 		Resources: corev1.VolumeResourceRequirements{
 			Requests: corev1.ResourceList{corev1.ResourceStorage: *cmp.Or(spec.Size, new(resource.MustParse("1Gi")))},
 		},

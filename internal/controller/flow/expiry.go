@@ -16,8 +16,11 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
-// expire deletes object if its time has come, provided that it is still as it was read. Otherwise it returns how long is left.
-// An object that a GitOps tool would create again is not deleted, or it would fire or capture for ever.
+// expire deletes object if the time at has passed and the object is unchanged since it was read. Before that time, it
+// returns how long is left.
+//
+// It does not delete an object that a GitOps tool manages. The tool would recreate it, so a signal would fire, or a
+// tracker capture, over and over.
 func (f *Family) expire(ctx context.Context, object client.Object, at time.Time) (left time.Duration, err error) {
 	if left := at.Sub(f.Clock.Now()); left > 0 {
 		return left, nil
@@ -30,7 +33,8 @@ func (f *Family) expire(ctx context.Context, object client.Object, at time.Time)
 	return 0, client.IgnoreNotFound(f.Client.Delete(ctx, object, unchanged))
 }
 
-// reconcileTracker deletes a tracker that has expired. The modules stop capturing by their own clocks.
+// reconcileTracker deletes a FlowTracker that has expired. Modules do not depend on that: each stops capturing by its
+// own clock.
 func (f *Family) reconcileTracker(_ context.Context, p *driver.Pass[*v1alpha1.FlowTracker]) error {
 	tracker := p.Object
 	p.SetReady(v1alpha1.ReasonCapturing, "until "+tracker.Expiry().UTC().Format(time.RFC3339))
@@ -44,10 +48,11 @@ func (f *Family) reconcileTracker(_ context.Context, p *driver.Pass[*v1alpha1.Fl
 
 type signalReconciler struct{ *Family }
 
-// Reconcile says so if a signal has no node to go to, and deletes one whose time is up. A module's leader fires it.
+// Reconcile reports a FlowSignal whose node does not exist, and deletes one whose ttlAfterFinished has passed. The
+// signal is fired by the module's leader, not here.
 func (r signalReconciler) Reconcile(ctx context.Context, signal *v1alpha1.FlowSignal) (ctrl.Result, error) {
 	var left time.Duration
-	err := r.rememberFiring(ctx, signal)
+	err := r.syncRestoreState(ctx, signal)
 	switch {
 	case err != nil:
 	case !signal.Finished():
@@ -83,8 +88,9 @@ func (r signalReconciler) checkTarget(ctx context.Context, signal *v1alpha1.Flow
 	return err
 }
 
-// rememberFiring records on a signal that it has fired, and gives that result back to one that was restored without its status.
-func (r signalReconciler) rememberFiring(ctx context.Context, signal *v1alpha1.FlowSignal) error {
+// syncRestoreState records the result of a finished signal in its restore annotation. If the signal was restored
+// without its status, it first rebuilds the status from that annotation, so that the signal does not fire again.
+func (r signalReconciler) syncRestoreState(ctx context.Context, signal *v1alpha1.FlowSignal) error {
 	if result := restore.EarlierFiring(signal); result != "" && !signal.Finished() {
 		before := signal.DeepCopy()
 		var problem *health.Problem
@@ -103,9 +109,9 @@ func (r signalReconciler) rememberFiring(ctx context.Context, signal *v1alpha1.F
 	if !signal.Finished() {
 		return nil
 	}
-	kept, err := restore.OfFiring(signal)
+	state, err := restore.OfFiring(signal)
 	if err != nil {
 		return err
 	}
-	return kept.Keep(ctx, r.Client, signal)
+	return state.Keep(ctx, r.Client, signal)
 }

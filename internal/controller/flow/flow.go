@@ -25,13 +25,13 @@ import (
 
 type flowReconciler struct{ *Family }
 
-// reconcile gives each node a FlowNode, each that serves HTTP a Service and perhaps an Ingress,
-// and the namespace its standard module. It sums up what the modules say of the nodes.
+// reconcile creates a FlowNode for each node, a Service and optionally an Ingress for each node that serves HTTP, and
+// the namespace's standard FlowModule. It summarizes the FlowNodes' statuses, which the modules write, in the Flow's.
 func (r flowReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.Flow]) error {
 	flow := p.Object
 	status := &flow.Status
 	if flow.Spec.Durable {
-		p.Report.Add(r.remember(ctx, p.Stored, flow))
+		p.Report.Add(r.saveRestoreState(ctx, p.Stored, flow))
 	}
 	for _, module := range modulesOf(flow) {
 		p.Report.Add(r.checkModule(ctx, flow.Namespace, module))
@@ -39,7 +39,7 @@ func (r flowReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.
 	status.Problems = engine.Catalog{}.Check(flow)
 	status.Endpoints = nil
 
-	// What the modules say of the nodes is reported only if nothing else is wrong.
+	// The FlowNodes' problems are collected separately, and reported only if nothing else is wrong.
 	var nodes health.Report
 	var running []int64
 	for i := range flow.Spec.Nodes {
@@ -65,28 +65,29 @@ func (r flowReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.
 	} else if len(flow.Spec.Nodes) == 0 && len(status.Problems) == 0 {
 		status.RunningGeneration = flow.Generation
 	}
-	// Until this generation runs, the one before it needs its nodes' state and addresses.
+	// Prune only once this generation is running. Until then, the previous one still needs its nodes' state and
+	// addresses.
 	if status.RunningGeneration == flow.Generation {
 		p.Report.Add(p.Children.Prune(ctx, &v1alpha1.FlowNodeList{}, &corev1.ServiceList{}, &networkingv1.IngressList{}))
 	}
 
-	problem := cmp.Or(mistakes(flow), p.Report.Worst(), nodes.Worst())
+	problem := cmp.Or(validationProblem(flow), p.Report.Worst(), nodes.Worst())
 	p.Conditions().SetReady(problem, v1alpha1.ReasonFlowRunning, health.Count(len(flow.Spec.Nodes), "node")+" running")
 	status.Problems = status.Problems[:min(len(status.Problems), v1alpha1.MaxFlowProblems)]
 	return nil
 }
 
-// remember keeps what a durable flow needs after a restore: the origin, by which the store knows its steps,
-// and that the store had a claim. It returns a problem while that claim is still to come.
-func (r flowReconciler) remember(ctx context.Context, stored, flow *v1alpha1.Flow) error {
+// saveRestoreState records what a durable flow needs after a restore: its origin, which identifies its steps in the
+// store, and that the store had a PVC. It returns a problem while that PVC has yet to be restored.
+func (r flowReconciler) saveRestoreState(ctx context.Context, stored, flow *v1alpha1.Flow) error {
 	key := client.ObjectKey{Namespace: flow.Namespace, Name: names.Store}
 	err := r.Client.Get(ctx, key, &corev1.PersistentVolumeClaim{}, client.UnsafeDisableDeepCopy)
 	if client.IgnoreNotFound(err) != nil {
 		return health.Unobserved("PersistentVolumeClaim "+names.Store, err)
 	}
-	kept := restore.State{Origin: restore.Origin(flow)}
-	awaited := kept.TrackData(flow, "PersistentVolumeClaim", names.Store, err == nil)
-	if err := kept.Keep(ctx, r.Client, stored, flow); err != nil {
+	state := restore.State{Origin: restore.Origin(flow)}
+	awaited := state.TrackData(flow, "PersistentVolumeClaim", names.Store, err == nil)
+	if err := state.Keep(ctx, r.Client, stored, flow); err != nil {
 		return err
 	}
 	if awaited != nil {
@@ -95,7 +96,8 @@ func (r flowReconciler) remember(ctx context.Context, stored, flow *v1alpha1.Flo
 	return nil
 }
 
-// modulesOf includes the standard module for a durable flow, as the store is that module's.
+// modulesOf returns the names of the modules that flow uses. A durable flow always uses the standard module, which owns
+// the store.
 func modulesOf(flow *v1alpha1.Flow) (modules []string) {
 	if flow.Spec.Durable {
 		modules = append(modules, v1alpha1.StandardModule)
@@ -107,6 +109,8 @@ func modulesOf(flow *v1alpha1.Flow) (modules []string) {
 	return slices.Compact(modules)
 }
 
+// checkModule returns a problem unless the named FlowModule is ready. It creates the standard module if that does not
+// exist.
 func (r flowReconciler) checkModule(ctx context.Context, namespace, name string) error {
 	module := &v1alpha1.FlowModule{}
 	switch err := r.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, module, client.UnsafeDisableDeepCopy); {
@@ -149,7 +153,8 @@ func nodeProblem(flow *v1alpha1.Flow, node *v1alpha1.FlowNode) *health.Problem {
 	return nil
 }
 
-func mistakes(flow *v1alpha1.Flow) *health.Problem {
+// validationProblem summarizes status.problems, or returns nil if there are none.
+func validationProblem(flow *v1alpha1.Flow) *health.Problem {
 	status := &flow.Status
 	if len(status.Problems) == 0 {
 		return nil
@@ -164,7 +169,7 @@ func mistakes(flow *v1alpha1.Flow) *health.Problem {
 	return health.Stalled(v1alpha1.ReasonFlowInvalid, "%s", message)
 }
 
-// expose gives a node that listens its Service and Ingress, and adds them to the flow's status.
+// expose applies the Service and Ingress of a node that listens on a port, and adds their URLs to the flow's status.
 func expose(ctx context.Context, owned *children.Set, flow *v1alpha1.Flow, node *v1alpha1.Node, listenPort int32) error {
 	name := children.Name(flow.Name, node.Name)
 	wanted := cmp.Or(node.Expose, &v1alpha1.NodeExposure{})
@@ -184,14 +189,15 @@ func expose(ctx context.Context, owned *children.Set, flow *v1alpha1.Flow, node 
 		Node: node.Name,
 		URL:  "http://" + names.Address(name, flow.Namespace, int(service.Spec.Ports[0].Port)),
 	}
-	defer func() { flow.Status.Endpoints = append(flow.Status.Endpoints, endpoint) }()
 	if wanted.Ingress == nil {
+		flow.Status.Endpoints = append(flow.Status.Endpoints, endpoint)
 		return nil
 	}
 	endpoint.ExternalURL = "http://" + wanted.Ingress.Host
 	if wanted.Ingress.TLSSecretName != "" {
 		endpoint.ExternalURL = "https://" + wanted.Ingress.Host
 	}
+	flow.Status.Endpoints = append(flow.Status.Endpoints, endpoint)
 	return owned.Apply(ctx, buildIngress(name, wanted.Ingress), children.Policy{})
 }
 

@@ -3,7 +3,6 @@ package flow
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -23,18 +22,19 @@ import (
 )
 
 const (
-	// startTimeout is how long a replica may run before it is ready.
+	// startTimeout is how long a replica may run without becoming ready before that is reported as a problem.
 	startTimeout      = 2 * time.Minute
 	accountAnnotation = "dormouse.dev/account-uid"
 )
 
 type moduleReconciler struct{ *Family }
 
-// reconcile gives a module its service account, Deployment and Service, and the standard one the store if a flow needs it.
-// The standard module has no pods while no flow uses it. The store's claim is never deleted.
+// reconcile applies a module's ServiceAccount, Deployment and Service. For the standard module it also applies the
+// store, if a durable flow needs one, and scales to zero while no flow uses the module. The store's PVC is never
+// deleted.
 func (r moduleReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.FlowModule]) error {
 	module := p.Object
-	flows, err := r.flowsNear(ctx, module)
+	flows, err := r.flowsInNamespaceOf(ctx, module)
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,8 @@ func (r moduleReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha
 		flow := &flows[i]
 		used = used || slices.Contains(modulesOf(flow), module.Name)
 		durable = durable || flow.Spec.Durable
-		// A flow whose latest edit does not run may still be using what that edit has dropped.
+		// Until a flow's latest generation runs, the previous one may still use a module or the store that the edit
+		// dropped.
 		editPending = editPending || flow.Status.RunningGeneration > 0 && flow.Status.RunningGeneration != flow.Generation
 	}
 	idle := standard && !used && !editPending
@@ -54,7 +55,7 @@ func (r moduleReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha
 	service := buildService(names.Module(module.Name), replicaLabels(module.Name), "grpc", names.GRPCPort)
 	p.Report.Add(p.Children.Apply(ctx, service, children.Policy{}))
 	if standard && (durable || !editPending) {
-		p.Report.Add(r.followStore(ctx, p.Children, module, flows, durable))
+		p.Report.Add(r.reconcileStore(ctx, p.Children, module, flows, durable))
 	}
 
 	if idle {
@@ -81,12 +82,14 @@ func applyModule(ctx context.Context, owned *children.Set, module *v1alpha1.Flow
 	if err := owned.Apply(ctx, binding, children.Policy{}); err != nil {
 		return err
 	}
-	// A pod's token is no longer valid once its account is deleted, so a new account needs new pods.
+	// A pod's token becomes invalid when its ServiceAccount is deleted, so roll the pods when the account is recreated.
 	metav1.SetMetaDataAnnotation(&deployment.Spec.Template.ObjectMeta, accountAnnotation, string(account.UID))
 	return owned.Apply(ctx, deployment, children.Policy{})
 }
 
-func (r moduleReconciler) followStore(
+// reconcileStore applies the built-in store if a durable flow needs it, and otherwise deletes its Deployment and
+// Service.
+func (r moduleReconciler) reconcileStore(
 	ctx context.Context,
 	owned *children.Set,
 	module *v1alpha1.FlowModule,
@@ -95,32 +98,39 @@ func (r moduleReconciler) followStore(
 ) error {
 	spec := cmp.Or(module.Spec.Store, &v1alpha1.FlowStore{})
 	if durable && spec.URL == "" {
-		if err := r.beforeStore(ctx, owned, module.Namespace, flows); err != nil {
+		if err := r.checkStoreCanStart(ctx, owned, module.Namespace, flows); err != nil {
 			return err
 		}
-		return errors.Join(
-			owned.Apply(ctx, buildStoreClaim(spec), children.Policy{WriteOnce: true, Outlive: true}),
-			owned.Apply(ctx, buildStore(module, r.Image), children.Policy{}),
-			owned.Apply(ctx, buildService(names.Store, storeLabels(), "nats", names.StorePort), children.Policy{}),
-		)
+		if err := owned.Apply(ctx, buildStorePVC(spec), children.Policy{WriteOnce: true, Outlive: true}); err != nil {
+			return err
+		}
+		if err := owned.Apply(ctx, buildStore(module, r.Image), children.Policy{}); err != nil {
+			return err
+		}
+		return owned.Apply(ctx, buildService(names.Store, storeLabels(), "nats", names.StorePort), children.Policy{})
 	}
 	deployment, err := children.Find[appsv1.Deployment](ctx, owned, names.Store)
-	if deployment != nil {
-		err = owned.Delete(ctx, deployment, metav1.DeletePropagationBackground)
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, owned.Prune(ctx, &corev1.ServiceList{}))
+	if deployment != nil {
+		if err := owned.Delete(ctx, deployment, metav1.DeletePropagationBackground); err != nil {
+			return err
+		}
+	}
+	return owned.Prune(ctx, &corev1.ServiceList{})
 }
 
-// beforeStore returns a problem while the store must not be made: its claim is still to come from a backup,
-// or the pod of an earlier store has yet to leave that claim.
-func (r moduleReconciler) beforeStore(ctx context.Context, owned *children.Set, namespace string, flows []v1alpha1.Flow) error {
-	claim, err := children.Find[corev1.PersistentVolumeClaim](ctx, owned, names.Store)
+// checkStoreCanStart returns a problem while the store must not be created: either its PVC has yet to be restored from
+// a backup, or the pod of an earlier store is still using that PVC.
+func (r moduleReconciler) checkStoreCanStart(ctx context.Context, owned *children.Set, namespace string, flows []v1alpha1.Flow) error {
+	pvc, err := children.Find[corev1.PersistentVolumeClaim](ctx, owned, names.Store)
 	if err != nil {
 		return err
 	}
 	for i := range flows {
 		awaited := restore.Awaited(&flows[i], "PersistentVolumeClaim", names.Store)
-		if awaited != nil && claim == nil && flows[i].Spec.Durable {
+		if awaited != nil && pvc == nil && flows[i].Spec.Durable {
 			return health.Stalled(awaited.Reason, "the Flow %s waits: %s", flows[i].Name, awaited.Message)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 // reconcileProject counts the project's flows.
 func (f *Family) reconcileProject(ctx context.Context, p *driver.Pass[*v1alpha1.FlowProject]) error {
 	project := p.Object
-	flows, err := f.flowsNear(ctx, project)
+	flows, err := f.flowsInNamespaceOf(ctx, project)
 	if err != nil {
 		return err
 	}

@@ -27,11 +27,11 @@ import (
 // Family reconciles the flow kinds.
 type Family struct {
 	*driver.Driver
-	// Image is Dormouse's own, which the standard module and the store run.
+	// Image is Dormouse's own image, which the standard module and the store run.
 	Image string
 }
 
-// SetUp starts its controllers.
+// SetUp adds the controllers of the flow kinds to manager.
 func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
 	if err := children.Index(ctx, manager.GetFieldIndexer(), &v1alpha1.FlowNode{}, &networkingv1.Ingress{}); err != nil {
 		return err
@@ -44,21 +44,22 @@ func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
 	return nil
 }
 
-// every enqueues all objects of a kind in the event's namespace. A namespace has few of each, so that needs no index.
-func (f *Family) every(list client.ObjectList) handler.EventHandler {
+// enqueueAll enqueues all objects of a kind in the event's namespace. A namespace has few of each kind, so no index is
+// needed.
+func (f *Family) enqueueAll(list client.ObjectList) handler.EventHandler {
 	return kube.EnqueueAll(f.Client, list)
 }
 
 func (f *Family) setUpFlows(manager ctrl.Manager) error {
 	owner := children.EnqueueOwner("Flow")
-	flows := f.every(&v1alpha1.FlowList{})
+	flows := f.enqueueAll(&v1alpha1.FlowList{})
 	return ctrl.NewControllerManagedBy(manager).
 		For(&v1alpha1.Flow{}).
-		Watches(&v1alpha1.FlowNode{}, owner, builder.WithPredicates(predicate.Funcs{UpdateFunc: beyondMetadata})).
+		Watches(&v1alpha1.FlowNode{}, owner, builder.WithPredicates(predicate.Funcs{UpdateFunc: nodeChanged})).
 		Watches(&corev1.Service{}, owner).
 		Watches(&networkingv1.Ingress{}, owner).
 		Watches(&v1alpha1.FlowModule{}, flows).
-		Watches(&corev1.PersistentVolumeClaim{}, flows, builder.WithPredicates(predicate.NewPredicateFuncs(isStoreClaim))).
+		Watches(&corev1.PersistentVolumeClaim{}, flows, builder.WithPredicates(predicate.NewPredicateFuncs(isStorePVC))).
 		Complete(driver.New(f.Driver, driver.Kind[*v1alpha1.Flow]{Reconcile: flowReconciler{f}.reconcile}))
 }
 
@@ -72,22 +73,23 @@ func (f *Family) setUpModules(manager ctrl.Manager) error {
 		Watches(&corev1.ServiceAccount{}, owner).
 		Watches(&rbacv1.RoleBinding{}, owner).
 		Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelFlowModule)).
-		Watches(&v1alpha1.Flow{}, f.every(&v1alpha1.FlowModuleList{})).
+		Watches(&v1alpha1.Flow{}, f.enqueueAll(&v1alpha1.FlowModuleList{})).
 		Complete(driver.New(f.Driver, driver.Kind[*v1alpha1.FlowModule]{Reconcile: moduleReconciler{f}.reconcile}))
 }
 
 func (f *Family) setUpProjects(manager ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(manager).
 		For(&v1alpha1.FlowProject{}).
-		Watches(&v1alpha1.Flow{}, f.every(&v1alpha1.FlowProjectList{})).
+		Watches(&v1alpha1.Flow{}, f.enqueueAll(&v1alpha1.FlowProjectList{})).
 		Complete(driver.New(f.Driver, driver.Kind[*v1alpha1.FlowProject]{Reconcile: f.reconcileProject}))
 }
 
-// setUpSignals does without the driver, because it is a module that writes a signal's status. The controller does so only by exception.
+// setUpSignals does not use the driver, because a signal's status is written by a module. The controller writes it only
+// for a missing node and after a restore.
 func (f *Family) setUpSignals(manager ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(manager).
 		For(&v1alpha1.FlowSignal{}).
-		Watches(&v1alpha1.Flow{}, f.every(&v1alpha1.FlowSignalList{}), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1alpha1.Flow{}, f.enqueueAll(&v1alpha1.FlowSignalList{}), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Complete(health.RetryConflicts(f.Client, signalReconciler{f}))
 }
 
@@ -97,8 +99,9 @@ func (f *Family) setUpTrackers(manager ctrl.Manager) error {
 		Complete(driver.New(f.Driver, driver.Kind[*v1alpha1.FlowTracker]{Reconcile: f.reconcileTracker}))
 }
 
-// beyondMetadata passes over the state that components keep, which may change many times a second.
-func beyondMetadata(update event.UpdateEvent) bool {
+// nodeChanged filters out updates of a FlowNode that change only status.metadata. Components keep their state there,
+// and may change it many times a second. SlimNode has already removed it from both objects.
+func nodeChanged(update event.UpdateEvent) bool {
 	was := update.ObjectOld.(*v1alpha1.FlowNode)
 	is := update.ObjectNew.(*v1alpha1.FlowNode)
 	return was.Generation != is.Generation ||
@@ -106,16 +109,17 @@ func beyondMetadata(update event.UpdateEvent) bool {
 		!equality.Semantic.DeepEqual(was.Status, is.Status)
 }
 
-// SlimNode drops from a cached FlowNode what only its module reads.
+// SlimNode is a cache transform that drops the fields of a FlowNode that only its module reads.
 func SlimNode(node *v1alpha1.FlowNode) {
 	node.Status.Metadata = nil
 	node.Status.Ports = nil
 }
 
-func (f *Family) flowsNear(ctx context.Context, near client.Object) ([]v1alpha1.Flow, error) {
+// flowsInNamespaceOf lists the Flows in the same namespace as object.
+func (f *Family) flowsInNamespaceOf(ctx context.Context, object client.Object) ([]v1alpha1.Flow, error) {
 	var list v1alpha1.FlowList
-	err := f.Client.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(near.GetNamespace()))
+	err := f.Client.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(object.GetNamespace()))
 	return list.Items, health.Unobserved("Flows", err)
 }
 
-func isStoreClaim(claim client.Object) bool { return claim.GetName() == names.Store }
+func isStorePVC(pvc client.Object) bool { return pvc.GetName() == names.Store }
