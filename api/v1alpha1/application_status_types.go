@@ -18,7 +18,7 @@ type ApplicationStatus struct {
 	// +optional
 	ReadyReplicas int32 `json:"readyReplicas,omitempty"`
 
-	// podSelector selects the workload's pods, as kubectl's --selector takes it.
+	// podSelector selects the workload's pods, in the syntax of kubectl's --selector.
 	// +optional
 	PodSelector string `json:"podSelector,omitempty"`
 
@@ -35,11 +35,11 @@ type ApplicationStatus struct {
 	// +optional
 	ServiceRef *ChildRef `json:"serviceRef,omitempty"`
 
-	// persistentVolumeClaimRef names the claim that is mounted, if there is one.
+	// persistentVolumeClaimRef names the PVC that is mounted, if there is one.
 	// +optional
 	PersistentVolumeClaimRef *ChildRef `json:"persistentVolumeClaimRef,omitempty"`
 
-	// retainedClaimRef names a claim that an edit dropped and that still holds its data.
+	// retainedClaimRef names a PVC that was removed from the spec and is kept for its data.
 	// +optional
 	RetainedClaimRef *ChildRef `json:"retainedClaimRef,omitempty"`
 
@@ -55,12 +55,12 @@ type ApplicationStatus struct {
 	// +optional
 	LastRun *Run `json:"lastRun,omitempty"`
 
-	// scaledDown remembers the scale to restore, while the workload is held at zero.
+	// scaledDown records the replica count to restore, while the workload is scaled to zero.
 	// +optional
 	ScaledDown *ScaledDown `json:"scaledDown,omitempty"`
 
-	// scaleResets counts how often in a row something else undid our scaling
-	// of the referenced workload. At three, Dormouse leaves its scale alone.
+	// scaleResets counts how many times in a row something else undid Dormouse's scaling of the referenced workload. At
+	// three, Dormouse stops scaling it.
 	// +optional
 	ScaleResets int32 `json:"scaleResets,omitempty"`
 }
@@ -95,7 +95,7 @@ type Endpoint struct {
 	ExternalAddress string `json:"externalAddress,omitempty"`
 }
 
-// RunResult is how a run ended, or that it has not.
+// RunResult is the result of a run, or Active if it has not ended.
 type RunResult string
 
 // The results of a run.
@@ -136,7 +136,7 @@ type ScaledDown struct {
 	// replicas is the count that a wake restores.
 	Replicas int32 `json:"replicas"`
 
-	// generation is the workload's generation. Replicas at a later one are somebody else's doing.
+	// generation is the workload's generation. Replicas at a later generation were set by something else.
 	Generation int64 `json:"generation"`
 
 	// time is when it was scaled down.

@@ -9,7 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Application runs a Deployment, a CronJob or a Job, or lends sleep to a workload that already exists.
+// Application runs a Deployment, a CronJob or a Job, or lets an existing workload sleep.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -34,7 +34,7 @@ type Application struct {
 	Status ApplicationStatus `json:"status,omitzero"`
 }
 
-// GetPowerSpec implements Sleeper. The suspend of a CronJob or a Job counts as the Application's own.
+// GetPowerSpec implements Sleepable. Suspending the CronJob or the Job suspends the Application.
 func (a *Application) GetPowerSpec() PowerSpec {
 	spec := a.Spec.PowerSpec
 	if cronJob := a.Spec.CronJob; cronJob != nil && ptr.Deref(cronJob.Suspend, false) {
@@ -46,7 +46,7 @@ func (a *Application) GetPowerSpec() PowerSpec {
 	return spec
 }
 
-// GetPowerStatus implements Sleeper.
+// GetPowerStatus implements Sleepable.
 func (a *Application) GetPowerStatus() *PowerStatus { return &a.Status.PowerStatus }
 
 // GetCommonStatus implements Object.
@@ -74,7 +74,7 @@ const (
 	WorkloadJob         WorkloadType = "Job"
 )
 
-// ApplicationSpec holds exactly one of image, deploymentConfig, workloadRef, cronJob and job.
+// ApplicationSpec must set exactly one of image, deploymentConfig, workloadRef, cronJob and job.
 //
 // +kubebuilder:validation:XValidation:rule="[has(self.image), has(self.deploymentConfig), has(self.workloadRef), has(self.cronJob), has(self.job)].exists_one(x, x)",message="set exactly one of image, deploymentConfig, workloadRef, cronJob and job"
 // +kubebuilder:validation:XValidation:rule="!has(self.workloadType) || self.workloadType == (has(self.cronJob) ? 'CronJob' : has(self.job) ? 'Job' : has(self.workloadRef) ? self.workloadRef.kind : 'Deployment')",message="workloadType does not match the rest of the spec; leave it out, and it is derived"
@@ -141,17 +141,17 @@ type ApplicationSpec struct {
 	// +optional
 	Service *ServiceSpec `json:"service,omitempty"`
 
-	// storage gives every container a volume, on a claim with the Application's name.
+	// storage gives every container a volume, on a PVC with the Application's name.
 	// +optional
 	Storage *Storage `json:"storage,omitempty"`
 
-	// claimRetentionPolicy says what happens to the claim when an edit drops it or
+	// claimRetentionPolicy says what happens to the PVC when it is removed from the spec or
 	// the Application is deleted: Retain, the default, or Delete. When unset in a member
-	// of an Environment, the claim is retained until the Environment ends.
+	// of an Environment, the PVC is retained until the Environment is deleted.
 	// +optional
 	ClaimRetentionPolicy RetentionPolicy `json:"claimRetentionPolicy,omitempty"`
 
-	// deploymentConfig is the long form: a whole Deployment, with an optional Service and claim.
+	// deploymentConfig is the long form: a whole Deployment, with an optional Service and PVC.
 	// +optional
 	DeploymentConfig *DeploymentConfig `json:"deploymentConfig,omitempty"`
 
@@ -169,7 +169,7 @@ type ApplicationSpec struct {
 	// +optional
 	CronJob *CronJobSpec `json:"cronJob,omitempty"`
 
-	// job runs once, even if its time to live removes it.
+	// job runs once. It does not run again after ttlSecondsAfterFinished has deleted the Job.
 	// +optional
 	Job *batchv1.JobSpec `json:"job,omitempty"`
 
@@ -220,7 +220,7 @@ const (
 // +kubebuilder:validation:XValidation:rule="self.startsWith('/') && self != '/'",message="must be an absolute path other than /"
 type MountPath string
 
-// Storage is the short form of a claim.
+// Storage is the short form of a PVC.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.storageClassName) || !has(oldSelf.storageClassName) || self.storageClassName == oldSelf.storageClassName",message="storageClassName of a claim cannot change"
 type Storage struct {
@@ -250,13 +250,13 @@ type DeploymentConfig struct {
 	// +optional
 	Service *ServiceSpec `json:"service,omitempty"`
 
-	// persistentVolumeClaim is the spec of a claim with the Application's name. Only its size can change.
+	// persistentVolumeClaim is the spec of a PVC with the Application's name. Only its size can change.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="has(self.accessModes) && self.?resources.requests.storage.hasValue()",message="needs accessModes and resources.requests.storage"
 	// +kubebuilder:validation:XValidation:rule="!self.?resources.requests.storage.hasValue() || !oldSelf.?resources.requests.storage.hasValue() || !quantity(string(self.resources.requests['storage'])).isLessThan(quantity(string(oldSelf.resources.requests['storage'])))",message="a claim can grow but never shrink"
 	PersistentVolumeClaim *corev1.PersistentVolumeClaimSpec `json:"persistentVolumeClaim,omitempty"`
 
-	// mountPath is where every container, init containers included, sees the claim.
+	// mountPath is where every container, init containers included, mounts the PVC.
 	// +optional
 	MountPath MountPath `json:"mountPath,omitempty"`
 }
@@ -279,8 +279,8 @@ type DeploymentSpec struct {
 	// template describes the pods.
 	Template corev1.PodTemplateSpec `json:"template"`
 
-	// strategy defaults to Recreate if the pods write to a volume that outlives them, unless that is
-	// the Application's own claim and many nodes can mount it. Otherwise it defaults to RollingUpdate.
+	// strategy defaults to Recreate if the pods write to a volume that outlives them, unless that is the Application's
+	// own PVC and many nodes can mount it. Otherwise it defaults to RollingUpdate.
 	// +optional
 	Strategy appsv1.DeploymentStrategy `json:"strategy,omitzero"`
 
@@ -301,7 +301,7 @@ type DeploymentSpec struct {
 	ProgressDeadlineSeconds *int32 `json:"progressDeadlineSeconds,omitempty"`
 }
 
-// CronJobSpec is Kubernetes' CronJobSpec, with bounds.
+// CronJobSpec is Kubernetes' CronJobSpec, with size limits.
 type CronJobSpec struct {
 	// schedule is a cron line of five fields, or a name such as @daily.
 	// +kubebuilder:validation:MaxLength=256

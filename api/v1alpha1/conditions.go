@@ -2,11 +2,11 @@ package v1alpha1
 
 // Condition types, shared by every kind.
 const (
-	// ConditionReady is true when the object is as its spec asks. Asleep is healthy.
+	// ConditionReady is true when the object matches its spec. An object that is asleep is still Ready.
 	ConditionReady = "Ready"
 	// ConditionProgressing is true only while a rollout or a run is under way.
 	ConditionProgressing = "Progressing"
-	// ConditionStalled is present only while the object waits for a person to mend something.
+	// ConditionStalled is present only while the object has a problem that a person must fix.
 	ConditionStalled = "Stalled"
 	// ConditionAwake is false while the object is asleep or stopped. Its reason says why.
 	ConditionAwake = "Awake"
@@ -114,7 +114,7 @@ const (
 	ReasonNoFailedJobs      = "NoFailedJobs"
 )
 
-// ConditionRestartRequired is on an Instance, and present only while its guest has another size than its type.
+// ConditionRestartRequired is present on an Instance only while its guest's size differs from its InstanceType's.
 const ConditionRestartRequired = "RestartRequired"
 
 // Reasons of the conditions of machines, and of what they use.

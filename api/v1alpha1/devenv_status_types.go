@@ -4,13 +4,13 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // The keys of a Devenv's kubeconfig Secret.
 const (
-	// KubeconfigKey is an administrator's. A hosted cluster's works from the pods of this one.
+	// KubeconfigKey has an admin kubeconfig. For a hosted Devenv, it works from pods in the host cluster.
 	KubeconfigKey = "config"
-	// TailnetKubeconfigKey is there with the Tailscale integration, and holds no credentials.
+	// TailnetKubeconfigKey is present with the Tailscale integration. Its kubeconfig contains no credentials.
 	TailnetKubeconfigKey = "tailnet"
 )
 
-// Pool is one of a cluster's three.
+// Pool names one of a cluster's three node pools.
 type Pool string
 
 // The pools.
@@ -20,29 +20,31 @@ const (
 	PoolGPU     Pool = "gpu"
 )
 
-// DevenvStatus is also the record of which nodes a cluster has. A node is listed before it is made, and until it has gone.
+// DevenvStatus is the observed state of a Devenv, and the record of its nodes. A node is listed from before it is
+// created until it is gone.
 type DevenvStatus struct {
 	CommonStatus `json:",inline"`
 	PowerStatus  `json:",inline"`
 
-	// provider is the spec's.
+	// provider is copied from the spec.
 	// +optional
 	Provider DevenvProvider `json:"provider,omitempty"`
 
-	// cloudProvider is the spec's.
+	// cloudProvider is copied from the spec.
 	// +optional
 	CloudProvider Word `json:"cloudProvider,omitempty"`
 
-	// k8sVersion is the one that any of the control plane has been started with.
+	// k8sVersion is the latest version that any part of the control plane has been started with.
 	// +optional
 	// +kubebuilder:validation:MaxLength=12
 	K8sVersion string `json:"k8sVersion,omitempty"`
 
-	// servedVersion is the latest that all of the control plane has run. The next upgrade waits until the two are equal.
+	// servedVersion is the latest version that the whole control plane has run. The next upgrade waits until it equals
+	// k8sVersion.
 	// +optional
 	ServedVersion string `json:"servedVersion,omitempty"`
 
-	// ipAddress is the address, or the host name, at which the API server is reached from outside this cluster, if it is.
+	// ipAddress is the IP address or host name of the API server from outside the host cluster, if it has one.
 	// +optional
 	IPAddress string `json:"ipAddress,omitempty"`
 
@@ -50,7 +52,7 @@ type DevenvStatus struct {
 	// +optional
 	KubeconfigRef *NameRef `json:"kubeconfigRef,omitempty"`
 
-	// controlPlane lists its machines or, when hosted, its pods.
+	// controlPlane lists the control plane's machines or, when hosted, its pods.
 	// +optional
 	// +listType=atomic
 	ControlPlane []DevenvNode `json:"controlPlane,omitempty"`
@@ -65,91 +67,91 @@ type DevenvStatus struct {
 	// +listType=atomic
 	GPUs []DevenvNode `json:"gpus,omitempty"`
 
-	// pendingDeletion lists the nodes that are on their way out.
+	// pendingDeletion lists the nodes that are being drained or deleted.
 	// +optional
 	// +listType=atomic
 	PendingDeletion []LeavingNode `json:"pendingDeletion,omitempty"`
 
-	// ctrlReplicas counts the nodes of that pool that were ready when it was last awake.
+	// ctrlReplicas counts the control plane nodes that were ready when the cluster was last awake.
 	// +optional
 	CtrlReplicas int32 `json:"ctrlReplicas"`
 
-	// workerReplicas is the same for the worker pool.
+	// workerReplicas counts the workers that were ready when the cluster was last awake.
 	// +optional
 	WorkerReplicas int32 `json:"workerReplicas"`
 
-	// gpuReplicas is the same for the GPU pool.
+	// gpuReplicas counts the GPU nodes that were ready when the cluster was last awake.
 	// +optional
 	GPUReplicas int32 `json:"gpuReplicas"`
 
-	// ctrlSelector is the one in force.
+	// ctrlSelector is the control plane's selector, after defaults.
 	// +optional
 	CtrlSelector Word `json:"ctrlSelector,omitempty"`
 
-	// workerSelector is the one in force.
+	// workerSelector is the worker pool's selector, after defaults.
 	// +optional
 	WorkerSelector Word `json:"workerSelector,omitempty"`
 
-	// gpuSelector is the one in force.
+	// gpuSelector is the GPU pool's selector, after defaults.
 	// +optional
 	GPUSelector Word `json:"gpuSelector,omitempty"`
 
-	// services lists the first 100 Services inside that are of the types NodePort and LoadBalancer.
+	// services lists the first 100 NodePort and LoadBalancer Services inside the cluster.
 	// +optional
 	// +listType=atomic
 	Services []DevenvService `json:"services,omitempty"`
 
-	// bootstrapped identifies the manifests that have been applied.
+	// bootstrapped is a digest of the bootstrap manifests that were last applied.
 	// +optional
 	Bootstrapped string `json:"bootstrapped,omitempty"`
 }
 
-// Nodes returns the list of a pool.
+// Nodes returns the list of a pool's nodes, or nil for an unknown pool.
 func (s *DevenvStatus) Nodes(pool Pool) *[]DevenvNode {
 	return map[Pool]*[]DevenvNode{PoolControl: &s.ControlPlane, PoolWorker: &s.Workers, PoolGPU: &s.GPUs}[pool]
 }
 
 // DevenvNode is one machine of a cluster.
 type DevenvNode struct {
-	// name is that of its Instance, its pod or its claim.
+	// name is the name of the node's Instance, pod or Crossplane claim.
 	Name string `json:"name"`
 
-	// createdAt is when it was asked for.
+	// createdAt is when the node was requested.
 	CreatedAt metav1.Time `json:"createdAt"`
 
-	// revision identifies what it is made from. One that is out of date is replaced.
+	// revision identifies the settings that the node was created from. An outdated node is replaced.
 	// +optional
 	Revision string `json:"revision,omitempty"`
 
-	// uid is its provider's id of it, once it exists.
+	// uid is the provider's ID for the node, once it exists.
 	// +optional
 	UID string `json:"uid,omitempty"`
 
-	// hostname names its Node, where that differs from name.
+	// hostname is the name of its Node object, if that differs from name.
 	// +optional
 	Hostname string `json:"hostname,omitempty"`
 
-	// borrowed is true for a machine that was there before, and is given back instead of destroyed.
+	// borrowed is true for a machine that already existed, and is returned instead of destroyed.
 	// +optional
 	Borrowed bool `json:"borrowed,omitempty"`
 
-	// joined is true once it has been ready.
+	// joined is true once the node has been ready.
 	// +optional
 	Joined bool `json:"joined,omitempty"`
 
-	// ready is as it was when the cluster was last awake.
+	// ready is whether the node was ready when the cluster was last awake.
 	// +optional
 	Ready bool `json:"ready,omitempty"`
 
-	// address is its own, within the cluster.
+	// address is the node's internal IP address.
 	// +optional
 	Address string `json:"address,omitempty"`
 
-	// version is that of its Kubernetes.
+	// version is the node's Kubernetes version.
 	// +optional
 	Version string `json:"version,omitempty"`
 
-	// labels are the first 32 of its Node's.
+	// labels are the first 32 labels of its Node object.
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
 }
@@ -158,13 +160,13 @@ type DevenvNode struct {
 type LeavingNode struct {
 	DevenvNode `json:",inline"`
 
-	// pool is the one that it has left.
+	// pool is the pool that the node belonged to.
 	Pool Pool `json:"pool"`
 
-	// since is when it was chosen.
+	// since is when the node was chosen for removal.
 	Since metav1.Time `json:"since"`
 
-	// drained is true once its pods have gone. From then on it cannot be called back.
+	// drained is true once its pods are gone. After that, scaling up no longer takes it back.
 	// +optional
 	Drained bool `json:"drained,omitempty"`
 }
@@ -174,7 +176,7 @@ type DevenvService struct {
 	// name is NAMESPACE/NAME.
 	Name string `json:"name"`
 
-	// address is its load balancer's, if it has one.
+	// address is the address of its load balancer, if it has one.
 	// +optional
 	Address string `json:"address,omitempty"`
 

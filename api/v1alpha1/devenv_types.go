@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Devenv is a Kubernetes cluster of one's own. Asleep, a hosted one has no pod and no running machine.
+// Devenv is a Kubernetes cluster of your own. While a hosted one is asleep, it has no pods and no running machines.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -38,16 +38,16 @@ type Devenv struct {
 	Status DevenvStatus `json:"status,omitzero"`
 }
 
-// GetPowerSpec implements Sleeper.
+// GetPowerSpec implements Sleepable.
 func (d *Devenv) GetPowerSpec() PowerSpec { return d.Spec.withSources(d.Spec.AllowFrom) }
 
-// GetPowerStatus implements Sleeper.
+// GetPowerStatus implements Sleepable.
 func (d *Devenv) GetPowerStatus() *PowerStatus { return &d.Status.PowerStatus }
 
 // GetCommonStatus implements Object.
 func (d *Devenv) GetCommonStatus() *CommonStatus { return &d.Status.CommonStatus }
 
-// ClusterName returns what the cluster is called outside this one.
+// ClusterName returns the cluster's name in external systems, such as Omni and a tailnet.
 func (d *Devenv) ClusterName() string { return cmp.Or(d.Spec.Name, d.Name) }
 
 // DevenvList is a list of Devenvs.
@@ -59,14 +59,14 @@ type DevenvList struct {
 	Items           []Devenv `json:"items"`
 }
 
-// DevenvProvider is what makes a cluster.
+// DevenvProvider names the provider that creates a cluster.
 type DevenvProvider string
 
 // The providers.
 const (
 	// ProviderHosted runs the control plane as pods, and the workers as Instances.
 	ProviderHosted DevenvProvider = "hosted"
-	// ProviderOmni has Crossplane make cloud machines, and Omni make a Talos cluster of them.
+	// ProviderOmni has Crossplane create cloud machines, and Omni join them into a Talos cluster.
 	ProviderOmni DevenvProvider = "omni"
 )
 
@@ -95,13 +95,14 @@ type DevenvSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the provider cannot change; create a new Devenv"
 	Provider DevenvProvider `json:"provider,omitempty"`
 
-	// name is the cluster's in Omni and in a tailnet. Defaults to the object's.
+	// name is the cluster's name in Omni and in a tailnet. Defaults to the Devenv's name.
 	// +optional
 	// +kubebuilder:validation:MaxLength=40
 	// +kubebuilder:validation:Pattern=`^[a-z]([-a-z0-9]*[a-z0-9])?$`
 	Name string `json:"name,omitempty"`
 
-	// k8sVersion is such as v1.34.3 or, for the newest that is on offer at the time, v1.34. When unset, it stays at the one that it began with.
+	// k8sVersion is a release such as v1.34.3, or a minor version such as v1.34 for its newest available release. When
+	// unset, the cluster keeps its first version.
 	// +optional
 	// +kubebuilder:validation:MaxLength=12
 	// +kubebuilder:validation:Pattern=`^v1\.[0-9]{1,3}(\.[0-9]{1,3})?$`
@@ -117,133 +118,136 @@ type DevenvSpec struct {
 	// +kubebuilder:validation:MaxItems=32
 	Bootstrap []BootstrapManifest `json:"bootstrap,omitempty"`
 
-	// integrations bring credentials of this namespace into the cluster.
+	// integrations copy credentials from this namespace into the cluster.
 	// +optional
 	Integrations DevenvIntegrations `json:"integrations,omitzero"`
 
-	// joinTimeout is how long a new node has to become ready before that is a fault. Defaults to 15m.
+	// joinTimeout is how long a new node may take to become ready before that is reported. Defaults to 15m.
 	// +optional
 	JoinTimeout Duration `json:"joinTimeout,omitempty"`
 
-	// drainTimeout is the same for a node's pods to leave it. They are never forced to. Defaults to 10m.
+	// drainTimeout is how long a drain may take before that is reported. Pods are never force-deleted. Defaults to 10m.
 	// +optional
 	DrainTimeout Duration `json:"drainTimeout,omitempty"`
 }
 
 // DevenvPools describes the three pools. A change of a worker's selector or machine type replaces the workers, one at a time.
 type DevenvPools struct {
-	// ctrlReplicas is 1, the default, 3 or 5.
+	// ctrlReplicas is the size of the control plane: 1, the default, 3 or 5.
 	// +optional
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:XValidation:rule="self in [1, 3, 5]",message="must be 1, 3 or 5, since etcd needs a majority and an even number survives no more failures"
 	CtrlReplicas int32 `json:"ctrlReplicas,omitempty"`
 
-	// workerReplicas defaults to none.
+	// workerReplicas is the size of the worker pool. Defaults to 0.
 	// +optional
 	// +kubebuilder:default=0
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
 	WorkerReplicas int32 `json:"workerReplicas"`
 
-	// gpuReplicas is the size of the GPU pool. Hosted ones have the label dormouse.dev/pool=gpu, and the taint nvidia.com/gpu.
+	// gpuReplicas is the size of the GPU pool. Hosted GPU nodes have the label dormouse.dev/pool=gpu and the taint
+	// nvidia.com/gpu.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
 	GPUReplicas int32 `json:"gpuReplicas,omitempty"`
 
-	// ctrlSelector is the label dormouse.dev/nodetype of the nodes that host it or, with omni, a composition's label nodetype.
+	// ctrlSelector selects the control plane's nodes by their label dormouse.dev/nodetype or, with omni, a composition
+	// by its label nodetype.
 	// +optional
 	CtrlSelector Word `json:"ctrlSelector,omitempty"`
 
-	// workerSelector is the label dormouse.dev/nodetype of the Fleets that host them or, with omni, a composition's label nodetype.
+	// workerSelector selects the workers' Fleets by their label dormouse.dev/nodetype or, with omni, a composition by
+	// its label nodetype.
 	// +optional
 	WorkerSelector Word `json:"workerSelector,omitempty"`
 
-	// gpuSelector is the same for the GPU pool.
+	// gpuSelector is like workerSelector, for the GPU pool.
 	// +optional
 	GPUSelector Word `json:"gpuSelector,omitempty"`
 
-	// ctrlMachineType is the cloud's, with omni.
+	// ctrlMachineType is the cloud machine type of the control plane, with omni.
 	// +optional
 	CtrlMachineType Word `json:"ctrlMachineType,omitempty"`
 
-	// workerMachineType names an InstanceType or, with omni, the cloud's type. The administrator gives a default.
+	// workerMachineType names an InstanceType or, with omni, a cloud machine type. The administrator sets the default.
 	// +optional
 	WorkerMachineType Word `json:"workerMachineType,omitempty"`
 
-	// gpuMachineType is the same for the GPU pool.
+	// gpuMachineType is like workerMachineType, for the GPU pool.
 	// +optional
 	GPUMachineType Word `json:"gpuMachineType,omitempty"`
 }
 
-// HostedSpec is for the provider hosted.
+// HostedSpec has the fields that only the hosted provider uses.
 type HostedSpec struct {
 	// storage describes etcd's volumes.
 	// +optional
 	Storage *DevenvStorage `json:"storage,omitempty"`
 
-	// serviceType is that of the API server's Service: ClusterIP, the default, NodePort or LoadBalancer.
+	// serviceType is the type of the API server's Service: ClusterIP, the default, NodePort or LoadBalancer.
 	// +optional
 	// +kubebuilder:validation:Enum=ClusterIP;NodePort;LoadBalancer
 	ServiceType corev1.ServiceType `json:"serviceType,omitempty"`
 
-	// allowFrom lists who may connect to it, besides the pods of its own namespace.
+	// allowFrom lists who may connect to the API server, besides the pods of the Devenv's namespace.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32
 	AllowFrom []Source `json:"allowFrom,omitempty"`
 
-	// certificateLifetime is that of all certificates but the authorities'. Defaults to 8760h.
+	// certificateLifetime is the lifetime of every certificate except the CAs'. Defaults to 8760h.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('5m')",message="must be at least 5m"
 	CertificateLifetime Duration `json:"certificateLifetime,omitempty"`
 }
 
-// DevenvStorage describes the claims of a hosted cluster's etcd.
+// DevenvStorage describes the PVCs of a hosted cluster's etcd.
 type DevenvStorage struct {
-	// size can grow. Defaults to 2Gi.
+	// size is the size of each PVC. It can grow. Defaults to 2Gi.
 	// +optional
 	Size *resource.Quantity `json:"size,omitempty"`
 
-	// storageClassName is read when the claims are made.
+	// storageClassName applies only when the PVCs are created.
 	// +optional
 	StorageClassName *string `json:"storageClassName,omitempty"`
 }
 
-// OmniSpec is for the provider omni. The administrator gives defaults.
+// OmniSpec has the fields that only the omni provider uses. The administrator sets the defaults.
 type OmniSpec struct {
-	// cloudProvider is a composition's label provider, such as google.
+	// cloudProvider selects a Crossplane composition by its label provider, such as google.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="the cloud cannot change; create a new Devenv"
 	CloudProvider Word `json:"cloudProvider,omitempty"`
 
-	// talosVersion is such as v1.7.6.
+	// talosVersion is the version of Talos, such as v1.7.6.
 	// +optional
 	// +kubebuilder:validation:MaxLength=12
 	// +kubebuilder:validation:Pattern=`^v[0-9]{1,2}\.[0-9]{1,3}\.[0-9]{1,3}$`
 	TalosVersion string `json:"talosVersion,omitempty"`
 
-	// zone is where new machines are made.
+	// zone is the cloud zone of new machines.
 	// +optional
 	Zone Word `json:"zone,omitempty"`
 
-	// subnetwork is that of new machines.
+	// subnetwork is the cloud subnetwork of new machines.
 	// +optional
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:Pattern=`^[-_./:A-Za-z0-9]+$`
 	Subnetwork string `json:"subnetwork,omitempty"`
 
-	// serviceAccount is the cloud's, for new machines.
+	// serviceAccount is the cloud service account of new machines.
 	// +optional
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:Pattern=`^[-_./:@A-Za-z0-9]+$`
 	ServiceAccount string `json:"serviceAccount,omitempty"`
 
-	// providerConfig is Crossplane's. Defaults to default.
+	// providerConfig names a Crossplane ProviderConfig. Defaults to default.
 	// +optional
 	ProviderConfig Word `json:"providerConfig,omitempty"`
 
-	// storageSelector has it take as workers, before any new one, the free machines whose host names contain this.
+	// storageSelector borrows free machines whose host names contain this as workers, before any new one is created.
 	// +optional
 	StorageSelector Word `json:"storageSelector,omitempty"`
 
@@ -265,32 +269,32 @@ type BootstrapManifest struct {
 	// +optional
 	ConfigMapRef *NameRef `json:"configMapRef,omitempty"`
 
-	// secretRef is the same for a Secret.
+	// secretRef is like configMapRef, for a Secret.
 	// +optional
 	SecretRef *NameRef `json:"secretRef,omitempty"`
 }
 
-// DevenvIntegrations are each a Secret that is copied into the cluster, and kept current there.
+// DevenvIntegrations lists Secrets that are copied into the cluster, and kept up to date there.
 type DevenvIntegrations struct {
-	// tailscale brings the keys client_id and client_secret of an OAuth client, by default to tailscale/operator-oauth.
+	// tailscale copies the keys client_id and client_secret of an OAuth client, by default to tailscale/operator-oauth.
 	// +optional
 	Tailscale *TailscaleIntegration `json:"tailscale,omitempty"`
 
-	// github brings the key token, by default to default/github-token.
+	// github copies the key token, by default to default/github-token.
 	// +optional
 	GitHub *DevenvIntegration `json:"github,omitempty"`
 
-	// onePassword brings the key token of a Connect server, by default to external-secrets/onepassword-connect-token.
+	// onePassword copies the key token of a Connect server, by default to external-secrets/onepassword-connect-token.
 	// +optional
 	OnePassword *DevenvIntegration `json:"onePassword,omitempty"`
 }
 
-// DevenvIntegration is one Secret's way into a cluster.
+// DevenvIntegration describes one Secret that is copied into a cluster.
 type DevenvIntegration struct {
-	// secretRef names it in the Devenv's namespace.
+	// secretRef names the Secret to copy, in the Devenv's namespace.
 	SecretRef NameRef `json:"secretRef"`
 
-	// target names the copy. Its namespace is created if need be.
+	// target names the copy. Its namespace is created if it does not exist.
 	// +optional
 	Target *ChildRef `json:"target,omitempty"`
 }
@@ -302,8 +306,8 @@ type TailscaleIntegration struct {
 	// tailnet is the tailnet's DNS name, such as tail1234.ts.net.
 	Tailnet ObjectName `json:"tailnet"`
 
-	// deviceTag marks more devices that are removed with the cluster, besides its operator's own. It must be
-	// tag:NAME-ts, with the cluster's name. Any other may be on other clusters' devices too, and removes none.
+	// deviceTag selects further devices to delete with the cluster, besides its operator's. It must be tag:NAME-ts,
+	// with the cluster's name. Any other tag may be on other clusters' devices too, so it deletes none.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^tag:[-a-zA-Z0-9]+$`

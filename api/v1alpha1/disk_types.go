@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Disk is a block device that lives on one Fleet, and that one Instance can have at a time.
+// Disk is a block device that lives on one Fleet, and is attached to at most one Instance at a time.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -25,7 +25,7 @@ type Disk struct {
 	// spec says how large it is, and where it may be.
 	Spec DiskSpec `json:"spec"`
 
-	// status says where it is, and who has it.
+	// status says where it is, and which Instance uses it.
 	// +optional
 	Status DiskStatus `json:"status,omitzero"`
 }
@@ -51,11 +51,11 @@ type DiskSpec struct {
 	// +optional
 	TypeRef *NameRef `json:"typeRef,omitempty"`
 
-	// fleetRef names its Fleet. When unset, it goes where its first Instance does.
+	// fleetRef names its Fleet. When unset, it goes to the Fleet of its first Instance.
 	// +optional
 	FleetRef *NameRef `json:"fleetRef,omitempty"`
 
-	// immediate places it at once, with no Instance, so that data can be imported.
+	// immediate creates the Disk without waiting for an Instance, so that data can be imported.
 	// +optional
 	Immediate bool `json:"immediate,omitempty"`
 }
@@ -68,7 +68,7 @@ type DiskResources struct {
 	Storage resource.Quantity `json:"storage"`
 }
 
-// DiskStatus is what the controller has granted a Disk, and what its host has made of that.
+// DiskStatus is what the controller has allocated to a Disk, and what its host reports.
 type DiskStatus struct {
 	CommonStatus `json:",inline"`
 	HostIdentity `json:",inline"`
@@ -82,7 +82,7 @@ type DiskStatus struct {
 	// +kubebuilder:validation:MaxLength=253
 	Fleet string `json:"fleet,omitempty"`
 
-	// instanceRef names the Instance that has claimed it, until that has let go of it.
+	// instanceRef names the Instance that the Disk is bound to, until that Instance has detached it.
 	// +optional
 	InstanceRef *ClaimRef `json:"instanceRef,omitempty"`
 
@@ -90,17 +90,17 @@ type DiskStatus struct {
 	// +optional
 	Gateway *ChildRef `json:"gateway,omitempty"`
 
-	// host is the host's answer. It is all that the agent may write.
+	// host is what the host reports. It is the only field that the agent may write.
 	// +optional
 	Host *DiskHostStatus `json:"host,omitempty"`
 }
 
-// ClaimRef names the holder of a claim.
+// ClaimRef names the object that something is bound to.
 type ClaimRef struct {
-	// name is the holder's.
+	// name is the object's name.
 	Name string `json:"name"`
 
-	// uid is the holder's. A new object of that name does not inherit the claim.
+	// uid is the object's UID. A new object with the same name does not inherit the binding.
 	UID types.UID `json:"uid"`
 }
 
@@ -126,7 +126,7 @@ type DiskType struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// fleetSelector holds the labels of the Fleets that offer it. When unset, all do.
+	// fleetSelector selects the Fleets that offer this type, by their labels. When unset, all do.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=64
 	FleetSelector map[string]string `json:"fleetSelector,omitempty"`

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Environment is one copy of a template's members. They sleep together, and end with it.
+// Environment is one copy of a template's members. They sleep together, and are deleted with it.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -30,12 +30,12 @@ type Environment struct {
 	// spec names the template, its parameters and a lifetime.
 	Spec EnvironmentSpec `json:"spec"`
 
-	// status says how each member stands, and where it is reached.
+	// status has the state and address of each member.
 	// +optional
 	Status EnvironmentStatus `json:"status,omitzero"`
 }
 
-// GetPowerSpec implements Sleeper. An Environment sleeps if its members do, whoever gave them their sleep.
+// GetPowerSpec implements Sleepable. An Environment counts as having sleep if any member has, wherever that was set.
 func (e *Environment) GetPowerSpec() PowerSpec {
 	spec := e.Spec.PowerSpec
 	if spec.Sleep == nil && e.Status.SleepsAfter != "" {
@@ -44,7 +44,7 @@ func (e *Environment) GetPowerSpec() PowerSpec {
 	return spec
 }
 
-// GetPowerStatus implements Sleeper.
+// GetPowerStatus implements Sleepable.
 func (e *Environment) GetPowerStatus() *PowerStatus { return &e.Status.PowerStatus }
 
 // GetCommonStatus implements Object.
@@ -59,8 +59,8 @@ type EnvironmentList struct {
 	Items           []Environment `json:"items"`
 }
 
-// EnvironmentSpec names a template and fills it in. Its suspend stops every member that follows the
-// power model, and its sleep is given to those that can sleep and have no sleep of their own.
+// EnvironmentSpec names a template and gives its parameters. Its suspend stops every member that can be suspended, and
+// its sleep applies to the members that can sleep and have no sleep of their own.
 type EnvironmentSpec struct {
 	PowerSpec `json:",inline"`
 
@@ -73,19 +73,19 @@ type EnvironmentSpec struct {
 	// +kubebuilder:validation:MaxProperties=64
 	Parameters map[string]apiextensionsv1.JSON `json:"parameters,omitempty"`
 
-	// serviceAccountName is the account that creates the members. It must be the template's,
-	// and the Environment's author must be allowed to act as it. Defaults to default.
+	// serviceAccountName is the ServiceAccount that creates the members. It must match the template's, and the
+	// Environment's author must be allowed to act as it. Defaults to default.
 	// +optional
 	// +kubebuilder:default=default
 	ServiceAccountName ObjectName `json:"serviceAccountName,omitempty"`
 
-	// owner is the user whose Environment this is. Whoever sets it can give only their own name.
+	// owner is the user that the Environment belongs to. Users can set it only to their own name.
 	// +optional
 	// +kubebuilder:validation:MaxLength=317
 	Owner string `json:"owner,omitempty"`
 
-	// ttl is how long after its creation the Environment is deleted, with its members and their data.
-	// Defaults to the template's. With neither, it stays.
+	// ttl is how long after its creation the Environment is deleted, with its members and their data. Defaults to the
+	// template's. If neither is set, it never expires.
 	// +optional
 	TTL Lifetime `json:"ttl,omitempty"`
 
@@ -132,18 +132,18 @@ type EnvironmentStatus struct {
 	CommonStatus `json:",inline"`
 	PowerStatus  `json:",inline"`
 
-	// members lists the members in the order of their needs. One called NAME.share is the Ingress or HTTPRoute of NAME.
+	// members lists the members in dependency order. One called NAME.share is the Ingress or HTTPRoute of NAME.
 	// +optional
 	// +listType=map
 	// +listMapKey=name
 	Members []MemberStatus `json:"members,omitempty"`
 
-	// removed lists members that the template no longer has, and whose objects are still there.
+	// removed lists members that are no longer in the template, but whose objects still exist.
 	// +optional
 	// +listType=atomic
 	Removed []RemovedMember `json:"removed,omitempty"`
 
-	// expiresAt is when the Environment is deleted. When unset it stays.
+	// expiresAt is when the Environment will be deleted. When unset it never expires.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
@@ -161,39 +161,40 @@ type MemberRef struct {
 	// name is the member's name in the template.
 	Name string `json:"name"`
 
-	// apiVersion is the object's.
+	// apiVersion is the object's API version.
 	APIVersion string `json:"apiVersion"`
 
-	// kind is the object's.
+	// kind is the object's kind.
 	Kind string `json:"kind"`
 
 	// objectName is the object's name.
 	ObjectName string `json:"objectName"`
 }
 
-// RemovedMember is a member that has left the template.
+// RemovedMember is a member that is no longer in the template.
 type RemovedMember struct {
 	MemberRef `json:",inline"`
 
-	// kept is true if it holds data, and so stays, stopped, until the Environment ends. Any other is pruned once the rest have rolled out.
+	// kept is true if the member stores data, so it stays, stopped, until the Environment is deleted. Others are pruned
+	// after the rollout.
 	// +optional
 	Kept bool `json:"kept,omitempty"`
 }
 
-// MemberStatus is how one member stands.
+// MemberStatus is the observed state of one member.
 type MemberStatus struct {
 	MemberRef `json:",inline"`
 
-	// needs is as in the template.
+	// needs lists the members that this one depends on, as in the template.
 	// +optional
 	// +listType=atomic
 	Needs []string `json:"needs,omitempty"`
 
-	// state is the object's own, or Pending before it exists, or Created for one that runs nothing.
+	// state is the object's own state, or Pending before it exists, or Created if it runs nothing.
 	// +optional
 	State State `json:"state,omitempty"`
 
-	// ready is true once it serves or sleeps, or has done its one run.
+	// ready is true once the member is serving or asleep, or has completed its run.
 	// +optional
 	Ready bool `json:"ready,omitempty"`
 
@@ -201,7 +202,7 @@ type MemberStatus struct {
 	// +optional
 	Why string `json:"why,omitempty"`
 
-	// awake is true while it runs anything, and so keeps what it needs awake.
+	// awake is true while the member runs anything. That keeps the members that it needs awake.
 	// +optional
 	Awake bool `json:"awake,omitempty"`
 
@@ -217,20 +218,20 @@ type MemberStatus struct {
 	// +optional
 	Revision string `json:"revision,omitempty"`
 
-	// seen identifies the object as that left it, so that a change by anyone else shows.
+	// seen is a fingerprint of the object as it was last applied, used to detect changes by others.
 	// +optional
 	Seen string `json:"seen,omitempty"`
 
-	// sleepAsked is true once the Environment's present sleepRequest has been passed on to it.
+	// sleepAsked is true once the Environment's current sleepRequest has been forwarded to the member.
 	// +optional
 	SleepAsked bool `json:"sleepAsked,omitempty"`
 }
 
 // The states that only a member of an Environment has.
 const (
-	// StatePending is yet to be made.
+	// StatePending means that the object has not been created yet.
 	StatePending State = "Pending"
-	// StateCreated exists, and is of a kind that runs nothing.
+	// StateCreated means that the object exists, and is of a kind that runs nothing.
 	StateCreated State = "Created"
 )
 
@@ -241,7 +242,7 @@ const (
 	LabelMember = "dormouse.dev/member"
 )
 
-// ConditionExpiring is on an Environment, and present only while its end is near.
+// ConditionExpiring is present on an Environment only while its expiry is near.
 const ConditionExpiring = "Expiring"
 
 // Reasons of an Environment's conditions and events. It shares InvalidTemplate with a Devenv.

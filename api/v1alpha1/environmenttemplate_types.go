@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// EnvironmentTemplate lists what the Environments that name it are made of.
+// EnvironmentTemplate describes the members of the Environments that name it.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -21,7 +21,7 @@ type EnvironmentTemplate struct {
 	// spec lists the members and the parameters. An edit rolls out to every Environment of the template.
 	Spec EnvironmentTemplateSpec `json:"spec"`
 
-	// status says whether the template has a mistake.
+	// status says whether the template is valid.
 	// +optional
 	Status CommonStatus `json:"status,omitzero"`
 }
@@ -45,8 +45,8 @@ type EnvironmentTemplateSpec struct {
 	// +kubebuilder:validation:MaxLength=256
 	Description string `json:"description,omitempty"`
 
-	// serviceAccountName is the account that creates the members. The template's author must be
-	// allowed to act as it, and only an Environment that names the same one is made. Defaults to default.
+	// serviceAccountName is the ServiceAccount that creates the members. The template's author must be allowed to act
+	// as it, and each Environment must name the same one. Defaults to default.
 	// +optional
 	// +kubebuilder:default=default
 	ServiceAccountName ObjectName `json:"serviceAccountName,omitempty"`
@@ -65,11 +65,11 @@ type EnvironmentTemplateSpec struct {
 	// +kubebuilder:validation:MaxItems=32
 	Members []Member `json:"members"`
 
-	// sleep is given to each member that can sleep and has no sleep of its own, unless the Environment has one to give.
+	// sleep applies to each member that can sleep and has no sleep of its own, unless the Environment sets sleep.
 	// +optional
 	Sleep *SleepSpec `json:"sleep,omitempty"`
 
-	// ttl is the lifetime of an Environment that asks for none. Defaults to maxTTL.
+	// ttl is the lifetime of an Environment that sets none. Defaults to maxTTL.
 	// +optional
 	TTL Lifetime `json:"ttl,omitempty"`
 
@@ -131,7 +131,7 @@ type MemberName string
 
 // Member is one object of each Environment.
 type Member struct {
-	// name makes the object's name, which is ENVIRONMENT-NAME.
+	// name identifies the member. Its object is named ENVIRONMENT-NAME.
 	Name MemberName `json:"name"`
 
 	// needs lists the members that must be ready, or have finished, before this one is made or changed.
@@ -145,12 +145,12 @@ type Member struct {
 	// +optional
 	Share *Share `json:"share,omitempty"`
 
-	// object is any namespaced object, without a name or a namespace. Its values may hold placeholders.
+	// object is any namespaced object, without a name or a namespace. Its values may contain placeholders.
 	// +kubebuilder:pruning:PreserveUnknownFields
 	Object runtime.RawExtension `json:"object"`
 }
 
-// Share offers one HTTP port of a member.
+// Share exposes one HTTP port of a member.
 type Share struct {
 	// port is a port of the member's Service. Defaults to the first.
 	// +optional

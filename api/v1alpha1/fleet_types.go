@@ -26,11 +26,11 @@ type Fleet struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// spec says what the host takes.
+	// spec says which machines the host accepts.
 	// +optional
 	Spec FleetSpec `json:"spec,omitzero"`
 
-	// status is what its agent reports, and whether it still does.
+	// status is what its agent reports, and whether the agent is alive.
 	// +optional
 	Status FleetStatus `json:"status,omitzero"`
 }
@@ -57,35 +57,35 @@ type FleetList struct {
 	Items           []Fleet `json:"items"`
 }
 
-// FleetSpec is the administrator's say in what a host takes.
+// FleetSpec is the administrator's control over what is scheduled to a host.
 type FleetSpec struct {
 	// providerID identifies the host to whatever provides it.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	ProviderID string `json:"providerID,omitempty"`
 
-	// taints keep off the Instances that do not tolerate them.
+	// taints repel the Instances that do not tolerate them.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=64
 	Taints []Taint `json:"taints,omitempty"`
 
-	// unschedulable keeps new Instances and Disks off. Those that it has still run and wake.
+	// unschedulable stops new Instances and Disks from being scheduled here. Existing ones still run and wake.
 	// +optional
 	Unschedulable bool `json:"unschedulable,omitempty"`
 
-	// drain also hibernates every guest, and lets none wake.
+	// drain is like unschedulable, and also hibernates every guest and lets none wake.
 	// +optional
 	Drain bool `json:"drain,omitempty"`
 }
 
 // Taint marks a Fleet.
 type Taint struct {
-	// key is what a toleration names.
+	// key is the key that a toleration must match.
 	// +kubebuilder:validation:MinLength=1
 	Key string `json:"key"`
 
-	// value narrows that.
+	// value is the value that a toleration with the operator Equal must match.
 	// +optional
 	Value string `json:"value,omitempty"`
 
@@ -95,10 +95,10 @@ type Taint struct {
 	Effect corev1.TaintEffect `json:"effect,omitempty"`
 }
 
-// FleetState sums a Fleet up.
+// FleetState summarizes a Fleet in one word.
 type FleetState string
 
-// The states of a Fleet. It takes new work only while it is FleetReady.
+// The states of a Fleet. New Instances and Disks are scheduled to it only while it is FleetReady.
 const (
 	FleetPending  FleetState = "Pending"
 	FleetReady    FleetState = "Ready"
@@ -109,7 +109,7 @@ const (
 	FleetOffline  FleetState = "Offline"
 )
 
-// FleetStatus has two writers.
+// FleetStatus is the observed state of a Fleet. The agent writes its report, and the controller writes the rest.
 type FleetStatus struct {
 	CommonStatus `json:",inline"`
 	FleetReport  `json:",inline"`
@@ -118,7 +118,7 @@ type FleetStatus struct {
 	// +optional
 	State FleetState `json:"state,omitempty"`
 
-	// clientCertificate is that of the controller and the gateways, by which the agent knows them.
+	// clientCertificate is the certificate with which the controller and the gateways authenticate to the agent.
 	// +optional
 	ClientCertificate string `json:"clientCertificate,omitempty"`
 }
@@ -129,17 +129,17 @@ type FleetReport struct {
 	// +optional
 	Heartbeat *metav1.Time `json:"heartbeat,omitempty"`
 
-	// addresses are the host's.
+	// addresses are the host's addresses.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=16
 	Addresses []corev1.NodeAddress `json:"addresses,omitempty"`
 
-	// port is that of the agent's server.
+	// port is the port of the agent's server.
 	// +optional
 	Port int32 `json:"port,omitempty"`
 
-	// certificate is that server's own. Its clients trust no other.
+	// certificate is the agent's serving certificate. Its clients trust no other.
 	// +optional
 	// +kubebuilder:validation:MaxLength=8192
 	Certificate string `json:"certificate,omitempty"`
@@ -152,7 +152,7 @@ type FleetReport struct {
 	// +optional
 	Capacity corev1.ResourceList `json:"capacity,omitempty"`
 
-	// allocatable is how much of that its machines may take in all.
+	// allocatable is how much of the capacity machines may use in total.
 	// +optional
 	Allocatable corev1.ResourceList `json:"allocatable,omitempty"`
 
@@ -163,10 +163,10 @@ type FleetReport struct {
 
 // RuntimeInfo describes a hypervisor.
 type RuntimeInfo struct {
-	// name is the runtime's.
+	// name is the runtime's name.
 	Name string `json:"name"`
 
-	// version is the runtime's.
+	// version is the runtime's version.
 	Version string `json:"version"`
 
 	// accelerator is kvm, or tcg for emulation.
@@ -177,7 +177,7 @@ type RuntimeInfo struct {
 	// +kubebuilder:validation:MaxLength=1024
 	WhyEmulated string `json:"whyEmulated"`
 
-	// error says why the agent cannot reach it, and is otherwise empty.
+	// error says why the agent cannot reach the runtime, and is otherwise empty.
 	// +kubebuilder:validation:MaxLength=1024
 	Error string `json:"error"`
 }
@@ -193,7 +193,7 @@ type InstanceType struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// capabilities is what a machine of this type gets. A change holds from each machine's next boot.
+	// capabilities is what a machine of this type gets. A change applies from each machine's next boot.
 	Capabilities Capabilities `json:"capabilities"`
 }
 
@@ -203,7 +203,7 @@ type Capabilities struct {
 	// +kubebuilder:validation:XValidation:rule="quantity(string(self)).isGreaterThan(quantity('0')) && quantity(string(self)).isLessThan(quantity('256'))",message="must be above 0 and below 256"
 	CPU resource.Quantity `json:"cpu"`
 
-	// memory is the guest's, rounded up to a MiB.
+	// memory is the guest's memory, rounded up to a MiB.
 	// +kubebuilder:validation:XValidation:rule="!quantity(string(self)).isLessThan(quantity('32Mi')) && quantity(string(self)).isLessThan(quantity('16Ti'))",message="must be between 32Mi and 16Ti"
 	Memory resource.Quantity `json:"memory"`
 }
@@ -217,7 +217,8 @@ type InstanceTypeList struct {
 	Items           []InstanceType `json:"items"`
 }
 
-// The keys of a ResourceQuota that cap a namespace's machines. Those that are asleep or off take only storage.
+// The keys of a ResourceQuota that limit a namespace's machines. A machine that is asleep or off counts only for
+// storage.
 const (
 	QuotaCPU     corev1.ResourceName = "dormouse.dev/cpu"
 	QuotaMemory  corev1.ResourceName = "dormouse.dev/memory"

@@ -38,9 +38,9 @@ type FlowList struct {
 	Items           []Flow `json:"items"`
 }
 
-// FlowSpec is a whole flow. An edit takes effect at once and as a whole; runs that have begun end on the old spec.
+// FlowSpec describes a whole flow. An edit takes effect atomically, and runs in progress finish on the old spec.
 type FlowSpec struct {
-	// project is the FlowProject that counts this flow as its own.
+	// project names the FlowProject that this flow belongs to.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	Project string `json:"project,omitempty"`
@@ -54,7 +54,7 @@ type FlowSpec struct {
 	// +optional
 	Durable bool `json:"durable,omitempty"`
 
-	// serviceAccountName is whom the flow's nodes act as in Kubernetes. Defaults to default.
+	// serviceAccountName is the ServiceAccount that the flow's nodes act as. Defaults to default.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`
@@ -87,7 +87,7 @@ const StandardModule = "standard"
 
 // Node is a component with its settings.
 type Node struct {
-	// name is what edges call it.
+	// name identifies the node in edges.
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	Name string `json:"name"`
@@ -103,7 +103,7 @@ type Node struct {
 	// +kubebuilder:validation:Pattern=`^[a-z]([-a-z0-9]*[a-z0-9])?$`
 	Module string `json:"module,omitempty"`
 
-	// settings are the component's. They are literal, but for references to Secrets.
+	// settings configure the component. They are literal, except for references to Secrets.
 	// +optional
 	Settings *apiextensionsv1.JSON `json:"settings,omitempty"`
 
@@ -115,7 +115,7 @@ type Node struct {
 // ModuleName returns its module, with the default filled in.
 func (n *Node) ModuleName() string { return cmp.Or(n.Module, StandardModule) }
 
-// NodeExposure is the way to a node that serves HTTP.
+// NodeExposure says how a node that serves HTTP is reached.
 type NodeExposure struct {
 	// port is the port of the Service, which defaults to 80, and the one that dormouse flow run listens on.
 	// +optional
@@ -156,7 +156,7 @@ type Edge struct {
 	// +kubebuilder:validation:MaxLength=160
 	To string `json:"to"`
 
-	// configuration builds the input. Its strings may hold {{ }} expressions, in which $ is the output.
+	// configuration builds the input. Its strings may contain {{ }} expressions, in which $ is the output.
 	// To pass the output on as it is, write "{{$}}".
 	// +optional
 	Configuration *apiextensionsv1.JSON `json:"configuration,omitempty"`
@@ -169,7 +169,7 @@ type Edge struct {
 // ID names the edge in messages, and in stored steps.
 func (e *Edge) ID() string { return e.From + " -> " + e.To }
 
-// RetryPolicy bounds the attempts at one delivery.
+// RetryPolicy limits the attempts to deliver one message.
 type RetryPolicy struct {
 	// maxAttempts includes the first. Defaults to 3.
 	// +optional
@@ -200,7 +200,7 @@ type RetryPolicy struct {
 	// +kubebuilder:validation:items:MaxLength=64
 	NonRetryableErrorCodes []string `json:"nonRetryableErrorCodes,omitempty"`
 
-	// timeoutMs bounds each attempt, with all that it waits for downstream. When unset there is no bound.
+	// timeoutMs limits each attempt, including all that it waits for downstream. When unset there is no limit.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	TimeoutMs int32 `json:"timeoutMs,omitempty"`
@@ -209,7 +209,7 @@ type RetryPolicy struct {
 // MaxFlowProblems is the most problems that a status lists.
 const MaxFlowProblems = 32
 
-// FlowProblem is one mistake in a flow.
+// FlowProblem is one error in a flow's spec.
 type FlowProblem struct {
 	// node is the node that is wrong, or that the wrong edge touches.
 	// +optional
@@ -238,11 +238,11 @@ func (p FlowProblem) String() string {
 type FlowStatus struct {
 	CommonStatus `json:",inline"`
 
-	// runningGeneration is the generation that takes messages. After an edit with a mistake, it stays at the one before.
+	// runningGeneration is the generation that handles messages. After an invalid edit, it stays at the previous one.
 	// +optional
 	RunningGeneration int64 `json:"runningGeneration,omitempty"`
 
-	// problems are the mistakes in the spec.
+	// problems lists the errors in the spec.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32

@@ -8,7 +8,7 @@ import (
 )
 
 // FlowModule is a program that hosts components for the Flows of its namespace.
-// The one called standard is made with the first Flow, unless you have made it to change its spec.
+// The one named standard is created with the first Flow. Create it yourself to give it another spec.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -49,13 +49,13 @@ type FlowModuleSpec struct {
 	// +kubebuilder:validation:MaxLength=1024
 	Image string `json:"image,omitempty"`
 
-	// replicas all handle messages, and one of them leads. Defaults to 1.
+	// replicas is the number of pods. All handle messages, and one is the leader. Defaults to 1.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
 	Replicas *int32 `json:"replicas,omitempty"`
 
-	// resources are those of each replica.
+	// resources sets each replica's requests and limits.
 	// +optional
 	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
 
@@ -80,28 +80,28 @@ type FlowStore struct {
 	// +kubebuilder:validation:Pattern=`^(nats|tls)://[^@]+$`
 	URL string `json:"url,omitempty"`
 
-	// secretName is a Secret with the key token, or username and password, or creds; and ca.crt if need be.
+	// secretName names a Secret with the key token, or username and password, or creds; and optionally ca.crt.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	SecretName string `json:"secretName,omitempty"`
 
-	// replicas is how many servers of the external cluster hold each step. Defaults to 1.
+	// replicas is how many servers of the external cluster store each step. Defaults to 1.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=5
 	Replicas int32 `json:"replicas,omitempty"`
 
-	// size is that of the volume, when it is made. Defaults to 1Gi.
+	// size is the size of the PVC, and applies only when that is created. Defaults to 1Gi.
 	// +optional
 	Size *resource.Quantity `json:"size,omitempty"`
 
-	// storageClassName is that of the volume, when it is made. Defaults to the cluster's default.
+	// storageClassName applies only when the PVC is created. Defaults to the cluster's default.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	StorageClassName *string `json:"storageClassName,omitempty"`
 }
 
-// FlowModuleStatus has the controller's conditions, and what the module's leader announces.
+// FlowModuleStatus has the controller's conditions, and what the module's leader reports.
 type FlowModuleStatus struct {
 	CommonStatus `json:",inline"`
 
@@ -109,15 +109,15 @@ type FlowModuleStatus struct {
 	// +optional
 	Address string `json:"address,omitempty"`
 
-	// version is the module's own.
+	// version is the version that the module reports.
 	// +optional
 	Version string `json:"version,omitempty"`
 
-	// leader is the replica that last gained the lease.
+	// leader is the replica that last acquired the Lease.
 	// +optional
 	Leader string `json:"leader,omitempty"`
 
-	// components are those that it has.
+	// components lists the components that the module provides.
 	// +optional
 	// +listType=atomic
 	Components []FlowComponent `json:"components,omitempty"`
@@ -125,7 +125,7 @@ type FlowModuleStatus struct {
 
 // FlowComponent describes a component.
 type FlowComponent struct {
-	// name is what a node calls it.
+	// name is the value of component in a node that uses it.
 	Name string `json:"name"`
 
 	// description says what it does.
@@ -136,7 +136,7 @@ type FlowComponent struct {
 	// +optional
 	Settings *apiextensionsv1.JSON `json:"settings,omitempty"`
 
-	// ports are those that it has with no settings.
+	// ports lists the component's ports when it has no settings.
 	// +optional
 	// +listType=atomic
 	Ports []FlowPort `json:"ports,omitempty"`

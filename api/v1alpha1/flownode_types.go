@@ -49,7 +49,7 @@ type FlowNodeSpec struct {
 	Component string `json:"component"`
 }
 
-// FlowNodeStatus is what the node's module says of it.
+// FlowNodeStatus is what the node's module reports about it.
 type FlowNodeStatus struct {
 	CommonStatus `json:",inline"`
 
@@ -61,13 +61,13 @@ type FlowNodeStatus struct {
 	// +optional
 	RunningGeneration int64 `json:"runningGeneration,omitempty"`
 
-	// problems are the mistakes in the node and its edges.
+	// problems lists the errors in the node and its edges.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32
 	Problems []FlowProblem `json:"problems,omitempty"`
 
-	// ports are those that it has with its settings.
+	// ports lists the node's ports with its current settings.
 	// +optional
 	// +listType=atomic
 	Ports []FlowPort `json:"ports,omitempty"`
@@ -85,7 +85,7 @@ type FlowNodeStatus struct {
 
 // FlowPort is an input or an output.
 type FlowPort struct {
-	// name is what edges call it.
+	// name identifies the port in edges.
 	Name string `json:"name"`
 
 	// source is true for an output.

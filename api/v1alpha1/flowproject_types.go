@@ -2,7 +2,7 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// FlowProject groups the Flows that name it, and sums up their health. Deleting it deletes none of them.
+// FlowProject groups the Flows that name it, and summarizes their health. Deleting it deletes none of them.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -44,7 +44,7 @@ type FlowProjectSpec struct {
 type FlowProjectStatus struct {
 	CommonStatus `json:",inline"`
 
-	// flows is how many name this project.
+	// flows is the number of Flows that name this project.
 	// +optional
 	Flows int32 `json:"flows"`
 

@@ -5,7 +5,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// FlowSignal starts a run of a Flow. It is Ready once the run has ended well or, in a durable flow, has been stored.
+// FlowSignal starts a run of a Flow. It is Ready once the run has succeeded or, in a durable flow, has been stored.
 // Deleting it cancels a run that is not durable.
 //
 // +kubebuilder:object:root=true
@@ -70,7 +70,7 @@ type FlowSignalSpec struct {
 type FlowSignalStatus struct {
 	CommonStatus `json:",inline"`
 
-	// runID is what dormouse flow trace takes.
+	// runID identifies the run to dormouse flow trace.
 	// +optional
 	RunID string `json:"runID,omitempty"`
 
@@ -78,12 +78,12 @@ type FlowSignalStatus struct {
 	// +optional
 	ProcessedNonce string `json:"processedNonce,omitempty"`
 
-	// finishedAt is when this generation's firing ended, well or not.
+	// finishedAt is when this generation's firing succeeded or failed.
 	// +optional
 	FinishedAt *metav1.Time `json:"finishedAt,omitempty"`
 }
 
-// Finished reports whether the spec as it stands has been fired, and that has ended.
+// Finished reports whether the current generation has been fired, and that firing has ended.
 func (f *FlowSignal) Finished() bool {
 	return f.Status.FinishedAt != nil && f.Status.ObservedGeneration == f.Generation
 }

@@ -6,7 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// FlowTracker adds messages to the traces of flows, for a while. It is then deleted.
+// FlowTracker records messages in the traces of flows for a limited time. It is then deleted.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -45,13 +45,13 @@ type FlowTrackerSpec struct {
 	// +kubebuilder:validation:MaxLength=63
 	Flow string `json:"flow,omitempty"`
 
-	// project stands for every Flow that names it.
+	// project selects every Flow of that FlowProject.
 	// +optional
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	Project string `json:"project,omitempty"`
 
-	// duration counts from the tracker's creation. Defaults to 1h.
+	// duration is how long to capture, from the tracker's creation. Defaults to 1h.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="duration(self) <= duration('24h')",message="must be at most 24h"
 	Duration Duration `json:"duration,omitempty"`

@@ -2,7 +2,7 @@ package v1alpha1
 
 import "k8s.io/apimachinery/pkg/types"
 
-// InstanceStatus is what the controller has decided for a machine, and what its host has made of that.
+// InstanceStatus is what the controller has assigned to a machine, and what its host reports.
 type InstanceStatus struct {
 	CommonStatus `json:",inline"`
 	PowerStatus  `json:",inline"`
@@ -13,12 +13,12 @@ type InstanceStatus struct {
 	// +kubebuilder:validation:MaxLength=253
 	Fleet string `json:"fleet,omitempty"`
 
-	// disks says how each disk of the spec stands.
+	// disks has the state of each disk in the spec.
 	// +optional
 	// +listType=atomic
 	Disks []DeviceStatus `json:"disks,omitempty"`
 
-	// networkInterfaces says how each interface stands.
+	// networkInterfaces has the state of each interface.
 	// +optional
 	// +listType=atomic
 	NetworkInterfaces []DeviceStatus `json:"networkInterfaces,omitempty"`
@@ -27,14 +27,14 @@ type InstanceStatus struct {
 	// +optional
 	Assignment *Assignment `json:"assignment,omitempty"`
 
-	// host is the host's answer. It is all that the agent may write.
+	// host is what the host reports. It is the only field that the agent may write.
 	// +optional
 	Host *HostStatus `json:"host,omitempty"`
 }
 
-// HostIdentity is how hosts know an object. Unlike its UID, it is the same again after a restore from a backup.
+// HostIdentity identifies an object to hosts. Unlike its UID, it survives a restore from backup.
 type HostIdentity struct {
-	// id names it on its host, and so its files there. It comes from its namespace, its name and origin.
+	// id identifies the object and its files on its host. It is derived from the namespace, the name and origin.
 	// +optional
 	ID types.UID `json:"id,omitempty"`
 
@@ -43,9 +43,9 @@ type HostIdentity struct {
 	Origin types.UID `json:"origin,omitempty"`
 }
 
-// DeviceStatus is how a disk or an interface stands.
+// DeviceStatus is the state of a disk or an interface.
 type DeviceStatus struct {
-	// name is the entry's.
+	// name is its name in the spec.
 	Name DeviceName `json:"name"`
 
 	// state is Pending or Attached.
@@ -55,7 +55,7 @@ type DeviceStatus struct {
 	// +optional
 	Device string `json:"device,omitempty"`
 
-	// ips holds an interface's address.
+	// ips has an interface's address.
 	// +optional
 	// +listType=atomic
 	IPs []string `json:"ips,omitempty"`
@@ -76,19 +76,19 @@ type Assignment struct {
 	// +optional
 	BootToken string `json:"bootToken,omitempty"`
 
-	// disks are claimed for it.
+	// disks are the Disks that are bound to the machine.
 	// +optional
 	// +listType=atomic
 	Disks []AssignedDisk `json:"disks,omitempty"`
 
-	// interfaces have their addresses.
+	// interfaces are the network interfaces, with their addresses.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=8
 	Interfaces []AssignedInterface `json:"interfaces,omitempty"`
 }
 
-// MachineSize is what a machine takes of its host while it runs.
+// MachineSize is the resources that a machine uses while it runs.
 type MachineSize struct {
 	// cpus is the number of virtual CPUs.
 	CPUs int64 `json:"cpus"`
@@ -97,9 +97,9 @@ type MachineSize struct {
 	MemoryBytes int64 `json:"memoryBytes"`
 }
 
-// AssignedDisk is a Disk that a machine has claimed.
+// AssignedDisk is a Disk that is bound to a machine.
 type AssignedDisk struct {
-	// name is the entry's.
+	// name is its name in spec.disks.
 	Name DeviceName `json:"name"`
 
 	// device is its serial number.
@@ -108,7 +108,7 @@ type AssignedDisk struct {
 	// disk names the Disk.
 	Disk string `json:"disk"`
 
-	// id is the Disk's.
+	// id is the Disk's status.id.
 	ID types.UID `json:"id"`
 
 	// sizeBytes is the size that it has been granted.
@@ -117,29 +117,29 @@ type AssignedDisk struct {
 
 // AssignedInterface is an interface with its address.
 type AssignedInterface struct {
-	// name is the entry's.
+	// name is its name in spec.networkInterfaces.
 	Name DeviceName `json:"name"`
 
-	// subnet names its Subnet. It is unset on a machine's own network.
+	// subnet names its Subnet. It is unset on a machine's private network.
 	// +optional
 	Subnet string `json:"subnet,omitempty"`
 
-	// address is its address with the length of its range, as in 10.0.0.2/24.
+	// address is its address with the prefix length, as in 10.0.0.2/24.
 	Address string `json:"address"`
 
 	// network is the id of its Network, or of the Instance.
 	Network types.UID `json:"network"`
 
-	// vni is the Network's, or zero for one that stays on its host.
+	// vni is the Network's VXLAN ID, or zero for a network that stays on its host.
 	// +optional
 	VNI int32 `json:"vni,omitempty"`
 
-	// ranges are those of all the Network's Subnets.
+	// ranges are the CIDRs of all the Network's Subnets.
 	// +optional
 	// +listType=atomic
 	Ranges []string `json:"ranges,omitempty"`
 
-	// settings are the Network's.
+	// settings is the Network's spec.
 	// +optional
 	Settings NetworkSpec `json:"settings,omitzero"`
 }
@@ -149,7 +149,7 @@ type HostState string
 
 // The host's states.
 const (
-	// HostAwaitingSecrets has not been created, since the controller has yet to bring what its Secrets hold.
+	// HostAwaitingSecrets means that the machine is not created until the controller sends the content of its Secrets.
 	HostAwaitingSecrets HostState = "AwaitingSecrets"
 	HostStarting        HostState = "Starting"
 	HostRunning         HostState = "Running"
@@ -162,7 +162,7 @@ const (
 
 // HostStatus is what an agent reports of a machine.
 type HostStatus struct {
-	// observedRevision is the latest assignment that the runtime has taken whole.
+	// observedRevision is the revision of the latest assignment that the runtime has fully accepted.
 	ObservedRevision int64 `json:"observedRevision"`
 
 	// state is AwaitingSecrets, Starting, Running, Saving, Hibernated, Stopping, Stopped or Deleted.
@@ -172,11 +172,11 @@ type HostStatus struct {
 	// +optional
 	InstanceID string `json:"instanceID,omitempty"`
 
-	// size is that of the guest that runs, or is saved.
+	// size is the size of the guest that is running or hibernated.
 	// +optional
 	Size MachineSize `json:"size,omitzero"`
 
-	// bootToken is the one that this guest was booted for.
+	// bootToken is the assignment's bootToken at the time that this guest booted.
 	// +optional
 	BootToken string `json:"bootToken,omitempty"`
 
@@ -196,12 +196,13 @@ type HostStatus struct {
 	// +optional
 	Problem *HostProblem `json:"problem,omitempty"`
 
-	// memoryLost says why this guest was booted, where another should have gone on.
+	// memoryLost says why this guest was booted anew, when the previous one should have continued.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	MemoryLost string `json:"memoryLost,omitempty"`
 
-	// devices lists what the guest has, or is to have. What has left the assignment stays here until the guest has let go of it.
+	// devices lists the guest's attached and pending devices. One that is no longer assigned stays until the guest has
+	// released it.
 	// +optional
 	// +listType=atomic
 	Devices []HostDevice `json:"devices,omitempty"`
@@ -221,17 +222,18 @@ type HostProblem struct {
 
 // HostDevice is a disk or an interface on the host.
 type HostDevice struct {
-	// id is a Disk's, or an interface's NETWORK/ADDRESS/LENGTH.
+	// id is a Disk's status.id, or an interface's NETWORK/ADDRESS/LENGTH.
 	ID string `json:"id"`
 
-	// attached is false while the guest has yet to be given it.
+	// attached is false until the device has been attached to the guest.
 	Attached bool `json:"attached"`
 }
 
 // ID returns the interface's id among a host's devices.
 func (a *AssignedInterface) ID() string { return string(a.Network) + "/" + a.Address }
 
-// InstanceSecrets is what the controller brings to an agent, which may read no Secret itself. It is never stored in the API.
+// InstanceSecrets is what the controller sends to an agent, which may not read Secrets itself. It is never stored in
+// the API.
 type InstanceSecrets struct {
 	Ignition     []byte `json:"ignition,omitempty"`
 	UserData     []byte `json:"userData,omitempty"`

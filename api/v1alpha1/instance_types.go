@@ -34,14 +34,14 @@ type Instance struct {
 	Status InstanceStatus `json:"status,omitzero"`
 }
 
-// GetPowerSpec implements Sleeper. Power that is off counts as a suspension, and the Instance's own allowFrom as that of its sleep.
+// GetPowerSpec implements Sleepable. It treats power: Off as suspend, and adds spec.allowFrom to sleep.allowFrom.
 func (i *Instance) GetPowerSpec() PowerSpec {
 	spec := i.Spec.withSources(i.Spec.AllowFrom)
 	spec.Suspend = spec.Suspend || i.Spec.Power == PowerOff
 	return spec
 }
 
-// GetPowerStatus implements Sleeper.
+// GetPowerStatus implements Sleepable.
 func (i *Instance) GetPowerStatus() *PowerStatus { return &i.Status.PowerStatus }
 
 // GetCommonStatus implements Object.
@@ -56,7 +56,7 @@ type InstanceList struct {
 	Items           []Instance `json:"items"`
 }
 
-// NameRef names an object that is in the same namespace, or in none.
+// NameRef names an object that is in the same namespace, or is cluster-scoped.
 type NameRef struct {
 	// name is the object's name.
 	Name ObjectName `json:"name"`
@@ -65,7 +65,7 @@ type NameRef struct {
 // Power is what a machine should be doing.
 type Power string
 
-// The powers. A spec cannot ask for PowerHibernate, which is what sleep and suspend mean.
+// The power states. A spec cannot ask for PowerHibernate, which is the result of sleep and suspend.
 const (
 	PowerOn        Power = "On"
 	PowerOff       Power = "Off"
@@ -82,14 +82,14 @@ const (
 type InstanceSpec struct {
 	PowerSpec `json:",inline"`
 
-	// instanceTypeRef names the InstanceType that gives its CPUs and memory. A change holds from the next boot.
+	// instanceTypeRef names the InstanceType that gives its CPUs and memory. A change applies from the next boot.
 	InstanceTypeRef NameRef `json:"instanceTypeRef"`
 
 	// fleetRef names its host. When unset, the scheduler chooses, and says which in status.fleet.
 	// +optional
 	FleetRef *NameRef `json:"fleetRef,omitempty"`
 
-	// fleetSelector holds labels that its host must have.
+	// fleetSelector lists labels that its Fleet must have.
 	// +optional
 	// +kubebuilder:validation:MaxProperties=64
 	FleetSelector map[string]string `json:"fleetSelector,omitempty"`
@@ -112,7 +112,7 @@ type InstanceSpec struct {
 	// +kubebuilder:validation:Pattern=`^\S+$`
 	Image string `json:"image,omitempty"`
 
-	// imageChecksum is that of the file at the URL, as sha256:HEX.
+	// imageChecksum is the checksum of the file at the URL, as sha256:HEX.
 	// +optional
 	// +kubebuilder:validation:MaxLength=71
 	// +kubebuilder:validation:Pattern=`^sha256:[0-9a-f]{64}$`
@@ -139,7 +139,7 @@ type InstanceSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a.name == b.name || (has(a.device) && has(b.device) && a.device == b.device) || (has(a.diskRef) && has(b.diskRef) && a.diskRef.name == b.diskRef.name)))",message="two entries have the same device, or the same diskRef"
 	Disks []InstanceDisk `json:"disks,omitempty"`
 
-	// networkInterfaces join it to Subnets. When unset it has one, on a network of its own with no way out.
+	// networkInterfaces connect it to Subnets. When unset it has one, on a private network with no outbound access.
 	// +optional
 	// +listType=map
 	// +listMapKey=name
@@ -167,7 +167,7 @@ type InstanceSpec struct {
 	ShutdownTimeout Duration `json:"shutdownTimeout,omitempty"`
 }
 
-// FirstBoot is what a guest sets itself up from, with Ignition or cloud-init.
+// FirstBoot configures a guest at its first boot, through Ignition or cloud-init.
 type FirstBoot struct {
 	// sshKeys are public keys, which cloud-init gives the image's default user.
 	// +optional
@@ -188,10 +188,10 @@ type FirstBoot struct {
 
 // SecretKeyRef names a key of a Secret in the same namespace.
 type SecretKeyRef struct {
-	// name is the Secret's.
+	// name is the Secret's name.
 	Name ObjectName `json:"name"`
 
-	// key is the key in it.
+	// key is a key of the Secret's data.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	Key string `json:"key,omitempty"`
@@ -199,7 +199,7 @@ type SecretKeyRef struct {
 
 // Toleration matches taints of Fleets.
 type Toleration struct {
-	// key is the taint's. When unset it matches any.
+	// key is the taint key to match. When unset it matches any.
 	// +optional
 	Key string `json:"key,omitempty"`
 
@@ -208,7 +208,7 @@ type Toleration struct {
 	// +kubebuilder:validation:Enum=Equal;Exists
 	Operator corev1.TolerationOperator `json:"operator,omitempty"`
 
-	// value is the taint's.
+	// value is the taint value to match.
 	// +optional
 	Value string `json:"value,omitempty"`
 
@@ -228,7 +228,7 @@ type DeviceName string
 //
 // +kubebuilder:validation:XValidation:rule="[has(self.diskRef), has(self.emptyDisk), has(self.ephemeral)].exists_one(x, x)",message="set exactly one of diskRef, emptyDisk and ephemeral"
 type InstanceDisk struct {
-	// name tells the entries apart.
+	// name identifies the entry, and must be unique.
 	Name DeviceName `json:"name"`
 
 	// device is the disk's serial number, so that the guest has it as /dev/disk/by-id/virtio-DEVICE. Defaults to the first free of oda to odz.
@@ -252,14 +252,14 @@ type InstanceDisk struct {
 
 // EmptyDisk is a disk of which only the size is given.
 type EmptyDisk struct {
-	// sizeLimit can grow. Defaults to 10Gi.
+	// sizeLimit is the size of the disk. It can grow. Defaults to 10Gi.
 	// +optional
 	SizeLimit *resource.Quantity `json:"sizeLimit,omitempty"`
 }
 
 // EphemeralDisk is a Disk that an Instance owns.
 type EphemeralDisk struct {
-	// diskTemplate describes it.
+	// diskTemplate describes the Disk.
 	DiskTemplate DiskTemplate `json:"diskTemplate"`
 }
 
@@ -269,24 +269,24 @@ type DiskTemplate struct {
 	// +optional
 	Metadata TemplateMetadata `json:"metadata,omitzero"`
 
-	// spec is its spec.
+	// spec is the Disk's spec.
 	Spec DiskSpec `json:"spec"`
 }
 
-// TemplateMetadata is what a template can say of an object's metadata.
+// TemplateMetadata is the metadata that a template can set on an object.
 type TemplateMetadata struct {
-	// labels are the object's.
+	// labels are added to the object.
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
 
-	// annotations are the object's.
+	// annotations are added to the object.
 	// +optional
 	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
 // NetworkInterface is one interface of a machine. The guest gets its address by DHCP.
 type NetworkInterface struct {
-	// name tells the entries apart.
+	// name identifies the entry, and must be unique.
 	Name DeviceName `json:"name"`
 
 	// subnetRef names its Subnet.
@@ -307,10 +307,10 @@ type IPv4 string
 
 // SubnetRef names a Subnet of the same namespace.
 type SubnetRef struct {
-	// name is the Subnet's.
+	// name is the Subnet's name.
 	Name ObjectName `json:"name"`
 
-	// networkName must be that of the Subnet's Network, if it is set.
+	// networkName, if set, must be the name of the Subnet's Network.
 	// +optional
 	NetworkName ObjectName `json:"networkName,omitempty"`
 }

@@ -14,7 +14,7 @@ const (
 	LabelDevice = "dormouse.dev/device"
 	// LabelTask names the RedroidTask of a Job or its pod.
 	LabelTask = "dormouse.dev/task"
-	// LabelTaskDevice names the device that it runs against.
+	// LabelTaskDevice names the device that a task's Job or pod runs against.
 	LabelTaskDevice = "dormouse.dev/task-device"
 	// LabelInstance names the Instance whose memory a pod reserves.
 	LabelInstance = "dormouse.dev/instance"
@@ -22,22 +22,23 @@ const (
 	LabelFleet = "dormouse.dev/fleet"
 	// LabelDevenv names the Devenv that a pod or an Instance belongs to.
 	LabelDevenv = "dormouse.dev/devenv"
-	// LabelPool is on the Nodes of a hosted Devenv.
+	// LabelPool names the pool of a hosted Devenv's Node.
 	LabelPool = "dormouse.dev/pool"
-	// LabelNodeType is on the nodes and Fleets that its selectors choose.
+	// LabelNodeType is the label of nodes and Fleets that a Devenv's selectors match.
 	LabelNodeType = "dormouse.dev/nodetype"
-	// LabelWatchFilter gives an Instance to the agents that have this value as their watch filter.
+	// LabelWatchFilter restricts an Instance to the agents that have this value as their watch filter.
 	LabelWatchFilter = "dormouse.dev/watch-filter"
 
-	// AnnotationManagedBy keeps agents off an Instance that something else runs.
+	// AnnotationManagedBy makes agents ignore an Instance that something else runs.
 	AnnotationManagedBy = "dormouse.dev/managed-by"
 	// AnnotationRestart is on an Instance. Each new value restarts its guest.
 	AnnotationRestart = "dormouse.dev/restart"
 	// AnnotationRun is on a RedroidTask with no schedule. Each new value runs it once more.
 	AnnotationRun = "dormouse.dev/run"
-	// AnnotationOwner marks a child as "Kind/name". A marked object that has no
-	// living controller is taken back, so setting it by hand offers one for adoption.
+	// AnnotationOwner names a child's owner as "Kind/name". The owner adopts an annotated object that has no existing
+	// controller, so setting it by hand offers an object for adoption.
 	AnnotationOwner = "dormouse.dev/owner"
-	// AnnotationRestoreState holds what an object needs of its status if it is restored without that. Remove it to have the object start anew.
+	// AnnotationRestoreState has the parts of an object's status that it needs after a restore without status. Remove
+	// it to have the object start anew.
 	AnnotationRestoreState = "dormouse.dev/memento"
 )

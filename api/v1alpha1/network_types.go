@@ -2,7 +2,7 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Network joins machines, on any Fleet, and keeps them apart from those of every other Network.
+// Network connects machines on any Fleet, and isolates them from those of every other Network.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -18,7 +18,7 @@ type Network struct {
 	// +optional
 	Spec NetworkSpec `json:"spec,omitzero"`
 
-	// status has its number.
+	// status has its VXLAN ID.
 	// +optional
 	Status NetworkStatus `json:"status,omitzero"`
 }
@@ -37,7 +37,8 @@ type NetworkList struct {
 
 // NetworkSpec says what a Network's machines can reach besides each other.
 type NetworkSpec struct {
-	// outbound lets them open connections through their host, to all but what its administrator denies: by default, private addresses.
+	// outbound lets machines connect out through their host, except to what its administrator denies: by default,
+	// private addresses.
 	// +optional
 	Outbound bool `json:"outbound,omitempty"`
 
@@ -48,12 +49,12 @@ type NetworkSpec struct {
 	DNS []IPv4 `json:"dns,omitempty"`
 }
 
-// NetworkStatus is what the controller has given a Network.
+// NetworkStatus is what the controller has allocated to a Network.
 type NetworkStatus struct {
 	CommonStatus `json:",inline"`
 	HostIdentity `json:",inline"`
 
-	// vni tells its frames from those of other Networks, between hosts.
+	// vni is the VXLAN ID that separates its traffic between hosts from that of other Networks.
 	// +optional
 	VNI int32 `json:"vni,omitempty"`
 }
@@ -107,11 +108,11 @@ type SubnetSpec struct {
 	CIDRs []string `json:"cidrs"`
 }
 
-// SubnetStatus says which of a Subnet's ranges are in force.
+// SubnetStatus says which of a Subnet's ranges have been accepted.
 type SubnetStatus struct {
 	CommonStatus `json:",inline"`
 
-	// cidrs are those of its ranges that overlap no other of the Network.
+	// cidrs lists the accepted ranges: those that overlap no other range of the Network.
 	// +optional
 	// +listType=atomic
 	CIDRs []string `json:"cidrs,omitempty"`

@@ -6,7 +6,7 @@ import (
 )
 
 // PortClaim reserves one port of one gateway. It lives in Dormouse's namespace and is
-// named after both, so the API server lets only one of two rival leaders create it.
+// named after both, so the API server lets only one of two competing leaders create it.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:printcolumn:name="Namespace",type=string,JSONPath=`.spec.route.namespace`
@@ -17,7 +17,7 @@ type PortClaim struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// spec says whose the port is.
+	// spec says which target the port belongs to.
 	Spec PortClaimSpec `json:"spec"`
 }
 
@@ -43,8 +43,8 @@ type PortClaimSpec struct {
 	// targetUID is the UID of that route's target.
 	TargetUID types.UID `json:"targetUID"`
 
-	// releasedAt is when the port fell out of use. It then rests, so that a node's
-	// stale rules cannot lead the old target's clients to a new one.
+	// releasedAt is when the port fell out of use. It is not reused for a while, so that a node's stale proxy rules
+	// cannot send the old target's clients to a new one.
 	// +optional
 	ReleasedAt *metav1.Time `json:"releasedAt,omitempty"`
 }

@@ -18,8 +18,8 @@ type Object interface {
 	GetCommonStatus() *CommonStatus
 }
 
-// Sleepable is any kind that follows the power model. With a row in the table of
-// kinds, it gets the command line's verbs, metrics and a page in the console.
+// Sleepable is any kind that can sleep and be suspended. Once it is listed in the table
+// of kinds, it gets the CLI's commands, metrics and a page in the console.
 //
 // +kubebuilder:object:generate=false
 type Sleepable interface {
@@ -34,7 +34,7 @@ type CommonStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// conditions always holds Ready. Stalled is present only while it is true.
+	// conditions always includes Ready. Stalled is present only while it is true.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -54,7 +54,7 @@ type PowerSpec struct {
 	Sleep *SleepSpec `json:"sleep,omitempty"`
 }
 
-// withSources returns the spec with more sources in its sleep, if it has one.
+// withSources returns a copy of the spec with more added to sleep.allowFrom, if sleep is set.
 func (p PowerSpec) withSources(more []Source) PowerSpec {
 	if p.Sleep != nil {
 		p.Sleep = new(*p.Sleep)
@@ -94,16 +94,16 @@ type SleepSpec struct {
 	// +kubebuilder:validation:MaxItems=32
 	AllowFrom []Source `json:"allowFrom,omitempty"`
 
-	// ports changes how the gateway treats single ports of the Service.
+	// ports changes how the gateway treats individual ports of the Service.
 	// +optional
 	// +listType=map
 	// +listMapKey=port
 	// +kubebuilder:validation:MaxItems=64
 	Ports []PortPolicy `json:"ports,omitempty"`
 
-	// unusedServices names other Services that select the object's pods, and whose clients
-	// may be cut off. Use through such a Service cannot be seen, so while there is
-	// one that is not listed here, the object does not sleep for idleness.
+	// unusedServices names other Services that select the object's pods, and whose clients may be cut off. The gateway
+	// cannot see traffic through such a Service, so while one exists that is not listed here, the object does not sleep
+	// when idle.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=64
@@ -225,7 +225,7 @@ const (
 	StateStarting State = "Starting"
 	// StateRunning is awake and serving.
 	StateRunning State = "Running"
-	// StateFallingAsleep is asleep, with something still shutting down.
+	// StateFallingAsleep is going to sleep, with something still shutting down.
 	StateFallingAsleep State = "FallingAsleep"
 	// StateAsleep runs nothing. A connection wakes it.
 	StateAsleep State = "Asleep"
@@ -246,21 +246,21 @@ const (
 // PowerStatus says whether an object runs and why. People and tools may write
 // woken, suspended and sleepRequest; the rest is the controller's.
 type PowerStatus struct {
-	// woken lists who holds the object awake. It wins over everything else.
+	// woken lists the overrides that keep the object awake. They win over everything else.
 	// +optional
 	// +listType=map
 	// +listMapKey=actor
 	// +kubebuilder:validation:MaxItems=64
 	Woken []Override `json:"woken,omitempty"`
 
-	// suspended lists who holds the object stopped.
+	// suspended lists the overrides that keep the object stopped.
 	// +optional
 	// +listType=map
 	// +listMapKey=actor
 	// +kubebuilder:validation:MaxItems=64
 	Suspended []Override `json:"suspended,omitempty"`
 
-	// sleepRequest asks for a sleep now, closing open connections. The controller removes it once answered.
+	// sleepRequest asks for a sleep now, closing open connections. The controller removes it once handled.
 	// +optional
 	SleepRequest *SleepRequest `json:"sleepRequest,omitempty"`
 
@@ -291,7 +291,7 @@ type PowerStatus struct {
 	// +optional
 	LastWake *Wake `json:"lastWake,omitempty"`
 
-	// refusals are the latest clients of the past hour that allowFrom or a NetworkPolicy kept out, newest first.
+	// refusals are the latest clients of the past hour that allowFrom or a NetworkPolicy refused, newest first.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=5
@@ -306,9 +306,9 @@ type PowerStatus struct {
 	Saved *Savings `json:"saved,omitempty"`
 }
 
-// Override is one holder's claim on an object's power state.
+// Override is one actor's request to keep an object awake or stopped.
 type Override struct {
-	// actor names the holder. Each holder has one entry, so none cancels another.
+	// actor names who made the request. Each actor has its own entry, so none cancels another's.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=317
 	Actor string `json:"actor"`
@@ -323,7 +323,7 @@ type Override struct {
 	Until *metav1.Time `json:"until,omitempty"`
 }
 
-// SleepRequest asks for a sleep ahead of time.
+// SleepRequest asks for a sleep without waiting for the object to become idle.
 type SleepRequest struct {
 	// actor names who asked.
 	// +kubebuilder:validation:MinLength=1
@@ -331,7 +331,7 @@ type SleepRequest struct {
 	Actor string `json:"actor"`
 }
 
-// WakeCause is the kind of thing that caused a wake.
+// WakeCause says what caused a wake.
 type WakeCause string
 
 // The causes of a wake.
@@ -362,7 +362,7 @@ type Wake struct {
 // MaxRefusals is how many refusals a status keeps.
 const MaxRefusals = 5
 
-// Refusal records that the gateway kept a client out.
+// Refusal records that the gateway refused a client.
 type Refusal struct {
 	// client is a pod, as namespace/name, or else an address.
 	// +kubebuilder:validation:MaxLength=317

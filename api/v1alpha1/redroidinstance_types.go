@@ -31,7 +31,7 @@ type RedroidInstance struct {
 	Status RedroidInstanceStatus `json:"status,omitzero"`
 }
 
-// Sources returns who may connect, from whichever of the two fields says so.
+// Sources returns who may connect: the entries of both allowFrom and sleep.allowFrom.
 func (r *RedroidInstance) Sources() []Source {
 	if r.Spec.Sleep == nil {
 		return r.Spec.AllowFrom
@@ -39,10 +39,10 @@ func (r *RedroidInstance) Sources() []Source {
 	return slices.Concat(r.Spec.AllowFrom, r.Spec.Sleep.AllowFrom)
 }
 
-// GetPowerSpec implements Sleeper. The device's own allowFrom counts at the gateway too.
+// GetPowerSpec implements Sleepable. It adds spec.allowFrom to sleep.allowFrom, so that the gateway honors both.
 func (r *RedroidInstance) GetPowerSpec() PowerSpec { return r.Spec.withSources(r.Spec.AllowFrom) }
 
-// GetPowerStatus implements Sleeper.
+// GetPowerStatus implements Sleepable.
 func (r *RedroidInstance) GetPowerStatus() *PowerStatus { return &r.Status.PowerStatus }
 
 // GetCommonStatus implements Object.
@@ -57,7 +57,7 @@ type RedroidInstanceList struct {
 	Items           []RedroidInstance `json:"items"`
 }
 
-// RedroidInstanceSpec describes a device. A change to anything that its pod holds replaces the pod.
+// RedroidInstanceSpec describes a device. A change to any field that affects its pod replaces the pod.
 //
 // +kubebuilder:validation:XValidation:rule="self.sharedDataPVC != self.diffDataPVC",message="sharedDataPVC and diffDataPVC must be two claims, since devices read the first and write the second"
 // +kubebuilder:validation:XValidation:rule="!has(self.allowFrom) || !self.?sleep.allowFrom.hasValue()",message="set allowFrom or sleep.allowFrom, not both; the first also holds with sleep off"
@@ -66,7 +66,7 @@ type RedroidInstanceList struct {
 type RedroidInstanceSpec struct {
 	PowerSpec `json:",inline"`
 
-	// index names the device's folder on diffDataPVC, which no other device may have. Base mode does not use it.
+	// index names the device's folder on diffDataPVC, and must be unique there. Base mode does not use it.
 	// +kubebuilder:validation:Minimum=0
 	Index int32 `json:"index"`
 
@@ -83,13 +83,13 @@ type RedroidInstanceSpec struct {
 	// +kubebuilder:validation:Enum=Always;IfNotPresent;Never
 	ImagePullPolicy corev1.PullPolicy `json:"imagePullPolicy,omitempty"`
 
-	// sharedDataPVC names the claim with the base layer, which devices only read. Defaults to redroid-data-base-pvc.
+	// sharedDataPVC names the PVC with the base layer, which devices only read. Defaults to redroid-data-base-pvc.
 	// +optional
 	// +kubebuilder:default=redroid-data-base-pvc
 	SharedDataPVC ObjectName `json:"sharedDataPVC,omitempty"`
 
-	// diffDataPVC names the claim with each device's own layer. Its file system must be
-	// one that overlayfs can write to, which NFS is not. Defaults to redroid-data-diff-pvc.
+	// diffDataPVC names the PVC with each device's own layer. Its file system must be one that overlayfs can write to,
+	// which NFS is not. Defaults to redroid-data-diff-pvc.
 	// +optional
 	// +kubebuilder:default=redroid-data-diff-pvc
 	DiffDataPVC ObjectName `json:"diffDataPVC,omitempty"`
@@ -117,7 +117,7 @@ type RedroidInstanceSpec struct {
 	// +kubebuilder:validation:Maximum=65535
 	ADBPort int32 `json:"adbPort,omitempty"`
 
-	// screen sets the display. What is unset stays as the image has it.
+	// screen sets the display. Unset fields keep the image's defaults.
 	// +optional
 	Screen Screen `json:"screen,omitzero"`
 
@@ -202,7 +202,7 @@ type Screen struct {
 	// +kubebuilder:validation:Minimum=1
 	DPI int32 `json:"dpi,omitempty"`
 
-	// fps is the frames in a second.
+	// fps is the number of frames per second.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	FPS int32 `json:"fps,omitempty"`
@@ -216,7 +216,7 @@ type BootValue string
 
 // DeviceNetwork is a device's view of the network.
 type DeviceNetwork struct {
-	// dns lists the addresses of name servers. The image's default is a public one, which knows no names of the cluster.
+	// dns lists the addresses of name servers. The image's default is a public one, which cannot resolve cluster names.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=8
@@ -234,17 +234,17 @@ type DeviceProxy struct {
 	// +kubebuilder:validation:Enum=static;pac;none;unassigned
 	Type string `json:"type,omitempty"`
 
-	// host is a static proxy's.
+	// host is the host of a static proxy.
 	// +optional
 	Host BootValue `json:"host,omitempty"`
 
-	// port is a static proxy's. The image's default is 3128.
+	// port is the port of a static proxy. The image's default is 3128.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
 	Port int32 `json:"port,omitempty"`
 
-	// excludeList names the hosts that are reached directly, with commas between.
+	// excludeList is a comma-separated list of hosts that are reached directly.
 	// +optional
 	ExcludeList BootValue `json:"excludeList,omitempty"`
 
@@ -288,19 +288,20 @@ type RedroidInstanceStatus struct {
 	// +optional
 	LastResetTime *metav1.Time `json:"lastResetTime,omitempty"`
 
-	// layer identifies the data that the device writes. It is unset while that is another device's.
+	// layer identifies the data that the device writes. It is unset while another device uses that data.
 	// +optional
 	Layer string `json:"layer,omitempty"`
 
-	// podName names the pod that has the layer, if there is one.
+	// podName names the pod that uses the layer, if there is one.
 	// +optional
 	PodName string `json:"podName,omitempty"`
 
-	// podFailures counts the pods that have ended since Android last booted. Each doubles the wait for the next.
+	// podFailures counts the pods that have ended since Android last booted. Each doubles the delay before the next
+	// pod.
 	// +optional
 	PodFailures int32 `json:"podFailures,omitempty"`
 
-	// runs lists the tasks' runs that use the device or wait for it, in the order that they came.
+	// runs lists the task runs that use the device or wait for it, in order of arrival.
 	// +optional
 	// +listType=atomic
 	Runs []DeviceRun `json:"runs,omitempty"`
@@ -313,12 +314,12 @@ type ResetRequest struct {
 	// +kubebuilder:validation:MaxLength=317
 	Actor string `json:"actor"`
 
-	// layer must be status.layer. If an edit gives the device another, the request is dropped.
+	// layer must equal status.layer. If an edit changes the device's layer, the request is dropped.
 	// +kubebuilder:validation:MaxLength=63
 	Layer string `json:"layer"`
 }
 
-// DeviceRun is one run of a task, as its device sees it.
+// DeviceRun is one run of a task on this device.
 type DeviceRun struct {
 	// task names the RedroidTask.
 	Task string `json:"task"`

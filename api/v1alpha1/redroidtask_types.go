@@ -75,7 +75,7 @@ type RedroidTaskSpec struct {
 	// +kubebuilder:validation:XValidation:rule=`self.matches('^(\\s*(@.+|\\S+(\\s+\\S+){4})\\s*)?$') && !self.contains('TZ=')`,message="must be five fields (minute hour day month weekday) such as '0 2 * * *', or a name such as @daily; a time zone goes in timezone"
 	Schedule string `json:"schedule,omitempty"`
 
-	// timezone is the schedule's, as an IANA name. Defaults to that of the cluster's controller manager.
+	// timezone is the schedule's time zone, as an IANA name. Defaults to that of the cluster's controller manager.
 	// +optional
 	// +kubebuilder:validation:MaxLength=64
 	Timezone string `json:"timezone,omitempty"`
@@ -104,11 +104,11 @@ type RedroidTaskSpec struct {
 	// +optional
 	LocalADB bool `json:"localADB,omitempty"`
 
-	// wakeInstance holds the device awake during a run, even if it is suspended. One that only sleeps is woken anyway.
+	// wakeInstance keeps the device awake during a run, even if it is suspended. A sleeping device is woken regardless.
 	// +optional
 	WakeInstance bool `json:"wakeInstance,omitempty"`
 
-	// suspendInstance stops the device during a run, which then has its data to itself.
+	// suspendInstance stops the device during a run, which gives the run exclusive use of its data.
 	// +optional
 	SuspendInstance bool `json:"suspendInstance,omitempty"`
 
@@ -131,7 +131,7 @@ type RedroidTaskSpec struct {
 	// +kubebuilder:validation:Minimum=0
 	BackoffLimit int32 `json:"backoffLimit,omitempty"`
 
-	// activeDeadlineSeconds bounds a run, from the moment that its device is ready.
+	// activeDeadlineSeconds limits a run, counted from when its device is ready.
 	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=31536000
@@ -149,7 +149,7 @@ type RedroidTaskSpec struct {
 	// +kubebuilder:validation:MaxItems=64
 	Volumes []corev1.Volume `json:"volumes,omitempty"`
 
-	// serviceAccountName is the tools' account. Defaults to default.
+	// serviceAccountName is the ServiceAccount of the tools' pod. Defaults to default.
 	// +optional
 	ServiceAccountName ObjectName `json:"serviceAccountName,omitempty"`
 
@@ -164,27 +164,27 @@ type RedroidTaskSpec struct {
 // +kubebuilder:validation:Enum=Private;None
 type TaskAndroid string
 
-// The choices.
+// The values of TaskAndroid.
 const (
 	AndroidPrivate TaskAndroid = "Private"
 	AndroidNone    TaskAndroid = "None"
 )
 
-// TaskInstance is one device of a task, with what only its runs get.
+// TaskInstance is one device of a task, with settings that apply only to its runs.
 type TaskInstance struct {
-	// name is the RedroidInstance's.
+	// name is the RedroidInstance's name.
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z]([-a-z0-9]*[a-z0-9])?$`
 	Name string `json:"name"`
 
-	// volumes replace the task's of the same name.
+	// volumes replace the task's volumes of the same name.
 	// +optional
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=64
 	Volumes []corev1.Volume `json:"volumes,omitempty"`
 
-	// volumeMounts are added to every tool, and replace its own at the same path.
+	// volumeMounts are added to every tool, and replace the tool's own mounts at the same path.
 	// +optional
 	// +listType=map
 	// +listMapKey=mountPath
@@ -196,12 +196,12 @@ type TaskInstance struct {
 //
 // +kubebuilder:validation:XValidation:rule="!self.?adbConnect.orValue(false) || (has(self.command) && self.command.size() > 0)",message="adbConnect needs command, since it takes the place of the image's entrypoint"
 type Integration struct {
-	// name is the container's.
+	// name is the container's name.
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	Name string `json:"name"`
 
-	// image is the tool's.
+	// image is the tool's container image.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=1024
 	Image string `json:"image"`
@@ -265,7 +265,7 @@ type ConfigFile struct {
 	// configMapName names the ConfigMap.
 	ConfigMapName ObjectName `json:"configMapName"`
 
-	// key is the key in it.
+	// key is a key of the ConfigMap's data.
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[-._a-zA-Z0-9]+$`
 	Key string `json:"key"`
@@ -306,16 +306,16 @@ type RedroidTaskStatus struct {
 	LastSuccessfulTime *metav1.Time `json:"lastSuccessfulTime,omitempty"`
 }
 
-// TaskInstanceStatus is how a task stands on one device.
+// TaskInstanceStatus is the state of a task on one device.
 type TaskInstanceStatus struct {
-	// name is the device's.
+	// name is the device's name.
 	Name string `json:"name"`
 
 	// cronJobName names the device's CronJob, if the task has a schedule.
 	// +optional
 	CronJobName string `json:"cronJobName,omitempty"`
 
-	// activeJob names the Job that runs or is next to, if there is one.
+	// activeJob names the Job that is running or waiting to run, if there is one.
 	// +optional
 	ActiveJob string `json:"activeJob,omitempty"`
 

@@ -1,4 +1,4 @@
-// Package v1alpha1 holds the kinds of the dormouse.dev API.
+// Package v1alpha1 defines the kinds of the dormouse.dev API.
 //
 // +kubebuilder:object:generate=true
 // +groupName=dormouse.dev

@@ -2,8 +2,8 @@ package v1alpha1
 
 import corev1 "k8s.io/api/core/v1"
 
-// ServiceSpec is Kubernetes' ServiceSpec with metadata added, and without
-// externalIPs and externalName, which would let its author take others' traffic.
+// ServiceSpec is Kubernetes' ServiceSpec with metadata added, and without externalIPs and externalName, which would let
+// its author intercept others' traffic.
 type ServiceSpec struct {
 	// labels are added to the Service.
 	// +optional

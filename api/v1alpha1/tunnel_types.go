@@ -9,8 +9,8 @@ import (
 // TunnelLifetime is how long after its creation a Tunnel admits new connections.
 const TunnelLifetime = 2 * time.Minute
 
-// Tunnel is a short-lived ticket to one target, made by dormouse connect. Admission
-// checks that its creator has the right to that target, whatever their way of signing in.
+// Tunnel is a short-lived ticket to one target, created by dormouse connect. Admission
+// checks that its creator may access that target, however they authenticate.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:printcolumn:name="Kind",type=string,JSONPath=`.spec.target.kind`
@@ -40,7 +40,7 @@ type TunnelList struct {
 // +kubebuilder:validation:Enum=connect;console;log;export;import
 type Access string
 
-// The ways.
+// The values of Access.
 const (
 	AccessConnect Access = "connect"
 	AccessConsole Access = "console"
@@ -58,15 +58,15 @@ type TunnelSpec struct {
 	// +kubebuilder:validation:MaxLength=1024
 	User string `json:"user"`
 
-	// groups must be groups of that user. An agent judges their rights by both.
+	// groups must be groups of that user. An agent authorizes access by both user and groups.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=1024
 	// +kubebuilder:validation:items:MaxLength=1024
 	Groups []string `json:"groups,omitempty"`
 
-	// access is what of the target it opens, and the subresource on which its creator needs
-	// the verb create: connect, the default; an Instance's console or log; a Disk's export or import.
+	// access is the part of the target to open, and the subresource on which the creator needs the verb create:
+	// connect, the default; an Instance's console or log; a Disk's export or import.
 	// +optional
 	// +kubebuilder:default=connect
 	Access Access `json:"access,omitempty"`

@@ -43,7 +43,7 @@ type WakeRouteSpec struct {
 	// target is the object that sleeps.
 	Target TargetRef `json:"target"`
 
-	// service names the target's Service. One that is not the target's own is left alone.
+	// service names the target's Service. A Service that the target does not own is not changed.
 	// +optional
 	Service string `json:"service,omitempty"`
 
@@ -66,7 +66,7 @@ type WakeRouteSpec struct {
 	// holdTimeout is how long a connection may wait.
 	HoldTimeout Duration `json:"holdTimeout"`
 
-	// failure says why the start is hopeless. While it is set, nobody is kept waiting.
+	// failure says why the target cannot start. While it is set, connections are not held.
 	// +optional
 	Failure string `json:"failure,omitempty"`
 }
@@ -77,13 +77,13 @@ type WakeRouteSpec struct {
 type Phase string
 
 const (
-	// PhaseAwake forwards it.
+	// PhaseAwake forwards the connection.
 	PhaseAwake Phase = "Awake"
-	// PhaseDraining holds it and asks for a wake, which calls the sleep off.
+	// PhaseDraining holds the connection and requests a wake, which cancels the sleep.
 	PhaseDraining Phase = "Draining"
-	// PhaseAsleep holds it and asks for a wake.
+	// PhaseAsleep holds the connection and requests a wake.
 	PhaseAsleep Phase = "Asleep"
-	// PhaseStopped refuses it.
+	// PhaseStopped refuses the connection.
 	PhaseStopped Phase = "Stopped"
 )
 
@@ -92,10 +92,10 @@ type Gate struct {
 	// phase is Awake, Draining, Asleep or Stopped.
 	Phase Phase `json:"phase"`
 
-	// epoch grows whenever the gate closes. A wake request counts only in its own epoch.
+	// epoch increases whenever the gate closes. A wake request is valid only for the epoch that it names.
 	Epoch int64 `json:"epoch"`
 
-	// sleep is the recorded sleep. It outlasts a stop, and only a wake removes it.
+	// sleep records why the target went to sleep. It is kept through a stop, and only a wake removes it.
 	// +optional
 	Sleep *Sleep `json:"sleep,omitempty"`
 
@@ -103,7 +103,7 @@ type Gate struct {
 	// +optional
 	LastWake *Wake `json:"lastWake,omitempty"`
 
-	// retired lists pods from before that wake. A gateway whose view of pods lags must not dial them.
+	// retired lists pods from before lastWake. A gateway whose pod cache is stale must not dial them.
 	// +optional
 	// +listType=atomic
 	Retired []types.UID `json:"retired,omitempty"`
@@ -114,7 +114,7 @@ type Sleep struct {
 	// reason is Idle or SleepRequested.
 	Reason string `json:"reason"`
 
-	// message says the same to a person.
+	// message explains the reason in words.
 	Message string `json:"message"`
 }
 
@@ -144,12 +144,13 @@ type RoutePort struct {
 	// +optional
 	TargetPortName string `json:"targetPortName,omitempty"`
 
-	// adb says that the port speaks ADB. Its clients stay attached through a sleep, and only their streams are use.
+	// adb says that the port speaks ADB. Its clients stay attached through a sleep, and only their streams count as
+	// use.
 	// +optional
 	ADB bool `json:"adb,omitempty"`
 }
 
-// Backend holds one member for each way of reaching a target.
+// Backend says how to reach a target. It has one field for each way of doing so.
 type Backend struct {
 	// pods dials the pods of a workload.
 	// +optional
@@ -165,7 +166,7 @@ type MachineBackend struct {
 	// fleet names its host.
 	Fleet string `json:"fleet"`
 
-	// id is the Instance's.
+	// id is the Instance's status.id.
 	ID types.UID `json:"id"`
 }
 
@@ -177,11 +178,11 @@ type PodBackend struct {
 	// name is the controller's name.
 	Name string `json:"name"`
 
-	// labels are the pods' labels, by which NetworkPolicies are judged while no pod exists.
+	// labels are the pods' labels, against which NetworkPolicies are evaluated while no pod exists.
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
 
-	// selector passes over those of its pods that lack these labels.
+	// selector restricts the backend to the controller's pods that have these labels.
 	// +optional
 	Selector map[string]string `json:"selector,omitempty"`
 
@@ -192,7 +193,7 @@ type PodBackend struct {
 
 // WakeRouteStatus says how the route is published, and carries the gateways' requests.
 type WakeRouteStatus struct {
-	// conditions holds Ready: every replica listens, and the Service leads to them.
+	// conditions has Ready, which is true when every gateway replica listens and the Service routes to them.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -221,30 +222,30 @@ type WakeRouteStatus struct {
 	// +kubebuilder:validation:MaxItems=64
 	Leases []Override `json:"leases,omitempty"`
 
-	// closedPort is a backend port on which a running pod keeps refusing a gateway.
+	// closedPort is a backend port on which a running pod keeps refusing a gateway's connections.
 	// +optional
 	ClosedPort int32 `json:"closedPort,omitempty"`
 
-	// refusals are the latest clients that a gateway would not let in, newest first.
+	// refusals are the latest clients that a gateway refused, newest first.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=5
 	Refusals []Refusal `json:"refusals,omitempty"`
 
-	// adb is how the device last greeted a gateway. The gateways repeat it while the device sleeps.
+	// adb is the device's latest ADB handshake. The gateways replay it while the device sleeps.
 	// +optional
 	ADB *ADBGreeting `json:"adb,omitempty"`
 }
 
 // ADBGreeting is a device's answer to a new adb client.
 type ADBGreeting struct {
-	// secured is true if it asked for keys or TLS. No gateway can then answer for it.
+	// secured is true if the device asked for keys or TLS. A gateway then cannot answer on its behalf.
 	Secured bool `json:"secured"`
 
-	// version is that of the protocol.
+	// version is the ADB protocol version.
 	Version int64 `json:"version"`
 
-	// maxPayload is the size of the largest message that it takes.
+	// maxPayload is the size of the largest message that the device accepts.
 	MaxPayload int64 `json:"maxPayload"`
 
 	// banner names the device and its features.
@@ -263,7 +264,7 @@ type Listener struct {
 
 // WakeRequest asks for the gate to be opened.
 type WakeRequest struct {
-	// epoch is the epoch in which the gateway found it closed.
+	// epoch is the epoch in which the gateway found the gate closed.
 	Epoch int64 `json:"epoch"`
 
 	// source names the client that is waiting.
