@@ -9,17 +9,17 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
-// An object's backend is what runs for it: its pods, or its guest. The power model says how deeply the
-// backend should sleep, and the object's reconciler says what it has observed of it.
+// An object's backend is what runs for it: its pods, or its virtual machine. This package decides whether the backend
+// should run, and the object's reconciler reports what it has observed of the backend.
 
 // Depth is how deeply a backend should sleep.
 type Depth int
 
 // The depths, from the shallowest.
 const (
-	// DepthRunning is a backend that runs as its spec says.
+	// DepthRunning means that the backend runs as its spec says.
 	DepthRunning Depth = iota
-	// DepthOff is a backend of which nothing runs.
+	// DepthOff means that no part of the backend runs.
 	DepthOff
 )
 
@@ -31,7 +31,8 @@ func DepthOf(gate v1alpha1.Gate) Depth {
 	return DepthOff
 }
 
-// Depth returns the depth that the mode calls for. It is for an object with no gate, which can change depth at once.
+// Depth returns the depth that the mode calls for. Use it for an object without a WakeRoute, which can change depth at
+// once because no gateway has to agree.
 func (m Mode) Depth() Depth {
 	if m == Awake {
 		return DepthRunning
@@ -42,13 +43,13 @@ func (m Mode) Depth() Depth {
 // BackendState is how much of a backend exists.
 type BackendState int
 
-// The states of a backend. The zero value is the one that is safe to assume.
+// The states of a backend. The zero value is BackendStarted, because it is safest to assume that something still runs.
 const (
 	// BackendStarted means that some part of it has not been told to stop, but it does not answer.
 	BackendStarted BackendState = iota
 	// BackendServing means that it can answer a client.
 	BackendServing
-	// BackendTerminating means that every part of it has been told to stop, and some have yet to.
+	// BackendTerminating means that every part of it has been told to stop, and some parts are still running.
 	BackendTerminating
 	// BackendGone means that nothing of it runs.
 	BackendGone
@@ -57,7 +58,7 @@ const (
 // StopProgress says whether a stop of the backend can be expected to complete.
 type StopProgress int
 
-// The ways that a stop can go.
+// The possible values of StopProgress.
 const (
 	// StopProceeds is the normal case. A wake waits until every part has been told to stop.
 	StopProceeds StopProgress = iota
@@ -78,7 +79,8 @@ type Observed struct {
 // stopped reports whether every part of the backend has been told to stop.
 func (o Observed) stopped() bool { return o.State == BackendTerminating || o.State == BackendGone }
 
-// HoldTimeout returns how long a start of target's backend may take.
+// HoldTimeout returns how long the gateway holds a connection while target starts, which is also how long a start may
+// take.
 func HoldTimeout(target v1alpha1.Sleepable) time.Duration {
 	byDefault := kinds.Of(target).Backend.HoldTimeout
 	if sleep := target.GetPowerSpec().Sleep; sleep != nil {

@@ -14,13 +14,14 @@ import (
 )
 
 const (
-	// SettingsConfigMap holds switches that need no restart. It is in Dormouse's namespace.
+	// SettingsConfigMap names the ConfigMap, in Dormouse's namespace, whose settings take effect without a restart.
 	SettingsConfigMap = "dormouse-settings"
-	// BypassKey turns sleep off everywhere when it is "true": all sleepers wake, and no Service needs the gateway.
+	// BypassKey is the setting that turns sleep off everywhere when it is "true". Every sleeping object then wakes, and
+	// Services select their pods directly instead of going through the gateway.
 	BypassKey = "bypass"
 )
 
-// Bypass reads the switch BypassKey.
+// Bypass reads the setting BypassKey.
 type Bypass struct {
 	Cache     client.Reader
 	Namespace string
@@ -28,18 +29,20 @@ type Bypass struct {
 	on atomic.Bool
 }
 
-// On reports whether sleep is off everywhere. An uninstall deletes the ConfigMap a
-// moment before the controller, so its absence leaves the switch as it was.
+// On reports whether sleep is off everywhere. If the ConfigMap is missing, On keeps its last answer, because an
+// uninstall deletes the ConfigMap a moment before it deletes the controller.
 func (b *Bypass) On(ctx context.Context) bool {
 	var settings corev1.ConfigMap
-	if b.Cache.Get(ctx, client.ObjectKey{Namespace: b.Namespace, Name: SettingsConfigMap}, &settings, client.UnsafeDisableDeepCopy) == nil {
+	key := client.ObjectKey{Namespace: b.Namespace, Name: SettingsConfigMap}
+	if err := b.Cache.Get(ctx, key, &settings, client.UnsafeDisableDeepCopy); err == nil {
 		b.on.Store(settings.Data[BypassKey] == "true")
 	}
 	return b.on.Load()
 }
 
-// followBypass takes subject off the gateway while sleep is off everywhere, and puts into verdict what then guards it.
-// If nothing could keep it as closed as it is, it stays behind the gateway, and refusal says why.
+// followBypass takes subject off the gateway while sleep is off everywhere, and records in verdict the Guard that
+// enforces allowFrom instead. If no Guard could keep out the same clients, the subject stays behind the gateway, and
+// refusal says why.
 func (g *Governor) followBypass(ctx context.Context, subject *Subject, verdict *Verdict) (refusal *health.Problem, err error) {
 	if !subject.wantsRoute() || !g.Bypass.On(ctx) {
 		return nil, nil
@@ -58,13 +61,14 @@ func (g *Governor) followBypass(ctx context.Context, subject *Subject, verdict *
 		return nil, err
 	}
 	if service == nil {
-		// Its type is not known yet, so it is guarded as the most open one would be.
+		// The Service does not exist yet, so assume the most exposed type.
 		service = &corev1.Service{Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer}}
 	}
 	policy, err := guard.Policy(ctx, g.Client, GuardName(subject.Service), service)
 	if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Stalled {
 		return problem, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	verdict.guard = &guard

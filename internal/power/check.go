@@ -9,7 +9,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// Check returns what is wrong with spec that the API server cannot see, or nil.
+// Check returns a mistake in spec that the API server's validation cannot catch, or nil.
 func Check(spec *v1alpha1.PowerSpec) *health.Problem {
 	if spec.Sleep == nil {
 		return nil

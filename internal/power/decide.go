@@ -1,6 +1,7 @@
-// Package power is the one model of awake, asleep and stopped that every kind follows.
+// Package power decides whether an object should be awake, asleep or stopped. Every kind that sleeps follows it.
 //
-// Decide and Step are pure. A Governor feeds them, and carries out what they say.
+// Decide and Step are pure functions. A Governor gathers their inputs, and stores their results in the object's
+// WakeRoute. The object's own reconciler then starts or stops its pods or its virtual machine.
 package power
 
 import (
@@ -12,15 +13,16 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// Mode is what a thing should be.
+// Mode is the desired power state of an object.
 type Mode int
 
 // The modes.
 const (
+	// Awake means that the object should run.
 	Awake Mode = iota
-	// Asleep is woken by a connection.
+	// Asleep means that the object should not run until a connection wakes it.
 	Asleep
-	// Stopped is not.
+	// Stopped means that the object should not run, and that connections do not wake it.
 	Stopped
 )
 
@@ -29,27 +31,27 @@ type Inputs struct {
 	Now    time.Time
 	Spec   v1alpha1.PowerSpec
 	Status v1alpha1.PowerStatus
-	// NeededBy names something awake that needs this thing.
+	// NeededBy names another object that is awake and depends on this one.
 	NeededBy string
-	// LossOnStop says what data would be destroyed if the thing stopped running, if any would.
+	// LossOnStop describes the data that stopping the object would destroy. It is empty if there is none.
 	LossOnStop string
-	// Sleep is the recorded sleep, if there is one with no wake since.
+	// Sleep records why the object went to sleep. It is nil if the object has not slept, or has been woken since.
 	Sleep *v1alpha1.Sleep
 }
 
-// Decision is a mode, and why.
+// Decision is a mode with the reason for it.
 type Decision struct {
 	Mode            Mode
 	Reason, Message string
-	// Wake is whom to credit if this decision wakes the thing.
+	// Wake is the cause to record if this decision wakes the object.
 	Wake v1alpha1.Wake
-	// MaySleep is true when only use keeps the thing awake.
+	// MaySleep is true if no rule keeps the object awake, so that it may sleep once it is idle.
 	MaySleep bool
-	// StopRefused is true if it is suspended, and runs all the same to keep its data.
+	// StopRefused is true if the object is suspended, but keeps running because stopping would destroy data.
 	StopRefused bool
 }
 
-// Decide says what the thing should be. Nothing stops, or sleeps, that would lose data by it.
+// Decide returns the mode that the object should be in. An object that would lose data never stops or sleeps.
 func Decide(in Inputs) Decision {
 	decision := firstRule(in)
 	if in.LossOnStop == "" || decision.Mode == Awake && !decision.MaySleep {
@@ -103,7 +105,8 @@ func firstRule(in Inputs) Decision {
 	return decision
 }
 
-// UntilChange returns when time alone can next change the decision, or zero for never.
+// UntilChange returns how long it is until an override expires or an awakeDuring window opens or closes. It returns
+// zero if neither will happen.
 func UntilChange(in Inputs) (wait time.Duration) {
 	for _, override := range slices.Concat(in.Status.Woken, in.Status.Suspended, in.Status.KeepAwake) {
 		if override.Until != nil {
@@ -119,16 +122,17 @@ func UntilChange(in Inputs) (wait time.Duration) {
 	return wait
 }
 
+// describe lists the actor, reason and expiry of each override, for a message.
 func describe(overrides []v1alpha1.Override) string {
-	holders := make([]string, len(overrides))
+	entries := make([]string, len(overrides))
 	for i, override := range overrides {
-		holders[i] = override.Actor
+		entries[i] = override.Actor
 		if override.Reason != "" {
-			holders[i] += " (" + override.Reason + ")"
+			entries[i] += " (" + override.Reason + ")"
 		}
 		if override.Until != nil {
-			holders[i] += " until " + override.Until.UTC().Format(time.RFC3339)
+			entries[i] += " until " + override.Until.UTC().Format(time.RFC3339)
 		}
 	}
-	return strings.Join(holders, ", ")
+	return strings.Join(entries, ", ")
 }

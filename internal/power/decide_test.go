@@ -15,7 +15,7 @@ import (
 // noon is a Wednesday.
 var noon = time.Date(2026, 3, 4, 12, 0, 0, 0, time.UTC)
 
-func held(actor string, length time.Duration) []v1alpha1.Override {
+func overrideBy(actor string, length time.Duration) []v1alpha1.Override {
 	return []v1alpha1.Override{{Actor: actor, Until: Until(noon, length)}}
 }
 
@@ -27,9 +27,13 @@ func TestDecideFollowsTheFirstRuleThatMatches(t *testing.T) {
 		needsSleep bool
 		apply      func(*Inputs)
 	}{
-		{Awake, v1alpha1.ReasonWoken, false, func(in *Inputs) { in.Status.Woken = append(in.Status.Woken, held("a", time.Second)...) }},
+		{Awake, v1alpha1.ReasonWoken, false, func(in *Inputs) {
+			in.Status.Woken = append(in.Status.Woken, overrideBy("a", time.Second)...)
+		}},
 		{Stopped, v1alpha1.ReasonSuspended, false, func(in *Inputs) { in.Spec.Suspend = true }},
-		{Stopped, v1alpha1.ReasonSuspended, false, func(in *Inputs) { in.Status.Suspended = append(in.Status.Suspended, held("b", 0)...) }},
+		{Stopped, v1alpha1.ReasonSuspended, false, func(in *Inputs) {
+			in.Status.Suspended = append(in.Status.Suspended, overrideBy("b", 0)...)
+		}},
 		{
 			Awake,
 			v1alpha1.ReasonAwakeWindow,
@@ -40,7 +44,7 @@ func TestDecideFollowsTheFirstRuleThatMatches(t *testing.T) {
 			Awake,
 			v1alpha1.ReasonKeepAwakeLease,
 			true,
-			func(in *Inputs) { in.Status.KeepAwake = append(in.Status.KeepAwake, held("c", time.Hour)...) },
+			func(in *Inputs) { in.Status.KeepAwake = append(in.Status.KeepAwake, overrideBy("c", time.Hour)...) },
 		},
 		{Awake, v1alpha1.ReasonNeeded, true, func(in *Inputs) { in.NeededBy = "d" }},
 		{Asleep, v1alpha1.ReasonIdle, true, func(in *Inputs) { in.Sleep = &v1alpha1.Sleep{Reason: v1alpha1.ReasonIdle} }},
@@ -57,7 +61,10 @@ func TestDecideFollowsTheFirstRuleThatMatches(t *testing.T) {
 		sleeps := rapid.Bool().Draw(t, "sleep")
 		matched := false
 		wantMode := Awake
-		wantReason := map[bool]string{true: v1alpha1.ReasonUnused, false: v1alpha1.ReasonAlwaysOn}[sleeps]
+		wantReason := v1alpha1.ReasonAlwaysOn
+		if sleeps {
+			wantReason = v1alpha1.ReasonUnused
+		}
 		for _, rule := range rules {
 			if !rapid.Bool().Draw(t, rule.reason) {
 				continue
@@ -83,7 +90,8 @@ func TestDecideFollowsTheFirstRuleThatMatches(t *testing.T) {
 }
 
 func TestHoldersDoNotCancelEachOther(t *testing.T) {
-	overrides := WithOverride(WithOverride(held("ci", 0), v1alpha1.Override{Actor: "qa"}), v1alpha1.Override{Actor: "qa", Reason: "again"})
+	overrides := WithOverride(overrideBy("ci", 0), v1alpha1.Override{Actor: "qa"})
+	overrides = WithOverride(overrides, v1alpha1.Override{Actor: "qa", Reason: "again"})
 	if len(overrides) != 2 {
 		t.Fatalf("got %v, want one entry for each actor", overrides)
 	}
@@ -139,7 +147,7 @@ func TestNothingChangesBeforeUntilChange(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		in := Inputs{
 			Now:    noon.Add(time.Duration(rapid.IntRange(0, 400*24*4).Draw(t, "quarter hours")) * 15 * time.Minute),
-			Status: v1alpha1.PowerStatus{Suspended: held("a", time.Duration(rapid.IntRange(1, 2000).Draw(t, "hours"))*time.Hour)},
+			Status: v1alpha1.PowerStatus{Suspended: overrideBy("a", time.Duration(rapid.IntRange(1, 2000).Draw(t, "hours"))*time.Hour)},
 			Spec: v1alpha1.PowerSpec{Sleep: &v1alpha1.SleepSpec{AwakeDuring: []v1alpha1.Window{{
 				Days:  rapid.SliceOfN(rapid.SampledFrom([]v1alpha1.Weekday{"Mon", "Sat", "Sun"}), 0, 2).Draw(t, "days"),
 				Start: clock.Draw(t, "start"), End: clock.Draw(t, "end"),

@@ -11,12 +11,13 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 )
 
-// RecordEvents records what a pass has changed in the power fields of status, and counts a wake.
+// RecordEvents records an event for each change that a pass has made to the power fields of status. It also counts
+// wakes for the metrics.
 func RecordEvents[T v1alpha1.Sleepable](pass *driver.Pass[T]) {
 	was := pass.Stored.GetPowerStatus()
 	is := pass.Object.GetPowerStatus()
 
-	// The gateway has limited the rate of these.
+	// The gateway already rate-limits refusals, so each new one can have an event.
 	for _, refusal := range is.Refusals {
 		same := func(old v1alpha1.Refusal) bool { return old.Client == refusal.Client && old.Time.Equal(&refusal.Time) }
 		if !slices.ContainsFunc(was.Refusals, same) {
@@ -24,7 +25,7 @@ func RecordEvents[T v1alpha1.Sleepable](pass *driver.Pass[T]) {
 		}
 	}
 
-	// The driver records a failure, from the Ready condition.
+	// The state Failed needs no event here, because the driver records one from the Ready condition.
 	if was.State != "" && was.State != is.State && is.State != v1alpha1.StateFailed {
 		pass.Event(corev1.EventTypeNormal, string(is.State), is.Why)
 	}
@@ -32,7 +33,7 @@ func RecordEvents[T v1alpha1.Sleepable](pass *driver.Pass[T]) {
 		wakes.WithLabelValues(children.KindOf(pass.Object), string(is.LastWake.Cause)).Inc()
 	}
 
-	// For these two reasons it stays awake until its owner acts.
+	// These two reasons deserve a warning, because the object stays awake until a user does something about them.
 	awake := driver.NewReason(pass.Stored, pass.Object, v1alpha1.ConditionAwake)
 	if awake != nil && (awake.Reason == v1alpha1.ReasonSleepUnsafe || awake.Reason == v1alpha1.ReasonOtherService) {
 		pass.Event(corev1.EventTypeWarning, awake.Reason, awake.Message)

@@ -15,21 +15,23 @@ import (
 const (
 	defaultAfter        = 15 * time.Minute
 	defaultSilenceLimit = time.Hour
-	// usageRefresh bounds how stale the use that status shows can be.
+	// usageRefresh is the longest that the usage shown in status may be out of date.
 	usageRefresh = 30 * time.Second
-	// askAgain is the wait for something that should follow shortly, and that no watch shows.
-	askAgain = time.Second
+	// shortRequeue is how long to wait for a change that should follow shortly, and that no watch reports.
+	shortRequeue = time.Second
 )
 
-// ask puts the question of the gate's phase to the gateway's replicas, and notes their answer in verdict.
+// ask asks the gateway's replicas whether the subject is idle or, while the gate is Draining, whether they agree to the
+// sleep. It adds the reason for staying awake to verdict.
 func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict *Verdict) Answer {
 	route := verdict.Route
-	// Nothing may sleep whose use the gateway would not see, or that it could not wake.
+	// The subject must not sleep unless its traffic goes through the gateway. Otherwise the gateway could neither see
+	// that it is in use nor wake it.
 	if routeProblem(route) != nil || !g.leadsToGateway(ctx, subject) {
 		return Busy
 	}
 	forced := in.Status.SleepRequest != nil
-	if !forced && g.usedPastGateway(ctx, subject, verdict) {
+	if !forced && g.mayHaveDirectClients(ctx, subject, verdict) {
 		return Busy
 	}
 	limits := control.Limits{After: in.Spec.Sleep.After.Or(defaultAfter), SilenceLimit: in.Spec.Sleep.SilenceLimit.Or(defaultSilenceLimit)}
@@ -44,10 +46,10 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 	if err != nil {
 		verdict.Reason = v1alpha1.ReasonGatewaySilent
 		verdict.Message = "counts as in use, because " + err.Error()
-		verdict.requeueAfter(2 * askAgain)
+		verdict.requeueAfter(2 * shortRequeue)
 		return Busy
 	}
-	usage.IdleFor = min(usage.IdleFor, in.Now.Sub(startEnded(subject, in, route)))
+	usage.IdleFor = min(usage.IdleFor, in.Now.Sub(idleClockStart(subject, in, route)))
 	wait := usage.UntilIdle(limits)
 	if wait == 0 || forced {
 		return Idle
@@ -62,8 +64,9 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 	return Busy
 }
 
-// usedPastGateway reports whether the subject may have clients that the gateway does not see, and notes that in verdict.
-func (g *Governor) usedPastGateway(ctx context.Context, subject Subject, verdict *Verdict) bool {
+// mayHaveDirectClients reports whether the subject may have clients that the gateway does not see. If so, it adds the reason
+// to verdict.
+func (g *Governor) mayHaveDirectClients(ctx context.Context, subject Subject, verdict *Verdict) bool {
 	services, err := g.unobservedServices(ctx, subject)
 	if err == nil && len(services) == 0 {
 		return false
@@ -84,9 +87,9 @@ func (g *Governor) leadsToGateway(ctx context.Context, subject Subject) bool {
 	return service != nil && len(service.Spec.Selector) == 0
 }
 
-// startEnded returns when the idle clock starts: once the subject serves, or when it has had
-// its time to. That also spaces out the wakes of something that cannot start.
-func startEnded(subject Subject, in Inputs, route *v1alpha1.WakeRoute) time.Time {
+// idleClockStart returns the time from which the subject can count as idle: when it began to serve, or when its hold
+// timeout ran out, whichever came first. This also limits how often a backend that cannot start is woken.
+func idleClockStart(subject Subject, in Inputs, route *v1alpha1.WakeRoute) time.Time {
 	deadline := wokenAt(route).Add(HoldTimeout(subject.target))
 	if subject.State != BackendServing {
 		return deadline

@@ -20,19 +20,20 @@ var (
 		[]string{"kind", "cause"},
 	)
 
-	byPlace     = []string{"kind", "namespace"}
-	targetsDesc = prometheus.NewDesc("dormouse_targets", "Objects in each state.", append(byPlace, "state"), nil)
-	asleepDesc  = prometheus.NewDesc("dormouse_asleep_seconds", "Time that the existing objects have spent asleep.", byPlace, nil)
-	cpuDesc     = prometheus.NewDesc("dormouse_freed_cpu_cores", "CPU requests that sleep is freeing now.", byPlace, nil)
-	memoryDesc  = prometheus.NewDesc("dormouse_freed_memory_bytes", "Memory requests that sleep is freeing now.", byPlace, nil)
+	labelNames  = []string{"kind", "namespace"}
+	targetsDesc = prometheus.NewDesc("dormouse_targets", "Objects in each state.", append(labelNames, "state"), nil)
+	asleepDesc  = prometheus.NewDesc("dormouse_asleep_seconds", "Time that the existing objects have spent asleep.", labelNames, nil)
+	cpuDesc     = prometheus.NewDesc("dormouse_freed_cpu_cores", "CPU requests that sleep is freeing now.", labelNames, nil)
+	memoryDesc  = prometheus.NewDesc("dormouse_freed_memory_bytes", "Memory requests that sleep is freeing now.", labelNames, nil)
 )
 
-// Collector reports on all sleepers from their status, so its figures survive a restart.
+// Collector exports metrics about all objects that can sleep. It computes them from status, so they survive a restart.
 type Collector struct {
 	Cache client.Reader
-	// Lists holds an empty list of each kind that is reconciled.
+	// Lists has an empty list of each kind that is reconciled.
 	Lists []client.ObjectList
-	// Leading is closed once this replica leads. Only the leader reports, so that sums are right.
+	// Leading is closed once this replica is the leader. Only the leader reports, so that a sum over replicas counts
+	// nothing twice.
 	Leading <-chan struct{}
 }
 

@@ -10,7 +10,8 @@ import (
 // refusalShown is how long status shows a refused client.
 const refusalShown = time.Hour
 
-// noteRefusals copies the recent refusals of route, which may be nil, and returns when the oldest lapses.
+// noteRefusals copies the recent refusals of route, which may be nil, into status. It returns how long it is until the
+// oldest expires.
 func noteRefusals(status *v1alpha1.PowerStatus, route *v1alpha1.WakeRoute, now time.Time) (recheck time.Duration) {
 	status.Refusals = nil
 	if route == nil {

@@ -19,7 +19,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// findRoute returns the subject's route, one that is yet to be saved if it should have one, or nil.
+// findRoute returns the subject's WakeRoute. If there is none, it returns a new, unsaved one if the subject needs it,
+// and otherwise nil.
 func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.WakeRoute, error) {
 	target := subject.target
 	key := client.ObjectKey{Namespace: target.GetNamespace(), Name: RouteName(RefOf(target))}
@@ -31,7 +32,7 @@ func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.Wa
 	case metav1.IsControlledBy(route, target):
 		return route, nil
 	default:
-		// It is left from an earlier object of this name, whose sleep is not this one's.
+		// The route belongs to a deleted object of the same name. The new object must not inherit its state.
 		if err := g.Client.Delete(ctx, route, client.Preconditions{UID: &route.UID}); client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("deleting an earlier WakeRoute %s: %w", key.Name, err)
 		}
@@ -50,7 +51,8 @@ func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.Wa
 	return route, nil
 }
 
-// routeSpec returns the route's spec, but for its gate. Once sleep is off, it stays as it was until the route goes.
+// routeSpec returns the desired spec of route, with the gate unchanged. Once sleep is turned off, only Failure is
+// updated until the route is deleted.
 func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpec {
 	spec := route.Spec
 	spec.Failure = health.Clip(subject.Failure)
@@ -65,7 +67,8 @@ func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpe
 	spec.HoldTimeout = v1alpha1.Duration(HoldTimeout(subject.target).String())
 	spec.Ports = slices.Clone(subject.Ports)
 	for i, port := range spec.Ports {
-		if at := slices.IndexFunc(sleep.Ports, func(p v1alpha1.PortPolicy) bool { return p.Port == port.Port }); at >= 0 {
+		at := slices.IndexFunc(sleep.Ports, func(p v1alpha1.PortPolicy) bool { return p.Port == port.Port })
+		if at >= 0 {
 			spec.Ports[i].PortPolicy = sleep.Ports[at]
 			spec.Ports[i].HTTP = port.HTTP || sleep.Ports[at].HTTP || sleep.Ports[at].WaitingPage
 		}
@@ -100,7 +103,7 @@ func wokenAt(route *v1alpha1.WakeRoute) time.Time {
 	return route.CreationTimestamp.Time
 }
 
-// hasOwnEndpoints reports whether Kubernetes has acted on the Service's selector.
+// hasOwnEndpoints reports whether Kubernetes has created EndpointSlices from the Service's selector.
 func (g *Governor) hasOwnEndpoints(ctx context.Context, service *corev1.Service) (bool, error) {
 	var list discoveryv1.EndpointSliceList
 	err := g.Client.Controlled(ctx, service, &list)

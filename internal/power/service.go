@@ -10,9 +10,10 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/children"
 )
 
-// ApplyService applies the Service that is a subject's address. If the verdict is routed, it loses its selector.
+// ApplyService applies the Service that clients use to reach an object. If the verdict routes it through the gateway,
+// the Service has no selector.
 func ApplyService(ctx context.Context, set *children.Set, service *corev1.Service, verdict Verdict) error {
-	// The guard comes first, so that the Service is not open for a moment.
+	// Apply the guard first, so that the Service is never open to clients that allowFrom excludes.
 	if err := applyGuard(ctx, set, service, verdict); err != nil {
 		set.Keep(service)
 		return err
@@ -25,11 +26,13 @@ func ApplyService(ctx context.Context, set *children.Set, service *corev1.Servic
 	if err := set.Apply(ctx, service, policy); err != nil {
 		return err
 	}
-	// An apply leaves a selector that another manager owns, as in a Service that was handed over.
+	// Server-side apply does not remove a selector that another field manager owns, as in a Service that a user handed
+	// over.
 	return set.Patch(ctx, service, func() { service.Spec.Selector = nil })
 }
 
-// applyGuard keeps a bypassed Service as closed as the gateway kept it. Otherwise it removes what a bypass has left.
+// applyGuard enforces allowFrom on a Service that bypasses the gateway. After the bypass, it deletes the NetworkPolicy
+// that did so.
 func applyGuard(ctx context.Context, set *children.Set, service *corev1.Service, verdict Verdict) error {
 	if verdict.guard != nil {
 		verdict.guard.Narrow(service)
@@ -41,7 +44,7 @@ func applyGuard(ctx context.Context, set *children.Set, service *corev1.Service,
 	if left == nil {
 		return err
 	}
-	// Until the Service has lost its selector, the policy is all that closes it.
+	// While the Service still has a selector, only this policy keeps other clients out.
 	live, err := children.Find[corev1.Service](ctx, set, service.Name)
 	if err != nil || live != nil && len(live.Spec.Selector) > 0 && verdict.Route != nil {
 		set.Keep(left)
@@ -50,5 +53,5 @@ func applyGuard(ctx context.Context, set *children.Set, service *corev1.Service,
 	return set.Delete(ctx, left, metav1.DeletePropagationBackground)
 }
 
-// GuardName names the NetworkPolicy that takes the gateway's place for a Service.
+// GuardName returns the name of the NetworkPolicy that enforces allowFrom while a Service bypasses the gateway.
 func GuardName(service string) string { return children.Name(service, "allow-from") }

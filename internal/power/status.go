@@ -13,7 +13,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// Outcome is how the backend is once the reconciler has acted.
+// Outcome describes the backend after the reconciler has acted.
 type Outcome struct {
 	// Backend says whether anything still runs, and so whether a sleep or a stop is complete.
 	Backend BackendState
@@ -89,7 +89,7 @@ func Describe(target v1alpha1.Sleepable, verdict Verdict, outcome Outcome, probl
 	conditions.SetReady(problem, outcome.ReadyReason, outcome.ReadyMessage)
 }
 
-// stateOf returns the state that follows status, and the words that explain it.
+// stateOf returns the object's next state, and a message that explains it.
 func stateOf(status *v1alpha1.PowerStatus, verdict Verdict, outcome Outcome) (v1alpha1.State, string) {
 	gone := outcome.Backend == BackendGone
 	waking := (isResting(status.State) || status.State == v1alpha1.StateWaking) && status.LastWake != nil
@@ -105,7 +105,8 @@ func stateOf(status *v1alpha1.PowerStatus, verdict Verdict, outcome Outcome) (v1
 	case verdict.Mode == Stopped:
 		return v1alpha1.StateStopping, verdict.Message
 	case verdict.Depth != DepthRunning:
-		// It should be awake, and its gate opens once the last stop has reached every part of it.
+		// The object should be awake, but its gate opens only once the previous stop has reached every part of the
+		// backend.
 		return v1alpha1.StateWaking, DescribeWake(verdict.Wake)
 	case outcome.State == v1alpha1.StateStarting && waking:
 		return v1alpha1.StateWaking, DescribeWake(*status.LastWake)
@@ -119,7 +120,8 @@ func isResting(state v1alpha1.State) bool {
 	return slices.Contains(resting, state)
 }
 
-// DescribeFailure gives a state to an object whose first pass has failed. Any other keeps the state that it had.
+// DescribeFailure sets the state to Failed if the object's first pass has failed. An object that already has a state
+// keeps it.
 func DescribeFailure[T v1alpha1.Sleepable](pass *driver.Pass[T], problem *health.Problem) {
 	if status := pass.Object.GetPowerStatus(); status.State == "" {
 		status.State = v1alpha1.StateFailed
@@ -149,7 +151,7 @@ func DescribeWake(wake v1alpha1.Wake) string {
 	}
 }
 
-// Saved returns what sleeping has saved until now, the present sleep included.
+// Saved returns what sleeping has saved until now, including the current sleep.
 func Saved(status *v1alpha1.PowerStatus, now time.Time) (saved v1alpha1.Savings) {
 	if status.Saved != nil {
 		saved = *status.Saved

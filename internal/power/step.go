@@ -6,16 +6,17 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// Answer is what the gateway's replicas say, taken together.
+// Answer is the combined answer of the gateway's replicas.
 type Answer int
 
 // The answers.
 const (
 	// Unasked leaves the gate as it is.
 	Unasked Answer = iota
-	// Busy is any replica that knows of a use, or is silent.
+	// Busy means that some replica knows of a use, or does not answer.
 	Busy
-	// Idle is all of them knowing of none. While draining, they have also stopped dialling.
+	// Idle means that no replica knows of a use. While the gate is Draining, it also means that all have stopped
+	// dialling the backend.
 	Idle
 )
 
@@ -24,7 +25,8 @@ type Seen struct {
 	Observed
 	// Request is the latest wake that a gateway asked for.
 	Request *v1alpha1.WakeRequest
-	// Answer is to the question that goes with the gate's phase.
+	// Answer says whether the object is idle if the gate is Awake, and whether the replicas agree to the sleep if it is
+	// Draining.
 	Answer Answer
 }
 
@@ -56,7 +58,8 @@ func Step(gate v1alpha1.Gate, in Inputs, seen Seen) (v1alpha1.Gate, Decision) {
 	case decision.Mode == Asleep:
 		gate.Phase = v1alpha1.PhaseAsleep
 	case DepthOf(gate) != DepthRunning:
-		// Scaling up sooner could leave a pod that looks alive and is about to be killed.
+		// Wait until every pod has been told to stop. Scaling up sooner could leave a pod that looks alive but is about
+		// to be killed.
 		if seen.stopped() || seen.Stop != StopProceeds {
 			decision.Wake.Time = metav1.NewTime(in.Now).Rfc3339Copy()
 			gate = v1alpha1.Gate{Phase: v1alpha1.PhaseAwake, Epoch: gate.Epoch, LastWake: new(decision.Wake), Retired: seen.Terminating}
@@ -79,6 +82,7 @@ func Step(gate v1alpha1.Gate, in Inputs, seen Seen) (v1alpha1.Gate, Decision) {
 	return gate, decision
 }
 
+// pendingWake returns the cause of a wake that the gate has yet to act on, or nil.
 func pendingWake(gate v1alpha1.Gate, seen Seen) *v1alpha1.Wake {
 	switch {
 	case gate.Phase != v1alpha1.PhaseDraining && gate.Phase != v1alpha1.PhaseAsleep:

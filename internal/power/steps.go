@@ -8,14 +8,14 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// Steps are what a kind that sleeps supplies. One value serves one pass, and its methods are called in this order.
-// An error from either of the first two ends the pass.
+// Steps is the part of a reconcile that differs between the kinds that sleep. One value serves one pass, and its
+// methods are called in this order. An error from Observe or Apply ends the pass.
 type Steps interface {
-	// Observe reads what exists.
+	// Observe reads the current state of the object's backend.
 	Observe(context.Context) (Subject, error)
 	// Apply brings the backend to the verdict's depth, and adds what is wrong with it to the pass's report.
 	Apply(context.Context, Verdict) error
-	// Describe says how the backend now is. problem is the worst that the pass has found, or nil.
+	// Describe returns the state of the backend after Apply. problem is the worst that the pass has found, or nil.
 	Describe(verdict Verdict, problem *health.Problem) Outcome
 }
 

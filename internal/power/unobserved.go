@@ -15,10 +15,11 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// selectorIndex finds a Service by the first pair of its selector. Every pod that it selects has that label.
+// selectorIndex indexes a Service by the first key=value pair of its selector. One pair is enough, because every pod
+// that the Service selects has that label.
 const selectorIndex = "selector"
 
-// IndexServices must be called once before a Governor is used.
+// IndexServices adds the index of Services that a Governor needs. Call it once, before the Governor is used.
 func IndexServices(ctx context.Context, indexer client.FieldIndexer) error {
 	return indexer.IndexField(ctx, &corev1.Service{}, selectorIndex, func(service client.Object) []string {
 		selector := service.(*corev1.Service).Spec.Selector
@@ -30,8 +31,9 @@ func IndexServices(ctx context.Context, indexer client.FieldIndexer) error {
 	})
 }
 
-// unobservedServices names the Services that lead to the subject's pods past the gateway, other than its
-// own and those declared unused. Their clients may be at work, and could not wake it.
+// unobservedServices returns the names of other Services that select the subject's pods, except those in
+// spec.sleep.unusedServices. Their clients do not go through the gateway, so it could neither see their traffic nor
+// wake the subject for them.
 func (g *Governor) unobservedServices(ctx context.Context, subject Subject) ([]string, error) {
 	backend := subject.Backend.Pods
 	if backend == nil {

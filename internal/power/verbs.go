@@ -1,24 +1,18 @@
 package power
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"strings"
 	"time"
-
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/health"
-	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
-// Request is who asks for a change of power, why, and for how long. Its methods edit the overrides in a status.
-// The command line, the console and flows all go through it, so that each verb means one thing.
+// Request says who asks for a change of power, why, and for how long. Its methods edit the overrides in an object's
+// status. The command line, the console and flows all use it, so that each verb means the same everywhere.
 type Request struct {
 	Actor, Reason string
-	// Length is zero for the verb's default.
+	// Length is how long the override lasts. Zero selects the verb's default.
 	Length time.Duration
 }
 
@@ -26,11 +20,11 @@ func (r *Request) entry(now time.Time, length time.Duration) v1alpha1.Override {
 	return v1alpha1.Override{Actor: r.Actor, Reason: r.Reason, Until: Until(now, length)}
 }
 
-// Wake holds target awake, and reports whether that took an entry.
+// Wake adds an override that keeps target awake, and reports whether one was needed.
 //
-// With a Length, every suspension holds again once that has run out. With none, the actor's own suspension ends,
-// and target is held for its idle time or, if it is still suspended, until a Resume.
-func (r *Request) Wake(target v1alpha1.Sleepable, now time.Time) (held bool) {
+// With a Length, any suspension takes effect again when the override expires. Without one, Wake ends the actor's own
+// suspension. The override then lasts for spec.sleep.after or, if target is still suspended, until a Resume.
+func (r *Request) Wake(target v1alpha1.Sleepable, now time.Time) (added bool) {
 	spec := target.GetPowerSpec()
 	status := target.GetPowerStatus()
 	length := r.Length
@@ -41,7 +35,7 @@ func (r *Request) Wake(target v1alpha1.Sleepable, now time.Time) (held bool) {
 	if length == 0 && !stopped && spec.Sleep != nil {
 		length = spec.Sleep.After.Or(0)
 	}
-	// An entry that nothing calls for would only get in the way of a later suspend.
+	// The target is always on, so an override would do nothing but block a later suspend.
 	if !stopped && length == 0 {
 		return false
 	}
@@ -49,14 +43,14 @@ func (r *Request) Wake(target v1alpha1.Sleepable, now time.Time) (held bool) {
 	return true
 }
 
-// Suspend holds target stopped.
+// Suspend adds an override that keeps target stopped, and removes the actor's override that keeps it awake.
 func (r *Request) Suspend(target v1alpha1.Sleepable, now time.Time) {
 	status := target.GetPowerStatus()
 	status.Woken = Release(status.Woken, r.Actor)
 	status.Suspended = WithOverride(status.Suspended, r.entry(now, r.Length))
 }
 
-// Resume ends the actor's holds, or everyone's, and reports whether any of them was a wake.
+// Resume removes the actor's overrides, or everyone's. It reports whether any of them was keeping target awake.
 func (r *Request) Resume(target v1alpha1.Sleepable, everyone bool) (wasWoken bool) {
 	status := target.GetPowerStatus()
 	before := len(status.Woken)
@@ -82,75 +76,4 @@ func (r *Request) Sleep(target v1alpha1.Sleepable, now time.Time) error {
 		return fmt.Errorf("%s cannot sleep now, as it is %s", NameOf(target), health.Plain(decision.Message))
 	}
 	return nil
-}
-
-// Woke is done once a Wake has taken effect and target does its job. It fails once target cannot.
-func Woke(target v1alpha1.Sleepable) (done bool, err error) {
-	if len(target.GetPowerStatus().Woken) > 0 && AwakeReason(target) != v1alpha1.ReasonWoken {
-		return false, nil
-	}
-	return Running(target)
-}
-
-// Running is done once target does its job, and fails once it cannot.
-func Running(target v1alpha1.Sleepable) (done bool, err error) {
-	switch status := target.GetPowerStatus(); status.State {
-	case v1alpha1.StateRunning, v1alpha1.StateScheduled, v1alpha1.StateCompleted:
-		return true, nil
-	case v1alpha1.StateFailed:
-		return false, fmt.Errorf("%s did not start: %s", NameOf(target), health.Plain(status.Why))
-	case v1alpha1.StateStopped:
-		if meta.IsStatusConditionTrue(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake) {
-			return false, errors.New(Summary(target))
-		}
-	default:
-	}
-	return false, nil
-}
-
-// Slept is done once a Sleep has taken effect. It fails, with the cause, once the controller has declined it.
-func Slept(target v1alpha1.Sleepable) (done bool, err error) {
-	status := target.GetPowerStatus()
-	if status.SleepRequest != nil || status.State == v1alpha1.StateFallingAsleep {
-		return false, nil
-	}
-	if status.State == v1alpha1.StateAsleep {
-		return true, nil
-	}
-	// A kind with no backend has no clients of its own to blame.
-	hasClients := kinds.Of(target).Backend != nil
-	if reason := AwakeReason(target); !hasClients || reason != v1alpha1.ReasonInUse && reason != v1alpha1.ReasonUnused {
-		return false, fmt.Errorf("the sleep of %s was called off: %s", NameOf(target), WhyAwake(target))
-	}
-	return false, fmt.Errorf(
-		"the sleep was called off: %s; a waiting client always wins, so to keep clients out, run: dormouse suspend %s",
-		Summary(target), target.GetName())
-}
-
-// AwakeReason returns the reason of target's Awake condition, or "".
-func AwakeReason(target v1alpha1.Sleepable) string {
-	if awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); awake != nil {
-		return awake.Reason
-	}
-	return ""
-}
-
-// WhyAwake returns the message of target's Awake condition. Its status.why may be about a start that is under way.
-func WhyAwake(target v1alpha1.Sleepable) string {
-	if awake := meta.FindStatusCondition(target.GetCommonStatus().Conditions, v1alpha1.ConditionAwake); awake != nil {
-		return health.Plain(awake.Message)
-	}
-	return ""
-}
-
-// NameOf names target as the command line does, such as application/shop.
-func NameOf(target v1alpha1.Sleepable) string {
-	kind := kinds.Of(target)
-	return cmp.Or(kind.DisplayName, strings.ToLower(kind.Name())) + "/" + target.GetName()
-}
-
-// Summary is one line on how target stands.
-func Summary(target v1alpha1.Sleepable) string {
-	status := target.GetPowerStatus()
-	return health.Plain(fmt.Sprintf("%s is %s: %s", NameOf(target), status.State, status.Why))
 }

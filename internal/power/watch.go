@@ -20,13 +20,13 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// Controller starts a controller for one kind, with every watch that the power model needs.
+// Controller returns the builder of a controller for one kind, with every watch that the Governor needs.
 func (g *Governor) Controller(manager ctrl.Manager, kind v1alpha1.Sleepable) *builder.Builder {
 	everything := func(ctx context.Context, _ client.Object) []ctrl.Request {
 		return kube.Requests(ctx, g.Client, kinds.Of(kind).List.DeepCopyObject().(client.ObjectList))
 	}
 	controller := ctrl.NewControllerManagedBy(manager).
-		For(kind, builder.WithPredicates(predicate.Funcs{UpdateFunc: asksForAnything})).
+		For(kind, builder.WithPredicates(predicate.Funcs{UpdateFunc: needsReconcile})).
 		Owns(&v1alpha1.WakeRoute{}).
 		Watches(&v1alpha1.WakeRoute{}, wakesFirst(children.KindOf(kind))).
 		Watches(&corev1.ConfigMap{}, handler.EnqueueRequestsFromMapFunc(everything))
@@ -53,7 +53,7 @@ func WakeRequested(route *v1alpha1.WakeRoute) bool {
 	return pendingWake(route.Spec.Gate, Seen{Request: route.Status.WakeRequest}) != nil
 }
 
-// wakesFirst prioritizes an object that has a waiting client.
+// wakesFirst moves an object to the front of the work queue when a client is waiting for it to wake.
 func wakesFirst(kind string) handler.EventHandler {
 	consider := func(object client.Object, to Queue) {
 		if route := object.(*v1alpha1.WakeRoute); route.Spec.Target.Kind == kind && WakeRequested(route) {
@@ -66,8 +66,8 @@ func wakesFirst(kind string) handler.EventHandler {
 	}
 }
 
-// asksForAnything passes over the controller's own writes of status.
-func asksForAnything(update event.UpdateEvent) bool {
+// needsReconcile reports whether an update needs a reconcile. It filters out the controller's own status writes.
+func needsReconcile(update event.UpdateEvent) bool {
 	before := update.ObjectOld.(v1alpha1.Sleepable)
 	after := update.ObjectNew.(v1alpha1.Sleepable)
 	was := before.GetPowerStatus()

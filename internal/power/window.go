@@ -12,7 +12,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// zones spares each reconcile the parsing of a zone file.
+// zones caches time zones by name, so that a reconcile need not parse a zone file.
 var zones sync.Map
 
 // LoadZone returns the zone with an IANA name, or a problem that names field. An empty name is UTC.
@@ -29,8 +29,8 @@ func LoadZone(field, name string) (*time.Location, *health.Problem) {
 	return zone, nil
 }
 
-// windowAt reports whether window is open at now, and how long until its next edge.
-// One with an unknown zone is always open: a needless wake costs less than a missed one.
+// windowAt reports whether window is open at now, and how long it is until it next opens or closes. A window with an
+// unknown time zone is always open, because a needless wake costs less than a missed one.
 func windowAt(window v1alpha1.Window, now time.Time) (open bool, untilEdge time.Duration) {
 	zone, problem := LoadZone("", window.TimeZone)
 	if problem != nil {

@@ -18,15 +18,16 @@ import (
 // noAddress is a range that no client has. An empty list of source ranges would admit everyone.
 const noAddress = "0.0.0.0/32"
 
-// Guard is what takes the gateway's place when a Service is made to lead straight
-// to its pods without its owner's say, as by an uninstall. It admits the same clients.
+// Guard enforces allowFrom when a Service selects its pods directly although its owner did not ask for that, as after
+// an uninstall. It admits the same clients that the gateway did.
 type Guard struct {
 	Namespace string
 	AllowFrom []v1alpha1.Source
 	// Pods are the labels of the pods, and Ports their TCP ports that went through the gateway.
 	Pods  map[string]string
 	Ports []v1alpha1.RoutePort
-	// GatewayNamespace has the gateways, which serve clients until the change has reached every node.
+	// GatewayNamespace is where the gateways run. They must be admitted too, because they keep serving clients until
+	// the change to the Service has reached every node.
 	GatewayNamespace string
 }
 
@@ -84,8 +85,8 @@ func (g Guard) Narrow(service *corev1.Service) {
 	service.Spec.LoadBalancerSourceRanges = slices.Compact(both)
 }
 
-// Policy returns the NetworkPolicy to leave with service, or nil if none is called for.
-// It fails with a problem if the user's own policies would let in more than allowFrom did.
+// Policy returns the NetworkPolicy that guards service, or nil if none is needed. It fails with a Problem if the user's
+// own policies would admit more clients than allowFrom does.
 func (g Guard) Policy(ctx context.Context, cache client.Reader, name string, service *corev1.Service) (*networkingv1.NetworkPolicy, error) {
 	if len(g.Pods) == 0 || len(g.Ports) == 0 || len(g.AllowFrom) == 0 && !isExternal(service) {
 		return nil, nil
@@ -97,7 +98,7 @@ func (g Guard) Policy(ctx context.Context, cache client.Reader, name string, ser
 	if len(theirs) == 0 {
 		return g.policy(name), nil
 	}
-	// Policies add up, so beside the user's, ours could only let more in.
+	// NetworkPolicies are additive. The user's already isolate the pods, so adding ours could only admit more clients.
 	for i := range theirs {
 		if isExternal(service) && g.widenedBy(CompilePolicy(&theirs[i])) {
 			return nil, health.Stalled(v1alpha1.ReasonBypassRefused,
@@ -127,7 +128,8 @@ func (g Guard) widenedBy(policy Policy) bool {
 	return false
 }
 
-// policy closes the guarded ports. Any policy isolates its pods, so a second rule keeps all their other ports open.
+// policy restricts the ports that went through the gateway. Any NetworkPolicy isolates the pods that it selects, so a
+// second rule keeps all their other ports open.
 func (g Guard) policy(name string) *networkingv1.NetworkPolicy {
 	const lastPort = 65535
 	var guarded []int32

@@ -16,8 +16,9 @@ import (
 
 const authorIndex, byUser = "author", "user"
 
-// ByUser reports whether a NetworkPolicy says what a user wants. One that Dormouse makes for itself only repeats what the
-// gateway knows. An Environment's member is made by Dormouse too, but from the user's template.
+// ByUser reports whether a user wrote a NetworkPolicy. The policies that Dormouse creates for itself only repeat rules
+// that the gateway already knows. A member of an Environment counts as the user's, because it comes from the user's
+// template.
 func ByUser(policy client.Object) bool {
 	owner := policy.GetAnnotations()[v1alpha1.AnnotationOwner]
 	return owner == "" || strings.HasPrefix(owner, "Environment/")
@@ -39,7 +40,8 @@ func Isolated(ctx context.Context, cache client.Reader, namespace string, pod la
 	return len(policies) > 0, err
 }
 
-// isolating returns those policies. They are the cache's own, and must not be changed.
+// isolating returns the user's policies that isolate a pod with these labels. They belong to the cache, and must not be
+// changed.
 func isolating(ctx context.Context, cache client.Reader, namespace string, pod labels.Set) ([]networkingv1.NetworkPolicy, error) {
 	var policies networkingv1.NetworkPolicyList
 	err := cache.List(
@@ -50,6 +52,6 @@ func isolating(ctx context.Context, cache client.Reader, namespace string, pod l
 		client.InNamespace(namespace),
 		client.MatchingFields{authorIndex: byUser},
 	)
-	passesOver := func(policy networkingv1.NetworkPolicy) bool { return !CompilePolicy(&policy).Isolates(pod) }
-	return slices.DeleteFunc(policies.Items, passesOver), health.Unobserved("NetworkPolicies", err)
+	ignoresPod := func(policy networkingv1.NetworkPolicy) bool { return !CompilePolicy(&policy).Isolates(pod) }
+	return slices.DeleteFunc(policies.Items, ignoresPod), health.Unobserved("NetworkPolicies", err)
 }

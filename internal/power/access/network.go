@@ -12,7 +12,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// Peers says in a NetworkPolicy's terms what CompileRules admits.
+// Peers returns the NetworkPolicy peers that match the same clients as CompileRules does.
 func Peers(namespace string, allowFrom []v1alpha1.Source) []networkingv1.NetworkPolicyPeer {
 	peers := []networkingv1.NetworkPolicyPeer{{NamespaceSelector: NamespaceSelector(namespace)}}
 	for _, source := range allowFrom {

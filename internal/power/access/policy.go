@@ -29,7 +29,8 @@ type Destination struct {
 	PortName string
 }
 
-// CompilePolicy prepares a user's policy. One of ours says nothing that the gateway does not know, and selects nothing.
+// CompilePolicy prepares a user's policy for Admit. For one of Dormouse's own it returns a Policy that selects no pods,
+// because the gateway already knows those rules.
 func CompilePolicy(from *networkingv1.NetworkPolicy) Policy {
 	if !ByUser(from) || !slices.Contains(from.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) {
 		return Policy{selects: labels.Nothing()}
@@ -52,7 +53,7 @@ func CompilePolicy(from *networkingv1.NetworkPolicy) Policy {
 // Isolates reports whether the policy limits who may reach a pod with these labels.
 func (p Policy) Isolates(pod labels.Set) bool { return p.selects.Matches(pod) }
 
-// Admit reports whether the policies of a namespace would let client reach to directly.
+// Admit reports whether the policies of a namespace would allow a direct connection from client to the destination.
 func Admit(policies map[string]Policy, client Client, to Destination) bool {
 	isolated := false
 	for _, policy := range policies {

@@ -1,5 +1,5 @@
-// Package access decides whether a client may reach a target through the gateway.
-// Backends see only the gateway's address, so this is where their rules must hold.
+// Package access decides whether a client may reach a target through the gateway. A backend sees only the gateway's
+// address, so the gateway must enforce allowFrom and NetworkPolicies on its behalf.
 package access
 
 import (
@@ -27,7 +27,7 @@ type Pod struct {
 	Labels, NamespaceLabels labels.Set
 }
 
-// String names the client to a person.
+// String returns the client's pod name or, if it is not a pod, its address.
 func (c Client) String() string {
 	if c.Pod != nil {
 		return c.Pod.Name
@@ -41,7 +41,7 @@ type Grant int
 // The grants.
 const (
 	Denied Grant = iota
-	// Passive is served while the target is awake, and never counts as use.
+	// Passive clients are served while the target is awake, but neither wake it nor keep it awake.
 	Passive
 	Active
 )
@@ -77,7 +77,7 @@ func addressPeer(cidr string, except ...string) peer {
 	return match
 }
 
-// selector fails closed.
+// selector compiles a label selector. An invalid one matches nothing, so that a mistake admits nobody.
 func selector(from *metav1.LabelSelector) labels.Selector {
 	compiled, err := metav1.LabelSelectorAsSelector(from)
 	if err != nil {

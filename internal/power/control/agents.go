@@ -20,14 +20,15 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// The routes of an agent's server. The first two are for the controller and the gateways alone.
+// The routes of an agent's HTTP server. Only the controller and the gateways may use the first two.
 const (
 	SecretsPattern = "PUT /v1/instances/{id}/secrets"
 	// PortPattern is a WebSocket to a guest's port. It answers 502 if the guest refuses, and 503 if it is not there.
 	PortPattern = "GET /v1/instances/{id}/ports/{port}"
-	// AccessPattern is a WebSocket for a user, who shows a bearer token or for whom a gateway speaks in UserHeader.
+	// AccessPattern is a WebSocket for a user. The request has either the user's bearer token, or a UserHeader set by a
+	// gateway.
 	AccessPattern = "GET /v1/namespaces/{namespace}/{resource}/{name}/{access}"
-	// UserHeader holds a User, as JSON.
+	// UserHeader carries a User, as JSON.
 	UserHeader = "Dormouse-User"
 	// AgentName is in the certificate of every agent.
 	AgentName = "agent.dormouse.dev"
@@ -39,18 +40,18 @@ type User struct {
 	Groups []string `json:"groups,omitempty"`
 }
 
-// CertificateOf returns the certificate of an identity, which is no secret.
+// CertificateOf returns the public certificate of an identity, in PEM.
 func CertificateOf(identity *tls.Config) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: identity.Certificates[0].Leaf.Raw}))
 }
 
-// Agent is the way to one Fleet's agent. It trusts only the certificate in that Fleet's status.
+// Agent is an HTTP client for one Fleet's agent. It trusts only the certificate in that Fleet's status.
 type Agent struct {
 	*http.Client
 	URL *url.URL
 }
 
-// AgentOf returns the way to the agent of fleet.
+// AgentOf returns a client for the agent of fleet.
 func AgentOf(fleet *v1alpha1.Fleet, identity *tls.Config) Agent {
 	secure := identity.Clone()
 	secure.ServerName = AgentName
@@ -71,7 +72,7 @@ func AgentOf(fleet *v1alpha1.Fleet, identity *tls.Config) Agent {
 	}
 }
 
-// SendSecrets gives the agent what one of its Instances needs of its Secrets.
+// SendSecrets sends the agent the values that one of its Instances needs from Secrets.
 func (a Agent) SendSecrets(ctx context.Context, instance types.UID, secrets v1alpha1.InstanceSecrets) error {
 	body, err := json.Marshal(secrets)
 	if err != nil {
@@ -92,8 +93,8 @@ func (a Agent) SendSecrets(ctx context.Context, instance types.UID, secrets v1al
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusNoContent {
-		said, _ := io.ReadAll(io.LimitReader(response.Body, 256))
-		return fmt.Errorf("the agent answers %s: %s", response.Status, bytes.TrimSpace(said))
+		detail, _ := io.ReadAll(io.LimitReader(response.Body, 256))
+		return fmt.Errorf("the agent answers %s: %s", response.Status, bytes.TrimSpace(detail))
 	}
 	return nil
 }

@@ -14,13 +14,14 @@ import (
 )
 
 const (
-	// IdentitySecret holds the one key pair with which both ends prove that they are Dormouse.
-	// The chart creates it empty, so that no key is ever part of a rendered manifest.
+	// IdentitySecret names the Secret with the key pair that both ends use to prove that they are Dormouse. The chart
+	// creates it empty, so that no key is ever part of a rendered manifest.
 	IdentitySecret = "dormouse-identity"
 	identityName   = "gateway.dormouse.dev"
 )
 
-// LoadIdentity returns a configuration for either end of the channel. The first to ask makes the key.
+// LoadIdentity returns a TLS configuration that serves for both client and server. The first process to call it
+// generates the key.
 func LoadIdentity(ctx context.Context, live client.Client, namespace string) (*tls.Config, error) {
 	var pair pki.Pair
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
@@ -28,7 +29,7 @@ func LoadIdentity(ctx context.Context, live client.Client, namespace string) (*t
 		if err := live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: IdentitySecret}, &secret); err != nil {
 			return err
 		}
-		pair = (pki.Pair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]})
+		pair = pki.Pair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]}
 		if len(pair.Key) > 0 {
 			return nil
 		}

@@ -1,4 +1,5 @@
-// Package control is the private channel on which the controller questions the gateway's replicas, and they inform each other.
+// Package control is the internal HTTPS protocol by which the controller queries the gateway's replicas, and by which
+// the replicas share what they know. It also has the client for the agents of Fleets.
 package control
 
 import (
@@ -9,11 +10,11 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// Port is where each replica serves the channel.
+// Port is the port on which each replica serves this protocol.
 const Port = 8444
 
-// The questions, each a POST to /v1/routes/{uid}/QUESTION with JSON both ways. A replica
-// that does not know the route yet answers 404, which counts as silence.
+// Each question is a POST to /v1/routes/{uid}/QUESTION, with JSON in the request and the response. A replica that does
+// not know the route yet answers 404, which counts as no answer.
 const (
 	// AskUsage is answered with a Usage.
 	AskUsage = "usage"
@@ -26,15 +27,16 @@ const (
 // HistoryPath is where a replica posts its Histories to another, which answers with its own.
 const HistoryPath = "/v1/histories"
 
-// History is what the replicas know of one target's past. They share it, so that no idle clock is lost with a replica.
+// History is what the replicas know of one target's past use. They share it, so that the idle time is not lost when a
+// replica restarts.
 type History struct {
 	// UnusedFor is the time since the last known use.
 	UnusedFor time.Duration `json:"unusedFor"`
-	// WatchedFor is for how long some replica has been there to see any.
+	// WatchedFor is how long at least one replica has been running, and so would have seen a use.
 	WatchedFor time.Duration `json:"watchedFor"`
 }
 
-// Histories has one for each route that is awake.
+// Histories maps the UID of each route that is awake to its History.
 type Histories map[types.UID]History
 
 // Question is the body of any request.
@@ -45,13 +47,13 @@ type Question interface {
 // Answer is the body of any response.
 type Answer interface{ Usage | bool }
 
-// ListedLabel is on each EndpointSlice that lists a replica, so that one that
-// is shutting down can learn with a single query whether any still does.
+// ListedLabel returns the label of the EndpointSlices that list a replica. With it, a replica that is shutting down
+// needs only one query to learn whether any slice still lists it.
 func ListedLabel(replica types.UID) string { return "replica.dormouse.dev/" + string(replica) }
 
 // Usage is how much a target is being used. Times are durations, so clocks need not agree.
 type Usage struct {
-	// Open and Held count connections that are forwarded, and that wait for a backend.
+	// Open counts the connections that are being forwarded, and Held those that are waiting for a backend.
 	Open int `json:"open"`
 	Held int `json:"held"`
 	// IdleFor is the time since the last use.
@@ -62,7 +64,7 @@ type Usage struct {
 	Source string `json:"source,omitempty"`
 }
 
-// Limits say how much disuse makes a target idle.
+// Limits say how long a target must go unused, and its open connections silent, before it is idle.
 type Limits struct {
 	After        time.Duration `json:"after"`
 	SilenceLimit time.Duration `json:"silenceLimit"`
@@ -72,7 +74,7 @@ type Limits struct {
 type Drain struct {
 	Epoch  int64  `json:"epoch"`
 	Limits Limits `json:"limits"`
-	// Force overlooks every use but a waiting client.
+	// Force makes the replica agree despite any use, unless it has a held connection.
 	Force bool `json:"force,omitempty"`
 }
 

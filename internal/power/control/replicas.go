@@ -30,14 +30,16 @@ import (
 const (
 	gatewayIndex = "gateway"
 	askTimeout   = 2 * time.Second
-	// silencePause spares the reconcilers from each waiting out a replica that hangs.
+	// silencePause is how long a replica that did not answer is skipped, so that not every reconcile waits for its
+	// timeout.
 	silencePause = 3 * time.Second
-	// lostAfter is how long a replica must have been unready for its silence to mean that it is gone, as with a dead
-	// node, whose pods stay in the API. No Service has led to it for that long. It is still asked as often.
+	// lostAfter is how long a replica must have been unready before its failure to answer is ignored. This covers a
+	// dead node, whose pods stay in the API. By then no Service has sent it traffic for that long. It is still asked
+	// once per lostAfter.
 	lostAfter = 30 * time.Second
 )
 
-// Replicas questions the replicas of the gateways in one namespace.
+// Replicas queries the replicas of the gateways in one namespace.
 type Replicas struct {
 	cache     client.Reader
 	namespace string
@@ -48,7 +50,8 @@ type Replicas struct {
 	silentUntil map[types.UID]time.Time
 }
 
-// NewReplicas finds replicas in cache, which IndexReplicas must have prepared.
+// NewReplicas returns a Replicas that finds the gateways' pods in cache. IndexReplicas must have been called on that
+// cache.
 func NewReplicas(cache client.Reader, namespace string, identity *tls.Config, clock clock.PassiveClock) *Replicas {
 	return &Replicas{
 		cache: cache, namespace: namespace, clock: clock,
@@ -87,9 +90,10 @@ func (r *Replicas) List(ctx context.Context, gateway string) ([]corev1.Pod, erro
 	return replicas, nil
 }
 
-// Usage returns what all replicas together know of a route's use. It fails if any is silent, unless that one is lost.
+// Usage returns the combined usage of a route over all replicas. It fails if a replica does not answer, unless that
+// replica has been unready for longer than lostAfter.
 func (r *Replicas) Usage(ctx context.Context, route *v1alpha1.WakeRoute) (Usage, error) {
-	answers, err := askWitnesses[Usage](ctx, r, route, AskUsage, struct{}{})
+	answers, err := collectAnswers[Usage](ctx, r, route, AskUsage, struct{}{})
 	total := Usage{IdleFor: math.MaxInt64, SilentFor: math.MaxInt64}
 	for _, usage := range answers {
 		total = total.Merge(usage)
@@ -99,17 +103,18 @@ func (r *Replicas) Usage(ctx context.Context, route *v1alpha1.WakeRoute) (Usage,
 
 // Drain reports whether every replica agrees to a sleep, and has stopped dialling.
 func (r *Replicas) Drain(ctx context.Context, route *v1alpha1.WakeRoute, drain Drain) (bool, error) {
-	answers, err := askWitnesses[bool](ctx, r, route, AskDrain, drain)
+	answers, err := collectAnswers[bool](ctx, r, route, AskDrain, drain)
 	return err == nil && !slices.Contains(answers, false), err
 }
 
 // Listening reports whether each of replicas has bound the route's ports.
 func (r *Replicas) Listening(ctx context.Context, replicas []corev1.Pod, route *v1alpha1.WakeRoute) (bool, error) {
-	return askAll(ctx, r, replicas, route, AskListening, route.Status.Listeners)
+	return allAgree(ctx, r, replicas, route, AskListening, route.Status.Listeners)
 }
 
-// askWitnesses returns the answer of every replica that may have seen the route in use. There is at least one.
-func askWitnesses[A Answer, Q Question](
+// collectAnswers returns the answer of every replica that may have carried the route's traffic. It fails unless at least
+// one answers.
+func collectAnswers[A Answer, Q Question](
 	ctx context.Context,
 	r *Replicas,
 	route *v1alpha1.WakeRoute,
@@ -137,7 +142,8 @@ func askWitnesses[A Answer, Q Question](
 	return answers, nil
 }
 
-// longUnready goes by the pod's condition alone, which stays true while a replica shuts down in order.
+// longUnready reports whether replica has been unready for longer than lostAfter. It ignores the deletion timestamp,
+// because a replica that is shutting down gracefully stays Ready and still carries connections.
 func (r *Replicas) longUnready(replica *corev1.Pod) bool {
 	return slices.ContainsFunc(replica.Status.Conditions, func(condition corev1.PodCondition) bool {
 		return condition.Type == corev1.PodReady &&
@@ -146,7 +152,8 @@ func (r *Replicas) longUnready(replica *corev1.Pod) bool {
 	})
 }
 
-func askAll[Q Question](
+// allAgree reports whether every one of replicas answers yes.
+func allAgree[Q Question](
 	ctx context.Context,
 	r *Replicas,
 	replicas []corev1.Pod,
