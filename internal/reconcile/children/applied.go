@@ -12,11 +12,11 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// An apply can be skipped if it would be the same as the last one, and nobody has touched its fields since.
-// The first shows in appliedAnnotation. The API server keeps track of the second: whoever changes or removes
-// a field, or adds to a list or map that is atomic, takes it out of our entry in managedFields.
+// An apply can be skipped if it is the same as the last one, and nobody has changed its fields since. The digest in
+// appliedAnnotation shows the first. The API server tracks the second: when someone changes or removes a field, or adds
+// to an atomic list or map, that field leaves our entry in managedFields.
 
-// appliedAnnotation holds the digest of the last apply.
+// appliedAnnotation records the digest of the last apply.
 const appliedAnnotation = "dormouse.dev/applied"
 
 // upToDate reports whether applying fields would leave live as it is.

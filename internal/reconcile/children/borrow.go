@@ -17,19 +17,21 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// An object that a user hands over, by setting AnnotationOwner, is only borrowed. It gets no owner reference,
-// so the garbage collector never deletes it, and it carries a record of how it was, by which it is given back.
+// A user can hand an existing object over to Dormouse by setting AnnotationOwner on it. Such an object is only
+// borrowed. It gets no owner reference, so the garbage collector never deletes it. A copy of the original is saved in
+// an annotation, and giveback.go restores that copy once the owner no longer needs the object.
 
 const (
-	// originalAnnotation holds an original, as JSON.
+	// originalAnnotation stores an original, as JSON.
 	originalAnnotation = "dormouse.dev/original"
-	// borrowerAnnotation holds the UID of the owner, for as long as that wants the object.
+	// borrowerAnnotation stores the owner's UID for as long as the owner uses the object.
 	borrowerAnnotation = "dormouse.dev/borrower"
 
 	originalVersion = 1
 )
 
-// original is a stored format: an object as it was handed over.
+// original is the object as it was when it was handed over. This is a stored format, so later releases must be able to
+// read it.
 type original struct {
 	FormatVersion int             `json:"formatVersion"`
 	Object        json.RawMessage `json:"object"`
@@ -38,7 +40,8 @@ type original struct {
 // IsBorrowed reports whether object was handed over, and has yet to be given back.
 func IsBorrowed(object metav1.Object) bool { return object.GetAnnotations()[originalAnnotation] != "" }
 
-// HolderOf returns the UID of what controls object or has borrowed it, or "".
+// HolderOf returns the UID of object's controller or, if it has none, of the owner that has borrowed it. It returns ""
+// if there is neither.
 func HolderOf(object metav1.Object) types.UID {
 	if controller := metav1.GetControllerOfNoCopy(object); controller != nil {
 		return controller.UID
@@ -46,7 +49,8 @@ func HolderOf(object metav1.Object) types.UID {
 	return types.UID(object.GetAnnotations()[borrowerAnnotation])
 }
 
-// isHandedOver tells a user's object from a child of ours that was orphaned or restored, which has our marks.
+// isHandedOver reports whether object is a user's own and has not been borrowed yet. A child that was orphaned, or
+// restored from a backup, also has AnnotationOwner, but it has our label or appliedAnnotation as well.
 func isHandedOver(object metav1.Object) bool {
 	wasOurs := object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy || object.GetAnnotations()[appliedAnnotation] != ""
 	return !wasOurs && HolderOf(object) == "" && !IsBorrowed(object)
@@ -57,9 +61,10 @@ func (s *Set) markBorrowed(object client.Object) {
 	object.SetOwnerReferences(slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), s.refersToOwner))
 }
 
-// borrow takes the object that has desired's name, unless it could not do desired's job.
+// borrow saves a copy of the user's object that has desired's name, and marks it as borrowed. It refuses a Service
+// whose clients would be cut off.
 func (s *Set) borrow(ctx context.Context, desired client.Object) error {
-	// The cache leaves out parts of it.
+	// Read from the API server, because the cache drops some fields.
 	live := emptyLike(desired)
 	if err := s.client.Live.Get(ctx, client.ObjectKeyFromObject(desired), live); err != nil {
 		return health.Unobserved(describe(desired), err)
@@ -68,7 +73,7 @@ func (s *Set) borrow(ctx context.Context, desired client.Object) error {
 		return nil
 	}
 	if service, ok := live.(*corev1.Service); ok {
-		if why := unfit(service, desired.(*corev1.Service)); why != "" {
+		if why := whyIncompatible(service, desired.(*corev1.Service)); why != "" {
 			return health.Stalled(v1alpha1.ReasonNameTaken, "Service %s cannot be handed over, since %s", live.GetName(), why)
 		}
 	}
@@ -86,17 +91,18 @@ func (s *Set) borrow(ctx context.Context, desired client.Object) error {
 	})
 }
 
-// unfit says, with a remedy, why turning a user's Service into desired would cut its clients off, or returns "".
-func unfit(theirs, desired *corev1.Service) string {
+// whyIncompatible says why turning a user's Service into desired would cut its clients off, and what to do about it. It returns
+// "" if the change is safe.
+func whyIncompatible(existing, desired *corev1.Service) string {
 	switch {
-	case theirs.Spec.Type == corev1.ServiceTypeExternalName:
+	case existing.Spec.Type == corev1.ServiceTypeExternalName:
 		return "it is an ExternalName, which has no address to serve; choose another name"
-	case theirs.Spec.ClusterIP == corev1.ClusterIPNone && desired.Spec.ClusterIP != corev1.ClusterIPNone:
+	case existing.Spec.ClusterIP == corev1.ClusterIPNone && desired.Spec.ClusterIP != corev1.ClusterIPNone:
 		return "it is headless: its clients connect to pods, so nothing could hold them or wake it; choose another name"
-	case theirs.Spec.Type != corev1.ServiceTypeClusterIP && theirs.Spec.Type != cmp.Or(desired.Spec.Type, corev1.ServiceTypeClusterIP):
-		return fmt.Sprintf("it is a %s, and would lose its outside address; set service.type to that", theirs.Spec.Type)
+	case existing.Spec.Type != corev1.ServiceTypeClusterIP && existing.Spec.Type != cmp.Or(desired.Spec.Type, corev1.ServiceTypeClusterIP):
+		return fmt.Sprintf("it is a %s, and would lose its outside address; set service.type to that", existing.Spec.Type)
 	}
-	for _, port := range theirs.Spec.Ports {
+	for _, port := range existing.Spec.Ports {
 		same := func(other corev1.ServicePort) bool {
 			return other.Port == port.Port && cmp.Or(other.Protocol, corev1.ProtocolTCP) == port.Protocol
 		}
@@ -112,7 +118,7 @@ func unfit(theirs, desired *corev1.Service) string {
 	return ""
 }
 
-// release ends the owner's use of a borrowed object, which is then given back.
+// release ends the owner's use of a borrowed object. The give-back controller then restores it.
 func (s *Set) release(ctx context.Context, borrowed client.Object) error {
 	borrowed = borrowed.DeepCopyObject().(client.Object)
 	return client.IgnoreNotFound(s.Patch(ctx, borrowed, func() {

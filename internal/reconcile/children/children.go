@@ -1,5 +1,5 @@
-// Package children applies and prunes the objects that a reconciler wants. It writes only
-// when something changed, and changes or deletes only what is provably the owner's.
+// Package children applies and prunes the objects that a reconciler wants. It writes only when something has changed,
+// and it changes or deletes only objects that provably belong to the owner.
 package children
 
 import (
@@ -25,14 +25,14 @@ import (
 // FieldOwner is the field manager of every write.
 const FieldOwner = client.FieldOwner(kube.FieldManager)
 
-// noSuchVersion makes an apply create-only: no stored object has this resource
-// version, and the server does not look at it when there is no object.
+// noSuchVersion makes an apply create-only. No stored object has this resource version, so the apply conflicts if the
+// object exists. The API server ignores the version if it does not.
 const noSuchVersion = "1"
 
-// Client reads through a cache that may hold only objects with our label.
+// Client reads from a cache, which for some kinds has only the objects with our label.
 type Client struct {
 	client.Client
-	// Live reads past the cache, and so also sees strangers.
+	// Live reads from the API server, and so also sees objects that Dormouse does not own.
 	Live client.Reader
 }
 
@@ -56,7 +56,7 @@ func (c Client) Of(owner client.Object) *Set {
 	return &Set{client: c, owner: owner, kind: v1alpha1.GroupVersion.WithKind(KindOf(owner)), wanted: map[wantedKey]bool{}}
 }
 
-// KindOf returns an object's kind. A typed one's own TypeMeta is often empty.
+// KindOf returns an object's kind. It uses the Go type, because the TypeMeta of a typed object is often empty.
 func KindOf(object client.Object) string {
 	if untyped, ok := object.(*unstructured.Unstructured); ok {
 		return untyped.GetKind()
@@ -64,16 +64,18 @@ func KindOf(object client.Object) string {
 	return reflect.TypeOf(object).Elem().Name()
 }
 
-// Policy changes how a child is kept. The zero value keeps it as it was built, for as long as its owner lives.
+// Policy changes how a child is managed. With the zero value, the child is applied on every reconcile and is garbage
+// collected with its owner.
 type Policy struct {
-	// WriteOnce creates the child, and later touches only its marks of ownership.
+	// WriteOnce creates the child, and afterwards updates only its owner reference, label and owner annotation.
 	WriteOnce bool
 	// Outlive leaves out the owner reference, so that nothing but Delete removes the child.
 	Outlive bool
 	// OwnedByParent, with Outlive, gives the child an owner reference to its owner's own controller, if that is
 	// of one of Dormouse's kinds. The garbage collector then deletes the child with that object.
 	OwnedByParent bool
-	// GiveBack returns the child as it was, in place of deleting it, if a user handed it over.
+	// GiveBack lets a user hand an existing object over. It is later restored to its original state instead of being
+	// deleted.
 	GiveBack bool
 }
 
@@ -90,8 +92,8 @@ func Find[T any, Object interface {
 	return child, nil
 }
 
-// Apply makes the child as desired says, and fills desired with the object as it then is.
-// If desired has a resource version, the write holds only for that version.
+// Apply creates or updates the child with server-side apply, and overwrites desired with the stored object. If desired
+// has a resource version, the write fails with a conflict unless the child still has that version.
 func (s *Set) Apply(ctx context.Context, desired client.Object, policy Policy) error {
 	s.wanted[wantedKey{reflect.TypeOf(desired), desired.GetName()}] = true
 	desired.SetNamespace(s.owner.GetNamespace())
@@ -118,12 +120,12 @@ func (s *Set) apply(ctx context.Context, desired client.Object, policy Policy) e
 		return s.create(ctx, desired, policy)
 	case !s.Owns(live):
 		return s.nameTaken(live)
-	case !s.marked(live, policy):
-		return s.takeBack(ctx, live, desired, policy)
+	case !s.isMarked(live, policy):
+		return s.adopt(ctx, live, desired, policy)
 	}
 	if IsBorrowed(live) {
 		s.markBorrowed(desired)
-		// With no owner reference, our instance label would have Argo CD prune it.
+		// A borrowed object has no owner reference, so Argo CD would prune it if it had our instance label.
 		desired.SetLabels(withoutKey(desired.GetLabels(), labelInstance))
 	}
 	if !policy.WriteOnce && live.GetDeletionTimestamp() == nil {
@@ -139,9 +141,12 @@ func (s *Set) apply(ctx context.Context, desired client.Object, policy Policy) e
 	return nil
 }
 
+// create creates a child that is not in the cache. If the name is taken after all, it reads the existing object from
+// the API server, and adopts it or reports the clash.
 func (s *Set) create(ctx context.Context, desired client.Object, policy Policy) error {
 	write := func(version string) error {
-		// What is never applied again needs no record of its fields, and a plain create costs the server much less.
+		// A child that is never applied again needs no apply entry in managedFields, and a plain create costs the API
+		// server much less.
 		if policy.WriteOnce {
 			return s.client.Create(ctx, desired, FieldOwner)
 		}
@@ -163,8 +168,8 @@ func (s *Set) create(ctx context.Context, desired client.Object, policy Policy) 
 		return health.Unobserved(describe(desired), liveErr)
 	case !s.Owns(live):
 		return s.nameTaken(live)
-	case !s.marked(live, policy):
-		return s.takeBack(ctx, live, desired, policy)
+	case !s.isMarked(live, policy):
+		return s.adopt(ctx, live, desired, policy)
 	}
 	return err
 }
@@ -186,10 +191,12 @@ func (s *Set) Patch(ctx context.Context, child client.Object, edit func()) error
 	if equality.Semantic.DeepEqual(before, child) {
 		return nil
 	}
-	return explain(child, s.client.Patch(ctx, child, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), FieldOwner))
+	patch := client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
+	return explain(child, s.client.Patch(ctx, child, patch, FieldOwner))
 }
 
-// explain turns the server's refusal into a problem for the user, as asking again would not help.
+// explain adds the child's name to err. If the API server rejected the child, it returns a stalled Problem, because
+// retrying would not help.
 func explain(child client.Object, err error) error {
 	switch {
 	case err == nil:

@@ -53,11 +53,12 @@ func (s *Set) fieldsOf(desired client.Object) (object, error) {
 	return fields, nil
 }
 
-// foldStringData moves a Secret's stringData to data. The server never stores the former, so it could not tell us of a change.
+// foldStringData moves a Secret's stringData into data. The API server never stores stringData, so managedFields could
+// not show that someone has changed those values.
 func foldStringData(secret object) {
 	texts, _ := secret["stringData"].(object)
 	for key, value := range texts {
-		// Anything else is left for the server to refuse.
+		// A value that is not a string stays in stringData, so that the API server rejects it.
 		text, ok := value.(string)
 		if ok && unstructured.SetNestedField(secret, base64.StdEncoding.EncodeToString([]byte(text)), "data", key) == nil {
 			delete(texts, key)
@@ -73,7 +74,7 @@ func appliedDigest(fields object) string {
 	return digest
 }
 
-// withoutIdentity leaves out the fields that name an object, which nobody owns.
+// withoutIdentity returns fields without apiVersion, kind, name and namespace, which never appear in managedFields.
 func withoutIdentity(fields object) object {
 	metadata := maps.Clone(fields["metadata"].(object))
 	delete(metadata, "name")
@@ -99,8 +100,8 @@ func dropUnset(value any, emptyObjects bool) (unset bool) {
 	return value == nil
 }
 
-// ownsAll reports whether owned, a level of a manager's fields, still has every field of applied.
-// live is the same part of the stored object.
+// ownsAll reports whether every field of applied is still in owned, which is one level of our managedFields entry. live
+// is the same level of the stored object.
 func ownsAll(owned *fieldpath.Set, applied, live any) bool {
 	switch applied := applied.(type) {
 	case object:
@@ -117,7 +118,7 @@ func ownsAll(owned *fieldpath.Set, applied, live any) bool {
 	return false
 }
 
-// ownsItems is ownsAll for a list whose items have owners of their own.
+// ownsItems is ownsAll for a list whose items are tracked one by one in managedFields.
 func ownsItems(owned *fieldpath.Set, applied []any, live any) bool {
 	liveItems, _ := live.([]any)
 	found := 0
@@ -138,7 +139,8 @@ func owns(owned *fieldpath.Set, element fieldpath.PathElement, applied, live any
 		// An empty list has no items to own.
 		return isEmptyList(applied) && (live == nil || isEmptyList(live))
 	}
-	// An atomic object looks the same as one whose fields have all been taken. Its values tell the two apart.
+	// In managedFields, an atomic object looks the same as one whose fields other managers have all taken over. Compare
+	// the values to tell the two apart.
 	if fields, ok := applied.(object); ok && len(fields) > 0 {
 		return equality.Semantic.DeepDerivative(applied, live)
 	}
@@ -165,7 +167,8 @@ func itemWithKey(list []any, key value.FieldList) any {
 	return nil
 }
 
-// Digest identifies the content of a spec. It is stored, so it must not depend on how Go types write unset fields.
+// Digest returns a hash of spec. Digests are stored, so unset fields are left out: adding a field to the Go type must
+// not change the result.
 func Digest[Spec any](spec *Spec) (string, error) {
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(spec)
 	if err != nil {

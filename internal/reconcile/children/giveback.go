@@ -3,7 +3,6 @@ package children
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -25,50 +24,53 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// oldPodsRecheck is how often a Deployment that is being given back looks for the end of its pods.
+// oldPodsRecheck is how often to check whether the pods of a Deployment that is being given back have terminated.
 const oldPodsRecheck = time.Second
 
-// giver gives back the borrowed objects of one kind. It needs no finalizer, since it goes by the objects themselves.
-type giver struct {
+// giveBackReconciler restores the borrowed objects of one kind. The owners need no finalizer for this, because it watches the
+// borrowed objects themselves.
+type giveBackReconciler struct {
 	api    Client
 	list   client.ObjectList
 	owners []client.Object
 }
 
-// SetUpGivingBack starts a controller for each of kinds, which must have been passed to Index.
-// owners are the kinds that apply them with the policy GiveBack.
+// SetUpGivingBack sets up, for each of kinds, a controller that restores borrowed objects. Each kind must have been
+// passed to Index. owners are the kinds that apply such objects with the policy GiveBack.
 func SetUpGivingBack(manager ctrl.Manager, api Client, owners []client.Object, kinds []client.ObjectList) error {
 	borrowed := predicate.NewPredicateFuncs(func(object client.Object) bool { return IsBorrowed(object) })
 	deleted := predicate.Funcs{
 		CreateFunc: func(event.CreateEvent) bool { return false },
 		UpdateFunc: func(event.UpdateEvent) bool { return false },
 	}
-	var failures []error
+
 	for _, list := range kinds {
-		g := &giver{api: api, list: list, owners: owners}
+		g := &giveBackReconciler{api: api, list: list, owners: owners}
 		controller := ctrl.NewControllerManagedBy(manager).
 			Named("give-back-"+strings.ToLower(KindOf(g.empty()))).
 			For(g.empty(), builder.WithPredicates(borrowed))
 		for _, owner := range owners {
-			controller = controller.Watches(owner, handler.EnqueueRequestsFromMapFunc(g.heldBy), builder.WithPredicates(deleted))
+			controller = controller.Watches(owner, handler.EnqueueRequestsFromMapFunc(g.borrowedBy), builder.WithPredicates(deleted))
 		}
-		failures = append(failures, controller.Complete(g))
+		if err := controller.Complete(g); err != nil {
+			return err
+		}
 	}
-	return errors.Join(failures...)
+	return nil
 }
 
-func (g *giver) empty() client.Object {
+func (g *giveBackReconciler) empty() client.Object {
 	items, _ := meta.GetItemsPtr(g.list)
 	return reflect.New(reflect.TypeOf(items).Elem().Elem()).Interface().(client.Object)
 }
 
-func (g *giver) heldBy(ctx context.Context, owner client.Object) []ctrl.Request {
+func (g *giveBackReconciler) borrowedBy(ctx context.Context, owner client.Object) []ctrl.Request {
 	return kube.Requests(ctx, g.api, g.list.DeepCopyObject().(client.ObjectList),
 		client.InNamespace(owner.GetNamespace()), client.MatchingFields{controllerIndex: string(owner.GetUID())})
 }
 
-// Reconcile puts an object back as it was, once its owner has released it or has gone.
-func (g *giver) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+// Reconcile restores a borrowed object once its owner has released it or has been deleted.
+func (g *giveBackReconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 	object := g.empty()
 	if err := g.api.Get(ctx, request.NamespacedName, object); err != nil || !IsBorrowed(object) {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
@@ -81,20 +83,22 @@ func (g *giver) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Resul
 		return ctrl.Result{}, err
 	}
 	if deployment, ok := object.(*appsv1.Deployment); ok {
-		if stopped, err := g.stopWriters(ctx, deployment, was.(*appsv1.Deployment)); err != nil {
+		stopped, err := g.stopWriters(ctx, deployment, was.(*appsv1.Deployment))
+		if err != nil {
 			return ctrl.Result{}, err
-		} else if !stopped {
+		}
+		if !stopped {
 			return ctrl.Result{RequeueAfter: oldPodsRecheck}, nil
 		}
 	}
 	return ctrl.Result{}, g.restore(ctx, object, was)
 }
 
-func (g *giver) stillWanted(ctx context.Context, object client.Object) (bool, error) {
+func (g *giveBackReconciler) stillWanted(ctx context.Context, object client.Object) (bool, error) {
 	kind, name, _ := strings.Cut(object.GetAnnotations()[v1alpha1.AnnotationOwner], "/")
 	at := slices.IndexFunc(g.owners, func(owner client.Object) bool { return KindOf(owner) == kind })
 	if at < 0 {
-		// Its family is switched off, so nothing is known of its owner.
+		// The owner's family is disabled, so the owner cannot be read. Assume that it still wants the object.
 		return kind != "", nil
 	}
 	owner := emptyLike(g.owners[at])
@@ -118,8 +122,9 @@ func originalOf(object client.Object) (client.Object, error) {
 	return was, nil
 }
 
-// stopWriters ends a Deployment's pods if they have a volume that the pods of its original would also write to.
-func (g *giver) stopWriters(ctx context.Context, deployment, was *appsv1.Deployment) (stopped bool, err error) {
+// stopWriters scales a Deployment to zero if its original has a writable persistent volume, so that the old pods and
+// the restored ones never write to it together. It reports whether it is safe to restore the Deployment.
+func (g *giveBackReconciler) stopWriters(ctx context.Context, deployment, was *appsv1.Deployment) (stopped bool, err error) {
 	if pods.LastingVolume(&was.Spec.Template.Spec) == "" {
 		return true, nil
 	}
@@ -130,7 +135,7 @@ func (g *giver) stopWriters(ctx context.Context, deployment, was *appsv1.Deploym
 	return len(left) == 0 && deployment.Status.ObservedGeneration >= deployment.Generation, err
 }
 
-func (g *giver) restore(ctx context.Context, object, was client.Object) error {
+func (g *giveBackReconciler) restore(ctx context.Context, object, was client.Object) error {
 	set := g.api.Of(object)
 	sameObject := object.GetUID() == was.GetUID()
 	err := set.Patch(ctx, object, func() {
@@ -141,7 +146,8 @@ func (g *giver) restore(ctx context.Context, object, was client.Object) error {
 	if err != nil || !sameObject {
 		return client.IgnoreNotFound(err)
 	}
-	// Otherwise the fields would stay ours, and the next apply by Helm or kubectl would conflict.
+	// Restore managedFields too. Otherwise we would still own the fields, and the next apply by Helm or kubectl would
+	// conflict.
 	err = set.Patch(ctx, object, func() { object.SetManagedFields(was.GetManagedFields()) })
 	return client.IgnoreNotFound(err)
 }
@@ -149,7 +155,8 @@ func (g *giver) restore(ctx context.Context, object, was client.Object) error {
 // setSpec gives object the spec of was, which is of the same kind.
 func setSpec(object, was client.Object) {
 	if service, ok := was.(*corev1.Service); ok {
-		// These cannot change, and a restore from a backup assigns new ones.
+		// Keep the current cluster IPs. They are immutable, and differ from the original's after a restore from a
+		// backup.
 		now := object.(*corev1.Service).Spec
 		service.Spec.ClusterIP = now.ClusterIP
 		service.Spec.ClusterIPs = now.ClusterIPs

@@ -18,7 +18,8 @@ const (
 	labelComponent = "app.kubernetes.io/component"
 )
 
-// Name joins parts with dashes. A result too long for a Service is cut, and keeps a hash of the whole.
+// Name joins parts with dashes. If the result is too long for a Service, it is truncated and ends in a hash of the full
+// name.
 func Name(parts ...string) string {
 	name := strings.ToLower(strings.Join(parts, "-"))
 	if len(name) <= validation.DNS1035LabelMaxLength {
@@ -28,8 +29,8 @@ func Name(parts ...string) string {
 	return fit(name, sum[:5], validation.DNS1035LabelMaxLength)
 }
 
-// UniqueName joins parts with dashes, within limit, and always adds a hash. So "a-b" with "c" differs from "a" with "b-c".
-// What salt holds changes the hash, and does not show.
+// UniqueName joins parts with dashes, and always appends a hash, so that "a-b" with "c" differs from "a" with "b-c".
+// The result has at most limit characters. salt changes the hash without appearing in the name.
 func UniqueName(limit int, salt string, parts ...string) string {
 	sum := sha256.Sum256([]byte(strings.Join(append(parts[:len(parts):len(parts)], salt), "/")))
 	return fit(strings.ReplaceAll(strings.Join(parts, "-"), ".", "-"), sum[:4], limit)
@@ -45,8 +46,9 @@ func StandardLabels(name, component string) labels.Set {
 	return labels.Set{labelName: name, labelInstance: name, labelComponent: component}
 }
 
-// hasOurInstanceLabel reports whether object has the instance label as StandardLabels sets it. A child with no
-// owner reference must not: Argo CD would take it for a leftover of its own application of that name, and prune it.
+// hasOurInstanceLabel reports whether object has the instance label as StandardLabels sets it. A child without an owner
+// reference must not have it: Argo CD would treat the child as a leftover of its own application of that name, and
+// prune it.
 func hasOurInstanceLabel(object metav1.Object) bool {
 	set := object.GetLabels()
 	return set[labelInstance] != "" && set[labelInstance] == set[labelName] && set[labelComponent] != ""

@@ -10,7 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 )
 
-// SetFinalizer adds a finalizer to stored or removes it, and gives the result's version to the copies that are being worked on.
+// SetFinalizer adds a finalizer to stored, or removes it. It copies the new metadata and resource version into copies,
+// so that a later write of one of them does not conflict.
 func (c Client) SetFinalizer(ctx context.Context, finalizer string, wanted bool, stored client.Object, copies ...client.Object) error {
 	if controllerutil.ContainsFinalizer(stored, finalizer) == wanted {
 		return nil
@@ -23,7 +24,7 @@ func (c Client) SetFinalizer(ctx context.Context, finalizer string, wanted bool,
 	})
 }
 
-// SetAnnotation is SetFinalizer for an annotation. An empty value removes it.
+// SetAnnotation is like SetFinalizer, but sets an annotation. An empty value removes it.
 func (c Client) SetAnnotation(ctx context.Context, key, value string, stored client.Object, copies ...client.Object) error {
 	if stored.GetAnnotations()[key] == value {
 		return nil

@@ -17,26 +17,29 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-func (s *Set) mark() string { return kube.Key(s.kind.Kind, s.owner.GetName()) }
+// ownerKey returns the value of AnnotationOwner on the owner's children.
+func (s *Set) ownerKey() string { return kube.Key(s.kind.Kind, s.owner.GetName()) }
 
-// refersToOwner also matches an earlier object of the owner's name, which must be gone, as names are unique.
+// refersToOwner compares kind and name, but not UID. It therefore also matches an earlier object of the same name,
+// which must have been deleted because names are unique.
 func (s *Set) refersToOwner(ref metav1.OwnerReference) bool {
 	return ref.Kind == s.kind.Kind && ref.Name == s.owner.GetName() && strings.HasPrefix(ref.APIVersion, s.kind.Group+"/")
 }
 
-// Owns reports whether object carries the owner's UID, or its mark and no living controller.
+// Owns reports whether object belongs to the owner. Either its controller reference has the owner's UID, or its
+// AnnotationOwner names the owner and no other existing object controls it.
 func (s *Set) Owns(object client.Object) bool {
 	controller := metav1.GetControllerOfNoCopy(object)
 	if controller != nil && controller.UID == s.owner.GetUID() {
 		return true
 	}
-	return object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.mark() && (controller == nil || s.refersToOwner(*controller))
+	return object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.ownerKey() && (controller == nil || s.refersToOwner(*controller))
 }
 
-// Mark makes object recognisable as the owner's.
+// Mark sets the label, the annotation and the owner reference that identify object as the owner's child.
 func (s *Set) Mark(object client.Object, policy Policy) {
 	object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy}))
-	object.SetAnnotations(labels.Merge(object.GetAnnotations(), labels.Set{v1alpha1.AnnotationOwner: s.mark()}))
+	object.SetAnnotations(labels.Merge(object.GetAnnotations(), labels.Set{v1alpha1.AnnotationOwner: s.ownerKey()}))
 	if IsBorrowed(object) {
 		s.markBorrowed(object)
 		return
@@ -75,7 +78,7 @@ func (s *Set) parentRefs(policy Policy) []metav1.OwnerReference {
 	return []metav1.OwnerReference{{APIVersion: parent.APIVersion, Kind: parent.Kind, Name: parent.Name, UID: parent.UID}}
 }
 
-// Disown makes a child the user's own.
+// Disown removes what Mark has set, so that Dormouse no longer manages the child.
 func (s *Set) Disown(ctx context.Context, child client.Object) error {
 	return s.Patch(ctx, child, func() {
 		child.SetOwnerReferences(slices.DeleteFunc(child.GetOwnerReferences(), s.refersToOwner))
@@ -84,24 +87,26 @@ func (s *Set) Disown(ctx context.Context, child client.Object) error {
 	})
 }
 
-func (s *Set) marked(object client.Object, policy Policy) bool {
+// isMarked reports whether object already has everything that Mark would set.
+func (s *Set) isMarked(object client.Object, policy Policy) bool {
 	referenced := HolderOf(object) == s.owner.GetUID()
 	if policy.Outlive {
-		ours := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), func(ref metav1.OwnerReference) bool { return !isOurs(ref) })
+		notOurs := func(ref metav1.OwnerReference) bool { return !isOurs(ref) }
+		ours := slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), notOurs)
 		referenced = !slices.ContainsFunc(object.GetOwnerReferences(), s.refersToOwner) &&
 			slices.Equal(ours, s.parentRefs(policy)) &&
 			!hasOurInstanceLabel(object)
 	}
 	return referenced &&
 		object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy &&
-		object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.mark()
+		object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.ownerKey()
 }
 
-// takeBack restores the marks and then asks for another turn, because the
-// caller may have built its child in the belief that there was none.
-func (s *Set) takeBack(ctx context.Context, live, desired client.Object, policy Policy) error {
-	// The child may be one that a deletion of its owner has orphaned, and that the cache does not know of yet.
-	// Taken back, it would be collected after all.
+// adopt marks live as the owner's child, or borrows it. It then returns a conflict to force another reconcile,
+// because the caller may have built desired on the assumption that no child existed.
+func (s *Set) adopt(ctx context.Context, live, desired client.Object, policy Policy) error {
+	// The owner may just have been deleted with --cascade=orphan, which the cache does not show yet. Adopting the child
+	// then would have it garbage collected after all, so check the owner against the API server.
 	owner := emptyLike(s.owner)
 	if err := s.client.Live.Get(ctx, client.ObjectKeyFromObject(s.owner), owner); client.IgnoreNotFound(err) != nil {
 		return health.Unobserved(describe(s.owner), err)
@@ -121,18 +126,19 @@ func (s *Set) takeBack(ctx context.Context, live, desired client.Object, policy 
 	return apierrors.NewConflict(schema.GroupResource{Resource: KindOf(live)}, live.GetName(), errors.New("it has just been taken back"))
 }
 
-func (s *Set) nameTaken(stranger client.Object) error {
-	if controller := kube.ControllerKey(stranger); controller != "" {
+// nameTaken returns the Problem for an object that has a child's name, but does not belong to the owner.
+func (s *Set) nameTaken(unowned client.Object) error {
+	if controller := kube.ControllerKey(unowned); controller != "" {
 		return health.Stalled(v1alpha1.ReasonNameTaken, "%s already exists and belongs to %s; choose another name",
-			describe(stranger), controller)
+			describe(unowned), controller)
 	}
 	return health.Stalled(v1alpha1.ReasonNameTaken,
 		"%s already exists and is not ours; choose another name, delete it, or hand it over with: "+
 			"kubectl annotate --overwrite -n %s %s %s %s=%s",
-		describe(stranger),
-		stranger.GetNamespace(),
-		strings.ToLower(KindOf(stranger)),
-		stranger.GetName(),
+		describe(unowned),
+		unowned.GetNamespace(),
+		strings.ToLower(KindOf(unowned)),
+		unowned.GetName(),
 		v1alpha1.AnnotationOwner,
-		s.mark())
+		s.ownerKey())
 }

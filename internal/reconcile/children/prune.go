@@ -21,8 +21,8 @@ const controllerIndex = "controllerUID"
 func Index(ctx context.Context, indexer client.FieldIndexer, kinds ...client.Object) error {
 	for _, kind := range kinds {
 		err := indexer.IndexField(ctx, kind, controllerIndex, func(object client.Object) []string {
-			if holder := HolderOf(object); holder != "" {
-				return []string{string(holder)}
+			if uid := HolderOf(object); uid != "" {
+				return []string{string(uid)}
 			}
 			return nil
 		})
@@ -33,13 +33,14 @@ func Index(ctx context.Context, indexer client.FieldIndexer, kinds ...client.Obj
 	return nil
 }
 
-// Controlled lists the objects that carry owner's UID. They are the cache's own, and must not be changed.
+// Controlled lists the objects that owner controls or has borrowed. They belong to the cache, and must not be changed.
 func (c Client) Controlled(ctx context.Context, owner client.Object, list client.ObjectList) error {
-	return health.Unobserved("what "+describe(owner)+" owns", c.List(ctx, list, kube.Unsynced, client.UnsafeDisableDeepCopy,
-		client.InNamespace(owner.GetNamespace()), client.MatchingFields{controllerIndex: string(owner.GetUID())}))
+	err := c.List(ctx, list, kube.Unsynced, client.UnsafeDisableDeepCopy,
+		client.InNamespace(owner.GetNamespace()), client.MatchingFields{controllerIndex: string(owner.GetUID())})
+	return health.Unobserved("what "+describe(owner)+" owns", err)
 }
 
-// Keep spares a child from Prune without applying it.
+// Keep protects a child from Prune without applying it.
 func (s *Set) Keep(child client.Object) {
 	s.wanted[wantedKey{reflect.TypeOf(child), child.GetName()}] = true
 }
@@ -47,8 +48,8 @@ func (s *Set) Keep(child client.Object) {
 // Complete reports whether every Apply so far has succeeded.
 func (s *Set) Complete() bool { return !s.incomplete }
 
-// Prune deletes, of the given kinds, what carries the owner's UID and was not applied or kept.
-// After a failed Apply it deletes nothing, so that a bad edit does not cost what was working.
+// Prune deletes the owner's children of the given kinds that were neither applied nor kept. After a failed Apply it
+// deletes nothing, so that a bad edit does not remove children that were working.
 func (s *Set) Prune(ctx context.Context, kinds ...client.ObjectList) error {
 	if s.incomplete {
 		return nil
@@ -69,8 +70,8 @@ func (s *Set) Prune(ctx context.Context, kinds ...client.ObjectList) error {
 	return errors.Join(failures...)
 }
 
-// Delete deletes a child with its dependents, provided that it is still as it was read.
-// What a user handed over is let go of instead, and then given back.
+// Delete deletes a child and its dependents, provided that the child has not changed since it was read. A borrowed
+// object is released instead, and then restored.
 func (s *Set) Delete(ctx context.Context, child client.Object, order metav1.DeletionPropagation) error {
 	if child.GetDeletionTimestamp() != nil || !s.Owns(child) {
 		return nil

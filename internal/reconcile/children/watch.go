@@ -11,8 +11,8 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// EnqueueOwner enqueues a child's owner of the given kind. It goes by the
-// mark, so it also works for a child that has no owner reference.
+// EnqueueOwner enqueues a child's owner if it is of the given kind. It reads AnnotationOwner, so it also works for a
+// child without an owner reference.
 func EnqueueOwner(kind string) handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(_ context.Context, child client.Object) []reconcile.Request {
 		name, ok := strings.CutPrefix(child.GetAnnotations()[v1alpha1.AnnotationOwner], kind+"/")

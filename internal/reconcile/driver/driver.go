@@ -14,16 +14,16 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// Driver holds what the reconcilers of all kinds share.
+// Driver has the clients and the clock that the reconcilers of all kinds share.
 type Driver struct {
 	Client children.Client
 	Events events.EventRecorder
 	Clock  clock.PassiveClock
 }
 
-// Kind is what is particular to one kind. Only Reconcile is required.
+// Kind is the part of a reconciler that is specific to one kind. Only Reconcile is required.
 type Kind[T v1alpha1.Object] struct {
-	// Selects says which objects are this reconciler's, if several reconcilers share the kind.
+	// Selects reports whether this reconciler handles an object. Set it if several reconcilers share the kind.
 	Selects func(T) bool
 	// Check returns the mistakes in a spec that the schema cannot catch. They do not stop the pass.
 	Check func(T) []*health.Problem
@@ -89,7 +89,7 @@ func (r reconciler[T]) describeFailure(pass *Pass[T], err error) {
 	}
 }
 
-// finish stores the status, and then does what had to wait for that.
+// finish stores the status, and then calls StatusChanged and the actions that were passed to AfterStatus.
 func (r reconciler[T]) finish(ctx context.Context, pass *Pass[T]) {
 	changed, err := r.driver.UpdateStatus(ctx, pass.Stored, pass.Object)
 	if err != nil {

@@ -20,14 +20,14 @@ type Pass[T v1alpha1.Object] struct {
 	Now      time.Time
 	Client   children.Client
 	Children *children.Set
-	// Report gathers what is wrong. The worst of it becomes the Ready condition.
+	// Report collects the problems of this pass. The worst one becomes the Ready condition.
 	Report health.Report
 
 	driver       *Driver
 	requeueAfter time.Duration
 	skipStatus   bool
 	afterStatus  []func(context.Context) error
-	held         sync.Locker
+	lock         sync.Locker
 }
 
 func newPass[T v1alpha1.Object](driver *Driver, object T) *Pass[T] {
@@ -49,7 +49,7 @@ func (p *Pass[T]) SetReady(reason, message string) {
 	p.Conditions().SetReady(p.Report.Worst(), reason, message)
 }
 
-// RequeueAfter asks for another pass, no later than that. It ignores a wait that is not positive.
+// RequeueAfter asks for another pass after wait at the latest. It ignores a wait that is not positive.
 func (p *Pass[T]) RequeueAfter(wait time.Duration) {
 	p.requeueAfter = health.Soonest(p.requeueAfter, wait)
 }
@@ -64,21 +64,21 @@ func (p *Pass[T]) AfterStatus(action func(context.Context) error) {
 	p.afterStatus = append(p.afterStatus, action)
 }
 
-// SkipStatus leaves the stored status as it is. It is for an object that is about to be gone.
+// SkipStatus leaves the stored status as it is. Use it for an object that is about to disappear.
 func (p *Pass[T]) SkipStatus() { p.skipStatus = true }
 
-// LockUntilStatus takes lock, unless the pass has it already, and holds it until the status has been stored.
-// Use it to hand out something that is recorded only in status. A pass can hold one lock.
+// LockUntilStatus acquires lock, and releases it once the status has been stored or the pass has ended. Use it to
+// allocate something that is recorded only in status. A pass can have one lock, so further calls do nothing.
 func (p *Pass[T]) LockUntilStatus(lock sync.Locker) {
-	if p.held == nil {
+	if p.lock == nil {
 		lock.Lock()
-		p.held = lock
+		p.lock = lock
 	}
 }
 
 func (p *Pass[T]) unlock() {
-	if p.held != nil {
-		p.held.Unlock()
-		p.held = nil
+	if p.lock != nil {
+		p.lock.Unlock()
+		p.lock = nil
 	}
 }

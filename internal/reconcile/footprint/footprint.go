@@ -12,21 +12,26 @@ import (
 
 const (
 	interval = 10 * time.Second
-	// Less than calm allocated in an interval is rest, and more than burst since the last release is worth another.
-	calm, burst = 2 << 20, 32 << 20
-	// A heap that is large is nearly all cache, and need not be let double before each collection.
-	largeHeap, largeHeapGrowth = 48 << 20, 40
+	// A process that allocates less than idleBytes in an interval is idle.
+	idleBytes = 2 << 20
+	// Releasing memory is worthwhile once more than burstBytes have been allocated since the last release.
+	burstBytes = 32 << 20
+	// A live heap above largeHeap is nearly all cache, so it need not double between collections. GOGC is then lowered
+	// to largeHeapGrowth.
+	largeHeap       = 48 << 20
+	largeHeapGrowth = 40
 )
 
-// Keep gives memory back whenever a burst of work has ended, until ctx ends. These servers rest
-// nearly all the time, and a resting Go program collects too rarely to do that by itself.
+// Keep returns memory to the operating system after each burst of work, until ctx ends. Dormouse's servers are idle
+// nearly all the time, and an idle Go program collects garbage too rarely to do that by itself.
 func Keep(ctx context.Context) {
 	// No server offers a heap profile, and its records would only grow.
 	runtime.MemProfileRate = 0
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	for lastTick, lastRelease := uint64(0), uint64(0); ; {
+	var lastTick, lastRelease uint64
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -37,7 +42,7 @@ func Keep(ctx context.Context) {
 			debug.SetGCPercent(largeHeapGrowth)
 		}
 		allocated := sample[0].Value.Uint64()
-		if allocated-lastTick < calm && allocated-lastRelease > burst {
+		if allocated-lastTick < idleBytes && allocated-lastRelease > burstBytes {
 			debug.FreeOSMemory()
 			lastRelease = allocated
 		}

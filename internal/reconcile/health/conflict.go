@@ -19,18 +19,19 @@ import (
 const (
 	// firstConflictRetry gives the cache time to bring in the write that won. Each further wait is twice as long.
 	firstConflictRetry = 5 * time.Millisecond
-	// lastingConflict is how long a retry must have come to wait before the conflict is reported.
+	// lastingConflict is the backoff at which a repeated conflict is reported.
 	lastingConflict  = 2 * time.Second
 	maxConflictRetry = 10 * time.Second
 )
 
-// conflictError is a reconcile that lost a race for a write.
+// conflictError marks a reconcile whose write conflicted with another.
 type conflictError struct{ cause error }
 
 func (e *conflictError) Error() string { return e.cause.Error() }
 
-// RetryConflicts adapts a typed reconciler to a controller. Losing a race for a write is routine, so that is retried
-// soon and in silence. If it keeps happening the retries slow down, and the log and the object's status say so.
+// RetryConflicts adapts a typed reconciler to a controller. A write conflict is routine, so it is retried quickly and
+// not logged. If conflicts continue, the retries back off, and the conflict is reported in the log and in the object's
+// status.
 func RetryConflicts[Kind client.Object](api client.Client, typed reconcile.ObjectReconciler[Kind]) reconcile.Reconciler {
 	inner := reconcile.AsReconciler(api, typed)
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](firstConflictRetry, maxConflictRetry)
@@ -51,7 +52,8 @@ func RetryConflicts[Kind client.Object](api client.Client, typed reconcile.Objec
 	})
 }
 
-// reportConflict makes the object not Ready, if it is of a kind that reports that. The next reconcile that succeeds undoes it.
+// reportConflict sets Ready to false, if the object's kind has the common status. The next successful reconcile sets it
+// back.
 func reportConflict(ctx context.Context, api client.Client, request reconcile.Request, empty client.Object, conflict error) error {
 	object, reports := empty.(v1alpha1.Object)
 	if !reports {

@@ -6,11 +6,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// stalledRetry notices a remedy that no watch shows, such as a raised quota or a stranger's object gone.
+// stalledRetry is how often a stalled object is reconciled. This catches fixes that no watch reports, such as a raised
+// quota, or the deletion of an unowned object that had a child's name.
 const stalledRetry = 30 * time.Second
 
-// Result says when to reconcile again: after wait, unless that is zero or the report asks for sooner.
-// The reconciler must be wrapped by RetryConflicts, which retries a lost race.
+// Result returns what Reconcile should return. It requeues after wait, where zero means never, or sooner if the report
+// calls for that. The reconciler must be wrapped in RetryConflicts, which handles the error for a conflict.
 func (r *Report) Result(wait time.Duration) (reconcile.Result, error) {
 	if err := r.Failure(); err != nil {
 		return reconcile.Result{}, err

@@ -13,10 +13,10 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// DigestAnnotation says which spec a Job was made from.
+// DigestAnnotation records the digest of the spec that a Job was created from.
 const DigestAnnotation = "dormouse.dev/spec-digest"
 
-// RunOf returns the record of job.
+// RunOf summarizes job for an owner's status.
 func RunOf(job *batchv1.Job) *v1alpha1.Run {
 	run := &v1alpha1.Run{
 		JobName:    job.Name,
@@ -45,7 +45,7 @@ func RunOf(job *batchv1.Job) *v1alpha1.Run {
 // Ended reports whether job has succeeded or failed.
 func Ended(job *batchv1.Job) bool { return RunOf(job).EndTime != nil }
 
-// CheckSchedule returns a problem that names field if a CronJob would not take schedule.
+// CheckSchedule returns a problem that names field if schedule is not valid for a CronJob.
 func CheckSchedule(field, schedule string) *health.Problem {
 	if _, err := cron.ParseStandard(schedule); err != nil {
 		return health.Stalled(v1alpha1.ReasonInvalidSchedule,

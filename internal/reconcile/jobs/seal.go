@@ -10,14 +10,14 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// sealAnnotation holds the Run of a Job that has ended.
+// sealAnnotation stores the Run of a finished Job, as JSON.
 const sealAnnotation = "dormouse.dev/result"
 
 // Unsealed reports whether Seal would change job.
 func Unsealed(job *batchv1.Job) bool { return job.Annotations[sealAnnotation] == "" && Ended(job) }
 
-// Seal suspends a Job that has ended, and writes its result on it.
-// Restored from a backup with no status, it would otherwise be run again by Kubernetes.
+// Seal suspends a finished Job, and records its result in an annotation. Backups usually leave status out, so
+// Kubernetes would otherwise run a restored Job again.
 func Seal(job *batchv1.Job) {
 	if !Unsealed(job) {
 		return
@@ -28,15 +28,18 @@ func Seal(job *batchv1.Job) {
 	}
 }
 
-// readSeal fills in how run ended, if job says so.
+// readSeal copies the result that Seal recorded on job into run. It ignores an annotation that is invalid or is about
+// another Job.
 func readSeal(job *batchv1.Job, run *v1alpha1.Run) {
 	var sealed v1alpha1.Run
 	text := job.Annotations[sealAnnotation]
-	if text == "" ||
-		json.Unmarshal([]byte(text), &sealed) != nil ||
-		sealed.JobName != job.Name ||
-		sealed.StartTime.IsZero() ||
-		sealed.EndTime == nil {
+	if text == "" {
+		return
+	}
+	if err := json.Unmarshal([]byte(text), &sealed); err != nil {
+		return
+	}
+	if sealed.JobName != job.Name || sealed.StartTime.IsZero() || sealed.EndTime == nil {
 		return
 	}
 	if sealed.Result == v1alpha1.RunSucceeded || sealed.Result == v1alpha1.RunFailed {

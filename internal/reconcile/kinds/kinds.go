@@ -36,7 +36,7 @@ const (
 	// Users are those who may edit the namespace.
 	Users Author = iota
 	Administrators
-	// Dormouse is its servers, or its command line on a user's behalf.
+	// Dormouse means its servers, or its command line acting for a user.
 	Dormouse
 )
 
@@ -70,7 +70,8 @@ type Backend struct {
 	// PortFields are the fields that may give the Service's first port. The first that is set wins, and then DefaultPort.
 	PortFields  []string
 	DefaultPort int64
-	// OnlyByGateway is true if no Service could select it, so that it is behind the gateway even with sleep off.
+	// OnlyByGateway is true if a Service's selector cannot reach the backend. The kind then stays behind the gateway
+	// even with sleep off.
 	OnlyByGateway bool
 	// PodSelector selects the pods whose logs are the object's. It is nil if there are none.
 	PodSelector func(client.Object) string
@@ -110,7 +111,8 @@ func Of(object client.Object) Kind { return Named(Kind{Object: object}.Name()) }
 // Sleeping returns the kinds that follow the power model.
 func Sleeping() []Kind { return Where(Kind.Sleeps) }
 
-// SleepingCalled returns the kind that sleeps and that a user may call by name, such as vm or devices. It returns nil if there is none.
+// SleepingCalled returns the kind that sleeps and that a user means by name, such as "vm" or "devices". The result is
+// empty if there is none.
 func SleepingCalled(name string) []Kind {
 	name = strings.TrimSuffix(strings.ToLower(name), "."+v1alpha1.GroupVersion.Group)
 	matches := func(singular string) bool { return singular != "" && (name == singular || name == singular+"s") }

@@ -11,7 +11,8 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// syncTools make an object again when it is deleted. Each is known by a label or annotation that it sets, or as a field manager.
+// syncTools are the GitOps tools that recreate an object when it is deleted. Each is recognized by a label or
+// annotation that it sets, or by its field manager.
 var syncTools = []struct{ name, mark, manager string }{
 	{"Argo CD", "argocd.argoproj.io/tracking-id", "argocd-controller"},
 	{"Flux", "kustomize.toolkit.fluxcd.io/name", "kustomize-controller"},
@@ -20,8 +21,8 @@ var syncTools = []struct{ name, mark, manager string }{
 	{"Fleet", "objectset.rio.cattle.io/hash", "fleetagent"},
 }
 
-// KeptBy names what would make object again if it were deleted, or returns "".
-// It reads the object anew through live, since caches leave out other managers.
+// KeptBy names the controller or GitOps tool that would recreate object if it were deleted, or returns "". It reads the
+// object again through live, because our caches drop the managedFields of other managers.
 func KeptBy(ctx context.Context, live client.Reader, object client.Object) (string, error) {
 	whole := object.DeepCopyObject().(client.Object)
 	if err := live.Get(ctx, client.ObjectKeyFromObject(object), whole); err != nil {

@@ -53,7 +53,8 @@ func checkKinds(cluster *rest.Config) error {
 	return nil
 }
 
-// ourKinds goes by the lists, since a scheme also has Kubernetes' options under our group.
+// ourKinds returns the names of Dormouse's kinds. It looks for list types, because the scheme also registers types such
+// as GetOptions under our group.
 func ourKinds() (kinds []string) {
 	for name := range Scheme().KnownTypes(v1alpha1.GroupVersion) {
 		if kind, isList := strings.CutSuffix(name, "List"); isList {

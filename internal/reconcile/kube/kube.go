@@ -1,4 +1,4 @@
-// Package kube holds what every part that talks to Kubernetes shares.
+// Package kube has the helpers that all of Dormouse's Kubernetes clients share.
 package kube
 
 import (
@@ -33,7 +33,11 @@ import (
 // Scheme returns a scheme with our kinds and those of Kubernetes that we use.
 func Scheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(v1alpha1.AddToScheme, corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme,
+	builder := runtime.NewSchemeBuilder(
+		v1alpha1.AddToScheme,
+		corev1.AddToScheme,
+		appsv1.AddToScheme,
+		batchv1.AddToScheme,
 		autoscalingv1.AddToScheme,
 		discoveryv1.AddToScheme,
 		networkingv1.AddToScheme,
@@ -41,13 +45,16 @@ func Scheme() *runtime.Scheme {
 		eventsv1.AddToScheme,
 		authenticationv1.AddToScheme,
 		authorizationv1.AddToScheme,
-		admissionv1.AddToScheme, coordinationv1.AddToScheme, storagev1.AddToScheme)
+		admissionv1.AddToScheme,
+		coordinationv1.AddToScheme,
+		storagev1.AddToScheme,
+	)
 	utilruntime.Must(builder.AddToScheme(scheme))
 	return scheme
 }
 
-// Unsynced lets a list skip waiting for this process's own writes to objects of that kind,
-// which would tie every reconcile to all the others. Use it where a watch brings another turn.
+// Unsynced lets a List return before the cache has caught up with this process's own writes to that kind. Waiting would
+// make every reconcile depend on all the others. Use it where a watch triggers another reconcile anyway.
 var Unsynced client.ListOption = client.DisableReadYourWritesConsistency
 
 // FieldManager is the name under which Dormouse writes.
@@ -70,7 +77,7 @@ func trimManagedFields(object client.Object) {
 	object.SetManagedFields(kept)
 }
 
-// Transform adapts a typed function to a cache, which then keeps only what the function leaves.
+// Transform returns a cache transform that calls slim on each object, and drops the managedFields of other managers.
 func Transform[T client.Object](slim func(T)) toolscache.TransformFunc {
 	return func(item any) (any, error) {
 		if object, ok := item.(T); ok {
@@ -92,7 +99,7 @@ func ControllerKey(object metav1.Object) string {
 // Key names an object within its namespace.
 func Key(kind, name string) string { return kind + "/" + name }
 
-// Synced is a readiness check that passes once a cache has been filled.
+// Synced returns a readiness check that passes once the cache has synced.
 func Synced(informers cache.Informers) func(*http.Request) error {
 	return func(request *http.Request) error {
 		ctx, cancel := context.WithTimeout(request.Context(), time.Second)

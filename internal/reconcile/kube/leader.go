@@ -9,7 +9,8 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
-// LeaderLock is the usual Lease without the usual event, so that a restart writes nothing else.
+// LeaderLock returns a Lease lock for leader election. Unlike controller-runtime's default it records no event, so a
+// restart writes nothing but the Lease.
 func LeaderLock(cluster *rest.Config, namespace, name string, renewDeadline time.Duration) (resourcelock.Interface, error) {
 	host, err := os.Hostname()
 	if err != nil {

@@ -32,34 +32,36 @@ func Requests(
 	return requests
 }
 
-// Index lets a cache find the objects of a kind by their keys. An empty key finds nothing.
+// Index adds a cache index for one kind. Empty keys are not indexed.
 func Index[Kind client.Object](ctx context.Context, indexer client.FieldIndexer, kind Kind, name string, keys func(Kind) []string) error {
 	return indexer.IndexField(ctx, kind, name, func(object client.Object) []string {
 		return slices.DeleteFunc(keys(object.(Kind)), func(key string) bool { return key == "" })
 	})
 }
 
-// EnqueueAll enqueues every object of a list's kind in the namespace of the event's, or everywhere if that has none.
+// EnqueueAll enqueues every object of list's kind in the namespace of the changed object, or in all namespaces if that
+// object is cluster-scoped.
 func EnqueueAll(cache client.Reader, list client.ObjectList) handler.EventHandler {
-	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, near client.Object) []reconcile.Request {
-		return Requests(ctx, cache, list.DeepCopyObject().(client.ObjectList), client.InNamespace(near.GetNamespace()))
+	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, changed client.Object) []reconcile.Request {
+		return Requests(ctx, cache, list.DeepCopyObject().(client.ObjectList), client.InNamespace(changed.GetNamespace()))
 	})
 }
 
-// EnqueueIndexed enqueues those of them that have the event's name as a key in an index.
+// EnqueueIndexed enqueues the objects of list's kind, in the namespace of the changed object, that index has under that
+// object's name.
 func EnqueueIndexed(cache client.Reader, list client.ObjectList, index string) handler.EventHandler {
-	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, named client.Object) []reconcile.Request {
+	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, changed client.Object) []reconcile.Request {
 		return Requests(
 			ctx,
 			cache,
 			list.DeepCopyObject().(client.ObjectList),
-			client.InNamespace(named.GetNamespace()),
-			client.MatchingFields{index: named.GetName()},
+			client.InNamespace(changed.GetNamespace()),
+			client.MatchingFields{index: changed.GetName()},
 		)
 	})
 }
 
-// EnqueueLabel enqueues the object that a label of the event's names.
+// EnqueueLabel enqueues the object whose name is the value of label on the changed object.
 func EnqueueLabel(label string) handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
 		if name := object.GetLabels()[label]; name != "" {

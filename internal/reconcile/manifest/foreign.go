@@ -2,14 +2,16 @@ package manifest
 
 import "k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-// Tiny Systems exports JSON that has no kind. It is given one of these, so that the importer can take it like a manifest.
+// Tiny Systems exports JSON without apiVersion or kind. Read gives it this group and one of these kinds, so that the
+// importer can treat it like any other manifest.
 const (
 	TinyGroup       = "operator.tinysystems.io"
 	TinyProjectFile = "ProjectFile"
 	TinyElement     = "Element"
 )
 
-func nameForeign(object *unstructured.Unstructured) {
+// setTinySystemsKind sets apiVersion and kind if object is part of a Tiny Systems export.
+func setTinySystemsKind(object *unstructured.Unstructured) {
 	kind, _, _ := unstructured.NestedString(object.Object, "type")
 	switch {
 	case object.GetKind() != "" || object.GetAPIVersion() != "":

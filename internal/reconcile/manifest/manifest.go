@@ -1,4 +1,5 @@
-// Package manifest reads Kubernetes objects from files as people really save them.
+// Package manifest reads Kubernetes objects from YAML and JSON files. It accepts the encodings, line endings and lists
+// that editors and other tools produce.
 package manifest
 
 import (
@@ -20,7 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// Limits. An API server takes no object over 3 MiB.
+// Limits on the input. They are generous, as the API server accepts no object over 3 MiB.
 const (
 	MaxFileSize = 64 << 20
 	maxNesting  = 8
@@ -31,11 +32,12 @@ type Document struct {
 	unstructured.Unstructured
 	// File is empty for an object that came from a cluster.
 	File string
-	// Line is where the object, or the list that holds it, begins.
+	// Line is where the object, or the List that contains it, begins.
 	Line int
 	// Text is the object as it was written, comments and all. It is nil for JSON and for a list's items.
 	Text []byte
-	// Misread has a message for each key of its YAML document that arrives as another, as y does as "true".
+	// Misread has a message for each key in the YAML document that kubectl would change, such as y, which becomes
+	// "true".
 	Misread []string
 }
 
@@ -47,8 +49,8 @@ func (d *Document) String() string {
 	return fmt.Sprintf("%s:%d: %s %s", d.File, d.Line, d.GetKind(), cmp.Or(d.GetName(), d.GetGenerateName(), "(no name)"))
 }
 
-// ReadAll reads files, the manifests below folders, and standard input for "-".
-// It goes on after a fault, so it may return both documents and errors.
+// ReadAll reads each of paths, which may be a file, a directory to search for manifests, or "-" for standard input. It
+// continues after an error, so it may return both documents and errors.
 func ReadAll(paths []string, stdin io.Reader) (documents []*Document, err error) {
 	read := func(name string, from io.Reader) {
 		found, readErr := Read(name, from)
@@ -109,12 +111,12 @@ func Read(name string, from io.Reader) (documents []*Document, err error) {
 	if line := firstBadLine(text); line > 0 {
 		return nil, fmt.Errorf("%s:%d: this is not UTF-8 text; save the file as UTF-8", name, line)
 	}
-	room := MaxExpansion
+	budget := MaxExpansion
 	for _, part := range split(text) {
-		if room < 0 {
+		if budget < 0 {
 			break
 		}
-		found, partErr := part.documents(name, &room)
+		found, partErr := part.documents(name, &budget)
 		if partErr != nil {
 			err = errors.Join(err, fmt.Errorf("%s:%d: %w", name, part.line, partErr))
 		}

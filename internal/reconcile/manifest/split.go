@@ -22,10 +22,11 @@ type part struct {
 }
 
 func split(text []byte) []part {
-	parts, number := []part{{line: 1}}, 0
+	parts := []part{{line: 1}}
+	number := 0
 	for line := range bytes.Lines(text) {
 		number++
-		// Files that were joined together have a byte order mark at each seam.
+		// Concatenated files can have a byte order mark at the start of each original file.
 		line = bytes.TrimPrefix(line, []byte(byteOrderMark))
 		last := &parts[len(parts)-1]
 		switch rest, marked := cutMarker(line); {
@@ -49,12 +50,12 @@ func cutMarker(line []byte) (rest []byte, marked bool) {
 	return line[3:], len(line) == 3 || strings.IndexByte(" \t\n", line[3]) >= 0
 }
 
-// documents takes what the part's aliases add off room.
-func (p part) documents(file string, room *int) (documents []*Document, err error) {
+// documents parses the part, and subtracts the size of its expanded aliases from budget.
+func (p part) documents(file string, budget *int) (documents []*Document, err error) {
 	values, isJSON := jsonValues(p.text)
 	var misread []string
 	if !isJSON {
-		misread, err = p.survey(room)
+		misread, err = p.survey(budget)
 		if err != nil {
 			return nil, err
 		}
@@ -84,9 +85,11 @@ func (p part) documents(file string, room *int) (documents []*Document, err erro
 	return documents, nil
 }
 
-// jsonValues reads one JSON value or several in a row. YAML's flow style looks the same at first, and is not.
+// jsonValues reads one JSON value, or several in a row. isJSON is false for anything else, including YAML in flow
+// style, which starts like JSON.
 func jsonValues(text []byte) (values []json.RawMessage, isJSON bool) {
-	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	for {
 		var value json.RawMessage
 		if err := decoder.Decode(&value); err != nil {
 			return values, errors.Is(err, io.EOF)
@@ -113,7 +116,7 @@ func (p part) yamlToJSON() ([]byte, error) {
 
 // explain adds a hint to the error that parse has given for the part.
 func (p part) explain(err error, parse func([]byte) error) error {
-	// Parsed again at its place in the file, so that the parser's line numbers are the file's.
+	// Parse again with blank lines in front, so that the line numbers in the error are those of the file.
 	if placed := parse(append(bytes.Repeat([]byte("\n"), p.line-1), p.text...)); placed != nil {
 		err = placed
 	}
@@ -126,7 +129,8 @@ func (p part) explain(err error, parse func([]byte) error) error {
 	return fmt.Errorf("%s; %s", strings.Join(strings.Fields(err.Error()), " "), hint)
 }
 
-// flatten finds the objects in value, looking inside arrays and lists. list is the one that holds value, if any.
+// flatten calls found for each object in value, including those in arrays and Lists. list is the List that contains
+// value, or nil.
 func flatten(value any, list *unstructured.Unstructured, depth int, found func(object map[string]any, listed bool)) error {
 	if depth > maxNesting {
 		return fmt.Errorf("lists are nested more than %d deep; flatten them", maxNesting/2)
@@ -155,7 +159,7 @@ func flatten(value any, list *unstructured.Unstructured, depth int, found func(o
 				"this is a Node-RED export, whose nodes have no counterparts here; " +
 					"of flow editors, only Tiny Systems' exports can be imported")
 		}
-		nameForeign(object)
+		setTinySystemsKind(object)
 		if object.GetKind() == "" || object.GetAPIVersion() == "" {
 			return errors.New("this is not a Kubernetes object: it needs both apiVersion and kind")
 		}

@@ -24,37 +24,38 @@ type survey struct {
 	firstLine int
 	// sizes has the expanded size of each anchored value that has been passed.
 	sizes map[*yamlnode.Node]int
-	// room is what the file's aliases may still add.
-	room *int
-	// misread has a message for each key that does not arrive as it was written.
+	// budget is how many more bytes the file's aliases may add.
+	budget *int
+	// misread has a message for each key that the conversion to JSON changes.
 	misread []string
 }
 
-// survey takes what the part's aliases add off room, and fails if that is not enough.
-func (p part) survey(room *int) (misread []string, err error) {
+// survey subtracts the size of the part's expanded aliases from budget, and fails if that is used up.
+func (p part) survey(budget *int) (misread []string, err error) {
 	var root yamlnode.Node
 	if err := yamlnode.Unmarshal(p.text, &root); err != nil {
-		// The conversion explains a fault better, but must not get aliases that have not been measured.
+		// The conversion to JSON gives a better message for a syntax error, so leave the error to it. But do not let it
+		// expand aliases that have not been measured.
 		if bytes.Contains(p.text, []byte("&")) && bytes.Contains(p.text, []byte("*")) {
 			return nil, p.explain(err, func(text []byte) error { return yamlnode.Unmarshal(text, &root) })
 		}
 		return nil, nil
 	}
-	s := survey{firstLine: p.line, sizes: map[*yamlnode.Node]int{}, room: room}
+	s := survey{firstLine: p.line, sizes: map[*yamlnode.Node]int{}, budget: budget}
 	s.measure(&root)
-	if *room < 0 {
+	if *budget < 0 {
 		return nil, fmt.Errorf("its aliases stand for more than %d MiB; repeat less, or split the file", MaxExpansion>>20)
 	}
 	return s.misread, nil
 }
 
-// measure returns the size of node with its aliases expanded. It gives up once there is no room.
+// measure returns the size of node with its aliases expanded. It stops once the budget is used up.
 func (s *survey) measure(node *yamlnode.Node) int {
-	if *s.room < 0 {
+	if *s.budget < 0 {
 		return 0
 	}
 	if node.Kind == yamlnode.AliasNode {
-		*s.room -= s.sizes[node.Alias]
+		*s.budget -= s.sizes[node.Alias]
 		return s.sizes[node.Alias]
 	}
 	size := nodeCost + len(node.Value)

@@ -21,10 +21,10 @@ const slowStart = 10 * time.Second
 // as when many pods start at once and meet a limit on pulls.
 const pullGrace = 45 * time.Second
 
-// noSuchImage has the words by which registries say that asking again will not help.
+// noSuchImage matches the registry errors that a retry will not fix.
 var noSuchImage = regexp.MustCompile(`(?i)not found|manifest unknown|repository does not exist`)
 
-// Faults are the reasons of a stalled diagnosis.
+// Faults are the reasons that a stalled Diagnosis can have.
 var Faults = []string{
 	v1alpha1.ReasonImageUnavailable,
 	v1alpha1.ReasonContainerConfig,
@@ -35,31 +35,32 @@ var Faults = []string{
 
 // Diagnosis is what keeps pods from becoming ready.
 type Diagnosis struct {
-	// Problem is nil if nothing is known to be wrong. It is stalled only if no pod has any hope.
+	// Problem is nil if nothing is known to be wrong. It is stalled only if every pod has a stalled problem.
 	Problem *health.Problem
-	// Recheck is when the mere passing of time changes the diagnosis, or zero.
+	// Recheck is how long it is until a timeout changes the diagnosis. It is zero if none will.
 	Recheck time.Duration
 }
 
-// Diagnose examines the pods of the newest revision; older ones may have a fault that has since
-// been mended. A container that has run unready for longer than patience is given up on.
+// Diagnose examines the pods of the newest revision. It ignores older ones, whose problems may have been fixed since. A
+// container that has run for longer than timeout without becoming ready is reported as stalled.
 func Diagnose(all []corev1.Pod, now time.Time, timeout time.Duration) Diagnosis {
 	live := slices.DeleteFunc(slices.Clone(all), func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	slices.SortFunc(live, func(a, b corev1.Pod) int {
 		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	var diagnosis Diagnosis
-	hopeless := true
+	allStalled := true
 	for i := range live {
 		if kube.ControllerKey(&live[i]) != kube.ControllerKey(&live[0]) {
 			continue
 		}
 		problem, recheck := diagnosePod(&live[i], now, timeout)
-		hopeless = hopeless && problem != nil && problem.Stalled
-		diagnosis = Diagnosis{Problem: cmp.Or(diagnosis.Problem, problem), Recheck: health.Soonest(diagnosis.Recheck, recheck)}
+		allStalled = allStalled && problem != nil && problem.Stalled
+		diagnosis.Problem = cmp.Or(diagnosis.Problem, problem)
+		diagnosis.Recheck = health.Soonest(diagnosis.Recheck, recheck)
 	}
 	if diagnosis.Problem != nil {
-		diagnosis.Problem.Stalled = hopeless
+		diagnosis.Problem.Stalled = allStalled
 	}
 	return diagnosis
 }
@@ -83,7 +84,8 @@ func diagnosePod(pod *corev1.Pod, now time.Time, timeout time.Duration) (problem
 		if problem := failedToRun(pod, &status); problem != nil {
 			return problem, 0
 		}
-		if probe := cmp.Or(containers[at].ReadinessProbe, containers[at].StartupProbe); probe != nil && status.State.Running != nil {
+		probe := cmp.Or(containers[at].ReadinessProbe, containers[at].StartupProbe)
+		if probe != nil && status.State.Running != nil {
 			unready := now.Sub(status.State.Running.StartedAt.Time) - time.Duration(probe.InitialDelaySeconds)*time.Second
 			if mention := min(slowStart, timeout); unready < mention {
 				recheck = health.Soonest(recheck, mention-unready)
@@ -107,7 +109,8 @@ func failedToPull(
 	timeout time.Duration,
 ) (*health.Problem, time.Duration) {
 	waiting := cmp.Or(status.State.Waiting, &corev1.ContainerStateWaiting{})
-	// The kubelet's own words change with each retry, and every change would be a write and an event.
+	// The kubelet's message is left out. It changes with each retry, and every change would cause a status write and an
+	// event.
 	const seeWhy = "for the registry's answer, run: kubectl describe pod -n %s %s"
 	switch waiting.Reason {
 	case "ErrImageNeverPull", "InvalidImageName":
@@ -129,7 +132,8 @@ func failedToPull(
 		"image %q cannot be pulled; correct its name, or give the pod a pull secret; "+seeWhy, container.Image, pod.Namespace, pod.Name), 0
 }
 
-// lastChange returns when pod last got any further. A failed pull has no time of its own.
+// lastChange returns the time of the pod's latest condition change, or of its creation. It stands in for the time of a
+// failed pull, which the pod's status does not record.
 func lastChange(pod *corev1.Pod) time.Time {
 	last := pod.CreationTimestamp.Time
 	for _, condition := range pod.Status.Conditions {

@@ -18,7 +18,8 @@ import (
 
 const workloadIndex = "workload"
 
-// WorkloadKey returns "Kind/name" for what controls pod, where a Deployment stands for its ReplicaSets.
+// WorkloadKey returns "Kind/name" for the pod's controller. For a pod of a Deployment, it names the Deployment instead
+// of the ReplicaSet.
 func WorkloadKey(pod metav1.Object) string {
 	key := kube.ControllerKey(pod)
 	if replicaSet, ok := strings.CutPrefix(key, "ReplicaSet/"); ok {
@@ -34,7 +35,7 @@ func Index(ctx context.Context, indexer client.FieldIndexer) error {
 	return indexer.IndexField(ctx, &corev1.Pod{}, workloadIndex, func(pod client.Object) []string { return []string{WorkloadKey(pod)} })
 }
 
-// Of returns the unfinished pods of a workload. They are the cache's own, and must not be changed.
+// Of returns the unfinished pods of a workload. They belong to the cache, and must not be changed.
 func Of(ctx context.Context, cache client.Reader, namespace, workloadKey string) ([]corev1.Pod, error) {
 	var list corev1.PodList
 	err := cache.List(
@@ -44,12 +45,11 @@ func Of(ctx context.Context, cache client.Reader, namespace, workloadKey string)
 		client.InNamespace(namespace),
 		client.MatchingFields{workloadIndex: workloadKey},
 	)
-	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
-		return Finished(&pod)
-	}), health.Unobserved("the pods of "+workloadKey, err)
+	unfinished := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return Finished(&pod) })
+	return unfinished, health.Unobserved("the pods of "+workloadKey, err)
 }
 
-// Finished reports whether pod has ended, after which its address may be another's.
+// Finished reports whether pod has succeeded or failed. Its IP address may then have been given to another pod.
 func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }

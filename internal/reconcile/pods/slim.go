@@ -6,7 +6,8 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// Slim drops what this package and the gateway never read, since caches hold every pod of the cluster.
+// Slim drops the fields that this package and the gateway never read. It saves memory in caches that have every pod of
+// the cluster.
 func Slim(pod *corev1.Pod) {
 	owner := pod.Annotations[v1alpha1.AnnotationOwner]
 	pod.Annotations, pod.Finalizers = nil, nil

@@ -14,11 +14,12 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// A restore creates objects in any order. An owner that came before a child with data would make an empty one in
-// its place, and the restore would then skip the real one. So an owner records each such child with its own UID.
-// A record with another UID shows that the owner has been restored, and that the child is still to come.
+// A restore creates objects in any order. If an owner is restored before a child with data, such as its PVC, it would
+// create an empty child, and the restore would then skip the real one. To prevent that, an owner records each such
+// child together with its own UID. A record with a different UID shows that the owner has been restored, and must wait
+// for the child.
 
-// Awaited returns a problem if owner was restored, and has not yet seen the child with data that it had before.
+// Awaited returns a problem if owner was restored, and has not yet seen the named child, which had its data before.
 func Awaited(owner client.Object, kind, name string) *health.Problem {
 	seenBy := Of(owner).Data[kube.Key(kind, name)]
 	if seenBy == "" || seenBy == owner.GetUID() {
@@ -30,38 +31,39 @@ func Awaited(owner client.Object, kind, name string) *health.Problem {
 		kind, name, owner.GetNamespace(), strings.ToLower(children.KindOf(owner)), owner.GetName(), v1alpha1.AnnotationRestoreState)
 }
 
-// SawData records in m that owner has a child that holds data.
-func (m *State) SawData(owner client.Object, kind, name string) {
-	m.setData(kube.Key(kind, name), owner.GetUID())
+// SawData records in s that owner has a child with data.
+func (s *State) SawData(owner client.Object, kind, name string) {
+	s.setData(kube.Key(kind, name), owner.GetUID())
 }
 
-// TrackData is SawData for a child that may not exist. It returns a problem if the child must not be made, because it is awaited.
-func (m *State) TrackData(owner client.Object, kind, name string, exists bool) *health.Problem {
+// TrackData is SawData for a child that may not exist. It returns a problem if the child must not be created, because
+// it is yet to be restored.
+func (s *State) TrackData(owner client.Object, kind, name string, exists bool) *health.Problem {
 	if exists {
-		m.SawData(owner, kind, name)
+		s.SawData(owner, kind, name)
 		return nil
 	}
 	problem := Awaited(owner, kind, name)
 	if key := kube.Key(kind, name); problem != nil {
-		m.setData(key, Of(owner).Data[key])
+		s.setData(key, Of(owner).Data[key])
 	}
 	return problem
 }
 
-// AwaitedBeyond returns the problem of a child that owner awaits and that m has not seen, or nil.
-func (m *State) AwaitedBeyond(owner client.Object) *health.Problem {
+// AwaitedBeyond returns the problem for a child that owner is waiting for and that s has no record of, or nil.
+func (s *State) AwaitedBeyond(owner client.Object) *health.Problem {
 	for _, key := range slices.Sorted(maps.Keys(Of(owner).Data)) {
 		kind, name, _ := strings.Cut(key, "/")
-		if problem := Awaited(owner, kind, name); problem != nil && m.Data[key] == "" {
+		if problem := Awaited(owner, kind, name); problem != nil && s.Data[key] == "" {
 			return problem
 		}
 	}
 	return nil
 }
 
-func (m *State) setData(key string, seenBy types.UID) {
-	if m.Data == nil {
-		m.Data = map[string]types.UID{}
+func (s *State) setData(key string, seenBy types.UID) {
+	if s.Data == nil {
+		s.Data = map[string]types.UID{}
 	}
-	m.Data[key] = seenBy
+	s.Data[key] = seenBy
 }

@@ -7,7 +7,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/children"
 )
 
-// OfFiring returns what a signal that has finished must remember.
+// OfFiring returns the State that keeps a finished FlowSignal from firing again after a restore.
 func OfFiring(signal *v1alpha1.FlowSignal) (State, error) {
 	digest, err := children.Digest(&signal.Spec)
 	run := Run{Result: v1alpha1.RunFailed, Digest: digest}

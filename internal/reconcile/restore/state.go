@@ -1,7 +1,7 @@
-// Package restore keeps, in an annotation, the little of an object's status that could not be found out again.
-// Backups usually leave status out, and without this a restored object would run its Job twice, or lose its disks.
+// Package restore saves, in an annotation, the few parts of an object's status that cannot be derived again. Backups
+// usually leave status out, and without this a restored object would run its Job twice, or lose its disks.
 //
-// Whoever may edit the object may write the annotation, so nothing in it may grant anything.
+// Anyone who may edit the object may write the annotation, so nothing in it may grant access to anything.
 package restore
 
 import (
@@ -23,9 +23,9 @@ import (
 
 const formatVersion = 1
 
-// State is a stored format. Each kind uses a few of its fields.
+// State is the content of the annotation. It is a stored format, and each kind uses only a few of its fields.
 type State struct {
-	// Runs have ended. They are by their Jobs' names, and terse, since a task can have a thousand.
+	// Runs are the finished Jobs, by name. The entries are small, because a task can have a thousand.
 	Runs map[string]Run `json:"runs,omitempty"`
 	// Replicas is an adopted workload's count while it is awake.
 	Replicas int32 `json:"replicas,omitempty"`
@@ -34,11 +34,11 @@ type State struct {
 	// Fleet and Addresses say where a machine or a Disk was.
 	Fleet     string                             `json:"fleet,omitempty"`
 	Addresses map[v1alpha1.DeviceName]netip.Addr `json:"addresses,omitempty"`
-	// Data has the children that hold data, as "Kind/name", each with the UID that the object had when it last saw them.
+	// Data maps the "Kind/name" of each child with data to the UID that the object had when it last saw that child.
 	Data map[string]types.UID `json:"data,omitempty"`
 }
 
-// Run is how a Job ended, and the digest of what it was made from.
+// Run is the result of a Job, and the digest of the spec that it was created from.
 type Run struct {
 	Result v1alpha1.RunResult `json:"result"`
 	Digest string             `json:"digest,omitempty"`
@@ -46,26 +46,32 @@ type Run struct {
 
 type envelope struct {
 	FormatVersion int `json:"formatVersion"`
-	// Name lets a copy under another name start anew.
+	// Name is the object's name. A copy of the object under another name ignores the state.
 	Name string `json:"name"`
 	State
 }
 
-// Of returns what object remembers, which is nothing if its annotation cannot be read.
+// Of returns the State saved on object. It is empty if the annotation is missing or cannot be read.
 func Of(object client.Object) State {
 	var found envelope
 	text := object.GetAnnotations()[v1alpha1.AnnotationRestoreState]
-	if text == "" || json.Unmarshal([]byte(text), &found) != nil || found.FormatVersion != formatVersion || found.Name != object.GetName() {
+	if text == "" {
+		return State{}
+	}
+	if err := json.Unmarshal([]byte(text), &found); err != nil {
+		return State{}
+	}
+	if found.FormatVersion != formatVersion || found.Name != object.GetName() {
 		return State{}
 	}
 	return found.State
 }
 
-// Keep makes m what stored remembers. copies are as for SetAnnotation.
-func (m State) Keep(ctx context.Context, api children.Client, stored client.Object, copies ...client.Object) (err error) {
+// Keep saves s in the annotation of stored. It updates copies as SetAnnotation does.
+func (s State) Keep(ctx context.Context, api children.Client, stored client.Object, copies ...client.Object) (err error) {
 	var text []byte
-	if !reflect.ValueOf(m).IsZero() {
-		text, err = json.Marshal(envelope{formatVersion, stored.GetName(), m})
+	if !reflect.ValueOf(s).IsZero() {
+		text, err = json.Marshal(envelope{formatVersion, stored.GetName(), s})
 		if err != nil {
 			return err
 		}
@@ -76,8 +82,8 @@ func (m State) Keep(ctx context.Context, api children.Client, stored client.Obje
 // Origin returns the UID that object was first created with.
 func Origin(object client.Object) types.UID { return cmp.Or(Of(object).Origin, object.GetUID()) }
 
-// ID names the data that object has outside the API, and is the same again after a restore.
-// An author can choose the origin, so the namespace and name go into it: no choice then leads to another object's data.
+// ID identifies the data that object has outside the Kubernetes API, and stays the same after a restore. A user can
+// forge the origin, so the namespace and name are part of the hash. No origin can then give the ID of another object.
 func ID(object client.Object) types.UID {
 	name := path.Join(v1alpha1.GroupVersion.Group, children.KindOf(object), object.GetNamespace(), object.GetName()) +
 		"/" + string(Origin(object))
@@ -85,19 +91,20 @@ func ID(object client.Object) types.UID {
 }
 
 // AddRun adds run, which may be nil, if it has ended.
-func (m *State) AddRun(run *v1alpha1.Run) {
+func (s *State) AddRun(run *v1alpha1.Run) {
 	if run == nil || !ended(run.Result) {
 		return
 	}
-	if m.Runs == nil {
-		m.Runs = map[string]Run{}
+	if s.Runs == nil {
+		s.Runs = map[string]Run{}
 	}
-	m.Runs[run.JobName] = Run{run.Result, run.SpecDigest}
+	s.Runs[run.JobName] = Run{run.Result, run.SpecDigest}
 }
 
-// RunOf returns the record of one of owner's Jobs if that has ended, and otherwise nil. Its times are those of the restore.
-func (m State) RunOf(owner client.Object, job string) *v1alpha1.Run {
-	kept := m.Runs[job]
+// RunOf returns the saved result of one of owner's Jobs, or nil if that Job had not finished. The start and end times
+// were not saved, so they are set to the time of the restore.
+func (s State) RunOf(owner client.Object, job string) *v1alpha1.Run {
+	kept := s.Runs[job]
 	if !ended(kept.Result) {
 		return nil
 	}
