@@ -25,20 +25,20 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// cacheOptions keeps memory in proportion to what Dormouse manages. Of most kinds it holds only
-// our own objects. Any workload may be referenced, and any Service may select a sleeper's pods,
-// so it holds all of those, but in outline.
+// cacheOptions keeps the cache's memory in proportion to what Dormouse manages. For most kinds it caches only objects
+// with Dormouse's label. An Application may refer to any workload, and any Service may select the pods of an object
+// that sleeps, so all of those are cached, without the fields that are never read.
 func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Options {
 	ours := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy})}
 	home := map[string]cache.Config{options.Namespace: {}}
 	claims := ours
 	if options.Android {
-		// Devices mount claims that are their users' own.
-		claims = cache.ByObject{Transform: kube.Transform(outlineClaim)}
+		// Devices mount PVCs that users create, which lack our label.
+		claims = cache.ByObject{Transform: kube.Transform(trimClaim)}
 	}
 	allPods := cache.ByObject{Transform: kube.Transform(pods.Slim)}
 	if options.Machines {
-		// A node's room for guests depends on the pods of every namespace.
+		// How much room a node has for virtual machines depends on the pods of every namespace.
 		allPods.Namespaces = map[string]cache.Config{cache.AllNamespaces: {}}
 	}
 	return cache.Options{
@@ -46,7 +46,7 @@ func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Opt
 		DefaultTransform:            kube.Transform(func(client.Object) {}),
 		ReaderFailOnMissingInformer: true,
 		ByObject: map[client.Object]cache.ByObject{
-			&corev1.Service{}:               {Transform: kube.Transform(outlineService)},
+			&corev1.Service{}:               {Transform: kube.Transform(trimService)},
 			&corev1.PersistentVolumeClaim{}: claims,
 			&corev1.Secret{}:                ours,
 			&batchv1.CronJob{}:              ours,
@@ -55,19 +55,20 @@ func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Opt
 			&rbacv1.RoleBinding{}:           ours,
 			&networkingv1.Ingress{}:         ours,
 			&v1alpha1.FlowNode{}:            {Transform: kube.Transform(flow.SlimNode)},
-			// Kubernetes copies a Service's labels to its slices, so these include those that it makes for ours.
-			&discoveryv1.EndpointSlice{}: {Label: ours.Label, Transform: kube.Transform(outlineSlice)},
+			// Kubernetes copies a Service's labels to its EndpointSlices, so this also selects the slices that it
+			// creates for our Services.
+			&discoveryv1.EndpointSlice{}: {Label: ours.Label, Transform: kube.Transform(trimSlice)},
 			&v1alpha1.PortClaim{}:        {Namespaces: home},
 			&corev1.ConfigMap{}:          {Namespaces: home, Field: fields.OneTermEqualSelector("metadata.name", power.SettingsConfigMap)},
 			&corev1.Pod{}:                allPods,
-			&appsv1.Deployment{}:         {Transform: kube.Transform(outlineDeployment)},
-			&appsv1.StatefulSet{}:        {Transform: kube.Transform(func(s *appsv1.StatefulSet) { outlineUnowned(s, &s.Spec.Template) })},
+			&appsv1.Deployment{}:         {Transform: kube.Transform(trimDeployment)},
+			&appsv1.StatefulSet{}:        {Transform: kube.Transform(trimStatefulSet)},
 		},
 	}
 }
 
-// watchedNamespaces returns nil for all.
-// It leaves out one that it may not read, such as one that has been deleted, or no cache would ever fill.
+// watchedNamespaces returns the namespaces to cache, or nil for all. It leaves out a namespace that the controller may
+// not read, such as one that has been deleted, because the cache would otherwise never sync.
 func watchedNamespaces(ctx context.Context, cluster *rest.Config, options Options) (map[string]cache.Config, error) {
 	if len(options.Watched) == 0 {
 		return nil, nil
@@ -90,8 +91,8 @@ func watchedNamespaces(ctx context.Context, cluster *rest.Config, options Option
 	return namespaces, nil
 }
 
-// outlineSlice keeps of Kubernetes' own slices only whose they are.
-func outlineSlice(slice *discoveryv1.EndpointSlice) {
+// trimSlice reduces an EndpointSlice that Kubernetes manages to the labels that name its Service and its manager.
+func trimSlice(slice *discoveryv1.EndpointSlice) {
 	if slice.Annotations[v1alpha1.AnnotationOwner] == "" {
 		slice.Annotations = nil
 		slice.Endpoints = nil
@@ -103,9 +104,10 @@ func outlineSlice(slice *discoveryv1.EndpointSlice) {
 	}
 }
 
-// outlineDeployment drops the messages of conditions, except the one that says why pods were refused.
-func outlineDeployment(deployment *appsv1.Deployment) {
-	outlineUnowned(deployment, &deployment.Spec.Template)
+// trimDeployment is trimUnowned for a Deployment. It also drops the messages of conditions, except the one that says
+// why pods could not be created.
+func trimDeployment(deployment *appsv1.Deployment) {
+	trimUnowned(deployment, &deployment.Spec.Template)
 	for i := range deployment.Status.Conditions {
 		if condition := &deployment.Status.Conditions[i]; condition.Type != appsv1.DeploymentReplicaFailure {
 			condition.Message = ""
@@ -113,8 +115,10 @@ func outlineDeployment(deployment *appsv1.Deployment) {
 	}
 }
 
-// outlineService keeps of others' Services only what they select.
-func outlineService(service *corev1.Service) {
+func trimStatefulSet(set *appsv1.StatefulSet) { trimUnowned(set, &set.Spec.Template) }
+
+// trimService reduces a Service that Dormouse does not own to its selector.
+func trimService(service *corev1.Service) {
 	if service.Annotations[v1alpha1.AnnotationOwner] == "" && service.Labels[v1alpha1.LabelManagedBy] != v1alpha1.ManagedBy {
 		service.Annotations = nil
 		service.Labels = nil
@@ -123,7 +127,8 @@ func outlineService(service *corev1.Service) {
 	}
 }
 
-func outlineClaim(claim *corev1.PersistentVolumeClaim) {
+// trimClaim drops the annotations, spec and status of a PVC that Dormouse does not own.
+func trimClaim(claim *corev1.PersistentVolumeClaim) {
 	if claim.Annotations[v1alpha1.AnnotationOwner] == "" {
 		claim.Annotations = nil
 		claim.Spec = corev1.PersistentVolumeClaimSpec{}
@@ -131,7 +136,9 @@ func outlineClaim(claim *corev1.PersistentVolumeClaim) {
 	}
 }
 
-func outlineUnowned(workload metav1.Object, template *corev1.PodTemplateSpec) {
+// trimUnowned drops the annotations and most of the pod template of a workload that Dormouse does not own. It keeps
+// the volumes, which show whether scaling to zero would lose data.
+func trimUnowned(workload metav1.Object, template *corev1.PodTemplateSpec) {
 	if workload.GetAnnotations()[v1alpha1.AnnotationOwner] == "" {
 		workload.SetAnnotations(nil)
 		template.Annotations = nil

@@ -20,32 +20,33 @@ import (
 // Name names the leader's Lease, and the controller in events.
 const Name = "dormouse-controller"
 
-// renewDeadline is controller-runtime's own.
+// renewDeadline is controller-runtime's default for leader election.
 const renewDeadline = 10 * time.Second
 
 // Options are the controller's flags.
 type Options struct {
 	route.Settings
-	// These switch the families on.
+	// Each of these fields enables one family of kinds.
 	Applications, Android, Machines, Devenvs, Flows, Environments bool
 	// DevenvSettings is the JSON of devenvSettings.
 	DevenvSettings string
 	// ShareSettings is the JSON of environment.Sharing.
 	ShareSettings string
-	// Image is Dormouse's own. The pods of devices and machines need it.
+	// Image is Dormouse's own container image. The pods of devices and virtual machines need it.
 	Image string
-	// Watched lists the namespaces to reconcile besides its own. When it is empty, all are.
+	// Watched lists the namespaces to reconcile besides the controller's own. If it is empty, all namespaces are
+	// reconciled.
 	Watched []string
 	// Workers is how many objects of one kind are reconciled at a time.
 	Workers int
-	// MetricsAddress and HealthAddress are "0" to serve neither.
+	// MetricsAddress and HealthAddress are the addresses to listen on. The value "0" disables that server.
 	MetricsAddress, HealthAddress string
 	LeaderElection                bool
 }
 
 // Run reconciles until ctx ends.
 func Run(ctx context.Context, cluster *rest.Config, options Options) error {
-	// The API server's own fairness does this better than a limit here.
+	// Turn off client-side rate limiting, and rely on the API server's Priority and Fairness instead.
 	cluster = rest.CopyConfig(cluster)
 	cluster.QPS = -1
 	if err := kube.AwaitKinds(ctx, cluster); err != nil {
@@ -65,13 +66,16 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 		Client:  client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}},
 		Metrics: metricsserver.Options{BindAddress: options.MetricsAddress},
 		Controller: config.Controller{
-			MaxConcurrentReconciles: options.Workers, ReconciliationTimeout: time.Minute,
-			// A standby keeps its caches warm, since wakes wait while nobody leads.
+			MaxConcurrentReconciles: options.Workers,
+			ReconciliationTimeout:   time.Minute,
+			// A standby replica keeps its caches synced, because nothing can wake until a new leader is ready.
 			EnableWarmup: new(true),
 		},
-		HealthProbeBindAddress: options.HealthAddress,
-		LeaderElection:         options.LeaderElection, LeaderElectionID: Name, LeaderElectionResourceLockInterface: lock,
-		LeaderElectionReleaseOnCancel: true,
+		HealthProbeBindAddress:              options.HealthAddress,
+		LeaderElection:                      options.LeaderElection,
+		LeaderElectionID:                    Name,
+		LeaderElectionResourceLockInterface: lock,
+		LeaderElectionReleaseOnCancel:       true,
 	})
 	if err != nil {
 		return fmt.Errorf("reaching the cluster: %w", err)

@@ -36,17 +36,17 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// wiring holds what the families are set up from.
+// wiring has the options and the shared clients that the families are set up from.
 type wiring struct {
 	Options
 	manager ctrl.Manager
-	// direct reads and writes past the cache.
+	// direct is a client that does not use the cache.
 	direct   client.Client
 	identity *tls.Config
 	governor *power.Governor
 }
 
-// family is one family's switch, and what starts its controllers.
+// family says whether one family of kinds is enabled, and how to set up its controllers.
 type family struct {
 	name  kinds.Family
 	on    bool
@@ -112,7 +112,7 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 	return nil
 }
 
-// setUpCore starts what runs whichever families are on: the shared indexes, the routes, metrics and probes.
+// setUpCore sets up what every installation needs: the shared indexes, the route controllers, metrics and probes.
 func (w *wiring) setUpCore(ctx context.Context) error {
 	if err := w.index(ctx); err != nil {
 		return err
@@ -136,14 +136,19 @@ func (w *wiring) setUpCore(ctx context.Context) error {
 	if err := children.SetUpGivingBack(w.manager, w.governor.Client, borrowers, borrowed); err != nil {
 		return err
 	}
-	return errors.Join(
-		metrics.Registry.Register(collector),
-		metrics.Registry.Register(route.PortsExhausted),
-		w.manager.AddHealthzCheck("alive", healthz.Ping),
-		w.manager.AddReadyzCheck("caches", kube.Synced(w.manager.GetCache())),
-	)
+	if err := metrics.Registry.Register(collector); err != nil {
+		return err
+	}
+	if err := metrics.Registry.Register(route.PortsExhausted); err != nil {
+		return err
+	}
+	if err := w.manager.AddHealthzCheck("alive", healthz.Ping); err != nil {
+		return err
+	}
+	return w.manager.AddReadyzCheck("caches", kube.Synced(w.manager.GetCache()))
 }
 
+// index adds the cache indexes that several families use. They are independent, so all errors are reported together.
 func (w *wiring) index(ctx context.Context) error {
 	indexer := w.manager.GetFieldIndexer()
 	owned := []client.Object{&corev1.Service{}}
@@ -221,6 +226,7 @@ func (w *wiring) setUpDevenvs(context.Context) error {
 	if err := devenvs.SetUp(w.manager, v1alpha1.ProviderHosted, inCluster.Watch); err != nil {
 		return err
 	}
-	// This one runs even if the provider is off, to tell its Devenvs so.
+	// This controller runs even if the Omni provider is disabled, so that it can report that in the status of its
+	// Devenvs.
 	return devenvs.SetUp(w.manager, v1alpha1.ProviderOmni)
 }
