@@ -12,7 +12,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// assess says how a Deployment or a StatefulSet is doing. scaled is false if this pass could not scale it.
+// assess returns the state of a Deployment or StatefulSet, and fills in its part of status. scaled is false if this
+// pass failed to scale it.
 func (p *pass) assess(s *server, verdict power.Verdict, scaled bool) result {
 	status := &p.app.Status
 	status.ReadyReplicas = 0
@@ -68,7 +69,8 @@ func (p *pass) assess(s *server, verdict power.Verdict, scaled bool) result {
 	return found
 }
 
-// reportClosedPort reports a port on which the gateway has found a ready pod not to listen. route may be nil.
+// reportClosedPort adds a problem if the gateway has found that a ready pod does not listen on one of its ports. route
+// may be nil.
 func (p *pass) reportClosedPort(s *server, route *v1alpha1.WakeRoute) {
 	isClosed := func(port v1alpha1.RoutePort) bool { return port.TargetPort == route.Status.ClosedPort }
 	if route == nil || !slices.ContainsFunc(route.Spec.Ports, isClosed) {

@@ -25,7 +25,8 @@ func podLabel(app *v1alpha1.Application) labels.Set {
 	return labels.Set{v1alpha1.LabelApplication: app.Name}
 }
 
-// deploymentSpec returns the long form, to which the short one expands.
+// deploymentSpec returns spec.deploymentConfig.deployment, or builds the equivalent from the short form with
+// spec.image.
 func deploymentSpec(app *v1alpha1.Application) *v1alpha1.DeploymentSpec {
 	spec := app.Spec.DeepCopy()
 	if spec.DeploymentConfig != nil {
@@ -47,11 +48,12 @@ func deploymentSpec(app *v1alpha1.Application) *v1alpha1.DeploymentSpec {
 	}
 }
 
-// buildDeployment returns the Deployment with the spec's own replicas. live may be nil.
+// buildDeployment returns the desired Deployment, with the replica count of the spec. live is the existing Deployment,
+// or nil.
 func buildDeployment(app *v1alpha1.Application, live *appsv1.Deployment) *appsv1.Deployment {
 	spec := deploymentSpec(app)
 	if spec.Selector == nil {
-		// A selector cannot change, so the one that an earlier spec gave lives on.
+		// A Deployment's selector is immutable, so keep the one that it was created with.
 		spec.Selector = &metav1.LabelSelector{MatchLabels: podLabel(app)}
 		if live != nil {
 			spec.Selector = live.Spec.Selector
@@ -61,11 +63,13 @@ func buildDeployment(app *v1alpha1.Application, live *appsv1.Deployment) *appsv1
 	otherVolume := pods.LastingVolume(&spec.Template.Spec) != ""
 	claim := finishTemplate(app, &spec.Template)
 	if spec.Strategy == (appsv1.DeploymentStrategy{}) && (otherVolume || claim != nil && singleNode(claim)) {
-		// A second pod would write to the volume beside the first or, on another node, wait for it for ever.
+		// In a rolling update, the new pod would write to the volume while the old one still does. On another node, it
+		// would wait for the volume forever.
 		spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
 	}
 	if spec.Strategy.Type != appsv1.RecreateDeploymentStrategyType {
-		// Spelling the defaults out makes them ours to remove, without which a change to Recreate is refused.
+		// Set the defaults explicitly, so that we own these fields and a later apply removes them. Otherwise the API
+		// server would reject a change to Recreate.
 		quarter := new(intstr.FromString("25%"))
 		given := cmp.Or(spec.Strategy.RollingUpdate, &appsv1.RollingUpdateDeployment{})
 		spec.Strategy = appsv1.DeploymentStrategy{
@@ -89,17 +93,22 @@ func buildDeployment(app *v1alpha1.Application, live *appsv1.Deployment) *appsv1
 
 func buildCronJob(app *v1alpha1.Application, suspend bool) *batchv1.CronJob {
 	spec := app.Spec.CronJob.DeepCopy()
-	// The label brings its Jobs into the cache.
+	// Only Jobs with this label are cached.
 	spec.JobTemplate.Labels = labels.Merge(spec.JobTemplate.Labels, labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy})
 	finishJob(app, &spec.JobTemplate.Spec)
 	return &batchv1.CronJob{ObjectMeta: childMeta(app), Spec: batchv1.CronJobSpec{
-		Schedule: spec.Schedule, TimeZone: spec.TimeZone, Suspend: &suspend, JobTemplate: spec.JobTemplate,
-		StartingDeadlineSeconds: spec.StartingDeadlineSeconds, ConcurrencyPolicy: spec.ConcurrencyPolicy,
-		SuccessfulJobsHistoryLimit: spec.SuccessfulJobsHistoryLimit, FailedJobsHistoryLimit: spec.FailedJobsHistoryLimit,
+		Schedule:                   spec.Schedule,
+		TimeZone:                   spec.TimeZone,
+		Suspend:                    &suspend,
+		JobTemplate:                spec.JobTemplate,
+		StartingDeadlineSeconds:    spec.StartingDeadlineSeconds,
+		ConcurrencyPolicy:          spec.ConcurrencyPolicy,
+		SuccessfulJobsHistoryLimit: spec.SuccessfulJobsHistoryLimit,
+		FailedJobsHistoryLimit:     spec.FailedJobsHistoryLimit,
 	}}
 }
 
-// buildJob leaves out the time to live, which is set once the result has been recorded.
+// buildJob returns the desired Job. It leaves out ttlSecondsAfterFinished, which is set once the result is in status.
 func buildJob(app *v1alpha1.Application, digest string, suspend bool) *batchv1.Job {
 	job := &batchv1.Job{ObjectMeta: childMeta(app), Spec: *app.Spec.Job.DeepCopy()}
 	job.Annotations = map[string]string{jobs.DigestAnnotation: digest}
@@ -114,12 +123,14 @@ func finishJob(app *v1alpha1.Application, spec *batchv1.JobSpec) {
 	pod.RestartPolicy = cmp.Or(pod.RestartPolicy, corev1.RestartPolicyNever)
 	finishTemplate(app, &spec.Template)
 	if spec.PodReplacementPolicy == nil && pods.LastingVolume(pod) != "" {
-		// By default a Job replaces a pod that is still ending, as after a suspend and a resume.
+		// By default a Job replaces a pod that is still terminating, as after a suspend and a resume. Both pods would
+		// then write to the volume.
 		spec.PodReplacementPolicy = new(batchv1.Failed)
 	}
 }
 
-// finishTemplate labels the pods and mounts the claim in every container. It returns the claim, or nil.
+// finishTemplate labels the pods, and mounts the Application's PVC in every container. It returns the PVC, or nil if
+// there is none.
 func finishTemplate(app *v1alpha1.Application, template *corev1.PodTemplateSpec) *corev1.PersistentVolumeClaim {
 	template.Labels = labels.Merge(template.Labels, podLabel(app))
 	claim, mountPath := buildClaim(app)
@@ -127,7 +138,8 @@ func finishTemplate(app *v1alpha1.Application, template *corev1.PodTemplateSpec)
 		return nil
 	}
 	pod := &template.Spec
-	pod.Volumes = append(slices.DeleteFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == app.Name }), corev1.Volume{
+	pod.Volumes = slices.DeleteFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == app.Name })
+	pod.Volumes = append(pod.Volumes, corev1.Volume{
 		Name:         app.Name,
 		VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}},
 	})

@@ -7,7 +7,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/jobs"
 )
 
-// Check returns what is wrong with app that its schema cannot say, and that needs no cluster to see.
+// Check returns the mistakes in app that its schema cannot catch. It needs no cluster.
 func Check(app *v1alpha1.Application) []*health.Problem {
 	problems := []*health.Problem{power.Check(&app.Spec.PowerSpec)}
 	if cronJob := app.Spec.CronJob; cronJob != nil {

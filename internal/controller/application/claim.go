@@ -13,7 +13,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// buildClaim returns the claim that the spec asks for and where it is mounted, or nil.
+// buildClaim returns the PVC that the spec asks for and its mount path, or nil.
 func buildClaim(app *v1alpha1.Application) (claim *corev1.PersistentVolumeClaim, mountPath string) {
 	claim = &corev1.PersistentVolumeClaim{ObjectMeta: childMeta(app)}
 	if storage := app.Spec.Storage.DeepCopy(); storage != nil {
@@ -31,10 +31,13 @@ func buildClaim(app *v1alpha1.Application) (claim *corev1.PersistentVolumeClaim,
 	return nil, ""
 }
 
+// singleNode reports whether only one node at a time can mount claim.
 func singleNode(claim *corev1.PersistentVolumeClaim) bool {
 	return !slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany) && !slices.Contains(claim.Spec.AccessModes, corev1.ReadOnlyMany)
 }
 
+// reconcileClaim creates the Application's PVC, and expands it when the spec asks for more. It reports changes that
+// Kubernetes does not allow.
 func (p *pass) reconcileClaim(ctx context.Context) error {
 	retention := p.app.Spec.ClaimRetentionPolicy
 	policy := children.Policy{WriteOnce: true, Outlive: retention != v1alpha1.RetentionDelete, OwnedByParent: retention == ""}
@@ -42,21 +45,22 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 	if claim == nil {
 		return p.dropClaim(ctx, policy)
 	}
-	p.foreignClaim = p.awaitRestoredClaim(ctx)
-	if p.foreignClaim != nil {
-		return p.foreignClaim
+	p.claimError = p.awaitRestoredClaim(ctx)
+	if p.claimError != nil {
+		return p.claimError
 	}
 	wanted := claim.Spec.DeepCopy()
-	p.foreignClaim = p.Children.Apply(ctx, claim, policy)
-	if p.foreignClaim != nil {
-		return p.foreignClaim
+	p.claimError = p.Children.Apply(ctx, claim, policy)
+	if p.claimError != nil {
+		return p.claimError
 	}
 	p.app.Status.PersistentVolumeClaimRef = p.ref()
 	p.app.Status.RetainedClaimRef = nil
 
 	size := *wanted.Resources.Requests.Storage()
 	have := claim.Spec.Resources.Requests.Storage()
-	switch field := fixedFieldChanged(wanted, &claim.Spec); {
+	field := changedImmutableField(wanted, &claim.Spec)
+	switch {
 	case claim.DeletionTimestamp != nil:
 		return health.Stalled(v1alpha1.ReasonClaimImmutable,
 			"claim %s is being deleted, and waits for its pods to end; copy its data off now, then suspend and resume",
@@ -67,14 +71,14 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 			field, claim.Name)
 	case size.Cmp(*have) < 0:
 		p.notes = append(p.notes, "claim "+claim.Name+" stays at "+have.String()+", as a claim never shrinks")
-	// Only a bound claim can grow. Binding brings another pass.
+	// Only a bound PVC can be expanded. The watch triggers another pass when it is bound.
 	case size.Cmp(*have) > 0 && claim.Status.Phase == corev1.ClaimBound:
 		return p.Children.Patch(ctx, claim, func() { claim.Spec.Resources.Requests[corev1.ResourceStorage] = size })
 	}
 	return nil
 }
 
-// awaitRestoredClaim returns a problem while the claim is still to come from a backup.
+// awaitRestoredClaim returns a problem if the Application was restored from a backup and its PVC has not been yet.
 func (p *pass) awaitRestoredClaim(ctx context.Context) error {
 	live, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.Children, p.app.Name)
 	if problem := p.restoreState.TrackData(p.app, "PersistentVolumeClaim", p.app.Name, live != nil); problem != nil {
@@ -83,8 +87,8 @@ func (p *pass) awaitRestoredClaim(ctx context.Context) error {
 	return err
 }
 
-// fixedFieldChanged names a field that wanted sets, that differs in live, and that Kubernetes will not change.
-func fixedFieldChanged(wanted, live *corev1.PersistentVolumeClaimSpec) string {
+// changedImmutableField returns the name of an immutable field that wanted sets to something other than live has, or "".
+func changedImmutableField(wanted, live *corev1.PersistentVolumeClaimSpec) string {
 	switch {
 	case !slices.Equal(wanted.AccessModes, live.AccessModes):
 		return "accessModes"
@@ -110,14 +114,16 @@ func differs[T any](wanted, live *T) bool {
 	return wanted != nil && !equality.Semantic.DeepEqual(wanted, live)
 }
 
-// dropClaim deals with a claim that the spec no longer asks for.
+// dropClaim handles a PVC that the spec no longer asks for. Depending on policy, it retains the PVC or marks it for
+// deletion.
 func (p *pass) dropClaim(ctx context.Context, policy children.Policy) error {
 	status := &p.app.Status
 	claim, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.Children, p.app.Name)
 	if err != nil {
 		return err
 	}
-	// An earlier Application of this name may have left a claim. It is not this one's to delete.
+	// The PVC may have been retained by an earlier Application of this name. If this one never used it, it must not
+	// delete it.
 	used := claim != nil &&
 		(status.PersistentVolumeClaimRef != nil || status.RetainedClaimRef != nil || metav1.IsControlledBy(claim, p.app))
 	status.PersistentVolumeClaimRef = nil
@@ -129,6 +135,6 @@ func (p *pass) dropClaim(ctx context.Context, policy children.Policy) error {
 	if policy.Outlive {
 		return p.Children.Patch(ctx, claim, func() { p.Children.Mark(claim, policy) })
 	}
-	p.doomedClaim = claim
+	p.claimToDelete = claim
 	return nil
 }

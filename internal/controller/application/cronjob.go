@@ -16,6 +16,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
+// applyCronJob applies the CronJob, suspended unless the verdict is to run, and describes its latest run.
 func (p *pass) applyCronJob(ctx context.Context, verdict power.Verdict) (found result, err error) {
 	cronJob := buildCronJob(p.app, verdict.Depth != power.DepthRunning)
 	oldPods, err := p.beforeSchedule(ctx, cronJob)
@@ -26,7 +27,7 @@ func (p *pass) applyCronJob(ctx context.Context, verdict power.Verdict) (found r
 		cronJob.Spec.Suspend = new(true)
 	}
 	if err := p.applyWorkload(ctx, cronJob, children.Policy{GiveBack: true}); err != nil {
-		// An edit that is refused must not keep the CronJob that still runs from being suspended.
+		// The API server has rejected the new spec. The existing CronJob must still scaleToDepth a suspend or a resume.
 		if live, _ := children.Find[batchv1.CronJob](ctx, p.Children, p.app.Name); live != nil {
 			p.Report.Add(p.Children.Patch(ctx, live, func() { live.Spec.Suspend = new(verdict.Depth != power.DepthRunning) }))
 		}
@@ -74,7 +75,8 @@ func (p *pass) applyCronJob(ctx context.Context, verdict power.Verdict) (found r
 	return found, nil
 }
 
-// recordLatestRun keeps the last result even after the history limit has removed its Job.
+// recordLatestRun seals the finished Jobs, and sets status.lastRun. That keeps the last result even after the history
+// limit has deleted its Job.
 func (p *pass) recordLatestRun(ctx context.Context, cronJob *batchv1.CronJob) error {
 	var runs batchv1.JobList
 	if err := p.Client.Controlled(ctx, cronJob, &runs); err != nil {
@@ -89,8 +91,10 @@ func (p *pass) recordLatestRun(ctx context.Context, cronJob *batchv1.CronJob) er
 	known := p.app.Status.LastRun
 	if len(runs.Items) > 0 {
 		latest := slices.MaxFunc(runs.Items, func(a, b batchv1.Job) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-		if run := jobs.RunOf(&latest); known == nil || !run.StartTime.Before(&known.StartTime) {
-			if run.Result == v1alpha1.RunFailed && (known == nil || known.JobName != run.JobName || known.Result != run.Result) {
+		run := jobs.RunOf(&latest)
+		if known == nil || !run.StartTime.Before(&known.StartTime) {
+			isNew := known == nil || known.JobName != run.JobName || known.Result != run.Result
+			if isNew && run.Result == v1alpha1.RunFailed {
 				p.Event(corev1.EventTypeWarning, v1alpha1.ReasonJobFailed, run.JobName+" failed: "+run.Message)
 			}
 			p.app.Status.LastRun = run.DeepCopy()

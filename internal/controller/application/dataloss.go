@@ -8,7 +8,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// lossOnStop says what a scale to zero would destroy of an adopted workload, with the remedy, or returns "".
+// lossOnStop describes the data that an adopted workload would lose if it were scaled to zero, and how to avoid that.
+// It returns "" if there is none.
 func (w *workload) lossOnStop(spec *v1alpha1.ApplicationSpec) string {
 	if w.deletesClaims {
 		return fmt.Sprintf(

@@ -18,15 +18,18 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
-// jobDigest leaves out the fields that can change on a Job that exists.
+// jobDigest returns the digest of spec, without the fields that can be changed on an existing Job.
 func jobDigest(spec batchv1.JobSpec) (string, error) {
 	spec.Suspend = nil
 	spec.TTLSecondsAfterFinished = nil
 	return children.Digest(&spec)
 }
 
+// applyJob creates the Job once, and records its result. It replaces the Job only if the spec was edited and
+// jobUpdatePolicy is Rerun.
 func (p *pass) applyJob(ctx context.Context, verdict power.Verdict) (found result, err error) {
-	spec, status := &p.app.Spec, &p.app.Status
+	spec := &p.app.Spec
+	status := &p.app.Status
 	digest, err := jobDigest(*spec.Job)
 	if err != nil {
 		return found, err
@@ -42,14 +45,14 @@ func (p *pass) applyJob(ctx context.Context, verdict power.Verdict) (found resul
 	} else if status.LastRun != nil && status.LastRun.Result == v1alpha1.RunActive {
 		status.LastRun.Result = v1alpha1.RunRemoved
 	}
-	// A Job that was handed over has no digest, and is taken to be the one that the spec describes.
+	// A Job that a user handed over has no digest, and is assumed to match the spec.
 	edited := status.LastRun != nil && status.LastRun.SpecDigest != "" && status.LastRun.SpecDigest != digest
 	rerun := edited && spec.JobUpdatePolicy == v1alpha1.JobUpdateRerun
 
 	var oldPods *health.Problem
 	switch {
 	case job != nil && rerun:
-		// In the foreground, so that the two runs never overlap.
+		// Delete in the foreground, so that the old pods are gone before the new Job is created.
 		p.Children.Keep(job)
 		p.Report.Add(p.Children.Delete(ctx, job, metav1.DeletePropagationForeground))
 		found.outcome.State = v1alpha1.StateStarting
@@ -68,7 +71,8 @@ func (p *pass) applyJob(ctx context.Context, verdict power.Verdict) (found resul
 		live := job
 		job = buildJob(p.app, digest, suspend)
 		if live != nil {
-			// Its time to live may remove it at any moment, and it must not then be made again.
+			// The TTL controller may delete the Job at any moment. With a resource version, the apply then conflicts
+			// instead of creating it again.
 			job.ResourceVersion = live.ResourceVersion
 		}
 		if err := p.applyWorkload(ctx, job, children.Policy{WriteOnce: true}); err != nil {
@@ -79,12 +83,16 @@ func (p *pass) applyJob(ctx context.Context, verdict power.Verdict) (found resul
 		p.Report.Add(p.Children.Patch(ctx, job, func() {
 			if status.LastRun.Result == v1alpha1.RunActive {
 				job.Spec.Suspend = &suspend
-			} else if jobs.Seal(job); recorded {
-				// Set any sooner, it could remove the Job before its result had been seen.
+				return
+			}
+			jobs.Seal(job)
+			if recorded {
+				// Set the TTL only once the result is in status, or the Job could be deleted before it was read.
 				job.Spec.TTLSecondsAfterFinished = spec.Job.TTLSecondsAfterFinished
 			}
 		}))
 		if status.LastRun.EndTime != nil && !recorded {
+			// This pass stores the result, and the next one sets the TTL.
 			p.RequeueAfter(time.Millisecond)
 		}
 	}
@@ -106,6 +114,7 @@ func (p *pass) applyJob(ctx context.Context, verdict power.Verdict) (found resul
 	return found, p.assessJob(ctx, &found, verdict, status.LastRun)
 }
 
+// assessJob fills in found from the result of run.
 func (p *pass) assessJob(ctx context.Context, found *result, verdict power.Verdict, run *v1alpha1.Run) error {
 	found.outcome.Backend = power.BackendGone
 	switch run.Result {

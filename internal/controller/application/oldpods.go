@@ -20,9 +20,9 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// This file keeps a new pod off a volume that an old pod still writes to. Kubernetes does not:
-// a Deployment replaces a pod as soon as it is told to end, and ReadWriteOnce admits every
-// pod of one node. Two database servers on one data directory destroy it.
+// This file keeps a new pod from starting while an old pod still writes to its volume. Kubernetes does not prevent
+// that: a Deployment replaces a pod as soon as it starts terminating, and ReadWriteOnce allows any number of pods on
+// one node. Two database servers on one data directory would corrupt it.
 
 // sharedVolume describes a volume that an old pod and a new one could both write to, or returns "".
 // A StatefulSet has none, since it never makes a pod while one of the same name exists.
@@ -33,8 +33,8 @@ func (w *workload) sharedVolume() string {
 	return pods.LastingVolume(&w.template.Spec)
 }
 
-// beforeStart returns what a workload at zero must wait for before it is scaled up, or nil.
-// cached are the workload's pods as the cache has them.
+// beforeStart returns what a workload with zero replicas must wait for before it is scaled up, or nil. cached are the
+// workload's pods in the cache.
 func (p *pass) beforeStart(ctx context.Context, work *workload, cached []corev1.Pod) (*health.Problem, error) {
 	volume := work.sharedVolume()
 	switch {
@@ -43,7 +43,7 @@ func (p *pass) beforeStart(ctx context.Context, work *workload, cached []corev1.
 	case len(cached) > 0:
 		return waitingFor(cached, volume), nil
 	case work.object != nil && (!work.rollout.Observed || work.total > 0):
-		// A pod that was asked for just before the scale to zero may be yet to appear.
+		// A pod that was requested just before the scale to zero may not have appeared yet.
 		return health.Waiting(v1alpha1.ReasonOldPodsEnding, "waiting for Kubernetes to confirm that no old pod has %s", volume), nil
 	case p.app.Spec.WorkloadRef == nil:
 		// The label also finds the pods of an earlier Application of this name, and those of another type of workload.
@@ -54,7 +54,7 @@ func (p *pass) beforeStart(ctx context.Context, work *workload, cached []corev1.
 	})
 }
 
-// beforeRun is beforeStart for a Job. live is nil if it is yet to be made.
+// beforeRun is like beforeStart, for a Job. live is nil if the Job does not exist yet.
 func (p *pass) beforeRun(ctx context.Context, live *batchv1.Job) (*health.Problem, error) {
 	if live != nil && (jobs.Ended(live) || !ptr.Deref(live.Spec.Suspend, false)) {
 		return nil, nil
@@ -63,7 +63,8 @@ func (p *pass) beforeRun(ctx context.Context, live *batchv1.Job) (*health.Proble
 	return p.awaitPods(ctx, volume, p.ownPods(), func(*corev1.Pod) bool { return true })
 }
 
-// beforeSchedule is beforeStart for a CronJob. Whether its own runs may overlap is up to its concurrencyPolicy.
+// beforeSchedule is like beforeStart, for a CronJob. It ignores the pods of the CronJob's own Jobs, because
+// concurrencyPolicy decides whether those may overlap.
 func (p *pass) beforeSchedule(ctx context.Context, desired *batchv1.CronJob) (*health.Problem, error) {
 	live, err := children.Find[batchv1.CronJob](ctx, p.Children, desired.Name)
 	if err != nil || *desired.Spec.Suspend || live != nil && !ptr.Deref(live.Spec.Suspend, false) {
@@ -88,8 +89,8 @@ func (p *pass) ownPods() *metav1.LabelSelector {
 	return &metav1.LabelSelector{MatchLabels: podLabel(p.app)}
 }
 
-// awaitPods returns a problem while an old pod that selector matches has not ended.
-// It reads past the cache, in which a pod may be missing for a moment.
+// awaitPods returns a problem while an old pod that matches selector has not terminated. It reads from the API server,
+// because a new pod may be missing from the cache for a moment.
 func (p *pass) awaitPods(
 	ctx context.Context,
 	volume string,

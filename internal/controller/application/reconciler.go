@@ -36,18 +36,18 @@ type pass struct {
 	found  result
 	// notes are warnings that do not keep the Application from being Ready.
 	notes []string
-	// foreignClaim is set if the claim that the pods would mount by name is not known to be ours, or is still to be restored.
-	foreignClaim error
-	// doomedClaim is deleted once the edit that dropped it has been applied without fault.
-	doomedClaim *corev1.PersistentVolumeClaim
-	// restoreState is what a backup must hold of this pass's status.
+	// claimError is set if the pods must not mount the PVC: it is not known to be ours, or it is yet to be restored.
+	claimError error
+	// claimToDelete is a PVC that the spec no longer has. It is deleted only once all other children have been applied.
+	claimToDelete *corev1.PersistentVolumeClaim
+	// restoreState is the part of this pass's status that must survive a backup and restore.
 	restoreState restore.State
 }
 
 // result is what applying one type of workload has found.
 type result struct {
 	outcome power.Outcome
-	// problem is the workload's own. Problems with writing children are reported ahead of it.
+	// problem is what is wrong with the workload itself. A failure to write a child is reported in preference to it.
 	problem *health.Problem
 	// progressing and progressReason are for the condition Progressing.
 	progressing    bool
@@ -60,7 +60,7 @@ func (r *Reconciler) kind() driver.Kind[*v1alpha1.Application] {
 	kind.Check = Check
 	kind.Finalize = func(ctx context.Context, base *basePass) error {
 		base.SkipStatus()
-		return start(base).handBack(ctx)
+		return start(base).finalize(ctx)
 	}
 	kind.Failed = func(base *basePass, problem *health.Problem) {
 		power.DescribeFailure(base, problem)
@@ -69,18 +69,19 @@ func (r *Reconciler) kind() driver.Kind[*v1alpha1.Application] {
 	return kind
 }
 
-// Observe makes sure of the claim, and reads the workload.
+// Observe reconciles the PVC, and reads the workload.
 func (p *pass) Observe(ctx context.Context) (power.Subject, error) {
 	p.forgetOtherTypes()
 	p.Report.Add(p.reconcileClaim(ctx))
 	if p.app.Spec.CronJob != nil || p.app.Spec.Job != nil {
-		// Batch work has no address, and cannot sleep. It can only be suspended, and nothing waits for that.
+		// A Job or CronJob has no address, so it cannot sleep. It can only be suspended, and a resume need not wait for
+		// that to finish.
 		return power.Subject{Observed: power.Observed{State: power.BackendGone}}, nil
 	}
 	return p.observeServer(ctx)
 }
 
-// Apply makes the workload follow the verdict, and prunes the children of other types of workload.
+// Apply makes the workload scaleToDepth the verdict, and prunes the children of other types of workload.
 func (p *pass) Apply(ctx context.Context, verdict power.Verdict) (err error) {
 	switch {
 	case p.app.Spec.CronJob != nil:
@@ -94,12 +95,12 @@ func (p *pass) Apply(ctx context.Context, verdict power.Verdict) (err error) {
 		return err
 	}
 	p.Report.Add(p.Children.Prune(ctx, &appsv1.DeploymentList{}, &corev1.ServiceList{}, &batchv1.CronJobList{}, &batchv1.JobList{}))
-	if p.doomedClaim != nil && p.Children.Complete() {
-		p.Report.Add(p.Children.Delete(ctx, p.doomedClaim, metav1.DeletePropagationBackground))
+	if p.claimToDelete != nil && p.Children.Complete() {
+		p.Report.Add(p.Children.Delete(ctx, p.claimToDelete, metav1.DeletePropagationBackground))
 	}
 	p.Report.Add(p.restoreState.Keep(ctx, p.Client, p.Stored, p.app))
 
-	// A problem with its address says more than a rollout that is merely under way, so it is reported first.
+	// A problem with the address is more useful than a rollout that is merely in progress, so it is reported first.
 	if problem := p.found.problem; problem != nil && problem.Reason == v1alpha1.ReasonRollingOut {
 		p.Report.Add(verdict.Problem)
 	}
@@ -132,7 +133,7 @@ func (p *pass) recordNotes(context.Context) error {
 	return nil
 }
 
-// forgetOtherTypes clears what status says of the workload, if the spec now has another type of workload.
+// forgetOtherTypes clears the workload's fields in status if the spec has changed to another type of workload.
 func (p *pass) forgetOtherTypes() {
 	status := &p.app.Status
 	if status.WorkloadType == p.app.Spec.Type() {
@@ -157,10 +158,10 @@ func (p *pass) failureBeforeSleep() *health.Problem {
 	return p.Conditions().StillStalled(pods.Faults...)
 }
 
-// applyWorkload applies a child that creates pods, unless they would mount a claim that is not ours.
+// applyWorkload applies a child that creates pods, unless claimError forbids them to mount the PVC.
 func (p *pass) applyWorkload(ctx context.Context, child client.Object, policy children.Policy) error {
-	if p.foreignClaim != nil {
-		return p.foreignClaim
+	if p.claimError != nil {
+		return p.claimError
 	}
 	return p.Children.Apply(ctx, child, policy)
 }

@@ -8,8 +8,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -20,27 +18,29 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// scaleDownTimeout is how long a wake waits for a scale to zero to reach every pod. That takes a moment, unless
-// something refuses it or a StatefulSet is ending its pods one by one, and then those that are left can stay.
+// scaleDownTimeout is how long a wake waits for a scale to zero to reach every pod. That normally takes a moment. It
+// takes longer if something rejects the change, or if a StatefulSet terminates its pods one by one, and the remaining
+// pods can then be kept.
 const scaleDownTimeout = 10 * time.Second
 
-// server is a workload that serves, as it was observed: our own Deployment, or one that workloadRef names.
+// server is a long-running workload as this pass observed it: our own Deployment, or the adopted workload that
+// spec.workloadRef names.
 type server struct {
 	work      *workload
 	pods      []corev1.Pod
 	diagnosis pods.Diagnosis
-	// awakeReplicas is the count that it has, or would have, while awake.
+	// awakeReplicas is its replica count while it is awake.
 	awakeReplicas int32
-	// missing says why a referenced workload cannot be used.
+	// missing says why an adopted workload cannot be used.
 	missing *health.Problem
-	// revived is true if something else has undone our scaling to zero.
-	revived bool
+	// scaledUpExternally is true if something else has undone our scaling to zero.
+	scaledUpExternally bool
 	// lossOnStop says what data a scale to zero would destroy.
 	lossOnStop string
-	// oldPods is set while a start waits for earlier pods to leave its volume.
+	// oldPods is set while a start waits for old pods to stop using its volume.
 	oldPods *health.Problem
-	// scale gives it so many replicas, and returns it as it then is.
-	scale func(context.Context, int32) (*workload, error)
+	// live and desired are our own Deployment. Both are nil for an adopted workload, and live is nil until it is created.
+	live, desired *appsv1.Deployment
 }
 
 // workloadOf names the workload that app runs.
@@ -54,7 +54,7 @@ func workloadOf(app *v1alpha1.Application) (kind, name string) {
 func (p *pass) observeServer(ctx context.Context) (power.Subject, error) {
 	observe := p.observeOwn
 	if p.app.Spec.WorkloadRef != nil {
-		observe = p.observeReferenced
+		observe = p.observeAdopted
 	}
 	s, err := observe(ctx)
 	if err != nil {
@@ -78,10 +78,10 @@ func (p *pass) observeServer(ctx context.Context) (power.Subject, error) {
 func (p *pass) applyServer(ctx context.Context, verdict power.Verdict) result {
 	s := p.server
 	// The workload comes first, because a client may be waiting for it.
-	err := p.follow(ctx, s, verdict.Depth)
+	err := p.scaleToDepth(ctx, s, verdict.Depth)
 	p.Report.Add(err)
 	if s.missing != nil && !verdict.Routed {
-		// With no workload there is no selector to give, and an empty one must not replace a good one.
+		// Without the workload the selector is unknown, so keep the Service as it is.
 		p.Children.Keep(&corev1.Service{ObjectMeta: childMeta(p.app)})
 	} else {
 		p.applyServices(ctx, ServiceSpec(p.app), s.work, verdict)
@@ -109,11 +109,12 @@ func (p *pass) stopProgress(s *server) power.StopProgress {
 	scaledDown := p.app.Status.ScaledDown
 	overdue := scaledDown != nil && p.Now.Sub(scaledDown.Time.Time) > scaleDownTimeout
 	switch {
-	case s.revived:
+	case s.scaledUpExternally:
 		return power.StopUndone
 	case p.scaleConflict(), s.lossOnStop != "" && s.work.replicas > 0:
 		return power.StopNotAwaited
-	// Pods on a shared volume all end before any starts, so there a client must not be sent to one that is left.
+	// With a shared volume, every old pod must terminate before a new one starts, so a client must not be sent to one
+	// that remains.
 	case overdue && s.work.sharedVolume() == "":
 		return power.StopNotAwaited
 	}
@@ -126,9 +127,9 @@ func (p *pass) observeOwn(ctx context.Context) (*server, error) {
 		return nil, err
 	}
 	desired := buildDeployment(p.app, live)
-	// A pass that ends before it has applied the Deployment must not have it pruned.
+	// Keep the Deployment from being pruned if this pass ends before applying it.
 	p.Children.Keep(desired)
-	s := &server{work: &workload{}}
+	s := &server{work: &workload{}, live: live, desired: desired}
 	if live != nil {
 		s.work = deploymentWorkload(live)
 		desired.ResourceVersion = live.ResourceVersion
@@ -147,36 +148,10 @@ func (p *pass) observeOwn(ctx context.Context) (*server, error) {
 		p.notes = append(p.notes,
 			"only one node can mount the claim, so replicas on other nodes will not start; use one replica, or ReadWriteMany")
 	}
-	s.scale = func(ctx context.Context, replicas int32) (*workload, error) {
-		desired.Spec.Replicas = &replicas
-		if err := p.applyWorkload(ctx, desired, children.Policy{GiveBack: true}); err != nil {
-			if live == nil {
-				return nil, err
-			}
-			p.Report.Add(err)
-			// An edit that is refused must not keep the Deployment that exists from sleeping and waking.
-			err := p.Children.Patch(ctx, live, func() { live.Spec.Replicas = &replicas })
-			return deploymentWorkload(live), err
-		}
-		p.app.Status.DeploymentRef = p.ref()
-		return deploymentWorkload(desired), nil
-	}
 	return s, nil
 }
 
-// awakeReplicas gives the count to whoever has the say: the spec, unless it is silent or an autoscaler is at work.
-func awakeReplicas(inSpec *int32, autoscaled bool, live int32, scaledDown *v1alpha1.ScaledDown) int32 {
-	switch {
-	case inSpec != nil && (!autoscaled || *inSpec == 0):
-		return *inSpec
-	case live > 0:
-		return live
-	case scaledDown != nil:
-		return scaledDown.Replicas
-	}
-	return ptr.Deref(inSpec, 1)
-}
-
+// subject describes the workload to the Governor.
 func (p *pass) subject(s *server) power.Subject {
 	subject := power.Subject{
 		Observed:   power.Observed{State: s.state(), Stop: p.stopProgress(s)},
@@ -223,65 +198,4 @@ func (p *pass) whyCannotStart(s *server) string {
 		return refusal.Message
 	}
 	return ""
-}
-
-// follow scales the workload as the verdict says.
-func (p *pass) follow(ctx context.Context, s *server, depth power.Depth) error {
-	if s.missing != nil {
-		return nil
-	}
-	status := &p.app.Status
-	replicas := s.awakeReplicas
-	if depth == power.DepthOff && !p.scaleConflict() {
-		replicas = 0
-		// The count is stored before it is destroyed.
-		if s.work.replicas > 0 && (status.ScaledDown == nil || s.revived || status.ScaledDown.Replicas != s.awakeReplicas) {
-			status.ScaledDown = &v1alpha1.ScaledDown{
-				Replicas:   s.awakeReplicas,
-				Generation: s.work.object.GetGeneration(),
-				Time:       metav1.NewTime(p.Now).Rfc3339Copy(),
-			}
-			if err := p.checkpoint(ctx); err != nil {
-				status.ScaledDown = p.Stored.Status.ScaledDown
-				return err
-			}
-		}
-	}
-	if replicas > 0 {
-		var err error
-		s.oldPods, err = p.beforeStart(ctx, s.work, s.pods)
-		if err != nil {
-			return err
-		}
-	}
-	if s.oldPods != nil {
-		if p.app.Spec.WorkloadRef != nil {
-			return nil
-		}
-		// Our own Deployment is applied all the same, so that a workload of another type is pruned.
-		replicas = 0
-	}
-	work, err := s.scale(ctx, replicas)
-	if err != nil {
-		return err
-	}
-	s.work = work
-	if replicas > 0 {
-		status.ScaledDown = nil
-	}
-	return nil
-}
-
-// checkpoint stores the record of the scale ahead of the pass's own write of status.
-func (p *pass) checkpoint(ctx context.Context) error {
-	next := p.Stored.DeepCopy()
-	next.Status.ScaledDown = p.app.Status.ScaledDown
-	next.Status.ScaleResets = p.app.Status.ScaleResets
-	next.Status.WorkloadType = p.app.Status.WorkloadType
-	if err := p.Client.Status().Update(ctx, next, children.FieldOwner); err != nil {
-		return err
-	}
-	p.Stored = next
-	p.app.ObjectMeta = *next.ObjectMeta.DeepCopy()
-	return nil
 }

@@ -48,7 +48,7 @@ func ServiceSpec(app *v1alpha1.Application) *v1alpha1.ServiceSpec {
 	return spec
 }
 
-// checkService finds a Service that would lead nowhere.
+// checkService returns a problem if the Service's selector or target ports would not match the pods of template.
 func checkService(app *v1alpha1.Application, template corev1.PodTemplateSpec) *health.Problem {
 	spec := ServiceSpec(app)
 	if spec == nil {
@@ -84,7 +84,7 @@ func routePorts(spec *v1alpha1.ServiceSpec, template *corev1.PodTemplateSpec) (p
 	return ports
 }
 
-// buildService returns the Application's address.
+// buildService returns the Service that clients use to reach the Application.
 func buildService(app *v1alpha1.Application, spec *v1alpha1.ServiceSpec, selector map[string]string) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: childMeta(app), Spec: corev1.ServiceSpec{
 		Selector:                      selector,
@@ -110,8 +110,8 @@ func buildService(app *v1alpha1.Application, spec *v1alpha1.ServiceSpec, selecto
 	return service
 }
 
-// buildDirectService serves clients that need the pods themselves, while there are any.
-// It is headless, so that a sleeper costs the cluster no second address and no second set of rules.
+// buildDirectService returns a second Service that selects the pods directly, for clients that must not go through the
+// gateway. It is headless, so that it costs no second cluster IP and no second set of kube-proxy rules.
 func buildDirectService(app *v1alpha1.Application, spec *v1alpha1.ServiceSpec, selector map[string]string) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: childMeta(app), Spec: corev1.ServiceSpec{
 		ClusterIP:                corev1.ClusterIPNone,

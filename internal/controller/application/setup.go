@@ -27,20 +27,7 @@ const workloadIndex = "workload"
 
 // SetUp starts the controller of Applications.
 func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
-	indexer := manager.GetFieldIndexer()
-	err := errors.Join(
-		children.Index(ctx, indexer, &appsv1.Deployment{}),
-		indexer.IndexField(ctx, &v1alpha1.Application{}, workloadIndex, func(app client.Object) []string {
-			return []string{workloadKey(app)}
-		}),
-		indexer.IndexField(
-			ctx,
-			&autoscalingv1.HorizontalPodAutoscaler{},
-			workloadIndex,
-			func(hpa client.Object) []string { return []string{scaledKey(hpa)} },
-		),
-	)
-	if err != nil {
+	if err := addIndexes(ctx, manager.GetFieldIndexer()); err != nil {
 		return err
 	}
 	ownKey := func(object client.Object) string { return kube.Key(children.KindOf(object), object.GetName()) }
@@ -64,6 +51,18 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
 		Complete(driver.New(r.Driver, r.kind()))
 }
 
+func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
+	return errors.Join(
+		children.Index(ctx, indexer, &appsv1.Deployment{}),
+		indexer.IndexField(ctx, &v1alpha1.Application{}, workloadIndex, func(app client.Object) []string {
+			return []string{workloadKey(app)}
+		}),
+		indexer.IndexField(ctx, &autoscalingv1.HorizontalPodAutoscaler{}, workloadIndex, func(hpa client.Object) []string {
+			return []string{scaledKey(hpa)}
+		}),
+	)
+}
+
 func workloadKey(app client.Object) string { return kube.Key(workloadOf(app.(*v1alpha1.Application))) }
 
 func scaledKey(autoscaler client.Object) string {
@@ -71,7 +70,7 @@ func scaledKey(autoscaler client.Object) string {
 	return kube.Key(target.Kind, target.Name)
 }
 
-// applicationsOf enqueues the Applications whose workload has the key of an event's object.
+// applicationsOf enqueues the Applications whose workload has the "Kind/name" that key returns for the changed object.
 func (r *Reconciler) applicationsOf(key func(client.Object) string) handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, object client.Object) []ctrl.Request {
 		return kube.Requests(

@@ -59,7 +59,8 @@ func statefulSetWorkload(set *appsv1.StatefulSet) *workload {
 	}
 }
 
-// serviceSelector returns labels that select the workload's pods. A Service cannot take expressions.
+// serviceSelector returns labels that select the workload's pods. It falls back on the template's labels, because a
+// Service's selector cannot have matchExpressions.
 func (w *workload) serviceSelector() map[string]string {
 	if w.selector == nil || len(w.selector.MatchExpressions) > 0 {
 		return w.template.Labels
@@ -67,8 +68,9 @@ func (w *workload) serviceSelector() map[string]string {
 	return w.selector.MatchLabels
 }
 
-// rolloutProblem returns nil once every pod is of the latest spec and available. trouble is what the pods themselves show.
-func (w *workload) rolloutProblem(trouble *health.Problem) *health.Problem {
+// rolloutProblem returns nil once every pod is up to date and available. podProblem is the diagnosis of the pods, or
+// nil.
+func (w *workload) rolloutProblem(podProblem *health.Problem) *health.Problem {
 	switch {
 	case w.object == nil || !w.rollout.Observed:
 		return health.Waiting(v1alpha1.ReasonRollingOut, "waiting for its pods")
@@ -79,13 +81,13 @@ func (w *workload) rolloutProblem(trouble *health.Problem) *health.Problem {
 			"pods cannot be created: %s; change the spec, or ask an administrator about that quota or policy",
 			w.rollout.Refusal)
 	case w.rollout.Overdue:
-		problem := *cmp.Or(trouble, health.Waiting(v1alpha1.ReasonProgressDeadlineExceeded,
+		problem := *cmp.Or(podProblem, health.Waiting(v1alpha1.ReasonProgressDeadlineExceeded,
 			"the rollout has passed its deadline; see why with: kubectl describe -n %s deployment/%s",
 			w.object.GetNamespace(), w.object.GetName()))
 		problem.Stalled = true
 		return &problem
-	case trouble != nil:
-		return trouble
+	case podProblem != nil:
+		return podProblem
 	case w.paused:
 		return health.Stalled(v1alpha1.ReasonRolloutPaused, "the rollout is paused; unset paused to let it finish")
 	}

@@ -24,21 +24,24 @@ import (
 )
 
 const (
-	// ScaleFinalizer is on an Application only while it holds another's workload at zero.
+	// ScaleFinalizer is on an Application only while it keeps an adopted workload at zero replicas. It ensures that
+	// deleting the Application scales the workload back up.
 	ScaleFinalizer = "dormouse.dev/restore-scale"
 
-	// A scale that is reset maxScaleResets times in a row, each within resetWindow, is
-	// being defended by something. A reset that comes later is more likely a new release.
+	// If the replica count is reset maxScaleResets times in a row, each within resetWindow of the scale to zero,
+	// another tool is enforcing it. A later reset is more likely a new release.
 	maxScaleResets = 3
 	resetWindow    = time.Hour
 )
 
-func (p *pass) observeReferenced(ctx context.Context) (*server, error) {
+// observeAdopted reads the adopted workload that spec.workloadRef names, and counts it as a reset if something else
+// has scaled it up.
+func (p *pass) observeAdopted(ctx context.Context) (*server, error) {
 	status := &p.app.Status
 	if status.ObservedGeneration != p.app.Generation || status.SleepRequest != nil {
 		status.ScaleResets = 0
 	}
-	work, missing, err := p.findReferenced(ctx)
+	work, missing, err := p.findAdopted(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -48,58 +51,62 @@ func (p *pass) observeReferenced(ctx context.Context) (*server, error) {
 	}
 	p.Report.Add(checkService(p.app, work.template))
 
-	s := &server{work: work, awakeReplicas: p.referencedReplicas(work)}
+	s := &server{work: work, awakeReplicas: p.adoptedReplicas(work)}
 	p.restoreState.Replicas = 0
 	if s.awakeReplicas > 1 {
 		p.restoreState.Replicas = s.awakeReplicas
 	}
 	if down := status.ScaledDown; down != nil && work.replicas > 0 && work.object.GetGeneration() != down.Generation {
-		s.revived = true
+		s.scaledUpExternally = true
 		status.ScaleResets++
 		if p.Now.Sub(down.Time.Time) > resetWindow {
 			status.ScaleResets = 0
 		}
 	}
-	s.scale = func(ctx context.Context, replicas int32) (*workload, error) {
-		if work.replicas == 0 && replicas > 0 && !p.scaleConflict() {
-			// Ending a sleep of ours shows that all is well. Any other zero is a reset too.
-			status.ScaleResets++
-			if status.ScaledDown != nil {
-				status.ScaleResets = 0
-			}
-		}
-		if p.scaleConflict() {
-			return work, p.setFinalizer(ctx, false)
-		}
-		// With the controller about to be uninstalled, nobody would be left to remove the finalizer.
-		if replicas == 0 && !p.bypass.On(ctx) {
-			if err := p.setFinalizer(ctx, true); err != nil {
-				return nil, err
-			}
-			return work, p.scaleReferenced(ctx, work, 0)
-		}
-		if err := p.scaleReferenced(ctx, work, replicas); err != nil {
-			return nil, err
-		}
-		return work, p.setFinalizer(ctx, false)
-	}
 	return s, nil
 }
 
-// referencedReplicas returns the count that the workload has while it is awake.
-func (p *pass) referencedReplicas(work *workload) int32 {
-	return awakeReplicas(
-		nil,
-		false,
-		work.replicas,
-		cmp.Or(p.app.Status.ScaledDown, &v1alpha1.ScaledDown{Replicas: max(restore.Of(p.app).Replicas, 1)}),
-	)
+// scaleAdopted scales an adopted workload, and keeps ScaleFinalizer on the Application while the workload is at zero.
+// It leaves the workload alone once another tool has reset its scale too often.
+func (p *pass) scaleAdopted(ctx context.Context, work *workload, replicas int32) error {
+	status := &p.app.Status
+	if work.replicas == 0 && replicas > 0 && !p.scaleConflict() {
+		if status.ScaledDown != nil {
+			// The workload stayed at zero for the whole sleep, so nothing is competing for its scale.
+			status.ScaleResets = 0
+		} else {
+			// Something else scaled it to zero, which also counts as a reset.
+			status.ScaleResets++
+		}
+	}
+	if p.scaleConflict() {
+		return p.setFinalizer(ctx, false)
+	}
+	// Add no finalizer during a bypass. The controller is about to be uninstalled, and could not remove it.
+	if replicas == 0 && !p.bypass.On(ctx) {
+		if err := p.setFinalizer(ctx, true); err != nil {
+			return err
+		}
+		return p.updateScale(ctx, work, 0)
+	}
+	if err := p.updateScale(ctx, work, replicas); err != nil {
+		return err
+	}
+	return p.setFinalizer(ctx, false)
 }
 
-// findReferenced returns the workload, or why it is not this Application's to scale.
-func (p *pass) findReferenced(ctx context.Context) (*workload, *health.Problem, error) {
+// adoptedReplicas returns the count that the workload has while it is awake.
+func (p *pass) adoptedReplicas(work *workload) int32 {
+	// After a restore from a backup, only the restore state still has the count.
+	restored := &v1alpha1.ScaledDown{Replicas: max(restore.Of(p.app).Replicas, 1)}
+	return awakeReplicas(nil, false, work.replicas, cmp.Or(p.app.Status.ScaledDown, restored))
+}
+
+// findAdopted returns the workload, or a problem if it does not exist or something else already scales it. If
+// several Applications adopt the same workload, the oldest wins.
+func (p *pass) findAdopted(ctx context.Context) (*workload, *health.Problem, error) {
 	kind, name := workloadOf(p.app)
-	work, err := p.getReferenced(ctx)
+	work, err := p.getAdopted(ctx)
 	if apierrors.IsNotFound(err) {
 		return nil, health.Stalled(v1alpha1.ReasonWorkloadNotFound,
 			"there is no %s %s in this namespace; create it, or delete this Application",
@@ -109,30 +116,30 @@ func (p *pass) findReferenced(ctx context.Context) (*workload, *health.Problem, 
 		return nil, nil, health.Unobserved(kind+" "+name, err)
 	}
 
-	var rivals v1alpha1.ApplicationList
-	err = p.Client.List(ctx, &rivals, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(p.app.Namespace),
+	var others v1alpha1.ApplicationList
+	err = p.Client.List(ctx, &others, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(p.app.Namespace),
 		client.MatchingFields{workloadIndex: kube.Key(kind, name)})
 	if err != nil {
 		return nil, nil, health.Unobserved("Applications", err)
 	}
-	holder := work.object.GetAnnotations()[v1alpha1.AnnotationOwner]
-	at := slices.IndexFunc(rivals.Items, func(rival v1alpha1.Application) bool {
-		order := cmp.Or(rival.CreationTimestamp.Compare(p.app.CreationTimestamp.Time), strings.Compare(rival.Name, p.app.Name))
-		return rival.Spec.WorkloadRef != nil && order < 0
+	owner := work.object.GetAnnotations()[v1alpha1.AnnotationOwner]
+	at := slices.IndexFunc(others.Items, func(other v1alpha1.Application) bool {
+		order := cmp.Or(other.CreationTimestamp.Compare(p.app.CreationTimestamp.Time), strings.Compare(other.Name, p.app.Name))
+		return other.Spec.WorkloadRef != nil && order < 0
 	})
 	if at >= 0 {
-		holder = kube.Key("Application", rivals.Items[at].Name)
+		owner = kube.Key("Application", others.Items[at].Name)
 	} else if children.HolderOf(work.object) == "" {
-		holder = ""
+		owner = ""
 	}
-	if holder != "" {
+	if owner != "" {
 		return nil, health.Stalled(v1alpha1.ReasonWorkloadTaken, "%s %s is already scaled by %s; delete one of the two",
-			kind, name, holder), nil
+			kind, name, owner), nil
 	}
 	return work, nil, nil
 }
 
-func (p *pass) getReferenced(ctx context.Context) (*workload, error) {
+func (p *pass) getAdopted(ctx context.Context) (*workload, error) {
 	key := client.ObjectKey{Namespace: p.app.Namespace, Name: p.app.Spec.WorkloadRef.Name}
 	if p.app.Spec.WorkloadRef.Kind == v1alpha1.WorkloadStatefulSet {
 		var set appsv1.StatefulSet
@@ -144,8 +151,9 @@ func (p *pass) getReferenced(ctx context.Context) (*workload, error) {
 	return deploymentWorkload(&deployment), err
 }
 
-// scaleReferenced goes through the scale subresource, which can change nothing else.
-func (p *pass) scaleReferenced(ctx context.Context, work *workload, replicas int32) error {
+// updateScale sets the replica count through the scale subresource, so that nothing else about the workload can
+// change.
+func (p *pass) updateScale(ctx context.Context, work *workload, replicas int32) error {
 	if work.replicas == replicas {
 		return nil
 	}
@@ -170,22 +178,22 @@ func (p *pass) setFinalizer(ctx context.Context, wanted bool) error {
 	return p.Client.SetFinalizer(ctx, ScaleFinalizer, wanted, p.Stored, p.app)
 }
 
-// handBack leaves a referenced workload running when its Application is deleted.
-func (p *pass) handBack(ctx context.Context) error {
+// finalize scales an adopted workload back up when its Application is deleted, and then removes the finalizer.
+func (p *pass) finalize(ctx context.Context) error {
 	if !controllerutil.ContainsFinalizer(p.app, ScaleFinalizer) {
 		return nil
 	}
 	if p.app.Spec.WorkloadRef != nil {
-		work, err := p.getReferenced(ctx)
+		work, err := p.getAdopted(ctx)
 		if client.IgnoreNotFound(err) != nil {
 			return err
 		}
 		if err == nil {
-			// The end of the old pods brings another pass.
+			// If old pods are still terminating, the watch on pods triggers another pass once they are gone.
 			if oldPods, err := p.beforeStart(ctx, work, nil); oldPods != nil || err != nil {
 				return err
 			}
-			if err := p.scaleReferenced(ctx, work, p.referencedReplicas(work)); client.IgnoreNotFound(err) != nil {
+			if err := p.updateScale(ctx, work, p.adoptedReplicas(work)); client.IgnoreNotFound(err) != nil {
 				return err
 			}
 		}
@@ -193,6 +201,7 @@ func (p *pass) handBack(ctx context.Context) error {
 	return client.IgnoreNotFound(p.setFinalizer(ctx, false))
 }
 
+// scaleConflict reports whether Dormouse has stopped scaling the workload, because another tool keeps resetting it.
 func (p *pass) scaleConflict() bool { return p.app.Status.ScaleResets >= maxScaleResets }
 
 func (p *pass) scaleConflictProblem() *health.Problem {
