@@ -8,9 +8,10 @@ import (
 	"sync"
 )
 
-// PortRange is a range of ports, both ends included. It is a flag's value.
+// PortRange is an inclusive range of ports. It implements pflag.Value.
 type PortRange struct{ First, Last int32 }
 
+// String implements pflag.Value.
 func (p *PortRange) String() string { return fmt.Sprintf("%d-%d", p.First, p.Last) }
 
 // Type implements pflag.Value.
@@ -26,21 +27,23 @@ func (p *PortRange) Set(text string) error {
 	if lowErr != nil || highErr != nil || low < lowest || high > highest || low > high {
 		return fmt.Errorf("want a range within %d-%d, such as 20000-29999", lowest, highest)
 	}
-	p.First, p.Last = int32(low), int32(high)
+	p.First = int32(low)
+	p.Last = int32(high)
 	return nil
 }
 
-// allocator suggests ports that are probably free. Only creating the PortClaim settles it.
+// allocator suggests gateway ports that are probably free. A port is allocated only once its PortClaim has been
+// created.
 type allocator struct {
 	ports PortRange
-	// perNamespace is the most ports that one namespace may hold.
+	// perNamespace is the most ports that one namespace may have.
 	perNamespace int
 
 	mu sync.Mutex
-	// holders has the namespace of each port that is taken, and held the count for each namespace.
-	holders map[gatewayPort]string
-	held    map[string]int
-	// next goes round the range, so that a port is reused as late as can be.
+	// owners maps each allocated port to its namespace, and counts has the number of ports of each namespace.
+	owners map[gatewayPort]string
+	counts map[string]int
+	// next cycles through the range, so that a port is reused as late as possible.
 	next int32
 }
 
@@ -62,17 +65,17 @@ func newAllocator(ports PortRange, perNamespace int) *allocator {
 	return &allocator{
 		ports:        ports,
 		perNamespace: perNamespace,
-		holders:      map[gatewayPort]string{},
-		held:         map[string]int{},
+		owners:       map[gatewayPort]string{},
+		counts:       map[string]int{},
 		next:         ports.First,
 	}
 }
 
-// reserve returns count ports for namespace, all on the first of gateways that has so many free.
+// reserve returns count ports for namespace. They are all on one gateway: the first of gateways that has enough free.
 func (a *allocator) reserve(namespace string, gateways []string, count int) (gateway string, ports []int32, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if count > 0 && a.held[namespace]+count > a.perNamespace {
+	if count > 0 && a.counts[namespace]+count > a.perNamespace {
 		return "", nil, errNamespaceFull
 	}
 	for _, gateway := range gateways {
@@ -81,7 +84,7 @@ func (a *allocator) reserve(namespace string, gateways []string, count int) (gat
 			if len(ports) == count {
 				break
 			}
-			if a.holders[gatewayPort{gateway, a.next}] == "" {
+			if a.owners[gatewayPort{gateway, a.next}] == "" {
 				ports = append(ports, a.next)
 			}
 			a.next++
@@ -97,7 +100,7 @@ func (a *allocator) reserve(namespace string, gateways []string, count int) (gat
 	return "", nil, errRangeFull
 }
 
-// set records that namespace holds ports or, if it is "", that they are free.
+// set records that ports belong to namespace or, if namespace is "", that they are free.
 func (a *allocator) set(gateway, namespace string, ports ...int32) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -107,16 +110,16 @@ func (a *allocator) set(gateway, namespace string, ports ...int32) {
 func (a *allocator) setLocked(gateway string, ports []int32, namespace string) {
 	for _, port := range ports {
 		key := gatewayPort{gateway, port}
-		if former := a.holders[key]; former != "" {
-			a.held[former]--
-			if a.held[former] == 0 {
-				delete(a.held, former)
+		if former := a.owners[key]; former != "" {
+			a.counts[former]--
+			if a.counts[former] == 0 {
+				delete(a.counts, former)
 			}
 		}
-		delete(a.holders, key)
+		delete(a.owners, key)
 		if namespace != "" {
-			a.holders[key] = namespace
-			a.held[namespace]++
+			a.owners[key] = namespace
+			a.counts[namespace]++
 		}
 	}
 }

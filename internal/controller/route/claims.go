@@ -34,8 +34,8 @@ func routeOf(claim *v1alpha1.PortClaim) client.ObjectKey {
 	return client.ObjectKey{Namespace: claim.Spec.Route.Namespace, Name: claim.Spec.Route.Name}
 }
 
-// wants reports whether route has a use for claim. Rival leaders may each have claimed
-// a port for it; the one that reached its status first is the one that it keeps.
+// wants reports whether route still needs claim. During a change of leader, two controllers may each have claimed a
+// gateway port for it. The route keeps the one that reached its status first.
 func (r *Reconciler) wants(route *v1alpha1.WakeRoute, claim *v1alpha1.PortClaim) bool {
 	spec := claim.Spec
 	if spec.TargetUID != targetUID(route) || !slices.Contains(r.Gateways, spec.Gateway) ||
@@ -43,13 +43,14 @@ func (r *Reconciler) wants(route *v1alpha1.WakeRoute, claim *v1alpha1.PortClaim)
 		return false
 	}
 	if chosen := route.Status.Gateway; chosen != nil && slices.Contains(r.Gateways, chosen.Name) {
-		rival := func(l v1alpha1.Listener) bool { return l.Port == spec.Port && l != spec.Listener }
-		return chosen.Name == spec.Gateway && !slices.ContainsFunc(route.Status.Listeners, rival)
+		competes := func(l v1alpha1.Listener) bool { return l.Port == spec.Port && l != spec.Listener }
+		return chosen.Name == spec.Gateway && !slices.ContainsFunc(route.Status.Listeners, competes)
 	}
 	return true
 }
 
-// claimPorts returns the route's gateway and a listener for each of its ports, claiming those that it lacks.
+// claimPorts returns the route's gateway, and a listener for each of its ports. It creates the PortClaims that are
+// missing.
 func (r *Reconciler) claimPorts(ctx context.Context, route *v1alpha1.WakeRoute) (gateway string, listeners []v1alpha1.Listener, err error) {
 	var claims v1alpha1.PortClaimList
 	if err := r.Client.List(ctx, &claims, claimsOf(route)); err != nil {
@@ -114,9 +115,11 @@ func (r *Reconciler) createClaim(ctx context.Context, route *v1alpha1.WakeRoute,
 	return nil
 }
 
-// claimReconciler lets a claim that no route wants rest, and then deletes it.
+// claimReconciler deletes a PortClaim that no route needs any more, after leaving its port unused for PortRest. It also
+// keeps the claim's NetworkPolicy if MirrorPolicies is set.
 type claimReconciler struct{ *Reconciler }
 
+// Reconcile implements reconcile.ObjectReconciler.
 func (r claimReconciler) Reconcile(ctx context.Context, claim *v1alpha1.PortClaim) (ctrl.Result, error) {
 	var route v1alpha1.WakeRoute
 	err := r.Client.Get(ctx, routeOf(claim), &route)
@@ -131,13 +134,14 @@ func (r claimReconciler) Reconcile(ctx context.Context, claim *v1alpha1.PortClai
 		report.Add(set.Apply(ctx, mirrorPolicy(claim, &route), children.Policy{}))
 	}
 	report.Add(set.Prune(ctx, &networkingv1.NetworkPolicyList{}))
-	report.Add(client.IgnoreNotFound(set.Patch(ctx, claim, func() {
+	err = set.Patch(ctx, claim, func() {
 		if wanted {
 			claim.Spec.ReleasedAt = nil
 		} else if claim.Spec.ReleasedAt == nil {
 			claim.Spec.ReleasedAt = new(metav1.NewTime(r.Clock.Now()))
 		}
-	})))
+	})
+	report.Add(client.IgnoreNotFound(err))
 	if worst := report.Worst(); worst != nil {
 		return ctrl.Result{}, worst
 	}
@@ -147,6 +151,7 @@ func (r claimReconciler) Reconcile(ctx context.Context, claim *v1alpha1.PortClai
 	if rest := r.PortRest - r.Clock.Since(claim.Spec.ReleasedAt.Time); rest > 0 {
 		return report.Result(rest)
 	}
-	report.Add(client.IgnoreNotFound(r.Client.Delete(ctx, claim, client.Preconditions{ResourceVersion: &claim.ResourceVersion})))
+	err = r.Client.Delete(ctx, claim, client.Preconditions{ResourceVersion: &claim.ResourceVersion})
+	report.Add(client.IgnoreNotFound(err))
 	return report.Result(0)
 }

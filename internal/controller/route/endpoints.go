@@ -23,10 +23,10 @@ const (
 	sliceManager = "dormouse.dev"
 )
 
-// kubernetesSliceManagers made the slices that linger after a Service loses its selector.
+// kubernetesSliceManagers are the controllers whose EndpointSlices remain after a Service loses its selector.
 var kubernetesSliceManagers = []string{"endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"}
 
-// endpointSlice leads the route's Service to the gateway's replicas.
+// endpointSlice returns the EndpointSlice that sends the traffic of the route's Service to the gateway's replicas.
 func endpointSlice(
 	route *v1alpha1.WakeRoute,
 	service *corev1.Service,
@@ -52,7 +52,7 @@ func endpointSlice(
 			if ip, err := netip.ParseAddr(podIP.IP); err != nil || ip.Is4() != (family == corev1.IPv4Protocol) {
 				continue
 			}
-			// Some ingress controllers take an unset ready for false.
+			// Some ingress controllers treat an unset ready condition as false.
 			endpoint := discoveryv1.Endpoint{Addresses: []string{podIP.IP}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}
 			if node := replicas[i].Spec.NodeName; node != "" {
 				endpoint.NodeName = &node
@@ -64,7 +64,8 @@ func endpointSlice(
 	return slice
 }
 
-// portName returns the name by which the Service finds port in a slice. One that was handed over may have named it itself.
+// portName returns the name of port in the Service, which the EndpointSlice must match. A Service that a user handed
+// over may have its own name for the port.
 func portName(service *corev1.Service, port v1alpha1.RoutePort) string {
 	for _, offered := range service.Spec.Ports {
 		if offered.Port == port.Port && offered.Protocol == corev1.ProtocolTCP {
@@ -74,8 +75,8 @@ func portName(service *corev1.Service, port v1alpha1.RoutePort) string {
 	return port.Name
 }
 
-// removeStaleEndpoints deletes what Kubernetes leaves behind when a Service loses its selector.
-// It would lead clients around the gateway, and later to whichever pod gets that address.
+// removeStaleEndpoints deletes the Endpoints and EndpointSlices that Kubernetes leaves behind when a Service loses its
+// selector. They would send clients past the gateway, and later to whichever pod reuses that IP address.
 func (r *Reconciler) removeStaleEndpoints(ctx context.Context, service *corev1.Service) error {
 	if len(service.Spec.Selector) > 0 {
 		return nil
@@ -95,10 +96,9 @@ func (r *Reconciler) removeStaleEndpoints(ctx context.Context, service *corev1.S
 		if !slices.Contains(kubernetesSliceManagers, list.Items[i].Labels[discoveryv1.LabelManagedBy]) {
 			continue
 		}
-		// The Endpoints go first, or they would be mirrored into a new slice.
-		endpoints := &corev1.Endpoints{
-			ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name},
-		} //nolint:staticcheck // Clusters still make them.
+		// Delete the Endpoints first, or they would be mirrored into a new slice.
+		name := metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}
+		endpoints := &corev1.Endpoints{ObjectMeta: name} //nolint:staticcheck // Deprecated, but clusters still create them.
 		for _, stale := range []client.Object{endpoints, &list.Items[i]} {
 			if err := r.direct.Delete(ctx, stale); client.IgnoreNotFound(err) != nil {
 				return fmt.Errorf("deleting the stale endpoints of Service %s: %w", service.Name, err)

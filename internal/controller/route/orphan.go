@@ -17,12 +17,13 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// retire deletes a route that has no target, which nothing else would.
-// If the target was deleted with --cascade=orphan, its Service is first made to lead straight to its pods.
-func (r *Reconciler) retire(ctx context.Context, route *v1alpha1.WakeRoute) error {
-	// One with no listeners comes from a backup, and its target will make another.
+// deleteOrphan deletes a route without an owner reference, which the garbage collector never would. If the target was deleted
+// with --cascade=orphan, its Service first gets its selector back.
+func (r *Reconciler) deleteOrphan(ctx context.Context, route *v1alpha1.WakeRoute) error {
+	// A route without listeners was restored from a backup. Its target will create a new one, so leave the Service
+	// alone.
 	if len(route.Status.Listeners) > 0 && route.Spec.Backend.Pods != nil {
-		if err := r.freeService(ctx, route); err != nil {
+		if err := r.restoreSelector(ctx, route); err != nil {
 			return err
 		}
 	}
@@ -33,8 +34,9 @@ func (r *Reconciler) retire(ctx context.Context, route *v1alpha1.WakeRoute) erro
 	return nil
 }
 
-func (r *Reconciler) freeService(ctx context.Context, route *v1alpha1.WakeRoute) error {
-	// Past the cache, since the garbage collector may have changed it a moment ago.
+// restoreSelector points an orphaned Service straight at its pods, with a NetworkPolicy that enforces allowFrom.
+func (r *Reconciler) restoreSelector(ctx context.Context, route *v1alpha1.WakeRoute) error {
+	// Read from the API server, because the garbage collector may have changed the Service a moment ago.
 	var service corev1.Service
 	if err := r.direct.Get(ctx, client.ObjectKey{Namespace: route.Namespace, Name: route.Spec.Service}, &service); err != nil {
 		return health.Unobserved("Service "+route.Spec.Service, client.IgnoreNotFound(err))
@@ -54,14 +56,15 @@ func (r *Reconciler) freeService(ctx context.Context, route *v1alpha1.WakeRoute)
 	}
 	policy, err := guard.Policy(ctx, r.Client, power.GuardName(service.Name), &service)
 	if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Stalled {
-		// With a selector it would be open to more than it was, so it stays closed.
+		// With a selector, the Service would be open to clients that allowFrom excludes, so leave it without one.
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	// A device has a policy of its own.
 	if policy != nil && route.Spec.Target.Kind != "RedroidInstance" {
-		// By these marks, a new target of this name takes the policy back.
+		// This label and annotation let a new target of the same name adopt the policy.
 		policy.Namespace = route.Namespace
 		policy.Labels = labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy}
 		policy.Annotations = map[string]string{v1alpha1.AnnotationOwner: owner}

@@ -11,8 +11,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/children"
 )
 
-// admitGateway lets the gateway reach pods that the user's policies isolate; it then applies those
-// policies to the real client itself. Other pods get no policy, as any policy would isolate them.
+// admitGateway lets the gateway reach pods that the user's NetworkPolicies isolate. The gateway then checks the real
+// client against those policies itself. Other pods get no policy, because any policy would isolate them.
 func (r *Reconciler) admitGateway(ctx context.Context, set *children.Set, route *v1alpha1.WakeRoute) error {
 	backend := route.Spec.Backend.Pods
 	if backend == nil || len(backend.Labels) == 0 || len(route.Spec.Ports) == 0 {
@@ -29,10 +29,12 @@ func (r *Reconciler) admitGateway(ctx context.Context, set *children.Set, route 
 		NamespaceSelector: access.NamespaceSelector(r.Namespace),
 		PodSelector:       &metav1.LabelSelector{MatchLabels: replicasOf(route.Status.Gateway.Name)},
 	}}
-	return set.Apply(ctx, access.IngressPolicy(children.Name(route.Name, "gateway"), backend.Labels, gateway, ports...), children.Policy{})
+	policy := access.IngressPolicy(children.Name(route.Name, "gateway"), backend.Labels, gateway, ports...)
+	return set.Apply(ctx, policy, children.Policy{})
 }
 
-// mirrorPolicy has the network enforce, on one port of the gateway, what the gateway enforces itself.
+// mirrorPolicy returns a NetworkPolicy that enforces the route's allowFrom on one port of the gateway, in addition to
+// the gateway's own check.
 func mirrorPolicy(claim *v1alpha1.PortClaim, route *v1alpha1.WakeRoute) *networkingv1.NetworkPolicy {
 	return access.IngressPolicy(
 		claim.Name,

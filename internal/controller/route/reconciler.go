@@ -31,13 +31,14 @@ const listenRetry = time.Second
 
 // Settings describe the gateways.
 type Settings struct {
-	// Namespace holds the gateways and the PortClaims.
+	// Namespace is where the gateways and the PortClaims are.
 	Namespace string
 	// Gateways names each gateway. A route goes to the first that has room.
 	Gateways []string
 	// Ports is the range that each gateway listens on.
 	Ports PortRange
-	// PortsPerNamespace is how many ports one namespace may hold, those that rest included. Zero is a quarter of the range.
+	// PortsPerNamespace is how many ports one namespace may have, including those released less than PortRest ago. Zero
+	// means a quarter of the range.
 	PortsPerNamespace int
 	// PortRest is how long a released port stays unused.
 	PortRest time.Duration
@@ -52,7 +53,7 @@ type Reconciler struct {
 	Replicas *control.Replicas
 	Clock    clock.PassiveClock
 
-	// direct writes what the cache does not hold.
+	// direct does not use the cache. It is for objects that are not cached, or that must be current.
 	direct client.Client
 	ports  *allocator
 }
@@ -65,14 +66,14 @@ func (r *Reconciler) Reconcile(ctx context.Context, route *v1alpha1.WakeRoute) (
 	}
 	var report health.Report
 	if metav1.GetControllerOfNoCopy(route) == nil {
-		report.Add(r.retire(ctx, route))
+		report.Add(r.deleteOrphan(ctx, route))
 		return report.Result(0)
 	}
 	report.Add(r.publish(ctx, route))
 	if report.Conflicted() {
 		return report.Result(0)
 	}
-	// A passing failure leaves the slices as they were, so it must not make a working route look broken.
+	// A transient error leaves the EndpointSlices as they were, so it must not mark a working route as not Ready.
 	if report.Failure() == nil || !published(route) {
 		report.Add(r.updateStatus(ctx, route, func() {
 			health.Conditions{List: &route.Status.Conditions}.SetReady(report.Worst(), v1alpha1.ReasonPublished, "")
@@ -89,14 +90,16 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 	if err != nil {
 		return err
 	}
-	if err := r.updateStatus(ctx, route, func() {
-		gateway := &v1alpha1.ChildRef{Namespace: r.Namespace, Name: gateway}
-		if !slices.Equal(listeners, route.Status.Listeners) || !equality.Semantic.DeepEqual(gateway, route.Status.Gateway) {
+	err = r.updateStatus(ctx, route, func() {
+		ref := &v1alpha1.ChildRef{Namespace: r.Namespace, Name: gateway}
+		if !slices.Equal(listeners, route.Status.Listeners) || !equality.Semantic.DeepEqual(ref, route.Status.Gateway) {
+			// The route is not Ready again until the replicas listen on the new ports.
 			route.Status.Conditions = nil
 		}
-		route.Status.Gateway = gateway
+		route.Status.Gateway = ref
 		route.Status.Listeners = listeners
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 
@@ -104,18 +107,22 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 	if err != nil {
 		return health.Unobserved("the gateway's pods", err)
 	}
-	// With none ready the slices stay: a replica that is shutting down serves for as long as it is listed.
+	// If no replica is ready, leave the EndpointSlices as they are. A replica that is shutting down keeps serving for
+	// as long as it is listed.
 	replicas = slices.DeleteFunc(replicas, func(pod corev1.Pod) bool { return !pods.Ready(&pod) })
 	if len(replicas) == 0 {
 		return health.Waiting(v1alpha1.ReasonGatewayUnavailable,
 			"no replica of the gateway is ready; an administrator can see why with: kubectl describe -n %s deployment/%s",
 			r.Namespace, gateway)
 	}
-	// Later replicas need no asking, as they turn ready only once they listen.
+	// Ask only before the route is first published. A replica that starts later becomes ready only once it listens on
+	// every port.
 	if !published(route) {
-		if listening, err := r.Replicas.Listening(ctx, replicas, route); err != nil {
+		listening, err := r.Replicas.Listening(ctx, replicas, route)
+		if err != nil {
 			return health.Waiting(v1alpha1.ReasonAddressPending, "its address is not published yet: %v", err)
-		} else if !listening {
+		}
+		if !listening {
 			return health.Waiting(v1alpha1.ReasonAddressPending,
 				"its address is not published yet: a gateway replica cannot bind its port; see the gateway's log")
 		}
@@ -142,7 +149,8 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 	return set.Prune(ctx, &discoveryv1.EndpointSliceList{}, &networkingv1.NetworkPolicyList{})
 }
 
-// ownService returns the route's Service, unless it is missing or a stranger's, whose traffic we must not take.
+// ownService returns the route's Service. It returns nil if the Service is missing or does not belong to the route's
+// target, because we must not take the traffic of someone else's Service.
 func (r *Reconciler) ownService(ctx context.Context, route *v1alpha1.WakeRoute) (*corev1.Service, error) {
 	var service corev1.Service
 	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: route.Namespace, Name: route.Spec.Service}, &service); err != nil {

@@ -27,28 +27,17 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// replicaSettle gathers the steps of a gateway rollout, since each costs a write for every route.
+// replicaSettle delays the reaction to a change of the gateway's pods. That batches the steps of a rollout, each of
+// which would cost a write for every route.
 const replicaSettle = 2 * time.Second
 
 type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 
 // SetUp starts the controllers of WakeRoutes, PortClaims and Tunnels. direct must bypass the cache.
 func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct client.Client) error {
-	r.direct, r.ports = direct, newAllocator(r.Ports, r.PortsPerNamespace)
-	indexer := manager.GetFieldIndexer()
-	err := errors.Join(
-		children.Index(ctx, indexer, &discoveryv1.EndpointSlice{}, &networkingv1.NetworkPolicy{}),
-		indexer.IndexField(ctx, &v1alpha1.PortClaim{}, routeIndex, func(claim client.Object) []string {
-			return []string{routeOf(claim.(*v1alpha1.PortClaim)).String()}
-		}),
-		indexer.IndexField(ctx, &v1alpha1.WakeRoute{}, serviceIndex, func(route client.Object) []string {
-			return []string{route.(*v1alpha1.WakeRoute).Spec.Service}
-		}),
-		indexer.IndexField(ctx, &discoveryv1.EndpointSlice{}, serviceIndex, func(slice client.Object) []string {
-			return []string{slice.GetLabels()[discoveryv1.LabelServiceName]}
-		}),
-	)
-	if err != nil {
+	r.direct = direct
+	r.ports = newAllocator(r.Ports, r.PortsPerNamespace)
+	if err := addIndexes(ctx, manager.GetFieldIndexer()); err != nil {
 		return err
 	}
 
@@ -68,14 +57,33 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct cli
 		Watches(&v1alpha1.WakeRoute{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, route client.Object) []ctrl.Request {
 			return kube.Requests(ctx, r.Client, &v1alpha1.PortClaimList{}, claimsOf(route))
 		}), relevant)
+	if err := routes.Complete(health.RetryConflicts(r.Client, r)); err != nil {
+		return err
+	}
+	if err := claims.Complete(health.RetryConflicts(r.Client, claimReconciler{r})); err != nil {
+		return err
+	}
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.Tunnel{}).
+		Complete(health.RetryConflicts(r.Client, tunnelReconciler{r}))
+}
+
+func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 	return errors.Join(
-		routes.Complete(health.RetryConflicts(r.Client, r)),
-		claims.Complete(health.RetryConflicts(r.Client, claimReconciler{r})),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Tunnel{}).Complete(health.RetryConflicts(r.Client, tunnelReconciler{r})),
+		children.Index(ctx, indexer, &discoveryv1.EndpointSlice{}, &networkingv1.NetworkPolicy{}),
+		indexer.IndexField(ctx, &v1alpha1.PortClaim{}, routeIndex, func(claim client.Object) []string {
+			return []string{routeOf(claim.(*v1alpha1.PortClaim)).String()}
+		}),
+		indexer.IndexField(ctx, &v1alpha1.WakeRoute{}, serviceIndex, func(route client.Object) []string {
+			return []string{route.(*v1alpha1.WakeRoute).Spec.Service}
+		}),
+		indexer.IndexField(ctx, &discoveryv1.EndpointSlice{}, serviceIndex, func(slice client.Object) []string {
+			return []string{slice.GetLabels()[discoveryv1.LabelServiceName]}
+		}),
 	)
 }
 
-// publicationChanged passes over sleeps and wakes, which change nothing here.
+// publicationChanged reports whether an update of a WakeRoute matters to this package. It filters out sleeps and wakes.
 func publicationChanged(update event.UpdateEvent) bool {
 	was := update.ObjectOld.(*v1alpha1.WakeRoute)
 	is := update.ObjectNew.(*v1alpha1.WakeRoute)
@@ -124,12 +132,12 @@ func (r *Reconciler) claimEvents() handler.EventHandler {
 	}
 }
 
-// replicaEvents visits every route when a replica of a gateway starts or stops serving.
+// replicaEvents enqueues every route when a replica of a gateway starts or stops serving.
 func (r *Reconciler) replicaEvents() handler.EventHandler {
 	serves := func(pod client.Object) bool {
 		return pod.GetNamespace() == r.Namespace && pod.GetLabels()[v1alpha1.LabelGateway] != "" && pods.Ready(pod.(*corev1.Pod))
 	}
-	visitIf := func(ctx context.Context, changed bool, routes queue) {
+	enqueueAllIf := func(ctx context.Context, changed bool, routes queue) {
 		if changed {
 			for _, request := range kube.Requests(ctx, r.Client, &v1alpha1.WakeRouteList{}) {
 				routes.AddAfter(request, replicaSettle)
@@ -138,12 +146,14 @@ func (r *Reconciler) replicaEvents() handler.EventHandler {
 	}
 	return handler.Funcs{
 		CreateFunc: func(ctx context.Context, e event.CreateEvent, routes queue) {
-			visitIf(ctx, !e.IsInInitialList && serves(e.Object), routes)
+			enqueueAllIf(ctx, !e.IsInInitialList && serves(e.Object), routes)
 		},
 		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, routes queue) {
 			moved := !slices.Equal(e.ObjectOld.(*corev1.Pod).Status.PodIPs, e.ObjectNew.(*corev1.Pod).Status.PodIPs)
-			visitIf(ctx, serves(e.ObjectOld) != serves(e.ObjectNew) || moved && serves(e.ObjectNew), routes)
+			enqueueAllIf(ctx, serves(e.ObjectOld) != serves(e.ObjectNew) || moved && serves(e.ObjectNew), routes)
 		},
-		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, routes queue) { visitIf(ctx, serves(e.Object), routes) },
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, routes queue) {
+			enqueueAllIf(ctx, serves(e.Object), routes)
+		},
 	}
 }

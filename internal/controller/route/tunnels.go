@@ -9,9 +9,10 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// tunnelReconciler deletes Tunnels once they admit nobody.
+// tunnelReconciler deletes Tunnels once they have expired.
 type tunnelReconciler struct{ *Reconciler }
 
+// Reconcile implements reconcile.ObjectReconciler.
 func (r tunnelReconciler) Reconcile(ctx context.Context, tunnel *v1alpha1.Tunnel) (ctrl.Result, error) {
 	if left := v1alpha1.TunnelLifetime - r.Clock.Since(tunnel.CreationTimestamp.Time); left > 0 {
 		return ctrl.Result{RequeueAfter: left}, nil
