@@ -18,7 +18,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/jobs"
 )
 
-// CheckTask returns what is wrong with task that its schema cannot say, and that needs no cluster to see.
+// CheckTask returns the mistakes in task that its schema cannot catch. It needs no cluster.
 func CheckTask(task *v1alpha1.RedroidTask) []*health.Problem {
 	spec := &task.Spec
 	_, zone := power.LoadZone("spec.timezone", spec.Timezone)
@@ -70,7 +70,8 @@ func checkVolumes(task *v1alpha1.RedroidTask, entry v1alpha1.TaskInstance) (prob
 	return problems
 }
 
-// checkSources returns a problem for a claim, a ConfigMap or a key that a run on that device would wait for in vain.
+// checkSources returns a problem if a run on the named device refers to a PVC, a ConfigMap or a key that does not
+// exist, or would write to a PVC that devices use.
 func (p *taskPass) checkSources(ctx context.Context, device string) error {
 	for _, volume := range volumesOf(p.task, entryFor(p.task, device)) {
 		var err error
@@ -91,7 +92,7 @@ func (p *taskPass) checkSources(ctx context.Context, device string) error {
 	}
 	for _, tool := range p.task.Spec.Integrations {
 		for _, config := range tool.Configs {
-			// The kubelet would mount an empty folder in its place, and say nothing.
+			// For a missing key, the kubelet would silently mount an empty directory.
 			if keys, err := p.keysOf(ctx, string(config.ConfigMapName)); err == nil && !slices.Contains(keys, config.Key) {
 				return health.Stalled(v1alpha1.ReasonConfigMapNotFound, "the ConfigMap %s has no key %s; add it, or name another",
 					config.ConfigMapName, config.Key)
@@ -107,7 +108,8 @@ type configKeys struct {
 	err  error
 }
 
-// keysOf reads past the cache, which would otherwise have to hold every ConfigMap of the cluster.
+// keysOf returns the keys of a ConfigMap. It reads from the API server, once per pass, so that the cache need not have
+// every ConfigMap of the cluster.
 func (p *taskPass) keysOf(ctx context.Context, name string) ([]string, error) {
 	read, known := p.configMaps[name]
 	if !known {

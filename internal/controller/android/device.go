@@ -1,4 +1,8 @@
-// Package android reconciles Android devices, and the tasks that run against them.
+// Package android reconciles Android devices (RedroidInstances), and the tasks that run against them (RedroidTasks).
+//
+// A device's /data is an overlay of a read-only base, which many devices share, and a writable layer of its own. A run
+// is one Job of a task against one device. layer.go explains how a layer never has two writers, and turns.go how runs
+// share a device.
 package android
 
 import (
@@ -8,7 +12,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-
 	"k8s.io/apimachinery/pkg/types"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -22,9 +25,9 @@ import (
 // DeviceReconciler reconciles RedroidInstances.
 type DeviceReconciler struct {
 	*power.Governor
-	// Image is Dormouse's own, for the helpers in a device's pod.
+	// Image is Dormouse's own container image, for the helper containers in a device's pod.
 	Image string
-	// Namespace has the gateways.
+	// Namespace is where the gateways run.
 	Namespace string
 
 	bases baseLocks
@@ -38,16 +41,18 @@ type devicePass struct {
 	*baseDevicePass
 	device *v1alpha1.RedroidInstance
 
-	// layerPod has the layer's name, and may be anyone's. pod is the device's own, under any name. Either may be nil.
+	// layerPod is the pod that is named after the device's layer, whoever owns it. pod is the device's own pod,
+	// whatever its name. Either may be nil.
 	layerPod, pod *corev1.Pod
 	turns         []turn
-	// unfit says why the device can have no pod at all, and trouble what is wrong with the one that it has.
-	unfit, trouble *health.Problem
+	// specProblem says why the device cannot have a pod at all. podDiagnosis says what is wrong with the pod that it
+	// has.
+	specProblem, podDiagnosis *health.Problem
 	// booted is true once the pod is the one that the device should have, and Android in it has booted.
 	booted bool
 }
 
-// CheckDevice returns what is wrong with device that its schema cannot say, and that needs no cluster to see.
+// CheckDevice returns the mistakes in device that its schema cannot catch. It needs no cluster.
 func CheckDevice(device *v1alpha1.RedroidInstance) []*health.Problem {
 	return health.Found(power.Check(&device.Spec.PowerSpec), power.CheckSources("spec.allowFrom", device.Spec.AllowFrom))
 }
@@ -60,24 +65,24 @@ func (r *DeviceReconciler) kind() driver.Kind[*v1alpha1.RedroidInstance] {
 	return kind
 }
 
-// Observe reads the device's pod and runs, and settles whose turn it is.
+// Observe reads the device's pod and queued runs, and decides which runs may use the device.
 func (p *devicePass) Observe(ctx context.Context) (power.Subject, error) {
 	if err := p.observe(ctx); err != nil {
 		return power.Subject{}, err
 	}
-	neededBy := p.holdForRuns()
+	neededBy := p.setTaskOverrides()
 	return p.subject(neededBy), nil
 }
 
-// Apply gives the device the one pod that follows from the verdict and from whose turn it is,
-// and starts the runs that it is ready for.
+// Apply gives the device the pod that the verdict and the queued runs call for, and starts the runs that it is ready
+// for.
 func (p *devicePass) Apply(ctx context.Context, verdict power.Verdict) error {
 	// The pod comes first, because a client may be waiting for it.
 	wanted, err := p.wantedPod(verdict)
 	if err != nil {
 		return err
 	}
-	waiting := p.followPod(ctx, wanted)
+	waiting := p.reconcilePod(ctx, wanted)
 	p.applyNetwork(ctx, verdict, wanted.role == rolePrivate)
 	p.Report.Add(p.Children.Prune(ctx, &corev1.ServiceList{}, &networkingv1.NetworkPolicyList{}))
 	if wanted.role == roleDevice {
@@ -86,31 +91,35 @@ func (p *devicePass) Apply(ctx context.Context, verdict power.Verdict) error {
 		p.startRuns(ctx, wanted, waiting)
 	}
 	p.booted = wanted.role == roleDevice && waiting == nil
-	p.Report.Add(p.unfit)
+	p.Report.Add(p.specProblem)
 	p.Report.Add(p.podProblem(verdict, wanted, waiting))
 	return nil
 }
 
 func (p *devicePass) observe(ctx context.Context) error {
-	// The base is not for one device to empty, and neither is a layer that nobody confirmed.
+	// Drop a reset request in base mode, because other devices share the base. Also drop it if the device's layer has
+	// changed since, because the user confirmed the reset of another one.
 	if request := p.device.Status.ResetRequest; request != nil && (p.device.Spec.BaseMode || request.Layer != layerOf(p.device)) {
 		p.device.Status.ResetRequest = nil
 	}
-	if err := errors.Join(p.observePod(ctx), p.observeRuns(ctx)); err != nil {
+	if err := p.observePod(ctx); err != nil {
 		return err
 	}
-	faults := []error{p.checkRoles(ctx)}
-	if faults[0] == nil {
-		faults[0] = p.claimLayer(ctx)
+	if err := p.observeRuns(ctx); err != nil {
+		return err
+	}
+	errs := []error{p.checkClaimConflict(ctx)}
+	if errs[0] == nil {
+		errs[0] = p.claimLayer(ctx)
 	}
 	for _, claim := range claimsOf(p.device) {
-		faults = append(faults, checkClaim(ctx, p.Client, p.device.Namespace, claim))
+		errs = append(errs, checkClaim(ctx, p.Client, p.device.Namespace, claim))
 	}
-	for _, fault := range faults {
-		if problem, ok := errors.AsType[*health.Problem](fault); ok && problem.Stalled {
-			p.unfit = cmp.Or(p.unfit, problem)
-		} else if fault != nil {
-			return fault
+	for _, err := range errs {
+		if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Stalled {
+			p.specProblem = cmp.Or(p.specProblem, problem)
+		} else if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -134,6 +143,7 @@ func (p *devicePass) serves() bool {
 	return p.state() == power.BackendStarted || p.state() == power.BackendServing
 }
 
+// subject describes the device to the Governor.
 func (p *devicePass) subject(neededBy string) power.Subject {
 	device := p.device
 	subject := power.Subject{
@@ -158,19 +168,19 @@ func (p *devicePass) subject(neededBy string) power.Subject {
 	if p.pod != nil && !p.serves() {
 		subject.Terminating = []types.UID{p.pod.UID}
 	}
-	problem := p.trouble
+	problem := p.podDiagnosis
 	if p.pod == nil {
 		problem = p.Conditions().StillStalled(v1alpha1.ReasonChildRefused, v1alpha1.ReasonNameTaken)
 	}
-	problem = cmp.Or(p.unfit, problem)
+	problem = cmp.Or(p.specProblem, problem)
 	if problem != nil && problem.Stalled && subject.State != power.BackendServing {
 		subject.Failure = problem.Message
 	}
 	return subject
 }
 
-// podProblem says why the device is not as it should be, or returns nil. waiting is what the wanted pod has yet to do.
-func (p *devicePass) podProblem(verdict power.Verdict, wanted occupant, waiting *health.Problem) *health.Problem {
+// podProblem says why the device is not Ready, or returns nil. waiting is what the desired pod is still waiting for.
+func (p *devicePass) podProblem(verdict power.Verdict, wanted desiredPod, waiting *health.Problem) *health.Problem {
 	switch {
 	case wanted.role == roleDevice || wanted.role == roleReset:
 		return waiting
@@ -181,8 +191,8 @@ func (p *devicePass) podProblem(verdict power.Verdict, wanted occupant, waiting 
 		return health.Waiting(v1alpha1.ReasonBooting, "waiting for its old pod to end")
 	}
 	// Keep the last Stalled condition while the device has no pod to inspect.
-	lasting := append([]string{v1alpha1.ReasonBinderMissing, v1alpha1.ReasonLayerUnsupported}, pods.Faults...)
-	return p.Conditions().StillStalled(lasting...)
+	reasons := append([]string{v1alpha1.ReasonBinderMissing, v1alpha1.ReasonLayerUnsupported}, pods.Faults...)
+	return p.Conditions().StillStalled(reasons...)
 }
 
 // Describe implements power.Steps.

@@ -22,9 +22,9 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// Whatever writes a layer holds a pod with that layer's name, so the API server admits only one
-// writer, whatever any cache says. The base has many readers, which a name cannot express: they
-// and its writer look for each other and create their pods under one lock.
+// Whatever writes to a layer must first create a pod that is named after that layer. Pod names are unique, so the API
+// server allows only one writer, even if a cache is stale. A name cannot express that the base has many readers.
+// Instead, its readers and its writer check for each other, and create their pods, under one lock in this process.
 
 const (
 	// labelLayer names the layer that a pod or a Job may write, and labelBase the base that it reads.
@@ -48,7 +48,8 @@ func layerLabels(device *v1alpha1.RedroidInstance) map[string]string {
 	return map[string]string{labelLayer: layerOf(device), labelBase: baseOf(device)}
 }
 
-// claimsOf returns the claims that device mounts.
+// claimsOf returns the PVCs that device mounts: first the one with the base and then, unless in base mode, the one with
+// its layer.
 func claimsOf(device *v1alpha1.RedroidInstance) []string {
 	if device.Spec.BaseMode {
 		return []string{string(device.Spec.SharedDataPVC)}
@@ -71,34 +72,36 @@ func checkClaim(ctx context.Context, cache client.Reader, namespace, name string
 	return nil
 }
 
-// layerOwner returns whose layer it is, among the devices that name it: the one that has its pod,
-// else the one that had it before, else the oldest. So no newcomer and no edit displaces a device.
-func layerOwner(rivals []v1alpha1.RedroidInstance, layer string, pod *corev1.Pod) *v1alpha1.RedroidInstance {
+// layerOwner chooses among the devices that are configured with the same layer. It prefers the device that controls the
+// layer's pod, then the one whose status already has the layer, and then the oldest. Creating or editing a device
+// therefore never takes a layer away from another.
+func layerOwner(competitors []v1alpha1.RedroidInstance, layer string, pod *corev1.Pod) *v1alpha1.RedroidInstance {
 	rank := func(device *v1alpha1.RedroidInstance) int {
 		switch {
 		case pod != nil && metav1.IsControlledBy(pod, device):
 			return 0
 		case device.Status.Layer == layer:
 			return 1
-		case turnedAway(device):
+		case hasClaimConflict(device):
 			return 3
 		}
 		return 2
 	}
-	return new(slices.MinFunc(rivals, func(a, b v1alpha1.RedroidInstance) int {
+	return new(slices.MinFunc(competitors, func(a, b v1alpha1.RedroidInstance) int {
 		return cmp.Or(rank(&a)-rank(&b), byAge(&a, &b))
 	}))
 }
 
-// claimLayer records the device's layer as its own, or returns why it cannot be.
+// claimLayer records the layer in the device's status, or returns a problem if it belongs to another device.
 func (p *devicePass) claimLayer(ctx context.Context) error {
-	device, layer := p.device, layerOf(p.device)
-	// Several devices may prepare one base, in turn.
+	device := p.device
+	layer := layerOf(device)
+	// Several devices in base mode may share one base, because they write to it one at a time.
 	if !device.Spec.BaseMode {
-		var rivals v1alpha1.RedroidInstanceList
+		var competitors v1alpha1.RedroidInstanceList
 		err := p.Client.List(
 			ctx,
-			&rivals,
+			&competitors,
 			kube.Unsynced,
 			client.UnsafeDisableDeepCopy,
 			client.InNamespace(device.Namespace),
@@ -107,7 +110,8 @@ func (p *devicePass) claimLayer(ctx context.Context) error {
 		if err != nil {
 			return health.Unobserved("RedroidInstances", err)
 		}
-		if owner := layerOwner(append(rivals.Items, *p.Stored), layer, p.layerPod); owner.Name != device.Name {
+		owner := layerOwner(append(competitors.Items, *p.Stored), layer, p.layerPod)
+		if owner.Name != device.Name {
 			device.Status.Layer = ""
 			return health.Stalled(v1alpha1.ReasonDuplicateIndex, "index %d on claim %s is taken by the device %s; choose another index",
 				device.Spec.Index, device.Spec.DiffDataPVC, owner.Name)
@@ -117,24 +121,26 @@ func (p *devicePass) claimLayer(ctx context.Context) error {
 	return nil
 }
 
-// turnedAway reports whether device was refused its claims. Such a device stands in nobody's way.
-func turnedAway(device *v1alpha1.RedroidInstance) bool {
+// hasClaimConflict reports whether device has been rejected with ClaimConflict. Such a device does not block any other.
+func hasClaimConflict(device *v1alpha1.RedroidInstance) bool {
 	ready := meta.FindStatusCondition(device.Status.Conditions, v1alpha1.ConditionReady)
 	return ready != nil && ready.Reason == v1alpha1.ReasonClaimConflict && ready.ObservedGeneration == device.Generation
 }
 
-// comesFirst reports whether other keeps its use of a claim against device: by having its layer already, else by age.
-func comesFirst(other, device *v1alpha1.RedroidInstance) bool {
+// hasPrecedence reports whether other wins a conflict with device over a PVC. A device whose status already has its layer
+// wins, and otherwise the older one.
+func hasPrecedence(other, device *v1alpha1.RedroidInstance) bool {
 	theirs := other.Status.Layer == layerOf(other)
 	ours := device.Status.Layer == layerOf(device)
 	if theirs != ours {
 		return theirs
 	}
-	return !turnedAway(other) && byAge(other, device) < 0
+	return !hasClaimConflict(other) && byAge(other, device) < 0
 }
 
-// checkRoles returns a problem if one of the device's claims has the other job for a device that came first.
-func (p *devicePass) checkRoles(ctx context.Context) error {
+// checkClaimConflict returns a problem if a device with precedence uses this device's base PVC for layers, or its layer PVC as
+// a base.
+func (p *devicePass) checkClaimConflict(ctx context.Context) error {
 	device := p.device
 	for i, claim := range claimsOf(device) {
 		var others v1alpha1.RedroidInstanceList
@@ -143,7 +149,7 @@ func (p *devicePass) checkRoles(ctx context.Context) error {
 		if err != nil {
 			return health.Unobserved("RedroidInstances", err)
 		}
-		at := slices.IndexFunc(others.Items, func(other v1alpha1.RedroidInstance) bool { return comesFirst(&other, p.Stored) })
+		at := slices.IndexFunc(others.Items, func(other v1alpha1.RedroidInstance) bool { return hasPrecedence(&other, p.Stored) })
 		if at >= 0 {
 			device.Status.Layer = ""
 			return health.Stalled(v1alpha1.ReasonClaimConflict,
@@ -154,22 +160,16 @@ func (p *devicePass) checkRoles(ctx context.Context) error {
 	return nil
 }
 
-// claimKey indexes a claim by its place in claimsOf.
+// claimKey returns the key of a PVC in claimIndex. place is its position in claimsOf: 0 for the base and 1 for the
+// layer.
 func claimKey(place int, claim string) string { return strconv.Itoa(place) + "/" + claim }
 
 // devicesOnClaim returns a request for each device that mounts claim.
 func devicesOnClaim(ctx context.Context, cache client.Reader, namespace, claim string) (requests []reconcile.Request) {
 	for place := range 2 {
-		requests = append(
-			requests,
-			kube.Requests(
-				ctx,
-				cache,
-				&v1alpha1.RedroidInstanceList{},
-				client.InNamespace(namespace),
-				client.MatchingFields{claimIndex: claimKey(place, claim)},
-			)...,
-		)
+		found := kube.Requests(ctx, cache, &v1alpha1.RedroidInstanceList{},
+			client.InNamespace(namespace), client.MatchingFields{claimIndex: claimKey(place, claim)})
+		requests = append(requests, found...)
 	}
 	return requests
 }
@@ -178,7 +178,8 @@ func byAge(a, b *v1alpha1.RedroidInstance) int {
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
 }
 
-// baseLocks has a lock for each base. Bases may share one, which costs them only a moment's wait.
+// baseLocks has a read-write lock for each base, chosen by hash. Two bases may share a lock, which only costs a short
+// wait.
 type baseLocks [64]sync.RWMutex
 
 func (l *baseLocks) lock(device *v1alpha1.RedroidInstance) (unlock func()) {
@@ -191,9 +192,10 @@ func (l *baseLocks) lock(device *v1alpha1.RedroidInstance) (unlock func()) {
 	return lock.RUnlock
 }
 
-// occupy creates pod, unless something else uses the data than the run that it is for, which may be nil.
-func (p *devicePass) occupy(ctx context.Context, pod *corev1.Pod, run *turn) error {
-	defer p.bases.lock(p.device)()
+// createIfDataUnused creates pod, unless another pod is using the device's data. The pods of run, which may be nil, do not count.
+func (p *devicePass) createIfDataUnused(ctx context.Context, pod *corev1.Pod, run *turn) error {
+	unlock := p.bases.lock(p.device)
+	defer unlock()
 	users, err := p.dataUsers(ctx)
 	if err != nil {
 		return err
@@ -205,28 +207,29 @@ func (p *devicePass) occupy(ctx context.Context, pod *corev1.Pod, run *turn) err
 	return p.Children.Apply(ctx, pod, children.Policy{WriteOnce: true})
 }
 
-// dataUsers returns the pods that must end before the device may have one.
+// dataUsers returns the pods that must terminate before the device may have one.
 func (p *devicePass) dataUsers(ctx context.Context) (users []corev1.Pod, err error) {
 	var list corev1.PodList
 	here := client.InNamespace(p.device.Namespace)
 	base := baseOf(p.device)
 	if p.device.Spec.BaseMode {
-		// Past the cache, which may not yet have the reader that started a moment ago.
+		// Read from the API server, because the cache may not yet have a reader that started a moment ago.
 		if err := p.Client.Live.List(ctx, &list, here, client.MatchingLabels{labelBase: base}); err != nil {
 			return nil, health.Unobserved("the pods that use the base", err)
 		}
 		users = list.Items
 	} else {
 		for _, layer := range []string{base, layerOf(p.device)} {
-			// Reading by name waits for this process's own create of that pod.
-			holder, err := p.podNamed(ctx, layer)
+			// A Get waits until the cache has this process's own write of that pod, which the unsynced List below does
+			// not.
+			writer, err := p.podNamed(ctx, layer)
 			if err != nil {
 				return nil, err
 			}
-			if holder != nil && holder.Labels[labelLayer] == layer {
-				users = append(users, *holder)
+			if writer != nil && writer.Labels[labelLayer] == layer {
+				users = append(users, *writer)
 			}
-			// The pod of a task's Job can outlast its turn, if the Job is deleted.
+			// Also look for pods by label. The pod of a task's Job can still be running after the Job has been deleted.
 			err = p.Client.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, here, client.MatchingFields{labelLayer: layer})
 			if err != nil {
 				return nil, health.Unobserved("the pods that use the layer", err)
@@ -234,7 +237,8 @@ func (p *devicePass) dataUsers(ctx context.Context) (users []corev1.Pod, err err
 			users = append(users, list.Items...)
 		}
 	}
-	// A pod that has ended still has the layer's name, until its owner removes it.
+	// A finished pod no longer uses the data. But if it is named after the layer, it blocks that name until its owner
+	// deletes it.
 	return slices.DeleteFunc(users, func(pod corev1.Pod) bool { return pods.Finished(&pod) && pod.Name != layerOf(p.device) }), nil
 }
 

@@ -25,7 +25,7 @@ func serviceName(device *v1alpha1.RedroidInstance, as role) string {
 	return device.Name
 }
 
-// addressOf returns where pods reach the device's Android in a role.
+// addressOf returns the host and port at which other pods reach the device's pod in the given role.
 func addressOf(device *v1alpha1.RedroidInstance, as role) string {
 	port := device.Spec.ADBPort
 	if as == rolePrivate {
@@ -40,13 +40,14 @@ func buildService(device *v1alpha1.RedroidInstance, as role) *corev1.Service {
 		ObjectMeta: metav1.ObjectMeta{Name: serviceName(device, as), Labels: children.StandardLabels(device.Name, "android")},
 		Spec:       corev1.ServiceSpec{Selector: selectorOf(device, as)},
 	}
-	if spec := device.Spec.Service.DeepCopy(); as == roleDevice {
+	if as == roleDevice {
+		spec := device.Spec.Service.DeepCopy()
 		port.Port = device.Spec.ADBPort
 		port.NodePort = spec.NodePort
 		service.Annotations = spec.Annotations
 		service.Spec.Type = cmp.Or(spec.Type, corev1.ServiceTypeClusterIP)
 		if service.Spec.Type != corev1.ServiceTypeClusterIP && device.Spec.Sleep == nil {
-			// This keeps the client's address, by which the NetworkPolicy judges it.
+			// This preserves the client's IP address, which the NetworkPolicy needs to see.
 			service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 		}
 	}
@@ -54,7 +55,8 @@ func buildService(device *v1alpha1.RedroidInstance, as role) *corev1.Service {
 	return service
 }
 
-// buildPolicy shuts the device's pods to all but its allowed clients, since adb has no password and gives root.
+// buildPolicy returns a NetworkPolicy that admits only the allowed clients to the device's pods, because adb has no
+// password and gives root access.
 func buildPolicy(device *v1alpha1.RedroidInstance, gatewayNamespace string) *networkingv1.NetworkPolicy {
 	from := append(access.Peers(device.Namespace, device.Sources()), access.GatewayPeer(gatewayNamespace))
 	return access.IngressPolicy(children.Name("redroid", device.Name), map[string]string{v1alpha1.LabelDevice: device.Name}, from, adbdPort)
@@ -80,11 +82,12 @@ func (p *devicePass) applyPolicy(ctx context.Context) error {
 		p.Children.Keep(policy)
 		return err
 	}
-	// NetworkPolicies add up, so beside a user's, ours could only let more in.
+	// NetworkPolicies are additive. A user's policy already isolates the pods, so adding ours could only admit more
+	// clients.
 	if isolated {
 		return nil
 	}
-	// All of its spec is ours, so it needs no record of who owns each field.
+	// We own the whole spec, so a plain patch will do, and managedFields need not track each field.
 	spec := policy.Spec.DeepCopy()
 	if err := p.Children.Apply(ctx, policy, children.Policy{WriteOnce: true}); err != nil {
 		return err

@@ -23,7 +23,7 @@ const (
 	roleDevice role = "device"
 	// rolePrivate is Android for one run of a task.
 	rolePrivate role = "private"
-	// roleReservation never runs. It holds the layer's name while a task's own pod writes the layer.
+	// roleReservation never runs. It only occupies the layer's pod name while a task's own pod writes to the layer.
 	roleReservation role = "reservation"
 	// roleReset empties the layer.
 	roleReset role = "reset"
@@ -42,15 +42,18 @@ const (
 	kernelLogVolume         = "kmsg"
 	kernelLogPipe           = "/run/kmsg/pipe"
 
-	// stopSeconds is short since a wake may be waiting, and Android's init ignores the request to stop when it is privileged.
+	// stopSeconds is the termination grace period. It is short because a wake may be waiting, and because Android's
+	// init ignores the request to stop when it is privileged.
 	stopSeconds = 5
-	// bootSeconds is when the kubelet gives a boot up, and tries again.
+	// bootSeconds is how long Android may take to boot before the kubelet restarts it.
 	bootSeconds = 900
 
 	bootCompleted = `[ "$(/system/bin/getprop sys.boot_completed)" = 1 ]`
-	// Android carries on if it cannot mount its layers, and then writes to its container, which a sleep deletes.
+	// If Android cannot mount its layers it boots anyway, and writes to the container's file system, which is lost at
+	// the next sleep.
 	dataMounted = `/system/bin/grep -q ' /data overlay ' /proc/mounts`
-	// Installs can fail for a moment after that. Before Android 9, pm needs an environment that a probe lacks.
+	// Installing an app can fail for a moment after the boot, so also wait for the package manager. Skip that before
+	// Android 9, where pm needs environment variables that a probe lacks.
 	packagesReady = `{ [ "$(/system/bin/getprop ro.build.version.sdk)" -lt 28 ] || PATH=/system/bin /system/bin/pm path android; }`
 )
 
@@ -58,14 +61,14 @@ func selectorOf(device *v1alpha1.RedroidInstance, as role) labels.Set {
 	return labels.Set{v1alpha1.LabelDevice: device.Name, labelRole: string(as)}
 }
 
-// podLabels leaves out the revision, so that they hold for every pod in that role.
+// podLabels returns the labels that every pod of the device has in that role. They do not include the revision.
 func podLabels(device *v1alpha1.RedroidInstance, as role) labels.Set {
 	fixed := labels.Merge(children.StandardLabels(device.Name, "android"), labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy})
 	return labels.Merge(fixed, labels.Merge(selectorOf(device, as), layerLabels(device)))
 }
 
-// podSource is the part of a spec that goes into the pod. Its digest is the pod's revision,
-// so a new release of Dormouse, which may build pods differently, restarts no device.
+// podSource returns the part of the spec that affects the pod. The pod's revision is the digest of this instead of the
+// pod itself, so that upgrading Dormouse restarts no device.
 func podSource(device *v1alpha1.RedroidInstance) *v1alpha1.RedroidInstanceSpec {
 	spec := device.Spec
 	spec.PowerSpec = v1alpha1.PowerSpec{}
@@ -75,7 +78,7 @@ func podSource(device *v1alpha1.RedroidInstance) *v1alpha1.RedroidInstanceSpec {
 	return &spec
 }
 
-// buildPod returns the device's pod in a role. helperImage is Dormouse's own.
+// buildPod returns the device's pod in a role. helperImage is Dormouse's own image.
 func buildPod(device *v1alpha1.RedroidInstance, as role, revision, helperImage string) *corev1.Pod {
 	spec := device.Spec.DeepCopy()
 	pod := &corev1.Pod{
@@ -101,7 +104,7 @@ func buildPod(device *v1alpha1.RedroidInstance, as role, revision, helperImage s
 	case roleReset:
 		mount := dataMounts(device, true)[1]
 		reset := helper(helperImage, "reset", "empty", mount.MountPath)
-		// Android's files belong to many users, and some lie in sticky folders.
+		// Android's files belong to many users, and some are in directories with the sticky bit.
 		reset.SecurityContext.RunAsUser = new(int64(0))
 		reset.SecurityContext.Capabilities.Add = []corev1.Capability{"DAC_OVERRIDE", "FOWNER"}
 		reset.VolumeMounts = []corev1.VolumeMount{mount}
@@ -119,8 +122,8 @@ func buildPod(device *v1alpha1.RedroidInstance, as role, revision, helperImage s
 	return pod
 }
 
-// androidOf is the container as redroid's documentation has it: privileged, which also
-// gives it the node's GPU, with the image's own entrypoint, and with its settings as arguments.
+// androidOf returns the Android container as redroid's documentation describes it. It is privileged, which also gives
+// it the node's GPU. It keeps the image's entrypoint, and gets its settings as arguments.
 func androidOf(device *v1alpha1.RedroidInstance) corev1.Container {
 	spec := device.Spec.DeepCopy()
 	probe := func(script string, period, failures int32) *corev1.Probe {
@@ -148,17 +151,18 @@ func androidOf(device *v1alpha1.RedroidInstance) corev1.Container {
 	}
 }
 
-// withEnv returns ours, less what theirs sets too, and then theirs.
-func withEnv(ours, theirs []corev1.EnvVar) []corev1.EnvVar {
-	return append(slices.DeleteFunc(ours, func(own corev1.EnvVar) bool {
-		return slices.ContainsFunc(theirs, func(e corev1.EnvVar) bool { return e.Name == own.Name })
-	}), theirs...)
+// withEnv returns defaults followed by overrides. It leaves out a default that overrides also sets.
+func withEnv(defaults, overrides []corev1.EnvVar) []corev1.EnvVar {
+	overridden := func(variable corev1.EnvVar) bool {
+		return slices.ContainsFunc(overrides, func(e corev1.EnvVar) bool { return e.Name == variable.Name })
+	}
+	return append(slices.DeleteFunc(defaults, overridden), overrides...)
 }
 
 func bootArguments(spec *v1alpha1.RedroidInstanceSpec) (args []string) {
 	text := func(name string, value v1alpha1.BootValue) {
 		if value != "" {
-			// The kubelet would expand $(NAME), which is meant only for extraArgs.
+			// Escape "$", because the kubelet would expand $(NAME). Only extraArgs is meant to allow that.
 			args = append(args, "androidboot."+name+"="+strings.ReplaceAll(string(value), "$", "$$"))
 		}
 	}
@@ -169,7 +173,11 @@ func bootArguments(spec *v1alpha1.RedroidInstanceSpec) (args []string) {
 	}
 	text("redroid_gpu_mode", v1alpha1.BootValue(spec.GPUMode))
 	text("use_memfd", "1")
-	text("use_redroid_overlayfs", map[bool]v1alpha1.BootValue{false: "1", true: "0"}[spec.BaseMode])
+	if spec.BaseMode {
+		text("use_redroid_overlayfs", "0")
+	} else {
+		text("use_redroid_overlayfs", "1")
+	}
 	text("redroid_gpu_node", v1alpha1.BootValue(spec.GPUNode))
 	number("redroid_width", spec.Screen.Width)
 	number("redroid_height", spec.Screen.Height)
@@ -210,8 +218,8 @@ func dataMounts(device *v1alpha1.RedroidInstance, writable bool) []corev1.Volume
 	}
 }
 
-// addHelpers checks the node before Android starts, and gives Android a pipe in place of the node's
-// kernel log. A mount does that with no wrapper around init, so the image's entrypoint stays as it is.
+// addHelpers adds an init container that checks the node, and a sidecar that gives Android a pipe instead of the node's
+// kernel log. The pipe is mounted over /dev/kmsg, so the image's entrypoint needs no wrapper.
 func addHelpers(pod *corev1.PodSpec, spec *v1alpha1.RedroidInstanceSpec, image string) {
 	prepare := helper(image, prepareContainer, "prepare", "--check-binder="+strconv.FormatBool(!spec.DisableBinderCheck))
 	if spec.DisableKmsgRedirect {
@@ -239,7 +247,8 @@ func addHelpers(pod *corev1.PodSpec, spec *v1alpha1.RedroidInstanceSpec, image s
 	})
 }
 
-// layerCheck mounts the layers as Android will, so that a claim which cannot hold one is reported as that.
+// layerCheck returns an init container that mounts the layers as Android will. It gives a clear error for a PVC that
+// does not support overlayfs.
 func layerCheck(device *v1alpha1.RedroidInstance, image string) corev1.Container {
 	mounts := dataMounts(device, true)
 	check := helper(image, layerCheckContainer, "check-layer", mounts[0].MountPath, mounts[1].MountPath)
@@ -248,7 +257,7 @@ func layerCheck(device *v1alpha1.RedroidInstance, image string) corev1.Container
 	return check
 }
 
-// helperResources let a namespace with a quota admit the helpers.
+// helperResources are set so that a namespace with a ResourceQuota admits the helper containers.
 var helperResources = corev1.ResourceRequirements{
 	Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1m"), corev1.ResourceMemory: resource.MustParse("16Mi")},
 	Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("256Mi")},

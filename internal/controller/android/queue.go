@@ -22,15 +22,15 @@ const (
 	defaultWaitTimeout = time.Hour
 	// podTimeout is how long a Job that has started may be without a pod before that is reported.
 	podTimeout = 10 * time.Second
-	// annotationBlocked says since when a Job has been kept out of the queue by its device.
+	// annotationBlocked records since when an obstacle at its device has kept a Job out of the queue.
 	annotationBlocked = "dormouse.dev/blocked"
 )
 
 func (t turn) inQueue() bool { return t.started || !t.queued.IsZero() }
 
-// next returns the member's run that is under way or, if none is, its oldest that is yet to be. It may be nil.
-func (m *member) next() *batchv1.Job {
-	open := slices.DeleteFunc(slices.Clone(m.jobs), func(job *batchv1.Job) bool {
+// next returns the Job that is queued or running or, if there is none, the oldest unfinished one. It may return nil.
+func (d *taskDevice) next() *batchv1.Job {
+	open := slices.DeleteFunc(slices.Clone(d.jobs), func(job *batchv1.Job) bool {
 		return jobs.Ended(job) || job.DeletionTimestamp != nil && !turnOf(job).started
 	})
 	if len(open) == 0 {
@@ -39,87 +39,93 @@ func (m *member) next() *batchv1.Job {
 	return open[max(0, slices.IndexFunc(open, func(job *batchv1.Job) bool { return turnOf(job).inQueue() }))]
 }
 
-// queue sends runs to their devices, one for each device at a time, and says of each that waits why.
-func (p *taskPass) queue(ctx context.Context, members []*member) {
+// queue adds runs to their devices' queues, at most one for each device, and records why each of the others waits.
+func (p *taskPass) queue(ctx context.Context, devices []*taskDevice) {
 	free := int(cmp.Or(p.task.Spec.Parallelism, v1alpha1.MaxTaskInstances))
-	var waiting []*member
-	for _, m := range members {
-		m.status.ActiveJob = ""
-		m.status.Waiting = ""
-		job := m.next()
+	var waiting []*taskDevice
+	for _, d := range devices {
+		d.status.ActiveJob = ""
+		d.status.Waiting = ""
+		job := d.next()
 		if job == nil {
 			continue
 		}
 		t := turnOf(job)
-		if m.recorded != nil && m.recorded.JobName == job.Name {
-			// It has waited too long, and that is on record.
+		if d.recorded != nil && d.recorded.JobName == job.Name {
+			// The run has timed out, and the stored status already says so.
 			p.Report.Add(p.removeJob(ctx, job))
 			continue
 		}
-		m.status.ActiveJob = job.Name
+		d.status.ActiveJob = job.Name
 		if t.inQueue() {
 			free--
 		}
 		if t.started {
-			p.watchStart(ctx, m, t)
+			p.checkStart(ctx, d, t)
 		} else {
-			waiting = append(waiting, m)
+			waiting = append(waiting, d)
 		}
 	}
 	// The oldest go first, or a frequent schedule would never reach the last devices.
-	slices.SortStableFunc(waiting, func(a, b *member) int { return a.next().CreationTimestamp.Compare(b.next().CreationTimestamp.Time) })
-	for _, m := range waiting {
-		if p.advance(ctx, m, turnOf(m.next()), free > 0) {
+	slices.SortStableFunc(waiting, func(a, b *taskDevice) int {
+		return a.next().CreationTimestamp.Compare(b.next().CreationTimestamp.Time)
+	})
+	for _, d := range waiting {
+		if p.advance(ctx, d, turnOf(d.next()), free > 0) {
 			free--
 		}
 	}
-	for _, m := range members {
-		if m.device != nil && p.task.Spec.Schedule != "" && m.status.ActiveJob == "" {
-			p.Report.Add(p.checkSources(ctx, m.status.Name))
+	for _, d := range devices {
+		if d.device != nil && p.task.Spec.Schedule != "" && d.status.ActiveJob == "" {
+			p.Report.Add(p.checkSources(ctx, d.status.Name))
 		}
 	}
 }
 
-// advance deals with a run that has not started, and reports whether it has queued it.
-func (p *taskPass) advance(ctx context.Context, m *member, t turn, room bool) (queued bool) {
-	blocker := m.blocker
+// advance handles a run that has not started, and reports whether it has queued it. room is true if spec.parallelism
+// allows another run.
+func (p *taskPass) advance(ctx context.Context, d *taskDevice, t turn, room bool) (queued bool) {
+	blocker := d.blocker
 	if blocker == nil {
-		blocker = p.checkSources(ctx, m.status.Name)
+		blocker = p.checkSources(ctx, d.status.Name)
 	}
-	switch paused := p.task.Spec.Suspend && p.task.Spec.Schedule == ""; {
-	// These wait for a person, however long that takes.
+	paused := p.task.Spec.Suspend && p.task.Spec.Schedule == ""
+	switch {
+	// The first two cases wait for a person, so they have no timeout.
 	case blocker != nil:
 		p.Report.Add(blocker)
-		m.status.Waiting = blocker.Error()
-		p.stamp(ctx, t.job, "")
+		d.status.Waiting = blocker.Error()
+		p.setQueueState(ctx, t.job, "")
 	case paused:
-		m.status.Waiting = "the task is suspended"
-		p.stamp(ctx, t.job, "")
+		d.status.Waiting = "the task is suspended"
+		p.setQueueState(ctx, t.job, "")
 	case t.inQueue():
-		p.waitAtDevice(m, t.job, t.queued)
+		p.waitAtDevice(d, t.job, t.queued)
 	case !room:
-		m.status.Waiting = fmt.Sprintf("its parallelism is %d", p.task.Spec.Parallelism)
+		d.status.Waiting = fmt.Sprintf("its parallelism is %d", p.task.Spec.Parallelism)
 	default:
-		// With a limit, a device that cannot take the run must not use up a place that another could have.
-		if blocked := obstacle(m.device, t.need, p.Now); blocked != "" && p.task.Spec.Parallelism > 0 {
-			m.status.Waiting = blocked
+		// If parallelism is limited, a device that cannot take the run must not use up a slot that another device could
+		// have.
+		if blocked := obstacle(d.device, t.need, p.Now); blocked != "" && p.task.Spec.Parallelism > 0 {
+			d.status.Waiting = blocked
 			since, err := time.Parse(time.RFC3339Nano, t.job.Annotations[annotationBlocked])
 			if err != nil {
 				since = p.Now
-				p.stamp(ctx, t.job, annotationBlocked)
+				p.setQueueState(ctx, t.job, annotationBlocked)
 			}
-			p.expire(m, t.job, since, blocked)
+			p.expire(d, t.job, since, blocked)
 			return false
 		}
-		p.stamp(ctx, t.job, annotationQueued)
-		p.waitAtDevice(m, t.job, p.Now)
+		p.setQueueState(ctx, t.job, annotationQueued)
+		p.waitAtDevice(d, t.job, p.Now)
 		return true
 	}
 	return false
 }
 
-// stamp marks job as queued or blocked from now on or, with "", as neither.
-func (p *taskPass) stamp(ctx context.Context, job *batchv1.Job, annotation string) {
+// setQueueState sets annotationQueued or annotationBlocked on job to the current time, and removes the other. If annotation is
+// "", it removes both.
+func (p *taskPass) setQueueState(ctx context.Context, job *batchv1.Job, annotation string) {
 	p.Report.Add(p.Children.Patch(ctx, job, func() {
 		delete(job.Annotations, annotationQueued)
 		delete(job.Annotations, annotationBlocked)
@@ -132,8 +138,9 @@ func (p *taskPass) stamp(ctx context.Context, job *batchv1.Job, annotation strin
 // toolStartTimeout is how long a tool's pod may take to become ready before that is reported.
 const toolStartTimeout = 5 * time.Minute
 
-// watchStart keeps the clock running on a run that has its device but no tool yet, or it could hold that device for ever.
-func (p *taskPass) watchStart(ctx context.Context, m *member, t turn) {
+// checkStart applies the wait timeout to a run that has started but whose pod has not. Such a run could otherwise block
+// its device forever.
+func (p *taskPass) checkStart(ctx context.Context, d *taskDevice, t turn) {
 	job := t.job
 	running, err := pods.Of(ctx, p.Client, job.Namespace, kube.Key("Job", job.Name))
 	if err != nil {
@@ -157,28 +164,29 @@ func (p *taskPass) watchStart(ctx context.Context, m *member, t turn) {
 	}
 	pending := len(running) > 0 && running[0].Status.Phase == corev1.PodPending
 	if (pending || len(running) == 0 && problem != nil) && job.Status.StartTime != nil && job.Status.Failed == 0 {
-		p.expire(m, job, job.Status.StartTime.Time, why)
+		p.expire(d, job, job.Status.StartTime.Time, why)
 	}
 }
 
-func (p *taskPass) waitAtDevice(m *member, job *batchv1.Job, since time.Time) {
-	m.status.Waiting = "waiting for the device"
-	for _, run := range m.device.Status.Runs {
+func (p *taskPass) waitAtDevice(d *taskDevice, job *batchv1.Job, since time.Time) {
+	d.status.Waiting = "waiting for the device"
+	for _, run := range d.device.Status.Runs {
 		if run.JobName == job.Name {
-			m.status.Waiting = cmp.Or(run.Waiting, m.status.Waiting)
+			d.status.Waiting = cmp.Or(run.Waiting, d.status.Waiting)
 		}
 	}
-	p.expire(m, job, since, m.status.Waiting)
+	p.expire(d, job, since, d.status.Waiting)
 }
 
-// expire fails a run that has waited too long. The Job is removed once that is on record.
-func (p *taskPass) expire(m *member, job *batchv1.Job, since time.Time, why string) {
+// expire fails a run that has waited for longer than spec.waitTimeout. A later pass deletes the Job, once the failure
+// is in the stored status.
+func (p *taskPass) expire(d *taskDevice, job *batchv1.Job, since time.Time, why string) {
 	timeout := p.task.Spec.WaitTimeout.Or(defaultWaitTimeout)
 	if left := since.Add(timeout).Sub(p.Now); left > 0 {
 		p.RequeueAfter(left)
 		return
 	}
-	m.status.LastRun = p.ended(job.Name, v1alpha1.RunFailed, health.Clip(fmt.Sprintf("it did not start within %s: %s", timeout, why)))
-	m.status.ActiveJob = ""
-	m.status.Waiting = ""
+	d.status.LastRun = p.ended(job.Name, v1alpha1.RunFailed, health.Clip(fmt.Sprintf("it did not start within %s: %s", timeout, why)))
+	d.status.ActiveJob = ""
+	d.status.Waiting = ""
 }

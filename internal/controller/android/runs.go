@@ -17,10 +17,12 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// networkSettle lets the nodes' rules catch up with a pod that has just become ready, as a tool may connect only once.
+// networkSettle is how long a run waits after the device's pod has become ready, so that the nodes' Service rules can
+// catch up. A tool may try to connect only once.
 const networkSettle = 2 * time.Second
 
-// maxOverrides leaves people room in status.woken. Any one hold does the job of all.
+// maxOverrides limits the overrides that tasks add, to leave room for users in status.woken. One is enough to keep the
+// device awake.
 const maxOverrides = 32
 
 // observeRuns finds the Jobs that are queued for the device, and whose turn it is.
@@ -29,7 +31,8 @@ func (p *devicePass) observeRuns(ctx context.Context) error {
 	options := []client.ListOption{client.InNamespace(p.device.Namespace), client.MatchingFields{v1alpha1.LabelTaskDevice: p.device.Name}}
 	err := p.Client.List(ctx, &list, append(options, kube.Unsynced)...)
 	if err == nil && len(list.Items) > 0 {
-		// A run that was started a moment ago must be seen as such, or another could be given its turn.
+		// List again, and this time wait for our own writes. If a run that was just started still looked suspended,
+		// another could be given its turn.
 		err = p.Client.List(ctx, &list, options...)
 	}
 	if err != nil {
@@ -37,7 +40,8 @@ func (p *devicePass) observeRuns(ctx context.Context) error {
 	}
 	for i := range list.Items {
 		job := &list.Items[i]
-		if t := turnOf(job); !jobs.Ended(job) && (t.started || !t.queued.IsZero() && job.DeletionTimestamp == nil) {
+		t := turnOf(job)
+		if !jobs.Ended(job) && (t.started || !t.queued.IsZero() && job.DeletionTimestamp == nil) {
 			p.turns = append(p.turns, t)
 		}
 	}
@@ -50,32 +54,35 @@ func (p *devicePass) observeRuns(ctx context.Context) error {
 	return nil
 }
 
-// holdForRuns makes the tasks' holds those of the runs whose turn it is. It returns a task that needs the device awake, if any does.
-func (p *devicePass) holdForRuns() (neededBy string) {
+// setTaskOverrides replaces the tasks' overrides in status with one for each run whose turn it is. A run that only
+// needs the device awake gets none, and the first of those is returned as neededBy.
+func (p *devicePass) setTaskOverrides() (neededBy string) {
 	status := &p.device.Status
-	status.Woken, status.Suspended = withoutTasks(status.Woken), withoutTasks(status.Suspended)
+	status.Woken = withoutTasks(status.Woken)
+	status.Suspended = withoutTasks(status.Suspended)
 	for _, t := range p.turns {
-		hold := v1alpha1.Override{Actor: taskActor + t.task, Reason: "for Job " + t.job.Name}
+		override := v1alpha1.Override{Actor: taskActor + t.task, Reason: "for Job " + t.job.Name}
 		deadline := t.job.Spec.ActiveDeadlineSeconds
 		start := t.job.Status.StartTime
 		if t.started && deadline != nil && start != nil {
-			hold.Until = power.Until(start.Time, time.Duration(*deadline)*time.Second+time.Minute)
+			override.Until = power.Until(start.Time, time.Duration(*deadline)*time.Second+time.Minute)
 		}
 		switch {
 		case t.waiting != "":
 		case t.need == needWake && len(status.Woken) < maxOverrides:
-			status.Woken = power.WithOverride(status.Woken, hold)
+			status.Woken = power.WithOverride(status.Woken, override)
 		case t.need.exclusive():
-			status.Suspended = power.WithOverride(status.Suspended, hold)
+			status.Suspended = power.WithOverride(status.Suspended, override)
 		default:
-			neededBy = cmp.Or(neededBy, hold.Actor)
+			neededBy = cmp.Or(neededBy, override.Actor)
 		}
 	}
 	return neededBy
 }
 
-// startRuns lets each run whose turn it is begin, unless the device has something yet to do.
-func (p *devicePass) startRuns(ctx context.Context, wanted occupant, pending *health.Problem) {
+// startRuns unsuspends the Job of each run whose turn it is, once the device is ready for it. pending is what the
+// device is still waiting for, or nil.
+func (p *devicePass) startRuns(ctx context.Context, wanted desiredPod, pending *health.Problem) {
 	status := &p.device.Status
 	status.Runs = nil
 	for _, t := range p.turns {
@@ -89,19 +96,21 @@ func (p *devicePass) startRuns(ctx context.Context, wanted occupant, pending *he
 	}
 }
 
-func (p *devicePass) notReady(wanted occupant, pending *health.Problem) string {
+// notReady says why the device is not ready for a run, or returns "".
+func (p *devicePass) notReady(wanted desiredPod, pending *health.Problem) string {
 	const booting = "Android is booting"
-	switch problem := cmp.Or(p.unfit, p.Report.Worst(), pending); {
+	switch problem := cmp.Or(p.specProblem, p.Report.Worst(), pending); {
 	case problem != nil:
 		return problem.Message
-	case !wanted.is(p.pod) || p.Report.Conflicted():
+	case !wanted.matches(p.pod) || p.Report.Conflicted():
 		return booting
 	case wanted.role == roleReservation:
 		return ""
 	}
 	at := slices.IndexFunc(p.pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
-	// The node's clock may be ahead of ours, and must not make that wait long.
-	if wait := p.pod.Status.Conditions[at].LastTransitionTime.Add(networkSettle).Sub(p.Now); wait > 0 && wait <= 2*networkSettle {
+	// The node's clock may be ahead of ours. Skip the wait if that would make it much longer than networkSettle.
+	wait := p.pod.Status.Conditions[at].LastTransitionTime.Add(networkSettle).Sub(p.Now)
+	if wait > 0 && wait <= 2*networkSettle {
 		p.RequeueAfter(wait)
 		return booting
 	}

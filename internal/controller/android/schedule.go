@@ -15,21 +15,22 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/jobs"
 )
 
-// followSchedule keeps the device's CronJob, and the record of its latest run.
-func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
-	cronJob, err := children.Find[batchv1.CronJob](ctx, p.Children, cronJobName(p.task, m.status.Name))
+// reconcileSchedule reconciles one device of a task with a schedule. It applies the CronJob, and records its latest
+// run.
+func (p *taskPass) reconcileSchedule(ctx context.Context, d *taskDevice) error {
+	cronJob, err := children.Find[batchv1.CronJob](ctx, p.Children, cronJobName(p.task, d.status.Name))
 	switch {
 	case err != nil:
-		p.Children.Keep(&batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{Name: cronJobName(p.task, m.status.Name)}})
+		p.Children.Keep(&batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{Name: cronJobName(p.task, d.status.Name)}})
 		return err
-	case m.device == nil:
+	case d.device == nil:
 		cronJob = nil
-	case m.blocker == nil:
-		template, err := stampedTemplate(p.task, m.device, p.Image)
+	case d.blocker == nil:
+		template, err := templateWithDigest(p.task, d.device, p.Image)
 		if err != nil {
 			return err
 		}
-		desired := buildCronJob(p.task, m.device, template)
+		desired := buildCronJob(p.task, d.device, template)
 		err = p.Children.Apply(ctx, desired, children.Policy{})
 		p.Report.Add(err)
 		if err == nil {
@@ -37,48 +38,50 @@ func (p *taskPass) followSchedule(ctx context.Context, m *member) error {
 		}
 	}
 	if cronJob == nil {
-		m.status.CronJobName, m.jobs = "", nil
-		return m.blocker
+		d.status.CronJobName = ""
+		d.jobs = nil
+		return d.blocker
 	}
-	// An edit that is refused must not keep the CronJob that still runs from being suspended.
+	// Even if the API server has rejected the new spec, the existing CronJob must follow a suspend or a resume.
 	p.Report.Add(p.Children.Patch(ctx, cronJob, func() { cronJob.Spec.Suspend = new(p.task.Spec.Suspend) }))
-	m.status.CronJobName = cronJob.Name
-	m.jobs = slices.DeleteFunc(m.jobs, func(job *batchv1.Job) bool { return !metav1.IsControlledBy(job, cronJob) })
+	d.status.CronJobName = cronJob.Name
+	d.jobs = slices.DeleteFunc(d.jobs, func(job *batchv1.Job) bool { return !metav1.IsControlledBy(job, cronJob) })
 	p.task.Status.LastScheduleTime = later(p.task.Status.LastScheduleTime, cronJob.Status.LastScheduleTime)
 
-	active := m.status.ActiveJob
-	if active != "" && m.status.Waiting == "" && !slices.ContainsFunc(m.jobs, func(job *batchv1.Job) bool { return job.Name == active }) {
-		m.status.LastRun = p.ended(active, v1alpha1.RunRemoved, "its Job was deleted before it ended")
+	active := d.status.ActiveJob
+	if active != "" && d.status.Waiting == "" && !slices.ContainsFunc(d.jobs, func(job *batchv1.Job) bool { return job.Name == active }) {
+		d.status.LastRun = p.ended(active, v1alpha1.RunRemoved, "its Job was deleted before it ended")
 	}
-	for _, job := range m.jobs {
+	for _, job := range d.jobs {
 		if stale(job, &cronJob.Spec.JobTemplate) {
-			p.Report.Add(p.renew(ctx, job, &cronJob.Spec.JobTemplate))
+			p.Report.Add(p.recreateJob(ctx, job, &cronJob.Spec.JobTemplate))
 		}
 		run := jobs.RunOf(job)
 		if run.EndTime == nil {
 			continue
 		}
-		if last := m.status.LastRun; last == nil || !run.EndTime.Before(last.EndTime) {
-			m.status.LastRun = run
+		if last := d.status.LastRun; last == nil || !run.EndTime.Before(last.EndTime) {
+			d.status.LastRun = run
 		}
-		limit := map[v1alpha1.RunResult]*int32{
-			v1alpha1.RunSucceeded: p.task.Spec.SuccessfulJobsHistoryLimit,
-			v1alpha1.RunFailed:    p.task.Spec.FailedJobsHistoryLimit,
-		}[run.Result]
+		limit := p.task.Spec.FailedJobsHistoryLimit
+		if run.Result == v1alpha1.RunSucceeded {
+			limit = p.task.Spec.SuccessfulJobsHistoryLimit
+		}
 		if ptr.Deref(limit, defaultHistoryLimit) == 0 &&
-			m.recorded != nil &&
-			!m.recorded.EndTime.Before(run.EndTime) &&
-			m.status.ActiveJob != job.Name {
+			d.recorded != nil &&
+			!d.recorded.EndTime.Before(run.EndTime) &&
+			d.status.ActiveJob != job.Name {
 			p.Report.Add(p.removeJob(ctx, job))
 		} else {
 			p.Report.Add(client.IgnoreNotFound(p.Children.Patch(ctx, job, func() { jobs.Seal(job) })))
 		}
 	}
-	return m.blocker
+	return d.blocker
 }
 
-// renew makes a Job that has yet to start anew, so that an edit reaches it.
-func (p *taskPass) renew(ctx context.Context, job *batchv1.Job, template *batchv1.JobTemplateSpec) error {
+// recreateJob deletes a Job that has not started and creates it again from template, so that an edit of the task applies to
+// it.
+func (p *taskPass) recreateJob(ctx context.Context, job *batchv1.Job, template *batchv1.JobTemplateSpec) error {
 	if err := p.removeJob(ctx, job); err != nil {
 		return err
 	}
@@ -90,7 +93,7 @@ func (p *taskPass) renew(ctx context.Context, job *batchv1.Job, template *batchv
 	return p.Client.Create(ctx, job, children.FieldOwner)
 }
 
-// removeJob deletes a Job that is the task's or its CronJob's, provided that it is still as it was read.
+// removeJob deletes a Job of the task or of its CronJob, provided that the Job has not changed since it was read.
 func (p *taskPass) removeJob(ctx context.Context, job *batchv1.Job) error {
 	unchanged := client.Preconditions{UID: &job.UID, ResourceVersion: &job.ResourceVersion}
 	err := p.Client.Delete(ctx, job, unchanged, client.PropagationPolicy(metav1.DeletePropagationBackground))
@@ -100,7 +103,7 @@ func (p *taskPass) removeJob(ctx context.Context, job *batchv1.Job) error {
 	return nil
 }
 
-// later takes nil for never.
+// later returns the later of two times, where nil means never.
 func later(a, b *metav1.Time) *metav1.Time {
 	if a == nil || b != nil && a.Before(b) {
 		return b

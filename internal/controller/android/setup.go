@@ -24,7 +24,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// Besides these, each index is named after the label that holds its key.
+// These indexes have names of their own. Every other index is named after the label whose value is its key.
 const (
 	claimIndex  = "claim"
 	deviceIndex = "device"
@@ -32,8 +32,8 @@ const (
 	anyDevice = "*"
 )
 
-// existence passes only the coming and going of an object.
-var existence = builder.WithPredicates(predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }})
+// ignoreUpdates lets create and delete events through, and filters out updates.
+var ignoreUpdates = builder.WithPredicates(predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }})
 
 // SetUp starts the controller of RedroidInstances.
 func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
@@ -50,18 +50,19 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 			}
 			return keys
 		}),
-		indexByLabel(ctx, indexer, &corev1.Pod{}, labelLayer), indexByLabel(ctx, indexer, &corev1.Pod{}, v1alpha1.LabelDevice),
+		indexByLabel(ctx, indexer, &corev1.Pod{}, labelLayer),
+		indexByLabel(ctx, indexer, &corev1.Pod{}, v1alpha1.LabelDevice),
 		indexByLabel(ctx, indexer, &batchv1.Job{}, v1alpha1.LabelTaskDevice),
 	)
 	if err != nil {
 		return err
 	}
-	devices := func(ctx context.Context, near client.Object, index, key string) []ctrl.Request {
+	devices := func(ctx context.Context, changed client.Object, index, key string) []ctrl.Request {
 		return kube.Requests(
 			ctx,
 			r.Client,
 			&v1alpha1.RedroidInstanceList{},
-			client.InNamespace(near.GetNamespace()),
+			client.InNamespace(changed.GetNamespace()),
 			client.MatchingFields{index: key},
 		)
 	}
@@ -73,13 +74,13 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 		}
 		return slices.Concat(devices(ctx, pod, labelLayer, layer), devices(ctx, pod, labelLayer, base), devices(ctx, pod, labelBase, layer))
 	}
-	rivalsOf := func(ctx context.Context, object client.Object) []ctrl.Request {
+	competitorsOf := func(ctx context.Context, object client.Object) []ctrl.Request {
 		device := object.(*v1alpha1.RedroidInstance)
-		rivals := devices(ctx, device, labelLayer, layerOf(device))
+		competitors := devices(ctx, device, labelLayer, layerOf(device))
 		for place, claim := range claimsOf(device) {
-			rivals = append(rivals, devices(ctx, device, claimIndex, claimKey(1-place, claim))...)
+			competitors = append(competitors, devices(ctx, device, claimIndex, claimKey(1-place, claim))...)
 		}
-		return rivals
+		return competitors
 	}
 	concernedBy := func(ctx context.Context, policy client.Object) []ctrl.Request {
 		if !access.ByUser(policy) {
@@ -91,7 +92,7 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 	return r.Controller(manager, &v1alpha1.RedroidInstance{}).
 		Watches(
 			&v1alpha1.RedroidInstance{},
-			handler.EnqueueRequestsFromMapFunc(rivalsOf),
+			handler.EnqueueRequestsFromMapFunc(competitorsOf),
 			builder.WithPredicates(predicate.Funcs{UpdateFunc: changesData}),
 		).
 		Watches(&corev1.Pod{}, owner).
@@ -105,15 +106,16 @@ func (r *DeviceReconciler) SetUp(ctx context.Context, manager ctrl.Manager) erro
 			handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, claim client.Object) []ctrl.Request {
 				return devicesOnClaim(ctx, r.Client, claim.GetNamespace(), claim.GetName())
 			}),
-			existence,
+			ignoreUpdates,
 		).
 		Complete(driver.New(r.Driver, r.kind()))
 }
 
+// changesData reports whether an update of a device can change which device gets a layer or a PVC, or asks for a reset.
 func changesData(update event.UpdateEvent) bool {
 	was := update.ObjectOld.(*v1alpha1.RedroidInstance)
 	is := update.ObjectNew.(*v1alpha1.RedroidInstance)
-	return layerOf(was) != layerOf(is) || baseOf(was) != baseOf(is) || turnedAway(was) != turnedAway(is) ||
+	return layerOf(was) != layerOf(is) || baseOf(was) != baseOf(is) || hasClaimConflict(was) != hasClaimConflict(is) ||
 		!equality.Semantic.DeepEqual(was.Status.ResetRequest, is.Status.ResetRequest)
 }
 
@@ -136,16 +138,17 @@ func (r *TaskReconciler) SetUp(ctx context.Context, manager ctrl.Manager) error 
 	if err != nil {
 		return err
 	}
-	tasks := func(ctx context.Context, near client.Object, options ...client.ListOption) []ctrl.Request {
-		return kube.Requests(ctx, r.Client, &v1alpha1.RedroidTaskList{}, append(options, client.InNamespace(near.GetNamespace()))...)
+	tasks := func(ctx context.Context, changed client.Object, options ...client.ListOption) []ctrl.Request {
+		return kube.Requests(ctx, r.Client, &v1alpha1.RedroidTaskList{}, append(options, client.InNamespace(changed.GetNamespace()))...)
 	}
 	return ctrl.NewControllerManagedBy(manager).
-		// Its own writes of status bring a pass too, since a Job is removed only once its result is stored.
+		// No predicate filters out our own status writes. A Job is deleted only once its result is stored, which takes
+		// another pass.
 		For(&v1alpha1.RedroidTask{}).
 		Watches(&batchv1.CronJob{}, children.EnqueueOwner("RedroidTask")).
 		Watches(&batchv1.Job{}, kube.EnqueueLabel(v1alpha1.LabelTask)).
 		Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelTask)).
-		Watches(&corev1.PersistentVolumeClaim{}, kube.EnqueueAll(r.Client, &v1alpha1.RedroidTaskList{}), existence).
+		Watches(&corev1.PersistentVolumeClaim{}, kube.EnqueueAll(r.Client, &v1alpha1.RedroidTaskList{}), ignoreUpdates).
 		Watches(
 			&v1alpha1.RedroidInstance{},
 			handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, device client.Object) []ctrl.Request {
@@ -159,7 +162,7 @@ func (r *TaskReconciler) SetUp(ctx context.Context, manager ctrl.Manager) error 
 		Complete(driver.New(r.Driver, r.kind()))
 }
 
-// concernsTasks passes over a device's sleeps and wakes.
+// concernsTasks reports whether an update of a device matters to its tasks. It filters out sleeps and wakes.
 func concernsTasks(update event.UpdateEvent) bool {
 	was := update.ObjectOld.(*v1alpha1.RedroidInstance)
 	is := update.ObjectNew.(*v1alpha1.RedroidInstance)

@@ -25,7 +25,7 @@ const configRecheck = 5 * time.Second
 // TaskReconciler reconciles RedroidTasks.
 type TaskReconciler struct {
 	*driver.Driver
-	// Image is Dormouse's own, for the helper in a run's pod.
+	// Image is Dormouse's own container image, for the helper container in a run's pod.
 	Image string
 }
 
@@ -41,15 +41,15 @@ type taskPass struct {
 	invalid bool
 }
 
-// member is the task on one device.
-type member struct {
+// taskDevice is the state of a task on one of its devices.
+type taskDevice struct {
 	status v1alpha1.TaskInstanceStatus
-	// device is nil if it is named and does not exist.
+	// device is nil if spec.instances names a device that does not exist or is being deleted.
 	device *v1alpha1.RedroidInstance
-	// recorded is the last run that the stored status has, and jobs are those that exist, oldest first.
+	// recorded is the last run in the stored status. jobs are the Jobs that exist, oldest first.
 	recorded *v1alpha1.Run
 	jobs     []*batchv1.Job
-	// blocker keeps its runs from being queued.
+	// blocker says why no run can be queued for this device, or is nil.
 	blocker error
 }
 
@@ -63,28 +63,29 @@ func (r *TaskReconciler) reconcile(ctx context.Context, base *baseTaskPass) erro
 	p := &taskPass{TaskReconciler: r, baseTaskPass: base, task: base.Object, configMaps: map[string]configKeys{}}
 	// So far the report has only what CheckTask has found.
 	p.invalid = p.Report.Worst() != nil
-	members, err := p.members(ctx)
+	devices, err := p.findDevices(ctx)
 	if err != nil {
 		return err
 	}
-	for _, m := range members {
-		p.follow(ctx, m)
+	for _, d := range devices {
+		p.reconcileDevice(ctx, d)
 	}
 	if !p.invalid {
 		p.Report.Add(p.Children.Prune(ctx, &batchv1.CronJobList{}, &batchv1.JobList{}))
 	}
-	p.queue(ctx, members)
-	p.describe(members)
-	p.Report.Add(p.remember(ctx))
+	p.queue(ctx, devices)
+	p.describe(devices)
+	p.Report.Add(p.saveRestoreState(ctx))
 	p.AfterStatus(func(context.Context) error {
-		p.announceResults(members)
+		p.recordResultEvents(devices)
 		return nil
 	})
 	return nil
 }
 
-// members returns the devices that are named, in that order, and then those that are selected, by name.
-func (p *taskPass) members(ctx context.Context) (members []*member, err error) {
+// findDevices returns the devices of spec.instances, in that order, and then those that spec.instanceSelector matches,
+// sorted by name.
+func (p *taskPass) findDevices(ctx context.Context) (devices []*taskDevice, err error) {
 	spec := &p.task.Spec
 	here := client.InNamespace(p.task.Namespace)
 	found := map[string]*v1alpha1.RedroidInstance{}
@@ -113,14 +114,15 @@ func (p *taskPass) members(ctx context.Context) (members []*member, err error) {
 		if device != nil && device.DeletionTimestamp != nil {
 			device = nil
 		}
-		members = append(members, &member{status: v1alpha1.TaskInstanceStatus{Name: name}, device: device})
+		devices = append(devices, &taskDevice{status: v1alpha1.TaskInstanceStatus{Name: name}, device: device})
 	}
 	for _, entry := range spec.Instances {
 		device := &v1alpha1.RedroidInstance{}
 		err := p.Client.Get(ctx, client.ObjectKey{Namespace: p.task.Namespace, Name: entry.Name}, device, client.UnsafeDisableDeepCopy)
 		if client.IgnoreNotFound(err) != nil {
 			return nil, health.Unobserved("RedroidInstance "+entry.Name, err)
-		} else if err != nil {
+		}
+		if err != nil {
 			device = nil
 		}
 		add(entry.Name, device)
@@ -129,16 +131,17 @@ func (p *taskPass) members(ctx context.Context) (members []*member, err error) {
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		add(name, found[name])
 	}
-	if len(members) > v1alpha1.MaxTaskInstances {
+	if len(devices) > v1alpha1.MaxTaskInstances {
 		return nil, health.Stalled(v1alpha1.ReasonTooManyInstances,
 			"it has %d devices, and the most is %d; narrow instanceSelector, and use several tasks",
-			len(members), v1alpha1.MaxTaskInstances)
+			len(devices), v1alpha1.MaxTaskInstances)
 	}
-	return members, p.findJobs(ctx, members)
+	return devices, p.findJobs(ctx, devices)
 }
 
-// findJobs gives each member its stored record and its Jobs. It waits for this process's own writes, or parallelism could be passed.
-func (p *taskPass) findJobs(ctx context.Context, members []*member) error {
+// findJobs fills in each device's stored status and its Jobs. The List waits for this process's own writes, or
+// spec.parallelism could be exceeded.
+func (p *taskPass) findJobs(ctx context.Context, devices []*taskDevice) error {
 	var list batchv1.JobList
 	err := p.Client.List(ctx, &list, client.InNamespace(p.task.Namespace), client.MatchingFields{v1alpha1.LabelTask: p.task.Name})
 	if err != nil {
@@ -147,47 +150,47 @@ func (p *taskPass) findJobs(ctx context.Context, members []*member) error {
 	slices.SortFunc(list.Items, func(a, b batchv1.Job) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
 	})
-	byDevice := map[string]*member{}
-	for _, m := range members {
-		byDevice[m.status.Name] = m
+	byDevice := map[string]*taskDevice{}
+	for _, d := range devices {
+		byDevice[d.status.Name] = d
 	}
 	for i := range list.Items {
-		if m := byDevice[list.Items[i].Labels[v1alpha1.LabelTaskDevice]]; m != nil {
-			m.jobs = append(m.jobs, &list.Items[i])
+		if d := byDevice[list.Items[i].Labels[v1alpha1.LabelTaskDevice]]; d != nil {
+			d.jobs = append(d.jobs, &list.Items[i])
 		}
 	}
-	recalled := restore.Of(p.task)
-	for _, m := range members {
-		m.recorded = recalled.RunOf(p.task, JobName(p.task, m.status.Name))
-		m.status.LastRun = m.recorded.DeepCopy()
+	restored := restore.Of(p.task)
+	for _, d := range devices {
+		d.recorded = restored.RunOf(p.task, JobName(p.task, d.status.Name))
+		d.status.LastRun = d.recorded.DeepCopy()
 	}
 	for _, stored := range p.Stored.Status.Instances {
-		if m := byDevice[stored.Name]; m != nil {
-			m.status = *stored.DeepCopy()
-			m.recorded = stored.LastRun
+		if d := byDevice[stored.Name]; d != nil {
+			d.status = *stored.DeepCopy()
+			d.recorded = stored.LastRun
 		}
 	}
 	return nil
 }
 
-// follow applies one device's child, and records what has ended.
-func (p *taskPass) follow(ctx context.Context, m *member) {
-	if m.device == nil {
-		m.blocker = health.Stalled(v1alpha1.ReasonInstanceNotFound,
+// reconcileDevice applies the Job or CronJob for one device, and records the runs that have finished.
+func (p *taskPass) reconcileDevice(ctx context.Context, d *taskDevice) {
+	if d.device == nil {
+		d.blocker = health.Stalled(v1alpha1.ReasonInstanceNotFound,
 			"there is no RedroidInstance %s in this namespace; create it, or remove it from spec.instances",
-			m.status.Name)
+			d.status.Name)
 	} else if p.invalid {
-		m.blocker = p.Report.Worst()
+		d.blocker = p.Report.Worst()
 	}
-	follow := p.followOnce
-	if p.task.Spec.Schedule != "" {
-		follow = p.followSchedule
+	if p.task.Spec.Schedule == "" {
+		p.Report.Add(p.reconcileOnce(ctx, d))
+	} else {
+		p.Report.Add(p.reconcileSchedule(ctx, d))
 	}
-	p.Report.Add(follow(ctx, m))
 }
 
-// remember keeps the runs that are never to be repeated.
-func (p *taskPass) remember(ctx context.Context) error {
+// saveRestoreState saves the results of a task without a schedule, so that a restore from a backup does not run it again.
+func (p *taskPass) saveRestoreState(ctx context.Context) error {
 	var kept restore.State
 	if p.task.Spec.Schedule == "" {
 		for _, entry := range p.task.Status.Instances {

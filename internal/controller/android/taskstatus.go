@@ -10,29 +10,31 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// maxRunMessage keeps the status of a task with the most devices within what the API server stores.
+// maxRunMessage keeps the status of a task with MaxTaskInstances devices within the API server's size limit.
 const maxRunMessage = 300
 
-// tally sorts a task's devices by how it stands on them.
+// tally groups the names of a task's devices by the state of their runs.
 type tally struct {
 	running, waiting, succeeded, failed []string
 	// firstWait and firstFailure are examples to show.
 	firstWait, firstFailure string
 }
 
-func (p *taskPass) count(members []*member) (t tally) {
+// count fills in the per-device fields of the task's status, and returns their tally.
+func (p *taskPass) count(devices []*taskDevice) (t tally) {
 	status := &p.task.Status
 	status.Instances = nil
 	status.ActiveJobs = nil
-	for _, m := range members {
-		m.status.Waiting = health.ClipTo(m.status.Waiting, maxRunMessage)
-		entry := m.status
+	for _, d := range devices {
+		d.status.Waiting = health.ClipTo(d.status.Waiting, maxRunMessage)
+		entry := d.status
 		status.Instances = append(status.Instances, entry)
 		if entry.ActiveJob != "" {
 			status.ActiveJobs = append(status.ActiveJobs, entry.ActiveJob)
 		}
 		if entry.Waiting != "" {
-			t.waiting, t.firstWait = append(t.waiting, entry.Name), cmp.Or(t.firstWait, entry.Name+": "+entry.Waiting)
+			t.waiting = append(t.waiting, entry.Name)
+			t.firstWait = cmp.Or(t.firstWait, entry.Name+": "+entry.Waiting)
 		} else if entry.ActiveJob != "" {
 			t.running = append(t.running, entry.Name)
 		}
@@ -43,24 +45,26 @@ func (p *taskPass) count(members []*member) (t tally) {
 			status.LastSuccessfulTime = later(status.LastSuccessfulTime, run.EndTime)
 		default:
 			run.Message = health.ClipTo(run.Message, maxRunMessage)
-			t.failed, t.firstFailure = append(t.failed, entry.Name), cmp.Or(t.firstFailure, run.Message)
+			t.failed = append(t.failed, entry.Name)
+			t.firstFailure = cmp.Or(t.firstFailure, run.Message)
 		}
 	}
 	return t
 }
 
-func (p *taskPass) describe(members []*member) {
+// describe sets the task's state and conditions.
+func (p *taskPass) describe(devices []*taskDevice) {
 	spec := &p.task.Spec
 	status := &p.task.Status
-	t := p.count(members)
+	t := p.count(devices)
 	once := spec.Schedule == ""
 	active := len(status.ActiveJobs) > 0
-	complete := once && len(members) > 0 && len(t.succeeded) == len(members)
+	complete := once && len(devices) > 0 && len(t.succeeded) == len(devices)
 	failure := ""
 	if len(t.failed) > 0 {
 		failure = fmt.Sprintf("it failed on %s: %s", health.Some(t.failed), t.firstFailure)
 	}
-	if len(members) == 0 {
+	if len(devices) == 0 {
 		p.Report.Add(health.Stalled(v1alpha1.ReasonInstanceNotFound,
 			"no RedroidInstance of this namespace matches spec.instanceSelector; label one, or correct it"))
 	}
@@ -83,7 +87,7 @@ func (p *taskPass) describe(members []*member) {
 		status.Why = t.firstWait
 	case complete:
 		status.State = v1alpha1.StateCompleted
-		status.Why = "it succeeded on " + health.Count(len(members), "device")
+		status.Why = "it succeeded on " + health.Count(len(devices), "device")
 		reason = v1alpha1.ReasonJobComplete
 	case once:
 		status.State = v1alpha1.StateStarting
@@ -109,23 +113,27 @@ func (p *taskPass) describe(members []*member) {
 	}
 	status.Why = health.Clip(status.Why)
 
-	set := func(kind string, value bool, yes, no, message string) {
-		conditions.Set(kind, value, map[bool]string{true: yes, false: no}[value], message)
+	set := func(conditionType string, value bool, trueReason, falseReason, message string) {
+		if value {
+			conditions.Set(conditionType, true, trueReason, message)
+		} else {
+			conditions.Set(conditionType, false, falseReason, message)
+		}
 	}
 	set(v1alpha1.ConditionActive, active, v1alpha1.ReasonJobsActive, v1alpha1.ReasonNoActiveJobs, "")
 	set(v1alpha1.ConditionComplete, complete, v1alpha1.ReasonAllJobsSucceeded, v1alpha1.ReasonNotComplete, "")
 	set(v1alpha1.ConditionFailed, failure != "", v1alpha1.ReasonJobsFailed, v1alpha1.ReasonNoFailedJobs, failure)
 }
 
-// announceResults records an event for each run whose end has just been stored.
-func (p *taskPass) announceResults(members []*member) {
-	for _, m := range members {
-		switch run := m.status.LastRun; {
-		case run == nil || m.recorded != nil && m.recorded.JobName == run.JobName:
+// recordResultEvents records an event for each run whose end has just been stored.
+func (p *taskPass) recordResultEvents(devices []*taskDevice) {
+	for _, d := range devices {
+		switch run := d.status.LastRun; {
+		case run == nil || d.recorded != nil && d.recorded.JobName == run.JobName:
 		case run.Result == v1alpha1.RunSucceeded:
-			p.Event(corev1.EventTypeNormal, v1alpha1.ReasonJobComplete, "it succeeded on "+m.status.Name)
+			p.Event(corev1.EventTypeNormal, v1alpha1.ReasonJobComplete, "it succeeded on "+d.status.Name)
 		default:
-			p.Event(corev1.EventTypeWarning, v1alpha1.ReasonJobFailed, "it failed on "+m.status.Name+": "+run.Message)
+			p.Event(corev1.EventTypeWarning, v1alpha1.ReasonJobFailed, "it failed on "+d.status.Name+": "+run.Message)
 		}
 	}
 }

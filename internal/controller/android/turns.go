@@ -13,16 +13,18 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 )
 
-// A task's Job is born suspended. The task queues it once its parallelism allows, and the device starts it once
-// it is the Job's turn and Android has booted. The device derives its holds from the Jobs that are queued for
-// it, so a hold ends with its Job however that ends, and nothing needs a finalizer or a memory.
+// A task creates its Jobs suspended. The task's controller queues a Job once spec.parallelism allows. The device's
+// controller starts it once it is the Job's turn and Android has booted.
+//
+// The device derives its overrides from the Jobs that are queued for it. An override therefore ends with its Job,
+// however the Job ends, and no finalizer or extra state is needed.
 
 const (
 	// labelNeed is on a Job, and says what it needs of its device.
 	labelNeed = "dormouse.dev/need"
 	// annotationQueued says when a Job joined its device's queue.
 	annotationQueued = "dormouse.dev/queued"
-	// taskActor starts the actor of each hold that a task has.
+	// taskActor is the prefix of the actor in each override that is made for a task.
 	taskActor = "task/"
 )
 
@@ -30,10 +32,11 @@ const (
 type need string
 
 const (
-	// needUse wakes it from sleep, and needWake also from suspension.
+	// needUse wakes the device from sleep. needWake also wakes it if it is suspended.
 	needUse  need = "use"
 	needWake need = "wake"
-	// needPrivate and needData stop it, and take its data: with an Android, or without.
+	// needPrivate and needData stop the device, and give the run exclusive use of its data. needPrivate also boots an
+	// Android that only the run uses.
 	needPrivate need = "private"
 	needData    need = "data"
 )
@@ -52,14 +55,14 @@ func needOf(spec *v1alpha1.RedroidTaskSpec) need {
 
 func (n need) exclusive() bool { return n == needPrivate || n == needData }
 
-// turn is one run at its device.
+// turn is one run in a device's queue.
 type turn struct {
 	job     *batchv1.Job
 	task    string
 	need    need
 	queued  time.Time
 	started bool
-	// waiting is empty for a run whose turn it is.
+	// waiting says why the run must wait. It is empty if it is the run's turn.
 	waiting string
 }
 
@@ -74,17 +77,22 @@ func turnOf(job *batchv1.Job) turn {
 	}
 }
 
-func isTaskHold(hold v1alpha1.Override) bool { return strings.HasPrefix(hold.Actor, taskActor) }
-
-func withoutTasks(holds []v1alpha1.Override) []v1alpha1.Override {
-	return slices.DeleteFunc(slices.Clone(holds), isTaskHold)
+func isTaskOverride(override v1alpha1.Override) bool {
+	return strings.HasPrefix(override.Actor, taskActor)
 }
 
-// obstacle says what people have done that keeps device from meeting a need, or returns "".
+func withoutTasks(overrides []v1alpha1.Override) []v1alpha1.Override {
+	return slices.DeleteFunc(slices.Clone(overrides), isTaskOverride)
+}
+
+// obstacle says which action of a user, such as a suspend or a reset, keeps device from meeting a need. It returns ""
+// if there is none.
 func obstacle(device *v1alpha1.RedroidInstance, needed need, now time.Time) string {
-	decision := power.Decide(power.Inputs{Now: now, Spec: v1alpha1.PowerSpec{Suspend: device.Spec.Suspend}, Status: v1alpha1.PowerStatus{
-		Woken: withoutTasks(device.Status.Woken), Suspended: withoutTasks(device.Status.Suspended),
-	}})
+	decision := power.Decide(power.Inputs{
+		Now:    now,
+		Spec:   v1alpha1.PowerSpec{Suspend: device.Spec.Suspend},
+		Status: v1alpha1.PowerStatus{Woken: withoutTasks(device.Status.Woken), Suspended: withoutTasks(device.Status.Suspended)},
+	})
 	switch {
 	case device.Status.ResetRequest != nil:
 		return "the device is being reset"
@@ -96,8 +104,9 @@ func obstacle(device *v1alpha1.RedroidInstance, needed need, now time.Time) stri
 	return ""
 }
 
-// takeTurns sorts turns, and says of each that must wait why. Runs that use the device share it, one that takes
-// its data has it alone, and none overtakes an earlier one, unless that has an obstacle of its own.
+// takeTurns sorts turns by the time that they were queued, and sets waiting on each that must wait. Runs that only use
+// the device can share it, but a run that needs its data runs alone. No run overtakes an earlier one, unless that one
+// has an obstacle of its own.
 func takeTurns(turns []turn, obstacleTo func(turn) string) {
 	slices.SortFunc(turns, func(a, b turn) int {
 		return cmp.Or(a.queued.Compare(b.queued), strings.Compare(a.job.Name, b.job.Name))

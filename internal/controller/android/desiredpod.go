@@ -20,21 +20,21 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// maxPodBackoff is the longest that a pod which has ended waits for the next.
+// maxPodBackoff is the longest wait before a finished pod is replaced.
 const maxPodBackoff = 5 * time.Minute
 
-// occupant is the pod that a device should have. The zero value is none.
-type occupant struct {
+// desiredPod describes the pod that a device should have. The zero value means no pod.
+type desiredPod struct {
 	role     role
 	revision string
-	// run is the one that has the device's data, if any has.
+	// run is the run that has exclusive use of the device's data, or nil.
 	run *turn
 }
 
 func roleOf(pod *corev1.Pod) role { return role(pod.Labels[labelRole]) }
 
-func (o occupant) is(pod *corev1.Pod) bool {
-	return pod != nil && roleOf(pod) == o.role && pod.Labels[labelRevision] == o.revision
+func (d desiredPod) matches(pod *corev1.Pod) bool {
+	return pod != nil && roleOf(pod) == d.role && pod.Labels[labelRevision] == d.revision
 }
 
 func (p *devicePass) observePod(ctx context.Context) (err error) {
@@ -42,19 +42,15 @@ func (p *devicePass) observePod(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	// After an edit of its index or its claims, the device's pod has the name of another layer.
+	// After an edit of spec.index or of the PVCs, the device's existing pod is still named after the previous layer.
 	former, err := p.podNamed(ctx, cmp.Or(p.device.Status.PodName, layerOf(p.device)))
 	if err != nil {
 		return err
 	}
 	var owned corev1.PodList
-	if err := p.Client.List(
-		ctx,
-		&owned,
-		kube.Unsynced,
-		client.InNamespace(p.device.Namespace),
-		client.MatchingFields{v1alpha1.LabelDevice: p.device.Name},
-	); err != nil {
+	err = p.Client.List(ctx, &owned, kube.Unsynced,
+		client.InNamespace(p.device.Namespace), client.MatchingFields{v1alpha1.LabelDevice: p.device.Name})
+	if err != nil {
 		return health.Unobserved("its pods", err)
 	}
 	candidates := []*corev1.Pod{former, p.layerPod}
@@ -69,7 +65,7 @@ func (p *devicePass) observePod(ctx context.Context) (err error) {
 	if at := slices.IndexFunc(candidates, func(pod *corev1.Pod) bool { return pod.Name != layerOf(p.device) }); at >= 0 {
 		p.pod = candidates[at]
 	}
-	p.trouble = p.diagnose(p.pod)
+	p.podDiagnosis = p.diagnose(p.pod)
 	return nil
 }
 
@@ -112,30 +108,33 @@ func (p *devicePass) diagnose(pod *corev1.Pod) *health.Problem {
 	return diagnosis.Problem
 }
 
-// wantedPod gives the layer to a run that has started, else to a reset, else to a run whose turn it is, else to the device.
-func (p *devicePass) wantedPod(verdict power.Verdict) (occupant, error) {
+// wantedPod decides what the device's layer is used for. In order of priority, that is a run that has started, a reset,
+// a run whose turn it is, and the device itself.
+func (p *devicePass) wantedPod(verdict power.Verdict) (desiredPod, error) {
 	if at := slices.IndexFunc(p.turns, func(t turn) bool { return t.waiting == "" && t.need.exclusive() }); at >= 0 {
 		run := &p.turns[at]
-		return occupant{
-			role:     map[need]role{needPrivate: rolePrivate, needData: roleReservation}[run.need],
-			revision: string(run.job.UID),
-			run:      run,
-		}, nil
+		wanted := desiredPod{role: rolePrivate, revision: string(run.job.UID), run: run}
+		if run.need == needData {
+			wanted.role = roleReservation
+		}
+		return wanted, nil
 	}
-	switch inUse := slices.ContainsFunc(p.turns, func(t turn) bool { return t.started }); {
-	case p.unfit != nil:
-		return occupant{}, nil
+	inUse := slices.ContainsFunc(p.turns, func(t turn) bool { return t.started })
+	switch {
+	case p.specProblem != nil:
+		return desiredPod{}, nil
 	case p.device.Status.ResetRequest != nil && !inUse:
-		return occupant{role: roleReset, revision: layerOf(p.device)}, nil
+		return desiredPod{role: roleReset, revision: layerOf(p.device)}, nil
 	case verdict.Depth != power.DepthRunning:
-		return occupant{}, nil
+		return desiredPod{}, nil
 	}
 	revision, err := children.Digest(podSource(p.device))
-	return occupant{role: roleDevice, revision: revision}, err
+	return desiredPod{role: roleDevice, revision: revision}, err
 }
 
-// followPod takes one step towards the wanted pod, and returns what is yet to happen before that does its job.
-func (p *devicePass) followPod(ctx context.Context, wanted occupant) *health.Problem {
+// reconcilePod takes one step towards the wanted pod. It returns what that pod is still waiting for, or nil once it is
+// ready.
+func (p *devicePass) reconcilePod(ctx context.Context, wanted desiredPod) *health.Problem {
 	booting := func(message string) *health.Problem {
 		if wanted.role == roleReset {
 			return health.Waiting(v1alpha1.ReasonResetting, "being reset to its base layer by %s", p.device.Status.ResetRequest.Actor)
@@ -143,36 +142,37 @@ func (p *devicePass) followPod(ctx context.Context, wanted occupant) *health.Pro
 		return health.Waiting(v1alpha1.ReasonBooting, "%s", message)
 	}
 	switch pod := p.pod; {
-	case pod != nil && (pod.DeletionTimestamp != nil || !wanted.is(pod)):
+	case pod != nil && (pod.DeletionTimestamp != nil || !wanted.matches(pod)):
 		p.Report.Add(p.Children.Delete(ctx, pod, metav1.DeletePropagationBackground))
 		return booting("waiting for its old pod to end")
 	case wanted.role == "":
-		return p.unfit
+		return p.specProblem
 	case pod == nil:
 		return cmp.Or(p.createPod(ctx, wanted), booting("Android is booting"))
 	case wanted.role == roleReset && pod.Status.Phase == corev1.PodSucceeded:
 		p.Event(corev1.EventTypeNormal, "Reset", "reset to its base layer by "+p.device.Status.ResetRequest.Actor)
 		waiting := booting("")
-		p.device.Status.ResetRequest, p.device.Status.LastResetTime = nil, new(metav1.NewTime(p.Now).Rfc3339Copy())
+		p.device.Status.ResetRequest = nil
+		p.device.Status.LastResetTime = new(metav1.NewTime(p.Now).Rfc3339Copy())
 		return waiting
 	case pods.Finished(pod):
-		return p.replaceEnded(ctx, pod)
+		return p.replaceFinished(ctx, pod)
 	}
-	// This takes back a pod that has lost its owner reference.
+	// Adopt the pod if it has lost its owner reference.
 	p.Report.Add(p.Children.Patch(ctx, p.pod, func() { p.Children.Mark(p.pod, children.Policy{}) }))
 	if wanted.role == roleReservation || wanted.role != roleReset && pods.Ready(p.pod) {
 		p.device.Status.PodFailures = 0
 		return nil
 	}
-	return cmp.Or(p.trouble, booting("Android is booting"))
+	return cmp.Or(p.podDiagnosis, booting("Android is booting"))
 }
 
-func (p *devicePass) createPod(ctx context.Context, wanted occupant) *health.Problem {
-	if p.unfit != nil {
-		return p.unfit
+func (p *devicePass) createPod(ctx context.Context, wanted desiredPod) *health.Problem {
+	if p.specProblem != nil {
+		return p.specProblem
 	}
 	pod := buildPod(p.device, wanted.role, wanted.revision, p.Image)
-	err := p.occupy(ctx, pod, wanted.run)
+	err := p.createIfDataUnused(ctx, pod, wanted.run)
 	if err == nil {
 		p.pod = pod
 		return nil
@@ -185,10 +185,12 @@ func (p *devicePass) createPod(ctx context.Context, wanted occupant) *health.Pro
 	return problem
 }
 
-// replaceEnded removes a pod that was evicted, or that its node refused. The kubelet itself restarts an Android that exits.
-func (p *devicePass) replaceEnded(ctx context.Context, pod *corev1.Pod) *health.Problem {
+// replaceFinished deletes a pod that was evicted or that its node rejected, with exponential backoff. It is not needed
+// when Android exits, because the kubelet restarts the container.
+func (p *devicePass) replaceFinished(ctx context.Context, pod *corev1.Pod) *health.Problem {
 	status := &p.device.Status
-	if wait := pod.CreationTimestamp.Add(min(time.Second<<min(status.PodFailures, 16), maxPodBackoff)).Sub(p.Now); wait > 0 {
+	backoff := min(time.Second<<min(status.PodFailures, 16), maxPodBackoff)
+	if wait := pod.CreationTimestamp.Add(backoff).Sub(p.Now); wait > 0 {
 		p.RequeueAfter(wait)
 	} else if err := p.Children.Delete(ctx, pod, metav1.DeletePropagationBackground); err != nil {
 		p.Report.Add(err)
