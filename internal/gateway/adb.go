@@ -15,18 +15,18 @@ import (
 	"dormouse.dev/dormouse/internal/gateway/gate"
 )
 
-// adbDevice is a target as one attached adb client sees it.
+// adbDevice implements attach.Device for one attached adb client.
 type adbDevice struct {
 	*connection
-	// epoch is the gate's when the device was last dialled.
+	// epoch is the gate's epoch at the time that the device was last dialled.
 	epoch atomic.Int64
 }
 
-// attachADB serves an adb client until it leaves. That holds while the device is stopped too,
-// since adb gives up for good on one that refuses it for a minute, as during a nightly backup.
+// attachADB serves an adb client until it disconnects. The client stays attached even while the device is stopped,
+// because adb gives up for good on a device that refuses connections for a minute, as during a nightly backup.
 func (c *connection) attachADB(client net.Conn) refusal {
 	session := attach.New(client, &adbDevice{connection: c})
-	defer context.AfterFunc(c.target.reachable, session.Leave)()
+	defer context.AfterFunc(c.target.accepting, session.Leave)()
 	if errors.Is(session.Serve(), adb.ErrMalformed) {
 		return refusedMalformed
 	}
@@ -34,7 +34,7 @@ func (c *connection) attachADB(client net.Conn) refusal {
 	return ""
 }
 
-func (d *adbDevice) Saved() (attach.Answer, bool) {
+func (d *adbDevice) SavedAnswer() (attach.Answer, bool) {
 	saved := d.target.view.Load().Status.ADB
 	if saved == nil {
 		return attach.Answer{}, false
@@ -45,12 +45,12 @@ func (d *adbDevice) Saved() (attach.Answer, bool) {
 	}, true
 }
 
-func (d *adbDevice) Save(answer attach.Answer) {
-	if saved, known := d.Saved(); known && saved == answer || !d.target.allowWrite() {
+func (d *adbDevice) SaveAnswer(answer attach.Answer) {
+	if saved, known := d.SavedAnswer(); known && saved == answer || !d.target.allowWrite() {
 		return
 	}
-	// The client is not kept waiting for an API server that is down.
-	go d.patchStatus(d.alive, d.target.view.Load().WakeRoute, statusPatch{ADB: &v1alpha1.ADBGreeting{
+	// Write in the background, so that the client does not wait for an API server that is down.
+	go d.patchStatus(d.lifetime, d.target.view.Load().WakeRoute, statusPatch{ADB: &v1alpha1.ADBGreeting{
 		Secured:    answer.Secured,
 		Version:    int64(answer.Greeting.Version),
 		MaxPayload: int64(answer.Greeting.MaxPayload),
@@ -58,12 +58,12 @@ func (d *adbDevice) Save(answer attach.Answer) {
 	}})
 }
 
-func (d *adbDevice) Peek() net.Conn {
+func (d *adbDevice) DialIfAwake() net.Conn {
 	state, epoch := d.target.gate.State()
 	if state != gate.Open {
 		return nil
 	}
-	conn, _ := d.target.view.Load().backend.dial(d.alive, d.source, d.port)
+	conn, _ := d.target.view.Load().backend.dial(d.lifetime, d.source, d.port)
 	d.epoch.Store(epoch)
 	return conn
 }
@@ -71,7 +71,7 @@ func (d *adbDevice) Peek() net.Conn {
 func (d *adbDevice) Wake(meter gate.Meter) (conn net.Conn) {
 	why := refusedDenied
 	if d.stillAllowed() {
-		why = d.reach(d.alive, time.Now(), nil, func(backend net.Conn, epoch int64) (refusal, bool) {
+		why = d.reach(d.lifetime, time.Now(), nil, func(backend net.Conn, epoch int64) (refusal, bool) {
 			if !d.target.gate.Open(&d.session, meter, epoch) {
 				return "", false
 			}
@@ -81,7 +81,7 @@ func (d *adbDevice) Wake(meter gate.Meter) (conn net.Conn) {
 		})
 	}
 	if why != "" {
-		d.Rest()
+		d.EndUse()
 		d.metrics.refused[why].Inc()
 	}
 	return conn
@@ -91,7 +91,7 @@ func (d *adbDevice) Resume(meter gate.Meter) bool {
 	return d.stillAllowed() && d.target.gate.Open(&d.session, meter, d.epoch.Load())
 }
 
-// stillAllowed asks again at each use, since a client may stay attached for weeks.
+// stillAllowed checks the access rules again. It runs at each use, because a client may stay attached for weeks.
 func (d *adbDevice) stillAllowed() bool {
 	name := d.session.Source
 	allowed := d.admit(d.target.view.Load())
@@ -99,13 +99,13 @@ func (d *adbDevice) stillAllowed() bool {
 	return allowed
 }
 
-func (d *adbDevice) Rest() { d.target.gate.Leave(&d.session) }
+func (d *adbDevice) EndUse() { d.target.gate.Leave(&d.session) }
 
-func (d *adbDevice) Dozing() bool {
+func (d *adbDevice) Stale() bool {
 	state, epoch := d.target.gate.State()
 	return state != gate.Open || epoch != d.epoch.Load()
 }
 
-func (d *adbDevice) Secured() {
+func (d *adbDevice) MarkSecured() {
 	d.session.Source += " (an attached adb counts as use, since this device asks for keys or TLS)"
 }

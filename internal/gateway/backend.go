@@ -27,13 +27,14 @@ var (
 	errPortClosed = errors.New("the backend is ready but refuses the connection")
 )
 
-// backend is a way to reach a target.
+// backend is a way to reach a target: through its pods, or through the agent of its virtual machine's host.
 type backend interface {
-	// pick returns an address that should answer now, if there is one. It must not block.
+	// pick returns an address that should accept a connection now, if there is one. It runs on an event loop, and must
+	// not block.
 	pick(from source, port *v1alpha1.RoutePort) (netip.AddrPort, bool)
-	// expected reports whether a dial is worth trying before the client is counted as waiting.
-	expected(from source, port *v1alpha1.RoutePort) bool
-	// dial makes one attempt, and tries harder than pick to find something that is ready.
+	// likelyReady reports whether a dial is worth trying before the connection is held.
+	likelyReady(from source, port *v1alpha1.RoutePort) bool
+	// dial makes one attempt to connect. Unlike pick, it may block to find out whether something is ready.
 	dial(ctx context.Context, from source, port *v1alpha1.RoutePort) (net.Conn, error)
 }
 
@@ -60,26 +61,27 @@ func workloadOf(route *v1alpha1.WakeRoute) directory.Workload {
 	return directory.Workload{}
 }
 
+// noBackend is the backend of a WakeRoute that names none. It is never ready.
 type noBackend struct{}
 
 func (noBackend) pick(source, *v1alpha1.RoutePort) (netip.AddrPort, bool) {
 	return netip.AddrPort{}, false
 }
 
-func (noBackend) expected(source, *v1alpha1.RoutePort) bool { return false }
+func (noBackend) likelyReady(source, *v1alpha1.RoutePort) bool { return false }
 
 func (noBackend) dial(context.Context, source, *v1alpha1.RoutePort) (net.Conn, error) {
 	return nil, errNoBackend
 }
 
 const (
-	// probeTrust is how long a probe of ours stands in for the kubelet's.
-	probeTrust = time.Second
-	// shunFor is how long a pod that did not answer is passed over, if there are others.
-	shunFor = 2 * time.Second
+	// probeValidity is how long a pod counts as ready after it has passed a probe that the gateway ran itself.
+	probeValidity = time.Second
+	// dialFailureBackoff is how long a pod is skipped after a failed dial, provided that another pod is ready.
+	dialFailureBackoff = 2 * time.Second
 )
 
-// podBackend dials pods, and only those that the target's workload controls in its own namespace.
+// podBackend dials pods. It only considers those that the target's workload controls, in the target's namespace.
 type podBackend struct {
 	view      *view
 	directory *directory.Directory
@@ -93,6 +95,8 @@ func (b *podBackend) usable(pod *directory.Pod, from source, port *v1alpha1.Rout
 		b.selector.Matches(labels.Set(pod.Labels)) && from.mayReach(b.view, port, pod.Labels)
 }
 
+// choose returns a ready pod, or nil. It starts at a random pod or, if the route is sticky, at one derived from the
+// client. A pod that is in backoff is returned only if all ready pods are.
 func (b *podBackend) choose(from source, port *v1alpha1.RoutePort) (chosen *directory.Pod) {
 	all := b.directory.Pods(b.workload)
 	first := rand.Uint32()
@@ -105,7 +109,7 @@ func (b *podBackend) choose(from source, port *v1alpha1.RoutePort) (chosen *dire
 			continue
 		}
 		chosen = pod
-		if !inFuture(pod.ShunnedUntil.Load()) {
+		if !inFuture(pod.BackoffUntil.Load()) {
 			break
 		}
 	}
@@ -122,7 +126,7 @@ func (b *podBackend) pick(from source, port *v1alpha1.RoutePort) (netip.AddrPort
 	return addressOf(pod, port.TargetPort), true
 }
 
-func (b *podBackend) expected(from source, port *v1alpha1.RoutePort) bool {
+func (b *podBackend) likelyReady(from source, port *v1alpha1.RoutePort) bool {
 	return b.choose(from, port) != nil
 }
 
@@ -143,14 +147,14 @@ func (b *podBackend) dial(ctx context.Context, from source, port *v1alpha1.Route
 	if err == nil {
 		return conn, nil
 	}
-	pod.ShunnedUntil.Store(time.Now().Add(shunFor).UnixNano())
+	pod.BackoffUntil.Store(time.Now().Add(dialFailureBackoff).UnixNano())
 	if pod.Ready && errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, errPortClosed
 	}
 	return nil, errNotReady
 }
 
-// probe finds a pod that is ready before the kubelet has said so.
+// probe runs the pods' probes from the gateway, to find one that is ready before the kubelet has reported it.
 func (b *podBackend) probe(ctx context.Context, from source, port *v1alpha1.RoutePort) (*directory.Pod, error) {
 	err := errNoBackend
 	for _, pod := range b.directory.Pods(b.workload) {
@@ -159,7 +163,7 @@ func (b *podBackend) probe(ctx context.Context, from source, port *v1alpha1.Rout
 		}
 		err = errNotReady
 		if passesProbes(ctx, pod, port.TargetPort) {
-			pod.ProbedUntil.Store(time.Now().Add(probeTrust).UnixNano())
+			pod.ProbedUntil.Store(time.Now().Add(probeValidity).UnixNano())
 			return pod, nil
 		}
 	}

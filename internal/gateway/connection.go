@@ -21,22 +21,24 @@ type connection struct {
 	port    *v1alpha1.RoutePort
 	source  source
 	session gate.Session
-	// admitted is false while the source has yet to be identified.
+	// admitted is false until the source has been identified and found to be allowed.
 	admitted bool
 }
 
-// entrance accepts the clients of one port of one target.
-type entrance struct {
+// portAcceptor implements relay.Acceptor for one port of one target.
+type portAcceptor struct {
 	*Gateway
 	target *target
 	port   int32
 }
 
-// Accept is the fast path. An allowed client of an awake target is dialled straight from the event loop.
-func (e entrance) Accept(client netip.AddrPort, link *relay.Link) relay.Plan {
+// Accept is the fast path: it has the event loop dial the backend directly for an allowed client of an awake target.
+// Any client that has to wait goes to Detached.
+func (e portAcceptor) Accept(client netip.AddrPort, link *relay.Link) relay.Plan {
 	view := e.target.view.Load()
 	port := view.port(e.port)
-	// A port-forward to the gateway's pod arrives from loopback, and could otherwise reach every tenant.
+	// Refuse loopback clients. A port-forward to the gateway's pod arrives from loopback, and could otherwise reach the
+	// targets of every tenant.
 	if port == nil || client.Addr().IsLoopback() {
 		e.metrics.refused[refusedDenied].Inc()
 		return relay.Plan{}
@@ -53,26 +55,30 @@ func (e entrance) Accept(client netip.AddrPort, link *relay.Link) relay.Plan {
 			c.Closed()
 			return relay.Plan{}
 		}
+		// The address may belong to a pod that the API server has not reported yet.
 		return relay.Plan{Owner: c}
 	}
 	if state, epoch := c.target.gate.State(); state == gate.Open && !port.ADB {
-		if backend, ok := c.target.view.Load().backend.pick(from, port); ok && c.target.gate.Open(&c.session, link, epoch) {
+		// Load the view again: it must be at least as new as the gate's state. See target.update.
+		backend, ok := c.target.view.Load().backend.pick(from, port)
+		if ok && c.target.gate.Open(&c.session, link, epoch) {
 			return relay.Plan{Owner: c, Backend: backend, Preamble: c.preamble(backend)}
 		}
 	}
 	return relay.Plan{Owner: c}
 }
 
-// newConnection returns nil if there is no room for it.
+// newConnection counts a connection against the connection limits. It returns nil if one of them has been reached.
 func (g *Gateway) newConnection(t *target, port *v1alpha1.RoutePort, from source) *connection {
 	g.metrics.accepted.Inc()
-	if !g.connections.take(t, g.connectionShare()) {
+	if !g.connections.acquire(t, g.connectionLimits()) {
 		g.metrics.refused[refusedConnectionLimit].Inc()
 		return nil
 	}
 	return &connection{Gateway: g, target: t, port: port, source: from}
 }
 
+// admit applies the access rules to the source, starts a new gate session, and reports whether the source is allowed.
 func (c *connection) admit(view *view) bool {
 	grant := c.source.grant(view, c.port)
 	c.admitted = grant != access.Denied
@@ -92,21 +98,22 @@ func (c *connection) Detached(client net.Conn) {
 	if why := c.serve(client); why != "" {
 		c.target.gate.Leave(&c.session)
 		c.metrics.refused[why].Inc()
-		turnAway(client, why, c.port.HTTP)
+		refuse(client, why, c.port.HTTP)
 		c.Closed()
 	}
 }
 
-// Closed gives back what the connection held.
+// Closed removes the connection from the gate and releases its quota.
 func (c *connection) Closed() {
 	c.target.gate.Leave(&c.session)
-	c.connections.give(c.target)
+	c.connections.release(c.target)
 }
 
-// serve joins client to a backend, or says why not.
+// serve joins client to a backend. If it cannot, it returns the reason.
 func (c *connection) serve(client net.Conn) refusal {
 	arrived := time.Now()
-	c.target.gate.Withdraw(&c.session)
+	// Accept may have passed the session through the gate for a dial that then failed.
+	c.target.gate.CancelOpen(&c.session)
 	if !c.admitted {
 		if why := c.awaitIdentity(client); why != "" {
 			return why
@@ -115,10 +122,10 @@ func (c *connection) serve(client net.Conn) refusal {
 	if c.port.ADB {
 		return c.attachADB(client)
 	}
-	ctx := c.alive
+	ctx := c.lifetime
 	if c.port.WaitingPage {
 		var release func()
-		ctx, release = cutShortForBrowser(ctx, client)
+		ctx, release = withBrowserTimeout(ctx, client)
 		defer release()
 	}
 	return c.reach(ctx, arrived, client, func(backend net.Conn, epoch int64) (refusal, bool) {
@@ -134,17 +141,18 @@ func (c *connection) serve(client net.Conn) refusal {
 	})
 }
 
-// joiner takes a backend that was dialled in epoch through the gate, and reports whether it did. With why set, it has lost the client.
+// joiner passes a connection through the gate, and hands it a backend that was dialled in epoch. If taken is false, the
+// gate has closed since, and the caller still owns backend. If why is set, the client was lost and cannot be retried.
 type joiner func(backend net.Conn, epoch int64) (why refusal, taken bool)
 
-// reach gives join a backend, waking the target if need be, or says why not.
-// client is nil if something else reads from it.
+// reach dials a backend and passes it to join, waking the target if necessary. If it cannot, it returns the reason.
+// client is nil if the caller reads from it, as for adb, in which case it is not watched for a disconnect.
 func (c *connection) reach(ctx context.Context, arrived time.Time, client net.Conn, join joiner) refusal {
 	ctx, cancel := context.WithTimeout(ctx, c.target.view.Load().holdTimeout)
 	defer cancel()
 
 	state, epoch := c.target.gate.State()
-	if state == gate.Open && c.target.view.Load().backend.expected(c.source, c.port) {
+	if state == gate.Open && c.target.view.Load().backend.likelyReady(c.source, c.port) {
 		if why, err := c.attempt(ctx, join, epoch); err == nil {
 			return why
 		}
@@ -160,8 +168,8 @@ func (c *connection) reach(ctx context.Context, arrived time.Time, client net.Co
 	return c.hold(ctx, client, join, arrived)
 }
 
-// attempt dials once, the gate having been found open in epoch.
-// With a nil error the connection is settled: joined or, with a refusal, lost.
+// attempt dials once, after the caller has found the gate open in epoch. An error means that the caller may retry.
+// Without one, the connection has been joined or, if there is a refusal, lost.
 func (c *connection) attempt(ctx context.Context, join joiner, epoch int64) (refusal, error) {
 	backend, err := c.target.view.Load().backend.dial(ctx, c.source, c.port)
 	if err != nil {

@@ -14,22 +14,23 @@ import (
 	"dormouse.dev/dormouse/internal/power/control"
 )
 
-// catchUp is how long a request may wait for this replica to see what its sender has already seen.
-const catchUp = time.Second
+// cacheSyncTimeout is how long a request waits for this replica's cache to have an object that its sender has seen.
+const cacheSyncTimeout = time.Second
 
-// controlHandler answers the controller and the other replicas. TLS has established that it is one of them.
+// controlHandler serves the controller and the other replicas. Mutual TLS has already authenticated the caller.
 func (g *Gateway) controlHandler() http.Handler {
 	mux := http.NewServeMux()
-	answer(g, mux, control.AskUsage, func(_ context.Context, t *target, _ struct{}) control.Usage { return t.gate.Usage() })
-	answer(g, mux, control.AskDrain, func(_ context.Context, t *target, drain control.Drain) bool { return t.gate.Drain(drain) })
-	answer(g, mux, control.AskListening, func(ctx context.Context, t *target, listeners []v1alpha1.Listener) bool {
+	handleQuestion(g, mux, control.AskUsage, func(_ context.Context, t *target, _ struct{}) control.Usage { return t.gate.Usage() })
+	handleQuestion(g, mux, control.AskDrain, func(_ context.Context, t *target, drain control.Drain) bool { return t.gate.Drain(drain) })
+	handleQuestion(g, mux, control.AskListening, func(ctx context.Context, t *target, listeners []v1alpha1.Listener) bool {
 		return g.await(ctx, func() bool { return g.listens(t, listeners) })
 	})
 	mux.HandleFunc("POST "+control.HistoryPath, g.serveHistories)
 	return mux
 }
 
-func answer[Question control.Question, Answer control.Answer](
+// handleQuestion registers the handler of one kind of question about a WakeRoute.
+func handleQuestion[Question control.Question, Answer control.Answer](
 	g *Gateway,
 	mux *http.ServeMux,
 	name string,
@@ -41,10 +42,15 @@ func answer[Question control.Question, Answer control.Answer](
 			http.Error(response, err.Error(), http.StatusBadRequest)
 			return
 		}
-		ctx, cancel := context.WithTimeout(request.Context(), catchUp)
+		ctx, cancel := context.WithTimeout(request.Context(), cacheSyncTimeout)
 		defer cancel()
+		uid := types.UID(request.PathValue("uid"))
 		var t *target
-		if !g.await(ctx, func() bool { t = g.find(types.UID(request.PathValue("uid"))); return t != nil }) {
+		found := g.await(ctx, func() bool {
+			t = g.find(uid)
+			return t != nil
+		})
+		if !found {
 			http.NotFound(response, request)
 			return
 		}
@@ -52,11 +58,12 @@ func answer[Question control.Question, Answer control.Answer](
 	})
 }
 
-// await reports whether holds became true before ctx ended. It asks again after each change to a route or a tunnel.
-func (g *Gateway) await(ctx context.Context, holds func() bool) bool {
+// await reports whether condition became true before ctx ended. It checks again after each change to a WakeRoute or a
+// Tunnel.
+func (g *Gateway) await(ctx context.Context, condition func() bool) bool {
 	for {
 		changed := g.routesChanged.Next()
-		if holds() {
+		if condition() {
 			return true
 		}
 		select {

@@ -14,17 +14,18 @@ import (
 	"dormouse.dev/dormouse/internal/power/access"
 )
 
-// Anyone who can reach a port can be refused, so the writes that report it are bounded three ways.
+// Anyone who can reach a port can cause a refusal, so the status writes that report refusals are rate limited in three
+// ways.
 const (
-	// A replica reports so many refusals a second.
+	// refusalRate (per second) and refusalBurst limit the reports of one replica.
 	refusalRate, refusalBurst = 2, 20
-	// refusalPause is the least time between two reports for one target.
+	// refusalPause is the minimum time between two reports for one target.
 	refusalPause = 5 * time.Second
-	// refusalRepeat is the least time between two reports of one client.
+	// refusalRepeat is the minimum time between two reports of the same client.
 	refusalRepeat = 5 * time.Minute
 )
 
-// reportRefusal tells the target's owner of a client that was not admitted. It does not block.
+// reportRefusal records a denied client in the WakeRoute's status, for the target's owner to see. It does not block.
 func (c *connection) reportRefusal() {
 	from, ok := c.source.(*networkSource)
 	if !ok {
@@ -42,7 +43,7 @@ func (c *connection) reportRefusal() {
 	}
 	latest := v1alpha1.Refusal{Client: from.String(), Time: metav1.NewTime(now), Remedy: from.remedy(view)}
 	all := slices.Insert(slices.DeleteFunc(slices.Clone(earlier), isSame), 0, latest)
-	go c.patchStatus(c.alive, view.WakeRoute, statusPatch{Refusals: all[:min(len(all), v1alpha1.MaxRefusals)]})
+	go c.patchStatus(c.lifetime, view.WakeRoute, statusPatch{Refusals: all[:min(len(all), v1alpha1.MaxRefusals)]})
 }
 
 func (c *connection) mayReportRefusal(now time.Time) bool {

@@ -21,23 +21,25 @@ import (
 )
 
 const (
-	// shareEvery is the most that the other replicas forget of this one's use if it crashes.
+	// shareEvery is how often replicas exchange histories. If one crashes, at most this much of its record of use is
+	// lost.
 	shareEvery   = 5 * time.Second
 	shareTimeout = 2 * time.Second
-	// maxHistories is room for some hundred thousand routes, in bytes.
+	// maxHistories limits an exchange, in bytes. It is enough for a few hundred thousand routes.
 	maxHistories = 32 << 20
 )
 
-// keepSharing shares histories until the replica ends.
+// keepSharing exchanges histories periodically until the replica exits, so that restarting a replica does not reset the
+// idle timers.
 func (g *Gateway) keepSharing() {
-	wait.UntilWithContext(g.alive, g.shareHistories, shareEvery)
+	wait.UntilWithContext(g.lifetime, g.shareHistories, shareEvery)
 }
 
 // shareHistories exchanges histories with each other replica of this gateway.
 func (g *Gateway) shareHistories(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, shareTimeout)
 	defer cancel()
-	// Histories always encode.
+	// Encoding histories cannot fail.
 	body, _ := json.Marshal(g.histories())
 	var exchanges sync.WaitGroup
 	for _, replica := range g.directory.Replicas(g.Name) {
@@ -45,7 +47,7 @@ func (g *Gateway) shareHistories(ctx context.Context) {
 			continue
 		}
 		exchanges.Go(func() {
-			// It is routine for one to be starting or stopping.
+			// Log only at debug level: it is routine for a replica to be starting or stopping.
 			if err := g.exchange(ctx, replica.Addresses[0], body); err != nil {
 				slog.Debug("sharing idle clocks failed", "replica", replica.Name, "error", err)
 			}
@@ -68,11 +70,11 @@ func (g *Gateway) exchange(ctx context.Context, replica netip.Addr, body []byte)
 	if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("it answers %s", response.Status)
 	}
-	return g.hear(response.Body)
+	return g.mergeHistories(response.Body)
 }
 
 func (g *Gateway) serveHistories(response http.ResponseWriter, request *http.Request) {
-	if err := g.hear(request.Body); err != nil {
+	if err := g.mergeHistories(request.Body); err != nil {
 		http.Error(response, err.Error(), http.StatusBadRequest)
 		return
 	}
@@ -92,14 +94,14 @@ func (g *Gateway) histories() control.Histories {
 	return histories
 }
 
-func (g *Gateway) hear(from io.Reader) error {
+func (g *Gateway) mergeHistories(from io.Reader) error {
 	var histories control.Histories
 	if err := json.NewDecoder(io.LimitReader(from, maxHistories)).Decode(&histories); err != nil {
 		return err
 	}
 	for uid, history := range histories {
 		if t := g.find(uid); t != nil {
-			t.gate.Hear(history)
+			t.gate.MergeHistory(history)
 		}
 	}
 	return nil

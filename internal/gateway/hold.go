@@ -13,27 +13,27 @@ import (
 )
 
 const (
-	// A backend that is starting is tried again after a fiftieth of the time that it has had, within these bounds.
+	// A starting backend is retried after a fiftieth of the time since it got an address, within these bounds.
 	minRetry, maxRetry = 5 * time.Millisecond, 100 * time.Millisecond
-	// closedPortGrace is how long a ready pod may refuse connections before status says so.
+	// closedPortGrace is how long a ready pod may refuse connections before the WakeRoute's status reports it.
 	closedPortGrace = 10 * time.Second
 )
 
-// hold keeps a client waiting, with its bytes unread in the kernel, until a backend answers.
+// hold keeps a client waiting until a backend accepts a connection. The client's bytes stay unread in the kernel.
 //
-// The waiters of a port take turns. The first asks for the wake and does the polling, and the
-// rest follow it in order. So a crowd causes one wake, and does not all hit a new pod at once.
+// The held connections of a port take turns. The first requests the wake and polls the backend, and the others follow
+// in order. Many clients therefore cause one wake, and do not all reach a new pod at once.
 func (c *connection) hold(ctx context.Context, client net.Conn, join joiner, arrived time.Time) refusal {
-	ctx, leave, ok := c.takePlace(ctx, client)
+	ctx, leave, ok := c.reserveHeldSlot(ctx, client)
 	if !ok {
 		return refusedHeldLimit
 	}
 	defer leave()
 	if state, _ := c.target.gate.State(); state == gate.Closed {
-		if !c.waking.join(c.target, c.Limits.WakesPerNamespace) {
+		if !c.waking.acquireTarget(c.target, c.Limits.WakesPerNamespace) {
 			return refusedWakeLimit
 		}
-		defer c.waking.part(c.target)
+		defer c.waking.releaseTarget(c.target)
 	}
 	c.metrics.held.Inc()
 	c.target.gate.Hold(&c.session)
@@ -42,11 +42,11 @@ func (c *connection) hold(ctx context.Context, client net.Conn, join joiner, arr
 	select {
 	case turn <- struct{}{}:
 	case <-ctx.Done():
-		return outOfTime(ctx)
+		return refusalFromContext(ctx)
 	}
 	defer func() { <-turn }()
 	return c.awaitBackend(ctx, func(backend net.Conn, epoch int64) (refusal, bool) {
-		// The watch on the client may be a moment behind.
+		// Check once more that the client is there, because the goroutine that watches it may lag.
 		if c.hasLeft(relay.PresenceOf(client)) {
 			_ = backend.Close()
 			return refusedClientLeft, true
@@ -55,17 +55,21 @@ func (c *connection) hold(ctx context.Context, client net.Conn, join joiner, arr
 	}, arrived)
 }
 
-// progress is when a waiter first saw each stage.
+// progress records when a held connection first saw each stage of a wake: the gate closed (asked), the gate open
+// (granted), a backend with an address (addressed), and a ready backend that refuses connections (refused).
 type progress struct {
 	asked, granted, addressed, refused time.Time
 }
 
+// mark sets instant to now, unless it is already set.
 func mark(instant *time.Time) {
 	if instant.IsZero() {
 		*instant = time.Now()
 	}
 }
 
+// awaitBackend requests a wake while the gate is closed and dials while it is open, until the connection is joined or
+// refused.
 func (c *connection) awaitBackend(ctx context.Context, join joiner, arrived time.Time) refusal {
 	var seen progress
 	for {
@@ -77,7 +81,7 @@ func (c *connection) awaitBackend(ctx context.Context, join joiner, arrived time
 			return refusedStopped
 		case gate.Closed:
 			mark(&seen.asked)
-			c.requestWake(c.alive, c.target, epoch, c.session.Source)
+			c.requestWake(c.lifetime, c.target, epoch, c.session.Source)
 		case gate.Open:
 			mark(&seen.granted)
 			why, err := c.attempt(ctx, join, epoch)
@@ -89,7 +93,7 @@ func (c *connection) awaitBackend(ctx context.Context, join joiner, arrived time
 				c.observeWake(arrived, seen)
 				return why
 			}
-			if c.hopeless(ctx, err, &seen) {
+			if c.shouldGiveUp(ctx, err, &seen) {
 				return refusedStartFailed
 			}
 		}
@@ -98,18 +102,19 @@ func (c *connection) awaitBackend(ctx context.Context, join joiner, arrived time
 		case <-podsChanged:
 		case <-time.After(retry):
 		case <-ctx.Done():
-			why := outOfTime(ctx)
+			why := refusalFromContext(ctx)
 			if why == refusedHoldTimeout && !seen.refused.IsZero() {
-				c.target.outwaited.Store(true)
-				c.reportClosedPort(c.alive, c.target, c.port.TargetPort)
+				c.target.closedPortTimedOut.Store(true)
+				c.reportClosedPort(c.lifetime, c.target, c.port.TargetPort)
 			}
 			return why
 		}
 	}
 }
 
-// hopeless reports whether waiting any longer is pointless, after an attempt that failed with err.
-func (c *connection) hopeless(ctx context.Context, err error, seen *progress) bool {
+// shouldGiveUp reports whether to stop waiting after an attempt that failed with err. It also reports a port that has
+// been refusing connections in the WakeRoute's status.
+func (c *connection) shouldGiveUp(ctx context.Context, err error, seen *progress) bool {
 	view := c.target.view.Load()
 	if !errors.Is(err, errPortClosed) {
 		if ctx.Err() == nil {
@@ -117,16 +122,18 @@ func (c *connection) hopeless(ctx context.Context, err error, seen *progress) bo
 		}
 		return view.Spec.Failure != ""
 	}
-	// A pod with no probe is ready at once, and may just be slow. Only a full wait proves otherwise.
+	// A pod without a readiness probe is ready at once, and may only be slow to listen. So give up early only after
+	// some client has waited out the whole hold timeout at this port.
 	mark(&seen.refused)
 	if time.Since(seen.refused) > closedPortGrace {
 		c.reportClosedPort(ctx, c.target, c.port.TargetPort)
 	}
-	return view.Status.ClosedPort == c.port.TargetPort && c.target.outwaited.Load()
+	return view.Status.ClosedPort == c.port.TargetPort && c.target.closedPortTimedOut.Load()
 }
 
 func (c *connection) observeWake(arrived time.Time, seen progress) {
-	// A wake that only called a drain off found its backend waiting, and would flatter the figures.
+	// Skip a wake that only cancelled a drain. Its backend was still running, so it would make wakes look faster than
+	// they are.
 	wake := c.target.view.Load().Spec.LastWake
 	if seen.asked.IsZero() || wake == nil || wake.Time.Time.Before(arrived.Add(-2*time.Second)) {
 		return

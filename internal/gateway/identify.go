@@ -17,29 +17,30 @@ import (
 	"dormouse.dev/dormouse/internal/power/access"
 )
 
-// The kubelet reports a pod's address only once it has started all its containers and run their
-// postStart hooks. Until then the pod's connections come from an address that the API does not know.
+// The kubelet reports a pod's address only after it has started all of the pod's containers and run their postStart
+// hooks. Until then, the pod's connections come from an address that the API server does not know.
 
-// startingRecheck is how often a client that has outwaited identifyTimeout is looked for again.
+// startingRecheck is how often a client that is still unknown after identifyTimeout is looked up again.
 const startingRecheck = 250 * time.Millisecond
 
-// awaitIdentity lets an unknown address turn out to be a pod that may connect, or says why not.
-// It waits for as long as any such pod is starting.
+// awaitIdentity waits for an unknown address to be reported as that of an allowed pod. It keeps waiting for as long as
+// any allowed pod is starting, up to the hold timeout, and otherwise returns a refusal.
 func (c *connection) awaitIdentity(client net.Conn) refusal {
-	if !c.unidentified.take(c.target, c.Limits.unidentified()) {
+	if !c.unidentified.acquire(c.target, c.Limits.unidentified()) {
 		c.reportRefusal()
 		return refusedDenied
 	}
-	defer c.unidentified.give(c.target)
-	ctx, cancel := context.WithTimeout(c.alive, c.target.view.Load().holdTimeout)
+	defer c.unidentified.release(c.target)
+	ctx, cancel := context.WithTimeout(c.lifetime, c.target.view.Load().holdTimeout)
 	defer cancel()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	defer relay.WatchPresence(client, func(presence relay.Presence) {
+	stopWatching := relay.WatchPresence(client, func(presence relay.Presence) {
 		if presence == relay.Gone {
 			end(errClientLeft)
 		}
-	})()
+	})
+	defer stopWatching()
 
 	from := c.source.address()
 	c.awaitPod(ctx, from.Addr())
@@ -48,7 +49,7 @@ func (c *connection) awaitIdentity(client net.Conn) refusal {
 		known := c.identify(from)
 		c.source = known
 		if known.Pod == nil {
-			if hooked := c.hookedSource(from); hooked != nil && hooked.grant(view, c.port) != access.Denied {
+			if hooked := c.postStartHookSource(from); hooked != nil && hooked.grant(view, c.port) != access.Denied {
 				c.source = hooked
 			}
 		}
@@ -76,35 +77,37 @@ func (c *connection) allowedPodIsStarting(view *view, from netip.AddrPort) bool 
 	})
 }
 
-// hookedSource returns the pods that from may be, if one of them is held up by a postStart hook. It returns nil otherwise.
-// Waiting for that pod's address would never end, since its hook may be this very client.
-func (c *connection) hookedSource(from netip.AddrPort) source {
-	suspects := c.directory.Suspects(from.Addr())
-	at := slices.IndexFunc(suspects, func(pod directory.Starting) bool { return pod.Hooked })
+// postStartHookSource returns a source that stands for all the pods that may have the address from, provided that one
+// of them has a postStart hook. Otherwise it returns nil. Waiting for that pod's address could deadlock, because the
+// hook that delays it may be this very client.
+func (c *connection) postStartHookSource(from netip.AddrPort) source {
+	candidates := c.directory.Candidates(from.Addr())
+	at := slices.IndexFunc(candidates, func(pod directory.Starting) bool { return pod.HasPostStartHook })
 	if at < 0 {
 		return nil
 	}
-	one := oneOfSource{networkSource: c.asSource(suspects[at], from)}
-	for _, pod := range suspects {
-		one.suspects = append(one.suspects, c.asSource(pod, from))
+	one := oneOfSource{networkSource: c.asSource(candidates[at], from)}
+	for _, pod := range candidates {
+		one.candidates = append(one.candidates, c.asSource(pod, from))
 	}
 	return one
 }
 
-// oneOfSource is known only to be one of several pods. It goes by the likeliest one's name, and may do what all of them may.
+// oneOfSource is a client that is known only to be one of several pods. It is named after the most likely one, and is
+// allowed only what all of them are allowed.
 type oneOfSource struct {
 	*networkSource
-	suspects []*networkSource
+	candidates []*networkSource
 }
 
 func (s oneOfSource) grant(view *view, port *v1alpha1.RoutePort) access.Grant {
 	least := access.Active
-	for _, suspect := range s.suspects {
-		least = min(least, suspect.grant(view, port))
+	for _, candidate := range s.candidates {
+		least = min(least, candidate.grant(view, port))
 	}
 	return least
 }
 
 func (s oneOfSource) mayReach(view *view, port *v1alpha1.RoutePort, pod labels.Set) bool {
-	return !slices.ContainsFunc(s.suspects, func(suspect *networkSource) bool { return !suspect.mayReach(view, port, pod) })
+	return !slices.ContainsFunc(s.candidates, func(candidate *networkSource) bool { return !candidate.mayReach(view, port, pod) })
 }

@@ -20,8 +20,8 @@ import (
 
 const defaultLease, maxLease = 10 * time.Minute, 24 * time.Hour
 
-// leaseHandler lets a pod keep its own target awake. Its address is its only credential,
-// so a program needs no token, no role and no client library.
+// leaseHandler lets a pod keep its own target awake. The pod's address is its only credential, so a program needs no
+// token, RBAC role or client library.
 func (g *Gateway) leaseHandler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("PUT /v1/keep-awake", func(response http.ResponseWriter, request *http.Request) {
@@ -31,9 +31,9 @@ func (g *Gateway) leaseHandler() http.Handler {
 			http.Error(response, "for must be a duration from 1s to 24h, such as 10m, and reason at most 256 bytes", http.StatusBadRequest)
 			return
 		}
-		g.changeLease(response, request, func(leases []v1alpha1.Override, holder string) []v1alpha1.Override {
+		g.changeLease(response, request, func(leases []v1alpha1.Override, actor string) []v1alpha1.Override {
 			return power.WithOverride(leases, v1alpha1.Override{
-				Actor:  holder,
+				Actor:  actor,
 				Reason: query.Get("reason"),
 				Until:  power.Until(time.Now(), length),
 			})
@@ -48,7 +48,7 @@ func (g *Gateway) leaseHandler() http.Handler {
 func (g *Gateway) changeLease(
 	response http.ResponseWriter,
 	request *http.Request,
-	change func(leases []v1alpha1.Override, holder string) []v1alpha1.Override,
+	change func(leases []v1alpha1.Override, actor string) []v1alpha1.Override,
 ) {
 	caller, _ := netip.ParseAddrPort(request.RemoteAddr)
 	pod := g.awaitPod(request.Context(), caller.Addr().Unmap())

@@ -8,24 +8,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// share is a bound, and how much of it one namespace and one target may take.
-type share struct{ total, namespace, target int }
+// quotaLimits is a total limit, and how much of it one namespace and one target may use.
+type quotaLimits struct{ total, namespace, target int }
 
-// spareDescriptors are kept for pipes, watches, probes and the control channel.
+// spareDescriptors is how many file descriptors are reserved for pipes, watches, probes and the control channel.
 const spareDescriptors = 2048
 
-func (l Limits) connections(descriptors, listeners int) share {
+// connections returns the limits on all connections. Each connection needs two descriptors.
+func (l Limits) connections(descriptors, listeners int) quotaLimits {
 	total := min(l.Connections, (descriptors-listeners-min(spareDescriptors, descriptors/4))/2)
-	return share{total: total, namespace: total * 4 / 5, target: total * 3 / 5}
+	return quotaLimits{total: total, namespace: total * 4 / 5, target: total * 3 / 5}
 }
 
-func (l Limits) held() share {
-	return share{total: l.Held, namespace: max(l.Held/4, min(l.HeldPerTarget, l.Held)), target: l.HeldPerTarget}
+func (l Limits) held() quotaLimits {
+	return quotaLimits{total: l.Held, namespace: max(l.Held/4, min(l.HeldPerTarget, l.Held)), target: l.HeldPerTarget}
 }
 
-// unidentified is apart from held, so that strangers cannot use up the room of real clients.
-func (l Limits) unidentified() share {
-	return share{total: 4 * l.HeldPerTarget, namespace: 2 * l.HeldPerTarget, target: l.HeldPerTarget}
+// unidentified returns the limits on clients whose pod is not known yet. They are counted separately from held
+// connections, so that unknown clients cannot use up the quota of allowed ones.
+func (l Limits) unidentified() quotaLimits {
+	return quotaLimits{total: 4 * l.HeldPerTarget, namespace: 2 * l.HeldPerTarget, target: l.HeldPerTarget}
 }
 
 func descriptorLimit() (int, error) {
@@ -34,7 +36,7 @@ func descriptorLimit() (int, error) {
 	return int(min(limit.Cur, 1<<30)), err
 }
 
-// quota counts connections against a share.
+// quota counts connections in total, by namespace and by target.
 type quota struct {
 	mu          sync.Mutex
 	total       int
@@ -44,7 +46,8 @@ type quota struct {
 
 func newQuota() *quota { return &quota{byNamespace: map[string]int{}, byTarget: map[*target]int{}} }
 
-func (q *quota) take(t *target, bound share) bool {
+// acquire counts one connection of t. It reports false, and counts nothing, if that would exceed a limit.
+func (q *quota) acquire(t *target, bound quotaLimits) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.total >= bound.total || q.byNamespace[t.namespace] >= bound.namespace || q.byTarget[t] >= bound.target {
@@ -56,8 +59,9 @@ func (q *quota) take(t *target, bound share) bool {
 	return true
 }
 
-// join counts targets, not connections: only a target's first needs room in its namespace.
-func (q *quota) join(t *target, targetsPerNamespace int) bool {
+// acquireTarget is like acquire, but limits targets instead of connections: only the first connection of a target
+// counts against its namespace.
+func (q *quota) acquireTarget(t *target, targetsPerNamespace int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.byTarget[t] == 0 {
@@ -70,8 +74,8 @@ func (q *quota) join(t *target, targetsPerNamespace int) bool {
 	return true
 }
 
-// part undoes join.
-func (q *quota) part(t *target) {
+// releaseTarget undoes acquireTarget.
+func (q *quota) releaseTarget(t *target) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if decrement(q.byTarget, t) {
@@ -79,8 +83,8 @@ func (q *quota) part(t *target) {
 	}
 }
 
-// give undoes take.
-func (q *quota) give(t *target) {
+// release undoes acquire.
+func (q *quota) release(t *target) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.total--
@@ -88,7 +92,7 @@ func (q *quota) give(t *target) {
 	decrement(q.byTarget, t)
 }
 
-// counts returns what t has taken, and what its namespace has.
+// counts returns how much t and its namespace are using.
 func (q *quota) counts(t *target) (ofTarget, ofNamespace int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -101,6 +105,7 @@ func (q *quota) used() int {
 	return q.total
 }
 
+// decrement lowers a count. If that reaches zero, it deletes the key and reports true.
 func decrement[Key comparable](counts map[Key]int, key Key) (last bool) {
 	counts[key]--
 	if counts[key] > 0 {

@@ -22,7 +22,7 @@ import (
 	"dormouse.dev/dormouse/internal/power/control"
 )
 
-// setFleet follows a change to a Fleet. Either may be nil.
+// setFleet handles a Fleet event. before is nil for a creation, and after is nil for a deletion.
 func (g *Gateway) setFleet(before, after *v1alpha1.Fleet) {
 	if after == nil {
 		g.agents.Delete(before.Name)
@@ -47,8 +47,8 @@ func (machineBackend) pick(source, *v1alpha1.RoutePort) (netip.AddrPort, bool) {
 	return netip.AddrPort{}, false
 }
 
-// expected is always true: only its host knows.
-func (machineBackend) expected(source, *v1alpha1.RoutePort) bool { return true }
+// likelyReady is always true, because only the guest's host knows whether it is ready.
+func (machineBackend) likelyReady(source, *v1alpha1.RoutePort) bool { return true }
 
 func (b machineBackend) dial(ctx context.Context, _ source, port *v1alpha1.RoutePort) (net.Conn, error) {
 	agent, ok := b.agentOf(b.Fleet)
@@ -56,11 +56,8 @@ func (b machineBackend) dial(ctx context.Context, _ source, port *v1alpha1.Route
 		return nil, errNoBackend
 	}
 	url := agent.URL.JoinPath("instances", string(b.ID), "ports", strconv.Itoa(int(port.TargetPort)))
-	socket, response, err := websocket.Dial(
-		ctx,
-		url.String(),
-		&websocket.DialOptions{HTTPClient: agent.Client},
-	) //nolint:bodyclose // Dial closes it.
+	options := &websocket.DialOptions{HTTPClient: agent.Client}
+	socket, response, err := websocket.Dial(ctx, url.String(), options) //nolint:bodyclose // Dial closes it.
 	if err != nil {
 		if response != nil && response.StatusCode == http.StatusBadGateway {
 			return nil, errPortClosed
@@ -72,25 +69,38 @@ func (b machineBackend) dial(ctx context.Context, _ source, port *v1alpha1.Route
 		_ = socket.CloseNow()
 		return nil, err
 	}
-	go pipe.Join(tunnel.NewStream(b.alive, socket), far)
+	go pipe.Join(tunnel.NewStream(b.lifetime, socket), far)
 	return near, nil
 }
 
-// serveAccess passes a user on to the agent that has their target's console, log or data. That asks about their rights again.
-func (g *Gateway) serveAccess(response http.ResponseWriter, request *http.Request, ticket *v1alpha1.Tunnel) {
-	key := client.ObjectKey{Namespace: ticket.Namespace, Name: ticket.Spec.Target.Name}
-	fleet := ""
-	if instance := (&v1alpha1.Instance{}); ticket.Spec.Target.Kind == "Instance" && g.api.Get(request.Context(), key, instance) == nil {
-		fleet = instance.Status.Fleet
-	} else if disk := (&v1alpha1.Disk{}); ticket.Spec.Target.Kind == "Disk" && g.api.Get(request.Context(), key, disk) == nil {
-		fleet = disk.Status.Fleet
+// fleetOf returns the name of the Fleet that an Instance or a Disk is on, or "" if that is not known.
+func (g *Gateway) fleetOf(ctx context.Context, kind string, key client.ObjectKey) string {
+	switch kind {
+	case "Instance":
+		var instance v1alpha1.Instance
+		if err := g.api.Get(ctx, key, &instance); err == nil {
+			return instance.Status.Fleet
+		}
+	case "Disk":
+		var disk v1alpha1.Disk
+		if err := g.api.Get(ctx, key, &disk); err == nil {
+			return disk.Status.Fleet
+		}
 	}
+	return ""
+}
+
+// serveAccess proxies a user's request for a console, a log or a disk's data to the agent of the target's host.
+// The agent authorizes the user again.
+func (g *Gateway) serveAccess(response http.ResponseWriter, request *http.Request, tunnelObject *v1alpha1.Tunnel) {
+	key := client.ObjectKey{Namespace: tunnelObject.Namespace, Name: tunnelObject.Spec.Target.Name}
+	fleet := g.fleetOf(request.Context(), tunnelObject.Spec.Target.Kind, key)
 	agent, ok := g.agentOf(fleet)
 	if !ok {
 		http.Error(response, "it is on no Fleet", http.StatusNotFound)
 		return
 	}
-	user, _ := json.Marshal(control.User{Name: ticket.Spec.User, Groups: ticket.Spec.Groups})
+	user, _ := json.Marshal(control.User{Name: tunnelObject.Spec.User, Groups: tunnelObject.Spec.Groups})
 	(&httputil.ReverseProxy{
 		Transport: agent.Transport,
 		Rewrite: func(proxied *httputil.ProxyRequest) {
@@ -98,9 +108,9 @@ func (g *Gateway) serveAccess(response http.ResponseWriter, request *http.Reques
 			out.URL = agent.URL.JoinPath(
 				"namespaces",
 				key.Namespace,
-				strings.ToLower(ticket.Spec.Target.Kind)+"s",
+				strings.ToLower(tunnelObject.Spec.Target.Kind)+"s",
 				key.Name,
-				string(ticket.Spec.Access),
+				string(tunnelObject.Spec.Access),
 			)
 			out.URL.RawQuery = request.URL.RawQuery
 			out.Header.Del(tunnel.KeyHeader)

@@ -8,7 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// metrics carry no label for the target, since a cluster may have ten thousand.
+// metrics are the replica's Prometheus metrics. None has a label for the target, because a cluster may have ten
+// thousand targets.
 type metrics struct {
 	registry  *prometheus.Registry
 	accepted  prometheus.Counter
@@ -44,7 +45,7 @@ func newMetrics(g *Gateway) *metrics {
 	}
 	gauge("dormouse_gateway_connections", "Connections now, held ones included.", g.connections.used)
 	gauge("dormouse_gateway_connections_limit",
-		"The most connections that this replica takes.", func() int { return g.connectionShare().total })
+		"The most connections that this replica takes.", func() int { return g.connectionLimits().total })
 	gauge("dormouse_gateway_held_connections", "Connections that are waiting for a backend now.", g.held.used)
 	gauge("dormouse_gateway_listeners", "Ports that are bound.", func() int { return int(g.listening.Load()) })
 	return m

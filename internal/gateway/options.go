@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// The ports that a replica serves, besides control.Port and its targets' own.
+// The ports that a replica serves, besides control.Port and the ports of its targets.
 const (
 	LeasePort   = 8080
 	TunnelPort  = 8443
@@ -15,30 +15,31 @@ const (
 
 // Options are the gateway's flags.
 type Options struct {
-	// Namespace is Dormouse's own, and Name says which gateway this is a replica of.
+	// Namespace is the namespace that Dormouse runs in, and Name is the gateway that this is a replica of.
 	Namespace, Name string
-	// PodUID is this replica's pod, by which it finds itself in EndpointSlices.
+	// PodUID is the UID of this replica's pod, which it uses to find itself in EndpointSlices.
 	PodUID types.UID
-	// Address is where it listens. When empty, that is everywhere.
+	// Address is the address to listen on. When empty, the replica listens on all addresses.
 	Address string
 	// Threads is the number of event loops.
 	Threads int
 	Limits  Limits
-	// Linger is how long a port stays open after the last EndpointSlice that led to it.
+	// Linger is how long a port stays open after the last EndpointSlice has stopped pointing to it.
 	Linger time.Duration
 	// DrainTimeout is how long a replica that is shutting down waits for its connections to end.
 	DrainTimeout time.Duration
 }
 
-// Limits bound one replica. Past any of them the newest connection is refused at once, and counted.
+// Limits are the limits of one replica. A new connection that would exceed one is refused at once, and counted in the
+// metrics.
 type Limits struct {
-	// Connections bounds all connections. The descriptor limit lowers it where it must.
+	// Connections limits all connections. It is lowered if the limit on open files does not allow that many.
 	Connections int
-	// Held bounds the connections that wait for a backend. A namespace may take a quarter.
+	// Held limits the connections that are waiting for a backend. One namespace may use a quarter of it.
 	Held int
-	// HeldPerTarget bounds those of one target.
+	// HeldPerTarget limits the held connections of one target.
 	HeldPerTarget int
-	// WakesPerNamespace bounds how many targets of one namespace connections may be waking at a time.
+	// WakesPerNamespace limits how many targets of one namespace connections may be waking at the same time.
 	WakesPerNamespace int
 }
 

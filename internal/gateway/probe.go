@@ -30,8 +30,9 @@ var probeTransport = &http.Transport{
 	TLSClientConfig:   &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // The kubelet's probes do not verify either.
 }
 
-// passesProbes runs the pod's own startup and readiness probes, without their delays. It
-// reports false where only the kubelet can tell. The caller is about to dial dialPort.
+// passesProbes runs the pod's startup and readiness probes, without their delays. It reports false wherever only the
+// kubelet can tell, as for exec probes and readiness gates. A TCP probe of dialPort is skipped, because the caller is
+// about to dial that port.
 func passesProbes(ctx context.Context, pod *directory.Pod, dialPort int32) bool {
 	initializing := len(pod.Spec.InitContainers) > 0 && !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodInitialized && c.Status == corev1.ConditionTrue
@@ -62,7 +63,7 @@ func passes(ctx context.Context, pod *directory.Pod, probe *corev1.Probe, dialPo
 	switch {
 	case probe.SuccessThreshold > 1:
 		return false
-	// A probe that names a host would have the gateway dial an address of the tenant's choosing.
+	// A probe that names a host is not run: it would make the gateway dial an address that the tenant chose.
 	case probe.TCPSocket != nil && probe.TCPSocket.Host == "":
 		port := number(probe.TCPSocket.Port)
 		return port == dialPort || tcpPasses(ctx, addressOf(pod, port).String())
@@ -98,7 +99,7 @@ func httpPasses(ctx context.Context, address string, get *corev1.HTTPGetAction) 
 		request.Header.Add(header.Name, header.Value)
 	}
 	if request.Header.Get("User-Agent") == "" {
-		// Servers leave requests with this prefix out of their logs.
+		// Many servers leave requests with this prefix out of their logs.
 		request.Header.Set("User-Agent", "kube-probe/dormouse")
 	}
 	request.Host = request.Header.Get("Host")

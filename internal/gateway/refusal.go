@@ -12,7 +12,7 @@ import (
 	"dormouse.dev/dormouse/internal/netutil/pipe"
 )
 
-// refusal is why a connection was not served. It is a label of a metric.
+// refusal is the reason that a connection was not served, or "" if it was. It is also the value of a metric's label.
 type refusal string
 
 const (
@@ -31,7 +31,8 @@ const (
 	refusedInternal        refusal = "internal_error"
 )
 
-// explanations are for HTTP clients. They may be anyone whom an ingress admits, so the details stay in status.
+// explanations has the text that an HTTP client is told for each refusal, or "" if its connection is just reset. The
+// client may be anyone whom an Ingress admits, so the details are only in the target's status.
 var explanations = map[refusal]string{
 	refusedDenied: "", refusedPassive: "", refusedPortCheck: "", refusedClientLeft: "",
 	refusedConnectionLimit: "", refusedMalformed: "", refusedInternal: "",
@@ -43,8 +44,8 @@ var explanations = map[refusal]string{
 	refusedWakeLimit:   "too much else in its namespace is waking",
 }
 
-// turnAway closes client: with a 503 if it speaks HTTP and is owed a reason, else with a reset.
-func turnAway(client net.Conn, why refusal, speaksHTTP bool) {
+// refuse closes client. An HTTP client gets a 503 response if the refusal has an explanation. Any other gets a reset.
+func refuse(client net.Conn, why refusal, speaksHTTP bool) {
 	if !speaksHTTP || explanations[why] == "" {
 		relay.Reset(client)
 		return
@@ -56,13 +57,18 @@ func turnAway(client net.Conn, why refusal, speaksHTTP bool) {
 		format, body = "html", waitingPage
 	}
 	_ = client.SetDeadline(time.Now().Add(time.Second))
-	// Some clients take an answer that comes before their request for a fault of the connection.
+	// Wait for the request to begin. Some clients treat a response that arrives before their request as a broken
+	// connection.
 	_, _ = client.Read(make([]byte, 1))
 	_ = client.SetDeadline(time.Now().Add(time.Second))
 	_, _ = fmt.Fprintf(client, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/%s; charset=utf-8\r\nContent-Length: %d\r\n"+
 		"Cache-Control: no-store\r\nRetry-After: 10\r\nConnection: close\r\n\r\n%s", format, len(body), body)
-	// Closing with the request unread would send a reset, which can overtake the answer.
-	if half, ok := client.(pipe.HalfCloser); ok && half.CloseWrite() == nil {
+	// Drain the request. Closing with unread bytes would send a reset, which can overtake the response.
+	half, ok := client.(pipe.HalfCloser)
+	if !ok {
+		return
+	}
+	if err := half.CloseWrite(); err == nil {
 		_, _ = io.Copy(io.Discard, client)
 	}
 }

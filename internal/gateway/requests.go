@@ -19,12 +19,13 @@ import (
 )
 
 const (
-	// wakeResend is how long a wake request may go unseen before it is sent again.
+	// wakeResend is how long to wait for a wake request to appear in the WakeRoute before sending it again.
 	wakeResend = time.Second
-	// closedPortRecheck is how often a closed port is tried while no client is trying it.
+	// closedPortRecheck is how often the gateway itself dials a port that has been reported as closed.
 	closedPortRecheck = 2 * time.Second
 	requestTimeout    = 5 * time.Second
-	// A target's pods can cause writes to the API server, as by changing a lease. Each target gets so many a second.
+	// writeRate (per second) and writeBurst limit the API writes that one target's pods can cause, as by renewing a
+	// lease.
 	writeRate, writeBurst = 2, 32
 )
 
@@ -36,11 +37,12 @@ type statusPatch struct {
 	ADB         *v1alpha1.ADBGreeting `json:"adb,omitempty"`
 }
 
-// patchStatus only logs a failure, as each caller tries again while the need lasts.
+// patchStatus patches a WakeRoute's status. It only logs a failure, because every caller retries for as long as it
+// needs the write.
 func (g *Gateway) patchStatus(ctx context.Context, route *v1alpha1.WakeRoute, status statusPatch) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	// The UID keeps the patch off a later route of the same name.
+	// The UID is a precondition, so that the patch cannot apply to a newer WakeRoute of the same name.
 	body, err := json.Marshal(struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Status   statusPatch       `json:"status"`
@@ -62,10 +64,11 @@ func (t *target) allowWrite() bool {
 	return t.writes.Allow()
 }
 
-// requestWake asks for the gate of epoch to be opened, unless some replica is seen to have asked.
+// requestWake asks the controller to open the gate that closed in epoch, unless the WakeRoute already has that request
+// from some replica.
 func (g *Gateway) requestWake(ctx context.Context, t *target, epoch int64, source string) {
 	route := t.view.Load().WakeRoute
-	if standing := route.Status.WakeRequest; standing != nil && standing.Epoch >= epoch {
+	if pending := route.Status.WakeRequest; pending != nil && pending.Epoch >= epoch {
 		return
 	}
 	t.mu.Lock()
@@ -86,16 +89,17 @@ func (g *Gateway) reportClosedPort(ctx context.Context, t *target, port int32) {
 	}
 }
 
-// recheckClosedPort withdraws the report of a closed port once it is no longer true, with or without a client.
+// recheckClosedPort clears status.closedPort once the port accepts connections or the gate has closed, even if no
+// client tries it.
 func (g *Gateway) recheckClosedPort(t *target) {
 	if !t.rechecking.CompareAndSwap(false, true) {
 		return
 	}
 	defer t.rechecking.Store(false)
-	defer t.outwaited.Store(false)
+	defer t.closedPortTimedOut.Store(false)
 	for {
 		select {
-		case <-g.alive.Done():
+		case <-g.lifetime.Done():
 			return
 		case <-time.After(closedPortRecheck):
 		}
@@ -105,12 +109,12 @@ func (g *Gateway) recheckClosedPort(t *target) {
 		}
 		at := slices.IndexFunc(view.Spec.Ports, func(p v1alpha1.RoutePort) bool { return p.TargetPort == view.Status.ClosedPort })
 		if state, _ := t.gate.State(); state == gate.Open && at >= 0 {
-			conn, err := view.backend.dial(g.alive, tunnelSource("the gateway"), &view.Spec.Ports[at])
+			conn, err := view.backend.dial(g.lifetime, tunnelSource("the gateway"), &view.Spec.Ports[at])
 			if err != nil {
 				continue
 			}
 			_ = conn.Close()
 		}
-		g.patchStatus(g.alive, view.WakeRoute, statusPatch{ClosedPort: new(int32(0))})
+		g.patchStatus(g.lifetime, view.WakeRoute, statusPatch{ClosedPort: new(int32(0))})
 	}
 }

@@ -5,7 +5,6 @@ package gateway
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -26,12 +25,12 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// maxSideConnections bounds each of a replica's HTTP servers, so that they cannot use up its descriptors.
+// maxSideConnections limits each of a replica's HTTP servers, so that they cannot use up its file descriptors.
 const maxSideConnections = 1024
 
-// Run serves until stop ends, and then for as long as a graceful shutdown takes.
+// Run serves until stop ends, and then shuts down gracefully.
 func Run(stop context.Context, cluster *rest.Config, options Options) error {
-	alive, end := context.WithCancelCause(context.WithoutCancel(stop))
+	lifetime, end := context.WithCancelCause(context.WithoutCancel(stop))
 	defer end(nil)
 	cluster = rest.CopyConfig(cluster)
 	cluster.QPS = -1
@@ -46,7 +45,7 @@ func Run(stop context.Context, cluster *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	g, err := newGateway(alive, api, identity, options)
+	g, err := newGateway(lifetime, api, identity, options)
 	if err != nil {
 		return err
 	}
@@ -62,46 +61,40 @@ func Run(stop context.Context, cluster *rest.Config, options Options) error {
 	}
 	anyClient := identity.Clone()
 	anyClient.ClientAuth = tls.NoClientCert
-	err = errors.Join(
-		g.serve(end, control.Port, identity, g.controlHandler()),
-		g.serve(end, TunnelPort, anyClient, g.tunnelHandler(informers)),
-		g.serve(end, LeasePort, nil, g.leaseHandler()),
-	)
-	if err != nil {
+	if err := g.serve(end, control.Port, identity, g.controlHandler()); err != nil {
+		return err
+	}
+	if err := g.serve(end, TunnelPort, anyClient, g.tunnelHandler(informers)); err != nil {
+		return err
+	}
+	if err := g.serve(end, LeasePort, nil, g.leaseHandler()); err != nil {
 		return err
 	}
 	go g.keepSharing()
 	synced.Store(true)
-	slog.Info(
-		"serving",
-		"gateway",
-		options.Name,
-		"ports",
-		g.listening.Load(),
-		"threads",
-		options.Threads,
-		"maxConnections",
-		g.connectionShare().total,
-	)
+	slog.Info("serving",
+		"gateway", options.Name, "ports", g.listening.Load(), "threads", options.Threads, "maxConnections", g.connectionLimits().total)
 
 	select {
-	case <-alive.Done():
-		return context.Cause(alive)
+	case <-lifetime.Done():
+		return context.Cause(lifetime)
 	case <-stop.Done():
 		g.shutDown()
-		g.shareHistories(alive)
+		g.shareHistories(lifetime)
 		return nil
 	}
 }
 
-// statusHandler never consults the API server, so an outage of that takes no replica out of service.
+// statusHandler serves metrics and health checks. It never calls the API server, so that an API outage does not make
+// replicas unready.
 func (g *Gateway) statusHandler(synced *atomic.Bool) http.Handler {
 	var wasReady atomic.Bool
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(g.metrics.registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("GET /readyz", func(response http.ResponseWriter, _ *http.Request) {
-		// A port that fails later is that one route's trouble, and must not cost all the others their replica.
+		// Once ready, stay ready. A port that fails to bind later affects one route, and must not take the replica away
+		// from all the others.
 		if !wasReady.Load() && (!synced.Load() || !g.allBound()) {
 			http.Error(response, "not every port is bound yet", http.StatusServiceUnavailable)
 			return
@@ -112,7 +105,7 @@ func (g *Gateway) statusHandler(synced *atomic.Bool) http.Handler {
 }
 
 func (g *Gateway) serve(fail context.CancelCauseFunc, port int, secure *tls.Config, handler http.Handler) error {
-	listener, err := new(net.ListenConfig).Listen(g.alive, "tcp", net.JoinHostPort(g.Address, strconv.Itoa(port)))
+	listener, err := new(net.ListenConfig).Listen(g.lifetime, "tcp", net.JoinHostPort(g.Address, strconv.Itoa(port)))
 	if err != nil {
 		return err
 	}
@@ -124,26 +117,27 @@ func (g *Gateway) serve(fail context.CancelCauseFunc, port int, secure *tls.Conf
 		Handler: handler, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
 	}
-	context.AfterFunc(g.alive, func() { _ = server.Close() })
+	context.AfterFunc(g.lifetime, func() { _ = server.Close() })
 	go func() { fail(fmt.Errorf("serving port %d: %w", port, server.Serve(listener))) }()
 	return nil
 }
 
-// shutDown keeps accepting for as long as any node may send clients here, and then lets connections finish.
+// shutDown keeps accepting connections for as long as any node may still send them here, and then waits for the open
+// ones to finish.
 func (g *Gateway) shutDown() {
 	slog.Info("shutting down: waiting to leave every EndpointSlice")
-	_ = wait.PollUntilContextCancel(g.alive, time.Second, true, func(ctx context.Context) (bool, error) { return !g.listed(ctx), nil })
+	_ = wait.PollUntilContextCancel(g.lifetime, time.Second, true, func(ctx context.Context) (bool, error) { return !g.listed(ctx), nil })
 	time.Sleep(g.Linger)
 	g.closeListeners()
 	slog.Info("shutting down: waiting for connections to end", "connections", g.connections.used())
-	if wait.PollUntilContextTimeout(g.alive, 100*time.Millisecond, g.DrainTimeout, true, func(context.Context) (bool, error) {
-		return g.connections.used() == 0, nil
-	}) != nil {
+	drained := func(context.Context) (bool, error) { return g.connections.used() == 0, nil }
+	if err := wait.PollUntilContextTimeout(g.lifetime, 100*time.Millisecond, g.DrainTimeout, true, drained); err != nil {
 		slog.Warn("shutting down: cutting connections", "connections", g.connections.used())
 	}
 }
 
-// listed errs towards yes, except when the replica's rights are gone, which means an uninstall.
+// listed reports whether any EndpointSlice still lists this replica. On an error it assumes so, unless the replica has
+// lost its permissions, which means that Dormouse is being uninstalled.
 func (g *Gateway) listed(ctx context.Context) bool {
 	if g.PodUID == "" {
 		return false

@@ -14,23 +14,23 @@ import (
 	"dormouse.dev/dormouse/internal/power/access"
 )
 
-// identifyTimeout is how long an unknown address may wait to turn out to be a pod.
-// A new pod can connect a second or more before the API has its address.
+// identifyTimeout is how long to wait for an unknown address to be reported as a pod's. A new pod can connect a second
+// or more before the API server has its address.
 const identifyTimeout = 3 * time.Second
 
-// source is who a connection comes from.
+// source is the client that a connection comes from.
 type source interface {
-	// String names it to a person.
+	// String returns its name, for messages and status.
 	String() string
-	// address is its address, if it has one on the cluster's network.
+	// address returns its address, if it has one on the cluster's network.
 	address() netip.AddrPort
 	// grant returns what it may do with a port of a target.
 	grant(view *view, port *v1alpha1.RoutePort) access.Grant
-	// mayReach reports whether it may reach that port on a pod with these labels.
+	// mayReach reports whether NetworkPolicies let it reach that port on a pod with these labels.
 	mayReach(view *view, port *v1alpha1.RoutePort, pod labels.Set) bool
 }
 
-// networkSource came through the target's Service, and is known by its address.
+// networkSource is a client that came through the target's Service. It is identified by its address.
 type networkSource struct {
 	access.Client
 	port      uint16
@@ -76,8 +76,8 @@ func (s *networkSource) mayReach(view *view, port *v1alpha1.RoutePort, pod label
 	)
 }
 
-// tunnelSource is a user whose right to this one target the API server has checked.
-// As with kubectl port-forward, rules about the network do not apply to them.
+// tunnelSource is a user whom the API server has authorized for this one target. As with kubectl port-forward,
+// allowFrom and NetworkPolicies do not apply.
 type tunnelSource string
 
 func (s tunnelSource) String() string                                     { return string(s) }

@@ -16,26 +16,26 @@ import (
 	"dormouse.dev/dormouse/internal/power/access"
 )
 
-// target is one thing that sleeps, as this replica knows it. Asleep, it has no goroutine.
+// target is this replica's state for one object that sleeps. A target that is asleep has no goroutine.
 type target struct {
 	namespace string
 	gate      *gate.Gate
 	view      atomic.Pointer[view]
 	// changed fires after each new view.
 	changed notify.Signal
-	// reachable ends when this replica stops taking the target's clients.
-	reachable context.Context
-	withdraw  context.CancelFunc
+	// accepting ends when this replica stops accepting the target's clients.
+	accepting     context.Context
+	stopAccepting context.CancelFunc
 
-	// outwaited is set once a client has waited its whole time at a closed port.
-	outwaited atomic.Bool
-	// rechecking is set while a goroutine watches that port.
+	// closedPortTimedOut is set once a client has waited out the whole hold timeout at a closed port.
+	closedPortTimedOut atomic.Bool
+	// rechecking is set while recheckClosedPort runs.
 	rechecking atomic.Bool
 
 	mu sync.Mutex
-	// turns holds, for each port, the right to dial while clients are waiting.
+	// turns has a semaphore for each port, so that its held connections dial one at a time.
 	turns map[int32]chan struct{}
-	// asked is the latest wake request that this replica sent, and when.
+	// askedEpoch and askedAt describe the latest wake request that this replica sent.
 	askedEpoch int64
 	askedAt    time.Time
 	writes     *rate.Limiter
@@ -43,7 +43,7 @@ type target struct {
 	refusalReported time.Time
 }
 
-// view is a WakeRoute, with what is derived from it. It is never changed.
+// view is an immutable snapshot of a WakeRoute, with the values that are derived from it.
 type view struct {
 	*v1alpha1.WakeRoute
 	rules       access.Rules
@@ -58,13 +58,13 @@ func (t *target) update(route *v1alpha1.WakeRoute, g *Gateway) {
 		holdTimeout: route.Spec.HoldTimeout.Or(time.Minute),
 	}
 	next.backend = g.newBackend(next)
-	// The view goes first: whoever finds the gate open must also find which pods are retired.
+	// Store the view before updating the gate, so that whoever finds the gate open also sees which pods are retired.
 	t.view.Store(next)
 	t.gate.Update(route.Spec.Phase, route.Spec.Epoch)
 	t.changed.Broadcast()
 }
 
-// port returns the port with a Service's port number, or nil.
+// port returns the route's port that has this Service port number, or nil.
 func (v *view) port(number int32) *v1alpha1.RoutePort {
 	for i := range v.Spec.Ports {
 		if v.Spec.Ports[i].Port == number {

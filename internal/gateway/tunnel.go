@@ -19,28 +19,30 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 )
 
-// tunnelHandler serves dormouse connect. Anyone can reach it; only a Tunnel's key opens anything.
-func (g *Gateway) tunnelHandler(tickets client.Reader) http.Handler {
+// tunnelHandler serves dormouse connect. It does not authenticate at the TLS level: each request must have the key of a
+// Tunnel.
+func (g *Gateway) tunnelHandler(tunnels client.Reader) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc(tunnel.Pattern, func(response http.ResponseWriter, request *http.Request) {
-		ticket := g.checkTicket(request, tickets)
-		if ticket == nil {
+		tunnelObject := g.authenticateTunnel(request, tunnels)
+		if tunnelObject == nil {
 			g.metrics.refused[refusedDenied].Inc()
 			http.Error(response, "no such Tunnel, or it has expired, or this is not its key", http.StatusForbidden)
 			return
 		}
-		if ticket.Spec.Access != v1alpha1.AccessConnect {
-			g.serveAccess(response, request, ticket)
+		if tunnelObject.Spec.Access != v1alpha1.AccessConnect {
+			g.serveAccess(response, request, tunnelObject)
 			return
 		}
 		g.mu.RLock()
-		t := g.byName[client.ObjectKey{Namespace: ticket.Namespace, Name: power.RouteName(ticket.Spec.Target)}]
+		t := g.byName[client.ObjectKey{Namespace: tunnelObject.Namespace, Name: power.RouteName(tunnelObject.Spec.Target)}]
 		g.mu.RUnlock()
 		number, _ := strconv.ParseInt(request.PathValue("port"), 10, 32)
 		var port *v1alpha1.RoutePort
-		// Only the route's own gateway is asked before a sleep, so no other may carry its connections.
+		// The controller asks only the route's own gateway before a sleep, so no other gateway may carry its
+		// connections.
 		if t != nil {
-			if view := t.view.Load(); view.Spec.Target == ticket.Spec.Target && len(g.listenersOf(view.WakeRoute)) > 0 {
+			if view := t.view.Load(); view.Spec.Target == tunnelObject.Spec.Target && len(g.listenersOf(view.WakeRoute)) > 0 {
 				port = view.port(int32(number))
 			}
 		}
@@ -48,22 +50,29 @@ func (g *Gateway) tunnelHandler(tickets client.Reader) http.Handler {
 			http.Error(response, "that target has no such port at this gateway; run dormouse connect again", http.StatusNotFound)
 			return
 		}
-		g.serveTunnel(response, request, t, port, tunnelSource(ticket.Spec.User))
+		g.serveTunnel(response, request, t, port, tunnelSource(tunnelObject.Spec.User))
 	})
 	return mux
 }
 
-func (g *Gateway) checkTicket(request *http.Request, tickets client.Reader) *v1alpha1.Tunnel {
-	ctx, cancel := context.WithTimeout(request.Context(), 2*catchUp)
+// authenticateTunnel returns the Tunnel that a request names. It returns nil if that does not exist, has expired, or
+// has another key.
+func (g *Gateway) authenticateTunnel(request *http.Request, tunnels client.Reader) *v1alpha1.Tunnel {
+	ctx, cancel := context.WithTimeout(request.Context(), 2*cacheSyncTimeout)
 	defer cancel()
-	var ticket v1alpha1.Tunnel
+	var tunnelObject v1alpha1.Tunnel
 	key := client.ObjectKey{Namespace: request.PathValue("namespace"), Name: request.PathValue("name")}
-	if !g.await(ctx, func() bool { return tickets.Get(ctx, key, &ticket) == nil }) ||
-		time.Since(ticket.CreationTimestamp.Time) > v1alpha1.TunnelLifetime ||
-		subtle.ConstantTimeCompare([]byte(tunnel.Digest(request.Header.Get(tunnel.KeyHeader))), []byte(ticket.Spec.KeyDigest)) != 1 {
+	if !g.await(ctx, func() bool { return tunnels.Get(ctx, key, &tunnelObject) == nil }) {
 		return nil
 	}
-	return &ticket
+	if time.Since(tunnelObject.CreationTimestamp.Time) > v1alpha1.TunnelLifetime {
+		return nil
+	}
+	digest := tunnel.Digest(request.Header.Get(tunnel.KeyHeader))
+	if subtle.ConstantTimeCompare([]byte(digest), []byte(tunnelObject.Spec.KeyDigest)) != 1 {
+		return nil
+	}
+	return &tunnelObject
 }
 
 func (g *Gateway) serveTunnel(response http.ResponseWriter, request *http.Request, t *target, port *v1alpha1.RoutePort, user source) {
@@ -77,7 +86,7 @@ func (g *Gateway) serveTunnel(response http.ResponseWriter, request *http.Reques
 		c.Closed()
 		return
 	}
-	stream := tunnel.NewStream(g.alive, socket)
+	stream := tunnel.NewStream(g.lifetime, socket)
 	near, far, err := relay.SocketPair()
 	if err != nil {
 		c.Closed()

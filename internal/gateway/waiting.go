@@ -16,13 +16,15 @@ import (
 )
 
 const (
-	// browserTimeout spares a quick wake the page, and its reload.
+	// browserTimeout is how long a browser is held before it gets the waiting page. A quicker wake needs no page and no
+	// reload.
 	browserTimeout = 2 * time.Second
-	// maxRequestHead bounds what is looked at. A longer request is held like any other.
+	// maxRequestHead is how many bytes of a request are inspected. A request with longer headers is held like any
+	// other.
 	maxRequestHead = 16 << 10
 )
 
-// waitingPage has no script, and says nothing of its target: anyone whom an ingress admits may see it.
+// waitingPage has no script, and does not name its target, because anyone whom an Ingress admits may see it.
 const waitingPage = `<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -39,8 +41,8 @@ const waitingPage = `<!doctype html>
 
 var errBrowserWaiting = errors.New("a browser has waited long enough")
 
-// cutShortForBrowser returns a context that ends early if client turns out to be a browser that is loading a page.
-func cutShortForBrowser(ctx context.Context, client net.Conn) (context.Context, func()) {
+// withBrowserTimeout returns a context that ends after browserTimeout if client is a browser that is loading a page.
+func withBrowserTimeout(ctx context.Context, client net.Conn) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(browserTimeout, func() {
 		if isPageLoad(relay.Peek(client, maxRequestHead)) {
@@ -53,7 +55,8 @@ func cutShortForBrowser(ctx context.Context, client net.Conn) (context.Context, 
 	}
 }
 
-// isPageLoad reports whether a request is one that a browser shows, and can repeat with no harm.
+// isPageLoad reports whether a request is a browser's navigation, whose response is displayed and which is safe to
+// repeat.
 func isPageLoad(head []byte) bool {
 	request, err := http.ReadRequest(bufio.NewReader(bytes.NewReader(head)))
 	if err != nil {
@@ -64,14 +67,14 @@ func isPageLoad(head []byte) bool {
 		strings.HasPrefix(request.Header.Get("Accept"), "text/html") && (mode == "" || mode == "navigate")
 }
 
-// outOfTime says why a hold's context has ended.
-func outOfTime(ctx context.Context) refusal {
+// refusalFromContext returns the refusal for a held connection whose context has ended.
+func refusalFromContext(ctx context.Context) refusal {
 	switch cause := context.Cause(ctx); {
 	case errors.Is(cause, errBrowserWaiting):
 		return refusedWaitingPage
 	case errors.Is(cause, errClientLeft):
 		return refusedClientLeft
-	case errors.Is(cause, errGaveWay):
+	case errors.Is(cause, errEvicted):
 		return refusedHeldLimit
 	}
 	return refusedHoldTimeout

@@ -4,7 +4,6 @@ package gateway
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 
@@ -21,7 +20,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// watch keeps the gateway's view current for as long as it lives, and returns once that view is complete.
+// watch starts the informers, which run until the replica exits, and returns once they have synced.
 func (g *Gateway) watch(ctx context.Context, cluster *rest.Config) (cache.Cache, error) {
 	informers, err := cache.New(cluster, cache.Options{
 		Scheme: g.api.Scheme(), Mapper: g.api.RESTMapper(), DefaultTransform: cache.TransformStripManagedFields(),
@@ -34,34 +33,42 @@ func (g *Gateway) watch(ctx context.Context, cluster *rest.Config) (cache.Cache,
 		return nil, err
 	}
 	go func() {
-		if err := informers.Start(g.alive); err != nil {
+		if err := informers.Start(g.lifetime); err != nil {
 			slog.Error("watching the cluster failed", "error", err)
 		}
 	}()
-	// Routes come last, so that no port opens before the rules that guard it are known.
-	err = errors.Join(
-		follow(ctx, informers, &corev1.Namespace{}, g.directory.SetNamespace),
-		follow(ctx, informers, &networkingv1.NetworkPolicy{}, g.directory.SetPolicy),
-		follow(ctx, informers, &corev1.Node{}, g.directory.SetNode),
-		follow(ctx, informers, &corev1.Pod{}, g.directory.SetPod),
-		follow(ctx, informers, &v1alpha1.Fleet{}, g.setFleet),
-		follow(ctx, informers, &v1alpha1.Tunnel{}, func(_, _ *v1alpha1.Tunnel) { g.routesChanged.Broadcast() }),
-	)
-	if err != nil {
+	if err := watchKind(ctx, informers, &corev1.Namespace{}, g.directory.SetNamespace); err != nil {
 		return nil, err
 	}
-	return informers, follow(ctx, informers, &v1alpha1.WakeRoute{}, g.setRoute)
+	if err := watchKind(ctx, informers, &networkingv1.NetworkPolicy{}, g.directory.SetPolicy); err != nil {
+		return nil, err
+	}
+	if err := watchKind(ctx, informers, &corev1.Node{}, g.directory.SetNode); err != nil {
+		return nil, err
+	}
+	if err := watchKind(ctx, informers, &corev1.Pod{}, g.directory.SetPod); err != nil {
+		return nil, err
+	}
+	if err := watchKind(ctx, informers, &v1alpha1.Fleet{}, g.setFleet); err != nil {
+		return nil, err
+	}
+	if err := watchKind(ctx, informers, &v1alpha1.Tunnel{}, func(_, _ *v1alpha1.Tunnel) { g.routesChanged.Broadcast() }); err != nil {
+		return nil, err
+	}
+	// WakeRoutes come last, so that no port opens before the rules that guard it are known.
+	return informers, watchKind(ctx, informers, &v1alpha1.WakeRoute{}, g.setRoute)
 }
 
-// slimNode keeps only a node's pod ranges.
+// slimNode drops all of a Node but its name and pod CIDRs, to save memory.
 func slimNode(node *corev1.Node) {
 	node.Labels, node.Annotations = nil, nil
 	node.Spec = corev1.NodeSpec{PodCIDRs: node.Spec.PodCIDRs}
 	node.Status = corev1.NodeStatus{}
 }
 
-// follow passes each change to set, with nil for what does not exist, and returns once set has seen every object.
-func follow[Object client.Object](ctx context.Context, informers cache.Cache, kind Object, set func(before, after Object)) error {
+// watchKind calls set for each event of a kind, with nil before a creation and after a deletion. It returns once set
+// has seen every existing object.
+func watchKind[Object client.Object](ctx context.Context, informers cache.Cache, kind Object, set func(before, after Object)) error {
 	informer, err := informers.GetInformer(ctx, kind)
 	if err != nil {
 		return fmt.Errorf("watching %s: %w", children.KindOf(kind), err)

@@ -7,20 +7,20 @@ import (
 	"unicode/utf8"
 )
 
-// The versions of the protocol. From the second on, checksums are left at zero.
+// The versions of the protocol. From VersionNoChecksums on, checksums are left at zero.
 const (
 	VersionChecksums   = 0x01000000
 	VersionNoChecksums = 0x01000001
 )
 
-// Greeting is what either side says of itself in a Connect.
+// Greeting is the content of a Connect message, in which each side describes itself.
 type Greeting struct {
 	Version, MaxPayload uint32
 	// Banner is like "device::ro.product.model=M;features=shell_v2,cmd".
 	Banner string
 }
 
-// ParseGreeting reads a Connect.
+// ParseGreeting parses a Connect message.
 func ParseGreeting(message Message) (Greeting, error) {
 	banner := strings.TrimRight(string(message.Payload), "\x00")
 	if message.Command != Connect || message.Arg1 < MaxGreeting || !utf8.ValidString(banner) {
@@ -29,7 +29,7 @@ func ParseGreeting(message Message) (Greeting, error) {
 	return Greeting{Version: message.Arg0, MaxPayload: min(message.Arg1, MaxPayload), Banner: banner}, nil
 }
 
-// Message returns the Connect that says g.
+// Message returns g as a Connect message.
 func (g Greeting) Message() Message {
 	return Message{Command: Connect, Arg0: g.Version, Arg1: g.MaxPayload, Payload: []byte(g.Banner)}
 }
@@ -47,14 +47,14 @@ func (g Greeting) cutFeatures() (before string, features []string, after string)
 	return g.Banner, nil, ""
 }
 
-// Without returns the greeting less one feature.
+// Without returns the greeting with one feature removed.
 func (g Greeting) Without(feature string) Greeting {
 	before, features, after := g.cutFeatures()
 	g.Banner = before + strings.Join(slices.DeleteFunc(features, func(f string) bool { return f == feature }), ",") + after
 	return g
 }
 
-// Covers reports whether a device that says g can serve a client that was told promised.
+// Covers reports whether a device that greets with g supports everything that a client was told in promised.
 func (g Greeting) Covers(promised Greeting) bool {
 	_, have, _ := g.cutFeatures()
 	_, want, _ := promised.cutFeatures()

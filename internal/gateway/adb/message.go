@@ -8,7 +8,7 @@ import (
 	"io"
 )
 
-// Command is a message's four letters.
+// Command is the type of a message, which is four ASCII letters.
 type Command uint32
 
 // The commands.
@@ -25,12 +25,13 @@ const (
 // Sizes, in bytes.
 const (
 	HeaderSize = 24
-	// MaxGreeting bounds a payload until the two sides have agreed on more, and MaxPayload is the most that they can.
+	// MaxGreeting limits a payload until the two sides have agreed on a size. MaxPayload is the largest that they can
+	// agree on.
 	MaxGreeting = 4096
 	MaxPayload  = 1 << 20
 )
 
-// ErrMalformed marks bytes that are not ADB. The stream cannot be followed any further.
+// ErrMalformed marks bytes that are not ADB. The rest of the connection cannot be parsed.
 var ErrMalformed = errors.New("malformed ADB message")
 
 // Header starts each message. In the messages of a stream, Arg0 is the sender's id for it and Arg1 the receiver's.
@@ -73,7 +74,7 @@ type Message struct {
 	Payload    []byte
 }
 
-// Read reads one message, and nothing after it. Like adb since 2018, it leaves the checksum to TCP.
+// Read reads exactly one message. Like adb since 2018, it does not verify the checksum, and relies on TCP's.
 func Read(from io.Reader, limit uint32) (Message, error) {
 	raw := make([]byte, HeaderSize)
 	if _, err := io.ReadFull(from, raw); err != nil {
@@ -88,7 +89,7 @@ func Read(from io.Reader, limit uint32) (Message, error) {
 	return message, err
 }
 
-// Bytes returns the message as it is on the wire, with the checksum that old peers want.
+// Bytes returns the message as it is on the wire, with the checksum that old peers require.
 func (m Message) Bytes() []byte {
 	header := Header{Command: m.Command, Arg0: m.Arg0, Arg1: m.Arg1, Length: uint32(len(m.Payload))}
 	for _, b := range m.Payload {

@@ -7,10 +7,11 @@ import (
 	"dormouse.dev/dormouse/internal/gateway/adb"
 )
 
-// smallMessage is the most that is read whole and sent in one write. The rest of a larger one is spliced as it comes.
+// smallMessage is the largest message that is read whole and sent in one write. The rest of a larger one is spliced as
+// it arrives.
 const smallMessage = 4096
 
-// copier passes on the messages of one direction. It never holds a large payload.
+// copier forwards the messages of one direction. It never buffers a large payload.
 type copier struct {
 	from   net.Conn
 	buffer [smallMessage]byte

@@ -13,23 +13,25 @@ import (
 // greetingTimeout is as long as adb connect itself waits.
 const greetingTimeout = 10 * time.Second
 
-// delayedAck is a feature that both sides must agree on, or no stream opens. One of them is
-// often absent when the other is greeted, so neither is told that the other has it.
+// delayedAck is a feature that both sides must agree on, or no stream opens. The gateway often greets one side while
+// the other is absent, so it removes this feature from both greetings.
 const delayedAck = "delayed_ack"
 
-// commonGreeting answers for a device that has never been seen. Every Android since 7 can do this much.
+// commonGreeting is sent on behalf of a device that has never been seen. Every Android since version 7 supports it.
 var commonGreeting = adb.Greeting{Version: adb.VersionChecksums, MaxPayload: 256 << 10, Banner: "device::features=shell_v2,cmd"}
 
 var errNoDevice = errors.New("the device cannot be reached")
 
-// Answer is how a device meets a new client.
+// Answer is a device's reply to the greeting of a new client.
 type Answer struct {
-	// Secured is true if it asks for keys or TLS. It then has no greeting to repeat.
+	// Secured is true if the device asks for keys or TLS. Greeting is then empty, since the gateway cannot answer for
+	// it.
 	Secured  bool
 	Greeting adb.Greeting
 }
 
-// greet answers the client's greeting. For a secured device it carries the whole connection, and reports opaque.
+// greet answers the client's greeting. If the device is secured, it goes on to relay the whole connection without
+// parsing it, and reports opaque.
 func (s *Session) greet() (opaque bool, err error) {
 	hello, err := readGreeting(s.client)
 	if err != nil {
@@ -41,51 +43,51 @@ func (s *Session) greet() (opaque bool, err error) {
 	}
 	s.host = s.host.Without(delayedAck)
 
-	answer, known := s.device.Saved()
+	answer, known := s.device.SavedAnswer()
 	if !known {
 		answer.Greeting = commonGreeting
 	}
-	conn := s.device.Peek()
+	conn := s.device.DialIfAwake()
 	if conn == nil && answer.Secured {
 		conn = s.device.Wake(s)
 		if conn == nil {
 			return false, errNoDevice
 		}
-		s.device.Rest()
+		s.device.EndUse()
 	}
 	if conn != nil {
 		var reply adb.Message
-		answer, reply, err = s.ask(conn, s.host)
+		answer, reply, err = s.greetDevice(conn, s.host)
 		if err != nil {
 			return false, errors.Join(err, conn.Close())
 		}
 		if answer.Secured {
-			return true, s.carry(conn, reply)
+			return true, s.relayOpaque(conn, reply)
 		}
 	}
 	s.promised = answer.Greeting
 	_, err = s.client.Write(s.promised.Message().Bytes())
 	if conn != nil {
-		s.follow(conn)
+		s.attachLink(conn)
 	}
 	return false, err
 }
 
-// greetAgain greets a device for a client that has already been answered.
-// If the device no longer keeps that promise, the client must attach anew.
+// greetAgain greets the device on behalf of a client that has already been answered. It fails if the device no longer
+// supports what the client was told, and the client must then attach again.
 func (s *Session) greetAgain(conn net.Conn) error {
 	host := s.host
 	host.Version = min(host.Version, s.promised.Version)
 	host.MaxPayload = min(host.MaxPayload, s.promised.MaxPayload)
-	answer, _, err := s.ask(conn, host)
+	answer, _, err := s.greetDevice(conn, host)
 	if err == nil && (answer.Secured || !answer.Greeting.Covers(s.promised)) {
 		return errors.New("the device has changed")
 	}
 	return err
 }
 
-// ask greets the device as host, and saves its answer.
-func (s *Session) ask(conn net.Conn, host adb.Greeting) (answer Answer, reply adb.Message, err error) {
+// greetDevice sends the greeting host to the device, and saves its answer.
+func (s *Session) greetDevice(conn net.Conn, host adb.Greeting) (answer Answer, reply adb.Message, err error) {
 	_, err = conn.Write(host.Message().Bytes())
 	if err != nil {
 		return answer, reply, err
@@ -102,10 +104,11 @@ func (s *Session) ask(conn net.Conn, host adb.Greeting) (answer Answer, reply ad
 		}
 		answer.Greeting = answer.Greeting.Without(delayedAck)
 	}
-	// A device answers with the lower of both sides' limits, so only a client that offered the most learns the device's own.
-	saved, known := s.device.Saved()
+	// A device answers with the lower of both sides' payload limits, so its own limit shows only if the client offered
+	// the maximum. Otherwise, keep the saved answer unless something else has changed.
+	saved, known := s.device.SavedAnswer()
 	if !known || host.MaxPayload == adb.MaxPayload || saved.Secured != answer.Secured || saved.Greeting.Banner != answer.Greeting.Banner {
-		s.device.Save(answer)
+		s.device.SaveAnswer(answer)
 	}
 	return answer, reply, nil
 }
@@ -117,10 +120,10 @@ func readGreeting(conn net.Conn) (adb.Message, error) {
 	return message, err
 }
 
-// carry joins the client to a secured device, whose first reply has been read.
-func (s *Session) carry(conn net.Conn, reply adb.Message) error {
+// relayOpaque joins the client to a secured device, whose first reply has already been read.
+func (s *Session) relayOpaque(conn net.Conn, reply adb.Message) error {
 	defer conn.Close()
-	s.device.Secured()
+	s.device.MarkSecured()
 	if !s.resume() {
 		return errNoDevice
 	}
@@ -131,7 +134,7 @@ func (s *Session) carry(conn net.Conn, reply adb.Message) error {
 	return nil
 }
 
-// metered notes each read as activity.
+// metered records each read as activity of the session.
 type metered struct {
 	io.ReadWriteCloser
 	session *Session

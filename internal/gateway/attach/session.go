@@ -1,8 +1,9 @@
-// Package attach keeps an adb client attached to a device that comes and goes.
+// Package attach keeps an adb client attached to a device that sleeps and wakes.
 //
-// adb holds one connection to a device for as long as its server runs, and redials at once if that is
-// closed. So the connection can be neither use nor ended by a sleep. A Session answers the client's
-// greeting itself, dials the device when the first stream opens, and counts only open streams as use.
+// adb keeps one connection to a device open for as long as its server runs, and redials at once if that is closed. If
+// the connection counted as use, the device would never sleep; if a sleep closed it, the redial would wake the device.
+// So a Session answers the client's greeting itself, dials the device when the first stream opens, and counts only open
+// streams as use.
 package attach
 
 import (
@@ -17,30 +18,32 @@ import (
 	"dormouse.dev/dormouse/internal/gateway/gate"
 )
 
-// Device is what a Session needs of the gateway. Its methods are never called at the same time, except for Dozing.
+// Device is what a Session needs from the gateway. Its methods are never called concurrently, except for Stale.
 type Device interface {
-	// Saved returns the device's latest answer to a new client, if there is one.
-	Saved() (Answer, bool)
-	Save(Answer)
-	// Peek dials the device if it is awake, which is not use. Otherwise it returns nil.
-	Peek() net.Conn
-	// Wake dials the device, waking it if need be, and begins a use. It returns nil if that fails.
+	// SavedAnswer returns the device's latest answer to a new client, if there is one.
+	SavedAnswer() (Answer, bool)
+	// SaveAnswer stores the device's answer, so that clients can be answered while it sleeps.
+	SaveAnswer(Answer)
+	// DialIfAwake dials the device without counting that as use. It returns nil if the device is not awake.
+	DialIfAwake() net.Conn
+	// Wake dials the device, waking it if necessary, and starts counting use. It returns nil if that fails.
 	Wake(gate.Meter) net.Conn
-	// Resume begins a use of the latest connection. It fails if the device may have slept since that was dialled.
+	// Resume starts counting use on the latest connection. It fails if the device may have slept since that was
+	// dialled.
 	Resume(gate.Meter) bool
-	// Rest ends a use.
-	Rest()
-	// Dozing reports whether the latest connection has been overtaken by a sleep or a stop.
-	Dozing() bool
-	// Secured says that from now on the whole connection is one use.
-	Secured()
+	// EndUse stops counting use.
+	EndUse()
+	// Stale reports whether the device has slept or stopped since the latest connection was dialled, or is about to.
+	Stale() bool
+	// MarkSecured records that the connection cannot be parsed, and so counts as use for as long as it is open.
+	MarkSecured()
 }
 
-// Session is one client.
+// Session is the connection of one adb client.
 type Session struct {
 	client net.Conn
 	device Device
-	// host is how the client greeted, and promised how it was answered.
+	// host is the client's greeting, and promised is the greeting that it got in reply.
 	host, promised adb.Greeting
 	// link is nil while the session has no connection to the device.
 	link *link
@@ -56,7 +59,8 @@ type Session struct {
 // link is a connection to the device, and the goroutine that reads it.
 type link struct {
 	net.Conn
-	// dropped is set before the session closes it, so that the reader takes that calmly.
+	// dropped is set before the session closes the link, so that the reader does not treat that as a failure of the
+	// device.
 	dropped atomic.Bool
 	ended   chan struct{}
 }
@@ -68,7 +72,8 @@ func New(client net.Conn, device Device) *Session {
 	return s
 }
 
-// Activity implements gate.Meter. A session is at the gate only while it has streams.
+// Activity implements gate.Meter. It always reports use, because a session is registered with the gate only while it
+// has open streams.
 func (s *Session) Activity() (last time.Time, isUse bool) { return *s.lastActive.Load(), true }
 
 // Cut implements gate.Meter. The client's streams fail, and it attaches again by itself.
@@ -76,7 +81,7 @@ func (s *Session) Cut() { go s.client.Close() }
 
 func (s *Session) touch() { s.lastActive.Store(new(time.Now())) }
 
-// Leave ends the session as soon as that costs no stream, so that the client redials and finds another way.
+// Leave ends the session as soon as it has no open stream, so that the client redials and reaches another replica.
 func (s *Session) Leave() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -86,7 +91,8 @@ func (s *Session) Leave() {
 	}
 }
 
-// Serve returns once the client is gone, and closes it. An error is adb.ErrMalformed, if either side sent such a thing.
+// Serve runs the session until the client is gone, and closes the client. It returns adb.ErrMalformed if either side
+// sent something that is not ADB.
 func (s *Session) Serve() error {
 	defer s.drop()
 	defer s.client.Close()
@@ -107,12 +113,12 @@ func (s *Session) Serve() error {
 			return err
 		}
 		if header.Command == adb.Close {
-			s.restIfIdle()
+			s.endUseIfIdle()
 		}
 	}
 }
 
-// route returns where a message of the client's goes.
+// route returns the writer that a message from the client should be forwarded to.
 func (s *Session) route(header adb.Header) (io.Writer, error) {
 	s.touch()
 	s.mu.Lock()
@@ -126,13 +132,14 @@ func (s *Session) route(header adb.Header) (io.Writer, error) {
 		return s.beginUse(header)
 	}
 	if s.link == nil || !s.link.alive() {
-		// It is about a stream that is over.
+		// The message belongs to a stream that has ended.
 		return io.Discard, nil
 	}
 	return s.link.Conn, nil
 }
 
-// beginUse finds a device for the first stream. If there is none, it refuses that stream and stays attached.
+// beginUse connects to the device for the first open stream. If the device cannot be reached, it refuses that stream
+// and keeps the client attached.
 func (s *Session) beginUse(first adb.Header) (io.Writer, error) {
 	if s.link != nil && s.link.alive() && s.resume() {
 		return s.link.Conn, nil
@@ -143,7 +150,7 @@ func (s *Session) beginUse(first adb.Header) (io.Writer, error) {
 		s.mu.Lock()
 		s.streams = streams{}
 		s.mu.Unlock()
-		s.restIfIdle()
+		s.endUseIfIdle()
 		_, err := s.client.Write(adb.Message{Command: adb.Close, Arg1: first.Arg0}.Bytes())
 		return io.Discard, err
 	}
@@ -154,7 +161,7 @@ func (s *Session) beginUse(first adb.Header) (io.Writer, error) {
 	s.inUse = true
 	s.mu.Unlock()
 	s.touch()
-	s.follow(conn)
+	s.attachLink(conn)
 	return conn, nil
 }
 
@@ -165,14 +172,14 @@ func (s *Session) resume() bool {
 	return s.inUse
 }
 
-func (s *Session) restIfIdle() {
+func (s *Session) endUseIfIdle() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.streams.none() {
 		return
 	}
 	if s.inUse {
-		s.device.Rest()
+		s.device.EndUse()
 	}
 	s.inUse = false
 	if s.leaving {
@@ -180,26 +187,30 @@ func (s *Session) restIfIdle() {
 	}
 }
 
-// follow starts passing on what the device sends.
-func (s *Session) follow(conn net.Conn) {
+// attachLink makes conn the session's link, and starts forwarding what the device sends on it.
+func (s *Session) attachLink(conn net.Conn) {
 	l := &link{Conn: conn, ended: make(chan struct{})}
 	s.link = l
 	go func() {
 		defer close(l.ended)
 		defer l.Close()
-		betweenMessages := s.passOn(l)
+		betweenMessages := s.forwardFromDevice(l)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		// A client expects to be dropped by a device that restarts, as after adb root. Only a sleep is hidden from it.
-		if !betweenMessages || s.inUse || !l.dropped.Load() && !s.device.Dozing() {
+		// Hide only a clean end while idle, caused by a sleep or by the session itself. A client expects to be
+		// disconnected when its device restarts, as after adb root.
+		expected := l.dropped.Load() || s.device.Stale()
+		if !betweenMessages || s.inUse || !expected {
 			s.Cut()
 		}
 	}()
 }
 
-// passOn returns when the link ends, and reports whether the client has been left at the end of a message.
-func (s *Session) passOn(l *link) (betweenMessages bool) {
-	for from := newCopier(l.Conn); ; {
+// forwardFromDevice copies messages to the client until the link ends. It reports whether the last one was complete and
+// valid, so that the client's connection can still be used.
+func (s *Session) forwardFromDevice(l *link) (betweenMessages bool) {
+	from := newCopier(l.Conn)
+	for {
 		header, err := from.next(s.promised.MaxPayload)
 		if err != nil {
 			return !errors.Is(err, adb.ErrMalformed)
@@ -212,7 +223,7 @@ func (s *Session) passOn(l *link) (betweenMessages bool) {
 			return false
 		}
 		if header.Command == adb.Close {
-			s.restIfIdle()
+			s.endUseIfIdle()
 		}
 	}
 }
@@ -226,7 +237,7 @@ func (l *link) alive() bool {
 	}
 }
 
-// drop closes the link, after which nothing else writes to the client.
+// drop closes the link and waits for its goroutine. After that, only the caller writes to the client.
 func (s *Session) drop() {
 	if s.link != nil {
 		s.link.dropped.Store(true)

@@ -6,14 +6,15 @@ import (
 	"dormouse.dev/dormouse/internal/gateway/adb"
 )
 
-// maxStreams bounds one client's open streams. A debugger with many forwards has dozens.
+// maxStreams limits one client's open streams. A debugger with many forwards has dozens.
 const maxStreams = 4096
 
-// streams follows which streams are open.
+// streams tracks which of a client's streams are open.
 type streams struct {
-	// open has the host's id of each.
+	// open has the host's id of each open stream.
 	open map[uint32]bool
-	// offered has the device's id of each that it has opened, as for adb reverse, until the host answers.
+	// offered has the device's id of each stream that the device has opened, as for adb reverse, until the host
+	// answers.
 	offered map[uint32]bool
 }
 

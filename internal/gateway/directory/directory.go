@@ -20,36 +20,38 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// Workload names the pods of one controller.
+// Workload identifies the controller that owns a set of pods.
 type Workload struct {
 	Namespace string
 	// Key is "Kind/name".
 	Key string
 }
 
-// Pod is a pod that has an address and has not ended. It is replaced, never changed, when the pod is.
+// Pod is a pod that has an address and has not finished. An update of the pod replaces it, so it can be read without a
+// lock.
 type Pod struct {
 	*corev1.Pod
 	Addresses []netip.Addr
 	Workload  Workload
 	Ready     bool
 
-	// ProbedUntil and ShunnedUntil, in Unix nanoseconds, are what the gateway has found out for itself.
-	ProbedUntil, ShunnedUntil atomic.Int64
+	// ProbedUntil is when the gateway's own successful probe expires, and BackoffUntil is when the pod may be dialled
+	// again after a failure. Both are in Unix nanoseconds.
+	ProbedUntil, BackoffUntil atomic.Int64
 
 	name string
 }
 
-// Directory holds pods, namespaces and NetworkPolicies.
+// Directory indexes pods, nodes, namespaces and NetworkPolicies.
 type Directory struct {
 	// Changed fires on every change to a pod.
 	Changed notify.Signal
 
 	mu sync.RWMutex
-	// An address can pass to a new pod before the old one is seen to end, so each has a list.
+	// byAddress has a list for each address, because a new pod can get an address before the old pod's end is observed.
 	byAddress  map[netip.Addr][]*Pod
 	byWorkload map[Workload][]*Pod
-	// replicas has the pods with a gateway's label, under that label's value.
+	// replicas has the pods that have the gateway label, by the value of that label.
 	replicas   map[string][]*Pod
 	namespaces map[string]labels.Set
 	policies   map[string]map[string]access.Policy
@@ -71,13 +73,13 @@ func New() *Directory {
 	}
 }
 
-// SetPod replaces what is known of a pod. Either may be nil.
+// SetPod handles a pod event. before is nil for a creation, and after is nil for a deletion.
 func (d *Directory) SetPod(before, after *corev1.Pod) {
 	defer d.Changed.Broadcast()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	old := newPod(before)
-	d.follow(before, after, old, d.now())
+	d.trackPod(before, after, old, d.now())
 	if old != nil {
 		remove(d.byWorkload, old.Workload, old)
 		remove(d.replicas, old.Labels[v1alpha1.LabelGateway], old)
@@ -96,7 +98,7 @@ func (d *Directory) SetPod(before, after *corev1.Pod) {
 	if gateway := pod.Labels[v1alpha1.LabelGateway]; gateway != "" {
 		d.replicas[gateway] = append(slices.Clone(d.replicas[gateway]), pod)
 	}
-	// A pod on the host's network has the node's address, which says nothing about who is calling.
+	// A hostNetwork pod has the node's address, which does not identify it as a client.
 	if !pod.Spec.HostNetwork {
 		for _, address := range pod.Addresses {
 			d.byAddress[address] = append(d.byAddress[address], pod)
@@ -115,7 +117,8 @@ func newPod(from *corev1.Pod) *Pod {
 		name:     from.Namespace + "/" + from.Name,
 	}
 	for _, podIP := range from.Status.PodIPs {
-		// Loopback would be the gateway itself, and link-local the node's metadata service.
+		// Never dial a loopback address, which is the gateway itself, or a link-local one, such as the node's metadata
+		// service.
 		if address, err := netip.ParseAddr(podIP.IP); err == nil && address.IsGlobalUnicast() {
 			pod.Addresses = append(pod.Addresses, address)
 		}
@@ -126,7 +129,7 @@ func newPod(from *corev1.Pod) *Pod {
 	return pod
 }
 
-// remove leaves the old list untouched for those who are reading it.
+// remove replaces the list with a copy that lacks pod, because callers may still be reading the old list.
 func remove[Key comparable](index map[Key][]*Pod, key Key, pod *Pod) {
 	index[key] = slices.DeleteFunc(slices.Clone(index[key]), func(p *Pod) bool { return p.UID == pod.UID })
 	if len(index[key]) == 0 {
@@ -134,7 +137,7 @@ func remove[Key comparable](index map[Key][]*Pod, key Key, pod *Pod) {
 	}
 }
 
-// SetNamespace replaces what is known of a namespace. Either may be nil.
+// SetNamespace handles a namespace event. before is nil for a creation, and after is nil for a deletion.
 func (d *Directory) SetNamespace(before, after *corev1.Namespace) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -145,7 +148,7 @@ func (d *Directory) SetNamespace(before, after *corev1.Namespace) {
 	}
 }
 
-// SetPolicy replaces what is known of a NetworkPolicy. Either may be nil.
+// SetPolicy handles a NetworkPolicy event. before is nil for a creation, and after is nil for a deletion.
 func (d *Directory) SetPolicy(before, after *networkingv1.NetworkPolicy) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -180,12 +183,13 @@ func (d *Directory) Replicas(gateway string) []*Pod {
 func (d *Directory) Identify(address netip.Addr) (access.Client, *Pod) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	claimants := d.byAddress[address]
-	if len(claimants) == 0 {
+	candidates := d.byAddress[address]
+	if len(candidates) == 0 {
 		return access.Client{Address: address}, nil
 	}
-	pod := claimants[len(claimants)-1]
-	for _, other := range claimants {
+	// Prefer the pod that was seen last, unless it is terminating and another is not.
+	pod := candidates[len(candidates)-1]
+	for _, other := range candidates {
 		if pod.DeletionTimestamp != nil && other.DeletionTimestamp == nil {
 			pod = other
 		}
@@ -200,7 +204,8 @@ func (d *Directory) Identify(address netip.Addr) (access.Client, *Pod) {
 	}, pod
 }
 
-// Admit reports whether the NetworkPolicies of namespace would let client reach to directly.
+// Admit reports whether the NetworkPolicies of namespace would allow client to reach the destination without the
+// gateway.
 func (d *Directory) Admit(namespace string, client access.Client, to access.Destination) bool {
 	d.mu.RLock()
 	defer d.mu.RUnlock()

@@ -13,33 +13,34 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// afterlife is how long a pod that has left the API may still be running, as after a forced deletion.
-const afterlife = 2 * time.Minute
+// deletedPodGrace is how long a pod that has been deleted from the API may still be running, as after a forced
+// deletion.
+const deletedPodGrace = 2 * time.Minute
 
-// Starting is a pod that has a node, and whose address the API does not have.
+// Starting is a pod that has been scheduled, and whose address has not been reported yet.
 type Starting struct {
 	Identity *access.Pod
-	// Hooked is true if it has a postStart hook.
-	Hooked bool
+	// HasPostStartHook is true if the pod still exists and one of its containers has a postStart hook.
+	HasPostStartHook bool
 }
 
-// unaddressed is such a pod. left is when it left the API, or zero.
+// unaddressed is a scheduled pod without a reported address. deletedAt is zero unless it has been deleted from the API.
 type unaddressed struct {
 	*corev1.Pod
-	left time.Time
+	deletedAt time.Time
 }
 
-// starting is the part of a Directory that knows who may be behind an unknown address.
+// starting is the part of a Directory that tracks which pods may be behind an unknown address.
 type starting struct {
-	// ranges has each node's pod ranges, in clusters whose Nodes say them.
+	// ranges has each node's pod CIDRs, in clusters that set them on Nodes.
 	ranges      map[string][]netip.Prefix
 	unaddressed map[types.UID]unaddressed
-	// freed has when each address was last a known pod's.
+	// freed records when the pod that last had each address was deleted.
 	freed map[netip.Addr]time.Time
 	swept time.Time
 }
 
-// SetNode replaces what is known of a node. Either may be nil.
+// SetNode handles a node event. before is nil for a creation, and after is nil for a deletion.
 func (d *Directory) SetNode(before, after *corev1.Node) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -60,8 +61,8 @@ func lacksAddress(pod *corev1.Pod) bool {
 	return pod != nil && pod.Spec.NodeName != "" && !pod.Spec.HostNetwork && len(pod.Status.PodIPs) == 0 && !pods.Finished(pod)
 }
 
-// follow is SetPod for this part. old is before, if that had an address.
-func (s *starting) follow(before, after *corev1.Pod, old *Pod, now time.Time) {
+// trackPod is this part's share of SetPod. old is the Pod made from before, or nil if that had no address.
+func (s *starting) trackPod(before, after *corev1.Pod, old *Pod, now time.Time) {
 	removed := before != nil && (after == nil || after.UID != before.UID)
 	if lacksAddress(before) {
 		delete(s.unaddressed, before.UID)
@@ -77,19 +78,19 @@ func (s *starting) follow(before, after *corev1.Pod, old *Pod, now time.Time) {
 			s.freed[address] = now
 		}
 	}
-	if now.Sub(s.swept) > afterlife {
+	if now.Sub(s.swept) > deletedPodGrace {
 		s.swept = now
 		maps.DeleteFunc(s.unaddressed, func(_ types.UID, pod unaddressed) bool { return !pod.mayRun(now) })
-		maps.DeleteFunc(s.freed, func(_ netip.Addr, at time.Time) bool { return now.Sub(at) > afterlife })
+		maps.DeleteFunc(s.freed, func(_ netip.Addr, at time.Time) bool { return now.Sub(at) > deletedPodGrace })
 	}
 }
 
 func (u unaddressed) mayRun(now time.Time) bool {
-	return u.left.IsZero() || now.Sub(u.left) <= afterlife
+	return u.deletedAt.IsZero() || now.Sub(u.deletedAt) <= deletedPodGrace
 }
 
-// nodeOf returns the node whose pod range has address, or "". The range's first two addresses are the node's own,
-// and so those of whatever it masquerades.
+// nodeOf returns the node whose pod CIDR contains address, or "". nodesOwn is true for the first two addresses of the
+// CIDR. Those belong to the node, so any traffic that it masquerades comes from them.
 func (s *starting) nodeOf(address netip.Addr) (node string, nodesOwn bool) {
 	for name, ranges := range s.ranges {
 		for _, prefix := range ranges {
@@ -108,17 +109,18 @@ func (d *Directory) Starting(address netip.Addr) []Starting {
 	if _, nodesOwn := d.nodeOf(address); nodesOwn {
 		return nil
 	}
-	return d.describe(func(pod unaddressed) bool { return pod.left.IsZero() })
+	return d.describe(func(pod unaddressed) bool { return pod.deletedAt.IsZero() })
 }
 
-// Suspects returns every pod that can be behind an unknown address: those of the node whose range has it.
-// It returns none if the address could also be something else's.
-func (d *Directory) Suspects(address netip.Addr) []Starting {
+// Candidates returns every pod that can be behind an unknown address: the pods without an address on the node whose
+// CIDR contains it. It returns none if the address could also belong to something else, such as the node or a recently
+// deleted pod.
+func (d *Directory) Candidates(address netip.Addr) []Starting {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	now := d.now()
 	node, nodesOwn := d.nodeOf(address)
-	if freed, known := d.freed[address]; node == "" || nodesOwn || known && now.Sub(freed) <= afterlife {
+	if freed, known := d.freed[address]; node == "" || nodesOwn || known && now.Sub(freed) <= deletedPodGrace {
 		return nil
 	}
 	return d.describe(func(pod unaddressed) bool { return pod.Spec.NodeName == node && pod.mayRun(now) })
@@ -137,7 +139,7 @@ func (d *Directory) describe(wanted func(unaddressed) bool) (found []Starting) {
 					Labels:          pod.Labels,
 					NamespaceLabels: d.namespaces[pod.Namespace],
 				},
-				Hooked: pod.left.IsZero() && slices.ContainsFunc(pods.LongRunning(&pod.Spec), hasHook),
+				HasPostStartHook: pod.deletedAt.IsZero() && slices.ContainsFunc(pods.LongRunning(&pod.Spec), hasHook),
 			})
 		}
 	}

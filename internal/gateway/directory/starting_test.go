@@ -27,7 +27,7 @@ func TestWhoMayBeBehindAnUnknownAddress(t *testing.T) {
 	check := func(address, want string) {
 		t.Helper()
 		var names []string
-		for _, pod := range d.Suspects(netip.MustParseAddr(address)) {
+		for _, pod := range d.Candidates(netip.MustParseAddr(address)) {
 			names = append(names, pod.Identity.Name)
 		}
 		slices.Sort(names)
@@ -48,6 +48,6 @@ func TestWhoMayBeBehindAnUnknownAddress(t *testing.T) {
 	d.SetPod(add("known", "a", corev1.PodIP{IP: "10.0.1.7"}), nil)
 	check("10.0.1.9", "ns/here ns/hidden")
 	check("10.0.1.7", "")
-	now = now.Add(afterlife + time.Second)
+	now = now.Add(deletedPodGrace + time.Second)
 	check("10.0.1.7", "ns/here")
 }

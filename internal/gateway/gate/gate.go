@@ -15,9 +15,9 @@ import (
 	"dormouse.dev/dormouse/internal/power/control"
 )
 
-// Meter says what counts as use of one open connection.
+// Meter measures the use of one open connection.
 type Meter interface {
-	// Activity returns when the connection was last active, and whether it counts at all.
+	// Activity returns when the connection was last active, and whether it counts as use at all.
 	Activity() (last time.Time, isUse bool)
 	// Cut ends the connection. It must not block.
 	Cut()
@@ -28,11 +28,11 @@ type State int
 
 // The states.
 const (
-	// Open lets it through.
+	// Open lets the connection through.
 	Open State = iota
-	// Closed holds it, and a wake should be asked for.
+	// Closed holds the connection, and the caller should request a wake.
 	Closed
-	// Stopped refuses it.
+	// Stopped refuses the connection.
 	Stopped
 )
 
@@ -43,23 +43,25 @@ type Gate struct {
 	mu    sync.Mutex
 	phase v1alpha1.Phase
 	epoch int64
-	// agreed is the latest epoch whose sleep this replica agreed to. The question can come before the phase does.
+	// agreed is the latest epoch whose sleep this replica has agreed to. It can be ahead of epoch, because the
+	// controller's request can arrive before the WakeRoute's watch event.
 	agreed  int64
 	held    int
 	open    map[*Session]Meter
 	lastUse time.Time
 	source  string
-	// watchedSince is how far back this replica, with those that it has heard from, knows of all use.
+	// watchedSince is the time since which all use is known, to this replica or to those whose history it has merged.
 	watchedSince time.Time
 }
 
-// New returns a gate that is stopped until its first Update. It knows of no earlier use, so its idle clock starts now,
-// unless it hears more from another replica.
+// New returns a gate that is stopped until its first Update. It knows of no earlier use, so its idle timer starts now,
+// unless MergeHistory brings an older record from another replica.
 func New(clock clock.PassiveClock) *Gate {
 	return &Gate{clock: clock, phase: v1alpha1.PhaseStopped, watchedSince: clock.Now()}
 }
 
-// Update takes the phase from the WakeRoute. Once the backend is going, what is still open is cut.
+// Update sets the phase and epoch from the WakeRoute. In a phase in which the backend is shut down, it cuts the
+// connections that are still open.
 func (g *Gate) Update(phase v1alpha1.Phase, epoch int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -105,9 +107,9 @@ func (g *Gate) usage() control.Usage {
 	return usage
 }
 
-// knownUse is usage, taking no account of what may have happened before anyone watched.
+// knownUse returns the recorded use. Unlike usage, it does not assume that the target was in use before watchedSince.
 func (g *Gate) knownUse(now time.Time) control.Usage {
-	// With no last use, the difference is the longest duration there is.
+	// If lastUse is zero, Sub saturates at the longest possible duration.
 	usage := control.Usage{Held: g.held, IdleFor: now.Sub(g.lastUse), SilentFor: math.MaxInt64, Source: g.source}
 	for session, meter := range g.open {
 		if last, isUse := meter.Activity(); isUse && !session.Passive {
@@ -117,7 +119,8 @@ func (g *Gate) knownUse(now time.Time) control.Usage {
 	return usage
 }
 
-// History returns what another replica needs in order to carry this one's idle clock on. ok is false if no clock runs.
+// History returns what another replica needs to continue this one's idle timer. ok is false if the timer is not
+// running, because the target is neither awake nor draining.
 func (g *Gate) History() (history control.History, ok bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -128,14 +131,15 @@ func (g *Gate) History() (history control.History, ok bool) {
 	}, g.phase == v1alpha1.PhaseAwake || g.phase == v1alpha1.PhaseDraining
 }
 
-// Hear takes in another replica's history.
-func (g *Gate) Hear(history control.History) {
-	// A use comes back from the others later by the time that it took to send. This keeps it from creeping forward.
-	const echo = time.Second
+// MergeHistory combines another replica's history with this one's.
+func (g *Gate) MergeHistory(history control.History) {
+	// A use that this replica has shared comes back from the others, later by the time that it spent in transit.
+	// Ignoring small differences keeps lastUse from creeping forward.
+	const transitSlack = time.Second
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := g.clock.Now()
-	if history.UnusedFor < now.Sub(g.lastUse)-echo {
+	if history.UnusedFor < now.Sub(g.lastUse)-transitSlack {
 		g.lastUse = now.Add(-history.UnusedFor)
 	}
 	if history.WatchedFor > now.Sub(g.watchedSince) {
@@ -143,11 +147,11 @@ func (g *Gate) Hear(history control.History) {
 	}
 }
 
-// Drain either vetoes a sleep, or agrees to it and from then on lets nobody through.
+// Drain answers the controller's request to sleep. It either vetoes the sleep, or agrees and closes the gate.
 func (g *Gate) Drain(drain control.Drain) (agreed bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	// An old leader's question can arrive after its drain was called off.
+	// The request of a former leader can arrive after its drain was cancelled.
 	if drain.Epoch < g.epoch || drain.Epoch == g.epoch && g.phase != v1alpha1.PhaseDraining {
 		return false
 	}
@@ -160,15 +164,16 @@ func (g *Gate) Drain(drain control.Drain) (agreed bool) {
 
 // Session is one connection at a gate. It is held, open, or neither.
 type Session struct {
+	// Source names the client, for status. Neither it nor Passive may change while the session is held or open.
 	Source string
-	// Passive sessions are let through an open gate, and never count.
+	// Passive sessions pass an open gate, and never count as use.
 	Passive bool
 
 	held bool
 }
 
-// Open lets session through, if the gate is open and has stayed so since State returned epoch.
-// A backend that was chosen before a sleep is doomed, even if the gate has opened again.
+// Open lets session through, if the gate is open and has been since State returned epoch. A backend that was chosen
+// before a sleep is being shut down, even if the gate has opened again.
 func (g *Gate) Open(session *Session, meter Meter, epoch int64) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -183,7 +188,7 @@ func (g *Gate) Open(session *Session, meter Meter, epoch int64) bool {
 	return true
 }
 
-// Hold makes session wait. No sleep is agreed to while any does.
+// Hold marks session as a held connection. Drain vetoes every sleep while there is one.
 func (g *Gate) Hold(session *Session) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -195,14 +200,14 @@ func (g *Gate) Hold(session *Session) {
 	}
 }
 
-// Withdraw takes back an Open that led nowhere, without counting it as use.
-func (g *Gate) Withdraw(session *Session) {
+// CancelOpen undoes an Open whose dial failed, without counting it as use.
+func (g *Gate) CancelOpen(session *Session) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	delete(g.open, session)
 }
 
-// Leave ends session.
+// Leave removes session from the gate, and records its last use.
 func (g *Gate) Leave(session *Session) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -57,7 +57,7 @@ func TestAnIdleClockOutlivesItsReplica(t *testing.T) {
 		to := gate.New(clock)
 		to.Update(v1alpha1.PhaseAwake, 0)
 		history, _ := from.History()
-		to.Hear(history)
+		to.MergeHistory(history)
 		return to
 	}
 	first := gate.New(clock)

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// SocketPair returns the two ends of a local stream. It lets a stream that is no socket, such as a tunnel, be joined.
+// SocketPair returns the two ends of a Unix socket. It lets Join relay a stream that is not a socket, such as a tunnel.
 func SocketPair() (a, b net.Conn, err error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -24,14 +24,14 @@ func SocketPair() (a, b net.Conn, err error) {
 	return a, b, errors.Join(aErr, bErr)
 }
 
-// connOf takes over fd.
+// connOf returns a net.Conn for the socket fd, and closes fd.
 func connOf(fd int) (net.Conn, error) {
 	file := os.NewFile(uintptr(fd), "socket")
 	defer file.Close()
 	return net.FileConn(file)
 }
 
-// takeDescriptor closes conn, and returns its socket or -1.
+// takeDescriptor closes conn, and returns a duplicate of its descriptor, or -1 with an error.
 func takeDescriptor(conn net.Conn) (int, error) {
 	defer conn.Close()
 	socket, ok := conn.(syscall.Conn)
@@ -53,14 +53,13 @@ func duplicate(socket syscall.Conn) (fd int, err error) {
 	return fd, err
 }
 
-// IsPortCheck waits out PortCheckWindow at most, and reports whether client left without a word. It consumes nothing.
+// IsPortCheck reports whether client disconnects within PortCheckWindow without sending anything. It consumes no bytes.
 func IsPortCheck(client net.Conn) bool {
-	socket, ok := client.(syscall.Conn)
-	if !ok {
+	raw := rawConnOf(client)
+	if raw == nil {
 		return false
 	}
-	raw, err := socket.SyscallConn()
-	if err != nil || client.SetReadDeadline(time.Now().Add(PortCheckWindow)) != nil {
+	if err := client.SetReadDeadline(time.Now().Add(PortCheckWindow)); err != nil {
 		return false
 	}
 	left := false
@@ -78,11 +77,7 @@ func IsPortCheck(client net.Conn) bool {
 
 // Peek returns up to limit of the bytes that client has sent so far. It neither waits nor consumes.
 func Peek(client net.Conn, limit int) (sent []byte) {
-	socket, ok := client.(syscall.Conn)
-	if !ok {
-		return nil
-	}
-	if raw, err := socket.SyscallConn(); err == nil {
+	if raw := rawConnOf(client); raw != nil {
 		_ = raw.Control(func(fd uintptr) {
 			sent = make([]byte, limit)
 			count, _, _ := unix.Recvfrom(int(fd), sent, unix.MSG_PEEK|unix.MSG_DONTWAIT)
@@ -92,7 +87,7 @@ func Peek(client net.Conn, limit int) (sent []byte) {
 	return sent
 }
 
-// Reset closes client so that it sees an error, not an empty answer.
+// Reset closes client with a TCP reset, so that it sees an error instead of an empty response.
 func Reset(client net.Conn) {
 	if tcp, ok := client.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0)

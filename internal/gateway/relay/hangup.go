@@ -10,16 +10,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Presence is how much of a client is still there.
+// Presence is the state of a client's side of its connection.
 type Presence int
 
 // The presences.
 const (
 	// Present is a client that may still send.
 	Present Presence = iota
-	// HalfClosed has finished sending. It may be waiting for its answer or have left: TCP shows the same for both.
+	// HalfClosed is a client that has finished sending. It may be waiting for a response or have disconnected: TCP
+	// shows the same for both.
 	HalfClosed
-	// Gone has been reset, or has timed out.
+	// Gone is a client whose connection has been reset or has timed out.
 	Gone
 )
 
@@ -48,7 +49,7 @@ func rawConnOf(client net.Conn) syscall.RawConn {
 	return raw
 }
 
-// PresenceOf looks at client now. It consumes nothing.
+// PresenceOf returns the current presence of client. It consumes no bytes. A nil client counts as Present.
 func PresenceOf(client net.Conn) (presence Presence) {
 	if raw := rawConnOf(client); raw != nil {
 		_ = raw.Control(func(fd uintptr) { presence = presenceOf(fd) })
@@ -56,8 +57,8 @@ func PresenceOf(client net.Conn) (presence Presence) {
 	return presence
 }
 
-// WatchPresence calls changed when client half-closes and when it is gone, whatever it has sent that is still unread.
-// Nothing may read from client until stop has returned.
+// WatchPresence calls changed when client half-closes and when it is gone, even if it has sent bytes that are still
+// unread. Nothing may read from client until stop has returned.
 func WatchPresence(client net.Conn, changed func(Presence)) (stop func()) {
 	raw := rawConnOf(client)
 	if raw == nil {

@@ -12,8 +12,9 @@ import (
 // DialTimeout is how long a backend has to answer before its client is detached.
 const DialTimeout = 500 * time.Millisecond
 
-// enrol makes link this loop's, and reports false if it has been cut already.
-func (l *loop) enrol(link *Link) bool {
+// register makes this loop the owner of link. It reports false, having aborted the link, if that has already been cut
+// or the loop is stopping.
+func (l *loop) register(link *Link) bool {
 	l.load.Add(1)
 	link.loop.Store(l)
 	if link.cut.Load() || l.stopping {
@@ -24,7 +25,7 @@ func (l *loop) enrol(link *Link) bool {
 
 // dial starts to connect. The client is not watched until that succeeds, so its bytes stay unread.
 func (l *loop) dial(link *Link, backend netip.AddrPort) {
-	if !l.enrol(link) {
+	if !l.register(link) {
 		return
 	}
 	var err error
@@ -33,13 +34,19 @@ func (l *loop) dial(link *Link, backend netip.AddrPort) {
 		l.giveUpDial(link)
 		return
 	}
-	l.young = append(l.young, link)
+	l.recent = append(l.recent, link)
 }
 
+// adopt starts relaying a link whose two sockets are already connected.
 func (l *loop) adopt(link *Link) {
-	if l.enrol(link) &&
-		(l.watch(link.backend.fd, socketEvents, &link.backend) != nil || l.watch(link.client.fd, socketEvents, &link.client) != nil) {
-		l.abort(link)
+	if !l.register(link) {
+		return
+	}
+	for _, e := range [...]*end{&link.backend, &link.client} {
+		if err := l.watch(e.fd, socketEvents, e); err != nil {
+			l.abort(link)
+			return
+		}
 	}
 }
 
@@ -63,7 +70,7 @@ func (e *end) ready(l *loop, events uint32) {
 		return
 	}
 	if events&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR|unix.EPOLLPRI) != 0 {
-		e.readable, e.thorough = true, true
+		e.readable, e.readUntilEmpty = true, true
 	}
 	e.readable = e.readable || events&unix.EPOLLIN != 0
 	e.writable = e.writable || events&(unix.EPOLLOUT|unix.EPOLLERR) != 0
@@ -71,20 +78,23 @@ func (e *end) ready(l *loop, events uint32) {
 	l.pump(e.peer)
 }
 
-// ageLinks times dials out. It also turns keep-alives on, which short links are better off without.
+// ageLinks handles the links that have reached the age of DialTimeout. It gives up the dials that have not finished,
+// and turns on keep-alives for the others. Doing that late saves short connections the system calls.
 func (l *loop) ageLinks() {
-	for len(l.young) > 0 && (l.young[0].closed || l.now-l.young[0].born >= DialTimeout) {
-		switch link := l.young[0]; {
+	for len(l.recent) > 0 && (l.recent[0].closed || l.now-l.recent[0].created >= DialTimeout) {
+		switch link := l.recent[0]; {
 		case link.closed:
 		case link.connected:
 			keepAlive(link.backend.fd)
 		default:
 			l.giveUpDial(link)
 		}
-		l.young[0], l.young = nil, l.young[1:]
+		l.recent[0] = nil
+		l.recent = l.recent[1:]
 	}
 }
 
+// giveUpDial closes the backend's socket, and hands the client to the link's owner.
 func (l *loop) giveUpDial(link *Link) {
 	link.closed = true
 	l.load.Add(-1)
@@ -102,9 +112,9 @@ func detach(link *Link) {
 	link.owner.Detached(client)
 }
 
-// finish ends the flow from source. The other direction carries on, as half-closing clients expect.
+// finish ends the direction that flows from source. The other direction continues, as half-closing clients expect.
 func (l *loop) finish(source *end) {
-	l.noteEnd(source)
+	l.detectPortCheck(source)
 	source.done = true
 	switch {
 	case !source.peer.done:
@@ -116,15 +126,16 @@ func (l *loop) finish(source *end) {
 	}
 }
 
-// noteEnd recognises a port check: the client leaves first, soon, and without a word.
-func (l *loop) noteEnd(source *end) {
+// detectPortCheck is called when source ends. It marks the link as a port check if the client closed first, within
+// PortCheckWindow, and without sending anything.
+func (l *loop) detectPortCheck(source *end) {
 	link := source.link
-	if source == &link.client && !link.clientSpoke && !link.backend.done && l.now-link.born < PortCheckWindow {
+	if source == &link.client && !link.clientSent && !link.backend.done && l.now-link.created < PortCheckWindow {
 		link.portCheck.Store(true)
 	}
 }
 
-// abort resets both sides, so that neither takes a cut stream for a whole one.
+// abort resets both sides, so that neither mistakes a truncated stream for a complete one.
 func (l *loop) abort(link *Link) { l.close(link, reset) }
 
 func (l *loop) close(link *Link, closeSocket func(fd int)) {

@@ -7,13 +7,14 @@ import (
 	"time"
 )
 
-// PortCheckWindow is how soon a client must leave, having sent nothing, to be taken for a port check.
+// PortCheckWindow is how soon a client that has sent nothing must disconnect to count as a port check.
 const PortCheckWindow = 50 * time.Millisecond
 
-// epoch lets an instant of the monotonic clock be stored atomically.
-var epoch = time.Now()
+// clockBase is the origin of the relay's timestamps. As an offset from it, a reading of the monotonic clock fits in an
+// atomic integer.
+var clockBase = time.Now()
 
-// Link is a client and its backend.
+// Link is a relayed connection: a client's socket and its backend's.
 type Link struct {
 	// These may be used from any goroutine.
 	lastActive atomic.Int64
@@ -21,13 +22,13 @@ type Link struct {
 	cut        atomic.Bool
 	loop       atomic.Pointer[loop]
 
-	// The rest belongs to the loop.
+	// The remaining fields are used only by the loop's goroutine.
 	client, backend end
 	owner           Owner
-	born            time.Duration
+	created         time.Duration
 	connected       bool
-	clientSpoke     bool
-	// broken is set once bytes were lost, so that the link ends in a reset and not in a clean close.
+	clientSent      bool
+	// broken is set once bytes have been lost, so that the link ends with a reset instead of a clean close.
 	broken bool
 	closed bool
 }
@@ -38,25 +39,25 @@ type end struct {
 	link *Link
 	peer *end
 
-	// The epoll is edge-triggered, so readiness is remembered until a call says otherwise.
+	// The epoll is edge-triggered, so readiness is remembered until a system call shows that it has ended.
 	readable, writable bool
-	// thorough means that a short read does not prove the socket empty: an end or urgent data may follow.
-	thorough bool
+	// readUntilEmpty means that a short read does not prove the socket empty, because an EOF or urgent data may follow.
+	readUntilEmpty bool
 	// bulk means that the next read should be a splice.
 	bulk bool
 	// done means that nothing more will flow from this end.
 	done bool
 
-	// What the peer has not taken yet is in pending, or in pipe.
+	// Bytes that the peer has not accepted yet are in pending, or in pipe if they were spliced.
 	pending []byte
 	pipe    *splicePipe
 }
 
 // NewLink returns a link for Join.
-func NewLink() *Link { return newLink(time.Since(epoch)) }
+func NewLink() *Link { return newLink(time.Since(clockBase)) }
 
 func newLink(now time.Duration) *Link {
-	link := &Link{born: now}
+	link := &Link{created: now}
 	link.lastActive.Store(int64(now))
 	return link
 }
@@ -67,12 +68,13 @@ func (k *Link) prepare(clientFD int, preamble []byte, owner Owner) {
 	k.backend = end{fd: -1, link: k, peer: &k.client, writable: true}
 }
 
-// Activity returns when the link began or last carried a byte, and whether that is use. A port check is not.
+// Activity returns when the link was created or last carried a byte, and whether it counts as use. A port check does
+// not.
 func (k *Link) Activity() (last time.Time, isUse bool) {
-	return epoch.Add(time.Duration(k.lastActive.Load())), !k.portCheck.Load()
+	return clockBase.Add(time.Duration(k.lastActive.Load())), !k.portCheck.Load()
 }
 
-// Cut resets both sockets, soon.
+// Cut asks the link's loop to reset both sockets. It does not block.
 func (k *Link) Cut() {
 	k.cut.Store(true)
 	if l := k.loop.Load(); l != nil {

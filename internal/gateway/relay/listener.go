@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// imbalance is how many more links a loop carries than another before it passes new ones on.
+	// imbalance is how many more links than the least busy loop a loop may have before it hands new ones to that loop.
 	imbalance = 4
-	// acceptTurn is how many clients one port may bring in before the loop's other sockets get a turn.
+	// acceptTurn is how many clients one port may accept before the loop's other sockets get a turn.
 	acceptTurn = 64
 )
 
@@ -41,7 +41,7 @@ func (r *Relay) Listen(host string, port int, acceptor Acceptor) (*Listener, err
 	if err != nil {
 		return nil, err
 	}
-	// Accepted sockets inherit these, which saves five calls on each.
+	// Accepted sockets inherit these options, which saves five system calls on each.
 	noDelay(fd)
 	keepAlive(fd)
 
@@ -57,10 +57,14 @@ func (r *Relay) Listen(host string, port int, acceptor Acceptor) (*Listener, err
 	return listener, nil
 }
 
-// Close frees the port. Links that came through it carry on.
+// Close frees the port. The links that it accepted continue.
 func (s *Listener) Close() {
 	done := make(chan struct{})
-	if s.loop.post(func() { defer close(done); s.drop(s.loop) }) {
+	posted := s.loop.post(func() {
+		defer close(done)
+		s.drop(s.loop)
+	})
+	if posted {
 		<-done
 	}
 }
@@ -68,7 +72,7 @@ func (s *Listener) Close() {
 func (s *Listener) drop(l *loop) {
 	if !s.closed {
 		s.closed = true
-		// Listen's own copy of the socket may outlive this one for a moment.
+		// Closing removes a socket from the epoll only with its last descriptor, and Listen's may still be open.
 		_ = unix.EpollCtl(l.epoll, unix.EPOLL_CTL_DEL, s.fd, nil)
 		l.forget(s.fd)
 		closeFD(s.fd)
@@ -92,7 +96,7 @@ func (s *Listener) ready(l *loop, _ uint32) {
 			}
 			return
 		default:
-			// That one client has gone already.
+			// This client disconnected before it was accepted. Go on to the next.
 		}
 	}
 	l.post(func() { s.ready(l, 0) })
@@ -111,7 +115,10 @@ func (s *Listener) admit(l *loop, fd int, client netip.AddrPort) {
 		return
 	}
 	other := l.relay.leastBusy()
-	if other.load.Load()+imbalance >= l.load.Load() || !other.post(func() { other.dial(link, plan.Backend) }) {
-		l.dial(link, plan.Backend)
+	if other.load.Load()+imbalance < l.load.Load() {
+		if other.post(func() { other.dial(link, plan.Backend) }) {
+			return
+		}
 	}
+	l.dial(link, plan.Backend)
 }

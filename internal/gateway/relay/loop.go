@@ -13,7 +13,7 @@ import (
 
 const (
 	bufferSize = 64 << 10
-	// tick is how often a loop with young links or stalled listeners looks at the time.
+	// tick is how often a loop wakes up while it has recent links or stalled listeners.
 	tick = 50 * time.Millisecond
 
 	socketEvents = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET
@@ -28,30 +28,34 @@ type watcher interface {
 
 type slot struct {
 	watcher watcher
-	// serial tells this use of a descriptor from an earlier one, whose events may still be in hand.
+	// serial distinguishes this use of a descriptor number from an earlier one, whose events may be in the current
+	// batch.
 	serial int32
 }
 
+// loop is one event loop.
 type loop struct {
-	relay        *Relay
-	epoll, alarm int
-	load         atomic.Int32
+	relay *Relay
+	// wakeFD is an eventfd that post writes to.
+	epoll, wakeFD int
+	// load is the number of links that the loop has.
+	load atomic.Int32
 
 	mu      sync.Mutex
 	posted  []func()
 	stopped bool
 
-	// The rest belongs to the loop's goroutine.
+	// The remaining fields are used only by the loop's goroutine.
 	now      time.Duration
 	slots    []slot
 	buffer   []byte
 	pipes    pipePool
 	stopping bool
-	// young holds links in the order of their birth, until DialTimeout has passed.
-	young []*Link
-	// unfinished holds ends that used up their turn.
+	// recent lists the links that this loop dialled less than DialTimeout ago, oldest first.
+	recent []*Link
+	// unfinished lists the ends that used up their turn and may have more to read.
 	unfinished []*end
-	// stalled holds listeners that ran out of descriptors.
+	// stalled lists the listeners whose accept failed for lack of descriptors or memory.
 	stalled []*Listener
 }
 
@@ -62,18 +66,18 @@ func newLoop(relay *Relay) (*loop, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.alarm, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	l.wakeFD, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, err
 	}
-	return l, l.watch(l.alarm, unix.EPOLLIN|unix.EPOLLET, mailbox{})
+	return l, l.watch(l.wakeFD, unix.EPOLLIN|unix.EPOLLET, mailbox{})
 }
 
 func (l *loop) run() {
 	events := make([]unix.EpollEvent, 256)
 	for !l.stopping {
 		count := l.wait(events)
-		l.now = time.Since(epoch)
+		l.now = time.Since(clockBase)
 		for _, event := range events[:count] {
 			if slot := l.slots[event.Fd]; slot.watcher != nil && slot.serial == event.Pad {
 				slot.watcher.ready(l, event.Events)
@@ -97,13 +101,13 @@ func (l *loop) wait(events []unix.EpollEvent) int {
 	if len(l.unfinished) > 0 {
 		return pollBriefly(l.epoll, events, 0)
 	}
-	// Under load the next event is a moment away. Waiting for it behind the Go scheduler's
-	// back spares the threads that it would wake to take this one's processor, and to give it back.
+	// Under load, the next event is only a moment away, so first wait briefly without telling the Go scheduler.
+	// Otherwise it would wake one thread to take over this one's processor, and another to hand it back.
 	if count := pollBriefly(l.epoll, events, 1); count > 0 {
 		return count
 	}
 	timeout := -1
-	if len(l.young) > 0 || len(l.stalled) > 0 {
+	if len(l.recent) > 0 || len(l.stalled) > 0 {
 		timeout = int(tick.Milliseconds())
 	}
 	count, _ := unix.EpollWait(l.epoll, events, timeout)
@@ -118,7 +122,7 @@ func (l *loop) watch(fd int, events uint32, w watcher) error {
 	return unix.EpollCtl(l.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: events, Fd: int32(fd), Pad: l.slots[fd].serial})
 }
 
-// forget goes with closing fd, which takes it out of the epoll.
+// forget stops dispatching the events of fd. The caller must also close fd, which removes it from the epoll.
 func (l *loop) forget(fd int) {
 	if fd >= 0 && fd < len(l.slots) {
 		l.slots[fd].watcher = nil
@@ -134,12 +138,12 @@ func (l *loop) post(task func()) bool {
 	}
 	l.posted = append(l.posted, task)
 	if len(l.posted) == 1 {
-		_, _ = unix.Write(l.alarm, binary.NativeEndian.AppendUint64(nil, 1))
+		_, _ = unix.Write(l.wakeFD, binary.NativeEndian.AppendUint64(nil, 1))
 	}
 	return true
 }
 
-// mailbox runs what was posted. Each write to the alarm is an edge, so it is never read.
+// mailbox is the watcher that runs posted tasks. Each write to the eventfd is a new edge, so that is never read.
 type mailbox struct{}
 
 func (mailbox) drop(*loop) {}
@@ -165,6 +169,6 @@ func (l *loop) shutDown() {
 		}
 	}
 	l.pipes.close()
-	closeFD(l.alarm)
+	closeFD(l.wakeFD)
 	closeFD(l.epoll)
 }

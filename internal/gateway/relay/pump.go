@@ -41,10 +41,10 @@ func (l *loop) copy(source *end) {
 		l.finish(source)
 		return
 	}
-	l.noteBytes(source)
-	// A short read has emptied the socket, which saves the call that would say so.
-	source.readable = count == len(l.buffer) || source.thorough
-	source.bulk = count == len(l.buffer) && !source.thorough
+	l.recordActivity(source)
+	// A short read has emptied the socket, so skip the extra read that would only return EAGAIN.
+	source.readable = count == len(l.buffer) || source.readUntilEmpty
+	source.bulk = count == len(l.buffer) && !source.readUntilEmpty
 
 	source.pending = l.buffer[:count]
 	if !l.flush(source) {
@@ -62,21 +62,22 @@ func (l *loop) spliceIn(source *end) {
 	if count > 0 {
 		source.pipe.filled = count
 		source.bulk = count >= minSplice
-		l.noteBytes(source)
+		l.recordActivity(source)
 		return
 	}
 	l.discard(source)
-	// A splice stops at urgent data as it does at the end. A plain read tells them apart.
-	if errno == 0 || errno == unix.EAGAIN && source.thorough {
+	// A splice stops at urgent data just as it does at EOF. Fall back to a plain read, which tells them apart.
+	if errno == 0 || errno == unix.EAGAIN && source.readUntilEmpty {
 		source.bulk = false
 		return
 	}
 	l.readFailed(source, errno)
 }
 
-// flush writes what source has waiting, and reports whether all of it has gone.
+// flush writes the pending bytes of source to its peer, and reports whether all were written.
 func (l *loop) flush(source *end) bool {
-	for sink := source.peer; len(source.pending) > 0 || source.pipe != nil; {
+	sink := source.peer
+	for len(source.pending) > 0 || source.pipe != nil {
 		if !sink.writable {
 			return false
 		}
@@ -105,10 +106,10 @@ func (l *loop) flush(source *end) bool {
 	return true
 }
 
-func (l *loop) noteBytes(source *end) {
+func (l *loop) recordActivity(source *end) {
 	link := source.link
 	link.lastActive.Store(int64(l.now))
-	link.clientSpoke = link.clientSpoke || source == &link.client
+	link.clientSent = link.clientSent || source == &link.client
 }
 
 func (l *loop) readFailed(source *end, errno unix.Errno) {
@@ -116,26 +117,26 @@ func (l *loop) readFailed(source *end, errno unix.Errno) {
 		source.readable = false
 		return
 	}
-	l.noteEnd(source)
+	l.detectPortCheck(source)
 	l.abort(source.link)
 }
 
-// writeFailed gives up one direction only. A server that answers and closes without
-// reading the whole request has left that answer in the other, and it is still owed.
+// writeFailed ends only the direction that flows from source. A server may respond and close without reading the whole
+// request, and its response must still be delivered in the other direction.
 func (l *loop) writeFailed(source *end) {
 	sink := source.peer
-	l.noteEnd(sink)
+	l.detectPortCheck(sink)
 	l.discard(source)
 	source.done, source.link.broken = true, true
 	if sink.done {
 		l.abort(source.link)
 		return
 	}
-	sink.readable, sink.thorough = true, true
+	sink.readable, sink.readUntilEmpty = true, true
 	l.unfinished = append(l.unfinished, sink)
 }
 
-// discard lets go of whatever source has waiting.
+// discard drops the pending bytes of source, and returns its pipe to the pool.
 func (l *loop) discard(source *end) {
 	if source.pipe != nil {
 		l.pipes.put(source.pipe)

@@ -2,10 +2,10 @@
 
 // Package relay moves bytes between pairs of sockets.
 //
-// A few event loops, each with an epoll of its own, accept, dial and copy. An open
-// connection costs no goroutine and no buffer: a loop reads into its one buffer and writes
-// straight on, keeping only what the other side would not take. Bulk streams are spliced.
-// Whatever needs waiting is handed to its owner as a net.Conn, and can be joined again later.
+// A few event loops, each with its own epoll, accept, dial and copy. An open connection costs no goroutine and no
+// buffer: a loop reads into its one buffer and writes that out at once, keeping only what the other side did not
+// accept. Bulk streams are spliced. A client that has to wait is handed to its Owner as a net.Conn, and can be given
+// back later with Join.
 package relay
 
 import (
@@ -19,7 +19,7 @@ import (
 	"sync"
 )
 
-// Acceptor decides what becomes of the clients of one port.
+// Acceptor decides what to do with the clients of one port.
 type Acceptor interface {
 	// Accept runs on an event loop, and must not block.
 	Accept(client netip.AddrPort, link *Link) Plan
@@ -49,9 +49,9 @@ type Relay struct {
 	running sync.WaitGroup
 }
 
-// Start starts so many event loops.
+// Start starts a relay with the given number of event loops.
 func Start(loops int) (*Relay, error) {
-	// A busy loop keeps its processor, so everything else needs one more.
+	// A busy loop never yields its processor, so the rest of the program needs at least one more.
 	if runtime.GOMAXPROCS(0) <= loops {
 		runtime.GOMAXPROCS(loops + 1)
 	}

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Every descriptor here is non-blocking, so these calls go straight to the kernel. Telling
-// the Go scheduler about each one would have it hand the loop's processor to another thread.
+// Every descriptor here is non-blocking, so these functions use raw system calls. An ordinary call notifies the Go
+// scheduler, which would then hand the loop's processor to another thread.
 
 func result(count, _ uintptr, errno unix.Errno) (int, unix.Errno) {
 	if errno != 0 {
@@ -20,7 +20,8 @@ func result(count, _ uintptr, errno unix.Errno) (int, unix.Errno) {
 	return int(count), 0
 }
 
-// pollBriefly is the one call that waits. The runtime's own signals interrupt it, so it holds up no collection.
+// pollBriefly is the only raw call that blocks. The Go runtime's preemption signals interrupt it, so it does not delay
+// garbage collection.
 func pollBriefly(epoll int, events []unix.EpollEvent, milliseconds uintptr) int {
 	count, _ := result(unix.RawSyscall6(
 		unix.SYS_EPOLL_PWAIT,
@@ -112,7 +113,8 @@ func setOption(fd, level, option int, value int32) {
 
 func noDelay(fd int) { setOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) }
 
-// keepAlive finds a peer that has vanished, whose link would otherwise keep its target awake.
+// keepAlive turns on TCP keep-alives. They detect a peer that has vanished, whose link would otherwise keep its target
+// awake.
 func keepAlive(fd int) {
 	const idleSeconds, intervalSeconds, probes = 30, 15, 4
 	setOption(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)

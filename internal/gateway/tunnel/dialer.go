@@ -29,13 +29,13 @@ type Dialer struct {
 	to     Destination
 	user   authenticationv1.UserInfo
 
-	mu      sync.Mutex
-	ticket  string
-	key     string
-	renewAt time.Time
+	mu         sync.Mutex
+	tunnelName string
+	key        string
+	renewAt    time.Time
 }
 
-// Destination is what a Dialer opens, and through which gateway.
+// Destination is what a Dialer connects to, and through which gateway.
 type Destination struct {
 	Namespace string
 	Target    v1alpha1.TargetRef
@@ -44,7 +44,7 @@ type Destination struct {
 	Ports     []int32
 }
 
-// DestinationOf returns the target of a route that has a gateway.
+// DestinationOf returns the destination for a route's target. The route must have been assigned a gateway.
 func DestinationOf(route *v1alpha1.WakeRoute) Destination {
 	to := Destination{Namespace: route.Namespace, Target: route.Spec.Target, Access: v1alpha1.AccessConnect, Gateway: *route.Status.Gateway}
 	for _, port := range route.Spec.Ports {
@@ -53,10 +53,11 @@ func DestinationOf(route *v1alpha1.WakeRoute) Destination {
 	return to
 }
 
-// NewDialer fails at once if the user has no right to the destination.
+// NewDialer returns a dialer. It creates the first Tunnel, so it fails at once if the user is not authorized for the
+// destination.
 func NewDialer(ctx context.Context, config *rest.Config, api client.Client, to Destination) (*Dialer, error) {
 	config = rest.CopyConfig(config)
-	// An upgrade needs HTTP/1.1, and a timeout would end long connections.
+	// A WebSocket upgrade needs HTTP/1.1, and a timeout would end long connections.
 	config.NextProtos = []string{"http/1.1"}
 	config.Timeout = 0
 	transport, err := rest.TransportFor(config)
@@ -68,18 +69,19 @@ func NewDialer(ctx context.Context, config *rest.Config, api client.Client, to D
 	if err != nil {
 		return nil, err
 	}
-	_, _, err = dialer.currentTicket(ctx)
+	_, _, err = dialer.currentTunnel(ctx)
 	return dialer, err
 }
 
-// currentTicket makes a new Tunnel well before the last expires. Each checks the user's rights anew.
-func (d *Dialer) currentTicket(ctx context.Context) (name, key string, err error) {
+// currentTunnel returns the name and key of a valid Tunnel, and creates a new one well before the last expires.
+// Admission authorizes the user again for each.
+func (d *Dialer) currentTunnel(ctx context.Context) (name, key string, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	// The wall clock keeps counting while a laptop is shut, and the monotonic one does not.
+	// Compare by the wall clock, which keeps counting while a laptop is suspended. The monotonic clock does not.
 	if now := time.Now().Round(0); now.After(d.renewAt) {
 		key := rand.Text()
-		ticket := &v1alpha1.Tunnel{
+		tunnel := &v1alpha1.Tunnel{
 			ObjectMeta: metav1.ObjectMeta{Namespace: d.to.Namespace, GenerateName: "connect-"},
 			Spec: v1alpha1.TunnelSpec{
 				Target:    d.to.Target,
@@ -89,14 +91,14 @@ func (d *Dialer) currentTicket(ctx context.Context) (name, key string, err error
 				KeyDigest: Digest(key),
 			},
 		}
-		if err := d.api.Create(ctx, ticket); err != nil {
+		if err := d.api.Create(ctx, tunnel); err != nil {
 			return "", "", fmt.Errorf("asking for a tunnel: %w", err)
 		}
-		d.ticket = ticket.Name
+		d.tunnelName = tunnel.Name
 		d.key = key
 		d.renewAt = now.Add(v1alpha1.TunnelLifetime / 2)
 	}
-	return d.ticket, d.key, nil
+	return d.tunnelName, d.key, nil
 }
 
 // Dial connects to a port of the target's Service. Like any connection, it wakes the target and is held meanwhile.
@@ -108,13 +110,13 @@ func (d *Dialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, erro
 	return stream, nil
 }
 
-// Open opens a destination that is no port. query is for the agent.
+// Open opens a destination other than a port, such as a console or a disk. query is passed on to the host's agent.
 func (d *Dialer) Open(ctx context.Context, query string) (*Stream, error) {
 	return d.open(ctx, string(d.to.Access), query)
 }
 
 func (d *Dialer) open(ctx context.Context, what, query string) (*Stream, error) {
-	ticket, key, err := d.currentTicket(ctx)
+	name, key, err := d.currentTunnel(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -124,17 +126,14 @@ func (d *Dialer) open(ctx context.Context, what, query string) (*Stream, error) 
 	}
 	gateway := d.to.Gateway
 	url := server.JoinPath("api/v1/namespaces", gateway.Namespace, "services", "https:"+gateway.Name+":"+PortName, "proxy",
-		"v1/tunnels", d.to.Namespace, ticket, what)
+		"v1/tunnels", d.to.Namespace, name, what)
 	url.RawQuery = query
-	conn, response, err := websocket.Dial(
-		ctx,
-		url.String(),
-		&websocket.DialOptions{HTTPClient: d.http, HTTPHeader: http.Header{KeyHeader: {key}}},
-	) //nolint:bodyclose // Dial closes it.
+	options := &websocket.DialOptions{HTTPClient: d.http, HTTPHeader: http.Header{KeyHeader: {key}}}
+	conn, response, err := websocket.Dial(ctx, url.String(), options) //nolint:bodyclose // Dial closes it.
 	if err != nil {
 		if response != nil && response.Body != nil {
-			said, _ := io.ReadAll(response.Body)
-			return nil, fmt.Errorf("%s (%s)", strings.TrimSpace(string(said)), response.Status)
+			body, _ := io.ReadAll(response.Body)
+			return nil, fmt.Errorf("%s (%s)", strings.TrimSpace(string(body)), response.Status)
 		}
 		return nil, fmt.Errorf("reaching the gateway: %w", err)
 	}

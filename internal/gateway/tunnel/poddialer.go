@@ -16,8 +16,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// PodDialer reaches a target that has sleep off, and so no place at the gateway. It is
-// kubectl port-forward, under the user's own rights, with a pod chosen anew for each connection.
+// PodDialer reaches a target that has sleep turned off, and so has no WakeRoute. It works like kubectl port-forward,
+// with the user's own permissions, but chooses a pod for each connection.
 type PodDialer struct {
 	api     client.Reader
 	config  *rest.Config
@@ -77,7 +77,7 @@ func (d *PodDialer) Dial(ctx context.Context, port int32) (io.ReadWriteCloser, e
 	if err != nil {
 		return nil, fmt.Errorf("forwarding to pod %s: %w", pod.Name, err)
 	}
-	// The kubelet connects once it has both streams of a pair.
+	// The kubelet connects to the pod only once it has both the error stream and the data stream.
 	var stream io.ReadWriteCloser
 	for _, kind := range []string{corev1.StreamTypeError, corev1.StreamTypeData} {
 		headers := http.Header{}

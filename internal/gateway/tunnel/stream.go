@@ -26,7 +26,7 @@ const (
 	Pattern = "GET /v1/tunnels/{namespace}/{name}/{port}"
 )
 
-// Digest returns what a Tunnel stores of key.
+// Digest returns the hash of key that a Tunnel stores.
 func Digest(key string) string {
 	sum := sha256.Sum256([]byte(key))
 	return hex.EncodeToString(sum[:])
@@ -52,7 +52,7 @@ func (s *Stream) Read(into []byte) (int, error) {
 		if s.message == nil {
 			kind, message, err := s.conn.Reader(s.ctx)
 			if err != nil {
-				// Without this, a lost tunnel could pass for a clean end.
+				// Do not wrap err. It may be io.EOF, and a lost tunnel would then look like a clean end.
 				return 0, errors.New("the tunnel closed: " + err.Error())
 			}
 			s.message = message
@@ -77,15 +77,21 @@ func (s *Stream) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// WritePacked sends all of from as gzip, and ends the sending direction. That is how
-// a disk travels, since it makes little of zeros and shows whether all has arrived.
+// WritePacked sends all of from compressed with gzip, and ends the sending direction. Disks are sent this way because
+// gzip shrinks their zeros, and its trailer shows whether everything has arrived.
 func (s *Stream) WritePacked(from io.Reader) error {
 	buffered := bufio.NewWriterSize(s, 256<<10)
 	packed, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed)
 	if _, err := io.Copy(packed, from); err != nil {
 		return err
 	}
-	return errors.Join(packed.Close(), buffered.Flush(), s.CloseWrite())
+	if err := packed.Close(); err != nil {
+		return err
+	}
+	if err := buffered.Flush(); err != nil {
+		return err
+	}
+	return s.CloseWrite()
 }
 
 // CloseWrite ends the sending direction.
