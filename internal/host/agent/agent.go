@@ -1,4 +1,5 @@
-// Package agent keeps one host's Instances and Disks as the controller has assigned them, through a runtime.
+// Package agent runs on each host of virtual machines, much like a kubelet. It reconciles the Instances and Disks that
+// the controller has assigned to the host, by calling a runtime over gRPC.
 package agent
 
 import (
@@ -24,6 +25,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
@@ -40,41 +42,43 @@ const idIndex = "id"
 
 // Options are the agent's flags.
 type Options struct {
-	// Fleet names this host. ProviderID and Labels are given to its Fleet.
+	// Fleet is the name of this host's Fleet. ProviderID and Labels are set on that Fleet.
 	Fleet, ProviderID string
 	Labels            map[string]string
 	// OnNode says that the host is the cluster's node of the same name.
 	OnNode bool
-	// Address is where the cluster and the other hosts reach this one, and Port is the server's.
+	// Address is where the cluster and the other hosts reach this host, and Port is the port of the agent's server.
 	Address string
 	Port    int
 	Socket  string
-	// WatchFilter, when set, leaves out the Instances that do not have it as their LabelWatchFilter.
+	// WatchFilter, when set, limits the agent to the Instances whose LabelWatchFilter label has this value.
 	WatchFilter string
-	// DownwardLabels and DownwardAnnotations give, by name, the field of an Instance to pass to the runtime.
+	// DownwardLabels and DownwardAnnotations map a name to the path of an Instance's field, whose value is passed to
+	// the runtime under that name.
 	DownwardLabels, DownwardAnnotations map[string]string
-	// KeepOrphans is how long an instance whose object has vanished waits for that to be restored.
+	// KeepOrphans is how long to keep a virtual machine whose Instance has disappeared, in case that is restored.
 	KeepOrphans time.Duration
 	// OnRegistered and OnFailed are called once, when the Fleet has been created or could not be. Either may be nil.
 	OnRegistered func(context.Context) error
 	OnFailed     func(context.Context, error)
 }
 
-// Agent is one host's.
+// Agent is the agent of one host.
 type Agent struct {
 	Options
 	client.Client
-	live    client.Reader
-	runtime runtimev1.RuntimeClient
-	// certificate is made anew at each start, and published in the Fleet.
+	apiReader client.Reader
+	runtime   runtimev1.RuntimeClient
+	// certificate is generated at each start, and published in the Fleet's status.
 	certificate pki.Pair
 
-	// instanceEvents and fleetEvents bring on a reconcile.
+	// instanceEvents triggers the reconcile of an Instance, and fleetEvents an update of the Fleet's status.
 	instanceEvents chan event.TypedGenericEvent[client.ObjectKey]
 	fleetEvents    chan struct{}
-	// secrets holds InstanceSecrets by id, from when the controller brings them until the runtime has them.
+	// secrets maps an instance's id to its InstanceSecrets, from when the controller sends them until the runtime has
+	// them.
 	secrets sync.Map
-	// orphans holds, by id, since when an instance has had no object.
+	// orphans maps the id of a virtual machine without an Instance to the time when that was first noticed.
 	orphans sync.Map
 }
 
@@ -86,7 +90,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	cluster = rest.CopyConfig(cluster)
 	cluster.QPS = -1
 	here := cache.ByObject{Field: fields.OneTermEqualSelector("status.fleet", options.Fleet)}
-	manager, err := ctrl.NewManager(cluster, ctrl.Options{
+	mgr, err := ctrl.NewManager(cluster, ctrl.Options{
 		Scheme:     kube.Scheme(),
 		Metrics:    metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{MaxConcurrentReconciles: 8, ReconciliationTimeout: time.Minute},
@@ -108,8 +112,12 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	}
 	defer conn.Close()
 	a := &Agent{
-		Options: options, Client: manager.GetClient(), live: manager.GetAPIReader(), runtime: runtimev1.NewRuntimeClient(conn),
-		instanceEvents: make(chan event.TypedGenericEvent[client.ObjectKey]), fleetEvents: make(chan struct{}, 1),
+		Options:        options,
+		Client:         mgr.GetClient(),
+		apiReader:      mgr.GetAPIReader(),
+		runtime:        runtimev1.NewRuntimeClient(conn),
+		instanceEvents: make(chan event.TypedGenericEvent[client.ObjectKey]),
+		fleetEvents:    make(chan struct{}, 1),
 	}
 	a.certificate, err = pki.NewAuthority(pki.Subject{Name: options.Fleet, Hosts: []string{control.AgentName}})
 	if err != nil {
@@ -123,10 +131,10 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 			return err
 		}
 	}
-	if err := a.setUp(ctx, manager); err != nil {
+	if err := a.setUp(ctx, mgr); err != nil {
 		return err
 	}
-	return manager.Start(ctx)
+	return mgr.Start(ctx)
 }
 
 func (o Options) failed(ctx context.Context, err error) error {
@@ -136,11 +144,7 @@ func (o Options) failed(ctx context.Context, err error) error {
 	return err
 }
 
-type runnable func(context.Context) error
-
-func (r runnable) Start(ctx context.Context) error { return r(ctx) }
-
-func (a *Agent) setUp(ctx context.Context, manager ctrl.Manager) error {
+func (a *Agent) setUp(ctx context.Context, mgr ctrl.Manager) error {
 	pair, err := a.certificate.TLS()
 	if err != nil {
 		return err
@@ -148,32 +152,48 @@ func (a *Agent) setUp(ctx context.Context, manager ctrl.Manager) error {
 	byKey := handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, key client.ObjectKey) []ctrl.Request {
 		return []ctrl.Request{{NamespacedName: key}}
 	})
-	return errors.Join(
-		kube.Index(ctx, manager.GetFieldIndexer(), &v1alpha1.Instance{}, idIndex, func(instance *v1alpha1.Instance) []string {
-			return []string{string(instance.Status.ID)}
-		}),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Instance{}).WatchesRawSource(source.TypedChannel(
-			a.instanceEvents,
-			byKey,
-		)).Complete(reconcile.Func(a.reconcileInstance)),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Disk{}).Complete(health.RetryConflicts(a.Client, diskReconciler{a})),
-		ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Fleet{}).Complete(reconcile.Func(a.reconcilePeers)),
-		manager.Add(runnable(a.reportFleet)),
-		manager.Add(runnable(func(ctx context.Context) error {
-			wait.UntilWithContext(ctx, a.followRuntime, time.Second/4)
-			return nil
-		})),
-		manager.Add(runnable(func(ctx context.Context) error {
-			return a.serve(ctx, &tls.Config{
-				MinVersion:   tls.VersionTLS13,
-				Certificates: []tls.Certificate{pair},
-				ClientAuth:   tls.RequestClientCert,
-			})
-		})),
-	)
+	err = kube.Index(ctx, mgr.GetFieldIndexer(), &v1alpha1.Instance{}, idIndex, func(instance *v1alpha1.Instance) []string {
+		return []string{string(instance.Status.ID)}
+	})
+	if err != nil {
+		return err
+	}
+	err = ctrl.NewControllerManagedBy(mgr).
+		For(&v1alpha1.Instance{}).
+		WatchesRawSource(source.TypedChannel(a.instanceEvents, byKey)).
+		Complete(reconcile.Func(a.reconcileInstance))
+	if err != nil {
+		return err
+	}
+	err = ctrl.NewControllerManagedBy(mgr).For(&v1alpha1.Disk{}).Complete(health.RetryConflicts(a.Client, diskReconciler{a}))
+	if err != nil {
+		return err
+	}
+	err = ctrl.NewControllerManagedBy(mgr).For(&v1alpha1.Fleet{}).Complete(reconcile.Func(a.reconcilePeers))
+	if err != nil {
+		return err
+	}
+	watch := func(ctx context.Context) error {
+		wait.UntilWithContext(ctx, a.watchRuntime, time.Second/4)
+		return nil
+	}
+	serve := func(ctx context.Context) error {
+		return a.serve(ctx, &tls.Config{
+			MinVersion:   tls.VersionTLS13,
+			Certificates: []tls.Certificate{pair},
+			ClientAuth:   tls.RequestClientCert,
+		})
+	}
+	for _, task := range []manager.RunnableFunc{a.reportFleet, watch, serve} {
+		if err := mgr.Add(task); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (a *Agent) visit(ctx context.Context, keys ...ctrl.Request) {
+// enqueue triggers a reconcile of each Instance.
+func (a *Agent) enqueue(ctx context.Context, keys ...ctrl.Request) {
 	for _, key := range keys {
 		select {
 		case a.instanceEvents <- event.TypedGenericEvent[client.ObjectKey]{Object: key.NamespacedName}:
@@ -182,21 +202,22 @@ func (a *Agent) visit(ctx context.Context, keys ...ctrl.Request) {
 	}
 }
 
-// followRuntime turns the runtime's events into reconciles, until it goes away. Its first event stands for all that was missed.
-func (a *Agent) followRuntime(ctx context.Context) {
+// watchRuntime turns the runtime's events into reconciles, until the watch fails. The first event has no id, and
+// triggers a reconcile of everything, which covers the events that were missed.
+func (a *Agent) watchRuntime(ctx context.Context) {
 	events, err := a.runtime.Watch(ctx, &runtimev1.WatchRequest{}, grpc.WaitForReady(true))
-	defer a.pokeFleet()
+	defer a.enqueueFleet()
 	for err == nil {
 		var next *runtimev1.WatchResponse
 		next, err = events.Recv()
 		if err != nil {
 			break
 		}
-		a.pokeFleet()
+		a.enqueueFleet()
 		if id := next.GetInstanceId(); id != "" {
-			a.visit(ctx, kube.Requests(ctx, a, &v1alpha1.InstanceList{}, client.MatchingFields{idIndex: id})...)
+			a.enqueue(ctx, kube.Requests(ctx, a, &v1alpha1.InstanceList{}, client.MatchingFields{idIndex: id})...)
 		} else {
-			err = a.visitAll(ctx)
+			err = a.enqueueAll(ctx)
 		}
 	}
 	if ctx.Err() == nil {
@@ -204,23 +225,30 @@ func (a *Agent) followRuntime(ctx context.Context) {
 	}
 }
 
-// visitAll includes what only the runtime knows of, which is how an instance with no object is found.
-func (a *Agent) visitAll(ctx context.Context) error {
+// enqueueAll triggers a reconcile of every Instance. It includes those that only the runtime knows, which is how
+// orphans are found.
+func (a *Agent) enqueueAll(ctx context.Context) error {
 	if _, err := a.reconcilePeers(ctx, ctrl.Request{}); err != nil {
 		slog.Warn("naming the other hosts failed", "error", err)
 	}
 	list, err := a.runtime.ListInstances(ctx, &runtimev1.ListInstancesRequest{})
 	for _, instance := range list.GetInstances() {
 		if key, ours := a.keyOf(instance); ours {
-			a.visit(ctx, ctrl.Request{NamespacedName: key})
+			a.enqueue(ctx, ctrl.Request{NamespacedName: key})
 		}
 	}
-	a.visit(ctx, kube.Requests(ctx, a, &v1alpha1.InstanceList{})...)
+	a.enqueue(ctx, kube.Requests(ctx, a, &v1alpha1.InstanceList{})...)
 	return err
 }
 
-// report replaces status.host, and nothing else, of the very object that was read.
-func report[Host v1alpha1.HostStatus | v1alpha1.DiskHostStatus](ctx context.Context, a *Agent, object client.Object, host *Host) error {
+// patchHostStatus replaces status.host and nothing else. The patch tests the UID, so that it cannot apply to a newer
+// object of the same name.
+func patchHostStatus[Host v1alpha1.HostStatus | v1alpha1.DiskHostStatus](
+	ctx context.Context,
+	a *Agent,
+	object client.Object,
+	host *Host,
+) error {
 	value, err := json.Marshal(host)
 	if err != nil {
 		return err

@@ -13,7 +13,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// diskReconciler makes, grows and removes the host's disks.
+// diskReconciler creates, grows and deletes the host's disks.
 type diskReconciler struct{ *Agent }
 
 func (a diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (result ctrl.Result, err error) {
@@ -24,12 +24,12 @@ func (a diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (res
 	if disk.DeletionTimestamp != nil && disk.Status.InstanceRef == nil {
 		_, err = a.runtime.DeleteDisk(ctx, &runtimev1.DeleteDiskRequest{Id: string(disk.Status.ID)})
 		host.Deleted = err == nil
-	} else if err = a.ensureDisk(ctx, disk.Namespace, v1alpha1.AssignedDisk{
-		Disk:      disk.Name,
-		ID:        disk.Status.ID,
-		SizeBytes: disk.Status.SizeBytes,
-	}); err == nil {
-		host.SizeBytes = disk.Status.SizeBytes
+	} else {
+		assigned := v1alpha1.AssignedDisk{Disk: disk.Name, ID: disk.Status.ID, SizeBytes: disk.Status.SizeBytes}
+		err = a.ensureDisk(ctx, disk.Namespace, assigned)
+		if err == nil {
+			host.SizeBytes = disk.Status.SizeBytes
+		}
 	}
 	if err != nil {
 		host.Problem = problemOf(err)
@@ -38,10 +38,12 @@ func (a diskReconciler) Reconcile(ctx context.Context, disk *v1alpha1.Disk) (res
 	if status.Code(err) == codes.Unavailable || equality.Semantic.DeepEqual(host, disk.Status.Host) {
 		return result, nil
 	}
-	return result, report(ctx, a.Agent, disk, host)
+	return result, patchHostStatus(ctx, a.Agent, disk, host)
 }
 
-// ensureDisk saves an Instance the wait for its Disk's own turn. A Disk that the cache has yet to see is new here.
+// ensureDisk creates or grows a disk in the runtime. An Instance's reconcile calls it too, so that it need not wait for
+// the Disk's. A disk that was created before must still exist; one whose Disk is not in the cache yet is taken to be
+// new.
 func (a *Agent) ensureDisk(ctx context.Context, namespace string, disk v1alpha1.AssignedDisk) error {
 	var known v1alpha1.Disk
 	_ = a.Get(ctx, client.ObjectKey{Namespace: namespace, Name: disk.Disk}, &known)

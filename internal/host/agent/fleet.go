@@ -21,7 +21,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// register applies only the agent's own fields, so an administrator's taints and cordon stay.
+// register creates or updates the Fleet. It applies only the agent's own fields, so an administrator's taints and
+// cordon are kept.
 func (a *Agent) register(ctx context.Context) error {
 	fleet := &v1alpha1.Fleet{
 		TypeMeta:   metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Fleet"},
@@ -34,7 +35,7 @@ func (a *Agent) register(ctx context.Context) error {
 	return a.Patch(ctx, fleet, client.RawPatch(types.ApplyPatchType, body), client.FieldOwner("dormouse-agent"), client.ForceOwnership)
 }
 
-func (a *Agent) pokeFleet() {
+func (a *Agent) enqueueFleet() {
 	select {
 	case a.fleetEvents <- struct{}{}:
 	default:
@@ -44,7 +45,9 @@ func (a *Agent) pokeFleet() {
 // reportFleet writes the Fleet's status at each heartbeat, and sooner if it has changed.
 func (a *Agent) reportFleet(ctx context.Context) error {
 	var last *v1alpha1.FleetReport
-	for beat := time.NewTicker(v1alpha1.HeartbeatInterval); ; {
+	beat := time.NewTicker(v1alpha1.HeartbeatInterval)
+	defer beat.Stop()
+	for {
 		if now := a.describeHost(ctx); last == nil || !equality.Semantic.DeepEqual(last, now) {
 			if err := a.writeFleet(ctx, *now); err == nil {
 				last = now
@@ -121,7 +124,7 @@ func (a *Agent) writeFleet(ctx context.Context, host v1alpha1.FleetReport) error
 	return write()
 }
 
-// reconcilePeers tells the runtime of every other host, whichever of them has changed.
+// reconcilePeers sends the runtime the addresses of all other hosts, whichever Fleet has changed.
 func (a *Agent) reconcilePeers(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
 	var fleets v1alpha1.FleetList
 	if err := a.List(ctx, &fleets, client.UnsafeDisableDeepCopy); err != nil {

@@ -19,10 +19,10 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// retryDelay is the wait after a call that the runtime has refused.
+// retryDelay is how long to wait before retrying a call to the runtime that failed.
 const retryDelay = 2 * time.Second
 
-// retryUnavailable takes a runtime that is away calmly. The Fleet's status says so.
+// retryUnavailable requeues without an error if the runtime is unavailable, which the Fleet's status already reports.
 func retryUnavailable(err error) (ctrl.Result, error) {
 	if status.Code(err) == codes.Unavailable {
 		return ctrl.Result{RequeueAfter: retryDelay}, nil
@@ -31,8 +31,8 @@ func retryUnavailable(err error) (ctrl.Result, error) {
 }
 
 func (a *Agent) manages(instance *v1alpha1.Instance) bool {
-	_, foreign := instance.Annotations[v1alpha1.AnnotationManagedBy]
-	return !foreign && (a.WatchFilter == "" || instance.Labels[v1alpha1.LabelWatchFilter] == a.WatchFilter)
+	_, managedElsewhere := instance.Annotations[v1alpha1.AnnotationManagedBy]
+	return !managedElsewhere && (a.WatchFilter == "" || instance.Labels[v1alpha1.LabelWatchFilter] == a.WatchFilter)
 }
 
 func (a *Agent) reconcileInstance(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
@@ -45,9 +45,10 @@ func (a *Agent) reconcileInstance(ctx context.Context, request ctrl.Request) (ct
 		return retryUnavailable(err)
 	}
 	var result ctrl.Result
-	// Neither a label nor an annotation can keep a machine that it has from a drain, or any from being deleted.
+	// An Instance that this agent does not manage is still synced if the runtime already has it, or if it is being
+	// deleted. Otherwise a label or an annotation could block a drain or a deletion.
 	if instance.Status.Assignment != nil && (a.manages(instance) || have != nil || instance.DeletionTimestamp != nil) {
-		result, err = a.follow(ctx, instance, have)
+		result, err = a.syncInstance(ctx, instance, have)
 		if err != nil {
 			return ctrl.Result{}, err
 		}
@@ -55,8 +56,9 @@ func (a *Agent) reconcileInstance(ctx context.Context, request ctrl.Request) (ct
 	return ctrl.Result{RequeueAfter: health.Soonest(result.RequeueAfter, wait)}, nil
 }
 
-// follow makes what the runtime has, which may be nil, as it is assigned, and reports the outcome.
-func (a *Agent) follow(ctx context.Context, instance *v1alpha1.Instance, have *runtimev1.Instance) (_ ctrl.Result, err error) {
+// syncInstance makes the runtime's instance match the assignment, and writes the result to status.host. have is nil if
+// the runtime has no such instance.
+func (a *Agent) syncInstance(ctx context.Context, instance *v1alpha1.Instance, have *runtimev1.Instance) (_ ctrl.Result, err error) {
 	host := &v1alpha1.HostStatus{}
 	if known := instance.Status.Host; known != nil {
 		host.ObservedRevision = known.ObservedRevision
@@ -94,7 +96,7 @@ func (a *Agent) follow(ctx context.Context, instance *v1alpha1.Instance, have *r
 	if equality.Semantic.DeepEqual(host, instance.Status.Host) {
 		return result, nil
 	}
-	return result, report(ctx, a, instance, host)
+	return result, patchHostStatus(ctx, a, instance, host)
 }
 
 func problemOf(err error) *v1alpha1.HostProblem {
@@ -115,10 +117,10 @@ func (a *Agent) secretsOf(instance *v1alpha1.Instance) (secrets v1alpha1.Instanc
 	return secrets, ok
 }
 
-// create returns the state to report if the instance still does not exist.
+// create creates the instance in the runtime. It returns the state to report in case the instance still does not exist.
 func (a *Agent) create(ctx context.Context, instance *v1alpha1.Instance) (v1alpha1.HostState, error) {
-	secrets, brought := a.secretsOf(instance)
-	if instance.Spec.HasSecrets() && !brought {
+	secrets, received := a.secretsOf(instance)
+	if instance.Spec.HasSecrets() && !received {
 		return v1alpha1.HostAwaitingSecrets, nil
 	}
 	for _, disk := range instance.Status.Assignment.Disks {
@@ -127,7 +129,7 @@ func (a *Agent) create(ctx context.Context, instance *v1alpha1.Instance) (v1alph
 		}
 	}
 	_, err := a.runtime.CreateInstance(ctx, &runtimev1.CreateInstanceRequest{
-		Instance: a.wanted(instance),
+		Instance: a.desiredInstance(instance),
 		Secrets:  &runtimev1.Secrets{Ignition: secrets.Ignition, UserData: secrets.UserData, DockerConfig: secrets.DockerConfig},
 	})
 	if err == nil {
@@ -136,9 +138,10 @@ func (a *Agent) create(ctx context.Context, instance *v1alpha1.Instance) (v1alph
 	return v1alpha1.HostStopped, err
 }
 
-// update changes devices by difference, and goes on past a failure, so that one bad device holds up neither the others nor the power.
+// update applies the differences in devices and settings. It continues after a failure and returns the first, so that
+// one bad device blocks neither the others nor a change of power.
 func (a *Agent) update(ctx context.Context, instance *v1alpha1.Instance, have *runtimev1.Instance) error {
-	want := a.wanted(instance)
+	want := a.desiredInstance(instance)
 	id := have.GetId()
 	var failure error
 	note := func(_ *runtimev1.Done, err error) { failure = cmp.Or(failure, err) }
@@ -165,7 +168,7 @@ func (a *Agent) update(ctx context.Context, instance *v1alpha1.Instance, have *r
 			note(a.runtime.AttachDisk(ctx, &runtimev1.AttachDiskRequest{InstanceId: id, Disk: disk}))
 		}
 	}
-	if secrets, brought := a.secretsOf(instance); brought || !proto.Equal(want.GetSettings(), have.GetSettings()) {
+	if secrets, received := a.secretsOf(instance); received || !proto.Equal(want.GetSettings(), have.GetSettings()) {
 		a.secrets.Delete(instance.Status.ID)
 		note(a.runtime.UpdateInstance(ctx, &runtimev1.UpdateInstanceRequest{
 			Id:           id,

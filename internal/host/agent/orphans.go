@@ -13,8 +13,8 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// sweep returns what the runtime has for cached, which may be empty, and deals with all else that it has under this name.
-// wait is when to sweep again, or zero.
+// sweep returns the runtime's instance for cached, which is empty if the Instance was not found. Any other instance
+// that the runtime has under this name is handled as an orphan. wait is when to sweep again, or zero.
 func (a *Agent) sweep(
 	ctx context.Context,
 	key client.ObjectKey,
@@ -22,7 +22,8 @@ func (a *Agent) sweep(
 ) (have *runtimev1.Instance, wait time.Duration, err error) {
 	list, err := a.runtime.ListInstances(ctx, &runtimev1.ListInstancesRequest{})
 	for _, found := range list.GetInstances() {
-		if foundKey, ours := a.keyOf(found); found.GetId() == string(cached.Status.ID) {
+		foundKey, ours := a.keyOf(found)
+		if found.GetId() == string(cached.Status.ID) {
 			have = found
 			a.orphans.Delete(found.GetId())
 		} else if ours && foundKey == key {
@@ -34,12 +35,12 @@ func (a *Agent) sweep(
 	return have, wait, err
 }
 
-// keepOrphan hibernates an instance that has no object, and later removes it. A deletion would have waited
-// for this agent, so the object has more likely been lost with its cluster, and may yet be restored.
+// keepOrphan hibernates a virtual machine that has no Instance, and deletes it after KeepOrphans. A normal deletion
+// would have waited for this agent, so the Instance was more likely lost with its cluster, and may yet be restored.
 func (a *Agent) keepOrphan(ctx context.Context, key client.ObjectKey, found *runtimev1.Instance) (left time.Duration, err error) {
-	// A disk is destroyed on the API server's word alone, and never on a cache's.
+	// Confirm with the API server, because a stale cache must never cause a disk to be destroyed.
 	var live v1alpha1.Instance
-	if err := a.live.Get(ctx, key, &live); client.IgnoreNotFound(err) != nil || string(live.Status.ID) == found.GetId() {
+	if err := a.apiReader.Get(ctx, key, &live); client.IgnoreNotFound(err) != nil || string(live.Status.ID) == found.GetId() {
 		return 0, err
 	}
 	since, known := a.orphans.LoadOrStore(found.GetId(), time.Now())

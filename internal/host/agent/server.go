@@ -1,12 +1,10 @@
 package agent
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -14,14 +12,12 @@ import (
 	"net"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/coder/websocket"
 	"github.com/klauspost/compress/gzip"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,7 +30,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// maxSecrets is room for three Secrets of the largest size, in base64.
+// maxSecrets limits the body of a request with secrets. It is enough for three Secrets of the largest size, in base64.
 const maxSecrets = 5 << 20
 
 func (a *Agent) serve(ctx context.Context, secure *tls.Config) error {
@@ -44,7 +40,7 @@ func (a *Agent) serve(ctx context.Context, secure *tls.Config) error {
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
-	mux.HandleFunc(control.SecretsPattern, a.onlyDormouse(a.takeSecrets))
+	mux.HandleFunc(control.SecretsPattern, a.onlyDormouse(a.receiveSecrets))
 	mux.HandleFunc(control.PortPattern, a.onlyDormouse(func(response http.ResponseWriter, request *http.Request) {
 		port, _ := strconv.ParseUint(request.PathValue("port"), 10, 16)
 		a.open(response, request, &runtimev1.Target{Kind: runtimev1.Target_KIND_PORT, Id: request.PathValue("id"), Port: uint32(port)})
@@ -64,28 +60,7 @@ func (a *Agent) serve(ctx context.Context, secure *tls.Config) error {
 	return nil
 }
 
-// fromDormouse reports whether the caller has proved to have the key of the certificate that the controller has put in the Fleet.
-func (a *Agent) fromDormouse(request *http.Request) bool {
-	var fleet v1alpha1.Fleet
-	if len(request.TLS.PeerCertificates) == 0 ||
-		a.Get(request.Context(), client.ObjectKey{Name: a.Fleet}, &fleet, client.UnsafeDisableDeepCopy) != nil {
-		return false
-	}
-	trusted, _ := pem.Decode([]byte(fleet.Status.ClientCertificate))
-	return trusted != nil && bytes.Equal(trusted.Bytes, request.TLS.PeerCertificates[0].Raw)
-}
-
-func (a *Agent) onlyDormouse(serve http.HandlerFunc) http.HandlerFunc {
-	return func(response http.ResponseWriter, request *http.Request) {
-		if !a.fromDormouse(request) {
-			http.Error(response, "this is only for Dormouse's controller and gateways", http.StatusUnauthorized)
-			return
-		}
-		serve(response, request)
-	}
-}
-
-func (a *Agent) takeSecrets(response http.ResponseWriter, request *http.Request) {
+func (a *Agent) receiveSecrets(response http.ResponseWriter, request *http.Request) {
 	var secrets v1alpha1.InstanceSecrets
 	id := request.PathValue("id")
 	instance := kube.Requests(request.Context(), a, &v1alpha1.InstanceList{}, client.MatchingFields{idIndex: id})
@@ -94,35 +69,8 @@ func (a *Agent) takeSecrets(response http.ResponseWriter, request *http.Request)
 		return
 	}
 	a.secrets.Store(types.UID(id), secrets)
-	a.visit(request.Context(), instance...)
+	a.enqueue(request.Context(), instance...)
 	response.WriteHeader(http.StatusNoContent)
-}
-
-// identify returns nil for a caller who has not said who they are, or has lied.
-func (a *Agent) identify(request *http.Request) *authorizationv1.SubjectAccessReviewSpec {
-	if a.fromDormouse(request) {
-		var user control.User
-		if json.Unmarshal([]byte(request.Header.Get(control.UserHeader)), &user) != nil {
-			return nil
-		}
-		return &authorizationv1.SubjectAccessReviewSpec{User: user.Name, Groups: user.Groups}
-	}
-	token, bears := strings.CutPrefix(request.Header.Get("Authorization"), "Bearer ")
-	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
-	if !bears || a.Create(request.Context(), review) != nil || !review.Status.Authenticated {
-		return nil
-	}
-	user := review.Status.User
-	subject := &authorizationv1.SubjectAccessReviewSpec{
-		User:   user.Username,
-		Groups: user.Groups,
-		UID:    user.UID,
-		Extra:  map[string]authorizationv1.ExtraValue{},
-	}
-	for key, values := range user.Extra {
-		subject.Extra[key] = authorizationv1.ExtraValue(values)
-	}
-	return subject
 }
 
 var accesses = map[string]runtimev1.Target_Kind{
@@ -130,9 +78,9 @@ var accesses = map[string]runtimev1.Target_Kind{
 	"disks/export": runtimev1.Target_KIND_DISK_READ, "disks/import": runtimev1.Target_KIND_DISK_WRITE,
 }
 
-// serveUser asks the API server about the caller's right to this one object.
+// serveUser serves a console, a log or a disk's data, after a SubjectAccessReview for this one object.
 func (a *Agent) serveUser(response http.ResponseWriter, request *http.Request) {
-	subject := a.identify(request)
+	subject := a.authenticate(request)
 	if subject == nil {
 		response.Header().Set("WWW-Authenticate", "Bearer")
 		http.Error(response, "show a bearer token that the cluster accepts", http.StatusUnauthorized)
@@ -149,8 +97,8 @@ func (a *Agent) serveUser(response http.ResponseWriter, request *http.Request) {
 		Namespace:   key.Namespace,
 		Name:        key.Name,
 	}
-	review := (&authorizationv1.SubjectAccessReview{Spec: *subject})
-	if a.Create(request.Context(), review) != nil || !review.Status.Allowed {
+	review := &authorizationv1.SubjectAccessReview{Spec: *subject}
+	if err := a.Create(request.Context(), review); err != nil || !review.Status.Allowed {
 		http.Error(response, "you may not; ask for the verb create on "+resource+"/"+access, http.StatusForbidden)
 		return
 	}
@@ -171,11 +119,23 @@ func (a *Agent) serveUser(response http.ResponseWriter, request *http.Request) {
 	a.open(response, request, &runtimev1.Target{Kind: kind, Id: string(cmp.Or(instance.Status.ID, disk.Status.ID))})
 }
 
+// httpStatusOf returns the HTTP status for a stream that the runtime has refused to open.
+func httpStatusOf(err error) int {
+	switch status.Code(err) {
+	case codes.Aborted:
+		return http.StatusBadGateway
+	case codes.FailedPrecondition:
+		return http.StatusConflict
+	default:
+		return http.StatusServiceUnavailable
+	}
+}
+
+// open upgrades the request to a WebSocket, and joins that to a stream of the runtime.
 func (a *Agent) open(response http.ResponseWriter, request *http.Request, target *runtimev1.Target) {
 	inner, err := runtimev1.OpenStream(request.Context(), a.runtime, target)
 	if err != nil {
-		code := map[codes.Code]int{codes.Aborted: http.StatusBadGateway, codes.FailedPrecondition: http.StatusConflict}[status.Code(err)]
-		http.Error(response, status.Convert(err).Message(), cmp.Or(code, http.StatusServiceUnavailable))
+		http.Error(response, status.Convert(err).Message(), httpStatusOf(err))
 		return
 	}
 	defer inner.Close()
@@ -189,7 +149,7 @@ func (a *Agent) open(response http.ResponseWriter, request *http.Request, target
 	case runtimev1.Target_KIND_DISK_READ:
 		_ = outer.WritePacked(inner)
 	case runtimev1.Target_KIND_DISK_WRITE:
-		// The answer is empty if it worked, and otherwise says why not.
+		// The reply is empty on success, and otherwise has the error's message.
 		if err := unpackDisk(inner, outer); err != nil {
 			_, _ = io.WriteString(outer, status.Convert(err).Message())
 		}
@@ -205,7 +165,7 @@ func unpackDisk(to *runtimev1.Stream, from io.Reader) error {
 	if err != nil {
 		return err
 	}
-	// A write gives io.EOF once the runtime has refused, and Wait then says why.
+	// A write returns io.EOF once the runtime has rejected the stream, and Wait then returns the reason.
 	if _, err := io.CopyBuffer(to, struct{ io.Reader }{unpacked}, make([]byte, 256<<10)); err != nil && !errors.Is(err, io.EOF) {
 		return fmt.Errorf("the data is damaged or cut short, so the disk is left as it was: %w", err)
 	}

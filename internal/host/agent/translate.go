@@ -40,6 +40,7 @@ func checkFieldPaths(paths map[string]string) error {
 	return nil
 }
 
+// downward returns the values of the Instance's fields at paths, which checkFieldPaths has accepted.
 func downward(instance *v1alpha1.Instance, paths map[string]string) map[string]string {
 	values := map[string]string{}
 	for name, path := range paths {
@@ -55,14 +56,15 @@ func downward(instance *v1alpha1.Instance, paths map[string]string) map[string]s
 	return values
 }
 
-// keyOf returns the name of the object that an instance was made for, and whether it was made for this Fleet.
+// keyOf returns the name of the Instance that a runtime's instance was created for, and whether it was created for this
+// Fleet.
 func (a *Agent) keyOf(instance *runtimev1.Instance) (key client.ObjectKey, ours bool) {
 	labels := instance.GetLabels()
 	return client.ObjectKey{Namespace: labels[labelNamespace], Name: labels[labelName]}, labels[labelFleet] == a.Fleet
 }
 
-// wanted says an Instance's assignment in the runtime's terms.
-func (a *Agent) wanted(instance *v1alpha1.Instance) *runtimev1.Instance {
+// desiredInstance converts an Instance's spec and assignment to the runtime's API.
+func (a *Agent) desiredInstance(instance *v1alpha1.Instance) *runtimev1.Instance {
 	spec := &instance.Spec
 	assigned := instance.Status.Assignment
 	want := &runtimev1.Instance{
@@ -75,11 +77,7 @@ func (a *Agent) wanted(instance *v1alpha1.Instance) *runtimev1.Instance {
 			SshKeys:       spec.SSHKeys,
 		},
 		Settings: &runtimev1.Settings{
-			Power: map[v1alpha1.Power]runtimev1.Power{
-				v1alpha1.PowerOn:        runtimev1.Power_POWER_ON,
-				v1alpha1.PowerHibernate: runtimev1.Power_POWER_HIBERNATE,
-				v1alpha1.PowerOff:       runtimev1.Power_POWER_OFF,
-			}[assigned.Power],
+			Power:           powers[assigned.Power],
 			Cpus:            assigned.Size.CPUs,
 			MemoryBytes:     assigned.Size.MemoryBytes,
 			BootToken:       assigned.BootToken,
@@ -103,13 +101,22 @@ func (a *Agent) wanted(instance *v1alpha1.Instance) *runtimev1.Instance {
 	return want
 }
 
-var states = map[runtimev1.State]v1alpha1.HostState{
-	runtimev1.State_STATE_STARTING: v1alpha1.HostStarting, runtimev1.State_STATE_RUNNING: v1alpha1.HostRunning,
-	runtimev1.State_STATE_SAVING: v1alpha1.HostSaving, runtimev1.State_STATE_HIBERNATED: v1alpha1.HostHibernated,
-	runtimev1.State_STATE_STOPPING: v1alpha1.HostStopping, runtimev1.State_STATE_STOPPED: v1alpha1.HostStopped,
+var powers = map[v1alpha1.Power]runtimev1.Power{
+	v1alpha1.PowerOn:        runtimev1.Power_POWER_ON,
+	v1alpha1.PowerHibernate: runtimev1.Power_POWER_HIBERNATE,
+	v1alpha1.PowerOff:       runtimev1.Power_POWER_OFF,
 }
 
-// describe fills host in from what the runtime has.
+var states = map[runtimev1.State]v1alpha1.HostState{
+	runtimev1.State_STATE_STARTING:   v1alpha1.HostStarting,
+	runtimev1.State_STATE_RUNNING:    v1alpha1.HostRunning,
+	runtimev1.State_STATE_SAVING:     v1alpha1.HostSaving,
+	runtimev1.State_STATE_HIBERNATED: v1alpha1.HostHibernated,
+	runtimev1.State_STATE_STOPPING:   v1alpha1.HostStopping,
+	runtimev1.State_STATE_STOPPED:    v1alpha1.HostStopped,
+}
+
+// describe fills in host from the runtime's instance.
 func (a *Agent) describe(ctx context.Context, host *v1alpha1.HostStatus, have *runtimev1.Instance) {
 	status := have.GetStatus()
 	about, _ := a.runtime.Status(ctx, &runtimev1.StatusRequest{})

@@ -1,4 +1,5 @@
-// Package files writes files so that a crash leaves the old content or the new, and so that zeros take no space.
+// Package files writes files atomically, so that a crash leaves either the old content or the new, and sparsely, so
+// that zeros take no space.
 package files
 
 import (
@@ -10,17 +11,21 @@ import (
 	"path/filepath"
 )
 
-// StagedSuffix ends the name of a file that is not whole yet. One that a crash has left can be removed.
+// StagedSuffix ends the name of a file that is still being written. One that is left over from a crash can be removed.
 const StagedSuffix = ".staged"
 
-// Replace gives path what fill writes, durably and in one step, or leaves it as it was.
+// Replace atomically and durably replaces path with what fill writes. If fill fails, path is left as it was.
 func Replace(path string, mode fs.FileMode, fill func(*os.File) error) error {
 	file, err := os.OpenFile(path+StagedSuffix, os.O_RDWR|os.O_CREATE|os.O_TRUNC, mode)
 	if err != nil {
 		return err
 	}
 	defer os.Remove(file.Name())
-	err = errors.Join(file.Chmod(mode), fill(file))
+	// Undo the umask.
+	err = file.Chmod(mode)
+	if err == nil {
+		err = fill(file)
+	}
 	if err == nil {
 		err = file.Sync()
 	}
@@ -33,7 +38,7 @@ func Replace(path string, mode fs.FileMode, fill func(*os.File) error) error {
 	return syncFolder(path)
 }
 
-// Write is Replace for content that is at hand.
+// Write is Replace for content that is already in memory.
 func Write(path string, mode fs.FileMode, content []byte) error {
 	return Replace(path, mode, func(file *os.File) error {
 		_, err := file.Write(content)
@@ -43,9 +48,11 @@ func Write(path string, mode fs.FileMode, content []byte) error {
 
 // Remove removes path durably. It need not exist.
 func Remove(path string) error {
-	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+	err := os.Remove(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return syncFolder(path)
@@ -59,7 +66,7 @@ func syncFolder(of string) error {
 	return errors.Join(folder.Sync(), folder.Close())
 }
 
-// ErrTooLarge is returned by CopySparse.
+// ErrTooLarge is returned by CopySparse for input that is over its limit.
 var ErrTooLarge = errors.New("it is too large")
 
 // CopySparse fills an empty file with at most limit bytes, and leaves holes where they are zero.
@@ -68,7 +75,7 @@ func CopySparse(to *os.File, from io.Reader, limit int64) (size int64, err error
 	buffer := bytes.NewBuffer(make([]byte, 0, block+bytes.MinRead))
 	zeros := make([]byte, block)
 	for {
-		// io.ReadFull would pass a stream that was cut short off as a short last block.
+		// Do not use io.ReadFull. Its error for a short last block is the same as that of a truncated stream.
 		buffer.Reset()
 		count, err := buffer.ReadFrom(io.LimitReader(from, block))
 		switch {

@@ -18,23 +18,26 @@ import (
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 )
 
-// An address never changes, so a lease need not end during any sleep. Renewals bring new routes and name servers.
+// A guest's address never changes, so its lease is long enough to outlast any sleep. Renewals deliver new routes and
+// name servers.
 const leaseTime, renewalTime = 10 * 365 * 24 * time.Hour, 10 * time.Minute
 
-// offer is what a Network's DHCP server knows. It is replaced, never changed.
+// offer is the configuration of a Network's DHCP server. It is immutable, and replaced as a whole.
 type offer struct {
 	settings  *runtimev1.Network
 	addresses []netip.Prefix
 }
 
-// serveDHCP must be called in the Network's namespace. It answers one request at a time, so a guest cannot make it grow.
+// serveDHCP starts a DHCP server, and must be called in the Network's namespace. The server answers one request at a
+// time, so a guest cannot make it use more memory.
 func serveDHCP(current *atomic.Pointer[offer]) (io.Closer, error) {
 	conn, err := server4.NewIPv4UDPConn(bridgeName, &net.UDPAddr{Port: dhcpv4.ServerPort})
 	if err != nil {
 		return nil, err
 	}
 	go func() {
-		for packet := make([]byte, MTU); ; {
+		packet := make([]byte, MTU)
+		for {
 			count, _, err := conn.ReadFrom(packet)
 			if err != nil {
 				return
@@ -47,18 +50,23 @@ func serveDHCP(current *atomic.Pointer[offer]) (io.Closer, error) {
 	return conn, nil
 }
 
-// answer returns nil for what is not a request of one of this host's guests.
+// answer returns the reply to a packet, or nil if that is not a request from one of this host's guests.
 func (o *offer) answer(packet []byte) *dhcpv4.DHCPv4 {
 	request, err := dhcpv4.FromBytes(packet)
 	if err != nil {
 		return nil
 	}
 	at := slices.IndexFunc(o.addresses, func(address netip.Prefix) bool { return bytes.Equal(MAC(address.Addr()), request.ClientHWAddr) })
-	kind, known := map[dhcpv4.MessageType]dhcpv4.MessageType{
-		dhcpv4.MessageTypeDiscover: dhcpv4.MessageTypeOffer,
-		dhcpv4.MessageTypeRequest:  dhcpv4.MessageTypeAck,
-	}[request.MessageType()]
-	if at < 0 || !known {
+	if at < 0 {
+		return nil
+	}
+	var kind dhcpv4.MessageType
+	switch request.MessageType() {
+	case dhcpv4.MessageTypeDiscover:
+		kind = dhcpv4.MessageTypeOffer
+	case dhcpv4.MessageTypeRequest:
+		kind = dhcpv4.MessageTypeAck
+	default:
 		return nil
 	}
 	address := ipNet(o.addresses[at])
@@ -79,7 +87,8 @@ func (o *offer) answer(packet []byte) *dhcpv4.DHCPv4 {
 	if err != nil {
 		return nil
 	}
-	// The other Subnets are on the same link, and a route through the router would not cross hosts.
+	// Give the other Subnets on-link routes. They share the link, and traffic through the router would not reach other
+	// hosts.
 	var routes []*dhcpv4.Route
 	for _, text := range o.settings.GetRanges() {
 		if other, err := netip.ParsePrefix(text); err == nil && other != o.addresses[at].Masked() {

@@ -22,7 +22,7 @@ import (
 
 const bridgeName, tunnelName = "bridge", "vxlan"
 
-// routerMAC is the same on every host, each of which answers for the router itself.
+// routerMAC is the same on every host, because each host acts as the router for its own guests.
 var routerMAC = net.HardwareAddr{0x02, 0x45, 0, 0, 0, 1}
 
 // network is one Network on this host. The lock of Networks guards it.
@@ -30,7 +30,7 @@ type network struct {
 	*Networks
 	namespace netns.Namespace
 	settings  *runtimev1.Network
-	// leases says whose each address is.
+	// leases maps each address to the guest that has it.
 	leases  map[netip.Prefix]string
 	applied bool
 
@@ -38,12 +38,14 @@ type network struct {
 	offer atomic.Pointer[offer]
 }
 
+// use replaces the interfaces that guest has in this Network, and applies the result if anything has changed.
 func (n *network) use(guest string, own []*runtimev1.NetworkInterface) error {
 	before := maps.Clone(n.leases)
-	maps.DeleteFunc(n.leases, func(_ netip.Prefix, holder string) bool { return holder == guest })
+	maps.DeleteFunc(n.leases, func(_ netip.Prefix, owner string) bool { return owner == guest })
 	for _, nic := range own {
 		n.leases[netip.MustParsePrefix(nic.GetAddress())] = guest
-		// An interface that is on its way out comes with no settings, and must not take the others' away.
+		// An interface that is being detached has only the Network's id. That must not erase the settings that other
+		// interfaces use.
 		if settings := nic.GetNetwork(); n.settings == nil || !proto.Equal(settings, &runtimev1.Network{Id: settings.GetId()}) {
 			n.applied = n.applied && proto.Equal(n.settings, settings)
 			n.settings = settings
@@ -56,7 +58,7 @@ func (n *network) use(guest string, own []*runtimev1.NetworkInterface) error {
 	return n.apply()
 }
 
-// apply makes the namespace as it should be, from whatever it is.
+// apply brings the Network's namespace to the desired state, from any state.
 func (n *network) apply() error {
 	n.offer.Store(&offer{settings: n.settings, addresses: slices.Collect(maps.Keys(n.leases))})
 	err := n.namespace.Create()
@@ -78,7 +80,7 @@ func ipNet(prefix netip.Prefix) *net.IPNet {
 }
 
 func (n *network) applyBridge() error {
-	// Nothing here needs IPv6, and its chatter would cross to every host.
+	// Nothing here needs IPv6, and its multicast traffic would be copied to every host.
 	_ = os.WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", []byte("1"), 0)
 	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: bridgeName, HardwareAddr: routerMAC, MTU: MTU, Flags: net.FlagUp}}
 	if err := netlink.LinkAdd(bridge); err != nil && !errors.Is(err, unix.EEXIST) {
@@ -89,16 +91,16 @@ func (n *network) applyBridge() error {
 		return err
 	}
 	for address := range n.leases {
-		// With a fixed neighbour, the first packet after a wake waits for no ARP.
-		err := errors.Join(
-			netlink.AddrReplace(link, &netlink.Addr{IPNet: ipNet(routerOf(address))}),
-			netlink.NeighSet(&netlink.Neigh{
-				LinkIndex:    link.Attrs().Index,
-				State:        netlink.NUD_PERMANENT,
-				IP:           address.Addr().AsSlice(),
-				HardwareAddr: MAC(address.Addr()),
-			}),
-		)
+		if err := netlink.AddrReplace(link, &netlink.Addr{IPNet: ipNet(routerOf(address))}); err != nil {
+			return err
+		}
+		// With a permanent neighbour entry, the first packet after a wake does not wait for ARP.
+		err := netlink.NeighSet(&netlink.Neigh{
+			LinkIndex:    link.Attrs().Index,
+			State:        netlink.NUD_PERMANENT,
+			IP:           address.Addr().AsSlice(),
+			HardwareAddr: MAC(address.Addr()),
+		})
 		if err != nil {
 			return err
 		}
@@ -109,8 +111,8 @@ func (n *network) applyBridge() error {
 	return err
 }
 
-// Tap returns a new port on the bridge of a Network that is in use.
-// It lasts as long as any process has it open, so none can be left behind.
+// Tap returns a new tap device on the bridge of a Network that is in use. The device exists only while some process has
+// it open, so it cannot leak.
 func (n *Networks) Tap(nic *runtimev1.NetworkInterface) (tap *os.File, err error) {
 	err = n.namespace(nic.GetNetwork().GetId()).Do(func() error {
 		bridge, err := netlink.LinkByName(bridgeName)
@@ -128,7 +130,7 @@ func (n *Networks) Tap(nic *runtimev1.NetworkInterface) (tap *os.File, err error
 			return err
 		}
 		tap = link.Fds[0]
-		if err := errors.Join(netlink.LinkSetMTU(link, MTU), netlink.LinkSetMaster(link, bridge), netlink.LinkSetUp(link)); err != nil {
+		if err := attachTap(link, bridge); err != nil {
 			return errors.Join(err, tap.Close())
 		}
 		return nil
@@ -136,9 +138,29 @@ func (n *Networks) Tap(nic *runtimev1.NetworkInterface) (tap *os.File, err error
 	return tap, err
 }
 
-// addLink creates a link from the host's namespace, unless the Network's has one called name. where is the latter's descriptor.
+func attachTap(tap, bridge netlink.Link) error {
+	if err := netlink.LinkSetMTU(tap, MTU); err != nil {
+		return err
+	}
+	if err := netlink.LinkSetMaster(tap, bridge); err != nil {
+		return err
+	}
+	return netlink.LinkSetUp(tap)
+}
+
+// hasLink reports whether the Network's namespace has a link with this name.
+func (n *network) hasLink(name string) bool {
+	err := n.namespace.Do(func() error {
+		_, err := netlink.LinkByName(name)
+		return err
+	})
+	return err == nil
+}
+
+// addLink creates the link that build returns, unless the Network's namespace already has one called name.
+// It runs in the host's namespace, and passes build a descriptor of the Network's.
 func (n *network) addLink(name string, build func(where netlink.NsFd) netlink.Link) error {
-	if n.namespace.Do(func() error { _, err := netlink.LinkByName(name); return err }) == nil {
+	if n.hasLink(name) {
 		return nil
 	}
 	namespace, err := os.Open(string(n.namespace))
@@ -147,61 +169,6 @@ func (n *network) addLink(name string, build func(where netlink.NsFd) netlink.Li
 	}
 	defer namespace.Close()
 	return netlink.LinkAdd(build(netlink.NsFd(namespace.Fd())))
-}
-
-// applyTunnel relies on a VXLAN device keeping its socket in the namespace that it was made from, which is the host's.
-func (n *network) applyTunnel() error {
-	if err := n.guardPort(); err != nil {
-		return err
-	}
-	err := n.addLink(tunnelName, func(where netlink.NsFd) netlink.Link {
-		return &netlink.Vxlan{
-			LinkAttrs: netlink.LinkAttrs{Name: tunnelName, MTU: MTU, Namespace: where},
-			VxlanId:   int(n.settings.GetVni()),
-			Port:      n.VXLANPort,
-			Learning:  true,
-		}
-	})
-	if err != nil {
-		return err
-	}
-	return n.namespace.Do(func() error {
-		bridge, bridgeErr := netlink.LinkByName(bridgeName)
-		tunnel, err := netlink.LinkByName(tunnelName)
-		if err := errors.Join(bridgeErr, err); err != nil {
-			return err
-		}
-		// Suppression keeps a guest's question for its router from also being answered by every other host.
-		if err := errors.Join(
-			netlink.LinkSetMaster(tunnel, bridge),
-			netlink.LinkSetBrNeighSuppress(tunnel, true),
-			netlink.LinkSetUp(tunnel),
-		); err != nil || !n.peersKnown {
-			return err
-		}
-		// An entry for the address of all zeros has each broadcast copied to that peer.
-		flood := func(peer net.IP) *netlink.Neigh {
-			return &netlink.Neigh{
-				LinkIndex:    tunnel.Attrs().Index,
-				Family:       unix.AF_BRIDGE,
-				Flags:        netlink.NTF_SELF,
-				State:        netlink.NUD_PERMANENT,
-				IP:           peer,
-				HardwareAddr: make(net.HardwareAddr, 6),
-			}
-		}
-		entries, err := netlink.NeighList(tunnel.Attrs().Index, unix.AF_BRIDGE)
-		for _, entry := range entries {
-			peer, ok := netip.AddrFromSlice(entry.IP)
-			if ok && entry.State&netlink.NUD_PERMANENT != 0 && !slices.Contains(n.peers, peer.Unmap()) {
-				err = errors.Join(err, netlink.NeighDel(flood(entry.IP)))
-			}
-		}
-		for _, peer := range n.peers {
-			err = errors.Join(err, netlink.NeighAppend(flood(peer.AsSlice())))
-		}
-		return err
-	})
 }
 
 func (n *network) deleteLink(name string) {
@@ -218,7 +185,7 @@ func (n *network) remove() error {
 	if n.dhcp != nil {
 		_ = n.dhcp.Close()
 	}
-	// The kernel would remove it with the namespace, but late, and its id may be wanted again at once.
+	// The kernel would remove the tunnel with the namespace, but only later, and its VNI may be needed again at once.
 	n.deleteLink(tunnelName)
 	return errors.Join(n.removeUplink(), n.namespace.Remove())
 }

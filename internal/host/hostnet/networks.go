@@ -1,10 +1,10 @@
 //go:build linux
 
-// Package hostnet gives a host's guests their Networks.
+// Package hostnet sets up the Networks of a host's guests.
 //
-// Each Network that a running guest uses has a namespace of its own, so Networks cannot meet and may
-// use the same addresses. In it are a bridge with the router's addresses, a tap for each interface,
-// a VXLAN device that leads to the other hosts and, for a way out, one end of a veth pair.
+// Each Network that a running guest uses has its own network namespace, so Networks are isolated from each other and
+// may use the same addresses. The namespace contains a bridge with the router's addresses, a tap for each interface, a
+// VXLAN device that leads to the other hosts and, if the Network has outbound access, one end of a veth pair.
 package hostnet
 
 import (
@@ -26,26 +26,27 @@ import (
 	"dormouse.dev/dormouse/internal/netutil/netns"
 )
 
-// MTU leaves room for VXLAN on an ordinary Ethernet.
+// MTU is the MTU of every Network. It leaves room for the VXLAN header in an ordinary Ethernet frame.
 const MTU = 1450
 
-// Options are the administrator's.
+// Options are the settings that the host's administrator chooses.
 type Options struct {
-	// Dir has a mount for each Network.
+	// Dir is the folder in which each Network's namespace is mounted.
 	Dir       string
 	VXLANPort int
-	// Denied is what no guest reaches through its way out, besides the hosts themselves.
+	// Denied lists the ranges that guests cannot reach with outbound access, in addition to the hosts themselves.
 	Denied []netip.Prefix
 }
 
-// Networks is all those of one host.
+// Networks manages all the Networks of one host.
 type Networks struct {
 	Options
 
 	mu       sync.Mutex
 	networks map[string]*network
 	peers    []netip.Addr
-	// peersKnown is false until the agent has named them, and what an earlier run set up is then left alone.
+	// peersKnown is false until the agent has sent the peers. Until then, what an earlier run set up for them is left
+	// alone.
 	peersKnown bool
 }
 
@@ -54,7 +55,8 @@ func New(options Options) (*Networks, error) {
 	return &Networks{Options: options, networks: map[string]*network{}}, os.MkdirAll(options.Dir, 0o700)
 }
 
-// MAC follows from an interface's address, so it needs no record and is as unique as that.
+// MAC returns the hardware address of the interface with this IP address. Being derived from that, it is equally unique
+// and need not be stored.
 func MAC(address netip.Addr) net.HardwareAddr {
 	return append(net.HardwareAddr{0x02, 0x44}, address.AsSlice()...)
 }
@@ -67,7 +69,8 @@ func (n *Networks) namespace(id string) netns.Namespace {
 	return netns.Namespace(filepath.Join(n.Dir, id))
 }
 
-// Use says which interfaces a guest has now. It sets up what they need, and removes the Networks that nobody needs any more.
+// Use sets the interfaces that a guest has now. It sets up the Networks that they need, and removes those that no guest
+// needs any more.
 func (n *Networks) Use(guest string, interfaces []*runtimev1.NetworkInterface) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -92,7 +95,8 @@ func (n *Networks) Use(guest string, interfaces []*runtimev1.NetworkInterface) e
 	return errors.Join(failures...)
 }
 
-// Sweep removes what an earlier run has left. Call it once each guest that still runs has said what it uses.
+// Sweep removes the unused Networks that an earlier run has left. Call it after Use has been called for every guest
+// that still runs.
 func (n *Networks) Sweep() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -105,7 +109,7 @@ func (n *Networks) Sweep() error {
 	return err
 }
 
-// SetPeers names the other hosts.
+// SetPeers sets the addresses of the other hosts.
 func (n *Networks) SetPeers(peers []netip.Addr) (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -114,7 +118,8 @@ func (n *Networks) SetPeers(peers []netip.Addr) (err error) {
 	}
 	hadPeers := len(n.peers) > 0
 	n.peers, n.peersKnown = peers, true
-	// A host with no guest yet must not forward to the others' port either.
+	// Update the rules even if this host has no guest yet, because it must not forward packets to the other hosts'
+	// VXLAN port.
 	if hadPeers || len(peers) > 0 {
 		err = n.guardPort()
 	}
@@ -125,11 +130,12 @@ func (n *Networks) SetPeers(peers []netip.Addr) (err error) {
 	return err
 }
 
-// HasSpoken reports whether an interface has sent a frame lately, from which its bridge has learnt its address.
-func (n *Networks) HasSpoken(nic *runtimev1.NetworkInterface) bool {
+// HasSentFrame reports whether an interface has sent a frame recently, which shows in its bridge having learnt its MAC
+// address.
+func (n *Networks) HasSentFrame(nic *runtimev1.NetworkInterface) bool {
 	address := MAC(netip.MustParsePrefix(nic.GetAddress()).Addr())
 	var learnt []netlink.Neigh
-	// A Network that cannot be read has heard nothing.
+	// If the entries cannot be read, report false.
 	_ = n.namespace(nic.GetNetwork().GetId()).Do(func() (err error) {
 		learnt, err = netlink.NeighList(0, unix.AF_BRIDGE)
 		return err

@@ -18,11 +18,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A way out is a veth pair with two addresses of uplinkRange. Packets are translated to the one
-// as they leave the Network, since Networks share addresses, and again as they leave the host.
+// Outbound access goes through an uplink: a veth pair with two addresses from uplinkRange. Packets are masqueraded as
+// they leave the Network, because Networks may use the same addresses, and again as they leave the host.
 const (
 	uplinkName = "uplink"
-	// hostEnd starts the name of a pair's end in the host's namespace, which ends with the pair's number.
+	// hostEnd is the prefix of the name of a pair's end in the host's namespace. The pair's number follows it.
 	hostEnd    = "dormouse"
 	forwarding = "/proc/sys/net/ipv4/ip_forward"
 )
@@ -66,23 +66,29 @@ func (n *network) applyUplink() error {
 	for ends[number] != nil {
 		number++
 	}
-	if err := errors.Join(setRules(hostEnd, uplinkRange), n.addLink(uplinkName, func(where netlink.NsFd) netlink.Link {
+	if err := setRules(hostEnd, uplinkRange); err != nil {
+		return err
+	}
+	err = n.addLink(uplinkName, func(where netlink.NsFd) netlink.Link {
 		return &netlink.Veth{
 			LinkAttrs:     netlink.LinkAttrs{Name: hostEnd + strconv.Itoa(number), TxQLen: -1},
 			PeerName:      uplinkName,
 			PeerNamespace: where,
 		}
-	})); err != nil {
+	})
+	if err != nil {
 		return err
 	}
+	// The pair may have existed already, with another number, so look its host end up from the inside.
 	var outer int
-	if err := n.namespace.Do(func() error {
+	err = n.namespace.Do(func() error {
 		inner, err := netlink.LinkByName(uplinkName)
 		if err == nil {
 			outer = inner.Attrs().ParentIndex
 		}
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	end, err := netlink.LinkByIndex(outer)
@@ -90,14 +96,22 @@ func (n *network) applyUplink() error {
 		return err
 	}
 	number, _ = strconv.Atoi(strings.TrimPrefix(end.Attrs().Name, hostEnd))
-	err = errors.Join(netlink.AddrReplace(end, &netlink.Addr{IPNet: ipNet(pairAddress(number, 0))}), netlink.LinkSetUp(end))
-	if err != nil {
+	if err := bringUp(end, pairAddress(number, 0)); err != nil {
 		return err
 	}
 	return n.namespace.Do(func() error { return n.routeOut(number) })
 }
 
-// routeOut runs in the Network's namespace. What is denied is closed before the way is opened.
+// bringUp gives link an address, and sets it up.
+func bringUp(link netlink.Link, address netip.Prefix) error {
+	if err := netlink.AddrReplace(link, &netlink.Addr{IPNet: ipNet(address)}); err != nil {
+		return err
+	}
+	return netlink.LinkSetUp(link)
+}
+
+// routeOut routes the Network's traffic through its uplink, and must be called in the Network's namespace.
+// It blocks the denied ranges before it adds the default route.
 func (n *network) routeOut(number int) error {
 	inner, err := netlink.LinkByName(uplinkName)
 	if err != nil {
@@ -108,21 +122,27 @@ func (n *network) routeOut(number int) error {
 		denied = append(denied, netip.PrefixFrom(peer, peer.BitLen()))
 	}
 	for _, prefix := range denied {
-		// The low priority lets a Subnet with the very same range win.
+		// The high metric lets the route of a Subnet with exactly the same range win.
 		err := netlink.RouteReplace(&netlink.Route{Dst: ipNet(prefix.Masked()), Type: unix.RTN_PROHIBIT, Priority: 1000})
 		if err != nil {
 			return err
 		}
 	}
-	return errors.Join(
-		netlink.AddrReplace(inner, &netlink.Addr{IPNet: ipNet(pairAddress(number, 1))}), netlink.LinkSetUp(inner),
-		netlink.RouteReplace(&netlink.Route{Dst: ipNet(everywhere), Gw: pairAddress(number, 0).Addr().AsSlice()}),
-		setRules(uplinkName, everywhere), os.WriteFile(forwarding, []byte("1"), 0),
-	)
+	if err := bringUp(inner, pairAddress(number, 1)); err != nil {
+		return err
+	}
+	if err := netlink.RouteReplace(&netlink.Route{Dst: ipNet(everywhere), Gw: pairAddress(number, 0).Addr().AsSlice()}); err != nil {
+		return err
+	}
+	if err := setRules(uplinkName, everywhere); err != nil {
+		return err
+	}
+	return os.WriteFile(forwarding, []byte("1"), 0)
 }
 
-// setRules replaces our table in the caller's namespace. It masquerades what is forwarded
-// from sources, and drops what is addressed to the namespace itself on links whose names start with link.
+// setRules replaces Dormouse's nftables table in the caller's namespace. The table masquerades packets that are
+// forwarded from sources. It drops packets that are addressed to the namespace itself and arrive on a link whose name
+// starts with link.
 func setRules(link string, sources netip.Prefix) error {
 	conn, err := nftables.New()
 	if err != nil {
@@ -150,9 +170,9 @@ func setRules(link string, sources netip.Prefix) error {
 	return conn.Flush()
 }
 
-// removeUplink also removes the host's rules, with the last pair.
+// removeUplink removes the Network's veth pair. If that was the last one, it removes the host's rules too.
 func (n *network) removeUplink() error {
-	if n.namespace.Do(func() error { _, err := netlink.LinkByName(uplinkName); return err }) != nil {
+	if !n.hasLink(uplinkName) {
 		return nil
 	}
 	n.deleteLink(uplinkName)

@@ -14,15 +14,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// VXLAN has no authentication, so whatever reaches its port is inside any Network that it cares to name.
-// The host therefore takes such packets only from the other hosts. It also forwards none to them,
-// since a pod's packet may leave its node with that node's own address.
+// VXLAN has no authentication, so anything that can reach its port can send packets into any Network. The host
+// therefore accepts packets for that port only from the other hosts. It also forwards none to them, because a pod's
+// packet may be masqueraded to its node's address.
 var portTable = &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "dormouse-vxlan"}
 
-// Where an IPv4 header has its addresses.
+// The offsets of the addresses in an IPv4 header.
 const sourceOffset, destinationOffset = 12, 16
 
-// guardPort must succeed before the port is opened. Until the peers are known, it leaves an earlier run's rules as they are.
+// guardPort installs the rules that protect the VXLAN port, and must succeed before that is opened. Until the peers are
+// known, it keeps the rules of an earlier run.
 func (n *Networks) guardPort() error {
 	conn, err := nftables.New()
 	if err != nil {
@@ -83,7 +84,7 @@ func addressAt(offset uint32, address netip.Addr) []expr.Any {
 	}
 }
 
-// Close removes the port's rules, unless a guest that runs on still needs them.
+// Close removes the rules of the VXLAN port, unless a guest that keeps running still needs them.
 func (n *Networks) Close() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -93,7 +94,7 @@ func (n *Networks) Close() error {
 	return removeTable(portTable)
 }
 
-// removeTable succeeds if there is no such table.
+// removeTable deletes an nftables table. It adds the table first, so that it succeeds if there is none.
 func removeTable(table *nftables.Table) error {
 	conn, err := nftables.New()
 	if err != nil {

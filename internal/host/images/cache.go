@@ -24,18 +24,18 @@ import (
 	"dormouse.dev/dormouse/internal/host/files"
 )
 
-// unusedLife is how long an image that no instance has stays in the cache.
-const unusedLife = 7 * 24 * time.Hour
+// unusedTTL is how long an image that no instance uses stays in the cache.
+const unusedTTL = 7 * 24 * time.Hour
 
 // Source says where an image is.
 type Source struct {
 	Reference, Checksum string
 	DockerConfig        []byte
-	// RootBytes is the size of the root disk that it is to fit in.
+	// RootBytes is the size of the root disk that the image must fit in.
 	RootBytes int64
 }
 
-// Cache holds each image in a folder that is named after its content.
+// Cache stores each image in a folder that is named after the hash of its identity.
 type Cache struct {
 	dir, hostDir string
 	locks        keymutex.KeyMutex
@@ -47,20 +47,23 @@ func NewCache(dir, hostDir string) (*Cache, error) {
 	for _, path := range leftovers {
 		_ = os.RemoveAll(path)
 	}
-	return &Cache{
-		dir:     dir,
-		hostDir: hostDir,
-		locks:   keymutex.NewHashed(1024),
-	}, errors.Join(os.MkdirAll(dir, 0o700), os.MkdirAll(hostDir, 0o755))
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(hostDir, 0o755); err != nil {
+		return nil, err
+	}
+	return &Cache{dir: dir, hostDir: hostDir, locks: keymutex.NewHashed(1024)}, nil
 }
 
-// origin is an image that has been found. Equal identities have equal content.
+// origin is a resolved image that can be fetched. Images with the same identity have the same content.
 type origin struct {
 	identity string
 	fetch    func(into folder) error
 }
 
-// Link makes into a folder with the image's files. They are hard links, so the cache can forget them at any time.
+// Link creates the folder into with the image's files, fetching them if they are not cached. They are hard links, so
+// the cache can drop its own at any time.
 func (c *Cache) Link(ctx context.Context, source Source, into string) error {
 	find := findInRegistry
 	if name, ok := strings.CutPrefix(source.Reference, "host:"); ok && !strings.Contains(name, "/") {
@@ -99,11 +102,18 @@ func (c *Cache) Link(ctx context.Context, source Source, into string) error {
 	})
 }
 
-// stage makes the folder path appear whole, or not at all.
+// stage creates the folder path atomically, with what fill puts in it.
 func stage(path string, fill func(staged string) error) error {
 	staged := path + files.StagedSuffix
 	defer os.RemoveAll(staged)
-	if err := errors.Join(os.RemoveAll(staged), os.Mkdir(staged, 0o711), os.Chmod(staged, 0o711)); err != nil {
+	if err := os.RemoveAll(staged); err != nil {
+		return err
+	}
+	if err := os.Mkdir(staged, 0o711); err != nil {
+		return err
+	}
+	// Undo the umask.
+	if err := os.Chmod(staged, 0o711); err != nil {
 		return err
 	}
 	if err := fill(staged); err != nil {
@@ -117,7 +127,8 @@ func FormatOf(dir string) (Format, error) {
 	disk, err := os.Open(filepath.Join(dir, Disk))
 	if errors.Is(err, fs.ErrNotExist) {
 		return Format{}, errors.New("it has no disk; an OCI image needs one file in /disk, and a folder needs a file called disk")
-	} else if err != nil {
+	}
+	if err != nil {
 		return Format{}, err
 	}
 	defer disk.Close()
@@ -128,25 +139,33 @@ func FormatOf(dir string) (Format, error) {
 	return Inspect(disk, size)
 }
 
-// Prune forgets the images that no instance has, and that none has asked for lately.
+// Prune removes the images that no instance uses, and that none has asked for within unusedTTL.
 func (c *Cache) Prune() {
 	entries, _ := filepath.Glob(filepath.Join(c.dir, strings.Repeat("?", 2*sha256.Size)))
 	for _, entry := range entries {
-		c.locks.LockKey(entry)
-		used, usedErr := os.Stat(entry)
-		disk, diskErr := os.Stat(filepath.Join(entry, Disk))
-		if usedErr == nil &&
-			diskErr == nil &&
-			time.Since(used.ModTime()) > unusedLife &&
-			disk.Sys().(*syscall.Stat_t).Nlink == 1 &&
-			os.Rename(entry, entry+files.StagedSuffix) == nil {
-			_ = os.RemoveAll(entry + files.StagedSuffix)
-		}
-		_ = c.locks.UnlockKey(entry)
+		c.pruneEntry(entry)
 	}
 }
 
-// folder is an image that is being fetched.
+func (c *Cache) pruneEntry(entry string) {
+	c.locks.LockKey(entry)
+	defer c.locks.UnlockKey(entry) //nolint:errcheck // It never fails.
+	used, err := os.Stat(entry)
+	if err != nil || time.Since(used.ModTime()) <= unusedTTL {
+		return
+	}
+	// Each instance that uses the image has a hard link to its disk.
+	disk, err := os.Stat(filepath.Join(entry, Disk))
+	if err != nil || disk.Sys().(*syscall.Stat_t).Nlink != 1 {
+		return
+	}
+	// Rename first, so that a crash cannot leave half an image in the cache.
+	if err := os.Rename(entry, entry+files.StagedSuffix); err == nil {
+		_ = os.RemoveAll(entry + files.StagedSuffix)
+	}
+}
+
+// folder is the destination of an image that is being fetched.
 type folder struct {
 	path      string
 	rootBytes int64
@@ -155,7 +174,7 @@ type folder struct {
 func (f folder) put(name string, content io.Reader) error {
 	limit := limits[name]
 	if name == Disk {
-		// A quota counts the root disk, and so bounds the download too. The rest is for qcow2's tables.
+		// Quotas count the root disk's size, so limit the download by that too. The margin is for qcow2's metadata.
 		limit = min(limit, f.rootBytes+f.rootBytes/16+1<<20)
 	}
 	err := files.Replace(filepath.Join(f.path, name), 0o444, func(file *os.File) error {

@@ -8,7 +8,8 @@ import (
 	"io"
 )
 
-// Format is how QEMU is told to read a disk. It is never left to guess, since a guest could then choose.
+// Format is the format that QEMU is told a disk has. QEMU must never probe for it, because a guest could then choose
+// the format by writing a header.
 type Format struct {
 	// Driver is raw or qcow2.
 	Driver string
@@ -36,36 +37,48 @@ func Container(start []byte) string {
 	return ""
 }
 
-// Inspect reads the start of a disk of size bytes, and refuses one that would have QEMU open any other file.
+// Inspect reads the header of a disk of size bytes. It rejects a disk that is corrupt, or that would make QEMU open
+// another file.
 func Inspect(disk io.ReaderAt, size int64) (Format, error) {
 	header := make([]byte, 104)
 	if _, err := disk.ReadAt(header, 0); err != nil {
 		return Format{}, fmt.Errorf("its disk has only %d bytes", size)
 	}
-	if container := Container(header); container == "" {
+	switch container := Container(header); container {
+	case "":
 		return Format{Driver: "raw", Size: size}, nil
-	} else if container != "qcow2" {
+	case "qcow2":
+		return inspectQcow2(header, size)
+	default:
 		return Format{}, fmt.Errorf("its disk is in the %s format; unpack it, or convert it to raw or qcow2", container)
 	}
+}
+
+func inspectQcow2(header []byte, fileSize int64) (Format, error) {
+	// These are bits of the header's incompatible features.
 	const dirty, corrupt, externalData = 1, 2, 4
-	word := func(at int) uint32 { return binary.BigEndian.Uint32(header[at:]) }
-	long := func(at int) uint64 { return binary.BigEndian.Uint64(header[at:]) }
-	version := word(4)
-	incompatible := uint64(0)
+	var (
+		version           = binary.BigEndian.Uint32(header[4:])
+		backingFileOffset = binary.BigEndian.Uint64(header[8:])
+		virtualSize       = binary.BigEndian.Uint64(header[24:])
+		cryptMethod       = binary.BigEndian.Uint32(header[32:])
+		l1Entries         = binary.BigEndian.Uint32(header[36:])
+		l1Offset          = binary.BigEndian.Uint64(header[40:])
+		incompatible      uint64
+	)
 	if version == 3 {
-		incompatible = long(72)
+		incompatible = binary.BigEndian.Uint64(header[72:])
 	}
 	switch {
-	case version != 2 && version != 3 ||
-		long(24) == 0 ||
-		long(24) > MaxDisk<<10 ||
-		long(40)+8*uint64(word(36)) > uint64(size) ||
+	case version != 2 && version != 3,
+		virtualSize == 0 || virtualSize > MaxDisk<<10,
+		l1Offset+8*uint64(l1Entries) > uint64(fileSize),
 		incompatible&(dirty|corrupt) != 0:
 		return Format{}, errors.New("its qcow2 disk is damaged or cut short; check it with qemu-img check")
-	case long(8) != 0 || incompatible&externalData != 0:
+	case backingFileOffset != 0 || incompatible&externalData != 0:
 		return Format{}, errors.New("its qcow2 disk refers to another file; make it whole with qemu-img convert")
-	case word(32) != 0:
+	case cryptMethod != 0:
 		return Format{}, errors.New("its qcow2 disk is encrypted; decrypt it with qemu-img convert")
 	}
-	return Format{Driver: "qcow2", Size: int64(long(24))}, nil
+	return Format{Driver: "qcow2", Size: int64(virtualSize)}, nil
 }

@@ -8,7 +8,7 @@ const (
 	Cmdline = "cmdline"
 )
 
-// MaxDisk is the most bytes that an image's disk can have.
+// MaxDisk is the maximum size of an image's disk file, in bytes.
 const MaxDisk = 256 << 30
 
 var limits = map[string]int64{Disk: MaxDisk, Kernel: 256 << 20, Initrd: 512 << 20, Cmdline: 4096}

@@ -35,7 +35,8 @@ import (
 	"dormouse.dev/dormouse/internal/netutil/egress"
 )
 
-// guarded is the way to registries and URLs. Users choose those, so it reaches neither the host itself nor its cloud's metadata.
+// guarded is the transport for registries and URLs. Users choose those, so it refuses to connect to loopback addresses
+// and to cloud metadata services.
 var guarded = &http.Transport{
 	Proxy:                 checkedProxy,
 	TLSHandshakeTimeout:   30 * time.Second,
@@ -53,7 +54,7 @@ func refuseLocal(_, address string, _ syscall.RawConn) error {
 	return checkAddress(to.Addr())
 }
 
-// checkAddress refuses loopback too, since a runtime has its host's network.
+// checkAddress also refuses loopback addresses, because the runtime runs in the host's network namespace.
 func checkAddress(address netip.Addr) error {
 	if egress.Check(address) != nil || !address.IsGlobalUnicast() {
 		return errors.New("images are not fetched from loopback or link-local addresses, nor from a cloud's metadata")
@@ -61,7 +62,8 @@ func checkAddress(address netip.Addr) error {
 	return nil
 }
 
-// checkedProxy does not ask a proxy for an address that would not be dialled without one.
+// checkedProxy applies checkAddress to a URL with an IP address, so that a proxy cannot be used to reach a forbidden
+// one.
 func checkedProxy(request *http.Request) (*url.URL, error) {
 	if address, err := netip.ParseAddr(request.URL.Hostname()); err == nil {
 		if err := checkAddress(address); err != nil {
@@ -92,14 +94,16 @@ func (c *Cache) findOnHost(_ context.Context, source Source) (origin, error) {
 			delete(paths, part)
 		}
 	}
-	// It is copied, since a root disk is ruined if the image below it changes.
+	// Copy the files instead of linking them, because a root disk is corrupted if its backing image changes.
 	found.fetch = func(into folder) error {
 		for part, path := range paths {
 			file, err := os.Open(path)
 			if err != nil {
 				return err
 			}
-			if err := errors.Join(into.put(part, file), file.Close()); err != nil {
+			err = into.put(part, file)
+			_ = file.Close()
+			if err != nil {
 				return err
 			}
 		}
@@ -108,7 +112,8 @@ func (c *Cache) findOnHost(_ context.Context, source Source) (origin, error) {
 	return found, nil
 }
 
-// findAtURL makes the URL a part of the identity, or knowing the checksum of another's image would be enough to boot it.
+// findAtURL resolves an image at a URL. The URL is part of its identity, since otherwise knowing the checksum of
+// another tenant's cached image would be enough to boot it.
 func findAtURL(ctx context.Context, source Source) (origin, error) {
 	return origin{identity: source.Reference + " " + source.Checksum, fetch: func(into folder) error {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, source.Reference, nil)
@@ -117,7 +122,7 @@ func findAtURL(ctx context.Context, source Source) (origin, error) {
 		}
 		response, err := (&http.Client{Transport: guarded}).Do(request)
 		if failure, ok := errors.AsType[*url.Error](err); ok {
-			// The URL may hold a token.
+			// Leave the URL out of the error, because it may contain a token.
 			return failure.Err
 		}
 		defer response.Body.Close()
@@ -128,7 +133,7 @@ func findAtURL(ctx context.Context, source Source) (origin, error) {
 		if err := into.put(Disk, io.TeeReader(response.Body, hash)); err != nil {
 			return err
 		}
-		// The real sum is not told, since the URL may be one that only the host can read.
+		// Do not reveal the actual checksum, because the URL may be one that only the host can read.
 		if "sha256:"+hex.EncodeToString(hash.Sum(nil)) != source.Checksum {
 			return errors.New("what its server sends does not match imageChecksum; check both with sha256sum")
 		}
@@ -136,7 +141,8 @@ func findAtURL(ctx context.Context, source Source) (origin, error) {
 	}}, nil
 }
 
-// findInRegistry always asks the registry, so that the cache gives nobody an image that they could not pull.
+// findInRegistry resolves an OCI image. It always asks the registry, so that nobody gets a cached image that they could
+// not pull.
 func findInRegistry(ctx context.Context, source Source) (origin, error) {
 	reference, err := name.ParseReference(source.Reference)
 	if err != nil {
@@ -154,9 +160,11 @@ func findInRegistry(ctx context.Context, source Source) (origin, error) {
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: "amd64"}),
 	)
 	if refusal, ok := errors.AsType[*transport.Error](err); ok {
-		// The body is left out, since the server may be no registry, and one that only the host can read.
+		// Leave the body out of the error, because the server may not be a registry, and may be one that only the host
+		// can read.
 		return origin{}, fmt.Errorf("its registry answers %d; correct its name, or set imagePullSecret", refusal.StatusCode)
-	} else if err != nil {
+	}
+	if err != nil {
 		return origin{}, err
 	}
 	digest, err := image.Digest()
@@ -167,13 +175,16 @@ func findInRegistry(ctx context.Context, source Source) (origin, error) {
 	}}, err
 }
 
-// unpack takes the one file in /disk, as KubeVirt's container disks have it, and /kernel, /initrd and /cmdline. It follows no link.
+// unpack extracts the one file in /disk, as in KubeVirt's container disks, and /kernel, /initrd and /cmdline. It
+// ignores links.
 func unpack(archive *tar.Reader, into folder) error {
-	for disks := 0; ; {
+	disks := 0
+	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		part, _, _ := strings.Cut(path.Clean("/" + header.Name)[1:], "/")
@@ -192,7 +203,8 @@ func unpack(archive *tar.Reader, into folder) error {
 	}
 }
 
-// loginFor reads only the passwords of a Docker configuration, and never runs the helpers that it may name.
+// loginFor returns the credentials for a registry from a Docker configuration. It never runs the credential helpers
+// that this may name.
 func loginFor(registry string, dockerConfig []byte) (authn.Authenticator, error) {
 	if len(dockerConfig) == 0 {
 		return authn.Anonymous, nil

@@ -30,14 +30,14 @@ import (
 )
 
 const (
-	tokenLife  = 10 * time.Minute
-	redial     = 250 * time.Millisecond
-	maxWorkers = 256
+	tokenTTL       = 10 * time.Minute
+	redialInterval = 250 * time.Millisecond
+	maxWorkers     = 256
 )
 
 var apiServer = fmt.Sprint("127.0.0.1:", APIPort)
 
-// controlPlane is the end that runs beside an API server.
+// controlPlane is the end of the link that runs beside an API server.
 type controlPlane struct {
 	sessions
 	keys    string
@@ -45,7 +45,8 @@ type controlPlane struct {
 	workers atomic.Pointer[[]string]
 }
 
-// RunControlPlane serves the API server's egress on socket, with the certificates in the folder keys, until ctx ends.
+// RunControlPlane serves the API server's egress proxy on socket until ctx ends. keys is the folder with its
+// certificates.
 func RunControlPlane(ctx context.Context, keys, socket string) error {
 	api, err := corev1client.NewForConfig(&rest.Config{
 		Host:    "https://" + apiServer,
@@ -63,7 +64,7 @@ func RunControlPlane(ctx context.Context, keys, socket string) error {
 		return err
 	}
 	c := &controlPlane{keys: keys, api: api}
-	go c.followWorkers(ctx)
+	go c.watchWorkers(ctx)
 	server := &http.Server{Handler: c, ReadHeaderTimeout: time.Minute}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -72,14 +73,16 @@ func RunControlPlane(ctx context.Context, keys, socket string) error {
 	return nil
 }
 
-func (c *controlPlane) followWorkers(ctx context.Context) {
+// watchWorkers polls the list of workers, and keeps a connection to each until ctx ends.
+func (c *controlPlane) watchWorkers(ctx context.Context) {
 	dialling := map[string]context.CancelFunc{}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		list, err := c.api.ConfigMaps(metav1.NamespaceSystem).Get(ctx, WorkersConfigMap, metav1.GetOptions{})
 		if err != nil {
 			return
 		}
-		// The cluster's users can write this, so it can name only Services of this namespace.
+		// The hosted cluster's users can write this ConfigMap. Accept only DNS labels, which can name only Services of
+		// this namespace.
 		names := slices.DeleteFunc(strings.Fields(list.Data[WorkersKey]), func(name string) bool {
 			return len(validation.IsDNS1035Label(name)) > 0
 		})
@@ -95,18 +98,20 @@ func (c *controlPlane) followWorkers(ctx context.Context) {
 			if dialling[name] == nil {
 				ctx, stop := context.WithCancel(ctx)
 				dialling[name] = stop
-				go c.keep(ctx, name)
+				go c.keepConnected(ctx, name)
 			}
 		}
 	}, time.Second)
 }
 
-func (c *controlPlane) keep(ctx context.Context, worker string) {
+// keepConnected dials a worker and serves the connection, again and again until ctx ends.
+func (c *controlPlane) keepConnected(ctx context.Context, worker string) {
 	failures := 0
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		connected, err := c.dial(ctx, worker)
 		if err != nil {
 			failures++
+			// Log after about ten seconds, and then about once a minute.
 			if failures%240 == 40 {
 				slog.Warn("a worker does not answer", "worker", worker, "error", err)
 			}
@@ -115,10 +120,11 @@ func (c *controlPlane) keep(ctx context.Context, worker string) {
 		failures = 0
 		slog.Info("linked", "worker", worker)
 		c.serve(ctx, session{connected, worker}, c.answer)
-	}, redial)
+	}, redialInterval)
 }
 
-// dial reads the certificate each time, since it is renewed. A worker is told this pod's name, which tells its connections apart.
+// dial connects to a worker. It reads the certificates each time, because they are renewed. It sends this pod's name
+// first, so that the worker can tell the connections of different control plane pods apart.
 func (c *controlPlane) dial(ctx context.Context, worker string) (*yamux.Session, error) {
 	var failures []error
 	read := func(name string) []byte {
@@ -126,14 +132,22 @@ func (c *controlPlane) dial(ctx context.Context, worker string) (*yamux.Session,
 		failures = append(failures, err)
 		return content
 	}
-	config, err := secure(read("link-ca.crt"), pki.Pair{Cert: read("link.crt"), Key: read("link.key")})
-	self, hostErr := os.Hostname()
-	if err := errors.Join(append(failures, err, hostErr)...); err != nil {
+	authority := read("link-ca.crt")
+	identity := pki.Pair{Cert: read("link.crt"), Key: read("link.key")}
+	if err := errors.Join(failures...); err != nil {
+		return nil, err
+	}
+	config, err := tlsConfig(authority, identity)
+	if err != nil {
+		return nil, err
+	}
+	self, err := os.Hostname()
+	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	// A Service that is new drops what is sent to it, so the connection itself gets little time.
+	// A new Service drops packets at first, so give up the TCP connection early and let the caller retry.
 	plain, err := (&net.Dialer{Timeout: 2 * time.Second}).DialContext(ctx, "tcp", fmt.Sprint(worker, ":", Port))
 	if err != nil {
 		return nil, err
@@ -147,7 +161,7 @@ func (c *controlPlane) dial(ctx context.Context, worker string) (*yamux.Session,
 	if err != nil {
 		return nil, errors.Join(err, plain.Close())
 	}
-	return yamux.Client(conn, multiplexing())
+	return yamux.Client(conn, yamuxConfig())
 }
 
 func (c *controlPlane) answer(ctx context.Context, purpose string) (io.ReadWriteCloser, error) {
@@ -163,24 +177,25 @@ func (c *controlPlane) answer(ctx context.Context, purpose string) (io.ReadWrite
 				"token-id":                       id,
 				"token-secret":                   secret,
 				"usage-bootstrap-authentication": "true",
-				"expiration":                     time.Now().Add(tokenLife).UTC().Format(time.RFC3339),
+				"expiration":                     time.Now().Add(tokenTTL).UTC().Format(time.RFC3339),
 			},
 		}, metav1.CreateOptions{})
-		return text{strings.NewReader(id + "." + secret)}, err
+		return textStream{strings.NewReader(id + "." + secret)}, err
 	}
 	return nil, fmt.Errorf("%q is unknown here", purpose)
 }
 
-// text is a stream that only has something to say.
-type text struct{ io.Reader }
+// textStream is a stream that returns a fixed text, and discards what is written to it.
+type textStream struct{ io.Reader }
 
-func (text) Write(ignored []byte) (int, error) { return len(ignored), nil }
-func (text) Close() error                      { return nil }
+func (textStream) Write(ignored []byte) (int, error) { return len(ignored), nil }
+func (textStream) Close() error                      { return nil }
 
-// ServeHTTP answers the API server's CONNECT. A worker's name stands for its kubelet, and any worker dials any other address.
+// ServeHTTP handles the API server's CONNECT requests. A request for a worker's name goes to that worker's kubelet. Any
+// other address is dialled from whichever worker is connected.
 func (c *controlPlane) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	var workers []string
-	_ = wait.PollUntilContextTimeout(request.Context(), redial, timeout, true, func(context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(request.Context(), redialInterval, timeout, true, func(context.Context) (bool, error) {
 		if known := c.workers.Load(); known != nil {
 			workers = append([]string{}, *known...)
 		}
@@ -191,7 +206,7 @@ func (c *controlPlane) ServeHTTP(response http.ResponseWriter, request *http.Req
 	if slices.Contains(workers, host) {
 		peer, purpose = host, forKubelet
 	}
-	far := io.ReadWriteCloser(nil)
+	var far io.ReadWriteCloser
 	err := errors.New("this cluster has no worker to dial from")
 	if len(workers) > 0 {
 		far, err = c.open(request.Context(), peer, purpose)

@@ -1,10 +1,10 @@
-// Package link joins a hosted control plane and its workers, which share no network.
+// Package link connects a hosted control plane and its workers, which share no network.
 //
-// Each control plane pod dials each worker, through the Service of its Instance, and both ends then open streams on that
-// one connection. So a worker needs no way to the cluster that hosts it, and its traffic never counts as use. After a
-// sleep the old connection is gone at once, and with it every stream that a kubelet would otherwise wait on.
+// Each control plane pod dials each worker through the Service of its Instance, and both ends then open streams on that
+// one connection. A worker therefore needs no access to the cluster that hosts it, and its traffic never counts as use.
+// After a sleep, the old connection is closed at once, and so is every stream that a kubelet would otherwise wait on.
 //
-// A stream starts with a line that says what it is for, which is answered with an empty line or a refusal.
+// A stream starts with a line that names its purpose. The reply is an empty line, or a line with an error.
 package link
 
 import (
@@ -20,40 +20,42 @@ import (
 	"dormouse.dev/dormouse/internal/pki"
 )
 
-// A cluster's addresses. They mean nothing outside it. The worker at 10.114.0.N has the pods of 10.113.N.0/24.
+// The addresses of a hosted cluster, which are private to it. The worker at 10.114.0.N has the pod CIDR 10.113.N.0/24.
 const (
 	ServiceRange      = "10.112.0.0/16"
 	APIServiceAddress = "10.112.0.1"
 	PodRange          = "10.113.0.0/16"
 	NodeRange         = "10.114.0.0/24"
-	// LocalAddress is each worker's own, and has its DNS and its end of the way to the API server.
+	// LocalAddress is a loopback address on every worker, where it serves DNS and its proxy to the API server.
 	LocalAddress = "10.115.0.1"
 	APIPort      = 6443
-	// Port is where a worker waits for its control plane.
+	// Port is the port on which a worker listens for its control plane.
 	Port = 7443
 	// ServerName is in every API server's certificate.
 	ServerName = "kubernetes"
 )
 
-// What the two ends agree on.
+// The names and versions that both ends must agree on.
 const (
-	// ControlPlaneName is in the only certificate that a worker admits.
+	// ControlPlaneName is the common name of the only certificate that a worker accepts.
 	ControlPlaneName = "dormouse:control-plane"
-	// WorkersConfigMap, in kube-system, has the names to dial under WorkersKey.
+	// WorkersConfigMap is the ConfigMap in kube-system that lists the workers to dial, under WorkersKey.
 	WorkersConfigMap = "dormouse-workers"
 	WorkersKey       = "workers"
-	// FormatVersion is that of WorkerConfig and of protocol. A worker keeps its program for life, so both can only grow.
+	// FormatVersion is the version of WorkerConfig and of the protocol. A worker's program is never upgraded, so both
+	// can only be extended.
 	FormatVersion    = 1
 	WorkerConfigPath = "/etc/dormouse-worker.json"
 
 	protocol = "dormouse-link/1"
-	// A worker asks for one of the first two. The control plane asks for its kubelet, or for an address.
+	// These are the purposes of streams. A worker asks for one of the first two. The control plane asks for the
+	// kubelet, or for an address.
 	forAPI, forToken, forKubelet = "api", "token", "kubelet"
 	// timeout is how long a stream waits for a worker that is waking.
 	timeout = time.Minute
 )
 
-// WorkerConfig is what a worker is given at its first boot. None of it opens the API server.
+// WorkerConfig is what a worker is given at its first boot. It contains no credential for the API server.
 type WorkerConfig struct {
 	FormatVersion    int      `json:"formatVersion"`
 	Name             string   `json:"name"`
@@ -64,7 +66,7 @@ type WorkerConfig struct {
 	Identity         pki.Pair `json:"identity"`
 }
 
-func secure(authority []byte, identity pki.Pair) (*tls.Config, error) {
+func tlsConfig(authority []byte, identity pki.Pair) (*tls.Config, error) {
 	pair, err := identity.TLS()
 	trusted := x509.NewCertPool()
 	trusted.AppendCertsFromPEM(authority)
@@ -78,12 +80,12 @@ func secure(authority []byte, identity pki.Pair) (*tls.Config, error) {
 	}, err
 }
 
-func multiplexing() *yamux.Config {
+func yamuxConfig() *yamux.Config {
 	config := yamux.DefaultConfig()
-	// A stream that one end has closed is reset after that long, which frees a sender that nobody reads.
 	config.LogOutput = io.Discard
 	config.KeepAliveInterval = 10 * time.Second
 	config.ConnectionWriteTimeout = 30 * time.Second
+	// A stream that one end has closed is reset after this long, which unblocks a sender that nobody reads from.
 	config.StreamCloseTimeout = time.Minute
 	return config
 }
@@ -92,21 +94,23 @@ type stream struct{ *yamux.Stream }
 
 func (s stream) CloseWrite() error { return s.Stream.Close() }
 
-// Close also ends a read, which yamux's own does not.
+// Close closes the stream and interrupts a pending read, which yamux's own Close does not.
 func (s stream) Close() error {
 	return errors.Join(s.SetReadDeadline(time.Unix(1, 0)), s.Stream.Close())
 }
 
-// readLine reads no byte past the line.
+// readLine reads one line, a byte at a time so that it consumes nothing after that.
 func (s stream) readLine() (string, error) {
 	const maxLine = 1024
 	_ = s.SetReadDeadline(time.Now().Add(2 * timeout))
 	defer s.SetReadDeadline(time.Time{}) //nolint:errcheck // It never fails.
 	var line []byte
-	for next := make([]byte, 1); len(line) < maxLine; line = append(line, next[0]) {
+	next := make([]byte, 1)
+	for len(line) < maxLine {
 		if _, err := io.ReadFull(s, next); err != nil || next[0] == '\n' {
 			return string(line), err
 		}
+		line = append(line, next[0])
 	}
 	return "", errors.New("the line is too long")
 }
@@ -116,16 +120,25 @@ func open(session *yamux.Session, purpose string) (stream, error) {
 	if err != nil {
 		return stream{}, err
 	}
-	s, refusal := stream{opened}, ""
-	_, err = fmt.Fprintln(s, purpose)
-	if err == nil {
-		refusal, err = s.readLine()
-	}
-	if err == nil && refusal != "" {
-		err = errors.New(refusal)
-	}
-	if err != nil {
+	s := stream{opened}
+	if err := s.request(purpose); err != nil {
 		_ = s.Close()
+		return stream{}, err
 	}
-	return s, err
+	return s, nil
+}
+
+// request sends the stream's purpose, and returns the peer's error if that refuses it.
+func (s stream) request(purpose string) error {
+	if _, err := fmt.Fprintln(s, purpose); err != nil {
+		return err
+	}
+	refusal, err := s.readLine()
+	if err != nil {
+		return err
+	}
+	if refusal != "" {
+		return errors.New(refusal)
+	}
+	return nil
 }

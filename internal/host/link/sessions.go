@@ -20,23 +20,32 @@ type session struct {
 	peer string
 }
 
-// sessions is the connections of one end, the newest last.
+// sessions lists the connections of one end of the link, oldest first.
 type sessions struct {
 	mu      sync.Mutex
 	all     []session
 	changed notify.Signal
 }
 
-// serve joins each stream that the peer opens to what answer gives for its purpose, until the connection ends.
+// add registers a new connection, and forgets those that are closed.
+func (s *sessions) add(next session) {
+	defer s.changed.Broadcast()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, old := range s.all {
+		// A peer that connects again has lost its earlier connection, even if this end has not noticed yet.
+		if old.peer == next.peer {
+			_ = old.Close()
+		}
+	}
+	s.all = slices.DeleteFunc(s.all, func(old session) bool { return old.IsClosed() })
+	s.all = append(s.all, next)
+}
+
+// serve accepts the peer's streams until the connection ends. It joins each to what answer returns for its purpose.
 func (s *sessions) serve(ctx context.Context, next session, answer func(ctx context.Context, purpose string) (io.ReadWriteCloser, error)) {
 	defer context.AfterFunc(ctx, func() { _ = next.Close() })()
-	s.mu.Lock()
-	// A peer that is here again has lost its earlier connection, which may not have noticed.
-	s.all = append(slices.DeleteFunc(s.all, func(old session) bool {
-		return old.IsClosed() || old.peer == next.peer && old.Close() == nil
-	}), next)
-	s.mu.Unlock()
-	s.changed.Broadcast()
+	s.add(next)
 	for {
 		accepted, err := next.AcceptStream()
 		if err != nil {
@@ -60,7 +69,8 @@ func (s *sessions) serve(ctx context.Context, next session, answer func(ctx cont
 	}
 }
 
-// open waits for a connection to peer or, if that is empty, to any.
+// open opens a stream to peer or, if that is empty, to any peer. It prefers the newest connection, and waits if there
+// is none.
 func (s *sessions) open(ctx context.Context, peer, purpose string) (io.ReadWriteCloser, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -74,9 +84,11 @@ func (s *sessions) open(ctx context.Context, peer, purpose string) (io.ReadWrite
 			if peer != "" && candidate.peer != peer {
 				continue
 			}
-			if opened, err := open(candidate.Session, purpose); err == nil {
+			opened, err := open(candidate.Session, purpose)
+			if err == nil {
 				return opened, nil
-			} else if !candidate.IsClosed() {
+			}
+			if !candidate.IsClosed() {
 				refusal = err
 			}
 		}

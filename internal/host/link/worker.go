@@ -11,19 +11,19 @@ import (
 	"github.com/hashicorp/yamux"
 )
 
-// nameWidth is that of the pod's name with which a connection starts, padded with spaces.
+// nameWidth is the length of the pod name that starts each connection, padded with spaces.
 const nameWidth = 64
 
-// Worker is the end that runs on a worker.
+// Worker is the end of the link that runs on a worker.
 type Worker struct {
 	sessions
-	// DialKubelet may wait for one that is starting.
+	// DialKubelet connects to the worker's kubelet. It may wait for one that is starting.
 	DialKubelet func(context.Context) (net.Conn, error)
 }
 
-// Serve admits the control plane, and nobody else, until ctx ends.
+// Serve accepts connections from the control plane, and from nobody else, until ctx ends.
 func (w *Worker) Serve(ctx context.Context, listener net.Listener, own WorkerConfig) error {
-	config, err := secure(own.LinkAuthority, own.Identity)
+	config, err := tlsConfig(own.LinkAuthority, own.Identity)
 	if err != nil {
 		return err
 	}
@@ -44,10 +44,13 @@ func (w *Worker) Serve(ctx context.Context, listener net.Listener, own WorkerCon
 			conn := tls.Server(plain, config)
 			peer := make([]byte, nameWidth)
 			_ = conn.SetDeadline(time.Now().Add(timeout))
-			if _, err := io.ReadFull(conn, peer); err != nil || conn.SetDeadline(time.Time{}) != nil {
+			if _, err := io.ReadFull(conn, peer); err != nil {
 				return
 			}
-			if connected, err := yamux.Server(conn, multiplexing()); err == nil {
+			if err := conn.SetDeadline(time.Time{}); err != nil {
+				return
+			}
+			if connected, err := yamux.Server(conn, yamuxConfig()); err == nil {
 				w.serve(ctx, session{connected, string(peer)}, w.answer)
 			}
 		}()

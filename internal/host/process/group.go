@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package process keeps a group of servers running, and ends them with their parent.
+// Package process supervises a group of server processes: it restarts them when they exit, and ends them with their
+// parent.
 package process
 
 import (
@@ -18,16 +19,16 @@ import (
 )
 
 const (
-	// A server that ends sooner than shortLife, maxShortLives times in a row, is not going to start.
-	shortLife     = 10 * time.Second
-	maxShortLives = 4
+	// A server that exits within minUptime, maxEarlyExits times in a row, is not restarted again.
+	minUptime     = 10 * time.Second
+	maxEarlyExits = 4
 	restartDelay  = 500 * time.Millisecond
 	stopGrace     = 2 * time.Second
 )
 
-// Group is servers that stop together, the last one started first.
+// Group is a set of servers that are stopped together, in the reverse order of their start.
 type Group struct {
-	// PollInterval is that of Await.
+	// PollInterval is how often Await calls its check.
 	PollInterval time.Duration
 
 	logDir string
@@ -39,7 +40,7 @@ type Group struct {
 	servers []*Server
 }
 
-// Server is one member of a Group.
+// Server is one supervised process of a Group.
 type Server struct {
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -65,20 +66,21 @@ func (g *Group) Start(name, path string, args ...string) *Server {
 
 	go func() {
 		defer close(server.done)
-		// The parent-death signal follows the thread that forked, so that thread must outlive the child.
+		// Linux sends the parent-death signal when the thread that forked exits, so that thread must outlive the child.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		logPath := filepath.Join(g.logDir, name+".log")
-		for shortLives := 0; ctx.Err() == nil; {
+		earlyExits := 0
+		for ctx.Err() == nil {
 			started := time.Now()
 			cmd := exec.CommandContext(ctx, path, args...)
 			cmd.Env = g.env
 			err := server.run(cmd, logPath)
-			shortLives++
-			if time.Since(started) > shortLife {
-				shortLives = 0
+			earlyExits++
+			if time.Since(started) > minUptime {
+				earlyExits = 0
 			}
-			if shortLives == maxShortLives && ctx.Err() == nil {
+			if earlyExits == maxEarlyExits && ctx.Err() == nil {
 				g.fail(fmt.Errorf("%s keeps ending (%w); the end of %s:\n%s", name, err, logPath, Tail(logPath)))
 				return
 			}
@@ -91,6 +93,7 @@ func (g *Group) Start(name, path string, args ...string) *Server {
 	return server
 }
 
+// run runs cmd until it exits. It always returns an error, because a server is not meant to exit.
 func (s *Server) run(cmd *exec.Cmd, logPath string) error {
 	log, err := os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
 	if err != nil {

@@ -19,14 +19,14 @@ import (
 )
 
 const (
-	// The slots below firstSlot are the chipset's, and those of the devices that every guest has.
+	// The PCI slots below firstSlot are used by the chipset and by the devices that every guest has.
 	firstSlot, slots = 8, 32
-	// unplugRecheck is the wait for a guest that has been asked to give a device up.
+	// unplugRecheck is how often to check whether a guest has released a device that it was asked to unplug.
 	unplugRecheck = 250 * time.Millisecond
 	diskPrefix    = "disk-"
 )
 
-// devicesOf returns the devices that are wanted, with no slots yet.
+// devicesOf returns the desired devices of an instance, without slots.
 func devicesOf(want *runtimev1.Instance) (devices []device) {
 	for _, disk := range want.GetDisks() {
 		devices = append(devices, device{ID: disk.GetId(), Serial: disk.GetSerial()})
@@ -78,17 +78,18 @@ func (d device) frontend() object {
 	return fields
 }
 
-// openBackend returns an interface's tap. For a disk it returns nil, and puts that where only this instance's user can open it.
+// openBackend prepares the host's side of a device. For a network interface, it returns a new tap. For a disk it
+// returns nil, and links the disk into the instance's folder, where only this instance's user can open it.
 func (m *machine) openBackend(d device) (*os.File, error) {
 	if d.Serial == "" {
 		return m.networks.Tap(d.nic())
 	}
 	link := m.path(diskPrefix + d.ID)
 	_ = os.Remove(link)
-	return nil, m.lend(d.ID, link, m.uid)
+	return nil, m.linkDisk(d.ID, link, m.uid)
 }
 
-// unlinkDisks takes back the disks that the guest no longer has.
+// unlinkDisks removes the links to the disks that the guest no longer has, and gives those back to root.
 func (m *machine) unlinkDisks() {
 	links, _ := filepath.Glob(m.path(diskPrefix + "*"))
 	for _, link := range links {
@@ -99,7 +100,7 @@ func (m *machine) unlinkDisks() {
 	}
 }
 
-// useNetworks keeps the Network of each interface that the guest has, as it is now wanted.
+// useNetworks sets up the Network of each interface that the guest has, with the settings that are now desired.
 func (m *machine) useNetworks(want *runtimev1.Instance) error {
 	var used []*runtimev1.NetworkInterface
 	for _, d := range m.boot.Devices {
@@ -119,44 +120,53 @@ func (m *machine) useNetworks(want *runtimev1.Instance) error {
 	return nil
 }
 
-// tend makes a running guest's devices those that are wanted. Each is recorded before it
-// is added and until it has gone, so after a crash QEMU's own list settles any doubt.
-func (m *machine) tend(want *runtimev1.Instance) (wait time.Duration, err error) {
-	// QEMU pauses a guest whose host has no room for a write, and a crash of ours can leave one paused too.
-	if status, err := m.process.status(); err != nil {
+// syncRunning makes the devices of a running guest match the desired ones. A device is recorded in boot.json from
+// before it is added until after it is removed, so after a crash, comparing with QEMU's list gives the true state.
+func (m *machine) syncRunning(want *runtimev1.Instance) (wait time.Duration, err error) {
+	// QEMU pauses a guest when the host has no space for a write. A crash of the runtime can leave it paused too.
+	if err := m.ensureRunning(); err != nil {
 		return 0, err
-	} else if status != "running" {
-		if err := m.resume(); err != nil {
-			return 0, err
-		}
 	}
 	if err := m.dropUnplugged(); err != nil {
 		return 0, err
 	}
-	wait = tendEvery
-	wanted := devicesOf(want)
+	// A failure of one device must not block the others.
+	var errs []error
+	wait = resyncInterval
+	desiredDevices := devicesOf(want)
 	for _, d := range m.boot.Devices {
-		if !d.in(wanted) {
-			// It fails while an earlier request stands.
-			_, wait = m.process.run("device_del", object{"id": d.name()}), unplugRecheck
+		if !d.in(desiredDevices) {
+			// Ignore the error: QEMU returns one while an earlier request is still pending.
+			_ = m.process.run("device_del", object{"id": d.name()})
+			wait = unplugRecheck
 		} else if d.Serial != "" {
-			err = errors.Join(err, m.showGrowth(d))
+			errs = append(errs, m.syncDiskSize(d))
 		}
 	}
-	for _, d := range wanted {
-		if !slices.ContainsFunc(m.boot.Devices, func(have device) bool {
-			return have.ID == d.ID || d.Serial != "" && have.Serial == d.Serial
-		}) {
-			err = errors.Join(err, m.plug(want, d))
+	for _, d := range desiredDevices {
+		conflicts := func(have device) bool { return have.ID == d.ID || d.Serial != "" && have.Serial == d.Serial }
+		if !slices.ContainsFunc(m.boot.Devices, conflicts) {
+			errs = append(errs, m.plug(want, d))
 		}
 	}
 	if m.boot.Silent {
-		err = errors.Join(err, m.listenForLife(want))
-		wait = min(wait, lifeRecheck)
+		errs = append(errs, m.checkActivity(want))
+		wait = min(wait, activityRecheck)
 	}
-	return wait, errors.Join(err, m.useNetworks(want))
+	errs = append(errs, m.useNetworks(want))
+	return wait, errors.Join(errs...)
 }
 
+// ensureRunning resumes the guest if it is paused.
+func (m *machine) ensureRunning() error {
+	status, err := m.process.status()
+	if err != nil || status == "running" {
+		return err
+	}
+	return m.resume()
+}
+
+// dropUnplugged removes the backends and the records of the devices that QEMU no longer lists.
 func (m *machine) dropUnplugged() error {
 	type child struct{ Name string }
 	present, err := query[[]child](m.process.monitor, "qom-list", object{"path": "/machine/peripheral"}, nil)
@@ -171,7 +181,7 @@ func (m *machine) dropUnplugged() error {
 			_ = m.process.run("netdev_del", object{"id": d.name()})
 			return true
 		}
-		// QEMU lets go of a disk a moment after the device has left its list.
+		// QEMU releases a disk a moment after its device has left the list. Keep the record until it has.
 		err := m.process.run("blockdev-del", object{"node-name": d.name()})
 		return err == nil || strings.Contains(err.Error(), "Failed to find node")
 	})
@@ -183,39 +193,70 @@ func (m *machine) dropUnplugged() error {
 	return store(m.dir, bootFile, m.boot)
 }
 
-func (m *machine) plug(want *runtimev1.Instance, d device) error {
-	for d.Slot = firstSlot; slices.ContainsFunc(m.boot.Devices, func(other device) bool { return other.Slot == d.Slot }); {
-		d.Slot++
-		if d.Slot == slots {
-			return errors.New("its guest has not given up the devices that were removed, so there is no slot for another; restart it")
+// freeSlot returns the lowest PCI slot that none of devices is in.
+func freeSlot(devices []device) (slot int, ok bool) {
+	for slot := firstSlot; slot < slots; slot++ {
+		if !slices.ContainsFunc(devices, func(d device) bool { return d.Slot == slot }) {
+			return slot, true
 		}
 	}
+	return 0, false
+}
+
+// plug hot-plugs a device into a free slot. If that fails, it removes whatever it has added.
+func (m *machine) plug(want *runtimev1.Instance, d device) error {
+	slot, ok := freeSlot(m.boot.Devices)
+	if !ok {
+		return errors.New("its guest has not given up the devices that were removed, so there is no slot for another; restart it")
+	}
+	d.Slot = slot
 	m.boot.Devices = append(m.boot.Devices, d)
-	if err := errors.Join(store(m.dir, bootFile, m.boot), m.useNetworks(want)); err != nil {
-		return errors.Join(err, m.dropUnplugged())
-	}
-	tap, err := m.openBackend(d)
-	if err == nil && tap == nil {
-		err = m.process.run("blockdev-add", d.blockNode())
-	} else if err == nil {
-		err = errors.Join(m.process.give(d.name(), tap), tap.Close(), m.process.run("netdev_add", d.netNode(d.name())))
-	}
-	if err == nil {
-		err = m.process.run("device_add", d.frontend())
-	}
-	if err != nil {
+	if err := m.addDevice(want, d); err != nil {
 		return errors.Join(err, m.dropUnplugged())
 	}
 	return nil
 }
 
-// showGrowth tells the guest of a disk that has become larger. It is also told once after each start, in case that grew meanwhile.
-func (m *machine) showGrowth(d device) error {
-	info, err := os.Stat(m.path(diskPrefix + d.ID))
-	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == m.diskSizes[d.ID] {
-		return nil
-	} else if err != nil {
+func (m *machine) addDevice(want *runtimev1.Instance, d device) error {
+	if err := store(m.dir, bootFile, m.boot); err != nil {
 		return err
+	}
+	if err := m.useNetworks(want); err != nil {
+		return err
+	}
+	if err := m.addBackend(d); err != nil {
+		return err
+	}
+	return m.process.run("device_add", d.frontend())
+}
+
+func (m *machine) addBackend(d device) error {
+	tap, err := m.openBackend(d)
+	if err != nil {
+		return err
+	}
+	if tap == nil {
+		return m.process.run("blockdev-add", d.blockNode())
+	}
+	defer tap.Close()
+	if err := m.process.sendFile(d.name(), tap); err != nil {
+		return err
+	}
+	return m.process.run("netdev_add", d.netNode(d.name()))
+}
+
+// syncDiskSize tells the guest that a disk has grown. It also does so once after each start of QEMU or of the
+// runtime, in case the disk grew in between.
+func (m *machine) syncDiskSize(d device) error {
+	info, err := os.Stat(m.path(diskPrefix + d.ID))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if info.Size() == m.diskSizes[d.ID] {
+		return nil
 	}
 	m.diskSizes[d.ID] = info.Size()
 	return m.process.run("block_resize", object{"node-name": d.name(), "size": info.Size()})

@@ -21,8 +21,9 @@ import (
 
 var errTransfer = status.Error(codes.FailedPrecondition, "the disk is being exported or imported; wait for that to end")
 
-// holder returns the instance that has a disk or is to have it, and whether its guest has. It must be called with the lock.
-func (r *Runtime) holder(disk string) (_ *machine, inGuest bool) {
+// instanceWithDisk returns the instance that has a disk or is to get it, and whether its guest has it now. The caller
+// must have locked r.mu.
+func (r *Runtime) instanceWithDisk(disk string) (_ *machine, inGuest bool) {
 	for _, m := range r.machines {
 		instance := m.describe()
 		inGuest := slices.Contains(instance.GetStatus().GetDevices(), disk)
@@ -41,20 +42,24 @@ func (r *Runtime) checkAttach(instance string, disk *runtimev1.Disk) error {
 	if _, err := os.Stat(r.diskPath(disk.GetId())); err != nil {
 		return status.Errorf(codes.NotFound, "there is no disk %s", disk.GetId())
 	}
-	if m, _ := r.holder(disk.GetId()); m != nil && m.id != instance {
+	if m, _ := r.instanceWithDisk(disk.GetId()); m != nil && m.id != instance {
 		return status.Error(codes.FailedPrecondition, "another instance still has the disk")
 	}
 	return nil
 }
 
-// lend links a disk into an instance's folder, for its user. The link is how a transfer knows that a guest has it.
-func (r *Runtime) lend(disk, link string, uid uint32) error {
+// linkDisk hard-links a disk into an instance's folder, and gives it to that instance's user. The link count is how
+// beginTransfer knows that a guest has the disk.
+func (r *Runtime) linkDisk(disk, link string, uid uint32) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.transfers[disk] {
 		return errors.New("one of its disks is being exported or imported; it goes on once that has ended")
 	}
-	return errors.Join(os.Link(r.diskPath(disk), link), os.Chown(link, int(uid), int(uid)))
+	if err := os.Link(r.diskPath(disk), link); err != nil {
+		return err
+	}
+	return os.Chown(link, int(uid), int(uid))
 }
 
 // AttachDisk implements runtimev1.RuntimeServer.
@@ -68,14 +73,14 @@ func (r *Runtime) AttachDisk(_ context.Context, request *runtimev1.AttachDiskReq
 	if err := r.checkAttach(m.id, request.GetDisk()); err != nil {
 		return nil, err
 	}
-	return done, m.change(func(w *wanted) {
+	return done, m.change(func(w *desired) {
 		w.Instance.Disks = upsert(w.Instance.Disks, request.GetDisk(), (*runtimev1.Disk).GetId)
 	})
 }
 
 // DetachDisk implements runtimev1.RuntimeServer.
 func (r *Runtime) DetachDisk(_ context.Context, request *runtimev1.DetachRequest) (*runtimev1.Done, error) {
-	return r.edit(request.GetInstanceId(), true, func(w *wanted) {
+	return r.edit(request.GetInstanceId(), true, func(w *desired) {
 		w.Instance.Disks = slices.DeleteFunc(w.Instance.Disks, func(disk *runtimev1.Disk) bool {
 			return disk.GetId() == request.GetDevice()
 		})
@@ -92,7 +97,8 @@ func (r *Runtime) EnsureDisk(_ context.Context, request *runtimev1.EnsureDiskReq
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch info, err := os.Stat(r.diskPath(id)); {
+	info, err := os.Stat(r.diskPath(id))
+	switch {
 	case errors.Is(err, fs.ErrNotExist) && request.GetMustExist():
 		return nil, status.Error(codes.NotFound,
 			"the disk's data is missing; an administrator can bring back the host's folder, or the Disk can be deleted")
@@ -103,8 +109,8 @@ func (r *Runtime) EnsureDisk(_ context.Context, request *runtimev1.EnsureDiskReq
 	case r.transfers[id]:
 		return nil, errTransfer
 	}
-	if m, _ := r.holder(id); m != nil {
-		defer m.poke()
+	if m, _ := r.instanceWithDisk(id); m != nil {
+		defer m.enqueue()
 	}
 	return done, os.Truncate(r.diskPath(id), size)
 }
@@ -116,7 +122,7 @@ func (r *Runtime) DeleteDisk(_ context.Context, request *runtimev1.DeleteDiskReq
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if m, _ := r.holder(request.GetId()); m != nil {
+	if m, _ := r.instanceWithDisk(request.GetId()); m != nil {
 		return nil, status.Error(codes.FailedPrecondition, "an instance still has the disk")
 	}
 	if r.transfers[request.GetId()] {
@@ -125,12 +131,13 @@ func (r *Runtime) DeleteDisk(_ context.Context, request *runtimev1.DeleteDiskReq
 	return done, files.Remove(r.diskPath(request.GetId()))
 }
 
-// beginTransfer opens a disk, and keeps guests off it until end is called.
+// beginTransfer opens a disk for an export or an import. No guest can get the disk until end is called.
 func (r *Runtime) beginTransfer(id string) (disk *os.File, size int64, end func(), err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	info, err := os.Stat(r.diskPath(id))
-	switch _, inGuest := r.holder(id); {
+	_, inGuest := r.instanceWithDisk(id)
+	switch {
 	case err != nil:
 		return nil, 0, nil, status.Errorf(codes.NotFound, "there is no disk %s", id)
 	case inGuest || info.Sys().(*syscall.Stat_t).Nlink > 1:
@@ -167,11 +174,12 @@ func (r *Runtime) transfer(call runtimev1.Runtime_OpenServer, target *runtimev1.
 		return err
 	}
 	return files.Replace(disk.Name(), 0o600, func(next *os.File) error {
-		if _, err := files.CopySparse(next, stream, size); errors.Is(err, files.ErrTooLarge) {
+		_, err := files.CopySparse(next, stream, size)
+		if errors.Is(err, files.ErrTooLarge) {
 			return status.Errorf(codes.OutOfRange,
-				"the data is larger than the disk's %d MiB, which is left as it was; grow the Disk first",
-				size>>20)
-		} else if err != nil {
+				"the data is larger than the disk's %d MiB, which is left as it was; grow the Disk first", size>>20)
+		}
+		if err != nil {
 			return err
 		}
 		return next.Truncate(size)

@@ -15,12 +15,13 @@ import (
 	"time"
 
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/host/files"
 )
 
-// Saved state counts from the moment that memory.json is stored, and until that is removed. The guest is paused at both
-// moments and all the time between. So whenever a runtime is killed, either the state is whole and the disks
-// are as it left them, or there is no state and the guest is still in its process.
+// The saved state is valid from when memory.json is written until that is removed, and the guest is paused for all of
+// that time. So whenever the runtime is killed, either the saved state is complete and matches the disks, or there is
+// no saved state and the guest is still in its QEMU process.
 
 const (
 	migrationPoll = 2 * time.Millisecond
@@ -36,35 +37,46 @@ func describeMemory(file *os.File) (saved, error) {
 	return saved{Bytes: size, CRC: sum.Sum32()}, err
 }
 
-// save ends the guest's process or, if it fails, leaves the guest running.
+// save hibernates the guest and ends its process. If it fails, the guest keeps running.
 func (m *machine) save(ctx context.Context) error {
-	var state saved
-	// The record of its devices must be that of the paused guest, which may just have given one up.
-	err := errors.Join(m.process.run("stop", nil), m.dropUnplugged())
-	if err == nil {
-		err = files.Replace(m.path(memoryFile), 0o600, func(file *os.File) (err error) {
-			if err := m.migrate(ctx, file); err != nil {
-				return err
-			}
-			state, err = describeMemory(file)
-			return err
-		})
-	}
-	if err == nil {
-		err = store(m.dir, savedFile, &state)
-	}
+	state, err := m.writeMemory(ctx)
 	if err != nil {
 		if discardErr := m.discardMemory(); discardErr != nil {
 			return errors.Join(err, discardErr)
 		}
+		err = errors.Join(err, m.resume())
 		return problem{
-			"HibernationFailed",
-			fmt.Errorf("its memory could not be saved, so it keeps running: %w; check its host's free space", errors.Join(err, m.resume())),
+			v1alpha1.ReasonHibernationFailed,
+			fmt.Errorf("its memory could not be saved, so it keeps running: %w; check its host's free space", err),
 		}
 	}
-	m.saved, m.failures = &state, 0
-	m.end()
+	m.saved = state
+	m.failures = 0
+	m.terminate()
 	return nil
+}
+
+// writeMemory pauses the guest, writes its state to the memory file, and then writes memory.json.
+func (m *machine) writeMemory(ctx context.Context) (*saved, error) {
+	if err := m.process.run("stop", nil); err != nil {
+		return nil, err
+	}
+	// The recorded devices must match the paused guest, which may have just released one.
+	if err := m.dropUnplugged(); err != nil {
+		return nil, err
+	}
+	var state saved
+	err := files.Replace(m.path(memoryFile), 0o600, func(file *os.File) (err error) {
+		if err := m.migrate(ctx, file); err != nil {
+			return err
+		}
+		state, err = describeMemory(file)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &state, store(m.dir, savedFile, &state)
 }
 
 type migration struct {
@@ -74,36 +86,46 @@ type migration struct {
 
 func (m *machine) migrate(ctx context.Context, to *os.File) error {
 	qemu := m.process.monitor
-	err := errors.Join(
-		qemu.run("migrate-set-parameters", object{"max-bandwidth": int64(1) << 40}),
-		qemu.give("memory", to),
-		qemu.run("migrate", object{"uri": "fd:memory"}),
-	)
-	if err != nil {
+	if err := qemu.run("migrate-set-parameters", object{"max-bandwidth": int64(1) << 40}); err != nil {
 		return err
 	}
-	for ; ctx.Err() == nil; time.Sleep(5 * migrationPoll) {
-		switch progress, err := query[migration](qemu, "query-migrate", nil, nil); {
-		case err != nil || progress.Status == "completed":
+	if err := qemu.sendFile("memory", to); err != nil {
+		return err
+	}
+	if err := qemu.run("migrate", object{"uri": "fd:memory"}); err != nil {
+		return err
+	}
+	for ctx.Err() == nil {
+		progress, err := query[migration](qemu, "query-migrate", nil, nil)
+		if err != nil {
 			return err
-		case progress.Status == "failed" || progress.Status == "cancelled":
+		}
+		switch progress.Status {
+		case "completed":
+			return nil
+		case "failed", "cancelled":
 			return errors.New(progress.Error)
 		}
+		time.Sleep(5 * migrationPoll)
 	}
 	return ctx.Err()
 }
 
-// resume has a paused guest go on, calling off any save that is under way.
+// resume continues a paused guest, after cancelling any save that is in progress.
 func (m *machine) resume() error {
 	qemu := m.process.monitor
-	for err := qemu.run("migrate_cancel", nil); ; time.Sleep(migrationPoll) {
-		progress, queryErr := query[migration](qemu, "query-migrate", nil, nil)
-		if err := errors.Join(err, queryErr); err != nil {
+	if err := qemu.run("migrate_cancel", nil); err != nil {
+		return err
+	}
+	for {
+		progress, err := query[migration](qemu, "query-migrate", nil, nil)
+		if err != nil {
 			return err
 		}
 		if slices.Contains([]string{"", "none", "completed", "failed", "cancelled"}, progress.Status) {
 			break
 		}
+		time.Sleep(migrationPoll)
 	}
 	if err := qemu.run("cont", nil); err != nil {
 		return err
@@ -112,12 +134,14 @@ func (m *machine) resume() error {
 	return nil
 }
 
+// discardMemory invalidates the saved state, and removes its file.
 func (m *machine) discardMemory() error {
 	if err := files.Remove(m.path(savedFile)); err != nil {
 		return err
 	}
 	m.saved = nil
-	// Freeing a large file takes a while, and happens only when the last descriptor is closed.
+	// Freeing a large file is slow, and happens when its last descriptor is closed. Keep one open for a moment, so that
+	// a wake does not wait for that.
 	if file, err := os.Open(m.path(memoryFile)); err == nil {
 		time.AfterFunc(time.Second, func() { _ = file.Close() })
 	}
@@ -125,33 +149,30 @@ func (m *machine) discardMemory() error {
 	return nil
 }
 
-// restore gives up state that cannot be loaded, after which the next step boots from the disks. A fault of the host's is only tried again.
+// restore resumes a hibernated guest. Saved state that cannot be loaded is discarded, so that the next step boots from
+// the disks. After an error of the host, the state is kept and the restore is retried.
 func (m *machine) restore(want *runtimev1.Instance) error {
 	err := m.loadMemory(want)
-	// One refusal may have been the host's, short of memory.
+	// Try twice before blaming the state: QEMU also exits when the host is short of memory.
 	if errors.Is(err, errExited) {
-		m.end()
+		m.terminate()
 		time.Sleep(time.Second)
 		err = m.loadMemory(want)
 	}
 	if err == nil {
-		// Loaded again over disks that have moved on, it would ruin them.
+		// Discard the state before the guest runs. Loading it again after the disks have changed would corrupt them.
 		err = m.discardMemory()
 		if err == nil {
 			return m.resume()
 		}
 	}
-	if errors.Is(err, errDamaged) || errors.Is(err, os.ErrNotExist) && !m.hasMemory() || errors.Is(err, errExited) {
+	memoryMissing := errors.Is(err, os.ErrNotExist) && !m.hasFile(memoryFile)
+	if memoryMissing || errors.Is(err, errDamaged) || errors.Is(err, errExited) {
 		m.memoryLost = fmt.Sprintf("its saved memory could not be restored (%v), so it was booted from its disks", err)
 		err = m.discardMemory()
 	}
-	m.end()
+	m.terminate()
 	return err
-}
-
-func (m *machine) hasMemory() bool {
-	_, err := os.Stat(m.path(memoryFile))
-	return err == nil
 }
 
 func (m *machine) loadMemory(want *runtimev1.Instance) error {
@@ -160,7 +181,8 @@ func (m *machine) loadMemory(want *runtimev1.Instance) error {
 		return err
 	}
 	defer memory.Close()
-	// QEMU notices only some damage. The check runs while it loads, and no instruction of the guest's runs before both are done.
+	// QEMU detects only some corruption, so verify the checksum while it loads. The guest stays paused until both are
+	// done.
 	checked := make(chan error, 1)
 	go func(recorded saved) {
 		found, err := describeMemory(memory)
@@ -170,11 +192,8 @@ func (m *machine) loadMemory(want *runtimev1.Instance) error {
 		checked <- err
 	}(*m.saved)
 	err = m.launch(want, memory)
-	for status := "inmigrate"; err == nil && status == "inmigrate"; time.Sleep(migrationPoll / 2) {
-		status, err = m.process.status()
-		if err != nil {
-			err = m.explain(err)
-		}
+	if err == nil {
+		err = m.awaitLoad()
 	}
 	if damage := <-checked; damage != nil {
 		return damage
@@ -182,7 +201,22 @@ func (m *machine) loadMemory(want *runtimev1.Instance) error {
 	return err
 }
 
-// setClock tells the guest's agent the time, if it has one. Linux would otherwise go on from the moment that it was paused.
+// awaitLoad waits until QEMU has read the saved state.
+func (m *machine) awaitLoad() error {
+	for {
+		status, err := m.process.status()
+		if err != nil {
+			return m.explainExit(err)
+		}
+		if status != "inmigrate" {
+			return nil
+		}
+		time.Sleep(migrationPoll / 2)
+	}
+}
+
+// setClock sets the guest's clock through its agent, if it has one. Linux would otherwise continue from the time at
+// which it was paused.
 func (m *machine) setClock() {
 	if !m.hasAgent() {
 		return
@@ -190,9 +224,13 @@ func (m *machine) setClock() {
 	agent := m.process.guestAgent
 	now := time.Now()
 	_ = agent.SetDeadline(now.Add(clockTimeout))
-	// The first byte makes the agent drop any half of a request, and the id tells its answer from an earlier one.
+	// The byte 0xff makes the agent drop any partial request, and the id distinguishes the reply from earlier ones.
 	id := now.Format("150405.000000")
 	_, _ = fmt.Fprintf(agent, "\xff%s\n", object{"execute": "guest-set-time", "arguments": object{"time": now.UnixNano()}, "id": id})
-	for answers := bufio.NewScanner(agent); answers.Scan() && !strings.Contains(answers.Text(), id); { //nolint:revive // It only waits.
+	replies := bufio.NewScanner(agent)
+	for replies.Scan() {
+		if strings.Contains(replies.Text(), id) {
+			return
+		}
 	}
 }

@@ -13,17 +13,18 @@ import (
 	"syscall"
 )
 
-// machineType is pinned, since saved state loads only into the very same machine. This one can hot-plug on its root bus.
+// machineType is pinned, because saved state loads only into an identical machine. This type supports hot-plug on its
+// root bus.
 const machineType = "pc-i440fx-7.2"
 
-// CPUModels gives the processor of each accelerator's guests.
+// CPUModels maps each accelerator to the CPU model that its guests get.
 var CPUModels = map[string]string{"kvm": "host", "tcg": "max,la57=off"}
 
-// Install is a QEMU, which may have been unpacked anywhere.
+// Install is an installation of QEMU, which may be under any prefix.
 type Install struct {
 	// System and Img are qemu-system-x86_64 and qemu-img.
 	System, Img string
-	// Firmware and Modules are the folders that it loads those from, and Env is its environment.
+	// Firmware and Modules are the folders that QEMU loads those from, and Env is its environment.
 	Firmware []string
 	Modules  string
 	Env      []string
@@ -59,7 +60,7 @@ func Find(path string) (Install, error) {
 	return install, nil
 }
 
-// command prepares a run of QEMU as uid in folder, whose parents it need not be able to enter.
+// command returns a command that runs QEMU as uid, in folder. That user needs no access to the folder's parents.
 func (q Install) command(ctx context.Context, uid uint32, folder *os.File, accelerator string, args ...string) *exec.Cmd {
 	fixed := []string{
 		"-machine", machineType, "-accel", accelerator, "-nodefaults", "-no-user-config", "-display", "none",
@@ -73,7 +74,7 @@ func (q Install) command(ctx context.Context, uid uint32, folder *os.File, accel
 	cmd.Dir = "/proc/self/fd/" + strconv.Itoa(int(folder.Fd()))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: uid, Gid: uid, Groups: []uint32{}}}
 	if kvm, err := os.Stat("/dev/kvm"); err == nil && accelerator == "kvm" {
-		// Root's group would give far more than this one device.
+		// Join the group of /dev/kvm, unless that is root's, which would grant far more than this one device.
 		if group := kvm.Sys().(*syscall.Stat_t).Gid; group != 0 {
 			cmd.SysProcAttr.Credential.Groups = []uint32{group}
 		}

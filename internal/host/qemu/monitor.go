@@ -13,10 +13,11 @@ import (
 	"github.com/digitalocean/go-qemu/qmp"
 )
 
-// monitorTimeout is how long QEMU may take over one command. Flushing its disks is the slowest.
+// monitorTimeout is how long QEMU may take for one command. Flushing its disks is the slowest.
 const monitorTimeout = 2 * time.Minute
 
-// object is how all that varies reaches QEMU, on its command line too. In JSON, no value can add an option.
+// object is a JSON object. Variable options reach QEMU in this form, on its command line too, because a JSON value
+// cannot inject another option as a comma could.
 type object map[string]any
 
 func (o object) String() string {
@@ -24,10 +25,10 @@ func (o object) String() string {
 	return string(text)
 }
 
-// monitor is a QMP connection. Its events are not used, since they are lost while no runtime listens.
+// monitor is a QMP connection. QMP events are not used, because they are lost while no runtime is connected.
 type monitor struct {
 	*qmp.SocketMonitor
-	// lost is set once it has been given up on.
+	// lost is set once a command has timed out, and the connection has been closed.
 	lost *atomic.Bool
 }
 
@@ -37,13 +38,13 @@ func dialMonitor(socket string) (monitor, error) {
 		return monitor{}, err
 	}
 	m := monitor{conn, new(atomic.Bool)}
-	if err := m.bounded(conn.Connect); err != nil {
+	if err := m.withTimeout(conn.Connect); err != nil {
 		return monitor{}, errors.Join(err, conn.Disconnect())
 	}
 	return m, nil
 }
 
-func (m monitor) bounded(call func() error) error {
+func (m monitor) withTimeout(call func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- call() }()
 	select {
@@ -55,20 +56,21 @@ func (m monitor) bounded(call func() error) error {
 	}
 }
 
-// query runs a command. file, which may be nil, is sent with it.
+// query runs a QMP command and decodes its result. If file is not nil, its descriptor is sent with the command.
 func query[Answer any](m monitor, command string, arguments object, file *os.File) (answer Answer, err error) {
 	request := object{"execute": command}
 	if arguments != nil {
 		request["arguments"] = arguments
 	}
 	var reply struct{ Return Answer }
-	if err := m.bounded(func() error {
+	err = m.withTimeout(func() error {
 		text, err := m.RunWithFile([]byte(request.String()), file)
 		if err != nil {
 			return err
 		}
 		return json.Unmarshal(text, &reply)
-	}); err != nil {
+	})
+	if err != nil {
 		return answer, fmt.Errorf("%s: %w", command, err)
 	}
 	return reply.Return, nil
@@ -79,8 +81,8 @@ func (m monitor) run(command string, arguments object) error {
 	return err
 }
 
-// give makes file known to QEMU by name.
-func (m monitor) give(name string, file *os.File) error {
+// sendFile passes the descriptor of file to QEMU, where later commands can refer to it by name.
+func (m monitor) sendFile(name string, file *os.File) error {
 	_, err := query[json.RawMessage](m, "getfd", object{"fdname": name}, file)
 	return err
 }

@@ -16,16 +16,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// process is a QEMU, which this runtime may not have started.
+// process is a running QEMU, which an earlier run of the runtime may have started.
 type process struct {
 	monitor
-	// guestAgent stays connected, since the agent in a guest takes naps while nothing is.
+	// guestAgent stays connected, because the agent in the guest polls only slowly while nothing is.
 	guestAgent net.Conn
 	handle     *os.Process
 	exited     chan struct{}
 }
 
-// watchProcess calls gone once pid has ended.
+// watchProcess returns the process with this pid, and calls gone once it has exited.
 func watchProcess(pid int, gone func()) (*process, error) {
 	descriptor, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
@@ -55,7 +55,7 @@ func (p *process) ended() bool {
 	}
 }
 
-// kill returns once the process has gone, and with it its locks on the disks.
+// kill returns once the process has exited, and so has released its locks on the disks.
 func (p *process) kill() {
 	_ = p.handle.Kill()
 	<-p.exited
@@ -67,7 +67,8 @@ func (p *process) kill() {
 	}
 }
 
-// findProcesses returns the pid of each QEMU by its user. No file has to be written after a start, so no crash can lose one.
+// findProcesses returns the pid of each QEMU, by processKey of its -name argument and its user. Unlike a pid file, this
+// needs no write after a start, so a crash cannot lose track of a process.
 func findProcesses() map[string]int {
 	found := map[string]int{}
 	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
@@ -75,21 +76,30 @@ func findProcesses() map[string]int {
 		line, _ := os.ReadFile(path)
 		_, rest, named := bytes.Cut(line, []byte("\x00-name\x00"))
 		id, _, _ := bytes.Cut(rest, []byte{0})
-		if info, err := os.Stat(filepath.Dir(path)); named && err == nil {
-			found[processKey(string(id), info.Sys().(*syscall.Stat_t).Uid)], _ = strconv.Atoi(filepath.Base(filepath.Dir(path)))
+		if !named {
+			continue
 		}
+		dir := filepath.Dir(path)
+		info, err := os.Stat(dir)
+		if err != nil {
+			continue
+		}
+		pid, _ := strconv.Atoi(filepath.Base(dir))
+		found[processKey(string(id), info.Sys().(*syscall.Stat_t).Uid)] = pid
 	}
 	return found
 }
 
 func processKey(id string, uid uint32) string { return fmt.Sprint(id, " ", uid) }
 
-// shortPath returns a path to name in folder that fits in a socket's address, for as long as folder is open.
+// shortPath returns a path to name in folder that is short enough for a Unix socket's address. It is valid while folder
+// is open.
 func shortPath(folder *os.File, name string) string {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), name)
 }
 
-// listenFor makes a socket for QEMU to inherit, which so needs no right to write its folder, and can be dialled at once.
+// listenFor creates a listening socket for QEMU to inherit. QEMU then needs no write access to its folder, and the
+// socket can be dialled before QEMU has started up.
 func listenFor(folder *os.File, name string) (*os.File, error) {
 	path := shortPath(folder, name)
 	_ = os.Remove(path)
@@ -102,34 +112,9 @@ func listenFor(folder *os.File, name string) (*os.File, error) {
 	return listener.File()
 }
 
-// guestCgroup holds every QEMU of a host.
-const guestCgroup = "dormouse-guests"
-
-// leaveCgroup moves pid out of the runtime's cgroup, all of whose processes are killed with its pod or its service.
-func leaveCgroup(root string, pid int) (err error) {
-	hierarchies := []string{filepath.Join(root, "cgroup.procs")}
-	if _, v2 := os.Stat(hierarchies[0]); v2 != nil {
-		hierarchies, _ = filepath.Glob(filepath.Join(root, "*", "cgroup.procs"))
-	}
-	for _, procs := range hierarchies {
-		parent := filepath.Dir(procs)
-		group := filepath.Join(parent, guestCgroup)
-		if os.Mkdir(group, 0o755) == nil {
-			// In version 1, a cpuset takes no process until it has been given these.
-			for _, name := range []string{"cpuset.cpus", "cpuset.mems"} {
-				if value, err := os.ReadFile(filepath.Join(parent, name)); err == nil {
-					_ = os.WriteFile(filepath.Join(group, name), value, 0)
-				}
-			}
-		}
-		err = errors.Join(err, os.WriteFile(filepath.Join(group, "cgroup.procs"), []byte(strconv.Itoa(pid)), 0))
-	}
-	return err
-}
-
-// lastWords returns the end of what QEMU has printed.
-func lastWords(log string) string {
+// logTail returns the end of QEMU's log, on one line.
+func logTail(log string) string {
 	text, _ := os.ReadFile(log)
-	words := strings.Join(strings.Fields(string(text)), " ")
-	return strings.ToValidUTF8(words[max(0, len(words)-400):], "")
+	line := strings.Join(strings.Fields(string(text)), " ")
+	return strings.ToValidUTF8(line[max(0, len(line)-400):], "")
 }

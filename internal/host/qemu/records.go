@@ -14,21 +14,21 @@ import (
 	"dormouse.dev/dormouse/internal/host/files"
 )
 
-// formatVersion is that of every record. Within it, fields may be added.
+// formatVersion is the version of every record's format. Fields may be added without changing it.
 const formatVersion = 1
 
 // The files of an instance's folder.
 const (
-	wantedFile, bootFile, savedFile = "instance.json", "boot.json", "memory.json"
-	memoryFile, rootFile, imageDir  = "memory", "root", "image"
-	seedFile, ignitionFile          = "seed", "ignition"
-	consoleLog, consoleIn           = "console.log", "console.in"
-	qemuLog, monitorSocket          = "qemu.log", "monitor"
-	guestAgentSocket                = "guest-agent"
+	desiredFile, bootFile, savedFile = "instance.json", "boot.json", "memory.json"
+	memoryFile, rootFile, imageDir   = "memory", "root", "image"
+	seedFile, ignitionFile           = "seed", "ignition"
+	consoleLog, consoleIn            = "console.log", "console.in"
+	qemuLog, monitorSocket           = "qemu.log", "monitor"
+	guestAgentSocket                 = "guest-agent"
 )
 
-// wanted is what the agent has asked for.
-type wanted struct {
+// desired is the state that the agent has asked for. It is stored in instance.json.
+type desired struct {
 	UID      uint32       `json:"uid"`
 	Deleting bool         `json:"deleting,omitempty"`
 	Instance wireInstance `json:"instance"`
@@ -36,6 +36,7 @@ type wanted struct {
 	DockerConfig []byte `json:"dockerConfig,omitempty"`
 }
 
+// wireInstance encodes an Instance with protojson.
 type wireInstance struct{ *runtimev1.Instance }
 
 func (w wireInstance) MarshalJSON() ([]byte, error) { return protojson.Marshal(w.Instance) }
@@ -45,7 +46,8 @@ func (w *wireInstance) UnmarshalJSON(text []byte) error {
 	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(text, w.Instance)
 }
 
-// boot is all that must be the same again for a guest's saved state to load.
+// boot is what a guest was started with, which must be the same again for its saved state to load. It is stored in
+// boot.json.
 type boot struct {
 	Machine     string   `json:"machine"`
 	Accelerator string   `json:"accelerator"`
@@ -54,7 +56,7 @@ type boot struct {
 	Token       string   `json:"token,omitempty"`
 	Devices     []device `json:"devices,omitempty"`
 	MemoryLost  string   `json:"memoryLost,omitempty"`
-	// Silent is true until the guest has shown life.
+	// Silent is true until the guest has shown activity. See checkActivity.
 	Silent bool `json:"silent,omitempty"`
 }
 
@@ -70,13 +72,13 @@ type device struct {
 	Boots bool `json:"boots,omitempty"`
 }
 
-// saved vouches for the file memory.
+// saved describes a complete memory file. It is stored in memory.json.
 type saved struct {
 	Bytes int64  `json:"bytes"`
 	CRC   uint32 `json:"crc32c"`
 }
 
-type record interface{ wanted | boot | saved }
+type record interface{ desired | boot | saved }
 
 type envelope[Record record] struct {
 	FormatVersion int     `json:"formatVersion"`

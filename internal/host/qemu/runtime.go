@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -29,7 +28,8 @@ import (
 	"dormouse.dev/dormouse/internal/version"
 )
 
-// firstUID is the user of the first instance. It lies above the ranges that systems give to people and to containers.
+// firstUID is the user id of the first instance. It is above the ranges that systems assign to people and to
+// containers.
 const firstUID = 1_900_000_000
 
 // DefaultDir is where a host keeps its machines.
@@ -42,7 +42,7 @@ type Options struct {
 	Accelerator string
 	// CgroupRoot is where the host's cgroups are mounted. When empty, guests stay in the runtime's.
 	CgroupRoot string
-	// These are what guests may take in all. Zero chooses by the host.
+	// CPUs, MemoryBytes and StorageBytes are allocatable to all guests together. Zero derives a value from the host.
 	CPUs, MemoryBytes, StorageBytes int64
 	VXLANPort                       int
 	Denied                          []netip.Prefix
@@ -52,7 +52,7 @@ type Options struct {
 type Runtime struct {
 	runtimev1.UnimplementedRuntimeServer
 	Options
-	alive       context.Context
+	lifetime    context.Context
 	install     Install
 	accelerator string
 	// whyEmulated is set if KVM was wanted, and does not work.
@@ -61,10 +61,10 @@ type Runtime struct {
 	networks    *hostnet.Networks
 	workers     sync.WaitGroup
 
-	// mu comes before any machine's own. It also covers who has which disk.
+	// mu must be locked before any machine's lock. It also guards which instance has which disk.
 	mu       sync.Mutex
 	machines map[string]*machine
-	// transfers has the disks that are being read or written whole.
+	// transfers has the disks that are being exported or imported.
 	transfers map[string]bool
 
 	watchMu  sync.Mutex
@@ -78,17 +78,15 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	r := &Runtime{
 		Options:   options,
-		alive:     ctx,
+		lifetime:  ctx,
 		machines:  map[string]*machine{},
 		transfers: map[string]bool{},
 		watchers:  map[*watcher]bool{},
 	}
-	if err := errors.Join(
-		os.MkdirAll(r.instancesDir(), 0o700),
-		os.MkdirAll(r.diskPath(""), 0o700),
-		os.MkdirAll(filepath.Dir(r.Socket), 0o700),
-	); err != nil {
-		return err
+	for _, dir := range []string{r.instancesDir(), r.diskPath(""), filepath.Dir(r.Socket)} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
 	}
 	lock := flock.New(filepath.Join(r.Dir, "lock"))
 	if locked, err := lock.TryLock(); !locked {
@@ -121,6 +119,7 @@ func Run(ctx context.Context, options Options) (err error) {
 func (r *Runtime) instancesDir() string      { return filepath.Join(r.Dir, "instances") }
 func (r *Runtime) diskPath(id string) string { return filepath.Join(r.Dir, "disks", id) }
 
+// open checks QEMU, recovers the instances of an earlier run, and starts their workers.
 func (r *Runtime) open(ctx context.Context) (err error) {
 	r.install, err = Find(r.QEMU)
 	if err != nil {
@@ -158,8 +157,8 @@ func (r *Runtime) open(ctx context.Context) (err error) {
 	}
 	processes := findProcesses()
 	for _, entry := range entries {
-		// Going on without it would let its disks and its user be given away.
-		if err := r.recover(entry.Name(), processes); err != nil {
+		// Fail instead of skipping the instance, since its disks and its user id could then be given to another.
+		if err := r.recoverInstance(entry.Name(), processes); err != nil {
 			return fmt.Errorf("reading %s: %w; use a newer runtime, or move that folder away",
 				filepath.Join(r.instancesDir(), entry.Name()), err)
 		}
@@ -174,19 +173,19 @@ func (r *Runtime) open(ctx context.Context) (err error) {
 	return nil
 }
 
-// add must be called with the lock, or before there are workers.
-func (r *Runtime) add(id string, want *wanted) *machine {
+// add registers an instance. The caller must have locked r.mu, unless no worker has been started yet.
+func (r *Runtime) add(id string, want *desired) *machine {
 	m := &machine{
 		Runtime:   r,
 		id:        id,
 		dir:       filepath.Join(r.instancesDir(), id),
 		uid:       want.UID,
-		wanted:    want,
-		poked:     make(chan struct{}, 1),
+		desired:   want,
+		queued:    make(chan struct{}, 1),
 		diskSizes: map[string]int64{},
 	}
 	r.machines[id] = m
-	m.publish(0)
+	m.updateStatus(0)
 	return m
 }
 
@@ -194,64 +193,11 @@ func (r *Runtime) forget(id string) {
 	r.mu.Lock()
 	delete(r.machines, id)
 	r.mu.Unlock()
-	r.announce(id)
+	r.notifyWatchers(id)
 }
 
-// recover takes up an instance at whatever point an earlier run left it.
-func (r *Runtime) recover(id string, processes map[string]int) error {
-	want, err := load[wanted](filepath.Join(r.instancesDir(), id), wantedFile)
-	if err != nil {
-		return err
-	}
-	m := r.add(id, want)
-	defer m.publish(0)
-	var bootErr, savedErr error
-	m.boot, bootErr = load[boot](m.dir, bootFile)
-	m.saved, savedErr = load[saved](m.dir, savedFile)
-	if pid := processes[processKey(id, m.uid)]; pid != 0 {
-		m.process, _ = watchProcess(pid, m.poke)
-		m.watchedSince = time.Now()
-	}
-	if m.saved != nil && m.boot != nil {
-		m.end()
-		return nil
-	}
-	if !errors.Is(savedErr, fs.ErrNotExist) {
-		m.memoryLost = fmt.Sprintf("its saved memory could not be restored (%v), so it was booted from its disks",
-			errors.Join(bootErr, savedErr))
-	} else if m.boot != nil && m.process == nil {
-		m.memoryLost = "its guest ended while the runtime was away, as when its host restarts, and was booted again"
-	}
-	if err := m.discardMemory(); err != nil {
-		return err
-	}
-	if m.boot == nil || m.process == nil || !errors.Is(savedErr, fs.ErrNotExist) || m.reconnect() != nil {
-		m.end()
-		return nil
-	}
-	if err := m.useNetworks(want.Instance.Instance); err != nil {
-		m.fail(err)
-	}
-	return nil
-}
-
-func (m *machine) reconnect() error {
-	folder, err := os.Open(m.dir)
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	if err := m.connect(folder); err != nil {
-		return err
-	}
-	if status, err := m.process.status(); err != nil || status == "running" {
-		return err
-	}
-	return m.resume()
-}
-
-// Status implements runtimev1.RuntimeServer. By default guests get four virtual CPUs for each real one, since few of them are
-// busy, and all the memory but a tenth, or a GiB if that is more.
+// Status implements runtimev1.RuntimeServer. By default, four virtual CPUs are allocatable for each real one, because
+// few guests are busy. All memory is allocatable except for a tenth, or 1 GiB if that is more.
 func (r *Runtime) Status(context.Context, *runtimev1.StatusRequest) (*runtimev1.StatusResponse, error) {
 	var host unix.Sysinfo_t
 	var disk unix.Statfs_t

@@ -5,12 +5,10 @@ package qemu
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 
 	"google.golang.org/grpc/codes"
@@ -18,39 +16,10 @@ import (
 
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/internal/host/files"
-	"dormouse.dev/dormouse/internal/netutil/notify"
 )
 
-// What matches these can be a file's name, and a part of an option.
-var (
-	idPattern     = regexp.MustCompile(`^[a-z0-9][-a-z0-9]{0,63}$`)
-	serialPattern = regexp.MustCompile(`^[a-z]{1,20}$`)
-	done          = &runtimev1.Done{}
-)
-
-func require(holds bool, otherwise string) error {
-	if !holds {
-		return status.Error(codes.InvalidArgument, otherwise)
-	}
-	return nil
-}
-
-func checkID(id string) error {
-	return require(idPattern.MatchString(id), "an id is up to 64 lower-case letters, digits and dashes")
-}
-
-func checkSettings(s *runtimev1.Settings) error {
-	return require(s.GetPower() != 0 && s.GetCpus() >= 1 && s.GetCpus() <= 255 && s.GetMemoryBytes() >= 16<<20,
-		"settings need a power, 1 to 255 CPUs and at least 16 MiB of memory")
-}
-
-func checkInterface(nic *runtimev1.NetworkInterface) error {
-	address, err := netip.ParsePrefix(nic.GetAddress())
-	return cmp.Or(
-		checkID(nic.GetNetwork().GetId()),
-		require(err == nil && address.Addr().Is4() && address.Bits() <= 30, "an interface needs an IPv4 address such as 10.0.0.2/24"),
-	)
-}
+// done is the reply of the calls that return nothing.
+var done = &runtimev1.Done{}
 
 func (r *Runtime) find(id string) (*machine, error) {
 	r.mu.Lock()
@@ -61,15 +30,16 @@ func (r *Runtime) find(id string) (*machine, error) {
 	return nil, cmp.Or(checkID(id), status.Errorf(codes.NotFound, "there is no instance %s", id))
 }
 
-// edit changes an instance. With optional, that need not exist.
-func (r *Runtime) edit(id string, optional bool, edit func(*wanted)) (*runtimev1.Done, error) {
+// edit changes an instance's desired state. With ignoreNotFound, it succeeds if there is no such instance.
+func (r *Runtime) edit(id string, ignoreNotFound bool, edit func(*desired)) (*runtimev1.Done, error) {
 	m, err := r.find(id)
-	if optional && status.Code(err) == codes.NotFound {
+	if ignoreNotFound && status.Code(err) == codes.NotFound {
 		return done, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	defer r.announce(id)
+	defer r.notifyWatchers(id)
 	return done, m.change(edit)
 }
 
@@ -95,36 +65,39 @@ func (r *Runtime) CreateInstance(_ context.Context, request *runtimev1.CreateIns
 	if r.machines[id] != nil {
 		return nil, status.Errorf(codes.AlreadyExists, "there is an instance %s", id)
 	}
-	faults := []error{
+	errs := []error{
 		checkID(id),
 		checkSettings(instance.GetSettings()),
 		require(len(devicesOf(instance)) <= slots-firstSlot, "an instance can have 24 disks and interfaces"),
 	}
 	for _, disk := range instance.GetDisks() {
-		faults = append(faults, r.checkAttach(id, disk))
+		errs = append(errs, r.checkAttach(id, disk))
 	}
 	for _, nic := range instance.GetNetworkInterfaces() {
-		faults = append(faults, checkInterface(nic))
+		errs = append(errs, checkInterface(nic))
 	}
-	if err := cmp.Or(faults...); err != nil {
+	if err := cmp.Or(errs...); err != nil {
 		return nil, err
 	}
 	instance.Status = nil
-	want := &wanted{UID: firstUID, Instance: wireInstance{instance}, DockerConfig: request.GetSecrets().GetDockerConfig()}
+	want := &desired{UID: firstUID, Instance: wireInstance{instance}, DockerConfig: request.GetSecrets().GetDockerConfig()}
 	for slices.ContainsFunc(slices.Collect(maps.Values(r.machines)), func(m *machine) bool { return m.uid == want.UID }) {
 		want.UID++
 	}
 	dir := filepath.Join(r.instancesDir(), id)
 	staged := dir + files.StagedSuffix
 	defer os.RemoveAll(staged)
-	if err := errors.Join(furnish(staged, want.UID, instance, request.GetSecrets()), store(staged, wantedFile, want)); err != nil {
+	if err := populateFolder(staged, want.UID, instance, request.GetSecrets()); err != nil {
+		return nil, err
+	}
+	if err := store(staged, desiredFile, want); err != nil {
 		return nil, err
 	}
 	if err := os.Rename(staged, dir); err != nil {
 		return nil, err
 	}
 	m := r.add(id, want)
-	r.workers.Go(func() { m.work(r.alive) })
+	r.workers.Go(func() { m.work(r.lifetime) })
 	return done, nil
 }
 
@@ -133,10 +106,11 @@ func (r *Runtime) UpdateInstance(_ context.Context, request *runtimev1.UpdateIns
 	if err := checkSettings(request.GetSettings()); err != nil {
 		return nil, err
 	}
-	return r.edit(request.GetId(), false, func(w *wanted) {
-		_, unpulled := os.Stat(filepath.Join(r.instancesDir(), request.GetId(), rootFile))
+	return r.edit(request.GetId(), false, func(w *desired) {
 		w.Instance.Settings = request.GetSettings()
-		if len(request.GetDockerConfig()) > 0 && unpulled != nil {
+		// The pull credentials are needed only until the root disk exists.
+		_, err := os.Stat(filepath.Join(r.instancesDir(), request.GetId(), rootFile))
+		if len(request.GetDockerConfig()) > 0 && err != nil {
 			w.DockerConfig = request.GetDockerConfig()
 		}
 	})
@@ -144,7 +118,7 @@ func (r *Runtime) UpdateInstance(_ context.Context, request *runtimev1.UpdateIns
 
 // DeleteInstance implements runtimev1.RuntimeServer.
 func (r *Runtime) DeleteInstance(_ context.Context, request *runtimev1.DeleteInstanceRequest) (*runtimev1.Done, error) {
-	return r.edit(request.GetId(), true, func(w *wanted) { w.Deleting = true })
+	return r.edit(request.GetId(), true, func(w *desired) { w.Deleting = true })
 }
 
 // AttachNetworkInterface implements runtimev1.RuntimeServer.
@@ -153,7 +127,7 @@ func (r *Runtime) AttachNetworkInterface(_ context.Context, request *runtimev1.A
 	if err := checkInterface(nic); err != nil {
 		return nil, err
 	}
-	return r.edit(request.GetInstanceId(), false, func(w *wanted) {
+	return r.edit(request.GetInstanceId(), false, func(w *desired) {
 		w.Instance.NetworkInterfaces = upsert(w.Instance.NetworkInterfaces, nic, (*runtimev1.NetworkInterface).DeviceID)
 	})
 }
@@ -169,14 +143,14 @@ func upsert[Device *runtimev1.Disk | *runtimev1.NetworkInterface](devices []Devi
 
 // DetachNetworkInterface implements runtimev1.RuntimeServer.
 func (r *Runtime) DetachNetworkInterface(_ context.Context, request *runtimev1.DetachRequest) (*runtimev1.Done, error) {
-	return r.edit(request.GetInstanceId(), true, func(w *wanted) {
+	return r.edit(request.GetInstanceId(), true, func(w *desired) {
 		w.Instance.NetworkInterfaces = slices.DeleteFunc(w.Instance.NetworkInterfaces, func(nic *runtimev1.NetworkInterface) bool {
 			return nic.DeviceID() == request.GetDevice()
 		})
 	})
 }
 
-// SetPeers implements runtimev1.RuntimeServer. VXLAN runs over IPv4 here, so other peers are passed over.
+// SetPeers implements runtimev1.RuntimeServer. It ignores IPv6 peers, because VXLAN runs over IPv4 here.
 func (r *Runtime) SetPeers(_ context.Context, request *runtimev1.SetPeersRequest) (*runtimev1.Done, error) {
 	var peers []netip.Addr
 	for _, text := range request.GetAddresses() {
@@ -186,50 +160,4 @@ func (r *Runtime) SetPeers(_ context.Context, request *runtimev1.SetPeersRequest
 	}
 	slices.SortFunc(peers, netip.Addr.Compare)
 	return done, r.networks.SetPeers(slices.Compact(peers))
-}
-
-// watcher gathers ids, so that a slow one holds nothing up and misses nothing.
-type watcher struct {
-	changed notify.Signal
-	ids     map[string]bool
-}
-
-func (r *Runtime) announce(id string) {
-	r.watchMu.Lock()
-	defer r.watchMu.Unlock()
-	for w := range r.watchers {
-		w.ids[id] = true
-		w.changed.Broadcast()
-	}
-}
-
-// Watch implements runtimev1.RuntimeServer.
-func (r *Runtime) Watch(_ *runtimev1.WatchRequest, call runtimev1.Runtime_WatchServer) error {
-	w := &watcher{ids: map[string]bool{}}
-	take := func() (ids []string, next <-chan struct{}) {
-		r.watchMu.Lock()
-		defer r.watchMu.Unlock()
-		ids = slices.Collect(maps.Keys(w.ids))
-		r.watchers[w] = true
-		clear(w.ids)
-		return ids, w.changed.Next()
-	}
-	defer func() {
-		r.watchMu.Lock()
-		defer r.watchMu.Unlock()
-		delete(r.watchers, w)
-	}()
-	_, next := take()
-	for ids := []string{""}; ; ids, next = take() {
-		for _, id := range ids {
-			if err := call.Send(&runtimev1.WatchResponse{InstanceId: id}); err != nil {
-				return err
-			}
-		}
-		select {
-		case <-next:
-		case <-call.Context().Done():
-			return nil
-		}
-	}
 }

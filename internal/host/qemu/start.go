@@ -12,18 +12,15 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
-	"dormouse.dev/dormouse/internal/host/images"
 )
 
-// errExited marks a QEMU that ran and gave up, which a fault of the host's, such as a full disk, is not.
+// errExited marks a QEMU that started and then exited, as opposed to an error of the host, such as a full disk.
 var errExited = errors.New("QEMU ended")
 
-// start restores the guest or, if there is none or it cannot be, boots one.
+// start restores the guest if it is hibernated, and otherwise boots it.
 func (m *machine) start(ctx context.Context, want *runtimev1.Instance) error {
 	if m.saved != nil {
 		return m.restore(want)
@@ -39,16 +36,11 @@ func (m *machine) start(ctx context.Context, want *runtimev1.Instance) error {
 		MemoryBytes: settings.GetMemoryBytes(),
 		Token:       settings.GetBootToken(),
 		MemoryLost:  m.memoryLost,
+		Devices:     bootDevices(want),
+		Silent:      true,
 	}
-	m.boot.Silent = true
-	devices := devicesOf(want)
-	first := max(0, slices.IndexFunc(devices, func(d device) bool { return d.ID == settings.GetBootDisk() }))
-	for i, d := range devices {
-		d.Slot, d.Boots = firstSlot+i, i == first && d.Serial != "" && want.GetOrigin().GetImage() == ""
-		m.boot.Devices = append(m.boot.Devices, d)
-	}
-	// From here on its disks count as in use.
-	m.publish(runtimev1.State_STATE_STARTING)
+	// Report the devices now, so that its disks count as in use from here on.
+	m.updateStatus(runtimev1.State_STATE_STARTING)
 	err := store(m.dir, bootFile, m.boot)
 	if err == nil {
 		err = m.launch(want, nil)
@@ -57,30 +49,37 @@ func (m *machine) start(ctx context.Context, want *runtimev1.Instance) error {
 		err = m.process.run("cont", nil)
 	}
 	if err != nil {
-		m.end()
+		m.terminate()
 		return problem{"StartFailed", fmt.Errorf("its guest could not be started: %w; check its image, and its host's memory", err)}
 	}
 	m.memoryLost = ""
 	return nil
 }
 
-// inheritance is the files that QEMU is started with.
-type inheritance []*os.File
-
-// add returns the descriptor that file will have.
-func (i *inheritance) add(file *os.File) string {
-	*i = append(*i, file)
-	return strconv.Itoa(2 + len(*i))
+// bootDevices assigns slots to the desired devices. An instance without an image boots from the disk that its settings
+// name, or else from its first.
+func bootDevices(want *runtimev1.Instance) []device {
+	devices := devicesOf(want)
+	for i := range devices {
+		devices[i].Slot = firstSlot + i
+	}
+	if len(devices) > 0 && want.GetOrigin().GetImage() == "" {
+		named := slices.IndexFunc(devices, func(d device) bool { return d.ID == want.GetSettings().GetBootDisk() })
+		first := &devices[max(0, named)]
+		first.Boots = first.Serial != ""
+	}
+	return devices
 }
 
-// launch starts QEMU, paused, as m.boot says. It loads memory, unless that is nil.
+// launch starts QEMU as m.boot describes, with the guest paused. If memory is not nil, QEMU loads the saved state from
+// it.
 func (m *machine) launch(want *runtimev1.Instance, memory *os.File) (err error) {
 	folder, err := os.Open(m.dir)
 	if err != nil {
 		return err
 	}
 	defer folder.Close()
-	var inherited inheritance
+	var inherited extraFiles
 	closeInherited := func() {
 		for _, file := range inherited {
 			if file != memory {
@@ -108,10 +107,10 @@ func (m *machine) launch(want *runtimev1.Instance, memory *os.File) (err error) 
 	if err := m.spawn(cmd); err != nil {
 		return err
 	}
-	// With our copies of its sockets closed, its death ends any wait for them.
+	// Close this process's copies of the sockets, so that connecting fails instead of hanging if QEMU exits.
 	closeInherited()
 	if err := m.connect(folder); err != nil {
-		return m.explain(err)
+		return m.explainExit(err)
 	}
 	return nil
 }
@@ -123,13 +122,13 @@ func (m *machine) spawn(cmd *exec.Cmd) (err error) {
 	m.started = time.Now()
 	m.diskSizes = map[string]int64{}
 	m.watchedSince = m.started
-	m.process, err = watchProcess(cmd.Process.Pid, m.poke)
+	m.process, err = watchProcess(cmd.Process.Pid, m.enqueue)
 	if err != nil {
 		_ = cmd.Process.Kill()
 	}
 	go cmd.Wait() //nolint:errcheck // This only reaps it.
 	if err == nil && m.CgroupRoot != "" {
-		// That takes the kernel a while, and a client may be waiting.
+		// Moving a process takes the kernel a while, and a client may be waiting for the wake.
 		go func() {
 			if err := leaveCgroup(m.CgroupRoot, cmd.Process.Pid); err != nil {
 				slog.Error("a guest could not leave the runtime's cgroup, and will end with it", "id", m.id, "error", err)
@@ -141,7 +140,7 @@ func (m *machine) spawn(cmd *exec.Cmd) (err error) {
 
 func (m *machine) connect(folder *os.File) (err error) {
 	if m.process.guestAgent == nil {
-		m.process.guestAgent, err = new(net.Dialer).DialContext(m.alive, "unix", shortPath(folder, guestAgentSocket))
+		m.process.guestAgent, err = new(net.Dialer).DialContext(m.lifetime, "unix", shortPath(folder, guestAgentSocket))
 		if err != nil {
 			return err
 		}
@@ -153,88 +152,13 @@ func (m *machine) connect(folder *os.File) (err error) {
 	return err
 }
 
-// explain returns what QEMU said as it ended, if that is why err happened.
-func (m *machine) explain(err error) error {
+// explainExit returns errExited with QEMU's last output if QEMU exits within a second, since that then caused err.
+// Otherwise it returns err.
+func (m *machine) explainExit(err error) error {
 	select {
 	case <-m.process.exited:
-		return fmt.Errorf("%w: %s", errExited, cmp.Or(lastWords(m.path(qemuLog)), "it gave no reason"))
+		return fmt.Errorf("%w: %s", errExited, cmp.Or(logTail(m.path(qemuLog)), "it gave no reason"))
 	case <-time.After(time.Second):
 		return err
 	}
-}
-
-// arguments names only files of the instance's own folder, and by names of ours.
-func (m *machine) arguments(want *runtimev1.Instance, folder *os.File, inherited *inheritance) ([]string, error) {
-	args := []string{
-		"-name", m.id, "-S", "-only-migratable", "-machine", m.boot.Machine, "-cpu", CPUModels[m.boot.Accelerator],
-		"-smp", strconv.FormatInt(m.boot.CPUs, 10), "-m", strconv.FormatInt(m.boot.MemoryBytes>>20, 10),
-		"-chardev", "pipe,id=console,path=console,logappend=on,logfile=" + consoleLog, "-serial", "chardev:console",
-		"-device", "virtio-serial-pci,addr=4", "-device", "virtio-rng-pci,addr=5",
-	}
-	for _, name := range []string{monitorSocket, guestAgentSocket} {
-		socket, err := listenFor(folder, name)
-		if err != nil {
-			return nil, err
-		}
-		args = append(args, "-chardev", "socket,server=on,wait=off,id="+name+",fd="+inherited.add(socket))
-	}
-	args = append(
-		args,
-		"-mon",
-		"mode=control,chardev="+monitorSocket,
-		"-device",
-		"virtserialport,name=org.qemu.guest_agent.0,chardev="+guestAgentSocket,
-	)
-	exists := func(name string) bool { _, err := os.Stat(m.path(name)); return err == nil }
-
-	if want.GetOrigin().GetImage() != "" {
-		format, err := images.FormatOf(m.path(imageDir))
-		if err != nil {
-			return nil, err
-		}
-		// The root disk records no backing file, and the image is told that it has none.
-		base := blockNode("image", format.Driver, imageDir+"/"+images.Disk)
-		root := blockNode("root", "qcow2", rootFile)
-		base["read-only"], root["backing"] = true, base
-		if format.Driver == "qcow2" {
-			base["backing"] = nil
-		}
-		args = append(args, "-blockdev", root.String(), "-device", "virtio-blk-pci,addr=2,drive=root,serial=root,bootindex=1")
-	}
-	if kernel := imageDir + "/" + images.Kernel; exists(kernel) {
-		cmdline, _ := os.ReadFile(m.path(imageDir + "/" + images.Cmdline))
-		args = append(args, "-kernel", kernel, "-append", strings.TrimSpace(string(cmdline)))
-		if exists(imageDir + "/" + images.Initrd) {
-			args = append(args, "-initrd", imageDir+"/"+images.Initrd)
-		}
-	}
-	seed := blockNode("seed", "raw", seedFile)
-	seed["read-only"] = true
-	args = append(args, "-blockdev", seed.String(), "-device", "virtio-blk-pci,addr=3,drive=seed,serial=cidata")
-	if exists(ignitionFile) {
-		args = append(
-			args,
-			"-fw_cfg",
-			"name=opt/com.coreos/config,file="+ignitionFile,
-			"-fw_cfg",
-			"name=opt/org.flatcar-linux/config,file="+ignitionFile,
-		)
-	}
-
-	if err := m.useNetworks(want); err != nil {
-		return nil, err
-	}
-	for _, d := range m.boot.Devices {
-		tap, err := m.openBackend(d)
-		if err != nil {
-			return nil, err
-		}
-		if tap == nil {
-			args = append(args, "-blockdev", d.blockNode().String())
-		} else {
-			args = append(args, "-netdev", d.netNode(inherited.add(tap)).String())
-		}
-		args = append(args, "-device", d.frontend().String())
-	}
-	return args, nil
 }

@@ -22,7 +22,7 @@ const (
 	// A log that grows past maxLog is cut back to its last keptLog bytes.
 	maxLog, keptLog = 4 << 20, 1 << 20
 	logPoll         = 15 * time.Millisecond
-	// A dial waits up to dialPatience for a guest that is starting, and sends a new SYN after each dialAttempt.
+	// A dial waits up to dialTimeout for a guest that is starting, and sends a new SYN after each dialAttempt.
 	dialTimeout, dialAttempt = 2 * time.Second, 100 * time.Millisecond
 )
 
@@ -64,7 +64,7 @@ func (m *machine) servePort(call runtimev1.Runtime_OpenServer, port uint16) erro
 	if err != nil {
 		return err
 	}
-	// pipe.Join would not do: only returning from the call ends a read of it.
+	// pipe.Join cannot be used here, because a read of a gRPC server stream ends only when the handler returns.
 	sent := make(chan error, 1)
 	go func() {
 		_, err := io.Copy(guest, stream)
@@ -83,7 +83,8 @@ func (m *machine) servePort(call runtimev1.Runtime_OpenServer, port uint16) erro
 	return <-sent
 }
 
-// dial waits until a guest that is being restored has had its clock set.
+// dial connects to a port of the guest. It waits for the state Running, so that no client reaches a restored guest
+// before its clock has been set.
 func (m *machine) dial(ctx context.Context, port uint16) (net.Conn, error) {
 	for deadline := time.Now().Add(dialTimeout); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(migrationPoll) {
 		instance := m.describe()
@@ -102,7 +103,8 @@ func (m *machine) dial(ctx context.Context, port uint16) (net.Conn, error) {
 		cancel()
 		if errors.Is(err, syscall.ECONNREFUSED) {
 			return nil, status.Errorf(codes.Aborted, "nothing listens on port %d", port)
-		} else if err == nil {
+		}
+		if err == nil {
 			return conn, nil
 		}
 	}
@@ -117,7 +119,7 @@ func (m *machine) serveSerial(call runtimev1.Runtime_OpenServer, kind runtimev1.
 	defer log.Close()
 	var keyboard *os.File
 	if kind == runtimev1.Target_KIND_CONSOLE {
-		// Being a reader too, it opens and takes keys while the guest is away.
+		// Open the FIFO for reading too, so that opening it and writing to it work while QEMU is not running.
 		keyboard, err = os.OpenFile(m.path(consoleIn), os.O_RDWR, 0)
 		if err != nil {
 			return err
@@ -151,17 +153,23 @@ func (m *machine) serveSerial(call runtimev1.Runtime_OpenServer, kind runtimev1.
 	}
 }
 
-// trimLog keeps a guest from filling its host through its serial line.
+// trimLog truncates the console log, so that a guest cannot fill its host's disk through its serial port.
 func (m *machine) trimLog() {
 	log, err := os.OpenFile(m.path(consoleLog), os.O_RDWR|os.O_APPEND, 0)
 	if err != nil {
 		return
 	}
 	defer log.Close()
-	if size, _ := log.Seek(0, io.SeekEnd); size > maxLog {
-		tail := make([]byte, keptLog)
-		if _, err := log.ReadAt(tail, size-keptLog); err == nil && log.Truncate(0) == nil {
-			_, _ = log.Write(tail)
-		}
+	size, _ := log.Seek(0, io.SeekEnd)
+	if size <= maxLog {
+		return
 	}
+	tail := make([]byte, keptLog)
+	if _, err := log.ReadAt(tail, size-keptLog); err != nil {
+		return
+	}
+	if err := log.Truncate(0); err != nil {
+		return
+	}
+	_, _ = log.Write(tail)
 }

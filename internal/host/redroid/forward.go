@@ -9,10 +9,10 @@ import (
 	"dormouse.dev/dormouse/internal/netutil/pipe"
 )
 
-// LocalADB is where the tools of a task with localADB find their device.
+// LocalADB is the address at which the tools of a task with localADB find their device.
 const LocalADB = "127.0.0.1:5555"
 
-// ForwardADB leads LocalADB to device until ctx ends.
+// ForwardADB forwards connections from LocalADB to device until ctx ends.
 func ForwardADB(ctx context.Context, device string) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", LocalADB)
 	if err != nil {
@@ -27,7 +27,7 @@ func ForwardADB(ctx context.Context, device string) error {
 	})
 }
 
-// CheckForwarding fails until ForwardADB listens.
+// CheckForwarding returns an error unless ForwardADB is listening.
 func CheckForwarding(ctx context.Context) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", LocalADB)
 	if err != nil {

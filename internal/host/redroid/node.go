@@ -1,4 +1,4 @@
-// Package redroid is what Dormouse's own program does inside a device's pods.
+// Package redroid has the helpers that the dormouse binary runs inside the pods of an Android device.
 package redroid
 
 import (
@@ -10,10 +10,10 @@ import (
 	"strings"
 )
 
-// ExitNoBinder is the exit status for ErrNoBinder, by which the controller knows the cause.
+// ExitNoBinder is the exit code for ErrNoBinder, from which the controller learns the cause.
 const ExitNoBinder = 78
 
-// ExitNoOverlay is the same for a layer that overlayfs cannot write to.
+// ExitNoOverlay is the exit code for a layer that overlayfs cannot write to.
 const ExitNoOverlay = 79
 
 // ErrNoBinder means that the node cannot run Android.
@@ -31,7 +31,7 @@ func CheckBinder(filesystems string) error {
 	return nil
 }
 
-// Empty removes all that is in folder, which is a mount point and so stays.
+// Empty removes the contents of folder. It keeps the folder itself, which is a mount point.
 func Empty(folder string) error {
 	entries, err := os.ReadDir(folder)
 	for _, entry := range entries {

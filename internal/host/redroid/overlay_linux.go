@@ -9,7 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CheckOverlay mounts base under a scratch folder of layer, and writes through that. It leaves both as they were.
+// CheckOverlay checks that overlayfs works with base as its lower and layer as its upper file system. It mounts them in
+// a scratch folder of layer, writes a file, and leaves both as they were.
 func CheckOverlay(base, layer string) (err error) {
 	scratch := filepath.Join(layer, ".dormouse-check")
 	upper := filepath.Join(scratch, "upper")
@@ -24,6 +25,7 @@ func CheckOverlay(base, layer string) (err error) {
 	if err := unix.Mount("overlay", merged, "overlay", 0, "lowerdir="+base+",upperdir="+upper+",workdir="+work); err != nil {
 		return fmt.Errorf("mounting an overlay on %s: %w", layer, err)
 	}
-	// If it cannot use its work folder, overlayfs mounts all the same, but read-only.
-	return errors.Join(os.WriteFile(filepath.Join(merged, ".dormouse-check"), nil, 0o600), unix.Unmount(merged, 0))
+	// Test a write, because overlayfs mounts read-only instead of failing if it cannot use its work folder.
+	writeErr := os.WriteFile(filepath.Join(merged, ".dormouse-check"), nil, 0o600)
+	return errors.Join(writeErr, unix.Unmount(merged, 0))
 }

@@ -4,7 +4,6 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"time"
@@ -30,40 +29,48 @@ func ipNet(prefix netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), 32)}
 }
 
-// setUpNetwork waits for DHCP.
-// It then routes to the pods of every worker that there could ever be, so nothing has to follow which there are.
+// setUpNetwork waits for an address from DHCP, and returns it with the interface's MTU. It adds a route to the pods of
+// every possible worker, so that nothing has to track which workers exist.
 func setUpNetwork(ctx context.Context) (own netip.Addr, mtu int, err error) {
 	var nic netlink.Link
-	if err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
-		nic, err = netlink.LinkByName("eth0")
-		if err == nil {
+	err = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
+		if found, err := netlink.LinkByName("eth0"); err == nil {
+			nic = found
 			addresses, _ := netlink.AddrList(nic, netlink.FAMILY_V4)
 			for _, address := range addresses {
 				own, _ = netip.AddrFromSlice(address.IP.To4())
 			}
 		}
 		return own.IsValid(), nil
-	}); err != nil {
+	})
+	if err != nil {
 		return own, 0, err
 	}
 	loopback, err := netlink.LinkByName("lo")
 	if err != nil {
 		return own, 0, err
 	}
-	err = errors.Join(netlink.AddrReplace(loopback, &netlink.Addr{IPNet: ipNet(netip.MustParsePrefix(link.LocalAddress + "/32"))}),
-		// A packet needs a route before kube-proxy's rules see it.
-		netlink.RouteReplace(&netlink.Route{
-			LinkIndex: nic.Attrs().Index,
-			Dst:       ipNet(netip.MustParsePrefix(link.ServiceRange)),
-			Scope:     netlink.SCOPE_LINK,
-		}))
+	local := netip.MustParsePrefix(link.LocalAddress + "/32")
+	if err := netlink.AddrReplace(loopback, &netlink.Addr{IPNet: ipNet(local)}); err != nil {
+		return own, 0, err
+	}
+	// A packet for a Service needs a route before kube-proxy's rules can see it.
+	err = netlink.RouteReplace(&netlink.Route{
+		LinkIndex: nic.Attrs().Index,
+		Dst:       ipNet(netip.MustParsePrefix(link.ServiceRange)),
+		Scope:     netlink.SCOPE_LINK,
+	})
+	if err != nil {
+		return own, 0, err
+	}
 	for other := byte(2); other < 255; other++ {
-		if other != own.As4()[3] {
-			err = errors.Join(err, netlink.RouteReplace(&netlink.Route{
-				Dst: ipNet(podsOf(other)),
-				Gw:  withByte(link.NodeRange, 3, other).AsSlice(),
-			}))
+		if other == own.As4()[3] {
+			continue
+		}
+		route := &netlink.Route{Dst: ipNet(podsOf(other)), Gw: withByte(link.NodeRange, 3, other).AsSlice()}
+		if err := netlink.RouteReplace(route); err != nil {
+			return own, 0, err
 		}
 	}
-	return own, nic.Attrs().MTU, err
+	return own, nic.Attrs().MTU, nil
 }

@@ -8,20 +8,22 @@ import (
 	"time"
 
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// A QEMU that runs says nothing of its guest, which may hang, find nothing to boot, or loop in its boot loader.
-// Text on the serial line is no proof either, since boot loaders write there too.
+// A running QEMU does not prove that its guest works: that may hang, find nothing to boot, or loop in its boot loader.
+// Output on the serial console is no proof either, because boot loaders write there too.
 
 const (
-	lifeRecheck = 250 * time.Millisecond
-	// maxSilence is far more than a guest needs to reach its network, even when it is emulated.
+	activityRecheck = 250 * time.Millisecond
+	// maxSilence is how long a guest may show no activity before that is reported. It is far more than a guest needs to
+	// bring up its network, even when emulated.
 	maxSilence = 5 * time.Minute
 )
 
-// listenForLife records that the guest lives, once it has sent a frame, opened its agent's channel, or written to a disk.
-func (m *machine) listenForLife(want *runtimev1.Instance) error {
-	if !slices.ContainsFunc(want.GetNetworkInterfaces(), m.networks.HasSpoken) && !m.hasAgent() && !m.hasWritten() {
+// checkActivity clears boot.Silent once the guest has sent a frame, opened its agent's channel, or written to a disk.
+func (m *machine) checkActivity(want *runtimev1.Instance) error {
+	if !slices.ContainsFunc(want.GetNetworkInterfaces(), m.networks.HasSentFrame) && !m.hasAgent() && !m.hasWritten() {
 		return nil
 	}
 	m.boot.Silent = false
@@ -48,13 +50,13 @@ func (m *machine) hasWritten() bool {
 	return slices.ContainsFunc(disks, func(d disk) bool { return d.Stats.Writes > 0 })
 }
 
-// silenceProblem returns nil unless a guest that runs has had its time to show life.
+// silenceProblem returns a problem if a running guest has shown no activity for maxSilence, and otherwise nil.
 func (m *machine) silenceProblem() *runtimev1.Problem {
 	if !m.boot.Silent || m.process == nil || time.Since(m.watchedSince) < maxSilence {
 		return nil
 	}
 	return &runtimev1.Problem{
-		Reason: "GuestSilent",
+		Reason: v1alpha1.ReasonGuestSilent,
 		Message: fmt.Sprintf("its guest has shown no sign of life for %s; check that its image boots from BIOS, and see dormouse logs",
 			maxSilence),
 	}

@@ -1,0 +1,90 @@
+//go:build linux
+
+package qemu
+
+import (
+	"os"
+	"strconv"
+	"strings"
+
+	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/internal/host/images"
+)
+
+// extraFiles are the files that QEMU inherits.
+type extraFiles []*os.File
+
+// add appends file, and returns the descriptor number that it will have in QEMU.
+func (i *extraFiles) add(file *os.File) string {
+	*i = append(*i, file)
+	return strconv.Itoa(2 + len(*i))
+}
+
+// arguments returns QEMU's arguments, and opens the sockets, taps and disks that they refer to. Every path is relative
+// to the instance's folder, and has a name that the runtime chose.
+func (m *machine) arguments(want *runtimev1.Instance, folder *os.File, inherited *extraFiles) ([]string, error) {
+	args := []string{
+		"-name", m.id, "-S", "-only-migratable", "-machine", m.boot.Machine, "-cpu", CPUModels[m.boot.Accelerator],
+		"-smp", strconv.FormatInt(m.boot.CPUs, 10), "-m", strconv.FormatInt(m.boot.MemoryBytes>>20, 10),
+		"-chardev", "pipe,id=console,path=console,logappend=on,logfile=" + consoleLog, "-serial", "chardev:console",
+		"-device", "virtio-serial-pci,addr=4", "-device", "virtio-rng-pci,addr=5",
+	}
+	for _, name := range []string{monitorSocket, guestAgentSocket} {
+		socket, err := listenFor(folder, name)
+		if err != nil {
+			return nil, err
+		}
+		args = append(args, "-chardev", "socket,server=on,wait=off,id="+name+",fd="+inherited.add(socket))
+	}
+	args = append(args,
+		"-mon", "mode=control,chardev="+monitorSocket,
+		"-device", "virtserialport,name=org.qemu.guest_agent.0,chardev="+guestAgentSocket)
+
+	if want.GetOrigin().GetImage() != "" {
+		format, err := images.FormatOf(m.path(imageDir))
+		if err != nil {
+			return nil, err
+		}
+		// Name the backing chain explicitly: the root disk records no backing file, and the image may not have one.
+		base := blockNode("image", format.Driver, imageDir+"/"+images.Disk)
+		root := blockNode("root", "qcow2", rootFile)
+		base["read-only"] = true
+		root["backing"] = base
+		if format.Driver == "qcow2" {
+			base["backing"] = nil
+		}
+		args = append(args, "-blockdev", root.String(), "-device", "virtio-blk-pci,addr=2,drive=root,serial=root,bootindex=1")
+	}
+	if kernel := imageDir + "/" + images.Kernel; m.hasFile(kernel) {
+		cmdline, _ := os.ReadFile(m.path(imageDir + "/" + images.Cmdline))
+		args = append(args, "-kernel", kernel, "-append", strings.TrimSpace(string(cmdline)))
+		if m.hasFile(imageDir + "/" + images.Initrd) {
+			args = append(args, "-initrd", imageDir+"/"+images.Initrd)
+		}
+	}
+	seed := blockNode("seed", "raw", seedFile)
+	seed["read-only"] = true
+	args = append(args, "-blockdev", seed.String(), "-device", "virtio-blk-pci,addr=3,drive=seed,serial=cidata")
+	if m.hasFile(ignitionFile) {
+		args = append(args,
+			"-fw_cfg", "name=opt/com.coreos/config,file="+ignitionFile,
+			"-fw_cfg", "name=opt/org.flatcar-linux/config,file="+ignitionFile)
+	}
+
+	if err := m.useNetworks(want); err != nil {
+		return nil, err
+	}
+	for _, d := range m.boot.Devices {
+		tap, err := m.openBackend(d)
+		if err != nil {
+			return nil, err
+		}
+		if tap == nil {
+			args = append(args, "-blockdev", d.blockNode().String())
+		} else {
+			args = append(args, "-netdev", d.netNode(inherited.add(tap)).String())
+		}
+		args = append(args, "-device", d.frontend().String())
+	}
+	return args, nil
+}
