@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// AuthorityLife is as good as for ever.
+	// AuthorityLife is how long a certificate authority is valid. It is long enough never to need renewal.
 	AuthorityLife = 20 * 365 * 24 * time.Hour
 	leafLife      = 365 * 24 * time.Hour
 	// clockSlack lets a peer whose clock is behind accept a new certificate.
@@ -29,17 +29,17 @@ type Pair struct {
 	Key  []byte `json:"key"`
 }
 
-// Subject says whom a certificate is for. Every one is good for both ends of a connection.
+// Subject describes whom a certificate is for. Every certificate is valid for both client and server authentication.
 type Subject struct {
 	Name   string
 	Groups []string
 	// Hosts are the DNS names and addresses that it may serve.
 	Hosts []string
-	// Life defaults to a year.
+	// Life is how long a certificate from Issue is valid. It defaults to a year.
 	Life time.Duration
 }
 
-// NewAuthority returns a self-signed pair that can sign others, and can also be used as it is.
+// NewAuthority returns a self-signed pair that can sign others, and can also be used directly as a TLS certificate.
 func NewAuthority(subject Subject) (Pair, error) {
 	template := subject.template(AuthorityLife)
 	template.IsCA = true
@@ -62,7 +62,7 @@ func (p Pair) TLS() (tls.Certificate, error) {
 	return tls.X509KeyPair(p.Cert, p.Key)
 }
 
-// Left returns how much longer the pair is good, which is zero for one that cannot be read.
+// Left returns how much longer the certificate is valid, or zero if the pair cannot be parsed.
 func (p Pair) Left(now time.Time) time.Duration {
 	parsed, err := p.TLS()
 	if err != nil {

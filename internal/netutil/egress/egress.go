@@ -1,5 +1,5 @@
-// Package egress is the one list of addresses that Dormouse does not connect to on a user's behalf.
-// Clouds serve their machines' credentials there.
+// Package egress has the one list of addresses that Dormouse refuses to connect to on a user's behalf. Cloud providers
+// serve their machines' credentials at them.
 package egress
 
 import (
@@ -9,12 +9,12 @@ import (
 	"syscall"
 )
 
-// ErrForbidden is why a connection to such an address fails.
+// ErrForbidden is the error for a connection to a forbidden address.
 var ErrForbidden = errors.New("link-local and cloud metadata addresses are refused")
 
-// Forbidden has the ranges.
+// Forbidden lists the forbidden ranges.
 var Forbidden = []netip.Prefix{
-	netip.MustParsePrefix("169.254.0.0/16"),     // link-local, where most clouds have theirs
+	netip.MustParsePrefix("169.254.0.0/16"),     // link-local, where most clouds have their metadata service
 	netip.MustParsePrefix("100.100.100.200/32"), // Alibaba Cloud
 	netip.MustParsePrefix("168.63.129.16/32"),   // Azure's platform services
 	netip.MustParsePrefix("192.0.0.192/32"),     // Oracle Cloud
@@ -23,10 +23,10 @@ var Forbidden = []netip.Prefix{
 	netip.MustParsePrefix("fd20:ce::254/128"),   // Google Cloud
 }
 
-// nat64 is the range in which a gateway translates to the IPv4 address in the last four bytes.
+// nat64 is the range that a NAT64 gateway translates to the IPv4 address in its last four bytes.
 var nat64 = netip.MustParsePrefix("64:ff9b::/96")
 
-// Check fails for a forbidden address, however it is written.
+// Check returns ErrForbidden for a forbidden address, including its IPv4-mapped and NAT64 forms.
 func Check(address netip.Addr) error {
 	address = address.Unmap().WithZone("")
 	if nat64.Contains(address) {
@@ -39,7 +39,8 @@ func Check(address netip.Addr) error {
 	return nil
 }
 
-// Control is for a net.Dialer. It sees each address just before that is dialled, so neither DNS nor a redirect gets round it.
+// Control is a Control function for a net.Dialer. It checks each address just before that is dialled, so neither DNS
+// nor a redirect can bypass it.
 func Control(_, address string, _ syscall.RawConn) error {
 	target, err := netip.ParseAddrPort(address)
 	if err != nil {

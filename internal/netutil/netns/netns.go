@@ -41,7 +41,8 @@ func (n Namespace) Listen(ctx context.Context, network, address string) (listene
 	return listener, err
 }
 
-// Do runs work inside the namespace. What it opens stays there; goroutines that it starts are not.
+// Do runs work inside the namespace. Sockets that work opens stay in the namespace, but goroutines that it starts run
+// outside.
 func (n Namespace) Do(work func() error) error {
 	return onOwnThread(func() error {
 		namespace, err := os.Open(string(n))
@@ -56,10 +57,11 @@ func (n Namespace) Do(work func() error) error {
 	})
 }
 
-// Create makes a namespace that is mounted at its path, and so outlives this process, unless one is there.
+// Create creates a namespace and mounts it at its path, so that it outlives this process. It does nothing if one is
+// already mounted there.
 func (n Namespace) Create() error {
 	var filesystem unix.Statfs_t
-	if unix.Statfs(string(n), &filesystem) == nil && filesystem.Type == unix.NSFS_MAGIC {
+	if err := unix.Statfs(string(n), &filesystem); err == nil && filesystem.Type == unix.NSFS_MAGIC {
 		return nil
 	}
 	if err := os.WriteFile(string(n), nil, 0o600); err != nil {
@@ -82,16 +84,17 @@ func (n Namespace) Remove() error {
 	return nil
 }
 
+// onOwnThread runs work on a locked thread, and then restores that thread's network namespace.
 func onOwnThread(work func() error) error {
 	done := make(chan error)
 	go func() {
-		// A thread that cannot return home stays locked, and so ends with this goroutine.
+		// If the namespace cannot be restored, the thread stays locked, so Go ends it with this goroutine.
 		runtime.LockOSThread()
 		home, err := os.Open(ownNamespace)
 		if err == nil {
 			defer home.Close()
 			err = work()
-			if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
+			if err := unix.Setns(int(home.Fd()), unix.CLONE_NEWNET); err == nil {
 				runtime.UnlockOSThread()
 			}
 		}

@@ -9,7 +9,7 @@ type Signal struct {
 	next chan struct{}
 }
 
-// Next returns a channel that the next Broadcast closes. Take it before looking at what may change.
+// Next returns a channel that the next Broadcast closes. Call it before reading the state, so that no change is missed.
 func (s *Signal) Next() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,4 +1,4 @@
-// Package pipe joins two streams, for the paths where the gateway's relay would be too much.
+// Package pipe copies between two streams with goroutines. It is for paths that do not need the gateway's event loops.
 package pipe
 
 import (
@@ -8,7 +8,7 @@ import (
 	"sync"
 )
 
-// HalfCloser is a stream that can end its sending half alone.
+// HalfCloser is a stream that can close its sending direction while it keeps receiving.
 type HalfCloser interface {
 	CloseWrite() error
 }
@@ -22,7 +22,12 @@ func Join(a, b io.ReadWriteCloser) {
 	}
 	forward := func(to, from io.ReadWriteCloser) {
 		_, err := io.Copy(to, from)
-		if half, ok := to.(HalfCloser); err != nil || !ok || half.CloseWrite() != nil {
+		half, ok := to.(HalfCloser)
+		if err != nil || !ok {
+			closeBoth()
+			return
+		}
+		if err := half.CloseWrite(); err != nil {
 			closeBoth()
 		}
 	}
