@@ -13,11 +13,11 @@ import (
 
 func run(t *testing.T, input string, args ...string) (stdout, stderr string, err error) {
 	t.Helper()
-	var out, said bytes.Buffer
-	root := newRoot(command.NewSession(strings.NewReader(input), &out, &said))
+	var out, output bytes.Buffer
+	root := newRoot(command.NewSession(strings.NewReader(input), &out, &output))
 	root.SetArgs(args)
 	err = root.ExecuteContext(t.Context())
-	return out.String(), said.String(), err
+	return out.String(), output.String(), err
 }
 
 func TestValidateNamesFileObjectAndField(t *testing.T) {

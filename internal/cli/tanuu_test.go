@@ -27,8 +27,8 @@ func TestImportTanuu(t *testing.T) {
 				t.Errorf("want %q; got %v and:\n%s%s", want, err, stdout, stderr)
 			}
 		}
-		if said, stderr, err := run(t, stdout, "validate", "-"); err != nil || !strings.HasPrefix(said, "1 valid") {
-			t.Errorf("%v: %s%s", err, said, stderr)
+		if output, stderr, err := run(t, stdout, "validate", "-"); err != nil || !strings.HasPrefix(output, "1 valid") {
+			t.Errorf("%v: %s%s", err, output, stderr)
 		}
 	}
 	const even = "{apiVersion: tanuu.dev/v1alpha1, kind: Devenv, metadata: {name: a}, spec: {cloudProvider: google, k8sVersion: " +

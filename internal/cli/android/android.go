@@ -98,7 +98,10 @@ func screenshotCommand(s *command.Session) *cobra.Command {
 		if err != nil {
 			return command.PassStatus(err)
 		}
-		file := append(args, device.Name+time.Now().Format("-20060102-150405")+".png")[0]
+		file := device.Name + time.Now().Format("-20060102-150405") + ".png"
+		if len(args) > 0 {
+			file = args[0]
+		}
 		if file == "-" {
 			_, err := s.Out.Write(picture)
 			return err
@@ -128,14 +131,9 @@ func resetCommand(s *command.Session) *cobra.Command {
 			return fmt.Errorf("it has no layer to reset: %s", power.Summary(device))
 		}
 		if !*confirmed {
-			err := confirm(
-				ctx,
-				s,
-				fmt.Sprintf("This deletes every app and file that %s in namespace %s has added to its base.",
-					power.NameOf(device), device.Namespace),
-				device.Name,
-			)
-			if err != nil {
+			warning := fmt.Sprintf("This deletes every app and file that %s in namespace %s has added to its base.",
+				power.NameOf(device), device.Namespace)
+			if err := confirm(ctx, s, warning, device.Name); err != nil {
 				return err
 			}
 		}

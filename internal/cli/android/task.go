@@ -37,11 +37,16 @@ func oneTaskCommand(
 ) *cobra.Command {
 	cmd.Args = command.Arguments(1, 1)
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+		c, err := s.Connect()
+		if err != nil || len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
 		var tasks v1alpha1.RedroidTaskList
-		if c, err := s.Connect(); err == nil && len(args) == 0 && c.List(cmd.Context(), &tasks, client.InNamespace(c.Namespace)) == nil {
-			for _, task := range tasks.Items {
-				names = append(names, task.Name)
-			}
+		if err := c.List(cmd.Context(), &tasks, client.InNamespace(c.Namespace)); err != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		for _, task := range tasks.Items {
+			names = append(names, task.Name)
 		}
 		return names, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -65,14 +70,14 @@ func oneTaskCommand(
 func taskListCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls", "get"}, Short: "List tasks", Args: command.Arguments(0, 0)}
 	output := command.FormatFlag(cmd)
-	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "list every namespace")
+	allNamespaces := cmd.Flags().BoolP("all-namespaces", "A", false, "list every namespace")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c, err := s.Connect()
 		if err != nil {
 			return err
 		}
 		var list v1alpha1.RedroidTaskList
-		if err := c.List(cmd.Context(), &list, c.Scope(*everywhere)); err != nil {
+		if err := c.List(cmd.Context(), &list, c.Scope(*allNamespaces)); err != nil {
 			return err
 		}
 		var tasks []*v1alpha1.RedroidTask
@@ -93,7 +98,7 @@ func taskListCommand(s *command.Session) *cobra.Command {
 		if *output != "" {
 			return output.Print(s.Out, command.ListOf(tasks))
 		}
-		return s.PrintListing(c, rows, *everywhere)
+		return s.PrintListing(c, rows, *allNamespaces)
 	}
 	return cmd
 }
@@ -145,7 +150,10 @@ func describeTask(to io.Writer, task *v1alpha1.RedroidTask) error {
 		}
 		rows = append(rows, []string{entry.Name, result, ended, now})
 	}
-	return errors.Join(table.Flush(), command.PrintRows(to, rows))
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	return command.PrintRows(to, rows)
 }
 
 // entriesOf returns the entries of the task's status.instances for the named devices, or all entries if names is empty.

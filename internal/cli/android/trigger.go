@@ -34,7 +34,7 @@ func taskTriggerCommand(s *command.Session) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		trigger := runAhead
+		trigger := runFromCronJobs
 		switch {
 		case len(entries) == 0:
 			return fmt.Errorf("task/%s has no devices: %s", task.Name, health.Plain(cmp.Or(task.Status.Why, command.NotSeen)))
@@ -54,9 +54,9 @@ func taskTriggerCommand(s *command.Session) *cobra.Command {
 	})
 }
 
-// runAhead creates a Job from each device's CronJob, as kubectl create job --from does. The Job then queues for its
+// runFromCronJobs creates a Job from each device's CronJob, as kubectl create job --from does. The Job then queues for its
 // device like a scheduled one.
-func runAhead(
+func runFromCronJobs(
 	ctx context.Context,
 	c *command.Cluster,
 	task *v1alpha1.RedroidTask,

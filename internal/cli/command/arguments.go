@@ -54,5 +54,10 @@ func LogFlags(cmd *cobra.Command) func() corev1.PodLogOptions {
 func WaitFlags(cmd *cobra.Command) func() time.Duration {
 	waits := cmd.Flags().Bool("wait", true, "wait until it has happened")
 	timeout := cmd.Flags().Duration("timeout", 20*time.Minute, "how long to wait")
-	return func() time.Duration { return map[bool]time.Duration{true: *timeout}[*waits] }
+	return func() time.Duration {
+		if !*waits {
+			return 0
+		}
+		return *timeout
+	}
 }

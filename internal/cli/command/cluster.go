@@ -62,8 +62,8 @@ func (s *Session) WithCluster(
 }
 
 // Scope returns the list option for the selected namespace, or for all namespaces.
-func (c *Cluster) Scope(everywhere bool) client.InNamespace {
-	if everywhere {
+func (c *Cluster) Scope(allNamespaces bool) client.InNamespace {
+	if allNamespaces {
 		return ""
 	}
 	return client.InNamespace(c.Namespace)

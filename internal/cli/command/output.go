@@ -72,11 +72,11 @@ func Lines(err error) []string {
 }
 
 // FailWith prints each message as an error, and returns ExitStatus(1). It returns nil if there are none.
-func (s *Session) FailWith(faults []string) error {
-	for _, fault := range faults {
-		fmt.Fprintln(s.Err, "error:", health.Plain(fault))
+func (s *Session) FailWith(failures []string) error {
+	for _, failure := range failures {
+		fmt.Fprintln(s.Err, "error:", health.Plain(failure))
 	}
-	if len(faults) > 0 {
+	if len(failures) > 0 {
 		return ExitStatus(1)
 	}
 	return nil

@@ -19,7 +19,7 @@ import (
 // Await polls check until it reports nothing pending, and prints its progress to standard error. If it times out, the
 // error mentions --timeout.
 func (s *Session) Await(ctx context.Context, timeout time.Duration, check func(context.Context) (pending string, err error)) error {
-	return offerTimeout(remote.Await(ctx, s.Err, timeout, check))
+	return suggestTimeoutFlag(remote.Await(ctx, s.Err, timeout, check))
 }
 
 // AwaitTarget polls target until done returns true, and returns the latest version of it. If it times out, the error
@@ -32,11 +32,11 @@ func (*Session) AwaitTarget(
 	done func(v1alpha1.Sleepable) (bool, error),
 ) (v1alpha1.Sleepable, error) {
 	target, err := c.AwaitTarget(ctx, target, timeout, done)
-	return target, offerTimeout(err)
+	return target, suggestTimeoutFlag(err)
 }
 
-func offerTimeout(err error) error {
-	if errors.Is(err, remote.ErrGaveUp) {
+func suggestTimeoutFlag(err error) error {
+	if errors.Is(err, remote.ErrTimeout) {
 		return fmt.Errorf("%w; it carries on without this command, and --timeout waits longer", err)
 	}
 	return err

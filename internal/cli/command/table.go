@@ -28,15 +28,15 @@ func ShortWhy(why string) string {
 
 // PrintListing prints a table whose first row is the heading, or a notice if there is no other row. The first column
 // must be the namespace, which is printed only when all namespaces are listed.
-func (s *Session) PrintListing(c *Cluster, rows [][]string, everywhere bool) error {
+func (s *Session) PrintListing(c *Cluster, rows [][]string, allNamespaces bool) error {
 	switch {
-	case len(rows) == 1 && everywhere:
+	case len(rows) == 1 && allNamespaces:
 		fmt.Fprintln(s.Err, "Nothing found.")
 		return nil
 	case len(rows) == 1:
 		fmt.Fprintf(s.Err, "Nothing found in namespace %s.\n", c.Namespace)
 		return nil
-	case !everywhere:
+	case !allNamespaces:
 		for i := range rows {
 			rows[i] = rows[i][1:]
 		}

@@ -33,19 +33,21 @@ func (c *Cluster) Find(ctx context.Context, reference string) (v1alpha1.Sleepabl
 		}
 	}
 	var found []v1alpha1.Sleepable
-	var hidden []error
+	var unavailable []error
 	for _, kind := range among {
 		target := kind.Object.DeepCopyObject().(v1alpha1.Sleepable)
-		if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: name}, target); err == nil {
+		err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: name}, target)
+		switch {
+		case err == nil:
 			found = append(found, target)
-		} else if remote.OutOfSight(err) {
-			hidden = append(hidden, err)
-		} else if !apierrors.IsNotFound(err) {
+		case remote.IsKindUnavailable(err):
+			unavailable = append(unavailable, err)
+		case !apierrors.IsNotFound(err):
 			return nil, err
 		}
 	}
-	if len(hidden) == len(among) {
-		return nil, hidden[0]
+	if len(unavailable) == len(among) {
+		return nil, unavailable[0]
 	}
 	switch len(found) {
 	case 0:
@@ -63,12 +65,12 @@ func (c *Cluster) ListTargets(
 	among []kinds.Kind,
 	options ...client.ListOption,
 ) (targets []v1alpha1.Sleepable, err error) {
-	hidden := 0
+	unavailable := 0
 	for _, kind := range among {
 		list := kind.List.DeepCopyObject().(client.ObjectList)
 		if err := c.List(ctx, list, options...); err != nil {
-			hidden++
-			if !remote.OutOfSight(err) || hidden == len(among) {
+			unavailable++
+			if !remote.IsKindUnavailable(err) || unavailable == len(among) {
 				return nil, err
 			}
 		}
@@ -132,7 +134,8 @@ func WithKind[Kind v1alpha1.Sleepable](
 		if err != nil {
 			return err
 		}
-		found, err := c.Find(cmd.Context(), strings.ToLower(kind)+"/"+args[0][strings.LastIndexAny(args[0], "@/")+1:])
+		name := args[0][strings.LastIndexAny(args[0], "@/")+1:]
+		found, err := c.Find(cmd.Context(), strings.ToLower(kind)+"/"+name)
 		if err != nil {
 			return err
 		}

@@ -19,32 +19,32 @@ func (s scope) covers(r row) bool {
 	return r.Kind == s.Kind && (s.Namespace == "" || s.Namespace == r.Namespace)
 }
 
-// source is the status of one watch.
-type source struct {
+// watchStatus is the status of one watch.
+type watchStatus struct {
 	scope
 	Loading bool     `json:"loading,omitempty"`
 	Failure *failure `json:"failure,omitempty"`
 }
 
-// past is what is known about an object's history. It is stored apart from the row, because Events can arrive before
+// objectHistory is what is known about an object's history. It is stored apart from the row, because Events can arrive before
 // their object does.
-type past struct {
+type objectHistory struct {
 	history []change
 	events  int
 }
 
 // board is the cache of what the watches have seen. All open pages share it.
 type board struct {
-	mu        sync.Mutex
-	rows      map[types.UID]row
-	pasts     map[types.UID]past
-	sources   map[scope]source
-	link      link
-	followers map[*follower]bool
+	mu           sync.Mutex
+	rows         map[types.UID]row
+	histories    map[types.UID]objectHistory
+	sources      map[scope]watchStatus
+	connectivity connectivity
+	followers    map[*follower]bool
 }
 
-// link is the result of the latest connectivity check of the cluster.
-type link struct {
+// connectivity is the result of the latest connectivity check of the cluster.
+type connectivity struct {
 	User    string   `json:"user,omitempty"`
 	Failure *failure `json:"failure,omitempty"`
 }
@@ -53,19 +53,24 @@ type link struct {
 // a fast one.
 type follower struct {
 	changed map[types.UID]bool
-	news    chan struct{}
+	notify  chan struct{}
 }
 
 // update is a message to a page with the changes since the previous one. The first has every row.
 type update struct {
-	Rows    []row       `json:"rows"`
-	Gone    []types.UID `json:"gone"`
-	Sources []source    `json:"sources"`
-	Link    link        `json:"link"`
+	Rows         []row         `json:"rows"`
+	Gone         []types.UID   `json:"gone"`
+	Sources      []watchStatus `json:"sources"`
+	Connectivity connectivity  `json:"link"`
 }
 
 func newBoard() *board {
-	return &board{rows: map[types.UID]row{}, pasts: map[types.UID]past{}, sources: map[scope]source{}, followers: map[*follower]bool{}}
+	return &board{
+		rows:      map[types.UID]row{},
+		histories: map[types.UID]objectHistory{},
+		sources:   map[scope]watchStatus{},
+		followers: map[*follower]bool{},
+	}
 }
 
 // edit runs apply under the lock, and then notifies the followers.
@@ -75,7 +80,7 @@ func (b *board) edit(apply func()) {
 	apply()
 	for f := range b.followers {
 		select {
-		case f.news <- struct{}{}:
+		case f.notify <- struct{}{}:
 		default:
 		}
 	}
@@ -93,9 +98,9 @@ func (b *board) put(r row) {
 		return
 	}
 	if r.Power != nil && r.Since != 0 {
-		known := b.pasts[r.UID]
+		known := b.histories[r.UID]
 		known.history = withChange(known.history, change{State: r.State, At: r.Since})
-		b.pasts[r.UID] = known
+		b.histories[r.UID] = known
 	}
 	b.rows[r.UID] = r
 	b.touch(r.UID)
@@ -103,7 +108,7 @@ func (b *board) put(r row) {
 
 func (b *board) remove(uid types.UID) {
 	delete(b.rows, uid)
-	delete(b.pasts, uid)
+	delete(b.histories, uid)
 	b.touch(uid)
 }
 
@@ -116,29 +121,29 @@ func (b *board) keepOnly(of scope, present map[types.UID]bool) {
 	}
 }
 
-// note adds an Event to the history of the object that it is about.
-func (b *board) note(event *corev1.Event) {
+// addEvent adds an Event to the history of the object that it is about.
+func (b *board) addEvent(event *corev1.Event) {
 	uid := event.InvolvedObject.UID
-	known := b.pasts[uid]
+	known := b.histories[uid]
 	if added, ok := changeOf(event); ok {
 		known.history = withChange(known.history, added)
 	}
 	known.events++
-	b.pasts[uid] = known
+	b.histories[uid] = known
 	if _, shown := b.rows[uid]; shown {
 		b.touch(uid)
 	}
 }
 
-// forget handles an expired Event. If its object no longer exists, the object's history is dropped.
-func (b *board) forget(event *corev1.Event) {
+// expireEvent handles an expired Event. If its object no longer exists, the object's history is dropped.
+func (b *board) expireEvent(event *corev1.Event) {
 	if _, shown := b.rows[event.InvolvedObject.UID]; !shown {
-		delete(b.pasts, event.InvolvedObject.UID)
+		delete(b.histories, event.InvolvedObject.UID)
 	}
 }
 
 func (b *board) follow() (_ *follower, leave func()) {
-	f := &follower{changed: map[types.UID]bool{}, news: make(chan struct{}, 1)}
+	f := &follower{changed: map[types.UID]bool{}, notify: make(chan struct{}, 1)}
 	b.edit(func() {
 		for uid := range b.rows {
 			f.changed[uid] = true
@@ -152,16 +157,21 @@ func (b *board) follow() (_ *follower, leave func()) {
 func (b *board) take(f *follower) update {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	next := update{Rows: []row{}, Gone: []types.UID{}, Sources: slices.AppendSeq([]source{}, maps.Values(b.sources)), Link: b.link}
+	next := update{
+		Rows:         []row{},
+		Gone:         []types.UID{},
+		Sources:      slices.AppendSeq([]watchStatus{}, maps.Values(b.sources)),
+		Connectivity: b.connectivity,
+	}
 	for uid := range f.changed {
 		r, shown := b.rows[uid]
 		if !shown {
 			next.Gone = append(next.Gone, uid)
 			continue
 		}
-		r.Events = b.pasts[uid].events
+		r.Events = b.histories[uid].events
 		if r.Power != nil {
-			r.History = b.pasts[uid].history
+			r.History = b.histories[uid].history
 		}
 		next.Rows = append(next.Rows, r)
 	}

@@ -96,37 +96,37 @@ func (c *Console) Serve(ctx context.Context) error {
 // routes returns the console's API. No GET changes or wakes anything, except the serial line, because a WebSocket has
 // to start with a GET.
 func (c *Console) routes() http.Handler {
-	const object, flow = "/api/things/{kind}/{namespace}/{name}", "/api/flows/{namespace}/{name}"
+	const object, flow = "/api/objects/{kind}/{namespace}/{name}", "/api/flows/{namespace}/{name}"
 	mux := http.NewServeMux()
 	for pattern, handler := range map[string]http.HandlerFunc{
 		"GET /{$}":         servePage,
 		"GET /assets/":     serveAsset,
-		"GET /api/session": answer(c.session),
+		"GET /api/session": jsonHandler(c.session),
 		"GET /api/live":    socket(c.live),
 
-		"POST /api/namespaces/{namespace}": answer(c.watchNamespace),
+		"POST /api/namespaces/{namespace}": jsonHandler(c.watchNamespace),
 
-		"GET " + object:                  answer(c.detail),
+		"GET " + object:                  jsonHandler(c.detail),
 		"GET " + object + "/logs":        socket(c.logs),
 		"GET " + object + "/serial":      socket(c.serial),
-		"POST " + object + "/power":      answerTo(c.power),
-		"POST " + object + "/extend":     answerTo(c.extend),
+		"POST " + object + "/power":      jsonBodyHandler(c.power),
+		"POST " + object + "/extend":     jsonBodyHandler(c.extend),
 		"POST " + object + "/screenshot": download("image/png", c.screenshot),
 		"POST " + object + "/kubeconfig": download("application/yaml", c.kubeconfig),
 
-		"GET /api/templates/{namespace}":                      answer(c.templates),
-		"POST /api/templates/{namespace}/{name}/environments": answerTo(c.createEnvironment),
+		"GET /api/templates/{namespace}":                      jsonHandler(c.templates),
+		"POST /api/templates/{namespace}/{name}/environments": jsonBodyHandler(c.createEnvironment),
 
-		"GET /api/components/{namespace}":    answer(c.components),
-		"GET " + flow:                        answer(c.flow),
-		"PUT " + flow:                        answerTo(c.saveFlow),
-		"POST " + flow + "/check":            answerTo(c.checkFlow),
-		"POST " + flow + "/signals":          answerTo(c.fire),
-		"GET " + flow + "/signals/{signal}":  answer(c.signal),
-		"POST " + flow + "/capture":          answer(c.capture),
-		"GET " + flow + "/runs":              answer(c.runs),
-		"GET " + flow + "/runs/{run}":        answer(c.run),
-		"POST " + flow + "/runs/{run}/retry": answer(c.retry),
+		"GET /api/components/{namespace}":    jsonHandler(c.components),
+		"GET " + flow:                        jsonHandler(c.flow),
+		"PUT " + flow:                        jsonBodyHandler(c.saveFlow),
+		"POST " + flow + "/check":            jsonBodyHandler(c.checkFlow),
+		"POST " + flow + "/signals":          jsonBodyHandler(c.fire),
+		"GET " + flow + "/signals/{signal}":  jsonHandler(c.signal),
+		"POST " + flow + "/capture":          jsonHandler(c.capture),
+		"GET " + flow + "/runs":              jsonHandler(c.runs),
+		"GET " + flow + "/runs/{run}":        jsonHandler(c.run),
+		"POST " + flow + "/runs/{run}/retry": jsonHandler(c.retry),
 	} {
 		mux.Handle(pattern, handler)
 	}

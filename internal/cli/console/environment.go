@@ -28,8 +28,8 @@ type template struct {
 	Members     []v1alpha1.MemberName `json:"members"`
 	TTL         v1alpha1.Lifetime     `json:"ttl,omitempty"`
 	MaxTTL      v1alpha1.Lifetime     `json:"maxTTL,omitempty"`
-	// Mistake is the reason why the template is not Ready. No Environment made from it would start.
-	Mistake string `json:"mistake,omitempty"`
+	// Problem is the reason why the template is not Ready. No Environment made from it would start.
+	Problem string `json:"mistake,omitempty"`
 }
 
 func (c *Console) templates(request *http.Request) ([]template, error) {
@@ -49,7 +49,7 @@ func (c *Console) templates(request *http.Request) ([]template, error) {
 		}
 		ready := meta.FindStatusCondition(item.Status.Conditions, v1alpha1.ConditionReady)
 		if ready != nil && ready.Status == metav1.ConditionFalse {
-			offered.Mistake = ready.Message
+			offered.Problem = ready.Message
 		}
 		found = append(found, offered)
 	}
@@ -63,14 +63,14 @@ type environmentRequest struct {
 }
 
 // createEnvironment creates an Environment from a template, and returns its name.
-func (c *Console) createEnvironment(request *http.Request, asked environmentRequest) (string, error) {
+func (c *Console) createEnvironment(request *http.Request, body environmentRequest) (string, error) {
 	from := keyOf(request)
 	env, err := environment.Create(request.Context(), c.Cluster, environment.Request{
 		Namespace:  from.Namespace,
 		Template:   from.Name,
-		Name:       asked.Name,
-		Parameters: asked.Parameters,
-		TTL:        asked.TTL,
+		Name:       body.Name,
+		Parameters: body.Parameters,
+		TTL:        body.TTL,
 	})
 	if err != nil {
 		return "", err
@@ -83,12 +83,12 @@ type extension struct {
 }
 
 // extend extends an Environment's lifetime, and returns its new expiry time.
-func (c *Console) extend(request *http.Request, asked extension) (time.Time, error) {
+func (c *Console) extend(request *http.Request, body extension) (time.Time, error) {
 	env, err := objectAs[*v1alpha1.Environment](c, request, "has no lifetime")
 	if err != nil {
 		return time.Time{}, err
 	}
-	by, err := environment.ParseLifetime(asked.By)
+	by, err := environment.ParseLifetime(body.By)
 	if err != nil {
 		return time.Time{}, err
 	}

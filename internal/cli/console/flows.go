@@ -69,7 +69,7 @@ func (c *Console) saveFlow(request *http.Request, edit draft) (saved draft, _ er
 	if edit.UID == "" {
 		err := c.Cluster.Create(ctx, flow)
 		if apierrors.IsAlreadyExists(err) {
-			err = refusal{http.StatusConflict, "there is already a flow called " + key.Name + "; nothing was saved"}
+			err = httpError{http.StatusConflict, "there is already a flow called " + key.Name + "; nothing was saved"}
 		}
 		return draft{flow.UID, flow.Generation, flow.Spec}, err
 	}
@@ -79,7 +79,7 @@ func (c *Console) saveFlow(request *http.Request, edit draft) (saved draft, _ er
 			return err
 		}
 		if flow.UID != edit.UID || flow.Generation != edit.Generation {
-			return refusal{http.StatusConflict, "someone else has changed this flow since you began to edit it; nothing was saved"}
+			return httpError{http.StatusConflict, "someone else has changed this flow since you began to edit it; nothing was saved"}
 		}
 		flow.Spec = edit.Spec
 		return c.Cluster.Update(ctx, flow)
@@ -109,16 +109,16 @@ func (*Console) checkFlow(request *http.Request, edit draft) (*checkedFlow, erro
 	return checked, err
 }
 
-type offer struct {
+type moduleComponent struct {
 	v1alpha1.FlowComponent
 	Module string `json:"module"`
 }
 
 // components returns the components that the editor can offer. The standard ones come from this binary, because a
 // namespace with no Flow has no standard FlowModule yet. The rest come from the namespace's other FlowModules.
-func (c *Console) components(request *http.Request) (offers []offer, _ error) {
+func (c *Console) components(request *http.Request) (components []moduleComponent, _ error) {
 	for _, component := range module.Describe(standard.Catalog().Components) {
-		offers = append(offers, offer{component, v1alpha1.StandardModule})
+		components = append(components, moduleComponent{component, v1alpha1.StandardModule})
 	}
 	var modules v1alpha1.FlowModuleList
 	err := c.Cluster.List(request.Context(), &modules, client.InNamespace(request.PathValue("namespace")))
@@ -129,9 +129,9 @@ func (c *Console) components(request *http.Request) (offers []offer, _ error) {
 	for _, other := range modules.Items {
 		for _, component := range other.Status.Components {
 			if other.Name != v1alpha1.StandardModule {
-				offers = append(offers, offer{component, other.Name})
+				components = append(components, moduleComponent{component, other.Name})
 			}
 		}
 	}
-	return offers, nil
+	return components, nil
 }

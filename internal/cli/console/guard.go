@@ -63,12 +63,12 @@ func (g *guard) check(request *http.Request) error {
 	switch {
 	// This stops DNS rebinding: a site can resolve its own name to 127.0.0.1, and would then pass the origin check.
 	case !slices.Contains(g.hosts, request.Host):
-		return refusal{
+		return httpError{
 			http.StatusMisdirectedRequest,
 			"the console answers only as " + g.hosts[0] + "; when you forward its port, keep the number",
 		}
 	case origin != "" && origin != "http://"+request.Host:
-		return refusal{http.StatusForbidden, "the console answers only its own pages"}
+		return httpError{http.StatusForbidden, "the console answers only its own pages"}
 	case request.URL.Path == "/" || strings.HasPrefix(request.URL.Path, "/assets/"):
 		return nil
 	}
@@ -76,13 +76,19 @@ func (g *guard) check(request *http.Request) error {
 	if !isBearer {
 		secret = strings.TrimSpace(strings.TrimPrefix(request.Header.Get("Sec-WebSocket-Protocol"), socketProtocol+","))
 	}
-	if same(secret, g.token) || request.URL.Path == "/api/session" && same(secret, g.launchKey) && !g.launched.Swap(true) {
+	if equalSecrets(secret, g.token) {
 		return nil
 	}
-	return refusal{http.StatusUnauthorized, "this page has no valid token; open the address that dormouse console printed"}
+	// The launch key can be exchanged for the token, but only once.
+	if request.URL.Path == "/api/session" && equalSecrets(secret, g.launchKey) {
+		if alreadyUsed := g.launched.Swap(true); !alreadyUsed {
+			return nil
+		}
+	}
+	return httpError{http.StatusUnauthorized, "this page has no valid token; open the address that dormouse console printed"}
 }
 
-func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+func equalSecrets(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
 // drain waits for the requests that are under way.
 func (g *guard) drain() {

@@ -32,25 +32,24 @@ var announcedStates = []v1alpha1.State{
 
 func changeOf(event *corev1.Event) (_ change, ok bool) {
 	state := v1alpha1.State(event.Reason)
-	return change{
-		State: state,
-		At:    event.EventTime.UnixMilli(),
-		Exact: true,
-	}, !event.EventTime.IsZero() && slices.Contains(announcedStates, state)
+	if event.EventTime.IsZero() || !slices.Contains(announcedStates, state) {
+		return change{}, false
+	}
+	return change{State: state, At: event.EventTime.UnixMilli(), Exact: true}, true
 }
 
-// tells reports whether c, from an Event, is the same change as rough, from a status.
-func (c change) tells(rough change) bool {
+// supersedes reports whether c, from an Event, is the same change as rough, from a status.
+func (c change) supersedes(rough change) bool {
 	return c.Exact && !rough.Exact && c.State == rough.State && c.At >= rough.At && c.At-rough.At < eventLag
 }
 
 // withChange returns history with added inserted in time order, unless it is a duplicate. It does not modify history,
 // which may be being sent to a page.
 func withChange(history []change, added change) []change {
-	if slices.ContainsFunc(history, func(have change) bool { return have == added || have.tells(added) }) {
+	if slices.ContainsFunc(history, func(have change) bool { return have == added || have.supersedes(added) }) {
 		return history
 	}
-	history = slices.DeleteFunc(slices.Clone(history), added.tells)
+	history = slices.DeleteFunc(slices.Clone(history), added.supersedes)
 	at := len(history)
 	for at > 0 && history[at-1].after(added) {
 		at--

@@ -17,7 +17,8 @@ const (
 	batchEvery = 150 * time.Millisecond
 	// A watch can take a long time to notice that the network is down, so the cluster is also polled with a cheap
 	// request.
-	checkEvery, checkTimeout = 5 * time.Second, 10 * time.Second
+	checkEvery   = 5 * time.Second
+	checkTimeout = 10 * time.Second
 )
 
 // live sends a page every row, and then streams the changes.
@@ -29,18 +30,18 @@ func (c *Console) live(request *http.Request, conn *websocket.Conn) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-page.news:
+		case <-page.notify:
 		}
 		if err := send(ctx, conn, c.board.take(page)); err != nil {
 			return err
 		}
-		rest(ctx, batchEvery)
+		pause(ctx, batchEvery)
 	}
 }
 
 func (c *Console) checkCluster(ctx context.Context) {
-	var last link
-	for ; ctx.Err() == nil; rest(ctx, checkEvery) {
+	var last connectivity
+	for ctx.Err() == nil {
 		limited, cancel := context.WithTimeout(ctx, checkTimeout)
 		user, err := kube.WhoAmI(limited, c.Cluster)
 		cancel()
@@ -48,9 +49,10 @@ func (c *Console) checkCluster(ctx context.Context) {
 		if failed, ok := errors.AsType[*url.Error](err); ok {
 			err = failed.Err
 		}
-		if now := (link{User: user, Failure: failureOf(err)}); now != last {
+		if now := (connectivity{User: user, Failure: failureOf(err)}); now != last {
 			last = now
-			c.board.edit(func() { c.board.link = now })
+			c.board.edit(func() { c.board.connectivity = now })
 		}
+		pause(ctx, checkEvery)
 	}
 }

@@ -23,7 +23,7 @@ const shownEvents = 200
 func (c *Console) object(request *http.Request) (v1alpha1.Object, error) {
 	k, known := kindNamed(request.PathValue("kind"))
 	if !known {
-		return nil, refusal{http.StatusNotFound, fmt.Sprintf("the console shows no kind called %q", request.PathValue("kind"))}
+		return nil, httpError{http.StatusNotFound, fmt.Sprintf("the console shows no kind called %q", request.PathValue("kind"))}
 	}
 	object := k.empty.DeepCopyObject().(v1alpha1.Object)
 	return object, c.Cluster.Get(request.Context(), keyOf(request), object)
@@ -31,13 +31,13 @@ func (c *Console) object(request *http.Request) (v1alpha1.Object, error) {
 
 // objectAs fetches the object that the request names, and fails with 400 unless it is a T. lack completes the error
 // message, as in "has no screen".
-func objectAs[Able v1alpha1.Object](c *Console, request *http.Request, lack string) (Able, error) {
+func objectAs[T v1alpha1.Object](c *Console, request *http.Request, lack string) (T, error) {
 	object, err := c.object(request)
-	able, ok := object.(Able)
+	typed, ok := object.(T)
 	if err == nil && !ok {
-		err = refusal{http.StatusBadRequest, fmt.Sprintf("the kind %s %s", request.PathValue("kind"), lack)}
+		err = httpError{http.StatusBadRequest, fmt.Sprintf("the kind %s %s", request.PathValue("kind"), lack)}
 	}
-	return able, err
+	return typed, err
 }
 
 // detail is the content of one object's page. If the user may not read a part, such as the Events, that part gets a
@@ -46,7 +46,7 @@ type detail struct {
 	Row        row                `json:"row"`
 	YAML       string             `json:"yaml"`
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
-	Holds      []hold             `json:"holds,omitempty"`
+	Overrides  []listedOverride   `json:"holds,omitempty"`
 
 	Events        []event  `json:"events,omitempty"`
 	EventsFailure *failure `json:"eventsFailure,omitempty"`
@@ -57,7 +57,7 @@ type detail struct {
 	Members []v1alpha1.MemberStatus `json:"members,omitempty"`
 }
 
-type hold struct {
+type listedOverride struct {
 	v1alpha1.Override
 	// List is the name of the status field that contains the override.
 	List string `json:"list"`
@@ -80,8 +80,8 @@ func (c *Console) detail(request *http.Request) (*detail, error) {
 	if env, ok := object.(*v1alpha1.Environment); ok {
 		page.Members = env.Status.Members
 	}
-	if sleeper, ok := object.(v1alpha1.Sleepable); ok {
-		page.Holds = holdsOf(sleeper.GetPowerStatus(), time.Now())
+	if sleepable, ok := object.(v1alpha1.Sleepable); ok {
+		page.Overrides = overridesOf(sleepable.GetPowerStatus(), time.Now())
 	}
 	page.Events, err = c.events(ctx, object)
 	page.EventsFailure = failureOf(err)
@@ -98,16 +98,16 @@ func manifestOf(object v1alpha1.Object) (string, error) {
 	return string(text), err
 }
 
-func holdsOf(status *v1alpha1.PowerStatus, now time.Time) (holds []hold) {
-	add := func(list string, overrides []v1alpha1.Override) {
-		for _, override := range power.Unexpired(overrides, now) {
-			holds = append(holds, hold{override, list})
+func overridesOf(status *v1alpha1.PowerStatus, now time.Time) (overrides []listedOverride) {
+	add := func(list string, entries []v1alpha1.Override) {
+		for _, override := range power.Unexpired(entries, now) {
+			overrides = append(overrides, listedOverride{override, list})
 		}
 	}
 	add("woken", status.Woken)
 	add("suspended", status.Suspended)
 	add("keepAwake", status.KeepAwake)
-	return holds
+	return overrides
 }
 
 // events returns the latest Events about object, newest first.
@@ -133,30 +133,30 @@ type powerRequest struct {
 
 // power does the same as dormouse wake, sleep, suspend or resume. It does not wait, because the page sees the result
 // through its watch.
-func (c *Console) power(request *http.Request, asked powerRequest) (none struct{}, _ error) {
+func (c *Console) power(request *http.Request, body powerRequest) (none struct{}, _ error) {
 	target, err := objectAs[v1alpha1.Sleepable](c, request, "does not sleep")
 	if err != nil {
 		return none, err
 	}
-	by := power.Request{Reason: asked.Reason, Length: time.Duration(asked.Seconds) * time.Second}
+	by := power.Request{Reason: body.Reason, Length: time.Duration(body.Seconds) * time.Second}
 	by.Actor, err = kube.WhoAmI(request.Context(), c.Cluster)
 	if err != nil {
 		return none, err
 	}
 	_, err = c.Cluster.EditStatus(request.Context(), target, func(target v1alpha1.Sleepable, now time.Time) error {
-		switch asked.Verb {
+		switch body.Verb {
 		case "wake":
 			by.Wake(target, now)
 		case "suspend":
 			by.Suspend(target, now)
 		case "resume", "resume-all":
-			by.Resume(target, asked.Verb == "resume-all")
+			by.Resume(target, body.Verb == "resume-all")
 		case "sleep":
 			if err := by.Sleep(target, now); err != nil {
-				return refusal{http.StatusConflict, err.Error()}
+				return httpError{http.StatusConflict, err.Error()}
 			}
 		default:
-			return refusal{http.StatusBadRequest, fmt.Sprintf("%q is none of wake, sleep, suspend, resume and resume-all", asked.Verb)}
+			return httpError{http.StatusBadRequest, fmt.Sprintf("%q is none of wake, sleep, suspend, resume and resume-all", body.Verb)}
 		}
 		return nil
 	})
@@ -169,7 +169,7 @@ func (c *Console) kubeconfig(request *http.Request) ([]byte, error) {
 		return nil, err
 	}
 	if env.Status.KubeconfigRef == nil {
-		return nil, refusal{http.StatusConflict, "it has a kubeconfig once it has first started; " + power.Summary(env)}
+		return nil, httpError{http.StatusConflict, "it has a kubeconfig once it has first started; " + power.Summary(env)}
 	}
 	return c.Kubeconfig(request.Context(), env)
 }

@@ -17,13 +17,13 @@ import (
 // maxBody limits a request's body. It is larger than the largest object that Kubernetes stores.
 const maxBody = 2 << 20
 
-// refusal is an error that the console itself raises, with its HTTP status.
-type refusal struct {
+// httpError is an error that the console itself raises, with its HTTP status.
+type httpError struct {
 	status  int
 	message string
 }
 
-func (r refusal) Error() string { return r.message }
+func (e httpError) Error() string { return e.message }
 
 // failure is an error as it is sent to a page, which chooses what to show by the status.
 type failure struct {
@@ -33,7 +33,7 @@ type failure struct {
 
 // failureOf converts err for a page. It returns nil if err is nil.
 func failureOf(err error) *failure {
-	if own, ok := errors.AsType[refusal](err); ok {
+	if own, ok := errors.AsType[httpError](err); ok {
 		return &failure{own.status, err.Error()}
 	}
 	if _, ok := errors.AsType[*health.Problem](err); ok {
@@ -68,8 +68,8 @@ func writeError(response http.ResponseWriter, err error) {
 	writeJSON(response, failed.Status, failed)
 }
 
-// answer returns a handler that sends the result of serve as JSON.
-func answer[Reply any](serve func(*http.Request) (Reply, error)) http.HandlerFunc {
+// jsonHandler returns a handler that sends the result of serve as JSON.
+func jsonHandler[Reply any](serve func(*http.Request) (Reply, error)) http.HandlerFunc {
 	return func(response http.ResponseWriter, request *http.Request) {
 		if reply, err := serve(request); err != nil {
 			writeError(response, err)
@@ -79,21 +79,21 @@ func answer[Reply any](serve func(*http.Request) (Reply, error)) http.HandlerFun
 	}
 }
 
-// answerTo is like answer, but first decodes the request's JSON body. It rejects unknown fields, so that none is
+// jsonBodyHandler is like jsonHandler, but first decodes the request's JSON body. It rejects unknown fields, so that none is
 // dropped silently.
-func answerTo[Body, Reply any](serve func(*http.Request, Body) (Reply, error)) http.HandlerFunc {
-	return answer(func(request *http.Request) (none Reply, _ error) {
+func jsonBodyHandler[Body, Reply any](serve func(*http.Request, Body) (Reply, error)) http.HandlerFunc {
+	return jsonHandler(func(request *http.Request) (none Reply, _ error) {
 		var body Body
 		decoder := json.NewDecoder(http.MaxBytesReader(nil, request.Body, maxBody))
 		decoder.DisallowUnknownFields()
 		err := decoder.Decode(&body)
 		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-			return none, refusal{
+			return none, httpError{
 				http.StatusRequestEntityTooLarge,
 				fmt.Sprintf("this is more than the %d MiB that a request may have; shorten it", maxBody>>20),
 			}
 		} else if err != nil {
-			return none, refusal{http.StatusBadRequest, "this could not be read: " + err.Error()}
+			return none, httpError{http.StatusBadRequest, "this could not be read: " + err.Error()}
 		}
 		return serve(request, body)
 	})

@@ -32,15 +32,18 @@ var shown = func() []kind {
 		{&v1alpha1.Disk{}, &v1alpha1.DiskList{}},
 		{&v1alpha1.Network{}, &v1alpha1.NetworkList{}},
 	}
-	for _, sleeper := range kinds.Sleeping() {
-		all = append(all, kind{sleeper.Object.(v1alpha1.Object), sleeper.List})
+	for _, sleepable := range kinds.Sleeping() {
+		all = append(all, kind{sleepable.Object.(v1alpha1.Object), sleepable.List})
 	}
 	return all
 }()
 
 func kindNamed(name string) (kind, bool) {
 	at := slices.IndexFunc(shown, func(k kind) bool { return k.name() == name })
-	return shown[max(at, 0)], at >= 0
+	if at < 0 {
+		return kind{}, false
+	}
+	return shown[at], true
 }
 
 // row is the summary of an object that the overview shows. The console caches nothing else of the object. Times are in

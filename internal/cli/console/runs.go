@@ -39,12 +39,12 @@ func stateOf(signal *v1alpha1.FlowSignal) signalState {
 	return state
 }
 
-func (c *Console) fire(request *http.Request, asked signalRequest) (signalState, error) {
+func (c *Console) fire(request *http.Request, body signalRequest) (signalState, error) {
 	flow, err := c.readFlow(request)
 	if err != nil {
 		return signalState{}, err
 	}
-	signal, err := c.Cluster.Signal(request.Context(), flow, asked.Node, asked.Port, asked.Data)
+	signal, err := c.Cluster.Signal(request.Context(), flow, body.Node, body.Port, body.Data)
 	if err != nil {
 		return signalState{}, err
 	}
@@ -143,7 +143,7 @@ func (c *Console) run(request *http.Request) (*trace.Run, error) {
 	if at := slices.IndexFunc(runs, func(run trace.Run) bool { return run.ID == request.PathValue("run") }); at >= 0 {
 		return &runs[at], nil
 	}
-	return nil, errors.Join(refusal{
+	return nil, errors.Join(httpError{
 		http.StatusNotFound,
 		"the module no longer has this run; it keeps the last 100 that went well, and the last 100 that failed",
 	}, err)

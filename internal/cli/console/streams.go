@@ -19,13 +19,13 @@ const (
 	maxPaste = 1 << 20
 )
 
-// binary writes to a page as binary WebSocket messages. Text messages are reserved for failures.
-type binary struct {
+// binaryWriter writes to a page as binary WebSocket messages. Text messages are reserved for failures.
+type binaryWriter struct {
 	ctx  context.Context
 	conn *websocket.Conn
 }
 
-func (b binary) Write(data []byte) (int, error) {
+func (b binaryWriter) Write(data []byte) (int, error) {
 	return len(data), b.conn.Write(b.ctx, websocket.MessageBinary, data)
 }
 
@@ -36,7 +36,7 @@ func (c *Console) logs(request *http.Request, conn *websocket.Conn) error {
 	if err != nil {
 		return err
 	}
-	page := binary{ctx, conn}
+	page := binaryWriter{ctx, conn}
 	options := corev1.PodLogOptions{Follow: true, TailLines: new(int64(tailLines))}
 	switch object := object.(type) {
 	case *v1alpha1.Instance:
@@ -52,7 +52,7 @@ func (c *Console) logs(request *http.Request, conn *websocket.Conn) error {
 	case *v1alpha1.RedroidTask:
 		return c.Cluster.CopyLogs(ctx, page, object.Namespace, v1alpha1.LabelTask+"="+object.Name, options)
 	}
-	return refusal{http.StatusBadRequest, "the kind " + request.PathValue("kind") + " has no logs"}
+	return httpError{http.StatusBadRequest, "the kind " + request.PathValue("kind") + " has no logs"}
 }
 
 // serial connects a page's terminal to a machine's serial line, and keeps the machine awake meanwhile.
@@ -71,7 +71,8 @@ func (c *Console) serial(request *http.Request, conn *websocket.Conn) error {
 		return err
 	}
 	defer line.Close()
-	defer c.Cluster.KeepAwake(ctx, instance, "console")()
+	release := c.Cluster.KeepAwake(ctx, instance, "console")
+	defer release()
 	// Use the request's context and not ctx. Cancelling a read closes the socket, and a failure may still have to be
 	// sent on it.
 	keys := websocket.NetConn(request.Context(), conn, websocket.MessageBinary)
@@ -80,6 +81,6 @@ func (c *Console) serial(request *http.Request, conn *websocket.Conn) error {
 		_, _ = io.Copy(line, keys)
 		stop()
 	}()
-	_, err = io.Copy(binary{ctx, conn}, line)
+	_, err = io.Copy(binaryWriter{ctx, conn}, line)
 	return err
 }

@@ -28,7 +28,8 @@ const (
 	pageSize      = 500
 	// These are the delays before a failed watch is retried. Most errors pass quickly, whereas a missing permission or
 	// CRD is rarely added.
-	afterFault, afterRefusal = 2 * time.Second, 15 * time.Second
+	retryAfterError  = 2 * time.Second
+	retryAfterDenied = 15 * time.Second
 )
 
 // feed is a kind to watch.
@@ -47,9 +48,9 @@ type watches struct {
 
 	mu         sync.Mutex
 	namespaces []string
-	// confined has a function for each kind that may not be watched across the cluster. The function starts watching
+	// perNamespace has a function for each kind that may not be watched across the cluster. The function starts watching
 	// that kind in one namespace.
-	confined []func(namespace string)
+	perNamespace []func(namespace string)
 }
 
 func (w *watches) start(ctx context.Context) {
@@ -75,39 +76,41 @@ func (w *watches) add(namespace string) error {
 	case slices.Contains(w.namespaces, namespace):
 		return nil
 	case len(validation.IsDNS1123Label(namespace)) > 0:
-		return refusal{
+		return httpError{
 			http.StatusBadRequest,
 			fmt.Sprintf("%q is not a namespace's name; that has up to 63 lower-case letters, digits and hyphens", namespace),
 		}
 	case len(w.namespaces) == maxNamespaces:
-		return refusal{
+		return httpError{
 			http.StatusBadRequest,
 			fmt.Sprintf("one console watches at most %d single namespaces; start another for more", maxNamespaces),
 		}
 	}
 	w.namespaces = append(w.namespaces, namespace)
-	for _, begin := range w.confined {
+	for _, begin := range w.perNamespace {
 		begin(namespace)
 	}
 	return nil
 }
 
-// confine replaces the forbidden cluster-wide watch of a kind with one watch for each namespace.
-func (w *watches) confine(ctx context.Context, f feed) {
+// watchByNamespace replaces the forbidden cluster-wide watch of a kind with one watch for each namespace.
+func (w *watches) watchByNamespace(ctx context.Context, f feed) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.confined = append(w.confined, func(namespace string) { w.begin(ctx, f, namespace) })
+	w.perNamespace = append(w.perNamespace, func(namespace string) { w.begin(ctx, f, namespace) })
 	for _, namespace := range w.namespaces {
 		w.begin(ctx, f, namespace)
 	}
 	w.board.edit(func() { delete(w.board.sources, scope{Kind: f.kind}) })
 }
 
-func (w *watches) report(state source) { w.board.edit(func() { w.board.sources[state.scope] = state }) }
+func (w *watches) report(state watchStatus) {
+	w.board.edit(func() { w.board.sources[state.scope] = state })
+}
 
 func (w *watches) begin(ctx context.Context, f feed, namespace string) {
 	of := scope{f.kind, namespace}
-	w.report(source{scope: of, Loading: true})
+	w.report(watchStatus{scope: of, Loading: true})
 	f.options = append(slices.Clone(f.options), client.InNamespace(namespace))
 	go func() {
 		for ctx.Err() == nil {
@@ -115,26 +118,27 @@ func (w *watches) begin(ctx context.Context, f feed, namespace string) {
 			for err == nil {
 				version, err = w.follow(ctx, f, version)
 			}
-			pause := afterFault
-			if remote.OutOfSight(err) || apierrors.IsNotFound(err) {
-				pause = afterRefusal
+			delay := retryAfterError
+			if remote.IsKindUnavailable(err) || apierrors.IsNotFound(err) {
+				delay = retryAfterDenied
 				w.board.edit(func() { w.board.keepOnly(of, nil) })
 			}
 			if apierrors.IsForbidden(err) && namespace == "" {
-				w.confine(ctx, f)
+				w.watchByNamespace(ctx, f)
 				return
 			}
 			if !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
-				w.report(source{scope: of, Failure: failureOf(err)})
+				w.report(watchStatus{scope: of, Failure: failureOf(err)})
 			}
-			rest(ctx, pause)
+			pause(ctx, delay)
 		}
 	}()
 }
 
 func (w *watches) load(ctx context.Context, f feed, of scope) (version string, _ error) {
 	present := map[types.UID]bool{}
-	for next, more := "", true; more; more = next != "" {
+	next := ""
+	for {
 		list := f.list.DeepCopyObject().(client.ObjectList)
 		if err := w.api.List(ctx, list, append(f.options, client.Limit(pageSize), client.Continue(next))...); err != nil {
 			return "", err
@@ -148,9 +152,12 @@ func (w *watches) load(ctx context.Context, f feed, of scope) (version string, _
 		})
 		version = list.GetResourceVersion()
 		next = list.GetContinue()
+		if next == "" {
+			break
+		}
 	}
 	w.board.edit(func() { w.board.keepOnly(of, present) })
-	w.report(source{scope: of})
+	w.report(watchStatus{scope: of})
 	return version, nil
 }
 
@@ -173,7 +180,7 @@ func (w *watches) follow(ctx context.Context, f feed, version string) (string, e
 		}
 	}
 	// Pause, so that a proxy that closes every watch at once does not cause a busy loop.
-	rest(ctx, afterFault/4)
+	pause(ctx, retryAfterError/4)
 	return version, ctx.Err()
 }
 
@@ -181,9 +188,9 @@ func (w *watches) record(item runtime.Object, deleted bool) {
 	event, isEvent := item.(*corev1.Event)
 	switch {
 	case isEvent && deleted:
-		w.board.forget(event)
+		w.board.expireEvent(event)
 	case isEvent:
-		w.board.note(event)
+		w.board.addEvent(event)
 	case deleted:
 		w.board.remove(item.(client.Object).GetUID())
 	default:
@@ -191,7 +198,7 @@ func (w *watches) record(item runtime.Object, deleted bool) {
 	}
 }
 
-func rest(ctx context.Context, length time.Duration) {
+func pause(ctx context.Context, length time.Duration) {
 	select {
 	case <-ctx.Done():
 	case <-time.After(length):

@@ -1,7 +1,6 @@
 package demo
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,11 +11,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/examples"
 	"dormouse.dev/dormouse/internal/cli/command"
 	"dormouse.dev/dormouse/internal/cli/objects"
 	"dormouse.dev/dormouse/internal/cli/setup"
@@ -72,7 +68,7 @@ func Command(s *command.Session) *cobra.Command {
 		}
 		demo := command.NewSession(s.In, s.Out, s.Err)
 		*demo.Flags.KubeConfig = dir.Kubeconfig()
-		story := map[string]struct {
+		scenario := map[string]struct {
 			family string
 			show   func(context.Context, *command.Session, state.Dir) (next string, err error)
 		}{
@@ -81,22 +77,16 @@ func Command(s *command.Session) *cobra.Command {
 			"devenv":  {"devenvs", showCluster},
 			"preview": {"environments", showPreview},
 		}[strings.Join(args, "")]
-		if err := setup.Install(ctx, demo, setup.Installation{Wait: true, Timeout: demoTimeout, OnlyFamily: story.family}); err != nil {
+		if err := setup.Install(ctx, demo, setup.Installation{Wait: true, Timeout: demoTimeout, OnlyFamily: scenario.family}); err != nil {
 			return err
 		}
-		next, err := story.show(ctx, demo, dir)
+		next, err := scenario.show(ctx, demo, dir)
 		if err == nil && *keep {
 			fmt.Fprintf(s.Out, "\nIt is all still running. Try:\n  %s\n  %s\n  dormouse down\n", setup.Exports(dir), next)
 		}
 		return err
 	})
 }
-
-const tryHello = `dormouse get
-  dormouse connect hello &
-  curl http://127.0.0.1:8080/
-  dormouse status hello
-  kubectl get pods --watch`
 
 func awaitState(
 	ctx context.Context,
@@ -112,85 +102,20 @@ func awaitState(
 	return target.GetPowerStatus(), err
 }
 
-func showApplication(ctx context.Context, s *command.Session, _ state.Dir) (next string, err error) {
-	return tryHello, showSleepAndWake(ctx, s)
-}
-
-func showSleepAndWake(ctx context.Context, s *command.Session) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	c, err := s.Connect()
+// forwardHTTP forwards a local port to port 8080 of target until ctx is done, and returns its URL.
+func forwardHTTP(ctx context.Context, c *command.Cluster, target v1alpha1.Sleepable) (string, error) {
+	to, err := c.DialerFor(ctx, target)
 	if err != nil {
-		return err
-	}
-	hello := &v1alpha1.Application{}
-	if err := cmp.Or(
-		applyExample(ctx, c, examples.Hello),
-		c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "hello"}, hello),
-	); err != nil {
-		return err
-	}
-	to, err := c.DialerFor(ctx, hello)
-	if err != nil {
-		return err
+		return "", err
 	}
 	listener, port, err := objects.ListenFor(ctx, "127.0.0.1", "8080", to.Ports())
 	if err != nil {
-		return err
+		return "", err
 	}
-	go pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
-		return to.Dial(ctx, port)
-	}) //nolint:errcheck // The requests show any failure.
-	url := "http://" + listener.Addr().String() + "/"
-
-	// The demo prints its own account to standard output, so discard the progress of the waits.
-	quiet := &command.Session{Err: io.Discard}
-	await := func(want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
-		return awaitState(ctx, quiet, c, hello, want)
-	}
-	if _, err := timedGet(ctx, url); err != nil {
-		return err
-	}
-	if _, err := await(v1alpha1.StateRunning); err != nil {
-		return err
-	}
-	fmt.Fprintf(s.Out, "%s   Running\n", power.NameOf(hello))
-	took, err := timedGet(ctx, url)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(s.Out, "GET %s ... 200 in %s\n", url, took.Round(time.Millisecond))
-
-	status, err := await(v1alpha1.StateAsleep)
-	if err != nil {
-		return err
-	}
-	var pods corev1.PodList
-	if err := quiet.Await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
-		err := c.List(ctx, &pods, client.InNamespace(hello.Namespace), client.MatchingLabels{v1alpha1.LabelApplication: hello.Name})
-		if err != nil || len(pods.Items) == 0 {
-			return "", err
-		}
-		return "its last pod is still being removed", nil
-	}); err != nil {
-		return err
-	}
-	fmt.Fprintf(s.Out, "%s   Asleep    %s, %d pods\n", power.NameOf(hello), status.Why, len(pods.Items))
-
-	took, err = timedGet(ctx, url)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(s.Out, "GET %s ... 200 in %s (woke %s)\n", url, took.Round(10*time.Millisecond), power.NameOf(hello))
-	status, err = await(v1alpha1.StateRunning)
-	if err != nil {
-		return err
-	}
-	if status.LastWake == nil {
-		return errors.New("the application answered, but no wake was recorded")
-	}
-	fmt.Fprintf(s.Out, "%s   Running   %s\n", power.NameOf(hello), power.DescribeWake(*status.LastWake))
-	return nil
+	dial := func(ctx context.Context) (io.ReadWriteCloser, error) { return to.Dial(ctx, port) }
+	// If forwarding fails, so do the demo's requests, which report it.
+	go func() { _ = pipe.Forward(ctx, listener, dial) }()
+	return "http://" + listener.Addr().String() + "/", nil
 }
 
 // timedGet makes one request on a connection of its own, with no retry, and fails unless it gets a 200.

@@ -30,25 +30,22 @@ func showCluster(ctx context.Context, s *command.Session, dir state.Dir) (next s
 		return "", err
 	}
 	env := &v1alpha1.Devenv{}
-	if err := applyExample(
-		ctx,
-		c,
-		strings.NewReplacer("after: 30m", "after: 5s", "workerReplicas: 1", "workerReplicas: 0").Replace(examples.Devenv),
-	); err != nil {
+	example := strings.NewReplacer("after: 30m", "after: 5s", "workerReplicas: 1", "workerReplicas: 0").Replace(examples.Devenv)
+	if err := applyExample(ctx, c, example); err != nil {
 		return "", err
 	}
 	if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: "mine"}, env); err != nil {
 		return "", err
 	}
 	kubectl := func(line string) error {
-		var said strings.Builder
+		var output strings.Builder
 		started := time.Now()
-		quiet := &command.Session{Out: &said, Err: s.Err, Flags: s.Flags}
+		quiet := &command.Session{Out: &output, Err: s.Err, Flags: s.Flags}
 		err := devenvs.RunInDevenv(ctx, quiet, c, env, append([]string{dir.Path("bin", "kubectl")}, strings.Fields(line)...)...)
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(s.Out, "kubectl %s ... %s (%s)\n", line, strings.TrimSpace(said.String()), command.Seconds(time.Since(started)))
+		fmt.Fprintf(s.Out, "kubectl %s ... %s (%s)\n", line, strings.TrimSpace(output.String()), command.Seconds(time.Since(started)))
 		return nil
 	}
 	note := fmt.Sprint("note-", time.Now().Unix())
@@ -59,10 +56,11 @@ func showCluster(ctx context.Context, s *command.Session, dir state.Dir) (next s
 		return "", err
 	}
 	asleep, err := awaitState(ctx, &command.Session{Err: io.Discard}, c, env, v1alpha1.StateAsleep)
-	var pods corev1.PodList
-	if err == nil {
-		err = c.List(ctx, &pods, client.InNamespace(env.Namespace), client.MatchingLabels{v1alpha1.LabelDevenv: env.Name})
+	if err != nil {
+		return "", err
 	}
+	var pods corev1.PodList
+	err = c.List(ctx, &pods, client.InNamespace(env.Namespace), client.MatchingLabels{v1alpha1.LabelDevenv: env.Name})
 	if err != nil {
 		return "", err
 	}

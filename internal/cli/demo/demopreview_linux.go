@@ -1,7 +1,6 @@
 package demo
 
 import (
-	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
@@ -17,9 +16,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/examples"
 	"dormouse.dev/dormouse/internal/cli/command"
-	"dormouse.dev/dormouse/internal/cli/objects"
 	"dormouse.dev/dormouse/internal/localcluster/state"
-	"dormouse.dev/dormouse/internal/netutil/pipe"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
@@ -37,12 +34,8 @@ func demoPreview(key string) string {
 	template, _, _ := strings.Cut(examples.PreviewTemplate, "    # The rest needs Android")
 	listener := strings.NewReplacer("name: hello", "name: github", "after: 5s", "after: 1h").Replace(examples.Hello)
 	secret := fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: github}, stringData: {webhook: %q, token: unused}}\n", key)
-	return strings.NewReplacer("after: 15m", "after: 5s", "https://api.github.com", "http://github:8080").Replace(strings.Join([]string{
-		secret,
-		template,
-		listener,
-		examples.PreviewFlow,
-	}, "---\n"))
+	manifests := strings.Join([]string{secret, template, listener, examples.PreviewFlow}, "---\n")
+	return strings.NewReplacer("after: 15m", "after: 5s", "https://api.github.com", "http://github:8080").Replace(manifests)
 }
 
 // showPreview opens a pull request, watches its environment sleep and wake, and closes it.
@@ -97,27 +90,22 @@ func showPreview(ctx context.Context, s *command.Session, _ state.Dir) (next str
 	if err != nil {
 		return "", err
 	}
-	to, err := c.DialerFor(ctx, web)
+	url, err := forwardHTTP(ctx, c, web)
 	if err != nil {
 		return "", err
 	}
-	listener, port, err := objects.ListenFor(ctx, "127.0.0.1", "8080", to.Ports())
-	if err != nil {
-		return "", err
-	}
-	go pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
-		return to.Dial(ctx, port)
-	}) //nolint:errcheck // The request shows any failure.
 	if err := show(v1alpha1.StateAsleep); err != nil {
 		return "", err
 	}
-	url := "http://" + listener.Addr().String() + "/"
 	took, err := timedGet(ctx, url)
 	if err != nil {
 		return "", err
 	}
 	fmt.Fprintf(s.Out, "GET %s ... 200 in %s (woke %s, and what it needs)\n", url, took.Round(10*time.Millisecond), power.NameOf(web))
-	if err := cmp.Or(show(v1alpha1.StateRunning), deliver(ctx, s, c, key, "closed")); err != nil {
+	if err := show(v1alpha1.StateRunning); err != nil {
+		return "", err
+	}
+	if err := deliver(ctx, s, c, key, "closed"); err != nil {
 		return "", err
 	}
 	return tryPreview, s.AwaitGone(ctx, c, env, demoTimeout, power.Summary)
@@ -135,10 +123,10 @@ func deliver(ctx context.Context, s *command.Session, c *command.Cluster, key, a
 	signature := hmac.New(sha256.New, []byte(key))
 	signature.Write(body)
 	return (&command.Session{Err: io.Discard}).Await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
-		err := core.RESTClient().Post().Namespace(c.Namespace).Resource("services").Name(
-			"preview-hook:80",
-		).SubResource("proxy").Suffix("github").
-			SetHeader("X-Hub-Signature-256", fmt.Sprintf("sha256=%x", signature.Sum(nil))).Body(body).MaxRetries(0).Do(ctx).Error()
+		err := core.RESTClient().Post().
+			Namespace(c.Namespace).Resource("services").Name("preview-hook:80").SubResource("proxy").Suffix("github").
+			SetHeader("X-Hub-Signature-256", fmt.Sprintf("sha256=%x", signature.Sum(nil))).
+			Body(body).MaxRetries(0).Do(ctx).Error()
 		if err != nil {
 			return "the flow takes no webhook yet: " + err.Error(), nil
 		}

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -19,13 +18,16 @@ import (
 	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/internal/power"
-	"dormouse.dev/dormouse/internal/reconcile/manifest"
 )
 
 const (
 	// exampleKey is the placeholder for an SSH public key in the example manifest.
 	exampleKey = "ssh-ed25519 AAAA... you@example.com"
-	counter    = `setsid sh -c 'n=0; while sleep 1; do echo $((n+=1)) > /run/count; done' </dev/null >/dev/null 2>&1 & echo "started a counter, pid $!"`
+	// startCounter starts a shell loop in the guest, and checkCounter shows that the same process is still running.
+	startCounter = `setsid sh -c 'n=0; while sleep 1; do echo $((n+=1)) > /run/count; done' </dev/null >/dev/null 2>&1 & ` +
+		`echo "started a counter, pid $!"`
+	checkCounter = `set -e; pid=$(ps -o pid,args | awk '/[n]=0; while/ {print $1; exit}'); kill -0 "$pid"; ` +
+		`echo "pid $pid is still counting, now at $(cat /run/count)"`
 )
 
 // showHibernation logs in with the real ssh, starts a program, and shows that it is still running after the guest has
@@ -42,20 +44,17 @@ func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (ne
 	key := dir.Path("demo-key")
 	knownHosts := dir.Path("demo-known-hosts")
 	if _, err := os.Stat(key); err != nil {
-		said, err := tools.Command(ctx, programs.SSHKeygen, "-q", "-t", "ed25519", "-N", "", "-C", "demo", "-f", key).CombinedOutput()
+		output, err := tools.Command(ctx, programs.SSHKeygen, "-q", "-t", "ed25519", "-N", "", "-C", "demo", "-f", key).CombinedOutput()
 		if err != nil {
-			return "", fmt.Errorf("making a key: %w: %s", err, said)
+			return "", fmt.Errorf("making a key: %w: %s", err, output)
 		}
 	}
 	public, err := os.ReadFile(key + ".pub")
 	if err != nil {
 		return "", err
 	}
-	if err := applyExample(
-		ctx,
-		c,
-		strings.NewReplacer(exampleKey, strings.TrimSpace(string(public)), "after: 30m", "after: 5s").Replace(examples.Machine),
-	); err != nil {
+	example := strings.NewReplacer(exampleKey, strings.TrimSpace(string(public)), "after: 30m", "after: 5s").Replace(examples.Machine)
+	if err := applyExample(ctx, c, example); err != nil {
 		return "", err
 	}
 	machine := &v1alpha1.Instance{}
@@ -63,30 +62,17 @@ func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (ne
 		return "", err
 	}
 	ssh := func(what, line string) error {
-		var said strings.Builder
+		var output strings.Builder
 		started := time.Now()
-		quiet := &command.Session{Out: &said, Err: s.Err}
-		err := machines.RunSSH(
-			ctx,
-			quiet,
-			c,
-			machine,
-			machines.SSHPort,
-			tools.Command(ctx, programs.SSH),
-			"-F",
-			"none",
-			"-i",
-			key,
-			"-l",
-			"root",
-			"-o",
-			"BatchMode=yes",
-			"-o",
-			"LogLevel=ERROR",
-			"-o",
-			"StrictHostKeyChecking=accept-new",
-			"-o",
-			"UserKnownHostsFile="+knownHosts,
+		quiet := &command.Session{Out: &output, Err: s.Err}
+		err := machines.RunSSH(ctx, quiet, c, machine, machines.SSHPort, tools.Command(ctx, programs.SSH),
+			"-F", "none",
+			"-i", key,
+			"-l", "root",
+			"-o", "BatchMode=yes",
+			"-o", "LogLevel=ERROR",
+			"-o", "StrictHostKeyChecking=accept-new",
+			"-o", "UserKnownHostsFile="+knownHosts,
 			line,
 		)
 		if err != nil {
@@ -95,13 +81,13 @@ func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (ne
 		fmt.Fprintf(
 			s.Out,
 			"ssh box ... %s (%s%s)\n",
-			strings.TrimSpace(said.String()),
+			strings.TrimSpace(output.String()),
 			what,
 			time.Since(started).Round(10*time.Millisecond),
 		)
 		return nil
 	}
-	if err := ssh("booted and answered in ", counter); err != nil {
+	if err := ssh("booted and answered in ", startCounter); err != nil {
 		return "", err
 	}
 	asleep, err := awaitState(ctx, &command.Session{Err: io.Discard}, c, machine, v1alpha1.StateAsleep)
@@ -109,29 +95,9 @@ func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (ne
 		return "", err
 	}
 	fmt.Fprintf(s.Out, "%s   Asleep    %s, no process\n", power.NameOf(machine), asleep.Why)
-	if err := ssh("woke it and answered in ",
-		`set -e; pid=$(ps -o pid,args | awk '/[n]=0; while/ {print $1; exit}'); kill -0 "$pid"; echo "pid $pid is still counting, now at $(cat /run/count)"`); err != nil {
+	if err := ssh("woke it and answered in ", checkCounter); err != nil {
 		return "", err
 	}
 	return fmt.Sprintf("dormouse get\n  dormouse vm ssh root@box -- -i %s\n  dormouse vm console box\n  dormouse logs box",
 		setup.ShellQuote(key)), state.GiveToUser(key)
-}
-
-func applyExample(ctx context.Context, c *command.Cluster, text string) error {
-	documents, err := manifest.Read("the example", strings.NewReader(text))
-	if err != nil {
-		return err
-	}
-	for _, document := range documents {
-		object := &document.Unstructured
-		body, err := object.MarshalJSON()
-		object.SetNamespace(c.Namespace)
-		if err == nil {
-			err = c.Patch(ctx, object, client.RawPatch(types.ApplyPatchType, body), client.ForceOwnership)
-		}
-		if err != nil {
-			return fmt.Errorf("applying the example: %w", err)
-		}
-	}
-	return nil
 }

@@ -25,10 +25,10 @@ import (
 
 const (
 	credentialVersion = "client.authentication.k8s.io/v1"
-	// credentialLife is short, so that a long-running client calls the plugin again, which wakes the Devenv if it has
+	// credentialLifetime is short, so that a long-running client calls the plugin again, which wakes the Devenv if it has
 	// gone to sleep meanwhile.
-	credentialLife = time.Minute
-	wakeTimeout    = 15 * time.Minute
+	credentialLifetime = time.Minute
+	wakeTimeout        = 15 * time.Minute
 )
 
 // credentialCommand is the exec credential plugin of a Devenv's kubeconfig, and wakes the Devenv. kubectl gives up on a
@@ -39,13 +39,15 @@ func credentialCommand(s *command.Session) *cobra.Command {
 	tunnelled := cmd.Flags().Bool("tunnel", false, "start dormouse connect at that address, unless it runs")
 	return command.WithKind(s, cmd, 2, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, args []string) error {
 		cluster, _, err := storedKubeconfig(ctx, s, c, env, v1alpha1.KubeconfigKey)
-		if err := errors.Join(remote.CheckNotStopped(env), err); err != nil {
+		// Report both errors, since a suspension may be the reason why there is no kubeconfig.
+		stoppedErr := remote.CheckNotStopped(env)
+		if err := errors.Join(stoppedErr, err); err != nil {
 			return err
 		}
 		if env.Status.State != v1alpha1.StateRunning {
 			fmt.Fprintf(s.Err, "waking %s...\n", power.NameOf(env))
 		}
-		if err := knock(ctx, s, c, env, args[len(args)-1], cluster.CertificateAuthorityData, *tunnelled); err != nil {
+		if err := wakeAndWait(ctx, s, c, env, args[len(args)-1], cluster.CertificateAuthorityData, *tunnelled); err != nil {
 			return err
 		}
 		// Read the kubeconfig again, because the wake may have renewed the client certificate.
@@ -58,15 +60,15 @@ func credentialCommand(s *command.Session) *cobra.Command {
 			Status: &clientauthv1.ExecCredentialStatus{
 				ClientCertificateData: string(user.ClientCertificateData),
 				ClientKeyData:         string(user.ClientKeyData),
-				ExpirationTimestamp:   new(metav1.NewTime(time.Now().Add(credentialLife))),
+				ExpirationTimestamp:   new(metav1.NewTime(time.Now().Add(credentialLifetime))),
 			},
 		})
 	})
 }
 
-// knock requests /livez from the Devenv's API server, which wakes it, and waits for the response. If tunnelled is set
+// wakeAndWait requests /livez from the Devenv's API server, which wakes it, and waits for the response. If tunnelled is set
 // and nothing listens at address, it starts dormouse connect there.
-func knock(
+func wakeAndWait(
 	ctx context.Context,
 	s *command.Session,
 	c *command.Cluster,
@@ -79,7 +81,7 @@ func knock(
 	if err != nil {
 		return err
 	}
-	patient := &http.Client{
+	httpClient := &http.Client{
 		Transport: &http.Transport{
 			TLSClientConfig:   secure,
 			DisableKeepAlives: true,
@@ -92,13 +94,13 @@ func knock(
 	if err != nil {
 		return err
 	}
-	for tries, started := 0, false; ; time.Sleep(remote.PollInterval / 2) {
-		response, err := patient.Do(request)
+	started := false
+	for tries := 1; ; tries++ {
+		response, err := httpClient.Do(request)
 		if err == nil {
 			return response.Body.Close()
 		}
 		dial, isNetwork := errors.AsType[*net.OpError](err)
-		tries++
 		if !tunnelled || !isNetwork || dial.Op != "dial" || tries > 400 {
 			if now, reloadErr := c.Reload(ctx, env); reloadErr == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
 				return errors.New(power.Summary(now))
@@ -111,6 +113,7 @@ func knock(
 			}
 			started = true
 		}
+		time.Sleep(remote.PollInterval / 2)
 	}
 }
 
@@ -120,20 +123,13 @@ func connectInBackground(ctx context.Context, s *command.Session, c *command.Clu
 		return err
 	}
 	_, port, _ := net.SplitHostPort(address)
-	same, err := selfWithSameCluster(
-		s,
-		"connect",
-		"-n",
-		env.Namespace,
-		power.NameOf(env),
-		fmt.Sprint(port, ":", apiServicePort),
-		"--exit-when-idle=10m",
-	)
+	mapping := fmt.Sprint(port, ":", apiServicePort)
+	self, err := selfWithSameCluster(s, "connect", "-n", env.Namespace, power.NameOf(env), mapping, "--exit-when-idle=10m")
 	if err != nil {
 		return err
 	}
-	connect := exec.CommandContext(context.WithoutCancel(ctx), same.Command, same.Args...)
-	connect.Env = append(os.Environ(), same.Env[0].Name+"="+same.Env[0].Value)
+	connect := exec.CommandContext(context.WithoutCancel(ctx), self.Command, self.Args...)
+	connect.Env = append(os.Environ(), self.Env[0].Name+"="+self.Env[0].Value)
 	connect.SysProcAttr = detached()
 	return connect.Start()
 }

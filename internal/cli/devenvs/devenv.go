@@ -77,9 +77,12 @@ func devenvScaleCommand(s *command.Session) *cobra.Command {
 				spec[field] = *counts[flag]
 			}
 		}
+		if len(spec) == 0 {
+			return errors.New("pass --workers, --gpus or both")
+		}
 		patch, err := json.Marshal(map[string]map[string]int32{"spec": spec})
-		if err != nil || len(spec) == 0 {
-			return errors.Join(errors.New("pass --workers, --gpus or both"), err)
+		if err != nil {
+			return err
 		}
 		if err := c.Patch(ctx, env, client.RawPatch(types.MergePatchType, patch)); err != nil {
 			return err

@@ -3,16 +3,13 @@ package devenvs
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -31,7 +28,8 @@ import (
 const (
 	apiServicePort = 443
 	// A Devenv's local port is a hash of its name within this range, so that a saved kubeconfig keeps working.
-	firstLocalPort, localPorts = 16000, 4000
+	firstLocalPort = 16000
+	localPorts     = 4000
 )
 
 // storedKubeconfig reads the kubeconfig in a Devenv's Secret, and returns only its address, certificates and token.
@@ -89,16 +87,8 @@ func kubeconfigFor(
 		return nil, err
 	}
 	if env.Spec.Provider == v1alpha1.ProviderHosted && key == v1alpha1.KubeconfigKey {
-		plugin, err := selfWithSameCluster(
-			s,
-			"devenv",
-			"credential",
-			"-n",
-			env.Namespace,
-			env.Name,
-			address,
-			fmt.Sprint("--tunnel=", tunnelled),
-		)
+		plugin, err := selfWithSameCluster(s,
+			"devenv", "credential", "-n", env.Namespace, env.Name, address, fmt.Sprint("--tunnel=", tunnelled))
 		if err != nil {
 			return nil, err
 		}
@@ -110,10 +100,10 @@ func kubeconfigFor(
 	return kube.Kubeconfig(name, cluster, name, user)
 }
 
-// LastingKubeconfig returns a kubeconfig that stays valid after this command exits. If neither address nor port is
+// PersistentKubeconfig returns a kubeconfig that stays valid after this command exits. If neither address nor port is
 // given, it uses the Devenv's load balancer. If there is none, it tunnels through a local port that is derived from the
 // Devenv's name.
-func LastingKubeconfig(
+func PersistentKubeconfig(
 	ctx context.Context,
 	s *command.Session,
 	c *command.Cluster,
@@ -131,10 +121,13 @@ func LastingKubeconfig(
 // selfWithSameCluster returns a command that runs this program with args. It pins the current kubeconfig files and
 // context, because the command will be run later with a different KUBECONFIG.
 func selfWithSameCluster(s *command.Session, args ...string) (*clientcmdapi.ExecConfig, error) {
-	self, selfErr := os.Executable()
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
 	loader := s.Flags.ToRawKubeConfigLoader()
 	config, err := loader.RawConfig()
-	if err := errors.Join(selfErr, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	// Prefer the symlink on PATH, which still works after a package manager has upgraded dormouse.
@@ -172,63 +165,12 @@ func kubeconfigCommand(s *command.Session) *cobra.Command {
 	tailnet := cmd.Flags().Bool("tailnet", false, "reach it through its Tailscale operator, which does not wake it")
 	cmd.MarkFlagsMutuallyExclusive("address", "local-port", "tailnet")
 	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, _ []string) error {
-		key := map[bool]string{false: v1alpha1.KubeconfigKey, true: v1alpha1.TailnetKubeconfigKey}[*tailnet]
-		text, err := LastingKubeconfig(ctx, s, c, env, key, *address, *port)
+		key := v1alpha1.KubeconfigKey
+		if *tailnet {
+			key = v1alpha1.TailnetKubeconfigKey
+		}
+		text, err := PersistentKubeconfig(ctx, s, c, env, key, *address, *port)
 		_, _ = s.Out.Write(text)
 		return err
 	})
-}
-
-func devenvShellCommand(s *command.Session) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "shell NAME [-- COMMAND...]",
-		Short:   "Open a shell, or run one command, in which kubectl and helm use that cluster",
-		Example: "  dormouse devenv shell mine -- kubectl get nodes",
-	}
-	return command.WithKind(s, cmd, -1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, args []string) error {
-		argv := args[1:]
-		if len(argv) == 0 {
-			argv = []string{cmp.Or(os.Getenv("SHELL"), map[bool]string{false: "sh", true: "cmd"}[runtime.GOOS == "windows"])}
-			fmt.Fprintf(s.Err, "KUBECONFIG is now that of %s; exit to leave\n", power.NameOf(env))
-		}
-		// Ignore cancellation, because Ctrl-C is meant for the program that runs in the shell.
-		return RunInDevenv(context.WithoutCancel(ctx), s, c, env, argv...)
-	})
-}
-
-// RunInDevenv runs a program with KUBECONFIG set to a temporary kubeconfig for env. A hosted Devenv is reached through
-// a tunnel that lasts until the program exits.
-func RunInDevenv(ctx context.Context, s *command.Session, c *command.Cluster, env *v1alpha1.Devenv, argv ...string) error {
-	run := func(address string) error {
-		text, err := kubeconfigFor(ctx, s, c, env, v1alpha1.KubeconfigKey, address, false)
-		if err != nil {
-			return err
-		}
-		folder, err := os.MkdirTemp("", "dormouse-shell-")
-		if err != nil {
-			return err
-		}
-		defer os.RemoveAll(folder)
-		file := filepath.Join(folder, "kubeconfig")
-		program := exec.CommandContext(ctx, argv[0], argv[1:]...)
-		// The address differs on every run, so keep kubectl's cache for it in the temporary folder.
-		program.Env = append(
-			os.Environ(),
-			clientcmd.RecommendedConfigPathEnvVar+"="+file,
-			"KUBECACHEDIR="+folder,
-			"DORMOUSE_DEVENV="+env.Name,
-		)
-		program.Stdin = s.In
-		program.Stdout = s.Out
-		program.Stderr = s.Err
-		program.WaitDelay = time.Second
-		if err := os.WriteFile(file, text, 0o600); err != nil {
-			return err
-		}
-		return program.Run()
-	}
-	if env.Spec.Provider != v1alpha1.ProviderHosted {
-		return command.PassStatus(run(""))
-	}
-	return command.WithLocalPort(ctx, c, env, apiServicePort, run)
 }

@@ -31,9 +31,9 @@ const (
 	oldestKubernetes = "1.31"
 	firstGateway     = "dormouse-gateway"
 	reinstall        = "run: dormouse install"
-	// leaderSilence is how long the leader's Lease may go without renewal. It is much longer than the lease duration,
+	// leaseTimeout is how long the leader's Lease may go without renewal. It is much longer than the lease duration,
 	// to allow for clock skew between this machine and the controller.
-	leaderSilence = time.Minute
+	leaseTimeout = time.Minute
 )
 
 // Cluster is a cluster to check.
@@ -64,20 +64,19 @@ func (c Cluster) Examine(ctx context.Context) []Finding {
 		{"sleep", c.bypass, false},
 	} {
 		found := step.check(ctx)
-		findings = append(findings, of(step.name, found)...)
+		findings = append(findings, named(step.name, found)...)
 		if step.vital && found.Verdict == Failure {
 			return findings
 		}
 	}
-	return append(findings, of("objects", c.objects(ctx)...)...)
+	return append(findings, named("objects", c.objects(ctx)...)...)
 }
 
 // NoCluster returns the finding for a cluster that cannot be reached because of err.
 func NoCluster(err error) Finding {
-	return of(
-		"kubernetes",
-		fail("no cluster answers: "+err.Error(), "set KUBECONFIG or --kubeconfig, or start a local cluster with: dormouse up"),
-	)[0]
+	found := fail("no cluster answers: "+err.Error(), "set KUBECONFIG or --kubeconfig, or start a local cluster with: dormouse up")
+	found.Check = "kubernetes"
+	return found
 }
 
 func (c Cluster) kubernetes(context.Context) Finding {
@@ -89,18 +88,18 @@ func (c Cluster) kubernetes(context.Context) Finding {
 	if err == nil && running.LessThan(version.MustParseGeneric(oldestKubernetes)) {
 		return fail(info.GitVersion+" is too old", "upgrade to "+oldestKubernetes+" or later")
 	}
-	return fine(info.GitVersion)
+	return pass(info.GitVersion)
 }
 
 func (c Cluster) storage(ctx context.Context) Finding {
 	const annotation = "storageclass.kubernetes.io/is-default-class"
 	var classes storagev1.StorageClassList
 	if err := c.List(ctx, &classes); err != nil {
-		return unread("StorageClasses", err)
+		return unreadable("StorageClasses", err)
 	}
 	for _, class := range classes.Items {
 		if class.Annotations[annotation] == "true" {
-			return fine("the default class is " + class.Name)
+			return pass("the default class is " + class.Name)
 		}
 	}
 	return warn("no StorageClass is the default, so volumes that name none stay pending", "annotate one with "+annotation+"=true")
@@ -111,11 +110,11 @@ func (c Cluster) kinds(context.Context) Finding {
 	if apierrors.IsNotFound(err) {
 		return fail("Dormouse is not installed", reinstall)
 	} else if err != nil {
-		return unread("the API's kinds", err)
+		return unreadable("the API's kinds", err)
 	}
 	all, err := crds.All()
 	if err != nil {
-		return unread("this program's kinds", err)
+		return unreadable("this program's kinds", err)
 	}
 	var missing []string
 	for _, crd := range all {
@@ -128,17 +127,17 @@ func (c Cluster) kinds(context.Context) Finding {
 	if len(missing) > 0 {
 		return fail("the cluster lacks "+health.Some(missing), reinstall)
 	}
-	return fine(fmt.Sprintf("all %d are served", len(all)))
+	return pass(fmt.Sprintf("all %d are served", len(all)))
 }
 
 func (c Cluster) release(ctx context.Context) Finding {
 	switch status, err := install.Status(ctx, c, c.Namespace); {
 	case err != nil:
-		return unread("Helm's records", err)
+		return unreadable("Helm's records", err)
 	case status == "":
-		return fine("Helm did not install it")
+		return pass("Helm did not install it")
 	case status == "deployed":
-		return fine("Helm has deployed it")
+		return pass("Helm has deployed it")
 	case strings.HasPrefix(status, "uninstall"):
 		return fail("an uninstall has not finished", "run dormouse uninstall to finish it, or dormouse install to go back")
 	default:
@@ -151,7 +150,7 @@ func (c Cluster) policies(ctx context.Context) Finding {
 	var bindings admissionv1.ValidatingAdmissionPolicyBindingList
 	for _, list := range []client.ObjectList{&policies, &bindings} {
 		if err := c.List(ctx, list); err != nil {
-			return unread("admission policies", err)
+			return unreadable("admission policies", err)
 		}
 	}
 	// A policy and its binding have the same name, and neither has any effect without the other.
@@ -181,7 +180,7 @@ func (c Cluster) policies(ctx context.Context) Finding {
 	case len(whole) == 0:
 		return fail("there are none, so authors can gain the controller's rights", reinstall)
 	}
-	return fine(fmt.Sprintf("%d are enforced", len(whole)))
+	return pass(fmt.Sprintf("%d are enforced", len(whole)))
 }
 
 func (c Cluster) servers(ctx context.Context) Finding {
@@ -189,32 +188,32 @@ func (c Cluster) servers(ctx context.Context) Finding {
 		if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: name}, &appsv1.Deployment{}); apierrors.IsNotFound(err) {
 			return fail("there is no Deployment "+name+" in "+c.Namespace, reinstall)
 		} else if err != nil {
-			return unread("Dormouse's Deployments", err)
+			return unreadable("Dormouse's Deployments", err)
 		}
 	}
-	look := "see: kubectl describe pods -n " + c.Namespace
+	remedy := "see: kubectl describe pods -n " + c.Namespace
 	switch pending, err := install.Pending(ctx, c, c.Namespace); {
 	case apierrors.ReasonForError(err) != metav1.StatusReasonUnknown:
-		return unread("Dormouse's pods", err)
+		return unreadable("Dormouse's pods", err)
 	case err != nil:
-		return fail(err.Error(), look)
+		return fail(err.Error(), remedy)
 	case pending != "":
-		return warn(pending, look)
+		return warn(pending, remedy)
 	}
-	return fine("all their pods are ready")
+	return pass("all their pods are ready")
 }
 
 func (c Cluster) leader(ctx context.Context) Finding {
 	var lease coordinationv1.Lease
 	if err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: controller.Name}, &lease); client.IgnoreNotFound(err) != nil {
-		return unread("the controller's Lease", err)
+		return unreadable("the controller's Lease", err)
 	}
 	holder := lease.Spec.HolderIdentity
 	renewed := lease.Spec.RenewTime
-	if holder == nil || *holder == "" || renewed == nil || time.Since(renewed.Time) > leaderSilence {
+	if holder == nil || *holder == "" || renewed == nil || time.Since(renewed.Time) > leaseTimeout {
 		return fail("no controller leads, so nothing sleeps or wakes", "see: kubectl logs -n "+c.Namespace+" deployment/"+controller.Name)
 	}
-	return fine("a controller leads")
+	return pass("a controller leads")
 }
 
 func (c Cluster) tunnel(ctx context.Context) Finding {
@@ -224,9 +223,9 @@ func (c Cluster) tunnel(ctx context.Context) Finding {
 	switch {
 	// A 404 whose body is not a Kubernetes Status came from the gateway itself, so the gateway was reached.
 	case err == nil || apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err):
-		return fine("the API server reaches the gateway")
+		return pass("the API server reaches the gateway")
 	case apierrors.IsForbidden(err):
-		return unread("the gateway's Service", err)
+		return unreadable("the gateway's Service", err)
 	}
 	return warn("the API server cannot reach the gateway, so dormouse connect will not work: "+err.Error(),
 		"let the control plane reach the gateway's pods on port 8443")
@@ -236,11 +235,11 @@ func (c Cluster) bypass(ctx context.Context) Finding {
 	var settings corev1.ConfigMap
 	err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: power.SettingsConfigMap}, &settings)
 	if client.IgnoreNotFound(err) != nil {
-		return unread("Dormouse's settings", err)
+		return unreadable("Dormouse's settings", err)
 	}
 	if settings.Data[power.BypassKey] == "true" {
 		return warn("it is switched off for the whole cluster",
 			fmt.Sprintf("remove %s from the ConfigMap %s in %s", power.BypassKey, power.SettingsConfigMap, c.Namespace))
 	}
-	return fine("it is switched on")
+	return pass("it is switched on")
 }

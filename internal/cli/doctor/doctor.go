@@ -26,7 +26,7 @@ type Finding struct {
 	Remedy  string  `json:"remedy,omitempty"`
 }
 
-func fine(message string) Finding { return Finding{Verdict: OK, Message: message} }
+func pass(message string) Finding { return Finding{Verdict: OK, Message: message} }
 
 func warn(message, remedy string) Finding {
 	return Finding{Verdict: Warning, Message: message, Remedy: remedy}
@@ -36,17 +36,17 @@ func fail(message, remedy string) Finding {
 	return Finding{Verdict: Failure, Message: message, Remedy: remedy}
 }
 
-// unread returns the finding for a check that could not read what it needs. The check is skipped if that was forbidden,
+// unreadable returns the finding for a check that could not read what it needs. The check is skipped if that was forbidden,
 // and otherwise fails.
-func unread(what string, err error) Finding {
+func unreadable(what string, err error) Finding {
 	if apierrors.IsForbidden(err) {
 		return Finding{Verdict: Skipped, Message: "you may not read " + what, Remedy: "have an administrator run this"}
 	}
 	return fail(fmt.Sprintf("%s could not be read: %v", what, err), "check the API server, and try again")
 }
 
-// of sets the name of the check on each of its findings.
-func of(check string, findings ...Finding) []Finding {
+// named sets the name of the check on each of its findings.
+func named(check string, findings ...Finding) []Finding {
 	for i := range findings {
 		findings[i].Check = check
 	}

@@ -20,35 +20,35 @@ const filesystems = "/proc/filesystems"
 
 // Host checks whether this machine can run the local cluster, virtual machines and Android devices.
 func Host() []Finding {
-	return slices.Concat(of("root", root()), of("cgroups", cgroups()), of("overlayfs", overlay()), of("disk", room()),
-		of("kvm", kvm()), of("taps", taps()), of("binder", binder()))
+	return slices.Concat(named("root", root()), named("cgroups", cgroups()), named("overlayfs", overlay()), named("disk", diskSpace()),
+		named("kvm", kvm()), named("taps", taps()), named("binder", binder()))
 }
 
 func root() Finding {
 	if os.Geteuid() == 0 {
-		return fine("you are root")
+		return pass("you are root")
 	}
 	if _, err := exec.LookPath("sudo"); err != nil {
 		return warn("the local cluster's node needs root, and there is no sudo", "run dormouse up as root")
 	}
-	return fine("sudo is there for the local cluster's node")
+	return pass("sudo is there for the local cluster's node")
 }
 
 func cgroups() Finding {
 	if _, err := node.PlanCgroups("doctor"); err != nil {
 		return warn("the local cluster's node cannot run: "+err.Error(), "use a virtual machine, or any other cluster")
 	}
-	return fine("they have the controllers that a kubelet needs")
+	return pass("they have the controllers that a kubelet needs")
 }
 
 func overlay() Finding {
 	if list, _ := os.ReadFile(filesystems); !slices.Contains(strings.Fields(string(list)), "overlay") {
 		return warn("it is not loaded, and containers need it", "run: sudo modprobe overlay")
 	}
-	return fine("it is loaded")
+	return pass("it is loaded")
 }
 
-func room() Finding {
+func diskSpace() Finding {
 	// This is enough for the programs, the images and one or two virtual machines.
 	const neededGiB = 5
 	dir, err := programs.CacheDir()
@@ -64,7 +64,7 @@ func room() Finding {
 	if free < neededGiB {
 		return warn(message, fmt.Sprintf("free %d GiB for the local cluster", neededGiB))
 	}
-	return fine(message)
+	return pass(message)
 }
 
 func kvm() Finding {
@@ -81,19 +81,19 @@ func kvm() Finding {
 		return warn("only root may use /dev/kvm, so guests would be emulated, and many times slower",
 			"give it the group kvm and the mode 0660, as udev usually does")
 	}
-	return fine("/dev/kvm is there; the runtime tries it when it starts")
+	return pass("/dev/kvm is there; the runtime tries it when it starts")
 }
 
 func taps() Finding {
 	if _, err := os.Stat("/dev/net/tun"); err != nil {
 		return warn("there is no /dev/net/tun, so guests could have no network", "run: sudo modprobe tun")
 	}
-	return fine("/dev/net/tun is there")
+	return pass("/dev/net/tun is there")
 }
 
 func binder() Finding {
 	if err := redroid.CheckBinder(filesystems); err != nil {
 		return warn("Android devices cannot run here: "+err.Error(), "run: sudo modprobe binder_linux devices=binder,hwbinder,vndbinder")
 	}
-	return fine("it is loaded")
+	return pass("it is loaded")
 }

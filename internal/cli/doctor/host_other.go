@@ -4,5 +4,5 @@ package doctor
 
 // Host reports the host checks as skipped, because only the command line runs on this operating system.
 func Host() []Finding {
-	return of("host", Finding{Verdict: Skipped, Message: "the local cluster, virtual machines and Android need Linux"})
+	return named("host", Finding{Verdict: Skipped, Message: "the local cluster, virtual machines and Android need Linux"})
 }

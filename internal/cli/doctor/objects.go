@@ -17,14 +17,16 @@ import (
 
 const (
 	// An object is reported if no controller has reconciled it, or if it has been terminating, for this long.
-	unseenFor, deletingFor = time.Minute, 10 * time.Minute
-	mostObjects            = 20
+	unseenFor   = time.Minute
+	deletingFor = 10 * time.Minute
+
+	maxObjectFindings = 20
 )
 
 func (c Cluster) objects(ctx context.Context) (findings []Finding) {
 	all, err := crds.All()
 	if err != nil {
-		return []Finding{unread("this program's kinds", err)}
+		return []Finding{unreadable("this program's kinds", err)}
 	}
 	seen := 0
 	now := time.Now()
@@ -37,7 +39,7 @@ func (c Cluster) objects(ctx context.Context) (findings []Finding) {
 		}
 		list, _ := c.Scheme().New(v1alpha1.GroupVersion.WithKind(crd.Spec.Names.ListKind))
 		if err := c.List(ctx, list.(client.ObjectList), c.Scope); err != nil {
-			if found := unread(crd.Spec.Names.Plural, err); found.Verdict == Failure {
+			if found := unreadable(crd.Spec.Names.Plural, err); found.Verdict == Failure {
 				return append(findings, found)
 			}
 			hidden = append(hidden, crd.Spec.Names.Plural)
@@ -51,13 +53,13 @@ func (c Cluster) objects(ctx context.Context) (findings []Finding) {
 		})
 	}
 	switch {
-	case len(findings) > mostObjects:
+	case len(findings) > maxObjectFindings:
 		findings = append(
-			findings[:mostObjects],
-			warn(fmt.Sprintf("%d more need attention", len(findings)-mostObjects), "choose a namespace with -n"),
+			findings[:maxObjectFindings],
+			warn(fmt.Sprintf("%d more need attention", len(findings)-maxObjectFindings), "choose a namespace with -n"),
 		)
 	case len(findings) == 0:
-		findings = append(findings, fine(fmt.Sprintf("none of %d is stuck", seen)))
+		findings = append(findings, pass(fmt.Sprintf("none of %d is stuck", seen)))
 	}
 	if len(hidden) > 0 {
 		findings = append(findings, Finding{
@@ -77,7 +79,7 @@ func diagnose(kind string, object v1alpha1.Object, now time.Time) Finding {
 	if namespace := object.GetNamespace(); namespace != "" {
 		where = " -n " + namespace
 	}
-	look := "see: kubectl describe " + name + where
+	remedy := "see: kubectl describe " + name + where
 	status := object.GetCommonStatus()
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	fleet, isFleet := object.(*v1alpha1.Fleet)
@@ -85,17 +87,17 @@ func diagnose(kind string, object v1alpha1.Object, now time.Time) Finding {
 	case deleted != nil && now.Sub(deleted.Time) > deletingFor:
 		return warn(
 			fmt.Sprintf("%s has waited for %s since %s", name, health.Some(object.GetFinalizers()), deleted.UTC().Format(time.RFC3339)),
-			look,
+			remedy,
 		)
 	case ready == nil && status.ObservedGeneration <= 0 && now.Sub(object.GetCreationTimestamp().Time) > unseenFor:
 		return warn(
 			"no controller has looked at "+name,
-			"switch its family on in the chart's values, and have its namespace watched; "+look,
+			"switch its family on in the chart's values, and have its namespace watched; "+remedy,
 		)
 	case ready != nil && (meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionStalled) || isFleet && ready.Status != "True"):
-		return warn(name+": "+ready.Message, look)
+		return warn(name+": "+ready.Message, remedy)
 	case isFleet && fleet.Status.Runtime != nil && fleet.Status.Runtime.Accelerator == "tcg":
 		return warn(name+" emulates its guests, which is many times slower", "run dormouse doctor host there")
 	}
-	return fine(name)
+	return pass(name)
 }

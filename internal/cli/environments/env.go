@@ -53,11 +53,11 @@ func envCreateCommand(s *command.Session) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		teller := s
+		progress := s
 		if *output != "" {
-			teller = &command.Session{Out: s.Err, Err: s.Err}
+			progress = &command.Session{Out: s.Err, Err: s.Err}
 		}
-		if err := teller.AwaitReady(ctx, c, env, timeout()); err != nil {
+		if err := progress.AwaitReady(ctx, c, env, timeout()); err != nil {
 			return fmt.Errorf("%w\nit stays, and follows any correction; to remove it, run: dormouse env delete -n %s %s",
 				err, env.Namespace, env.Name)
 		}
@@ -81,10 +81,10 @@ func envCreateCommand(s *command.Session) *cobra.Command {
 func envListCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List environments, with their owners and when they end"}
 	mine := cmd.Flags().Bool("mine", false, "list only those that you own")
-	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "list every namespace")
+	allNamespaces := cmd.Flags().BoolP("all-namespaces", "A", false, "list every namespace")
 	output := command.FormatFlag(cmd)
 	return s.WithCluster(cmd, 0, func(ctx context.Context, c *command.Cluster, _ []string) error {
-		envs, err := c.ListTargets(ctx, kinds.SleepingCalled("environment"), c.Scope(*everywhere))
+		envs, err := c.ListTargets(ctx, kinds.SleepingCalled("environment"), c.Scope(*allNamespaces))
 		if err == nil && *mine {
 			var user string
 			user, err = kube.WhoAmI(ctx, c)
@@ -112,7 +112,7 @@ func envListCommand(s *command.Session) *cobra.Command {
 				env.Status.Address,
 			})
 		}
-		return s.PrintListing(c, rows, *everywhere)
+		return s.PrintListing(c, rows, *allNamespaces)
 	})
 }
 

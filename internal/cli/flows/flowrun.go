@@ -156,11 +156,11 @@ func readFlow(ctx context.Context, s *command.Session, paths []string, name stri
 	if err != nil {
 		return nil, err
 	}
-	var faults []string
-	for _, fault := range validator.Check(ctx, &flows[name].Unstructured) {
-		faults = append(faults, fmt.Sprintf("%s: %v", flows[name], fault))
+	var problems []string
+	for _, problem := range validator.Check(ctx, &flows[name].Unstructured) {
+		problems = append(problems, fmt.Sprintf("%s: %v", flows[name], problem))
 	}
-	if err := s.FailWith(faults); err != nil {
+	if err := s.FailWith(problems); err != nil {
 		return nil, err
 	}
 	flow := &v1alpha1.Flow{}
@@ -181,7 +181,7 @@ func runFlow(
 	}
 	var printing sync.Mutex
 	var failed atomic.Bool
-	complain := func(text string) {
+	reportError := func(text string) {
 		printing.Lock()
 		defer printing.Unlock()
 		failed.Store(true)
@@ -189,7 +189,7 @@ func runFlow(
 	}
 	runner := &engine.Engine{Catalog: standard.Catalog(), Host: host, Finished: func(run trace.Run) {
 		for _, failure := range run.Failures {
-			complain(failure.Error())
+			reportError(failure.Error())
 		}
 	}}
 	shown := json.NewEncoder(s.Out)
@@ -203,12 +203,12 @@ func runFlow(
 		_, states := runner.Nodes(flow.Name)
 		for name, state := range states {
 			if state.Trouble != "" {
-				complain("node " + name + ": " + state.Trouble)
+				reportError("node " + name + ": " + state.Trouble)
 			}
 		}
 	}
 	endpoints := &engine.Endpoints{Engine: runner, Host: address}
-	lasting, err := startFlow(ctx, s, flow, endpoints)
+	longRunning, err := startFlow(ctx, s, flow, endpoints)
 	switch {
 	case err != nil:
 		return err
@@ -219,10 +219,10 @@ func runFlow(
 				return err
 			}
 		}
-	case !lasting || choice.data != "":
+	case !longRunning || choice.data != "":
 		return noSignalNode(flow)
 	}
-	if lasting {
+	if longRunning {
 		<-ctx.Done()
 	}
 	interrupted := runner.Drain(ctx) != nil
@@ -230,7 +230,7 @@ func runFlow(
 	defer cancel()
 	endpoints.Close(closing)
 	runner.Remove(flow.Name)
-	if !lasting && (interrupted || failed.Load()) {
+	if !longRunning && (interrupted || failed.Load()) {
 		return command.ExitStatus(1)
 	}
 	return nil
@@ -238,32 +238,32 @@ func runFlow(
 
 // startFlow starts flow in the local engine. It reports whether the flow keeps running by itself, as one with an HTTP
 // server or a ticker does.
-func startFlow(ctx context.Context, s *command.Session, flow *v1alpha1.Flow, endpoints *engine.Endpoints) (lasting bool, err error) {
+func startFlow(ctx context.Context, s *command.Session, flow *v1alpha1.Flow, endpoints *engine.Endpoints) (longRunning bool, err error) {
 	flow.UID = uuid.NewUUID()
 	if flow.Spec.Durable {
 		flow.Spec.Durable = false
 		fmt.Fprintln(s.Err, "warning: there is no store here, so the flow runs as if it were not durable")
 	}
-	var faults []string
+	var problems []string
 	for _, node := range flow.Spec.Nodes {
 		if node.ModuleName() != v1alpha1.StandardModule {
-			faults = append(
-				faults,
+			problems = append(
+				problems,
 				fmt.Sprintf("node %s: the module %s runs only in a cluster; apply the flow there", node.Name, node.Module),
 			)
 		}
 	}
 	for _, problem := range endpoints.Engine.Apply(ctx, flow) {
-		faults = append(faults, problem.String())
+		problems = append(problems, problem.String())
 	}
-	if err := s.FailWith(faults); err != nil {
+	if err := s.FailWith(problems); err != nil {
 		return false, err
 	}
 	_, states := endpoints.Engine.Nodes(flow.Name)
 	ports := map[string]int32{}
 	for _, node := range flow.Spec.Nodes {
 		state := states[node.Name]
-		lasting = lasting || state.HTTP != nil || state.Lead != nil
+		longRunning = longRunning || state.HTTP != nil || state.Lead != nil
 		if state.HTTP != nil {
 			ports[node.Name] = cmp.Or(node.Expose, &v1alpha1.NodeExposure{}).Port
 		}
@@ -275,5 +275,5 @@ func startFlow(ctx context.Context, s *command.Session, flow *v1alpha1.Flow, end
 		fmt.Fprintf(s.Err, "node %s is listening on http://%s\n", node, endpoints.Address(flow.Name, node))
 	}
 	endpoints.Engine.Lead(ctx)
-	return lasting, nil
+	return longRunning, nil
 }

@@ -52,7 +52,7 @@ func flowRunsCommand(s *command.Session) *cobra.Command {
 	}
 	output := command.FormatFlag(cmd)
 	onlyFailed := cmd.Flags().Bool("failed", false, "list only those that failed")
-	return onFlow(s, cmd, func(ctx context.Context, c *command.Cluster, flow *v1alpha1.Flow, _ []string) error {
+	return withFlow(s, cmd, func(ctx context.Context, c *command.Cluster, flow *v1alpha1.Flow, _ []string) error {
 		_, runs, err := recentRuns(ctx, s, c, flow)
 		if err != nil {
 			return err
@@ -92,7 +92,7 @@ func flowTraceCommand(s *command.Session) *cobra.Command {
 	}
 	output := command.FormatFlag(cmd)
 	capture := cmd.Flags().Duration("capture", 0, "create a FlowTracker, so that traces have the messages for this long")
-	return onFlow(s, cmd, func(ctx context.Context, c *command.Cluster, flow *v1alpha1.Flow, rest []string) error {
+	return withFlow(s, cmd, func(ctx context.Context, c *command.Cluster, flow *v1alpha1.Flow, rest []string) error {
 		if *capture != 0 {
 			tracker, err := c.Capture(ctx, flow, *capture)
 			if err != nil {
@@ -142,7 +142,7 @@ func flowRetryCommand(s *command.Session) *cobra.Command {
 		Args:  command.Arguments(1, -1),
 	}
 	all := cmd.Flags().Bool("all", false, "retry every failed run")
-	return onFlow(s, cmd, func(ctx context.Context, c *command.Cluster, flow *v1alpha1.Flow, ids []string) error {
+	return withFlow(s, cmd, func(ctx context.Context, c *command.Cluster, flow *v1alpha1.Flow, ids []string) error {
 		if !flow.Spec.Durable {
 			return fmt.Errorf("the flow %s is not durable, so it keeps no steps; start a new run with: dormouse flow send %[1]s", flow.Name)
 		} else if *all == (len(ids) > 0) {

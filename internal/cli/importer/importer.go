@@ -22,12 +22,16 @@ const Originals = "OtterScale's simple-operator, redroid-operator, Tanuu, Spheri
 
 // converters maps each API group of the originals to its conversion.
 var converters = map[string]func(*unstructured.Unstructured) (Result, error){
-	"workload.otterscale.io": convertOtterScale,
-	"redroid.isning.moe":     convertRedroid,
-	"tanuu.dev":              convertTanuu, "tanuu.dev.envs": convertTanuu,
-	"core.spheric.cloud": convertSpheric, "compute.spheric.cloud": convertSpheric, "storage.spheric.cloud": convertSpheric,
-	"networking.spheric.cloud": convertSpheric, "ipam.spheric.cloud": convertSpheric,
-	"operator.tinysystems.io": convertTiny,
+	"workload.otterscale.io":   convertOtterScale,
+	"redroid.isning.moe":       convertRedroid,
+	"tanuu.dev":                convertTanuu,
+	"tanuu.dev.envs":           convertTanuu,
+	"core.spheric.cloud":       convertSpheric,
+	"compute.spheric.cloud":    convertSpheric,
+	"storage.spheric.cloud":    convertSpheric,
+	"networking.spheric.cloud": convertSpheric,
+	"ipam.spheric.cloud":       convertSpheric,
+	"operator.tinysystems.io":  convertTiny,
 }
 
 var errNoCounterpart = errors.New("has no counterpart in Dormouse")
@@ -50,8 +54,8 @@ func Convert(object *unstructured.Unstructured) (Result, error) {
 	return converters[object.GroupVersionKind().Group](object.DeepCopy())
 }
 
-// rebrand moves object into Dormouse's API group, removes its status and server-set metadata, and adds it to result.
-func rebrand(object *unstructured.Unstructured, result *Result) {
+// moveToDormouse moves object into Dormouse's API group, removes its status and server-set metadata, and adds it to result.
+func moveToDormouse(object *unstructured.Unstructured, result *Result) {
 	object.SetAPIVersion(v1alpha1.GroupVersion.String())
 	delete(object.Object, "status")
 	if len(object.GetOwnerReferences()) > 0 {

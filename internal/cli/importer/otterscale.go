@@ -10,14 +10,14 @@ func convertOtterScale(app *unstructured.Unstructured) (result Result, err error
 	if app.GetKind() != "Application" {
 		return result, noCounterpart(app.GetKind(), "")
 	}
-	rebrand(app, &result)
+	moveToDormouse(app, &result)
 	spec := at(app.Object, "spec")
 	if spec["deployment"] != nil && spec["deploymentConfig"] == nil {
 		convertFlatSpec(app, &result)
 	}
 	if config := at(spec, "deploymentConfig"); config != nil {
 		convertService(config, &result)
-		warnOfClaim(config, &result)
+		warnAboutPVC(config, &result)
 	}
 	if spec["job"] != nil {
 		result.warn(
@@ -74,7 +74,7 @@ func convertService(config object, result *Result) {
 	}
 }
 
-func warnOfClaim(config object, result *Result) {
+func warnAboutPVC(config object, result *Result) {
 	claim := at(config, "persistentVolumeClaim")
 	if claim == nil {
 		return

@@ -18,7 +18,7 @@ func convertRedroid(original *unstructured.Unstructured) (result Result, err err
 	if status := at(original.Object, "status"); status["woken"] != nil || status["suspended"] != nil {
 		result.warn("status.woken and status.suspended are dropped; repeat them with dormouse wake or dormouse suspend")
 	}
-	rebrand(original, &result)
+	moveToDormouse(original, &result)
 	if spec := at(original.Object, "spec"); spec != nil {
 		dropEmpty(spec)
 		convert(original, &result)

@@ -49,7 +49,7 @@ func convertSpheric(original *unstructured.Unstructured) (result Result, err err
 	} else if kind == "" {
 		return result, noCounterpart(was, strings.TrimSuffix(": "+withoutCounterpart[was], ": "))
 	}
-	rebrand(original, &result)
+	moveToDormouse(original, &result)
 	original.SetKind(kind)
 	spec := at(original.Object, "spec")
 	dropEmpty(spec)
@@ -152,7 +152,7 @@ func convertDisk(spec object, path string, result *Result) {
 // convertQuota converts Spheric's ResourceQuota to a core v1 ResourceQuota, with the keys that Dormouse's controller
 // enforces.
 func convertQuota(quota *unstructured.Unstructured) (result Result) {
-	rebrand(quota, &result)
+	moveToDormouse(quota, &result)
 	quota.SetAPIVersion("v1")
 	cpu := string(v1alpha1.QuotaCPU)
 	memory := string(v1alpha1.QuotaMemory)

@@ -20,7 +20,7 @@ func convertTanuu(original *unstructured.Unstructured) (result Result, err error
 		return result, noCounterpart(original.GetKind(), "")
 	}
 	early := original.GroupVersionKind().Group == "tanuu.dev.envs"
-	rebrand(original, &result)
+	moveToDormouse(original, &result)
 	if at(original.Object, "spec") == nil {
 		original.Object["spec"] = object{}
 	}

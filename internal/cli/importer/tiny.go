@@ -92,7 +92,7 @@ func (r *Result) add(kind, namespace, name string, spec object) {
 	made := &unstructured.Unstructured{Object: object{"kind": kind, "spec": spec}}
 	made.SetName(name)
 	made.SetNamespace(namespace)
-	rebrand(made, r)
+	moveToDormouse(made, r)
 }
 
 func text(from object, key string) string {

@@ -151,7 +151,7 @@ func (n *tinyNode) convert(result *Result) object {
 	}
 	maps.DeleteFunc(n.settings, func(key string, _ any) bool { return portSwitch.MatchString(key) })
 	_, settings, _ := component.Describe(catalog[at])
-	fit(n.settings, settings, func(key string) { warn("the setting " + key + " is dropped") })
+	pruneToSchema(n.settings, settings, func(key string) { warn("the setting " + key + " is dropped") })
 	if len(n.settings) == 0 {
 		delete(converted, "settings")
 	}
@@ -173,9 +173,9 @@ func (n *tinyNode) convert(result *Result) object {
 	return converted
 }
 
-// fit removes the fields that are not in the schema, which the original ignored. It also removes zero values from
+// pruneToSchema removes the fields that are not in the schema, which the original ignored. It also removes zero values from
 // fields that have a default, because the original's editor writes zero for unset.
-func fit(fields object, to *schema.Schema, dropped func(key string)) {
+func pruneToSchema(fields object, to *schema.Schema, dropped func(key string)) {
 	if to == nil || to.Properties == nil {
 		return
 	}
@@ -190,9 +190,9 @@ func fit(fields object, to *schema.Schema, dropped func(key string)) {
 			delete(fields, key)
 		default:
 			for _, item := range objects(fields[key]) {
-				fit(item, field.Items, dropped)
+				pruneToSchema(item, field.Items, dropped)
 			}
-			fit(inner, field, dropped)
+			pruneToSchema(inner, field, dropped)
 		}
 	}
 }
@@ -223,7 +223,7 @@ func (g *tinyGraph) convertEdge(edge *tinyEdge, result *Result) object {
 		warn("it has no template, so its target gets only defaults")
 	}
 	fields, _ := edge.configuration.(object)
-	fit(fields, to.ports[input], func(key string) { warn("the field " + key + " is dropped, as its target has none such") })
+	pruneToSchema(fields, to.ports[input], func(key string) { warn("the field " + key + " is dropped, as its target has none such") })
 	maps.DeleteFunc(edge.retryPolicy, func(_ string, field any) bool { return field == nil || field == int64(0) || field == "" })
 	if len(edge.retryPolicy) > 0 {
 		converted["retryPolicy"] = edge.retryPolicy

@@ -26,18 +26,21 @@ func Bypass(ctx context.Context, api client.Client, namespace string) error {
 		return fmt.Errorf("turning sleep off: %w", err)
 	}
 	var pending error
-	if wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		if err := dependents(ctx, api); ctx.Err() == nil {
-			pending = err
+	err := wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		err := dependents(ctx, api)
+		if ctx.Err() != nil {
+			// Keep the previous result, which says more than a cancelled request does.
+			return false, nil
 		}
-		return pending == nil && ctx.Err() == nil, nil
-	}) == nil {
+		pending = err
+		return pending == nil, nil
+	})
+	if err == nil {
 		return nil
 	}
-	return errors.Join(
-		fmt.Errorf("%w; check its status and that the controller runs, and uninstall again", cmp.Or(pending, ctx.Err())),
-		setBypass(context.WithoutCancel(ctx), api, namespace, false),
-	)
+	err = fmt.Errorf("%w; check its status and that the controller runs, and uninstall again", cmp.Or(pending, ctx.Err()))
+	undoErr := setBypass(context.WithoutCancel(ctx), api, namespace, false)
+	return errors.Join(err, undoErr)
 }
 
 func setBypass(ctx context.Context, api client.Client, namespace string, on bool) error {

@@ -78,7 +78,7 @@ func (r Release) Apply(ctx context.Context, values Values) error {
 	if err != nil {
 		return err
 	}
-	exists, err := r.mend(ctx, config)
+	exists, err := r.recoverRelease(ctx, config)
 	if err != nil {
 		return fmt.Errorf("taking up an earlier attempt: %w", err)
 	}
@@ -117,7 +117,7 @@ func (r Release) Uninstall(ctx context.Context, force bool) error {
 	if err != nil {
 		return err
 	}
-	skipHooks := force || r.hooksAreFutile(ctx)
+	skipHooks := force || r.shouldSkipHooks(ctx)
 	uninstall := action.NewUninstall(config)
 	uninstall.Timeout = r.Timeout
 	uninstall.WaitStrategy = kube.HookOnlyStrategy

@@ -37,7 +37,7 @@ func Over(values, defaults Values) Values { return loader.MergeMaps(defaults, va
 func FamilyOn(family string, otherwise bool, all ...Values) bool {
 	for _, values := range all {
 		families, _ := values["families"].(Values)
-		if on, said := families[family].(bool); said {
+		if on, set := families[family].(bool); set {
 			return on
 		}
 	}

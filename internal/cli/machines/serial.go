@@ -36,7 +36,11 @@ func PrintSerial(
 		options.Follow && options.TailLines != nil {
 		return fmt.Errorf("%s has one serial log, with no times; it takes either --follow or --tail", power.NameOf(instance))
 	}
-	log, err := c.OpenSerial(ctx, instance, v1alpha1.AccessLog, map[bool]string{true: "follow"}[options.Follow])
+	query := ""
+	if options.Follow {
+		query = "follow"
+	}
+	log, err := c.OpenSerial(ctx, instance, v1alpha1.AccessLog, query)
 	if err != nil {
 		return err
 	}
@@ -64,7 +68,8 @@ func serialCommand(s *command.Session) *cobra.Command {
 			return err
 		}
 		defer line.Close()
-		defer c.KeepAwake(ctx, instance, "console")()
+		release := c.KeepAwake(ctx, instance, "console")
+		defer release()
 		if keyboard, ok := s.In.(*os.File); ok && term.IsTerminal(int(keyboard.Fd())) {
 			fmt.Fprintf(s.Err, "attached to %s; press Enter for a prompt, and Ctrl-] to leave\n", power.NameOf(instance))
 			before, err := term.MakeRaw(int(keyboard.Fd()))
@@ -88,7 +93,8 @@ func serialCommand(s *command.Session) *cobra.Command {
 
 // sendKeys returns at the escape key, or at the end of the input.
 func sendKeys(to io.Writer, from io.Reader) error {
-	for typed := make([]byte, 4096); ; {
+	typed := make([]byte, 4096)
+	for {
 		count, readErr := from.Read(typed)
 		keys, _, escaped := bytes.Cut(typed[:count], []byte{escapeKey})
 		if _, err := to.Write(keys); err != nil || escaped || readErr != nil {

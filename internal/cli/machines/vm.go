@@ -81,21 +81,16 @@ func restartCommand(s *command.Session) *cobra.Command {
 			return err
 		}
 		token := time.Now().UTC().Format(time.RFC3339Nano)
-		if err := c.Patch(
-			ctx,
-			instance,
-			client.RawPatch(
-				types.MergePatchType,
-				fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, v1alpha1.AnnotationRestart, token),
-			),
-		); err != nil {
+		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, v1alpha1.AnnotationRestart, token)
+		if err := c.Patch(ctx, instance, client.RawPatch(types.MergePatchType, patch)); err != nil {
 			return err
 		}
 		if !*waits {
 			fmt.Fprintln(s.Out, power.NameOf(instance)+": restart requested; if it sleeps, that follows its next wake")
 			return nil
 		}
-		defer c.KeepAwake(ctx, instance, "restart")()
+		release := c.KeepAwake(ctx, instance, "restart")
+		defer release()
 		restarted, err := s.AwaitTarget(ctx, c, instance, *timeout, func(target v1alpha1.Sleepable) (bool, error) {
 			host := target.(*v1alpha1.Instance).Status.Host
 			done, err := power.Running(target)

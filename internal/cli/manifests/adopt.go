@@ -3,7 +3,6 @@ package manifests
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -144,10 +143,10 @@ func (a adoption) plan(ctx context.Context, c *command.Cluster) (app *v1alpha1.A
 	}
 	var apps v1alpha1.ApplicationList
 	var services corev1.ServiceList
-	if err := errors.Join(
-		c.List(ctx, &apps, client.InNamespace(c.Namespace)),
-		c.List(ctx, &services, client.InNamespace(c.Namespace)),
-	); err != nil {
+	if err := c.List(ctx, &apps, client.InNamespace(c.Namespace)); err != nil {
+		return nil, nil, err
+	}
+	if err := c.List(ctx, &services, client.InNamespace(c.Namespace)); err != nil {
 		return nil, nil, err
 	}
 	for _, other := range apps.Items {
@@ -213,7 +212,8 @@ func wakePorts(asked, known []corev1.ServicePort) (ports []corev1.ServicePort) {
 		if slices.ContainsFunc(ports, func(p corev1.ServicePort) bool { return p.Name == port.Name }) {
 			port.Name = ""
 		}
-		port.NodePort, port.TargetPort = 0, cmp.Or(port.TargetPort, intstr.FromInt32(port.Port))
+		port.NodePort = 0
+		port.TargetPort = cmp.Or(port.TargetPort, intstr.FromInt32(port.Port))
 		ports = append(ports, port)
 	}
 	return ports

@@ -30,16 +30,16 @@ func ImportCommand(s *command.Session) *cobra.Command {
 		Example: "  dormouse import apps/ | kubectl apply -f -\n  dormouse import --from-cluster -n shop > shop.yaml",
 	}
 	live := cmd.Flags().Bool("from-cluster", false, "read the objects of the cluster, and change none")
-	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "with --from-cluster, read every namespace")
+	allNamespaces := cmd.Flags().BoolP("all-namespaces", "A", false, "with --from-cluster, read every namespace")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		switch {
-		case *live == (len(paths) > 0), *everywhere && !*live:
+		case *live == (len(paths) > 0), *allNamespaces && !*live:
 			return errors.New("give either files, or --from-cluster with -n or -A; see: dormouse import --help")
 		case !*live:
 			documents, err := manifest.ReadAll(paths, s.In)
 			return convert(cmd.Context(), s, documents, command.Lines(err))
 		}
-		documents, err := readOriginals(cmd.Context(), s, *everywhere)
+		documents, err := readOriginals(cmd.Context(), s, *allNamespaces)
 		if err != nil {
 			return err
 		}
@@ -48,7 +48,7 @@ func ImportCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-func readOriginals(ctx context.Context, s *command.Session, everywhere bool) ([]*manifest.Document, error) {
+func readOriginals(ctx context.Context, s *command.Session, allNamespaces bool) ([]*manifest.Document, error) {
 	c, err := s.Connect()
 	if err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func readOriginals(ctx context.Context, s *command.Session, everywhere bool) ([]
 	if err != nil {
 		return nil, err
 	}
-	documents, warnings, err := importer.ReadCluster(ctx, server, c, string(c.Scope(everywhere)))
+	documents, warnings, err := importer.ReadCluster(ctx, server, c, string(c.Scope(allNamespaces)))
 	for _, warning := range warnings {
 		fmt.Fprintln(s.Err, "warning:", health.Plain(warning))
 	}
@@ -66,7 +66,7 @@ func readOriginals(ctx context.Context, s *command.Session, everywhere bool) ([]
 
 // convert converts documents, and prints them unless there is an error. faults has the errors that were found while
 // reading them.
-func convert(ctx context.Context, s *command.Session, documents []*manifest.Document, faults []string) error {
+func convert(ctx context.Context, s *command.Session, documents []*manifest.Document, failures []string) error {
 	validator, err := validate.New()
 	if err != nil {
 		return err
@@ -77,22 +77,22 @@ func convert(ctx context.Context, s *command.Session, documents []*manifest.Docu
 		if importer.Converts(&document.Unstructured) {
 			result, err = importer.Convert(&document.Unstructured)
 			if err != nil {
-				faults = append(faults, fmt.Sprintf("%s: %v", document, err))
+				failures = append(failures, fmt.Sprintf("%s: %v", document, err))
 			}
 		} else if document.Text != nil {
 			converted = append(converted, append(bytes.TrimSuffix(document.Text, []byte("\n")), '\n'))
 			continue
 		}
 		for _, message := range document.Misread {
-			faults = append(faults, fmt.Sprintf("%s: %s", document, message))
+			failures = append(failures, fmt.Sprintf("%s: %s", document, message))
 		}
 		for _, warning := range result.Warnings {
 			fmt.Fprintln(s.Err, health.Plain(fmt.Sprintf("warning: %s: %s", document, warning)))
 		}
 		for _, object := range result.Objects {
 			if validate.Ours(object) && object != &document.Unstructured {
-				for _, fault := range validator.Check(ctx, object) {
-					faults = append(faults, fmt.Sprintf("%s: %v", document, fault))
+				for _, failure := range validator.Check(ctx, object) {
+					failures = append(failures, fmt.Sprintf("%s: %v", document, failure))
 				}
 			}
 			text, err := yaml.Marshal(object.Object)
@@ -104,7 +104,7 @@ func convert(ctx context.Context, s *command.Session, documents []*manifest.Docu
 	}
 	// Print nothing after an error. If partial output were piped to kubectl apply --prune, the missing objects would be
 	// deleted.
-	if err := s.FailWith(faults); err != nil {
+	if err := s.FailWith(failures); err != nil {
 		return err
 	}
 	if !slices.ContainsFunc(documents, func(document *manifest.Document) bool { return importer.Converts(&document.Unstructured) }) {

@@ -39,13 +39,13 @@ func ValidateCommand(s *command.Session) *cobra.Command {
 		documents, err := manifest.ReadAll(paths, s.In)
 		result := validation{Errors: command.Lines(err)}
 		for _, document := range documents {
-			validator.Meet(&document.Unstructured)
+			validator.AddTemplate(&document.Unstructured)
 		}
 		for _, document := range documents {
-			var faults []error
+			var failures []error
 			switch {
 			case importer.Converts(&document.Unstructured):
-				faults = []error{
+				failures = []error{
 					errors.New("apiVersion: this is another operator's kind; convert it with: dormouse import " + document.File),
 				}
 			case !validate.Ours(&document.Unstructured):
@@ -54,16 +54,16 @@ func ValidateCommand(s *command.Session) *cobra.Command {
 					fmt.Fprintln(s.Err, health.Plain(fmt.Sprintf("warning: %s: %s", document, message)))
 				}
 			default:
-				faults = validator.Check(cmd.Context(), &document.Unstructured)
+				failures = validator.Check(cmd.Context(), &document.Unstructured)
 				for _, message := range document.Misread {
-					faults = append(faults, errors.New(message))
+					failures = append(failures, errors.New(message))
 				}
-				if len(faults) == 0 {
+				if len(failures) == 0 {
 					result.Valid++
 				}
 			}
-			for _, fault := range faults {
-				result.Errors = append(result.Errors, fmt.Sprintf("%s: %v", document, fault))
+			for _, failure := range failures {
+				result.Errors = append(result.Errors, fmt.Sprintf("%s: %v", document, failure))
 			}
 		}
 		if *output != "" {

@@ -135,6 +135,6 @@ func forward(
 				fmt.Fprintln(s.Err, power.Summary(now))
 			}
 		}()
-		return c.DialAloud(to, port)(ctx)
+		return c.DialAndReport(to, port)(ctx)
 	})
 }

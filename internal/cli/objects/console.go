@@ -54,7 +54,7 @@ func ConsoleCommand(s *command.Session) *cobra.Command {
 			Namespaces: append([]string{c.Namespace}, *more...),
 			Filter:     *s.Flags.Namespace,
 			Kubeconfig: func(ctx context.Context, env *v1alpha1.Devenv) ([]byte, error) {
-				return devenvs.LastingKubeconfig(ctx, s, c, env, v1alpha1.KubeconfigKey, "", 0)
+				return devenvs.PersistentKubeconfig(ctx, s, c, env, v1alpha1.KubeconfigKey, "", 0)
 			},
 		})
 		if err != nil {

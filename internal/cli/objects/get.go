@@ -23,7 +23,7 @@ import (
 
 // GetCommand returns "dormouse get".
 func GetCommand(s *command.Session) *cobra.Command {
-	var everywhere bool
+	var allNamespaces bool
 	var selector string
 	cmd := &cobra.Command{
 		Use:               "get [KIND] [NAME...]",
@@ -32,7 +32,7 @@ func GetCommand(s *command.Session) *cobra.Command {
 		ValidArgsFunction: s.CompleteTargets,
 	}
 	output := command.FormatFlag(cmd)
-	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "list every namespace")
+	cmd.Flags().BoolVarP(&allNamespaces, "all-namespaces", "A", false, "list every namespace")
 	cmd.Flags().StringVarP(&selector, "selector", "l", "", "list only what has these labels")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c, err := s.Connect()
@@ -44,7 +44,7 @@ func GetCommand(s *command.Session) *cobra.Command {
 			among = kinds.SleepingCalled(args[0])
 			args = args[1:]
 		}
-		targets, err := choose(cmd.Context(), c, among, args, selector, everywhere)
+		targets, err := choose(cmd.Context(), c, among, args, selector, allNamespaces)
 		switch {
 		case err != nil:
 			return err
@@ -53,7 +53,7 @@ func GetCommand(s *command.Session) *cobra.Command {
 		case *output != "":
 			return output.Print(s.Out, command.ListOf(targets))
 		}
-		if err := s.PrintListing(c, rowsOf(targets), everywhere); err != nil {
+		if err := s.PrintListing(c, rowsOf(targets), allNamespaces); err != nil {
 			return err
 		}
 		if total := describeSavings(slices.DeleteFunc(targets, isEnvironment), time.Now()); total != "" {
@@ -70,16 +70,16 @@ func choose(
 	among []kinds.Kind,
 	names []string,
 	selector string,
-	everywhere bool,
+	allNamespaces bool,
 ) (targets []v1alpha1.Sleepable, err error) {
 	if len(names) == 0 {
 		matching, err := labels.Parse(selector)
 		if err != nil {
 			return nil, fmt.Errorf("--selector: %w", err)
 		}
-		return c.ListTargets(ctx, among, c.Scope(everywhere), client.MatchingLabelsSelector{Selector: matching})
+		return c.ListTargets(ctx, among, c.Scope(allNamespaces), client.MatchingLabelsSelector{Selector: matching})
 	}
-	if everywhere || selector != "" {
+	if allNamespaces || selector != "" {
 		return nil, errors.New("names cannot be combined with --all-namespaces or --selector")
 	}
 	for _, name := range names {

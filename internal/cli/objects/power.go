@@ -23,7 +23,7 @@ type powerVerb struct {
 	done func(target v1alpha1.Sleepable) (bool, error)
 }
 
-func (v *powerVerb) holdFlags(cmd *cobra.Command, lengthUsage string) {
+func (v *powerVerb) addOverrideFlags(cmd *cobra.Command, lengthUsage string) {
 	cmd.Flags().DurationVar(&v.Length, "for", 0, lengthUsage)
 	cmd.Flags().StringVar(&v.Reason, "reason", "", "tell others why")
 }
@@ -66,13 +66,13 @@ func powerCommand(s *command.Session, cmd *cobra.Command, verb *powerVerb) *cobr
 // WakeCommand returns "dormouse wake".
 func WakeCommand(s *command.Session) *cobra.Command {
 	verb := &powerVerb{}
-	held := false
+	overridden := false
 	verb.edit = func(target v1alpha1.Sleepable, now time.Time) error {
-		held = verb.Wake(target, now)
+		overridden = verb.Wake(target, now)
 		return nil
 	}
 	verb.done = func(target v1alpha1.Sleepable) (bool, error) {
-		if held && len(target.GetPowerStatus().Woken) == 0 && target.GetPowerStatus().State == v1alpha1.StateStopped {
+		if overridden && len(target.GetPowerStatus().Woken) == 0 && target.GetPowerStatus().State == v1alpha1.StateStopped {
 			return false, fmt.Errorf("the wake expired before %s had started; give a longer --for", power.NameOf(target))
 		}
 		return power.Woke(target)
@@ -82,7 +82,7 @@ func WakeCommand(s *command.Session) *cobra.Command {
 		Short:   "Wake something, even if it is suspended",
 		Example: `  dormouse wake shop --for 2h --reason "demo at three"`,
 	}
-	verb.holdFlags(cmd,
+	verb.addOverrideFlags(cmd,
 		"keep it awake this long, after which any suspension holds again (default: "+
 			"its idle time or, if others have suspended it, until you resume)")
 	return powerCommand(s, cmd, verb)
@@ -113,7 +113,7 @@ func SuspendCommand(s *command.Session) *cobra.Command {
 		Short:   "Stop something, so that connections do not wake it",
 		Example: `  dormouse suspend shop --for 48h --reason "restoring its data"`,
 	}
-	verb.holdFlags(cmd, "keep it stopped this long (default: until you resume)")
+	verb.addOverrideFlags(cmd, "keep it stopped this long (default: until you resume)")
 	return powerCommand(s, cmd, verb)
 }
 

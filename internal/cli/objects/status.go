@@ -67,16 +67,15 @@ func printStatus(to io.Writer, target v1alpha1.Sleepable, events []corev1.Event,
 		row("Last wake:", power.DescribeWake(*wake)+", "+ago(wake.Time.Time)+" ago")
 	}
 	awake := meta.FindStatusCondition(common.Conditions, v1alpha1.ConditionAwake)
-	if awake != nil && awake.Status == metav1.ConditionTrue &&
-		(slices.Contains([]string{
-			v1alpha1.ReasonInUse,
-			v1alpha1.ReasonAwakeWindow,
-			v1alpha1.ReasonNeeded,
-			v1alpha1.ReasonGatewaySilent,
-		}, awake.Reason) ||
-			slices.Contains([]string{v1alpha1.ReasonOtherService, v1alpha1.ReasonSleepUnsafe}, awake.Reason) &&
-				awake.Message != status.Why) {
-		row("Kept awake:", awake.Message)
+	if awake != nil && awake.Status == metav1.ConditionTrue {
+		switch awake.Reason {
+		case v1alpha1.ReasonInUse, v1alpha1.ReasonAwakeWindow, v1alpha1.ReasonNeeded, v1alpha1.ReasonGatewaySilent:
+			row("Kept awake:", awake.Message)
+		case v1alpha1.ReasonOtherService, v1alpha1.ReasonSleepUnsafe:
+			if awake.Message != status.Why {
+				row("Kept awake:", awake.Message)
+			}
+		}
 	}
 	for _, override := range power.Unexpired(slices.Concat(status.Woken, status.KeepAwake), now) {
 		row("Kept awake:", describeOverride(override, now))

@@ -135,30 +135,6 @@ func gatewayCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-// bypassCommand is the chart's pre-delete hook.
-func bypassCommand(s *command.Session) *cobra.Command {
-	var timeout time.Duration
-	cmd := serverCommand(s, "bypass", "Wake everything, and take the gateway out of its path",
-		func(ctx context.Context, c *command.Cluster, namespace string) error {
-			ctx, cancel := context.WithTimeout(ctx, timeout)
-			defer cancel()
-			return install.Bypass(ctx, c, namespace)
-		})
-	cmd.Flags().DurationVar(&timeout, "timeout", 4*time.Minute, "how long to wait before turning sleep on again")
-	cmd.Hidden = true
-	return cmd
-}
-
-// removeFinalizersCommand is the chart's post-delete hook.
-func removeFinalizersCommand(s *command.Session) *cobra.Command {
-	cmd := serverCommand(s, "remove-finalizers", "Let objects be deleted while there is no controller",
-		func(ctx context.Context, c *command.Cluster, _ string) error {
-			return install.RemoveFinalizers(ctx, c)
-		})
-	cmd.Hidden = true
-	return cmd
-}
-
 // idleCommand does nothing until it is stopped. It runs in the pod that reserves a guest's memory on its node.
 func idleCommand() *cobra.Command {
 	return &cobra.Command{Use: "idle", Hidden: true, Run: func(cmd *cobra.Command, _ []string) { <-cmd.Context().Done() }}

@@ -2,7 +2,6 @@ package setup
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -22,9 +21,9 @@ func withQEMU(ctx context.Context, s *command.Session, self v1.Image, compress b
 	return qemuimage.AddTo(ctx, s.Err, self, compress)
 }
 
-// equipLocalFleet loads the runtime's image and the small guest image into the local cluster, and returns the name of
+// loadMachineImages loads the runtime's image and the small guest image into the local cluster, and returns the name of
 // the runtime's image.
-func equipLocalFleet(ctx context.Context, s *command.Session, dir state.Dir, self v1.Image) (string, error) {
+func loadMachineImages(ctx context.Context, s *command.Session, dir state.Dir, self v1.Image) (string, error) {
 	runtime, err := withQEMU(ctx, s, self, false)
 	if err != nil {
 		return "", err
@@ -33,7 +32,10 @@ func equipLocalFleet(ctx context.Context, s *command.Session, dir state.Dir, sel
 	if err != nil {
 		return "", err
 	}
-	return tag.String(), errors.Join(node.LoadImages(ctx, dir, image.Named{tag: runtime}), guest.Install(ctx, s.Err, dir.Images()))
+	if err := node.LoadImages(ctx, dir, image.Named{tag: runtime}); err != nil {
+		return "", err
+	}
+	return tag.String(), guest.Install(ctx, s.Err, dir.Images())
 }
 
 func imageGuestCommand(s *command.Session) *cobra.Command {
@@ -45,20 +47,23 @@ func imageGuestCommand(s *command.Session) *cobra.Command {
 	}
 	push := cmd.Flags().Bool("push", false, "push it, with the credentials of docker login")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		reference := "host:" + guest.Name
-		err := error(nil)
-		if *push {
-			reference, err = guest.Build(cmd.Context(), s.Err)
-			if err == nil {
-				reference, err = pushBootImage(cmd.Context(), args[0], reference)
+		if !*push {
+			if err := guest.Install(cmd.Context(), s.Err, args[0]); err != nil {
+				return err
 			}
-		} else {
-			err = guest.Install(cmd.Context(), s.Err, args[0])
+			fmt.Fprintln(s.Out, "host:"+guest.Name)
+			return nil
 		}
-		if err == nil {
-			fmt.Fprintln(s.Out, reference)
+		folder, err := guest.Build(cmd.Context(), s.Err)
+		if err != nil {
+			return err
 		}
-		return err
+		reference, err := pushBootImage(cmd.Context(), args[0], folder)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintln(s.Out, reference)
+		return nil
 	}
 	return cmd
 }

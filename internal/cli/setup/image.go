@@ -36,7 +36,8 @@ func ImageCommand(s *command.Session) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return errors.Join(image.Save(file, image.Named{tag: self}), file.Close())
+			err = image.Save(file, image.Named{tag: self})
+			return errors.Join(err, file.Close())
 		})
 	save.Flags().StringVar(&reference, "name", image.LocalRepository, "the image's name in the archive")
 

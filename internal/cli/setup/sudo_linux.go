@@ -64,11 +64,7 @@ func sudo(ctx context.Context, s *command.Session, more ...string) error {
 			argv = append(argv, name+"="+value)
 		}
 	}
-	err = run(slices.Concat(argv, []string{self}, os.Args[1:], more)...)
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		return command.ExitStatus(max(exit.ExitCode(), 1))
-	}
-	return err
+	return command.PassStatus(run(slices.Concat(argv, []string{self}, os.Args[1:], more)...))
 }
 
 var shellSafe = regexp.MustCompile(`^[\w./+=:@-]+$`)

@@ -73,9 +73,9 @@ func imageWorkerCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-// equipLocalDevenvs builds the images for hosted Devenvs from the local cluster's own programs, and returns the chart
+// loadDevenvImages builds the images for hosted Devenvs from the local cluster's own programs, and returns the chart
 // values that offer that Kubernetes version.
-func equipLocalDevenvs(ctx context.Context, s *command.Session, dir state.Dir, workers bool) (install.Values, error) {
+func loadDevenvImages(ctx context.Context, s *command.Session, dir state.Dir, workers bool) (install.Values, error) {
 	controlPlane, version, err := devenvimage.ControlPlane(ctx, s.Err, programs.KubernetesMinor)
 	if err != nil {
 		return nil, err
@@ -85,15 +85,20 @@ func equipLocalDevenvs(ctx context.Context, s *command.Session, dir state.Dir, w
 		return nil, err
 	}
 	release := install.Values{"version": version, "image": tag.String()}
-	built := make(chan error, 1)
-	go func() { built <- node.LoadImages(ctx, dir, image.Named{tag: controlPlane}) }()
+	loaded := make(chan error, 1)
+	go func() { loaded <- node.LoadImages(ctx, dir, image.Named{tag: controlPlane}) }()
 	if workers {
 		var folder string
 		folder, err = buildWorker(ctx, s, programs.KubernetesMinor, dir.Images())
 		release["workerImage"] = "host:" + filepath.Base(folder)
 	}
+	// Wait for the load even if the worker's build failed.
+	loadErr := <-loaded
+	if err := errors.Join(err, loadErr); err != nil {
+		return nil, err
+	}
 	return install.Values{
 		"families": install.Values{"devenvs": true},
 		"devenvs":  install.Values{"hosted": install.Values{"versions": install.List(release), "workerDiskSize": "8Gi"}},
-	}, errors.Join(err, <-built)
+	}, nil
 }

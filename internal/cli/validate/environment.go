@@ -14,9 +14,9 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// Meet remembers object if it is a valid EnvironmentTemplate, so that Check can check the Environments that refer to
+// AddTemplate remembers object if it is a valid EnvironmentTemplate, so that Check can check the Environments that refer to
 // it. It ignores any other object.
-func (v *Validator) Meet(object *unstructured.Unstructured) {
+func (v *Validator) AddTemplate(object *unstructured.Unstructured) {
 	template := &v1alpha1.EnvironmentTemplate{}
 	if Ours(object) &&
 		object.GetKind() == "EnvironmentTemplate" &&
@@ -43,9 +43,9 @@ func (v *Validator) checkTemplate(ctx context.Context, template *v1alpha1.Enviro
 		if !Ours(sample.Object) {
 			continue
 		}
-		for _, fault := range v.Check(ctx, sample.Object) {
-			if !sample.Guessed || errors.Is(fault, errUnknownField) || v.kinds[sample.Object.GetKind()] == nil {
-				problems = append(problems, &health.Problem{Message: fmt.Sprintf("member %s: %v", sample.Member, fault)})
+		for _, failure := range v.Check(ctx, sample.Object) {
+			if !sample.Guessed || errors.Is(failure, errUnknownField) || v.kinds[sample.Object.GetKind()] == nil {
+				problems = append(problems, &health.Problem{Message: fmt.Sprintf("member %s: %v", sample.Member, failure)})
 			}
 		}
 	}

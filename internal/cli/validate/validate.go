@@ -112,16 +112,17 @@ func (v *Validator) Check(ctx context.Context, original *unstructured.Unstructur
 	defaulting.PruneNonNullableNullsWithoutDefaults(object.Object, k.structure)
 	defaulting.Default(object.Object, k.structure)
 
-	var faults []error
+	var failures []error
 	meta, _, unknownMeta, err := objectmeta.GetObjectMetaWithOptions(
 		object.Object,
 		objectmeta.ObjectMetaOptions{ReturnUnknownFieldPaths: true},
 	)
 	for _, path := range append(unknownMeta, unknown...) {
-		faults = append(faults, fmt.Errorf("%s: %w", path, errUnknownField))
+		failures = append(failures, fmt.Errorf("%s: %w", path, errUnknownField))
 	}
 	if err != nil {
-		return append(faults, fmt.Errorf("metadata: %w; put quotes around labels and annotations that look like numbers or booleans", err))
+		err = fmt.Errorf("metadata: %w; put quotes around labels and annotations that look like numbers or booleans", err)
+		return append(failures, err)
 	}
 	meta = cmp.Or(meta, &metav1.ObjectMeta{})
 	if meta.Name == "" && meta.GenerateName != "" {
@@ -137,24 +138,24 @@ func (v *Validator) Check(ctx context.Context, original *unstructured.Unstructur
 	if len(invalid) == 0 {
 		invalid, _ = k.rules.Validate(ctx, nil, k.structure, object.Object, nil, celconfig.RuntimeCELCostBudget)
 	}
-	for _, fault := range invalid {
-		faults = append(faults, describe(fault))
+	for _, failure := range invalid {
+		failures = append(failures, describe(failure))
 	}
 	if check := v.controllerChecks(ctx)[object.GetKind()]; check != nil && len(invalid) == 0 {
-		faults = append(faults, check(object)...)
+		failures = append(failures, check(object)...)
 	}
-	slices.SortStableFunc(faults, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
-	return faults
+	slices.SortStableFunc(failures, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
+	return failures
 }
 
 // describe formats a field error without its value. The value may be a secret, and for a CEL rule it is only the name
 // of a type.
-func describe(fault *field.Error) error {
-	detail := strings.TrimPrefix(cmp.Or(fault.Detail, strings.ToLower(fault.Type.String())), fault.Field+" in body ")
-	if fault.Field == "" || fault.Field == "<nil>" {
+func describe(failure *field.Error) error {
+	detail := strings.TrimPrefix(cmp.Or(failure.Detail, strings.ToLower(failure.Type.String())), failure.Field+" in body ")
+	if failure.Field == "" || failure.Field == "<nil>" {
 		return errors.New(detail)
 	}
-	return errors.New(fault.Field + ": " + detail)
+	return errors.New(failure.Field + ": " + detail)
 }
 
 // controllerChecks returns, by kind, the checks that a reconciler runs on an object before it does anything else.
@@ -174,14 +175,14 @@ func (v *Validator) controllerChecks(ctx context.Context) map[string]func(*unstr
 }
 
 func typed[Kind any](check func(*Kind) []*health.Problem) func(*unstructured.Unstructured) []error {
-	return func(object *unstructured.Unstructured) (faults []error) {
+	return func(object *unstructured.Unstructured) (failures []error) {
 		decoded := new(Kind)
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, decoded); err != nil {
 			return []error{err}
 		}
 		for _, problem := range check(decoded) {
-			faults = append(faults, problem)
+			failures = append(failures, problem)
 		}
-		return faults
+		return failures
 	}
 }

@@ -26,10 +26,10 @@ func (c *Cluster) RunADB(ctx context.Context, device *v1alpha1.RedroidInstance, 
 		// Disconnect afterwards, or adb would list the device as offline and keep dialling a port that has been closed.
 		defer func() { _ = exec.CommandContext(context.WithoutCancel(ctx), adb, "disconnect", serial).Run() }()
 		// adb connect exits with 0 even when it fails, so check its output.
-		said, _ := exec.CommandContext(ctx, adb, "connect", serial).CombinedOutput()
-		if !strings.Contains(string(said), "connected to "+serial) {
+		output, _ := exec.CommandContext(ctx, adb, "connect", serial).CombinedOutput()
+		if !strings.Contains(string(output), "connected to "+serial) {
 			return fmt.Errorf("adb could not connect: %s; see why with: dormouse status %s",
-				health.Plain(strings.TrimSpace(string(said))), power.NameOf(device))
+				health.Plain(strings.TrimSpace(string(output))), power.NameOf(device))
 		}
 		if device.Status.State != v1alpha1.StateRunning && device.Spec.Sleep != nil {
 			fmt.Fprintf(c.Progress, "waking %s...\n", power.NameOf(device))

@@ -15,12 +15,12 @@ import (
 const (
 	// PollInterval is the initial interval between polls. It grows to one second as a wait goes on.
 	PollInterval = 100 * time.Millisecond
-	// reminder is how often a wait repeats a message that has not changed.
-	reminder = 10 * time.Second
+	// repeatInterval is how often a wait repeats a message that has not changed.
+	repeatInterval = 10 * time.Second
 )
 
-// ErrGaveUp is wrapped by the error of a wait that timed out.
-var ErrGaveUp = errors.New("gave up")
+// ErrTimeout is wrapped by the error of a wait that timed out.
+var ErrTimeout = errors.New("gave up")
 
 // Await polls check until it returns an empty pending message or an error. It writes the message to progress whenever
 // that changes.
@@ -36,12 +36,12 @@ func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check
 		pending, err := check(ctx)
 		switch {
 		case errors.Is(ctx.Err(), context.DeadlineExceeded):
-			return fmt.Errorf("%w after %s: %s", ErrGaveUp, timeout, last)
+			return fmt.Errorf("%w after %s: %s", ErrTimeout, timeout, last)
 		case err != nil || pending == "":
 			return err
 		}
 		last = health.Plain(pending)
-		if last != shown && time.Since(shownAt) > 3*PollInterval || time.Since(shownAt) > reminder {
+		if last != shown && time.Since(shownAt) > 3*PollInterval || time.Since(shownAt) > repeatInterval {
 			fmt.Fprintf(progress, "%s (%.1fs)\n", last, time.Since(started).Seconds())
 			shown = last
 			shownAt = time.Now()

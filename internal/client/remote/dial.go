@@ -50,17 +50,18 @@ func isRouted(target v1alpha1.Sleepable) bool {
 func (c *Cluster) awaitRoute(ctx context.Context, target v1alpha1.Sleepable) (*v1alpha1.WakeRoute, error) {
 	var route v1alpha1.WakeRoute
 	key := client.ObjectKey{Namespace: target.GetNamespace(), Name: power.RouteName(power.RefOf(target))}
-	return &route, Await(ctx, c.Progress, 30*time.Second, func(ctx context.Context) (string, error) {
+	err := Await(ctx, c.Progress, 30*time.Second, func(ctx context.Context) (string, error) {
 		if err := c.Get(ctx, key, &route); err != nil || !meta.IsStatusConditionTrue(route.Status.Conditions, v1alpha1.ConditionReady) {
 			return power.NameOf(target) + " has no address yet; dormouse status says why", client.IgnoreNotFound(err)
 		}
 		return "", nil
 	})
+	return &route, err
 }
 
-// DialAloud returns a dial function that also writes its errors to Progress, because the user's client sees only a
+// DialAndReport returns a dial function that also writes its errors to Progress, because the user's client sees only a
 // closed connection.
-func (c *Cluster) DialAloud(to Dialer, port int32) func(context.Context) (io.ReadWriteCloser, error) {
+func (c *Cluster) DialAndReport(to Dialer, port int32) func(context.Context) (io.ReadWriteCloser, error) {
 	return func(ctx context.Context) (io.ReadWriteCloser, error) {
 		stream, err := to.Dial(ctx, port)
 		if err != nil && ctx.Err() == nil {
@@ -104,7 +105,7 @@ func (c *Cluster) WithLocalPort(ctx context.Context, target v1alpha1.Sleepable, 
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	go func() { _ = pipe.Forward(ctx, listener, c.narrateFirst(target, port, c.DialAloud(to, port))) }()
+	go func() { _ = pipe.Forward(ctx, listener, c.withWaitProgress(target, port, c.DialAndReport(to, port))) }()
 
 	err = use(listener.Addr().String())
 	if _, failed := errors.AsType[*exec.ExitError](err); !failed {

@@ -14,7 +14,7 @@ import (
 
 // Signal starts a run of flow by creating a FlowSignal that sends message to an input port of a node.
 func (c *Cluster) Signal(ctx context.Context, flow *v1alpha1.Flow, node, port string, message value.Value) (*v1alpha1.FlowSignal, error) {
-	if err := refuseRounding(message); err != nil {
+	if err := checkIntegersFit(message); err != nil {
 		return nil, err
 	}
 	signal := &v1alpha1.FlowSignal{
@@ -32,9 +32,9 @@ func (c *Cluster) Signal(ctx context.Context, flow *v1alpha1.Flow, node, port st
 	return signal, c.Create(ctx, signal)
 }
 
-// refuseRounding fails if data contains an integer that does not fit 64 bits, which the API server would round to a
+// checkIntegersFit fails if data contains an integer that does not fit 64 bits, which the API server would round to a
 // float.
-func refuseRounding(data value.Value) (err error) {
+func checkIntegersFit(data value.Value) (err error) {
 	data.Rewrite(func(v value.Value) value.Value {
 		if whole := v.BigInt(); whole != nil && !whole.IsInt64() {
 			err = fmt.Errorf("the API server would round %s, which does not fit 64 bits; quote it, and read it with number()", v)

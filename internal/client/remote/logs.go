@@ -46,8 +46,9 @@ func (c *Cluster) CopyLogs(ctx context.Context, to io.Writer, namespace, selecto
 			containers = []corev1.Container{{Name: options.Container}}
 		}
 		for _, container := range containers {
-			prefix, options := "", options
+			options := options
 			options.Container = container.Name
+			prefix := ""
 			if len(list.Items) > 1 || len(containers) > 1 {
 				prefix = "[" + pod.Name + "/" + container.Name + "] "
 			}
@@ -73,7 +74,8 @@ func (c *Cluster) CopyLogs(ctx context.Context, to io.Writer, namespace, selecto
 }
 
 func copyLines(to io.Writer, from io.Reader, prefix string, mu *sync.Mutex) error {
-	for lines := bufio.NewReader(from); ; {
+	lines := bufio.NewReader(from)
+	for {
 		line, err := lines.ReadString('\n')
 		if line != "" {
 			mu.Lock()

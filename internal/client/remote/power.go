@@ -53,7 +53,7 @@ func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleepable, reas
 		return func() {}
 	}
 	actor := fmt.Sprintf("%s/%x", reason, time.Now().UnixMilli())
-	hold := func(ctx context.Context, keep bool) error {
+	setOverride := func(ctx context.Context, keep bool) error {
 		_, err := c.EditStatus(ctx, target, func(target v1alpha1.Sleepable, now time.Time) error {
 			status := target.GetPowerStatus()
 			// Do not renew the override if the target has been suspended meanwhile, because it would take precedence
@@ -70,7 +70,7 @@ func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleepable, reas
 		})
 		return err
 	}
-	if err := hold(ctx, true); err != nil {
+	if err := setOverride(ctx, true); err != nil {
 		fmt.Fprintf(c.Progress, "%s cannot be woken or kept awake for this: %v\n", power.NameOf(target), err)
 		return func() {}
 	}
@@ -81,10 +81,10 @@ func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleepable, reas
 		for {
 			select {
 			case <-time.After(length / 3):
-				_ = hold(ctx, true)
+				_ = setOverride(ctx, true)
 			case <-ended:
 				ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-				_ = hold(ctx, false)
+				_ = setOverride(ctx, false)
 				cancel()
 				return
 			}

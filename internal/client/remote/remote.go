@@ -24,9 +24,9 @@ type Cluster struct {
 	Progress io.Writer
 }
 
-// OutOfSight reports whether err means that the user may not read a kind, or that the cluster does not serve it.
+// IsKindUnavailable reports whether err means that the user may not read a kind, or that the cluster does not serve it.
 // Callers skip such a kind and carry on with the others.
-func OutOfSight(err error) bool { return apierrors.IsForbidden(err) || meta.IsNoMatchError(err) }
+func IsKindUnavailable(err error) bool { return apierrors.IsForbidden(err) || meta.IsNoMatchError(err) }
 
 // Reload gets target again. It decodes into a new object, because decoding into the old one would keep fields that have
 // since been removed.

@@ -17,22 +17,25 @@ const quietWait = 2 * time.Second
 
 type dialFunc = func(context.Context) (io.ReadWriteCloser, error)
 
-// narrateFirst wraps dial, so that target's state is printed while the first connection waits for a response. A program
+// withWaitProgress wraps dial, so that target's state is printed while the first connection waits for a response. A program
 // such as ssh would otherwise seem to hang.
-func (c *Cluster) narrateFirst(target v1alpha1.Sleepable, port int32, dial dialFunc) dialFunc {
+func (c *Cluster) withWaitProgress(target v1alpha1.Sleepable, port int32, dial dialFunc) dialFunc {
 	var begun atomic.Bool
 	return func(ctx context.Context) (io.ReadWriteCloser, error) {
 		stream, err := dial(ctx)
-		if err != nil || begun.Swap(true) {
+		if err != nil {
 			return stream, err
 		}
+		if alreadyBegun := begun.Swap(true); alreadyBegun {
+			return stream, nil
+		}
 		waiting, answered := context.WithCancel(ctx)
-		go c.narrate(waiting, target, port)
+		go c.reportWait(waiting, target, port)
 		return notifyingStream{stream, answered}, nil
 	}
 }
 
-func (c *Cluster) narrate(ctx context.Context, target v1alpha1.Sleepable, port int32) {
+func (c *Cluster) reportWait(ctx context.Context, target v1alpha1.Sleepable, port int32) {
 	select {
 	case <-ctx.Done():
 		return

@@ -24,10 +24,13 @@ import (
 // operations. This file lets the next install or uninstall recover from that.
 
 // The names of the chart's hooks.
-const bypassHook, finalizersHook = "dormouse-uninstall", "dormouse-finalizers"
+const (
+	bypassHook     = "dormouse-uninstall"
+	finalizersHook = "dormouse-finalizers"
+)
 
-// mend marks an interrupted release as failed, so that Helm will upgrade it. It reports whether the release exists.
-func (r Release) mend(ctx context.Context, config *action.Configuration) (exists bool, err error) {
+// recoverRelease marks an interrupted release as failed, so that Helm will upgrade it. It reports whether the release exists.
+func (r Release) recoverRelease(ctx context.Context, config *action.Configuration) (exists bool, err error) {
 	history, err := config.Releases.History(ReleaseName)
 	if errors.Is(err, driver.ErrReleaseNotFound) || err == nil && len(history) == 0 {
 		return false, nil
@@ -59,9 +62,9 @@ func (r Release) mend(ctx context.Context, config *action.Configuration) (exists
 	return true, config.Releases.Update(last)
 }
 
-// hooksAreFutile reports whether an uninstall should skip its hooks. That is so when nothing depends on Dormouse and no
+// shouldSkipHooks reports whether an uninstall should skip its hooks. That is so when nothing depends on Dormouse and no
 // controller is available to change that. The hooks would probably fail for the same reason as the controller.
-func (r Release) hooksAreFutile(ctx context.Context) bool {
+func (r Release) shouldSkipHooks(ctx context.Context) bool {
 	var controller appsv1.Deployment
 	err := r.API.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: "dormouse-controller"}, &controller)
 	if client.IgnoreNotFound(err) != nil || controller.Status.AvailableReplicas > 0 {
@@ -81,10 +84,8 @@ func (r Release) removeHooks(ctx context.Context) (err error) {
 		&rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: finalizersHook}},
 		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: finalizersHook}},
 	} {
-		err = errors.Join(
-			err,
-			client.IgnoreNotFound(r.API.Delete(ctx, leftover, client.PropagationPolicy(metav1.DeletePropagationBackground))),
-		)
+		deleteErr := r.API.Delete(ctx, leftover, client.PropagationPolicy(metav1.DeletePropagationBackground))
+		err = errors.Join(err, client.IgnoreNotFound(deleteErr))
 	}
 	return err
 }
