@@ -6,7 +6,6 @@ package main
 //go:generate go run . ../../docs/reference
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -30,7 +29,10 @@ func run(dir string) error {
 	write := func(name, text string) error {
 		return os.WriteFile(filepath.Join(dir, name), []byte(notice+text), 0o644)
 	}
-	return errors.Join(write("api.md", api), write("cli.md", cliReference()))
+	if err := write("api.md", api); err != nil {
+		return err
+	}
+	return write("cli.md", cliReference())
 }
 
 // cell escapes text for a cell of a Markdown table, and joins its lines.

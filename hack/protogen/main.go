@@ -4,7 +4,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -50,8 +49,11 @@ func run(ctx context.Context, modfile, root, file string) error {
 		cmd.Stdin = bytes.NewReader(request)
 		cmd.Stderr = os.Stderr
 		output, err := cmd.Output()
+		if err != nil {
+			return fmt.Errorf("%s: %w", plugin, err)
+		}
 		var response pluginpb.CodeGeneratorResponse
-		if err := errors.Join(err, proto.Unmarshal(output, &response)); err != nil {
+		if err := proto.Unmarshal(output, &response); err != nil {
 			return fmt.Errorf("%s: %w", plugin, err)
 		}
 		if response.Error != nil {

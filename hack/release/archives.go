@@ -8,7 +8,6 @@ import (
 	"compress/gzip"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -21,16 +20,8 @@ import (
 )
 
 func (r *release) compile(ctx context.Context, target platform, path string) error {
-	build := exec.CommandContext(
-		ctx,
-		"go",
-		"build",
-		"-trimpath",
-		"-ldflags=-s -w -X dormouse.dev/dormouse/internal/version.release="+r.version,
-		"-o",
-		path,
-		"./cmd/dormouse",
-	)
+	ldflags := "-ldflags=-s -w -X dormouse.dev/dormouse/internal/version.release=" + r.version
+	build := exec.CommandContext(ctx, "go", "build", "-trimpath", ldflags, "-o", path, "./cmd/dormouse")
 	build.Env = append(os.Environ(), "GOOS="+target.os, "GOARCH="+target.arch, "CGO_ENABLED=0")
 	build.Stderr = os.Stderr
 	if err := build.Run(); err != nil {
@@ -55,9 +46,12 @@ func (r *release) archiveName(target platform) string {
 }
 
 func (r *release) writeArchive(target platform, path string) error {
-	program, programErr := os.ReadFile(path)
+	program, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
 	licence, err := os.ReadFile("LICENSE")
-	if err := errors.Join(programErr, err); err != nil {
+	if err != nil {
 		return err
 	}
 	// Use a fixed time, so that one commit always gives the same archive. This is the earliest that zip can store.
@@ -69,11 +63,20 @@ func (r *release) writeArchive(target platform, path string) error {
 	return files.Replace(r.path(r.archiveName(target)), 0o644, func(file *os.File) error {
 		if target.os == "windows" {
 			archive := zip.NewWriter(file)
-			return errors.Join(archive.AddFS(content), archive.Close())
+			if err := archive.AddFS(content); err != nil {
+				return err
+			}
+			return archive.Close()
 		}
 		compressed := gzip.NewWriter(file)
 		archive := tar.NewWriter(compressed)
-		return errors.Join(archive.AddFS(content), archive.Close(), compressed.Close())
+		if err := archive.AddFS(content); err != nil {
+			return err
+		}
+		if err := archive.Close(); err != nil {
+			return err
+		}
+		return compressed.Close()
 	})
 }
 

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"maps"
@@ -26,9 +25,12 @@ import (
 // writeImages builds and saves the images, and pushes them if asked. programs maps each architecture to the path of its
 // Linux binary.
 func (r *release) writeImages(ctx context.Context, programs map[string]string) error {
-	tag, tagErr := name.NewTag(r.image())
+	tag, err := name.NewTag(r.image())
+	if err != nil {
+		return err
+	}
 	qemuTag, err := name.NewTag(r.qemuImage())
-	if err := errors.Join(tagErr, err); err != nil {
+	if err != nil {
 		return err
 	}
 	var index v1.ImageIndex = empty.Index

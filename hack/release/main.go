@@ -100,7 +100,13 @@ func (r *release) make(ctx context.Context) error {
 			linux[target.arch] = program
 		}
 	}
-	if err := errors.Join(r.writeImages(ctx, linux), r.writeChart(ctx), r.writeKrew()); err != nil {
+	if err := r.writeImages(ctx, linux); err != nil {
+		return err
+	}
+	if err := r.writeChart(ctx); err != nil {
+		return err
+	}
+	if err := r.writeKrew(); err != nil {
 		return err
 	}
 	return r.writeChecksums()

@@ -60,16 +60,19 @@ func Prepare(ctx context.Context, options Options) (*programs.Set, error) {
 	wanted := programs.ControlPlane
 	if !options.ControlPlaneOnly {
 		wanted = append(wanted, programs.Node...)
-		if err := errors.Join(os.MkdirAll(options.Dir.Images(), 0o755), state.GiveToUser(options.Dir.Images())); err != nil {
+		if err := os.MkdirAll(options.Dir.Images(), 0o755); err != nil {
+			return nil, err
+		}
+		if err := state.GiveToUser(options.Dir.Images()); err != nil {
 			return nil, err
 		}
 	}
 	return programs.Ensure(ctx, options.Progress, wanted...)
 }
 
-// lifelines keeps a reference to the pipe of each tied cluster. Otherwise the garbage collector would close the pipe,
+// tiedPipes keeps a reference to the pipe of each tied cluster. Otherwise the garbage collector would close the pipe,
 // which stops the cluster.
-var lifelines []io.Closer
+var tiedPipes []io.Closer
 
 // Up starts the cluster and returns when it is ready. It does nothing to one that runs already.
 func Up(ctx context.Context, options Options) error {
@@ -87,7 +90,7 @@ func Up(ctx context.Context, options Options) error {
 	if err := resetFolders(dir); err != nil {
 		return fmt.Errorf("%w; a folder that has run a node needs root, so pass another --dir", err)
 	}
-	if err := stockBin(dir, options.Binary, set); err != nil {
+	if err := populateBin(dir, options.Binary, set); err != nil {
 		return err
 	}
 
@@ -104,11 +107,11 @@ func Up(ctx context.Context, options Options) error {
 	supervisor.Stderr = log
 	supervisor.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if options.Tied {
-		lifeline, err := supervisor.StdinPipe()
+		stdin, err := supervisor.StdinPipe()
 		if err != nil {
 			return err
 		}
-		lifelines = append(lifelines, lifeline)
+		tiedPipes = append(tiedPipes, stdin)
 	}
 	if err := supervisor.Start(); err != nil {
 		return err
@@ -150,7 +153,7 @@ func resetFolders(dir state.Dir) error {
 // exit.
 func Binary(dir state.Dir) string { return dir.Path("bin", "dormouse") }
 
-func stockBin(dir state.Dir, binary string, set *programs.Set) error {
+func populateBin(dir state.Dir, binary string, set *programs.Set) error {
 	if binary == "" {
 		binary = "/proc/self/exe"
 	}
@@ -158,11 +161,13 @@ func stockBin(dir state.Dir, binary string, set *programs.Set) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(
-		os.WriteFile(Binary(dir), content, 0o755),
-		os.Symlink("dormouse", dir.Path("bin", "kubectl-dormouse")),
-		os.Symlink(set.Path(programs.Kubectl), dir.Path("bin", "kubectl")),
-	)
+	if err := os.WriteFile(Binary(dir), content, 0o755); err != nil {
+		return err
+	}
+	if err := os.Symlink("dormouse", dir.Path("bin", "kubectl-dormouse")); err != nil {
+		return err
+	}
+	return os.Symlink(set.Path(programs.Kubectl), dir.Path("bin", "kubectl"))
 }
 
 // Down stops the cluster, and returns when nothing of it is left but its folder.

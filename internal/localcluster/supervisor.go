@@ -65,7 +65,10 @@ func publishKubeconfig(dir state.Dir) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if err := errors.Join(dir.Save(settings), state.GiveToUser(string(dir))); err != nil {
+	if err := dir.Save(settings); err != nil {
+		return 0, err
+	}
+	if err := state.GiveToUser(string(dir)); err != nil {
 		return 0, err
 	}
 	authority, err := controlplane.ClusterAuthority(dir)
@@ -111,8 +114,9 @@ func superviseNode(ctx context.Context, dir state.Dir, port int, lock *os.File) 
 		return err
 	}
 	sweeper := helper(ctx, roleSweeper, dir)
-	// Its own session keeps it out of reach of a signal to the supervisor's process group.
+	// The sweeper inherits the lock, so the cluster counts as running until its cgroups are removed.
 	sweeper.ExtraFiles = []*os.File{lock}
+	// A separate session keeps signals to the supervisor's process group from reaching the sweeper.
 	sweeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	releaseSweeper, err := startTied(sweeper)
 	if err != nil {
@@ -126,24 +130,24 @@ func superviseNode(ctx context.Context, dir state.Dir, port int, lock *os.File) 
 		return err
 	}
 
-	first := helper(ctx, roleInit, dir)
-	first.SysProcAttr = &syscall.SysProcAttr{Cloneflags: node.Namespaces}
-	releaseFirst, err := startTied(first)
+	nodeInit := helper(ctx, roleInit, dir)
+	nodeInit.SysProcAttr = &syscall.SysProcAttr{Cloneflags: node.Namespaces}
+	releaseInit, err := startTied(nodeInit)
 	if err != nil {
 		return fmt.Errorf(
 			"creating the node's namespaces: %w; this needs real root, so in a container use dormouse up --control-plane-only",
 			err)
 	}
-	network := netns.Of(first.Process.Pid)
+	network := netns.Of(nodeInit.Process.Pid)
 	tasks, ctx := errgroup.WithContext(ctx)
-	defer context.AfterFunc(ctx, func() { _ = releaseFirst.Close() })()
+	defer context.AfterFunc(ctx, func() { _ = releaseInit.Close() })()
 	tasks.Go(func() error {
-		if err := first.Wait(); err != nil || ctx.Err() != nil {
+		if err := nodeInit.Wait(); err != nil || ctx.Err() != nil {
 			return err
 		}
 		return errors.New("the node was stopped")
 	})
-	tasks.Go(func() error { return writePID(dir.Run(nodePIDFile), first.Process.Pid) })
+	tasks.Go(func() error { return writePID(dir.Run(nodePIDFile), nodeInit.Process.Pid) })
 	tasks.Go(func() error { return forwardAPI(ctx, network, port) })
 	tasks.Go(func() error { return servePulls(ctx, network) })
 	return tasks.Wait()
@@ -152,11 +156,11 @@ func superviseNode(ctx context.Context, dir state.Dir, port int, lock *os.File) 
 // startTied starts a helper that watches its standard input, and returns the write end of that pipe. Closing it tells
 // the helper to finish.
 func startTied(cmd *exec.Cmd) (io.Closer, error) {
-	lifeline, err := cmd.StdinPipe()
+	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
 	}
-	return lifeline, cmd.Start()
+	return stdin, cmd.Start()
 }
 
 // forwardAPI carries the host's connections to the API server, as the two share no network.

@@ -57,11 +57,13 @@ func sweep(ctx context.Context, dir state.Dir) error {
 	if err != nil {
 		return err
 	}
-	if wait.PollUntilContextTimeout(ctx, pollInterval, stopTimeout, true, func(context.Context) (bool, error) {
-		err = cgroups.Remove()
-		return err == nil, nil
-	}) != nil {
-		return err
+	var removeErr error
+	removed := func(context.Context) (bool, error) {
+		removeErr = cgroups.Remove()
+		return removeErr == nil, nil
+	}
+	if wait.PollUntilContextTimeout(ctx, pollInterval, stopTimeout, true, removed) != nil {
+		return removeErr
 	}
 	return os.Remove(cgroupsPath(dir))
 }

@@ -5,7 +5,6 @@ package controlplane
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -107,9 +106,12 @@ func (p *ControlPlane) startEtcd(group *process.Group) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	clientPort, clientErr := FreePort(0)
-	peerPort, peerErr := FreePort(0)
-	if err := errors.Join(clientErr, peerErr); err != nil {
+	clientPort, err := FreePort(0)
+	if err != nil {
+		return nil, err
+	}
+	peerPort, err := FreePort(0)
+	if err != nil {
 		return nil, err
 	}
 	group.Start("etcd", p.Programs.Path(programs.Etcd),

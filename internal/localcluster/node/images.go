@@ -44,12 +44,12 @@ func LoadArchive(ctx context.Context, dir state.Dir, archive io.Reader) ([]strin
 		"images", "import", "--snapshotter", snapshotter(dir), "-")
 	ctr.Dir = dir.Run()
 	ctr.Stdin = archive
-	said, err := ctr.CombinedOutput()
+	output, err := ctr.CombinedOutput()
 	if err != nil {
-		return nil, fmt.Errorf("containerd refused the archive: %s", bytes.TrimSpace(said))
+		return nil, fmt.Errorf("containerd refused the archive: %s", bytes.TrimSpace(output))
 	}
 	var names []string
-	for _, match := range importedName.FindAllSubmatch(said, -1) {
+	for _, match := range importedName.FindAllSubmatch(output, -1) {
 		names = append(names, string(match[1])+string(match[2]))
 	}
 	return names, nil

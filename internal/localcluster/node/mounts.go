@@ -3,7 +3,6 @@
 package node
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -57,14 +56,14 @@ func mountFilesystems(dir state.Dir, cgroups Cgroups, keep ...string) error {
 			kept[path] = folder
 		}
 	}
-	for _, fresh := range [][2]string{
+	for _, fresh := range []struct{ kind, target string }{
 		{"proc", "/proc"},
 		{"sysfs", "/sys"},
 		{"tmpfs", "/run"},
 		{"tmpfs", "/var/log"},
 		{"tmpfs", "/var/lib"},
 	} {
-		if err := mount(fresh[0], fresh[1], fresh[0], 0, ""); err != nil {
+		if err := mount(fresh.kind, fresh.target, fresh.kind, 0, ""); err != nil {
 			return err
 		}
 	}
@@ -92,7 +91,10 @@ func mountFilesystems(dir state.Dir, cgroups Cgroups, keep ...string) error {
 			return err
 		}
 	}
-	if err := errors.Join(bind(dir.Images(), machinesDir+"/images"), maskSysctls()); err != nil {
+	if err := bind(dir.Images(), machinesDir+"/images"); err != nil {
+		return err
+	}
+	if err := maskSysctls(); err != nil {
 		return err
 	}
 	// A kubelet needs shared mounts. They were made private first, so none is shared with the host.

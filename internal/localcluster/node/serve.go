@@ -93,16 +93,11 @@ func startNode(ctx context.Context, group *process.Group, plane *controlplane.Co
 		return err
 	}
 	kubeletStarted := time.Now().Truncate(time.Second)
-	start(
-		programs.Kubelet,
-		"--config",
-		filepath.Join(runDir, "kubelet.yaml"),
-		"--kubeconfig",
-		kubeconfig,
-		"--node-ip",
-		Address,
-		"--node-labels",
-		v1alpha1.LabelFleet+"=true",
+	start(programs.Kubelet,
+		"--config", filepath.Join(runDir, "kubelet.yaml"),
+		"--kubeconfig", kubeconfig,
+		"--node-ip", Address,
+		"--node-labels", v1alpha1.LabelFleet+"=true",
 	)
 	err = group.Await(ctx, "the node", func(ctx context.Context) error { return nodeReady(ctx, client, kubeletStarted) })
 	if err != nil {

@@ -5,7 +5,6 @@ package devenvimage
 
 import (
 	"context"
-	"errors"
 	"io"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -23,11 +22,13 @@ func ControlPlane(ctx context.Context, progress io.Writer, minor string) (built 
 	}
 	builder := image.Builder{Env: set.Env(), Roots: set.Roots()}
 	version, err = set.Version(ctx, programs.APIServer)
-	for _, program := range wanted {
-		err = errors.Join(err, builder.AddProgram(ctx, "/usr/bin/"+program.Name, set.Path(program)))
-	}
 	if err != nil {
 		return nil, "", err
+	}
+	for _, program := range wanted {
+		if err := builder.AddProgram(ctx, "/usr/bin/"+program.Name, set.Path(program)); err != nil {
+			return nil, "", err
+		}
 	}
 	built, err = builder.Build()
 	return built, version, err

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"embed"
-	"errors"
 	"io/fs"
 	"os"
 	"strings"
@@ -47,22 +46,44 @@ var rootFiles embed.FS
 // statically linked BusyBox.
 func AddWorker(ctx context.Context, root *image.Builder, set *programs.Set, busybox string) error {
 	self, err := os.Executable()
-	err = errors.Join(err, root.AddProgram(ctx, "/bin/dormouse", self), root.AddFile(image.Authorities, image.Authorities))
-	for _, program := range WorkerPrograms {
-		err = errors.Join(err, root.AddProgram(ctx, "/bin/"+program.Name, set.Path(program)))
+	if err != nil {
+		return err
 	}
-	err = errors.Join(err, fs.WalkDir(rootFiles, ".", func(path string, _ fs.DirEntry, _ error) error {
+	if err := root.AddProgram(ctx, "/bin/dormouse", self); err != nil {
+		return err
+	}
+	if err := root.AddFile(image.Authorities, image.Authorities); err != nil {
+		return err
+	}
+	for _, program := range WorkerPrograms {
+		if err := root.AddProgram(ctx, "/bin/"+program.Name, set.Path(program)); err != nil {
+			return err
+		}
+	}
+	err = fs.WalkDir(rootFiles, ".", func(path string, _ fs.DirEntry, _ error) error {
 		if content, err := rootFiles.ReadFile(path); err == nil {
 			root.AddBytes(strings.TrimPrefix(path, "root"), content)
 		}
 		return nil
-	}))
+	})
+	if err != nil {
+		return err
+	}
+	return addPreloadedImages(ctx, root, busybox)
+}
 
+// addPreloadedImages adds an archive of the pause and BusyBox images, so that a worker needs no registry for them.
+func addPreloadedImages(ctx context.Context, root *image.Builder, busybox string) error {
 	shell := image.Builder{Entrypoint: []string{"/bin/sh"}}
-	err = errors.Join(err, shell.AddProgram(ctx, "/bin/sh", busybox))
-	shellImage, shellErr := shell.Build()
-	pause, pauseErr := image.Pause("amd64")
-	if err := errors.Join(err, shellErr, pauseErr); err != nil {
+	if err := shell.AddProgram(ctx, "/bin/sh", busybox); err != nil {
+		return err
+	}
+	shellImage, err := shell.Build()
+	if err != nil {
+		return err
+	}
+	pause, err := image.Pause("amd64")
+	if err != nil {
 		return err
 	}
 	var archive bytes.Buffer

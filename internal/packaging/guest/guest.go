@@ -9,7 +9,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"embed"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -91,26 +90,29 @@ func Assemble(ctx context.Context, progress io.Writer, dest string, extension Ex
 	defer os.RemoveAll(scratch)
 	out := filepath.Join(scratch, "image")
 	tree := filepath.Join(scratch, "root")
-	if err := errors.Join(os.Mkdir(out, 0o755), writeKernel(packages, out), writeRoot(ctx, packages, tree, extension)); err != nil {
+	if err := os.Mkdir(out, 0o755); err != nil {
 		return err
 	}
-	said, err := tools.Command(
-		ctx,
-		mke2fs,
+	if err := writeKernel(packages, out); err != nil {
+		return err
+	}
+	if err := writeRoot(ctx, packages, tree, extension); err != nil {
+		return err
+	}
+	output, err := tools.Command(ctx, mke2fs,
 		"-q",
-		"-t",
-		"ext4",
-		"-E",
-		"root_owner=0:0,lazy_itable_init=0",
-		"-d",
-		tree,
-		filepath.Join(out, images.Disk),
-		extension.Size,
+		"-t", "ext4",
+		"-E", "root_owner=0:0,lazy_itable_init=0",
+		"-d", tree,
+		filepath.Join(out, images.Disk), extension.Size,
 	).CombinedOutput()
 	if err != nil {
-		return fmt.Errorf("making the guest's disk: %w: %s", err, said)
+		return fmt.Errorf("making the guest's disk: %w: %s", err, output)
 	}
-	return errors.Join(os.RemoveAll(dest), os.Rename(out, dest))
+	if err := os.RemoveAll(dest); err != nil {
+		return err
+	}
+	return os.Rename(out, dest)
 }
 
 func eachScript(visit func(name string, content []byte)) error {
@@ -154,28 +156,55 @@ func writeKernel(packages, out string) error {
 	if err != nil {
 		return fmt.Errorf("reading Debian's kernel: %w", err)
 	}
+	initrd, err := buildInitrd(packages)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(out, images.Kernel), kernel, 0o644); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(out, images.Initrd), initrd, 0o644); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(out, images.Cmdline), []byte(cmdline), 0o644)
+}
+
+// buildInitrd returns a cpio archive of the init script, BusyBox, and the modules that are needed to mount the root disk.
+func buildInitrd(packages string) ([]byte, error) {
 	var initrd bytes.Buffer
 	archive := cpio.NewWriter(&initrd)
-	add := func(name string, content []byte, readErr error) {
-		err = errors.Join(
-			err,
-			readErr,
-			archive.WriteHeader(&cpio.Header{Name: name, Mode: cpio.TypeReg | 0o755, Size: int64(len(content))}),
-		)
-		_, _ = archive.Write(content)
+	add := func(name string, content []byte) error {
+		if err := archive.WriteHeader(&cpio.Header{Name: name, Mode: cpio.TypeReg | 0o755, Size: int64(len(content))}); err != nil {
+			return err
+		}
+		_, err := archive.Write(content)
+		return err
 	}
-	err = archive.WriteHeader(&cpio.Header{Name: "modules", Mode: cpio.TypeDir | 0o755})
-	script, scriptErr := scripts.ReadFile("init")
-	add("init", script, scriptErr)
+	if err := archive.WriteHeader(&cpio.Header{Name: "modules", Mode: cpio.TypeDir | 0o755}); err != nil {
+		return nil, err
+	}
+	script, err := scripts.ReadFile("init")
+	if err != nil {
+		return nil, err
+	}
+	if err := add("init", script); err != nil {
+		return nil, err
+	}
 	sources := modules(packages, earlyModules)
 	sources["busybox"] = find(packages, "bin/busybox")
 	for name, source := range sources {
-		content, readErr := os.ReadFile(source)
-		add(name, content, readErr)
+		content, err := os.ReadFile(source)
+		if err != nil {
+			return nil, err
+		}
+		if err := add(name, content); err != nil {
+			return nil, err
+		}
 	}
-	return errors.Join(err, archive.Close(), os.WriteFile(filepath.Join(out, images.Kernel), kernel, 0o644),
-		os.WriteFile(filepath.Join(out, images.Initrd), initrd.Bytes(), 0o644),
-		os.WriteFile(filepath.Join(out, images.Cmdline), []byte(cmdline), 0o644))
+	if err := archive.Close(); err != nil {
+		return nil, err
+	}
+	return initrd.Bytes(), nil
 }
 
 func writeRoot(ctx context.Context, packages, tree string, extension Extension) error {
@@ -187,36 +216,53 @@ func writeRoot(ctx context.Context, packages, tree string, extension Extension) 
 			root.AddBytes(path, content)
 		}
 	})
+	if err != nil {
+		return err
+	}
 	for _, name := range []string{"busybox", "dropbear", "qemu-ga"} {
-		err = errors.Join(err, root.AddProgram(ctx, "/bin/"+name, find(packages, "bin/"+name, "sbin/"+name)))
+		if err := root.AddProgram(ctx, "/bin/"+name, find(packages, "bin/"+name, "sbin/"+name)); err != nil {
+			return err
+		}
 	}
 	for name, source := range modules(packages, lateModules) {
-		err = errors.Join(err, root.AddFile("/"+name, source))
+		if err := root.AddFile("/"+name, source); err != nil {
+			return err
+		}
 	}
 	if extension.Add != nil {
-		err = errors.Join(err, extension.Add(&root, busybox))
+		if err := extension.Add(&root, busybox); err != nil {
+			return err
+		}
 	}
 	kernel := find(packages, "lib/modules/*")
 	release := filepath.Base(kernel)
-	err = errors.Join(err, fs.WalkDir(os.DirFS(kernel), "kernel", func(name string, entry fs.DirEntry, err error) error {
+	err = fs.WalkDir(os.DirFS(kernel), "kernel", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil ||
 			entry.IsDir() ||
 			!slices.ContainsFunc(extension.Modules, func(prefix string) bool { return strings.HasPrefix(name, "kernel/"+prefix) }) {
 			return err
 		}
 		return root.AddFile("/lib/modules/"+release+"/"+name, filepath.Join(kernel, name))
-	}))
-	if err := errors.Join(err, root.Extract(tree)); err != nil {
+	})
+	if err != nil {
+		return err
+	}
+	if err := root.Extract(tree); err != nil {
 		return err
 	}
 	if len(extension.Modules) > 0 {
-		if said, err := exec.CommandContext(ctx, busybox, "depmod", "-b", tree, release).CombinedOutput(); err != nil {
-			return fmt.Errorf("indexing the kernel's modules: %w: %s", err, said)
+		if output, err := exec.CommandContext(ctx, busybox, "depmod", "-b", tree, release).CombinedOutput(); err != nil {
+			return fmt.Errorf("indexing the kernel's modules: %w: %s", err, output)
 		}
 	}
 	for _, folder := range []string{"dev", "proc", "sys", "run", "tmp", "mnt", "root", "etc/dropbear"} {
-		err = errors.Join(err, os.MkdirAll(filepath.Join(tree, folder), 0o755))
+		if err := os.MkdirAll(filepath.Join(tree, folder), 0o755); err != nil {
+			return err
+		}
 	}
 	// BusyBox's shell finds its other programs without links.
-	return errors.Join(err, os.Symlink("busybox", tree+"/bin/sh"), os.Symlink("busybox", tree+"/bin/init"))
+	if err := os.Symlink("busybox", tree+"/bin/sh"); err != nil {
+		return err
+	}
+	return os.Symlink("busybox", tree+"/bin/init")
 }

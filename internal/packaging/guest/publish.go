@@ -4,7 +4,6 @@ package guest
 
 import (
 	"context"
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -25,11 +24,15 @@ func Install(ctx context.Context, progress io.Writer, folder string) error {
 	if err != nil {
 		return err
 	}
-	err = os.MkdirAll(filepath.Join(folder, Name), 0o755)
-	for _, part := range parts {
-		err = errors.Join(err, copyPart(filepath.Join(folder, Name, part), filepath.Join(built, part)))
+	if err := os.MkdirAll(filepath.Join(folder, Name), 0o755); err != nil {
+		return err
 	}
-	return err
+	for _, part := range parts {
+		if err := copyPart(filepath.Join(folder, Name, part), filepath.Join(built, part)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // copyPart copies one file of the image, unless it is up to date. It keeps the modification time, by which a host
@@ -41,12 +44,17 @@ func copyPart(to, from string) error {
 	}
 	defer source.Close()
 	info, err := source.Stat()
-	if have, haveErr := os.Stat(to); err != nil || haveErr == nil && have.ModTime().Equal(info.ModTime()) {
+	if err != nil {
 		return err
 	}
+	if have, err := os.Stat(to); err == nil && have.ModTime().Equal(info.ModTime()) {
+		return nil
+	}
 	return files.Replace(to, 0o644, func(file *os.File) error {
-		_, err := files.CopySparse(file, source, images.MaxDisk)
-		return errors.Join(err, os.Chtimes(file.Name(), time.Time{}, info.ModTime()))
+		if _, err := files.CopySparse(file, source, images.MaxDisk); err != nil {
+			return err
+		}
+		return os.Chtimes(file.Name(), time.Time{}, info.ModTime())
 	})
 }
 

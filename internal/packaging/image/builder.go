@@ -5,7 +5,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -82,15 +81,16 @@ func (b *Builder) AddTree(dest, source string) error {
 }
 
 // Extract writes the files below dir.
-func (b *Builder) Extract(dir string) (err error) {
+func (b *Builder) Extract(dir string) error {
 	for name, content := range b.files {
-		err = errors.Join(
-			err,
-			os.MkdirAll(filepath.Join(dir, path.Dir(name)), 0o755),
-			os.WriteFile(filepath.Join(dir, name), content, 0o755),
-		)
+		if err := os.MkdirAll(filepath.Join(dir, path.Dir(name)), 0o755); err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(dir, name), content, 0o755); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // Layer returns the files as a layer.

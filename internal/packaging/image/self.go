@@ -86,11 +86,11 @@ func Hello(self v1.Image) (v1.Image, error) {
 func crossCompile(ctx context.Context, arch, output string) error {
 	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-ldflags=-s -w", "-o", output, "dormouse.dev/dormouse/cmd/dormouse")
 	build.Env = append(os.Environ(), "GOOS=linux", "GOARCH="+arch, "CGO_ENABLED=0")
-	if said, err := build.CombinedOutput(); err != nil {
+	if buildLog, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("this program is not built for linux/%s, and compiling one failed: %w\n%s"+
 			"run this in a checkout of Dormouse with Go installed, "+
 			"or pass --binary with the dormouse from a release archive for linux/%[1]s",
-			arch, err, said)
+			arch, err, buildLog)
 	}
 	return nil
 }

@@ -97,7 +97,7 @@ var Node = []Program{
 func OfKubernetes(minor string, wanted ...Program) []Program {
 	wanted = slices.Clone(wanted)
 	for i, program := range wanted {
-		if name, isIt := strings.CutSuffix(program.Conda, "="+KubernetesMinor); isIt && minor != KubernetesMinor {
+		if name, isKubernetes := strings.CutSuffix(program.Conda, "="+KubernetesMinor); isKubernetes && minor != KubernetesMinor {
 			wanted[i] = Program{Name: program.Name, Conda: name + "=" + minor}
 		}
 	}

@@ -44,8 +44,8 @@ func (s *Set) Roots() []string { return s.debianRoots }
 
 // Version returns the version of one of Kubernetes' programs, such as v1.34.3.
 func (s *Set) Version(ctx context.Context, program Program) (string, error) {
-	said, err := s.Command(ctx, program, "--version").Output()
-	version := regexp.MustCompile(`v\d+\.\d+\.\d+`).Find(said)
+	output, err := s.Command(ctx, program, "--version").Output()
+	version := regexp.MustCompile(`v\d+\.\d+\.\d+`).Find(output)
 	if version == nil {
 		return "", errors.Join(fmt.Errorf("%s does not tell its version", program.Name), err)
 	}

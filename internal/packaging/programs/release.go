@@ -80,7 +80,8 @@ func unpackPrograms(archive []byte, dir string) error {
 	if err != nil {
 		return err
 	}
-	for entries := tar.NewReader(unzipped); ; {
+	entries := tar.NewReader(unzipped)
+	for {
 		entry, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return nil

@@ -90,12 +90,8 @@ func unpackDebian(ctx context.Context, cache, root, names string) error {
 	// The update fails if any of the user's apt sources is broken, even though the others were read. Report that only
 	// if the download fails too.
 	updateErr := apt("update")
-	if err := apt(append([]string{
-		"install",
-		"--download-only",
-		"--reinstall",
-		"--no-install-recommends",
-	}, strings.Fields(names)...)...); err != nil {
+	download := append([]string{"install", "--download-only", "--reinstall", "--no-install-recommends"}, strings.Fields(names)...)
+	if err := apt(download...); err != nil {
 		if updateErr != nil {
 			return updateErr
 		}
@@ -116,8 +112,8 @@ func unpackDebian(ctx context.Context, cache, root, names string) error {
 func run(ctx context.Context, dir, name string, args ...string) error {
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir = dir
-	if said, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w: %s", name, err, strings.TrimSpace(string(said)))
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", name, err, strings.TrimSpace(string(output)))
 	}
 	return nil
 }

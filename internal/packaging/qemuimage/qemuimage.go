@@ -36,11 +36,15 @@ func Bundle(ctx context.Context, progress io.Writer) (*image.Builder, error) {
 	}
 	bundle := &image.Builder{Roots: []string{root}, Env: programs.LibraryEnv(root)}
 	for _, program := range []string{install.System, install.Img} {
-		err = errors.Join(err, bundle.AddProgram(ctx, strings.TrimPrefix(program, root), program))
+		if err := bundle.AddProgram(ctx, strings.TrimPrefix(program, root), program); err != nil {
+			return nil, err
+		}
 	}
 	modules, _ := filepath.Glob(filepath.Join(install.Modules, "accel-tcg-x86_64.so"))
 	for _, module := range modules {
-		err = errors.Join(err, bundle.AddFile(strings.TrimPrefix(module, root), module))
+		if err := bundle.AddFile(strings.TrimPrefix(module, root), module); err != nil {
+			return nil, err
+		}
 	}
 	for _, name := range firmware {
 		for _, dir := range install.Firmware[:2] {
@@ -49,7 +53,7 @@ func Bundle(ctx context.Context, progress io.Writer) (*image.Builder, error) {
 			}
 		}
 	}
-	return bundle, err
+	return bundle, nil
 }
 
 // addKernel adds Debian's kernel, which the runtime boots to test whether KVM works on its node. A pod cannot rely on
