@@ -16,8 +16,8 @@ import (
 	"dormouse.dev/dormouse/internal/flow/module"
 )
 
-// Main hosts components until the process is told to stop. It reads the flags that the controller
-// passes to a FlowModule's image, logs as JSON, and exits with status 1 if it cannot run.
+// Main runs components until the process receives SIGTERM or SIGINT. It reads the flags that the controller passes to a
+// FlowModule's image, logs as JSON, and exits with status 1 if it cannot run.
 func Main(version string, components ...Component) {
 	handler := slog.NewJSONHandler(os.Stderr, nil)
 	slog.SetDefault(slog.New(handler))
@@ -35,7 +35,7 @@ func run(options module.Options) error {
 	options.AddFlags(flags)
 	flags.StringVar(&options.Namespace, "namespace", "default", "the namespace of its FlowModule")
 	flags.StringVar(&rules.ExplicitPath, "kubeconfig", "", "for running outside the cluster")
-	// A later controller may pass flags that this version of the package does not know.
+	// A newer controller may pass flags that this version of the SDK does not know.
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	if err := flags.Parse(os.Args[1:]); err != nil {
 		return err

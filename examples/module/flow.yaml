@@ -1,4 +1,4 @@
-# A flow across the standard module and the one in main.go. Build that into an image, and name it here.
+# This flow uses the standard module and the module in main.go. Build main.go into an image, and set spec.image to it.
 apiVersion: dormouse.dev/v1alpha1
 kind: FlowModule
 metadata:

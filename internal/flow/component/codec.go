@@ -7,7 +7,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
-// Message is any Go type that JSON can carry.
+// Message is any Go type that can be converted to and from JSON.
 type Message = any
 
 // Codec converts between values and T.
@@ -34,6 +34,7 @@ func (c Codec[T]) Encode(message T) value.Value {
 	if same, ok := any(&message).(*value.Value); ok {
 		return *same
 	}
-	// The copy keeps the common case above off the heap.
+	// Reflection needs an address. Taking that of a copy stops message from escaping to the heap in the common case
+	// above.
 	return c.codec.Encode(reflect.ValueOf(new(message)).Elem())
 }

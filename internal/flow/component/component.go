@@ -1,4 +1,4 @@
-// Package component is what a component and the engine know of each other. The package sdk publishes it.
+// Package component defines the interface between components and the engine. Package sdk exposes the public part of it.
 package component
 
 import (
@@ -13,24 +13,26 @@ import (
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
-// Ports with a meaning of their own.
+// These port names have a special meaning.
 const (
 	// ControlPort is the input that a signal goes to, unless it names another.
 	ControlPort = "_control"
 	// ErrorPort is an output of every node.
 	ErrorPort = "error"
-	// ResponsePort is an input that answers a waiting caller, so the way to it is never stored.
+	// ResponsePort is an input that answers a waiting caller. Edges that lead to it bypass the store, even in a durable
+	// flow.
 	ResponsePort = "response"
 )
 
-// Definition is a component.
+// Definition describes a component: its name, its settings, and how to set a node up.
 type Definition struct {
 	name, description string
 	settings          func() *schema.Schema
 	setUp             func(*Node, value.Value) error
 }
 
-// Define makes a component. setUp declares the ports of a node, and must do nothing else, as it also serves to check a flow.
+// Define creates a component. setUp declares the ports of a node. It must have no other side effects, because it is
+// also called to validate a flow.
 func Define[Settings Message](name, description string, setUp func(*Node, Settings) error) Definition {
 	return Definition{
 		name: name, description: description,
@@ -45,24 +47,27 @@ func Define[Settings Message](name, description string, setUp func(*Node, Settin
 	}
 }
 
-// Name is what a node calls it.
+// Name returns the name by which a node in a Flow refers to the component.
 func (d Definition) Name() string { return d.name }
 
-// Runtime is the engine, as one node sees it.
+// Runtime is what the engine provides to one node.
 type Runtime interface {
-	// Emit sends a message from the port at that place in Instance.Ports.
+	// Emit sends a message from an output, given by its index in Instance.Ports, and returns the reply.
 	Emit(ctx context.Context, port int, message value.Value) (value.Value, error)
-	// Detach lets work go on in the background, as part of the run of ctx.
+	// Detach runs work in the background, as part of the run that ctx belongs to.
 	Detach(ctx context.Context, work func(context.Context))
+	// Show prints a message for debugging, with its secrets masked.
 	Show(ctx context.Context, message value.Value)
+	// Metadata, UpdateMetadata and Cluster implement the methods of Node with the same names.
 	Metadata() map[string]string
 	UpdateMetadata(ctx context.Context, edit func(map[string]string) error) error
 	Cluster() (config *rest.Config, namespace string, err error)
 	// Name and Flow return the names of the node and its flow.
 	Name() string
 	Flow() string
+	// Durable returns the Flow's spec.durable.
 	Durable() bool
-	// OnCycle reports whether what the node emits can come back to it.
+	// OnCycle reports whether a message that the node emits can come back to it.
 	OnCycle() bool
 }
 
@@ -72,23 +77,24 @@ type Port struct {
 	Schema *schema.Schema
 	// Handle is nil for an output.
 	Handle func(context.Context, value.Value) (value.Value, error)
-	// RelayField is set if Handle does nothing but emit that field from the port RelayTo.
+	// RelayField is set if Handle only emits that field of its input, from the port whose index is RelayTo.
 	RelayField string
 	RelayTo    int
 }
 
-// Instance is what a component made of a node's settings.
+// Instance is a node that has been set up: the ports and handlers that its component declared for its settings.
 type Instance struct {
 	Runtime
 	Ports []Port
 	// Lead runs on the module's leader, and HTTP serves on every replica. Either may be nil.
 	Lead func(context.Context) error
 	HTTP http.Handler
-	// Volatile is set if it holds messages in memory, where a crash would lose them.
+	// Volatile is set if the node keeps messages in memory, where a crash would lose them. A durable flow rejects such
+	// a node.
 	Volatile bool
 }
 
-// Caught is what leaves by an error port.
+// Caught is the message that an error port emits.
 type Caught struct {
 	Context   value.Value `json:"context"`
 	Error     string      `json:"error"`
@@ -96,7 +102,7 @@ type Caught struct {
 	Retryable bool        `json:"retryable"`
 }
 
-// Build sets a node up. The first port is the error port.
+// Build validates a node's settings and sets the node up. The first port is always the error port.
 func Build(d Definition, settings value.Value, runtime Runtime) (instance *Instance, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -111,9 +117,11 @@ func Build(d Definition, settings value.Value, runtime Runtime) (instance *Insta
 	return node.instance, d.setUp(node, settings)
 }
 
-// Describe returns a component's settings, and the ports that it has with none given.
+// Describe returns a component's description, the schema of its settings, and the ports that it has with default
+// settings.
 func Describe(d Definition) (description string, settings *schema.Schema, ports []Port) {
-	// Settings that are required make the set-up fail, but as a rule only once it has declared its ports.
+	// Ignore the error. Set-up fails if a setting is required, but components normally declare their ports before that
+	// check.
 	instance, _ := Build(d, value.Value{}, nil)
 	if instance != nil {
 		ports = instance.Ports
@@ -121,7 +129,7 @@ func Describe(d Definition) (description string, settings *schema.Schema, ports 
 	return d.description, d.settings(), ports
 }
 
-// Find returns the place of a port, or -1.
+// Find returns the index of an input or an output in Ports, or -1.
 func (i *Instance) Find(name string, input bool) int {
 	return slices.IndexFunc(i.Ports, func(port Port) bool { return port.Name == name && (port.Handle != nil) == input })
 }
@@ -137,5 +145,5 @@ func (i *Instance) Names(input bool) (names []string) {
 	return names
 }
 
-// InstanceOf gives the standard components what the SDK does not publish.
+// InstanceOf returns the node's Instance. The standard components use it for features that the SDK does not expose.
 func InstanceOf(node *Node) *Instance { return node.instance }

@@ -21,7 +21,7 @@ func (n *Node) add(port Port) int {
 	return len(n.instance.Ports) - 1
 }
 
-// Input declares an input. Calls of handle run concurrently, and what it returns goes back to the sender.
+// Input declares an input. handle may be called concurrently, and its result is returned to the sender as the reply.
 func Input[T Message](n *Node, name string, handle func(context.Context, T) (value.Value, error)) {
 	codec := CodecFor[T]()
 	n.add(Port{Name: name, Schema: codec.Schema(), Handle: func(ctx context.Context, message value.Value) (value.Value, error) {
@@ -33,7 +33,8 @@ func Input[T Message](n *Node, name string, handle func(context.Context, T) (val
 	}})
 }
 
-// Relay declares an input of type T that only emits one of its fields. The engine can then build that field alone.
+// Relay declares an input of type T that only emits one of its fields from out. The engine can then skip the handler
+// and build just that field.
 func Relay[T Message](n *Node, name, field string, out *Out[value.Value]) {
 	takes := CodecFor[T]().Schema()
 	n.add(Port{
@@ -50,7 +51,7 @@ func Relay[T Message](n *Node, name, field string, out *Out[value.Value]) {
 	})
 }
 
-// Out is an output.
+// Out is an output port that emits messages of type T.
 type Out[T Message] struct {
 	runtime Runtime
 	port    int
@@ -63,27 +64,29 @@ func Output[T Message](n *Node, name string) *Out[T] {
 	return &Out[T]{runtime: n.instance.Runtime, codec: codec, port: n.add(Port{Name: name, Schema: codec.Schema()})}
 }
 
-// Emit sends message along each edge of the output, and returns the first reply, or null once all have ended with none.
-// With the context of a handler it continues that run, and with any other it starts one.
+// Emit sends message along every edge of the output. It returns the first reply, or null once all branches have ended
+// without one. If ctx comes from one of the node's handlers, Emit continues that run. Otherwise it starts a new run.
 func (o *Out[T]) Emit(ctx context.Context, message T) (value.Value, error) {
 	return o.runtime.Emit(ctx, o.port, o.codec.Encode(message))
 }
 
-// Lead runs work on the module's leader only. Its context ends with the lease or the node. After an error it is run again.
+// Lead registers background work that runs only on the module's leader. Its context is cancelled when the replica loses
+// the Lease, or when the node is changed or removed. If work returns an error, it is restarted with backoff.
 func (n *Node) Lead(work func(context.Context) error) { n.instance.Lead = work }
 
-// ServeHTTP serves handler on every replica, at the node's own Service.
+// ServeHTTP registers a handler that every replica serves, behind the node's own Service.
 func (n *Node) ServeHTTP(handler http.Handler) { n.instance.HTTP = handler }
 
-// Metadata returns the node's status.metadata as this replica last saw it. It must not be changed.
+// Metadata returns the FlowNode's status.metadata from this replica's cache. The caller must not modify it.
 func (n *Node) Metadata() map[string]string { return n.instance.Metadata() }
 
-// UpdateMetadata changes the state that all replicas share. edit is called again if another change came first.
+// UpdateMetadata edits the FlowNode's status.metadata, which all replicas share. edit is called again after a conflict.
 func (n *Node) UpdateMetadata(ctx context.Context, edit func(map[string]string) error) error {
 	return n.instance.UpdateMetadata(ctx, edit)
 }
 
-// Cluster returns access to Kubernetes as the flow's service account, and the flow's namespace. Call it from a handler, not during set-up.
+// Cluster returns a client configuration for the flow's ServiceAccount, and the flow's namespace. Call it from a
+// handler, not during set-up.
 func (n *Node) Cluster() (config *rest.Config, namespace string, err error) {
 	return n.instance.Cluster()
 }

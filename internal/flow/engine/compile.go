@@ -18,10 +18,10 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
-// program is one generation of a flow, compiled. A run keeps to the one that it began on.
+// program is one compiled generation of a Flow. A run stays on the program that it started on.
 type program struct {
 	source *v1alpha1.Flow
-	// id names the flow in the store.
+	// id identifies the flow in the store. It survives a backup and restore.
 	id    string
 	nodes map[string]*node
 	edges map[string]*edge
@@ -30,14 +30,16 @@ type program struct {
 
 type node struct {
 	name, module string
-	// instance is nil if the node is another module's, or could not be set up.
+	// instance is nil if the node belongs to another module, or could not be set up.
 	instance *instance
-	// outputs has the edges of each port of the instance.
+	// outputs lists the outgoing edges of each port, indexed like the instance's Ports.
 	outputs [][]*edge
-	// next leaves out what it only answers, since a message ends there.
+	// next lists the nodes that this one sends to. It leaves out edges to a response port, because a message ends
+	// there.
 	next []*node
-	// longestWay is the most hops that a message can have made to get here, unless it has gone round.
-	longestWay int32
+	// longestPath is an upper bound on the hops that a message needs to get here. A message with more has been round a
+	// cycle.
+	longestPath int32
 }
 
 type edge struct {
@@ -45,13 +47,13 @@ type edge struct {
 	hash     uint64
 	from, to *node
 	port     string
-	// input and template are set if the target is this module's. A signal has no template.
+	// input is nil if the target is in another module. template is nil for a signal.
 	input    *component.Port
 	template *expr.Template
-	// relayed builds what the target would emit, if that is all it does.
+	// relayed is set if the target only re-emits one field of its input, and builds that field directly.
 	relayed *expr.Template
 	retry   retryPolicy
-	// stored is set if messages go by way of the store, and cyclic if they can come back to from.
+	// stored is set if messages on this edge go through the store. cyclic is set if the edge is part of a cycle.
 	stored, cyclic bool
 }
 
@@ -61,13 +63,14 @@ type Catalog struct {
 	Components []component.Definition
 }
 
-// Check returns the mistakes in a flow, as far as the catalog can tell. An empty one finds those that need no component.
+// Check validates a flow without running it. Only nodes of the catalog's module are checked against their components,
+// so an empty Catalog finds just the problems that do not depend on a component.
 func (c Catalog) Check(flow *v1alpha1.Flow) []v1alpha1.FlowProblem {
 	_, problems := c.compile(flow, nil, nil, nil)
 	return problems
 }
 
-// Inspect is Check, and also returns the ports of each node that could be set up.
+// Inspect validates a flow like Check, and also returns the ports of each node that could be set up.
 func (c Catalog) Inspect(flow *v1alpha1.Flow) (map[string][]component.Port, []v1alpha1.FlowProblem) {
 	compiled, problems := c.compile(flow, nil, nil, nil)
 	ports := map[string][]component.Port{}
@@ -84,10 +87,11 @@ type compiler struct {
 	*program
 	owner    *flow
 	previous *program
-	// secretData is nil when the flow is only checked, or has no node here.
+	// secretData is nil if the flow is only being validated, or has no node in this module.
 	secretData func(name string) (map[string][]byte, error)
-	revealed   []string
-	problems   []v1alpha1.FlowProblem
+	// revealed lists the secret values that were read, which must be masked.
+	revealed []string
+	problems []v1alpha1.FlowProblem
 }
 
 func (c Catalog) compile(
@@ -114,7 +118,7 @@ func (c Catalog) compile(
 	build.mask = newMasker(build.revealed)
 	var problems []v1alpha1.FlowProblem
 	for _, found := range build.problems {
-		// A secret may have several lines, so masking comes first.
+		// Mask before splitting into lines, because a secret may span several lines.
 		for line := range strings.SplitSeq(build.mask.text(found.Message), "\n") {
 			problems = append(problems, v1alpha1.FlowProblem{Node: found.Node, Edge: found.Edge, Message: health.Clip(line)})
 		}
@@ -128,7 +132,8 @@ func (c *compiler) report(node, edge string, err error) {
 	}
 }
 
-// secrets resolves the references of other modules' nodes too, since a message can bring those here, where they must be masked.
+// secrets returns the resolver for [[secret:NAME/KEY]]. It is used for other modules' nodes too: a message can carry
+// their secrets into this module, which must know the values in order to mask them.
 func (c *compiler) secrets() expr.Secrets {
 	return func(name, key string) (string, error) {
 		switch {
@@ -152,7 +157,7 @@ func (c *compiler) secrets() expr.Secrets {
 	}
 }
 
-// ParseJSON reads a free-form field of the API, where unset is null.
+// ParseJSON parses a free-form JSON field of an API object. An unset field is null.
 func ParseJSON(raw *apiextensionsv1.JSON) (value.Value, error) {
 	if raw == nil || len(raw.Raw) == 0 {
 		return value.Value{}, nil
@@ -182,7 +187,7 @@ func (c *compiler) addNode(spec *v1alpha1.Node) error {
 	if at < 0 {
 		return fmt.Errorf("the module %s has no component %q; to see those it has, run: dormouse flow components", c.Module, spec.Component)
 	}
-	made := c.previous.instanceLike(&c.source.Spec, spec, settings)
+	made := c.previous.reusableInstance(&c.source.Spec, spec, settings)
 	if made == nil {
 		made = &instance{flow: c.owner, name: spec.Name, component: spec.Component, settings: settings}
 		made.built, err = component.Build(c.Components[at], settings, made)
@@ -202,9 +207,10 @@ func (c *compiler) addNode(spec *v1alpha1.Node) error {
 	return nil
 }
 
-// instanceLike returns the instance of a node that an edit leaves as it is, so that it keeps its state.
-// The runs that have begun share that instance, and must get neither another account nor another way of delivery by it.
-func (p *program) instanceLike(edit *v1alpha1.FlowSpec, spec *v1alpha1.Node, settings value.Value) *instance {
+// reusableInstance returns a node's existing instance if the edit leaves the node unchanged, so that it keeps its
+// state. Runs in progress share that instance, so it is not reused if the flow's ServiceAccount or durability has
+// changed: those runs would switch to the new one halfway.
+func (p *program) reusableInstance(edit *v1alpha1.FlowSpec, spec *v1alpha1.Node, settings value.Value) *instance {
 	if p == nil ||
 		p.nodes[spec.Name] == nil ||
 		p.source.Spec.ServiceAccountName != edit.ServiceAccountName ||
@@ -217,7 +223,8 @@ func (p *program) instanceLike(edit *v1alpha1.FlowSpec, spec *v1alpha1.Node, set
 	return nil
 }
 
-// end resolves NODE:PORT. The place of the port is -1 if the node has no instance here.
+// end resolves one end of an edge, written as NODE:PORT, and reports any problem. place is the index of the port, or -1
+// if the node has no instance in this module.
 func (c *compiler) end(id, reference string, input bool) (_ *node, port string, place int, ok bool) {
 	name, port, _ := strings.Cut(reference, ":")
 	found := c.nodes[name]
@@ -267,6 +274,7 @@ func (c *compiler) addEdge(spec *v1alpha1.Edge) {
 		from.next = append(from.next, to)
 	}
 	var emits, takes *schema.Schema
+	// A template that does not fit is reported on a node of this module, preferably the target.
 	checker := to
 	if output >= 0 {
 		from.outputs[output] = append(from.outputs[output], added)
@@ -294,14 +302,15 @@ func (c *compiler) addEdge(spec *v1alpha1.Edge) {
 	c.report(checker.name, id, errors.Join(added.template.Check(emits, takes)...))
 }
 
-// classifyEdges needs no component, so every module comes to the same result.
+// classifyEdges decides which edges are stored and which are cyclic. It looks only at the graph and not at components,
+// so every module gets the same result.
 func (p *program) classifyEdges() {
 	reach := map[*node]map[*node]bool{}
 	for _, start := range p.nodes {
 		reach[start] = map[*node]bool{}
 		start.visit(reach[start])
 		for reached := range reach[start] {
-			reached.longestWay++
+			reached.longestPath++
 		}
 	}
 	var answering []*node
@@ -311,6 +320,7 @@ func (p *program) classifyEdges() {
 		}
 	}
 	for _, e := range p.edges {
+		// A caller waits for the reply, so an edge that can lead to a response port bypasses the store.
 		awaited := e.port == component.ResponsePort || slices.ContainsFunc(answering, func(n *node) bool { return reach[e.to][n] })
 		e.stored = p.source.Spec.Durable && !awaited
 		e.cyclic = e.port != component.ResponsePort && reach[e.to][e.from]

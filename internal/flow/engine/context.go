@@ -14,7 +14,8 @@ func (h *hop) Value(key any) any {
 	return h.Context.Value(key)
 }
 
-// hopOf returns the hop that ctx comes from, if any, and a context like ctx to build the next one on.
+// hopOf returns the hop that ctx derives from, or nil, and the context on which to build the next hop. If ctx is the
+// hop itself, that is its parent, so that a long chain of nodes does not build a long chain of contexts.
 func hopOf(ctx context.Context) (*hop, context.Context) {
 	if h, ok := ctx.(*hop); ok {
 		return h, h.Context

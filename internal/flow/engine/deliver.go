@@ -16,17 +16,20 @@ import (
 )
 
 const (
-	// MaxHops is the longest way that a message may travel.
+	// MaxHops is the most edges that a message may cross in one run.
 	MaxHops = 256
-	// maxWidth ends a cycle that multiplies its messages, long before MaxHops would.
+	// maxWidth limits how many copies a cycle may make of one message. Copies grow exponentially, so MaxHops alone
+	// would stop such a cycle far too late.
 	maxWidth = 4096
-	// maxBranches bounds the goroutines of one run, which forks that join again multiply even with no cycle.
+	// maxBranches limits the goroutines of one run. Forks that join and fork again multiply them even without a cycle.
 	maxBranches = 20_000
 )
 
-// place says where in its run a delivery stands.
+// place is the position of a delivery in its run.
 type place struct {
-	key, parent  uint64
+	// key identifies the delivery, and parent identifies the delivery that caused it.
+	key, parent uint64
+	// depth counts the edges crossed so far. width estimates how many copies of the message cycles have made.
 	depth, width int32
 }
 
@@ -35,7 +38,7 @@ func (h *hop) emit(ctx context.Context, port int, message value.Value) (value.Va
 	edges := h.node.outputs[port]
 	turn := h.emits.Add(1)
 	at := place{key: mix(h.key, uint64(turn)), parent: h.key, depth: h.depth + 1, width: h.width}
-	if at.depth > h.node.longestWay {
+	if at.depth > h.node.longestPath {
 		at.width = h.widen(edges, turn)
 	}
 	if h.run.program.source.Spec.Durable {
@@ -54,6 +57,8 @@ func (h *hop) emit(ctx context.Context, port int, message value.Value) (value.Va
 	return h.run.fanOut(ctx, edges, at, message)
 }
 
+// widen returns the width of a message that has been round a cycle, after it is emitted along edges. turn counts the
+// emits of this hop.
 func (h *hop) widen(edges []*edge, turn uint32) int32 {
 	ways := int64(0)
 	for _, e := range edges {
@@ -61,15 +66,17 @@ func (h *hop) widen(edges []*edge, turn uint32) int32 {
 			ways++
 		}
 	}
-	// A stored step does not wait for one emit before the next, so those multiply too.
-	if h.run.holding {
+	// In a stored step, an emit returns without waiting for the nodes downstream, so repeated emits multiply the
+	// message too.
+	if h.run.buffering {
 		ways *= int64(turn)
 	}
 	return int32(min(int64(h.width)*max(ways, 1), maxWidth+1))
 }
 
-// fanOut returns the first reply as soon as there is one, and the other branches then go on by themselves.
-// With no reply it waits for all, and returns the first error.
+// fanOut sends message along several edges concurrently. It returns the first reply as soon as there is one, and the
+// other branches continue in the background. If no branch replies, it waits for all of them and returns the first
+// error.
 func (r *run) fanOut(ctx context.Context, edges []*edge, at place, message value.Value) (value.Value, error) {
 	type outcome struct {
 		reply value.Value
@@ -77,17 +84,17 @@ func (r *run) fanOut(ctx context.Context, edges []*edge, at place, message value
 	}
 	if count := int32(len(edges)); r.branches.Add(count) > maxBranches {
 		r.branches.Add(-count)
-		return value.Value{}, r.halt(
-			edges[0],
-			fmt.Errorf("the run has more than %d branches under way, as its forks multiply the message; fork less", maxBranches),
-		)
+		err := fmt.Errorf("the run has more than %d branches under way, as its forks multiply the message; fork less", maxBranches)
+		return value.Value{}, r.halt(edges[0], err)
 	}
 	branches, cancel := context.WithCancelCause(r.flow.ctx)
-	defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()
+	// Cancelling ctx cancels the branches only while the caller waits here. After a reply, they outlive it.
+	stop := context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })
+	defer stop()
 	outcomes := make(chan outcome, len(edges))
 	left := new(atomic.Int32)
 	left.Store(int32(len(edges)))
-	r.users.Add(1)
+	r.references.Add(1)
 	for _, e := range edges {
 		go func() {
 			reply, err := r.send(branches, e, at, message)
@@ -110,25 +117,25 @@ func (r *run) fanOut(ctx context.Context, edges []*edge, at place, message value
 	return value.Value{}, first
 }
 
+// send delivers a message over one edge, whichever module its target is in.
 func (r *run) send(ctx context.Context, e *edge, at place, message value.Value) (value.Value, error) {
 	at.key = mix(at.key, e.hash)
 	if e.input == nil {
-		return r.sendAway(ctx, e, at, message)
+		return r.sendToModule(ctx, e, at, message)
 	}
 	return r.deliver(ctx, e, at, message)
 }
 
-// admit returns why a delivery must not begin.
+// admit returns an error if the delivery must not start, because the run has been halted or cancelled, or is over a
+// limit.
 func (r *run) admit(ctx context.Context, e *edge, at place) error {
 	if fatal := r.fatal.Load(); fatal != nil {
 		return fatal
 	}
 	switch {
 	case at.depth > MaxHops:
-		return r.halt(
-			e,
-			fmt.Errorf("the message has made %d hops, so the flow seems to go round for ever; give the cycle a way out", MaxHops),
-		)
+		err := fmt.Errorf("the message has made %d hops, so the flow seems to go round for ever; give the cycle a way out", MaxHops)
+		return r.halt(e, err)
 	case at.width > maxWidth:
 		return r.halt(e, errors.New("a cycle keeps multiplying the message; give the cycle a way out, or only one way round"))
 	case ctx.Err() != nil:
@@ -137,9 +144,10 @@ func (r *run) admit(ctx context.Context, e *edge, at place) error {
 	return nil
 }
 
-// halt ends every branch of the run.
+// halt fails the whole run, so that no branch starts another delivery. Only the first error is recorded.
 func (r *run) halt(e *edge, err error) error {
-	if failure := r.failure(e, component.Coded(component.CodeHopLimit, err)); r.fatal.CompareAndSwap(nil, failure) {
+	failure := r.failure(e, component.Coded(component.CodeHopLimit, err))
+	if r.fatal.CompareAndSwap(nil, failure) {
 		return r.fail(failure)
 	}
 	return r.fatal.Load()
@@ -149,7 +157,7 @@ func cancelled(ctx context.Context) error {
 	return component.Coded(component.CodeCancelled, fmt.Errorf("the run was cancelled: %w", context.Cause(ctx)))
 }
 
-// deliver takes a message over an edge to a node of this module.
+// deliver passes a message over an edge to a node in this module, and retries as the edge's policy allows.
 func (r *run) deliver(ctx context.Context, e *edge, at place, message value.Value) (reply value.Value, err error) {
 	if err := r.admit(ctx, e, at); err != nil {
 		return reply, err
@@ -159,7 +167,9 @@ func (r *run) deliver(ctx context.Context, e *edge, at place, message value.Valu
 		start = time.Now()
 	}
 	if e.relayed != nil && start.IsZero() {
-		// This spares most hops of a long chain two allocations. A failure is met again below, and dealt with there.
+		// Fast path: the target only re-emits one field, so build just that field and skip its handler. This saves two
+		// allocations on most hops of a long chain. If it fails, the normal path below hits the same error and handles
+		// it.
 		if relayed, err := e.relayed.Eval(message); err == nil && relayed.CheckLimits() == nil {
 			return r.hopAt(ctx, e, at).emit(ctx, e.input.RelayTo, relayed)
 		}
@@ -174,21 +184,31 @@ func (r *run) deliver(ctx context.Context, e *edge, at place, message value.Valu
 	if err == nil && start.IsZero() {
 		return reply, nil
 	}
-	return r.conclude(ctx, e, at, trace.Span{Start: start, Attempts: attempts}, input, reply, err)
+	return r.finishDelivery(ctx, e, at, trace.Span{Start: start, Attempts: attempts}, input, reply, err)
 }
 
+// mayRetry reports whether to try again after err, and waits for the backoff if so. A Failure comes from a node further
+// downstream, whose own edge has already retried it.
 func (r *run) mayRetry(ctx context.Context, e *edge, attempts int, err error) bool {
 	_, downstream := errors.AsType[*component.Failure](err)
 	code, retryable := component.Classify(err)
 	if downstream || !retryable || !e.retry.again(ctx, attempts, code) {
 		return false
 	}
-	r.dropHeld()
+	r.dropBuffered()
 	return true
 }
 
-// conclude records a delivery, and hands a failure of the node's own to its error port, if that has an edge.
-func (r *run) conclude(ctx context.Context, e *edge, at place, span trace.Span, input, reply value.Value, err error) (value.Value, error) {
+// finishDelivery records a delivery in the trace. If the target node itself failed and its error port has an edge, the
+// failure is emitted there instead of being returned.
+func (r *run) finishDelivery(
+	ctx context.Context,
+	e *edge,
+	at place,
+	span trace.Span,
+	input, reply value.Value,
+	err error,
+) (value.Value, error) {
 	span.ID = spanID(at.key)
 	span.Parent = spanID(at.parent)
 	span.Node = e.to.name
@@ -215,7 +235,7 @@ func (r *run) conclude(ctx context.Context, e *edge, at place, span trace.Span, 
 	if ctx.Err() != nil || len(e.to.outputs[errorPort]) == 0 {
 		return value.Value{}, r.fail(failure)
 	}
-	r.dropHeld()
+	r.dropBuffered()
 	caught := component.Caught{Context: input.Get("context"), Error: failure.Message, Code: failure.Code, Retryable: failure.Retryable}
 	return r.hopAt(ctx, e, at).emit(ctx, errorPort, component.CodecFor[component.Caught]().Encode(caught))
 }
@@ -224,9 +244,9 @@ func (r *run) hopAt(ctx context.Context, e *edge, at place) *hop {
 	return &hop{Context: ctx, run: r, node: e.to, key: at.key, depth: at.depth, width: at.width}
 }
 
-// attempt builds the input, and calls the node once.
+// attempt builds the input from the edge's template, and calls the node's handler once.
 func (r *run) attempt(ctx context.Context, e *edge, at place, message value.Value) (input, reply value.Value, err error) {
-	defer r.guard(e.to.name, &err)
+	defer r.recoverPanic(e.to.name, &err)
 	input = message
 	if e.template != nil {
 		input, err = e.template.Eval(message)
@@ -245,6 +265,7 @@ func (r *run) attempt(ctx context.Context, e *edge, at place, message value.Valu
 	return input, reply, err
 }
 
+// attemptInTime calls the node's handler under the edge's timeout. Exceeding the timeout is a retryable error.
 func (r *run) attemptInTime(ctx context.Context, e *edge, at place, input value.Value) (value.Value, error) {
 	late := fmt.Errorf("there was no result within the edge's timeoutMs of %s", e.retry.timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, e.retry.timeout, late)
@@ -256,8 +277,8 @@ func (r *run) attemptInTime(ctx context.Context, e *edge, at place, input value.
 	return reply, err
 }
 
-// guard, when deferred, turns a panic into an error.
-func (r *run) guard(node string, err *error) {
+// recoverPanic turns a component's panic into an error. It must be deferred.
+func (r *run) recoverPanic(node string, err *error) {
 	if cause := recover(); cause != nil {
 		*err = r.program.panicked(node, fmt.Sprint(cause))
 	}

@@ -14,11 +14,12 @@ import (
 const (
 	headerTimeout, idleTimeout = 10 * time.Second, 2 * time.Minute
 	maxHeaderBytes             = 64 << 10
-	// closeTimeout is how long the requests to a node that is gone may take to end.
+	// closeTimeout is how long in-flight requests may take after their node has been removed.
 	closeTimeout = time.Minute
 )
 
-// Endpoints keeps a port open for each node that serves HTTP. A port outlasts edits, and so do its connections.
+// Endpoints keeps a port open for each node that serves HTTP. The port and its connections stay open when the flow is
+// edited.
 type Endpoints struct {
 	Engine *Engine
 	// Host is the address to listen on, or empty for all.
@@ -36,7 +37,8 @@ type endpoint struct {
 	address net.Addr
 }
 
-// Sync opens the ports of a flow's nodes, where zero is any that is free, and closes its others.
+// Sync opens the given ports, keyed by node name, and closes the flow's other ports. Port zero means any free port. It
+// returns an error for each node whose port could not be opened.
 func (e *Endpoints) Sync(ctx context.Context, flow string, ports map[string]int32) (failures map[string]error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -91,7 +93,7 @@ func (e *Endpoints) Address(flow, node string) net.Addr {
 	return nil
 }
 
-// Close closes every port, and waits for its requests until ctx ends.
+// Close closes every port, and waits for in-flight requests until ctx is cancelled.
 func (e *Endpoints) Close(ctx context.Context) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

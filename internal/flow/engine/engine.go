@@ -1,5 +1,10 @@
-// Package engine runs the nodes that one module has in its flows. It knows nothing of where flows
-// come from, so it is the same in a cluster and on a laptop.
+// Package engine runs the nodes that one module has in its flows. It reaches Kubernetes, other modules and the store
+// only through [Host], so the same engine runs in a cluster and on a laptop.
+//
+// Each generation of a Flow is compiled into a program. A run is everything that follows from one trigger, such as an
+// HTTP request, and it stays on the program that it started on. Delivering a message over an edge is normally a plain
+// function call on the sender's goroutine, and the reply is its return value. A message becomes a [Step] when it has to
+// be sent to another module or written to the store.
 package engine
 
 import (
@@ -22,27 +27,34 @@ import (
 )
 
 const (
-	// keptPrograms is how many generations stay, for steps that come back from another module or from the store.
+	// keptPrograms is how many generations of a Flow stay compiled. A step that arrives from another module or from the
+	// store may belong to a run that started before the latest edit.
 	keptPrograms = 8
 	// sampledRuns is how many runs of a flow are traced in full each second.
 	sampledRuns = 20
 )
 
-// Host is what an engine needs of its surroundings.
+// Host connects an engine to its environment: a module's pod, or a standalone process.
 type Host interface {
+	// Secret returns the data of a Secret in the flow's namespace.
 	Secret(ctx context.Context, name string) (map[string][]byte, error)
+	// Cluster returns a client configuration for the flow's ServiceAccount, and the flow's namespace.
 	Cluster(flow *v1alpha1.Flow) (config *rest.Config, namespace string, err error)
+	// Metadata returns a node's status.metadata, which may be stale. The caller must not modify it.
 	Metadata(flow, node string) map[string]string
+	// UpdateMetadata applies edit to the latest status.metadata. It may call edit again after a conflict.
 	UpdateMetadata(ctx context.Context, flow, node string, edit func(map[string]string) error) error
-	// Send delivers a step to another module, and Store returns once steps are safe.
+	// Send delivers a step to another module and returns the reply.
 	Send(ctx context.Context, step Step) (value.Value, error)
+	// Store writes steps to the store, and returns once the store has acknowledged them.
 	Store(ctx context.Context, steps []Step) error
+	// Show prints a message that has reached a debug node.
 	Show(Shown)
-	// Changed says that Nodes has something new to tell of a flow.
+	// Changed tells the host that the result of Engine.Nodes has changed for a flow.
 	Changed(flow string)
 }
 
-// Shown is a message that has reached a debug node, masked.
+// Shown is a message that has reached a debug node. Its secrets are already masked.
 type Shown struct {
 	Flow string      `json:"flow"`
 	Node string      `json:"node"`
@@ -54,24 +66,28 @@ type Shown struct {
 type Engine struct {
 	Catalog
 	Host Host
-	// Finished, if set, gets each run that was sampled or has failed.
+	// Finished, if set, is called with the trace of each run that was sampled or has failed.
 	Finished func(trace.Run)
 
 	mu    sync.RWMutex
 	flows map[string]*flow
-	// term is nil, or has ended, unless this process leads.
+	// term is the context of this process's leadership. It is nil or cancelled while the process is not the leader.
 	term context.Context
 }
 
+// flow is the state of one Flow that lasts across edits.
 type flow struct {
 	engine *Engine
 	name   string
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// history has the programs, the one that runs first. seen is the latest generation, sound or not.
-	history      atomic.Pointer[[]*program]
-	seen         atomic.Int64
-	active       atomic.Int64
+	// history lists the compiled generations, newest first. New runs start on the first one.
+	history atomic.Pointer[[]*program]
+	// seen is the latest generation that was applied or rejected as invalid. A step of a later generation waits.
+	seen atomic.Int64
+	// active counts the runs in progress.
+	active atomic.Int64
+	// captureUntil is the time, in Unix nanoseconds, until which traces include payloads.
 	captureUntil atomic.Int64
 	sampler      *rate.Limiter
 }
@@ -96,8 +112,9 @@ func (e *Engine) flow(name string) *flow {
 	return e.flows[name]
 }
 
-// Apply runs source, which it keeps, in place of what ran under its name. If it has problems, nothing changes.
-// Calls for one flow must not overlap.
+// Apply compiles source and runs it in place of the previous generation. If source has problems, Apply returns them and
+// the previous generation keeps running. The engine retains source, so the caller must not modify it. Calls for the
+// same flow must not overlap.
 func (e *Engine) Apply(ctx context.Context, source *v1alpha1.Flow) []v1alpha1.FlowProblem {
 	if old := e.flow(source.Name).current(); old != nil && old.source.UID != source.UID {
 		e.Remove(source.Name)
@@ -118,8 +135,11 @@ func (e *Engine) Apply(ctx context.Context, source *v1alpha1.Flow) []v1alpha1.Fl
 	for own := range compiled.instances {
 		own.program.Store(compiled)
 	}
-	older := slices.DeleteFunc(slices.Clone(f.programs()), func(p *program) bool { return p.source.Generation == source.Generation })
-	f.history.Store(new(append([]*program{compiled}, older[:min(len(older), keptPrograms-1)]...)))
+	// The same generation is applied again when its Secrets are re-read, and then replaces its earlier program.
+	sameGeneration := func(p *program) bool { return p.source.Generation == source.Generation }
+	older := slices.DeleteFunc(slices.Clone(f.programs()), sameGeneration)
+	older = older[:min(len(older), keptPrograms-1)]
+	f.history.Store(new(append([]*program{compiled}, older...)))
 	for old := range previous.instances {
 		if old.program.Load() != compiled {
 			old.halt(errReplaced)
@@ -129,7 +149,9 @@ func (e *Engine) Apply(ctx context.Context, source *v1alpha1.Flow) []v1alpha1.Fl
 	return nil
 }
 
-// Vet returns the problems that Apply would find in an edit of a flow that runs. Steps of that edit wait for Apply, unless it has any.
+// Vet is a dry run of Apply for an edit to a flow that is already running. If the edit is valid, steps of its
+// generation that arrive from other modules wait until it is applied. If it is invalid, they run on the current
+// generation.
 func (e *Engine) Vet(ctx context.Context, source *v1alpha1.Flow) []v1alpha1.FlowProblem {
 	f := e.flow(source.Name)
 	_, problems := e.compile(source, f, f.current(), e.secrets(ctx))
@@ -140,7 +162,7 @@ func (e *Engine) Vet(ctx context.Context, source *v1alpha1.Flow) []v1alpha1.Flow
 	return problems
 }
 
-// secrets reads each Secret once.
+// secrets returns a function that looks Secrets up, and reads each of them from the host only once.
 func (e *Engine) secrets(ctx context.Context) func(string) (map[string][]byte, error) {
 	fetched := map[string]map[string][]byte{}
 	return func(name string) (_ map[string][]byte, err error) {
@@ -163,6 +185,7 @@ func (e *Engine) add(name string) *flow {
 	return f
 }
 
+// instances iterates over the nodes that run in this module. p may be nil.
 func (p *program) instances(yield func(*instance) bool) {
 	if p == nil {
 		return
@@ -174,6 +197,7 @@ func (p *program) instances(yield func(*instance) bool) {
 	}
 }
 
+// halt stops the node's background work. The caller must hold the engine's lock.
 func (i *instance) halt(cause error) {
 	if i.stop != nil {
 		i.stop(cause)
@@ -181,7 +205,7 @@ func (i *instance) halt(cause error) {
 	}
 }
 
-// Remove ends a flow, and cancels its runs.
+// Remove stops a flow and cancels its runs.
 func (e *Engine) Remove(name string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -195,7 +219,8 @@ func (e *Engine) Remove(name string) {
 	}
 }
 
-// Lead runs the background work of every node, present and future, until term ends.
+// Lead starts the background work of every node, including nodes that are added later. The work stops when term is
+// cancelled.
 func (e *Engine) Lead(term context.Context) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -218,21 +243,21 @@ func (e *Engine) startLeading(p *program) {
 	}
 }
 
-// Capture adds messages to a flow's traces until then.
+// Capture includes message payloads in the flow's traces until the given time.
 func (e *Engine) Capture(name string, until time.Time) {
 	if f := e.flow(name); f != nil {
 		f.captureUntil.Store(max(0, until.Unix()) * int64(time.Second))
 	}
 }
 
-// NodeState describes a node that runs here.
+// NodeState describes a node that runs in this module.
 type NodeState struct {
 	*component.Instance
-	// Trouble is the last error of its background work, while that keeps failing.
+	// Trouble is the last error of the node's background work. It is cleared when that work recovers.
 	Trouble string
 }
 
-// Nodes returns the Flow that runs under name, if any, and its nodes in this module.
+// Nodes returns the running generation of the named Flow and its nodes in this module, or nil if it is not running.
 func (e *Engine) Nodes(name string) (*v1alpha1.Flow, map[string]NodeState) {
 	p := e.flow(name).current()
 	if p == nil {
@@ -241,15 +266,16 @@ func (e *Engine) Nodes(name string) (*v1alpha1.Flow, map[string]NodeState) {
 	states := map[string]NodeState{}
 	for own := range p.instances {
 		state := NodeState{Instance: own.built}
-		if trouble := own.trouble.Load(); trouble != nil {
-			state.Trouble = *trouble
+		if lastError := own.lastError.Load(); lastError != nil {
+			state.Trouble = *lastError
 		}
 		states[own.name] = state
 	}
 	return p.source, states
 }
 
-// Signal delivers a message to an input, with no template, and returns the reply.
+// Signal starts a run by delivering a message directly to a node's input, and returns the reply. No template is
+// applied.
 func (e *Engine) Signal(ctx context.Context, flow, name, port string, message value.Value) (value.Value, error) {
 	f := e.flow(flow)
 	p := f.current()
@@ -270,19 +296,15 @@ func (e *Engine) Signal(ctx context.Context, flow, name, port string, message va
 		return value.Value{}, err
 	}
 	defer end()
-	return root.run.send(root.Context, &edge{
-		hash:  hashText(name + ":" + port),
-		to:    target,
-		port:  port,
-		input: input,
-		retry: newRetryPolicy(nil),
-	}, place{width: 1}, message)
+	// A signal has no edge in the flow, so it gets a temporary one with the default retry policy.
+	over := &edge{hash: hashText(name + ":" + port), to: target, port: port, input: input, retry: newRetryPolicy(nil)}
+	return root.run.send(root.Context, over, place{width: 1}, message)
 }
 
-// handler serves with whichever instance a node has when a request comes.
+// handler looks the node up for each request, so that an open port keeps working across edits.
 func (e *Engine) handler(flow, name string) http.HandlerFunc {
 	return func(response http.ResponseWriter, request *http.Request) {
-		// An older one serves while the port of a node that is gone is being closed.
+		// If an edit has removed the node, an older generation serves the requests that arrive before its port closes.
 		for _, p := range e.flow(flow).programs() {
 			if n := p.nodes[name]; n != nil && n.instance != nil && n.instance.built.HTTP != nil {
 				n.instance.built.HTTP.ServeHTTP(response, request)
@@ -293,7 +315,7 @@ func (e *Engine) handler(flow, name string) http.HandlerFunc {
 	}
 }
 
-// Drain waits until no run is under way.
+// Drain waits until no run is in progress, or until ctx is cancelled.
 func (e *Engine) Drain(ctx context.Context) error {
 	for e.busy() {
 		if err := Sleep(ctx, 2*time.Millisecond); err != nil {

@@ -49,38 +49,31 @@ func TestMistakesAreReportedWhenApplied(t *testing.T) {
 	edge := func(configuration string) string {
 		return nodes + "edges: [{from: a:response, to: b:in, configuration: " + configuration + "}]"
 	}
-	for spec, want := range map[string]string{
-		"nodes: [{name: a, component: nope}]":                                     `node a: the module standard has no component "nope"`,
-		"nodes: [{name: a, component: ticker, settings: {dely: 1}}]":              `node a: settings: there is no field "dely", only context, delay`,
-		"nodes: [{name: a, component: ticker, settings: {delay: soon}}]":          "node a: settings: delay: want a whole number, not a string",
-		"nodes: [{name: a, component: cron, settings: {schedule: '0 0 31 2 *'}}]": "that day never comes",
-		"nodes: [{name: a, component: js_eval, settings: {script: 'return ('}}]":  "node a: settings: SyntaxError",
-		"nodes: [{name: a, component: debug, expose: {port: 80}}]":                "serves nothing",
-		"durable: true, nodes: [{name: a, component: collect}]":                   "a crash would lose them",
-		nodes +
-			"edges: [{from: a:response, to: c:in}]": `edge a:response -> c:in: there is no node "c"`,
-		nodes +
-			"edges: [{from: a:out, to: b:in}]": `the node a has no output "out", only error, response`,
-		nodes + "edges: [{from: a, to: b:in}]": "write NODE:PORT",
-		nodes +
-			"edges: [{from: a:response, to: b:in}]": "it has no configuration",
-		edge(
-			"{delay: 1, contxt: 2}",
-		): `the target has no field "contxt"`,
-		edge("{context: 2}"): "delay is required",
-		edge(
-			"{delay: '{{$.rows}}'}",
-		): "delay: want a whole number, not an array",
-		edge(
-			"{delay: '{{$.cont}}'}",
-		): `delay: {{$.cont}}: the source has no field "cont"`,
-		edge(
-			"{delay: 1, context: [{a: '{{1 +}}'}]}"): "context[0].a: {{1 +}}",
-		edge("{delay: 1, context: '[[secret:vault/token]]'}"):                                                        "not in spec.secrets",
-		"secrets: [vault], " + edge("{delay: 1, context: '[[secret:vault/nope]]'}"):                                  "has no key nope",
-		"nodes: [{name: a, component: http_server, settings: {routes: [{name: a, path: /x}, {name: b, path: /x}]}}]": `pattern "/x" conflicts with pattern "/x"`,
+	for _, c := range []struct{ spec, want string }{
+		{"nodes: [{name: a, component: nope}]", `node a: the module standard has no component "nope"`},
+		{"nodes: [{name: a, component: ticker, settings: {dely: 1}}]", `node a: settings: there is no field "dely", only context, delay`},
+		{"nodes: [{name: a, component: ticker, settings: {delay: soon}}]", "node a: settings: delay: want a whole number, not a string"},
+		{"nodes: [{name: a, component: cron, settings: {schedule: '0 0 31 2 *'}}]", "that day never comes"},
+		{"nodes: [{name: a, component: js_eval, settings: {script: 'return ('}}]", "node a: settings: SyntaxError"},
+		{"nodes: [{name: a, component: debug, expose: {port: 80}}]", "serves nothing"},
+		{"durable: true, nodes: [{name: a, component: collect}]", "a crash would lose them"},
+		{nodes + "edges: [{from: a:response, to: c:in}]", `edge a:response -> c:in: there is no node "c"`},
+		{nodes + "edges: [{from: a:out, to: b:in}]", `the node a has no output "out", only error, response`},
+		{nodes + "edges: [{from: a, to: b:in}]", "write NODE:PORT"},
+		{nodes + "edges: [{from: a:response, to: b:in}]", "it has no configuration"},
+		{edge("{delay: 1, contxt: 2}"), `the target has no field "contxt"`},
+		{edge("{context: 2}"), "delay is required"},
+		{edge("{delay: '{{$.rows}}'}"), "delay: want a whole number, not an array"},
+		{edge("{delay: '{{$.cont}}'}"), `delay: {{$.cont}}: the source has no field "cont"`},
+		{edge("{delay: 1, context: [{a: '{{1 +}}'}]}"), "context[0].a: {{1 +}}"},
+		{edge("{delay: 1, context: '[[secret:vault/token]]'}"), "not in spec.secrets"},
+		{"secrets: [vault], " + edge("{delay: 1, context: '[[secret:vault/nope]]'}"), "has no key nope"},
+		{
+			"nodes: [{name: a, component: http_server, settings: {routes: [{name: a, path: /x}, {name: b, path: /x}]}}]",
+			`pattern "/x" conflicts with pattern "/x"`,
+		},
 	} {
-		flowtest.Contains(t, flowtest.New(t).Try(spec), want)
+		flowtest.Contains(t, flowtest.New(t).Try(c.spec), c.want)
 	}
 }
 

@@ -17,22 +17,23 @@ import (
 )
 
 const (
-	// maxMetadata is in bytes, for one node.
+	// maxMetadata limits the size in bytes of one node's status.metadata.
 	maxMetadata = 256 << 10
-	// recovered is how long background work must last before its last error is forgotten.
-	recovered = 10 * time.Second
+	// recoveryPeriod is how long background work must run without failing before its last error is cleared.
+	recoveryPeriod = 10 * time.Second
 )
 
-// instance is a node that has been set up. It lasts until an edit changes its settings or its account, and implements component.Runtime.
+// instance is a node that has been set up in this module. It is reused across edits until one of them changes the
+// node's settings, or the flow's ServiceAccount or durability. It implements component.Runtime.
 type instance struct {
 	flow            *flow
 	name, component string
 	settings        value.Value
 	built           *component.Instance
-	// program is the latest that has it.
-	program atomic.Pointer[program]
-	trouble atomic.Pointer[string]
-	// stop is set while its background work runs. The engine's lock guards it.
+	// program is the latest generation that uses this instance.
+	program   atomic.Pointer[program]
+	lastError atomic.Pointer[string]
+	// stop cancels the background work, and is nil until that has started. The engine's lock guards it.
 	stop context.CancelCauseFunc
 }
 
@@ -51,10 +52,10 @@ func (i *instance) Emit(ctx context.Context, port int, message value.Value) (val
 
 func (i *instance) Detach(ctx context.Context, work func(context.Context)) {
 	h, _ := hopOf(ctx)
-	h.run.users.Add(1)
+	h.run.references.Add(1)
 	go func() {
 		defer h.run.release()
-		defer h.run.guard(i.name, new(error))
+		defer h.run.recoverPanic(i.name, new(error))
 		work(&hop{Context: i.flow.ctx, run: h.run, node: h.node, key: h.key, depth: h.depth, width: h.width})
 	}()
 }
@@ -77,7 +78,8 @@ func (i *instance) UpdateMetadata(ctx context.Context, edit func(map[string]stri
 		}
 		size := 0
 		for key, text := range metadata {
-			// What was stored before it became a secret must not block every other change.
+			// Check only the entries that have changed. An entry that was stored before its text became a secret must
+			// not block every other update.
 			old, had := was[key]
 			size += len(key) + len(text)
 			if (!had || old != text) && (mask.text(key) != key || mask.text(text) != text) {
@@ -105,11 +107,12 @@ func (i *instance) OnCycle() bool {
 	})
 }
 
-// lead runs the background work until ctx ends, or it is done.
+// lead runs the node's background work until it returns nil or ctx is cancelled. After an error, it restarts the work
+// with exponential backoff.
 func (i *instance) lead(ctx context.Context) {
-	defer i.setProblem(nil)
+	defer i.setLastError(nil)
 	for wait := time.Second; ; wait = min(2*wait, 30*time.Second) {
-		forget := time.AfterFunc(recovered, func() { i.setProblem(nil) })
+		forget := time.AfterFunc(recoveryPeriod, func() { i.setLastError(nil) })
 		err := i.leadOnce(ctx)
 		if !forget.Stop() {
 			wait = time.Second
@@ -117,7 +120,7 @@ func (i *instance) lead(ctx context.Context) {
 		if err == nil || ctx.Err() != nil {
 			return
 		}
-		i.setProblem(new(health.Clip(i.program.Load().mask.text(err.Error()))))
+		i.setLastError(new(health.Clip(i.program.Load().mask.text(err.Error()))))
 		if Sleep(ctx, wait) != nil {
 			return
 		}
@@ -133,8 +136,9 @@ func (i *instance) leadOnce(ctx context.Context) (err error) {
 	return i.built.Lead(ctx)
 }
 
-func (i *instance) setProblem(message *string) {
-	if was := i.trouble.Swap(message); was != message {
+func (i *instance) setLastError(message *string) {
+	previous := i.lastError.Swap(message)
+	if previous != message {
 		i.flow.engine.Host.Changed(i.flow.name)
 	}
 }

@@ -11,11 +11,12 @@ import (
 
 const (
 	masked = "***"
-	// shortestSecret is the least that is masked. Anything shorter would be found all over ordinary text.
+	// shortestSecret is the minimum length of a secret that is masked. A shorter one would match all over ordinary
+	// text.
 	shortestSecret = 4
 )
 
-// credentialNames are the endings of the fields and headers that are masked whatever they hold.
+// credentialNames are name suffixes. A field or header whose name ends with one of them is always masked.
 var credentialNames = []string{
 	"authorization",
 	"cookie",
@@ -29,7 +30,7 @@ var credentialNames = []string{
 	"last-applied-configuration",
 }
 
-// masker hides a flow's secrets in what people get to see.
+// masker hides a flow's secrets in logs, traces and status, including their JSON, URL and base64 encodings.
 type masker struct{ replacer *strings.Replacer }
 
 func newMasker(secrets []string) masker {
@@ -47,7 +48,7 @@ func newMasker(secrets []string) masker {
 			)
 		}
 	}
-	// One secret may begin with another.
+	// Replace the longest first, because one secret may be a prefix of another.
 	slices.SortFunc(spellings, func(a, b string) int { return len(b) - len(a) })
 	var pairs []string
 	for _, spelling := range spellings {

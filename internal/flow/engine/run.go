@@ -19,16 +19,22 @@ import (
 )
 
 const (
-	// maxRuns is how many runs of one flow a process has under way.
+	// maxRuns is how many runs of one flow a process may have in progress.
 	maxRuns = 10_000
-	// What one part of a trace holds.
-	maxSpans, maxFailures, maxPayload, maxPayloads = 256, 32, 8 << 10, 128 << 10
+
+	// These limit the part of a trace that one process records. Spans of failures may use another maxSpans.
+	maxSpans    = 256
+	maxFailures = 32
+	// maxPayload is the size in bytes of one captured payload, and maxPayloads the size of all of them.
+	maxPayload  = 8 << 10
+	maxPayloads = 128 << 10
 )
 
-// RunID identifies a run. It is a trace id, too.
+// RunID identifies a run. It is also the run's OpenTelemetry trace ID.
 type RunID [16]byte
 
-// NamedRun returns the id of the run that has that name. It takes the flow's UID, as flows of one name may call the same service.
+// NamedRun derives a run's ID from its name. It includes the Flow's UID because idempotency keys contain the run ID,
+// and two Flows with the same name may call the same external service.
 func NamedRun(flowUID, name string) RunID {
 	sum := sha256.Sum256([]byte(flowUID + "/" + name))
 	return RunID(sum[:16])
@@ -49,36 +55,43 @@ func (id *RunID) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// run is the part of a run that this process does at one go.
+// run is the part of a run that this process executes without a break. It starts at a trigger, or at a step from
+// another module or from the store.
 type run struct {
 	id      RunID
 	flow    *flow
 	program *program
 	start   time.Time
-	// sampled runs have a span for each delivery, and the others only for those that fail.
-	sampled, captured bool
-	// holding is set for a stored step. What it emits is held, to be stored together with the fact that it has ended.
-	holding  bool
-	heldSize atomic.Int64
-	// users counts its caller, and what goes on in the background.
-	users atomic.Int32
-	// branches counts those of its forks that have not ended.
+	// A sampled run records a span for every delivery. Other runs record only the deliveries that fail.
+	sampled bool
+	// A captured run includes payloads in its spans.
+	captured bool
+	// buffering is set when the run executes a stored step. The steps that it emits are buffered, so that the store can
+	// record them in the same write that marks this step as done.
+	buffering    bool
+	bufferedSize atomic.Int64
+	// references counts the caller and any work that continues in the background. The run ends at zero.
+	references atomic.Int32
+	// branches counts the concurrent branches that have not ended.
 	branches atomic.Int32
-	full     atomic.Bool
-	// fatal ends every branch.
+	// full is set once the trace has maxSpans spans.
+	full atomic.Bool
+	// fatal is set by halt, and fails every later delivery.
 	fatal atomic.Pointer[component.Failure]
 
+	// mu guards the fields below it.
 	mu       sync.Mutex
-	held     []Step
+	buffered []Step
 	spans    []trace.Span
 	failures []*component.Failure
 	payloads int
 }
 
-// errReplaced ends the background work of a node that an edit has changed. The runs that it began go on.
+// errReplaced is the cause with which a node's background work is cancelled when an edit changes the node. The runs
+// that this work has started are not cancelled.
 var errReplaced = errors.New("the node was changed")
 
-// begin starts a run, and returns the hop that stands for its caller, who must call end.
+// begin starts a run at a node, and returns the root hop from which to emit. The caller must call end.
 func (f *flow) begin(ctx context.Context, p *program, at *node) (root *hop, end func(), err error) {
 	if f.active.Add(1) > maxRuns {
 		f.active.Add(-1)
@@ -98,7 +111,7 @@ func (f *flow) begin(ctx context.Context, p *program, at *node) (root *hop, end 
 		r.sampled = f.sampler.AllowN(r.start, 1)
 	}
 	r.captured = r.captured || r.start.UnixNano() < f.captureUntil.Load()
-	r.users.Store(1)
+	r.references.Store(1)
 	own, cancel := context.WithCancelCause(f.ctx)
 	stop := context.AfterFunc(ctx, func() {
 		if cause := context.Cause(ctx); !errors.Is(cause, errReplaced) {
@@ -112,8 +125,9 @@ func (f *flow) begin(ctx context.Context, p *program, at *node) (root *hop, end 
 	}, nil
 }
 
+// release drops one reference to the run. Dropping the last one ends the run and reports its trace.
 func (r *run) release() {
-	if r.users.Add(-1) > 0 {
+	if r.references.Add(-1) > 0 {
 		return
 	}
 	if finished := r.flow.engine.Finished; finished != nil && len(r.spans)+len(r.failures) > 0 {
@@ -133,7 +147,7 @@ func (r *run) failure(e *edge, err error) *component.Failure {
 	}
 }
 
-// fail records a failure that nothing has caught.
+// fail records a failure that no error port has handled, and returns it.
 func (r *run) fail(failure *component.Failure) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -150,7 +164,7 @@ func spanID(key uint64) string {
 	return fmt.Sprintf("%016x", key)
 }
 
-// tracing reports whether the trace has room for a delivery that goes well.
+// tracing reports whether successful deliveries should be recorded: the run is sampled, and its trace is not full.
 func (r *run) tracing() bool { return r.sampled && !r.full.Load() }
 
 func (r *run) record(span trace.Span, payload value.Value) {
@@ -162,7 +176,8 @@ func (r *run) record(span trace.Span, payload value.Value) {
 	span.End = time.Now()
 	if r.captured && r.payloads < maxPayloads {
 		text := r.program.mask.value(payload).String()
-		// Parsing it anew lets go of the large message that it may be a part of.
+		// Copy the payload through its text. It may share memory with a much larger message, which the trace must not
+		// keep alive.
 		span.Payload = value.OfString(health.ClipTo(text, maxPayload))
 		if len(text) <= maxPayload {
 			span.Payload, _ = value.Parse([]byte(text))
@@ -173,15 +188,15 @@ func (r *run) record(span trace.Span, payload value.Value) {
 	r.full.Store(len(r.spans) >= maxSpans)
 }
 
-// hop is the context of one attempt at one delivery.
+// hop is the context.Context that a handler receives. It represents one attempt at one delivery.
 type hop struct {
 	context.Context
 	run  *run
 	node *node
-	// key depends only on the way from the start of the run to here.
+	// key depends only on the path from the start of the run to this node, so it is the same for every attempt.
 	key   uint64
 	emits atomic.Uint32
-	// width estimates how many messages a cycle has made of one.
+	// depth and width are described on place.
 	depth, width int32
 }
 
@@ -193,7 +208,7 @@ func (h *hop) IdempotencyKey() string { return stepName(h.run.id, h.key) }
 
 func stepName(run RunID, key uint64) string { return fmt.Sprintf("%s-%016x", run, key) }
 
-// hashText and mix make the keys of stored steps, so neither may ever change.
+// hashText and mix compute the keys of stored steps. The keys are a stored format, so neither function may ever change.
 func hashText(text string) uint64 {
 	sum := sha256.Sum256([]byte(text))
 	return binary.BigEndian.Uint64(sum[:])

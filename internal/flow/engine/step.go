@@ -12,14 +12,15 @@ import (
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
-// timeout is how long a step waits for this process to learn of its flow.
-const timeout = 15 * time.Second
+// awaitTimeout is how long a step waits for this process to load the step's generation of the Flow.
+const awaitTimeout = 15 * time.Second
 
-// Step is a message on an edge, on its way to another module or to the store. Its JSON is a stored format.
+// Step is a message on an edge that is being sent to another module or written to the store. Its JSON is a stored
+// format.
 type Step struct {
 	Flow   string `json:"flow"`
 	FlowID string `json:"flowID"`
-	// Generation is that of the Flow when the run began, or zero for whichever runs now.
+	// Generation is the Flow's generation when the run started. Zero means the generation that is running now.
 	Generation int64  `json:"generation"`
 	Module     string `json:"module"`
 	Edge       string `json:"edge"`
@@ -29,11 +30,12 @@ type Step struct {
 	Depth      int32  `json:"depth"`
 	Width      int32  `json:"width"`
 	Sampled    bool   `json:"sampled,omitempty"`
-	// Data is what the source emitted. The edge's template is applied on arrival, so its secrets are not in here.
+	// Data is the message that the source node emitted. The edge's template is applied on arrival, so the secrets that
+	// the template refers to are never sent or stored.
 	Data value.Value `json:"data"`
 }
 
-// Name is the step's idempotency key.
+// Name returns the step's idempotency key.
 func (s *Step) Name() string { return stepName(s.Run, s.Key) }
 
 func (r *run) step(e *edge, at place, message value.Value) Step {
@@ -43,8 +45,9 @@ func (r *run) step(e *edge, at place, message value.Value) Step {
 	}
 }
 
-// sendAway retries only a failure to reach the module, which itself retries its node.
-func (r *run) sendAway(ctx context.Context, e *edge, at place, message value.Value) (value.Value, error) {
+// sendToModule delivers a message to a node in another module. It retries only when that module cannot be reached,
+// because the other module retries the node itself.
+func (r *run) sendToModule(ctx context.Context, e *edge, at place, message value.Value) (value.Value, error) {
 	if err := r.admit(ctx, e, at); err != nil {
 		return value.Value{}, err
 	}
@@ -67,7 +70,8 @@ func (r *run) sendAway(ctx context.Context, e *edge, at place, message value.Val
 	}
 }
 
-// store puts the message in the store for those of edges that go that way, and returns the others.
+// store writes a step to the store for each stored edge, and returns the remaining edges for direct delivery. If the
+// run is itself executing a stored step, the new steps are buffered instead.
 func (r *run) store(ctx context.Context, edges []*edge, at place, message value.Value) (direct []*edge, err error) {
 	var steps []Step
 	var last *edge
@@ -82,16 +86,16 @@ func (r *run) store(ctx context.Context, edges []*edge, at place, message value.
 		if err := r.admit(ctx, e, own); err != nil {
 			return nil, err
 		}
-		if err := r.roomFor(message); err != nil {
+		if err := r.checkStorable(message); err != nil {
 			return nil, r.fail(r.failure(e, component.Coded(component.CodeInvalidMessage, err)))
 		}
 		steps = append(steps, r.step(e, own, message))
 	}
 	switch {
 	case len(steps) == 0:
-	case r.holding:
+	case r.buffering:
 		r.mu.Lock()
-		r.held = append(r.held, steps...)
+		r.buffered = append(r.buffered, steps...)
 		r.mu.Unlock()
 	default:
 		if err := r.flow.engine.Host.Store(ctx, steps); err != nil {
@@ -101,37 +105,40 @@ func (r *run) store(ctx context.Context, edges []*edge, at place, message value.
 	return direct, nil
 }
 
-// roomFor refuses a step that could not be read back, or that makes those held too large to encode.
-func (r *run) roomFor(message value.Value) error {
+// checkStorable rejects a message that could not be read back from the store, or that would make the buffered steps too
+// large to encode.
+func (r *run) checkStorable(message value.Value) error {
 	const envelope = 256
-	if r.holding && r.heldSize.Add(int64(message.Size())+envelope) > value.MaxSize {
+	if r.buffering && r.bufferedSize.Add(int64(message.Size())+envelope) > value.MaxSize {
 		return fmt.Errorf("what the step before emits adds up to more than %d MiB; pass on less in context, or split it in two stages",
 			value.MaxSize>>20)
 	}
 	return message.CheckLimits()
 }
 
-// dropHeld forgets what an attempt emitted before it failed.
-func (r *run) dropHeld() {
+// dropBuffered discards the steps that a failed attempt has emitted.
+func (r *run) dropBuffered() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.held = nil
-	r.heldSize.Store(0)
+	r.buffered = nil
+	r.bufferedSize.Store(0)
 }
 
-// Receive delivers a step from another module, and returns the reply. An error that is no Failure means that it was not begun.
+// Receive delivers a step from another module, and returns the reply. Any error other than a *component.Failure means
+// that the step was not started.
 func (e *Engine) Receive(ctx context.Context, step Step) (value.Value, error) {
 	reply, _, err := e.resume(ctx, step, false)
 	return reply, err
 }
 
-// Perform delivers a step from the store, and returns the steps that follow it. Its errors are as Receive's.
+// Perform delivers a step from the store, and returns the steps that follow it. Its errors mean the same as those of
+// Receive.
 func (e *Engine) Perform(ctx context.Context, step Step) ([]Step, error) {
 	_, next, err := e.resume(ctx, step, true)
 	return next, err
 }
 
-func (e *Engine) resume(ctx context.Context, step Step, holding bool) (value.Value, []Step, error) {
+func (e *Engine) resume(ctx context.Context, step Step, buffering bool) (value.Value, []Step, error) {
 	f, p, err := e.await(ctx, step.Flow, step.Generation)
 	if err != nil {
 		return value.Value{}, nil, err
@@ -152,17 +159,23 @@ func (e *Engine) resume(ctx context.Context, step Step, holding bool) (value.Val
 	r := root.run
 	r.id = step.Run
 	r.sampled = step.Sampled
-	r.holding = holding
-	reply, err := r.deliver(root.Context, over, place{key: step.Key, parent: step.Parent, depth: step.Depth, width: step.Width}, step.Data)
-	if !holding || err != nil {
+	r.buffering = buffering
+	at := place{key: step.Key, parent: step.Parent, depth: step.Depth, width: step.Width}
+	reply, err := r.deliver(root.Context, over, at, step.Data)
+	if !buffering || err != nil {
 		return reply, nil, err
 	}
-	return reply, r.held, nil
+	// Branches that continue after a reply may still be writing to the buffer.
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return reply, r.buffered, nil
 }
 
-// await returns the program of that generation or, if this process does not have it and will not, the one that runs.
+// await waits for the given generation of a flow to be applied, and returns its program. It falls back to the current
+// program if that generation was invalid, is no longer kept, or does not arrive in time.
 func (e *Engine) await(ctx context.Context, name string, generation int64) (*flow, *program, error) {
-	for deadline := time.Now().Add(timeout); ; {
+	deadline := time.Now().Add(awaitTimeout)
+	for {
 		f := e.flow(name)
 		late := time.Now().After(deadline)
 		if programs := f.programs(); len(programs) > 0 {
@@ -183,7 +196,7 @@ func (e *Engine) await(ctx context.Context, name string, generation int64) (*flo
 	}
 }
 
-// TargetOf returns the node that an edge leads to.
+// TargetOf returns the name of the target node, given the ID of an edge.
 func TargetOf(edge string) string {
 	_, to, _ := strings.Cut(edge, " -> ")
 	node, _, _ := strings.Cut(to, ":")

@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// Name is the flow's.
+	// Name is the name of the Flow that a Bench runs.
 	Name = "test"
-	// Token is what [[secret:vault/token]] stands for.
+	// Token is the value of [[secret:vault/token]].
 	Token = "s3cr3t+t0ken"
 )
 
@@ -36,7 +36,7 @@ type Bench struct {
 	shown      []string
 }
 
-// New returns a bench that also has the components given.
+// New returns a Bench with the standard components and any others that are given.
 func New(t testing.TB, more ...component.Definition) *Bench {
 	b := &Bench{t: t}
 	b.Engine = &engine.Engine{Catalog: standard.Catalog(), Finished: b.Add, Host: &standalone.Host{
@@ -56,7 +56,7 @@ func New(t testing.TB, more ...component.Definition) *Bench {
 	return b
 }
 
-// Try applies a spec, which is the body of a YAML flow mapping, and returns its problems a line each.
+// Try applies a Flow spec, written as inline YAML without the outer braces. It returns the problems, one to a line.
 func (b *Bench) Try(spec string) string {
 	b.t.Helper()
 	b.generation++
@@ -74,7 +74,7 @@ func (b *Bench) Try(spec string) string {
 	return strings.Join(problems, "\n")
 }
 
-// Run applies a spec that must have no problem.
+// Run applies a spec like Try, and fails the test if it has a problem.
 func (b *Bench) Run(spec string) *Bench {
 	b.t.Helper()
 	if problems := b.Try(spec); problems != "" {
@@ -101,7 +101,7 @@ func (b *Bench) Shown() (shown []string) {
 	return shown
 }
 
-// URL opens the port of a node that serves.
+// URL opens a local port for a node that serves HTTP, and returns its URL.
 func (b *Bench) URL(node string) string {
 	b.t.Helper()
 	if failures := b.endpoints.Sync(b.t.Context(), Name, map[string]int32{node: 0}); len(failures) > 0 {

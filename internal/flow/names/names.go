@@ -1,4 +1,4 @@
-// Package names has the names and ports on which the controller, the modules and the command line agree.
+// Package names defines the object names and ports that the controller, the modules and the CLI must agree on.
 package names
 
 import (
@@ -15,19 +15,19 @@ const (
 )
 
 const (
-	// Store names the store's Deployment, Service and claim.
+	// Store is the name of the store's Deployment, Service and PersistentVolumeClaim.
 	Store = "dormouse-flowstore"
-	// ModuleRole is the chart's ClusterRole that each module is given within its namespace.
+	// ModuleRole is the chart's ClusterRole that is bound to each module within its namespace.
 	ModuleRole = "dormouse-flow-module"
 )
 
-// Module names a module's Deployment, Service, account and Lease.
+// Module returns the name of a module's Deployment, Service, ServiceAccount and Lease.
 func Module(module string) string { return "dormouse-flow-" + module }
 
-// Node names a FlowNode. Neither part can have a dot.
+// Node returns the name of a FlowNode. It is unambiguous, because neither a flow's name nor a node's may contain a dot.
 func Node(flow, node string) string { return flow + "." + node }
 
-// Address returns where a Service is reached.
+// Address returns the in-cluster HOST:PORT of a Service.
 func Address(service, namespace string, port int) string {
 	return net.JoinHostPort(service+"."+namespace+".svc", strconv.Itoa(port))
 }

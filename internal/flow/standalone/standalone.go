@@ -19,7 +19,7 @@ import (
 // Host implements engine.Host in memory.
 type Host struct {
 	Secrets map[string]map[string][]byte
-	// Connect gives Kubernetes to the nodes that ask for it.
+	// Connect is called when a node needs access to Kubernetes.
 	Connect   func(*v1alpha1.Flow) (*rest.Config, string, error)
 	OnShow    func(engine.Shown)
 	OnChanged func(flow string)
