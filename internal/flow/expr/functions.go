@@ -35,7 +35,8 @@ var constants = map[string]value.Value{
 type arguments = []value.Value
 
 type function struct {
-	// takes has a letter for each argument: string, number, integer, array, or ? for anything.
+	// takes has one letter for each argument: s for a string, n for a number, i for an integer, a for an array, and ?
+	// for anything. The last optional arguments may be left out.
 	takes    string
 	optional int
 	run      func(arguments) (value.Value, error)
@@ -85,13 +86,13 @@ var maths = map[string]func(float64) float64{
 }
 
 var plainFunctions = map[string]function{
-	"not":     total("?", func(a arguments) value.Value { return value.OfBool(!a[0].Truthy()) }),
-	"string":  total("?", func(a arguments) value.Value { return value.OfString(a[0].Text()) }),
-	"json":    total("?", func(a arguments) value.Value { return value.OfString(a[0].String()) }),
+	"not":     infallible("?", func(a arguments) value.Value { return value.OfBool(!a[0].Truthy()) }),
+	"string":  infallible("?", func(a arguments) value.Value { return value.OfString(a[0].Text()) }),
+	"json":    infallible("?", func(a arguments) value.Value { return value.OfString(a[0].String()) }),
 	"number":  {takes: "?", run: number},
-	"default": total("??", func(a arguments) value.Value { return a[max(0, slices.IndexFunc(a, notNull))] }),
+	"default": infallible("??", func(a arguments) value.Value { return a[max(0, slices.IndexFunc(a, notNull))] }),
 	"now":     {takes: "?", optional: 1, run: func(arguments) (value.Value, error) { return value.OfInt(time.Now().Unix()), nil }},
-	"rfc3339": total("n", func(a arguments) value.Value {
+	"rfc3339": infallible("n", func(a arguments) value.Value {
 		return value.OfString(time.Unix(int64(a[0].Float()), 0).UTC().Format(time.RFC3339))
 	}),
 	"randint": {takes: "i", run: randomInt},
@@ -109,26 +110,27 @@ var plainFunctions = map[string]function{
 	"contains":  predicate(strings.Contains),
 	"hasprefix": predicate(strings.HasPrefix),
 	"hassuffix": predicate(strings.HasSuffix),
-	"index":     total("ss", func(a arguments) value.Value { return value.OfInt(int64(strings.Index(a[0].Text(), a[1].Text()))) }),
+	"index":     infallible("ss", func(a arguments) value.Value { return value.OfInt(int64(strings.Index(a[0].Text(), a[1].Text()))) }),
 	"split":     {takes: "ss", run: split},
 	"replace":   {takes: "sss", run: replace},
 	"substr":    {takes: "sii", optional: 1, run: substring},
 }
 
-// listFunctions see a path that can match several values as an array, however many it does match.
+// listFunctions operate on arrays. If their first argument is a path that can match several values, they always get an
+// array, even when it matches one value or none.
 var listFunctions = map[string]function{
-	"list":   total("?", func(a arguments) value.Value { return list(a[0]) }),
-	"length": total("?", func(a arguments) value.Value { return length(a[0]) }),
-	"size":   total("?", func(a arguments) value.Value { return value.OfInt(int64(len(a[0].Items()))) }),
-	"first":  total("?", func(a arguments) value.Value { return itemAt(a[0], 0) }),
-	"last":   total("?", func(a arguments) value.Value { return itemAt(a[0], -1) }),
+	"list":   infallible("?", func(a arguments) value.Value { return list(a[0]) }),
+	"length": infallible("?", func(a arguments) value.Value { return length(a[0]) }),
+	"size":   infallible("?", func(a arguments) value.Value { return value.OfInt(int64(len(a[0].Items()))) }),
+	"first":  infallible("?", func(a arguments) value.Value { return itemAt(a[0], 0) }),
+	"last":   infallible("?", func(a arguments) value.Value { return itemAt(a[0], -1) }),
 	"sum":    {takes: "a", run: sum},
 	"avg": {takes: "a", run: func(a arguments) (value.Value, error) {
 		all, err := sum(a)
 		return value.OfFloat(all.Float() / float64(max(1, len(a[0].Items())))), err
 	}},
 	"join":    {takes: "as", run: join},
-	"reverse": total("?", reverse),
+	"reverse": infallible("?", reverse),
 }
 
 func call(name string, args []term) (term, error) {
@@ -163,7 +165,8 @@ func call(name string, args []term) (term, error) {
 	return apply(name, f, args), nil
 }
 
-// keepDigits spares an integer the way through a float64.
+// keepDigits wraps a rounding function or abs, so that a large integer does not lose digits by being converted to a
+// float64.
 func keepDigits(name string, run func(arguments) (value.Value, error)) func(arguments) (value.Value, error) {
 	return func(a arguments) (value.Value, error) {
 		switch {
@@ -184,7 +187,7 @@ func apply(name string, f function, args []term) term {
 			if err != nil {
 				return result, err
 			}
-			if want := misfit(f.takes[i], given[i]); want != "" {
+			if want := checkArgument(f.takes[i], given[i]); want != "" {
 				return result, fmt.Errorf("%s() wants %s as argument %d, not %s", name, want, i+1, given[i].Kind().Phrase())
 			}
 		}
@@ -196,9 +199,11 @@ func apply(name string, f function, args []term) term {
 	}}
 }
 
-// misfit returns what letter stands for, if v is not that.
-func misfit(letter byte, v value.Value) string {
-	switch _, whole := v.Int(); {
+// checkArgument returns "" if v has the type that letter stands for in function.takes. Otherwise it describes that
+// type.
+func checkArgument(letter byte, v value.Value) string {
+	_, whole := v.Int()
+	switch {
 	case letter == 's' && v.Kind() != value.String:
 		return "a string"
 	case letter == 'n' && v.Kind() != value.Number:
@@ -211,22 +216,22 @@ func misfit(letter byte, v value.Value) string {
 	return ""
 }
 
-// total is a function that cannot fail.
-func total(takes string, run func(arguments) value.Value) function {
+// infallible defines a function that never returns an error.
+func infallible(takes string, run func(arguments) value.Value) function {
 	return function{takes: takes, run: func(a arguments) (value.Value, error) { return run(a), nil }}
 }
 
 func textual(change func(string) string) function {
-	return total("s", func(a arguments) value.Value { return value.OfString(change(a[0].Text())) })
+	return infallible("s", func(a arguments) value.Value { return value.OfString(change(a[0].Text())) })
 }
 
-func predicate(holds func(text, part string) bool) function {
-	return total("ss", func(a arguments) value.Value { return value.OfBool(holds(a[0].Text(), a[1].Text())) })
+func predicate(test func(text, part string) bool) function {
+	return infallible("ss", func(a arguments) value.Value { return value.OfBool(test(a[0].Text(), a[1].Text())) })
 }
 
 func notNull(v value.Value) bool { return !v.IsNull() }
 
-// escapeURL is right for a part of a path as well as of a query.
+// escapeURL escapes text so that it is valid both in a path segment and in a query.
 func escapeURL(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
 
 func number(a arguments) (value.Value, error) {
@@ -330,7 +335,7 @@ func replace(a arguments) (value.Value, error) {
 	return value.OfString(strings.ReplaceAll(text, old, with)), nil
 }
 
-// substring counts bytes, as index() does.
+// substring counts in bytes and not characters, to agree with index().
 func substring(a arguments) (value.Value, error) {
 	text := a[0].Text()
 	start, _ := a[1].Int()

@@ -22,7 +22,7 @@ type operator struct {
 
 const powerLevel = 7
 
-// operators has each token before those that are a prefix of it.
+// operators is searched in order, so each token must come before any token that is a prefix of it.
 var operators = []operator{
 	{"**", powerLevel},
 	{"||", 1},
@@ -72,7 +72,7 @@ func (o operator) join(left, right term) (term, error) {
 	return strict(left, right, arithmetic(o.token)), nil
 }
 
-// strict evaluates both sides first.
+// strict builds an operator that evaluates both operands, unlike && and ||.
 func strict(left, right term, operate operation) term {
 	return term{eval: func(s scope) (value.Value, error) {
 		a, err := left.eval(s)
@@ -95,17 +95,19 @@ func mismatch(token string, a, b value.Value) error {
 	return fmt.Errorf("%s does not take %s and %s; %s", token, a.Kind().Phrase(), b.Kind().Phrase(), remedy)
 }
 
-// ordering is false for null, so that a filter passes over items that lack the field.
+// ordering implements <, <=, > and >=. A comparison with null is false and not an error, so that a filter skips items
+// that lack the field.
 func ordering(token string) operation {
-	holds := [3]bool{token[0] == '<', strings.HasSuffix(token, "="), token[0] == '>'}
+	// results has the answers for less, equal and greater.
+	results := [3]bool{token[0] == '<', strings.HasSuffix(token, "="), token[0] == '>'}
 	return func(a, b value.Value) (value.Value, error) {
 		switch {
 		case a.IsNull() || b.IsNull():
 			return value.OfBool(false), nil
 		case a.Kind() == value.Number && b.Kind() == value.Number:
-			return value.OfBool(holds[1+value.CompareNumbers(a, b)]), nil
+			return value.OfBool(results[1+value.CompareNumbers(a, b)]), nil
 		case a.Kind() == value.String && b.Kind() == value.String:
-			return value.OfBool(holds[1+strings.Compare(a.Text(), b.Text())]), nil
+			return value.OfBool(results[1+strings.Compare(a.Text(), b.Text())]), nil
 		}
 		return a, mismatch(token, a, b)
 	}
@@ -203,7 +205,8 @@ func arithmetic(token string) operation {
 	}
 }
 
-// exactly computes with integers that a float64 would round.
+// exactly repeats an operation with big integers, for operands or results that a float64 would round. It reports false
+// if that is not possible.
 func exactly(token string, x, y *big.Int) (value.Value, bool) {
 	switch {
 	case x == nil || y == nil:
@@ -233,7 +236,7 @@ func finite(result float64) (value.Value, error) {
 	return value.OfFloat(result), nil
 }
 
-// duration reads only text with a unit.
+// duration parses text such as 90s. Unlike time.ParseDuration, it requires a unit even for 0.
 func duration(text string) (time.Duration, bool) {
 	if text == "" || strings.IndexByte("smh", text[len(text)-1]) < 0 || strings.IndexByte("0123456789+-.", text[0]) < 0 {
 		return 0, false
@@ -242,6 +245,8 @@ func duration(text string) (time.Duration, bool) {
 	return length, err == nil
 }
 
+// textArithmetic implements + and - for strings. It adds and subtracts RFC 3339 times and durations, and + concatenates
+// any other strings.
 func textArithmetic(token string, a, b value.Value) (value.Value, error) {
 	seconds := func(length time.Duration) (value.Value, error) {
 		return value.OfString(value.OfFloat(length.Seconds()).Text() + "s"), nil

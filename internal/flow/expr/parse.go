@@ -16,10 +16,10 @@ const (
 	maxNesting = 64
 )
 
-// scope is what $ and @ stand for.
+// scope has the values of $ (root) and @ (current).
 type scope struct {
 	root, current value.Value
-	// work counts what the outermost search has visited, as searches can nest.
+	// work counts the values visited. Nested searches share the counter of the outermost one.
 	work *int
 }
 
@@ -39,11 +39,11 @@ func literal(v value.Value) term {
 type Expression struct {
 	term
 	source string
-	// reads holds the leading keys of each path from $.
+	// reads lists the leading plain keys of each path that starts at $, for checking against the source's schema.
 	reads [][]string
 }
 
-// Compile compiles an expression that has no braces around it. In it, @ starts as $.
+// Compile compiles an expression that is written without {{ }}. Outside a filter, @ means the same as $.
 func Compile(source string) (*Expression, error) {
 	expression, rest, err := compilePrefix(source)
 	if err == nil && rest != "" {
@@ -52,7 +52,7 @@ func Compile(source string) (*Expression, error) {
 	return expression, err
 }
 
-// Eval evaluates it with input as $.
+// Eval evaluates the expression with input as $.
 func (e *Expression) Eval(input value.Value) (value.Value, error) {
 	result, err := e.eval(scope{root: input, current: input})
 	if err != nil {
@@ -65,10 +65,12 @@ type parser struct {
 	rest  string
 	depth int
 	reads [][]string
-	// err is the first fault. After it the parser sees no more input, and so unwinds.
+	// err is the first syntax error. Setting it discards the remaining input, so that the recursive descent ends by
+	// itself.
 	err error
 }
 
+// compilePrefix compiles the expression at the start of source, and returns the text after it.
 func compilePrefix(source string) (_ *Expression, rest string, err error) {
 	p := &parser{rest: source}
 	compiled := p.expression()
@@ -126,10 +128,11 @@ func (p *parser) expression() term {
 	p.expect(":")
 	no := p.nested(p.expression)
 	return term{eval: func(s scope) (value.Value, error) {
-		switch chosen, err := condition.eval(s); {
-		case err != nil:
+		chosen, err := condition.eval(s)
+		if err != nil {
 			return chosen, err
-		case chosen.Truthy():
+		}
+		if chosen.Truthy() {
 			return yes.eval(s)
 		}
 		return no.eval(s)
@@ -201,7 +204,8 @@ func (p *parser) number() term {
 	return literal(number)
 }
 
-// quoted keeps an escape that it does not know, so that regular expressions read as usual.
+// quoted reads a string literal. An unknown escape such as \d is kept as written, so that regular expressions need no
+// double backslashes.
 func (p *parser) quoted() string {
 	var text []byte
 	for i, quote := 1, p.rest[0]; i < len(p.rest); i++ {

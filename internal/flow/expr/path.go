@@ -9,7 +9,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
-// maxWork bounds the values that the searches of one expression may visit.
+// maxWork limits how many values the searches in one expression may visit.
 const maxWork = 4_000_000
 
 var errTooMuchWork = errors.New("the search visits too many values; narrow the path, or split the array first")
@@ -17,17 +17,18 @@ var errTooMuchWork = errors.New("the search visits too many values; narrow the p
 type path struct {
 	fromCurrent bool
 	steps       []step
-	// plural is set if it can match more than one value.
+	// plural is set if the path can match more than one value.
 	plural bool
 }
 
-// step is a plain key, unless it has a search.
+// step is one part of a path. It selects key, or calls search if that is set. search appends its matches to found.
 type step struct {
 	key    string
 	search func(s scope, from value.Value, found []value.Value) ([]value.Value, error)
 }
 
-// word reads a name. In a key a dash counts when a letter follows, so $.a-b is one key and $.a-1 is a sum.
+// word reads a name. With dashes, a dash that is followed by a letter is part of the name, so $.a-b is one key and
+// $.a-1 is a subtraction.
 func (p *parser) word(dashes bool) string {
 	end := len(p.rest)
 	for i, r := range p.rest {
@@ -75,7 +76,8 @@ func (p *parser) path(fromCurrent bool) term {
 		if plain {
 			return follow(route.start(s), keys), nil
 		}
-		switch found, err := route.matches(s); len(found) {
+		found, err := route.matches(s)
+		switch len(found) {
 		case 0:
 			return value.Value{}, err
 		case 1:
@@ -91,7 +93,7 @@ func (r *path) add(next step, plural bool) {
 	r.plural = r.plural || plural
 }
 
-// keys returns the plain keys that it begins with, and whether that is all of it.
+// keys returns the plain keys at the start of the path, and whether they are the whole path.
 func (r *path) keys() (keys []string, all bool) {
 	for _, next := range r.steps {
 		if next.search != nil {
@@ -120,8 +122,11 @@ func (r *path) matches(s scope) (found []value.Value, err error) {
 			before := len(reached)
 			if next.search == nil {
 				reached = appendSelected(reached, from, value.OfString(next.key))
-			} else if reached, err = next.search(s, from, reached); err != nil {
-				return nil, err
+			} else {
+				reached, err = next.search(s, from, reached)
+				if err != nil {
+					return nil, err
+				}
 			}
 			*s.work += 1 + len(reached) - before
 			if *s.work > maxWork {
@@ -195,9 +200,11 @@ func (p *parser) bracket() (_ step, plural bool) {
 	for p.accept(",") {
 		selectors = append(selectors, p.bound())
 	}
-	if only := first.constant; len(selectors) == 1 && only != nil && only.Kind() == value.String {
-		return step{key: only.Text()}, false
-	} else if only != nil && only.IsNull() {
+	constant := first.constant
+	if len(selectors) == 1 && constant != nil && constant.Kind() == value.String {
+		return step{key: constant.Text()}, false
+	}
+	if constant != nil && constant.IsNull() {
 		p.unexpected("a key or an index")
 	}
 	return step{search: func(s scope, from value.Value, found []value.Value) ([]value.Value, error) {
@@ -213,7 +220,7 @@ func (p *parser) bracket() (_ step, plural bool) {
 	}}, len(selectors) > 1
 }
 
-// bound reads what stands between the colons of a slice, which may be nothing.
+// bound reads one bound of a slice. An omitted bound is null.
 func (p *parser) bound() term {
 	p.skipSpace()
 	if strings.HasPrefix(p.rest, ":") || strings.HasPrefix(p.rest, "]") {
@@ -251,11 +258,14 @@ func slice(bounds [3]term) step {
 			if err != nil {
 				return nil, err
 			}
-			if n, ok := given.Int(); ok && n < 0 && i < 2 {
+			n, whole := given.Int()
+			switch {
+			case whole && n < 0 && i < 2:
+				// A negative start or end counts from the end of the array.
 				limits[i] = max(n+count, 0)
-			} else if ok {
+			case whole:
 				limits[i] = max(min(n, count+1), -count-1)
-			} else if !given.IsNull() {
+			case !given.IsNull():
 				return nil, errors.New("the bounds of a slice must be whole numbers")
 			}
 		}

@@ -17,22 +17,23 @@ type Secrets func(name, key string) (string, error)
 // SecretReference matches [[secret:NAME/KEY]].
 var SecretReference = regexp.MustCompile(`\[\[secret:([^/\]]*)/?([^\]]*)\]\]`)
 
-// Expand replaces the references in text.
+// Expand replaces each [[secret:NAME/KEY]] in text with its value.
 func (s Secrets) Expand(text string) (expanded string, err error) {
-	return SecretReference.ReplaceAllStringFunc(text, func(reference string) string {
+	expanded = SecretReference.ReplaceAllStringFunc(text, func(reference string) string {
 		parts := SecretReference.FindStringSubmatch(reference)
 		secret, lookupErr := s(parts[1], parts[2])
 		err = errors.Join(err, lookupErr)
 		return secret
-	}), err
+	})
+	return expanded, err
 }
 
-// Template is a JSON value whose strings may hold expressions.
+// Template is a JSON value whose strings may contain {{ }} expressions.
 type Template struct {
 	form form
-	// place names it in messages, as in "headers[0].value".
+	// place is the template's position in the configuration, for error messages, such as "headers[0].value".
 	place string
-	// source is the value as written, or the result if that is always the same.
+	// source is the value as written. For a fixed template it is the result, with Secrets already expanded.
 	source     value.Value
 	expression *Expression
 	keys       []string
@@ -43,16 +44,20 @@ type Template struct {
 type form uint8
 
 const (
+	// fixed contains no expression.
 	fixed form = iota
+	// single is a string that is exactly one expression, and evaluates to a value of any type.
 	single
-	// lookup is a single expression that is only a path of keys, as most are.
+	// lookup is a single expression that is only a path of keys. Most are, so it has a fast path.
 	lookup
+	// text is a string that joins several pieces of literal text and expressions.
 	text
 	array
 	object
 )
 
-// CompileTemplate compiles source. References to Secrets count only in its literal text, so no message can make one.
+// CompileTemplate compiles source. References to Secrets are expanded now, and only in literal text, so a message
+// cannot read a Secret by containing a reference.
 func CompileTemplate(source value.Value, secrets Secrets) (*Template, error) {
 	return compileAt("", source, secrets)
 }
@@ -68,7 +73,7 @@ func compileAt(place string, source value.Value, secrets Secrets) (*Template, er
 		t.form = object
 	default:
 	}
-	var faults []error
+	var problems []error
 	for i, item := range source.Items() {
 		inner := place + "[" + strconv.Itoa(i) + "]"
 		if t.form == object {
@@ -76,9 +81,9 @@ func compileAt(place string, source value.Value, secrets Secrets) (*Template, er
 		}
 		part, err := compileAt(inner, item, secrets)
 		t.parts = append(t.parts, part)
-		faults = append(faults, err)
+		problems = append(problems, err)
 	}
-	return t, errors.Join(faults...)
+	return t, errors.Join(problems...)
 }
 
 func (t *Template) compileText(secrets Secrets) error {
@@ -132,7 +137,7 @@ func (t *Template) locate(err error) error {
 	return fmt.Errorf("%s: %w", t.place, err)
 }
 
-// Only returns the template of a field, if it builds an object that has no other.
+// Only returns the template of field if t builds an object with that field and no other. Otherwise it returns nil.
 func (t *Template) Only(field string) *Template {
 	if t.form != object || len(t.parts) != 1 || t.source.Keys()[0] != field {
 		return nil
@@ -185,8 +190,8 @@ func (t *Template) Eval(input value.Value) (value.Value, error) {
 }
 
 func (t *Template) evalText(input value.Value) (value.Value, error) {
-	var room [64]byte
-	built := room[:0]
+	var buffer [64]byte
+	built := buffer[:0]
 	for _, part := range t.parts {
 		piece, err := part.Eval(input)
 		if err == nil {
@@ -203,11 +208,12 @@ func (t *Template) evalText(input value.Value) (value.Value, error) {
 	return value.OfString(string(built)), nil
 }
 
-// Check returns what is sure to go wrong when the template turns a message of from into one of to. Either may be nil, for anything.
-func (t *Template) Check(from, to *schema.Schema) (faults []error) {
+// Check returns the errors that are certain to occur when the template turns a message with schema from into one with
+// schema to. A nil schema allows anything.
+func (t *Template) Check(from, to *schema.Schema) (problems []error) {
 	add := func(err error) {
 		if err != nil {
-			faults = append(faults, t.locate(err))
+			problems = append(problems, t.locate(err))
 		}
 	}
 	switch t.form {
@@ -228,16 +234,16 @@ func (t *Template) Check(from, to *schema.Schema) (faults []error) {
 	case text:
 		add(to.AdmitKind(value.String))
 		for _, part := range t.parts {
-			faults = append(faults, part.Check(from, nil)...)
+			problems = append(problems, part.Check(from, nil)...)
 		}
 	case array:
 		add(to.AdmitKind(value.Array))
 		for _, part := range t.parts {
-			faults = append(faults, part.Check(from, to.Item())...)
+			problems = append(problems, part.Check(from, to.Item())...)
 		}
 	case object:
 		add(to.AdmitKind(value.Object))
-		if len(faults) > 0 {
+		if len(problems) > 0 {
 			break
 		}
 		for i, key := range t.source.Keys() {
@@ -245,9 +251,9 @@ func (t *Template) Check(from, to *schema.Schema) (faults []error) {
 			if err != nil {
 				add(fmt.Errorf("the target has %w", err))
 			}
-			faults = append(faults, t.parts[i].Check(from, field)...)
+			problems = append(problems, t.parts[i].Check(from, field)...)
 		}
 		add(to.Missing(t.source))
 	}
-	return faults
+	return problems
 }

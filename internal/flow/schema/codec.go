@@ -17,14 +17,14 @@ import (
 // Codec converts between values and one Go type.
 type Codec struct {
 	Schema *Schema
-	// Both take an addressable Go value. decode's is zero, and its v has passed admitShallow.
+	// decode and encode take an addressable Go value. For decode it must be zero, and v must have passed admitShallow.
 	decode func(v value.Value, into reflect.Value) error
 	encode func(from reflect.Value) value.Value
 }
 
 var codecs sync.Map
 
-// For returns the codec of a type. It panics if JSON cannot carry that type, which is a mistake in the program.
+// For returns the codec of a type. It panics if the type cannot be represented as JSON, which is a programming error.
 func For(goType reflect.Type) *Codec {
 	if known, ok := codecs.Load(goType); ok {
 		return known.(*Codec)
@@ -61,11 +61,15 @@ func compile(t reflect.Type, outer []reflect.Type) *Codec {
 		panic(fmt.Sprintf("the type %s contains itself; use Value for that part", t))
 	}
 	outer = append(outer, t)
-	switch zero := reflect.Zero(t); {
+	zero := reflect.Zero(t)
+	switch {
 	case t == reflect.TypeFor[value.Value]():
 		return &Codec{
 			Schema: &Schema{},
-			decode: func(v value.Value, into reflect.Value) error { *into.Addr().Interface().(*value.Value) = v; return nil },
+			decode: func(v value.Value, into reflect.Value) error {
+				*into.Addr().Interface().(*value.Value) = v
+				return nil
+			},
 			encode: func(from reflect.Value) value.Value { return *from.Addr().Interface().(*value.Value) },
 		}
 	case reflect.PointerTo(t).Implements(reflect.TypeFor[textCodec]()):
@@ -111,7 +115,10 @@ func scalar(kind string, set func(value.Value, reflect.Value), get func(reflect.
 	return &Codec{
 		Schema: &Schema{Type: kind},
 		encode: get,
-		decode: func(v value.Value, into reflect.Value) error { set(v, into); return nil },
+		decode: func(v value.Value, into reflect.Value) error {
+			set(v, into)
+			return nil
+		},
 	}
 }
 
@@ -246,7 +253,7 @@ func compileStruct(t reflect.Type, outer []reflect.Type) *Codec {
 	}
 }
 
-// annotate adds what a field's tags say.
+// annotate adds the description, enum, default, minimum and maximum from a field's tags to its schema.
 func annotate(s *Schema, field reflect.StructField) {
 	parse := func(tag string) value.Value {
 		parsed, err := value.Parse([]byte(cmp.Or(field.Tag.Get(tag), "null")))

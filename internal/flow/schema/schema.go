@@ -1,4 +1,4 @@
-// Package schema derives, from a Go type, a JSON Schema and the conversions between that type and values.
+// Package schema derives a JSON Schema from a Go type, and converts between that type and value.Value.
 package schema
 
 import (
@@ -13,7 +13,7 @@ import (
 
 const integer = "integer"
 
-// Schema is the part of JSON Schema that Go types need. A nil Schema, like an empty one, admits anything.
+// Schema is the subset of JSON Schema that is needed to describe Go types. A nil or empty Schema allows anything.
 type Schema struct {
 	Type        string      `json:"type,omitempty"`
 	Description string      `json:"description,omitempty"`
@@ -28,7 +28,7 @@ type Schema struct {
 	Required             []string           `json:"required,omitempty"`
 }
 
-func (s *Schema) open() bool { return s == nil || s.Type == "" }
+func (s *Schema) allowsAnything() bool { return s == nil || s.Type == "" }
 
 // Names returns the names of an object's fields, sorted.
 func (s *Schema) Names() []string { return slices.Sorted(maps.Keys(s.Properties)) }
@@ -41,11 +41,12 @@ func (s *Schema) Item() *Schema {
 	return s.Items
 }
 
-// At returns the schema at a path of keys. Its error reads on from "it has".
+// At returns the schema at a path of keys. Its error is a fragment such as `no field "x"`, to follow words like "the
+// source has".
 func (s *Schema) At(keys []string) (*Schema, error) {
 	for _, key := range keys {
 		switch {
-		case s.open():
+		case s.allowsAnything():
 			return nil, nil
 		case key == "length" && (s.Type == "array" || s.Type == "string"):
 			s = &Schema{Type: integer}
@@ -75,7 +76,7 @@ func phrase(kind string) string {
 }
 
 func (s *Schema) admitType(kind string) error {
-	if s.open() || strings.Replace(s.Type, integer, "number", 1) == strings.Replace(kind, integer, "number", 1) {
+	if s.allowsAnything() || strings.Replace(s.Type, integer, "number", 1) == strings.Replace(kind, integer, "number", 1) {
 		return nil
 	}
 	remedy := ""
@@ -85,7 +86,8 @@ func (s *Schema) admitType(kind string) error {
 	return fmt.Errorf("want %s, not %s%s", phrase(s.Type), phrase(kind), remedy)
 }
 
-// AdmitKind returns an error if no value of that kind fits. Null always does, as it stands for the default.
+// AdmitKind returns an error if the schema allows no value of that kind. Null is always allowed, because it selects the
+// default.
 func (s *Schema) AdmitKind(kind value.Kind) error {
 	if kind == value.Null {
 		return nil
@@ -93,9 +95,9 @@ func (s *Schema) AdmitKind(kind value.Kind) error {
 	return s.admitType(kind.String())
 }
 
-// AdmitSchema returns an error if no value of other fits.
+// AdmitSchema returns an error if the schema allows no value of the type that other describes.
 func (s *Schema) AdmitSchema(other *Schema) error {
-	if other.open() {
+	if other.allowsAnything() {
 		return nil
 	}
 	return s.admitType(other.Type)
@@ -114,9 +116,10 @@ func (s *Schema) Missing(object value.Value) error {
 	return nil
 }
 
-// admitShallow checks all but the content of arrays and objects. It never quotes v, which may be a secret.
+// admitShallow validates v, but not the content of an array or an object. Its errors never include v, which may be a
+// secret.
 func (s *Schema) admitShallow(v value.Value) error {
-	if s.open() || v.IsNull() {
+	if s.allowsAnything() || v.IsNull() {
 		return nil
 	}
 	if s.Type != v.Kind().String() {
@@ -138,9 +141,9 @@ func (s *Schema) admitShallow(v value.Value) error {
 	return nil
 }
 
-// Admit returns the first fault of v. Unlike a Codec, it refuses fields that it does not know.
+// Admit validates v, and returns the first error. Unlike Codec.Decode, it rejects unknown fields.
 func (s *Schema) Admit(v value.Value) error {
-	if err := s.admitShallow(v); err != nil || s.open() || v.IsNull() {
+	if err := s.admitShallow(v); err != nil || s.allowsAnything() || v.IsNull() {
 		return err
 	}
 	for i, item := range v.Items() {
@@ -161,17 +164,18 @@ func (s *Schema) Admit(v value.Value) error {
 	return s.Missing(v)
 }
 
-// placed is an error in a part of a value.
-type placed struct {
+// pathError is an error in a part of a value, such as "headers[0].key".
+type pathError struct {
 	place string
 	err   error
 }
 
-func (p *placed) Error() string { return p.place + ": " + p.err.Error() }
+func (p *pathError) Error() string { return p.place + ": " + p.err.Error() }
 
+// within prefixes the path of err with a field name or an index.
 func within(place string, err error) error {
-	if inner, ok := errors.AsType[*placed](err); ok {
-		return &placed{strings.Replace(place+"."+inner.place, ".[", "[", 1), inner.err}
+	if inner, ok := errors.AsType[*pathError](err); ok {
+		return &pathError{strings.Replace(place+"."+inner.place, ".[", "[", 1), inner.err}
 	}
-	return &placed{place, err}
+	return &pathError{place, err}
 }

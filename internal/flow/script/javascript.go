@@ -1,19 +1,12 @@
 package script
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	htmltemplate "html/template"
-	"io"
 	"math/big"
 	"reflect"
 	"regexp"
 	"strconv"
-	"strings"
-	texttemplate "text/template"
 
 	"github.com/dop251/goja"
 	"github.com/dop251/goja/ast"
@@ -24,14 +17,15 @@ import (
 
 var exportDefault = regexp.MustCompile(`(?m)^[ \t]*export\s+default\b`)
 
-// parseScript takes a module whose default export is a function, or else the body of a function of input.
+// parseScript parses either a module whose default export is a function, or the body of a function whose parameter is
+// named input.
 func parseScript(source string) (*ast.Program, error) {
 	wrapped := "(function(input) {" + source + "\n})"
 	if exportDefault.MatchString(source) {
 		wrapped = "(function(input) {var __default;" + exportDefault.ReplaceAllString(source, "__default =") +
 			"\n;return __default(input)})"
 	}
-	// Source maps are off, as a comment could otherwise name a file to read.
+	// Disable source maps, because a sourceMappingURL comment could otherwise make the parser read a local file.
 	return goja.Parse("script", wrapped, parser.WithDisableSourceMaps)
 }
 
@@ -54,7 +48,8 @@ func runScript(source string, input value.Value) (value.Value, error) {
 	}
 	if _, overflow := errors.AsType[*goja.StackOverflowError](err); overflow {
 		return value.Value{}, fmt.Errorf("the script's calls are nested more than %d deep", maxCalls)
-	} else if err != nil {
+	}
+	if err != nil {
 		return value.Value{}, err
 	}
 	if result.ExportType() == reflect.TypeFor[*goja.Promise]() {
@@ -65,13 +60,15 @@ func runScript(source string, input value.Value) (value.Value, error) {
 		}
 	}
 	var converted value.Value
-	if thrown := vm.Try(func() { converted, err = fromScript(result, 0) }); thrown != nil {
+	// Converting the result can run the script's own code, such as a getter, which may throw.
+	thrown := vm.Try(func() { converted, err = fromScript(result, 0) })
+	if thrown != nil {
 		return converted, thrown
 	}
 	return converted, err
 }
 
-// toScript makes a BigInt of an integer that a JavaScript number would round.
+// toScript converts a value to JavaScript. An integer that a JavaScript number would round becomes a BigInt.
 func toScript(vm *goja.Runtime, v value.Value) goja.Value {
 	const exactBits = 53
 	switch v.Kind() {
@@ -136,7 +133,8 @@ func fromScript(v goja.Value, depth int) (value.Value, error) {
 	return converted, converted.CheckLimits()
 }
 
-// fromArray goes by index, since an array may have holes, and fields too, as the result of match has.
+// fromArray reads an array by index and not by key, because an array may have holes, or extra properties as the result
+// of String.match does.
 func fromArray(array *goja.Object, depth int) (value.Value, error) {
 	var items []value.Value
 	for i := range array.Get("length").ToInteger() {
@@ -167,74 +165,4 @@ func fromPrimitive(v goja.Value) (value.Value, error) {
 		return value.Parse([]byte(plain.String()))
 	}
 	return value.Value{}, nil
-}
-
-type templates interface {
-	ExecuteTemplate(to io.Writer, name string, data any) error
-}
-
-// compileTemplates lets each template call the others by name.
-func compileTemplates(job *Job) (templates, error) {
-	functions := map[string]any{
-		"upper": strings.ToUpper,
-		"lower": strings.ToLower,
-		"trim":  strings.TrimSpace,
-		"json": func(data any) (string, error) {
-			text, err := json.Marshal(data)
-			return string(text), err
-		},
-	}
-	html := htmltemplate.New("").Funcs(functions).Option("missingkey=error")
-	text := texttemplate.New("").Funcs(functions).Option("missingkey=error")
-	for _, source := range job.Templates {
-		_, htmlErr := html.New(source.Name).Parse(source.Content)
-		if _, err := text.New(source.Name).Parse(source.Content); err != nil || htmlErr != nil {
-			return nil, cmp.Or(err, htmlErr)
-		}
-	}
-	if job.HTML {
-		return html, nil
-	}
-	return text, nil
-}
-
-func render(job *Job) (value.Value, error) {
-	set, err := compileTemplates(job)
-	if err != nil {
-		return value.Value{}, err
-	}
-	var output bytes.Buffer
-	err = set.ExecuteTemplate(&output, job.Entry, toTemplate(job.Input))
-	return value.OfString(output.String()), err
-}
-
-// toTemplate gives whole numbers as integers, which templates can compare, and which print in plain digits.
-func toTemplate(v value.Value) any {
-	switch v.Kind() {
-	case value.Boolean:
-		return v.Truthy()
-	case value.Number:
-		if whole, ok := v.Int(); ok {
-			return whole
-		} else if huge := v.BigInt(); huge != nil {
-			return huge
-		}
-		return v.Float()
-	case value.String:
-		return v.Text()
-	case value.Array:
-		items := make([]any, len(v.Items()))
-		for i, item := range v.Items() {
-			items[i] = toTemplate(item)
-		}
-		return items
-	case value.Object:
-		fields := map[string]any{}
-		for key, field := range v.Fields() {
-			fields[key] = toTemplate(field)
-		}
-		return fields
-	default:
-		return nil
-	}
 }

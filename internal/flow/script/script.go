@@ -1,5 +1,5 @@
-// Package script runs users' JavaScript and Go templates in processes of their own. Neither can be
-// stopped from within, nor kept from taking all memory, and a process can be killed.
+// Package script runs users' JavaScript and Go templates in worker processes. Inside the module's own process, neither
+// could be reliably interrupted or limited in memory. A worker can simply be killed.
 package script
 
 import (
@@ -19,12 +19,12 @@ import (
 )
 
 const (
-	// WorkerCommand is the argument with which this program must call Work.
+	// WorkerCommand is the argument with which Run starts this executable as a worker. The program must then call Work.
 	WorkerCommand = "flow-script"
 	maxMemory     = 256 << 20
-	// outOfMemory is a worker's exit status.
+	// outOfMemory is the exit status of a worker that has exceeded maxMemory.
 	outOfMemory = 3
-	idleLife    = time.Minute
+	idleTimeout = time.Minute
 	maxIdle     = 4
 )
 
@@ -34,7 +34,7 @@ type Template struct {
 	Content string `json:"content"`
 }
 
-// Job is a script or, if it has Templates, the one of them called Entry.
+// Job is one call of Script or, if Templates is set, of the template named Entry.
 type Job struct {
 	Script    string
 	Templates []Template
@@ -48,7 +48,7 @@ type result struct {
 	Error  string
 }
 
-// Check returns the job's mistakes of syntax. It runs none of it.
+// Check returns the job's syntax errors, without running any of it.
 func (j *Job) Check() (err error) {
 	const maxSource = 64 << 10
 	size := len(j.Script)
@@ -61,23 +61,30 @@ func (j *Job) Check() (err error) {
 	case len(j.Templates) > 0:
 		_, err = compileTemplates(j)
 	default:
-		// Compiling works out constants, which can take for ever, so that is left to the worker.
+		// Only parse here. Compiling evaluates constant expressions, which can take arbitrarily long, so it is left to
+		// the worker.
 		_, err = parseScript(j.Script)
 	}
 	return err
 }
 
-// Work does the jobs that come in, until there are no more.
+// Work is the main loop of a worker. It reads jobs from in and writes their results to out, until in is closed.
 func Work(in io.Reader, out io.Writer) error {
 	debug.SetMemoryLimit(maxMemory * 3 / 4)
 	jobs := json.NewDecoder(in)
 	results := json.NewEncoder(out)
-	// The first result says that start-up is over, which must not count against a job's time.
-	for answer := (result{}); ; {
+	// The first, empty result tells the parent that the worker has started, so that start-up does not count against a job's timeout.
+	var answer result
+	for {
+		if err := results.Encode(answer); err != nil {
+			return err
+		}
 		var job Job
-		if err := errors.Join(results.Encode(answer), jobs.Decode(&job)); errors.Is(err, io.EOF) {
+		err := jobs.Decode(&job)
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		answer = do(&job)
@@ -102,10 +109,11 @@ func do(job *Job) result {
 	return result{Output: output}
 }
 
-// watch ends this process if the job takes too much memory, or outlives the parent that would have stopped it.
+// watch exits the process if the job uses too much memory, or if the parent has died and so cannot enforce the timeout.
 func watch(done <-chan struct{}, parent int) {
 	sample := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
-	for ticks := time.Tick(5 * time.Millisecond); ; {
+	ticks := time.Tick(5 * time.Millisecond)
+	for {
 		select {
 		case <-done:
 			return
@@ -124,10 +132,11 @@ type worker struct {
 	results *json.Decoder
 }
 
-// idle hands a worker that has ended one job to the next. Each job gets a fresh interpreter.
+// idle passes a worker that has finished a job to the next caller of Run, and idleSlots limits how many may wait. Only
+// the process is reused: each job gets a fresh interpreter.
 var (
 	idle      = make(chan *worker)
-	idlePlace = make(chan struct{}, maxIdle)
+	idleSlots = make(chan struct{}, maxIdle)
 	self      = sync.OnceValues(os.Executable)
 )
 
@@ -142,66 +151,73 @@ func takeWorker() (*worker, error) {
 		return nil, err
 	}
 	cmd := &exec.Cmd{Path: path, Args: []string{path, WorkerCommand}}
-	in, inErr := cmd.StdinPipe()
-	out, outErr := cmd.StdoutPipe()
-	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+	in, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	out, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	w := &worker{cmd: cmd, jobs: json.NewEncoder(in), results: json.NewDecoder(out)}
 	if err := w.results.Decode(new(result)); err != nil {
-		w.end()
+		w.kill()
 		return nil, err
 	}
 	return w, nil
 }
 
-func (w *worker) end() {
+func (w *worker) kill() {
 	_ = w.cmd.Process.Kill()
 	_ = w.cmd.Wait()
 }
 
-func (w *worker) rest() {
+// park offers the worker for reuse, and kills it if too many are idle or nobody takes it within idleTimeout.
+func (w *worker) park() {
 	select {
-	case idlePlace <- struct{}{}:
-		defer func() { <-idlePlace }()
+	case idleSlots <- struct{}{}:
+		defer func() { <-idleSlots }()
 		select {
 		case idle <- w:
 			return
-		case <-time.After(idleLife):
+		case <-time.After(idleTimeout):
 		}
 	default:
 	}
-	w.end()
+	w.kill()
 }
 
-// Run does a job within limit.
+// Run runs a job in a worker, and kills the worker if the job takes longer than limit.
 func Run(ctx context.Context, job *Job, limit time.Duration) (value.Value, error) {
 	w, err := takeWorker()
 	if err != nil {
 		return value.Value{}, fmt.Errorf("starting a process for the script: %w", err)
 	}
-	ctx, cancel := context.WithTimeoutCause(
-		ctx,
-		limit,
-		fmt.Errorf("it ran for longer than %s; look for an endless loop, or raise timeoutSeconds", limit),
-	)
+	tooLong := fmt.Errorf("it ran for longer than %s; look for an endless loop, or raise timeoutSeconds", limit)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, tooLong)
 	defer cancel()
-	spare := context.AfterFunc(ctx, func() { _ = w.cmd.Process.Kill() })
+	stop := context.AfterFunc(ctx, func() { _ = w.cmd.Process.Kill() })
 	var answer result
 	err = w.jobs.Encode(job)
 	if err == nil {
 		err = w.results.Decode(&answer)
 	}
-	if spared := spare(); !spared || err != nil {
-		w.end()
-		if !spared {
-			return value.Value{}, context.Cause(ctx)
-		} else if w.cmd.ProcessState.ExitCode() == outOfMemory {
+	inTime := stop()
+	if !inTime {
+		w.kill()
+		return value.Value{}, context.Cause(ctx)
+	}
+	if err != nil {
+		w.kill()
+		if w.cmd.ProcessState.ExitCode() == outOfMemory {
 			return value.Value{}, fmt.Errorf("it took more than %d MiB of memory; look for an endless loop", maxMemory>>20)
 		}
 		return value.Value{}, fmt.Errorf("its process ended (%s), most likely for want of memory", w.cmd.ProcessState)
 	}
-	go w.rest()
+	go w.park()
 	if answer.Error != "" {
 		return value.Value{}, errors.New(answer.Error)
 	}

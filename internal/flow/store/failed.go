@@ -14,7 +14,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/trace"
 )
 
-// maxListed is how many failed steps Failed returns.
+// maxListed is the most failed steps that Failed returns.
 const maxListed = 1000
 
 type failedStep struct {
@@ -45,25 +45,28 @@ func (s *Store) eachFailed(ctx context.Context, keys string, visit func(*failedS
 		return err
 	}
 	defer func() {
-		// The watcher's goroutine ends only once what it has been sent is read.
+		// Drain the channel, because the watcher's goroutine exits only after its pending updates have been read.
 		_ = watcher.Stop()
 		for range watcher.Updates() {
 		}
 	}()
 	for entry := range watcher.Updates() {
-		// Nil follows the last of those that were there.
+		// A nil entry marks the end of the existing entries.
 		if entry == nil {
 			return nil
 		}
 		var failed failedStep
-		if err := json.Unmarshal(entry.Value(), &failed); err != nil || !visit(&failed, entry) {
+		if err := json.Unmarshal(entry.Value(), &failed); err != nil {
 			return err
+		}
+		if !visit(&failed, entry) {
+			return nil
 		}
 	}
 	return context.Cause(ctx)
 }
 
-// Failed returns a part of a run for each failed step of a flow.
+// Failed returns a partial trace for each failed step of a flow. trace.Merge combines them into runs.
 func (s *Store) Failed(ctx context.Context, flowID string) (parts []trace.Run, err error) {
 	err = s.eachFailed(ctx, flowID+".>", func(failed *failedStep, _ jetstream.KeyValueEntry) bool {
 		parts = append(parts, trace.Run{
@@ -79,7 +82,7 @@ func (s *Store) Failed(ctx context.Context, flowID string) (parts []trace.Run, e
 	return parts, err
 }
 
-// Retry queues the failed steps of a run again, on the flow as it is now, and counts them.
+// Retry requeues the failed steps of a run, and returns how many there were. They run on the Flow's current generation.
 func (s *Store) Retry(ctx context.Context, flowID string, run engine.RunID) (count int, err error) {
 	var queueErr error
 	err = s.eachFailed(ctx, flowID+"."+run.String()+".*", func(failed *failedStep, entry jetstream.KeyValueEntry) bool {
@@ -89,7 +92,7 @@ func (s *Store) Retry(ctx context.Context, flowID string, run engine.RunID) (cou
 		if queueErr != nil {
 			return false
 		}
-		// This is refused if the step has failed again already, and that record must stay.
+		// The revision makes the delete fail if the step has already failed again, so that the new failure is kept.
 		_ = s.failed.Delete(ctx, entry.Key(), jetstream.LastRevision(entry.Revision()))
 		count++
 		return true

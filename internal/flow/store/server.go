@@ -10,14 +10,14 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// maxRecord is the most that the embedded server takes in one message.
+// maxRecord is the largest message that the embedded server accepts, in bytes.
 const maxRecord = 8 << 20
 
-// Server is the embedded store.
+// Server is the embedded NATS server that a namespace uses unless it has an external one.
 type Server struct {
 	Dir, Host string
 	Port      int
-	// Identity makes it take only clients that have the same.
+	// Identity, if set, enables mutual TLS, so that only clients with the same identity can connect.
 	Identity *tls.Config
 }
 

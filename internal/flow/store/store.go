@@ -1,8 +1,8 @@
 // Package store keeps the steps of durable flows in NATS JetStream.
 //
-// A stream holds the steps that wait. A step that has run is first written to a ledger, together with the
-// steps that follow it; those are then added to the stream, and only then is it taken off. So after a crash
-// at any point, either the step is run again with the same key, or its record is carried out again.
+// A stream contains the steps that are waiting. When a step has run, it is first written to a ledger, together with the
+// steps that follow it. Those are then added to the stream, and only then is the step acknowledged. So after a crash at
+// any point, either the step runs again with the same key, or its ledger record is replayed.
 package store
 
 import (
@@ -21,14 +21,18 @@ import (
 )
 
 const (
-	// version is in the name of every stream, bucket and subject, and covers all that is stored in them.
+	// version is the version of the stored format. It is part of the name of every stream, bucket and subject.
 	version = "v1"
 
-	waitingLife, ledgerLife, failedLife = 7 * 24 * time.Hour, 24 * time.Hour, 30 * 24 * time.Hour
-	// repeatWindow is how long the stream drops a second copy of a step. After that the ledger does.
+	// These are how long the store keeps waiting steps, ledger records and failed steps.
+	waitingLife = 7 * 24 * time.Hour
+	ledgerLife  = 24 * time.Hour
+	failedLife  = 30 * 24 * time.Hour
+	// repeatWindow is how long the stream deduplicates a step. A later duplicate is caught by the ledger.
 	repeatWindow = 10 * time.Minute
-	// callTimeout bounds one request, and putTimeout all the attempts at storing one step.
-	callTimeout, putTimeout = 3 * time.Second, 20 * time.Second
+	// callTimeout limits one request, and putTimeout limits all the attempts at storing one step.
+	callTimeout = 3 * time.Second
+	putTimeout  = 20 * time.Second
 )
 
 // Store is a connection to the steps of one namespace.
@@ -40,10 +44,17 @@ type Store struct {
 	prefix         string
 }
 
-// Open connects, and makes the stream and the buckets if they are missing.
+// Open connects to NATS, and creates the stream and the buckets if they are missing.
 func Open(ctx context.Context, url, namespace string, replicas int, options ...nats.Option) (_ *Store, err error) {
-	conn, err := nats.Connect(url, append(options, nats.Name("dormouse"), nats.MaxReconnects(-1), nats.ReconnectWait(200*time.Millisecond),
-		nats.ReconnectJitter(50*time.Millisecond, 50*time.Millisecond), nats.ReconnectBufSize(-1), nats.PingInterval(5*time.Second))...)
+	options = append(options,
+		nats.Name("dormouse"),
+		nats.MaxReconnects(-1),
+		nats.ReconnectWait(200*time.Millisecond),
+		nats.ReconnectJitter(50*time.Millisecond, 50*time.Millisecond),
+		nats.ReconnectBufSize(-1),
+		nats.PingInterval(5*time.Second),
+	)
+	conn, err := nats.Connect(url, options...)
 	if err != nil {
 		return nil, err
 	}
@@ -59,8 +70,13 @@ func Open(ctx context.Context, url, namespace string, replicas int, options ...n
 	}
 	name := strings.ReplaceAll(s.prefix, ".", "_")
 	s.stream, err = s.js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
-		Name: name + "_steps", Subjects: []string{s.prefix + ".>"}, Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
-		MaxAge: waitingLife, Duplicates: repeatWindow, Replicas: replicas,
+		Name:       name + "_steps",
+		Subjects:   []string{s.prefix + ".>"},
+		Retention:  jetstream.WorkQueuePolicy,
+		Discard:    jetstream.DiscardNew,
+		MaxAge:     waitingLife,
+		Duplicates: repeatWindow,
+		Replicas:   replicas,
 	})
 	if err != nil {
 		return nil, err
@@ -81,14 +97,14 @@ func Open(ctx context.Context, url, namespace string, replicas int, options ...n
 	return s, err
 }
 
-// Close ends the connection, and so every call of Work.
+// Close closes the connection, which makes every call to Work return.
 func (s *Store) Close() { s.conn.Close() }
 
 func (s *Store) subject(flowID, module string) string {
 	return s.prefix + "." + flowID + "." + module
 }
 
-// Put returns once the steps are stored. It outlasts a short outage.
+// Put returns once the steps are stored. It retries through a short outage.
 func (s *Store) Put(ctx context.Context, steps []engine.Step) error {
 	for i := range steps {
 		if err := s.publish(ctx, &steps[i], steps[i].Name()); err != nil {
@@ -114,7 +130,7 @@ func (s *Store) publish(ctx context.Context, step *engine.Step, id string) error
 }
 
 func (s *Store) encode(record component.Message) ([]byte, error) {
-	// It leaves room for headers, and for the record of a failure around a step.
+	// Leave room for headers, and for the failure record that wraps a step if it fails.
 	const reserve = 8 << 10
 	data, err := json.Marshal(record)
 	if limit := s.conn.MaxPayload(); err == nil && int64(len(data)) > limit-reserve {
@@ -124,7 +140,7 @@ func (s *Store) encode(record component.Message) ([]byte, error) {
 	return data, err
 }
 
-// persist repeats a call that is safe to repeat, until it succeeds or putTimeout has passed.
+// persist retries an idempotent call until it succeeds or putTimeout has passed.
 func persist(ctx context.Context, call func(context.Context) error) error {
 	for deadline := time.Now().Add(putTimeout); ; {
 		attempt, cancel := context.WithTimeout(ctx, callTimeout)
@@ -139,7 +155,7 @@ func persist(ctx context.Context, call func(context.Context) error) error {
 	}
 }
 
-// Lost reports whether err means that only opening the store anew can help.
+// Lost reports whether err means that the connection or the stream is gone, so that the store must be opened again.
 func Lost(err error) bool {
 	return errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, nats.ErrConnectionClosed)
 }

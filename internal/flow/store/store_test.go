@@ -58,15 +58,15 @@ func TestAStepThatComesAgainIsNotRepeated(t *testing.T) {
 		calls++
 		return []engine.Step{step(uint64(100 + calls))}, nil
 	}}
-	// This is a crash between the record and what follows from it.
+	// Simulate a crash after the ledger was written, and before the next steps were queued.
 	_, err := s.perform(t.Context(), w, new(step(1)), 1)
 	must(t, err)
-	must(t, s.carryOut(t.Context(), w, new(step(1)), 2))
-	must(t, s.carryOut(t.Context(), w, new(step(1)), 3))
+	must(t, s.process(t.Context(), w, new(step(1)), 2))
+	must(t, s.process(t.Context(), w, new(step(1)), 3))
 	if calls != 1 {
 		t.Errorf("it ran %d times", calls)
 	}
-	// And this is a replica that was taken for dead, and ends after all.
+	// Simulate a slow replica that finishes the step after another one has.
 	late, err := s.perform(t.Context(), w, new(step(1)), 1)
 	must(t, err)
 	info, err := s.stream.Info(t.Context())

@@ -15,7 +15,8 @@ import (
 
 var recordAs = flag.String("record", "", "write a store's messages to testdata/stored/`NAME`.json")
 
-// storedMessage is one of any stream or bucket. A copy of the server's own files would not do, since what those hold expires.
+// storedMessage is a message from any stream or bucket. The fixture cannot be a copy of the server's own files, because
+// the messages in those expire.
 type storedMessage struct {
 	Subject string          `json:"subject"`
 	Data    json.RawMessage `json:"data"`

@@ -16,12 +16,14 @@ import (
 )
 
 const (
-	// A step whose process has been silent for ackWait goes to another.
-	ackWait, heartbeat = 10 * time.Second, 3 * time.Second
+	// A step is redelivered to another replica if its worker sends no heartbeat for ackWait.
+	ackWait   = 10 * time.Second
+	heartbeat = 3 * time.Second
 	// maxRunning is how many steps of one flow a replica runs at a time.
-	maxRunning, fetchBatch = 256, 64
-	fetchWait              = 2 * time.Second
-	// maxDeliveries ends a step that keeps taking its process down with it.
+	maxRunning = 256
+	fetchBatch = 64
+	fetchWait  = 2 * time.Second
+	// maxDeliveries is when to give up on a step that never finishes, such as one that keeps crashing its process.
 	maxDeliveries = 50
 )
 
@@ -29,43 +31,49 @@ const (
 type Worker struct {
 	FlowID, Module string
 	Perform        func(context.Context, engine.Step) ([]engine.Step, error)
-	// Abort cancels the steps that are running, which then go to another replica.
+	// When Abort is cancelled, the running steps are cancelled and redelivered to another replica.
 	Abort context.Context
 
-	room    chan struct{}
+	slots   chan struct{}
 	running sync.WaitGroup
 }
 
-// done is the ledger's record of a step.
-type done struct {
+// ledgerRecord marks a step as done, and lists the steps that follow it. Its JSON is a stored format.
+type ledgerRecord struct {
 	Next []engine.Step `json:"next"`
 }
 
 // Wait returns when no step is running.
 func (w *Worker) Wait() { w.running.Wait() }
 
-// Work takes steps until ctx ends or the store fails. It calls ready once it has begun.
+// Work fetches and runs steps until ctx is cancelled or the store fails. It calls ready once its consumer exists.
 func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
 	consumer, err := s.stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-		Durable: w.Module + "_" + w.FlowID, FilterSubject: s.subject(w.FlowID, w.Module),
-		AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait, MaxAckPending: -1, InactiveThreshold: waitingLife,
+		Durable:           w.Module + "_" + w.FlowID,
+		FilterSubject:     s.subject(w.FlowID, w.Module),
+		AckPolicy:         jetstream.AckExplicitPolicy,
+		AckWait:           ackWait,
+		MaxAckPending:     -1,
+		InactiveThreshold: waitingLife,
 	})
 	if err != nil {
 		return err
 	}
 	ready()
-	if w.room == nil {
-		w.room = make(chan struct{}, maxRunning)
+	if w.slots == nil {
+		w.slots = make(chan struct{}, maxRunning)
 	}
 	for ctx.Err() == nil {
+		// Wait until a slot is free.
 		select {
-		case w.room <- struct{}{}:
-			<-w.room
+		case w.slots <- struct{}{}:
+			<-w.slots
 		case <-ctx.Done():
 			return nil
 		}
-		// It asks for no more than it can start, since a step that waited here would seem abandoned.
-		batch, err := consumer.Fetch(min(fetchBatch, cap(w.room)-len(w.room)), jetstream.FetchMaxWait(fetchWait))
+		// Fetch only as many steps as can start now. A step that waited here would send no heartbeat, and be
+		// redelivered.
+		batch, err := consumer.Fetch(min(fetchBatch, cap(w.slots)-len(w.slots)), jetstream.FetchMaxWait(fetchWait))
 		if err != nil {
 			return err
 		}
@@ -76,13 +84,14 @@ func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
 				_ = message.Nak()
 				continue
 			}
-			w.room <- struct{}{}
+			w.slots <- struct{}{}
 			w.running.Go(func() {
-				defer func() { <-w.room }()
-				s.take(w, message)
+				defer func() { <-w.slots }()
+				s.handle(w, message)
 			})
 		}
-		// Silence may also mean that the store has lost its volume, and the consumer with it.
+		// An empty batch may also mean that the store has lost its volume and the consumer with it, so check that it
+		// exists.
 		err = batch.Error()
 		if err == nil && taken == 0 {
 			_, err = consumer.Info(ctx)
@@ -94,7 +103,8 @@ func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
 	return nil
 }
 
-func (s *Store) take(w *Worker, message jetstream.Msg) {
+// handle processes one message from the stream, sends heartbeats meanwhile, and acknowledges it.
+func (s *Store) handle(w *Worker, message jetstream.Msg) {
 	ctx, cancel := context.WithCancel(w.Abort)
 	defer cancel()
 	alive := time.AfterFunc(heartbeat, func() {
@@ -106,21 +116,25 @@ func (s *Store) take(w *Worker, message jetstream.Msg) {
 	defer alive.Stop()
 	var step engine.Step
 	details, err := message.Metadata()
-	if err := errors.Join(err, json.Unmarshal(message.Data(), &step)); err != nil {
+	if err == nil {
+		err = json.Unmarshal(message.Data(), &step)
+	}
+	if err != nil {
 		slog.Error("a stored step cannot be read, and is dropped", "subject", message.Subject(), "error", err)
 		_ = message.Term()
 		return
 	}
-	if err := s.carryOut(ctx, w, &step, details.NumDelivered); err != nil {
+	if err := s.process(ctx, w, &step, details.NumDelivered); err != nil {
 		_ = message.NakWithDelay(time.Duration(min(details.NumDelivered, 60)) * time.Second)
 		return
 	}
-	// If this is lost the step comes again, and the ledger has it.
+	// If the acknowledgement is lost, the step is redelivered and found in the ledger, so it does not run twice.
 	_ = message.Ack()
 }
 
-// carryOut returns an error if the step is to come again.
-func (s *Store) carryOut(ctx context.Context, w *Worker, step *engine.Step, deliveries uint64) error {
+// process runs a step unless the ledger already has it, and queues the steps that follow. It returns an error if the
+// step should be redelivered.
+func (s *Store) process(ctx context.Context, w *Worker, step *engine.Step, deliveries uint64) error {
 	record, err := s.lookUp(ctx, step)
 	if err != nil {
 		return err
@@ -132,7 +146,8 @@ func (s *Store) carryOut(ctx context.Context, w *Worker, step *engine.Step, deli
 		}
 	}
 	if deliveries > 1 {
-		// An earlier delivery may have failed, and crashed before it could say so to the stream.
+		// An earlier delivery may have recorded a failure and crashed before acknowledging. The step has now succeeded,
+		// so delete that record.
 		if _, err := s.failed.Get(ctx, failedKey(step)); err == nil {
 			_ = s.failed.Delete(ctx, failedKey(step))
 		}
@@ -140,8 +155,9 @@ func (s *Store) carryOut(ctx context.Context, w *Worker, step *engine.Step, deli
 	return s.Put(ctx, record.Next)
 }
 
-// perform runs the step and records how it ended. It returns no record for one that failed.
-func (s *Store) perform(ctx context.Context, w *Worker, step *engine.Step, deliveries uint64) (*done, error) {
+// perform runs a step, and writes the result to the ledger. If the step fails, it records the failure and returns a nil
+// record.
+func (s *Store) perform(ctx context.Context, w *Worker, step *engine.Step, deliveries uint64) (*ledgerRecord, error) {
 	giveUp := func(err error) error {
 		return s.fail(ctx, step, &component.Failure{Node: engine.TargetOf(step.Edge), Edge: step.Edge, Message: err.Error()})
 	}
@@ -151,21 +167,22 @@ func (s *Store) perform(ctx context.Context, w *Worker, step *engine.Step, deliv
 	next, err := w.Perform(ctx, *step)
 	if failure, ok := errors.AsType[*component.Failure](err); ok && failure.Code != component.CodeCancelled {
 		return nil, s.fail(ctx, step, failure)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	record := &done{Next: next}
+	record := &ledgerRecord{Next: next}
 	data, err := s.encode(record)
 	if err != nil {
 		return nil, giveUp(err)
 	}
-	// Once the step has run, its record is worth writing even while this process shuts down.
+	// The step has had its effects, so write its record even if this process is shutting down.
 	err = persist(context.WithoutCancel(ctx), func(ctx context.Context) error {
 		_, err := s.ledger.Update(ctx, step.Name(), data, 0)
 		if !errors.Is(err, jetstream.ErrKeyExists) {
 			return err
 		}
-		// Another replica took this one for dead, and ended first. Its record is the one that counts.
+		// The step was redelivered to another replica, which finished first. Use that replica's record.
 		winner, err := s.lookUp(ctx, step)
 		if winner == nil {
 			return errors.Join(err, jetstream.ErrKeyNotFound)
@@ -179,13 +196,15 @@ func (s *Store) perform(ctx context.Context, w *Worker, step *engine.Step, deliv
 	return record, nil
 }
 
-func (s *Store) lookUp(ctx context.Context, step *engine.Step) (*done, error) {
+// lookUp returns the ledger's record of a step, or nil if it has none.
+func (s *Store) lookUp(ctx context.Context, step *engine.Step) (*ledgerRecord, error) {
 	entry, err := s.ledger.Get(ctx, step.Name())
 	if errors.Is(err, jetstream.ErrKeyNotFound) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	record := &done{}
+	record := &ledgerRecord{}
 	return record, json.Unmarshal(entry.Value(), record)
 }

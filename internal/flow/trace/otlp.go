@@ -22,7 +22,8 @@ const (
 	exportTimeout            = 10 * time.Second
 )
 
-// Exporter sends runs to a collector, by OTLP over HTTP. It drops what the collector does not take in time.
+// Exporter sends runs to an OpenTelemetry collector, using OTLP over HTTP. It drops runs if the collector cannot keep
+// up.
 type Exporter struct {
 	url      string
 	resource *resourcepb.Resource
@@ -32,12 +33,13 @@ type Exporter struct {
 // NewExporter returns an exporter for one module. Nothing is sent until Run is called.
 func NewExporter(endpoint, namespace, module string) *Exporter {
 	return &Exporter{
-		url: strings.TrimSuffix(endpoint, "/") + "/v1/traces", queue: make(chan Run, exportQueue),
+		url:      strings.TrimSuffix(endpoint, "/") + "/v1/traces",
+		queue:    make(chan Run, exportQueue),
 		resource: &resourcepb.Resource{Attributes: attributes("service.name", "dormouse-flow-"+module, "k8s.namespace.name", namespace)},
 	}
 }
 
-// Add queues a run, and never waits.
+// Add queues a run without blocking, or drops it if the queue is full.
 func (e *Exporter) Add(run Run) {
 	select {
 	case e.queue <- run:
@@ -45,9 +47,10 @@ func (e *Exporter) Add(run Run) {
 	}
 }
 
-// Run sends until ctx ends.
+// Run sends queued runs until ctx is cancelled.
 func (e *Exporter) Run(ctx context.Context) {
-	for failing := false; ; {
+	failing := false
+	for {
 		var spans []*tracepb.Span
 		select {
 		case <-ctx.Done():
@@ -67,7 +70,8 @@ func (e *Exporter) Run(ctx context.Context) {
 }
 
 func (e *Exporter) send(ctx context.Context, spans []*tracepb.Span) error {
-	// This has the same encoding as the collector's request, whose package would bring in a gateway library.
+	// TracesData has the same wire format as ExportTraceServiceRequest, whose package would add a dependency on
+	// grpc-gateway.
 	body, err := proto.Marshal(&tracepb.TracesData{ResourceSpans: []*tracepb.ResourceSpans{{
 		Resource:   e.resource,
 		ScopeSpans: []*tracepb.ScopeSpans{{Scope: &commonpb.InstrumentationScope{Name: "dormouse.dev/flow"}, Spans: spans}},
@@ -108,14 +112,10 @@ func convert(run Run) (spans []*tracepb.Span) {
 			StartTimeUnixNano: uint64(span.Start.UnixNano()),
 			EndTimeUnixNano:   uint64(span.End.UnixNano()),
 			Attributes: attributes(
-				"dormouse.flow",
-				run.Flow,
-				"dormouse.node",
-				span.Node,
-				"dormouse.edge",
-				span.Edge,
-				"dormouse.attempts",
-				strconv.Itoa(span.Attempts),
+				"dormouse.flow", run.Flow,
+				"dormouse.node", span.Node,
+				"dormouse.edge", span.Edge,
+				"dormouse.attempts", strconv.Itoa(span.Attempts),
 			),
 		}
 		if span.Error != "" {

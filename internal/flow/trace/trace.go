@@ -11,7 +11,8 @@ import (
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
-// Run is a run, or the part of it that one process saw at one go.
+// Run is the trace of a run. A run that crosses modules or the store is recorded in several parts, which Merge
+// combines.
 type Run struct {
 	// ID is also the OpenTelemetry trace id.
 	ID       string               `json:"id"`
@@ -24,7 +25,7 @@ type Run struct {
 	Spans  []Span `json:"spans,omitempty"`
 }
 
-// Span is one delivery, with all that it waited for.
+// Span is one delivery to a node. Its duration includes the downstream deliveries that it waited for.
 type Span struct {
 	ID       string    `json:"id"`
 	Parent   string    `json:"parent,omitempty"`
@@ -35,11 +36,11 @@ type Span struct {
 	End      time.Time `json:"end"`
 	Attempts int       `json:"attempts"`
 	Error    string    `json:"error,omitempty"`
-	// Payload is the input, masked. It is there only while a tracker asks for it.
+	// Payload is the node's input, with secrets masked. It is set only while a FlowTracker covers the flow.
 	Payload value.Value `json:"payload,omitzero"`
 }
 
-// kept is how many parts of runs a Recorder keeps for each flow, of those that failed and again of the others.
+// kept is how many successful parts of runs a Recorder keeps for each flow. It keeps as many failed ones separately.
 const kept = 100
 
 // Recorder keeps recent runs in memory. The zero value is ready.
@@ -67,7 +68,7 @@ func (r *Recorder) Add(run Run) {
 	*list = append((*list)[max(0, len(*list)-kept+1):], run)
 }
 
-// Runs returns what it has of a flow.
+// Runs returns the recorded parts of a flow's runs.
 func (r *Recorder) Runs(flow string) []Run {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -77,7 +78,7 @@ func (r *Recorder) Runs(flow string) []Run {
 	return nil
 }
 
-// Forget drops what it has of a flow.
+// Forget deletes the recorded runs of a flow.
 func (r *Recorder) Forget(flow string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -94,7 +95,7 @@ func Merge(parts []Run) []Run {
 		}
 		run := &runs[places[part.ID]]
 		run.Spans = append(run.Spans, part.Spans...)
-		run.Stored = run.Stored + part.Stored
+		run.Stored += part.Stored
 		if part.End.After(run.End) {
 			run.End = part.End
 		}

@@ -36,18 +36,19 @@ func ParseNumber(text string) (Value, bool) {
 		return Value{}, false
 	}
 	r := reader{rest: text}
-	return r.number(), r.err == nil
+	number := r.number()
+	return number, r.err == nil
 }
 
 const numberBytes = "0123456789+-.eE"
 
-// reader reads text that is known to be valid.
+// reader parses text that json.Valid has accepted, so it does not check the syntax.
 type reader struct {
 	rest string
 	err  error
 }
 
-// peek passes over space and separators.
+// peek skips whitespace, commas and colons, and returns the next byte.
 func (r *reader) peek() byte {
 	for r.rest[0] <= ' ' || r.rest[0] == ',' || r.rest[0] == ':' {
 		r.rest = r.rest[1:]
@@ -61,7 +62,8 @@ func (r *reader) value() Value {
 		return OfString(r.string())
 	case '[':
 		var items []Value
-		for r.rest = r.rest[1:]; r.peek() != ']'; {
+		r.rest = r.rest[1:]
+		for r.peek() != ']' {
 			items = append(items, r.value())
 		}
 		r.rest = r.rest[1:]
@@ -78,13 +80,15 @@ func (r *reader) value() Value {
 	return r.number()
 }
 
-// object lets the last of two equal keys win.
+// object reads an object. If a key appears twice, the last value wins.
 func (r *reader) object() Value {
+	// Duplicates among the first few keys are found by a scan, so that a small object needs no map.
 	const few = 16
 	keys := make([]string, 0, 4)
 	items := make([]Value, 0, 4)
 	var places map[string]int
-	for r.rest = r.rest[1:]; r.peek() != '}'; {
+	r.rest = r.rest[1:]
+	for r.peek() != '}' {
 		key := r.string()
 		at := slices.Index(keys[:min(len(keys), few)], key)
 		if place, ok := places[key]; ok {
@@ -141,7 +145,7 @@ func (r *reader) number() Value {
 	return Value{parts: &aFloat, bits: math.Float64bits(f), text: literal}
 }
 
-// Text returns a string as it is, null as nothing, and anything else as JSON.
+// Text returns the content of a string, "" for null, and JSON for anything else.
 func (v Value) Text() string {
 	if v.Kind() == String || v.Kind() == Null {
 		return v.text
@@ -149,7 +153,7 @@ func (v Value) Text() string {
 	return v.String()
 }
 
-// String returns it as JSON.
+// String returns v as compact JSON.
 func (v Value) String() string { return string(v.AppendJSON(nil)) }
 
 // MarshalJSON implements json.Marshaler.
@@ -161,7 +165,7 @@ func (v *Value) UnmarshalJSON(data []byte) (err error) {
 	return err
 }
 
-// AppendJSON appends it as compact JSON.
+// AppendJSON appends v to a buffer as compact JSON.
 func (v Value) AppendJSON(to []byte) []byte {
 	switch v.Kind() {
 	case Null:

@@ -1,5 +1,5 @@
-// Package value holds the JSON values that flows pass around. They never change once made, so
-// nodes share them without copying, and a number keeps the digits that it was written with.
+// Package value implements the JSON values that flows pass between nodes. Values are immutable, so nodes share them
+// without copying. A number keeps the digits that it was written with.
 package value
 
 import (
@@ -12,16 +12,16 @@ import (
 	"strings"
 )
 
-// The limits of one message.
+// MaxSize, in bytes, and MaxDepth are the limits of one message.
 const (
 	MaxSize  = 16 << 20
 	MaxDepth = 128
 )
 
-// Kind is a JSON type, by its name in JSON Schema.
+// Kind is a JSON type. Its String method returns the type's name in JSON Schema.
 type Kind uint8
 
-// The kinds.
+// These are the kinds of JSON value.
 const (
 	Null Kind = iota
 	Boolean
@@ -35,21 +35,23 @@ func (k Kind) String() string {
 	return [...]string{"null", "boolean", "number", "string", "array", "object"}[k]
 }
 
-// Phrase returns the kind as it stands in a sentence, such as "an array".
+// Phrase returns the kind with its article, for use in a sentence, such as "an array".
 func (k Kind) Phrase() string {
 	return [...]string{"null", "a boolean", "a number", "a string", "an array", "an object"}[k]
 }
 
 // Value is any JSON value. The zero Value is null.
 type Value struct {
-	// These are no more than four words, which is what lets the compiler keep a Value in registers.
+	// Keep this struct within four machine words, so that the compiler can keep a Value in registers.
+
 	// text is a string's content, or the literal of a number that is not an int64.
-	text  string
+	text string
+	// bits is a boolean, an int64 if parts is aWhole, or a float64 if parts is aFloat.
 	bits  uint64
 	parts *parts
 }
 
-// parts is the content of an array or an object. Each other kind shares one that only names it.
+// parts is the content of an array or an object. A scalar points to a shared parts that only identifies its kind.
 type parts struct {
 	kind  Kind
 	depth uint16
@@ -58,10 +60,15 @@ type parts struct {
 	items []Value
 }
 
-// The bits of a whole number are an int64, and those of any other a float64.
-var aBoolean, aWhole, aFloat, aString = parts{kind: Boolean}, parts{kind: Number}, parts{kind: Number}, parts{kind: String}
+// These are the shared parts of scalars.
+var (
+	aBoolean = parts{kind: Boolean}
+	aWhole   = parts{kind: Number}
+	aFloat   = parts{kind: Number}
+	aString  = parts{kind: String}
+)
 
-// scalarSize stands for the length of a number, and for the punctuation around any value.
+// scalarSize is what Size counts for the digits of a number, and for the punctuation around any value.
 const scalarSize = 4
 
 // OfBool returns a boolean.
@@ -75,7 +82,7 @@ func OfBool(b bool) Value {
 // OfInt returns a whole number.
 func OfInt(n int64) Value { return Value{parts: &aWhole, bits: uint64(n)} }
 
-// OfFloat returns a number, or null for what JSON cannot hold.
+// OfFloat returns a number. It returns null for NaN and infinities, which JSON cannot represent.
 func OfFloat(f float64) Value {
 	switch {
 	case math.IsNaN(f) || math.IsInf(f, 0):
@@ -89,33 +96,34 @@ func OfFloat(f float64) Value {
 // OfString returns a string.
 func OfString(s string) Value { return Value{parts: &aString, text: s} }
 
-// OfArray returns an array, which keeps items.
+// OfArray returns an array. It retains items, which the caller must not modify afterwards.
 func OfArray(items []Value) Value { return seal(Array, &parts{items: items}) }
 
-// OfObject returns an object, which keeps both slices. The keys must differ from each other.
+// OfObject returns an object. It retains both slices, which the caller must not modify afterwards. The keys must be
+// unique.
 func OfObject(keys []string, items []Value) Value {
 	return seal(Object, &parts{keys: keys, items: items})
 }
 
-// Builder makes an object whose keys are known, in one allocation if it is small.
+// Builder builds an object whose keys are known in advance. A small object takes a single allocation.
 type Builder struct{ parts *parts }
 
-// NewObject starts an object. Many objects may share keys.
+// NewObject starts building an object. It retains keys, so many objects can share one slice.
 func NewObject(keys []string) Builder {
 	var made *parts
 	switch count := len(keys); {
 	case count <= 2:
-		block := new(roomy[[2]Value])
+		block := new(inlineParts[[2]Value])
 		made = &block.parts
-		block.items = block.room[:count]
+		block.items = block.storage[:count]
 	case count <= 3:
-		block := new(roomy[[3]Value])
+		block := new(inlineParts[[3]Value])
 		made = &block.parts
-		block.items = block.room[:count]
+		block.items = block.storage[:count]
 	case count <= 5:
-		block := new(roomy[[5]Value])
+		block := new(inlineParts[[5]Value])
 		made = &block.parts
-		block.items = block.room[:count]
+		block.items = block.storage[:count]
 	default:
 		made = &parts{items: make([]Value, count)}
 	}
@@ -123,18 +131,20 @@ func NewObject(keys []string) Builder {
 	return Builder{made}
 }
 
-type roomy[Room [2]Value | [3]Value | [5]Value] struct {
+// inlineParts puts a small object's parts and its items in the same allocation.
+type inlineParts[Storage [2]Value | [3]Value | [5]Value] struct {
 	parts
-	room Room
+	storage Storage
 }
 
-// Set gives the key at index its value.
+// Set sets the value of the key at index.
 func (b Builder) Set(index int, v Value) { b.parts.items[index] = v }
 
-// Value ends the building.
+// Value returns the finished object. The Builder must not be used afterwards.
 func (b Builder) Value() Value { return seal(Object, b.parts) }
 
-// seal measures a value as it is made. Parts can be shared, so a walk could take for ever.
+// seal computes the size and depth of an array or an object when it is created. Walking it later could take exponential
+// time, because one value can appear in it many times.
 func seal(kind Kind, p *parts) Value {
 	size, depth := 0, uint16(0)
 	for _, item := range p.items {
@@ -152,7 +162,7 @@ func seal(kind Kind, p *parts) Value {
 	return Value{parts: p}
 }
 
-// Errors for a value that is past the limits.
+// These errors report a value that exceeds the limits of a message.
 var (
 	ErrTooLarge = fmt.Errorf("the message is larger than %d MiB; pass on less of it", MaxSize>>20)
 	ErrTooDeep  = fmt.Errorf("the message is nested more than %d deep; flatten it", MaxDepth)
@@ -169,7 +179,7 @@ func (v Value) CheckLimits() error {
 	return nil
 }
 
-// Size estimates its length as JSON.
+// Size estimates the length of v as JSON, in bytes.
 func (v Value) Size() int {
 	if v.parts == nil {
 		return scalarSize
@@ -177,7 +187,7 @@ func (v Value) Size() int {
 	return scalarSize + len(v.text) + int(v.parts.size)
 }
 
-// Kind returns its JSON type.
+// Kind returns the JSON type of v.
 func (v Value) Kind() Kind {
 	if v.parts == nil {
 		return Null
@@ -187,10 +197,10 @@ func (v Value) Kind() Kind {
 
 func (v Value) whole() bool { return v.parts == &aWhole }
 
-// IsNull reports whether it is null.
+// IsNull reports whether v is null.
 func (v Value) IsNull() bool { return v.parts == nil }
 
-// Int returns a whole number that fits an int64.
+// Int returns v as an int64, and reports whether it is a whole number that fits exactly.
 func (v Value) Int() (n int64, ok bool) {
 	if v.whole() {
 		return int64(v.bits), true
@@ -199,7 +209,7 @@ func (v Value) Int() (n int64, ok bool) {
 	return int64(f), v.Kind() == Number && f == math.Trunc(f) && math.Abs(f) <= 1<<53
 }
 
-// Float returns a number, as nearly as a float64 can, and zero for anything else.
+// Float returns the float64 nearest to v, or zero if v is not a number.
 func (v Value) Float() float64 {
 	switch {
 	case v.whole():
@@ -210,7 +220,7 @@ func (v Value) Float() float64 {
 	return 0
 }
 
-// Truthy is false for null, false, 0, and an empty string or array.
+// Truthy returns false for null, false, 0, an empty string and an empty array, and true for everything else.
 func (v Value) Truthy() bool {
 	switch v.Kind() {
 	case Boolean:
@@ -226,7 +236,7 @@ func (v Value) Truthy() bool {
 	}
 }
 
-// Items returns an array's items or an object's values, which must not be changed.
+// Items returns an array's items or an object's values. The caller must not modify the slice.
 func (v Value) Items() []Value {
 	if v.parts == nil {
 		return nil
@@ -234,7 +244,7 @@ func (v Value) Items() []Value {
 	return v.parts.items
 }
 
-// Keys returns an object's keys in order, which must not be changed.
+// Keys returns an object's keys in order. The caller must not modify the slice.
 func (v Value) Keys() []string {
 	if v.parts == nil {
 		return nil
@@ -253,7 +263,7 @@ func (v Value) Fields() iter.Seq2[string, Value] {
 	}
 }
 
-// Lookup returns an object's field, and whether it has it.
+// Lookup returns an object's field, and reports whether the field exists.
 func (v Value) Lookup(key string) (Value, bool) {
 	for i, have := range v.Keys() {
 		if have == key {
@@ -271,7 +281,7 @@ func (v Value) Get(path ...string) Value {
 	return v
 }
 
-// Equal compares by content. The order of keys does not count.
+// Equal reports whether two values have the same content. The order of keys does not matter.
 func (v Value) Equal(other Value) bool {
 	switch {
 	case v.Kind() != other.Kind() || len(v.Items()) != len(other.Items()):
@@ -318,7 +328,7 @@ func (v Value) BigInt() *big.Int {
 	return n
 }
 
-// Rewrite returns v with change applied to each value in it, from the inside out.
+// Rewrite returns a copy of v with change applied to every value in it, innermost first.
 func (v Value) Rewrite(change func(Value) Value) Value {
 	if len(v.Items()) > 0 {
 		items := make([]Value, len(v.parts.items))

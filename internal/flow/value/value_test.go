@@ -32,7 +32,7 @@ func TestLimits(t *testing.T) {
 	}
 }
 
-// FuzzParse holds the parser and the writer to what the standard library reads.
+// FuzzParse checks that Parse and AppendJSON agree with encoding/json.
 func FuzzParse(f *testing.F) {
 	for _, seed := range []string{
 		`{"a":1,"a":[true,null,"\u00e9\ud83d\ude00"]}`, `-1.5e3`, `"\\"`, `{`, ` [ ] `, `1e999`,
