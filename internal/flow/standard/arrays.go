@@ -17,12 +17,12 @@ import (
 )
 
 type withArray struct {
-	carried
+	withContext
 	Array []value.Value `json:"array" required:"true"`
 }
 
 type splitItem struct {
-	carried
+	withContext
 	Item  value.Value `json:"item"`
 	Index int         `json:"index" required:"true" minimum:"0"`
 	Total int         `json:"total" required:"true" minimum:"1"`
@@ -32,7 +32,7 @@ func split(n *component.Node, _ none) error {
 	out := component.Output[splitItem](n, "out")
 	component.Input(n, "in", func(ctx context.Context, in withArray) (reply value.Value, err error) {
 		for i := 0; i < len(in.Array) && err == nil && reply.IsNull(); i++ {
-			reply, err = out.Emit(ctx, splitItem{in.carried, in.Array[i], i, len(in.Array)})
+			reply, err = out.Emit(ctx, splitItem{in.withContext, in.Array[i], i, len(in.Array)})
 		}
 		return reply, err
 	})
@@ -50,20 +50,21 @@ type collectItem struct {
 }
 
 type collected struct {
-	carried
+	withContext
 	GroupKey string        `json:"groupKey"`
 	Items    []value.Value `json:"items"`
 }
 
-type gathering struct {
-	carried
+// pendingGroup is a group that is still waiting for some of its items.
+type pendingGroup struct {
+	withContext
 	total, size int
 	items       map[int]value.Value
 	expiry      *time.Timer
 }
 
-func (g *gathering) result(key string) collected {
-	whole := collected{carried: g.carried, GroupKey: key}
+func (g *pendingGroup) result(key string) collected {
+	whole := collected{withContext: g.withContext, GroupKey: key}
 	for _, index := range slices.Sorted(maps.Keys(g.items)) {
 		whole.Items = append(whole.Items, g.items[index])
 	}
@@ -74,11 +75,11 @@ type collector struct {
 	collectSettings
 	late   *component.Out[collected]
 	mu     sync.Mutex
-	groups map[string]*gathering
+	groups map[string]*pendingGroup
 }
 
-// add returns the group if the item has made it whole.
-func (c *collector) add(key string, in collectItem) (*gathering, error) {
+// add adds an item to its group, and returns the group if it is now complete.
+func (c *collector) add(key string, in collectItem) (*pendingGroup, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	group := c.groups[key]
@@ -91,7 +92,7 @@ func (c *collector) add(key string, in collectItem) (*gathering, error) {
 			fmt.Errorf("%d groups are waiting for items; raise maxGroups", c.MaxGroups),
 		))
 	case group == nil:
-		group = &gathering{carried: in.carried, total: in.Total, items: map[int]value.Value{}}
+		group = &pendingGroup{withContext: in.withContext, total: in.Total, items: map[int]value.Value{}}
 		group.expiry = time.AfterFunc(time.Duration(c.TimeoutSeconds)*time.Second, func() { c.expire(key, group) })
 		c.groups[key] = group
 	}
@@ -108,7 +109,7 @@ func (c *collector) add(key string, in collectItem) (*gathering, error) {
 	return group, nil
 }
 
-func (c *collector) expire(key string, group *gathering) {
+func (c *collector) expire(key string, group *pendingGroup) {
 	c.mu.Lock()
 	waiting := c.groups[key] == group
 	if waiting {
@@ -123,7 +124,7 @@ func (c *collector) expire(key string, group *gathering) {
 func collect(n *component.Node, settings collectSettings) error {
 	component.InstanceOf(n).Volatile = true
 	out := component.Output[collected](n, "response")
-	c := &collector{collectSettings: settings, late: component.Output[collected](n, "timeout"), groups: map[string]*gathering{}}
+	c := &collector{collectSettings: settings, late: component.Output[collected](n, "timeout"), groups: map[string]*pendingGroup{}}
 	component.Input(n, "item", func(ctx context.Context, in collectItem) (value.Value, error) {
 		if in.GroupKey == "" {
 			in.GroupKey = component.RunID(ctx)
@@ -137,7 +138,7 @@ func collect(n *component.Node, settings collectSettings) error {
 	return nil
 }
 
-// compileQuery compiles an expression that came in a message, where it has no braces.
+// compileQuery compiles an expression that was given in a message field, without {{ }} around it.
 func compileQuery(field, source string) (*expr.Expression, error) {
 	query, err := expr.Compile(source)
 	if err != nil {
@@ -156,7 +157,7 @@ type filterRequest struct {
 }
 
 type filtered struct {
-	carried
+	withContext
 	Items []value.Value `json:"items"`
 	Count int           `json:"count"`
 	Total int           `json:"total"`
@@ -164,7 +165,7 @@ type filtered struct {
 
 func arrayFilter(n *component.Node, settings filterSettings) error {
 	transform(n, "request", "result", func(ctx context.Context, in filterRequest) (filtered, error) {
-		result := filtered{carried: in.carried, Total: len(in.Array)}
+		result := filtered{withContext: in.withContext, Total: len(in.Array)}
 		query, err := compileQuery("query", in.Query)
 		for i := 0; i < len(in.Array) && err == nil; i++ {
 			keep, evalErr := query.Eval(in.Array[i])
@@ -173,7 +174,7 @@ func arrayFilter(n *component.Node, settings filterSettings) error {
 				err = fmt.Errorf("array[%d]: %w", i, evalErr)
 			} else if evalErr == nil && keep.Truthy() {
 				result.Items = append(result.Items, in.Array[i])
-				result.Count = result.Count + 1
+				result.Count++
 			}
 		}
 		return result, err
@@ -187,7 +188,7 @@ type pickRequest struct {
 }
 
 type picked struct {
-	carried
+	withContext
 	Item  value.Value `json:"item"`
 	Index int         `json:"index"`
 }
@@ -197,13 +198,13 @@ func arrayGet(n *component.Node, _ none) error {
 		if in.Index > len(in.Array) {
 			return picked{}, invalid(fmt.Errorf("there is no item %d among %d", in.Index, len(in.Array)))
 		}
-		return picked{in.carried, in.Array[in.Index-1], in.Index}, nil
+		return picked{in.withContext, in.Array[in.Index-1], in.Index}, nil
 	})
 	return nil
 }
 
 type groupRequest struct {
-	carried
+	withContext
 	Items       []value.Value `json:"items" required:"true"`
 	GroupByPath string        `json:"groupByPath" required:"true" description:"Such as labels.app, or an expression that starts with $."`
 }
@@ -215,7 +216,7 @@ type group struct {
 }
 
 type grouped struct {
-	carried
+	withContext
 	Groups []group `json:"groups" description:"Sorted by key."`
 	Total  int     `json:"total"`
 }
@@ -235,11 +236,12 @@ func groupBy(n *component.Node, _ none) error {
 			if err != nil {
 				return grouped{}, fmt.Errorf("items[%d]: %w", i, err)
 			}
-			so := byKey[key.Text()]
-			byKey[key.Text()] = group{key.Text(), append(so.Items, item), so.Count + 1}
+			name := key.Text()
+			members := append(byKey[name].Items, item)
+			byKey[name] = group{Key: name, Items: members, Count: len(members)}
 		}
 		return grouped{
-			in.carried,
+			in.withContext,
 			slices.SortedFunc(maps.Values(byKey), func(a, b group) int { return cmp.Compare(a.Key, b.Key) }),
 			len(in.Items),
 		}, nil

@@ -283,7 +283,7 @@ func TestCronFiresOncePerTickWhoeverLeads(t *testing.T) {
 }
 
 func TestADurableTickIsRepeatedOnlyIfItWasNotTaken(t *testing.T) {
-	// The way to a response is not stored, and any other needs the store that this host lacks.
+	// Edges that lead to a response bypass the store. Any other edge needs the store, which this host lacks.
 	for edges, repeated := range map[string]bool{"": true, ", {from: b:response, to: web:response, configuration: {}}": false} {
 		synctest.Test(t, func(t *testing.T) {
 			b := flowtest.New(t).Run(
@@ -440,7 +440,7 @@ func TestSMTP(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer listener.Close()
-	var commands, letter string
+	var commands, email string
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -461,7 +461,7 @@ func TestSMTP(t *testing.T) {
 			}[verb]
 			if verb == "DATA" && server.PrintfLine("354 go on") == nil {
 				text, _ := server.ReadDotBytes()
-				letter = string(text)
+				email = string(text)
 			}
 		}
 	}()
@@ -475,8 +475,8 @@ func TestSMTP(t *testing.T) {
 	)
 	<-done
 	flowtest.Contains(t, commands, "AUTH PLAIN AHUAcA==", "MAIL FROM:<ci@example.com>", "RCPT TO:<team@example.com>")
-	parsed, err := mail.ReadMessage(bufio.NewReader(strings.NewReader(letter)))
-	if err != nil || parsed.Header.Get("Bcc") != "" || !strings.HasSuffix(letter, "\n\none\n.\ntwo\n") {
-		t.Errorf("got %q, %v", letter, err)
+	parsed, err := mail.ReadMessage(bufio.NewReader(strings.NewReader(email)))
+	if err != nil || parsed.Header.Get("Bcc") != "" || !strings.HasSuffix(email, "\n\none\n.\ntwo\n") {
+		t.Errorf("got %q, %v", email, err)
 	}
 }

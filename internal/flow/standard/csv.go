@@ -1,7 +1,6 @@
 package standard
 
 import (
-	"cmp"
 	"context"
 	"encoding/csv"
 	"errors"
@@ -25,7 +24,8 @@ const maxColumns = 1024
 
 var delimiters = map[string]rune{"comma": ',', "semicolon": ';', "tab": '\t', "pipe": '|'}
 
-// thousands matches what may be a whole number where spreadsheets save with semicolons, as a point there groups digits.
+// thousands matches a number such as 1.234. In locales where spreadsheets separate cells with semicolons, the point
+// groups thousands, so the number is ambiguous and is left as text.
 var thousands = regexp.MustCompile(`^-?[1-9]\d{0,2}\.\d{3}$`)
 
 type csvDecodeSettings struct {
@@ -39,7 +39,7 @@ type csvDecodeSettings struct {
 }
 
 type table struct {
-	carried
+	withContext
 	Rows      []value.Value `json:"rows"`
 	Headers   []string      `json:"headers"`
 	Count     int           `json:"count"`
@@ -49,7 +49,7 @@ type table struct {
 func csvDecode(n *component.Node, settings csvDecodeSettings) error {
 	transform(n, "request", "response", func(_ context.Context, in encoded) (table, error) {
 		result, err := settings.decode(in.Encoded)
-		result.carried = in.carried
+		result.withContext = in.withContext
 		return result, invalid(err)
 	})
 	return nil
@@ -64,7 +64,7 @@ func (s csvDecodeSettings) reader(text string, delimiter rune) *csv.Reader {
 	return reader
 }
 
-// nextRecord passes over rows with nothing in them, which a spreadsheet saves as a line of delimiters.
+// nextRecord reads the next row that is not blank. A spreadsheet saves a blank row as a line of delimiters.
 func nextRecord(reader *csv.Reader) ([]string, error) {
 	for {
 		record, err := reader.Read()
@@ -74,7 +74,8 @@ func nextRecord(reader *csv.Reader) ([]string, error) {
 	}
 }
 
-// delimiter returns the one that the text uses, and the text without Excel's line "sep=".
+// delimiter determines the text's delimiter. It also returns the text without Excel's leading "sep=" line, if there is
+// one.
 func (s csvDecodeSettings) delimiter(text string) (_ rune, rest string, err error) {
 	first, after, _ := strings.Cut(text, "\n")
 	if declared, ok := strings.CutPrefix(strings.TrimRight(first, "\r"), "sep="); ok && len(declared) == 1 {
@@ -83,8 +84,10 @@ func (s csvDecodeSettings) delimiter(text string) (_ rune, rest string, err erro
 	if s.Delimiter != "auto" {
 		return delimiters[s.Delimiter], text, nil
 	}
-	// The first row that has more than delimiters in it, whichever they are.
-	sample := text[strings.LastIndexByte(text[:len(text)-len(strings.TrimLeft(text, ",;\t| \r\n"))], '\n')+1:]
+	// Start the sample at the first row that contains something other than delimiters and spaces.
+	blank := len(text) - len(strings.TrimLeft(text, ",;\t| \r\n"))
+	sample := text[strings.LastIndexByte(text[:blank], '\n')+1:]
+	// even lists the delimiters that split every sampled row into the same number of cells.
 	var even []string
 	likeliest, most := "comma", []int{}
 	for _, name := range slices.Sorted(maps.Keys(delimiters)) {
@@ -92,14 +95,16 @@ func (s csvDecodeSettings) delimiter(text string) (_ rune, rest string, err erro
 		if len(widths) > 1 && widths[0] > 1 && slices.Min(widths) == slices.Max(widths) {
 			even = append(even, name)
 		}
-		// If the first row is one cell it may be a title, and the rows below it then show the mistake.
+		// Otherwise prefer the delimiter that gives the most cells, comparing row by row. A first row of one cell may
+		// be a title, so the rows below it decide, and decode then reports the title as a mistake.
 		if slices.Compare(widths, most) > 0 {
 			likeliest, most = name, widths
 		}
 	}
 	if len(even) > 1 {
 		return 0, "", fmt.Errorf("its rows can be split at each %s; set delimiter to the right one", strings.Join(even, " or "))
-	} else if len(even) == 1 {
+	}
+	if len(even) == 1 {
 		likeliest = even[0]
 	}
 	return delimiters[likeliest], text, nil
@@ -145,7 +150,8 @@ func (s csvDecodeSettings) decode(raw string) (result table, err error) {
 			result.Headers, err = s.headers(record)
 			if err != nil {
 				return result, err
-			} else if !s.NoHeader {
+			}
+			if !s.NoHeader {
 				continue
 			}
 		}
@@ -153,7 +159,8 @@ func (s csvDecodeSettings) decode(raw string) (result table, err error) {
 		if result.Truncated {
 			return result, nil
 		}
-		if line, _ := reader.FieldPos(0); len(record) != len(result.Headers) && !s.AllowRagged {
+		if len(record) != len(result.Headers) && !s.AllowRagged {
+			line, _ := reader.FieldPos(0)
 			return result, fmt.Errorf(
 				"line %d has %d fields, and the first row has %d; "+
 					"remove any title above the header, check the setting delimiter, or set allowRagged",
@@ -165,11 +172,11 @@ func (s csvDecodeSettings) decode(raw string) (result table, err error) {
 			return result, value.ErrTooLarge
 		}
 		result.Rows = append(result.Rows, row)
-		result.Count = result.Count + 1
+		result.Count++
 	}
 }
 
-// headers gives each column a name that no other has.
+// headers returns a unique name for each column.
 func (s csvDecodeSettings) headers(record []string) ([]string, error) {
 	if len(record) > maxColumns {
 		return nil, fmt.Errorf("it has %d columns, and the most is %d", len(record), maxColumns)
@@ -224,85 +231,4 @@ func (s csvDecodeSettings) row(headers, record []string, delimiter rune) value.V
 		}
 	}
 	return row.Value()
-}
-
-type csvEncodeSettings struct {
-	Delimiter      string   `json:"delimiter" default:"comma" enum:"comma,semicolon,tab,pipe"`
-	Columns        []string `json:"columns" description:"Defaults to every field, in the order first seen."`
-	OmitHeader     bool     `json:"omitHeader"`
-	FailOnMissing  bool     `json:"failOnMissing"`
-	EscapeFormulas bool     `json:"escapeFormulas" default:"true" description:"Puts an apostrophe before text that a spreadsheet would run."`
-}
-
-type withRows struct {
-	carried
-	Rows []value.Value `json:"rows" required:"true"`
-}
-
-type encodedTable struct {
-	encoded
-	Columns []string `json:"columns"`
-	Count   int      `json:"count"`
-}
-
-func csvEncode(n *component.Node, settings csvEncodeSettings) error {
-	transform(n, "request", "response", func(_ context.Context, in withRows) (encodedTable, error) {
-		columns, err := settings.columns(in.Rows)
-		var text strings.Builder
-		writer := csv.NewWriter(&text)
-		writer.Comma = delimiters[settings.Delimiter]
-		write := func(cell func(column string) value.Value) {
-			record := make([]string, len(columns))
-			for i, column := range columns {
-				record[i] = settings.cell(cell(column))
-			}
-			err = cmp.Or(err, writer.Write(record))
-			if text.Len() > value.MaxSize {
-				err = value.ErrTooLarge
-			}
-		}
-		if !settings.OmitHeader {
-			write(value.OfString)
-		}
-		for i := 0; i < len(in.Rows) && err == nil; i++ {
-			write(func(column string) value.Value {
-				cell, found := in.Rows[i].Lookup(column)
-				if !found && settings.FailOnMissing {
-					err = fmt.Errorf("rows[%d] has no %s", i, column)
-				}
-				return cell
-			})
-		}
-		writer.Flush()
-		return encodedTable{encoded{in.carried, text.String()}, columns, len(in.Rows)}, invalid(err)
-	})
-	return nil
-}
-
-func (s csvEncodeSettings) columns(rows []value.Value) ([]string, error) {
-	columns := s.Columns
-	seen := map[string]bool{}
-	for i, row := range rows {
-		if row.Kind() != value.Object {
-			return nil, fmt.Errorf("rows[%d]: want an object, not %s", i, row.Kind().Phrase())
-		}
-		for _, key := range row.Keys() {
-			if len(s.Columns) == 0 && !seen[key] {
-				columns = append(columns, key)
-				seen[key] = true
-			}
-		}
-	}
-	if len(columns) > maxColumns {
-		return nil, fmt.Errorf("that makes %d columns, and the most is %d; set columns", len(columns), maxColumns)
-	}
-	return columns, nil
-}
-
-func (s csvEncodeSettings) cell(v value.Value) string {
-	text := v.Text()
-	if _, numeric := value.ParseNumber(text); s.EscapeFormulas && !numeric && strings.IndexAny(text, "=+-@\t\r") == 0 {
-		return "'" + text
-	}
-	return text
 }

@@ -14,7 +14,7 @@ import (
 
 // This asks the guard itself, and opens no connection.
 func TestLinkLocalAddressesAreRefused(t *testing.T) {
-	guard := reach{}.dialer().Control
+	guard := egressSettings{}.dialer().Control
 	for address, refused := range map[string]bool{
 		"169.254.0.1:80": true, "[::ffff:169.254.9.9]:80": true, "[fe80::1%eth0]:80": true, "[fd00:ec2::254]:80": true,
 		"192.0.2.1:80": false, "[2001:db8::1]:443": false,
@@ -23,7 +23,7 @@ func TestLinkLocalAddressesAreRefused(t *testing.T) {
 			t.Errorf("%s gave %v", address, err)
 		}
 	}
-	if (reach{AllowLinkLocal: true}).dialer().Control != nil {
+	if (egressSettings{AllowLinkLocal: true}).dialer().Control != nil {
 		t.Error("allowLinkLocal leaves the guard on")
 	}
 }

@@ -19,8 +19,11 @@ import (
 	"dormouse.dev/dormouse/internal/flow/component"
 )
 
+var hashAlgorithms = map[string]func() hash.Hash{"sha256": sha256.New, "sha512": sha512.New, "sha1": sha1.New, "md5": md5.New}
+
+// digest returns the hash of data, or its HMAC if key is set.
 func digest(algorithm, key, data string) []byte {
-	newHash := map[string]func() hash.Hash{"sha256": sha256.New, "sha512": sha512.New, "sha1": sha1.New, "md5": md5.New}[algorithm]
+	newHash := hashAlgorithms[algorithm]
 	sum := newHash()
 	if key != "" {
 		sum = hmac.New(newHash, []byte(key))
@@ -30,7 +33,7 @@ func digest(algorithm, key, data string) []byte {
 }
 
 type hashRequest struct {
-	carried
+	withContext
 	Data      string `json:"data" required:"true"`
 	Algorithm string `json:"algorithm" default:"sha256" enum:"sha256,sha512,sha1,md5"`
 	Encoding  string `json:"encoding" default:"hex" enum:"hex,base64,base64url"`
@@ -38,7 +41,7 @@ type hashRequest struct {
 }
 
 type hashed struct {
-	carried
+	withContext
 	Digest string `json:"digest"`
 }
 
@@ -49,7 +52,7 @@ func hashNode(n *component.Node, _ none) error {
 		"base64url": base64.RawURLEncoding.EncodeToString,
 	}
 	transform(n, "request", "response", func(_ context.Context, in hashRequest) (hashed, error) {
-		return hashed{in.carried, encoders[in.Encoding](digest(in.Algorithm, in.HMACKey, in.Data))}, nil
+		return hashed{in.withContext, encoders[in.Encoding](digest(in.Algorithm, in.HMACKey, in.Data))}, nil
 	})
 	return nil
 }
@@ -60,14 +63,14 @@ type hmacSettings struct {
 }
 
 type signed struct {
-	carried
+	withContext
 	Secret    string `json:"secret" required:"true"`
 	Payload   string `json:"payload"`
 	Signature string `json:"signature"`
 }
 
 type verdict struct {
-	carried
+	withContext
 	Valid  bool   `json:"valid"`
 	Reason string `json:"reason"`
 }
@@ -77,14 +80,14 @@ func hmacVerify(n *component.Node, settings hmacSettings) error {
 		if in.Secret == "" {
 			return verdict{}, errors.New("secret is empty, so anyone could sign; give it a value")
 		}
-		reason := settings.refusal(in, time.Now())
-		return verdict{in.carried, reason == "", reason}, nil
+		reason := settings.verify(in, time.Now())
+		return verdict{in.withContext, reason == "", reason}, nil
 	})
 	return nil
 }
 
-// refusal returns why a signature does not hold, or nothing if it does.
-func (s hmacSettings) refusal(in signed, now time.Time) string {
+// verify returns the reason why a signature is invalid, or "" if it is valid.
+func (s hmacSettings) verify(in signed, now time.Time) string {
 	algorithm := "sha256"
 	payload := in.Payload
 	offered := []string{strings.TrimSpace(in.Signature)}

@@ -14,17 +14,16 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/internal/flow/component"
-	"dormouse.dev/dormouse/internal/flow/value"
 	"dormouse.dev/dormouse/internal/netutil/egress"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// reach is where a node may connect.
-type reach struct {
+// egressSettings controls which addresses a node may connect to.
+type egressSettings struct {
 	AllowLinkLocal bool `json:"allowLinkLocal" description:"Allows link-local addresses, where clouds serve their machines' credentials."`
 }
 
-// refuseLinkLocal adds the remedy that a flow has.
+// refuseLinkLocal is egress.Control, with an error that names the setting that lifts the restriction.
 func refuseLinkLocal(network, address string, conn syscall.RawConn) error {
 	if err := egress.Control(network, address, conn); err != nil {
 		return fmt.Errorf("%w; set allowLinkLocal if you mean it", err)
@@ -32,17 +31,18 @@ func refuseLinkLocal(network, address string, conn syscall.RawConn) error {
 	return nil
 }
 
-func (r reach) dialer() *net.Dialer {
+func (r egressSettings) dialer() *net.Dialer {
 	if r.AllowLinkLocal {
 		return &net.Dialer{}
 	}
 	return &net.Dialer{Control: refuseLinkLocal}
 }
 
-// transports use no proxy, which would dial unchecked.
-var transports = sync.OnceValue(func() map[reach]*http.Transport {
-	made := map[reach]*http.Transport{}
-	for _, r := range []reach{{false}, {true}} {
+// transports has one shared transport for each value of egressSettings. They use no HTTP proxy, because a proxy would
+// connect to the target without the link-local check.
+var transports = sync.OnceValue(func() map[egressSettings]*http.Transport {
+	made := map[egressSettings]*http.Transport{}
+	for _, r := range []egressSettings{{false}, {true}} {
 		made[r] = &http.Transport{
 			DialContext:         r.dialer().DialContext,
 			ForceAttemptHTTP2:   true,
@@ -55,12 +55,12 @@ var transports = sync.OnceValue(func() map[reach]*http.Transport {
 })
 
 type clientSettings struct {
-	reach
+	egressSettings
 	MaxResponseBytes int64 `json:"maxResponseBytes" default:"4194304" minimum:"0" maximum:"8388608"`
 }
 
 type clientRequest struct {
-	carried
+	withContext
 	content
 	Method            string  `json:"method" default:"GET"`
 	URL               string  `json:"url" required:"true" description:"Put urlencode() around what comes from a message."`
@@ -78,14 +78,14 @@ type received struct {
 }
 
 type clientResponse struct {
-	carried
+	withContext
 	Response received `json:"response"`
 }
 
 func httpClient(n *component.Node, settings clientSettings) error {
 	transform(n, "request", "response", func(ctx context.Context, in clientRequest) (clientResponse, error) {
 		response, err := settings.do(ctx, in)
-		return clientResponse{in.carried, response}, err
+		return clientResponse{in.withContext, response}, err
 	})
 	return nil
 }
@@ -115,10 +115,10 @@ func (s clientSettings) do(ctx context.Context, in clientRequest) (received, err
 	if err != nil {
 		return received{}, err
 	}
-	client := http.Client{Transport: transports()[s.reach], Timeout: time.Duration(in.Timeout * float64(time.Second))}
+	client := http.Client{Transport: transports()[s.egressSettings], Timeout: time.Duration(in.Timeout * float64(time.Second))}
 	response, err := client.Do(request)
 	if err != nil {
-		// The rest of a URL may be a credential.
+		// Report only the host, because the path or the query may contain a credential.
 		if whole, ok := errors.AsType[*url.Error](err); ok {
 			err = whole.Err
 		}
@@ -149,67 +149,4 @@ func unreachable(host string, err error) error {
 		return component.Coded("Refused", err)
 	}
 	return component.Retryable(component.Coded("Unreachable", err))
-}
-
-type slackSettings struct {
-	APIURL string `json:"apiURL" default:"https://slack.com/api"`
-}
-
-type slackRequest struct {
-	carried
-	Message struct {
-		ChannelID  string `json:"channelID" required:"true"`
-		SlackToken string `json:"slackToken" required:"true"`
-		Text       string `json:"text" required:"true"`
-		ThreadTS   string `json:"threadTs"`
-		Markup     bool   `json:"markup" description:"Lets the text hold mentions and links in angle brackets."`
-	} `json:"slack_message" required:"true"`
-}
-
-type slackPost struct {
-	Channel  string  `json:"channel"`
-	Text     string  `json:"text"`
-	ThreadTS *string `json:"thread_ts"`
-}
-
-type slackSent struct {
-	carried
-	TS string `json:"ts" description:"The message's id, for threadTs."`
-}
-
-func slackSend(n *component.Node, settings slackSettings) error {
-	transform(n, "request", "response", func(ctx context.Context, in slackRequest) (slackSent, error) {
-		post := slackPost{Channel: in.Message.ChannelID, Text: in.Message.Text}
-		if !in.Message.Markup {
-			post.Text = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;").Replace(post.Text)
-		}
-		if in.Message.ThreadTS != "" {
-			post.ThreadTS = &in.Message.ThreadTS
-		}
-		response, err := clientSettings{MaxResponseBytes: 1 << 20}.do(ctx, clientRequest{
-			Method: http.MethodPost, URL: settings.APIURL + "/chat.postMessage", Timeout: 30, BearerToken: in.Message.SlackToken,
-			content: content{
-				ContentType: "application/json; charset=utf-8",
-				Body:        withoutNulls(component.CodecFor[slackPost]().Encode(post)),
-			},
-		})
-		answer, _ := value.Parse([]byte(response.Body))
-		if cause := answer.Get("error").Text(); err == nil && !answer.Get("ok").Truthy() {
-			err = component.Coded(cause, fmt.Errorf("the message was refused by Slack: %q", cause))
-		}
-		return slackSent{in.carried, answer.Get("ts").Text()}, err
-	})
-	return nil
-}
-
-func withoutNulls(object value.Value) value.Value {
-	var keys []string
-	var items []value.Value
-	for key, item := range object.Fields() {
-		if !item.IsNull() {
-			keys = append(keys, key)
-			items = append(items, item)
-		}
-	}
-	return value.OfObject(keys, items)
 }

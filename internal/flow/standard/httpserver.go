@@ -9,66 +9,12 @@ import (
 	"net"
 	"net/http"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/net/http/httpguts"
 
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/value"
 )
-
-type header struct {
-	Key   string `json:"key" required:"true"`
-	Value string `json:"value"`
-}
-
-func listHeaders(from http.Header) []header {
-	list := make([]header, 0, len(from))
-	for key, values := range from {
-		for _, text := range values {
-			list = append(list, header{key, text})
-		}
-	}
-	slices.SortStableFunc(list, func(a, b header) int { return strings.Compare(a.Key, b.Key) })
-	return list
-}
-
-// content is a body with its headers, of a request or a response.
-type content struct {
-	Headers     []header    `json:"headers"`
-	ContentType string      `json:"contentType" description:"Defaults to plain text for a string, and otherwise to JSON."`
-	Body        value.Value `json:"body" description:"A string is sent as it is, and anything else as JSON."`
-}
-
-func (c *content) check() error {
-	if !httpguts.ValidHeaderFieldValue(c.ContentType) {
-		return invalid(errors.New("contentType has a line break, or another character that headers cannot hold"))
-	}
-	for _, h := range c.Headers {
-		if !httpguts.ValidHeaderFieldName(h.Key) || !httpguts.ValidHeaderFieldValue(h.Value) {
-			return invalid(fmt.Errorf("the header %.40q has a line break, or another character that headers cannot hold", h.Key))
-		}
-	}
-	return nil
-}
-
-func (c *content) addTo(headers http.Header) {
-	for _, h := range c.Headers {
-		headers.Add(h.Key, h.Value)
-	}
-	switch {
-	case c.ContentType != "":
-		headers["Content-Type"] = []string{c.ContentType}
-	case c.Body.IsNull() || headers["Content-Type"] != nil:
-	case c.Body.Kind() == value.String:
-		// Left to a guess, a caller's text could be served as HTML.
-		headers["Content-Type"] = []string{"text/plain; charset=utf-8"}
-	default:
-		headers["Content-Type"] = []string{"application/json"}
-	}
-}
 
 type serverSettings struct {
 	Routes []struct {
@@ -99,11 +45,16 @@ type serverResponse struct {
 	StatusCode int `json:"statusCode" default:"200" minimum:"200" maximum:"599"`
 }
 
-var pathParameter = regexp.MustCompile(`\{(\w+)`)
+var (
+	pathParameter = regexp.MustCompile(`\{(\w+)`)
+	// muxDetails matches the parts of a ServeMux panic that mean nothing to the author of a flow.
+	muxDetails = regexp.MustCompile(` \(registered at [^)]*\)|:\n(?s:.*)`)
+)
 
 func httpServer(n *component.Node, settings serverSettings) (err error) {
 	responses := component.CodecFor[serverResponse]()
-	// The reply travels back along the run, so it finds its request whichever replica takes this message.
+	// The response is returned as the run's reply, so it reaches the waiting request even if another replica handles
+	// this message.
 	component.Input(n, component.ResponsePort, func(_ context.Context, in serverResponse) (value.Value, error) {
 		return responses.Encode(in), in.check()
 	})
@@ -118,12 +69,9 @@ func httpServer(n *component.Node, settings serverSettings) (err error) {
 	}
 	mux := http.NewServeMux()
 	defer func() {
-		// That is how a ServeMux refuses a pattern.
+		// ServeMux panics on a pattern that is invalid or conflicts with another.
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf(
-				"routes: %s",
-				regexp.MustCompile(` \(registered at [^)]*\)|:\n(?s:.*)`).ReplaceAllString(fmt.Sprint(cause), ""),
-			)
+			err = fmt.Errorf("routes: %s", muxDetails.ReplaceAllString(fmt.Sprint(cause), ""))
 		}
 	}()
 	for _, spec := range settings.Routes {
@@ -154,16 +102,15 @@ type route struct {
 
 var errNoAnswer = errors.New("there was no response within writeTimeout")
 
+// ServeHTTP starts a run for the request, and writes the run's reply as the response.
 func (r *route) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	message, err := r.read(response, request)
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		http.Error(
-			response,
-			fmt.Sprintf("node %s: the body is larger than its maxBodySize of %d bytes", r.node.Name(), r.MaxBodySize),
-			http.StatusRequestEntityTooLarge,
-		)
+		text := fmt.Sprintf("node %s: the body is larger than its maxBodySize of %d bytes", r.node.Name(), r.MaxBodySize)
+		http.Error(response, text, http.StatusRequestEntityTooLarge)
 		return
-	} else if err != nil {
+	}
+	if err != nil {
 		http.Error(response, fmt.Sprintf("node %s: the body did not arrive whole", r.node.Name()), http.StatusBadRequest)
 		return
 	}
@@ -188,7 +135,8 @@ func (r *route) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	}
 }
 
-// write does not let a caller that stops reading hold a body in memory for ever. A small one fits the socket's buffer.
+// write sends the body with a deadline, so that a caller who stops reading cannot keep it in memory forever. A small
+// body fits in the socket's buffer, and needs no deadline.
 func (r *route) write(response http.ResponseWriter, body string) {
 	const small = 4 << 10
 	if len(body) > small {
@@ -229,7 +177,8 @@ func (r *route) read(response http.ResponseWriter, request *http.Request) (serve
 	return message, err
 }
 
-// refuse tells a caller the cause only if it lies in the request. The rest is for the flow's owner.
+// refuse writes an error response. It includes the cause only if the request is at fault, because other causes are
+// meant for the flow's owner.
 func (r *route) refuse(ctx context.Context, response http.ResponseWriter, err error) {
 	failure, _ := errors.AsType[*component.Failure](err)
 	failure = cmp.Or(failure, &component.Failure{Node: r.node.Name()})
@@ -244,26 +193,4 @@ func (r *route) refuse(ctx context.Context, response http.ResponseWriter, err er
 	default:
 		http.Error(response, "node "+failure.Node+" failed; dormouse flow runs shows why", http.StatusInternalServerError)
 	}
-}
-
-type withHeaders struct {
-	carried
-	Headers []header `json:"headers" required:"true"`
-}
-
-type credentials struct {
-	carried
-	Found    bool   `json:"found"`
-	User     string `json:"user"`
-	Password string `json:"password"`
-}
-
-func authHeaderParser(n *component.Node, _ none) error {
-	transform(n, "in", "out", func(_ context.Context, in withHeaders) (credentials, error) {
-		request := http.Request{Header: http.Header{}}
-		(&content{Headers: in.Headers}).addTo(request.Header)
-		user, password, found := request.BasicAuth()
-		return credentials{in.carried, found, user, password}, nil
-	})
-	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/internal/flow/component"
-	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/value"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
@@ -30,13 +28,13 @@ const (
 
 var scheme = sync.OnceValue(kube.Scheme)
 
-// cluster is Kubernetes, as the flow's service account.
+// cluster is a Kubernetes client that acts as the flow's ServiceAccount. namespace is the flow's.
 type cluster struct {
 	client.WithWatch
 	namespace string
 }
 
-// connector keeps a node's client.
+// connector creates a node's client on first use, and caches it.
 type connector struct {
 	node  *component.Node
 	mu    sync.Mutex
@@ -60,7 +58,7 @@ func (c *connector) connect() (*cluster, error) {
 	return c.known, nil
 }
 
-// onCluster is transform for a node that talks to Kubernetes.
+// onCluster is like transform, for a node that calls Kubernetes. It declares the ports request and result.
 func onCluster[In, Out component.Message](n *component.Node, act func(context.Context, *cluster, In) (Out, error)) {
 	access := &connector{node: n}
 	transform(n, "request", "result", func(ctx context.Context, in In) (out Out, err error) {
@@ -72,6 +70,7 @@ func onCluster[In, Out component.Message](n *component.Node, act func(context.Co
 	})
 }
 
+// classifyKube gives an API error its reason as a code, and marks it as retryable if it is transient.
 func classifyKube(err error) error {
 	reason := string(apierrors.ReasonForError(err))
 	_, timedOut := errors.AsType[interface {
@@ -81,11 +80,12 @@ func classifyKube(err error) error {
 	switch {
 	case apierrors.IsForbidden(err):
 		return component.Coded(reason, fmt.Errorf("%w; give that right to the account in the flow's spec.serviceAccountName", err))
-	case timedOut, apierrors.IsConflict(
-		err,
-	), apierrors.IsTooManyRequests(
-		err,
-	), apierrors.IsInternalError(err), apierrors.IsServiceUnavailable(err), apierrors.IsServerTimeout(err):
+	case timedOut,
+		apierrors.IsConflict(err),
+		apierrors.IsTooManyRequests(err),
+		apierrors.IsInternalError(err),
+		apierrors.IsServiceUnavailable(err),
+		apierrors.IsServerTimeout(err):
 		return component.Retryable(component.Coded(cmp.Or(reason, "Unreachable"), err))
 	case reason != "":
 		return component.Coded(reason, err)
@@ -120,13 +120,13 @@ func (k kind) list(api *cluster, labelSelector string) (*unstructured.Unstructur
 }
 
 type named struct {
-	carried
+	withContext
 	kind
 	Name string `json:"name" required:"true"`
 }
 
 type withObject struct {
-	carried
+	withContext
 	Object value.Value `json:"object" required:"true"`
 }
 
@@ -143,22 +143,18 @@ func kubeApply(n *component.Node, _ none) error {
 	onCluster(n, func(ctx context.Context, api *cluster, in withObject) (_ withObject, err error) {
 		object := in.Object
 		metadata := in.Object.Get("metadata")
-		target := kind{
-			object.Get("apiVersion").Text(),
-			object.Get("kind").Text(),
-			metadata.Get("namespace").Text(),
-		}.object(api, metadata.Get("name").Text())
+		of := kind{
+			APIVersion: object.Get("apiVersion").Text(),
+			Kind:       object.Get("kind").Text(),
+			Namespace:  metadata.Get("namespace").Text(),
+		}
+		target := of.object(api, metadata.Get("name").Text())
 		if target.GetAPIVersion() == "" || target.GetKind() == "" || target.GetName() == "" {
 			return in, invalid(errors.New("object needs apiVersion, kind and metadata.name"))
 		}
 		owner := client.FieldOwner("dormouse-flow-" + component.InstanceOf(n).Flow())
-		if err := api.Patch(
-			ctx,
-			target,
-			client.RawPatch(types.ApplyPatchType, object.AppendJSON(nil)),
-			owner,
-			client.ForceOwnership,
-		); err != nil {
+		patch := client.RawPatch(types.ApplyPatchType, object.AppendJSON(nil))
+		if err := api.Patch(ctx, target, patch, owner, client.ForceOwnership); err != nil {
 			return in, err
 		}
 		in.Object, err = valueOf(target)
@@ -168,22 +164,22 @@ func kubeApply(n *component.Node, _ none) error {
 }
 
 type getRequest struct {
-	carried
+	withContext
 	kind
 	Name          string `json:"name" description:"When empty, it lists."`
 	LabelSelector string `json:"labelSelector"`
 }
 
-type got struct {
-	carried
+type getResult struct {
+	withContext
 	Found  bool          `json:"found"`
 	Object value.Value   `json:"object"`
 	Items  []value.Value `json:"items"`
 }
 
 func kubeGet(n *component.Node, _ none) error {
-	onCluster(n, func(ctx context.Context, api *cluster, in getRequest) (result got, err error) {
-		result.carried = in.carried
+	onCluster(n, func(ctx context.Context, api *cluster, in getRequest) (result getResult, err error) {
+		result.withContext = in.withContext
 		if in.Name != "" {
 			result.Object, err = api.read(ctx, in.kind, in.Name)
 			result.Found = !result.Object.IsNull()
@@ -206,7 +202,7 @@ func kubeGet(n *component.Node, _ none) error {
 	return nil
 }
 
-// read returns null if there is no such object.
+// read gets an object, and returns null if it does not exist.
 func (c *cluster) read(ctx context.Context, of kind, name string) (value.Value, error) {
 	object := of.object(c, name)
 	if err := c.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
@@ -216,82 +212,14 @@ func (c *cluster) read(ctx context.Context, of kind, name string) (value.Value, 
 }
 
 type deleted struct {
-	carried
+	withContext
 	Found bool `json:"found"`
 }
 
 func kubeDelete(n *component.Node, _ none) error {
 	onCluster(n, func(ctx context.Context, api *cluster, in named) (deleted, error) {
 		err := api.Delete(ctx, in.object(api, in.Name), client.PropagationPolicy(metav1.DeletePropagationBackground))
-		return deleted{in.carried, err == nil}, client.IgnoreNotFound(err)
+		return deleted{in.withContext, err == nil}, client.IgnoreNotFound(err)
 	})
 	return nil
-}
-
-type patient struct {
-	TimeoutSeconds int64 `json:"timeoutSeconds" default:"300" minimum:"1" maximum:"86400"`
-}
-
-// until polls, which needs only the right to get, and slows down as the wait goes on.
-func (p patient) until(ctx context.Context, what string, done func(context.Context) (bool, error)) error {
-	const slowest = 5 * time.Second
-	limit := time.Duration(p.TimeoutSeconds) * time.Second
-	start := time.Now()
-	for {
-		ok, err := done(ctx)
-		if _, passing := component.Classify(classifyKube(err)); ok && err == nil || err != nil && !passing {
-			return err
-		}
-		if time.Since(start) > limit {
-			return component.Coded(component.CodeTimeout, fmt.Errorf("%s within %s; see its status, or raise timeoutSeconds", what, limit))
-		}
-		if err := engine.Sleep(ctx, min(max(pollInterval, time.Since(start)/20), slowest)); err != nil {
-			return err
-		}
-	}
-}
-
-type waitRequest struct {
-	named
-	patient
-	Condition string `json:"condition" default:"Ready" description:"A condition that must be True for the latest generation."`
-	Until     string `json:"until" description:"In place of condition: an expression with no braces, in which $ is the object, or null once it is gone."`
-}
-
-func kubeWait(n *component.Node, _ none) error {
-	onCluster(n, func(ctx context.Context, api *cluster, in waitRequest) (withObject, error) {
-		result := withObject{carried: in.carried}
-		test, err := compileQuery("until", cmp.Or(in.Until, "false"))
-		if err != nil {
-			return result, err
-		}
-		err = in.until(ctx, fmt.Sprintf(
-			"%s %s did not reach %s",
-			in.Kind,
-			in.Name,
-			cmp.Or(in.Until, in.Condition),
-		), func(ctx context.Context) (_ bool, err error) {
-			result.Object, err = api.read(ctx, in.kind, in.Name)
-			if err != nil || in.Until == "" {
-				return hasCondition(result.Object, in.Condition), err
-			}
-			holds, err := test.Eval(result.Object)
-			return holds.Truthy(), err
-		})
-		return result, err
-	})
-	return nil
-}
-
-func hasCondition(object value.Value, name string) bool {
-	current := func(part value.Value) bool {
-		observed := part.Get("observedGeneration")
-		return observed.IsNull() || observed.Equal(object.Get("metadata", "generation"))
-	}
-	return current(object.Get("status")) &&
-		slices.ContainsFunc(object.Get("status", "conditions").Items(), func(condition value.Value) bool {
-			return condition.Get("type").Text() == name &&
-				condition.Get("status").Text() == string(metav1.ConditionTrue) &&
-				current(condition)
-		})
 }

@@ -18,7 +18,7 @@ import (
 )
 
 type watchSettings struct {
-	carried
+	withContext
 	APIVersion    string `json:"apiVersion" default:"dormouse.dev/v1alpha1"`
 	Kind          string `json:"kind"`
 	Namespace     string `json:"namespace" description:"Defaults to the flow's."`
@@ -26,7 +26,7 @@ type watchSettings struct {
 }
 
 type change struct {
-	carried
+	withContext
 	Type   string      `json:"type" enum:"ADDED,MODIFIED,DELETED" description:"A watch begins with ADDED for what is there, also on a new leader."`
 	Object value.Value `json:"object"`
 }
@@ -36,7 +36,7 @@ type watcher struct {
 	access connector
 	out    *component.Out[change]
 	term   context.Context
-	// version is where the next watch goes on from.
+	// version is the resourceVersion from which the next watch resumes. If it is empty, the objects are listed first.
 	version string
 }
 
@@ -44,7 +44,8 @@ func kubeWatch(n *component.Node, settings watchSettings) error {
 	out := component.Output[change](n, "event")
 	var latest atomic.Pointer[watcher]
 	n.Lead(func(ctx context.Context) (err error) {
-		// After an error it goes on from where it was, as a new list would miss what was deleted meanwhile.
+		// Within one leadership term, resume from the last resourceVersion after an error. Listing again would miss the
+		// objects that were deleted in the meantime.
 		w := latest.Load()
 		if w == nil || w.term != ctx {
 			w = &watcher{watchSettings: settings, access: connector{node: n}, out: out, term: ctx}
@@ -68,6 +69,7 @@ func kubeWatch(n *component.Node, settings watchSettings) error {
 	return err
 }
 
+// follow runs one watch request, and emits its events until the API server ends it.
 func (w *watcher) follow(ctx context.Context) error {
 	const length = 5 * time.Minute
 	api, err := w.access.connect()
@@ -105,9 +107,11 @@ func (w *watcher) follow(ctx context.Context) error {
 	return nil
 }
 
-// catchUp emits what is there. A watch with no version would too, but not with every etcd.
+// catchUp lists the existing objects, and emits each as ADDED. A watch without a resourceVersion is meant to do the
+// same, but that does not work with every etcd.
 func (w *watcher) catchUp(ctx context.Context, api *cluster, empty *unstructured.UnstructuredList, options client.ListOptions) error {
-	for options.Limit = maxListed; ; {
+	options.Limit = maxListed
+	for {
 		page := empty.DeepCopy()
 		err := api.List(ctx, page, &options)
 		for i := 0; i < len(page.Items) && err == nil; i++ {
@@ -116,21 +120,23 @@ func (w *watcher) catchUp(ctx context.Context, api *cluster, empty *unstructured
 		options.Continue = page.GetContinue()
 		if err != nil {
 			return err
-		} else if options.Continue == "" {
+		}
+		if options.Continue == "" {
 			w.version = page.GetResourceVersion()
 			return nil
 		}
 	}
 }
 
-// emit fails only if a durable flow could not store the change. A run that fails is no fault of the watch.
+// emit starts a run for one event. A run that fails does not stop the watch, unless a durable flow could not store the
+// event: the watch then restarts and delivers it again.
 func (w *watcher) emit(ctx context.Context, what watch.EventType, object *unstructured.Unstructured) error {
 	converted, err := valueOf(object)
 	if err != nil {
 		return err
 	}
-	_, err = w.out.Emit(ctx, change{w.carried, string(what), converted})
-	if component.InstanceOf(w.access.node).Durable() && notTaken(ctx, err) {
+	_, err = w.out.Emit(ctx, change{w.withContext, string(what), converted})
+	if component.InstanceOf(w.access.node).Durable() && notAccepted(ctx, err) {
 		return err
 	}
 	return nil

@@ -17,18 +17,18 @@ type kvSettings struct {
 }
 
 type kvChange struct {
-	carried
+	withContext
 	Operation string      `json:"operation" default:"store" enum:"store,delete"`
 	Document  value.Value `json:"document" required:"true"`
 }
 
 type kvChanged struct {
-	carried
+	withContext
 	Key string `json:"key"`
 }
 
 type kvQuery struct {
-	carried
+	withContext
 	Query string `json:"query" description:"An expression with no braces, in which $ is the document. Defaults to all."`
 }
 
@@ -38,7 +38,7 @@ type kvRecord struct {
 }
 
 type kvResults struct {
-	carried
+	withContext
 	Results []kvRecord `json:"results"`
 	Count   int        `json:"count"`
 }
@@ -50,7 +50,7 @@ func keyValue(n *component.Node, settings kvSettings) error {
 		if key == "" {
 			return kvChanged{}, invalid(fmt.Errorf("the document has no %s; add it, or change primaryKey", settings.PrimaryKey))
 		}
-		return kvChanged{in.carried, key}, n.UpdateMetadata(ctx, func(records map[string]string) error {
+		return kvChanged{in.withContext, key}, n.UpdateMetadata(ctx, func(records map[string]string) error {
 			delete(records, key)
 			if in.Operation == "delete" {
 				return nil
@@ -63,14 +63,18 @@ func keyValue(n *component.Node, settings kvSettings) error {
 		})
 	})
 	transform(n, "query", "query_result", func(ctx context.Context, in kvQuery) (kvResults, error) {
-		found := kvResults{carried: in.carried}
+		found := kvResults{withContext: in.withContext}
 		query, err := compileQuery("query", cmp.Or(in.Query, "true"))
 		if err != nil {
 			return found, err
 		}
-		// An update that changes nothing reads past the cache, and so sees what any replica has stored.
+		// An update that changes nothing bypasses the cache, so the query sees what any replica has stored.
 		var records map[string]string
-		if err := n.UpdateMetadata(ctx, func(latest map[string]string) error { records = latest; return nil }); err != nil {
+		err = n.UpdateMetadata(ctx, func(latest map[string]string) error {
+			records = latest
+			return nil
+		})
+		if err != nil {
 			return found, err
 		}
 		for _, key := range slices.Sorted(maps.Keys(records)) {
@@ -81,7 +85,7 @@ func keyValue(n *component.Node, settings kvSettings) error {
 			}
 			if matches.Truthy() {
 				found.Results = append(found.Results, kvRecord{key, document})
-				found.Count = found.Count + 1
+				found.Count++
 			}
 		}
 		return found, nil

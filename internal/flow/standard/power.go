@@ -15,8 +15,8 @@ import (
 )
 
 type powerRequest struct {
-	carried
-	patient
+	withContext
+	waitTimeout
 	Kind      string `json:"kind" default:"Application"`
 	Name      string `json:"name" required:"true"`
 	Namespace string `json:"namespace" description:"Defaults to the flow's."`
@@ -28,17 +28,18 @@ type wakeRequest struct {
 	ForSeconds int64 `json:"forSeconds" minimum:"0" maximum:"31536000" description:"How long to hold it awake. Defaults to its idle time, or else to an hour."`
 }
 
-type powered struct {
-	carried
+type powerResult struct {
+	withContext
 	State string `json:"state"`
 }
 
+// actor returns the name under which the flow's overrides appear in the target's status.
 func actor(n *component.Node, api *cluster) string {
 	return "flow/" + api.namespace + "/" + component.InstanceOf(n).Flow()
 }
 
 func wake(n *component.Node, _ none) error {
-	onCluster(n, func(ctx context.Context, api *cluster, in wakeRequest) (powered, error) {
+	onCluster(n, func(ctx context.Context, api *cluster, in wakeRequest) (powerResult, error) {
 		return in.change(ctx, api, "wake", func(target v1alpha1.Sleepable) error {
 			length := time.Hour
 			if idle := target.GetPowerSpec().Sleep; idle != nil {
@@ -53,7 +54,7 @@ func wake(n *component.Node, _ none) error {
 }
 
 func sleep(n *component.Node, _ none) error {
-	onCluster(n, func(ctx context.Context, api *cluster, in powerRequest) (powered, error) {
+	onCluster(n, func(ctx context.Context, api *cluster, in powerRequest) (powerResult, error) {
 		return in.change(ctx, api, "fall asleep", func(target v1alpha1.Sleepable) error {
 			request := power.Request{Actor: actor(n, api)}
 			return request.Sleep(target, time.Now())
@@ -62,18 +63,18 @@ func sleep(n *component.Node, _ none) error {
 	return nil
 }
 
-// change edits the overrides in the target's status, and waits for the effect.
+// change edits the overrides in the target's status and, if in.Wait is set, waits until done reports true.
 func (in powerRequest) change(
 	ctx context.Context,
 	api *cluster,
 	verb string,
 	edit func(v1alpha1.Sleepable) error,
 	done func(v1alpha1.Sleepable) (bool, error),
-) (powered, error) {
+) (powerResult, error) {
 	known, _ := scheme().New(v1alpha1.GroupVersion.WithKind(in.Kind))
 	empty, sleeps := known.(v1alpha1.Sleepable)
 	if !sleeps {
-		return powered{}, invalid(fmt.Errorf(
+		return powerResult{}, invalid(fmt.Errorf(
 			"kind: %q is not a kind of Dormouse's that sleeps; write it as in a manifest, such as Application",
 			in.Kind))
 	}
@@ -100,5 +101,5 @@ func (in powerRequest) change(
 			return done(target)
 		})
 	}
-	return powered{in.carried, string(target.GetPowerStatus().State)}, err
+	return powerResult{in.withContext, string(target.GetPowerStatus().State)}, err
 }

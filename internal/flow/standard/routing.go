@@ -3,8 +3,6 @@ package standard
 import (
 	"context"
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"regexp"
 	"strings"
 	"time"
@@ -15,7 +13,7 @@ import (
 )
 
 func modify(n *component.Node, _ none) error {
-	component.Relay[carried](n, "in", "context", component.Output[value.Value](n, "out"))
+	component.Relay[withContext](n, "in", "context", component.Output[value.Value](n, "out"))
 	return nil
 }
 
@@ -35,7 +33,7 @@ type routerSettings struct {
 }
 
 type routed struct {
-	carried
+	withContext
 	Conditions []struct {
 		Route     string `json:"route" required:"true"`
 		Condition bool   `json:"condition"`
@@ -67,7 +65,7 @@ func router(n *component.Node, settings routerSettings) (err error) {
 }
 
 type delayed struct {
-	carried
+	withContext
 	Delay int64 `json:"delay" required:"true" minimum:"1" maximum:"86400000" description:"In milliseconds."`
 }
 
@@ -78,11 +76,11 @@ func delay(n *component.Node, _ none) error {
 	return nil
 }
 
-// slots bounds how many calls do something at once.
-type slots chan struct{}
+// semaphore limits how many calls run at the same time.
+type semaphore chan struct{}
 
-// take waits for a slot, but not for ever.
-func (s slots) take(ctx context.Context) error {
+// take waits for a free slot. It gives up with a retryable error after 30 seconds.
+func (s semaphore) take(ctx context.Context) error {
 	const timeout = 30 * time.Second
 	select {
 	case s <- struct{}{}:
@@ -95,7 +93,7 @@ func (s slots) take(ctx context.Context) error {
 	}
 }
 
-func (s slots) release() { <-s }
+func (s semaphore) release() { <-s }
 
 type asyncSettings struct {
 	MaxConcurrency int `json:"maxConcurrency" default:"100" minimum:"1" maximum:"10000" description:"Past this many in the background, senders wait or, on a cycle, do the work themselves."`
@@ -103,108 +101,33 @@ type asyncSettings struct {
 
 func async(n *component.Node, settings asyncSettings) error {
 	out := component.Output[value.Value](n, "out")
-	room := make(slots, settings.MaxConcurrency)
-	component.Input(n, "in", func(ctx context.Context, in carried) (value.Value, error) {
-		// The store is a durable flow's background, and a failure to reach it is the sender's business.
+	limit := make(semaphore, settings.MaxConcurrency)
+	component.Input(n, "in", func(ctx context.Context, in withContext) (value.Value, error) {
+		// A durable flow needs no goroutine, because Emit returns as soon as the step is stored. If storing fails, the
+		// sender must get the error.
 		if component.InstanceOf(n).Durable() {
 			_, err := out.Emit(ctx, in.Context)
 			return value.Value{}, err
 		}
 		select {
-		case room <- struct{}{}:
+		case limit <- struct{}{}:
 		default:
-			// On a cycle, those who hold the places may all be waiting for one.
+			// On a cycle, waiting could deadlock, because every run that has a slot may be waiting for another. Do the
+			// work on the sender's goroutine instead.
 			if component.InstanceOf(n).OnCycle() {
 				_, _ = out.Emit(ctx, in.Context)
 				return value.Value{}, nil
 			}
-			if err := room.take(ctx); err != nil {
+			if err := limit.take(ctx); err != nil {
 				return value.Value{}, err
 			}
 		}
 		component.InstanceOf(n).Detach(ctx, func(ctx context.Context) {
-			defer room.release()
-			// The run records a failure, and nobody is left to tell.
+			defer limit.release()
+			// The sender has already returned, so a failure is only recorded in the run's trace.
 			_, _ = out.Emit(ctx, in.Context)
 		})
 		return value.Value{}, nil
-	})
-	return nil
-}
-
-type retrySettings struct {
-	MaxAttempts    int    `json:"maxAttempts" default:"5" minimum:"1" maximum:"100"`
-	InitialDelayMs int64  `json:"initialDelayMs" default:"500" minimum:"0" maximum:"86400000"`
-	MaxDelayMs     int64  `json:"maxDelayMs" default:"30000" minimum:"0" maximum:"86400000"`
-	Backoff        string `json:"backoff" default:"exponential" enum:"exponential,linear,constant"`
-	Jitter         bool   `json:"jitter" description:"Waits between half of the delay and all of it."`
-}
-
-type retryRequest struct {
-	carried
-	Attempt   int    `json:"attempt" minimum:"0" description:"What this node last emitted as attempt, or nothing the first time."`
-	Retryable bool   `json:"retryable" default:"true"`
-	Error     string `json:"error"`
-}
-
-type retryAgain struct {
-	carried
-	Attempt     int   `json:"attempt"`
-	NextDelayMs int64 `json:"nextDelayMs"`
-}
-
-type retryEnd struct {
-	carried
-	Attempt int    `json:"attempt"`
-	Error   string `json:"error"`
-	Reason  string `json:"reason" enum:"not_retryable,max_attempts"`
-}
-
-func retryLoop(n *component.Node, settings retrySettings) error {
-	again := component.Output[retryAgain](n, "retry")
-	failed := component.Output[retryEnd](n, "failed")
-	component.Input(n, "request", func(ctx context.Context, in retryRequest) (value.Value, error) {
-		attempt := in.Attempt + 1
-		if !in.Retryable {
-			return failed.Emit(ctx, retryEnd{in.carried, attempt, in.Error, "not_retryable"})
-		} else if attempt >= settings.MaxAttempts {
-			return failed.Emit(ctx, retryEnd{in.carried, attempt, in.Error, "max_attempts"})
-		}
-		growth := map[string]float64{
-			"exponential": math.Exp2(float64(in.Attempt)),
-			"linear":      float64(attempt),
-			"constant":    1,
-		}[settings.Backoff]
-		wait := int64(min(float64(settings.InitialDelayMs)*growth, float64(settings.MaxDelayMs)))
-		if settings.Jitter {
-			wait -= rand.Int64N(wait/2 + 1)
-		}
-		if err := engine.Sleep(ctx, time.Duration(wait)*time.Millisecond); err != nil {
-			return value.Value{}, err
-		}
-		return again.Emit(ctx, retryAgain{in.carried, attempt, wait})
-	})
-	return nil
-}
-
-func debug(n *component.Node, _ none) error {
-	component.Input(n, "in", func(ctx context.Context, message value.Value) (value.Value, error) {
-		component.InstanceOf(n).Show(ctx, message)
-		return value.Value{}, nil
-	})
-	return nil
-}
-
-type displayed struct {
-	Text string `json:"text" required:"true"`
-}
-
-func display(n *component.Node, _ none) error {
-	component.Input(n, "in", func(ctx context.Context, in displayed) (value.Value, error) {
-		return value.Value{}, n.UpdateMetadata(ctx, func(metadata map[string]string) error {
-			metadata["text"] = in.Text
-			return nil
-		})
 	})
 	return nil
 }

@@ -33,7 +33,7 @@ type mailServer struct {
 }
 
 type mailRequest struct {
-	carried
+	withContext
 	Server mailServer `json:"smtpSettings" required:"true"`
 	From   string     `json:"from" required:"true"`
 	To     []struct {
@@ -46,20 +46,20 @@ type mailRequest struct {
 }
 
 type mailSent struct {
-	carried
+	withContext
 	MessageID string `json:"messageID"`
 }
 
-type letter struct {
+type email struct {
 	from string
 	to   []string
 	text bytes.Buffer
 }
 
-func smtpSend(n *component.Node, settings reach) error {
+func smtpSend(n *component.Node, settings egressSettings) error {
 	transform(n, "request", "response", func(ctx context.Context, in mailRequest) (mailSent, error) {
-		// A repeat has the same id, by which mail programs drop it.
-		sent := mailSent{in.carried, "<" + component.IdempotencyKey(ctx) + "@dormouse.invalid>"}
+		// A retry uses the same Message-ID, so that mail clients can drop the duplicate.
+		sent := mailSent{in.withContext, "<" + component.IdempotencyKey(ctx) + "@dormouse.invalid>"}
 		composed, err := compose(&in, sent.MessageID)
 		if err != nil {
 			return sent, invalid(err)
@@ -78,13 +78,13 @@ func smtpSend(n *component.Node, settings reach) error {
 	return nil
 }
 
-// compose encodes every header, so that no text can add one.
-func compose(in *mailRequest, id string) (*letter, error) {
+// compose builds the email. It encodes every header value, so that no input can inject a header.
+func compose(in *mailRequest, id string) (*email, error) {
 	from, err := mail.ParseAddress(in.From)
 	if err != nil {
 		return nil, fmt.Errorf("from: %w", err)
 	}
-	composed := &letter{from: from.Address}
+	composed := &email{from: from.Address}
 	var named []string
 	for i, recipient := range in.To {
 		to, err := mail.ParseAddress(recipient.Email)
@@ -107,11 +107,13 @@ func compose(in *mailRequest, id string) (*letter, error) {
 		id,
 		in.ContentType)
 	body := quotedprintable.NewWriter(&composed.text)
-	_, err = io.WriteString(body, in.Body)
-	return composed, errors.Join(err, body.Close())
+	if _, err := io.WriteString(body, in.Body); err != nil {
+		return nil, err
+	}
+	return composed, body.Close()
 }
 
-func (s mailServer) send(ctx context.Context, allowed reach, composed *letter) error {
+func (s mailServer) send(ctx context.Context, allowed egressSettings, composed *email) error {
 	ctx, cancel := context.WithTimeout(ctx, smtpTimeout)
 	defer cancel()
 	raw, err := allowed.dialer().DialContext(ctx, "tcp", net.JoinHostPort(s.Host, strconv.Itoa(s.Port)))
@@ -132,7 +134,7 @@ func (s mailServer) send(ctx context.Context, allowed reach, composed *letter) e
 		err = client.StartTLS(secure)
 	}
 	if err == nil && s.Username != "" {
-		// This refuses to send a password in the clear, unless to this machine.
+		// PlainAuth refuses to send a password without TLS, except to localhost.
 		err = client.Auth(smtp.PlainAuth("", s.Username, s.Password, s.Host))
 	}
 	if err == nil {
@@ -152,7 +154,7 @@ func (s mailServer) send(ctx context.Context, allowed reach, composed *letter) e
 	if err == nil {
 		err = data.Close()
 	}
-	// The message is accepted by now, so a failure here must not have it sent again.
+	// Ignore an error from QUIT. The server may have accepted the message, and a retry would send it twice.
 	_ = client.Quit()
 	return err
 }

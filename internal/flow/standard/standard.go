@@ -1,4 +1,4 @@
-// Package standard holds the components of the module standard.
+// Package standard implements the components of the built-in module, which is named standard.
 package standard
 
 import (
@@ -10,7 +10,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
-// Catalog returns the module.
+// Catalog returns the standard module's components.
 func Catalog() engine.Catalog {
 	define := component.Define[none]
 	return engine.Catalog{Module: v1alpha1.StandardModule, Components: []component.Definition{
@@ -62,14 +62,16 @@ func Catalog() engine.Catalog {
 // Signal is the component that dormouse flow run and flow send look for.
 const Signal = "signal"
 
+// none is the settings type of a component that has no settings.
 type none struct{}
 
-// carried is the field that takes earlier data down a chain.
-type carried struct {
+// withContext adds the field context to a message. A component copies it from its input to its output, so that a flow
+// can pass earlier data down a chain of nodes.
+type withContext struct {
 	Context value.Value `json:"context"`
 }
 
-// transform declares an input whose every message becomes one message of an output.
+// transform declares an input and an output, and emits the result of convert for each message.
 func transform[In, Out component.Message](n *component.Node, input, output string, convert func(context.Context, In) (Out, error)) {
 	out := component.Output[Out](n, output)
 	component.Input(n, input, func(ctx context.Context, message In) (value.Value, error) {
@@ -81,5 +83,5 @@ func transform[In, Out component.Message](n *component.Node, input, output strin
 	})
 }
 
-// invalid marks err as the fault of the message.
+// invalid marks err as caused by the content of the message.
 func invalid(err error) error { return component.Coded(component.CodeInvalidMessage, err) }

@@ -4,43 +4,39 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"dormouse.dev/dormouse/internal/flow/component"
-	"dormouse.dev/dormouse/internal/flow/script"
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
 type encoded struct {
-	carried
+	withContext
 	Encoded string `json:"encoded" required:"true"`
 }
 
 type decoded struct {
-	carried
+	withContext
 	Decoded value.Value `json:"decoded"`
 }
 
 func jsonDecode(n *component.Node, _ none) error {
 	transform(n, "request", "response", func(_ context.Context, in encoded) (decoded, error) {
 		document, err := value.Parse([]byte(in.Encoded))
-		return decoded{in.carried, document}, invalid(err)
+		return decoded{in.withContext, document}, invalid(err)
 	})
 	return nil
 }
 
 type withDocument struct {
-	carried
+	withContext
 	Document value.Value `json:"document"`
 }
 
 func jsonEncode(n *component.Node, _ none) error {
 	transform(n, "request", "response", func(_ context.Context, in withDocument) (encoded, error) {
-		return encoded{in.carried, in.Document.String()}, nil
+		return encoded{in.withContext, in.Document.String()}, nil
 	})
 	return nil
 }
@@ -53,7 +49,7 @@ type chunkSettings struct {
 }
 
 type withText struct {
-	carried
+	withContext
 	Text string `json:"text" required:"true"`
 }
 
@@ -65,7 +61,7 @@ type chunk struct {
 }
 
 type chunked struct {
-	carried
+	withContext
 	Chunks    []chunk `json:"chunks"`
 	Count     int     `json:"count"`
 	Truncated bool    `json:"truncated"`
@@ -74,7 +70,7 @@ type chunked struct {
 func textChunk(n *component.Node, settings chunkSettings) error {
 	overlap := *cmp.Or(settings.Overlap, new(settings.ChunkSize/5))
 	transform(n, "request", "response", func(_ context.Context, in withText) (chunked, error) {
-		result := chunked{carried: in.carried}
+		result := chunked{withContext: in.withContext}
 		letters := []rune(in.Text)
 		size := 0
 		for start, end := 0, 0; end < len(letters); start = end - overlap {
@@ -84,7 +80,8 @@ func textChunk(n *component.Node, settings chunkSettings) error {
 			}
 			end = start + min(settings.ChunkSize, len(letters)-start)
 			if end < len(letters) {
-				// Cutting past the overlap is what makes each piece end later than the last.
+				// Cut only after the overlap, so that each chunk ends later than the previous one and the loop makes
+				// progress.
 				end = start + overlap + cutPoint(string(letters[start+overlap:end]), settings.SplitOn)
 			}
 			size += end - start
@@ -92,7 +89,7 @@ func textChunk(n *component.Node, settings chunkSettings) error {
 				return result, value.ErrTooLarge
 			}
 			result.Chunks = append(result.Chunks, chunk{result.Count, string(letters[start:end]), start, end})
-			result.Count = result.Count + 1
+			result.Count++
 		}
 		return result, nil
 	})
@@ -102,10 +99,19 @@ func textChunk(n *component.Node, settings chunkSettings) error {
 	return nil
 }
 
-// cutPoint returns how many characters of text lie before its last boundary, taking a lesser kind if it has none.
+// cutPoint returns the number of characters up to the last boundary in text. If text has no boundary of the kind
+// splitOn, it tries the finer kinds in turn: paragraph, line, sentence, word.
 func cutPoint(text, splitOn string) int {
 	boundaries := [][]string{{"\n\n", "\n\r\n"}, {"\n"}, {". ", "! ", "? ", "。"}, {" "}}
-	for _, marks := range boundaries[map[string]int{"line": 1, "sentence": 2, "none": len(boundaries)}[splitOn]:] {
+	switch splitOn {
+	case "line":
+		boundaries = boundaries[1:]
+	case "sentence":
+		boundaries = boundaries[2:]
+	case "none":
+		boundaries = nil
+	}
+	for _, marks := range boundaries {
 		end := 0
 		for _, mark := range marks {
 			if at := strings.LastIndex(text, mark); at >= 0 {
@@ -117,83 +123,4 @@ func cutPoint(text, splitOn string) int {
 		}
 	}
 	return utf8.RuneCountInString(text)
-}
-
-type scriptLimits struct {
-	TimeoutSeconds float64 `json:"timeoutSeconds" default:"5" minimum:"0.01" maximum:"300"`
-	MaxConcurrency int     `json:"maxConcurrency" default:"2" minimum:"1" maximum:"8" description:"Each call takes a process."`
-}
-
-// runner returns a function that runs jobs within the limits.
-func (l scriptLimits) runner() func(context.Context, *script.Job) (value.Value, error) {
-	room := make(slots, l.MaxConcurrency)
-	return func(ctx context.Context, job *script.Job) (value.Value, error) {
-		if err := room.take(ctx); err != nil {
-			return value.Value{}, err
-		}
-		defer room.release()
-		return script.Run(ctx, job, time.Duration(l.TimeoutSeconds*float64(time.Second)))
-	}
-}
-
-type jsSettings struct {
-	scriptLimits
-	Script string `json:"script" description:"The body of a function of input, or a module whose default export is such a function."`
-}
-
-type jsRequest struct {
-	carried
-	InputData value.Value `json:"inputData"`
-}
-
-type jsResponse struct {
-	carried
-	OutputData value.Value `json:"outputData"`
-}
-
-func jsEval(n *component.Node, settings jsSettings) error {
-	run := settings.runner()
-	transform(n, "request", "response", func(ctx context.Context, in jsRequest) (jsResponse, error) {
-		output, err := run(ctx, &script.Job{Script: settings.Script, Input: in.InputData})
-		return jsResponse{in.carried, output}, err
-	})
-	if settings.Script == "" {
-		return errors.New("script is required")
-	}
-	return (&script.Job{Script: settings.Script}).Check()
-}
-
-type templateSettings struct {
-	scriptLimits
-	Templates []script.Template `json:"templates"`
-	Partials  []script.Template `json:"partials" description:"Further templates, for the others to call."`
-	Format    string            `json:"format" default:"html" enum:"html,text" description:"With html, data is escaped for where it stands."`
-}
-
-type renderRequest struct {
-	carried
-	Template   string      `json:"template" description:"Defaults to the first."`
-	RenderData value.Value `json:"renderData"`
-}
-
-type rendered struct {
-	carried
-	Content string `json:"content"`
-}
-
-func goTemplate(n *component.Node, settings templateSettings) error {
-	run := settings.runner()
-	all := slices.Concat(settings.Partials, settings.Templates)
-	transform(n, "request", "response", func(ctx context.Context, in renderRequest) (rendered, error) {
-		entry := cmp.Or(in.Template, settings.Templates[0].Name)
-		if !slices.ContainsFunc(settings.Templates, func(t script.Template) bool { return t.Name == entry }) {
-			return rendered{}, invalid(fmt.Errorf("there is no template %q in the settings", entry))
-		}
-		content, err := run(ctx, &script.Job{Templates: all, Entry: entry, HTML: settings.Format == "html", Input: in.RenderData})
-		return rendered{in.carried, content.Text()}, err
-	})
-	if len(settings.Templates) == 0 {
-		return errors.New("templates needs at least one, with a name and a content")
-	}
-	return (&script.Job{Templates: all}).Check()
 }

@@ -15,34 +15,36 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 )
 
-// Keys of status.metadata.
+// These are the keys that ticker and cron nodes use in status.metadata.
 const (
 	stoppedKey  = "stopped"
 	lastTickKey = "lastTick"
 )
 
-func (c carried) or(fallback carried) value.Value {
+// or returns the context of c, or that of fallback if it is null.
+func (c withContext) or(fallback withContext) value.Value {
 	if c.Context.IsNull() {
 		return fallback.Context
 	}
 	return c.Context
 }
 
-func signal(n *component.Node, settings carried) error {
-	transform(n, component.ControlPort, "out", func(_ context.Context, in carried) (value.Value, error) { return in.or(settings), nil })
+func signal(n *component.Node, settings withContext) error {
+	transform(n, component.ControlPort, "out", func(_ context.Context, in withContext) (value.Value, error) { return in.or(settings), nil })
 	return nil
 }
 
-type switched struct {
-	carried
+type timerControl struct {
+	withContext
 	Start bool `json:"start"`
 	Stop  bool `json:"stop" description:"Stops it until a start. With neither, it fires once now."`
 }
 
-// clockwork declares the ports of a node that fires by itself.
-func clockwork(n *component.Node, settings carried) *component.Out[value.Value] {
+// timerPorts declares the ports that ticker and cron nodes share: an output, and a control input that starts the node,
+// stops it, or fires it once.
+func timerPorts(n *component.Node, settings withContext) *component.Out[value.Value] {
 	out := component.Output[value.Value](n, "out")
-	component.Input(n, component.ControlPort, func(ctx context.Context, in switched) (value.Value, error) {
+	component.Input(n, component.ControlPort, func(ctx context.Context, in timerControl) (value.Value, error) {
 		if !in.Start && !in.Stop {
 			return out.Emit(ctx, in.or(settings))
 		}
@@ -58,19 +60,19 @@ func clockwork(n *component.Node, settings carried) *component.Out[value.Value] 
 }
 
 type tickerSettings struct {
-	carried
+	withContext
 	Delay int64 `json:"delay" default:"1000" minimum:"1" maximum:"86400000" description:"The pause, in milliseconds."`
 }
 
 func ticker(n *component.Node, settings tickerSettings) error {
-	out := clockwork(n, settings.carried)
+	out := timerPorts(n, settings.withContext)
 	n.Lead(func(ctx context.Context) error {
 		for {
 			if err := engine.Sleep(ctx, time.Duration(settings.Delay)*time.Millisecond); err != nil {
 				return err
 			}
 			if n.Metadata()[stoppedKey] == "" {
-				// A run records its own failure, which is no reason to stop ticking.
+				// Keep ticking if the run fails. The failure is recorded in its trace.
 				_, _ = out.Emit(ctx, settings.Context)
 			}
 		}
@@ -79,7 +81,7 @@ func ticker(n *component.Node, settings tickerSettings) error {
 }
 
 type cronSettings struct {
-	carried
+	withContext
 	Schedule                string `json:"schedule" description:"Five fields, as in crontab, or a name such as @hourly or @every 90s."`
 	TimeZone                string `json:"timeZone" default:"UTC"`
 	StartingDeadlineSeconds int64  `json:"startingDeadlineSeconds" default:"300" minimum:"1" maximum:"604800" description:"How late a tick may still fire."`
@@ -110,7 +112,8 @@ func newTimetable(settings cronSettings) (*timetable, error) {
 	return &timetable{schedule, zone, time.Duration(settings.StartingDeadlineSeconds) * time.Second}, nil
 }
 
-// next returns the first tick after a time. Where clocks go back, a time of day that comes twice counts once, unless every hour has it.
+// next returns the first tick after the given time. When daylight saving time ends and an hour repeats, a schedule
+// fires only in the first of the two, unless it fires in every hour.
 func (t *timetable) next(after time.Time) time.Time {
 	if every, ok := t.schedule.(cron.ConstantDelaySchedule); ok {
 		return after.Truncate(every.Delay).Add(every.Delay)
@@ -122,13 +125,16 @@ func (t *timetable) next(after time.Time) time.Time {
 	}
 	start, _ := tick.ZoneBounds()
 	_, before := start.Add(-time.Second).Zone()
-	if _, offset := tick.Zone(); !start.IsZero() && tick.Sub(start) < time.Duration(before-offset)*time.Second {
+	_, offset := tick.Zone()
+	repeated := time.Duration(before-offset) * time.Second
+	if !start.IsZero() && tick.Sub(start) < repeated {
 		return t.next(tick)
 	}
 	return tick
 }
 
-// due returns the latest tick after last that has come and is within the deadline, or the zero time.
+// due returns the latest tick that is after last, not after now, and within the starting deadline. It returns the zero
+// time if there is none.
 func (t *timetable) due(last, now time.Time) (tick time.Time) {
 	if earliest := now.Add(-t.deadline); last.Before(earliest) {
 		last = earliest
@@ -140,20 +146,21 @@ func (t *timetable) due(last, now time.Time) (tick time.Time) {
 }
 
 func cronNode(n *component.Node, settings cronSettings) error {
-	out := clockwork(n, settings.carried)
+	out := timerPorts(n, settings.withContext)
 	table, err := newTimetable(settings)
 	if err != nil {
 		return err
 	}
 	n.Lead(func(ctx context.Context) error {
-		// The first record is where a later leader looks for missed ticks from.
+		// Record the current time if no tick has been recorded yet, so that a later leader knows from when to look for
+		// missed ticks.
 		last, _, err := claimTick(ctx, n, time.Now(), true)
 		for err == nil {
 			if tick := table.due(last, time.Now()); !tick.IsZero() {
 				last, err = fireTick(ctx, n, out, settings.Context, tick)
 				continue
 			}
-			// Timers do not follow a clock that is set, so none is long.
+			// Sleep for a minute at most, because a timer does not notice when the wall clock is changed.
 			err = engine.Sleep(ctx, min(time.Until(table.next(time.Now())), time.Minute))
 		}
 		return err
@@ -161,7 +168,8 @@ func cronNode(n *component.Node, settings cronSettings) error {
 	return nil
 }
 
-// claimTick records tick, unless a later one, or with onlyFirst any, has been. It returns the record.
+// claimTick records tick as the node's last tick, unless the same or a later one is recorded already. With onlyFirst,
+// it records tick only if none is. It returns the recorded tick, and whether this call wrote it.
 func claimTick(ctx context.Context, n *component.Node, tick time.Time, onlyFirst bool) (last time.Time, won bool, err error) {
 	err = n.UpdateMetadata(ctx, func(metadata map[string]string) error {
 		last, _ = time.Parse(time.RFC3339, metadata[lastTickKey])
@@ -175,14 +183,15 @@ func claimTick(ctx context.Context, n *component.Node, tick time.Time, onlyFirst
 	return last, won, err
 }
 
-// notTaken reports whether a run is to be begun again. One that failed on its own account is recorded, and would only fail again.
-func notTaken(ctx context.Context, err error) bool {
+// notAccepted reports whether a run should be started again, because it was cancelled, or the flow was unavailable or
+// overloaded. Any other failure is in the run's trace, and would only happen again.
+func notAccepted(ctx context.Context, err error) bool {
 	failure, ok := errors.AsType[*component.Failure](err)
 	return ok && (ctx.Err() != nil || failure.Code == component.CodeUnavailable || failure.Code == component.CodeOverloaded)
 }
 
-// fireTick records the tick before it fires, so that no other leader fires it too. A durable flow fires
-// first, since the store takes the same run only once, and so not even a crash in between loses it.
+// fireTick starts the run for a tick. It normally records the tick first, so that no other leader fires it too. A
+// durable flow fires first instead: the store deduplicates the run, and a crash between the two cannot lose the tick.
 func fireTick(
 	ctx context.Context,
 	n *component.Node,
@@ -195,7 +204,7 @@ func fireTick(
 	named := component.NameRun(ctx, node.Name()+"@"+tick.UTC().Format(time.RFC3339))
 	stopped := n.Metadata()[stoppedKey] != ""
 	if durable && !stopped {
-		if _, err := out.Emit(named, message); notTaken(ctx, err) {
+		if _, err := out.Emit(named, message); notAccepted(ctx, err) {
 			return tick, err
 		}
 	}
