@@ -25,16 +25,17 @@ import (
 
 const (
 	reconnectWait = 250 * time.Millisecond
-	// storeTimeout is how long the store may be away before status says so, or a run is refused.
+	// storeTimeout is how long the store may be unreachable before the status reports it, or a new run is rejected.
 	storeTimeout = 5 * time.Second
 )
 
 // durable keeps the connection to the store, and a worker for each durable flow.
 type durable struct {
 	*replica
-	// Workers take no more steps once taking has ended, and drop theirs once abort has.
-	taking, abort context.Context
+	// Workers stop fetching steps when accepting is cancelled, and abandon their running steps when abort is cancelled.
+	accepting, abort context.Context
 
+	// connecting serializes connection attempts, and guards spec.
 	connecting sync.Mutex
 	open       atomic.Pointer[store.Store]
 	spec       *v1alpha1.FlowStore
@@ -46,12 +47,13 @@ type durable struct {
 
 type worker struct {
 	store.Worker
-	stop    context.CancelFunc
-	trouble atomic.Pointer[error]
+	stop      context.CancelFunc
+	lastError atomic.Pointer[error]
 }
 
-// follow drops the connection if the store has been moved.
-func (d *durable) follow(spec *v1alpha1.FlowStore) {
+// setSpec closes the connection if spec.store has changed since it was opened. The next call to connect uses the new
+// spec.
+func (d *durable) setSpec(spec *v1alpha1.FlowStore) {
 	d.connecting.Lock()
 	defer d.connecting.Unlock()
 	if !equality.Semantic.DeepEqual(spec, d.spec) {
@@ -65,6 +67,7 @@ func (d *durable) close() {
 	}
 }
 
+// connect returns the shared connection to the store, and opens it if necessary.
 func (d *durable) connect(ctx context.Context) (*store.Store, error) {
 	if open := d.open.Load(); open != nil {
 		return open, nil
@@ -73,7 +76,8 @@ func (d *durable) connect(ctx context.Context) (*store.Store, error) {
 	defer d.connecting.Unlock()
 	if open := d.open.Load(); open != nil {
 		return open, nil
-	} else if ctx.Err() != nil {
+	}
+	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
 	var standard v1alpha1.FlowModule
@@ -100,11 +104,15 @@ func (d *durable) connect(ctx context.Context) (*store.Store, error) {
 	return open, nil
 }
 
+// credentials returns the options for authenticating to an external NATS server with the named Secret.
 func (d *durable) credentials(ctx context.Context, secret string) (options []nats.Option, err error) {
 	if secret == "" {
 		return nil, nil
 	}
 	data, err := d.Secret(ctx, secret)
+	if err != nil {
+		return nil, err
+	}
 	text := func(key string) string { return strings.TrimSpace(string(data[key])) }
 	switch creds := data["creds"]; {
 	case creds != nil:
@@ -119,12 +127,14 @@ func (d *durable) credentials(ctx context.Context, secret string) (options []nat
 	case text("username") != "":
 		options = append(options, nats.UserInfo(text("username"), text("password")))
 	}
-	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM(data["ca.crt"]) {
+	roots := x509.NewCertPool()
+	if roots.AppendCertsFromPEM(data["ca.crt"]) {
 		options = append(options, nats.Secure(&tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}))
 	}
-	return options, err
+	return options, nil
 }
 
+// Store implements engine.Host.
 func (r *replica) Store(ctx context.Context, steps []engine.Step) error {
 	for deadline := time.Now().Add(storeTimeout); ; {
 		open, err := r.durable.connect(ctx)
@@ -137,11 +147,12 @@ func (r *replica) Store(ctx context.Context, steps []engine.Step) error {
 	}
 }
 
-// sync starts or stops the worker of a flow, and returns what keeps it from the store.
+// sync starts or stops the worker of a flow. It returns the reason why the worker cannot reach the store, if there is
+// one.
 func (d *durable) sync(name string, running *v1alpha1.Flow, hasNodes bool) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	wanted := running != nil && running.Spec.Durable && hasNodes && d.taking.Err() == nil
+	wanted := running != nil && running.Spec.Durable && hasNodes && d.accepting.Err() == nil
 	w := d.workers[name]
 	if w != nil && (!wanted || w.FlowID != string(restore.ID(running))) {
 		w.stop()
@@ -152,46 +163,63 @@ func (d *durable) sync(name string, running *v1alpha1.Flow, hasNodes bool) error
 		return nil
 	}
 	if w == nil {
-		ctx, stop := context.WithCancel(d.taking)
+		ctx, stop := context.WithCancel(d.accepting)
 		w = &worker{
 			stop:   stop,
 			Worker: store.Worker{FlowID: string(restore.ID(running)), Module: d.Name, Perform: d.engine.Perform, Abort: d.abort},
 		}
-		w.trouble.Store(new(errors.New("connecting to the store")))
+		w.lastError.Store(new(errors.New("connecting to the store")))
 		d.workers[name] = w
 		d.working.Go(func() { d.work(ctx, name, w) })
 	}
-	return *w.trouble.Load()
+	return *w.lastError.Load()
 }
 
+// work runs a flow's stored steps until ctx is cancelled, and reconnects after errors. An outage is reported in the
+// status only once it has lasted for storeTimeout.
 func (d *durable) work(ctx context.Context, flow string, w *worker) {
 	defer w.Wait()
-	report := func(trouble error) {
-		if was := w.trouble.Swap(&trouble); fmt.Sprint(*was) != fmt.Sprint(trouble) {
+	report := func(err error) {
+		previous := w.lastError.Swap(&err)
+		if fmt.Sprint(*previous) != fmt.Sprint(err) {
 			d.Changed(flow)
 		}
 	}
-	for fine, reported := time.Now(), false; ctx.Err() == nil; _ = engine.Sleep(ctx, reconnectWait) {
+	lastHealthy := time.Now()
+	reported := false
+	for ctx.Err() == nil {
 		open, err := d.connect(ctx)
 		if err == nil {
-			began := false
-			err = open.Work(ctx, &w.Worker, func() { began, reported = true, false; report(nil) })
-			if began {
-				fine = time.Now()
-			} else if store.Lost(err) && d.open.CompareAndSwap(open, nil) {
-				open.Close()
+			started := false
+			err = open.Work(ctx, &w.Worker, func() {
+				started = true
+				reported = false
+				report(nil)
+			})
+			if started {
+				lastHealthy = time.Now()
+			} else if store.Lost(err) {
+				d.discard(open)
 			}
 		}
-		if err != nil && !reported && time.Since(fine) > storeTimeout {
+		if err != nil && !reported && time.Since(lastHealthy) > storeTimeout {
 			reported = true
 			report(fmt.Errorf("the store does not answer (%w); check its pod, or spec.store of the FlowModule standard", err))
 		}
+		_ = engine.Sleep(ctx, reconnectWait)
 	}
 }
 
-// wait returns once the workers, which stop with the process, have ended their steps.
+// discard closes a broken connection, unless another worker has already replaced it.
+func (d *durable) discard(broken *store.Store) {
+	if d.open.CompareAndSwap(broken, nil) {
+		broken.Close()
+	}
+}
+
+// wait blocks until all workers have finished their steps. Call it only after accepting has been cancelled.
 func (d *durable) wait() {
-	// No worker is started after this lock has been held.
+	// sync checks accepting under this lock, so no worker can start once the lock has been taken here.
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.working.Wait()

@@ -10,40 +10,45 @@ import (
 	"dormouse.dev/dormouse/internal/flow/names"
 )
 
-// apply runs flow. It only checks an edit that another of its modules has not accepted, and then names that module,
-// since messages would otherwise meet two specs. settled is false until all have answered.
+// apply loads flow into the engine, and returns its problems.
+//
+// An edit to a running flow is applied only once all its other modules have accepted it. Otherwise a message could
+// cross from one version of the spec into another. Until then, apply only validates the edit, and returns a module that
+// it is waiting for. settled is false while it is unknown whether the edit will be applied.
 func (f *flows) apply(ctx context.Context, flow *v1alpha1.Flow) (problems []v1alpha1.FlowProblem, awaited string, settled bool) {
-	if running, _ := f.engine.Nodes(flow.Name); running != nil && running.UID == flow.UID && running.Generation != flow.Generation {
-		if awaited, refused := f.awaited(ctx, flow); awaited != "" {
+	running, _ := f.engine.Nodes(flow.Name)
+	edited := running != nil && running.UID == flow.UID && running.Generation != flow.Generation
+	if edited {
+		if module, rejected := f.awaited(ctx, flow); module != "" {
 			problems = f.engine.Vet(ctx, flow)
-			return problems, awaited, refused || len(problems) > 0
+			return problems, module, rejected || len(problems) > 0
 		}
 	}
 	return f.engine.Apply(ctx, flow), "", true
 }
 
-// awaited returns another module that has refused the flow as it is now, or else one that has yet to check it.
-func (f *flows) awaited(ctx context.Context, flow *v1alpha1.Flow) (module string, refused bool) {
+// awaited returns another module that has rejected this generation of the flow or, if none has, one that has not
+// validated it yet. It returns "" if all the other modules have accepted it.
+func (f *flows) awaited(ctx context.Context, flow *v1alpha1.Flow) (module string, rejected bool) {
 	for i := range flow.Spec.Nodes {
 		spec := &flow.Spec.Nodes[i]
+		if spec.ModuleName() == f.Name {
+			continue
+		}
 		node := &v1alpha1.FlowNode{}
+		err := f.cached.Get(ctx, f.key(names.Node(flow.Name, spec.Name)), node, client.UnsafeDisableDeepCopy)
 		switch {
-		case spec.ModuleName() == f.Name:
-		case f.cached.Get(
-			ctx,
-			f.key(names.Node(flow.Name, spec.Name)),
-			node,
-			client.UnsafeDisableDeepCopy,
-		) != nil, node.Status.FlowGeneration != flow.Generation:
+		case err != nil || node.Status.FlowGeneration != flow.Generation:
 			module = spec.ModuleName()
-		case refuses(node):
+		case rejectsFlow(node):
 			return spec.ModuleName(), true
 		}
 	}
 	return module, false
 }
 
-func refuses(node *v1alpha1.FlowNode) bool {
+// rejectsFlow reports whether the node's module has found the Flow invalid.
+func rejectsFlow(node *v1alpha1.FlowNode) bool {
 	ready := meta.FindStatusCondition(node.Status.Conditions, v1alpha1.ConditionReady)
 	return ready != nil && ready.Reason == v1alpha1.ReasonFlowInvalid
 }

@@ -4,7 +4,8 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"slices"
+	"net/http"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,92 +21,111 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/names"
-	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 const (
-	// Secrets are not watched, which would need the right to list them all.
-	secretRefresh, problemRecheck = time.Minute, 3 * time.Second
-	// Nodes listen below the kernel's own range of ports.
-	firstPort, portCount = 10000, 20000
+	// secretRefresh is how often a flow's Secrets are re-read. Watching them would need permission to list every Secret
+	// in the namespace.
+	secretRefresh = time.Minute
+	// problemRecheck is how often to retry a problem that no watch would report: a Secret, or a port that is in use.
+	problemRecheck = 3 * time.Second
+	// Nodes listen below the kernel's range of ephemeral ports.
+	firstPort = 10000
+	portCount = 20000
 )
 
-// flows keeps the engine in step with the Flows and, on the leader, the FlowNodes' status with the engine.
-// It reads each Flow whole, and not node by node, so that no message ever meets half an edit.
+// flows is the controller that loads Flows into the engine. On the leader, it also writes the status of this module's
+// FlowNodes. It reads the spec from the Flow and not from the FlowNodes, so that an edit takes effect atomically.
 type flows struct {
 	*replica
 	queue queue
-	// checked has the generation of each Flow that was last given to the engine.
+	// checked maps each Flow's name to the latest generation that was applied or rejected.
 	checked sync.Map
 	ready   atomic.Bool
-	// chosen has the ports that this replica has picked, by FlowNode, which the cache may not show yet.
-	chosen map[string]int32
+	// assignedPorts maps FlowNode names to ports. It remembers the ports that this replica has assigned until the cache
+	// shows them.
+	assignedPorts map[string]int32
 }
 
 func (f *flows) setUp(r *replica, manager ctrl.Manager) error {
-	f.replica, f.chosen = r, map[string]int32{}
+	f.replica = r
+	f.assignedPorts = map[string]int32{}
 	flowOf := func(_ context.Context, node client.Object) []ctrl.Request {
 		return []ctrl.Request{{NamespacedName: r.key(node.(*v1alpha1.FlowNode).Spec.Flow)}}
 	}
-	// Metadata is read straight from the cache, so of status only a new port, or another module's answer to an edit, needs a pass.
-	moved := func(update event.UpdateEvent) bool {
-		was := update.ObjectOld.(*v1alpha1.FlowNode)
-		is := update.ObjectNew.(*v1alpha1.FlowNode)
-		return was.Generation != is.Generation || was.Status.ListenPort != is.Status.ListenPort ||
-			is.Spec.Module != r.Name && (was.Status.FlowGeneration != is.Status.FlowGeneration || refuses(was) != refuses(is))
+	// Ignore most status updates. Nodes read status.metadata straight from the cache, so only a new port, or another
+	// module accepting or rejecting an edit, needs a reconcile.
+	relevant := func(update event.UpdateEvent) bool {
+		before := update.ObjectOld.(*v1alpha1.FlowNode)
+		after := update.ObjectNew.(*v1alpha1.FlowNode)
+		if before.Generation != after.Generation || before.Status.ListenPort != after.Status.ListenPort {
+			return true
+		}
+		validated := before.Status.FlowGeneration != after.Status.FlowGeneration || rejectsFlow(before) != rejectsFlow(after)
+		return validated && after.Spec.Module != r.Name
 	}
+	nodeChanged := builder.WithPredicates(predicate.Funcs{UpdateFunc: relevant})
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
-	return ctrl.NewControllerManagedBy(manager).For(&v1alpha1.Flow{}, specChanged).
-		Watches(
-			&v1alpha1.FlowNode{},
-			handler.EnqueueRequestsFromMapFunc(flowOf),
-			builder.WithPredicates(predicate.Funcs{UpdateFunc: moved}),
-		).
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.Flow{}, specChanged).
+		Watches(&v1alpha1.FlowNode{}, handler.EnqueueRequestsFromMapFunc(flowOf), nodeChanged).
 		Watches(&v1alpha1.FlowTracker{}, kube.EnqueueAll(r.cached, &v1alpha1.FlowList{}), specChanged).
 		WatchesRawSource(&f.queue).Complete(f)
 }
 
-func (f *flows) Reconcile(ctx context.Context, request ctrl.Request) (result ctrl.Result, err error) {
+// Reconcile loads one Flow into the engine, opens its ports, and starts or stops its worker for the store.
+func (f *flows) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 	flow := &v1alpha1.Flow{}
-	if err := f.cached.Get(ctx, request.NamespacedName, flow); apierrors.IsNotFound(err) || err == nil && flow.DeletionTimestamp != nil {
-		f.remove(ctx, request.Name)
-		return result, nil
-	} else if err != nil {
-		return result, err
+	err := f.cached.Get(ctx, request.NamespacedName, flow)
+	if client.IgnoreNotFound(err) != nil {
+		return ctrl.Result{}, err
 	}
+	if apierrors.IsNotFound(err) || flow.DeletionTimestamp != nil {
+		f.remove(ctx, request.Name)
+		return ctrl.Result{}, nil
+	}
+
 	problems, awaited, settled := f.apply(ctx, flow)
 	running, states := f.engine.Nodes(flow.Name)
 	storeProblem := f.durable.sync(flow.Name, running, len(states) > 0)
-	ports, err := f.ports(ctx, flow.Name, states)
-	closed := f.endpoints.Sync(ctx, flow.Name, ports)
-	err = errors.Join(err, f.capture(ctx, flow))
+	ports, portsErr := f.ports(ctx, flow.Name, states)
+	portProblems := f.endpoints.Sync(ctx, flow.Name, ports)
+	captureErr := f.capture(ctx, flow)
 	if settled {
 		f.checked.Store(flow.Name, flow.Generation)
 	}
 
+	errs := []error{portsErr, captureErr}
 	for i := range flow.Spec.Nodes {
-		if name := flow.Spec.Nodes[i].Name; flow.Spec.Nodes[i].ModuleName() == f.Name && f.leading() != nil {
-			err = errors.Join(err, f.publish(ctx, name, nodeReport{
-				flow:         flow,
-				running:      running,
-				problems:     problems,
-				awaited:      awaited,
-				state:        states[name],
-				port:         ports[name],
-				portProblem:  closed[name],
-				storeProblem: storeProblem,
-			}))
+		node := &flow.Spec.Nodes[i]
+		if node.ModuleName() != f.Name || f.leading() == nil {
+			continue
 		}
+		err := f.updateNodeStatus(ctx, node.Name, nodeReport{
+			flow:         flow,
+			running:      running,
+			problems:     problems,
+			awaited:      awaited,
+			state:        states[node.Name],
+			port:         ports[node.Name],
+			portProblem:  portProblems[node.Name],
+			storeProblem: storeProblem,
+		})
+		errs = append(errs, err)
 	}
+	if err := errors.Join(errs...); err != nil {
+		return ctrl.Result{}, err
+	}
+
+	usesSecrets := len(flow.Spec.Secrets) > 0
 	switch {
-	case err != nil:
-	case len(closed) > 0 || len(problems) > 0 && len(flow.Spec.Secrets) > 0:
-		result.RequeueAfter = problemRecheck
-	case len(flow.Spec.Secrets) > 0:
-		result.RequeueAfter = secretRefresh
+	case len(portProblems) > 0, usesSecrets && len(problems) > 0:
+		return ctrl.Result{RequeueAfter: problemRecheck}, nil
+	case usesSecrets:
+		return ctrl.Result{RequeueAfter: secretRefresh}, nil
 	}
-	return result, err
+	return ctrl.Result{}, nil
 }
 
 func (f *flows) remove(ctx context.Context, flow string) {
@@ -116,6 +136,7 @@ func (f *flows) remove(ctx context.Context, flow string) {
 	f.checked.Delete(flow)
 }
 
+// capture makes the flow's traces include payloads until the last FlowTracker that covers it expires.
 func (f *flows) capture(ctx context.Context, flow *v1alpha1.Flow) error {
 	var trackers v1alpha1.FlowTrackerList
 	err := f.cached.List(ctx, &trackers, client.UnsafeDisableDeepCopy)
@@ -129,93 +150,70 @@ func (f *flows) capture(ctx context.Context, flow *v1alpha1.Flow) error {
 	return err
 }
 
-// ports returns where the nodes that serve HTTP listen. The leader picks a port for each that has none.
+// ports returns the port of each node that serves HTTP, keyed by node name. The leader assigns a port to a node that
+// has none, and followers learn it from the FlowNode's status.
 func (f *flows) ports(ctx context.Context, flow string, states map[string]engine.NodeState) (map[string]int32, error) {
 	var nodes v1alpha1.FlowNodeList
 	if err := f.cached.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
 	known := map[string]int32{}
+	// Zero means that a node has no port, so it counts as taken.
 	taken := map[int32]bool{0: true}
 	for i := range nodes.Items {
 		name := nodes.Items[i].Name
 		port := nodes.Items[i].Status.ListenPort
 		if port == 0 {
-			port = f.chosen[name]
+			port = f.assignedPorts[name]
 		}
-		known[name], taken[port] = port, true
+		known[name] = port
+		taken[port] = true
 	}
-	f.chosen = known
+	f.assignedPorts = known
 	ports := map[string]int32{}
 	for node, state := range states {
-		port, exists := known[names.Node(flow, node)]
-		for pick := state.HTTP != nil && port == 0 && exists && f.leading() != nil; pick && taken[port] && len(taken) <= portCount; {
-			port = firstPort + rand.Int32N(portCount)
+		if state.HTTP == nil {
+			continue
 		}
-		if state.HTTP != nil && port != 0 {
+		name := names.Node(flow, node)
+		port, exists := known[name]
+		if port == 0 && exists && f.leading() != nil {
+			port = freePort(taken)
+		}
+		if port != 0 {
 			ports[node] = port
-			known[names.Node(flow, node)] = port
+			known[name] = port
 			taken[port] = true
 		}
 	}
 	return ports, nil
 }
 
-// nodeReport is all that bears on one node's status.
-type nodeReport struct {
-	flow, running             *v1alpha1.Flow
-	problems                  []v1alpha1.FlowProblem
-	awaited                   string
-	state                     engine.NodeState
-	port                      int32
-	portProblem, storeProblem error
+// freePort returns a random port that is not taken, or zero if all are. taken must include zero.
+func freePort(taken map[int32]bool) (port int32) {
+	for taken[port] && len(taken) <= portCount {
+		port = firstPort + rand.Int32N(portCount)
+	}
+	return port
 }
 
-func (f *flows) publish(ctx context.Context, name string, report nodeReport) error {
-	// The cache may not show this replica's last write yet, and a patch against that would leave fields out.
-	var before v1alpha1.FlowNode
-	if err := f.live.Get(ctx, f.key(names.Node(report.flow.Name, name)), &before); err != nil {
-		return client.IgnoreNotFound(err)
+// started is the readiness check. It passes once every existing Flow has been reconciled, and keeps passing after that.
+func (f *flows) started(request *http.Request) error {
+	if f.ready.Load() {
+		return nil
 	}
-	node := before.DeepCopy()
-	status := &node.Status
-	status.ObservedGeneration = node.Generation
-	status.FlowGeneration = report.flow.Generation
-	status.RunningGeneration = 0
-	status.Ports = nil
-	status.Problems = slices.DeleteFunc(slices.Clone(report.problems), func(p v1alpha1.FlowProblem) bool { return p.Node != name })
-	status.Problems = status.Problems[:min(len(status.Problems), v1alpha1.MaxFlowProblems)]
-	if report.running != nil {
-		// With nothing running, the port is kept for when the flow is mended.
-		status.RunningGeneration = report.running.Generation
-		status.ListenPort = report.port
+	var list v1alpha1.FlowList
+	if err := f.cached.List(request.Context(), &list, client.UnsafeDisableDeepCopy); err != nil {
+		return err
 	}
-	if report.state.Instance != nil {
-		status.Ports = DescribePorts(report.state.Ports)
+	for i := range list.Items {
+		if _, seen := f.checked.Load(list.Items[i].Name); !seen {
+			return errors.New("the flows are still being set up")
+		}
 	}
-	health.Conditions{
-		List:       &status.Conditions,
-		Generation: node.Generation,
-	}.SetReady(report.worst(status.Problems), v1alpha1.ReasonFlowRunning, "it takes messages")
-	return f.patchStatus(ctx, &before, node)
-}
-
-func (r *nodeReport) worst(own []v1alpha1.FlowProblem) *health.Problem {
-	switch {
-	case len(own) > 0:
-		return health.Stalled(v1alpha1.ReasonFlowInvalid, "%s", own[0])
-	case len(r.problems) > 0:
-		return health.Stalled(v1alpha1.ReasonFlowInvalid, "the flow has a mistake elsewhere: %s", r.problems[0])
-	case r.awaited != "":
-		return health.Waiting(v1alpha1.ReasonRollingOut, "the module %s has yet to accept the edit", r.awaited)
-	case r.storeProblem != nil:
-		return health.Waiting(v1alpha1.ReasonStoreUnavailable, "%v", r.storeProblem)
-	case r.portProblem != nil:
-		return health.Waiting(v1alpha1.ReasonNodeFailing, "%v", r.portProblem)
-	case r.state.Trouble != "":
-		return health.Waiting(v1alpha1.ReasonNodeFailing, "%s", r.state.Trouble)
-	case r.state.Instance != nil && r.state.HTTP != nil && r.port == 0:
-		return health.Waiting(v1alpha1.ReasonAddressPending, "it has no port yet")
+	if !f.ready.Swap(true) {
+		// Give back the memory that only start-up needed.
+		debug.FreeOSMemory()
 	}
 	return nil
 }

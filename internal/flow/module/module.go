@@ -1,16 +1,18 @@
-// Package module is the process that hosts a module's components for the flows of one namespace.
+// Package module is the process that runs in a FlowModule's pod. It runs the module's components for all the Flows in
+// one namespace.
+//
+// Every replica loads the Flows into its engine and handles messages. The replica that holds the module's Lease also
+// runs background work such as cron nodes, fires FlowSignals, and writes the status of the FlowNodes and the
+// FlowModule.
 package module
 
 import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
-	"runtime/debug"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -37,23 +39,25 @@ import (
 )
 
 const (
-	// drainTimeout is how long the runs under way may take when the process is told to stop.
+	// drainTimeout is how long runs in progress may continue after the process is told to stop.
 	drainTimeout = 20 * time.Second
-	// The API server is asked no more often than this, by the module and again by each node.
+	// requestsPerSecond is the client-side rate limit for the API server. The module has one such limit, and so does
+	// each node that calls Kubernetes.
 	requestsPerSecond = 100
 	logLinesPerSecond = 100
 )
 
-// Options are a module's flags, and what it is made of.
+// Options are a module's flags and its components.
 type Options struct {
 	Name, Namespace, Version string
 	Components               []component.Definition
-	// Host is the address to listen on, and Advertise and StoreAddress replace the addresses of Services.
+	// Host is the address to listen on. Advertise and StoreAddress, if set, override the addresses of the module's
+	// Service and the store's Service.
 	Host, Advertise, StoreAddress string
 	OTLPEndpoint                  string
 }
 
-// AddFlags declares the flags that every module takes, besides its namespace.
+// AddFlags declares the flags that every module takes. The caller declares the flag for the namespace.
 func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Name, "name", v1alpha1.StandardModule, "the FlowModule that this is a replica of")
 	flags.StringVar(&o.Host, "address", "", "listen on this address only")
@@ -62,38 +66,41 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.OTLPEndpoint, "otlp-endpoint", "", "send traces to this OpenTelemetry collector, by OTLP over HTTP")
 }
 
-// replica implements engine.Host.
+// replica is one running process of a module. It implements engine.Host.
 type replica struct {
 	Options
 	config *rest.Config
-	// cached reads the namespace's flow objects, and live anything.
-	cached, live client.Client
-	identity     *tls.Config
-	engine       *engine.Engine
-	endpoints    *engine.Endpoints
-	recorder     trace.Recorder
-	exporter     *trace.Exporter
-	logLimit     *rate.Limiter
+	// cached reads the namespace's flow objects from the informer cache. uncached goes to the API server.
+	cached, uncached client.Client
+	identity         *tls.Config
+	engine           *engine.Engine
+	endpoints        *engine.Endpoints
+	recorder         trace.Recorder
+	exporter         *trace.Exporter
+	logLimit         *rate.Limiter
 
 	peers   peers
 	durable durable
 	flows   flows
 	signals signals
-	// metadataLocks has a mutex for each node, so that its updates from this process do not race each other.
+	// metadataLocks has a mutex for each FlowNode, so that this process's updates to one node do not conflict with each
+	// other.
 	metadataLocks sync.Map
-	term          atomic.Pointer[context.Context]
+	// term is the context of the latest leadership. Read it through leading.
+	term atomic.Pointer[context.Context]
 }
 
-// LoadIdentity returns the key that the modules and the store of a namespace share. The first to ask makes it.
-func LoadIdentity(ctx context.Context, live client.Client, namespace string) (*tls.Config, error) {
+// LoadIdentity returns the mutual TLS configuration that the modules and the store in a namespace share. The first
+// caller creates the Secret and its key.
+func LoadIdentity(ctx context.Context, uncached client.Client, namespace string) (*tls.Config, error) {
 	empty := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: control.IdentitySecret}}
-	if err := live.Create(ctx, empty); client.IgnoreAlreadyExists(err) != nil {
+	if err := uncached.Create(ctx, empty); client.IgnoreAlreadyExists(err) != nil {
 		return nil, fmt.Errorf("creating the Secret %s: %w", empty.Name, err)
 	}
-	return control.LoadIdentity(ctx, live, namespace)
+	return control.LoadIdentity(ctx, uncached, namespace)
 }
 
-// Run hosts the components until ctx ends, and then lets the runs under way end.
+// Run runs the module until ctx is cancelled, and then drains the runs in progress.
 func Run(ctx context.Context, config *rest.Config, options Options) error {
 	trustPublicRoots()
 	config = rest.CopyConfig(config)
@@ -103,7 +110,9 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	options.StoreAddress = cmp.Or(options.StoreAddress, names.Address(names.Store, options.Namespace, names.StorePort))
 	r := &replica{Options: options, config: config, logLimit: rate.NewLimiter(logLinesPerSecond, logLinesPerSecond)}
 	manager, err := ctrl.NewManager(config, ctrl.Options{
-		Scheme: kube.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}, HealthProbeBindAddress: r.address(names.HealthPort),
+		Scheme:                 kube.Scheme(),
+		Metrics:                metricsserver.Options{BindAddress: "0"},
+		HealthProbeBindAddress: r.address(names.HealthPort),
 		Cache: cache.Options{
 			DefaultNamespaces: map[string]cache.Config{options.Namespace: {}},
 			DefaultTransform:  cache.TransformStripManagedFields(),
@@ -113,7 +122,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		return fmt.Errorf("reaching the cluster: %w", err)
 	}
 	r.cached = manager.GetClient()
-	r.live, err = client.New(config, client.Options{
+	r.uncached, err = client.New(config, client.Options{
 		Scheme:     manager.GetScheme(),
 		Mapper:     manager.GetRESTMapper(),
 		HTTPClient: manager.GetHTTPClient(),
@@ -121,33 +130,59 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	r.identity, err = LoadIdentity(ctx, r.live, options.Namespace)
+	r.identity, err = LoadIdentity(ctx, r.uncached, options.Namespace)
 	if err != nil {
 		return err
 	}
-	r.engine = &engine.Engine{Catalog: engine.Catalog{Module: options.Name, Components: options.Components}, Host: r, Finished: r.finished}
+	r.engine = &engine.Engine{
+		Catalog:  engine.Catalog{Module: options.Name, Components: options.Components},
+		Host:     r,
+		Finished: r.finished,
+	}
 	r.endpoints = &engine.Endpoints{Engine: r.engine, Host: options.Host}
 
-	// The caches and the steps under way outlast ctx, for as long as the draining takes.
+	// The caches and the steps in progress must keep working while the process drains, so they use a context that
+	// outlives ctx.
 	alive, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
-	r.durable = durable{replica: r, taking: ctx, abort: alive, workers: map[string]*worker{}}
+	r.durable = durable{replica: r, accepting: ctx, abort: alive, workers: map[string]*worker{}}
 	if options.OTLPEndpoint != "" {
 		r.exporter = trace.NewExporter(options.OTLPEndpoint, options.Namespace, options.Name)
 		go r.exporter.Run(alive)
 	}
-	err = errors.Join(r.flows.setUp(r, manager), r.signals.setUp(r, manager), r.peers.setUp(r, manager),
-		manager.AddHealthzCheck("alive", healthz.Ping), manager.AddReadyzCheck("flows", r.flows.started))
-	if err != nil {
+	if err := r.register(manager); err != nil {
 		return err
 	}
 	return r.serve(ctx, alive, abort, manager)
 }
 
+// register adds the module's controllers and health checks to manager.
+func (r *replica) register(manager ctrl.Manager) error {
+	if err := r.flows.setUp(r, manager); err != nil {
+		return err
+	}
+	if err := r.signals.setUp(r, manager); err != nil {
+		return err
+	}
+	if err := r.peers.setUp(r, manager); err != nil {
+		return err
+	}
+	if err := manager.AddHealthzCheck("alive", healthz.Ping); err != nil {
+		return err
+	}
+	return manager.AddReadyzCheck("flows", r.flows.started)
+}
+
+// serve runs the manager, the servers and leader election until ctx is cancelled, and then drains. alive stays open
+// during the drain, until abort cancels it.
 func (r *replica) serve(ctx, alive context.Context, abort func(), manager ctrl.Manager) error {
-	forPeers, peersErr := new(net.ListenConfig).Listen(ctx, "tcp", r.address(names.GRPCPort))
-	forPeople, peopleErr := new(net.ListenConfig).Listen(ctx, "tcp", r.address(names.RunsPort))
-	if err := errors.Join(peersErr, peopleErr); err != nil {
+	grpcListener, err := new(net.ListenConfig).Listen(ctx, "tcp", r.address(names.GRPCPort))
+	if err != nil {
+		return err
+	}
+	runsListener, err := new(net.ListenConfig).Listen(ctx, "tcp", r.address(names.RunsPort))
+	if err != nil {
+		_ = grpcListener.Close()
 		return err
 	}
 	grpcServer := r.grpcServer()
@@ -156,12 +191,12 @@ func (r *replica) serve(ctx, alive context.Context, abort func(), manager ctrl.M
 	defer runsServer.Close()
 	failed := make(chan error, 4)
 	go func() { failed <- manager.Start(alive) }()
-	go func() { failed <- grpcServer.Serve(forPeers) }()
-	go func() { failed <- runsServer.ServeTLS(forPeople, "", "") }()
+	go func() { failed <- grpcServer.Serve(grpcListener) }()
+	go func() { failed <- runsServer.ServeTLS(runsListener, "", "") }()
 	var ending sync.WaitGroup
 	ending.Go(func() {
 		if manager.GetCache().WaitForCacheSync(ctx) {
-			failed <- r.stand(ctx)
+			failed <- r.runLeaderElection(ctx)
 		}
 	})
 	select {
@@ -172,10 +207,12 @@ func (r *replica) serve(ctx, alive context.Context, abort func(), manager ctrl.M
 	case <-ctx.Done():
 	}
 
-	defer time.AfterFunc(drainTimeout, abort).Stop()
+	deadline := time.AfterFunc(drainTimeout, abort)
+	defer deadline.Stop()
 	context.AfterFunc(alive, grpcServer.Stop)
 	ending.Go(r.durable.wait)
-	// A request may still come back from another module, so that port closes last.
+	// Close the HTTP ports before the gRPC port. The response to an in-flight HTTP request may arrive from another
+	// module over gRPC.
 	r.endpoints.Close(alive)
 	grpcServer.GracefulStop()
 	_ = r.engine.Drain(alive)
@@ -190,6 +227,7 @@ func (r *replica) key(name string) client.ObjectKey {
 	return client.ObjectKey{Namespace: r.Namespace, Name: name}
 }
 
+// finished records and exports the trace of a run, and logs the run if it failed.
 func (r *replica) finished(run trace.Run) {
 	r.recorder.Add(run)
 	if r.exporter != nil {
@@ -198,25 +236,4 @@ func (r *replica) finished(run trace.Run) {
 	if len(run.Failures) > 0 && r.logLimit.Allow() {
 		slog.Warn("a run failed", "flow", run.Flow, "run", run.ID, "error", run.Failures[0].Error())
 	}
-}
-
-// started is the readiness check.
-func (f *flows) started(request *http.Request) error {
-	if f.ready.Load() {
-		return nil
-	}
-	var list v1alpha1.FlowList
-	if err := f.cached.List(request.Context(), &list, client.UnsafeDisableDeepCopy); err != nil {
-		return err
-	}
-	for i := range list.Items {
-		if _, seen := f.checked.Load(list.Items[i].Name); !seen {
-			return errors.New("the flows are still being set up")
-		}
-	}
-	if !f.ready.Swap(true) {
-		// Give back the memory that only start-up needed.
-		debug.FreeOSMemory()
-	}
-	return nil
 }

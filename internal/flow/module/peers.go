@@ -2,8 +2,6 @@ package module
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,28 +16,28 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	flowv1 "dormouse.dev/dormouse/api/flow/v1"
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/value"
 )
 
 const (
-	// maxCall allows for JSON that escapes much of a message.
+	// maxCall is the size limit of a gRPC message. It leaves room for JSON escaping to double the size of a flow's
+	// message.
 	maxCall = 2 * value.MaxSize
 	// connectTimeout is how long one attempt waits for a module to be reachable.
 	connectTimeout = 5 * time.Second
-	// A connection is renewed this often, so that the replicas behind a Service take turns.
+	// connectionAge is how often clients must reconnect, which spreads them over the replicas behind a Service.
 	connectionAge = time.Minute
 	pingInterval  = 10 * time.Second
 )
 
-// peers follows the FlowModules: it keeps a connection to each of the others, and announces this one.
+// peers is the controller for FlowModules. It keeps a gRPC connection to each of the other modules. On the leader, it
+// also writes this module's address and components to its FlowModule's status.
 type peers struct {
 	*replica
 	queue queue
-	// self is this replica's name in the lease.
+	// self is this replica's holder identity in the Lease.
 	self  atomic.Pointer[string]
 	mu    sync.RWMutex
 	conns map[string]*peer
@@ -52,10 +50,12 @@ type peer struct {
 }
 
 func (p *peers) setUp(r *replica, manager ctrl.Manager) error {
-	p.replica, p.conns = r, map[string]*peer{}
+	p.replica = r
+	p.conns = map[string]*peer{}
 	return ctrl.NewControllerManagedBy(manager).For(&v1alpha1.FlowModule{}).WatchesRawSource(&p.queue).Complete(p)
 }
 
+// Reconcile connects to another module, or updates the status of this one.
 func (p *peers) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 	var module v1alpha1.FlowModule
 	err := p.cached.Get(ctx, request.NamespacedName, &module)
@@ -63,7 +63,7 @@ func (p *peers) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Resul
 		return ctrl.Result{}, err
 	}
 	if request.Name == v1alpha1.StandardModule && err == nil {
-		p.durable.follow(module.Spec.Store)
+		p.durable.setSpec(module.Spec.Store)
 	}
 	if request.Name != p.Name {
 		return ctrl.Result{}, p.connect(request.Name, module.Status.Address)
@@ -79,21 +79,15 @@ func (p *peers) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Resul
 	return ctrl.Result{}, p.patchStatus(ctx, &module, announced)
 }
 
-// patchStatus writes what differs between before and after, if anything does.
-func (r *replica) patchStatus(ctx context.Context, before, after client.Object) error {
-	patch := client.MergeFrom(before)
-	if data, err := patch.Data(after); err != nil || string(data) == "{}" {
-		return err
-	}
-	return client.IgnoreNotFound(r.live.Status().Patch(ctx, after, patch))
-}
-
+// connect points the connection to a module at address, or removes it if address is empty. A connection that is
+// replaced is closed once its calls have finished.
 func (p *peers) connect(module, address string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if old := p.conns[module]; old != nil && old.address == address {
-		return nil
-	} else if old != nil {
+	if old := p.conns[module]; old != nil {
+		if old.address == address {
+			return nil
+		}
 		delete(p.conns, module)
 		go func() {
 			old.calls.Wait()
@@ -112,14 +106,15 @@ func (p *peers) connect(module, address string) error {
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingInterval}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxCall)),
 	)
-	if err == nil {
-		p.conns[module] = &peer{ClientConn: conn, address: address}
+	if err != nil {
+		return err
 	}
-	return err
+	p.conns[module] = &peer{ClientConn: conn, address: address}
+	return nil
 }
 
-// borrow returns a connection that is ready, whose calls the caller must mark done.
-func (p *peers) borrow(ctx context.Context, module string) (*peer, error) {
+// acquire waits for a ready connection to a module. The caller must call calls.Done on it afterwards.
+func (p *peers) acquire(ctx context.Context, module string) (*peer, error) {
 	for deadline := time.Now().Add(connectTimeout); time.Now().Before(deadline); {
 		p.mu.RLock()
 		conn := p.conns[module]
@@ -130,7 +125,8 @@ func (p *peers) borrow(ctx context.Context, module string) (*peer, error) {
 		p.mu.RUnlock()
 		if ready {
 			return conn, nil
-		} else if conn != nil {
+		}
+		if conn != nil {
 			conn.Connect()
 		}
 		if err := engine.Sleep(ctx, 5*time.Millisecond); err != nil {
@@ -138,76 +134,4 @@ func (p *peers) borrow(ctx context.Context, module string) (*peer, error) {
 		}
 	}
 	return nil, status.Errorf(codes.Unavailable, "it does not answer; kubectl get flowmodule %s says why", module)
-}
-
-func (r *replica) Send(ctx context.Context, step engine.Step) (value.Value, error) {
-	var response *flowv1.DeliverResponse
-	conn, err := r.peers.borrow(ctx, step.Module)
-	if err == nil {
-		defer conn.calls.Done()
-		response, err = flowv1.NewModuleClient(conn).Deliver(ctx, &flowv1.DeliverRequest{
-			Flow: step.Flow, Generation: step.Generation, Edge: step.Edge, Run: step.Run[:], Key: step.Key, Parent: step.Parent,
-			Depth: step.Depth, Width: step.Width, Sampled: step.Sampled, Data: step.Data.AppendJSON(nil),
-		})
-	}
-	if err != nil {
-		refusal := status.Convert(err)
-		err = fmt.Errorf("sending to the module %s: %s", step.Module, refusal.Message())
-		if refusal.Code() == codes.Unavailable {
-			err = component.Retryable(component.Coded(component.CodeUnavailable, err))
-		}
-		return value.Value{}, err
-	}
-	if f := response.GetFailure(); f != nil {
-		return value.Value{}, &component.Failure{
-			Node:      f.GetNode(),
-			Edge:      f.GetEdge(),
-			Message:   f.GetMessage(),
-			Code:      f.GetCode(),
-			Retryable: f.GetRetryable(),
-		}
-	}
-	return value.Parse(response.GetReply())
-}
-
-type receiver struct {
-	flowv1.UnimplementedModuleServer
-	engine *engine.Engine
-}
-
-func (r *replica) grpcServer() *grpc.Server {
-	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(r.identity)), grpc.MaxRecvMsgSize(maxCall),
-		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: connectionAge, Time: pingInterval, Timeout: pingInterval}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingInterval / 2}))
-	flowv1.RegisterModuleServer(server, &receiver{engine: r.engine})
-	return server
-}
-
-func (r *receiver) Deliver(ctx context.Context, in *flowv1.DeliverRequest) (*flowv1.DeliverResponse, error) {
-	data, err := value.Parse(in.GetData())
-	if err != nil {
-		return nil, status.Error(codes.InvalidArgument, err.Error())
-	} else if len(in.GetRun()) != len(engine.RunID{}) {
-		return nil, status.Error(codes.InvalidArgument, "run must have 16 bytes")
-	}
-	reply, err := r.engine.Receive(ctx, engine.Step{
-		Flow:       in.GetFlow(),
-		Generation: in.GetGeneration(),
-		Edge:       in.GetEdge(),
-		Run:        engine.RunID(in.GetRun()),
-		Key:        in.GetKey(),
-		Parent:     in.GetParent(),
-		Depth:      in.GetDepth(),
-		Width:      in.GetWidth(),
-		Sampled:    in.GetSampled(),
-		Data:       data,
-	})
-	if f, ok := errors.AsType[*component.Failure](err); ok {
-		return &flowv1.DeliverResponse{
-			Failure: &flowv1.Failure{Node: f.Node, Edge: f.Edge, Message: f.Message, Code: f.Code, Retryable: f.Retryable},
-		}, nil
-	} else if err != nil {
-		return nil, status.Error(codes.Unavailable, err.Error())
-	}
-	return &flowv1.DeliverResponse{Reply: reply.AppendJSON(nil)}, nil
 }

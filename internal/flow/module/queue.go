@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// queue is a source by which the process itself asks for a reconcile.
+// queue is a controller-runtime source through which the process requests a reconcile of its own accord.
 type queue struct {
 	started atomic.Pointer[workqueue.TypedRateLimitingInterface[reconcile.Request]]
 }
@@ -20,7 +20,8 @@ func (q *queue) Start(_ context.Context, to workqueue.TypedRateLimitingInterface
 	return nil
 }
 
-// add does nothing before the controller has started, as that then visits everything.
+// add requests a reconcile. It does nothing before the controller has started, because the controller reconciles every
+// object when it starts.
 func (q *queue) add(key client.ObjectKey) {
 	if to := q.started.Load(); to != nil {
 		(*to).Add(reconcile.Request{NamespacedName: key})

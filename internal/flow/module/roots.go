@@ -6,8 +6,9 @@ import (
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 )
 
-// trustPublicRoots is for an image with no certificates of its own, as Dormouse's is.
-// The library's usual import would do this at start-up, in every command and server.
+// trustPublicRoots installs the bundled public CA certificates if the image has none, as Dormouse's own image does not.
+// The usual blank import of x509roots/fallback would parse them at the start of every command and server in this
+// binary.
 func trustPublicRoots() {
 	if system, err := x509.SystemCertPool(); err == nil && !system.Equal(x509.NewCertPool()) {
 		return

@@ -21,18 +21,19 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
-// signalRecheck is the wait of a signal whose flow does not run yet.
+// signalRecheck is how often a signal is requeued while its flow is not running yet.
 const signalRecheck = 500 * time.Millisecond
 
-// signals fires the FlowSignals of this module's nodes, on the leader.
+// signals is the controller that fires the FlowSignals for this module's nodes. It acts only on the leader.
 type signals struct {
 	*replica
-	queue   queue
-	firings map[string]*firing
+	queue  queue
+	active map[string]*signalRuns
 }
 
-// firing is the runs of one signal in one term. generation is the latest that was fired.
-type firing struct {
+// signalRuns tracks the runs that one FlowSignal has started during one leadership term, so that they can be cancelled
+// when it is deleted. generation is the latest generation that was fired.
+type signalRuns struct {
 	uid        types.UID
 	generation int64
 	term, runs context.Context
@@ -41,10 +42,11 @@ type firing struct {
 
 func (s *signals) setUp(r *replica, manager ctrl.Manager) error {
 	s.replica = r
-	s.firings = map[string]*firing{}
+	s.active = map[string]*signalRuns{}
 	return ctrl.NewControllerManagedBy(manager).For(&v1alpha1.FlowSignal{}).WatchesRawSource(&s.queue).Complete(s)
 }
 
+// Reconcile starts one run for each generation of a FlowSignal.
 func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 	signal := &v1alpha1.FlowSignal{}
 	err := s.cached.Get(ctx, request.NamespacedName, signal)
@@ -53,39 +55,45 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	}
 	name := fmt.Sprintf("%s/%d", signal.UID, signal.Generation)
 	term := s.leading()
-	fired := s.firings[request.Name]
+	fired := s.active[request.Name]
 	if fired != nil && (fired.uid != signal.UID || fired.term != term) {
 		fired.cancel(errors.New("its signal was deleted"))
 		fired = nil
-		delete(s.firings, request.Name)
+		delete(s.active, request.Name)
 	}
-	if err != nil || term == nil || signal.Finished() || fired != nil && fired.generation == signal.Generation {
+	alreadyFired := fired != nil && fired.generation == signal.Generation
+	if err != nil || term == nil || signal.Finished() || alreadyFired {
 		return ctrl.Result{}, nil
 	}
+	// A signal that finished before it was backed up must not fire again after a restore.
 	if restore.EarlierFiring(signal) != "" {
 		return ctrl.Result{}, nil
 	}
 	ours, flow := s.target(ctx, signal)
 	if !ours {
 		return ctrl.Result{RequeueAfter: 10 * signalRecheck}, nil
-	} else if flow == nil {
+	}
+	if flow == nil {
 		return ctrl.Result{RequeueAfter: signalRecheck}, nil
 	}
-	// The update is refused if the cache is behind, so a firing that has ended is not begun again.
+	// Update the status before firing. The update conflicts if the cache is stale, which stops a signal that has
+	// already finished from firing again.
 	signal.Status.ObservedGeneration = signal.Generation
 	signal.Status.FinishedAt = nil
 	signal.Status.RunID = engine.NamedRun(string(flow.UID), name).String()
 	conditions(signal).SetReady(health.Waiting(v1alpha1.ReasonFlowRunning, "the run is under way"), "", "")
-	if err := s.live.Status().Update(ctx, signal); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+	err = s.uncached.Status().Update(ctx, signal)
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return ctrl.Result{RequeueAfter: signalRecheck}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return ctrl.Result{}, err
 	}
 	if fired == nil {
 		runs, cancel := context.WithCancelCause(term)
-		fired = &firing{uid: signal.UID, term: term, runs: runs, cancel: cancel}
+		fired = &signalRuns{uid: signal.UID, term: term, runs: runs, cancel: cancel}
 	}
-	s.firings[request.Name] = fired
+	s.active[request.Name] = fired
 	fired.generation = signal.Generation
 	run := component.NameRun(fired.runs, name)
 	if s.tracked(ctx, flow) {
@@ -95,10 +103,11 @@ func (s *signals) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	return ctrl.Result{}, nil
 }
 
-// tracked reads past the cache, since a signal that was made just after a tracker can overtake it.
+// tracked reports whether an unexpired FlowTracker covers the flow. It reads from the API server, because a signal that
+// was created just after a tracker can reach the cache before the tracker does.
 func (s *signals) tracked(ctx context.Context, flow *v1alpha1.Flow) bool {
 	var trackers v1alpha1.FlowTrackerList
-	return s.live.List(ctx, &trackers, client.InNamespace(flow.Namespace)) == nil &&
+	return s.uncached.List(ctx, &trackers, client.InNamespace(flow.Namespace)) == nil &&
 		slices.ContainsFunc(trackers.Items, func(tracker v1alpha1.FlowTracker) bool {
 			return tracker.Covers(flow) && time.Now().Before(tracker.Expiry())
 		})
@@ -108,7 +117,8 @@ func conditions(signal *v1alpha1.FlowSignal) health.Conditions {
 	return health.Conditions{List: &signal.Status.Conditions, Generation: signal.Generation}
 }
 
-// target reports whether the signal may be for this module, and returns the flow once its node runs as of the latest Flow.
+// target looks up the signal's node. ours is false if the node is known to belong to another module. running is nil
+// until the engine has processed the Flow's latest generation and is running the node.
 func (s *signals) target(ctx context.Context, signal *v1alpha1.FlowSignal) (ours bool, running *v1alpha1.Flow) {
 	var flow v1alpha1.Flow
 	if s.cached.Get(ctx, s.key(signal.Spec.Flow), &flow, client.UnsafeDisableDeepCopy) != nil {
@@ -125,7 +135,8 @@ func (s *signals) target(ctx context.Context, signal *v1alpha1.FlowSignal) (ours
 	return !elsewhere, running
 }
 
-// fire records nothing of a run that was cancelled, so the next leader fires it again.
+// fire delivers the signal, and writes the result to its status. If ctx is cancelled it writes nothing, so that the
+// next leader fires the signal again.
 func (s *signals) fire(ctx context.Context, signal *v1alpha1.FlowSignal) {
 	data, err := engine.ParseJSON(signal.Spec.Data)
 	if err == nil {
@@ -137,12 +148,12 @@ func (s *signals) fire(ctx context.Context, signal *v1alpha1.FlowSignal) {
 	}
 	for ctx.Err() == nil {
 		var latest v1alpha1.FlowSignal
-		err := s.live.Get(ctx, s.key(signal.Name), &latest)
+		err := s.uncached.Get(ctx, s.key(signal.Name), &latest)
 		if err == nil && latest.UID == signal.UID && latest.Generation == signal.Generation {
 			latest.Status.FinishedAt = new(metav1.Now())
 			latest.Status.ProcessedNonce = signal.Spec.Nonce
 			conditions(&latest).SetReady(problem, v1alpha1.ReasonSignalDelivered, "it was delivered")
-			err = s.live.Status().Update(ctx, &latest)
+			err = s.uncached.Status().Update(ctx, &latest)
 		}
 		if client.IgnoreNotFound(err) == nil {
 			return
