@@ -55,7 +55,7 @@ spec:
           repository: "{{$.decoded.repository.full_name}}"
           commit: "{{$.decoded.pull_request.head.sha}}"
         conditions:
-          # A fork's code is a stranger's, and gets no environment.
+          # A fork's code is untrusted, and gets no environment.
           - route: open
             condition: "{{default($.decoded.action, '') =~ '^(opened|reopened|synchronize)$' && $.decoded.pull_request.head.repo.full_name == $.decoded.repository.full_name}}"
           - {route: close, condition: "{{$.decoded.action == 'closed' && $.decoded.pull_request != null}}"}

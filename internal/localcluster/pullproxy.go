@@ -60,6 +60,12 @@ func newPullProxy() http.Handler {
 		// If the user has an HTTP proxy, forward the whole CONNECT request to it, and let it respond.
 		address := fromHost(request.URL)
 		upstream, _ := http.ProxyFromEnvironment(&http.Request{URL: &url.URL{Scheme: "https", Host: address}})
+		if upstream != nil && upstream.Scheme != "http" {
+			// Speaking plain HTTP to it would show its password to the network.
+			refusal := "the local cluster pulls only through an http:// proxy; set HTTPS_PROXY to one, or use dormouse image load"
+			http.Error(response, refusal, http.StatusBadGateway)
+			return
+		}
 		if upstream != nil {
 			address = net.JoinHostPort(upstream.Hostname(), cmp.Or(upstream.Port(), "80"))
 		}

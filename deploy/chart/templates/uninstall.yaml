@@ -1,4 +1,4 @@
-# Before anything is removed, this wakes every sleeper and gives its Service a selector.
+# Before anything is removed, this wakes every sleeping object and gives its Service a selector.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -116,7 +116,7 @@ func (s *Session) WithTarget(
 }
 
 // WithKind sets up cmd to look up the object of one kind that its first argument names, and call run with it. The
-// lookup ignores a USER@ or KIND/ prefix, and run receives all arguments unchanged.
+// name may have a USER@ or KIND/ prefix, and run receives all arguments unchanged.
 func WithKind[Kind v1alpha1.Sleepable](
 	s *Session,
 	cmd *cobra.Command,
@@ -130,11 +130,14 @@ func WithKind[Kind v1alpha1.Sleepable](
 		return s.CompleteKinds(cmd, kinds.SleepingCalled(kind), args, prefix)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		name, err := nameOfKind(args[0], kind)
+		if err != nil {
+			return err
+		}
 		c, err := s.Connect()
 		if err != nil {
 			return err
 		}
-		name := args[0][strings.LastIndexAny(args[0], "@/")+1:]
 		found, err := c.Find(cmd.Context(), strings.ToLower(kind)+"/"+name)
 		if err != nil {
 			return err
@@ -142,6 +145,19 @@ func WithKind[Kind v1alpha1.Sleepable](
 		return run(cmd.Context(), c, found.(Kind), args)
 	}
 	return cmd
+}
+
+// nameOfKind returns the name in [USER@][KIND/]NAME. It refuses any other kind, since another object may have that name.
+func nameOfKind(argument, kind string) (string, error) {
+	reference := argument[strings.LastIndex(argument, "@")+1:]
+	called, name, hasKind := strings.Cut(reference, "/")
+	if !hasKind {
+		return reference, nil
+	}
+	if named := kinds.SleepingCalled(called); len(named) == 0 || named[0].Name() != kind {
+		return "", fmt.Errorf("this command is for the kind %s, and %q names another kind; give just the name of the %[1]s", kind, reference)
+	}
+	return name, nil
 }
 
 // CompleteTargets is the shell completion for the name of any object that can sleep.

@@ -123,10 +123,12 @@ func diskImportCommand(s *command.Session) *cobra.Command {
 				return err
 			}
 			defer file.Close()
-			if info, err := file.Stat(); err == nil {
-				source = file
-				length = info.Size()
+			info, err := file.Stat()
+			if err != nil {
+				return err
 			}
+			source = file
+			length = info.Size()
 		}
 		raw, wasPacked, err := rawDisk(source)
 		if err != nil {

@@ -102,7 +102,7 @@ func SuspendCommand(s *command.Session) *cobra.Command {
 				power.NameOf(target), health.Plain(describeOverride(woken[0], time.Now())), target.GetName(), woken[0].Actor)
 		}
 		if power.AwakeReason(target) == v1alpha1.ReasonSleepUnsafe {
-			return false, fmt.Errorf("%s %s; it stops once that is mended, unless you run: dormouse resume %s",
+			return false, fmt.Errorf("%s %s; it stops once that is fixed, unless you run: dormouse resume %s",
 				power.NameOf(target), power.WhyAwake(target), target.GetName())
 		}
 		stopped := status.State == v1alpha1.StateStopped || status.State == v1alpha1.StateCompleted

@@ -19,8 +19,8 @@ import (
 func DoctorCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [cluster|host]",
-		Short: "Check the cluster and this machine, and say what to mend",
-		Long: "Check the cluster and this machine, and say what to mend. It changes nothing, and exits with 1 after a failure.\n" +
+		Short: "Check the cluster and this machine, and say what to fix",
+		Long: "Check the cluster and this machine, and say what to fix. It changes nothing, and exits with 1 after a failure.\n" +
 			"It looks at the objects of every namespace, unless -n names one.",
 		ValidArgs: []string{"cluster", "host"},
 		Args:      cobra.MatchAll(command.Arguments(0, 1), cobra.OnlyValidArgs),

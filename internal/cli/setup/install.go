@@ -106,7 +106,13 @@ func Install(ctx context.Context, s *command.Session, choice Installation) error
 	}
 	if local["machines"] != nil && local["devenvs"] != nil {
 		// The chart cannot create this InstanceType, because the same release installs its CRD.
-		if err := c.Create(ctx, localWorkerType()); client.IgnoreAlreadyExists(err) != nil && choice.Wait {
+		err := s.Await(ctx, choice.Timeout, func(ctx context.Context) (string, error) {
+			if err := c.Create(ctx, localWorkerType()); client.IgnoreAlreadyExists(err) != nil {
+				return "creating the InstanceType worker: " + err.Error(), nil
+			}
+			return "", nil
+		})
+		if err != nil {
 			return err
 		}
 	}

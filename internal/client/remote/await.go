@@ -39,6 +39,8 @@ func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check
 			return fmt.Errorf("%w after %s: %s", ErrTimeout, timeout, last)
 		case err != nil || pending == "":
 			return err
+		case ctx.Err() != nil:
+			return ctx.Err()
 		}
 		last = health.Plain(pending)
 		if last != shown && time.Since(shownAt) > 3*PollInterval || time.Since(shownAt) > repeatInterval {

@@ -81,10 +81,15 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 // awaitRestoredClaim returns a problem if the Application was restored from a backup and its PVC has not been yet.
 func (p *pass) awaitRestoredClaim(ctx context.Context) error {
 	live, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.Children, p.app.Name)
+	if err != nil {
+		// Whether the PVC exists is unknown, so its record must stay as it is.
+		p.restoreState.KeepData(p.app, "PersistentVolumeClaim", p.app.Name)
+		return err
+	}
 	if problem := p.restoreState.TrackData(p.app, "PersistentVolumeClaim", p.app.Name, live != nil); problem != nil {
 		return problem
 	}
-	return err
+	return nil
 }
 
 // changedImmutableField returns the name of an immutable field that wanted sets to something other than live has, or "".

@@ -134,7 +134,8 @@ func recordNode(into *v1alpha1.DevenvNode, node *corev1.Node) {
 
 func setCordon(ctx context.Context, inside *Inside, node *corev1.Node, leaving bool) error {
 	_, marked := node.Annotations[cordonAnnotation]
-	if marked == leaving && (!leaving || node.Spec.Unschedulable) {
+	// A cordon that the user set gets no mark, so it stays if the node is kept after all.
+	if leaving && node.Spec.Unschedulable || !leaving && !marked {
 		return nil
 	}
 	mark := "null" // In a merge patch, null removes the annotation.

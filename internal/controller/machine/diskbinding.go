@@ -45,12 +45,13 @@ func buildDisk(instance *v1alpha1.Instance, entry v1alpha1.InstanceDisk) *v1alph
 func (p *pass) findDisks(ctx context.Context) (found map[v1alpha1.DeviceName]*v1alpha1.Disk, problems []error) {
 	found = map[v1alpha1.DeviceName]*v1alpha1.Disk{}
 	for _, entry := range p.instance.Spec.Disks {
+		// Keep it by name first, so that a failed read cannot lead to a listed Disk being pruned.
+		p.Children.Keep(&v1alpha1.Disk{ObjectMeta: metav1.ObjectMeta{Name: diskName(p.instance, entry)}})
 		disk := &v1alpha1.Disk{}
 		var err error
 		if entry.DiskRef != nil {
 			err = p.get(ctx, p.instance.Namespace, entry.DiskRef.Name, disk)
 			// If diskRef names a Disk that this Instance owns, orphan the Disk so that it outlives the Instance.
-			p.Children.Keep(disk)
 			if err == nil && p.Children.Owns(disk) {
 				err = p.Children.Disown(ctx, disk)
 			}

@@ -11,7 +11,6 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
-	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
@@ -32,7 +31,7 @@ func (f *Family) reconcileNetwork(ctx context.Context, p *driver.Pass[*v1alpha1.
 	p.AfterStatus(func(ctx context.Context) error {
 		return restore.State{Origin: network.Status.Origin}.Keep(ctx, f.Client, network)
 	})
-	subnets := kube.Requests(ctx, f.Client, &v1alpha1.SubnetList{},
+	subnets := usedBy(&v1alpha1.SubnetList{},
 		client.InNamespace(network.Namespace), client.MatchingFields{networkIndex: network.Name})
 	if err := f.protectInUse(ctx, subnets, p.Stored, network); err != nil {
 		return err
@@ -82,7 +81,7 @@ func (f *Family) subnetKind() driver.Kind[*v1alpha1.Subnet] {
 // while Instances use it.
 func (f *Family) reconcileSubnet(ctx context.Context, p *driver.Pass[*v1alpha1.Subnet]) error {
 	subnet := p.Object
-	users := kube.Requests(ctx, f.Client, &v1alpha1.InstanceList{},
+	users := usedBy(&v1alpha1.InstanceList{},
 		client.InNamespace(subnet.Namespace), client.MatchingFields{subnetIndex: subnet.Name})
 	if err := f.protectInUse(ctx, users, p.Stored, subnet); err != nil {
 		return err

@@ -27,6 +27,8 @@ type Endpoints struct {
 
 	mu   sync.Mutex
 	open map[endpointKey]*endpoint
+	// closed is set by Close, so that an edit during the shutdown opens no port again.
+	closed bool
 }
 
 type endpointKey struct{ flow, node string }
@@ -42,6 +44,9 @@ type endpoint struct {
 func (e *Endpoints) Sync(ctx context.Context, flow string, ports map[string]int32) (failures map[string]error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.closed {
+		return nil
+	}
 	if e.open == nil {
 		e.open = map[endpointKey]*endpoint{}
 	}
@@ -97,6 +102,7 @@ func (e *Endpoints) Address(flow, node string) net.Addr {
 func (e *Endpoints) Close(ctx context.Context) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.closed = true
 	var closing sync.WaitGroup
 	for _, open := range e.open {
 		closing.Go(func() { open.close(ctx) })

@@ -89,14 +89,17 @@ func (f *flows) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Resul
 	problems, awaited, settled := f.apply(ctx, flow)
 	running, states := f.engine.Nodes(flow.Name)
 	storeProblem := f.durable.sync(flow.Name, running, len(states) > 0)
-	ports, portsErr := f.ports(ctx, flow.Name, states)
+	ports, err := f.ports(ctx, flow.Name, states)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
 	portProblems := f.endpoints.Sync(ctx, flow.Name, ports)
 	captureErr := f.capture(ctx, flow)
 	if settled {
 		f.checked.Store(flow.Name, flow.Generation)
 	}
 
-	errs := []error{portsErr, captureErr}
+	errs := []error{captureErr}
 	for i := range flow.Spec.Nodes {
 		node := &flow.Spec.Nodes[i]
 		if node.ModuleName() != f.Name || f.leading() == nil {
@@ -207,7 +210,7 @@ func (f *flows) started(request *http.Request) error {
 		return err
 	}
 	for i := range list.Items {
-		if _, seen := f.checked.Load(list.Items[i].Name); !seen {
+		if _, seen := f.checked.Load(list.Items[i].Name); !seen && list.Items[i].DeletionTimestamp == nil {
 			return errors.New("the flows are still being set up")
 		}
 	}

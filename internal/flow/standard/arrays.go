@@ -96,10 +96,14 @@ func (c *collector) add(key string, in collectItem) (*pendingGroup, error) {
 		group.expiry = time.AfterFunc(time.Duration(c.TimeoutSeconds)*time.Second, func() { c.expire(key, group) })
 		c.groups[key] = group
 	}
-	group.size += in.Item.Size()
-	if group.size > value.MaxSize {
+	size := group.size + in.Item.Size()
+	if replaced, repeated := group.items[in.Index]; repeated {
+		size -= replaced.Size()
+	}
+	if size > value.MaxSize {
 		return nil, value.ErrTooLarge
 	}
+	group.size = size
 	group.items[in.Index] = in.Item
 	if len(group.items) < group.total {
 		return nil, nil

@@ -169,12 +169,15 @@ func (a *Agent) update(ctx context.Context, instance *v1alpha1.Instance, have *r
 		}
 	}
 	if secrets, received := a.secretsOf(instance); received || !proto.Equal(want.GetSettings(), have.GetSettings()) {
-		a.secrets.Delete(instance.Status.ID)
-		note(a.runtime.UpdateInstance(ctx, &runtimev1.UpdateInstanceRequest{
+		updated, err := a.runtime.UpdateInstance(ctx, &runtimev1.UpdateInstanceRequest{
 			Id:           id,
 			Settings:     want.GetSettings(),
 			DockerConfig: secrets.DockerConfig,
-		}))
+		})
+		note(updated, err)
+		if err == nil {
+			a.secrets.Delete(instance.Status.ID)
+		}
 	}
 	return failure
 }

@@ -110,7 +110,7 @@ func (a *Agent) serveUser(response http.ResponseWriter, request *http.Request) {
 		object = disk
 	}
 	if kind == 0 || a.Get(request.Context(), key, object) != nil {
-		http.Error(response, "this host has no such thing", http.StatusNotFound)
+		http.Error(response, "this host has no such machine or disk", http.StatusNotFound)
 		return
 	}
 	if kind == runtimev1.Target_KIND_LOG && request.URL.Query().Has("follow") {

@@ -119,9 +119,11 @@ var states = map[runtimev1.State]v1alpha1.HostState{
 // describe fills in host from the runtime's instance.
 func (a *Agent) describe(ctx context.Context, host *v1alpha1.HostStatus, have *runtimev1.Instance) {
 	status := have.GetStatus()
-	about, _ := a.runtime.Status(ctx, &runtimev1.StatusRequest{})
 	host.State = states[status.GetState()]
-	host.InstanceID = about.GetName() + "://" + have.GetId()
+	// If the runtime does not give its name now, a later pass fills the ID in.
+	if about, err := a.runtime.Status(ctx, &runtimev1.StatusRequest{}); err == nil {
+		host.InstanceID = about.GetName() + "://" + have.GetId()
+	}
 	host.Size = v1alpha1.MachineSize{CPUs: status.GetCpus(), MemoryBytes: status.GetMemoryBytes()}
 	host.BootToken = status.GetBootToken()
 	host.Accelerator = status.GetAccelerator()

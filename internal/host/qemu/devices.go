@@ -258,6 +258,9 @@ func (m *machine) syncDiskSize(d device) error {
 	if info.Size() == m.diskSizes[d.ID] {
 		return nil
 	}
+	if err := m.process.run("block_resize", object{"node-name": d.name(), "size": info.Size()}); err != nil {
+		return err
+	}
 	m.diskSizes[d.ID] = info.Size()
-	return m.process.run("block_resize", object{"node-name": d.name(), "size": info.Size()})
+	return nil
 }

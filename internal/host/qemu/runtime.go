@@ -8,11 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -107,7 +109,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	server := grpc.NewServer(grpc.MaxRecvMsgSize(16 << 20))
 	runtimev1.RegisterRuntimeServer(server, r)
 	context.AfterFunc(ctx, server.Stop)
-	slog.Info("serving", "socket", r.Socket, "accelerator", r.accelerator, "instances", len(r.machines))
+	slog.Info("serving", "socket", r.Socket, "accelerator", r.accelerator)
 	err = server.Serve(listener)
 	r.workers.Wait()
 	if err := r.networks.Close(); err != nil {
@@ -166,7 +168,8 @@ func (r *Runtime) open(ctx context.Context) (err error) {
 	if err := r.networks.Sweep(); err != nil {
 		slog.Warn("removing an unused network failed", "error", err)
 	}
-	for _, m := range r.machines {
+	// The worker of an instance that is being deleted removes it from the map, so range over a copy.
+	for _, m := range slices.Collect(maps.Values(r.machines)) {
 		r.workers.Go(func() { m.work(ctx) })
 	}
 	go wait.UntilWithContext(ctx, func(context.Context) { r.images.Prune() }, time.Hour)

@@ -44,10 +44,18 @@ func (s *State) TrackData(owner client.Object, kind, name string, exists bool) *
 		return nil
 	}
 	problem := Awaited(owner, kind, name)
-	if key := kube.Key(kind, name); problem != nil {
-		s.setData(key, Of(owner).Data[key])
+	if problem != nil {
+		s.KeepData(owner, kind, name)
 	}
 	return problem
+}
+
+// KeepData copies into s the record that owner has of a child, if it has one.
+func (s *State) KeepData(owner client.Object, kind, name string) {
+	key := kube.Key(kind, name)
+	if seenBy := Of(owner).Data[key]; seenBy != "" {
+		s.setData(key, seenBy)
+	}
 }
 
 // AwaitedBeyond returns the problem for a child that owner is waiting for and that s has no record of, or nil.
