@@ -23,7 +23,7 @@ func TestQEMUConforms(t *testing.T) {
 	s := shared(t)
 	host := s.host("a")
 	host.Agent.Stop()
-	conformance.Run(t, host.Client, conformance.Guest{Image: "host:tiny", MemoryBytes: 128 << 20, Port: 22, Timeout: kit.Timeout})
+	conformance.Run(t, host.Client, conformance.Guest{Image: "host:tiny", MemoryBytes: 128 << 20, Port: 22, Patience: kit.Timeout})
 	s.awaitClean(host)
 }
 

@@ -25,8 +25,8 @@ type Guest struct {
 	Image       string
 	MemoryBytes int64
 	Port        uint32
-	// Timeout is how long anything may take, a boot included.
-	Timeout time.Duration
+	// Patience is the timeout of each step, a boot included.
+	Patience time.Duration
 }
 
 type suite struct {
@@ -61,7 +61,7 @@ func failure(_ *runtimev1.Done, err error) error { return err }
 
 func (s suite) eventually(check func() error) {
 	s.Helper()
-	for deadline := time.Now().Add(s.Timeout); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(s.Patience); ; time.Sleep(50 * time.Millisecond) {
 		if err := check(); err == nil {
 			return
 		} else if time.Now().After(deadline) {
@@ -92,7 +92,7 @@ func (s suite) settings(power runtimev1.Power, bootToken string) *runtimev1.Sett
 		Cpus:            1,
 		MemoryBytes:     s.MemoryBytes,
 		BootToken:       bootToken,
-		ShutdownSeconds: int64(s.Timeout.Seconds()),
+		ShutdownSeconds: int64(s.Patience.Seconds()),
 	}
 }
 
@@ -169,7 +169,7 @@ func host(s suite) {
 		min(room.GetCpus(), room.GetMemoryBytes(), room.GetStorageBytes()) <= 0 {
 		s.Fatalf("Status gave %v, %v", is, err)
 	}
-	ctx, cancel := context.WithTimeout(s.ctx, s.Timeout)
+	ctx, cancel := context.WithTimeout(s.ctx, s.Patience)
 	defer cancel()
 	events, err := s.Watch(ctx, &runtimev1.WatchRequest{})
 	s.want(codes.OK, "watching", err)

@@ -44,8 +44,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Application runs a Deployment, a CronJob or a Job, or lends sleep
-          to a workload that already exists.
+        description: Application runs a Deployment, a CronJob or a Job, or lets an
+          existing workload sleep.
         properties:
           apiVersion:
             type: string
@@ -64,9 +64,9 @@ spec:
                 x-kubernetes-list-type: atomic
               claimRetentionPolicy:
                 description: |-
-                  claimRetentionPolicy says what happens to the claim when an edit drops it or
+                  claimRetentionPolicy says what happens to the PVC when it is removed from the spec or
                   the Application is deleted: Retain, the default, or Delete. When unset in a member
-                  of an Environment, the claim is retained until the Environment ends.
+                  of an Environment, the PVC is retained until the Environment is deleted.
                 enum:
                 - Retain
                 - Delete
@@ -3594,7 +3594,7 @@ spec:
                 type: boolean
               deploymentConfig:
                 description: 'deploymentConfig is the long form: a whole Deployment,
-                  with an optional Service and claim.'
+                  with an optional Service and PVC.'
                 properties:
                   deployment:
                     description: deployment is the Deployment's spec.
@@ -3651,8 +3651,8 @@ spec:
                         x-kubernetes-map-type: atomic
                       strategy:
                         description: |-
-                          strategy defaults to Recreate if the pods write to a volume that outlives them, unless that is
-                          the Application's own claim and many nodes can mount it. Otherwise it defaults to RollingUpdate.
+                          strategy defaults to Recreate if the pods write to a volume that outlives them, unless that is the Application's
+                          own PVC and many nodes can mount it. Otherwise it defaults to RollingUpdate.
                         properties:
                           rollingUpdate:
                             properties:
@@ -6937,15 +6937,15 @@ spec:
                       rule: self.?template.spec.containers.orValue([]).size() > 0
                   mountPath:
                     description: mountPath is where every container, init containers
-                      included, sees the claim.
+                      included, mounts the PVC.
                     maxLength: 1024
                     type: string
                     x-kubernetes-validations:
                     - message: must be an absolute path other than /
                       rule: self.startsWith('/') && self != '/'
                   persistentVolumeClaim:
-                    description: persistentVolumeClaim is the spec of a claim with
-                      the Application's name. Only its size can change.
+                    description: persistentVolumeClaim is the spec of a PVC with the
+                      Application's name. Only its size can change.
                     properties:
                       accessModes:
                         items:
@@ -7278,7 +7278,8 @@ spec:
                 minLength: 1
                 type: string
               job:
-                description: job runs once, even if its time to live removes it.
+                description: job runs once. It does not run again after ttlSecondsAfterFinished
+                  has deleted the Job.
                 properties:
                   activeDeadlineSeconds:
                     format: int64
@@ -11086,7 +11087,7 @@ spec:
                       rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('1s')
                   ports:
-                    description: ports changes how the gateway treats single ports
+                    description: ports changes how the gateway treats individual ports
                       of the Service.
                     items:
                       description: PortPolicy changes how the gateway treats one port.
@@ -11138,9 +11139,9 @@ spec:
                         && duration(self) >= duration('1s')
                   unusedServices:
                     description: |-
-                      unusedServices names other Services that select the object's pods, and whose clients
-                      may be cut off. Use through such a Service cannot be seen, so while there is
-                      one that is not listed here, the object does not sleep for idleness.
+                      unusedServices names other Services that select the object's pods, and whose clients may be cut off. The gateway
+                      cannot see traffic through such a Service, so while one exists that is not listed here, the object does not sleep
+                      when idle.
                     items:
                       maxLength: 63
                       type: string
@@ -11149,7 +11150,7 @@ spec:
                     x-kubernetes-list-type: set
                 type: object
               storage:
-                description: storage gives every container a volume, on a claim with
+                description: storage gives every container a volume, on a PVC with
                   the Application's name.
                 properties:
                   mountPath:
@@ -11296,8 +11297,8 @@ spec:
                   cluster reach the object.
                 type: string
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -11422,12 +11423,12 @@ spec:
                 description: keepAwake lists the leases that the object's own pods
                   have taken at the gateway.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -11506,7 +11507,7 @@ spec:
                 format: int64
                 type: integer
               persistentVolumeClaimRef:
-                description: persistentVolumeClaimRef names the claim that is mounted,
+                description: persistentVolumeClaimRef names the PVC that is mounted,
                   if there is one.
                 properties:
                   name:
@@ -11520,8 +11521,8 @@ spec:
                 - namespace
                 type: object
               podSelector:
-                description: podSelector selects the workload's pods, as kubectl's
-                  --selector takes it.
+                description: podSelector selects the workload's pods, in the syntax
+                  of kubectl's --selector.
                 type: string
               readyReplicas:
                 description: readyReplicas is the number of pods that are ready.
@@ -11529,9 +11530,9 @@ spec:
                 type: integer
               refusals:
                 description: refusals are the latest clients of the past hour that
-                  allowFrom or a NetworkPolicy kept out, newest first.
+                  allowFrom or a NetworkPolicy refused, newest first.
                 items:
-                  description: Refusal records that the gateway kept a client out.
+                  description: Refusal records that the gateway refused a client.
                   properties:
                     client:
                       description: client is a pod, as namespace/name, or else an
@@ -11558,8 +11559,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               retainedClaimRef:
-                description: retainedClaimRef names a claim that an edit dropped and
-                  that still holds its data.
+                description: retainedClaimRef names a PVC that was removed from the
+                  spec and is kept for its data.
                 properties:
                   name:
                     description: name is the object's name.
@@ -11595,17 +11596,17 @@ spec:
                 type: object
               scaleResets:
                 description: |-
-                  scaleResets counts how often in a row something else undid our scaling
-                  of the referenced workload. At three, Dormouse leaves its scale alone.
+                  scaleResets counts how many times in a row something else undid Dormouse's scaling of the referenced workload. At
+                  three, Dormouse stops scaling it.
                 format: int32
                 type: integer
               scaledDown:
-                description: scaledDown remembers the scale to restore, while the
-                  workload is held at zero.
+                description: scaledDown records the replica count to restore, while
+                  the workload is scaled to zero.
                 properties:
                   generation:
                     description: generation is the workload's generation. Replicas
-                      at a later one are somebody else's doing.
+                      at a later generation were set by something else.
                     format: int64
                     type: integer
                   replicas:
@@ -11642,7 +11643,7 @@ spec:
                 type: string
               sleepRequest:
                 description: sleepRequest asks for a sleep now, closing open connections.
-                  The controller removes it once answered.
+                  The controller removes it once handled.
                 properties:
                   actor:
                     description: actor names who asked.
@@ -11656,14 +11657,14 @@ spec:
                 description: state is what the object is doing now, in one word.
                 type: string
               suspended:
-                description: suspended lists who holds the object stopped.
+                description: suspended lists the overrides that keep the object stopped.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -11689,15 +11690,15 @@ spec:
                 description: why explains the state in one line.
                 type: string
               woken:
-                description: woken lists who holds the object awake. It wins over
-                  everything else.
+                description: woken lists the overrides that keep the object awake.
+                  They win over everything else.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string

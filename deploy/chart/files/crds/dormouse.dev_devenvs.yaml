@@ -47,8 +47,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Devenv is a Kubernetes cluster of one's own. Asleep, a hosted
-          one has no pod and no running machine.
+        description: Devenv is a Kubernetes cluster of your own. While a hosted one
+          is asleep, it has no pods and no running machines.
         properties:
           apiVersion:
             type: string
@@ -64,8 +64,8 @@ spec:
             description: spec says what the cluster is, and when it runs.
             properties:
               allowFrom:
-                description: allowFrom lists who may connect to it, besides the pods
-                  of its own namespace.
+                description: allowFrom lists who may connect to the API server, besides
+                  the pods of the Devenv's namespace.
                 items:
                   description: 'Source is a set of clients: either pods, or an address
                     range.'
@@ -179,7 +179,7 @@ spec:
                       maxLength: 262144
                       type: string
                     secretRef:
-                      description: secretRef is the same for a Secret.
+                      description: secretRef is like configMapRef, for a Secret.
                       properties:
                         name:
                           description: name is the object's name.
@@ -198,8 +198,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               certificateLifetime:
-                description: certificateLifetime is that of all certificates but the
-                  authorities'. Defaults to 8760h.
+                description: certificateLifetime is the lifetime of every certificate
+                  except the CAs'. Defaults to 8760h.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -210,8 +210,8 @@ spec:
                   rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
                     >= duration('1s')
               cloudProvider:
-                description: cloudProvider is a composition's label provider, such
-                  as google.
+                description: cloudProvider selects a Crossplane composition by its
+                  label provider, such as google.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
@@ -219,13 +219,15 @@ spec:
                 - message: the cloud cannot change; create a new Devenv
                   rule: self == oldSelf
               ctrlMachineType:
-                description: ctrlMachineType is the cloud's, with omni.
+                description: ctrlMachineType is the cloud machine type of the control
+                  plane, with omni.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
               ctrlReplicas:
                 default: 1
-                description: ctrlReplicas is 1, the default, 3 or 5.
+                description: 'ctrlReplicas is the size of the control plane: 1, the
+                  default, 3 or 5.'
                 format: int32
                 type: integer
                 x-kubernetes-validations:
@@ -233,14 +235,15 @@ spec:
                     number survives no more failures
                   rule: self in [1, 3, 5]
               ctrlSelector:
-                description: ctrlSelector is the label dormouse.dev/nodetype of the
-                  nodes that host it or, with omni, a composition's label nodetype.
+                description: |-
+                  ctrlSelector selects the control plane's nodes by their label dormouse.dev/nodetype or, with omni, a composition
+                  by its label nodetype.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
               drainTimeout:
-                description: drainTimeout is the same for a node's pods to leave it.
-                  They are never forced to. Defaults to 10m.
+                description: drainTimeout is how long a drain may take before that
+                  is reported. Pods are never force-deleted. Defaults to 10m.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -249,31 +252,34 @@ spec:
                   rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
                     >= duration('1s')
               gpuMachineType:
-                description: gpuMachineType is the same for the GPU pool.
+                description: gpuMachineType is like workerMachineType, for the GPU
+                  pool.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
               gpuReplicas:
-                description: gpuReplicas is the size of the GPU pool. Hosted ones
-                  have the label dormouse.dev/pool=gpu, and the taint nvidia.com/gpu.
+                description: |-
+                  gpuReplicas is the size of the GPU pool. Hosted GPU nodes have the label dormouse.dev/pool=gpu and the taint
+                  nvidia.com/gpu.
                 format: int32
                 maximum: 100
                 minimum: 0
                 type: integer
               gpuSelector:
-                description: gpuSelector is the same for the GPU pool.
+                description: gpuSelector is like workerSelector, for the GPU pool.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
               integrations:
-                description: integrations bring credentials of this namespace into
+                description: integrations copy credentials from this namespace into
                   the cluster.
                 properties:
                   github:
-                    description: github brings the key token, by default to default/github-token.
+                    description: github copies the key token, by default to default/github-token.
                     properties:
                       secretRef:
-                        description: secretRef names it in the Devenv's namespace.
+                        description: secretRef names the Secret to copy, in the Devenv's
+                          namespace.
                         properties:
                           name:
                             description: name is the object's name.
@@ -285,7 +291,7 @@ spec:
                         type: object
                       target:
                         description: target names the copy. Its namespace is created
-                          if need be.
+                          if it does not exist.
                         properties:
                           name:
                             description: name is the object's name.
@@ -301,11 +307,12 @@ spec:
                     - secretRef
                     type: object
                   onePassword:
-                    description: onePassword brings the key token of a Connect server,
+                    description: onePassword copies the key token of a Connect server,
                       by default to external-secrets/onepassword-connect-token.
                     properties:
                       secretRef:
-                        description: secretRef names it in the Devenv's namespace.
+                        description: secretRef names the Secret to copy, in the Devenv's
+                          namespace.
                         properties:
                           name:
                             description: name is the object's name.
@@ -317,7 +324,7 @@ spec:
                         type: object
                       target:
                         description: target names the copy. Its namespace is created
-                          if need be.
+                          if it does not exist.
                         properties:
                           name:
                             description: name is the object's name.
@@ -333,18 +340,19 @@ spec:
                     - secretRef
                     type: object
                   tailscale:
-                    description: tailscale brings the keys client_id and client_secret
+                    description: tailscale copies the keys client_id and client_secret
                       of an OAuth client, by default to tailscale/operator-oauth.
                     properties:
                       deviceTag:
                         description: |-
-                          deviceTag marks more devices that are removed with the cluster, besides its operator's own. It must be
-                          tag:NAME-ts, with the cluster's name. Any other may be on other clusters' devices too, and removes none.
+                          deviceTag selects further devices to delete with the cluster, besides its operator's. It must be tag:NAME-ts,
+                          with the cluster's name. Any other tag may be on other clusters' devices too, so it deletes none.
                         maxLength: 63
                         pattern: ^tag:[-a-zA-Z0-9]+$
                         type: string
                       secretRef:
-                        description: secretRef names it in the Devenv's namespace.
+                        description: secretRef names the Secret to copy, in the Devenv's
+                          namespace.
                         properties:
                           name:
                             description: name is the object's name.
@@ -361,7 +369,7 @@ spec:
                         type: string
                       target:
                         description: target names the copy. Its namespace is created
-                          if need be.
+                          if it does not exist.
                         properties:
                           name:
                             description: name is the object's name.
@@ -379,8 +387,8 @@ spec:
                     type: object
                 type: object
               joinTimeout:
-                description: joinTimeout is how long a new node has to become ready
-                  before that is a fault. Defaults to 15m.
+                description: joinTimeout is how long a new node may take to become
+                  ready before that is reported. Defaults to 15m.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -389,15 +397,15 @@ spec:
                   rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
                     >= duration('1s')
               k8sVersion:
-                description: k8sVersion is such as v1.34.3 or, for the newest that
-                  is on offer at the time, v1.34. When unset, it stays at the one
-                  that it began with.
+                description: |-
+                  k8sVersion is a release such as v1.34.3, or a minor version such as v1.34 for its newest available release. When
+                  unset, the cluster keeps its first version.
                 maxLength: 12
                 pattern: ^v1\.[0-9]{1,3}(\.[0-9]{1,3})?$
                 type: string
               name:
-                description: name is the cluster's in Omni and in a tailnet. Defaults
-                  to the object's.
+                description: name is the cluster's name in Omni and in a tailnet.
+                  Defaults to the Devenv's name.
                 maxLength: 40
                 pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                 type: string
@@ -412,18 +420,19 @@ spec:
                 - message: the provider cannot change; create a new Devenv
                   rule: self == oldSelf
               providerConfig:
-                description: providerConfig is Crossplane's. Defaults to default.
+                description: providerConfig names a Crossplane ProviderConfig. Defaults
+                  to default.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
               serviceAccount:
-                description: serviceAccount is the cloud's, for new machines.
+                description: serviceAccount is the cloud service account of new machines.
                 maxLength: 512
                 pattern: ^[-_./:@A-Za-z0-9]+$
                 type: string
               serviceType:
-                description: 'serviceType is that of the API server''s Service: ClusterIP,
-                  the default, NodePort or LoadBalancer.'
+                description: 'serviceType is the type of the API server''s Service:
+                  ClusterIP, the default, NodePort or LoadBalancer.'
                 enum:
                 - ClusterIP
                 - NodePort
@@ -604,7 +613,7 @@ spec:
                       rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('1s')
                   ports:
-                    description: ports changes how the gateway treats single ports
+                    description: ports changes how the gateway treats individual ports
                       of the Service.
                     items:
                       description: PortPolicy changes how the gateway treats one port.
@@ -656,9 +665,9 @@ spec:
                         && duration(self) >= duration('1s')
                   unusedServices:
                     description: |-
-                      unusedServices names other Services that select the object's pods, and whose clients
-                      may be cut off. Use through such a Service cannot be seen, so while there is
-                      one that is not listed here, the object does not sleep for idleness.
+                      unusedServices names other Services that select the object's pods, and whose clients may be cut off. The gateway
+                      cannot see traffic through such a Service, so while one exists that is not listed here, the object does not sleep
+                      when idle.
                     items:
                       maxLength: 63
                       type: string
@@ -673,22 +682,23 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: size can grow. Defaults to 2Gi.
+                    description: size is the size of each PVC. It can grow. Defaults
+                      to 2Gi.
                     maxLength: 64
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                   storageClassName:
-                    description: storageClassName is read when the claims are made.
+                    description: storageClassName applies only when the PVCs are created.
                     type: string
                 type: object
               storageSelector:
-                description: storageSelector has it take as workers, before any new
-                  one, the free machines whose host names contain this.
+                description: storageSelector borrows free machines whose host names
+                  contain this as workers, before any new one is created.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
               subnetwork:
-                description: subnetwork is that of new machines.
+                description: subnetwork is the cloud subnetwork of new machines.
                 maxLength: 512
                 pattern: ^[-_./:A-Za-z0-9]+$
                 type: string
@@ -697,7 +707,7 @@ spec:
                   an entry in status.woken does.
                 type: boolean
               talosVersion:
-                description: talosVersion is such as v1.7.6.
+                description: talosVersion is the version of Talos, such as v1.7.6.
                 maxLength: 12
                 pattern: ^v[0-9]{1,2}\.[0-9]{1,3}\.[0-9]{1,3}$
                 type: string
@@ -709,25 +719,27 @@ spec:
                 type: string
               workerMachineType:
                 description: workerMachineType names an InstanceType or, with omni,
-                  the cloud's type. The administrator gives a default.
+                  a cloud machine type. The administrator sets the default.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
               workerReplicas:
                 default: 0
-                description: workerReplicas defaults to none.
+                description: workerReplicas is the size of the worker pool. Defaults
+                  to 0.
                 format: int32
                 maximum: 100
                 minimum: 0
                 type: integer
               workerSelector:
-                description: workerSelector is the label dormouse.dev/nodetype of
-                  the Fleets that host them or, with omni, a composition's label nodetype.
+                description: |-
+                  workerSelector selects the workers' Fleets by their label dormouse.dev/nodetype or, with omni, a composition by
+                  its label nodetype.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
               zone:
-                description: zone is where new machines are made.
+                description: zone is the cloud zone of new machines.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
@@ -775,17 +787,17 @@ spec:
                   cluster reach the object.
                 type: string
               bootstrapped:
-                description: bootstrapped identifies the manifests that have been
-                  applied.
+                description: bootstrapped is a digest of the bootstrap manifests that
+                  were last applied.
                 type: string
               cloudProvider:
-                description: cloudProvider is the spec's.
+                description: cloudProvider is copied from the spec.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -827,50 +839,53 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               controlPlane:
-                description: controlPlane lists its machines or, when hosted, its
-                  pods.
+                description: controlPlane lists the control plane's machines or, when
+                  hosted, its pods.
                 items:
                   description: DevenvNode is one machine of a cluster.
                   properties:
                     address:
-                      description: address is its own, within the cluster.
+                      description: address is the node's internal IP address.
                       type: string
                     borrowed:
-                      description: borrowed is true for a machine that was there before,
-                        and is given back instead of destroyed.
+                      description: borrowed is true for a machine that already existed,
+                        and is returned instead of destroyed.
                       type: boolean
                     createdAt:
-                      description: createdAt is when it was asked for.
+                      description: createdAt is when the node was requested.
                       format: date-time
                       pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     hostname:
-                      description: hostname names its Node, where that differs from
-                        name.
+                      description: hostname is the name of its Node object, if that
+                        differs from name.
                       type: string
                     joined:
-                      description: joined is true once it has been ready.
+                      description: joined is true once the node has been ready.
                       type: boolean
                     labels:
                       additionalProperties:
                         type: string
-                      description: labels are the first 32 of its Node's.
+                      description: labels are the first 32 labels of its Node object.
                       type: object
                     name:
-                      description: name is that of its Instance, its pod or its claim.
+                      description: name is the name of the node's Instance, pod or
+                        Crossplane claim.
                       type: string
                     ready:
-                      description: ready is as it was when the cluster was last awake.
+                      description: ready is whether the node was ready when the cluster
+                        was last awake.
                       type: boolean
                     revision:
-                      description: revision identifies what it is made from. One that
-                        is out of date is replaced.
+                      description: revision identifies the settings that the node
+                        was created from. An outdated node is replaced.
                       type: string
                     uid:
-                      description: uid is its provider's id of it, once it exists.
+                      description: uid is the provider's ID for the node, once it
+                        exists.
                       type: string
                     version:
-                      description: version is that of its Kubernetes.
+                      description: version is the node's Kubernetes version.
                       type: string
                   required:
                   - createdAt
@@ -879,12 +894,12 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               ctrlReplicas:
-                description: ctrlReplicas counts the nodes of that pool that were
-                  ready when it was last awake.
+                description: ctrlReplicas counts the control plane nodes that were
+                  ready when the cluster was last awake.
                 format: int32
                 type: integer
               ctrlSelector:
-                description: ctrlSelector is the one in force.
+                description: ctrlSelector is the control plane's selector, after defaults.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
@@ -900,11 +915,12 @@ spec:
                   if it were not asleep.
                 type: object
               gpuReplicas:
-                description: gpuReplicas is the same for the GPU pool.
+                description: gpuReplicas counts the GPU nodes that were ready when
+                  the cluster was last awake.
                 format: int32
                 type: integer
               gpuSelector:
-                description: gpuSelector is the one in force.
+                description: gpuSelector is the GPU pool's selector, after defaults.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
@@ -914,44 +930,47 @@ spec:
                   description: DevenvNode is one machine of a cluster.
                   properties:
                     address:
-                      description: address is its own, within the cluster.
+                      description: address is the node's internal IP address.
                       type: string
                     borrowed:
-                      description: borrowed is true for a machine that was there before,
-                        and is given back instead of destroyed.
+                      description: borrowed is true for a machine that already existed,
+                        and is returned instead of destroyed.
                       type: boolean
                     createdAt:
-                      description: createdAt is when it was asked for.
+                      description: createdAt is when the node was requested.
                       format: date-time
                       pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     hostname:
-                      description: hostname names its Node, where that differs from
-                        name.
+                      description: hostname is the name of its Node object, if that
+                        differs from name.
                       type: string
                     joined:
-                      description: joined is true once it has been ready.
+                      description: joined is true once the node has been ready.
                       type: boolean
                     labels:
                       additionalProperties:
                         type: string
-                      description: labels are the first 32 of its Node's.
+                      description: labels are the first 32 labels of its Node object.
                       type: object
                     name:
-                      description: name is that of its Instance, its pod or its claim.
+                      description: name is the name of the node's Instance, pod or
+                        Crossplane claim.
                       type: string
                     ready:
-                      description: ready is as it was when the cluster was last awake.
+                      description: ready is whether the node was ready when the cluster
+                        was last awake.
                       type: boolean
                     revision:
-                      description: revision identifies what it is made from. One that
-                        is out of date is replaced.
+                      description: revision identifies the settings that the node
+                        was created from. An outdated node is replaced.
                       type: string
                     uid:
-                      description: uid is its provider's id of it, once it exists.
+                      description: uid is the provider's ID for the node, once it
+                        exists.
                       type: string
                     version:
-                      description: version is that of its Kubernetes.
+                      description: version is the node's Kubernetes version.
                       type: string
                   required:
                   - createdAt
@@ -960,24 +979,24 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               ipAddress:
-                description: ipAddress is the address, or the host name, at which
-                  the API server is reached from outside this cluster, if it is.
+                description: ipAddress is the IP address or host name of the API server
+                  from outside the host cluster, if it has one.
                 type: string
               k8sVersion:
-                description: k8sVersion is the one that any of the control plane has
-                  been started with.
+                description: k8sVersion is the latest version that any part of the
+                  control plane has been started with.
                 maxLength: 12
                 type: string
               keepAwake:
                 description: keepAwake lists the leases that the object's own pods
                   have taken at the gateway.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -1036,62 +1055,65 @@ spec:
                 format: int64
                 type: integer
               pendingDeletion:
-                description: pendingDeletion lists the nodes that are on their way
-                  out.
+                description: pendingDeletion lists the nodes that are being drained
+                  or deleted.
                 items:
                   description: LeavingNode is a node that is drained, and then removed.
                   properties:
                     address:
-                      description: address is its own, within the cluster.
+                      description: address is the node's internal IP address.
                       type: string
                     borrowed:
-                      description: borrowed is true for a machine that was there before,
-                        and is given back instead of destroyed.
+                      description: borrowed is true for a machine that already existed,
+                        and is returned instead of destroyed.
                       type: boolean
                     createdAt:
-                      description: createdAt is when it was asked for.
+                      description: createdAt is when the node was requested.
                       format: date-time
                       pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     drained:
-                      description: drained is true once its pods have gone. From then
-                        on it cannot be called back.
+                      description: drained is true once its pods are gone. After that,
+                        scaling up no longer takes it back.
                       type: boolean
                     hostname:
-                      description: hostname names its Node, where that differs from
-                        name.
+                      description: hostname is the name of its Node object, if that
+                        differs from name.
                       type: string
                     joined:
-                      description: joined is true once it has been ready.
+                      description: joined is true once the node has been ready.
                       type: boolean
                     labels:
                       additionalProperties:
                         type: string
-                      description: labels are the first 32 of its Node's.
+                      description: labels are the first 32 labels of its Node object.
                       type: object
                     name:
-                      description: name is that of its Instance, its pod or its claim.
+                      description: name is the name of the node's Instance, pod or
+                        Crossplane claim.
                       type: string
                     pool:
-                      description: pool is the one that it has left.
+                      description: pool is the pool that the node belonged to.
                       type: string
                     ready:
-                      description: ready is as it was when the cluster was last awake.
+                      description: ready is whether the node was ready when the cluster
+                        was last awake.
                       type: boolean
                     revision:
-                      description: revision identifies what it is made from. One that
-                        is out of date is replaced.
+                      description: revision identifies the settings that the node
+                        was created from. An outdated node is replaced.
                       type: string
                     since:
-                      description: since is when it was chosen.
+                      description: since is when the node was chosen for removal.
                       format: date-time
                       pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     uid:
-                      description: uid is its provider's id of it, once it exists.
+                      description: uid is the provider's ID for the node, once it
+                        exists.
                       type: string
                     version:
-                      description: version is that of its Kubernetes.
+                      description: version is the node's Kubernetes version.
                       type: string
                   required:
                   - createdAt
@@ -1102,13 +1124,13 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               provider:
-                description: provider is the spec's.
+                description: provider is copied from the spec.
                 type: string
               refusals:
                 description: refusals are the latest clients of the past hour that
-                  allowFrom or a NetworkPolicy kept out, newest first.
+                  allowFrom or a NetworkPolicy refused, newest first.
                 items:
-                  description: Refusal records that the gateway kept a client out.
+                  description: Refusal records that the gateway refused a client.
                   properties:
                     client:
                       description: client is a pod, as namespace/name, or else an
@@ -1157,17 +1179,19 @@ spec:
                 - seconds
                 type: object
               servedVersion:
-                description: servedVersion is the latest that all of the control plane
-                  has run. The next upgrade waits until the two are equal.
+                description: |-
+                  servedVersion is the latest version that the whole control plane has run. The next upgrade waits until it equals
+                  k8sVersion.
                 type: string
               services:
-                description: services lists the first 100 Services inside that are
-                  of the types NodePort and LoadBalancer.
+                description: services lists the first 100 NodePort and LoadBalancer
+                  Services inside the cluster.
                 items:
                   description: DevenvService is a Service that a cluster exposes.
                   properties:
                     address:
-                      description: address is its load balancer's, if it has one.
+                      description: address is the address of its load balancer, if
+                        it has one.
                       type: string
                     name:
                       description: name is NAMESPACE/NAME.
@@ -1187,7 +1211,7 @@ spec:
                 type: string
               sleepRequest:
                 description: sleepRequest asks for a sleep now, closing open connections.
-                  The controller removes it once answered.
+                  The controller removes it once handled.
                 properties:
                   actor:
                     description: actor names who asked.
@@ -1201,14 +1225,14 @@ spec:
                 description: state is what the object is doing now, in one word.
                 type: string
               suspended:
-                description: suspended lists who holds the object stopped.
+                description: suspended lists the overrides that keep the object stopped.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -1234,15 +1258,15 @@ spec:
                 description: why explains the state in one line.
                 type: string
               woken:
-                description: woken lists who holds the object awake. It wins over
-                  everything else.
+                description: woken lists the overrides that keep the object awake.
+                  They win over everything else.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -1265,11 +1289,12 @@ spec:
                 - actor
                 x-kubernetes-list-type: map
               workerReplicas:
-                description: workerReplicas is the same for the worker pool.
+                description: workerReplicas counts the workers that were ready when
+                  the cluster was last awake.
                 format: int32
                 type: integer
               workerSelector:
-                description: workerSelector is the one in force.
+                description: workerSelector is the worker pool's selector, after defaults.
                 maxLength: 63
                 pattern: ^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
                 type: string
@@ -1279,44 +1304,47 @@ spec:
                   description: DevenvNode is one machine of a cluster.
                   properties:
                     address:
-                      description: address is its own, within the cluster.
+                      description: address is the node's internal IP address.
                       type: string
                     borrowed:
-                      description: borrowed is true for a machine that was there before,
-                        and is given back instead of destroyed.
+                      description: borrowed is true for a machine that already existed,
+                        and is returned instead of destroyed.
                       type: boolean
                     createdAt:
-                      description: createdAt is when it was asked for.
+                      description: createdAt is when the node was requested.
                       format: date-time
                       pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     hostname:
-                      description: hostname names its Node, where that differs from
-                        name.
+                      description: hostname is the name of its Node object, if that
+                        differs from name.
                       type: string
                     joined:
-                      description: joined is true once it has been ready.
+                      description: joined is true once the node has been ready.
                       type: boolean
                     labels:
                       additionalProperties:
                         type: string
-                      description: labels are the first 32 of its Node's.
+                      description: labels are the first 32 labels of its Node object.
                       type: object
                     name:
-                      description: name is that of its Instance, its pod or its claim.
+                      description: name is the name of the node's Instance, pod or
+                        Crossplane claim.
                       type: string
                     ready:
-                      description: ready is as it was when the cluster was last awake.
+                      description: ready is whether the node was ready when the cluster
+                        was last awake.
                       type: boolean
                     revision:
-                      description: revision identifies what it is made from. One that
-                        is out of date is replaced.
+                      description: revision identifies the settings that the node
+                        was created from. An outdated node is replaced.
                       type: string
                     uid:
-                      description: uid is its provider's id of it, once it exists.
+                      description: uid is the provider's ID for the node, once it
+                        exists.
                       type: string
                     version:
-                      description: version is that of its Kubernetes.
+                      description: version is the node's Kubernetes version.
                       type: string
                   required:
                   - createdAt

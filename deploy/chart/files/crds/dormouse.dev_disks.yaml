@@ -37,8 +37,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Disk is a block device that lives on one Fleet, and that one
-          Instance can have at a time.
+        description: Disk is a block device that lives on one Fleet, and is attached
+          to at most one Instance at a time.
         properties:
           apiVersion:
             type: string
@@ -50,8 +50,8 @@ spec:
             description: spec says how large it is, and where it may be.
             properties:
               fleetRef:
-                description: fleetRef names its Fleet. When unset, it goes where its
-                  first Instance does.
+                description: fleetRef names its Fleet. When unset, it goes to the
+                  Fleet of its first Instance.
                 properties:
                   name:
                     description: name is the object's name.
@@ -62,8 +62,8 @@ spec:
                 - name
                 type: object
               immediate:
-                description: immediate places it at once, with no Instance, so that
-                  data can be imported.
+                description: immediate creates the Disk without waiting for an Instance,
+                  so that data can be imported.
                 type: boolean
               resources:
                 description: resources gives its size.
@@ -104,11 +104,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: status says where it is, and who has it.
+            description: status says where it is, and which Instance uses it.
             properties:
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -168,8 +168,8 @@ spec:
                 - namespace
                 type: object
               host:
-                description: host is the host's answer. It is all that the agent may
-                  write.
+                description: host is what the host reports. It is the only field that
+                  the agent may write.
                 properties:
                   deleted:
                     description: deleted is true once its data has been removed.
@@ -198,19 +198,19 @@ spec:
                 - sizeBytes
                 type: object
               id:
-                description: id names it on its host, and so its files there. It comes
-                  from its namespace, its name and origin.
+                description: id identifies the object and its files on its host. It
+                  is derived from the namespace, the name and origin.
                 type: string
               instanceRef:
-                description: instanceRef names the Instance that has claimed it, until
-                  that has let go of it.
+                description: instanceRef names the Instance that the Disk is bound
+                  to, until that Instance has detached it.
                 properties:
                   name:
-                    description: name is the holder's.
+                    description: name is the object's name.
                     type: string
                   uid:
-                    description: uid is the holder's. A new object of that name does
-                      not inherit the claim.
+                    description: uid is the object's UID. A new object with the same
+                      name does not inherit the binding.
                     type: string
                 required:
                 - name

@@ -27,8 +27,8 @@ spec:
           fleetSelector:
             additionalProperties:
               type: string
-            description: fleetSelector holds the labels of the Fleets that offer it.
-              When unset, all do.
+            description: fleetSelector selects the Fleets that offer this type, by
+              their labels. When unset, all do.
             maxProperties: 64
             type: object
           kind:

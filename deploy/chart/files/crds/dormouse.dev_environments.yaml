@@ -52,7 +52,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: Environment is one copy of a template's members. They sleep together,
-          and end with it.
+          and are deleted with it.
         properties:
           apiVersion:
             type: string
@@ -71,8 +71,8 @@ spec:
                 pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
               owner:
-                description: owner is the user whose Environment this is. Whoever
-                  sets it can give only their own name.
+                description: owner is the user that the Environment belongs to. Users
+                  can set it only to their own name.
                 maxLength: 317
                 type: string
               parameters:
@@ -85,8 +85,8 @@ spec:
               serviceAccountName:
                 default: default
                 description: |-
-                  serviceAccountName is the account that creates the members. It must be the template's,
-                  and the Environment's author must be allowed to act as it. Defaults to default.
+                  serviceAccountName is the ServiceAccount that creates the members. It must match the template's, and the
+                  Environment's author must be allowed to act as it. Defaults to default.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -265,7 +265,7 @@ spec:
                       rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('1s')
                   ports:
-                    description: ports changes how the gateway treats single ports
+                    description: ports changes how the gateway treats individual ports
                       of the Service.
                     items:
                       description: PortPolicy changes how the gateway treats one port.
@@ -317,9 +317,9 @@ spec:
                         && duration(self) >= duration('1s')
                   unusedServices:
                     description: |-
-                      unusedServices names other Services that select the object's pods, and whose clients
-                      may be cut off. Use through such a Service cannot be seen, so while there is
-                      one that is not listed here, the object does not sleep for idleness.
+                      unusedServices names other Services that select the object's pods, and whose clients may be cut off. The gateway
+                      cannot see traffic through such a Service, so while one exists that is not listed here, the object does not sleep
+                      when idle.
                     items:
                       maxLength: 63
                       type: string
@@ -341,8 +341,8 @@ spec:
                   rule: self == oldSelf
               ttl:
                 description: |-
-                  ttl is how long after its creation the Environment is deleted, with its members and their data.
-                  Defaults to the template's. With neither, it stays.
+                  ttl is how long after its creation the Environment is deleted, with its members and their data. Defaults to the
+                  template's. If neither is set, it never expires.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -356,15 +356,15 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: status says how each member stands, and where it is reached.
+            description: status has the state and address of each member.
             properties:
               address:
                 description: address is the host and first port at which pods of the
                   cluster reach the object.
                 type: string
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -406,8 +406,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               expiresAt:
-                description: expiresAt is when the Environment is deleted. When unset
-                  it stays.
+                description: expiresAt is when the Environment will be deleted. When
+                  unset it never expires.
                 format: date-time
                 pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
@@ -426,12 +426,12 @@ spec:
                 description: keepAwake lists the leases that the object's own pods
                   have taken at the gateway.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -474,30 +474,31 @@ spec:
                 - time
                 type: object
               members:
-                description: members lists the members in the order of their needs.
-                  One called NAME.share is the Ingress or HTTPRoute of NAME.
+                description: members lists the members in dependency order. One called
+                  NAME.share is the Ingress or HTTPRoute of NAME.
                 items:
-                  description: MemberStatus is how one member stands.
+                  description: MemberStatus is the observed state of one member.
                   properties:
                     address:
                       description: address is the host and first port at which pods
                         of the cluster reach it.
                       type: string
                     apiVersion:
-                      description: apiVersion is the object's.
+                      description: apiVersion is the object's API version.
                       type: string
                     awake:
-                      description: awake is true while it runs anything, and so keeps
-                        what it needs awake.
+                      description: awake is true while the member runs anything. That
+                        keeps the members that it needs awake.
                       type: boolean
                     kind:
-                      description: kind is the object's.
+                      description: kind is the object's kind.
                       type: string
                     name:
                       description: name is the member's name in the template.
                       type: string
                     needs:
-                      description: needs is as in the template.
+                      description: needs lists the members that this one depends on,
+                        as in the template.
                       items:
                         type: string
                       type: array
@@ -506,23 +507,23 @@ spec:
                       description: objectName is the object's name.
                       type: string
                     ready:
-                      description: ready is true once it serves or sleeps, or has
-                        done its one run.
+                      description: ready is true once the member is serving or asleep,
+                        or has completed its run.
                       type: boolean
                     revision:
                       description: revision identifies what was last applied.
                       type: string
                     seen:
-                      description: seen identifies the object as that left it, so
-                        that a change by anyone else shows.
+                      description: seen is a fingerprint of the object as it was last
+                        applied, used to detect changes by others.
                       type: string
                     sleepAsked:
-                      description: sleepAsked is true once the Environment's present
-                        sleepRequest has been passed on to it.
+                      description: sleepAsked is true once the Environment's current
+                        sleepRequest has been forwarded to the member.
                       type: boolean
                     state:
-                      description: state is the object's own, or Pending before it
-                        exists, or Created for one that runs nothing.
+                      description: state is the object's own state, or Pending before
+                        it exists, or Created if it runs nothing.
                       type: string
                     url:
                       description: url is where a shared member is reached. With no
@@ -548,9 +549,9 @@ spec:
                 type: integer
               refusals:
                 description: refusals are the latest clients of the past hour that
-                  allowFrom or a NetworkPolicy kept out, newest first.
+                  allowFrom or a NetworkPolicy refused, newest first.
                 items:
-                  description: Refusal records that the gateway kept a client out.
+                  description: Refusal records that the gateway refused a client.
                   properties:
                     client:
                       description: client is a pod, as namespace/name, or else an
@@ -577,21 +578,22 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               removed:
-                description: removed lists members that the template no longer has,
-                  and whose objects are still there.
+                description: removed lists members that are no longer in the template,
+                  but whose objects still exist.
                 items:
-                  description: RemovedMember is a member that has left the template.
+                  description: RemovedMember is a member that is no longer in the
+                    template.
                   properties:
                     apiVersion:
-                      description: apiVersion is the object's.
+                      description: apiVersion is the object's API version.
                       type: string
                     kept:
-                      description: kept is true if it holds data, and so stays, stopped,
-                        until the Environment ends. Any other is pruned once the rest
-                        have rolled out.
+                      description: |-
+                        kept is true if the member stores data, so it stays, stopped, until the Environment is deleted. Others are pruned
+                        after the rollout.
                       type: boolean
                     kind:
-                      description: kind is the object's.
+                      description: kind is the object's kind.
                       type: string
                     name:
                       description: name is the member's name in the template.
@@ -640,7 +642,7 @@ spec:
                 type: string
               sleepRequest:
                 description: sleepRequest asks for a sleep now, closing open connections.
-                  The controller removes it once answered.
+                  The controller removes it once handled.
                 properties:
                   actor:
                     description: actor names who asked.
@@ -664,14 +666,14 @@ spec:
                 description: state is what the object is doing now, in one word.
                 type: string
               suspended:
-                description: suspended lists who holds the object stopped.
+                description: suspended lists the overrides that keep the object stopped.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -697,15 +699,15 @@ spec:
                 description: why explains the state in one line.
                 type: string
               woken:
-                description: woken lists who holds the object awake. It wins over
-                  everything else.
+                description: woken lists the overrides that keep the object awake.
+                  They win over everything else.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string

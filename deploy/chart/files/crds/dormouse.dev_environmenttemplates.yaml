@@ -34,8 +34,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: EnvironmentTemplate lists what the Environments that name it
-          are made of.
+        description: EnvironmentTemplate describes the members of the Environments
+          that name it.
         properties:
           apiVersion:
             type: string
@@ -67,7 +67,8 @@ spec:
                   description: Member is one object of each Environment.
                   properties:
                     name:
-                      description: name makes the object's name, which is ENVIRONMENT-NAME.
+                      description: name identifies the member. Its object is named
+                        ENVIRONMENT-NAME.
                       maxLength: 20
                       pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -85,7 +86,7 @@ spec:
                       x-kubernetes-list-type: set
                     object:
                       description: object is any namespaced object, without a name
-                        or a namespace. Its values may hold placeholders.
+                        or a namespace. Its values may contain placeholders.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     share:
@@ -165,14 +166,14 @@ spec:
               serviceAccountName:
                 default: default
                 description: |-
-                  serviceAccountName is the account that creates the members. The template's author must be
-                  allowed to act as it, and only an Environment that names the same one is made. Defaults to default.
+                  serviceAccountName is the ServiceAccount that creates the members. The template's author must be allowed to act
+                  as it, and each Environment must name the same one. Defaults to default.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               sleep:
-                description: sleep is given to each member that can sleep and has
-                  no sleep of its own, unless the Environment has one to give.
+                description: sleep applies to each member that can sleep and has no
+                  sleep of its own, unless the Environment sets sleep.
                 properties:
                   after:
                     default: 15m
@@ -344,7 +345,7 @@ spec:
                       rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('1s')
                   ports:
-                    description: ports changes how the gateway treats single ports
+                    description: ports changes how the gateway treats individual ports
                       of the Service.
                     items:
                       description: PortPolicy changes how the gateway treats one port.
@@ -396,9 +397,9 @@ spec:
                         && duration(self) >= duration('1s')
                   unusedServices:
                     description: |-
-                      unusedServices names other Services that select the object's pods, and whose clients
-                      may be cut off. Use through such a Service cannot be seen, so while there is
-                      one that is not listed here, the object does not sleep for idleness.
+                      unusedServices names other Services that select the object's pods, and whose clients may be cut off. The gateway
+                      cannot see traffic through such a Service, so while one exists that is not listed here, the object does not sleep
+                      when idle.
                     items:
                       maxLength: 63
                       type: string
@@ -407,7 +408,7 @@ spec:
                     x-kubernetes-list-type: set
                 type: object
               ttl:
-                description: ttl is the lifetime of an Environment that asks for none.
+                description: ttl is the lifetime of an Environment that sets none.
                   Defaults to maxTTL.
                 maxLength: 32
                 type: string
@@ -422,11 +423,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: status says whether the template has a mistake.
+            description: status says whether the template is valid.
             properties:
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:

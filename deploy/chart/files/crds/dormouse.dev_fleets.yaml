@@ -47,17 +47,18 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec says what the host takes.
+            description: spec says which machines the host accepts.
             properties:
               drain:
-                description: drain also hibernates every guest, and lets none wake.
+                description: drain is like unschedulable, and also hibernates every
+                  guest and lets none wake.
                 type: boolean
               providerID:
                 description: providerID identifies the host to whatever provides it.
                 maxLength: 1024
                 type: string
               taints:
-                description: taints keep off the Instances that do not tolerate them.
+                description: taints repel the Instances that do not tolerate them.
                 items:
                   description: Taint marks a Fleet.
                   properties:
@@ -67,11 +68,12 @@ spec:
                       - NoSchedule
                       type: string
                     key:
-                      description: key is what a toleration names.
+                      description: key is the key that a toleration must match.
                       minLength: 1
                       type: string
                     value:
-                      description: value narrows that.
+                      description: value is the value that a toleration with the operator
+                        Equal must match.
                       type: string
                   required:
                   - key
@@ -80,17 +82,18 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               unschedulable:
-                description: unschedulable keeps new Instances and Disks off. Those
-                  that it has still run and wake.
+                description: unschedulable stops new Instances and Disks from being
+                  scheduled here. Existing ones still run and wake.
                 type: boolean
             type: object
           status:
             default:
               observedGeneration: -1
-            description: status is what its agent reports, and whether it still does.
+            description: status is what its agent reports, and whether the agent is
+              alive.
             properties:
               addresses:
-                description: addresses are the host's.
+                description: addresses are the host's addresses.
                 items:
                   properties:
                     address:
@@ -112,8 +115,8 @@ spec:
                   maxLength: 64
                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                   x-kubernetes-int-or-string: true
-                description: allocatable is how much of that its machines may take
-                  in all.
+                description: allocatable is how much of the capacity machines may
+                  use in total.
                 type: object
               capacity:
                 additionalProperties:
@@ -126,17 +129,17 @@ spec:
                 description: capacity is the host's cpu, memory and storage.
                 type: object
               certificate:
-                description: certificate is that server's own. Its clients trust no
-                  other.
+                description: certificate is the agent's serving certificate. Its clients
+                  trust no other.
                 maxLength: 8192
                 type: string
               clientCertificate:
-                description: clientCertificate is that of the controller and the gateways,
-                  by which the agent knows them.
+                description: clientCertificate is the certificate with which the controller
+                  and the gateways authenticate to the agent.
                 type: string
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -191,7 +194,7 @@ spec:
                 format: int64
                 type: integer
               port:
-                description: port is that of the agent's server.
+                description: port is the port of the agent's server.
                 format: int32
                 type: integer
               runtime:
@@ -201,15 +204,15 @@ spec:
                     description: accelerator is kvm, or tcg for emulation.
                     type: string
                   error:
-                    description: error says why the agent cannot reach it, and is
-                      otherwise empty.
+                    description: error says why the agent cannot reach the runtime,
+                      and is otherwise empty.
                     maxLength: 1024
                     type: string
                   name:
-                    description: name is the runtime's.
+                    description: name is the runtime's name.
                     type: string
                   version:
-                    description: version is the runtime's.
+                    description: version is the runtime's version.
                     type: string
                   whyEmulated:
                     description: whyEmulated says why KVM is not used, if it was tried.

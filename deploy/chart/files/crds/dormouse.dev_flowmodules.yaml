@@ -33,7 +33,7 @@ spec:
       openAPIV3Schema:
         description: |-
           FlowModule is a program that hosts components for the Flows of its namespace.
-          The one called standard is made with the first Flow, unless you have made it to change its spec.
+          The one named standard is created with the first Flow. Create it yourself to give it another spec.
         properties:
           apiVersion:
             type: string
@@ -56,14 +56,14 @@ spec:
                 pattern: ^https?://[^@$]+$
                 type: string
               replicas:
-                description: replicas all handle messages, and one of them leads.
-                  Defaults to 1.
+                description: replicas is the number of pods. All handle messages,
+                  and one is the leader. Defaults to 1.
                 format: int32
                 maximum: 100
                 minimum: 0
                 type: integer
               resources:
-                description: resources are those of each replica.
+                description: resources sets each replica's requests and limits.
                 properties:
                   claims:
                     items:
@@ -104,28 +104,28 @@ spec:
                 properties:
                   replicas:
                     description: replicas is how many servers of the external cluster
-                      hold each step. Defaults to 1.
+                      store each step. Defaults to 1.
                     format: int32
                     maximum: 5
                     minimum: 1
                     type: integer
                   secretName:
-                    description: secretName is a Secret with the key token, or username
-                      and password, or creds; and ca.crt if need be.
+                    description: secretName names a Secret with the key token, or
+                      username and password, or creds; and optionally ca.crt.
                     maxLength: 253
                     type: string
                   size:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: size is that of the volume, when it is made. Defaults
-                      to 1Gi.
+                    description: size is the size of the PVC, and applies only when
+                      that is created. Defaults to 1Gi.
                     maxLength: 64
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                   storageClassName:
-                    description: storageClassName is that of the volume, when it is
-                      made. Defaults to the cluster's default.
+                    description: storageClassName applies only when the PVC is created.
+                      Defaults to the cluster's default.
                     maxLength: 253
                     type: string
                   url:
@@ -145,13 +145,13 @@ spec:
             default:
               observedGeneration: -1
             description: FlowModuleStatus has the controller's conditions, and what
-              the module's leader announces.
+              the module's leader reports.
             properties:
               address:
                 description: address is where other modules reach it.
                 type: string
               components:
-                description: components are those that it has.
+                description: components lists the components that the module provides.
                 items:
                   description: FlowComponent describes a component.
                   properties:
@@ -159,15 +159,17 @@ spec:
                       description: description says what it does.
                       type: string
                     name:
-                      description: name is what a node calls it.
+                      description: name is the value of component in a node that uses
+                        it.
                       type: string
                     ports:
-                      description: ports are those that it has with no settings.
+                      description: ports lists the component's ports when it has no
+                        settings.
                       items:
                         description: FlowPort is an input or an output.
                         properties:
                           name:
-                            description: name is what edges call it.
+                            description: name identifies the port in edges.
                             type: string
                           schema:
                             description: schema is the JSON Schema of its messages.
@@ -189,8 +191,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -232,7 +234,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               leader:
-                description: leader is the replica that last gained the lease.
+                description: leader is the replica that last acquired the Lease.
                 type: string
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
@@ -240,7 +242,7 @@ spec:
                 format: int64
                 type: integer
               version:
-                description: version is the module's own.
+                description: version is the version that the module reports.
                 type: string
             type: object
         type: object

@@ -66,11 +66,11 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: FlowNodeStatus is what the node's module says of it.
+            description: FlowNodeStatus is what the node's module reports about it.
             properties:
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -135,12 +135,12 @@ spec:
                 format: int64
                 type: integer
               ports:
-                description: ports are those that it has with its settings.
+                description: ports lists the node's ports with its current settings.
                 items:
                   description: FlowPort is an input or an output.
                   properties:
                     name:
-                      description: name is what edges call it.
+                      description: name identifies the port in edges.
                       type: string
                     schema:
                       description: schema is the JSON Schema of its messages.
@@ -154,9 +154,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               problems:
-                description: problems are the mistakes in the node and its edges.
+                description: problems lists the errors in the node and its edges.
                 items:
-                  description: FlowProblem is one mistake in a flow.
+                  description: FlowProblem is one error in a flow's spec.
                   properties:
                     edge:
                       description: edge is the edge that is wrong, as "FROM -> TO".

@@ -31,7 +31,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: FlowProject groups the Flows that name it, and sums up their
+        description: FlowProject groups the Flows that name it, and summarizes their
           health. Deleting it deletes none of them.
         properties:
           apiVersion:
@@ -55,8 +55,8 @@ spec:
               all of them are.
             properties:
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -98,7 +98,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               flows:
-                description: flows is how many name this project.
+                description: flows is the number of Flows that name this project.
                 format: int32
                 type: integer
               observedGeneration:

@@ -44,8 +44,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: FlowSpec is a whole flow. An edit takes effect at once and
-              as a whole; runs that have begun end on the old spec.
+            description: FlowSpec describes a whole flow. An edit takes effect atomically,
+              and runs in progress finish on the old spec.
             properties:
               description:
                 description: description says what the flow is for.
@@ -62,7 +62,7 @@ spec:
                   properties:
                     configuration:
                       description: |-
-                        configuration builds the input. Its strings may hold {{ }} expressions, in which $ is the output.
+                        configuration builds the input. Its strings may contain {{ }} expressions, in which $ is the output.
                         To pass the output on as it is, write "{{$}}".
                       x-kubernetes-preserve-unknown-fields: true
                     from:
@@ -107,8 +107,8 @@ spec:
                           type: array
                           x-kubernetes-list-type: set
                         timeoutMs:
-                          description: timeoutMs bounds each attempt, with all that
-                            it waits for downstream. When unset there is no bound.
+                          description: timeoutMs limits each attempt, including all
+                            that it waits for downstream. When unset there is no limit.
                           format: int32
                           minimum: 1
                           type: integer
@@ -175,13 +175,13 @@ spec:
                       pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     name:
-                      description: name is what edges call it.
+                      description: name identifies the node in edges.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     settings:
-                      description: settings are the component's. They are literal,
-                        but for references to Secrets.
+                      description: settings configure the component. They are literal,
+                        except for references to Secrets.
                       x-kubernetes-preserve-unknown-fields: true
                   required:
                   - component
@@ -193,8 +193,8 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               project:
-                description: project is the FlowProject that counts this flow as its
-                  own.
+                description: project names the FlowProject that this flow belongs
+                  to.
                 maxLength: 253
                 type: string
               secrets:
@@ -208,8 +208,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               serviceAccountName:
-                description: serviceAccountName is whom the flow's nodes act as in
-                  Kubernetes. Defaults to default.
+                description: serviceAccountName is the ServiceAccount that the flow's
+                  nodes act as. Defaults to default.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
@@ -221,8 +221,8 @@ spec:
               it.
             properties:
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -291,9 +291,9 @@ spec:
                 format: int64
                 type: integer
               problems:
-                description: problems are the mistakes in the spec.
+                description: problems lists the errors in the spec.
                 items:
-                  description: FlowProblem is one mistake in a flow.
+                  description: FlowProblem is one error in a flow's spec.
                   properties:
                     edge:
                       description: edge is the edge that is wrong, as "FROM -> TO".
@@ -312,8 +312,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               runningGeneration:
-                description: runningGeneration is the generation that takes messages.
-                  After an edit with a mistake, it stays at the one before.
+                description: runningGeneration is the generation that handles messages.
+                  After an invalid edit, it stays at the previous one.
                 format: int64
                 type: integer
             type: object

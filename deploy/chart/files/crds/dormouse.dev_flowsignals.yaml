@@ -33,7 +33,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          FlowSignal starts a run of a Flow. It is Ready once the run has ended well or, in a durable flow, has been stored.
+          FlowSignal starts a run of a Flow. It is Ready once the run has succeeded or, in a durable flow, has been stored.
           Deleting it cancels a run that is not durable.
         properties:
           apiVersion:
@@ -87,8 +87,8 @@ spec:
             description: FlowSignalStatus is the outcome of the latest firing.
             properties:
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -130,8 +130,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               finishedAt:
-                description: finishedAt is when this generation's firing ended, well
-                  or not.
+                description: finishedAt is when this generation's firing succeeded
+                  or failed.
                 format: date-time
                 pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
@@ -144,7 +144,7 @@ spec:
                 description: processedNonce is the nonce of the last firing that ended.
                 type: string
               runID:
-                description: runID is what dormouse flow trace takes.
+                description: runID identifies the run to dormouse flow trace.
                 type: string
             type: object
         required:

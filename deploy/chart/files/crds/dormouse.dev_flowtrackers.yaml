@@ -32,8 +32,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: FlowTracker adds messages to the traces of flows, for a while.
-          It is then deleted.
+        description: FlowTracker records messages in the traces of flows for a limited
+          time. It is then deleted.
         properties:
           apiVersion:
             type: string
@@ -45,8 +45,8 @@ spec:
             description: FlowTrackerSpec says what to capture.
             properties:
               duration:
-                description: duration counts from the tracker's creation. Defaults
-                  to 1h.
+                description: duration is how long to capture, from the tracker's creation.
+                  Defaults to 1h.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -62,7 +62,7 @@ spec:
                 minLength: 1
                 type: string
               project:
-                description: project stands for every Flow that names it.
+                description: project selects every Flow of that FlowProject.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -76,8 +76,8 @@ spec:
             description: FlowTrackerStatus says until when a tracker captures.
             properties:
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:

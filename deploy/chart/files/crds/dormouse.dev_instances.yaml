@@ -181,7 +181,8 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
-                          description: sizeLimit can grow. Defaults to 10Gi.
+                          description: sizeLimit is the size of the disk. It can grow.
+                            Defaults to 10Gi.
                           maxLength: 64
                           pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
@@ -191,7 +192,7 @@ spec:
                         entry, and with the Instance.
                       properties:
                         diskTemplate:
-                          description: diskTemplate describes it.
+                          description: diskTemplate describes the Disk.
                           properties:
                             metadata:
                               description: metadata gives its labels and annotations.
@@ -199,20 +200,20 @@ spec:
                                 annotations:
                                   additionalProperties:
                                     type: string
-                                  description: annotations are the object's.
+                                  description: annotations are added to the object.
                                   type: object
                                 labels:
                                   additionalProperties:
                                     type: string
-                                  description: labels are the object's.
+                                  description: labels are added to the object.
                                   type: object
                               type: object
                             spec:
-                              description: spec is its spec.
+                              description: spec is the Disk's spec.
                               properties:
                                 fleetRef:
                                   description: fleetRef names its Fleet. When unset,
-                                    it goes where its first Instance does.
+                                    it goes to the Fleet of its first Instance.
                                   properties:
                                     name:
                                       description: name is the object's name.
@@ -223,8 +224,8 @@ spec:
                                   - name
                                   type: object
                                 immediate:
-                                  description: immediate places it at once, with no
-                                    Instance, so that data can be imported.
+                                  description: immediate creates the Disk without
+                                    waiting for an Instance, so that data can be imported.
                                   type: boolean
                                 resources:
                                   description: resources gives its size.
@@ -270,7 +271,7 @@ spec:
                       - diskTemplate
                       type: object
                     name:
-                      description: name tells the entries apart.
+                      description: name identifies the entry, and must be unique.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -306,7 +307,7 @@ spec:
               fleetSelector:
                 additionalProperties:
                   type: string
-                description: fleetSelector holds labels that its host must have.
+                description: fleetSelector lists labels that its Fleet must have.
                 maxProperties: 64
                 type: object
               ignitionRef:
@@ -314,11 +315,11 @@ spec:
                   be JSON. The key defaults to ignition.yaml.
                 properties:
                   key:
-                    description: key is the key in it.
+                    description: key is a key of the Secret's data.
                     maxLength: 253
                     type: string
                   name:
-                    description: name is the Secret's.
+                    description: name is the Secret's name.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -333,7 +334,8 @@ spec:
                 pattern: ^\S+$
                 type: string
               imageChecksum:
-                description: imageChecksum is that of the file at the URL, as sha256:HEX.
+                description: imageChecksum is the checksum of the file at the URL,
+                  as sha256:HEX.
                 maxLength: 71
                 pattern: ^sha256:[0-9a-f]{64}$
                 type: string
@@ -350,7 +352,7 @@ spec:
                 type: object
               instanceTypeRef:
                 description: instanceTypeRef names the InstanceType that gives its
-                  CPUs and memory. A change holds from the next boot.
+                  CPUs and memory. A change applies from the next boot.
                 properties:
                   name:
                     description: name is the object's name.
@@ -361,8 +363,8 @@ spec:
                 - name
                 type: object
               networkInterfaces:
-                description: networkInterfaces join it to Subnets. When unset it has
-                  one, on a network of its own with no way out.
+                description: networkInterfaces connect it to Subnets. When unset it
+                  has one, on a private network with no outbound access.
                 items:
                   description: NetworkInterface is one interface of a machine. The
                     guest gets its address by DHCP.
@@ -381,7 +383,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     name:
-                      description: name tells the entries apart.
+                      description: name identifies the entry, and must be unique.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -389,13 +391,13 @@ spec:
                       description: subnetRef names its Subnet.
                       properties:
                         name:
-                          description: name is the Subnet's.
+                          description: name is the Subnet's name.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                         networkName:
-                          description: networkName must be that of the Subnet's Network,
-                            if it is set.
+                          description: networkName, if set, must be the name of the
+                            Subnet's Network.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
@@ -636,7 +638,7 @@ spec:
                       rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('1s')
                   ports:
-                    description: ports changes how the gateway treats single ports
+                    description: ports changes how the gateway treats individual ports
                       of the Service.
                     items:
                       description: PortPolicy changes how the gateway treats one port.
@@ -688,9 +690,9 @@ spec:
                         && duration(self) >= duration('1s')
                   unusedServices:
                     description: |-
-                      unusedServices names other Services that select the object's pods, and whose clients
-                      may be cut off. Use through such a Service cannot be seen, so while there is
-                      one that is not listed here, the object does not sleep for idleness.
+                      unusedServices names other Services that select the object's pods, and whose clients may be cut off. The gateway
+                      cannot see traffic through such a Service, so while one exists that is not listed here, the object does not sleep
+                      when idle.
                     items:
                       maxLength: 63
                       type: string
@@ -723,7 +725,8 @@ spec:
                       - NoSchedule
                       type: string
                     key:
-                      description: key is the taint's. When unset it matches any.
+                      description: key is the taint key to match. When unset it matches
+                        any.
                       type: string
                     operator:
                       description: operator is Equal, the default, or Exists, which
@@ -733,7 +736,7 @@ spec:
                       - Exists
                       type: string
                     value:
-                      description: value is the taint's.
+                      description: value is the taint value to match.
                       type: string
                   type: object
                 maxItems: 64
@@ -744,11 +747,11 @@ spec:
                   to user-data.
                 properties:
                   key:
-                    description: key is the key in it.
+                    description: key is a key of the Secret's data.
                     maxLength: 253
                     type: string
                   name:
-                    description: name is the Secret's.
+                    description: name is the Secret's name.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -795,9 +798,9 @@ spec:
                     description: bootToken restarts the guest when it changes.
                     type: string
                   disks:
-                    description: disks are claimed for it.
+                    description: disks are the Disks that are bound to the machine.
                     items:
-                      description: AssignedDisk is a Disk that a machine has claimed.
+                      description: AssignedDisk is a Disk that is bound to a machine.
                       properties:
                         device:
                           description: device is its serial number.
@@ -806,10 +809,10 @@ spec:
                           description: disk names the Disk.
                           type: string
                         id:
-                          description: id is the Disk's.
+                          description: id is the Disk's status.id.
                           type: string
                         name:
-                          description: name is the entry's.
+                          description: name is its name in spec.disks.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
@@ -827,16 +830,17 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   interfaces:
-                    description: interfaces have their addresses.
+                    description: interfaces are the network interfaces, with their
+                      addresses.
                     items:
                       description: AssignedInterface is an interface with its address.
                       properties:
                         address:
-                          description: address is its address with the length of its
-                            range, as in 10.0.0.2/24.
+                          description: address is its address with the prefix length,
+                            as in 10.0.0.2/24.
                           type: string
                         name:
-                          description: name is the entry's.
+                          description: name is its name in spec.networkInterfaces.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
@@ -845,13 +849,13 @@ spec:
                             Instance.
                           type: string
                         ranges:
-                          description: ranges are those of all the Network's Subnets.
+                          description: ranges are the CIDRs of all the Network's Subnets.
                           items:
                             type: string
                           type: array
                           x-kubernetes-list-type: atomic
                         settings:
-                          description: settings are the Network's.
+                          description: settings is the Network's spec.
                           properties:
                             dns:
                               description: dns lists the name servers that DHCP announces.
@@ -866,18 +870,18 @@ spec:
                               type: array
                               x-kubernetes-list-type: atomic
                             outbound:
-                              description: 'outbound lets them open connections through
-                                their host, to all but what its administrator denies:
-                                by default, private addresses.'
+                              description: |-
+                                outbound lets machines connect out through their host, except to what its administrator denies: by default,
+                                private addresses.
                               type: boolean
                           type: object
                         subnet:
                           description: subnet names its Subnet. It is unset on a machine's
-                            own network.
+                            private network.
                           type: string
                         vni:
-                          description: vni is the Network's, or zero for one that
-                            stays on its host.
+                          description: vni is the Network's VXLAN ID, or zero for
+                            a network that stays on its host.
                           format: int32
                           type: integer
                       required:
@@ -916,8 +920,8 @@ spec:
                 - size
                 type: object
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -959,21 +963,21 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               disks:
-                description: disks says how each disk of the spec stands.
+                description: disks has the state of each disk in the spec.
                 items:
-                  description: DeviceStatus is how a disk or an interface stands.
+                  description: DeviceStatus is the state of a disk or an interface.
                   properties:
                     device:
                       description: device is a disk's serial number.
                       type: string
                     ips:
-                      description: ips holds an interface's address.
+                      description: ips has an interface's address.
                       items:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
                     name:
-                      description: name is the entry's.
+                      description: name is its name in the spec.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -1003,28 +1007,30 @@ spec:
                   if it were not asleep.
                 type: object
               host:
-                description: host is the host's answer. It is all that the agent may
-                  write.
+                description: host is what the host reports. It is the only field that
+                  the agent may write.
                 properties:
                   accelerator:
                     description: accelerator is kvm, or tcg for emulation.
                     type: string
                   bootToken:
-                    description: bootToken is the one that this guest was booted for.
+                    description: bootToken is the assignment's bootToken at the time
+                      that this guest booted.
                     type: string
                   devices:
-                    description: devices lists what the guest has, or is to have.
-                      What has left the assignment stays here until the guest has
-                      let go of it.
+                    description: |-
+                      devices lists the guest's attached and pending devices. One that is no longer assigned stays until the guest has
+                      released it.
                     items:
                       description: HostDevice is a disk or an interface on the host.
                       properties:
                         attached:
-                          description: attached is false while the guest has yet to
-                            be given it.
+                          description: attached is false until the device has been
+                            attached to the guest.
                           type: boolean
                         id:
-                          description: id is a Disk's, or an interface's NETWORK/ADDRESS/LENGTH.
+                          description: id is a Disk's status.id, or an interface's
+                            NETWORK/ADDRESS/LENGTH.
                           type: string
                       required:
                       - attached
@@ -1036,13 +1042,13 @@ spec:
                     description: instanceID is RUNTIME://ID.
                     type: string
                   memoryLost:
-                    description: memoryLost says why this guest was booted, where
-                      another should have gone on.
+                    description: memoryLost says why this guest was booted anew, when
+                      the previous one should have continued.
                     maxLength: 1024
                     type: string
                   observedRevision:
-                    description: observedRevision is the latest assignment that the
-                      runtime has taken whole.
+                    description: observedRevision is the revision of the latest assignment
+                      that the runtime has fully accepted.
                     format: int64
                     type: integer
                   problem:
@@ -1070,7 +1076,8 @@ spec:
                       that its operating system runs.
                     type: boolean
                   size:
-                    description: size is that of the guest that runs, or is saved.
+                    description: size is the size of the guest that is running or
+                      hibernated.
                     properties:
                       cpus:
                         description: cpus is the number of virtual CPUs.
@@ -1093,19 +1100,19 @@ spec:
                 - state
                 type: object
               id:
-                description: id names it on its host, and so its files there. It comes
-                  from its namespace, its name and origin.
+                description: id identifies the object and its files on its host. It
+                  is derived from the namespace, the name and origin.
                 type: string
               keepAwake:
                 description: keepAwake lists the leases that the object's own pods
                   have taken at the gateway.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -1148,21 +1155,21 @@ spec:
                 - time
                 type: object
               networkInterfaces:
-                description: networkInterfaces says how each interface stands.
+                description: networkInterfaces has the state of each interface.
                 items:
-                  description: DeviceStatus is how a disk or an interface stands.
+                  description: DeviceStatus is the state of a disk or an interface.
                   properties:
                     device:
                       description: device is a disk's serial number.
                       type: string
                     ips:
-                      description: ips holds an interface's address.
+                      description: ips has an interface's address.
                       items:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
                     name:
-                      description: name is the entry's.
+                      description: name is its name in the spec.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -1185,9 +1192,9 @@ spec:
                 type: string
               refusals:
                 description: refusals are the latest clients of the past hour that
-                  allowFrom or a NetworkPolicy kept out, newest first.
+                  allowFrom or a NetworkPolicy refused, newest first.
                 items:
-                  description: Refusal records that the gateway kept a client out.
+                  description: Refusal records that the gateway refused a client.
                   properties:
                     client:
                       description: client is a pod, as namespace/name, or else an
@@ -1242,7 +1249,7 @@ spec:
                 type: string
               sleepRequest:
                 description: sleepRequest asks for a sleep now, closing open connections.
-                  The controller removes it once answered.
+                  The controller removes it once handled.
                 properties:
                   actor:
                     description: actor names who asked.
@@ -1256,14 +1263,14 @@ spec:
                 description: state is what the object is doing now, in one word.
                 type: string
               suspended:
-                description: suspended lists who holds the object stopped.
+                description: suspended lists the overrides that keep the object stopped.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -1289,15 +1296,15 @@ spec:
                 description: why explains the state in one line.
                 type: string
               woken:
-                description: woken lists who holds the object awake. It wins over
-                  everything else.
+                description: woken lists the overrides that keep the object awake.
+                  They win over everything else.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string

@@ -35,7 +35,7 @@ spec:
             type: string
           capabilities:
             description: capabilities is what a machine of this type gets. A change
-              holds from each machine's next boot.
+              applies from each machine's next boot.
             properties:
               cpu:
                 anyOf:
@@ -52,7 +52,7 @@ spec:
                 anyOf:
                 - type: integer
                 - type: string
-                description: memory is the guest's, rounded up to a MiB.
+                description: memory is the guest's memory, rounded up to a MiB.
                 maxLength: 64
                 pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                 x-kubernetes-int-or-string: true

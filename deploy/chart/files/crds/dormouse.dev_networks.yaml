@@ -31,7 +31,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Network joins machines, on any Fleet, and keeps them apart from
+        description: Network connects machines on any Fleet, and isolates them from
           those of every other Network.
         properties:
           apiVersion:
@@ -56,18 +56,19 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               outbound:
-                description: 'outbound lets them open connections through their host,
-                  to all but what its administrator denies: by default, private addresses.'
+                description: |-
+                  outbound lets machines connect out through their host, except to what its administrator denies: by default,
+                  private addresses.
                 type: boolean
             type: object
           status:
             default:
               observedGeneration: -1
-            description: status has its number.
+            description: status has its VXLAN ID.
             properties:
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -109,8 +110,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               id:
-                description: id names it on its host, and so its files there. It comes
-                  from its namespace, its name and origin.
+                description: id identifies the object and its files on its host. It
+                  is derived from the namespace, the name and origin.
                 type: string
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
@@ -121,8 +122,8 @@ spec:
                 description: origin is the UID that it was first created with.
                 type: string
               vni:
-                description: vni tells its frames from those of other Networks, between
-                  hosts.
+                description: vni is the VXLAN ID that separates its traffic between
+                  hosts from that of other Networks.
                 format: int32
                 type: integer
             type: object

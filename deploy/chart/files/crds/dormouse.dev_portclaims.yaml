@@ -34,7 +34,7 @@ spec:
       openAPIV3Schema:
         description: |-
           PortClaim reserves one port of one gateway. It lives in Dormouse's namespace and is
-          named after both, so the API server lets only one of two rival leaders create it.
+          named after both, so the API server lets only one of two competing leaders create it.
         properties:
           apiVersion:
             type: string
@@ -43,7 +43,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: spec says whose the port is.
+            description: spec says which target the port belongs to.
             properties:
               gateway:
                 description: gateway names the gateway.
@@ -58,8 +58,8 @@ spec:
                 type: integer
               releasedAt:
                 description: |-
-                  releasedAt is when the port fell out of use. It then rests, so that a node's
-                  stale rules cannot lead the old target's clients to a new one.
+                  releasedAt is when the port fell out of use. It is not reused for a while, so that a node's stale proxy rules
+                  cannot send the old target's clients to a new one.
                 format: date-time
                 pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string

@@ -603,8 +603,8 @@ spec:
               diffDataPVC:
                 default: redroid-data-diff-pvc
                 description: |-
-                  diffDataPVC names the claim with each device's own layer. Its file system must be
-                  one that overlayfs can write to, which NFS is not. Defaults to redroid-data-diff-pvc.
+                  diffDataPVC names the PVC with each device's own layer. Its file system must be one that overlayfs can write to,
+                  which NFS is not. Defaults to redroid-data-diff-pvc.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -756,8 +756,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               index:
-                description: index names the device's folder on diffDataPVC, which
-                  no other device may have. Base mode does not use it.
+                description: index names the device's folder on diffDataPVC, and must
+                  be unique there. Base mode does not use it.
                 format: int32
                 minimum: 0
                 type: integer
@@ -766,7 +766,7 @@ spec:
                 properties:
                   dns:
                     description: dns lists the addresses of name servers. The image's
-                      default is a public one, which knows no names of the cluster.
+                      default is a public one, which cannot resolve cluster names.
                     items:
                       description: BootValue is one value on Android's command line.
                         Android splits that line at spaces, so it has none.
@@ -780,13 +780,13 @@ spec:
                     description: proxy is Android's HTTP proxy.
                     properties:
                       excludeList:
-                        description: excludeList names the hosts that are reached
-                          directly, with commas between.
+                        description: excludeList is a comma-separated list of hosts
+                          that are reached directly.
                         maxLength: 1024
                         pattern: ^[^\s"]+$
                         type: string
                       host:
-                        description: host is a static proxy's.
+                        description: host is the host of a static proxy.
                         maxLength: 1024
                         pattern: ^[^\s"]+$
                         type: string
@@ -796,8 +796,8 @@ spec:
                         pattern: ^[^\s"]+$
                         type: string
                       port:
-                        description: port is a static proxy's. The image's default
-                          is 3128.
+                        description: port is the port of a static proxy. The image's
+                          default is 3128.
                         format: int32
                         maximum: 65535
                         minimum: 1
@@ -854,8 +854,8 @@ spec:
                     type: object
                 type: object
               screen:
-                description: screen sets the display. What is unset stays as the image
-                  has it.
+                description: screen sets the display. Unset fields keep the image's
+                  defaults.
                 properties:
                   dpi:
                     description: dpi is the density.
@@ -863,7 +863,7 @@ spec:
                     minimum: 1
                     type: integer
                   fps:
-                    description: fps is the frames in a second.
+                    description: fps is the number of frames per second.
                     format: int32
                     minimum: 1
                     type: integer
@@ -908,7 +908,7 @@ spec:
                     != ''ClusterIP'''
               sharedDataPVC:
                 default: redroid-data-base-pvc
-                description: sharedDataPVC names the claim with the base layer, which
+                description: sharedDataPVC names the PVC with the base layer, which
                   devices only read. Defaults to redroid-data-base-pvc.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -1088,7 +1088,7 @@ spec:
                       rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('1s')
                   ports:
-                    description: ports changes how the gateway treats single ports
+                    description: ports changes how the gateway treats individual ports
                       of the Service.
                     items:
                       description: PortPolicy changes how the gateway treats one port.
@@ -1140,9 +1140,9 @@ spec:
                         && duration(self) >= duration('1s')
                   unusedServices:
                     description: |-
-                      unusedServices names other Services that select the object's pods, and whose clients
-                      may be cut off. Use through such a Service cannot be seen, so while there is
-                      one that is not listed here, the object does not sleep for idleness.
+                      unusedServices names other Services that select the object's pods, and whose clients may be cut off. The gateway
+                      cannot see traffic through such a Service, so while one exists that is not listed here, the object does not sleep
+                      when idle.
                     items:
                       maxLength: 63
                       type: string
@@ -1200,8 +1200,8 @@ spec:
                   cluster reach the object.
                 type: string
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1257,12 +1257,12 @@ spec:
                 description: keepAwake lists the leases that the object's own pods
                   have taken at the gateway.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -1311,7 +1311,7 @@ spec:
                 type: object
               layer:
                 description: layer identifies the data that the device writes. It
-                  is unset while that is another device's.
+                  is unset while another device uses that data.
                 type: string
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
@@ -1319,19 +1319,20 @@ spec:
                 format: int64
                 type: integer
               podFailures:
-                description: podFailures counts the pods that have ended since Android
-                  last booted. Each doubles the wait for the next.
+                description: |-
+                  podFailures counts the pods that have ended since Android last booted. Each doubles the delay before the next
+                  pod.
                 format: int32
                 type: integer
               podName:
-                description: podName names the pod that has the layer, if there is
+                description: podName names the pod that uses the layer, if there is
                   one.
                 type: string
               refusals:
                 description: refusals are the latest clients of the past hour that
-                  allowFrom or a NetworkPolicy kept out, newest first.
+                  allowFrom or a NetworkPolicy refused, newest first.
                 items:
-                  description: Refusal records that the gateway kept a client out.
+                  description: Refusal records that the gateway refused a client.
                   properties:
                     client:
                       description: client is a pod, as namespace/name, or else an
@@ -1368,8 +1369,8 @@ spec:
                     minLength: 1
                     type: string
                   layer:
-                    description: layer must be status.layer. If an edit gives the
-                      device another, the request is dropped.
+                    description: layer must equal status.layer. If an edit changes
+                      the device's layer, the request is dropped.
                     maxLength: 63
                     type: string
                 required:
@@ -1377,11 +1378,10 @@ spec:
                 - layer
                 type: object
               runs:
-                description: runs lists the tasks' runs that use the device or wait
-                  for it, in the order that they came.
+                description: runs lists the task runs that use the device or wait
+                  for it, in order of arrival.
                 items:
-                  description: DeviceRun is one run of a task, as its device sees
-                    it.
+                  description: DeviceRun is one run of a task on this device.
                   properties:
                     jobName:
                       description: jobName names the run's Job.
@@ -1428,7 +1428,7 @@ spec:
                 type: string
               sleepRequest:
                 description: sleepRequest asks for a sleep now, closing open connections.
-                  The controller removes it once answered.
+                  The controller removes it once handled.
                 properties:
                   actor:
                     description: actor names who asked.
@@ -1442,14 +1442,14 @@ spec:
                 description: state is what the object is doing now, in one word.
                 type: string
               suspended:
-                description: suspended lists who holds the object stopped.
+                description: suspended lists the overrides that keep the object stopped.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -1475,15 +1475,15 @@ spec:
                 description: why explains the state in one line.
                 type: string
               woken:
-                description: woken lists who holds the object awake. It wins over
-                  everything else.
+                description: woken lists the overrides that keep the object awake.
+                  They win over everything else.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string

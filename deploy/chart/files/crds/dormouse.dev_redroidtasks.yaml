@@ -56,7 +56,7 @@ spec:
             description: spec says what runs, on which devices, and when.
             properties:
               activeDeadlineSeconds:
-                description: activeDeadlineSeconds bounds a run, from the moment that
+                description: activeDeadlineSeconds limits a run, counted from when
                   its device is ready.
                 format: int64
                 maximum: 31536000
@@ -124,17 +124,17 @@ spec:
               instances:
                 description: instances names devices of this namespace.
                 items:
-                  description: TaskInstance is one device of a task, with what only
-                    its runs get.
+                  description: TaskInstance is one device of a task, with settings
+                    that apply only to its runs.
                   properties:
                     name:
-                      description: name is the RedroidInstance's.
+                      description: name is the RedroidInstance's name.
                       maxLength: 63
                       pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     volumeMounts:
                       description: volumeMounts are added to every tool, and replace
-                        its own at the same path.
+                        the tool's own mounts at the same path.
                       items:
                         properties:
                           bindMountOptions:
@@ -166,7 +166,8 @@ spec:
                       - mountPath
                       x-kubernetes-list-type: map
                     volumes:
-                      description: volumes replace the task's of the same name.
+                      description: volumes replace the task's volumes of the same
+                        name.
                       items:
                         properties:
                           awsElasticBlockStore:
@@ -1083,7 +1084,7 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
                           key:
-                            description: key is the key in it.
+                            description: key is a key of the ConfigMap's data.
                             maxLength: 253
                             pattern: ^[-._a-zA-Z0-9]+$
                             type: string
@@ -1195,7 +1196,7 @@ spec:
                       - name
                       x-kubernetes-list-type: map
                     image:
-                      description: image is the tool's.
+                      description: image is the tool's container image.
                       maxLength: 1024
                       minLength: 1
                       type: string
@@ -1208,7 +1209,7 @@ spec:
                       - Never
                       type: string
                     name:
-                      description: name is the container's.
+                      description: name is the container's name.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -1393,8 +1394,8 @@ spec:
                     timezone
                   rule: self.matches('^(\\s*(@.+|\\S+(\\s+\\S+){4})\\s*)?$') && !self.contains('TZ=')
               serviceAccountName:
-                description: serviceAccountName is the tools' account. Defaults to
-                  default.
+                description: serviceAccountName is the ServiceAccount of the tools'
+                  pod. Defaults to default.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -1415,11 +1416,11 @@ spec:
                 type: boolean
               suspendInstance:
                 description: suspendInstance stops the device during a run, which
-                  then has its data to itself.
+                  gives the run exclusive use of its data.
                 type: boolean
               timezone:
-                description: timezone is the schedule's, as an IANA name. Defaults
-                  to that of the cluster's controller manager.
+                description: timezone is the schedule's time zone, as an IANA name.
+                  Defaults to that of the cluster's controller manager.
                 maxLength: 64
                 type: string
               ttlSecondsAfterFinished:
@@ -2313,8 +2314,8 @@ spec:
                   rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
                     >= duration('1s')
               wakeInstance:
-                description: wakeInstance holds the device awake during a run, even
-                  if it is suspended. One that only sleeps is woken anyway.
+                description: wakeInstance keeps the device awake during a run, even
+                  if it is suspended. A sleeping device is woken regardless.
                 type: boolean
             required:
             - integrations
@@ -2339,8 +2340,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:
@@ -2384,11 +2385,11 @@ spec:
               instances:
                 description: instances has an entry for each device.
                 items:
-                  description: TaskInstanceStatus is how a task stands on one device.
+                  description: TaskInstanceStatus is the state of a task on one device.
                   properties:
                     activeJob:
-                      description: activeJob names the Job that runs or is next to,
-                        if there is one.
+                      description: activeJob names the Job that is running or waiting
+                        to run, if there is one.
                       type: string
                     cronJobName:
                       description: cronJobName names the device's CronJob, if the
@@ -2426,7 +2427,7 @@ spec:
                       - startTime
                       type: object
                     name:
-                      description: name is the device's.
+                      description: name is the device's name.
                       type: string
                     waiting:
                       description: waiting says why that Job has not started. It is

@@ -88,15 +88,15 @@ spec:
             description: status says whether they can be used.
             properties:
               cidrs:
-                description: cidrs are those of its ranges that overlap no other of
-                  the Network.
+                description: 'cidrs lists the accepted ranges: those that overlap
+                  no other range of the Network.'
                 items:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
               conditions:
-                description: conditions always holds Ready. Stalled is present only
-                  while it is true.
+                description: conditions always includes Ready. Stalled is present
+                  only while it is true.
                 items:
                   properties:
                     lastTransitionTime:

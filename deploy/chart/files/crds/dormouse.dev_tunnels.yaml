@@ -33,8 +33,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          Tunnel is a short-lived ticket to one target, made by dormouse connect. Admission
-          checks that its creator has the right to that target, whatever their way of signing in.
+          Tunnel is a short-lived ticket to one target, created by dormouse connect. Admission
+          checks that its creator may access that target, however they authenticate.
         properties:
           apiVersion:
             type: string
@@ -48,8 +48,8 @@ spec:
               access:
                 default: connect
                 description: |-
-                  access is what of the target it opens, and the subresource on which its creator needs
-                  the verb create: connect, the default; an Instance's console or log; a Disk's export or import.
+                  access is the part of the target to open, and the subresource on which the creator needs the verb create:
+                  connect, the default; an Instance's console or log; a Disk's export or import.
                 enum:
                 - connect
                 - console
@@ -58,8 +58,8 @@ spec:
                 - import
                 type: string
               groups:
-                description: groups must be groups of that user. An agent judges their
-                  rights by both.
+                description: groups must be groups of that user. An agent authorizes
+                  access by both user and groups.
                 items:
                   maxLength: 1024
                   type: string

@@ -150,7 +150,7 @@ spec:
                         description: fleet names its host.
                         type: string
                       id:
-                        description: id is the Instance's.
+                        description: id is the Instance's status.id.
                         type: string
                     required:
                     - fleet
@@ -166,8 +166,8 @@ spec:
                       labels:
                         additionalProperties:
                           type: string
-                        description: labels are the pods' labels, by which NetworkPolicies
-                          are judged while no pod exists.
+                        description: labels are the pods' labels, against which NetworkPolicies
+                          are evaluated while no pod exists.
                         type: object
                       name:
                         description: name is the controller's name.
@@ -175,8 +175,8 @@ spec:
                       selector:
                         additionalProperties:
                           type: string
-                        description: selector passes over those of its pods that lack
-                          these labels.
+                        description: selector restricts the backend to the controller's
+                          pods that have these labels.
                         type: object
                       sticky:
                         description: sticky sends each client address to the same
@@ -188,13 +188,13 @@ spec:
                     type: object
                 type: object
               epoch:
-                description: epoch grows whenever the gate closes. A wake request
-                  counts only in its own epoch.
+                description: epoch increases whenever the gate closes. A wake request
+                  is valid only for the epoch that it names.
                 format: int64
                 type: integer
               failure:
-                description: failure says why the start is hopeless. While it is set,
-                  nobody is kept waiting.
+                description: failure says why the target cannot start. While it is
+                  set, connections are not held.
                 type: string
               holdTimeout:
                 description: holdTimeout is how long a connection may wait.
@@ -239,8 +239,8 @@ spec:
                   description: RoutePort is one TCP port of a target.
                   properties:
                     adb:
-                      description: adb says that the port speaks ADB. Its clients
-                        stay attached through a sleep, and only their streams are
+                      description: |-
+                        adb says that the port speaks ADB. Its clients stay attached through a sleep, and only their streams count as
                         use.
                       type: boolean
                     http:
@@ -290,22 +290,22 @@ spec:
                 - port
                 x-kubernetes-list-type: map
               retired:
-                description: retired lists pods from before that wake. A gateway whose
-                  view of pods lags must not dial them.
+                description: retired lists pods from before lastWake. A gateway whose
+                  pod cache is stale must not dial them.
                 items:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
               service:
-                description: service names the target's Service. One that is not the
-                  target's own is left alone.
+                description: service names the target's Service. A Service that the
+                  target does not own is not changed.
                 type: string
               sleep:
-                description: sleep is the recorded sleep. It outlasts a stop, and
-                  only a wake removes it.
+                description: sleep records why the target went to sleep. It is kept
+                  through a stop, and only a wake removes it.
                 properties:
                   message:
-                    description: message says the same to a person.
+                    description: message explains the reason in words.
                     type: string
                   reason:
                     description: reason is Idle or SleepRequested.
@@ -340,8 +340,8 @@ spec:
             description: status is written by the route reconciler and the gateways.
             properties:
               adb:
-                description: adb is how the device last greeted a gateway. The gateways
-                  repeat it while the device sleeps.
+                description: adb is the device's latest ADB handshake. The gateways
+                  replay it while the device sleeps.
                 properties:
                   banner:
                     description: banner names the device and its features.
@@ -349,15 +349,15 @@ spec:
                     type: string
                   maxPayload:
                     description: maxPayload is the size of the largest message that
-                      it takes.
+                      the device accepts.
                     format: int64
                     type: integer
                   secured:
-                    description: secured is true if it asked for keys or TLS. No gateway
-                      can then answer for it.
+                    description: secured is true if the device asked for keys or TLS.
+                      A gateway then cannot answer on its behalf.
                     type: boolean
                   version:
-                    description: version is that of the protocol.
+                    description: version is the ADB protocol version.
                     format: int64
                     type: integer
                 required:
@@ -368,12 +368,12 @@ spec:
                 type: object
               closedPort:
                 description: closedPort is a backend port on which a running pod keeps
-                  refusing a gateway.
+                  refusing a gateway's connections.
                 format: int32
                 type: integer
               conditions:
-                description: 'conditions holds Ready: every replica listens, and the
-                  Service leads to them.'
+                description: conditions has Ready, which is true when every gateway
+                  replica listens and the Service routes to them.
                 items:
                   properties:
                     lastTransitionTime:
@@ -431,12 +431,12 @@ spec:
               leases:
                 description: leases are the keep-awake leases of the target's pods.
                 items:
-                  description: Override is one holder's claim on an object's power
-                    state.
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
                   properties:
                     actor:
-                      description: actor names the holder. Each holder has one entry,
-                        so none cancels another.
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -482,10 +482,10 @@ spec:
                 - port
                 x-kubernetes-list-type: map
               refusals:
-                description: refusals are the latest clients that a gateway would
-                  not let in, newest first.
+                description: refusals are the latest clients that a gateway refused,
+                  newest first.
                 items:
-                  description: Refusal records that the gateway kept a client out.
+                  description: Refusal records that the gateway refused a client.
                   properties:
                     client:
                       description: client is a pod, as namespace/name, or else an
@@ -515,8 +515,8 @@ spec:
                 description: wakeRequest is the latest wake that a gateway asked for.
                 properties:
                   epoch:
-                    description: epoch is the epoch in which the gateway found it
-                      closed.
+                    description: epoch is the epoch in which the gateway found the
+                      gate closed.
                     format: int64
                     type: integer
                   source:
