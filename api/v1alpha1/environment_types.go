@@ -117,7 +117,7 @@ func (l Lifetime) Length() (length time.Duration) {
 		if err != nil || len(number) > unit.digits {
 			return 0
 		}
-		length = length + time.Duration(count)*unit.length
+		length += time.Duration(count) * unit.length
 		rest = after
 	}
 	if rest != "" {

@@ -70,19 +70,13 @@ func TestReadinessIsHonouredAndLearntBeforeTheKubeletSaysSo(t *testing.T) {
 	healthv1.RegisterHealthServer(rpc, status)
 	status.SetServingStatus("", healthv1.HealthCheckResponse_NOT_SERVING)
 	go echo(listen(s, address, 80))
-	go rpc.Serve(listen(
-		s,
-		address,
-		82,
-	)) //nolint:errcheck // It ends with its listener.
-	go http.Serve(
-		listen(s, address, 81),
-		http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) { //nolint:errcheck // So does this.
-			if !ready.Load() || request.URL.Path != "/ready" {
-				response.WriteHeader(http.StatusServiceUnavailable)
-			}
-		}),
-	)
+	go rpc.Serve(listen(s, address, 82)) //nolint:errcheck // It ends with its listener.
+	readiness := http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+		if !ready.Load() || request.URL.Path != "/ready" {
+			response.WriteHeader(http.StatusServiceUnavailable)
+		}
+	})
+	go http.Serve(listen(s, address, 81), readiness) //nolint:errcheck // It ends with its listener.
 	pod := nextPod(s, "web")
 	before := pod.DeepCopy()
 	pod.Status.PodIP = address.String()

@@ -16,7 +16,7 @@ import (
 )
 
 // printers write their last argument as JSON.
-var printers = []string{"(*" + module + "internal/cli/command.format).Print", "(*encoding/json.Encoder).Encode"}
+var printers = []string{"(*" + module + "internal/cli/command.Format).Print", "(*encoding/json.Encoder).Encode"}
 
 // jsonOutput is the shape of what each command prints for a program.
 func jsonOutput() (surface, error) {

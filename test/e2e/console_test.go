@@ -28,11 +28,8 @@ func TestTheConsoleFollowsTheLogOfARealPod(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(s.Ctx, kit.Timeout)
 	defer cancel()
-	log, _, err := websocket.Dial(
-		ctx,
-		origin+"/api/objects/Application/"+s.Name+"/web/logs",
-		&websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + token}}},
-	) //nolint:bodyclose // Dial closes it.
+	options := &websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + token}}}
+	log, _, err := websocket.Dial(ctx, origin+"/api/objects/Application/"+s.Name+"/web/logs", options) //nolint:bodyclose // Dial closes it.
 	s.Must(err)
 	_, line, err := log.Read(ctx)
 	s.Contains(s.Text(string(line), err), "serving")

@@ -59,11 +59,8 @@ func TestEveryKindOfConnectionWakesItAndKeepsItAwake(t *testing.T) {
 			return func() { s.finish(conn, reader, "after a long silence") }
 		},
 		"a WebSocket": func() func() {
-			socket, _, err := websocket.Dial(
-				s.Ctx,
-				"ws://web:8080/ws",
-				&websocket.DialOptions{HTTPClient: from.HTTP()},
-			) //nolint:bodyclose // Dial closes it.
+			options := &websocket.DialOptions{HTTPClient: from.HTTP()}
+			socket, _, err := websocket.Dial(s.Ctx, "ws://web:8080/ws", options) //nolint:bodyclose // Dial closes it.
 			s.Must(err)
 			return func() {
 				defer socket.CloseNow() //nolint:errcheck // The test is over.

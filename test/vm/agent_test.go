@@ -96,11 +96,8 @@ func TestTheAgentChecksRightsToEachInstance(t *testing.T) {
 	} {
 		// Only a gateway may speak for a user.
 		header := http.Header{"Authorization": {"Bearer " + c.token}, control.UserHeader: {`{"name":"admin","groups":["system:masters"]}`}}
-		conn, response, err := websocket.Dial(
-			s.Ctx,
-			agent.URL.JoinPath(c.path).String(),
-			&websocket.DialOptions{HTTPClient: agent.Client, HTTPHeader: header},
-		) //nolint:bodyclose // Dial closes it.
+		options := &websocket.DialOptions{HTTPClient: agent.Client, HTTPHeader: header}
+		conn, response, err := websocket.Dial(s.Ctx, agent.URL.JoinPath(c.path).String(), options) //nolint:bodyclose // Dial closes it.
 		if response == nil || response.StatusCode != c.want {
 			t.Errorf("%s: got %v, want %d", c.path, err, c.want)
 		}

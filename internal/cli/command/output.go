@@ -18,30 +18,34 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// format is the value of the -o flag. It is empty when the output is meant for a person.
-type format string
+// Format is the value of the -o flag. It is empty when the output is meant for a person.
+type Format string
 
-func (f *format) String() string { return string(*f) }
-func (*format) Type() string     { return "json|yaml" }
+// String implements pflag.Value.
+func (f *Format) String() string { return string(*f) }
 
-func (f *format) Set(value string) error {
+// Type implements pflag.Value.
+func (*Format) Type() string { return "json|yaml" }
+
+// Set implements pflag.Value.
+func (f *Format) Set(value string) error {
 	if value != "json" && value != "yaml" {
 		return errors.New("want json or yaml")
 	}
-	*f = format(value)
+	*f = Format(value)
 	return nil
 }
 
 // FormatFlag adds the -o flag to cmd, and returns its value.
-func FormatFlag(cmd *cobra.Command) *format {
-	var chosen format
+func FormatFlag(cmd *cobra.Command) *Format {
+	var chosen Format
 	cmd.Flags().VarP(&chosen, "output", "o", "print the result for a program")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml"}, cobra.ShellCompDirectiveNoFileComp))
 	return &chosen
 }
 
 // Print writes value as JSON if that was chosen, and otherwise as YAML.
-func (f *format) Print(to io.Writer, value any) error {
+func (f *Format) Print(to io.Writer, value any) error {
 	if *f == "json" {
 		encoder := json.NewEncoder(to)
 		encoder.SetIndent("", "    ")

@@ -38,7 +38,7 @@ func privateRanges() []string {
 }
 
 func hostCommands(s *command.Session) []*cobra.Command {
-	return []*cobra.Command{agentCommand(s), runtimeCommand(s)}
+	return []*cobra.Command{agentCommand(s), runtimeCommand()}
 }
 
 func agentCommand(s *command.Session) *cobra.Command {
@@ -105,7 +105,7 @@ func runHook(ctx context.Context, s *command.Session, program string, env ...str
 	return nil
 }
 
-func runtimeCommand(s *command.Session) *cobra.Command {
+func runtimeCommand() *cobra.Command {
 	var options qemu.Options
 	var memory, storage resource.QuantityValue
 	var denied []string

@@ -241,7 +241,8 @@ func groupBy(n *component.Node, _ none) error {
 				return grouped{}, fmt.Errorf("items[%d]: %w", i, err)
 			}
 			name := key.Text()
-			members := append(byKey[name].Items, item)
+			members := byKey[name].Items
+			members = append(members, item)
 			byKey[name] = group{Key: name, Items: members, Count: len(members)}
 		}
 		return grouped{

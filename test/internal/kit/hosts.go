@@ -145,13 +145,10 @@ func (r *Rack) NewHost(ctx context.Context, name string) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	go pipe.Forward(
-		context.WithoutCancel(ctx),
-		listener,
-		func(ctx context.Context) (io.ReadWriteCloser, error) { //nolint:errcheck // The agent shows any failure.
-			return new(net.Dialer).DialContext(ctx, "tcp", api)
-		},
-	)
+	dial := func(ctx context.Context) (io.ReadWriteCloser, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", api)
+	}
+	go pipe.Forward(context.WithoutCancel(ctx), listener, dial) //nolint:errcheck // The agent shows any failure.
 	return h, nil
 }
 
