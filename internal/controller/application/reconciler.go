@@ -81,7 +81,7 @@ func (p *pass) Observe(ctx context.Context) (power.Subject, error) {
 	return p.observeServer(ctx)
 }
 
-// Apply makes the workload scaleToDepth the verdict, and prunes the children of other types of workload.
+// Apply brings the workload to the verdict's depth, and prunes the children of other types of workload.
 func (p *pass) Apply(ctx context.Context, verdict power.Verdict) (err error) {
 	switch {
 	case p.app.Spec.CronJob != nil:
