@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -20,6 +21,9 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
+
+// firstStatusDelay is the longest that a new Application's status waits for its address.
+const firstStatusDelay = 3 * time.Second
 
 // Reconciler reconciles Applications.
 type Reconciler struct{ *power.Governor }
@@ -123,7 +127,24 @@ func (p *pass) Describe(verdict power.Verdict, problem *health.Problem) power.Ou
 	if p.Stored.Status.ObservedGeneration != p.app.Generation {
 		p.AfterStatus(p.recordNotes)
 	}
+	p.deferFirstStatus(verdict, problem)
 	return outcome
+}
+
+// isNew reports whether the Application has never had a status.
+func (p *pass) isNew() bool { return p.Stored.Status.ObservedGeneration == 0 }
+
+// deferFirstStatus saves a write for each new Application that sleeps. Its address is normally published within
+// moments, which would at once outdate a status that says it is pending.
+func (p *pass) deferFirstStatus(verdict power.Verdict, problem *health.Problem) {
+	pending := verdict.Route != nil && problem != nil && problem.Reason == v1alpha1.ReasonAddressPending
+	if !p.isNew() || !pending || verdict.Depth != power.DepthRunning || p.Report.Failure() != nil {
+		return
+	}
+	if wait := verdict.Route.CreationTimestamp.Add(firstStatusDelay).Sub(p.Now); wait > 0 && wait <= firstStatusDelay {
+		p.SkipStatus()
+		p.RequeueAfter(wait)
+	}
 }
 
 func (p *pass) recordNotes(context.Context) error {

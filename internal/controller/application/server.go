@@ -8,6 +8,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -41,6 +42,8 @@ type server struct {
 	oldPods *health.Problem
 	// live and desired are our own Deployment. Both are nil for an adopted workload, and live is nil until it is created.
 	live, desired *appsv1.Deployment
+	// creating is true in the first pass of a new Application, if no other Deployment has its name.
+	creating bool
 }
 
 // workloadOf names the workload that app runs.
@@ -133,6 +136,8 @@ func (p *pass) observeOwn(ctx context.Context) (*server, error) {
 	if live != nil {
 		s.work = deploymentWorkload(live)
 		desired.ResourceVersion = live.ResourceVersion
+	} else if p.isNew() {
+		s.creating = apierrors.IsNotFound(p.Client.Get(ctx, client.ObjectKeyFromObject(p.app), &appsv1.Deployment{}))
 	}
 	s.work.selector = desired.Spec.Selector
 	s.work.template = desired.Spec.Template
@@ -175,7 +180,8 @@ func (p *pass) subject(s *server) power.Subject {
 		backend.Sticky = service.SessionAffinity == corev1.ServiceAffinityClientIP
 	}
 	// If the workload does not exist, pods that claim to be its own belong to someone else, and must not be dialled.
-	if s.work.object != nil {
+	// One that this pass creates counts as existing, which saves writing the new WakeRoute twice.
+	if s.work.object != nil || s.creating {
 		subject.Backend.Pods = backend
 	}
 	return subject

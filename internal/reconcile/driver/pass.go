@@ -64,7 +64,7 @@ func (p *Pass[T]) AfterStatus(action func(context.Context) error) {
 	p.afterStatus = append(p.afterStatus, action)
 }
 
-// SkipStatus leaves the stored status as it is. Use it for an object that is about to disappear.
+// SkipStatus leaves the stored status as it is. Use it for a status that nobody would have time to read.
 func (p *Pass[T]) SkipStatus() { p.skipStatus = true }
 
 // LockUntilStatus acquires lock, and releases it once the status has been stored or the pass has ended. Use it to
