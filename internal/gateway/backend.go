@@ -25,6 +25,7 @@ var (
 	errNoBackend  = errors.New("no backend exists yet")
 	errNotReady   = errors.New("the backend is not ready")
 	errPortClosed = errors.New("the backend is ready but refuses the connection")
+	errForbidden  = errors.New("NetworkPolicies let the client reach none of the pods")
 )
 
 // backend is a way to reach a target: through its pods, or through the agent of its virtual machine's host.
@@ -136,6 +137,9 @@ func addressOf(pod *directory.Pod, port int32) netip.AddrPort {
 
 func (b *podBackend) dial(ctx context.Context, from source, port *v1alpha1.RoutePort) (net.Conn, error) {
 	pod := b.choose(from, port)
+	if pod == nil && b.forbids(from, port) {
+		return nil, errForbidden
+	}
 	if pod == nil {
 		var err error
 		pod, err = b.probe(ctx, from, port)
@@ -152,6 +156,15 @@ func (b *podBackend) dial(ctx context.Context, from source, port *v1alpha1.Route
 		return nil, errPortClosed
 	}
 	return nil, errNotReady
+}
+
+// forbids reports whether some pod is ready, and yet the client may reach none. Admission cannot see that if a
+// NetworkPolicy selects labels that the pod template lacks, such as the name of a StatefulSet's pod.
+func (b *podBackend) forbids(from source, port *v1alpha1.RoutePort) bool {
+	all := b.directory.Pods(b.workload)
+	serves := func(pod *directory.Pod) bool { return pod.Ready && pod.DeletionTimestamp == nil }
+	reachable := func(pod *directory.Pod) bool { return from.mayReach(b.view, port, pod.Labels) }
+	return slices.ContainsFunc(all, serves) && !slices.ContainsFunc(all, reachable)
 }
 
 // probe runs the pods' probes from the gateway, to find one that is ready before the kubelet has reported it.

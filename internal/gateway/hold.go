@@ -85,6 +85,10 @@ func (c *connection) awaitBackend(ctx context.Context, join joiner, arrived time
 		case gate.Open:
 			mark(&seen.granted)
 			why, err := c.attempt(ctx, join, epoch)
+			if errors.Is(err, errForbidden) {
+				c.reportRefusal()
+				return refusedDenied
+			}
 			if !errors.Is(err, errNoBackend) {
 				mark(&seen.addressed)
 				retry = min(max(time.Since(seen.addressed)/50, minRetry), maxRetry)

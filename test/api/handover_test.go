@@ -147,3 +147,47 @@ func TestABypassLeavesClosedWhatWasClosed(t *testing.T) {
 	s.AwaitField("service/private", ".spec.selector}{.spec.loadBalancerSourceRanges", "")
 	s.Gone("private-allow-from", &networkingv1.NetworkPolicy{})
 }
+
+func TestEditsMadeDuringALoanOutlastIt(t *testing.T) {
+	s := shared(t)
+	s.Apply(`{apiVersion: v1, kind: Service, metadata: {name: web, annotations: {dormouse.dev/owner: Application/web}},
+  spec: {type: LoadBalancer, loadBalancerSourceRanges: [0.0.0.0/0], selector: {app: a}, ports: [{port: 80}]}}`)
+	s.App("web", "image: web, port: 80, service: {type: LoadBalancer}")
+	s.AwaitField("service/web", ".spec.selector", `{"dormouse.dev/application":"web"}`)
+	s.Kube("patch", "service/web", "-p", `{"metadata":{"labels":{"team":"b"}},"spec":{"loadBalancerSourceRanges":["192.0.2.0/24"]}}`)
+
+	s.Kube("delete", "app", "web")
+	s.AwaitField("service/web", ".spec.selector} {.metadata.labels} {.spec.loadBalancerSourceRanges",
+		`{"app":"a"} {"team":"b"} ["192.0.2.0/24"]`)
+}
+
+func TestAdoptTakesAServiceOnlyIfItSelectsEveryPod(t *testing.T) {
+	s := shared(t)
+	s.Apply(workloadYAML("Deployment", "replicas: 2,", ""))
+	s.Apply(`{apiVersion: v1, kind: Service, metadata: {name: primary, annotations: {dormouse.dev/owner: Application/primary}},
+  spec: {selector: {app: theirs, role: primary}, ports: [{port: 80}]}}`)
+	s.App("primary", "workloadRef: {kind: Deployment, name: theirs}, port: 80, sleep: {after: 1h}")
+	s.Contains(s.AwaitReason("primary", v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), "does not select every pod")
+	s.Must(s.FieldIs("service/primary", ".spec.selector.role", "primary")())
+	s.Kube("delete", "app", "primary")
+
+	s.Apply("{apiVersion: v1, kind: Service, metadata: {name: all}, spec: {selector: {app: theirs}, ports: [{port: 80}]}}")
+	_, err := s.Run("adopt", "deployment/theirs", "--name=all")
+	s.Refused(err, "dormouse.dev/owner=Application/all")
+	s.Kube("annotate", "service/all", "dormouse.dev/owner=Application/all")
+	s.Text(s.Run("adopt", "deployment/theirs", "--name=all"))
+	s.AwaitField("service/all", ".spec.selector", "")
+}
+
+func TestAnEnvironmentDoesNotTakeARetainedClaim(t *testing.T) {
+	s := withMaker(shared(t))
+	const stored = "image: db, storage: {mountPath: /data, size: 1Gi}"
+	s.App("pr-db", stored)
+	s.AwaitField("application/pr-db", ".status.persistentVolumeClaimRef.name", "pr-db")
+	s.Kube("delete", "app", "pr-db")
+
+	s.Apply(shopYAML("", "{name: db, object: {apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {"+stored+"}}}"))
+	s.Object("Environment", "pr", ofShop)
+	s.Contains(s.AwaitReason("pr-db", v1alpha1.ConditionStalled, v1alpha1.ReasonNameTaken), "retained by an earlier Application")
+	s.Throughout(time.Second, s.FieldIs("persistentvolumeclaim/pr-db", ".metadata.ownerReferences", ""))
+}

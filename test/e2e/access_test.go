@@ -4,10 +4,12 @@ package e2e
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -99,6 +101,17 @@ func TestTheGatewayDoesNotDefeatANetworkPolicy(t *testing.T) {
 	s.Kube("delete", "networkpolicy", "friends")
 	s.Gone("application-web-gateway", &networkingv1.NetworkPolicy{})
 	s.admitted(neighbour, "web:8080")
+
+	// A policy may select a label that the pod has and its template lacks. The client must be refused, and not held.
+	s.Kube("label", "pod", "-l", "dormouse.dev/application=web", "role=primary")
+	s.Apply("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: primary}, " +
+		"spec: {podSelector: {matchLabels: {role: primary}}, policyTypes: [Ingress]}}")
+	s.Eventually(func() error {
+		if _, err := friend.Get(s.Ctx, "web:8080/"); !errors.Is(err, syscall.ECONNRESET) {
+			return fmt.Errorf("want a reset, got %w", err)
+		}
+		return nil
+	})
 }
 
 func TestNodePortAndLoadBalancer(t *testing.T) {

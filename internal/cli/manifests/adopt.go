@@ -20,6 +20,7 @@ import (
 	"dormouse.dev/dormouse/internal/cli/command"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
@@ -162,14 +163,18 @@ func (a adoption) plan(ctx context.Context, c *command.Cluster) (app *v1alpha1.A
 	}
 	var inherited []corev1.ServicePort
 	for _, service := range services.Items {
-		if service.Name == name && a.name != "" {
-			return nil, nil, fmt.Errorf("a Service called %s exists already; pass another --name", name)
-		} else if service.Name == name {
+		owner := kube.Key("Application", name)
+		handedOver := service.Name == name && service.Annotations[v1alpha1.AnnotationOwner] == owner
+		if service.Name == name && !handedOver {
+			if a.name != "" {
+				return nil, nil, fmt.Errorf("a Service called %s exists already; pass another --name, or first hand it over with: "+
+					"kubectl annotate -n %s service/%[1]s %[3]s=%s", name, c.Namespace, v1alpha1.AnnotationOwner, owner)
+			}
 			name = children.Name(name, "wake")
 		}
 		if len(service.Spec.Selector) > 0 && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(template.Labels)) {
 			inherited = append(inherited, service.Spec.Ports...)
-			if !slices.Contains(a.unusedServices, service.Name) {
+			if !handedOver && !slices.Contains(a.unusedServices, service.Name) {
 				bypassing = append(bypassing, service.Name)
 			}
 		}

@@ -36,6 +36,7 @@ import (
 	"dormouse.dev/dormouse/internal/controller/devenv"
 	"dormouse.dev/dormouse/internal/controller/machine"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
 // Validator checks objects.
@@ -90,10 +91,15 @@ func (v *Validator) load(crd *apiextensionsv1.CustomResourceDefinition) (err err
 	return nil
 }
 
-// Ours reports whether object's apiVersion is in Dormouse's API group.
+// Ours reports whether object's apiVersion is in Dormouse's API group, or was evidently meant to be.
 func Ours(object *unstructured.Unstructured) bool {
-	group, _, _ := strings.Cut(object.GetAPIVersion(), "/")
-	return strings.EqualFold(group, v1alpha1.GroupVersion.Group)
+	group, _, hasGroup := strings.Cut(strings.ToLower(object.GetAPIVersion()), "/")
+	if group == v1alpha1.GroupVersion.Group {
+		return true
+	}
+	// Other projects have kinds such as Application too, but none is in the core group, or in one with a name like ours.
+	isOurKind := kinds.Named(object.GetKind()).Object != nil
+	return isOurKind && (!hasGroup || strings.HasPrefix(group, "dorm") || strings.Contains(group, "mouse"))
 }
 
 // Check returns the errors in an object for which Ours is true. Each error names its field.

@@ -11,7 +11,12 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
+
+// retainedAnnotation marks a PVC that its Application means to keep.
+const retainedAnnotation = "dormouse.dev/retained"
 
 // buildClaim returns the PVC that the spec asks for and its mount path, or nil.
 func buildClaim(app *v1alpha1.Application) (claim *corev1.PersistentVolumeClaim, mountPath string) {
@@ -45,15 +50,17 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 	if claim == nil {
 		return p.dropClaim(ctx, policy)
 	}
-	p.claimError = p.awaitRestoredClaim(ctx)
+	p.claimError = p.checkExistingClaim(ctx)
 	if p.claimError != nil {
 		return p.claimError
 	}
 	wanted := claim.Spec.DeepCopy()
+	p.markRetained(claim)
 	p.claimError = p.Children.Apply(ctx, claim, policy)
 	if p.claimError != nil {
 		return p.claimError
 	}
+	p.Report.Add(p.Children.Patch(ctx, claim, func() { p.markRetained(claim) }))
 	p.app.Status.PersistentVolumeClaimRef = p.ref()
 	p.app.Status.RetainedClaimRef = nil
 
@@ -78,13 +85,37 @@ func (p *pass) reconcileClaim(ctx context.Context) error {
 	return nil
 }
 
-// awaitRestoredClaim returns a problem if the Application was restored from a backup and its PVC has not been yet.
-func (p *pass) awaitRestoredClaim(ctx context.Context) error {
+// retainsClaim reports whether the PVC is to outlive both the Application and any Environment that it is a member of.
+func (p *pass) retainsClaim() bool {
+	retention := p.app.Spec.ClaimRetentionPolicy
+	return retention == v1alpha1.RetentionRetain || retention == "" && !p.isMember()
+}
+
+// isMember goes by the label, because a restore from a backup drops owner references.
+func (p *pass) isMember() bool { return p.app.Labels[v1alpha1.LabelEnvironment] != "" }
+
+func (p *pass) markRetained(claim *corev1.PersistentVolumeClaim) {
+	if p.retainsClaim() {
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, retainedAnnotation, "true")
+	} else {
+		delete(claim.Annotations, retainedAnnotation)
+	}
+}
+
+// checkExistingClaim returns a problem if the Application was restored from a backup and its PVC has not been yet,
+// or if it would make an Environment the owner of data that an earlier Application has retained.
+func (p *pass) checkExistingClaim(ctx context.Context) error {
 	live, err := children.Find[corev1.PersistentVolumeClaim](ctx, p.Children, p.app.Name)
 	if err != nil {
 		// Whether the PVC exists is unknown, so its record must stay as it is.
 		p.restoreState.KeepData(p.app, "PersistentVolumeClaim", p.app.Name)
 		return err
+	}
+	usedBefore := restore.Of(p.app).Data[kube.Key("PersistentVolumeClaim", p.app.Name)] != ""
+	if live != nil && live.Annotations[retainedAnnotation] != "" && p.isMember() && !p.retainsClaim() && !usedBefore {
+		return health.Stalled(v1alpha1.ReasonNameTaken,
+			"claim %s was retained by an earlier Application, and would be deleted with this Environment; "+
+				"choose another name, delete the claim, or give the member claimRetentionPolicy: Retain", live.Name)
 	}
 	if problem := p.restoreState.TrackData(p.app, "PersistentVolumeClaim", p.app.Name, live != nil); problem != nil {
 		return problem

@@ -139,6 +139,11 @@ func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, wo
 		selector = work.serviceSelector()
 	}
 	service := buildService(p.app, spec, selector)
+	if err := p.checkHandOver(ctx, work); err != nil {
+		p.Children.Keep(service)
+		p.Report.Add(err)
+		return
+	}
 	if verdict.Routed && len(selector) > 0 {
 		p.Report.Add(p.Children.Apply(ctx, buildDirectService(p.app, spec, selector), children.Policy{GiveBack: true}))
 	}
@@ -149,6 +154,24 @@ func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, wo
 	status.ServiceRef = p.ref()
 	status.Endpoints = endpointsOf(service)
 	status.Address = status.Endpoints[0].Address
+}
+
+// checkHandOver refuses a Service that selects only some pods of an adopted workload, such as a database's primary.
+// Taking it over would send its clients to all of them.
+func (p *pass) checkHandOver(ctx context.Context, work *workload) error {
+	if p.app.Spec.WorkloadRef == nil || work.object == nil {
+		return nil
+	}
+	service, err := children.Find[corev1.Service](ctx, p.Children, p.app.Name)
+	if service == nil || !children.IsHandedOver(service) {
+		return err
+	}
+	if labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(work.template.Labels)) {
+		return nil
+	}
+	return health.Stalled(v1alpha1.ReasonNameTaken,
+		"Service %s cannot be handed over, since its selector (%s) does not select every pod of the workload; choose another name",
+		service.Name, labels.Set(service.Spec.Selector))
 }
 
 func endpointsOf(service *corev1.Service) (endpoints []v1alpha1.Endpoint) {

@@ -49,9 +49,9 @@ func HolderOf(object metav1.Object) types.UID {
 	return types.UID(object.GetAnnotations()[borrowerAnnotation])
 }
 
-// isHandedOver reports whether object is a user's own and has not been borrowed yet. A child that was orphaned, or
+// IsHandedOver reports whether object is a user's own and has not been borrowed yet. A child that was orphaned, or
 // restored from a backup, also has AnnotationOwner, but it has our label or appliedAnnotation as well.
-func isHandedOver(object metav1.Object) bool {
+func IsHandedOver(object metav1.Object) bool {
 	wasOurs := object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy || object.GetAnnotations()[appliedAnnotation] != ""
 	return !wasOurs && HolderOf(object) == "" && !IsBorrowed(object)
 }
@@ -69,7 +69,7 @@ func (s *Set) borrow(ctx context.Context, desired client.Object) error {
 	if err := s.client.Live.Get(ctx, client.ObjectKeyFromObject(desired), live); err != nil {
 		return health.Unobserved(describe(desired), err)
 	}
-	if !s.Owns(live) || !isHandedOver(live) {
+	if !s.Owns(live) || !IsHandedOver(live) {
 		return nil
 	}
 	if service, ok := live.(*corev1.Service); ok {

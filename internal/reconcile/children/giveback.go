@@ -136,6 +136,16 @@ func (g *giveBackReconciler) stopWriters(ctx context.Context, deployment, was *a
 }
 
 func (g *giveBackReconciler) restore(ctx context.Context, object, was client.Object) error {
+	// Read from the API server, because the cache drops the managedFields of other managers.
+	if err := g.api.Live.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if !IsBorrowed(object) {
+		return nil
+	}
+	if err := keepOthersEdits(was, object); err != nil {
+		return err
+	}
 	set := g.api.Of(object)
 	sameObject := object.GetUID() == was.GetUID()
 	err := set.Patch(ctx, object, func() {

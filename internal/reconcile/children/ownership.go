@@ -115,7 +115,7 @@ func (s *Set) adopt(ctx context.Context, live, desired client.Object, policy Pol
 		return apierrors.NewConflict(schema.GroupResource{Resource: s.kind.Kind}, s.owner.GetName(), errors.New("it has just been deleted"))
 	}
 	var err error
-	if policy.GiveBack && isHandedOver(live) {
+	if policy.GiveBack && IsHandedOver(live) {
 		err = s.borrow(ctx, desired)
 	} else {
 		err = s.Patch(ctx, live, func() { s.Mark(live, policy) })
