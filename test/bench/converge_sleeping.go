@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -32,16 +33,21 @@ func sleepingApplications() family {
 	return sleeping
 }
 
-// routeModel is what the controller wrote to make one object reachable through the gateway.
+// routeModel is what the controller wrote for one object only because it sleeps.
 type routeModel struct {
-	route *v1alpha1.WakeRoute
-	claim *v1alpha1.PortClaim
-	slice *discoveryv1.EndpointSlice
+	direct *corev1.Service
+	route  *v1alpha1.WakeRoute
+	claim  *v1alpha1.PortClaim
+	slice  *discoveryv1.EndpointSlice
 }
 
 func readRouteModel(ctx context.Context, api client.Reader, of v1alpha1.Sleepable) (*routeModel, error) {
 	var route v1alpha1.WakeRoute
 	if err := api.Get(ctx, client.ObjectKey{Namespace: of.GetNamespace(), Name: power.RouteName(power.RefOf(of))}, &route); err != nil {
+		return nil, err
+	}
+	var direct corev1.Service
+	if err := api.Get(ctx, client.ObjectKey{Namespace: of.GetNamespace(), Name: of.GetName() + "-direct"}, &direct); err != nil {
 		return nil, err
 	}
 	var claims v1alpha1.PortClaimList
@@ -55,11 +61,18 @@ func readRouteModel(ctx context.Context, api client.Reader, of v1alpha1.Sleepabl
 	if len(claims.Items) != 1 || len(slices.Items) != 1 {
 		return nil, errors.New("the model does not have one PortClaim and one EndpointSlice")
 	}
-	return &routeModel{&route, &claims.Items[0], &slices.Items[0]}, nil
+	return &routeModel{&direct, &route, &claims.Items[0], &slices.Items[0]}, nil
 }
 
-// writeFor creates the same three objects for owner, which is number i, and writes the route's status once.
+// writeFor creates the same four objects for owner, which is number i, and writes the route's status once.
 func (m *routeModel) writeFor(ctx context.Context, api client.Client, owner v1alpha1.Sleepable, i int) error {
+	direct := copyFor(owner, m.direct)
+	direct.Name += "-direct"
+	direct.Spec.ClusterIP = corev1.ClusterIPNone
+	if err := api.Create(ctx, direct); err != nil {
+		return err
+	}
+
 	route := copyFor(owner, m.route)
 	route.Name = power.RouteName(power.RefOf(owner))
 	route.Spec.Target = power.RefOf(owner)

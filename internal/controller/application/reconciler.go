@@ -131,8 +131,8 @@ func (p *pass) Describe(verdict power.Verdict, problem *health.Problem) power.Ou
 	return outcome
 }
 
-// isNew reports whether the Application has never had a status.
-func (p *pass) isNew() bool { return p.Stored.Status.ObservedGeneration == 0 }
+// isNew reports whether the Application has never had a status, but for the default, whose observedGeneration is -1.
+func (p *pass) isNew() bool { return p.Stored.Status.ObservedGeneration <= 0 }
 
 // deferFirstStatus saves a write for each new Application that sleeps. Its address is normally published within
 // moments, which would at once outdate a status that says it is pending.
