@@ -85,7 +85,7 @@ func (w *world) check(ctx context.Context) error {
 // serversReady includes a leader that acts, since the others' work would pass for it until its Lease has run out.
 func (w *world) serversReady(ctx context.Context) error {
 	if pending, err := install.Pending(ctx, w, kit.System); err != nil || pending != "" {
-		return fmt.Errorf("%s: %w", pending, err)
+		return errors.Join(errors.New(pending), err)
 	}
 	err := kit.ApplyYAML(ctx, w, chaosNamespace, kit.ObjectYAML("FlowProject", "probe", fmt.Sprint("description: after ", len(w.marks))))
 	if err != nil {
