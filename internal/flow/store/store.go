@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -53,6 +54,12 @@ func Open(ctx context.Context, url, namespace string, replicas int, options ...n
 		nats.ReconnectJitter(50*time.Millisecond, 50*time.Millisecond),
 		nats.ReconnectBufSize(-1),
 		nats.PingInterval(5*time.Second),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+			if err != nil {
+				slog.Warn("the connection to the store is lost", "error", err)
+			}
+		}),
+		nats.ReconnectHandler(func(*nats.Conn) { slog.Info("the connection to the store is back") }),
 	)
 	conn, err := nats.Connect(url, options...)
 	if err != nil {
