@@ -2,6 +2,7 @@ package children
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -31,7 +32,7 @@ func keepOthersEdits(was, now client.Object) error {
 	for _, parent := range [][]string{{"metadata", "labels"}, {"metadata", "annotations"}, {"spec"}} {
 		fields, _, _ := unstructured.NestedMap(from, parent...)
 		for name, value := range fields {
-			path := append(parent[:len(parent):len(parent)], name)
+			path := append(slices.Clone(parent), name)
 			// A restore from a backup makes the backup tool the manager of Dormouse's own marks.
 			if strings.HasPrefix(name, "dormouse.dev/") || manages(ours, path) || !manages(theirs, path) {
 				continue
