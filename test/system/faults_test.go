@@ -26,6 +26,8 @@ const (
 	// quiet is how long a namespace must stay as it is to count as settled.
 	quiet        = 2 * time.Second
 	trialsAtOnce = 16
+	// triesForAStrike allows for a write that a controller leaves out when it sees two changes at once.
+	triesForAStrike = 4
 )
 
 var trials atomic.Int32
@@ -75,7 +77,13 @@ func rehearse(ctx context.Context, view cache.Cache, steps []step) (writes []str
 	})
 	run.mu.Lock()
 	defer run.mu.Unlock()
-	return sets.List(run.writes), states, err
+	return slices.DeleteFunc(sets.List(run.writes), racesWithGarbageCollector), states, err
+}
+
+// racesWithGarbageCollector reports whether write is one that no scenario can bring about at will. When an object is
+// deleted, its route prunes the EndpointSlice only if the garbage collector takes the Service before the route.
+func racesWithGarbageCollector(write string) bool {
+	return strings.HasPrefix(write, "delete endpointslices/")
 }
 
 func TestEachWriteMayFailBeforeOrAfterItTakesEffect(t *testing.T) {
@@ -148,16 +156,17 @@ func failEach(t *testing.T, view cache.Cache, steps []step, writes []string, sta
 	for _, write := range writes {
 		for _, injected := range []fault{{write, false}, {write, true}} {
 			group.Go(func() error {
-				run, err := play(ctx, steps, injected, sameState)
-				if err != nil {
-					return fmt.Errorf("%s: %w", injected, err)
+				for range triesForAStrike {
+					run, err := play(ctx, steps, injected, sameState)
+					if err != nil {
+						return fmt.Errorf("%s: %w", injected, err)
+					}
+					if failed := run.failed(); failed > 0 {
+						failures.Add(int32(failed))
+						return nil
+					}
 				}
-				run.mu.Lock()
-				defer run.mu.Unlock()
-				if run.failures == 0 {
-					t.Errorf("this fault never struck: %s", injected)
-				}
-				failures.Add(int32(run.failures))
+				t.Errorf("this fault never struck: %s", injected)
 				return nil
 			})
 		}

@@ -54,6 +54,12 @@ type trial struct {
 	failedBody *string
 }
 
+func (t *trial) failed() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.failures
+}
+
 // strikes records a write, and reports whether to fail it. It lets a retry through, so that the scenario can go on.
 func (t *trial) strikes(write, body string) bool {
 	t.mu.Lock()
