@@ -21,7 +21,11 @@ import (
 )
 
 const (
-	wakeRounds    = 20
+	// The kubelet reports a pod's address at its next look, which comes once a second. So the times spread evenly
+	// over a second, and their median moves in steps of a second over wakeRounds. A step must be well within the target.
+	wakeRounds = 40
+	// serviceEvery is how seldom the ways through a Service are timed. They are far from their target.
+	serviceEvery  = 4
 	wakeNamespace = "wake"
 	floorPoll     = 5 * time.Millisecond
 )
@@ -52,31 +56,32 @@ func wake(ctx context.Context, cluster *kit.Cluster) ([]figure, error) {
 	if err := w.setUp(ctx); err != nil {
 		return nil, err
 	}
+	wakeUp := func() error { return w.firstByte(ctx, w.serviceIP["sleeper"], time.Minute) }
+	putToSleep := func() error {
+		_, err := w.CLI(ctx, "sleep", "-n", wakeNamespace, "sleeper", "--wait=false")
+		return err
+	}
+	scaleDown := func(name string) func() error {
+		return func() error { return w.scale(ctx, name, 0) }
+	}
 	ways := []struct {
 		name        string
+		every       int
 		start, stop func() error
 		seconds     []float64
 	}{
-		{name: "sleeper", start: func() error { return w.firstByte(ctx, w.serviceIP["sleeper"], time.Minute) }, stop: func() error {
-			_, err := w.CLI(ctx, "sleep", "-n", wakeNamespace, "sleeper", "--wait=false")
-			return err
-		}},
-		{name: "floor", start: func() error { return w.byPodIP(ctx) }, stop: func() error { return w.scale(ctx, "floor", 0) }},
-		{
-			name:  "served",
-			start: func() error { return w.byService(ctx, "served") },
-			stop:  func() error { return w.scale(ctx, "served", 0) },
-		},
-		{
-			name:  unprobed,
-			start: func() error { return w.byService(ctx, unprobed) },
-			stop:  func() error { return w.scale(ctx, unprobed, 0) },
-		},
+		{name: "sleeper", every: 1, start: wakeUp, stop: putToSleep},
+		{name: "floor", every: 1, start: func() error { return w.byPodIP(ctx) }, stop: scaleDown("floor")},
+		{name: "served", every: serviceEvery, start: func() error { return w.byService(ctx, "served") }, stop: scaleDown("served")},
+		{name: unprobed, every: serviceEvery, start: func() error { return w.byService(ctx, unprobed) }, stop: scaleDown(unprobed)},
 	}
 	// Round zero warms up, and is not counted.
 	for round := range wakeRounds + 1 {
 		for i := range ways {
 			way := &ways[(round+i)%len(ways)]
+			if round%way.every != 0 {
+				continue
+			}
 			// The kubelet looks at its containers once a second, and the last pod's end has put us in
 			// step with that. Each way starts at the same points of that second, after kube-proxy has rested.
 			time.Sleep(time.Second + time.Duration(round)*time.Second/wakeRounds)
