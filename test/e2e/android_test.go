@@ -204,6 +204,7 @@ func TestAndroidExamples(t *testing.T) {
 }
 
 func TestTasksTakeTurnsAtARealDevice(t *testing.T) {
+	kit.Slow(t, "it boots a device for each run")
 	s := android(t)
 	s.Apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: words}, data: {first: scheduled}}")
 	s.Device("pixel", phone+"index: 3, suspend: true")

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 // wantKstatus checks how Flux and other GitOps tools read an Application.
@@ -28,6 +29,7 @@ func (s space) wantKstatus(name string, want status.Status) {
 }
 
 func TestReadyFollowsTheRollout(t *testing.T) {
+	kit.Slow(t, "it waits out real failures of a rollout")
 	s := shared(t)
 	from := s.client(nil)
 	s.start(from, "web", "image: IMAGE, port: 8080, env: [{name: V, value: one}]")

@@ -137,6 +137,7 @@ func (s space) console(name, command string) {
 }
 
 func TestMachineNetworkExample(t *testing.T) {
+	kit.Slow(t, "it boots several emulated guests")
 	s := shared(t)
 	types, _, _ := strings.Cut(s.example("machine.yaml"), "---\n")
 	folder := t.TempDir()

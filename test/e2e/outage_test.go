@@ -161,6 +161,10 @@ func TestUninstallLeavesEverythingRunningAndReachable(t *testing.T) {
 		{s.Dormouse, "uninstall", "install"},
 		{s.Path(kit.Helm), "uninstall dormouse", "install dormouse ../../deploy/chart --wait"},
 	} {
+		// Both run the same hooks, so a quick run tries only the first.
+		if testing.Short() && tool.path != s.Dormouse {
+			continue
+		}
 		t.Log("with", tool.path)
 		run := func(command string, more ...string) {
 			s.Text(kit.Output(s.Command(s.Ctx, tool.path, append(append(strings.Fields(command), "-n", kit.System), more...)...)))
@@ -195,6 +199,7 @@ func TestUninstallLeavesEverythingRunningAndReachable(t *testing.T) {
 }
 
 func TestAnInterruptedInstallOrUninstallIsMendedByAnInstall(t *testing.T) {
+	kit.Slow(t, "it installs several times")
 	s := alone(t)
 	s.App("web", web)
 	for _, c := range []struct{ command, leaves string }{{"install", "pending-upgrade"}, {"uninstall", "uninstalling"}} {

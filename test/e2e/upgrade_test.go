@@ -29,6 +29,7 @@ func (s space) laterChart() string {
 }
 
 func TestAnUpgradeUpdatesTheCRDsAndDisturbsNoWorkload(t *testing.T) {
+	kit.Slow(t, "it rolls every server out again")
 	s := alone(t)
 	s.Must(s.AllowAndroid(s.Ctx, s.Name))
 	s.login()

@@ -44,6 +44,7 @@ func TestEveryExampleIsListed(t *testing.T) {
 }
 
 func TestApplyingAnExampleAgainChangesNothing(t *testing.T) {
+	kit.Slow(t, "it waits for every example to settle")
 	t.Parallel()
 	for i, group := range examples {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {

@@ -112,6 +112,7 @@ func (s space) refuses(manifest, why string) func() error {
 }
 
 func TestOnlyTheWatchedNamespacesAreTouched(t *testing.T) {
+	kit.Slow(t, "it installs again with other values")
 	s := alone(t)
 	outside := alone(t, "outside")
 	doomed := alone(t, "doomed")
