@@ -103,7 +103,10 @@ func (g *Governor) routeService(ctx context.Context, subject Subject, verdict *V
 			return err
 		}
 	}
-	if err := g.Client.Delete(ctx, route); client.IgnoreNotFound(err) != nil {
+	if route.DeletionTimestamp != nil {
+		return nil
+	}
+	if err := g.Client.Delete(ctx, route, AfterItsEndpointSlices); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting WakeRoute %s: %w", route.Name, err)
 	}
 	return nil
@@ -113,7 +116,7 @@ func (g *Governor) routeService(ctx context.Context, subject Subject, verdict *V
 func routeProblem(route *v1alpha1.WakeRoute) *health.Problem {
 	ready := meta.FindStatusCondition(route.Status.Conditions, v1alpha1.ConditionReady)
 	switch {
-	case ready == nil:
+	case ready == nil || route.DeletionTimestamp != nil:
 		return health.Waiting(v1alpha1.ReasonAddressPending, "its address is being published at the gateway")
 	case ready.Reason == v1alpha1.ReasonPublished:
 		return nil

@@ -19,6 +19,11 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
+// AfterItsEndpointSlices is the option with which to delete a WakeRoute whose Service stays. The gateway closes a
+// route's ports soon after the route has gone, and the garbage collector may take much longer to delete the
+// EndpointSlices that lead to them.
+const AfterItsEndpointSlices = client.PropagationPolicy(metav1.DeletePropagationForeground)
+
 // findRoute returns the subject's WakeRoute. If there is none, it returns a new, unsaved one if the subject needs it,
 // and otherwise nil.
 func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.WakeRoute, error) {

@@ -113,3 +113,19 @@ func TestASuspendThatWasFoughtOffCanBeResumed(t *testing.T) {
 	s.Text(s.Run("resume", "web", "--wait=false"))
 	s.AwaitField("wakeroute/application-web", ".spec.phase", "Awake")
 }
+
+// The finalizer stands for a garbage collector that is slow, as it is on a large cluster or for a new CRD.
+func TestARouteStaysForAsLongAsAnEndpointSliceLeadsToIt(t *testing.T) {
+	s := shared(t)
+	s.App("web", "image: web, port: 80, sleep: {after: 1h, holdTimeout: 1s}")
+	entrance(s, "web", 0)
+	const slice = "endpointslice/web-gateway-ipv4"
+	s.Kube("patch", slice, "-p", `{"metadata":{"finalizers":["test.invalid/slow"]}}`)
+
+	s.App("web", "image: web, port: 80")
+	s.AwaitText(slice, ".metadata.deletionTimestamp", "Z")
+	s.Throughout(time.Second, s.FieldIs("wakeroute/application-web", ".spec.service", "web"))
+
+	s.Kube("patch", slice, "-p", `{"metadata":{"finalizers":null}}`)
+	s.Gone("application-web", &v1alpha1.WakeRoute{})
+}

@@ -27,7 +27,8 @@ func (r *Reconciler) deleteOrphan(ctx context.Context, route *v1alpha1.WakeRoute
 			return err
 		}
 	}
-	err := r.Client.Delete(ctx, route, client.Preconditions{UID: &route.UID, ResourceVersion: &route.ResourceVersion})
+	unchanged := client.Preconditions{UID: &route.UID, ResourceVersion: &route.ResourceVersion}
+	err := r.Client.Delete(ctx, route, unchanged, power.AfterItsEndpointSlices)
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting the orphaned WakeRoute: %w", err)
 	}
