@@ -10,27 +10,40 @@ import (
 	"time"
 )
 
+// The values of GOGC, which is how far the heap grows between collections, in percent.
 const (
-	interval = 10 * time.Second
-	// A process that allocates less than idleBytes in an interval is idle.
-	idleBytes = 2 << 20
-	// Releasing memory is worthwhile once more than burstBytes have been allocated since the last release.
-	burstBytes = 32 << 20
-	// A live heap above largeHeap is nearly all cache, so it need not double between collections. GOGC is then lowered
-	// to largeHeapGrowth.
+	// A busy server trades memory for fewer collections, as Go does by default.
+	busyGrowth = 100
+	// A live heap above largeHeap is nearly all cache, so it need not double even then.
 	largeHeap       = 48 << 20
 	largeHeapGrowth = 40
+	// A calm server allocates so little that it collects rarely even with this.
+	calmGrowth = 20
 )
 
-// Keep returns memory to the operating system after each burst of work, until ctx ends. Dormouse's servers are idle
-// nearly all the time, and an idle Go program collects garbage too rarely to do that by itself.
+const (
+	interval = time.Second
+	// A server is busy if it allocates more in an interval than this, and than half of its live heap.
+	busyBytes = 4 << 20
+	// It is calm once it has not been busy for calmAfter.
+	calmAfter = 10 * time.Second
+)
+
+// Keep lets the heap grow during a burst of work, and returns memory to the operating system afterwards, until ctx
+// ends. Dormouse's servers are calm nearly all the time, and a calm Go program would keep twice the memory that it
+// needs. Keep does nothing if GOGC is set.
 func Keep(ctx context.Context) {
 	// No server offers a heap profile, and its records would only grow.
 	runtime.MemProfileRate = 0
+	if os.Getenv("GOGC") != "" {
+		return
+	}
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	var lastTick, lastRelease uint64
+	growth := busyGrowth
+	lastBusy := time.Now()
+	var allocatedBefore uint64
 	for {
 		select {
 		case <-ctx.Done():
@@ -38,14 +51,31 @@ func Keep(ctx context.Context) {
 		case <-ticker.C:
 		}
 		metrics.Read(sample)
-		if sample[1].Value.Uint64() > largeHeap && os.Getenv("GOGC") == "" {
-			debug.SetGCPercent(largeHeapGrowth)
-		}
 		allocated := sample[0].Value.Uint64()
-		if allocated-lastTick < idleBytes && allocated-lastRelease > burstBytes {
-			debug.FreeOSMemory()
-			lastRelease = allocated
+		live := sample[1].Value.Uint64()
+		if allocated-allocatedBefore > max(busyBytes, live/2) {
+			lastBusy = time.Now()
 		}
-		lastTick = allocated
+		allocatedBefore = allocated
+
+		wanted := growthFor(live, time.Since(lastBusy))
+		if wanted == growth {
+			continue
+		}
+		growth = wanted
+		debug.SetGCPercent(growth)
+		if growth == calmGrowth {
+			debug.FreeOSMemory()
+		}
 	}
+}
+
+func growthFor(live uint64, sinceBusy time.Duration) int {
+	switch {
+	case sinceBusy >= calmAfter:
+		return calmGrowth
+	case live > largeHeap:
+		return largeHeapGrowth
+	}
+	return busyGrowth
 }
