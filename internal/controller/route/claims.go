@@ -92,7 +92,12 @@ func (r *Reconciler) claimPorts(ctx context.Context, route *v1alpha1.WakeRoute) 
 	for i, port := range missing {
 		listener := v1alpha1.Listener{Port: port, GatewayPort: free[i]}
 		if err := r.createClaim(ctx, route, gateway, listener); err != nil {
-			r.ports.set(gateway, "", free[i:]...)
+			unused := free[i:]
+			if apierrors.IsAlreadyExists(err) {
+				// Another leader has claimed this port, so it is not free.
+				unused = unused[1:]
+			}
+			r.ports.set(gateway, "", unused...)
 			return "", nil, err
 		}
 		listeners = append(listeners, listener)
