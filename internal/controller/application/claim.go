@@ -11,7 +11,6 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
-	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/restore"
 )
 
@@ -111,7 +110,7 @@ func (p *pass) checkExistingClaim(ctx context.Context) error {
 		p.restoreState.KeepData(p.app, "PersistentVolumeClaim", p.app.Name)
 		return err
 	}
-	usedBefore := restore.Of(p.app).Data[kube.Key("PersistentVolumeClaim", p.app.Name)] != ""
+	usedBefore := restore.HadData(p.app, "PersistentVolumeClaim", p.app.Name)
 	if live != nil && live.Annotations[retainedAnnotation] != "" && p.isMember() && !p.retainsClaim() && !usedBefore {
 		return health.Stalled(v1alpha1.ReasonNameTaken,
 			"claim %s was retained by an earlier Application, and would be deleted with this Environment; "+

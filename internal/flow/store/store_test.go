@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"net"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,17 +12,13 @@ import (
 )
 
 func open(t *testing.T) *Store {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	listener.Close()
-	server := Server{Dir: t.TempDir(), Host: "127.0.0.1", Port: listener.Addr().(*net.TCPAddr).Port}
+	address := freeAddress(t)
+	server := Server{Dir: t.TempDir(), Host: "127.0.0.1", Port: address.Port}
 	ended := make(chan error)
 	go func() { ended <- server.Run(t.Context()) }()
 	t.Cleanup(func() { must(t, <-ended) })
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
-		if s, err := Open(t.Context(), listener.Addr().String(), "team", 1); err == nil {
+		if s, err := Open(t.Context(), address.String(), "team", 1); err == nil {
 			t.Cleanup(s.Close)
 			return s
 		} else if time.Now().After(deadline) {

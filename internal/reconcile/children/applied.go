@@ -26,16 +26,25 @@ func upToDate(live client.Object, fields object) bool {
 	}
 	entries := live.GetManagedFields()
 	at := slices.IndexFunc(entries, func(entry metav1.ManagedFieldsEntry) bool { return kube.IsOurApply(&entry) })
-	if at < 0 || entries[at].FieldsV1 == nil {
+	if at < 0 {
 		return false
 	}
-	var owned fieldpath.Set
-	if err := owned.FromJSON(bytes.NewReader(entries[at].FieldsV1.GetRawBytes())); err != nil {
+	owned, err := fieldsOf(entries[at])
+	if err != nil {
 		return false
 	}
 	current, err := runtime.DefaultUnstructuredConverter.ToUnstructured(live)
 	if err != nil {
 		return false
 	}
-	return ownsAll(&owned, withoutIdentity(fields), current)
+	return ownsAll(owned, withoutIdentity(fields), current)
+}
+
+// fieldsOf returns the fields that one entry of managedFields lists.
+func fieldsOf(entry metav1.ManagedFieldsEntry) (*fieldpath.Set, error) {
+	fields := fieldpath.NewSet()
+	if entry.FieldsV1 == nil {
+		return fields, nil
+	}
+	return fields, fields.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes()))
 }

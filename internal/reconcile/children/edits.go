@@ -1,7 +1,6 @@
 package children
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 
@@ -50,17 +49,14 @@ func managedBy(object client.Object) (ours, theirs *fieldpath.Set, err error) {
 	ours = fieldpath.NewSet()
 	theirs = fieldpath.NewSet()
 	for _, entry := range object.GetManagedFields() {
-		if entry.FieldsV1 == nil {
-			continue
-		}
-		var fields fieldpath.Set
-		if err := fields.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes())); err != nil {
+		fields, err := fieldsOf(entry)
+		if err != nil {
 			return nil, nil, err
 		}
 		if entry.Manager == kube.FieldManager {
-			ours = ours.Union(&fields)
+			ours = ours.Union(fields)
 		} else {
-			theirs = theirs.Union(&fields)
+			theirs = theirs.Union(fields)
 		}
 	}
 	return ours, theirs, nil

@@ -31,6 +31,11 @@ func Awaited(owner client.Object, kind, name string) *health.Problem {
 		kind, name, owner.GetNamespace(), strings.ToLower(children.KindOf(owner)), owner.GetName(), v1alpha1.AnnotationRestoreState)
 }
 
+// HadData reports whether owner has ever seen the named child, before or after a restore.
+func HadData(owner client.Object, kind, name string) bool {
+	return Of(owner).Data[kube.Key(kind, name)] != ""
+}
+
 // SawData records in s that owner has a child with data.
 func (s *State) SawData(owner client.Object, kind, name string) {
 	s.setData(kube.Key(kind, name), owner.GetUID())
