@@ -117,7 +117,8 @@ func TestASuspendThatWasFoughtOffCanBeResumed(t *testing.T) {
 // The finalizer stands for a garbage collector that is slow, as it is on a large cluster or for a new CRD.
 func TestARouteStaysForAsLongAsAnEndpointSliceLeadsToIt(t *testing.T) {
 	s := shared(t)
-	s.App("web", "image: web, port: 80, sleep: {after: 1h, holdTimeout: 1s}")
+	s.App("web", sleeper)
+	runEcho(s, "web")
 	entrance(s, "web", 0)
 	const slice = "endpointslice/web-gateway-ipv4"
 	s.Kube("patch", slice, "-p", `{"metadata":{"finalizers":["test.invalid/slow"]}}`)
