@@ -24,7 +24,7 @@ const ShellImage = "dormouse.invalid/busybox:1"
 var WorkerPrograms = []programs.Program{
 	programs.Kubelet, programs.KubeProxy, programs.CoreDNS, programs.Containerd, programs.Shim, programs.Ctr, programs.Runc,
 	programs.CNIPointToPoint, programs.CNIHostLocal, programs.CNILoopback,
-	{Name: "nft", Debian: "nftables"},
+	programs.Nft,
 	{Name: "resize2fs", Debian: "e2fsprogs"},
 }
 

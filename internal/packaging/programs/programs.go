@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -59,7 +60,8 @@ func (s *Set) Env() []string {
 
 // LibraryEnv returns this process's environment, plus the library paths for programs that were unpacked below roots.
 func LibraryEnv(roots ...string) []string {
-	env := os.Environ()
+	// Before 3.5, etcd refuses to start on any architecture but amd64 unless it is named here.
+	env := append(os.Environ(), "ETCD_UNSUPPORTED_ARCH="+runtime.GOARCH)
 	var libraries []string
 	for _, root := range roots {
 		for _, pattern := range []string{
@@ -108,7 +110,7 @@ func Ensure(ctx context.Context, progress io.Writer, wanted ...Program) (*Set, e
 	}
 	set := &Set{paths: map[string]string{}}
 	for _, program := range wanted {
-		if set.find(cache, program) {
+		if set.find(ctx, cache, program) {
 			continue
 		}
 		if err := set.install(ctx, progress, cache, program); err != nil {
@@ -119,35 +121,53 @@ func Ensure(ctx context.Context, progress io.Writer, wanted ...Program) (*Set, e
 }
 
 // find prefers the cache, so that a cluster keeps the versions that it was made with.
-func (s *Set) find(cache string, program Program) bool {
+func (s *Set) find(ctx context.Context, cache string, program Program) bool {
 	for _, from := range sources(program) {
 		root := filepath.Join(cache, from.folder)
-		if _, err := os.Stat(filepath.Join(root, completeMarker)); err != nil || !s.findBelow(root, program) {
+		path := findBelow(root, program)
+		if _, err := os.Stat(filepath.Join(root, completeMarker)); err != nil || path == "" {
 			continue
 		}
 		if from.needsLibraryPath && !slices.Contains(s.debianRoots, root) {
 			s.debianRoots = append(s.debianRoots, root)
 		}
-		return true
-	}
-	if path, err := exec.LookPath(program.Name); err == nil {
 		s.paths[program.Name] = path
 		return true
 	}
-	return s.findBelow("/", program)
+	onPath, _ := exec.LookPath(program.Name)
+	for _, path := range []string{onPath, findBelow("/", program)} {
+		if path != "" && hasWantedVersion(ctx, path, program) {
+			s.paths[program.Name] = path
+			return true
+		}
+	}
+	return false
 }
 
-func (s *Set) findBelow(root string, program Program) bool {
+// findBelow returns the path of program below root, or "".
+func findBelow(root string, program Program) string {
 	for _, dir := range slices.Concat(program.Dirs, binDirs) {
 		matches, _ := fs.Glob(os.DirFS(root), dir+"/"+program.Name)
 		for _, match := range matches {
 			if path, err := exec.LookPath(filepath.Join(root, match)); err == nil {
-				s.paths[program.Name] = path
-				return true
+				return path
 			}
 		}
 	}
-	return false
+	return ""
+}
+
+func hasWantedVersion(ctx context.Context, path string, program Program) bool {
+	if len(program.Versions) == 0 {
+		return true
+	}
+	args := program.VersionArgs
+	if args == nil {
+		args = []string{"--version"}
+	}
+	// A program that cannot run prints no version, so its error adds nothing.
+	output, _ := exec.CommandContext(ctx, path, args...).CombinedOutput()
+	return slices.ContainsFunc(program.Versions, func(version string) bool { return strings.Contains(string(output), version) })
 }
 
 func lockCache(cache string) (*flock.Flock, error) {
@@ -177,6 +197,9 @@ func Unpack(ctx context.Context, progress io.Writer, packages ...string) (string
 	if _, err := os.Stat(filepath.Join(root, completeMarker)); err == nil {
 		return root, nil
 	}
+	if _, err := exec.LookPath(from.installer); err != nil {
+		return "", fmt.Errorf("%w: it has no %s", ErrNotInApt, from.installer)
+	}
 	return root, from.installInto(ctx, progress, cache)
 }
 
@@ -186,7 +209,7 @@ func (s *Set) install(ctx context.Context, progress io.Writer, cache string, pro
 		return err
 	}
 	defer lock.Close()
-	if s.find(cache, program) {
+	if s.find(ctx, cache, program) {
 		return nil
 	}
 
@@ -197,7 +220,7 @@ func (s *Set) install(ctx context.Context, progress io.Writer, cache string, pro
 			continue
 		}
 		err := from.installInto(ctx, progress, cache)
-		if err == nil && s.find(cache, program) {
+		if err == nil && s.find(ctx, cache, program) {
 			return nil
 		}
 		if err == nil {
@@ -205,5 +228,9 @@ func (s *Set) install(ctx context.Context, progress io.Writer, cache string, pro
 		}
 		failures = append(failures, fmt.Errorf("%s: %w", from.description, err))
 	}
-	return fmt.Errorf("%s could not be installed; put it on PATH and try again\n%w", program.Name, errors.Join(failures...))
+	wanted := "it"
+	if len(program.Versions) > 0 {
+		wanted = fmt.Sprintf("one whose version has %q in it", program.Versions[0])
+	}
+	return fmt.Errorf("%s could not be installed; put %s on PATH and try again\n%w", program.Name, wanted, errors.Join(failures...))
 }

@@ -3,14 +3,26 @@
 package programs
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
+)
+
+// ErrNotInApt means that a package cannot be had on this distribution.
+var ErrNotInApt = errors.New("this system does not offer Debian's packages")
+
+var (
+	kernelPackage  = regexp.MustCompile(`linux-image-\d[\w.+-]+`)
+	missingPackage = regexp.MustCompile(`Unable to locate package|has no installation candidate`)
 )
 
 // source is one way to install a program.
@@ -48,6 +60,16 @@ func sources(program Program) (found []source) {
 			},
 		})
 	}
+	if program.Go != "" {
+		found = append(found, source{
+			description: program.Go + " with go install",
+			folder:      "go-" + path.Base(program.Go),
+			installer:   "go",
+			install: func(ctx context.Context, cache, root string) error {
+				return run(ctx, cache, "env", "GOBIN="+filepath.Join(root, "bin"), "CGO_ENABLED=0", "go", "install", program.Go)
+			},
+		})
+	}
 	if program.Debian != "" {
 		found = append(found, source{
 			description:      program.Debian + " with apt-get",
@@ -81,21 +103,27 @@ func unpackDebian(ctx context.Context, cache, root, names string) error {
 			return err
 		}
 	}
-	apt := func(args ...string) error {
-		return run(ctx, cache, "apt-get", append([]string{
-			"--quiet", "--yes", "-o", "Debug::NoLocking=true", "-o", "Dir::State::Lists=" + lists, "-o", "Dir::Cache::Archives=" + archives,
-			"-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache=",
-		}, args...)...)
+	options := []string{
+		"--quiet", "-o", "Debug::NoLocking=true", "-o", "Dir::State::Lists=" + lists, "-o", "Dir::Cache::Archives=" + archives,
+		"-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache=",
 	}
 	// The update fails if any of the user's apt sources is broken, even though the others were read. Report that only
 	// if the download fails too.
-	updateErr := apt("update")
-	download := append([]string{"install", "--download-only", "--reinstall", "--no-install-recommends"}, strings.Fields(names)...)
-	if err := apt(download...); err != nil {
-		if updateErr != nil {
-			return updateErr
+	updateErr := run(ctx, cache, "apt-get", append(options, "update")...)
+	download := slices.Concat(options, []string{"install", "--yes", "--download-only", "--reinstall", "--no-install-recommends"})
+	for name := range strings.FieldsSeq(names) {
+		download = append(download, name)
+		if strings.HasPrefix(name, "linux-image-") {
+			// Such a package is empty, and only depends on the current kernel. apt would skip that if the system has it.
+			dependencies, _ := exec.CommandContext(ctx, "apt-cache", append(options, "depends", name)...).Output()
+			download = append(download, kernelPackage.FindAllString(string(dependencies), 1)...)
 		}
-		return err
+	}
+	if err := run(ctx, cache, "apt-get", download...); err != nil {
+		if updateErr == nil && missingPackage.MatchString(err.Error()) {
+			return fmt.Errorf("%w: %w", ErrNotInApt, err)
+		}
+		return cmp.Or(updateErr, err)
 	}
 	packages, err := filepath.Glob(filepath.Join(archives, "*.deb"))
 	if err != nil {
@@ -112,6 +140,8 @@ func unpackDebian(ctx context.Context, cache, root, names string) error {
 func run(ctx context.Context, dir, name string, args ...string) error {
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir = dir
+	// Its messages are read by this program too, so they must not be translated.
+	cmd.Env = append(os.Environ(), "LC_ALL=C")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w: %s", name, err, strings.TrimSpace(string(output)))
 	}
