@@ -2,8 +2,8 @@
 
 // Package localcluster runs a real Kubernetes on this machine, and leaves no trace when it stops.
 //
-// Up starts a supervisor, which is another process of this program. For a cluster with a node, the supervisor starts
-// two more: the node's init process, in its own Linux namespaces, and a sweeper, which removes the cgroups afterwards.
+// Up starts a supervisor, which is another process of this program. For a cluster with nodes, the supervisor starts
+// more: each node's init process, in its own Linux namespaces, and a sweeper, which removes the cgroups afterwards.
 // Each reads a pipe from the supervisor and acts when that closes, so the cluster is cleaned up even if the supervisor
 // is killed.
 package localcluster
@@ -16,17 +16,22 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/internal/host/process"
+	"dormouse.dev/dormouse/internal/localcluster/node"
 	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/netutil/netns"
 	"dormouse.dev/dormouse/internal/packaging/programs"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 const (
@@ -45,6 +50,8 @@ const (
 type Options struct {
 	Dir              state.Dir
 	ControlPlaneOnly bool
+	// Reshape, if set, changes the shape that the folder remembers.
+	Reshape func(*state.Shape)
 	// Tied stops the cluster when the calling process exits, even if that is killed.
 	Tied bool
 	// Binary is the dormouse program. It defaults to the running one.
@@ -52,48 +59,104 @@ type Options struct {
 	Progress io.Writer
 }
 
+// settings returns the folder's settings with the wanted shape, or an error if the cluster cannot take that shape.
+func (o Options) settings() (state.Settings, error) {
+	settings, err := o.Dir.Open()
+	if err != nil || o.Reshape == nil {
+		return settings, err
+	}
+	before := settings.Shape
+	o.Reshape(&settings.Shape)
+	if err := settings.Check(); err != nil {
+		return settings, err
+	}
+	if Running(o.Dir) && !before.Equal(settings.Shape) {
+		return settings, fmt.Errorf("the cluster in %s is running with other options; run dormouse down first", o.Dir)
+	}
+	if exists(o.Dir.Path("etcd")) {
+		return settings, before.CheckChange(settings.Shape)
+	}
+	return settings, nil
+}
+
 // Prepare installs the programs and makes the state folder. It needs no root.
 func Prepare(ctx context.Context, options Options) (*programs.Set, error) {
-	if _, err := options.Dir.Open(); err != nil {
+	settings, err := options.settings()
+	if err != nil {
 		return nil, err
 	}
-	wanted := programs.ControlPlane
-	if !options.ControlPlaneOnly {
-		wanted = append(wanted, programs.Node...)
-		if err := os.MkdirAll(options.Dir.Images(), 0o755); err != nil {
-			return nil, err
+	if options.ControlPlaneOnly {
+		return programs.Ensure(ctx, options.Progress, programs.ControlPlane...)
+	}
+	if err := os.MkdirAll(options.Dir.Images(), 0o755); err != nil {
+		return nil, err
+	}
+	if err := state.GiveToUser(options.Dir.Images()); err != nil {
+		return nil, err
+	}
+	for _, feature := range []struct {
+		wanted   bool
+		without  string
+		programs []programs.Program
+	}{
+		{!settings.Offline, "--offline", []programs.Program{programs.Slirp}},
+		{settings.IngressPort != 0, "--ingress=false", []programs.Program{programs.Traefik}},
+		{settings.EnforcesPolicies(), "--network-policies=false", programs.Policies},
+	} {
+		if !feature.wanted {
+			continue
 		}
-		if err := state.GiveToUser(options.Dir.Images()); err != nil {
-			return nil, err
+		if _, err := programs.Ensure(ctx, options.Progress, feature.programs...); err != nil {
+			return nil, fmt.Errorf("%w\nto go without it, run dormouse up %s", err, feature.without)
 		}
 	}
-	return programs.Ensure(ctx, options.Progress, wanted...)
+	return programs.Ensure(ctx, options.Progress, slices.Concat(programs.ControlPlane, programs.Node)...)
 }
 
 // tiedPipes keeps a reference to the pipe of each tied cluster. Otherwise the garbage collector would close the pipe,
 // which stops the cluster.
 var tiedPipes []io.Closer
 
-// Up starts the cluster and returns when it is ready. It does nothing to one that runs already.
+// Up starts the cluster and returns when it is ready. If it runs already, Up only starts any nodes that have stopped.
 func Up(ctx context.Context, options Options) error {
 	dir := options.Dir
+	settings, err := options.settings()
+	if err != nil {
+		return err
+	}
 	if Running(dir) {
 		if HasNode(dir) == options.ControlPlaneOnly {
 			return fmt.Errorf("the cluster in %s is running in the other mode; run dormouse down first", dir)
 		}
-		return nil
+		return restartNodes(ctx, dir)
 	}
 	set, err := Prepare(ctx, options)
 	if err != nil {
 		return err
 	}
+	kubectl := set.Path(programs.Kubectl)
+	if kubectl == dir.Path("bin", "kubectl") {
+		// PATH leads to the link that the last start made, which is about to be removed.
+		kubectl, err = os.Readlink(kubectl)
+		if err != nil {
+			return err
+		}
+	}
 	if err := resetFolders(dir); err != nil {
 		return fmt.Errorf("%w; a folder that has run a node needs root, so pass another --dir", err)
 	}
-	if err := populateBin(dir, options.Binary, set); err != nil {
+	if err := populateBin(dir, options.Binary, kubectl); err != nil {
 		return err
 	}
+	if err := dir.Save(settings); err != nil {
+		return err
+	}
+	return startSupervisor(ctx, options)
+}
 
+// startSupervisor starts the supervisor, and waits until it says that the cluster is ready.
+func startSupervisor(ctx context.Context, options Options) error {
+	dir := options.Dir
 	logPath := dir.Path("logs", "supervisor.log")
 	log, err := os.Create(logPath)
 	if err != nil {
@@ -153,7 +216,7 @@ func resetFolders(dir state.Dir) error {
 // exit.
 func Binary(dir state.Dir) string { return dir.Path("bin", "dormouse") }
 
-func populateBin(dir state.Dir, binary string, set *programs.Set) error {
+func populateBin(dir state.Dir, binary, kubectl string) error {
 	if binary == "" {
 		binary = "/proc/self/exe"
 	}
@@ -167,7 +230,7 @@ func populateBin(dir state.Dir, binary string, set *programs.Set) error {
 	if err := os.Symlink("dormouse", dir.Path("bin", "kubectl-dormouse")); err != nil {
 		return err
 	}
-	return os.Symlink(set.Path(programs.Kubectl), dir.Path("bin", "kubectl"))
+	return os.Symlink(kubectl, dir.Path("bin", "kubectl"))
 }
 
 // Down stops the cluster, and returns when nothing of it is left but its folder.
@@ -201,16 +264,32 @@ func Running(dir state.Dir) bool {
 	return err == nil && !free
 }
 
+// IsReady reports whether the cluster in dir runs, and has finished starting.
+func IsReady(dir state.Dir) bool { return Running(dir) && exists(dir.Run(readyFile)) }
+
 // HasNode reports whether the cluster in dir runs, and can run pods.
 func HasNode(dir state.Dir) bool { return Running(dir) && exists(dir.Run(nodePIDFile)) }
 
 // SupervisorPID returns the process ID of the supervisor. The cluster stops when that process exits.
 func SupervisorPID(dir state.Dir) (int, error) { return readPID(dir.Run(supervisorPIDFile)) }
 
-// Network returns the node's network namespace, in which the addresses of pods and Services are reachable.
-func Network(dir state.Dir) (netns.Namespace, error) {
-	pid, err := readPID(dir.Run(nodePIDFile))
+// NodePID returns the process ID of a node's init process. The node stops when that process exits.
+func NodePID(n node.Node) (int, error) { return readPID(n.Run(nodePIDFile)) }
+
+// Network returns a node's network namespace, in which the addresses of pods and Services are reachable.
+func Network(n node.Node) (netns.Namespace, error) {
+	pid, err := NodePID(n)
 	return netns.Of(pid), err
+}
+
+// Client returns a client of the cluster in dir, with every right.
+func Client(dir state.Dir) (client.Client, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", dir.Kubeconfig())
+	if err != nil {
+		return nil, err
+	}
+	config.QPS = -1
+	return client.New(config, client.Options{Scheme: kube.Scheme()})
 }
 
 func readPID(path string) (int, error) {

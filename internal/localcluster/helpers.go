@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 
 	"dormouse.dev/dormouse/internal/localcluster/node"
 	"dormouse.dev/dormouse/internal/localcluster/state"
@@ -40,20 +41,34 @@ func RunHelper(ctx context.Context, args []string) error {
 		ctx = context.WithoutCancel(ctx)
 		<-untilInputCloses(ctx).Done()
 		return sweep(ctx, dir)
-	case role == roleInit:
-		cgroups, err := readCgroups(dir)
-		if err != nil {
-			return err
-		}
-		return node.Init(untilInputCloses(ctx), dir, cgroups, helper(ctx, roleServers, dir))
-	case role == roleServers:
-		return node.Serve(ctx, dir, func() error { return markReady(dir) })
+	case (role == roleInit || role == roleServers) && len(args) == 3:
+		return runNodeHelper(ctx, role, dir, args[2])
 	}
 	return fmt.Errorf("%s has no role %q", HelperCommand, role)
 }
 
-func helper(ctx context.Context, role string, dir state.Dir) *exec.Cmd {
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), Binary(dir), HelperCommand, role, string(dir))
+func runNodeHelper(ctx context.Context, role string, dir state.Dir, name string) error {
+	nodes, err := node.All(dir)
+	if err != nil {
+		return err
+	}
+	index := slices.IndexFunc(nodes, func(n node.Node) bool { return n.Name() == name })
+	if index < 0 {
+		return fmt.Errorf("the cluster in %s has no node %q", dir, name)
+	}
+	own := nodes[index]
+	if role == roleServers {
+		return own.Serve(ctx)
+	}
+	cgroups, err := readCgroups(dir)
+	if err != nil {
+		return err
+	}
+	return own.Init(untilInputCloses(ctx), cgroups.Of(own), helper(ctx, roleServers, dir, name))
+}
+
+func helper(ctx context.Context, role string, dir state.Dir, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), Binary(dir), append([]string{HelperCommand, role, string(dir)}, args...)...)
 	cmd.Stdout = os.Stdout
 	cmd.Stderr = os.Stderr
 	return cmd

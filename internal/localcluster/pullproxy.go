@@ -20,12 +20,9 @@ import (
 	"dormouse.dev/dormouse/internal/netutil/pipe"
 )
 
-// HostName stands for the host's loopback address in an image's name.
-const HostName = "host.dormouse.internal"
-
 // servePulls is an HTTP proxy that listens in the node and dials from the host.
 // It listens on the node's loopback address, so containerd can use it and pods cannot.
-func servePulls(ctx context.Context, network netns.Namespace) error {
+func servePulls(ctx context.Context, network netns.Namespace, offline bool) error {
 	var listener net.Listener
 	for {
 		var err error
@@ -40,7 +37,7 @@ func servePulls(ctx context.Context, network netns.Namespace) error {
 		case <-time.After(pollInterval):
 		}
 	}
-	server := &http.Server{Handler: newPullProxy(), ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: newPullProxy(offline), ReadHeaderTimeout: time.Minute}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
@@ -48,11 +45,15 @@ func servePulls(ctx context.Context, network netns.Namespace) error {
 	return nil
 }
 
-func newPullProxy() http.Handler {
+func newPullProxy(offline bool) http.Handler {
 	plain := &httputil.ReverseProxy{Rewrite: func(request *httputil.ProxyRequest) {
 		request.Out.URL.Host = fromHost(request.In.URL)
 	}}
 	return http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+		if offline && request.URL.Hostname() != node.HostName {
+			http.Error(response, "the local cluster is offline, so it pulls only from "+node.HostName, http.StatusForbidden)
+			return
+		}
 		if request.Method != http.MethodConnect {
 			plain.ServeHTTP(response, request)
 			return
@@ -98,5 +99,8 @@ func newPullProxy() http.Handler {
 }
 
 func fromHost(target *url.URL) string {
-	return strings.Replace(target.Host, HostName, "127.0.0.1", 1)
+	if target.Hostname() != node.HostName {
+		return target.Host
+	}
+	return strings.Replace(target.Host, node.HostName, "127.0.0.1", 1)
 }

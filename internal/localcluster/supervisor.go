@@ -4,7 +4,6 @@ package localcluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -21,9 +20,9 @@ import (
 
 	"dormouse.dev/dormouse/internal/host/process"
 	"dormouse.dev/dormouse/internal/localcluster/controlplane"
+	"dormouse.dev/dormouse/internal/localcluster/ingress"
 	"dormouse.dev/dormouse/internal/localcluster/node"
 	"dormouse.dev/dormouse/internal/localcluster/state"
-	"dormouse.dev/dormouse/internal/netutil/netns"
 	"dormouse.dev/dormouse/internal/netutil/pipe"
 	"dormouse.dev/dormouse/internal/packaging/programs"
 )
@@ -51,7 +50,7 @@ func supervise(ctx context.Context, dir state.Dir, controlPlaneOnly bool) error 
 	if controlPlaneOnly {
 		return superviseControlPlane(ctx, dir, port)
 	}
-	return superviseNode(ctx, dir, port, lock)
+	return superviseNodes(ctx, dir, port, lock)
 }
 
 // publishKubeconfig writes the user's kubeconfig, and returns the API server's port on the host. It reuses the previous
@@ -83,11 +82,15 @@ func superviseControlPlane(ctx context.Context, dir state.Dir, port int) error {
 	if err != nil {
 		return err
 	}
+	settings, err := dir.Open()
+	if err != nil {
+		return err
+	}
 	group := process.NewGroup(dir.Logs(), set.Env())
 	defer group.Stop()
 	starting, cancel := context.WithTimeout(ctx, node.StartTimeout)
 	defer cancel()
-	plane, err := controlplane.Start(starting, group, controlplane.Config{Dir: dir, Programs: set, Port: port})
+	plane, err := controlplane.Start(starting, group, controlplane.Config{Dir: dir, Programs: set, Port: port, DualStack: settings.DualStack})
 	if err != nil {
 		return err
 	}
@@ -109,7 +112,7 @@ func superviseControlPlane(ctx context.Context, dir state.Dir, port int) error {
 	return group.Wait(ctx)
 }
 
-func superviseNode(ctx context.Context, dir state.Dir, port int, lock *os.File) error {
+func superviseNodes(ctx context.Context, dir state.Dir, port int, lock *os.File) error {
 	if err := sweep(ctx, dir); err != nil {
 		return err
 	}
@@ -130,27 +133,58 @@ func superviseNode(ctx context.Context, dir state.Dir, port int, lock *os.File) 
 		return err
 	}
 
-	nodeInit := helper(ctx, roleInit, dir)
-	nodeInit.SysProcAttr = &syscall.SysProcAttr{Cloneflags: node.Namespaces}
-	releaseInit, err := startTied(nodeInit)
+	nodes, err := node.All(dir)
 	if err != nil {
-		return fmt.Errorf(
-			"creating the node's namespaces: %w; this needs real root, so in a container use dormouse up --control-plane-only",
-			err)
+		return err
 	}
-	network := netns.Of(nodeInit.Process.Pid)
 	tasks, ctx := errgroup.WithContext(ctx)
-	defer context.AfterFunc(ctx, func() { _ = releaseInit.Close() })()
-	tasks.Go(func() error {
-		if err := nodeInit.Wait(); err != nil || ctx.Err() != nil {
-			return err
-		}
-		return errors.New("the node was stopped")
-	})
-	tasks.Go(func() error { return writePID(dir.Run(nodePIDFile), nodeInit.Process.Pid) })
-	tasks.Go(func() error { return forwardAPI(ctx, network, port) })
-	tasks.Go(func() error { return servePulls(ctx, network) })
+	tasks.Go(func() error { return startNodes(ctx, tasks, nodes, port) })
 	return tasks.Wait()
+}
+
+// startNodes starts the nodes and all that connects them to the host, as tasks, and marks the cluster ready.
+func startNodes(ctx context.Context, tasks *errgroup.Group, nodes []node.Node, apiPort int) error {
+	first := nodes[0]
+	// Listen first, so that a port that is taken is reported at once.
+	apiListener, err := listenOnHost(ctx, apiPort)
+	if err != nil {
+		return err
+	}
+	tasks.Go(func() error {
+		return forward(ctx, apiListener, first, net.JoinHostPort("127.0.0.1", strconv.Itoa(node.APIPort)))
+	})
+	if port := first.Shape.IngressPort; port != 0 {
+		ingressListener, err := listenOnHost(ctx, port)
+		if err != nil {
+			return fmt.Errorf("%w; pass another --ingress-port", err)
+		}
+		tasks.Go(func() error { return forward(ctx, ingressListener, first, ingress.Address) })
+	}
+
+	tasks.Go(func() error { return runNode(ctx, first) })
+	if err := awaitNodes(ctx, first); err != nil {
+		return err
+	}
+	if !first.Shape.Offline {
+		tasks.Go(func() error { return runUplink(ctx, first) })
+	}
+	for _, other := range nodes[1:] {
+		tasks.Go(func() error { return keepNode(ctx, other) })
+	}
+	if err := awaitNodes(ctx, nodes...); err != nil {
+		return err
+	}
+	api, err := Client(first.Dir)
+	if err != nil {
+		return err
+	}
+	if err := ingress.Apply(ctx, api, first); err != nil {
+		return fmt.Errorf("starting Traefik: %w", err)
+	}
+	if err := EndDrains(ctx, api); err != nil {
+		return err
+	}
+	return markReady(first.Dir)
 }
 
 // startTied starts a helper that watches its standard input, and returns the write end of that pipe. Closing it tells
@@ -163,13 +197,34 @@ func startTied(cmd *exec.Cmd) (io.Closer, error) {
 	return stdin, cmd.Start()
 }
 
-// forwardAPI carries the host's connections to the API server, as the two share no network.
-func forwardAPI(ctx context.Context, network netns.Namespace, port int) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
+func listenOnHost(ctx context.Context, port int) (net.Listener, error) {
+	return new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
+}
+
+// forward carries the host's connections to an address that a node can reach, as the two share no network.
+func forward(ctx context.Context, listener net.Listener, from node.Node, address string) error {
+	return pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
+		network, err := Network(from)
+		if err != nil {
+			return nil, err
+		}
+		return network.DialContext(ctx, "tcp", address)
+	})
+}
+
+// runUplink carries the cluster's connections to the outside until ctx ends.
+func runUplink(ctx context.Context, first node.Node) error {
+	set, err := programs.Ensure(ctx, io.Discard, programs.Slirp)
 	if err != nil {
 		return err
 	}
-	return pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
-		return network.DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(node.APIPort)))
-	})
+	network, err := Network(first)
+	if err != nil {
+		return err
+	}
+	group := process.NewGroup(first.Logs(), set.Env())
+	defer group.Stop()
+	group.Start(programs.Slirp.Name, set.Path(programs.Slirp),
+		"--cidr="+node.UplinkRange, "--netns-type=path", string(network), node.UplinkInterface)
+	return group.Wait(ctx)
 }

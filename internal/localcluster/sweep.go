@@ -17,7 +17,7 @@ import (
 	"dormouse.dev/dormouse/internal/localcluster/state"
 )
 
-// cgroupsPath returns the path of the file that records the cluster's cgroups. They are all that outlives the node's
+// cgroupsPath returns the path of the file that records the cluster's cgroups. They are all that outlives the nodes'
 // namespaces.
 func cgroupsPath(dir state.Dir) string { return dir.Path("cgroups.json") }
 
@@ -57,15 +57,23 @@ func sweep(ctx context.Context, dir state.Dir) error {
 	if err != nil {
 		return err
 	}
+	if err := retry(ctx, cgroups.Remove); err != nil {
+		return err
+	}
+	return os.Remove(cgroupsPath(dir))
+}
+
+// retry calls remove until it succeeds, and returns its last error if it does not within stopTimeout.
+func retry(ctx context.Context, remove func() error) error {
 	var removeErr error
 	removed := func(context.Context) (bool, error) {
-		removeErr = cgroups.Remove()
+		removeErr = remove()
 		return removeErr == nil, nil
 	}
 	if wait.PollUntilContextTimeout(ctx, pollInterval, stopTimeout, true, removed) != nil {
 		return removeErr
 	}
-	return os.Remove(cgroupsPath(dir))
+	return nil
 }
 
 // NeedsRootToStop reports whether Down has to stop a node or remove its cgroups, both of which need root.

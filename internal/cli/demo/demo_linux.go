@@ -50,6 +50,10 @@ func Command(s *command.Session) *cobra.Command {
 			passOn = []string{"--scratch"}
 		}
 		options := localcluster.Options{Dir: dir, Tied: !*keep, Progress: s.Err}
+		if passOn != nil || *scratch {
+			// No demo needs the outside, and nobody else will use this cluster.
+			options.Reshape = func(shape *state.Shape) { shape.Offline = true }
+		}
 		if os.Geteuid() != 0 && !localcluster.HasNode(dir) {
 			return setup.PrepareThenSudo(ctx, s, options, passOn...)
 		}

@@ -24,6 +24,9 @@ func withQEMU(ctx context.Context, s *command.Session, self v1.Image, compress b
 // loadMachineImages loads the runtime's image and the small guest image into the local cluster, and returns the name of
 // the runtime's image.
 func loadMachineImages(ctx context.Context, s *command.Session, dir state.Dir, self v1.Image) (string, error) {
+	if err := guest.Install(ctx, s.Err, dir.Images()); err != nil {
+		return "", err
+	}
 	runtime, err := withQEMU(ctx, s, self, false)
 	if err != nil {
 		return "", err
@@ -32,10 +35,7 @@ func loadMachineImages(ctx context.Context, s *command.Session, dir state.Dir, s
 	if err != nil {
 		return "", err
 	}
-	if err := node.LoadImages(ctx, dir, image.Named{tag: runtime}); err != nil {
-		return "", err
-	}
-	return tag.String(), guest.Install(ctx, s.Err, dir.Images())
+	return tag.String(), node.LoadImages(ctx, dir, image.Named{tag: runtime})
 }
 
 func imageGuestCommand(s *command.Session) *cobra.Command {

@@ -11,6 +11,7 @@ import (
 	"helm.sh/helm/v4/pkg/cli/values"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -79,11 +80,12 @@ func Install(ctx context.Context, s *command.Session, choice Installation) error
 	}
 	var local install.Values
 	if choice.image == "" && chartValues["image"] == nil {
-		local, err = loadImagesIfLocal(ctx, s, func(family string) bool {
-			return install.FamilyOn(family, choice.OnlyFamily == "" || choice.OnlyFamily == family, chartValues, earlier)
-		})
+		local, err = loadImagesIfLocal(ctx, s, familyChoice{only: choice.OnlyFamily, given: chartValues, earlier: earlier})
 		if err != nil {
 			return err
+		}
+		if hasOwnShareDomain(earlier) || hasOwnShareDomain(chartValues) {
+			delete(local, "environments")
 		}
 		chartValues = install.Over(chartValues, local)
 		if local == nil && !exists {
@@ -118,6 +120,28 @@ func Install(ctx context.Context, s *command.Session, choice Installation) error
 	}
 	fmt.Fprintf(s.Out, "dormouse installed in namespace %s (%s)\n", release.Namespace, command.Seconds(time.Since(started)))
 	return nil
+}
+
+// familyChoice says which families the local cluster needs images for.
+type familyChoice struct {
+	// only is as Installation.OnlyFamily.
+	only           string
+	given, earlier install.Values
+}
+
+// wants reports whether family is on by default, or has been asked for.
+func (f familyChoice) wants(family string) bool {
+	return install.FamilyOn(family, f.only == "" || f.only == family, f.given, f.earlier)
+}
+
+// insistsOn reports whether family has been asked for, now or in an earlier install.
+func (f familyChoice) insistsOn(family string) bool {
+	return install.FamilyOn(family, f.only == family, f.given, f.earlier)
+}
+
+func hasOwnShareDomain(values install.Values) bool {
+	domain, isSet, _ := unstructured.NestedString(values, "environments", "share", "domain")
+	return isSet && domain != "localhost"
 }
 
 // localWorkerType returns the InstanceType that the chart's default values name for a Devenv's workers.

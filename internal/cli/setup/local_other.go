@@ -40,6 +40,6 @@ func withQEMU(context.Context, *command.Session, v1.Image, bool) (v1.Image, erro
 	return nil, errors.New("the image with QEMU is built from Debian's packages, on Linux")
 }
 
-func loadImagesIfLocal(context.Context, *command.Session, func(string) bool) (install.Values, error) {
+func loadImagesIfLocal(context.Context, *command.Session, familyChoice) (install.Values, error) {
 	return nil, nil
 }

@@ -16,9 +16,11 @@ import (
 	"dormouse.dev/dormouse/internal/cli/command"
 	"dormouse.dev/dormouse/internal/cli/install"
 	"dormouse.dev/dormouse/internal/localcluster"
+	"dormouse.dev/dormouse/internal/localcluster/ingress"
 	"dormouse.dev/dormouse/internal/localcluster/node"
 	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/packaging/image"
+	"dormouse.dev/dormouse/internal/packaging/programs"
 )
 
 func imageLoadCommand(s *command.Session) *cobra.Command {
@@ -78,8 +80,8 @@ func selectedLocalCluster(s *command.Session) state.Dir {
 }
 
 // loadImagesIfLocal loads Dormouse's image, the demo's image and the images of the wanted families into the local cluster,
-// and returns the chart values that refer to them. It returns nil for any other cluster.
-func loadImagesIfLocal(ctx context.Context, s *command.Session, wanted func(family string) bool) (install.Values, error) {
+// and returns the chart values that refer to them and that fit its ingress. It returns nil for any other cluster.
+func loadImagesIfLocal(ctx context.Context, s *command.Session, families familyChoice) (install.Values, error) {
 	dir := selectedLocalCluster(s)
 	if dir == "" {
 		return nil, nil
@@ -108,16 +110,24 @@ func loadImagesIfLocal(ctx context.Context, s *command.Session, wanted func(fami
 		return nil, err
 	}
 	values := install.Values{"image": tag.String()}
-	machines := wanted("machines") && runtime.GOARCH == "amd64"
+	if err := addSharing(values, dir); err != nil {
+		return nil, err
+	}
+	machines := families.wants("machines") && runtime.GOARCH == "amd64"
 	if machines {
 		withQEMU, err := loadMachineImages(ctx, s, dir, self)
-		if err != nil {
+		switch {
+		case err == nil:
+			values["families"] = install.Values{"machines": true}
+			values["machines"] = install.Values{"image": withQEMU}
+		case errors.Is(err, programs.ErrNotInApt) && !families.insistsOn("machines"):
+			fmt.Fprintf(s.Err, "going on without virtual machines, whose images can be built only on Debian: %v\n", err)
+			machines = false
+		default:
 			return nil, fmt.Errorf("%w; to go without virtual machines, pass --set families.machines=false", err)
 		}
-		values["families"] = install.Values{"machines": true}
-		values["machines"] = install.Values{"image": withQEMU}
 	}
-	if !wanted("devenvs") {
+	if !families.wants("devenvs") {
 		return values, nil
 	}
 	devenvs, err := loadDevenvImages(ctx, s, dir, machines)
@@ -125,4 +135,22 @@ func loadImagesIfLocal(ctx context.Context, s *command.Session, wanted func(fami
 		return nil, fmt.Errorf("%w; to go without Devenvs, pass --set families.devenvs=false", err)
 	}
 	return install.Over(values, devenvs), nil
+}
+
+// addSharing adds the values that give each shared member of an Environment a host name, if the cluster runs Traefik.
+func addSharing(values install.Values, dir state.Dir) error {
+	settings, err := dir.Open()
+	if err != nil || settings.IngressPort == 0 {
+		return err
+	}
+	values["environments"] = install.Values{"share": install.Values{
+		"domain": "localhost",
+		"port":   settings.IngressPort,
+		"tls":    false,
+		// Traefik listens only on this machine's loopback address.
+		"access":  "restricted",
+		"from":    install.List(install.Values{"namespace": ingress.Namespace}),
+		"ingress": install.Values{"className": ingress.Class},
+	}}
+	return nil
 }

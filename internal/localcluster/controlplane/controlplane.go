@@ -22,6 +22,8 @@ import (
 const (
 	// ServiceRange is the CIDR of Services' cluster IPs.
 	ServiceRange = "10.96.0.0/16"
+	// ServiceRange6 is added to it in a dual-stack cluster.
+	ServiceRange6 = "fd96::/112"
 	// APIServiceIP is the cluster IP of the "kubernetes" Service.
 	APIServiceIP = "10.96.0.1"
 	loopback     = "127.0.0.1"
@@ -35,6 +37,7 @@ type Config struct {
 	Port int
 	// NodeAddress is where pods reach the API server. When empty there is no node, and it listens on loopback.
 	NodeAddress string
+	DualStack   bool
 }
 
 // ControlPlane is a running control plane.
@@ -146,6 +149,10 @@ func (p *ControlPlane) startAPIServer(group *process.Group, flags []string) erro
 		hosts = append(hosts, p.NodeAddress)
 		flags = append(flags, "--advertise-address="+p.NodeAddress)
 	}
+	serviceRanges := ServiceRange
+	if p.DualStack {
+		serviceRanges += "," + ServiceRange6
+	}
 	subject := Admin("kube-apiserver")
 	subject.Hosts = hosts
 	pair, err := p.Authority.Issue("apiserver", subject)
@@ -156,7 +163,7 @@ func (p *ControlPlane) startAPIServer(group *process.Group, flags []string) erro
 		"--secure-port="+strconv.Itoa(p.Port), "--tls-cert-file="+pair.Cert, "--tls-private-key-file="+pair.Key,
 		"--client-ca-file="+p.Authority.Cert, "--authorization-mode=Node,RBAC", "--allow-privileged=true",
 		"--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
-		"--service-cluster-ip-range="+ServiceRange,
+		"--service-cluster-ip-range="+serviceRanges,
 		"--service-account-issuer=https://kubernetes.default.svc.cluster.local",
 		"--service-account-key-file="+p.tokens.Cert, "--service-account-signing-key-file="+p.tokens.Key,
 		"--kubelet-certificate-authority="+p.Authority.Cert, "--kubelet-preferred-address-types=InternalIP",

@@ -5,6 +5,7 @@ package node
 import (
 	"context"
 	"log/slog"
+	"net"
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,21 +16,38 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// startAddons runs the controllers that a cloud would provide: volumes, load balancers and the node's pod CIDR.
-func startAddons(ctx context.Context, config *rest.Config) error {
+// startAddons runs the controllers that a cloud would provide: volumes, load balancers and the nodes' pod CIDRs.
+func (n Node) startAddons(ctx context.Context, config *rest.Config) error {
+	nodes, err := All(n.Dir)
+	if err != nil {
+		return err
+	}
+	byName := map[string]Node{}
+	for _, node := range nodes {
+		byName[node.Name()] = node
+	}
+	uncached, err := client.New(config, client.Options{})
+	if err != nil {
+		return err
+	}
+	if err := prepareVolumes(ctx, uncached, len(nodes)); err != nil {
+		return err
+	}
+
 	manager, err := ctrl.NewManager(config, ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}})
 	if err != nil {
 		return err
 	}
 	api := manager.GetClient()
-	if err := createStorageClass(ctx, api); err != nil {
-		return err
-	}
-	err = ctrl.NewControllerManagedBy(manager).For(&corev1.PersistentVolumeClaim{}).Complete(reconcile.AsReconciler(api, provisioner{api}))
+	err = ctrl.NewControllerManagedBy(manager).
+		For(&corev1.PersistentVolumeClaim{}).
+		Complete(reconcile.AsReconciler(api, provisioner{api, byName}))
 	if err != nil {
 		return err
 	}
-	err = ctrl.NewControllerManagedBy(manager).For(&corev1.PersistentVolume{}).Complete(reconcile.AsReconciler(api, reclaimer{api}))
+	err = ctrl.NewControllerManagedBy(manager).
+		For(&corev1.PersistentVolume{}).
+		Complete(reconcile.AsReconciler(api, reclaimer{api, byName}))
 	if err != nil {
 		return err
 	}
@@ -37,7 +55,7 @@ func startAddons(ctx context.Context, config *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	err = ctrl.NewControllerManagedBy(manager).For(&corev1.Node{}).Complete(reconcile.AsReconciler(api, podRanges{api}))
+	err = ctrl.NewControllerManagedBy(manager).For(&corev1.Node{}).Complete(reconcile.AsReconciler(api, podRanges{api, byName}))
 	if err != nil {
 		return err
 	}
@@ -50,19 +68,23 @@ func startAddons(ctx context.Context, config *rest.Config) error {
 }
 
 // podRanges sets the Node's spec.podCIDR, as most clusters do.
-type podRanges struct{ client.Client }
+type podRanges struct {
+	client.Client
+	nodes map[string]Node
+}
 
 func (p podRanges) Reconcile(ctx context.Context, node *corev1.Node) (ctrl.Result, error) {
-	if node.Spec.PodCIDR != "" {
+	ours, isOurs := p.nodes[node.Name]
+	if !isOurs || node.Spec.PodCIDR != "" {
 		return ctrl.Result{}, nil
 	}
 	patch := client.MergeFrom(node.DeepCopy())
-	node.Spec.PodCIDR = PodRange
-	node.Spec.PodCIDRs = []string{PodRange}
+	node.Spec.PodCIDRs = ours.podRanges()
+	node.Spec.PodCIDR = node.Spec.PodCIDRs[0]
 	return ctrl.Result{}, p.Patch(ctx, node, patch)
 }
 
-// loadBalancer gives each LoadBalancer Service an address, which kube-proxy then serves inside the node.
+// loadBalancer gives each LoadBalancer Service an address, which kube-proxy then serves inside the nodes.
 type loadBalancer struct{ client.Client }
 
 func (l loadBalancer) Reconcile(ctx context.Context, service *corev1.Service) (ctrl.Result, error) {
@@ -71,13 +93,16 @@ func (l loadBalancer) Reconcile(ctx context.Context, service *corev1.Service) (c
 		len(service.Status.LoadBalancer.Ingress) > 0 {
 		return ctrl.Result{}, nil
 	}
-	clusterIP, err := netip.ParseAddr(service.Spec.ClusterIP)
-	if err != nil {
-		return ctrl.Result{}, err
+	for _, text := range service.Spec.ClusterIPs {
+		clusterIP, err := netip.ParseAddr(text)
+		if err != nil {
+			return ctrl.Result{}, err
+		}
+		// Use the cluster IP's offset in the next /16, which is unique without any bookkeeping.
+		octets := clusterIP.AsSlice()
+		octets[1]++
+		service.Status.LoadBalancer.Ingress = append(service.Status.LoadBalancer.Ingress,
+			corev1.LoadBalancerIngress{IP: net.IP(octets).String()})
 	}
-	// Use the cluster IP's offset in the next /16, which is unique without any bookkeeping.
-	address := clusterIP.As4()
-	address[1]++
-	service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: netip.AddrFrom4(address).String()}}
 	return ctrl.Result{}, l.Status().Update(ctx, service)
 }

@@ -24,6 +24,9 @@ type Cgroups struct {
 	Hierarchies []Hierarchy `json:"hierarchies"`
 	// Delegations are the cgroup v2 controllers that were enabled for the cluster, outermost cgroup first.
 	Delegations []Delegation `json:"delegations,omitempty"`
+	// Shelter is a cgroup that holds the processes of a container's root cgroup while the cluster runs. A cgroup v2
+	// cannot delegate controllers while it has processes. The kernel exempts only the machine's own root.
+	Shelter string `json:"shelter,omitempty"`
 }
 
 // Hierarchy is one mounted cgroup hierarchy.
@@ -62,10 +65,33 @@ func PlanCgroups(name string) (Cgroups, error) {
 			if err != nil {
 				return Cgroups{}, err
 			}
+			if len(plan.Delegations) > 0 && plan.Delegations[0].Dir == cgroupRoot && inContainer() {
+				plan.Shelter = filepath.Join(cgroupRoot, name+"-shelter")
+			}
 		}
 		plan.Hierarchies[i].Dir = filepath.Join(hierarchy.Dir, name)
 	}
 	return plan, nil
+}
+
+// inContainer reports whether the root of cgroup v2 is only that of a cgroup namespace. The machine's own has no type.
+func inContainer() bool {
+	_, err := os.Stat(filepath.Join(cgroupRoot, "cgroup.type"))
+	return err == nil
+}
+
+// Of returns a node's cgroups, which are children of the cluster's.
+func (c Cgroups) Of(node Node) (own Cgroups) {
+	for _, hierarchy := range c.Hierarchies {
+		if hierarchy.MountPoint == cgroupRoot {
+			for _, controller := range kubeletControllers {
+				own.Delegations = append(own.Delegations, Delegation{Dir: hierarchy.Dir, Controller: controller})
+			}
+		}
+		hierarchy.Dir = filepath.Join(hierarchy.Dir, node.Name())
+		own.Hierarchies = append(own.Hierarchies, hierarchy)
+	}
+	return own
 }
 
 // ownCgroups pairs each line of /proc/self/cgroup with its mount in /proc/self/mountinfo.
@@ -125,6 +151,14 @@ func (d Delegation) set(sign string) error {
 
 // Create makes the cgroups.
 func (c Cgroups) Create() error {
+	if c.Shelter != "" {
+		if err := os.MkdirAll(c.Shelter, 0o755); err != nil {
+			return err
+		}
+		if err := moveProcesses(cgroupRoot, c.Shelter); err != nil {
+			return fmt.Errorf("emptying the container's root cgroup: %w", err)
+		}
+	}
 	for _, delegation := range c.Delegations {
 		if err := delegation.set("+"); err != nil {
 			return fmt.Errorf("switching on the cgroup controller %s, which pods need: %w", delegation.Controller, err)
@@ -153,16 +187,53 @@ func (c Cgroups) Create() error {
 
 // Remove undoes Create. It fails while a process is left in any of the cgroups.
 func (c Cgroups) Remove() error {
-	for _, hierarchy := range c.Hierarchies {
-		if err := removeCgroup(hierarchy.Dir); err != nil {
-			return err
-		}
+	if err := c.RemoveDirs(); err != nil {
+		return err
 	}
 	for _, delegation := range slices.Backward(c.Delegations) {
 		// The kernel refuses this if another cgroup now uses the controller, in which case it should stay enabled.
 		_ = delegation.set("-")
 	}
+	if c.Shelter == "" {
+		return nil
+	}
+	err := moveProcesses(c.Shelter, cgroupRoot)
+	if errors.Is(err, unix.EBUSY) || errors.Is(err, fs.ErrNotExist) {
+		// Either a controller has stayed enabled, so that the shelter is still needed, or it was never made.
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return removeCgroup(c.Shelter)
+}
+
+// RemoveDirs removes the cgroups, and leaves the controllers above them enabled.
+func (c Cgroups) RemoveDirs() error {
+	for _, hierarchy := range c.Hierarchies {
+		if err := removeCgroup(hierarchy.Dir); err != nil {
+			return err
+		}
+	}
 	return nil
+}
+
+// moveProcesses empties one cgroup into another. It looks again after each pass, because a process may have forked.
+func moveProcesses(from, to string) error {
+	const passes = 10
+	for range passes {
+		list, err := os.ReadFile(filepath.Join(from, "cgroup.procs"))
+		if err != nil || len(list) == 0 {
+			return err
+		}
+		for pid := range strings.FieldsSeq(string(list)) {
+			err := os.WriteFile(filepath.Join(to, "cgroup.procs"), []byte(pid), 0)
+			if err != nil && !errors.Is(err, unix.ESRCH) {
+				return err
+			}
+		}
+	}
+	return fmt.Errorf("processes keep appearing in %s", from)
 }
 
 func removeCgroup(dir string) error {
@@ -180,72 +251,6 @@ func removeCgroup(dir string) error {
 	}
 	if err := unix.Rmdir(dir); err != nil && !errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("removing the cgroup %s: %w", dir, err)
-	}
-	return nil
-}
-
-func joinCgroup(dir string) error {
-	return os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte("0"), 0)
-}
-
-// enter makes the cgroups the roots of a new cgroup namespace, for the calling thread and its children.
-func (c Cgroups) enter() error {
-	for _, hierarchy := range c.Hierarchies {
-		if err := joinCgroup(hierarchy.Dir); err != nil {
-			return err
-		}
-	}
-	return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWCGROUP))
-}
-
-// mount mounts the cgroup namespace's part of each hierarchy at the usual path.
-func (c Cgroups) mount() error {
-	if c.Hierarchies[0].MountPoint == cgroupRoot {
-		return mountUnified()
-	}
-	if err := mount("tmpfs", cgroupRoot, "tmpfs", 0, "mode=755"); err != nil {
-		return err
-	}
-	for _, hierarchy := range c.Hierarchies {
-		kind := "cgroup"
-		options := hierarchy.Controllers
-		if options == "" {
-			kind = "cgroup2"
-		} else if strings.HasPrefix(options, "name=") {
-			options = "none," + options
-		}
-		if err := mount(kind, hierarchy.MountPoint, kind, 0, options); err != nil {
-			return err
-		}
-		// Controllers that share a hierarchy, as in cpu,cpuacct, are also looked for by their own names.
-		if names := strings.Split(filepath.Base(hierarchy.MountPoint), ","); len(names) > 1 {
-			for _, name := range names {
-				if err := os.Symlink(hierarchy.MountPoint, filepath.Join(cgroupRoot, name)); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	return nil
-}
-
-// mountUnified mounts cgroup v2. It also moves this process to a leaf cgroup, because the root must contain no
-// processes in order to delegate controllers to pods.
-func mountUnified() error {
-	if err := mount("cgroup2", cgroupRoot, "cgroup2", 0, ""); err != nil {
-		return err
-	}
-	leaf := filepath.Join(cgroupRoot, "system")
-	if err := os.Mkdir(leaf, 0o755); err != nil {
-		return err
-	}
-	if err := joinCgroup(leaf); err != nil {
-		return err
-	}
-	for _, controller := range kubeletControllers {
-		if err := (Delegation{Dir: cgroupRoot, Controller: controller}).set("+"); err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"text/template"
 
 	"golang.org/x/sys/unix"
@@ -22,20 +23,52 @@ var configTemplates embed.FS
 
 // configValues fills the templates in config.
 type configValues struct {
-	Address, PodRange, PauseImage, Snapshotter           string
+	DNSAddress string
+	// PodRanges are the node's own, and ClusterCIDR covers those of all nodes.
+	PodRanges   []string
+	ClusterCIDR string
+	DualStack   bool
+
+	EnforcesPolicies bool
+
+	Offline                                bool
+	HostName, HostAddress, ResolverAddress string
+
+	PauseImage, Snapshotter                              string
 	RunDir, BinDir, ContainerdDir, RegistriesDir, Socket string
-	Authority, Kubeconfig, Context                       string
-	Kubelet                                              controlplane.Files
-	UID, GID                                             int
+
+	Authority, Kubeconfig, Context string
+	Kubelet                        controlplane.Files
+	UID, GID                       int
 }
 
 // writeConfig writes each server's configuration into runDir.
-func writeConfig(plane *controlplane.ControlPlane, kubelet controlplane.Files) error {
+func (n Node) writeConfig(authority controlplane.Authority, kubelet controlplane.Files) error {
+	var allPods []string
+	for _, family := range n.families() {
+		allPods = append(allPods, family.allPods.String())
+	}
 	values := configValues{
-		Address: Address, PodRange: PodRange, PauseImage: pauseImage, Snapshotter: snapshotter(plane.Dir),
-		RunDir: runDir, BinDir: binDir, ContainerdDir: containerdDir, RegistriesDir: plane.Dir.Path("registries"),
-		Socket:    filepath.Join(socketDir, socketName),
-		Authority: plane.Authority.Cert, Kubeconfig: plane.AdminKubeconfig, Context: controlplane.ContextName, Kubelet: kubelet,
+		DNSAddress:       Address,
+		PodRanges:        n.podRanges(),
+		ClusterCIDR:      strings.Join(allPods, ","),
+		DualStack:        n.Shape.DualStack,
+		EnforcesPolicies: n.Shape.EnforcesPolicies(),
+		Offline:          n.Shape.Offline,
+		HostName:         HostName,
+		HostAddress:      hostAddress,
+		ResolverAddress:  resolverAddress,
+		PauseImage:       pauseImage,
+		Snapshotter:      snapshotter(n.Dir),
+		RunDir:           runDir,
+		BinDir:           binDir,
+		ContainerdDir:    containerdDir,
+		RegistriesDir:    n.Dir.Path("registries"),
+		Socket:           filepath.Join(socketDir, socketName),
+		Authority:        authority.Cert,
+		Kubeconfig:       systemKubeconfig,
+		Context:          controlplane.ContextName,
+		Kubelet:          kubelet,
 	}
 	values.UID, values.GID = state.User()
 	templates, err := template.New("").Funcs(template.FuncMap{"quote": strconv.Quote}).ParseFS(configTemplates, "config/*")
@@ -65,9 +98,9 @@ func snapshotter(dir state.Dir) string {
 }
 
 // linkPrograms gathers in binDir the programs that the servers call by name.
-func linkPrograms(set *programs.Set) error {
+func (n Node) linkPrograms(set *programs.Set) error {
 	links := map[string]programs.Program{}
-	for _, program := range programs.Node {
+	for _, program := range Programs(n.Shape) {
 		links[program.Name] = program
 	}
 	for _, name := range []string{"iptables", "ip6tables"} {

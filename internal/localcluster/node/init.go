@@ -1,7 +1,5 @@
 //go:build linux
 
-// Package node runs the inside of a local cluster that has a node. Everything here runs in its own Linux namespaces,
-// and ends when their init process does.
 package node
 
 import (
@@ -16,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/packaging/programs"
 )
 
@@ -28,8 +25,9 @@ const Namespaces = syscall.CLONE_NEWPID | syscall.CLONE_NEWNS | syscall.CLONE_NE
 const shutdownGrace = 5 * time.Second
 
 // Init is the node's PID 1. It sets up the node's cgroups, mounts and network, starts servers (a command that calls
-// Serve), and reaps orphans. When ctx is done it sends SIGTERM to every process.
-func Init(ctx context.Context, dir state.Dir, cgroups Cgroups, servers *exec.Cmd) error {
+// Serve), and reaps orphans. When ctx is done it sends SIGTERM to every process. Any node but the first must be given
+// the first node's network namespace as file descriptor 3.
+func (n Node) Init(ctx context.Context, cgroups Cgroups, servers *exec.Cmd) error {
 	if os.Getpid() != 1 {
 		return errors.New("only dormouse up may start a node")
 	}
@@ -43,13 +41,19 @@ func Init(ctx context.Context, dir state.Dir, cgroups Cgroups, servers *exec.Cmd
 	if err := cgroups.enter(); err != nil {
 		return fmt.Errorf("entering the cluster's cgroups: %w", err)
 	}
-	if err := mountFilesystems(dir, cgroups, string(dir), cache); err != nil {
+	if err := n.mountFilesystems(cgroups, string(n.Dir), cache); err != nil {
 		return err
 	}
-	if err := unix.Sethostname([]byte(Name)); err != nil {
+	if err := unix.Sethostname([]byte(n.Name())); err != nil {
 		return os.NewSyscallError("sethostname", err)
 	}
-	if err := createNetwork(); err != nil {
+	var firstNode *os.File
+	if !n.IsFirst() {
+		firstNode = os.NewFile(3, "the first node's network")
+		defer firstNode.Close()
+		unix.CloseOnExec(int(firstNode.Fd()))
+	}
+	if err := n.createNetwork(firstNode); err != nil {
 		return fmt.Errorf("creating the node's network: %w", err)
 	}
 	if err := servers.Start(); err != nil {

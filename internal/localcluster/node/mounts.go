@@ -9,18 +9,19 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"dormouse.dev/dormouse/internal/localcluster/state"
 )
 
 // Paths inside the node. They do not depend on where the state folder is, so that folder can be moved.
 const (
-	runDir        = "/run/dormouse"
-	binDir        = runDir + "/bin"
-	socketDir     = runDir + "/sockets"
-	containerdDir = "/var/lib/containerd"
-	volumesDir    = "/var/lib/volumes"
-	machinesDir   = "/var/lib/dormouse"
+	runDir    = "/run/dormouse"
+	binDir    = runDir + "/bin"
+	socketDir = runDir + "/sockets"
+	// systemKubeconfig has every right, for the node's servers other than the kubelet.
+	systemKubeconfig  = runDir + "/system.kubeconfig"
+	kubeletKubeconfig = runDir + "/kubelet.kubeconfig"
+	containerdDir     = "/var/lib/containerd"
+	volumesDir        = "/var/lib/volumes"
+	machinesDir       = "/var/lib/dormouse"
 )
 
 // kubeletSysctls are the machine-wide settings that a kubelet writes.
@@ -45,7 +46,7 @@ func bind(source, target string) error { return mount(source, target, "", unix.M
 
 // mountFilesystems gives the node its own view of every place that a kubelet writes to.
 // The folders in keep stay visible even if they lie in one of those places.
-func mountFilesystems(dir state.Dir, cgroups Cgroups, keep ...string) error {
+func (n Node) mountFilesystems(cgroups Cgroups, keep ...string) error {
 	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
@@ -78,11 +79,11 @@ func mountFilesystems(dir state.Dir, cgroups Cgroups, keep ...string) error {
 		}
 	}
 	for target, source := range map[string]string{
-		"/var/lib/kubelet": dir.Path("kubelet"),
-		containerdDir:      dir.Path("containerd"),
-		volumesDir:         dir.Path("volumes"),
-		socketDir:          dir.Run(),
-		machinesDir:        dir.Path("machines"),
+		"/var/lib/kubelet": n.Path("kubelet"),
+		containerdDir:      n.Path("containerd"),
+		volumesDir:         n.Path("volumes"),
+		socketDir:          n.Run(),
+		machinesDir:        n.Path("machines"),
 	} {
 		if err := os.MkdirAll(source, 0o700); err != nil {
 			return err
@@ -91,7 +92,7 @@ func mountFilesystems(dir state.Dir, cgroups Cgroups, keep ...string) error {
 			return err
 		}
 	}
-	if err := bind(dir.Images(), machinesDir+"/images"); err != nil {
+	if err := bind(n.Dir.Images(), machinesDir+"/images"); err != nil {
 		return err
 	}
 	if err := maskSysctls(); err != nil {

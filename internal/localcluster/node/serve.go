@@ -11,17 +11,19 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/host/process"
 	"dormouse.dev/dormouse/internal/localcluster/controlplane"
-	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/packaging/image"
 	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/internal/pki"
@@ -30,88 +32,142 @@ import (
 // StartTimeout bounds the start of a cluster.
 const StartTimeout = 3 * time.Minute
 
-// Serve runs every server of the cluster until ctx ends, and calls ready once pods can run.
-func Serve(ctx context.Context, dir state.Dir, ready func() error) error {
-	set, err := programs.Ensure(ctx, io.Discard, append(programs.ControlPlane, programs.Node...)...)
+// Serve runs every server of the node until ctx ends. It writes ReadyFile once pods can run.
+func (n Node) Serve(ctx context.Context) error {
+	set, err := programs.Ensure(ctx, io.Discard, append(Programs(n.Shape), programs.ControlPlane...)...)
 	if err != nil {
 		return err
 	}
-	if err := linkPrograms(set); err != nil {
+	if err := n.linkPrograms(set); err != nil {
 		return err
 	}
-	// The user's HTTP proxy is not reachable from the node. The servers use the pull proxy, which forwards to it.
-	group := process.NewGroup(dir.Logs(), append(set.Env(),
+	// The user's HTTP proxy may not be reachable from the node. The servers use the pull proxy, which forwards to it.
+	group := process.NewGroup(n.Logs(), append(set.Env(),
 		"PATH="+binDir+":"+os.Getenv("PATH")+":/usr/sbin:/sbin",
-		"HTTP_PROXY=http://"+PullProxyAddress, "HTTPS_PROXY=http://"+PullProxyAddress, "NO_PROXY=10.0.0.0/8,.cluster.local",
+		"HTTP_PROXY=http://"+PullProxyAddress,
+		"HTTPS_PROXY=http://"+PullProxyAddress,
+		"NO_PROXY=10.0.0.0/8,fd00::/8,.cluster.local",
 	))
 	defer group.Stop()
 
 	starting, cancel := context.WithTimeout(ctx, StartTimeout)
 	defer cancel()
-	plane, err := controlplane.Start(starting, group, controlplane.Config{Dir: dir, Programs: set, Port: APIPort, NodeAddress: Address})
-	if err != nil {
+	if n.IsFirst() {
+		plane, err := n.startControlPlane(starting, group, set)
+		if err != nil {
+			return err
+		}
+		if err := n.startAddons(ctx, plane.Admin); err != nil {
+			return err
+		}
+	}
+	if err := n.configure(); err != nil {
 		return err
 	}
-	plane.StartControllerManager(group)
-	client, err := kubernetes.NewForConfig(plane.Admin)
-	if err != nil {
+	if err := n.startServers(starting, group, set); err != nil {
 		return err
 	}
-	if err := startNode(starting, group, plane, client); err != nil {
-		return err
-	}
-	if err := startAddons(ctx, plane.Admin); err != nil {
-		return err
-	}
-	if err := ready(); err != nil {
+	if err := os.WriteFile(n.Run(ReadyFile), nil, 0o644); err != nil {
 		return err
 	}
 	return group.Wait(ctx)
 }
 
-func startNode(ctx context.Context, group *process.Group, plane *controlplane.ControlPlane, client kubernetes.Interface) error {
-	identity := pki.Subject{Name: "system:node:" + Name, Groups: []string{"system:nodes"}, Hosts: []string{Name, Address}}
-	serving, err := plane.Authority.Issue("kubelet", identity)
+func (n Node) startControlPlane(ctx context.Context, group *process.Group, set *programs.Set) (*controlplane.ControlPlane, error) {
+	plane, err := controlplane.Start(ctx, group, controlplane.Config{
+		Dir:         n.Dir,
+		Programs:    set,
+		Port:        APIPort,
+		NodeAddress: Address,
+		DualStack:   n.Shape.DualStack,
+	})
+	if err != nil {
+		return nil, err
+	}
+	plane.StartControllerManager(group)
+	group.Start(programs.Scheduler.Name, set.Path(programs.Scheduler),
+		"--kubeconfig="+plane.AdminKubeconfig, "--secure-port=0", "--leader-elect=false")
+	return plane, nil
+}
+
+// configure writes the credentials and the configuration of the node's servers.
+func (n Node) configure() error {
+	authority, err := controlplane.ClusterAuthority(n.Dir)
 	if err != nil {
 		return err
 	}
-	kubeconfig := filepath.Join(runDir, "kubelet.kubeconfig")
-	if err := plane.Authority.WriteKubeconfig(kubeconfig, controlplane.URL(APIPort), identity); err != nil {
+	identity := pki.Subject{
+		Name:   "system:node:" + n.Name(),
+		Groups: []string{"system:nodes"},
+		Hosts:  append(n.Addresses(), n.Name()),
+	}
+	serving, err := authority.Issue("kubelet-"+n.Name(), identity)
+	if err != nil {
 		return err
 	}
-	if err := writeConfig(plane, serving); err != nil {
+	server := "https://" + net.JoinHostPort(Address, strconv.Itoa(APIPort))
+	if err := authority.WriteKubeconfig(kubeletKubeconfig, server, identity); err != nil {
 		return err
 	}
-	start := func(program programs.Program, args ...string) {
-		group.Start(program.Name, plane.Programs.Path(program), args...)
+	if err := authority.WriteKubeconfig(systemKubeconfig, server, controlplane.Admin("system:local-cluster")); err != nil {
+		return err
+	}
+	return n.writeConfig(authority, serving)
+}
+
+func (n Node) startServers(ctx context.Context, group *process.Group, set *programs.Set) error {
+	start := func(program programs.Program, args ...string) { group.Start(program.Name, set.Path(program), args...) }
+	config, err := clientcmd.BuildConfigFromFlags("", systemKubeconfig)
+	if err != nil {
+		return err
+	}
+	config.QPS = -1
+	config.Proxy = http.ProxyURL(nil)
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
 	}
 
 	start(programs.Containerd, "--config", filepath.Join(runDir, "containerd.toml"))
-	start(programs.Scheduler, "--kubeconfig="+plane.AdminKubeconfig, "--secure-port=0", "--leader-elect=false")
-	start(programs.CoreDNS, "-conf", filepath.Join(runDir, "Corefile"))
-	if err := group.Await(ctx, "containerd", func(ctx context.Context) error { return loadPause(ctx, plane.Dir) }); err != nil {
+	kubeletFlags := []string{
+		"--config", filepath.Join(runDir, "kubelet.yaml"),
+		"--kubeconfig", kubeletKubeconfig,
+		"--node-ip", strings.Join(n.Addresses(), ","),
+	}
+	if n.IsFirst() {
+		start(programs.CoreDNS, "-conf", filepath.Join(runDir, "Corefile"))
+		kubeletFlags = append(kubeletFlags, "--node-labels", v1alpha1.LabelFleet+"=true")
+	}
+	if err := group.Await(ctx, "containerd", n.loadPause); err != nil {
 		return err
 	}
+	if !n.IsFirst() {
+		if err := n.copyImages(ctx); err != nil {
+			return err
+		}
+	}
+
 	kubeletStarted := time.Now().Truncate(time.Second)
-	start(programs.Kubelet,
-		"--config", filepath.Join(runDir, "kubelet.yaml"),
-		"--kubeconfig", kubeconfig,
-		"--node-ip", Address,
-		"--node-labels", v1alpha1.LabelFleet+"=true",
-	)
-	err = group.Await(ctx, "the node", func(ctx context.Context) error { return nodeReady(ctx, client, kubeletStarted) })
+	start(programs.Kubelet, kubeletFlags...)
+	err = group.Await(ctx, "the node", func(ctx context.Context) error { return n.ready(ctx, client, kubeletStarted) })
 	if err != nil {
 		return err
 	}
 	start(programs.KubeProxy, "--config", filepath.Join(runDir, "kube-proxy.yaml"))
+	if err := n.startFirewall(ctx, group, set); err != nil {
+		return err
+	}
 	if err := group.Await(ctx, "kube-proxy", apiServiceAnswers); err != nil {
 		return err
+	}
+	if !n.IsFirst() {
+		return nil
 	}
 	return group.Await(ctx, "cluster DNS", dnsReady)
 }
 
-func loadPause(ctx context.Context, dir state.Dir) error {
-	if _, err := os.Stat(dir.Run(socketName)); err != nil {
+func (n Node) loadPause(ctx context.Context) error {
+	if _, err := os.Stat(n.Run(socketName)); err != nil {
 		return err
 	}
 	pause, err := image.Pause(runtime.GOARCH)
@@ -122,13 +178,13 @@ func loadPause(ctx context.Context, dir state.Dir) error {
 	if err != nil {
 		return err
 	}
-	return LoadImages(ctx, dir, image.Named{tag: pause})
+	return n.LoadImages(ctx, image.Named{tag: pause})
 }
 
-// nodeReady fails unless the node is Ready. It ignores a heartbeat older than since, which is left over from an earlier
+// ready fails unless the node is Ready. It ignores a heartbeat older than since, which is left over from an earlier
 // run of the cluster.
-func nodeReady(ctx context.Context, client kubernetes.Interface, since time.Time) error {
-	node, err := client.CoreV1().Nodes().Get(ctx, Name, metav1.GetOptions{})
+func (n Node) ready(ctx context.Context, client kubernetes.Interface, since time.Time) error {
+	node, err := client.CoreV1().Nodes().Get(ctx, n.Name(), metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
@@ -144,7 +200,7 @@ func nodeReady(ctx context.Context, client kubernetes.Interface, since time.Time
 			return nil
 		}
 	}
-	return fmt.Errorf("the kubelet has not reported %s ready", Name)
+	return fmt.Errorf("the kubelet has not reported %s ready", n.Name())
 }
 
 func apiServiceAnswers(ctx context.Context) error {

@@ -19,21 +19,67 @@ const (
 	storageClass    = "local"
 	provisionerName = "dormouse.dev/local"
 	provisionedBy   = "pv.kubernetes.io/provisioned-by"
+	selectedNode    = "volume.kubernetes.io/selected-node"
 )
 
-func createStorageClass(ctx context.Context, api client.Client) error {
-	return client.IgnoreAlreadyExists(api.Create(ctx, &storagev1.StorageClass{
+// prepareVolumes makes the cluster's storage fit its number of nodes. It must finish before any further node joins,
+// because a pod there would find an empty folder in place of a volume that is tied to no node.
+func prepareVolumes(ctx context.Context, api client.Client, nodes int) error {
+	var volumes corev1.PersistentVolumeList
+	if err := api.List(ctx, &volumes); err != nil {
+		return err
+	}
+	for _, volume := range volumes.Items {
+		if volume.Annotations[provisionedBy] != provisionerName || volume.Spec.NodeAffinity != nil {
+			continue
+		}
+		patch := client.MergeFrom(volume.DeepCopy())
+		volume.Spec.NodeAffinity = onNode(Name)
+		if err := api.Patch(ctx, &volume, patch); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+
+	binding := storagev1.VolumeBindingImmediate
+	if nodes > 1 {
+		binding = storagev1.VolumeBindingWaitForFirstConsumer
+	}
+	class := &storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        storageClass,
 			Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"},
 		},
 		Provisioner:          provisionerName,
 		AllowVolumeExpansion: new(true),
-	}))
+		VolumeBindingMode:    &binding,
+	}
+	var existing storagev1.StorageClass
+	err := api.Get(ctx, client.ObjectKeyFromObject(class), &existing)
+	if err == nil && *existing.VolumeBindingMode != binding {
+		// The binding mode is immutable. Deleting a StorageClass leaves its volumes alone.
+		err = api.Delete(ctx, &existing)
+	}
+	if client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	return client.IgnoreAlreadyExists(api.Create(ctx, class))
 }
 
-// provisioner backs each PVC with a hostPath folder. Sizes are recorded, but not enforced.
-type provisioner struct{ client.Client }
+func onNode(name string) *corev1.VolumeNodeAffinity {
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+			MatchExpressions: []corev1.NodeSelectorRequirement{
+				{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{name}},
+			},
+		}},
+	}}
+}
+
+// provisioner backs each PVC with a hostPath folder on one node. Sizes are recorded, but not enforced.
+type provisioner struct {
+	client.Client
+	nodes map[string]Node
+}
 
 func (p provisioner) Reconcile(ctx context.Context, claim *corev1.PersistentVolumeClaim) (ctrl.Result, error) {
 	switch {
@@ -48,8 +94,17 @@ func (p provisioner) Reconcile(ctx context.Context, claim *corev1.PersistentVolu
 }
 
 func (p provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	selected := claim.Annotations[selectedNode]
+	if len(p.nodes) == 1 {
+		selected = Name
+	}
+	node, isSelected := p.nodes[selected]
+	if !isSelected {
+		// The scheduler selects a node once a pod needs the volume.
+		return nil
+	}
 	name := "pvc-" + string(claim.UID)
-	folder := filepath.Join(volumesDir, name)
+	folder := node.Path("volumes", name)
 	if err := os.MkdirAll(folder, 0o777); err != nil {
 		return err
 	}
@@ -64,7 +119,10 @@ func (p provisioner) provision(ctx context.Context, claim *corev1.PersistentVolu
 			Capacity:                      claim.Spec.Resources.Requests,
 			AccessModes:                   claim.Spec.AccessModes,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
-			PersistentVolumeSource:        corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: folder}},
+			NodeAffinity:                  onNode(node.Name()),
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				HostPath: &corev1.HostPathVolumeSource{Path: filepath.Join(volumesDir, name)},
+			},
 			ClaimRef: &corev1.ObjectReference{
 				APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
 			},
@@ -86,15 +144,21 @@ func (p provisioner) grow(ctx context.Context, claim *corev1.PersistentVolumeCla
 }
 
 // reclaimer deletes a PersistentVolume and its folder once its PVC has been deleted.
-type reclaimer struct{ client.Client }
+type reclaimer struct {
+	client.Client
+	nodes map[string]Node
+}
 
 func (r reclaimer) Reconcile(ctx context.Context, volume *corev1.PersistentVolume) (ctrl.Result, error) {
 	if volume.Annotations[provisionedBy] != provisionerName || volume.Status.Phase != corev1.VolumeReleased ||
 		volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 		return ctrl.Result{}, nil
 	}
-	if err := os.RemoveAll(filepath.Join(volumesDir, volume.Name)); err != nil {
-		return ctrl.Result{}, err
+	// The name is unique, so only one of the nodes has such a folder.
+	for _, node := range r.nodes {
+		if err := os.RemoveAll(node.Path("volumes", volume.Name)); err != nil {
+			return ctrl.Result{}, err
+		}
 	}
 	return ctrl.Result{}, client.IgnoreNotFound(r.Delete(ctx, volume))
 }

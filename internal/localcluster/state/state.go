@@ -25,6 +25,7 @@ type Settings struct {
 	FormatVersion int `json:"formatVersion"`
 	// APIPort is the API server's port on the host's loopback address.
 	APIPort int `json:"apiPort"`
+	Shape
 }
 
 // Resolve returns the folder that path names, or the default one if path is empty.

@@ -36,16 +36,22 @@ const WorkloadImage = "test.invalid/workload:1"
 // Cluster is the local cluster with a node. It ends with this process, however that ends.
 type Cluster struct {
 	*Access
-	Dir state.Dir
+	Dir   state.Dir
+	Shape state.Shape
 }
 
-// StartCluster starts a cluster that has WorkloadImage, in a scratch folder.
+// StartCluster starts an offline cluster of one node.
 func StartCluster(ctx context.Context, tools *Tools) (*Cluster, error) {
+	return StartClusterOf(ctx, tools, state.Shape{Offline: true})
+}
+
+// StartClusterOf starts a cluster that has WorkloadImage, in a scratch folder.
+func StartClusterOf(ctx context.Context, tools *Tools, shape state.Shape) (*Cluster, error) {
 	path, err := os.MkdirTemp("/var/tmp", "dormouse-test-")
 	if err != nil {
 		return nil, err
 	}
-	cluster := &Cluster{Dir: state.Dir(path)}
+	cluster := &Cluster{Dir: state.Dir(path), Shape: shape}
 	err = cluster.Up(ctx, tools)
 	if err == nil {
 		builder := image.Builder{Entrypoint: []string{"/workload"}}
@@ -59,7 +65,14 @@ func StartCluster(ctx context.Context, tools *Tools) (*Cluster, error) {
 
 // Up starts the cluster, or starts it again.
 func (c *Cluster) Up(ctx context.Context, tools *Tools) (err error) {
-	if err := localcluster.Up(ctx, localcluster.Options{Dir: c.Dir, Tied: true, Binary: tools.Dormouse, Progress: os.Stderr}); err != nil {
+	err = localcluster.Up(ctx, localcluster.Options{
+		Dir:      c.Dir,
+		Reshape:  func(shape *state.Shape) { *shape = c.Shape },
+		Tied:     true,
+		Binary:   tools.Dormouse,
+		Progress: os.Stderr,
+	})
+	if err != nil {
 		return err
 	}
 	c.Access, err = newAccess(tools, c.Dir.Kubeconfig())
@@ -99,18 +112,26 @@ type Client struct {
 	Name string
 }
 
-// NodeClient connects from the node itself, which is no pod.
+// NodeClient connects from the first node itself, which is no pod.
 func (c *Cluster) NodeClient(namespace string) (*Client, error) {
-	network, err := localcluster.Network(c.Dir)
+	network, err := localcluster.Network(c.Node(1))
 	return &Client{network: network, namespace: namespace}, err
 }
 
 // NewClient starts a pod, and returns a client whose sockets are made inside that pod's network.
 func (c *Cluster) NewClient(ctx context.Context, namespace string, labels map[string]string) (*Client, error) {
+	return c.NewClientOn(ctx, "", namespace, labels)
+}
+
+// NewClientOn is NewClient on the named node, or on any if the name is empty.
+func (c *Cluster) NewClientOn(ctx context.Context, nodeName, namespace string, labels map[string]string) (*Client, error) {
 	token := rand.Text()
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "client-", Labels: labels},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "idle", Image: WorkloadImage, Args: []string{"idle", token}}}},
+		Spec: corev1.PodSpec{
+			NodeName:   nodeName,
+			Containers: []corev1.Container{{Name: "idle", Image: WorkloadImage, Args: []string{"idle", token}}},
+		},
 	}
 	if err := c.Create(ctx, pod); err != nil {
 		return nil, err

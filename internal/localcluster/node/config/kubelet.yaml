@@ -7,7 +7,7 @@ authentication:
 tlsCertFile: {{quote .Kubelet.Cert}}
 tlsPrivateKeyFile: {{quote .Kubelet.Key}}
 clusterDomain: cluster.local
-clusterDNS: [{{.Address}}]
+clusterDNS: [{{.DNSAddress}}]
 resolvConf: ""
 cgroupDriver: cgroupfs
 failCgroupV1: false
