@@ -59,11 +59,38 @@ type FlowModuleSpec struct {
 	// +optional
 	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
 
+	// imagePullSecrets are for its pods, and for the store's. Defaults to those of the ServiceAccount default.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
+
+	// nodeSelector restricts the nodes of its pods, and of the store's.
+	// +optional
+	// +kubebuilder:validation:MaxProperties=32
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+
+	// tolerations are for its pods, and for the store's.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+
+	// priorityClassName is for its pods, and for the store's.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	PriorityClassName string `json:"priorityClassName,omitempty"`
+
 	// otlpEndpoint is an OpenTelemetry collector that takes OTLP over HTTP, such as http://collector.monitoring:4318.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:Pattern=`^https?://[^@$]+$`
 	OTLPEndpoint string `json:"otlpEndpoint,omitempty"`
+
+	// otlpHeadersSecretName names a Secret whose key headers has the collector's credentials, as name=value,name=value.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	OTLPHeadersSecretName string `json:"otlpHeadersSecretName,omitempty"`
 
 	// store is where the namespace's durable flows keep their steps. Defaults to a NATS server of its own, on a volume.
 	// +optional
@@ -99,6 +126,10 @@ type FlowStore struct {
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	StorageClassName *string `json:"storageClassName,omitempty"`
+
+	// resources sets the requests and limits of the built-in store.
+	// +optional
+	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
 }
 
 // FlowModuleStatus has the controller's conditions, and what the module's leader reports.

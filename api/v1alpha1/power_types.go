@@ -101,6 +101,11 @@ type SleepSpec struct {
 	// +kubebuilder:validation:MaxItems=64
 	Ports []PortPolicy `json:"ports,omitempty"`
 
+	// passiveRequests says which requests to an HTTP port are not use. By default those are the requests of common
+	// probes, scrapers, load balancers and uptime monitors.
+	// +optional
+	PassiveRequests *PassiveRequests `json:"passiveRequests,omitempty"`
+
 	// unusedServices names other Services that select the object's pods, and whose clients may be cut off. The gateway
 	// cannot see traffic through such a Service, so while one exists that is not listed here, the object does not sleep
 	// when idle.
@@ -109,6 +114,30 @@ type SleepSpec struct {
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=63
 	UnusedServices []string `json:"unusedServices,omitempty"`
+}
+
+// PassiveRequests matches HTTP requests that neither wake an object nor keep it awake. While it sleeps, the gateway
+// answers them with 200. Only a GET, HEAD or OPTIONS request with no body can match.
+type PassiveRequests struct {
+	// paths match a request's whole path, such as /status. A final * stands for anything. They do not apply to browsers.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=256
+	// +kubebuilder:validation:items:XValidation:rule="self.matches('^/[^*? ]*[*]?$')",message="must be a path such as /status or /health/*, with no query"
+	Paths []string `json:"paths,omitempty"`
+
+	// userAgents match any part of the User-Agent header, in any case.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=128
+	UserAgents []string `json:"userAgents,omitempty"`
+
+	// defaults says whether the built-in paths and user agents apply too. Defaults to true.
+	// +optional
+	Defaults *bool `json:"defaults,omitempty"`
 }
 
 // Duration is a length of time such as 90s, 15m or 1h30m. It is kept as the
@@ -201,7 +230,8 @@ type PortPolicy struct {
 	// +optional
 	Passive bool `json:"passive,omitempty"`
 
-	// http answers 503 when a wake fails, where the default is a reset.
+	// http says that the port speaks plain HTTP. Then passiveRequests apply, an idle keep-alive connection is not use,
+	// and a wake that fails is answered with 503 instead of a reset.
 	// It is implied by the appProtocol http, and by the name http or http-*.
 	// +optional
 	HTTP bool `json:"http,omitempty"`

@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -62,6 +63,10 @@ type WakeRouteSpec struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32
 	AllowFrom []Source `json:"allowFrom,omitempty"`
+
+	// passiveRequests is the target's spec.sleep.passiveRequests.
+	// +optional
+	PassiveRequests *PassiveRequests `json:"passiveRequests,omitempty"`
 
 	// holdTimeout is how long a connection may wait.
 	HoldTimeout Duration `json:"holdTimeout"`
@@ -185,6 +190,15 @@ type PodBackend struct {
 	// selector restricts the backend to the controller's pods that have these labels.
 	// +optional
 	Selector map[string]string `json:"selector,omitempty"`
+
+	// probePorts are the pods' ports that their startup and readiness probes use, which the gateway dials too.
+	// +optional
+	// +listType=set
+	ProbePorts []int32 `json:"probePorts,omitempty"`
+
+	// ipFamily is the IP family in which to dial the pods. Defaults to that of their first address.
+	// +optional
+	IPFamily corev1.IPFamily `json:"ipFamily,omitempty"`
 
 	// sticky sends each client address to the same pod.
 	// +optional

@@ -49,11 +49,40 @@ spec:
                 maxLength: 1024
                 minLength: 1
                 type: string
+              imagePullSecrets:
+                description: imagePullSecrets are for its pods, and for the store's.
+                  Defaults to those of the ServiceAccount default.
+                items:
+                  properties:
+                    name:
+                      default: ""
+                      type: string
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: nodeSelector restricts the nodes of its pods, and of
+                  the store's.
+                maxProperties: 32
+                type: object
               otlpEndpoint:
                 description: otlpEndpoint is an OpenTelemetry collector that takes
                   OTLP over HTTP, such as http://collector.monitoring:4318.
                 maxLength: 1024
                 pattern: ^https?://[^@$]+$
+                type: string
+              otlpHeadersSecretName:
+                description: otlpHeadersSecretName names a Secret whose key headers
+                  has the collector's credentials, as name=value,name=value.
+                maxLength: 253
+                type: string
+              priorityClassName:
+                description: priorityClassName is for its pods, and for the store's.
+                maxLength: 253
                 type: string
               replicas:
                 description: replicas is the number of pods. All handle messages,
@@ -109,6 +138,43 @@ spec:
                     maximum: 5
                     minimum: 1
                     type: integer
+                  resources:
+                    description: resources sets the requests and limits of the built-in
+                      store.
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      limits:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          maxLength: 64
+                          pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          maxLength: 64
+                          pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
                   secretName:
                     description: secretName names a Secret with the key token, or
                       username and password, or creds; and optionally ca.crt.
@@ -140,6 +206,25 @@ spec:
                     go without
                   rule: 'has(self.url) ? !has(self.size) && !has(self.storageClassName)
                     : !has(self.secretName) && !has(self.replicas)'
+              tolerations:
+                description: tolerations are for its pods, and for the store's.
+                items:
+                  properties:
+                    effect:
+                      type: string
+                    key:
+                      type: string
+                    operator:
+                      type: string
+                    tolerationSeconds:
+                      format: int64
+                      type: integer
+                    value:
+                      type: string
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
           status:
             default:

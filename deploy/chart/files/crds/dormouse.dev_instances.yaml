@@ -637,6 +637,39 @@ spec:
                         and h, such as 90s, 15m or 48h
                       rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('1s')
+                  passiveRequests:
+                    description: |-
+                      passiveRequests says which requests to an HTTP port are not use. By default those are the requests of common
+                      probes, scrapers, load balancers and uptime monitors.
+                    properties:
+                      defaults:
+                        description: defaults says whether the built-in paths and
+                          user agents apply too. Defaults to true.
+                        type: boolean
+                      paths:
+                        description: paths match a request's whole path, such as /status.
+                          A final * stands for anything. They do not apply to browsers.
+                        items:
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a path such as /status or /health/*,
+                              with no query
+                            rule: self.matches('^/[^*? ]*[*]?$')
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-type: set
+                      userAgents:
+                        description: userAgents match any part of the User-Agent header,
+                          in any case.
+                        items:
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-type: set
+                    type: object
                   ports:
                     description: ports changes how the gateway treats individual ports
                       of the Service.
@@ -645,7 +678,8 @@ spec:
                       properties:
                         http:
                           description: |-
-                            http answers 503 when a wake fails, where the default is a reset.
+                            http says that the port speaks plain HTTP. Then passiveRequests apply, an idle keep-alive connection is not use,
+                            and a wake that fails is answered with 503 instead of a reset.
                             It is implied by the appProtocol http, and by the name http or http-*.
                           type: boolean
                         passive:

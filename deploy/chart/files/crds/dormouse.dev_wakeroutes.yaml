@@ -159,6 +159,10 @@ spec:
                   pods:
                     description: pods dials the pods of a workload.
                     properties:
+                      ipFamily:
+                        description: ipFamily is the IP family in which to dial the
+                          pods. Defaults to that of their first address.
+                        type: string
                       kind:
                         description: kind is the controller's kind. A Deployment stands
                           for its ReplicaSets.
@@ -172,6 +176,14 @@ spec:
                       name:
                         description: name is the controller's name.
                         type: string
+                      probePorts:
+                        description: probePorts are the pods' ports that their startup
+                          and readiness probes use, which the gateway dials too.
+                        items:
+                          format: int32
+                          type: integer
+                        type: array
+                        x-kubernetes-list-type: set
                       selector:
                         additionalProperties:
                           type: string
@@ -225,6 +237,37 @@ spec:
                 - cause
                 - time
                 type: object
+              passiveRequests:
+                description: passiveRequests is the target's spec.sleep.passiveRequests.
+                properties:
+                  defaults:
+                    description: defaults says whether the built-in paths and user
+                      agents apply too. Defaults to true.
+                    type: boolean
+                  paths:
+                    description: paths match a request's whole path, such as /status.
+                      A final * stands for anything. They do not apply to browsers.
+                    items:
+                      maxLength: 256
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a path such as /status or /health/*, with
+                          no query
+                        rule: self.matches('^/[^*? ]*[*]?$')
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: set
+                  userAgents:
+                    description: userAgents match any part of the User-Agent header,
+                      in any case.
+                    items:
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: set
+                type: object
               phase:
                 description: phase is Awake, Draining, Asleep or Stopped.
                 enum:
@@ -245,7 +288,8 @@ spec:
                       type: boolean
                     http:
                       description: |-
-                        http answers 503 when a wake fails, where the default is a reset.
+                        http says that the port speaks plain HTTP. Then passiveRequests apply, an idle keep-alive connection is not use,
+                        and a wake that fails is answered with 503 instead of a reset.
                         It is implied by the appProtocol http, and by the name http or http-*.
                       type: boolean
                     name:
