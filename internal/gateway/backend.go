@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -50,6 +51,7 @@ func (g *Gateway) newBackend(view *view) backend {
 			workload:  workloadOf(view.WakeRoute),
 			selector:  labels.SelectorFromValidatedSet(spec.Selector),
 			sticky:    spec.Sticky,
+			family:    spec.IPFamily,
 		}
 	}
 	return noBackend{}
@@ -89,6 +91,7 @@ type podBackend struct {
 	workload  directory.Workload
 	selector  labels.Selector
 	sticky    bool
+	family    corev1.IPFamily
 }
 
 func (b *podBackend) usable(pod *directory.Pod, from source, port *v1alpha1.RoutePort) bool {
@@ -124,13 +127,24 @@ func (b *podBackend) pick(from source, port *v1alpha1.RoutePort) (netip.AddrPort
 	if pod == nil {
 		return netip.AddrPort{}, false
 	}
-	return addressOf(pod, port.TargetPort), true
+	return b.addressOf(pod, port.TargetPort), true
 }
 
 func (b *podBackend) likelyReady(from source, port *v1alpha1.RoutePort) bool {
 	return b.choose(from, port) != nil
 }
 
+// addressOf returns a port of pod in the IP family of the target's Service, since a program may listen only on that.
+func (b *podBackend) addressOf(pod *directory.Pod, port int32) netip.AddrPort {
+	for _, address := range pod.Addresses {
+		if b.family == "" || address.Is4() == (b.family == corev1.IPv4Protocol) {
+			return netip.AddrPortFrom(address, uint16(port))
+		}
+	}
+	return addressOf(pod, port)
+}
+
+// addressOf returns a port at the pod's first address, which is the one that the kubelet probes.
 func addressOf(pod *directory.Pod, port int32) netip.AddrPort {
 	return netip.AddrPortFrom(pod.Addresses[0], uint16(port))
 }
@@ -147,7 +161,7 @@ func (b *podBackend) dial(ctx context.Context, from source, port *v1alpha1.Route
 			return nil, err
 		}
 	}
-	conn, err := (&net.Dialer{Timeout: relay.DialTimeout}).DialContext(ctx, "tcp", addressOf(pod, port.TargetPort).String())
+	conn, err := (&net.Dialer{Timeout: relay.DialTimeout}).DialContext(ctx, "tcp", b.addressOf(pod, port.TargetPort).String())
 	if err == nil {
 		return conn, nil
 	}

@@ -23,6 +23,8 @@ type connection struct {
 	session gate.Session
 	// admitted is false until the source has been identified and found to be allowed.
 	admitted bool
+	// link is the latest link of a connection to an HTTP port.
+	link *relay.Link
 }
 
 // portAcceptor implements relay.Acceptor for one port of one target.
@@ -61,6 +63,7 @@ func (e portAcceptor) Accept(client netip.AddrPort, link *relay.Link) relay.Plan
 	if state, epoch := c.target.gate.State(); state == gate.Open && !port.ADB {
 		// Load the view again: it must be at least as new as the gate's state. See target.update.
 		backend, ok := c.target.view.Load().backend.pick(from, port)
+		c.inspect(link)
 		if ok && c.target.gate.Open(&c.session, link, epoch) {
 			return relay.Plan{Owner: c, Backend: backend, Preamble: c.preamble(backend)}
 		}
@@ -97,8 +100,16 @@ func (c *connection) preamble(backend netip.AddrPort) []byte {
 func (c *connection) Detached(client net.Conn) {
 	if why := c.serve(client); why != "" {
 		c.target.gate.Leave(&c.session)
-		c.metrics.refused[why].Inc()
-		refuse(client, why, c.port.HTTP)
+		switch why {
+		case answeredInstead:
+			c.metrics.answered.Inc()
+			respond(client, passiveResponse)
+		case closedWhileParked:
+			_ = client.Close()
+		default:
+			c.metrics.refused[why].Inc()
+			refuse(client, why, c.port.HTTP)
+		}
 		c.Closed()
 	}
 }
@@ -111,6 +122,12 @@ func (c *connection) Closed() {
 
 // serve joins client to a backend. If it cannot, it returns the reason.
 func (c *connection) serve(client net.Conn) refusal {
+	if c.link != nil && c.link.WasParked() {
+		c.target.gate.Leave(&c.session)
+		if why := c.awaitNextRequest(client); why != "" {
+			return why
+		}
+	}
 	arrived := time.Now()
 	// Accept may have passed the session through the gate for a dial that then failed.
 	c.target.gate.CancelOpen(&c.session)
@@ -130,6 +147,7 @@ func (c *connection) serve(client net.Conn) refusal {
 	}
 	return c.reach(ctx, arrived, client, func(backend net.Conn, epoch int64) (refusal, bool) {
 		link := relay.NewLink()
+		c.inspect(link)
 		if !c.target.gate.Open(&c.session, link, epoch) {
 			return "", false
 		}
@@ -158,12 +176,16 @@ func (c *connection) reach(ctx context.Context, arrived time.Time, client net.Co
 		}
 	}
 	switch {
-	case c.session.Passive:
-		return refusedPassive
-	case state == gate.Stopped:
+	case state == gate.Stopped && !c.session.Passive:
 		return refusedStopped
+	case c.session.Passive && !c.port.HTTP:
+		return refusedPassive
 	case relay.IsPortCheck(client):
 		return refusedPortCheck
+	case c.port.HTTP && c.nextRequestIsPassive(ctx, client):
+		return c.answerInstead()
+	case c.session.Passive:
+		return refusedPassive
 	}
 	return c.hold(ctx, client, join, arrived)
 }

@@ -25,6 +25,7 @@ func (g *Gateway) controlHandler() http.Handler {
 	handleQuestion(g, mux, control.AskListening, func(ctx context.Context, t *target, listeners []v1alpha1.Listener) bool {
 		return g.await(ctx, func() bool { return g.listens(t, listeners) })
 	})
+	mux.HandleFunc("GET "+control.PingPath, func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("POST "+control.HistoryPath, g.serveHistories)
 	return mux
 }

@@ -81,7 +81,7 @@ func (c *connection) awaitBackend(ctx context.Context, join joiner, arrived time
 			return refusedStopped
 		case gate.Closed:
 			mark(&seen.asked)
-			c.requestWake(c.lifetime, c.target, epoch, c.session.Source)
+			c.requestWake(c.lifetime, c.target, epoch, c.session.Name())
 		case gate.Open:
 			mark(&seen.granted)
 			why, err := c.attempt(ctx, join, epoch)

@@ -14,6 +14,7 @@ type metrics struct {
 	registry  *prometheus.Registry
 	accepted  prometheus.Counter
 	held      prometheus.Counter
+	answered  prometheus.Counter
 	refused   map[refusal]prometheus.Counter
 	wakeStage *prometheus.HistogramVec
 }
@@ -26,6 +27,10 @@ func newMetrics(g *Gateway) *metrics {
 	m.held = factory.NewCounter(prometheus.CounterOpts{
 		Name: "dormouse_gateway_held_connections_total",
 		Help: "Connections that had to wait for a backend.",
+	})
+	m.answered = factory.NewCounter(prometheus.CounterOpts{
+		Name: "dormouse_gateway_answered_requests_total",
+		Help: "Passive HTTP requests that the gateway answered for a target that was asleep or waking.",
 	})
 	refused := factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "dormouse_gateway_refused_connections_total",

@@ -22,6 +22,7 @@ const (
 	refusedClientLeft      refusal = "client_left"
 	refusedStopped         refusal = "stopped"
 	refusedStartFailed     refusal = "start_failed"
+	refusedNotReady        refusal = "not_ready"
 	refusedHoldTimeout     refusal = "hold_timeout"
 	refusedWaitingPage     refusal = "waiting_page"
 	refusedHeldLimit       refusal = "held_limit"
@@ -38,6 +39,7 @@ var explanations = map[refusal]string{
 	refusedConnectionLimit: "", refusedMalformed: "", refusedInternal: "",
 	refusedStopped:     "it is suspended",
 	refusedStartFailed: "it cannot start",
+	refusedNotReady:    "it is not ready",
 	refusedHoldTimeout: "it did not wake in time",
 	refusedWaitingPage: "it is waking",
 	refusedHeldLimit:   "too many connections are waiting for it",
@@ -50,19 +52,24 @@ func refuse(client net.Conn, why refusal, speaksHTTP bool) {
 		relay.Reset(client)
 		return
 	}
-	defer client.Close()
 	format := "plain"
 	body := "This service is unavailable: " + explanations[why] + ". Its owner can learn more from dormouse status.\n"
 	if why == refusedWaitingPage {
 		format, body = "html", waitingPage
 	}
+	respond(client, fmt.Sprintf("HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/%s; charset=utf-8\r\nContent-Length: %d\r\n"+
+		"Cache-Control: no-store\r\nRetry-After: 10\r\nConnection: close\r\n\r\n%s", format, len(body), body))
+}
+
+// respond sends an HTTP client the gateway's own response, and closes it.
+func respond(client net.Conn, response string) {
+	defer client.Close()
 	_ = client.SetDeadline(time.Now().Add(time.Second))
 	// Wait for the request to begin. Some clients treat a response that arrives before their request as a broken
 	// connection.
 	_, _ = client.Read(make([]byte, 1))
 	_ = client.SetDeadline(time.Now().Add(time.Second))
-	_, _ = fmt.Fprintf(client, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/%s; charset=utf-8\r\nContent-Length: %d\r\n"+
-		"Cache-Control: no-store\r\nRetry-After: 10\r\nConnection: close\r\n\r\n%s", format, len(body), body)
+	_, _ = io.WriteString(client, response)
 	// Drain the request. Closing with unread bytes would send a reset, which can overtake the response.
 	half, ok := client.(pipe.HalfCloser)
 	if !ok {

@@ -12,6 +12,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/gateway/gate"
+	"dormouse.dev/dormouse/internal/gateway/inspect"
 	"dormouse.dev/dormouse/internal/netutil/notify"
 	"dormouse.dev/dormouse/internal/power/access"
 )
@@ -47,6 +48,7 @@ type target struct {
 type view struct {
 	*v1alpha1.WakeRoute
 	rules       access.Rules
+	requests    *inspect.Rules
 	backend     backend
 	holdTimeout time.Duration
 }
@@ -55,6 +57,7 @@ func (t *target) update(route *v1alpha1.WakeRoute, g *Gateway) {
 	next := &view{
 		WakeRoute:   route,
 		rules:       access.CompileRules(route.Namespace, route.Spec.AllowFrom),
+		requests:    inspect.CompileRules(route.Spec.PassiveRequests),
 		holdTimeout: route.Spec.HoldTimeout.Or(time.Minute),
 	}
 	next.backend = g.newBackend(next)

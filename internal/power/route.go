@@ -69,6 +69,7 @@ func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpe
 	spec.Service = subject.Service
 	spec.Backend = subject.Backend
 	spec.AllowFrom = subject.allowFrom()
+	spec.PassiveRequests = sleep.PassiveRequests
 	spec.HoldTimeout = v1alpha1.Duration(HoldTimeout(subject.target).String())
 	spec.Ports = slices.Clone(subject.Ports)
 	for i, port := range spec.Ports {

@@ -26,7 +26,9 @@ const (
 	directRounds      = 3
 	webPort, bulkPort = 8001, 8002
 	// splicedPort leads to bulkPort through HAProxy with splicing on, which its default is not.
-	splicedPort     = 8003
+	splicedPort = 8003
+	// httpPort leads to webPort through a proxy that reads the HTTP.
+	httpPort        = 8004
 	idleConnections = 5000
 )
 
@@ -43,8 +45,18 @@ defaults
   timeout server 60s
 `
 
+// proxiedBrowser has wrk send the headers that a browser's request has behind an ingress controller.
+var proxiedBrowser = []string{
+	"-H", "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36",
+	"-H", "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
+	"-H", "Accept-Encoding: gzip, deflate, br",
+	"-H", "Sec-Fetch-Mode: navigate",
+	"-H", "X-Forwarded-For: 203.0.113.7",
+	"-H", "X-Forwarded-Proto: https",
+}
+
 // path is one way to the backend.
-type path struct{ web, bulk netip.AddrPort }
+type path struct{ web, bulk, http netip.AddrPort }
 
 func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 	// Sockets in TIME_WAIT would make each run of new connections slower than the last. This setting is the sandbox's own.
@@ -65,12 +77,14 @@ func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		serveBulk(ctx, netip.AddrPortFrom(backend, bulkPort)),
 		startHAProxy(ctx, plane, "peer", netip.AddrPortFrom(peer, webPort), fmt.Sprintf(
 			"  mode tcp\n  server web %[1]s:%[3]d\nlisten bulk\n  bind %[2]s:%[4]d\n  server bulk %[1]s:%[4]d\n"+
-				"listen spliced\n  bind %[2]s:%[5]d\n  option splice-response\n  server bulk %[1]s:%[4]d\n",
+				"listen spliced\n  bind %[2]s:%[5]d\n  option splice-response\n  server bulk %[1]s:%[4]d\n"+
+				"listen http\n  bind %[2]s:%[6]d\n  mode http\n  http-reuse always\n  server web %[1]s:%[3]d\n",
 			backend,
 			peer,
 			webPort,
 			bulkPort,
-			splicedPort)),
+			splicedPort,
+			httpPort)),
 	); err != nil {
 		return nil, err
 	}
@@ -78,17 +92,18 @@ func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	theirs := path{netip.AddrPortFrom(peer, webPort), netip.AddrPortFrom(peer, bulkPort)}
+	theirs := path{netip.AddrPortFrom(peer, webPort), netip.AddrPortFrom(peer, bulkPort), netip.AddrPortFrom(peer, httpPort)}
 
 	// First, while the gateway's heap has no slack from other load to hide the growth in.
 	perConnection, err := idleCost(ctx, gateway, ours.web)
 	if err != nil {
 		return nil, err
 	}
-	direct := path{netip.AddrPortFrom(backend, webPort), netip.AddrPortFrom(backend, bulkPort)}
+	direct := path{netip.AddrPortFrom(backend, webPort), netip.AddrPortFrom(backend, bulkPort), netip.AddrPortFrom(backend, webPort)}
 	spliced := path{bulk: netip.AddrPortFrom(peer, splicedPort)}
 	requests := func(p path) (float64, error) { return wrk(ctx, tools, p.web) }
 	connects := func(p path) (float64, error) { return wrk(ctx, tools, p.web, "-H", "Connection: close") }
+	inspected := func(p path) (float64, error) { return wrk(ctx, tools, p.http, proxiedBrowser...) }
 	bulk := func(p path) (float64, error) { return download(ctx, p.bulk) }
 
 	var figures []figure
@@ -100,6 +115,7 @@ func proxy(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 	}{
 		{"requests", "per_second", atLeast(0.95), theirs, requests},
 		{"connects", "per_second", atLeast(0.85), theirs, connects},
+		{"http", "per_second", atLeast(1), theirs, inspected},
 		{"bulk", "mib_per_second", atLeast(1.2), theirs, bulk},
 		{"bulk_spliced", "mib_per_second", nil, spliced, bulk},
 	} {
@@ -157,7 +173,9 @@ func startGatewayTo(ctx context.Context, plane *kit.Plane, backend netip.Addr) (
 	caller := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "bench", Name: "load"}}
 	app := kit.AppYAML(
 		"web",
-		fmt.Sprintf("image: never-run, service: {ports: [{port: %d}, {port: %d}]}, sleep: {after: 1h}", webPort, bulkPort),
+		fmt.Sprintf(
+			"image: never-run, sleep: {after: 1h}, service: {ports: [{port: %d}, {port: %d}, {name: http, port: %d, targetPort: %[1]d}]}",
+			webPort, bulkPort, httpPort),
 	)
 	if err := errors.Join(controllerErr, gatewayErr, plane.NewNamespace(ctx, "bench"), plane.CreatePod(ctx, pod),
 		plane.MarkRunning(ctx, pod, backend), plane.CreatePod(ctx, caller), plane.MarkRunning(ctx, caller, sandbox.DefaultSource),
@@ -168,5 +186,5 @@ func startGatewayTo(ctx context.Context, plane *kit.Plane, backend netip.Addr) (
 	if err != nil {
 		return nil, path{}, err
 	}
-	return gateway, path{web: ports[0], bulk: ports[1]}, nil
+	return gateway, path{web: ports[0], bulk: ports[1], http: ports[2]}, nil
 }

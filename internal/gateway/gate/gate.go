@@ -6,6 +6,7 @@ package gate
 
 import (
 	"math"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -21,6 +22,18 @@ type Meter interface {
 	Activity() (last time.Time, isUse bool)
 	// Cut ends the connection. It must not block.
 	Cut()
+}
+
+// RequestMeter is the Meter of a connection that may carry HTTP requests.
+type RequestMeter interface {
+	Meter
+	// IsIdle reports whether the connection has no active request under way. It then does not count as open.
+	IsIdle() bool
+	// Park makes the connection pass the gate again before its next request. A request that has got past Park is visible
+	// to any later call of IsIdle and Activity.
+	Park()
+	// Visitor returns the client that a proxy named in the latest active request, if there is one.
+	Visitor() netip.Addr
 }
 
 // State is what a gate does with a new connection.
@@ -112,8 +125,12 @@ func (g *Gate) knownUse(now time.Time) control.Usage {
 	// If lastUse is zero, Sub saturates at the longest possible duration.
 	usage := control.Usage{Held: g.held, IdleFor: now.Sub(g.lastUse), SilentFor: math.MaxInt64, Source: g.source}
 	for session, meter := range g.open {
+		open := 1
+		if requests, ok := meter.(RequestMeter); ok && requests.IsIdle() {
+			open = 0
+		}
 		if last, isUse := meter.Activity(); isUse && !session.Passive {
-			usage = usage.Merge(control.Usage{Open: 1, IdleFor: now.Sub(last), SilentFor: now.Sub(last), Source: session.Source})
+			usage = usage.Merge(control.Usage{Open: open, IdleFor: now.Sub(last), SilentFor: now.Sub(last), Source: session.name(meter)})
 		}
 	}
 	return usage
@@ -155,7 +172,17 @@ func (g *Gate) Drain(drain control.Drain) (agreed bool) {
 	if drain.Epoch < g.epoch || drain.Epoch == g.epoch && g.phase != v1alpha1.PhaseDraining {
 		return false
 	}
-	if g.held > 0 || !drain.Force && g.usage().UntilIdle(drain.Limits) > 0 {
+	inUse := func() bool { return g.held > 0 || !drain.Force && g.usage().UntilIdle(drain.Limits) > 0 }
+	if inUse() {
+		return false
+	}
+	// A request on an open connection does not take the lock. So stop new ones, and then look again.
+	for _, meter := range g.open {
+		if requests, ok := meter.(RequestMeter); ok {
+			requests.Park()
+		}
+	}
+	if inUse() {
 		return false
 	}
 	g.agreed = max(g.agreed, drain.Epoch)
@@ -164,12 +191,28 @@ func (g *Gate) Drain(drain control.Drain) (agreed bool) {
 
 // Session is one connection at a gate. It is held, open, or neither.
 type Session struct {
-	// Source names the client, for status. Neither it nor Passive may change while the session is held or open.
+	// Source names the client, for status. No field may change while the session is held or open.
 	Source string
+	// Visitor is the client that a proxy named in the request with which the session began, if it named one.
+	Visitor netip.Addr
 	// Passive sessions pass an open gate, and never count as use.
 	Passive bool
 
 	held bool
+}
+
+// Name returns the session's client, for status.
+func (s *Session) Name() string { return s.name(nil) }
+
+func (s *Session) name(meter Meter) string {
+	visitor := s.Visitor
+	if requests, ok := meter.(RequestMeter); ok && requests.Visitor().IsValid() {
+		visitor = requests.Visitor()
+	}
+	if !visitor.IsValid() {
+		return s.Source
+	}
+	return visitor.String() + " through " + s.Source
 }
 
 // Open lets session through, if the gate is open and has been since State returned epoch. A backend that was chosen
@@ -195,7 +238,7 @@ func (g *Gate) Hold(session *Session) {
 	delete(g.open, session)
 	if !session.held {
 		session.held = true
-		g.source = session.Source
+		g.source = session.Name()
 		g.held++
 	}
 }
@@ -226,6 +269,6 @@ func (g *Gate) release(session *Session) {
 	}
 	delete(g.open, session)
 	if last, isUse := meter.Activity(); isUse && !session.Passive && last.After(g.lastUse) {
-		g.lastUse, g.source = last, session.Source
+		g.lastUse, g.source = last, session.name(meter)
 	}
 }

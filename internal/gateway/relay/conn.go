@@ -3,8 +3,11 @@
 package relay
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"syscall"
@@ -85,6 +88,45 @@ func Peek(client net.Conn, limit int) (sent []byte) {
 		})
 	}
 	return sent
+}
+
+// AwaitBytes waits until enough accepts what client has sent so far, of which it is shown up to limit bytes. It consumes
+// none. It returns io.EOF if the client stops sending first, and the cause of ctx if that ends first.
+func AwaitBytes(ctx context.Context, client net.Conn, limit int, enough func(sent []byte) bool) error {
+	raw := rawConnOf(client)
+	if raw == nil {
+		return fmt.Errorf("a %T is not a socket", client)
+	}
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(interrupted)
+		_ = client.SetReadDeadline(time.Now())
+	})
+	defer func() {
+		if !stop() {
+			<-interrupted
+			_ = client.SetReadDeadline(time.Time{})
+		}
+	}()
+
+	var satisfied bool
+	err := raw.Read(func(fd uintptr) (done bool) {
+		// Look at the presence first, so that bytes which came before the end are not missed.
+		hasStopped := presenceOf(fd) != Present
+		if waiting, _ := unix.IoctlGetInt(int(fd), unix.SIOCINQ); waiting > 0 {
+			sent := make([]byte, min(waiting, limit))
+			count, _, _ := unix.Recvfrom(int(fd), sent, unix.MSG_PEEK|unix.MSG_DONTWAIT)
+			satisfied = count == limit || count > 0 && enough(sent[:count])
+		}
+		return satisfied || hasStopped
+	})
+	switch {
+	case satisfied:
+		return nil
+	case err != nil:
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return io.EOF
 }
 
 // Reset closes client with a TCP reset, so that it sees an error instead of an empty response.

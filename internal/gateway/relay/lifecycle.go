@@ -31,7 +31,7 @@ func (l *loop) dial(link *Link, backend netip.AddrPort) {
 	var err error
 	link.backend.fd, err = connect(backend)
 	if err != nil || l.watch(link.backend.fd, socketEvents, &link.backend) != nil {
-		l.giveUpDial(link)
+		l.detachClient(link)
 		return
 	}
 	l.recent = append(l.recent, link)
@@ -56,7 +56,7 @@ func (e *end) ready(l *loop, events uint32) {
 	link := e.link
 	if !link.connected {
 		if events&(unix.EPOLLERR|unix.EPOLLHUP) != 0 {
-			l.giveUpDial(link)
+			l.detachClient(link)
 			return
 		}
 		link.connected = true
@@ -87,15 +87,15 @@ func (l *loop) ageLinks() {
 		case link.connected:
 			keepAlive(link.backend.fd)
 		default:
-			l.giveUpDial(link)
+			l.detachClient(link)
 		}
 		l.recent[0] = nil
 		l.recent = l.recent[1:]
 	}
 }
 
-// giveUpDial closes the backend's socket, and hands the client to the link's owner.
-func (l *loop) giveUpDial(link *Link) {
+// detachClient closes the backend's socket, and hands the client to the link's owner.
+func (l *loop) detachClient(link *Link) {
 	link.closed = true
 	l.load.Add(-1)
 	l.forget(link.backend.fd)

@@ -21,6 +21,8 @@ type Link struct {
 	portCheck  atomic.Bool
 	cut        atomic.Bool
 	loop       atomic.Pointer[loop]
+	// http is nil unless Inspect was called.
+	http *inspection
 
 	// The remaining fields are used only by the loop's goroutine.
 	client, backend end
@@ -69,15 +71,25 @@ func (k *Link) prepare(clientFD int, preamble []byte, owner Owner) {
 }
 
 // Activity returns when the link was created or last carried a byte, and whether it counts as use. A port check does
-// not.
+// not. Of an inspected link, only the bytes of active requests and their responses are considered.
 func (k *Link) Activity() (last time.Time, isUse bool) {
+	if k.http != nil {
+		at, isUse := k.http.activity()
+		return clockBase.Add(at), isUse && !k.portCheck.Load()
+	}
 	return clockBase.Add(time.Duration(k.lastActive.Load())), !k.portCheck.Load()
 }
 
-// Cut asks the link's loop to reset both sockets. It does not block.
+// Cut asks the link's loop to reset both sockets or, between two HTTP requests, to park the link. It does not block.
 func (k *Link) Cut() {
 	k.cut.Store(true)
 	if l := k.loop.Load(); l != nil {
-		l.post(func() { l.abort(k) })
+		l.post(func() {
+			if k.canPark() {
+				l.park(k)
+			} else {
+				l.abort(k)
+			}
+		})
 	}
 }

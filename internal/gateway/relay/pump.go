@@ -22,8 +22,15 @@ func (l *loop) pump(source *end) {
 		if source.done || !l.flush(source) || !source.readable {
 			return
 		}
-		if source.bulk {
-			l.spliceIn(source)
+		limit := int64(pipeSize)
+		if http := source.link.http; http != nil {
+			if !l.mayRead(source) {
+				return
+			}
+			limit = min(limit, http.conversation.Skippable(source.side()))
+		}
+		if source.bulk && limit >= minSplice {
+			l.spliceIn(source, int(limit))
 		} else {
 			l.copy(source)
 		}
@@ -33,6 +40,9 @@ func (l *loop) pump(source *end) {
 
 func (l *loop) copy(source *end) {
 	count, errno := receive(source.fd, l.buffer)
+	if source.link.http != nil {
+		l.observe(source, l.buffer[:count])
+	}
 	switch {
 	case errno != 0:
 		l.readFailed(source, errno)
@@ -52,17 +62,21 @@ func (l *loop) copy(source *end) {
 	}
 }
 
-func (l *loop) spliceIn(source *end) {
+func (l *loop) spliceIn(source *end, limit int) {
 	source.pipe = l.pipes.get()
 	if source.pipe == nil {
 		l.copy(source)
 		return
 	}
-	count, errno := splice(source.fd, source.pipe.in, pipeSize)
+	count, errno := splice(source.fd, source.pipe.in, limit)
 	if count > 0 {
 		source.pipe.filled = count
 		source.bulk = count >= minSplice
 		l.recordActivity(source)
+		if http := source.link.http; http != nil {
+			http.conversation.Skip(source.side(), count)
+			l.publish(http, true)
+		}
 		return
 	}
 	l.discard(source)

@@ -38,6 +38,7 @@ type Plan struct {
 type Owner interface {
 	// Detached runs in a goroutine of its own, for a client that has no backend, or
 	// whose backend refused or was too slow. None of the client's bytes have been read.
+	// It also runs for a link that was parked, in which case none of the next request's have.
 	Detached(client net.Conn)
 	// Closed runs on an event loop, once both sockets are closed.
 	Closed()

@@ -24,6 +24,9 @@ const (
 	AskListening = "listening"
 )
 
+// PingPath is where the controller checks that a replica can be reached.
+const PingPath = "/v1/ping"
+
 // HistoryPath is where a replica posts its Histories to another, which answers with its own.
 const HistoryPath = "/v1/histories"
 
