@@ -4,12 +4,14 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"dormouse.dev/dormouse/internal/gateway/tunnel"
 )
 
 // The ports that a replica serves, besides control.Port and the ports of its targets.
 const (
 	LeasePort   = 8080
-	TunnelPort  = 8443
+	TunnelPort  = tunnel.Port
 	MetricsPort = 9090
 )
 

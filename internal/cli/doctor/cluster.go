@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -39,6 +40,7 @@ const (
 // Cluster is a cluster to check.
 type Cluster struct {
 	client.Client
+	Config *rest.Config
 	Server discovery.DiscoveryInterface
 	// Namespace is where Dormouse runs. Scope selects the namespaces whose objects are checked.
 	Namespace string
@@ -62,6 +64,12 @@ func (c Cluster) Examine(ctx context.Context) []Finding {
 		{"leader", c.leader, false},
 		{"tunnel", c.tunnel, false},
 		{"sleep", c.bypass, false},
+		{"mesh", c.mesh, false},
+		{"network", c.pluginPolicies, false},
+		{"egress", c.unwatchedEgress, false},
+		{"allowFrom", c.rangesThatCoverPods, false},
+		{"backups", c.velero, false},
+		{"users", c.everyGoogleAccount, false},
 	} {
 		found := step.check(ctx)
 		findings = append(findings, named(step.name, found)...)
@@ -217,18 +225,16 @@ func (c Cluster) leader(ctx context.Context) Finding {
 }
 
 func (c Cluster) tunnel(ctx context.Context) Finding {
-	const timeout = 5 * time.Second
-	err := c.Server.RESTClient().Get().Timeout(timeout).MaxRetries(0).
-		AbsPath("api/v1/namespaces", c.Namespace, "services", "https:"+firstGateway+":"+tunnel.PortName, "proxy/").Do(ctx).Error()
+	path, err := tunnel.FindPath(ctx, c.Config, c, v1alpha1.ChildRef{Namespace: c.Namespace, Name: firstGateway})
 	switch {
-	// A 404 whose body is not a Kubernetes Status came from the gateway itself, so the gateway was reached.
-	case err == nil || apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err):
-		return pass("the API server reaches the gateway")
-	case apierrors.IsForbidden(err):
-		return unreadable("the gateway's Service", err)
+	case err != nil:
+		cause, remedy, _ := strings.Cut(err.Error(), "; an administrator can ")
+		return warn("dormouse connect will not work: "+cause, remedy)
+	case path.ProxyFailure != nil:
+		return warn("dormouse connect works for you by a port-forward, but not through the API server's proxy: "+path.ProxyFailure.Error(),
+			"for other users, set the chart's users.portForward, or let the control plane reach the gateway's pods on port 8443")
 	}
-	return warn("the API server cannot reach the gateway, so dormouse connect will not work: "+err.Error(),
-		"let the control plane reach the gateway's pods on port 8443")
+	return pass("the API server reaches the gateway")
 }
 
 func (c Cluster) bypass(ctx context.Context) Finding {

@@ -61,6 +61,7 @@ func examineCluster(ctx context.Context, s *command.Session) []doctor.Finding {
 	}
 	examined := doctor.Cluster{
 		Client:    c.Client,
+		Config:    c.Config,
 		Server:    server,
 		Namespace: install.DefaultNamespace,
 		Scope:     client.InNamespace(*s.Flags.Namespace),

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,11 +24,10 @@ import (
 type Dialer struct {
 	api    client.Client
 	config *rest.Config
-	http   *http.Client
 	to     Destination
-	user   authenticationv1.UserInfo
 
 	mu         sync.Mutex
+	path       *Path
 	tunnelName string
 	key        string
 	renewAt    time.Time
@@ -56,21 +54,19 @@ func DestinationOf(route *v1alpha1.WakeRoute) Destination {
 // NewDialer returns a dialer. It creates the first Tunnel, so it fails at once if the user is not authorized for the
 // destination.
 func NewDialer(ctx context.Context, config *rest.Config, api client.Client, to Destination) (*Dialer, error) {
-	config = rest.CopyConfig(config)
-	// A WebSocket upgrade needs HTTP/1.1, and a timeout would end long connections.
-	config.NextProtos = []string{"http/1.1"}
-	config.Timeout = 0
-	transport, err := rest.TransportFor(config)
-	if err != nil {
-		return nil, err
-	}
-	dialer := &Dialer{api: api, config: config, http: &http.Client{Transport: transport}, to: to}
-	dialer.user, err = kube.User(ctx, api)
-	if err != nil {
-		return nil, err
-	}
-	_, _, err = dialer.currentTunnel(ctx)
+	dialer := &Dialer{api: api, config: config, to: to}
+	_, _, err := dialer.currentTunnel(ctx)
 	return dialer, err
+}
+
+// currentPath returns the path to the gateway, and finds one the first time.
+func (d *Dialer) currentPath(ctx context.Context) (_ *Path, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.path == nil {
+		d.path, err = FindPath(ctx, d.config, d.api, d.to.Gateway)
+	}
+	return d.path, err
 }
 
 // currentTunnel returns the name and key of a valid Tunnel, and creates a new one well before the last expires.
@@ -80,14 +76,19 @@ func (d *Dialer) currentTunnel(ctx context.Context) (name, key string, err error
 	defer d.mu.Unlock()
 	// Compare by the wall clock, which keeps counting while a laptop is suspended. The monotonic clock does not.
 	if now := time.Now().Round(0); now.After(d.renewAt) {
+		// Ask each time, because a user name may change when a credential is refreshed, as it does on EKS.
+		user, err := kube.User(ctx, d.api)
+		if err != nil {
+			return "", "", err
+		}
 		key := rand.Text()
 		tunnel := &v1alpha1.Tunnel{
 			ObjectMeta: metav1.ObjectMeta{Namespace: d.to.Namespace, GenerateName: "connect-"},
 			Spec: v1alpha1.TunnelSpec{
 				Target:    d.to.Target,
 				Access:    d.to.Access,
-				User:      d.user.Username,
-				Groups:    d.user.Groups,
+				User:      user.Username,
+				Groups:    user.Groups,
 				KeyDigest: Digest(key),
 			},
 		}
@@ -120,15 +121,13 @@ func (d *Dialer) open(ctx context.Context, what, query string) (*Stream, error) 
 	if err != nil {
 		return nil, err
 	}
-	server, _, err := rest.DefaultServerUrlFor(d.config)
+	path, err := d.currentPath(ctx)
 	if err != nil {
 		return nil, err
 	}
-	gateway := d.to.Gateway
-	url := server.JoinPath("api/v1/namespaces", gateway.Namespace, "services", "https:"+gateway.Name+":"+PortName, "proxy",
-		"v1/tunnels", d.to.Namespace, name, what)
+	url := path.base.JoinPath("v1/tunnels", d.to.Namespace, name, what)
 	url.RawQuery = query
-	options := &websocket.DialOptions{HTTPClient: d.http, HTTPHeader: http.Header{KeyHeader: {key}}}
+	options := &websocket.DialOptions{HTTPClient: path.http, HTTPHeader: http.Header{KeyHeader: {key}}}
 	conn, response, err := websocket.Dial(ctx, url.String(), options) //nolint:bodyclose // Dial closes it.
 	if err != nil {
 		if response != nil && response.Body != nil {
@@ -137,7 +136,9 @@ func (d *Dialer) open(ctx context.Context, what, query string) (*Stream, error) 
 		}
 		return nil, fmt.Errorf("reaching the gateway: %w", err)
 	}
-	return NewStream(ctx, conn), nil
+	stream := NewStream(ctx, conn)
+	go stream.keepAlive()
+	return stream, nil
 }
 
 // Ports returns the ports that Dial takes.

@@ -12,6 +12,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/coder/websocket"
 	"github.com/klauspost/compress/gzip"
@@ -20,6 +21,8 @@ import (
 const (
 	// KeyHeader carries the key. The API server would remove an Authorization header.
 	KeyHeader = "Dormouse-Tunnel-Key"
+	// Port is the port on which each replica serves tunnels.
+	Port = 8443
 	// PortName is the port of the gateway's Service that serves tunnels.
 	PortName = "tunnel"
 	// Pattern is the route of a tunnel's WebSocket.
@@ -45,6 +48,16 @@ type Stream struct {
 func NewStream(ctx context.Context, conn *websocket.Conn) *Stream {
 	conn.SetReadLimit(-1)
 	return &Stream{ctx: ctx, conn: conn}
+}
+
+// keepAlive sends an empty message now and then until the stream is closed, because an HTTP proxy before the API server may
+// cut a connection that is silent. A ping would not do: it fails, and closes the stream, if the other end is slow to read.
+func (s *Stream) keepAlive() {
+	for range time.Tick(10 * time.Second) {
+		if _, err := s.Write(nil); err != nil {
+			return
+		}
+	}
 }
 
 func (s *Stream) Read(into []byte) (int, error) {
