@@ -48,6 +48,7 @@ func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Opt
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Service{}:               {Transform: kube.Transform(trimService)},
 			&corev1.PersistentVolumeClaim{}: claims,
+			&corev1.Namespace{}:             {Transform: kube.Transform(func(namespace *corev1.Namespace) { namespace.Annotations = nil })},
 			&corev1.Secret{}:                ours,
 			&batchv1.CronJob{}:              ours,
 			&batchv1.Job{}:                  ours,

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"dormouse.dev/dormouse/internal/reconcile/children"
 )
@@ -23,6 +24,10 @@ func ApplyService(ctx context.Context, set *children.Set, service *corev1.Servic
 		return set.Apply(ctx, service, policy)
 	}
 	service.Spec.Selector = nil
+	// Local would now mean a node that has a replica of the gateway, and clients on every other node would be dropped.
+	if ptr.Deref(service.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal {
+		service.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyCluster)
+	}
 	if err := set.Apply(ctx, service, policy); err != nil {
 		return err
 	}

@@ -7,12 +7,14 @@ import (
 	"slices"
 	"strings"
 
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power/access"
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
 
@@ -31,6 +33,21 @@ func RemoveFinalizers(ctx context.Context, api client.Client) error {
 		}
 	}
 	return errors.Join(failures...)
+}
+
+// RemoveCompanions deletes the NetworkPolicies that let pods under an egress policy reach the gateway. They would
+// otherwise stay for as long as those policies do.
+func RemoveCompanions(ctx context.Context, api client.Client) error {
+	var companions networkingv1.NetworkPolicyList
+	if err := api.List(ctx, &companions, client.HasLabels{access.LabelCompanion}); err != nil {
+		return err
+	}
+	for _, companion := range companions.Items {
+		if err := api.Delete(ctx, &companion); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func removeFinalizersOf(ctx context.Context, api client.Client, kind string) error {

@@ -28,7 +28,10 @@ func bypassCommand(s *command.Session) *cobra.Command {
 func removeFinalizersCommand(s *command.Session) *cobra.Command {
 	cmd := serverCommand(s, "remove-finalizers", "Let objects be deleted while there is no controller",
 		func(ctx context.Context, c *command.Cluster, _ string) error {
-			return install.RemoveFinalizers(ctx, c)
+			if err := install.RemoveFinalizers(ctx, c); err != nil {
+				return err
+			}
+			return install.RemoveCompanions(ctx, c)
 		})
 	cmd.Hidden = true
 	return cmd

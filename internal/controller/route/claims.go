@@ -30,6 +30,8 @@ func claimsOf(route client.Object) client.ListOption {
 	return client.MatchingFields{routeIndex: client.ObjectKeyFromObject(route).String()}
 }
 
+func claimName(gateway string, port int32) string { return fmt.Sprintf("%s-%d", gateway, port) }
+
 func routeOf(claim *v1alpha1.PortClaim) client.ObjectKey {
 	return client.ObjectKey{Namespace: claim.Spec.Route.Namespace, Name: claim.Spec.Route.Name}
 }
@@ -108,7 +110,7 @@ func (r *Reconciler) claimPorts(ctx context.Context, route *v1alpha1.WakeRoute) 
 
 func (r *Reconciler) createClaim(ctx context.Context, route *v1alpha1.WakeRoute, gateway string, listener v1alpha1.Listener) error {
 	claim := &v1alpha1.PortClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: fmt.Sprintf("%s-%d", gateway, listener.GatewayPort)},
+		ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: claimName(gateway, listener.GatewayPort)},
 		Spec: v1alpha1.PortClaimSpec{
 			Listener: listener, Gateway: gateway, TargetUID: targetUID(route),
 			Route: v1alpha1.ChildRef{Namespace: route.Namespace, Name: route.Name},

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -13,9 +14,9 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power/control"
-	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 var kubernetesSliceManagers = []string{"endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"}
 
 // endpointSlice returns the EndpointSlice that sends the traffic of the route's Service to the gateway's replicas.
-func endpointSlice(
+func (r *Reconciler) endpointSlice(
 	route *v1alpha1.WakeRoute,
 	service *corev1.Service,
 	family corev1.IPFamily,
@@ -35,7 +36,8 @@ func endpointSlice(
 ) *discoveryv1.EndpointSlice {
 	slice := &discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{
-			Name:   children.Name(route.Spec.Service, "gateway", string(family)),
+			// The name is never shortened, because some ingress controllers find a slice by the Service's name at its start.
+			Name:   route.Spec.Service + "-gateway-" + strings.ToLower(string(family)),
 			Labels: map[string]string{discoveryv1.LabelServiceName: route.Spec.Service, discoveryv1.LabelManagedBy: sliceManager},
 		},
 		AddressType: discoveryv1.AddressType(family),
@@ -52,16 +54,39 @@ func endpointSlice(
 			if ip, err := netip.ParseAddr(podIP.IP); err != nil || ip.Is4() != (family == corev1.IPv4Protocol) {
 				continue
 			}
-			// Some ingress controllers treat an unset ready condition as false.
-			endpoint := discoveryv1.Endpoint{Addresses: []string{podIP.IP}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}
-			if node := replicas[i].Spec.NodeName; node != "" {
-				endpoint.NodeName = &node
-			}
+			endpoint := r.endpoint(&replicas[i], podIP.IP)
 			slice.Endpoints = append(slice.Endpoints, endpoint)
-			slice.Labels[control.ListedLabel(replicas[i].UID)] = "true"
+			if *endpoint.Conditions.Ready {
+				slice.Labels[control.ListedLabel(replicas[i].UID)] = "true"
+			}
 		}
 	}
 	return slice
+}
+
+// endpoint describes a replica as Kubernetes would. A replica that is shutting down stays in the slice, marked as
+// terminating, because Cilium resets the open connections of one that has gone from it.
+func (r *Reconciler) endpoint(replica *corev1.Pod, address string) discoveryv1.Endpoint {
+	endpoint := discoveryv1.Endpoint{
+		Addresses: []string{address},
+		// Some ingress controllers treat an unset condition as false.
+		Conditions: discoveryv1.EndpointConditions{
+			Ready:       new(r.takesClients(replica)),
+			Serving:     new(r.Replicas.Reachable(replica)),
+			Terminating: new(replica.DeletionTimestamp != nil),
+		},
+		// The load balancers of AWS and Google skip an endpoint that names no pod.
+		TargetRef: &corev1.ObjectReference{Kind: "Pod", Namespace: replica.Namespace, Name: replica.Name, UID: replica.UID},
+	}
+	if replica.Spec.NodeName != "" {
+		endpoint.NodeName = new(replica.Spec.NodeName)
+	}
+	return endpoint
+}
+
+// takesClients reports whether new connections should go to a replica.
+func (r *Reconciler) takesClients(replica *corev1.Pod) bool {
+	return pods.Ready(replica) && r.Replicas.Reachable(replica)
 }
 
 // portName returns the name of port in the Service, which the EndpointSlice must match. A Service that a user handed

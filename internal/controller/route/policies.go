@@ -2,35 +2,96 @@ package route
 
 import (
 	"context"
+	"slices"
+	"strconv"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power/access"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// admitGateway lets the gateway reach pods that the user's NetworkPolicies isolate. The gateway then checks the real
-// client against those policies itself. Other pods get no policy, because any policy would isolate them.
-func (r *Reconciler) admitGateway(ctx context.Context, set *children.Set, route *v1alpha1.WakeRoute) error {
+// policySettle is how long a network plugin gets to apply a new NetworkPolicy before live traffic depends on it.
+// Kubernetes has no way to ask.
+const policySettle = 2 * time.Second
+
+// admitGateway lets the gateway reach pods that the user's NetworkPolicies isolate, and reports whether any do. The
+// gateway then checks the real client against those policies itself. Other pods get no policy, because any policy would
+// isolate them.
+func (r *Reconciler) admitGateway(ctx context.Context, set *children.Set, route *v1alpha1.WakeRoute) (isolated bool, err error) {
 	backend := route.Spec.Backend.Pods
 	if backend == nil || len(backend.Labels) == 0 || len(route.Spec.Ports) == 0 {
-		return nil
+		return false, nil
 	}
-	if isolated, err := access.Isolated(ctx, r.Client, route.Namespace, backend.Labels); !isolated {
-		return err
+	selectors, err := access.IsolatedPods(ctx, r.Client, route.Namespace, backend.Labels)
+	if err != nil {
+		return false, err
 	}
-	var ports []int32
+	ports := slices.Clone(backend.ProbePorts)
 	for _, port := range route.Spec.Ports {
 		ports = append(ports, port.TargetPort)
 	}
-	gateway := []networkingv1.NetworkPolicyPeer{{
+	slices.Sort(ports)
+	ports = slices.Compact(ports)
+	for i, selector := range selectors {
+		name := children.Name(route.Name, "gateway")
+		if i > 0 {
+			name = children.Name(route.Name, "gateway", strconv.Itoa(i+1))
+		}
+		policy := access.IngressPolicy(name, nil, r.gatewayPeer(route.Status.Gateway.Name), ports...)
+		policy.Spec.PodSelector = selector
+		if err := set.Apply(ctx, policy, children.Policy{}); err != nil {
+			return false, err
+		}
+	}
+	return len(selectors) > 0, nil
+}
+
+func (r *Reconciler) gatewayPeer(gateway string) []networkingv1.NetworkPolicyPeer {
+	return []networkingv1.NetworkPolicyPeer{{
 		NamespaceSelector: access.NamespaceSelector(r.Namespace),
-		PodSelector:       &metav1.LabelSelector{MatchLabels: replicasOf(route.Status.Gateway.Name)},
+		PodSelector:       &metav1.LabelSelector{MatchLabels: replicasOf(gateway)},
 	}}
-	policy := access.IngressPolicy(children.Name(route.Name, "gateway"), backend.Labels, gateway, ports...)
-	return set.Apply(ctx, policy, children.Policy{})
+}
+
+// awaitPolicies returns a problem until every client that can reach the route's target directly can also reach it through
+// the gateway. Until then the Service keeps its selector, so nobody is cut off.
+func (r *Reconciler) awaitPolicies(ctx context.Context, route *v1alpha1.WakeRoute, service *corev1.Service, isolated bool) error {
+	limiting, err := r.policiesThatReach(ctx, route)
+	if err != nil {
+		return err
+	}
+	for _, user := range limiting {
+		var companion networkingv1.NetworkPolicy
+		if err := r.Client.Get(ctx, companionKey(user.policy), &companion); client.IgnoreNotFound(err) != nil {
+			return health.Unobserved("NetworkPolicies", err)
+		}
+		isClosed := func(listener v1alpha1.Listener) bool {
+			return !slices.Contains(openPorts(&companion)[route.Status.Gateway.Name], listener.GatewayPort)
+		}
+		if slices.ContainsFunc(user.listeners, isClosed) {
+			return health.Waiting(v1alpha1.ReasonAddressPending,
+				"its address is not published yet, because the egress policy %s would cut its clients off; "+
+					"Dormouse is writing the NetworkPolicy %s, and its log says why if it cannot",
+				client.ObjectKeyFromObject(user.policy), companionKey(user.policy))
+		}
+	}
+
+	hasClients := service != nil && len(service.Spec.Selector) > 0
+	if hasClients && (isolated || len(limiting) > 0 || r.MirrorPolicies) {
+		written, _ := r.policiesWritten.LoadOrStore(route.UID, r.Clock.Now())
+		if r.Clock.Since(written.(time.Time)) < policySettle {
+			return health.Waiting(v1alpha1.ReasonAddressPending, "its address is not published yet: its NetworkPolicies are taking effect")
+		}
+	}
+	r.policiesWritten.Delete(route.UID)
+	return nil
 }
 
 // mirrorPolicy returns a NetworkPolicy that enforces the route's allowFrom on one port of the gateway, in addition to

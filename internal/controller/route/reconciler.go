@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -56,10 +57,12 @@ type Reconciler struct {
 	// direct does not use the cache. It is for objects that are not cached, or that must be current.
 	direct client.Client
 	ports  *allocator
+	// policiesWritten maps the UID of a route that is waiting for policySettle to the time when that began.
+	policiesWritten sync.Map
 }
 
-// Reconcile claims the route's ports, waits until every replica listens on them, publishes
-// them in EndpointSlices, lets the gateway through the pods' NetworkPolicies, and reports Ready.
+// Reconcile claims the route's ports, waits until every replica listens on them, lets the traffic
+// through NetworkPolicies, publishes the ports in EndpointSlices, and reports Ready.
 func (r *Reconciler) Reconcile(ctx context.Context, route *v1alpha1.WakeRoute) (ctrl.Result, error) {
 	if route.DeletionTimestamp != nil {
 		return ctrl.Result{}, nil
@@ -109,8 +112,13 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 	}
 	// If no replica is ready, leave the EndpointSlices as they are. A replica that is shutting down keeps serving for
 	// as long as it is listed.
-	replicas = slices.DeleteFunc(replicas, func(pod corev1.Pod) bool { return !pods.Ready(&pod) })
-	if len(replicas) == 0 {
+	replicas = slices.DeleteFunc(replicas, func(pod corev1.Pod) bool { return !pods.Serving(&pod) })
+	ready := slices.DeleteFunc(slices.Clone(replicas), func(pod corev1.Pod) bool { return !r.takesClients(&pod) })
+	if len(ready) == 0 {
+		if published(route) && slices.ContainsFunc(replicas, func(pod corev1.Pod) bool { return pods.Ready(&pod) }) {
+			// If no replica answers, it is more likely this controller that is cut off.
+			return nil
+		}
 		return health.Waiting(v1alpha1.ReasonGatewayUnavailable,
 			"no replica of the gateway is ready; an administrator can see why with: kubectl describe -n %s deployment/%s",
 			r.Namespace, gateway)
@@ -118,7 +126,7 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 	// Ask only before the route is first published. A replica that starts later becomes ready only once it listens on
 	// every port.
 	if !published(route) {
-		listening, err := r.Replicas.Listening(ctx, replicas, route)
+		listening, err := r.Replicas.Listening(ctx, ready, route)
 		if err != nil {
 			return health.Waiting(v1alpha1.ReasonAddressPending, "its address is not published yet: %v", err)
 		}
@@ -133,18 +141,24 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 	if err != nil {
 		return err
 	}
+	isolated, err := r.admitGateway(ctx, set, route)
+	if err != nil {
+		return err
+	}
+	if !published(route) {
+		if err := r.awaitPolicies(ctx, route, service, isolated); err != nil {
+			return err
+		}
+	}
 	if service != nil {
 		for _, family := range service.Spec.IPFamilies {
-			if err := set.Apply(ctx, endpointSlice(route, service, family, replicas), children.Policy{}); err != nil {
+			if err := set.Apply(ctx, r.endpointSlice(route, service, family, replicas), children.Policy{}); err != nil {
 				return err
 			}
 		}
 		if err := r.removeStaleEndpoints(ctx, service); err != nil {
 			return err
 		}
-	}
-	if err := r.admitGateway(ctx, set, route); err != nil {
-		return err
 	}
 	return set.Prune(ctx, &discoveryv1.EndpointSliceList{}, &networkingv1.NetworkPolicyList{})
 }

@@ -11,6 +11,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -18,9 +19,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power/access"
+	"dormouse.dev/dormouse/internal/power/control"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
@@ -33,7 +36,8 @@ const replicaSettle = 2 * time.Second
 
 type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 
-// SetUp starts the controllers of WakeRoutes, PortClaims and Tunnels. direct must bypass the cache.
+// SetUp starts the controllers of WakeRoutes, PortClaims, Tunnels and the companions of egress policies.
+// direct must bypass the cache.
 func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct client.Client) error {
 	r.direct = direct
 	r.ports = newAllocator(r.Ports, r.PortsPerNamespace)
@@ -50,7 +54,8 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct cli
 		Watches(&discoveryv1.EndpointSlice{}, r.routesOfService(func(slice client.Object) string {
 			return slice.GetLabels()[discoveryv1.LabelServiceName]
 		})).
-		Watches(&networkingv1.NetworkPolicy{}, handler.EnqueueRequestsFromMapFunc(r.routesOfPolicy))
+		Watches(&networkingv1.NetworkPolicy{}, handler.EnqueueRequestsFromMapFunc(r.routesOfPolicy)).
+		WatchesRawSource(source.Func(r.pingReplicas))
 	claims := ctrl.NewControllerManagedBy(manager).
 		For(&v1alpha1.PortClaim{}).
 		Owns(&networkingv1.NetworkPolicy{}).
@@ -63,6 +68,17 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct cli
 	if err := claims.Complete(health.RetryConflicts(r.Client, claimReconciler{r})); err != nil {
 		return err
 	}
+	err := ctrl.NewControllerManagedBy(manager).
+		For(&networkingv1.NetworkPolicy{}, builder.WithPredicates(predicate.NewPredicateFuncs(access.ByUser))).
+		Owns(&networkingv1.NetworkPolicy{}).
+		Watches(&v1alpha1.WakeRoute{}, handler.EnqueueRequestsFromMapFunc(r.policiesOfRoute), relevant).
+		Watches(&corev1.Service{}, handler.EnqueueRequestsFromMapFunc(r.policiesOfService)).
+		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(r.allEgressPolicies),
+			builder.WithPredicates(predicate.LabelChangedPredicate{})).
+		Complete(health.RetryConflicts(r.Client, companionReconciler{r}))
+	if err != nil {
+		return err
+	}
 	return ctrl.NewControllerManagedBy(manager).
 		For(&v1alpha1.Tunnel{}).
 		Complete(health.RetryConflicts(r.Client, tunnelReconciler{r}))
@@ -71,6 +87,12 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct cli
 func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 	return errors.Join(
 		children.Index(ctx, indexer, &discoveryv1.EndpointSlice{}, &networkingv1.NetworkPolicy{}),
+		indexer.IndexField(ctx, &networkingv1.NetworkPolicy{}, egressIndex, func(policy client.Object) []string {
+			if access.LimitsEgress(policy.(*networkingv1.NetworkPolicy)) {
+				return []string{limitsEgress}
+			}
+			return nil
+		}),
 		indexer.IndexField(ctx, &v1alpha1.PortClaim{}, routeIndex, func(claim client.Object) []string {
 			return []string{routeOf(claim.(*v1alpha1.PortClaim)).String()}
 		}),
@@ -117,6 +139,45 @@ func (r *Reconciler) routesOfPolicy(ctx context.Context, policy client.Object) [
 	return kube.Requests(ctx, r.Client, &v1alpha1.WakeRouteList{}, client.InNamespace(policy.GetNamespace()))
 }
 
+func (r *Reconciler) policiesOfRoute(ctx context.Context, route client.Object) (requests []ctrl.Request) {
+	found, err := r.policiesThatReach(ctx, route.(*v1alpha1.WakeRoute))
+	if err != nil {
+		return r.allEgressPolicies(ctx, route)
+	}
+	for _, user := range found {
+		requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(user.policy)})
+	}
+	return requests
+}
+
+func (r *Reconciler) policiesOfService(ctx context.Context, service client.Object) (requests []ctrl.Request) {
+	var routes v1alpha1.WakeRouteList
+	// After an error, the route's own next event does the same.
+	_ = r.Client.List(ctx, &routes, kube.Unsynced, client.UnsafeDisableDeepCopy,
+		client.InNamespace(service.GetNamespace()), client.MatchingFields{serviceIndex: service.GetName()})
+	for i := range routes.Items {
+		requests = append(requests, r.policiesOfRoute(ctx, &routes.Items[i])...)
+	}
+	return requests
+}
+
+func (r *Reconciler) allEgressPolicies(ctx context.Context, _ client.Object) []ctrl.Request {
+	return kube.Requests(ctx, r.Client, &networkingv1.NetworkPolicyList{}, client.MatchingFields{egressIndex: limitsEgress})
+}
+
+// pingReplicas starts to ping the gateways' replicas, and enqueues every route when one stops or starts to answer. A standby
+// controller pings too, so it knows at once when it takes over from a leader on the same dead node.
+func (r *Reconciler) pingReplicas(ctx context.Context, routes queue) error {
+	go wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) {
+		if r.Replicas.Ping(ctx, r.Gateways) {
+			for _, request := range kube.Requests(ctx, r.Client, &v1alpha1.WakeRouteList{}) {
+				routes.Add(request)
+			}
+		}
+	}, control.PingInterval)
+	return nil
+}
+
 // claimEvents keeps the allocator up to date.
 func (r *Reconciler) claimEvents() handler.EventHandler {
 	return handler.Funcs{
@@ -132,10 +193,10 @@ func (r *Reconciler) claimEvents() handler.EventHandler {
 	}
 }
 
-// replicaEvents enqueues every route when a replica of a gateway starts or stops serving.
+// replicaEvents enqueues every route when a replica of a gateway starts or stops serving, or begins to shut down.
 func (r *Reconciler) replicaEvents() handler.EventHandler {
 	serves := func(pod client.Object) bool {
-		return pod.GetNamespace() == r.Namespace && pod.GetLabels()[v1alpha1.LabelGateway] != "" && pods.Ready(pod.(*corev1.Pod))
+		return pod.GetNamespace() == r.Namespace && pod.GetLabels()[v1alpha1.LabelGateway] != "" && pods.Serving(pod.(*corev1.Pod))
 	}
 	enqueueAllIf := func(ctx context.Context, changed bool, routes queue) {
 		if changed {
@@ -150,7 +211,8 @@ func (r *Reconciler) replicaEvents() handler.EventHandler {
 		},
 		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, routes queue) {
 			moved := !slices.Equal(e.ObjectOld.(*corev1.Pod).Status.PodIPs, e.ObjectNew.(*corev1.Pod).Status.PodIPs)
-			enqueueAllIf(ctx, serves(e.ObjectOld) != serves(e.ObjectNew) || moved && serves(e.ObjectNew), routes)
+			toldToStop := e.ObjectOld.GetDeletionTimestamp() == nil && e.ObjectNew.GetDeletionTimestamp() != nil
+			enqueueAllIf(ctx, serves(e.ObjectOld) != serves(e.ObjectNew) || (moved || toldToStop) && serves(e.ObjectNew), routes)
 		},
 		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, routes queue) {
 			enqueueAllIf(ctx, serves(e.Object), routes)

@@ -119,8 +119,8 @@ func (g Guard) widenedBy(policy Policy) bool {
 		guarded := len(rule.ports) == 0 || slices.ContainsFunc(g.Ports, func(port v1alpha1.RoutePort) bool {
 			return slices.ContainsFunc(rule.ports, Destination{Port: port.TargetPort, PortName: port.TargetPortName}.isPort)
 		})
-		everyone := len(rule.from) == 0 && !allowed(netip.PrefixFrom(netip.IPv4Unspecified(), 0))
-		wider := slices.ContainsFunc(rule.from, func(p peer) bool { return p.addresses.IsValid() && !allowed(p.addresses) })
+		everyone := len(rule.peers) == 0 && !allowed(netip.PrefixFrom(netip.IPv4Unspecified(), 0))
+		wider := slices.ContainsFunc(rule.peers, func(p peer) bool { return p.addresses.IsValid() && !allowed(p.addresses) })
 		if guarded && (everyone || wider) {
 			return true
 		}

@@ -34,13 +34,7 @@ func NamespaceSelector(name string) *metav1.LabelSelector {
 
 // IngressPolicy returns a policy that lets only from reach the selected pods, and only on these TCP ports.
 func IngressPolicy(name string, pods map[string]string, from []networkingv1.NetworkPolicyPeer, ports ...int32) *networkingv1.NetworkPolicy {
-	rule := networkingv1.NetworkPolicyIngressRule{From: from}
-	for _, port := range ports {
-		rule.Ports = append(rule.Ports, networkingv1.NetworkPolicyPort{
-			Protocol: new(corev1.ProtocolTCP),
-			Port:     new(intstr.FromInt32(port)),
-		})
-	}
+	rule := networkingv1.NetworkPolicyIngressRule{From: from, Ports: TCPPorts(ports...)}
 	return &networkingv1.NetworkPolicy{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: networkingv1.NetworkPolicySpec{
@@ -49,4 +43,12 @@ func IngressPolicy(name string, pods map[string]string, from []networkingv1.Netw
 			Ingress:     []networkingv1.NetworkPolicyIngressRule{rule},
 		},
 	}
+}
+
+// TCPPorts returns TCP ports as a NetworkPolicy lists them.
+func TCPPorts(numbers ...int32) (ports []networkingv1.NetworkPolicyPort) {
+	for _, number := range numbers {
+		ports = append(ports, networkingv1.NetworkPolicyPort{Protocol: new(corev1.ProtocolTCP), Port: new(intstr.FromInt32(number))})
+	}
+	return ports
 }

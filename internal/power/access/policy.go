@@ -13,13 +13,30 @@ import (
 // Policy is the ingress half of a NetworkPolicy.
 type Policy struct {
 	selects labels.Selector
-	rules   []ingressRule
+	rules   []rule
 }
 
-type ingressRule struct {
-	// Either list matches everything when it is empty.
-	from  []peer
+// rule is an ingress or an egress rule. Either list matches everything when it is empty.
+type rule struct {
+	peers []peer
 	ports []networkingv1.NetworkPolicyPort
+}
+
+func compileRule(namespace string, peers []networkingv1.NetworkPolicyPeer, ports []networkingv1.NetworkPolicyPort) rule {
+	compiled := rule{ports: ports}
+	for _, other := range peers {
+		if block := other.IPBlock; block != nil {
+			compiled.peers = append(compiled.peers, addressPeer(block.CIDR, block.Except...))
+		} else {
+			compiled.peers = append(compiled.peers, podPeer(namespace, other.NamespaceSelector, other.PodSelector))
+		}
+	}
+	return compiled
+}
+
+// matches reports whether the rule covers a connection to a port, whose other end is other.
+func (r rule) matches(other Client, to Destination) bool {
+	return (len(r.peers) == 0 || anyMatches(r.peers, other)) && (len(r.ports) == 0 || slices.ContainsFunc(r.ports, to.isPort))
 }
 
 // Destination is a port of a backend pod.
@@ -37,15 +54,7 @@ func CompilePolicy(from *networkingv1.NetworkPolicy) Policy {
 	}
 	policy := Policy{selects: selector(&from.Spec.PodSelector)}
 	for _, ingress := range from.Spec.Ingress {
-		rule := ingressRule{ports: ingress.Ports}
-		for _, source := range ingress.From {
-			if block := source.IPBlock; block != nil {
-				rule.from = append(rule.from, addressPeer(block.CIDR, block.Except...))
-			} else {
-				rule.from = append(rule.from, podPeer(from.Namespace, source.NamespaceSelector, source.PodSelector))
-			}
-		}
-		policy.rules = append(policy.rules, rule)
+		policy.rules = append(policy.rules, compileRule(from.Namespace, ingress.From, ingress.Ports))
 	}
 	return policy
 }
@@ -62,8 +71,7 @@ func Admit(policies map[string]Policy, client Client, to Destination) bool {
 		}
 		isolated = true
 		for _, rule := range policy.rules {
-			if (len(rule.from) == 0 || anyMatches(rule.from, client)) &&
-				(len(rule.ports) == 0 || slices.ContainsFunc(rule.ports, to.isPort)) {
+			if rule.matches(client, to) {
 				return true
 			}
 		}

@@ -48,6 +48,8 @@ type Replicas struct {
 
 	mu          sync.Mutex
 	silentUntil map[types.UID]time.Time
+	// missedPings counts the pings in a row that each replica has not answered.
+	missedPings map[types.UID]int
 }
 
 // NewReplicas returns a Replicas that finds the gateways' pods in cache. IndexReplicas must have been called on that
@@ -185,7 +187,7 @@ func ask[A Answer, Q Question](
 	if err != nil {
 		return answer, err
 	}
-	url := "https://" + net.JoinHostPort(replica.Status.PodIP, strconv.Itoa(Port)) + "/v1/routes/" + string(route.UID) + "/" + name
+	url := urlOf(replica) + "/v1/routes/" + string(route.UID) + "/" + name
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
 	if err != nil {
 		return answer, err
@@ -202,6 +204,10 @@ func ask[A Answer, Q Question](
 	}
 	err = json.NewDecoder(response.Body).Decode(&answer)
 	return answer, err
+}
+
+func urlOf(replica *corev1.Pod) string {
+	return "https://" + net.JoinHostPort(replica.Status.PodIP, strconv.Itoa(Port))
 }
 
 func (r *Replicas) paused(replica types.UID) bool {

@@ -56,7 +56,12 @@ func Finished(pod *corev1.Pod) bool {
 
 // Ready reports whether pod should get new connections.
 func Ready(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+	return pod.DeletionTimestamp == nil && Serving(pod)
+}
+
+// Serving is like Ready, but is also true of a terminating pod that still passes its probes.
+func Serving(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})
 }
@@ -79,4 +84,27 @@ func ResolvePort(spec *corev1.PodSpec, port intstr.IntOrString) (number int32, n
 		}
 	}
 	return port.IntVal, ""
+}
+
+// ProbePorts returns the ports that the startup and readiness probes of a pod use, in order.
+func ProbePorts(spec *corev1.PodSpec) (ports []int32) {
+	for _, container := range LongRunning(spec) {
+		for _, probe := range []*corev1.Probe{container.StartupProbe, container.ReadinessProbe} {
+			var port intstr.IntOrString
+			switch {
+			case probe == nil:
+			case probe.HTTPGet != nil:
+				port = probe.HTTPGet.Port
+			case probe.TCPSocket != nil:
+				port = probe.TCPSocket.Port
+			case probe.GRPC != nil:
+				port = intstr.FromInt32(probe.GRPC.Port)
+			}
+			if number, _ := ResolvePort(spec, port); number != 0 {
+				ports = append(ports, number)
+			}
+		}
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
 }
