@@ -1,7 +1,21 @@
 # Dormouse's image. None is published: make one with `dormouse image push REGISTRY/dormouse`.
+# If its tag ends in -amd64 or -arm64, as that command's does, its pods run only on such nodes.
 image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# "openshift" or "kubernetes". With neither, the chart asks the cluster.
+platform: ""
+
+users:
+  # Who may reach the gateway's tunnel port, for dormouse connect, and list InstanceTypes and DiskTypes.
+  # On GKE, system:authenticated is every Google account, so name your own groups there.
+  groups: ["system:authenticated"]
+  # Also let them port-forward to the gateway's pods. dormouse connect needs that where the control plane cannot reach pods.
+  portForward: false
+
+# An upgrade is refused if it would stop reconciling a family or a namespace that still has objects, unless that is listed here.
+abandon: []
 
 # With any, only these namespaces and Dormouse's own are reconciled, and the controller's rights to Kubernetes' kinds hold only there. They must exist.
 watchNamespaces: []
@@ -25,12 +39,14 @@ environments:
   share:
     # Hosts are made one level below it, so one wildcard in DNS and in a certificate covers all. With none, nothing is shared.
     domain: ""
+    # The proxy's port, for the addresses in status. 0 is the usual one.
+    port: 0
     # Who may visit: "public" for all who reach the proxy, or "restricted" if your proxy asks for a sign-in or is on a private network.
     # A domain needs one or the other, unless annotations has ingress-nginx's or the AWS load balancer's sign-in settings.
     access: ""
     # Whether the hosts are served by HTTPS.
     tls: true
-    # The proxy's pods, as in sleep.allowFrom, such as {namespace: ingress-nginx}. A domain needs at least one.
+    # The proxy's pods, as in sleep.allowFrom, such as {namespace: traefik}. A domain needs at least one.
     from: []
     # For each Ingress or HTTPRoute. Settings for sign-in and for cert-manager go here.
     annotations: {}
@@ -43,6 +59,8 @@ environments:
       # With any, HTTPRoutes are made in place of Ingresses.
       parentRefs: []
       filters: []
+      # 0s is no limit. Envoy's default of 15s would cut a slow wake short. For a Gateway that refuses timeouts, set "".
+      requestTimeout: 0s
 
 android:
   # The images that a device may run. A final * stands for anything.
@@ -101,7 +119,12 @@ controller:
     requests: {cpu: 50m, memory: 128Mi}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
   priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  # A PodDisruptionBudget, so that a drain evicts one replica at a time.
+  disruptionBudget: true
 
 gateway:
   replicas: 2
@@ -131,7 +154,12 @@ gateway:
     requests: {cpu: 100m, memory: 128Mi}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
   priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  # A PodDisruptionBudget, so that a drain evicts one replica at a time.
+  disruptionBudget: true
 
 monitoring:
   # A PodMonitor and alert rules for the Prometheus Operator, and a dashboard for Grafana's sidecar.

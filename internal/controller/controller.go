@@ -34,6 +34,8 @@ type Options struct {
 	ShareSettings string
 	// Image is Dormouse's own container image. The pods of devices and virtual machines need it.
 	Image string
+	// OpenShift says that the cluster is one.
+	OpenShift bool
 	// Watched lists the namespaces to reconcile besides the controller's own. If it is empty, all namespaces are
 	// reconciled.
 	Watched []string

@@ -189,7 +189,7 @@ func (w *wiring) setUpMachines(ctx context.Context) error {
 }
 
 func (w *wiring) setUpFlows(ctx context.Context) error {
-	flows := &flow.Family{Driver: w.governor.Driver, Image: w.Image}
+	flows := &flow.Family{Driver: w.governor.Driver, Image: w.Image, OpenShift: w.OpenShift}
 	return flows.SetUp(ctx, w.manager)
 }
 
@@ -198,6 +198,7 @@ func (w *wiring) setUpEnvironments(ctx context.Context) error {
 	if err := json.Unmarshal([]byte(w.ShareSettings), &environments.Sharing); err != nil {
 		return fmt.Errorf("--share-settings: %w", err)
 	}
+	environments.Sharing.OpenShift = w.OpenShift
 	watched := w.enabled(func(kind kinds.Kind) bool { return kind.WatchedAsMember })
 	return environments.SetUp(ctx, w.manager, watched)
 }
@@ -217,7 +218,13 @@ func (w *wiring) setUpDevenvs(context.Context) error {
 	if err := settings.Hosted.Check(); err != nil {
 		return fmt.Errorf("--devenv-settings: hosted: %w", err)
 	}
-	inCluster := &hosted.Provider{Settings: settings.Hosted, Client: w.governor.Client, Image: w.Image, Machines: w.Machines}
+	inCluster := &hosted.Provider{
+		Settings:  settings.Hosted,
+		Client:    w.governor.Client,
+		Image:     w.Image,
+		Machines:  w.Machines,
+		OpenShift: w.OpenShift,
+	}
 	providers := map[v1alpha1.DevenvProvider]devenv.Provider{v1alpha1.ProviderHosted: inCluster}
 	if settings.Omni.Enabled {
 		providers[v1alpha1.ProviderOmni] = &omni.Provider{Settings: settings.Omni, Client: w.direct, Home: w.Namespace}

@@ -21,7 +21,14 @@ securityContext:
 {{- define "dormouse.placement" -}}
 {{- $root := index . 0 }}{{ $component := index . 1 -}}
 enableServiceLinks: false
-nodeSelector: {{ merge (dict) $component.nodeSelector (dict "kubernetes.io/os" "linux") | toJson }}
+{{- $nodes := dict "kubernetes.io/os" "linux" }}
+{{- with $component.image | default $root.Values.image | splitList "@" | first | regexFind "-(amd64|arm64)$" }}
+{{- $_ := set $nodes "kubernetes.io/arch" (trimPrefix "-" .) }}
+{{- end }}
+nodeSelector: {{ merge (dict) $component.nodeSelector $nodes | toJson }}
+{{- with $component.affinity }}
+affinity: {{ toJson . }}
+{{- end }}
 {{- with $root.Values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
 {{- end }}
@@ -31,6 +38,38 @@ tolerations: {{ toJson . }}
 {{- with $component.priorityClassName }}
 priorityClassName: {{ quote . }}
 {{- end }}
+{{- end }}
+
+{{/* Takes a list: a component's values, and the labels that its pods must have. */}}
+{{- define "dormouse.podMetadata" -}}
+{{- $component := first . -}}
+labels: {{ merge (dict) (last .) $component.podLabels | toJson }}
+{{- with $component.podAnnotations }}
+annotations: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a list: the root, a name, and a selector's labels. */}}
+{{- define "dormouse.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ index . 1 }}
+  namespace: {{ (index . 0).Release.Namespace }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{ index . 2 | toJson }}
+{{- end }}
+
+{{/* The subjects of the bindings that all users get. */}}
+{{- define "dormouse.users" -}}
+{{- $subjects := list }}
+{{- range .Values.users.groups }}
+{{- $subjects = append $subjects (dict "apiGroup" "rbac.authorization.k8s.io" "kind" "Group" "name" .) }}
+{{- end -}}
+subjects: {{ toJson $subjects }}
 {{- end }}
 
 {{- define "dormouse.container" -}}

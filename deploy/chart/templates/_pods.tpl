@@ -52,6 +52,10 @@ matchConditions:
       !(s.?seLinuxOptions.type.orValue('') in ['', 'container_t', 'container_init_t', 'container_kvm_t', 'container_engine_t']) ||
       s.?capabilities.add.orValue([]).exists(c, !(c in ['AUDIT_WRITE', 'CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'MKNOD',
         'NET_BIND_SERVICE', 'SETFCAP', 'SETGID', 'SETPCAP', 'SETUID', 'SYS_CHROOT']))) ||
+    variables.pod.?securityContext.sysctls.orValue([]).exists(s, !(s.name in ['kernel.shm_rmid_forced', 'net.ipv4.ip_local_port_range',
+      'net.ipv4.ip_local_reserved_ports', 'net.ipv4.ip_unprivileged_port_start', 'net.ipv4.ping_group_range', 'net.ipv4.tcp_syncookies',
+      'net.ipv4.tcp_keepalive_time', 'net.ipv4.tcp_keepalive_intvl', 'net.ipv4.tcp_keepalive_probes', 'net.ipv4.tcp_fin_timeout',
+      'net.ipv4.tcp_rmem', 'net.ipv4.tcp_wmem'])) ||
     variables.podAnnotations.exists(k,
       k.startsWith('container.apparmor.security.beta.kubernetes.io/') && variables.podAnnotations[k] == 'unconfined')
 {{- end }}
@@ -72,7 +76,7 @@ matchConditions:
     !variables.reachesHost || variables.onlyPowerChanged ||
     authorizer.group('dormouse.dev').resource(request.resource.resource).namespace(request.namespace).check('use-host').allowed()
   message: >-
-    you may not give pods access to the host (a host path, port or namespace, privilege, or added capabilities);
+    you may not give pods access to the host (a host path, port or namespace, privilege, added capabilities, or an unsafe sysctl);
     remove it, or ask for the verb use-host on {{ . }}
   reason: Forbidden
 {{- end }}

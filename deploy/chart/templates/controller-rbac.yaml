@@ -16,6 +16,10 @@ rules:
   - apiGroups: [dormouse.dev]
     resources: [tunnels]
     verbs: [list, watch, delete]
+  # Egress policies select namespaces by their labels.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   {{- if $families.applications }}
   - apiGroups: [dormouse.dev]
     resources: [applications]
@@ -111,6 +115,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: *children
+  # OpenShift asks this of whoever lists pods' addresses in an EndpointSlice. Elsewhere it means nothing.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices/restricted]
+    verbs: [create]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: *children

@@ -12,7 +12,7 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     metadata:
-      labels: {{- include "dormouse.labels" "controller" | nindent 8 }}
+      {{- include "dormouse.podMetadata" (list .Values.controller (include "dormouse.labels" "controller" | fromYaml)) | nindent 6 }}
     spec:
       serviceAccountName: dormouse-controller
       {{- include "dormouse.pod" (list . .Values.controller) | nindent 6 }}
@@ -33,6 +33,9 @@ spec:
             - {{ printf "--devenv-settings=%s" (toJson .Values.devenvs) | quote }}
             {{- end }}
             - {{ printf "--image=%s" .Values.image | quote }}
+            {{- if eq .Values.platform "openshift" | or (and (not .Values.platform) (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+            - --openshift
+            {{- end }}
             {{- with .Values.watchNamespaces }}
             - --watch-namespaces={{ join "," . }}
             {{- end }}
@@ -54,3 +57,7 @@ spec:
         # omnictl reads and writes files, and these hold credentials.
         - {name: scratch, emptyDir: {medium: Memory, sizeLimit: 64Mi}}
           {{- end }}
+{{- if .Values.controller.disruptionBudget }}
+---
+{{ include "dormouse.disruptionBudget" (list . "dormouse-controller" (include "dormouse.labels" "controller" | fromYaml)) }}
+{{- end }}

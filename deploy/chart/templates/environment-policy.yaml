@@ -1,5 +1,5 @@
 {{- if and .Values.environments.share.domain (not .Values.environments.share.from) }}
-{{- fail "environments.share.domain needs environments.share.from, or the gateway would refuse your proxy; add such as: --set 'environments.share.from[0].namespace=ingress-nginx'" }}
+{{- fail "environments.share.domain needs environments.share.from, or the gateway would refuse your proxy; add such as: --set 'environments.share.from[0].namespace=traefik'" }}
 {{- end }}
 {{- with .Values.environments.share }}
 {{- $signIn := or (get .annotations "nginx.ingress.kubernetes.io/auth-url") (get .annotations "nginx.ingress.kubernetes.io/auth-secret") (has (get .annotations "alb.ingress.kubernetes.io/auth-type") (list "oidc" "cognito")) }}

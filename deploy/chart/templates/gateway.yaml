@@ -17,9 +17,7 @@ spec:
     rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
   template:
     metadata:
-      labels:
-        dormouse.dev/gateway: {{ $name }}
-        {{- include "dormouse.labels" "gateway" | nindent 8 }}
+      {{- include "dormouse.podMetadata" (list $gateway (merge (include "dormouse.labels" "gateway" | fromYaml) $selector)) | nindent 6 }}
     spec:
       serviceAccountName: dormouse-gateway
       # The five minutes are for the controller to take the replica out of every EndpointSlice.
@@ -63,17 +61,10 @@ spec:
   ports:
     - {name: lease, port: 80, targetPort: lease}
     - {name: tunnel, port: 443, targetPort: tunnel}
+{{- if $gateway.disruptionBudget }}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: {{ $name }}
-  namespace: {{ $.Release.Namespace }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels: {{ toJson $selector }}
+{{ include "dormouse.disruptionBudget" (list $ $name $selector) }}
+{{- end }}
 {{- end }}
 {{- if $gateway.networkPolicies }}
 ---
@@ -93,4 +84,7 @@ spec:
       from:
         - podSelector:
             matchLabels: {{- include "dormouse.labels" "controller" | nindent 14 }}
+        # The replicas share their idle times.
+        - podSelector:
+            matchLabels: {{- include "dormouse.labels" "gateway" | nindent 14 }}
 {{- end }}

@@ -44,7 +44,7 @@ rules:
     verbs: [patch]
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 ---
-# Afterwards, this removes the finalizers that no controller would. Its rights exist only while it runs.
+# Afterwards, this removes the finalizers that no controller would, and the companions of egress policies. Its rights exist only while it runs.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -81,6 +81,9 @@ rules:
   - apiGroups: [dormouse.dev]
     resources: [applications, devenvs, disks, instances, instancetypes, networks, subnets]
     verbs: [list, patch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -47,7 +47,7 @@ rules:
   {{- include "dormouse.rule" (list $statuses "get, patch") }}
 {{- if .Values.families.machines }}
 ---
-# Everyone may see which sizes there are to choose from.
+# Users may see which sizes there are to choose from.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -62,11 +62,10 @@ kind: ClusterRoleBinding
 metadata:
   name: dormouse-types
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: dormouse-types}
-subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: system:authenticated}
+{{ include "dormouse.users" . }}
 {{- end }}
 ---
-# Everyone may knock at the tunnel port. Only a Tunnel's key opens anything there.
+# Users may reach the tunnel port. Only a Tunnel's key opens anything there.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -80,6 +79,15 @@ rules:
       {{- range include "dormouse.gateways" . | splitList "," }}
       - https:{{ . }}:tunnel
       {{- end }}
+  {{- if .Values.users.portForward }}
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  # A role cannot name a Deployment's pods, so the policy dormouse-port-forward keeps this to the gateway's.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -87,5 +95,29 @@ metadata:
   name: dormouse-tunnel
   namespace: {{ .Release.Namespace }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: dormouse-tunnel}
-subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: system:authenticated}
+{{ include "dormouse.users" . }}
+{{- if .Values.users.portForward }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: dormouse-port-forward
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/portforward]
+        operations: [CONNECT]
+  validations:
+    - expression: >-
+        request.name.startsWith('dormouse-gateway-') ||
+        authorizer.group('').resource('pods').subresource('exec').namespace(request.namespace).check('create').allowed()
+      message: you may port-forward only to the gateway's pods in this namespace; for any other, ask for the verb create on pods/exec
+      reason: Forbidden
+---
+{{ include "dormouse.enforce" "dormouse-port-forward" }}
+{{- end }}

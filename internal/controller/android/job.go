@@ -14,6 +14,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/jobs"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 const (
@@ -81,6 +82,7 @@ func buildJobTemplate(task *v1alpha1.RedroidTask, device *v1alpha1.RedroidInstan
 	}
 	if spec.LocalADB && needed != needData {
 		pod.InitContainers = []corev1.Container{forwarder(helperImage, addressFor(device, needed))}
+		pods.MatchArchitecture(&pod, helperImage)
 	}
 	// Keep only the volumes that are mounted, so that the pod is not tied to the node of a PVC that it does not use.
 	volumes := mergeByKey(volumesOf(task, entry), volumeName, dataVolumes(device)...)

@@ -13,6 +13,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // role is what a device's pod is for. A device has at most one pod at a time.
@@ -117,6 +118,11 @@ func buildPod(device *v1alpha1.RedroidInstance, as role, revision, helperImage s
 		addHelpers(&pod.Spec, spec, helperImage)
 		if !spec.BaseMode {
 			pod.Spec.InitContainers = append(pod.Spec.InitContainers, layerCheck(device, helperImage))
+		}
+	}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if container.Image == helperImage {
+			pods.MatchArchitecture(&pod.Spec, helperImage)
 		}
 	}
 	return pod

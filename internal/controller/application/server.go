@@ -149,6 +149,10 @@ func (p *pass) observeOwn(ctx context.Context) (*server, error) {
 		return nil, health.Unobserved("HorizontalPodAutoscalers", err)
 	}
 	s.awakeReplicas = awakeReplicas(desired.Spec.Replicas, len(autoscalers.Items) > 0, s.work.replicas, p.app.Status.ScaledDown)
+	// KEDA scales up from zero when its trigger fires, and always has an autoscaler. That is a wake, not drift to undo.
+	if down := p.app.Status.ScaledDown; down != nil && len(autoscalers.Items) > 0 && s.work.replicas > 0 {
+		s.scaledUpExternally = live.Generation != down.Generation
+	}
 	if claim, _ := buildClaim(p.app); claim != nil && singleNode(claim) && s.awakeReplicas > 1 {
 		p.notes = append(p.notes,
 			"only one node can mount the claim, so replicas on other nodes will not start; use one replica, or ReadWriteMany")
@@ -178,6 +182,10 @@ func (p *pass) subject(s *server) power.Subject {
 		subject.Service = p.app.Name
 		subject.Ports = routePorts(service, &s.work.template)
 		backend.Sticky = service.SessionAffinity == corev1.ServiceAffinityClientIP
+		backend.ProbePorts = pods.ProbePorts(&s.work.template.Spec)
+		if len(service.IPFamilies) > 0 {
+			backend.IPFamily = service.IPFamilies[0]
+		}
 	}
 	// If the workload does not exist, pods that claim to be its own belong to someone else, and must not be dialled.
 	// One that this pass creates counts as existing, which saves writing the new WakeRoute twice.

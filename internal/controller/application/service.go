@@ -118,8 +118,12 @@ func buildDirectService(app *v1alpha1.Application, spec *v1alpha1.ServiceSpec, s
 		Selector:                 selector,
 		Ports:                    slices.Clone(spec.Ports),
 		PublishNotReadyAddresses: spec.PublishNotReadyAddresses,
+		IPFamilies:               spec.IPFamilies,
+		IPFamilyPolicy:           spec.IPFamilyPolicy,
 	}}
 	service.Name = children.Name(app.Name, "direct")
+	// A ServiceMonitor selects by these labels, and needs the pods themselves.
+	service.Labels = labels.Merge(service.Labels, spec.Labels)
 	for i := range service.Spec.Ports {
 		service.Spec.Ports[i].NodePort = 0
 	}

@@ -3,6 +3,8 @@ package environment
 import (
 	"cmp"
 	"fmt"
+	"path"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -44,6 +46,8 @@ func assess(object *unstructured.Unstructured, isOurs bool) (s memberHealth) {
 		s = assessPod(object)
 	case kind == deployment || kind == statefulSet:
 		s = assessWorkload(object)
+	case kind.Group == gatewayAPIGroup && strings.HasSuffix(kind.Kind, "Route"):
+		s = assessRoute(object)
 	default:
 		// Like kstatus, treat an object that has no Ready condition as ready.
 		ready := conditionOf(object, v1alpha1.ConditionReady)
@@ -143,4 +147,40 @@ func assessWorkload(object *unstructured.Unstructured) memberHealth {
 		awake: true,
 		why:   "its rollout is under way: " + cmp.Or(progress.Refusal, progress.Message),
 	}
+}
+
+const gatewayAPIGroup = "gateway.networking.k8s.io"
+
+// assessRoute is for the routes of Gateway API, which have no Ready condition. Each Gateway that a route names says for
+// itself whether it has accepted the route.
+func assessRoute(object *unstructured.Unstructured) memberHealth {
+	notReady := func(format string, args ...any) memberHealth {
+		return memberHealth{state: v1alpha1.StateCreated, why: fmt.Sprintf(format, args...)}
+	}
+	for _, wanted := range get[items](object.Object, "spec.parentRefs") {
+		gateway := parentName(wanted, object.GetNamespace())
+		var conditions items
+		for _, parent := range get[items](object.Object, "status.parents") {
+			if parentName(get[fields](parent, "parentRef"), object.GetNamespace()) == gateway {
+				conditions = get[items](parent, "conditions")
+			}
+		}
+		accepted := find(conditions, "type", "Accepted")
+		observed := get[int64](accepted, "observedGeneration")
+		if accepted == nil || observed != 0 && observed != object.GetGeneration() {
+			return notReady("the Gateway %s has not accepted it yet; check that the Gateway exists, and that its controller runs", gateway)
+		}
+		for _, condition := range []fields{accepted, find(conditions, "type", "ResolvedRefs")} {
+			if condition["status"] == "False" {
+				return notReady("the Gateway %s refuses it: %s; check that Gateway's listeners and their allowedRoutes",
+					gateway, strings.TrimSpace(get[string](condition, "reason")+" "+get[string](condition, "message")))
+			}
+		}
+	}
+	return memberHealth{state: v1alpha1.StateCreated, ready: true}
+}
+
+// parentName returns "namespace/name" for a route's parentRef, followed by the listener if it names one.
+func parentName(ref any, routeNamespace string) string {
+	return path.Join(cmp.Or(get[string](ref, "namespace"), routeNamespace), get[string](ref, "name"), get[string](ref, "sectionName"))
 }

@@ -1,6 +1,8 @@
 package environment
 
 import (
+	"net"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -18,7 +20,11 @@ const shareSuffix = ".share"
 // Sharing is the administrator's settings for the host names of shared members: the chart's values under
 // environments.share.
 type Sharing struct {
-	Domain      string            `json:"domain"`
+	Domain string `json:"domain"`
+	// Port is the proxy's, if it is not the usual one.
+	Port int `json:"port"`
+	// OpenShift is set by the controller, not by these values.
+	OpenShift   bool              `json:"-"`
 	TLS         bool              `json:"tls"`
 	From        []v1alpha1.Source `json:"from"`
 	Annotations map[string]string `json:"annotations"`
@@ -28,8 +34,9 @@ type Sharing struct {
 		TLSSecretName string `json:"tlsSecretName"`
 	} `json:"ingress"`
 	HTTPRoute struct {
-		ParentRefs []runtime.RawExtension `json:"parentRefs"`
-		Filters    []runtime.RawExtension `json:"filters"`
+		ParentRefs     []runtime.RawExtension `json:"parentRefs"`
+		Filters        []runtime.RawExtension `json:"filters"`
+		RequestTimeout string                 `json:"requestTimeout"`
 	} `json:"httpRoute"`
 }
 
@@ -40,10 +47,14 @@ func (s Sharing) host(namespace, objectName string) string {
 }
 
 func (s Sharing) url(namespace, objectName string) string {
-	if s.TLS {
-		return "https://" + s.host(namespace, objectName)
+	host := s.host(namespace, objectName)
+	if s.Port != 0 {
+		host = net.JoinHostPort(host, strconv.Itoa(s.Port))
 	}
-	return "http://" + s.host(namespace, objectName)
+	if s.TLS {
+		return "https://" + host
+	}
+	return "http://" + host
 }
 
 // allowProxy marks a member's port as HTTP for the gateway, and adds the ingress proxy to the member's allowFrom.
@@ -77,6 +88,9 @@ func (s Sharing) route(namespace, objectName string, port int64) *unstructured.U
 	route := &unstructured.Unstructured{}
 	if len(s.HTTPRoute.ParentRefs) > 0 {
 		rule := fields{"backendRefs": items{fields{"name": objectName, "port": port}}}
+		if timeout := s.HTTPRoute.RequestTimeout; timeout != "" {
+			rule["timeouts"] = fields{"request": timeout}
+		}
 		if len(s.HTTPRoute.Filters) > 0 {
 			rule["filters"] = toUnstructured[items](s.HTTPRoute.Filters)
 		}
@@ -97,6 +111,10 @@ func (s Sharing) route(namespace, objectName string, port int64) *unstructured.U
 		}
 		if s.Ingress.TLSSecretName != "" {
 			tls["secretName"] = strings.ReplaceAll(s.Ingress.TLSSecretName, "*", objectName)
+		} else if s.OpenShift {
+			// OpenShift takes hosts without a Secret for a Secret that is missing, and makes no Route. An empty entry asks for
+			// its default certificate.
+			tls = fields{}
 		}
 		if s.TLS {
 			spec["tls"] = items{tls}

@@ -68,7 +68,10 @@ func buildDeployment(name string, module *v1alpha1.FlowModule, selector labels.S
 			ServiceAccountName: names.Module(module.Name),
 			EnableServiceLinks: new(false),
 			Containers:         []corev1.Container{container},
-			NodeSelector:       map[string]string{corev1.LabelOSStable: "linux"},
+			NodeSelector:       labels.Merge(labels.Set{corev1.LabelOSStable: "linux"}, module.Spec.NodeSelector),
+			Tolerations:        module.Spec.Tolerations,
+			PriorityClassName:  module.Spec.PriorityClassName,
+			ImagePullSecrets:   module.Spec.ImagePullSecrets,
 			SecurityContext: &corev1.PodSecurityContext{
 				RunAsNonRoot:   new(true),
 				RunAsUser:      new(int64(nonRoot)),
@@ -103,6 +106,11 @@ func buildModule(module *v1alpha1.FlowModule, image string, idle bool) *appsv1.D
 	if module.Spec.OTLPEndpoint != "" {
 		container.Args = append(container.Args, "--otlp-endpoint="+module.Spec.OTLPEndpoint)
 	}
+	if secret := module.Spec.OTLPHeadersSecretName; secret != "" {
+		container.Env = []corev1.EnvVar{{Name: names.OTLPHeadersVariable, ValueFrom: &corev1.EnvVarSource{
+			SecretKeyRef: &corev1.SecretKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: secret}, Key: "headers"},
+		}}}
+	}
 	deployment := buildDeployment(names.Module(module.Name), module, replicaLabels(module.Name), container)
 	*deployment.Spec.Replicas = ptr.Deref(module.Spec.Replicas, 1)
 	if idle {
@@ -116,6 +124,7 @@ func buildStore(module *v1alpha1.FlowModule, image string) *appsv1.Deployment {
 		Name:         "store",
 		Image:        image,
 		Args:         []string{"flow-store", "--dir=" + storeDir},
+		Resources:    cmp.Or(module.Spec.Store, &v1alpha1.FlowStore{}).Resources,
 		VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: storeDir}},
 		StartupProbe: &corev1.Probe{
 			ProbeHandler:     corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(names.StorePort)}},

@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/names"
@@ -23,7 +24,10 @@ import (
 
 const (
 	// startTimeout is how long a replica may run without becoming ready before that is reported as a problem.
-	startTimeout      = 2 * time.Minute
+	startTimeout = 2 * time.Minute
+	// pullSecretRecheck is how often a module that has no ready replica looks for a new pull secret on the default
+	// ServiceAccount, which is not watched.
+	pullSecretRecheck = 30 * time.Second
 	accountAnnotation = "dormouse.dev/account-uid"
 )
 
@@ -51,6 +55,9 @@ func (r moduleReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha
 	idle := standard && !used && !editPending
 
 	deployment := buildModule(module, cmp.Or(module.Spec.Image, r.Image), idle)
+	if err := r.fitToCluster(ctx, module, &deployment.Spec.Template.Spec); err != nil {
+		return err
+	}
 	p.Report.Add(applyModule(ctx, p.Children, module, deployment))
 	service := buildService(names.Module(module.Name), replicaLabels(module.Name), "grpc", names.GRPCPort)
 	p.Report.Add(p.Children.Apply(ctx, service, children.Policy{}))
@@ -71,6 +78,22 @@ func (r moduleReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha
 	}
 	p.SetReady(v1alpha1.ReasonAvailable, health.Count(deployment.Status.ReadyReplicas, "replica")+" ready")
 	return nil
+}
+
+// fitToCluster adds to a pod of module's what the cluster and the namespace call for. The pod has an account of its own, so
+// it would miss the pull secrets of the default account, which is where a namespace usually keeps them.
+func (r moduleReconciler) fitToCluster(ctx context.Context, module *v1alpha1.FlowModule, pod *corev1.PodSpec) error {
+	pods.MatchArchitecture(pod, pod.Containers[0].Image)
+	if r.OpenShift {
+		pods.LeaveUserToOpenShift(pod)
+	}
+	if len(pod.ImagePullSecrets) > 0 {
+		return nil
+	}
+	var account corev1.ServiceAccount
+	err := r.Client.Live.Get(ctx, client.ObjectKey{Namespace: module.Namespace, Name: "default"}, &account)
+	pod.ImagePullSecrets = account.ImagePullSecrets
+	return health.Unobserved("the ServiceAccount default", client.IgnoreNotFound(err))
 }
 
 // applyModule applies a module's Deployment, after the service account that its pods use.
@@ -104,7 +127,11 @@ func (r moduleReconciler) reconcileStore(
 		if err := owned.Apply(ctx, buildStorePVC(spec), children.Policy{WriteOnce: true, Outlive: true}); err != nil {
 			return err
 		}
-		if err := owned.Apply(ctx, buildStore(module, r.Image), children.Policy{}); err != nil {
+		store := buildStore(module, r.Image)
+		if err := r.fitToCluster(ctx, module, &store.Spec.Template.Spec); err != nil {
+			return err
+		}
+		if err := owned.Apply(ctx, store, children.Policy{}); err != nil {
 			return err
 		}
 		return owned.Apply(ctx, buildService(names.Store, storeLabels(), "nats", names.StorePort), children.Policy{})
@@ -161,5 +188,6 @@ func (r moduleReconciler) diagnose(ctx context.Context, module *v1alpha1.FlowMod
 		return 0, err
 	}
 	diagnosis := pods.Diagnose(replicas, r.Clock.Now(), startTimeout)
-	return diagnosis.Recheck, cmp.Or(diagnosis.Problem, health.Waiting(v1alpha1.ReasonRollingOut, "its first replica is starting"))
+	wait := health.Soonest(diagnosis.Recheck, pullSecretRecheck)
+	return wait, cmp.Or(diagnosis.Problem, health.Waiting(v1alpha1.ReasonRollingOut, "its first replica is starting"))
 }

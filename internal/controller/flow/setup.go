@@ -29,6 +29,8 @@ type Family struct {
 	*driver.Driver
 	// Image is Dormouse's own image, which the standard module and the store run.
 	Image string
+	// OpenShift says that the cluster is one.
+	OpenShift bool
 }
 
 // SetUp adds the controllers of the flow kinds to manager.

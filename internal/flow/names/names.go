@@ -31,3 +31,6 @@ func Node(flow, node string) string { return flow + "." + node }
 func Address(service, namespace string, port int) string {
 	return net.JoinHostPort(service+"."+namespace+".svc", strconv.Itoa(port))
 }
+
+// OTLPHeadersVariable is OpenTelemetry's own environment variable for the headers that a collector needs.
+const OTLPHeadersVariable = "OTEL_EXPORTER_OTLP_HEADERS"

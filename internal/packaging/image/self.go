@@ -95,11 +95,16 @@ func crossCompile(ctx context.Context, arch, output string) error {
 	return nil
 }
 
-// DefaultTag returns a tag that changes whenever the image does, so that a new image causes a rollout.
+// DefaultTag returns a tag that changes whenever the image does, so that a new image causes a rollout. It ends in
+// the image's architecture, from which the chart and the controller derive a node selector.
 func DefaultTag(image v1.Image) (string, error) {
 	id, err := image.ConfigName()
 	if err != nil {
 		return "", err
 	}
-	return version.String() + "-" + id.Hex[:12], nil
+	config, err := image.ConfigFile()
+	if err != nil {
+		return "", err
+	}
+	return version.String() + "-" + id.Hex[:12] + "-" + config.Architecture, nil
 }

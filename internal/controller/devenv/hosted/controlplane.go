@@ -106,7 +106,10 @@ func (c *cluster) applyPod(ctx context.Context, have, wanted *corev1.Pod, releas
 	choices := struct {
 		Image, Etcd, Lifetime string
 		Nodes                 map[string]string
-	}{Image: c.imageOf(release, "kube-apiserver"), Etcd: c.imageOf(release, "etcd"), Nodes: wanted.Spec.NodeSelector}
+	}{Image: c.imageOf(release, "kube-apiserver"), Etcd: c.imageOf(release, "etcd")}
+	if nodeType := wanted.Spec.NodeSelector[v1alpha1.LabelNodeType]; nodeType != "" {
+		choices.Nodes = map[string]string{v1alpha1.LabelNodeType: nodeType}
+	}
 	if wanted.Name == c.controllersName() {
 		choices.Lifetime = c.lifetime().String()
 	}

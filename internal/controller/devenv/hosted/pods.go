@@ -14,6 +14,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/host/link"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 const (
@@ -88,6 +89,10 @@ func (c *cluster) pod(name, component string, containers ...corev1.Container) *c
 	}}
 	if c.Spec.CtrlSelector != "" {
 		pod.Spec.NodeSelector = map[string]string{v1alpha1.LabelNodeType: string(c.Spec.CtrlSelector)}
+	}
+	pods.MatchArchitecture(&pod.Spec, c.Image)
+	if c.OpenShift {
+		pods.LeaveUserToOpenShift(&pod.Spec)
 	}
 	return pod
 }

@@ -43,6 +43,8 @@ type Provider struct {
 	Image string
 	// Machines is whether the machines family is enabled. Without it there can be no workers.
 	Machines bool
+	// OpenShift says that the cluster is one.
+	OpenShift bool
 }
 
 // Check validates the settings.
