@@ -2,6 +2,7 @@ package component
 
 import (
 	"errors"
+	"time"
 )
 
 // These are the codes of the errors that the engine itself reports.
@@ -32,6 +33,15 @@ func Retryable(err error) error {
 	code, _ := Classify(err)
 	return &classified{err, code, true}
 }
+
+// Throttled is an error from a server that has said how long to wait before trying again.
+type Throttled struct {
+	Err  error
+	Wait time.Duration
+}
+
+func (t *Throttled) Error() string { return t.Err.Error() }
+func (t *Throttled) Unwrap() error { return t.Err }
 
 // Coded attaches a code to err. The code appears on error ports, and is matched against an edge's
 // nonRetryableErrorCodes.

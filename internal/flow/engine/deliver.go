@@ -192,7 +192,11 @@ func (r *run) deliver(ctx context.Context, e *edge, at place, message value.Valu
 func (r *run) mayRetry(ctx context.Context, e *edge, attempts int, err error) bool {
 	_, downstream := errors.AsType[*component.Failure](err)
 	code, retryable := component.Classify(err)
-	if downstream || !retryable || !e.retry.again(ctx, attempts, code) {
+	var atLeast time.Duration
+	if throttled, ok := errors.AsType[*component.Throttled](err); ok {
+		atLeast = throttled.Wait
+	}
+	if downstream || !retryable || !e.retry.again(ctx, attempts, code, atLeast) {
 		return false
 	}
 	r.dropBuffered()

@@ -32,14 +32,15 @@ func newRetryPolicy(spec *v1alpha1.RetryPolicy) retryPolicy {
 	}
 }
 
-// again reports whether the policy allows another attempt, and waits for the backoff if it does.
-func (p *retryPolicy) again(ctx context.Context, attempt int, code string) bool {
+// again reports whether the policy allows another attempt, and waits for the backoff if it does. It waits longer if a
+// server has asked for that, up to the policy's longest delay.
+func (p *retryPolicy) again(ctx context.Context, attempt int, code string, atLeast time.Duration) bool {
 	if attempt >= p.attempts || slices.Contains(p.nonRetryableCodes, code) {
 		return false
 	}
 	const jitter = 0.2
 	wait := min(float64(p.initialDelay)*math.Pow(p.growth, float64(attempt-1)), float64(p.maxDelay))
-	return Sleep(ctx, time.Duration(wait*(1-jitter*rand.Float64()))) == nil
+	return Sleep(ctx, max(time.Duration(wait*(1-jitter*rand.Float64())), min(atLeast, p.maxDelay))) == nil
 }
 
 // Sleep waits for the given time. If ctx is cancelled first, it returns the cause.

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -147,7 +148,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	defer abort()
 	r.durable = durable{replica: r, accepting: ctx, abort: alive, workers: map[string]*worker{}}
 	if options.OTLPEndpoint != "" {
-		r.exporter = trace.NewExporter(options.OTLPEndpoint, options.Namespace, options.Name)
+		r.exporter = trace.NewExporter(options.OTLPEndpoint, os.Getenv(names.OTLPHeadersVariable), options.Namespace, options.Name)
 		go r.exporter.Run(alive)
 	}
 	if err := r.register(manager); err != nil {

@@ -1,6 +1,7 @@
 package standard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -101,9 +103,11 @@ func (in *clientRequest) build(ctx context.Context) (*http.Request, error) {
 		request.SetBasicAuth(in.BasicAuthUser, in.BasicAuthPassword)
 	}
 	in.addTo(request.Header)
-	if request.Header.Get("Idempotency-Key") == "" {
-		request.Header.Set("Idempotency-Key", component.IdempotencyKey(ctx))
-	}
+	// Go itself repeats a POST that has this header, whatever the edge's retry policy says. It looks only for the canonical
+	// spelling, and servers ignore the case.
+	key := cmp.Or(request.Header.Get("Idempotency-Key"), component.IdempotencyKey(ctx))
+	request.Header.Del("Idempotency-Key")
+	request.Header["idempotency-key"] = []string{key}
 	if host := request.Header.Get("Host"); host != "" {
 		request.Host = host
 	}
@@ -133,7 +137,7 @@ func (s clientSettings) do(ctx context.Context, in clientRequest) (received, err
 			fmt.Errorf("%s answered %s: %s", request.URL.Host, response.Status, health.ClipTo(string(body), 4096)),
 		)
 		if code >= http.StatusInternalServerError || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout {
-			err = component.Retryable(err)
+			err = component.Retryable(&component.Throttled{Err: err, Wait: retryAfter(response.Header)})
 		}
 	case err != nil:
 		err = unreachable(request.URL.Host, err)
@@ -141,6 +145,18 @@ func (s clientSettings) do(ctx context.Context, in clientRequest) (received, err
 		err = fmt.Errorf("the response is larger than maxResponseBytes, which is %d", s.MaxResponseBytes)
 	}
 	return received{response.Status, response.StatusCode, listHeaders(response.Header), string(body)}, err
+}
+
+// retryAfter returns how long a response asks its client to wait, or zero.
+func retryAfter(headers http.Header) time.Duration {
+	value := headers.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
+		return time.Duration(seconds) * time.Second
+	}
+	if when, err := http.ParseTime(value); err == nil {
+		return time.Until(when)
+	}
+	return 0
 }
 
 func unreachable(host string, err error) error {

@@ -13,6 +13,7 @@ import (
 	"net/mail"
 	"net/smtp"
 	"net/textproto"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -130,12 +131,15 @@ func (s mailServer) send(ctx context.Context, allowed egressSettings, composed *
 	if err != nil {
 		return err
 	}
+	// Some relays refuse Go's default name, which is localhost.
+	if err := client.Hello(composed.from[strings.LastIndexByte(composed.from, '@')+1:]); err != nil {
+		return err
+	}
 	if offered, _ := client.Extension("STARTTLS"); offered {
 		err = client.StartTLS(secure)
 	}
 	if err == nil && s.Username != "" {
-		// PlainAuth refuses to send a password without TLS, except to localhost.
-		err = client.Auth(smtp.PlainAuth("", s.Username, s.Password, s.Host))
+		err = client.Auth(&mailAuth{server: s})
 	}
 	if err == nil {
 		err = client.Mail(composed.from)
@@ -157,4 +161,35 @@ func (s mailServer) send(ctx context.Context, allowed egressSettings, composed *
 	// Ignore an error from QUIT. The server may have accepted the message, and a retry would send it twice.
 	_ = client.Quit()
 	return err
+}
+
+// mailAuth signs in with the mechanism PLAIN or, on a server that offers only that, as Microsoft's do, with LOGIN.
+type mailAuth struct {
+	server mailServer
+	// answers are those that LOGIN has yet to give.
+	answers []string
+}
+
+// Start implements smtp.Auth.
+func (a *mailAuth) Start(server *smtp.ServerInfo) (mechanism string, response []byte, err error) {
+	// PlainAuth refuses to send a password without TLS, except to localhost. That must hold for LOGIN too.
+	mechanism, response, err = smtp.PlainAuth("", a.server.Username, a.server.Password, a.server.Host).Start(server)
+	if err != nil || slices.Contains(server.Auth, "PLAIN") || !slices.Contains(server.Auth, "LOGIN") {
+		return mechanism, response, err
+	}
+	a.answers = []string{a.server.Username, a.server.Password}
+	return "LOGIN", nil, nil
+}
+
+// Next implements smtp.Auth.
+func (a *mailAuth) Next(_ []byte, more bool) ([]byte, error) {
+	if !more {
+		return nil, nil
+	}
+	if len(a.answers) == 0 {
+		return nil, errors.New("the server asks for more than a user name and a password")
+	}
+	answer := a.answers[0]
+	a.answers = a.answers[1:]
+	return []byte(answer), nil
 }

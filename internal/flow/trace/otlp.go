@@ -2,11 +2,13 @@ package trace
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/hex"
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -26,14 +28,25 @@ const (
 // up.
 type Exporter struct {
 	url      string
+	headers  http.Header
 	resource *resourcepb.Resource
 	queue    chan Run
 }
 
-// NewExporter returns an exporter for one module. Nothing is sent until Run is called.
-func NewExporter(endpoint, namespace, module string) *Exporter {
+// NewExporter returns an exporter for one module. Nothing is sent until Run is called. headers is a list such as
+// name=value,name=value, whose values may be percent-encoded.
+func NewExporter(endpoint, headers, namespace, module string) *Exporter {
+	const path = "/v1/traces"
+	parsed := http.Header{"Content-Type": {"application/x-protobuf"}}
+	for pair := range strings.SplitSeq(headers, ",") {
+		if name, value, isPair := strings.Cut(pair, "="); isPair {
+			decoded, _ := url.PathUnescape(value)
+			parsed.Set(strings.TrimSpace(name), strings.TrimSpace(cmp.Or(decoded, value)))
+		}
+	}
 	return &Exporter{
-		url:      strings.TrimSuffix(endpoint, "/") + "/v1/traces",
+		url:      strings.TrimSuffix(strings.TrimSuffix(endpoint, "/"), path) + path,
+		headers:  parsed,
 		queue:    make(chan Run, exportQueue),
 		resource: &resourcepb.Resource{Attributes: attributes("service.name", "dormouse-flow-"+module, "k8s.namespace.name", namespace)},
 	}
@@ -85,7 +98,7 @@ func (e *Exporter) send(ctx context.Context, spans []*tracepb.Span) error {
 	if err != nil {
 		return err
 	}
-	request.Header.Set("Content-Type", "application/x-protobuf")
+	request.Header = e.headers.Clone()
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return err

@@ -34,10 +34,13 @@ func TestExport(t *testing.T) {
 		if err := proto.Unmarshal(body, data); err != nil || request.URL.Path != "/v1/traces" {
 			t.Errorf("%s: %v", request.URL, err)
 		}
+		if got := request.Header.Get("Authorization"); got != "Basic a2V5==" {
+			t.Errorf("the credential is %q", got)
+		}
 		received <- data
 	}))
 	defer collector.Close()
-	exporter := NewExporter(collector.URL, "team", "standard")
+	exporter := NewExporter(collector.URL+"/v1/traces", "a=b, Authorization=Basic%20a2V5==\n", "team", "standard")
 	go exporter.Run(t.Context())
 	const id = "000102030405060708090a0b0c0d0e0f"
 	exporter.Add(Run{
