@@ -18,6 +18,6 @@ spec:
         end: "18:00"
         timeZone: Europe/Berlin
     allowFrom:
-      - namespace: ingress-nginx
+      - namespace: traefik
       - namespace: monitoring
         passive: true

@@ -29,7 +29,7 @@ spec:
       settings:
         routes: [{name: github, method: POST, path: /github}]
     - {name: verify, component: hmac_verify, settings: {scheme: github}}
-    - {name: gate, component: router, settings: {routes: [signed]}}
+    - {name: gate, component: router, settings: {routes: [form, signed]}}
     - {name: parse, component: json_decode}
     - {name: action, component: router, settings: {routes: [open, close]}}
     - {name: create, component: kube_apply}
@@ -48,7 +48,10 @@ spec:
       to: gate:input
       configuration:
         context: "{{$.context}}"
-        conditions: [{route: signed, condition: "{{$.valid}}"}]
+        conditions:
+          - {route: form, condition: "{{$.valid && $.context =~ '^payload='}}"}
+          - {route: signed, condition: "{{$.valid}}"}
+    - {from: gate:out_form, to: hook:response, configuration: {statusCode: 415, body: "Set the webhook's content type to application/json"}}
     - {from: gate:default, to: hook:response, configuration: {statusCode: 401}}
     - {from: gate:out_signed, to: hook:response, configuration: {statusCode: 202}}
     - {from: gate:out_signed, to: parse:request, configuration: {encoded: "{{$}}"}}

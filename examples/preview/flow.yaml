@@ -19,12 +19,12 @@ spec:
       settings:
         routes: [{name: github, method: POST, path: /github}]
     - {name: verify, component: hmac_verify, settings: {scheme: github}}
-    - {name: gate, component: router, settings: {routes: [signed]}}
+    - {name: gate, component: router, settings: {routes: [form, signed]}}
     - {name: parse, component: json_decode}
     - {name: action, component: router, settings: {routes: [open, close]}}
     - {name: create, component: kube_apply}
     - {name: ready, component: kube_wait}
-    - {name: phone, component: router, settings: {routes: [present]}}
+    - {name: phone, component: router, settings: {routes: [superseded, present]}}
     - {name: test, component: kube_apply}
     - {name: tested, component: kube_wait}
     - {name: result, component: modify}
@@ -43,7 +43,10 @@ spec:
       to: gate:input
       configuration:
         context: "{{$.context}}"
-        conditions: [{route: signed, condition: "{{$.valid}}"}]
+        conditions:
+          - {route: form, condition: "{{$.valid && $.context =~ '^payload='}}"}
+          - {route: signed, condition: "{{$.valid}}"}
+    - {from: gate:out_form, to: hook:response, configuration: {statusCode: 415, body: "Set the webhook's content type to application/json"}}
     - {from: gate:default, to: hook:response, configuration: {statusCode: 401}}
     - {from: gate:out_signed, to: hook:response, configuration: {statusCode: 202}}
     - {from: gate:out_signed, to: parse:request, configuration: {encoded: "{{$}}"}}
@@ -80,7 +83,11 @@ spec:
           uid: "{{$.object.metadata.uid}}"
           url: "{{$.object.status.address}}"
           web: "{{$.object.status.members[?(@.name == 'web')].address}}"
-        conditions: [{route: present, condition: "{{$.object.status.members[?(@.name == 'phone')].ready == true}}"}]
+        conditions:
+          # A later push has taken the environment over, so what runs there says nothing about this commit.
+          - {route: superseded, condition: "{{$.object.spec.parameters.commit != $.context.commit}}"}
+          - {route: present, condition: "{{$.object.status.members[?(@.name == 'phone')].ready == true}}"}
+    - {from: phone:out_superseded, to: result:in, configuration: {context: {pull: "{{$.pull}}", state: error, text: A later push replaced it}}}
     - {from: phone:default, to: result:in, configuration: {context: {pull: "{{$.pull}}", url: "{{$.url}}", state: success, text: It is ready}}}
 
     - from: phone:out_present
