@@ -6,12 +6,9 @@ package local
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"log"
 	"net"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,7 +20,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-containerregistry/pkg/registry"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/localcluster"
@@ -39,7 +35,7 @@ func TestMain(m *testing.M) {
 		sandbox.Skip("the tests of the local cluster run pods, which needs root")
 	}
 	var err error
-	tools, err = kit.Prepare(context.Background())
+	tools, err = kit.Prepare(context.Background(), kit.Registry)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -76,7 +72,7 @@ func hostState(t *testing.T) (state []string) {
 		name := filepath.Base(program)
 		if strings.HasPrefix(name, "kube") ||
 			strings.HasPrefix(name, "containerd") ||
-			slices.Contains([]string{"dormouse", "etcd", "coredns", "pause", "workload", "qemu-system-x86_64"}, name) {
+			slices.Contains([]string{"dormouse", "etcd", "coredns", "slirp4netns", "traefik", "pause", "workload", "qemu-system-x86_64"}, name) {
 			state = append(state, "process "+link+" "+program)
 		}
 	}
@@ -132,7 +128,7 @@ func TestDemos(t *testing.T) {
 	}
 }
 
-// The image goes to a registry on the host and is pulled back, which is the way of a cluster that is not local.
+// The image goes to a private registry on the host and is pulled back, which is the way of a cluster that is not local.
 func TestStateSurvivesAndTheHostIsLeftAsItWas(t *testing.T) {
 	before := hostState(t)
 	cluster, err := kit.StartCluster(t.Context(), tools)
@@ -142,16 +138,22 @@ func TestStateSurvivesAndTheHostIsLeftAsItWas(t *testing.T) {
 	t.Cleanup(func() { _ = cluster.Stop() })
 	s := &kit.Space{Access: cluster.Access, T: t, Ctx: t.Context(), Name: "default"}
 
-	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
-	defer server.Close()
-	pushed := strings.TrimSpace(s.Text(s.CLI(s.Ctx, "image", "push", server.Listener.Addr().String()+"/dormouse")))
-	host := strings.Replace(server.Listener.Addr().String(), "127.0.0.1", localcluster.HostName, 1)
-	s.Must(os.MkdirAll(cluster.Dir.Path("registries", host), 0o755))
-	s.Must(os.WriteFile(cluster.Dir.Path("registries", host, "hosts.toml"), fmt.Appendf(nil, "[host.%q]\n", "http://"+host), 0o644))
-	s.Text(s.CLI(s.Ctx, "install", "--image", strings.Replace(pushed, "127.0.0.1", localcluster.HostName, 1)))
+	registry := startRegistry(s, cluster)
+	pushed := strings.TrimSpace(s.Text(s.CLI(s.Ctx, "image", "push", registry.fromHost+"/dormouse")))
+	s.Kube("create", "namespace", kit.System)
+	registry.createSecret(s, kit.System)
+	s.Text(s.CLI(s.Ctx, "install", "--set=imagePullSecrets[0].name=pull",
+		"--image", strings.Replace(pushed, registry.fromHost, registry.fromCluster, 1)))
+	registry.checkModulePull(s)
 	archive := filepath.Join(t.TempDir(), "dormouse.tar")
 	saved := s.Text(s.CLI(s.Ctx, "image", "save", archive))
 	s.Contains(s.Text(s.CLI(s.Ctx, "image", "load", archive)), saved)
+
+	// Offline, a pod has no way out.
+	isolated, err := cluster.NewClient(s.Ctx, s.Name, nil)
+	s.Must(err)
+	_, err = isolated.Get(s.Ctx, strings.Replace(registry.fromHost, "127.0.0.1", "10.89.1.2", 1))
+	s.Refused(err, "unreachable")
 
 	call := func(url string) (answer string) {
 		from, err := cluster.NewClient(s.Ctx, s.Name, nil)
@@ -190,10 +192,11 @@ func TestWithoutRoot(t *testing.T) {
 	}
 	s.Text(kit.Output(exec.CommandContext(s.Ctx, "cp", append(paths, home)...)))
 	s.Must(os.Chown(home, nobody, nobody))
+	searched := home
 	run := func(program string, args ...string) (string, error) {
 		cmd := exec.CommandContext(context.WithoutCancel(s.Ctx), filepath.Join(home, program), args...)
 		cmd.Dir = home
-		cmd.Env = []string{"HOME=" + home, "PATH=" + home, "KUBECONFIG=" + home + "/.local/state/dormouse/kubeconfig"}
+		cmd.Env = []string{"HOME=" + home, "PATH=" + searched, "KUBECONFIG=" + home + "/.local/state/dormouse/kubeconfig"}
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 		return kit.Output(cmd)
 	}
@@ -209,6 +212,13 @@ func TestWithoutRoot(t *testing.T) {
 	s.Contains(s.Text(run("kubectl", "get", "serviceaccounts")), "default")
 	_, err = run("dormouse", "get")
 	s.Refused(err, "does not have Dormouse")
+	s.Text(run("dormouse", "down"))
+
+	// With the printed export line, the first kubectl on PATH is the cluster's own link.
+	bin := home + "/.local/state/dormouse/bin"
+	searched = bin + ":" + home
+	s.Text(run("dormouse", "up", "--control-plane-only"))
+	s.Contains(s.Text(run(strings.TrimPrefix(bin, home)+"/kubectl", "get", "serviceaccounts")), "default")
 	s.Text(run("dormouse", "down"))
 	wantHostAsBefore(t, before)
 }

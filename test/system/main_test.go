@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/test/internal/kit"
 	"dormouse.dev/dormouse/test/internal/sandbox"
@@ -27,6 +28,8 @@ var (
 	controller, gateway *kit.Server
 	proxy               *faultProxy
 
+	tools       *kit.Tools
+	helm3       string
 	everyFamily = append([]string{kit.MachinesOn, "--set=families.devenvs=true,gateway.portRest=1s"}, kit.AndroidValues...)
 	everyKind   = slices.Concat(kit.ChildKinds, kit.OurKinds)
 )
@@ -40,7 +43,12 @@ func TestMain(m *testing.M) {
 }
 
 func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
-	tools, err := kit.Prepare(ctx, kit.Nsenter, kit.Helm)
+	older, err := programs.Ensure(ctx, os.Stderr, kit.Helm3)
+	if err != nil {
+		return 1, err
+	}
+	helm3 = older.Path(kit.Helm3)
+	tools, err = kit.Prepare(ctx, kit.Nsenter, kit.Helm)
 	if err == nil && os.Geteuid() == 0 {
 		_, err = kit.PrepareGuests(ctx)
 	}

@@ -35,7 +35,8 @@ func (s space) reinstall(values string) {
 		}, append(everyFamily, values...)...)...)
 		s.startController()
 	}
-	upgrade("--set=" + values)
+	// Other tests may have left objects in namespaces that are still being deleted.
+	upgrade("--set="+values, "--set=abandon={applications,android,machines,devenvs,flows,environments}")
 	s.T.Cleanup(func() { upgrade() })
 }
 

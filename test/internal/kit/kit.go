@@ -37,13 +37,18 @@ import (
 // Programs that only tests and benchmarks need.
 var (
 	Promtool = programs.Program{Name: "promtool", Debian: "prometheus"}
-	Helm     = programs.Program{Name: "helm", Conda: "kubernetes-helm"}
+	Helm     = programs.Program{Name: "helm", Versions: []string{"v4."}, VersionArgs: []string{"version"}, Conda: "kubernetes-helm=4.2.0"}
+	Helm3    = programs.Program{Name: "helm", Versions: []string{"v3."}, VersionArgs: []string{"version"}, Conda: "kubernetes-helm=3.19.0"}
+	Registry = programs.Program{Name: "docker-registry", Debian: "docker-registry"}
 	Curl     = programs.Program{Name: "curl", Debian: "curl"}
 	HAProxy  = programs.Program{Name: "haproxy", Debian: "haproxy"}
 	Wrk      = programs.Program{Name: "wrk", Debian: "wrk"}
 	Busybox  = programs.Program{Name: "busybox", Debian: "busybox-static"}
 	Postgres = programs.Program{Name: "postgres", Dirs: []string{"usr/lib/postgresql/*/bin"}, Conda: "postgresql", Debian: "postgresql"}
 )
+
+// KubernetesVariable names the environment variable that chooses another minor version for a control plane, such as 1.31.
+const KubernetesVariable = "DORMOUSE_TEST_KUBERNETES"
 
 // Tools is what has been built and installed.
 type Tools struct {
@@ -81,7 +86,8 @@ func Prepare(ctx context.Context, wanted ...programs.Program) (*Tools, error) {
 			return nil, err
 		}
 	}
-	set, err := programs.Ensure(ctx, os.Stderr, append(wanted, programs.ControlPlane...)...)
+	controlPlane := programs.OfKubernetes(cmp.Or(os.Getenv(KubernetesVariable), programs.KubernetesMinor), programs.ControlPlane...)
+	set, err := programs.Ensure(ctx, os.Stderr, append(wanted, controlPlane...)...)
 	return &Tools{
 		Set:      set,
 		Dormouse: filepath.Join(built, "dormouse"),
