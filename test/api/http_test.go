@@ -125,7 +125,7 @@ func TestAnIdleConnectionOutlastsASleepAndAResponseUnderWayPreventsOne(t *testin
 	if answer := s.Text(idle.ask(fmt.Sprint("GET /?", large))); len(answer) != len("200 /")+large {
 		t.Fatalf("the answer has %d bytes", len(answer))
 	}
-	s.Contains(s.AwaitReason("web", v1alpha1.ConditionAwake, v1alpha1.ReasonInUse), "1 open connection", "203.0.113.7 through")
+	s.AwaitText("application/web", `.status.conditions[?(@.type=="Awake")].message`, "1 open connection", "203.0.113.7 through")
 	s.StaysIn("web", v1alpha1.StateRunning, 3*time.Second)
 
 	s.Must(streaming.Close())

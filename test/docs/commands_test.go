@@ -83,6 +83,8 @@ func checkCommand(words []string) error {
 		}
 	}
 	switch line := strings.Join(words, " "); {
+	case words[0] == "sudo":
+		return checkCommand(words[1:])
 	case words[0] == "dormouse":
 		return checkOurs(words[1:], true)
 	case strings.HasPrefix(line, "go run ./cmd/dormouse "):
@@ -92,7 +94,7 @@ func checkCommand(words []string) error {
 		return run(tools.Path(programs.Kubectl), append(words[1:], "--help")...)
 	case words[0] == "helm":
 		return run(tools.Path(kit.Helm), append(words[1:], "--help")...)
-	case !strings.Contains(words[0], "/") && !slices.Contains(strings.Fields("go cd curl kill adb apt"), words[0]):
+	case !strings.Contains(words[0], "/") && !slices.Contains(strings.Fields("go cd cat curl kill adb apt velero"), words[0]):
 		return fmt.Errorf("this test does not know %s", words[0])
 	}
 	return nil
