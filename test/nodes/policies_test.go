@@ -14,8 +14,8 @@ import (
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
-// isolation returns two policies. One denies everything, and the other allows ingress from some peers and egress within the
-// namespace.
+// isolation returns policies that deny everything but ingress from some peers, and egress within the namespace. Those two are
+// apart, because kube-router lets a policy's ingress rules allow egress too.
 func isolation(from string) string {
 	return `
 apiVersion: networking.k8s.io/v1
@@ -25,11 +25,13 @@ spec: {podSelector: {}, policyTypes: [Ingress, Egress]}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
+metadata: {name: admit}
+spec: {podSelector: {}, policyTypes: [Ingress], ingress: [{from: ` + from + `}]}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
 metadata: {name: allow}
-spec:
-  podSelector: {}
-  ingress: [{from: ` + from + `}]
-  egress: [{to: [{podSelector: {}}], ports: [{port: 8080}]}]
+spec: {podSelector: {}, policyTypes: [Egress], egress: [{to: [{podSelector: {}}], ports: [{port: 8080}]}]}
 `
 }
 
