@@ -49,7 +49,7 @@ func TestAClusterConnectsOutHibernatesItsMachinesAndGrows(t *testing.T) {
 	s.Contains(call("db:8080/call?url=http://"+net.JoinHostPort(node.HostName, port)), "200 from outside")
 
 	// The guest calls out for as long as it is not rebooted, because the script runs only at its first boot.
-	script := "#!/bin/sh\n(while sleep 1; do wget -q -T 2 -O /dev/null http://10.89.1.2:" + port + "/machine; done) &\n"
+	script := "#!/bin/sh\n(while sleep 1; do timeout 2 wget -q -O /dev/null http://10.89.1.2:" + port + "/machine; done) &\n"
 	s.Kube("create", "secret", "generic", "script", "--from-literal=user-data="+script)
 	s.Apply(`{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: tiny}, capabilities: {cpu: 1, memory: 256Mi}}`)
 	s.Object("Network", "out", "outbound: true")
