@@ -63,6 +63,10 @@ type ApplicationStatus struct {
 	// three, Dormouse stops scaling it.
 	// +optional
 	ScaleResets int32 `json:"scaleResets,omitempty"`
+
+	// scaleResetBy is the field manager that did so last.
+	// +optional
+	ScaleResetBy string `json:"scaleResetBy,omitempty"`
 }
 
 // ChildRef names an object.
@@ -141,4 +145,12 @@ type ScaledDown struct {
 
 	// time is when it was scaled down.
 	Time metav1.Time `json:"time"`
+
+	// template is a digest of an adopted workload's pod template. A deploy changes it.
+	// +optional
+	Template string `json:"template,omitempty"`
+
+	// scaledObject names KEDA's ScaledObject for an adopted workload, which is paused meanwhile.
+	// +optional
+	ScaledObject string `json:"scaledObject,omitempty"`
 }

@@ -34,6 +34,8 @@ const (
 	ReasonUnused         = "Unused"
 	ReasonGatewaySilent  = "GatewaySilent"
 	ReasonOtherService   = "OtherService"
+	ReasonUnobserved     = "Unobserved"
+	ReasonNothingWakesIt = "NothingWakesIt"
 	ReasonSleepUnsafe    = "SleepUnsafe"
 	ReasonIdle           = "Idle"
 	ReasonSleepRequested = "SleepRequested"
@@ -84,6 +86,19 @@ const (
 	ReasonJobFailed                = "JobFailed"
 	ReasonJobRemoved               = "JobRemoved"
 	ReasonJobEditIgnored           = "JobEditIgnored"
+)
+
+// ConditionCovered is true if everything that a SleepGroup selects can sleep, and each of its Services can wake it.
+const ConditionCovered = "Covered"
+
+// Reasons of a SleepGroup's conditions, besides those that it shares with an Application.
+const (
+	ReasonAllCovered       = "AllCovered"
+	ReasonNotScalable      = "NotScalable"
+	ReasonPortNotHeld      = "PortNotHeld"
+	ReasonHeadlessService  = "HeadlessService"
+	ReasonInvalidOrder     = "InvalidOrder"
+	ReasonTooManyWorkloads = "TooManyWorkloads"
 )
 
 // Reasons of a RedroidInstance's conditions.
@@ -158,3 +173,7 @@ const (
 
 // ReasonPublished is the reason of a WakeRoute that is Ready.
 const ReasonPublished = "Published"
+
+// ConditionIntercepting is on a WakeRoute with intercepted ports while its gate is closed. It is true once their Services
+// lead to the gateway.
+const ConditionIntercepting = "Intercepting"

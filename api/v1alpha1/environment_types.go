@@ -190,6 +190,10 @@ type MemberStatus struct {
 	// +listType=atomic
 	Needs []string `json:"needs,omitempty"`
 
+	// follows is true for a member that has no port, and so sleeps and wakes with the others.
+	// +optional
+	Follows bool `json:"follows,omitempty"`
+
 	// state is the object's own state, or Pending before it exists, or Created if it runs nothing.
 	// +optional
 	State State `json:"state,omitempty"`

@@ -28,7 +28,17 @@ const (
 	LabelNodeType = "dormouse.dev/nodetype"
 	// LabelWatchFilter restricts an Instance to the agents that have this value as their watch filter.
 	LabelWatchFilter = "dormouse.dev/watch-filter"
+	// LabelNodeAgent is "true" on the pods of the node agent.
+	LabelNodeAgent = "dormouse.dev/node-agent"
+	// LabelSleepAfter on a namespace gives it a SleepGroup. Its value is that group's spec.sleep.after.
+	LabelSleepAfter = "dormouse.dev/sleep-after"
 
+	// AnnotationExclude is "true" on a workload that no SleepGroup may put to sleep.
+	AnnotationExclude = "dormouse.dev/exclude"
+	// AnnotationDeleteEmptyDirData is "true" on a workload that may sleep although that deletes its emptyDir volumes.
+	AnnotationDeleteEmptyDirData = "dormouse.dev/delete-emptydir-data"
+	// AnnotationStartAfter on a workload lists those of its SleepGroup that must be ready before it starts, or is "none".
+	AnnotationStartAfter = "dormouse.dev/start-after"
 	// AnnotationManagedBy makes agents ignore an Instance that something else runs.
 	AnnotationManagedBy = "dormouse.dev/managed-by"
 	// AnnotationRestart is on an Instance. Each new value restarts its guest.

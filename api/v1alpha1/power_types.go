@@ -76,7 +76,7 @@ type SleepSpec struct {
 	SilenceLimit Duration `json:"silenceLimit,omitempty"`
 
 	// holdTimeout is how long a connection waits for a wake before it is reset.
-	// Defaults to 2m for an Application, and 5m for a device or an Instance.
+	// Defaults to 2m for an Application, and 5m for a SleepGroup, a device or an Instance.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="duration(self) <= duration('1h')",message="must be at most 1h"
 	HoldTimeout Duration `json:"holdTimeout,omitempty"`
@@ -106,14 +106,17 @@ type SleepSpec struct {
 	// +optional
 	PassiveRequests *PassiveRequests `json:"passiveRequests,omitempty"`
 
-	// unusedServices names other Services that select the object's pods, and whose clients may be cut off. The gateway
-	// cannot see traffic through such a Service, so while one exists that is not listed here, the object does not sleep
-	// when idle.
+	// unusedServices names other Services that select the object's pods, and whose clients may be cut off. They do not
+	// wake it. An object that cannot see the use of such a Service, or be woken by it, sleeps only if it is listed here.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=63
 	UnusedServices []string `json:"unusedServices,omitempty"`
+
+	// withEnvironment lets an Application sleep although it has no port. Its Environment sets this, and wakes it.
+	// +optional
+	WithEnvironment bool `json:"withEnvironment,omitempty"`
 }
 
 // PassiveRequests matches HTTP requests that neither wake an object nor keep it awake. While it sleeps, the gateway
@@ -320,6 +323,10 @@ type PowerStatus struct {
 	// lastWake says who or what ended the latest sleep or stop.
 	// +optional
 	LastWake *Wake `json:"lastWake,omitempty"`
+
+	// wakeSeconds is how long the latest wake took, if it is a SleepGroup or an Environment.
+	// +optional
+	WakeSeconds int32 `json:"wakeSeconds,omitempty"`
 
 	// refusals are the latest clients of the past hour that allowFrom or a NetworkPolicy refused, newest first.
 	// +optional

@@ -17,6 +17,7 @@ var GroupVersion = schema.GroupVersion{Group: "dormouse.dev", Version: "v1alpha1
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&Application{}, &ApplicationList{},
+		&SleepGroup{}, &SleepGroupList{},
 		&RedroidInstance{}, &RedroidInstanceList{},
 		&RedroidTask{}, &RedroidTaskList{},
 		&Fleet{}, &FleetList{},

@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -37,6 +39,9 @@ type WakeRouteList struct {
 	Items           []WakeRoute `json:"items"`
 }
 
+// MaxRoutePorts is how many ports one WakeRoute can have.
+const MaxRoutePorts = 256
+
 // WakeRouteSpec tells the gateways what to do with a target's connections.
 type WakeRouteSpec struct {
 	Gate `json:",inline"`
@@ -52,7 +57,7 @@ type WakeRouteSpec struct {
 	// +optional
 	// +listType=map
 	// +listMapKey=port
-	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:MaxItems=256
 	Ports []RoutePort `json:"ports,omitempty"`
 
 	// backend says where connections go.
@@ -74,6 +79,76 @@ type WakeRouteSpec struct {
 	// failure says why the target cannot start. While it is set, connections are not held.
 	// +optional
 	Failure string `json:"failure,omitempty"`
+
+	// group describes the workloads that wake together, if the target is or belongs to a group.
+	// +optional
+	Group *RouteGroup `json:"group,omitempty"`
+}
+
+// PodsOf returns the pods behind one of the ports, or nil if its backend is not pods.
+func (s *WakeRouteSpec) PodsOf(port *RoutePort) *PodBackend {
+	if port.Intercepts != nil {
+		return &port.Intercepts.Pods
+	}
+	return s.Backend.Pods
+}
+
+// Intercepts reports whether any of the ports is intercepted.
+func (s *WakeRouteSpec) Intercepts() bool {
+	return slices.ContainsFunc(s.Ports, func(port RoutePort) bool { return port.Intercepts != nil })
+}
+
+// RouteGroup is several workloads that wake together.
+type RouteGroup struct {
+	// name is the group's, for the waiting page.
+	Name string `json:"name"`
+
+	// parts are its workloads, in the order in which they start.
+	// +optional
+	// +listType=atomic
+	Parts []Part `json:"parts,omitempty"`
+
+	// inside lists, as KIND/NAME, the workloads whose connections are not use. A CronJob stands for its Jobs.
+	// +optional
+	// +listType=atomic
+	Inside []string `json:"inside,omitempty"`
+
+	// wakeSeconds is how long its last wake took.
+	// +optional
+	WakeSeconds int32 `json:"wakeSeconds,omitempty"`
+}
+
+// Part returns the part that runs a workload. It is empty if there is none, or if g is nil.
+func (g *RouteGroup) Part(workload string) Part {
+	if g != nil {
+		for _, part := range g.Parts {
+			if part.Workload == workload {
+				return part
+			}
+		}
+	}
+	return Part{}
+}
+
+// Part is one workload of a group.
+type Part struct {
+	// name is what the waiting page calls it.
+	Name string `json:"name"`
+
+	// workload is KIND/NAME.
+	Workload string `json:"workload"`
+
+	// awaited holds the clients from outside the group until this part is ready.
+	// +optional
+	Awaited bool `json:"awaited,omitempty"`
+
+	// notListening says that its pods are not to be taken for ready yet. They have no readiness probe, and no port is open.
+	// +optional
+	NotListening bool `json:"notListening,omitempty"`
+
+	// failed says that it cannot start, so that connections to it are not held.
+	// +optional
+	Failed bool `json:"failed,omitempty"`
 }
 
 // Phase is what the gateways do with a new connection.
@@ -153,6 +228,31 @@ type RoutePort struct {
 	// use.
 	// +optional
 	ADB bool `json:"adb,omitempty"`
+
+	// intercepts is set for a port of a Service that the target does not own. That Service leads to the gateway only
+	// from a sleep until its pods are ready again. port is then just a number that is unique in the route.
+	// +optional
+	Intercepts *InterceptedPort `json:"intercepts,omitempty"`
+}
+
+// ServicePort returns the port's number in its Service.
+func (p *RoutePort) ServicePort() int32 {
+	if p.Intercepts != nil {
+		return p.Intercepts.Port
+	}
+	return p.Port
+}
+
+// InterceptedPort is a port of somebody else's Service.
+type InterceptedPort struct {
+	// service names the Service.
+	Service string `json:"service"`
+
+	// port is the Service's port.
+	Port int32 `json:"port"`
+
+	// pods are the pods that it selects.
+	Pods PodBackend `json:"pods"`
 }
 
 // Backend says how to reach a target. It has one field for each way of doing so.
@@ -205,6 +305,9 @@ type PodBackend struct {
 	Sticky bool `json:"sticky,omitempty"`
 }
 
+// Workload returns the controller's "Kind/name".
+func (b *PodBackend) Workload() string { return b.Kind + "/" + b.Name }
+
 // WakeRouteStatus says how the route is published, and carries the gateways' requests.
 type WakeRouteStatus struct {
 	// conditions has Ready, which is true when every gateway replica listens and the Service routes to them.
@@ -222,7 +325,7 @@ type WakeRouteStatus struct {
 	// +optional
 	// +listType=map
 	// +listMapKey=port
-	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:MaxItems=256
 	Listeners []Listener `json:"listeners,omitempty"`
 
 	// wakeRequest is the latest wake that a gateway asked for.

@@ -11076,7 +11076,7 @@ spec:
                   holdTimeout:
                     description: |-
                       holdTimeout is how long a connection waits for a wake before it is reset.
-                      Defaults to 2m for an Application, and 5m for a device or an Instance.
+                      Defaults to 2m for an Application, and 5m for a SleepGroup, a device or an Instance.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -11173,15 +11173,18 @@ spec:
                         && duration(self) >= duration('1s')
                   unusedServices:
                     description: |-
-                      unusedServices names other Services that select the object's pods, and whose clients may be cut off. The gateway
-                      cannot see traffic through such a Service, so while one exists that is not listed here, the object does not sleep
-                      when idle.
+                      unusedServices names other Services that select the object's pods, and whose clients may be cut off. They do not
+                      wake it. An object that cannot see the use of such a Service, or be woken by it, sleeps only if it is listed here.
                     items:
                       maxLength: 63
                       type: string
                     maxItems: 64
                     type: array
                     x-kubernetes-list-type: set
+                  withEnvironment:
+                    description: withEnvironment lets an Application sleep although
+                      it has no port. Its Environment sets this, and wakes it.
+                    type: boolean
                 type: object
               storage:
                 description: storage gives every container a volume, on a PVC with
@@ -11296,9 +11299,9 @@ spec:
               rule: '!has(self.sleep) || !(has(self.cronJob) || has(self.job))'
             - message: 'nothing could wake this Application: give it a port, a service
                 or sleep.awakeDuring, or remove sleep'
-              rule: '!has(self.sleep) || has(self.cronJob) || has(self.job) || has(self.port)
-                || has(self.service) || self.?deploymentConfig.service.hasValue()
-                || has(self.sleep.awakeDuring)'
+              rule: '!has(self.sleep) || has(self.cronJob) || has(self.job) || has(self.workloadRef)
+                || has(self.port) || has(self.service) || self.?deploymentConfig.service.hasValue()
+                || has(self.sleep.awakeDuring) || has(self.sleep.withEnvironment)'
             - message: 'a headless Service cannot wake anything; remove clusterIP:
                 None, and use the Service NAME-direct where clients need pods'
               rule: '!has(self.sleep) || self.?service.clusterIP.or(self.?deploymentConfig.service.clusterIP).orValue(''unset'')
@@ -11628,6 +11631,9 @@ spec:
                 - memoryMiBSeconds
                 - seconds
                 type: object
+              scaleResetBy:
+                description: scaleResetBy is the field manager that did so last.
+                type: string
               scaleResets:
                 description: |-
                   scaleResets counts how many times in a row something else undid Dormouse's scaling of the referenced workload. At
@@ -11647,6 +11653,14 @@ spec:
                     description: replicas is the count that a wake restores.
                     format: int32
                     type: integer
+                  scaledObject:
+                    description: scaledObject names KEDA's ScaledObject for an adopted
+                      workload, which is paused meanwhile.
+                    type: string
+                  template:
+                    description: template is a digest of an adopted workload's pod
+                      template. A deploy changes it.
+                    type: string
                   time:
                     description: time is when it was scaled down.
                     format: date-time
@@ -11720,6 +11734,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - actor
                 x-kubernetes-list-type: map
+              wakeSeconds:
+                description: wakeSeconds is how long the latest wake took, if it is
+                  a SleepGroup or an Environment.
+                format: int32
+                type: integer
               why:
                 description: why explains the state in one line.
                 type: string

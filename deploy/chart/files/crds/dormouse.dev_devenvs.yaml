@@ -602,7 +602,7 @@ spec:
                   holdTimeout:
                     description: |-
                       holdTimeout is how long a connection waits for a wake before it is reset.
-                      Defaults to 2m for an Application, and 5m for a device or an Instance.
+                      Defaults to 2m for an Application, and 5m for a SleepGroup, a device or an Instance.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -699,15 +699,18 @@ spec:
                         && duration(self) >= duration('1s')
                   unusedServices:
                     description: |-
-                      unusedServices names other Services that select the object's pods, and whose clients may be cut off. The gateway
-                      cannot see traffic through such a Service, so while one exists that is not listed here, the object does not sleep
-                      when idle.
+                      unusedServices names other Services that select the object's pods, and whose clients may be cut off. They do not
+                      wake it. An object that cannot see the use of such a Service, or be woken by it, sleeps only if it is listed here.
                     items:
                       maxLength: 63
                       type: string
                     maxItems: 64
                     type: array
                     x-kubernetes-list-type: set
+                  withEnvironment:
+                    description: withEnvironment lets an Application sleep although
+                      it has no port. Its Environment sets this, and wakes it.
+                    type: boolean
                 type: object
               storage:
                 description: storage describes etcd's volumes.
@@ -1288,6 +1291,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - actor
                 x-kubernetes-list-type: map
+              wakeSeconds:
+                description: wakeSeconds is how long the latest wake took, if it is
+                  a SleepGroup or an Environment.
+                format: int32
+                type: integer
               why:
                 description: why explains the state in one line.
                 type: string

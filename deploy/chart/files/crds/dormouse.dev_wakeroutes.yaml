@@ -208,6 +208,58 @@ spec:
                 description: failure says why the target cannot start. While it is
                   set, connections are not held.
                 type: string
+              group:
+                description: group describes the workloads that wake together, if
+                  the target is or belongs to a group.
+                properties:
+                  inside:
+                    description: inside lists, as KIND/NAME, the workloads whose connections
+                      are not use. A CronJob stands for its Jobs.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  name:
+                    description: name is the group's, for the waiting page.
+                    type: string
+                  parts:
+                    description: parts are its workloads, in the order in which they
+                      start.
+                    items:
+                      description: Part is one workload of a group.
+                      properties:
+                        awaited:
+                          description: awaited holds the clients from outside the
+                            group until this part is ready.
+                          type: boolean
+                        failed:
+                          description: failed says that it cannot start, so that connections
+                            to it are not held.
+                          type: boolean
+                        name:
+                          description: name is what the waiting page calls it.
+                          type: string
+                        notListening:
+                          description: notListening says that its pods are not to
+                            be taken for ready yet. They have no readiness probe,
+                            and no port is open.
+                          type: boolean
+                        workload:
+                          description: workload is KIND/NAME.
+                          type: string
+                      required:
+                      - name
+                      - workload
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  wakeSeconds:
+                    description: wakeSeconds is how long its last wake took.
+                    format: int32
+                    type: integer
+                required:
+                - name
+                type: object
               holdTimeout:
                 description: holdTimeout is how long a connection may wait.
                 maxLength: 32
@@ -292,6 +344,66 @@ spec:
                         and a wake that fails is answered with 503 instead of a reset.
                         It is implied by the appProtocol http, and by the name http or http-*.
                       type: boolean
+                    intercepts:
+                      description: |-
+                        intercepts is set for a port of a Service that the target does not own. That Service leads to the gateway only
+                        from a sleep until its pods are ready again. port is then just a number that is unique in the route.
+                      properties:
+                        pods:
+                          description: pods are the pods that it selects.
+                          properties:
+                            ipFamily:
+                              description: ipFamily is the IP family in which to dial
+                                the pods. Defaults to that of their first address.
+                              type: string
+                            kind:
+                              description: kind is the controller's kind. A Deployment
+                                stands for its ReplicaSets.
+                              type: string
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: labels are the pods' labels, against which
+                                NetworkPolicies are evaluated while no pod exists.
+                              type: object
+                            name:
+                              description: name is the controller's name.
+                              type: string
+                            probePorts:
+                              description: probePorts are the pods' ports that their
+                                startup and readiness probes use, which the gateway
+                                dials too.
+                              items:
+                                format: int32
+                                type: integer
+                              type: array
+                              x-kubernetes-list-type: set
+                            selector:
+                              additionalProperties:
+                                type: string
+                              description: selector restricts the backend to the controller's
+                                pods that have these labels.
+                              type: object
+                            sticky:
+                              description: sticky sends each client address to the
+                                same pod.
+                              type: boolean
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        port:
+                          description: port is the Service's port.
+                          format: int32
+                          type: integer
+                        service:
+                          description: service names the Service.
+                          type: string
+                      required:
+                      - pods
+                      - port
+                      - service
+                      type: object
                     name:
                       description: name is the port's name in the Service.
                       type: string
@@ -328,7 +440,7 @@ spec:
                   - port
                   - targetPort
                   type: object
-                maxItems: 64
+                maxItems: 256
                 type: array
                 x-kubernetes-list-map-keys:
                 - port
@@ -520,7 +632,7 @@ spec:
                   - gatewayPort
                   - port
                   type: object
-                maxItems: 64
+                maxItems: 256
                 type: array
                 x-kubernetes-list-map-keys:
                 - port
