@@ -32,6 +32,7 @@ linters:
             - dormouse.dev/dormouse/internal/client
             - dormouse.dev/dormouse/internal/controller
             - dormouse.dev/dormouse/internal/gateway
+            - dormouse.dev/dormouse/internal/node
             - dormouse.dev/dormouse/internal/host
             - dormouse.dev/dormouse/internal/flow
             - dormouse.dev/dormouse/internal/power
@@ -48,6 +49,7 @@ linters:
             - dormouse.dev/dormouse/internal/client
             - dormouse.dev/dormouse/internal/controller
             - dormouse.dev/dormouse/internal/gateway
+            - dormouse.dev/dormouse/internal/node
             - dormouse.dev/dormouse/internal/host
             - dormouse.dev/dormouse/internal/flow
             - dormouse.dev/dormouse/internal/power
@@ -63,6 +65,7 @@ linters:
             - dormouse.dev/dormouse/internal/client
             - dormouse.dev/dormouse/internal/controller
             - dormouse.dev/dormouse/internal/gateway
+            - dormouse.dev/dormouse/internal/node
             - dormouse.dev/dormouse/internal/host
             - dormouse.dev/dormouse/internal/flow
             - dormouse.dev/dormouse/internal/power
@@ -77,6 +80,7 @@ linters:
           allow:
             - dormouse.dev/dormouse/internal/controller
             - dormouse.dev/dormouse/internal/gateway
+            - dormouse.dev/dormouse/internal/node
             - dormouse.dev/dormouse/internal/host
             - dormouse.dev/dormouse/internal/flow
             - dormouse.dev/dormouse/internal/power
@@ -85,11 +89,12 @@ linters:
             - dormouse.dev/dormouse/internal/netutil
             - dormouse.dev/dormouse/internal/version
         servers:
-          files: ["${base-path}/internal/{gateway,host,flow}/**"]
+          files: ["${base-path}/internal/{gateway,node,host,flow}/**"]
           list-mode: lax
           deny: [{pkg: dormouse.dev/dormouse/internal/, desc: imports must point down the layers}]
           allow:
             - dormouse.dev/dormouse/internal/gateway
+            - dormouse.dev/dormouse/internal/node
             - dormouse.dev/dormouse/internal/host
             - dormouse.dev/dormouse/internal/flow
             - dormouse.dev/dormouse/internal/power
@@ -160,6 +165,11 @@ linters:
           list-mode: lax
           deny: [{pkg: dormouse.dev/dormouse/internal/controller, desc: a family must not import another}]
           allow: [dormouse.dev/dormouse/internal/controller/route]
+        family-sleepgroup:
+          files: ["${base-path}/internal/controller/sleepgroup/**"]
+          list-mode: lax
+          deny: [{pkg: dormouse.dev/dormouse/internal/controller, desc: a family must not import another}]
+          allow: [dormouse.dev/dormouse/internal/controller/sleepgroup]
     exhaustive:
       default-signifies-exhaustive: true
     gocyclo:

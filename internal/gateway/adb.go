@@ -63,7 +63,7 @@ func (d *adbDevice) DialIfAwake() net.Conn {
 	if state != gate.Open {
 		return nil
 	}
-	conn, _ := d.target.view.Load().backend.dial(d.lifetime, d.source, d.port)
+	conn, _ := d.target.view.Load().backendOf(d.port).dial(d.lifetime, d.source, d.port)
 	d.epoch.Store(epoch)
 	return conn
 }

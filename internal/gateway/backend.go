@@ -19,7 +19,6 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/gateway/directory"
 	"dormouse.dev/dormouse/internal/gateway/relay"
-	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 var (
@@ -40,28 +39,26 @@ type backend interface {
 	dial(ctx context.Context, from source, port *v1alpha1.RoutePort) (net.Conn, error)
 }
 
-func (g *Gateway) newBackend(view *view) backend {
+func (g *Gateway) newBackend(view *view, port *v1alpha1.RoutePort) backend {
 	if spec := view.Spec.Backend.Machine; spec != nil {
 		return machineBackend{g, *spec}
 	}
-	if spec := view.Spec.Backend.Pods; spec != nil {
-		return &podBackend{
-			view:      view,
-			directory: g.directory,
-			workload:  workloadOf(view.WakeRoute),
-			selector:  labels.SelectorFromValidatedSet(spec.Selector),
-			sticky:    spec.Sticky,
-			family:    spec.IPFamily,
-		}
+	spec := view.Spec.PodsOf(port)
+	if spec == nil {
+		return noBackend{}
 	}
-	return noBackend{}
-}
-
-func workloadOf(route *v1alpha1.WakeRoute) directory.Workload {
-	if spec := route.Spec.Backend.Pods; spec != nil {
-		return directory.Workload{Namespace: route.Namespace, Key: kube.Key(spec.Kind, spec.Name)}
+	pods := &podBackend{
+		view:      view,
+		directory: g.directory,
+		workload:  directory.Workload{Namespace: view.Namespace, Key: spec.Workload()},
+		selector:  labels.SelectorFromValidatedSet(spec.Selector),
+		sticky:    spec.Sticky,
+		family:    spec.IPFamily,
 	}
-	return directory.Workload{}
+	if group := view.Spec.Group; group != nil && slices.ContainsFunc(group.Parts, func(part v1alpha1.Part) bool { return part.Awaited }) {
+		return groupBackend{backend: pods, view: view, directory: g.directory}
+	}
+	return pods
 }
 
 // noBackend is the backend of a WakeRoute that names none. It is never ready.

@@ -60,9 +60,9 @@ func (e portAcceptor) Accept(client netip.AddrPort, link *relay.Link) relay.Plan
 		// The address may belong to a pod that the API server has not reported yet.
 		return relay.Plan{Owner: c}
 	}
-	if state, epoch := c.target.gate.State(); state == gate.Open && !port.ADB {
+	if state, epoch := c.target.gate.State(); state == gate.Open && !port.ADB && view.insider(from) == nil {
 		// Load the view again: it must be at least as new as the gate's state. See target.update.
-		backend, ok := c.target.view.Load().backend.pick(from, port)
+		backend, ok := c.target.view.Load().backendOf(port).pick(from, port)
 		c.inspect(link)
 		if ok && c.target.gate.Open(&c.session, link, epoch) {
 			return relay.Plan{Owner: c, Backend: backend, Preamble: c.preamble(backend)}
@@ -108,7 +108,7 @@ func (c *connection) Detached(client net.Conn) {
 			_ = client.Close()
 		default:
 			c.metrics.refused[why].Inc()
-			refuse(client, why, c.port.HTTP)
+			c.refuse(client, why)
 		}
 		c.Closed()
 	}
@@ -138,6 +138,9 @@ func (c *connection) serve(client net.Conn) refusal {
 	}
 	if c.port.ADB {
 		return c.attachADB(client)
+	}
+	if c.target.view.Load().insider(c.source) != nil {
+		return c.reachFromInside(client)
 	}
 	ctx := c.lifetime
 	if c.port.WaitingPage {
@@ -170,7 +173,7 @@ func (c *connection) reach(ctx context.Context, arrived time.Time, client net.Co
 	defer cancel()
 
 	state, epoch := c.target.gate.State()
-	if state == gate.Open && c.target.view.Load().backend.likelyReady(c.source, c.port) {
+	if state == gate.Open && c.target.view.Load().backendOf(c.port).likelyReady(c.source, c.port) {
 		if why, err := c.attempt(ctx, join, epoch); err == nil {
 			return why
 		}
@@ -193,7 +196,7 @@ func (c *connection) reach(ctx context.Context, arrived time.Time, client net.Co
 // attempt dials once, after the caller has found the gate open in epoch. An error means that the caller may retry.
 // Without one, the connection has been joined or, if there is a refusal, lost.
 func (c *connection) attempt(ctx context.Context, join joiner, epoch int64) (refusal, error) {
-	backend, err := c.target.view.Load().backend.dial(ctx, c.source, c.port)
+	backend, err := c.target.view.Load().backendOf(c.port).dial(ctx, c.source, c.port)
 	if err != nil {
 		return "", err
 	}

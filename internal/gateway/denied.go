@@ -41,7 +41,7 @@ func (c *connection) reportRefusal() {
 	if !c.mayReportRefusal(now) {
 		return
 	}
-	latest := v1alpha1.Refusal{Client: from.String(), Time: metav1.NewTime(now), Remedy: from.remedy(view)}
+	latest := v1alpha1.Refusal{Client: from.String(), Time: metav1.NewTime(now), Remedy: from.remedy(view, c.port)}
 	all := slices.Insert(slices.DeleteFunc(slices.Clone(earlier), isSame), 0, latest)
 	go c.patchStatus(c.lifetime, view.WakeRoute, statusPatch{Refusals: all[:min(len(all), v1alpha1.MaxRefusals)]})
 }
@@ -57,8 +57,8 @@ func (c *connection) mayReportRefusal(now time.Time) bool {
 }
 
 // remedy says why s was refused, and what would admit it.
-func (s *networkSource) remedy(view *view) string {
-	if view.rules.Grant(s.Client) != access.Denied {
+func (s *networkSource) remedy(view *view, port *v1alpha1.RoutePort) string {
+	if port.Intercepts != nil || view.rules.Grant(s.Client) != access.Denied {
 		return "a NetworkPolicy that selects the pods does not admit it; to let it in, add an ingress rule for it there"
 	}
 	entry := fmt.Sprintf("{cidr: %s}", netip.PrefixFrom(s.Address, s.Address.BitLen()))

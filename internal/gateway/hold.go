@@ -124,7 +124,7 @@ func (c *connection) shouldGiveUp(ctx context.Context, err error, seen *progress
 		if ctx.Err() == nil {
 			seen.refused = time.Time{}
 		}
-		return view.Spec.Failure != ""
+		return view.hasFailed(c.port)
 	}
 	// A pod without a readiness probe is ready at once, and may only be slow to listen. So give up early only after
 	// some client has waited out the whole hold timeout at this port.

@@ -86,7 +86,7 @@ func (c *connection) answerInstead() refusal {
 		return refusedStopped
 	case state == gate.Closed:
 		return answeredInstead
-	case view.Spec.Failure != "":
+	case view.hasFailed(c.port):
 		return refusedStartFailed
 	case wake != nil && time.Since(wake.Time.Time) < view.holdTimeout:
 		return answeredInstead

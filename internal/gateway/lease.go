@@ -86,7 +86,7 @@ func (g *Gateway) targetOf(workload directory.Workload) *target {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
 	for _, t := range g.targets {
-		if t.namespace == workload.Namespace && workloadOf(t.view.Load().WakeRoute) == workload {
+		if t.view.Load().runs(workload) {
 			return t
 		}
 	}

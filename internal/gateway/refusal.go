@@ -47,15 +47,16 @@ var explanations = map[refusal]string{
 }
 
 // refuse closes client. An HTTP client gets a 503 response if the refusal has an explanation. Any other gets a reset.
-func refuse(client net.Conn, why refusal, speaksHTTP bool) {
-	if !speaksHTTP || explanations[why] == "" {
+func (c *connection) refuse(client net.Conn, why refusal) {
+	if !c.port.HTTP || explanations[why] == "" {
 		relay.Reset(client)
 		return
 	}
 	format := "plain"
 	body := "This service is unavailable: " + explanations[why] + ". Its owner can learn more from dormouse status.\n"
 	if why == refusedWaitingPage {
-		format, body = "html", waitingPage
+		format = "html"
+		body = c.renderWaitingPage(c.target.view.Load())
 	}
 	respond(client, fmt.Sprintf("HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/%s; charset=utf-8\r\nContent-Length: %d\r\n"+
 		"Cache-Control: no-store\r\nRetry-After: 10\r\nConnection: close\r\n\r\n%s", format, len(body), body))

@@ -109,7 +109,7 @@ func (g *Gateway) recheckClosedPort(t *target) {
 		}
 		at := slices.IndexFunc(view.Spec.Ports, func(p v1alpha1.RoutePort) bool { return p.TargetPort == view.Status.ClosedPort })
 		if state, _ := t.gate.State(); state == gate.Open && at >= 0 {
-			conn, err := view.backend.dial(g.lifetime, tunnelSource("the gateway"), &view.Spec.Ports[at])
+			conn, err := view.backends[at].dial(g.lifetime, tunnelSource("the gateway"), &view.Spec.Ports[at])
 			if err != nil {
 				continue
 			}

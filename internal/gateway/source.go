@@ -35,11 +35,13 @@ type networkSource struct {
 	access.Client
 	port      uint16
 	directory *directory.Directory
+	// pod is nil unless the API server has reported the address as a pod's.
+	pod *directory.Pod
 }
 
 func (g *Gateway) identify(client netip.AddrPort) *networkSource {
-	identity, _ := g.directory.Identify(client.Addr())
-	return &networkSource{Client: identity, port: client.Port(), directory: g.directory}
+	identity, pod := g.directory.Identify(client.Addr())
+	return &networkSource{Client: identity, port: client.Port(), directory: g.directory, pod: pod}
 }
 
 // awaitPod returns the pod at address, or nil if none appears in time.
@@ -62,10 +64,15 @@ func (g *Gateway) awaitPod(ctx context.Context, address netip.Addr) *directory.P
 func (s *networkSource) address() netip.AddrPort { return netip.AddrPortFrom(s.Address, s.port) }
 
 func (s *networkSource) grant(view *view, port *v1alpha1.RoutePort) access.Grant {
-	if pods := view.Spec.Backend.Pods; pods != nil && !s.mayReach(view, port, pods.Labels) {
+	if pods := view.Spec.PodsOf(port); pods != nil && !s.mayReach(view, port, pods.Labels) {
 		return access.Denied
 	}
-	return view.rules.Grant(s.Client)
+	grant := view.rules.Grant(s.Client)
+	if grant == access.Denied && port.Intercepts != nil {
+		// allowFrom guards only the target's own Service. Whoever could connect to another one before still can.
+		return access.Active
+	}
+	return grant
 }
 
 func (s *networkSource) mayReach(view *view, port *v1alpha1.RoutePort, pod labels.Set) bool {

@@ -24,21 +24,6 @@ const (
 	maxRequestHead = 16 << 10
 )
 
-// waitingPage has no script, and does not name its target, because anyone whom an Ingress admits may see it.
-const waitingPage = `<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark">
-<meta http-equiv="refresh" content="1">
-<title>Waking up</title>
-<body style="margin: 0; min-height: 100vh; display: grid; place-content: center; text-align: center; font-family: system-ui, sans-serif">
-<h1>Waking up</h1>
-<p>This service sleeps when nobody uses it. The page loads by itself once it is ready.</p>
-</body>
-</html>
-`
-
 var errBrowserWaiting = errors.New("a browser has waited long enough")
 
 // withBrowserTimeout returns a context that ends after browserTimeout if client is a browser that is loading a page.

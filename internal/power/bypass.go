@@ -3,11 +3,13 @@ package power
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power/access"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
@@ -45,6 +47,11 @@ func (b *Bypass) On(ctx context.Context) bool {
 // refusal says why.
 func (g *Governor) followBypass(ctx context.Context, subject *Subject, verdict *Verdict) (refusal *health.Problem, err error) {
 	if !subject.wantsRoute() || !g.Bypass.On(ctx) {
+		return nil, nil
+	}
+	// Whoever may connect to an intercepted Service must still reach the pods afterwards, so there is nothing to guard.
+	if slices.ContainsFunc(subject.Ports, func(port v1alpha1.RoutePort) bool { return port.Intercepts != nil }) {
+		subject.spec.Sleep = nil
 		return nil, nil
 	}
 	guard := access.Guard{

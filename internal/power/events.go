@@ -11,6 +11,9 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 )
 
+// Obstacles are the reasons of the Awake condition that keep an object awake until a user does something about them.
+var Obstacles = []string{v1alpha1.ReasonSleepUnsafe, v1alpha1.ReasonOtherService, v1alpha1.ReasonUnobserved, v1alpha1.ReasonNothingWakesIt}
+
 // RecordEvents records an event for each change that a pass has made to the power fields of status. It also counts
 // wakes for the metrics.
 func RecordEvents[T v1alpha1.Sleepable](pass *driver.Pass[T]) {
@@ -33,9 +36,8 @@ func RecordEvents[T v1alpha1.Sleepable](pass *driver.Pass[T]) {
 		wakes.WithLabelValues(children.KindOf(pass.Object), string(is.LastWake.Cause)).Inc()
 	}
 
-	// These two reasons deserve a warning, because the object stays awake until a user does something about them.
 	awake := driver.NewReason(pass.Stored, pass.Object, v1alpha1.ConditionAwake)
-	if awake != nil && (awake.Reason == v1alpha1.ReasonSleepUnsafe || awake.Reason == v1alpha1.ReasonOtherService) {
+	if awake != nil && slices.Contains(Obstacles, awake.Reason) {
 		pass.Event(corev1.EventTypeWarning, awake.Reason, awake.Message)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -84,6 +85,10 @@ func (g *Governor) routeService(ctx context.Context, subject Subject, verdict *V
 	if subject.wantsRoute() {
 		verdict.Problem = routeProblem(route)
 		verdict.Routed = !direct || verdict.Problem == nil
+		intercepting := meta.FindStatusCondition(route.Status.Conditions, v1alpha1.ConditionIntercepting)
+		if intercepting != nil && intercepting.Status == metav1.ConditionFalse {
+			verdict.Problem = health.Stalled(intercepting.Reason, "it cannot sleep, because %s", intercepting.Message)
+		}
 		return nil
 	}
 
@@ -96,6 +101,10 @@ func (g *Governor) routeService(ctx context.Context, subject Subject, verdict *V
 	// there are no pods to select, because the Service would then never get a selector.
 	if !direct && service != nil && subject.Service != "" && subject.Backend.Pods != nil {
 		verdict.Routed = starting
+		return nil
+	}
+	// Intercepted Services go on leading to the gateway too, which holds their clients meanwhile.
+	if route.Spec.Intercepts() && (starting || verdict.Mode == Awake && verdict.Depth != DepthRunning) {
 		return nil
 	}
 	if direct {

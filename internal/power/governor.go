@@ -22,6 +22,7 @@ import (
 type Governor struct {
 	*driver.Driver
 	Replicas *control.Replicas
+	Nodes    *control.Nodes
 	Bypass   *Bypass
 	// Groups is nil unless objects can belong to a group, such as an Environment, that sleeps and wakes as a whole.
 	Groups Groups
@@ -39,6 +40,10 @@ type Groups interface {
 type Demand struct {
 	// NeededBy is as in Inputs.
 	NeededBy string
+	// StartsAfter names an object that must be running before this one starts, and is not yet.
+	StartsAfter string
+	// Group is for the object's waiting page. It is nil unless the object has one.
+	Group *v1alpha1.RouteGroup
 	// RequeueAfter is when time alone can next change the demand, or zero for never.
 	RequeueAfter time.Duration
 }
@@ -54,11 +59,19 @@ type Subject struct {
 	LossOnStop string
 	// CannotStop is true if the reconciler has no way to stop the backend. The other fields are then ignored.
 	CannotStop bool
+	// Leaving is true once Dormouse is to let go of the backend. It then runs, whatever the object's spec and overrides say.
+	Leaving bool
+	// StaysAwake, if set, says why it must not sleep when idle. It still sleeps when it is asked to.
+	StaysAwake *health.Problem
 
 	// Service, Ports and Backend say how connections reach it. The policies of the ports are filled in from its spec.
 	Service string
 	Ports   []v1alpha1.RoutePort
 	Backend v1alpha1.Backend
+	// Direct is set if clients also reach its pods past the gateway, as through intercepted Services.
+	Direct *Direct
+	// Group is for its route. If it is nil, the object's Demand gives it.
+	Group *v1alpha1.RouteGroup
 	// AllowFrom says who may connect while sleep is off. It applies to kinds that are behind the gateway even then.
 	AllowFrom []v1alpha1.Source
 	// HasOwnPolicy is true if its reconciler isolates its pods with a NetworkPolicy, whether or not it has a route.
@@ -95,6 +108,11 @@ type Verdict struct {
 	// RequeueAfter is how long to wait before deciding again. Zero means that there is no need to.
 	RequeueAfter time.Duration
 
+	// StartsAfter is as in Demand.
+	StartsAfter string
+
+	// askedNodes is true once the node agents have been told of the subject's pods in this pass.
+	askedNodes bool
 	// guard and guardPolicy enforce allowFrom during a bypass, when the gateway does not. Either may be nil.
 	guard       *access.Guard
 	guardPolicy *networkingv1.NetworkPolicy
@@ -123,6 +141,9 @@ func (g *Governor) govern(ctx context.Context, target v1alpha1.Sleepable, subjec
 	}
 	subject.target = target
 	subject.spec = target.GetPowerSpec()
+	if subject.Leaving {
+		subject.spec = v1alpha1.PowerSpec{}
+	}
 	subject.onlyByGateway = kinds.Of(target).Backend.OnlyByGateway
 
 	var verdict Verdict
@@ -140,6 +161,8 @@ func (g *Governor) govern(ctx context.Context, target v1alpha1.Sleepable, subjec
 			return Verdict{}, err
 		}
 		subject.NeededBy = cmp.Or(subject.NeededBy, demand.NeededBy)
+		subject.Group = cmp.Or(subject.Group, demand.Group)
+		verdict.StartsAfter = demand.StartsAfter
 		verdict.requeueAfter(demand.RequeueAfter)
 	}
 
@@ -152,7 +175,11 @@ func (g *Governor) govern(ctx context.Context, target v1alpha1.Sleepable, subjec
 	verdict.requeueAfter(noteRefusals(status, verdict.Route, now))
 
 	in := Inputs{Now: now, Spec: subject.spec, Status: *status, NeededBy: subject.NeededBy, LossOnStop: subject.LossOnStop}
+	if subject.Leaving {
+		in.Status.Suspended = nil
+	}
 	verdict.requeueAfter(UntilChange(in))
+	g.followSchedule(ctx, subject, &in, verdict.Route)
 	if verdict.Route == nil {
 		verdict.Decision = Decide(in)
 		verdict.Depth = verdict.Mode.Depth()
@@ -160,6 +187,11 @@ func (g *Governor) govern(ctx context.Context, target v1alpha1.Sleepable, subjec
 		return Verdict{}, err
 	}
 	verdict.Problem = cmp.Or(refusal, verdict.Problem)
+	// A drain lasts beyond this pass if it waits for intercepted Services. The request must last as long.
 	status.SleepRequest = nil
+	if verdict.Route != nil && verdict.Route.Spec.Phase == v1alpha1.PhaseDraining {
+		status.SleepRequest = in.Status.SleepRequest
+	}
+	g.keepWatching(ctx, subject, &verdict)
 	return verdict, nil
 }

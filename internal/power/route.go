@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -56,11 +55,12 @@ func (g *Governor) findRoute(ctx context.Context, subject Subject) (*v1alpha1.Wa
 	return route, nil
 }
 
-// routeSpec returns the desired spec of route, with the gate unchanged. Once sleep is turned off, only Failure is
-// updated until the route is deleted.
+// routeSpec returns the desired spec of route, with the gate unchanged. Once sleep is turned off, only Failure and
+// Group are updated until the route is deleted.
 func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpec {
 	spec := route.Spec
 	spec.Failure = health.Clip(subject.Failure)
+	spec.Group = subject.Group
 	if !subject.wantsRoute() {
 		return spec
 	}
@@ -71,15 +71,33 @@ func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpe
 	spec.AllowFrom = subject.allowFrom()
 	spec.PassiveRequests = sleep.PassiveRequests
 	spec.HoldTimeout = v1alpha1.Duration(HoldTimeout(subject.target).String())
-	spec.Ports = slices.Clone(subject.Ports)
-	for i, port := range spec.Ports {
-		at := slices.IndexFunc(sleep.Ports, func(p v1alpha1.PortPolicy) bool { return p.Port == port.Port })
-		if at >= 0 {
-			spec.Ports[i].PortPolicy = sleep.Ports[at]
-			spec.Ports[i].HTTP = port.HTTP || sleep.Ports[at].HTTP || sleep.Ports[at].WaitingPage
-		}
+	spec.Ports = nil
+	for _, port := range subject.Ports {
+		spec.Ports = append(spec.Ports, withPolicy(port, sleep))
 	}
 	return spec
+}
+
+// withPolicy adds to port what spec.sleep.ports says of it. An entry applies to that port of every Service.
+func withPolicy(port v1alpha1.RoutePort, sleep *v1alpha1.SleepSpec) v1alpha1.RoutePort {
+	for _, policy := range sleep.Ports {
+		if policy.Port == port.ServicePort() {
+			port.HTTP = port.HTTP || policy.HTTP || policy.WaitingPage
+			port.WaitingPage = port.WaitingPage || policy.WaitingPage
+			port.Passive = policy.Passive
+			// The clients of an intercepted Service reach its pods directly while those run, and so without that header.
+			port.ProxyProtocol = policy.ProxyProtocol && port.Intercepts == nil
+		}
+	}
+	return port
+}
+
+// PortsSoFar returns the ports of target's WakeRoute, if it has one. They belong to the cache, and must not be changed.
+func PortsSoFar(ctx context.Context, cache client.Reader, target v1alpha1.Sleepable) ([]v1alpha1.RoutePort, error) {
+	var route v1alpha1.WakeRoute
+	key := client.ObjectKey{Namespace: target.GetNamespace(), Name: RouteName(RefOf(target))}
+	err := cache.Get(ctx, key, &route, client.UnsafeDisableDeepCopy)
+	return route.Spec.Ports, health.Unobserved("WakeRoute "+key.Name, client.IgnoreNotFound(err))
 }
 
 func (g *Governor) saveRoute(

@@ -28,6 +28,8 @@ type Outcome struct {
 	Awaits string
 	// StillStarting keeps the state at Starting despite a stalled problem, because the backend may yet serve.
 	StillStarting bool
+	// TimesWakes records in status how long each wake takes, for a waiting page to show.
+	TimesWakes bool
 	// Detail is added to the power model's reason for a sleep or a stop.
 	Detail string
 
@@ -63,13 +65,16 @@ func Describe(target v1alpha1.Sleepable, verdict Verdict, outcome Outcome, probl
 	stamp := metav1.NewTime(now).Rfc3339Copy()
 	if verdict.Route != nil {
 		status.LastWake = verdict.Route.Spec.LastWake
-	} else if isResting(status.State) && verdict.Depth == DepthRunning {
+	} else if IsResting(status.State) && verdict.Depth == DepthRunning {
 		status.LastWake = &v1alpha1.Wake{Time: stamp, Cause: verdict.Wake.Cause, By: verdict.Wake.By}
 	}
 
 	state, why := stateOf(status, verdict, outcome.withProblem(problem))
 	if state == v1alpha1.StateWaking && outcome.Awaits != "" {
 		why += "; " + outcome.Awaits
+	}
+	if outcome.TimesWakes && status.State == v1alpha1.StateWaking && state == v1alpha1.StateRunning && status.LastWake != nil {
+		status.WakeSeconds = max(1, int32(now.Sub(status.LastWake.Time.Time).Seconds()))
 	}
 	if state != status.State {
 		if status.State == v1alpha1.StateAsleep {
@@ -92,7 +97,7 @@ func Describe(target v1alpha1.Sleepable, verdict Verdict, outcome Outcome, probl
 // stateOf returns the object's next state, and a message that explains it.
 func stateOf(status *v1alpha1.PowerStatus, verdict Verdict, outcome Outcome) (v1alpha1.State, string) {
 	gone := outcome.Backend == BackendGone
-	waking := (isResting(status.State) || status.State == v1alpha1.StateWaking) && status.LastWake != nil
+	waking := (IsResting(status.State) || status.State == v1alpha1.StateWaking) && status.LastWake != nil
 	switch {
 	case outcome.State == v1alpha1.StateCompleted:
 		return outcome.State, cmp.Or(outcome.Why, verdict.Message)
@@ -114,8 +119,8 @@ func stateOf(status *v1alpha1.PowerStatus, verdict Verdict, outcome Outcome) (v1
 	return outcome.State, cmp.Or(outcome.Why, verdict.Message)
 }
 
-// isResting reports whether state is that of an object which is asleep or stopped, or on its way there.
-func isResting(state v1alpha1.State) bool {
+// IsResting reports whether state is that of an object which is asleep or stopped, or on its way there.
+func IsResting(state v1alpha1.State) bool {
 	resting := []v1alpha1.State{v1alpha1.StateFallingAsleep, v1alpha1.StateAsleep, v1alpha1.StateStopping, v1alpha1.StateStopped}
 	return slices.Contains(resting, state)
 }

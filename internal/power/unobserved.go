@@ -86,8 +86,9 @@ func (g *Governor) unobservedServices(ctx context.Context, subject Subject) ([]s
 	return names, nil
 }
 
-func describeUnobserved(services []string) string {
-	return fmt.Sprintf("stays awake, since use through %s cannot be seen and would not wake it: %s; "+
+// DescribeUnobserved says why other Services keep an object awake. trouble completes "use through them".
+func DescribeUnobserved(services []string, trouble string) string {
+	return fmt.Sprintf("stays awake, since use through %s %s: %s; "+
 		"once the clients use its own address, delete each or list it in spec.sleep.unusedServices",
-		health.Count(len(services), "other Service"), health.Some(services))
+		health.Count(len(services), "other Service"), trouble, health.Some(services))
 }

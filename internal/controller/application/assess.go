@@ -22,8 +22,8 @@ func (p *pass) assess(s *server, verdict power.Verdict, scaled bool) result {
 			status.ReadyReplicas++
 		}
 	}
-	if s.work.selector != nil {
-		status.PodSelector = metav1.FormatLabelSelector(s.work.selector)
+	if s.work.Selector != nil {
+		status.PodSelector = metav1.FormatLabelSelector(s.work.Selector)
 	}
 	if p.scaleConflict() {
 		p.Report.Add(p.scaleConflictProblem())
@@ -36,7 +36,7 @@ func (p *pass) assess(s *server, verdict power.Verdict, scaled bool) result {
 	found.outcome = power.Outcome{
 		State:    v1alpha1.StateStarting,
 		Backend:  s.state(),
-		Requests: pods.Requests(&s.work.template.Spec, s.awakeReplicas),
+		Requests: pods.Requests(&s.work.Template.Spec, s.awakeReplicas),
 	}
 	if verdict.Mode != power.Awake {
 		found.problem = cmp.Or(s.missing, p.failureBeforeSleep())
@@ -44,15 +44,15 @@ func (p *pass) assess(s *server, verdict power.Verdict, scaled bool) result {
 	}
 
 	p.RequeueAfter(s.diagnosis.Recheck)
-	found.problem = cmp.Or(s.missing, s.work.rolloutProblem(s.diagnosis.Problem))
+	found.problem = cmp.Or(s.missing, s.work.RolloutProblem(s.diagnosis.Problem))
 	found.outcome.ReadyReason = v1alpha1.ReasonAvailable
-	found.outcome.ReadyMessage = s.work.availability()
+	found.outcome.ReadyMessage = health.Count(s.work.Replicas, "pod") + " available"
 	switch {
 	case verdict.Depth != power.DepthRunning:
 		found.problem = health.Waiting(v1alpha1.ReasonOldPodsEnding, "waiting for its old pods to end")
 		found.outcome.Awaits = found.problem.Message
-	case s.oldPods != nil:
-		found.problem = s.oldPods
+	case s.awaited != nil:
+		found.problem = s.awaited
 		found.outcome.Awaits = found.problem.Message
 	case found.problem == nil && scaled && s.awakeReplicas == 0:
 		found.outcome.ReadyReason = v1alpha1.ReasonScaledToZero

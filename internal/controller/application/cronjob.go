@@ -27,7 +27,7 @@ func (p *pass) applyCronJob(ctx context.Context, verdict power.Verdict) (found r
 		cronJob.Spec.Suspend = new(true)
 	}
 	if err := p.applyWorkload(ctx, cronJob, children.Policy{GiveBack: true}); err != nil {
-		// The API server has rejected the new spec. The existing CronJob must still scaleToDepth a suspend or a resume.
+		// The API server has rejected the new spec. The existing CronJob must still follow a suspend or a resume.
 		if live, _ := children.Find[batchv1.CronJob](ctx, p.Children, p.app.Name); live != nil {
 			p.Report.Add(p.Children.Patch(ctx, live, func() { live.Spec.Suspend = new(verdict.Depth != power.DepthRunning) }))
 		}

@@ -25,6 +25,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
+	"dormouse.dev/dormouse/internal/reconcile/workloads"
 )
 
 // fakeIndexer adds the indexes of the real cache to a fake client.
@@ -152,7 +153,7 @@ func TestAnAdoptedWorkloadGetsItsReplicasBack(t *testing.T) {
 	f := adopt(t)
 	f.setSuspend(true)
 	f.wantReplicas(0)
-	if f.app.Status.State != v1alpha1.StateStopped || !slices.Contains(f.app.Finalizers, ScaleFinalizer) {
+	if f.app.Status.State != v1alpha1.StateStopped || !slices.Contains(f.app.Finalizers, workloads.ScaleFinalizer) {
 		t.Errorf("it is %s, with the finalizers %v", f.app.Status.State, f.app.Finalizers)
 	}
 
@@ -213,7 +214,7 @@ func TestItStopsScalingOnlyIfResetsComeQuickly(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := adopt(t)
 			f.setSuspend(true)
-			for range maxScaleResets {
+			for range workloads.MaxResets {
 				f.wantReplicas(0)
 				f.clock.Step(test.interval)
 				f.scaleExternally(3)

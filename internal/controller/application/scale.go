@@ -1,6 +1,7 @@
 package application
 
 import (
+	"cmp"
 	"context"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -9,24 +10,27 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/restore"
+	"dormouse.dev/dormouse/internal/reconcile/workloads"
 )
 
-// scaleToDepth scales the workload to zero or back up, according to depth.
-func (p *pass) scaleToDepth(ctx context.Context, s *server, depth power.Depth) error {
+// scaleToDepth scales the workload to zero or back up, according to the verdict's depth.
+func (p *pass) scaleToDepth(ctx context.Context, s *server, verdict power.Verdict) error {
 	if s.missing != nil {
 		return nil
 	}
 	status := &p.app.Status
 	replicas := s.awakeReplicas
-	if depth == power.DepthOff && !p.scaleConflict() {
+	if verdict.Depth == power.DepthOff && !p.scaleConflict() {
 		replicas = 0
 		// Store the replica count before scaling to zero, so that a crash in between cannot lose it.
-		if s.work.replicas > 0 && (status.ScaledDown == nil || s.scaledUpExternally || status.ScaledDown.Replicas != s.awakeReplicas) {
-			status.ScaledDown = &v1alpha1.ScaledDown{
-				Replicas:   s.awakeReplicas,
-				Generation: s.work.object.GetGeneration(),
-				Time:       metav1.NewTime(p.Now).Rfc3339Copy(),
+		if s.work.Replicas > 0 && (status.ScaledDown == nil || s.scaledUpExternally || status.ScaledDown.Replicas != s.awakeReplicas) {
+			record, err := p.scaledDown(ctx, s)
+			if err != nil {
+				return err
 			}
+			status.ScaledDown = record
 			if err := p.checkpoint(ctx); err != nil {
 				status.ScaledDown = p.Stored.Status.ScaledDown
 				return err
@@ -35,12 +39,15 @@ func (p *pass) scaleToDepth(ctx context.Context, s *server, depth power.Depth) e
 	}
 	if replicas > 0 {
 		var err error
-		s.oldPods, err = p.beforeStart(ctx, s.work, s.pods)
+		s.awaited, err = p.beforeStart(ctx, s.work, s.pods)
 		if err != nil {
 			return err
 		}
 	}
-	if s.oldPods != nil {
+	if replicas > 0 && s.work.Replicas == 0 && verdict.StartsAfter != "" {
+		s.awaited = health.Waiting(v1alpha1.ReasonRollingOut, "waiting for %s to start", verdict.StartsAfter)
+	}
+	if s.awaited != nil {
 		if p.app.Spec.WorkloadRef != nil {
 			return nil
 		}
@@ -55,11 +62,32 @@ func (p *pass) scaleToDepth(ctx context.Context, s *server, depth power.Depth) e
 	if replicas > 0 {
 		status.ScaledDown = nil
 	}
+	if status.ScaledDown != nil {
+		p.restoreState.ScaledObject = status.ScaledDown.ScaledObject
+	} else if replicas == 0 {
+		p.restoreState.ScaledObject = restore.Of(p.app).ScaledObject
+	}
 	return nil
 }
 
+// scaledDown describes the workload just before it is scaled to zero.
+func (p *pass) scaledDown(ctx context.Context, s *server) (*v1alpha1.ScaledDown, error) {
+	record := &v1alpha1.ScaledDown{
+		Replicas:   s.awakeReplicas,
+		Generation: s.work.Object.GetGeneration(),
+		Time:       metav1.NewTime(p.Now).Rfc3339Copy(),
+	}
+	if p.app.Spec.WorkloadRef == nil {
+		return record, nil
+	}
+	scaledObject, err := workloads.ScaledObjectOf(ctx, p.Client, s.work)
+	record.Template = s.work.TemplateDigest()
+	record.ScaledObject = cmp.Or(scaledObject, p.pausedScaledObject())
+	return record, err
+}
+
 // scale sets the workload's replica count, and returns the workload as it then is.
-func (p *pass) scale(ctx context.Context, s *server, replicas int32) (*workload, error) {
+func (p *pass) scale(ctx context.Context, s *server, replicas int32) (*workloads.Workload, error) {
 	if p.app.Spec.WorkloadRef != nil {
 		return s.work, p.scaleAdopted(ctx, s.work, replicas)
 	}
@@ -67,7 +95,7 @@ func (p *pass) scale(ctx context.Context, s *server, replicas int32) (*workload,
 	err := p.applyWorkload(ctx, s.desired, children.Policy{GiveBack: true})
 	if err == nil {
 		p.app.Status.DeploymentRef = p.ref()
-		return deploymentWorkload(s.desired), nil
+		return workloads.OfDeployment(s.desired), nil
 	}
 	if s.live == nil {
 		return nil, err
@@ -75,7 +103,7 @@ func (p *pass) scale(ctx context.Context, s *server, replicas int32) (*workload,
 	// The new spec could not be applied. The existing Deployment must still sleep and wake.
 	p.Report.Add(err)
 	err = p.Children.Patch(ctx, s.live, func() { s.live.Spec.Replicas = &replicas })
-	return deploymentWorkload(s.live), err
+	return workloads.OfDeployment(s.live), err
 }
 
 // checkpoint writes status.scaledDown at once, without waiting for the status write at the end of the pass.
@@ -83,6 +111,7 @@ func (p *pass) checkpoint(ctx context.Context) error {
 	next := p.Stored.DeepCopy()
 	next.Status.ScaledDown = p.app.Status.ScaledDown
 	next.Status.ScaleResets = p.app.Status.ScaleResets
+	next.Status.ScaleResetBy = p.app.Status.ScaleResetBy
 	next.Status.WorkloadType = p.app.Status.WorkloadType
 	if err := p.Client.Status().Update(ctx, next, children.FieldOwner); err != nil {
 		return err

@@ -17,6 +17,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
+	"dormouse.dev/dormouse/internal/reconcile/workloads"
 )
 
 // scaleDownTimeout is how long a wake waits for a scale to zero to reach every pod. That normally takes a moment. It
@@ -27,7 +28,7 @@ const scaleDownTimeout = 10 * time.Second
 // server is a long-running workload as this pass observed it: our own Deployment, or the adopted workload that
 // spec.workloadRef names.
 type server struct {
-	work      *workload
+	work      *workloads.Workload
 	pods      []corev1.Pod
 	diagnosis pods.Diagnosis
 	// awakeReplicas is its replica count while it is awake.
@@ -36,10 +37,12 @@ type server struct {
 	missing *health.Problem
 	// scaledUpExternally is true if something else has undone our scaling to zero.
 	scaledUpExternally bool
+	// deployed is true if its pod template has changed since then.
+	deployed bool
 	// lossOnStop says what data a scale to zero would destroy.
 	lossOnStop string
-	// oldPods is set while a start waits for old pods to stop using its volume.
-	oldPods *health.Problem
+	// awaited is set while a start waits for old pods to stop using its volume, or for a store of its Environment.
+	awaited *health.Problem
 	// live and desired are our own Deployment. Both are nil for an adopted workload, and live is nil until it is created.
 	live, desired *appsv1.Deployment
 	// creating is true in the first pass of a new Application, if no other Deployment has its name.
@@ -63,7 +66,7 @@ func (p *pass) observeServer(ctx context.Context) (power.Subject, error) {
 	if err != nil {
 		return power.Subject{}, err
 	}
-	if s.work.object != nil {
+	if s.work.Object != nil {
 		s.pods, err = pods.Of(ctx, p.Client, p.app.Namespace, kube.Key(workloadOf(p.app)))
 		if err != nil {
 			return power.Subject{}, err
@@ -71,17 +74,19 @@ func (p *pass) observeServer(ctx context.Context) (power.Subject, error) {
 	}
 	// A workload that runs nothing has nothing to lose, and may stay asleep.
 	if p.app.Spec.WorkloadRef != nil && s.state() != power.BackendGone {
-		s.lossOnStop = s.work.lossOnStop(&p.app.Spec)
+		s.lossOnStop = s.work.LossOnStop(p.app.Spec.DeleteEmptyDirData, "set spec.deleteEmptyDirData: true")
 	}
 	s.diagnosis = pods.Diagnose(s.pods, p.Now, power.HoldTimeout(p.app))
 	p.server = s
-	return p.subject(s), nil
+	subject := p.subject(s)
+	err = p.addOtherServices(ctx, s, &subject)
+	return subject, err
 }
 
 func (p *pass) applyServer(ctx context.Context, verdict power.Verdict) result {
 	s := p.server
 	// The workload comes first, because a client may be waiting for it.
-	err := p.scaleToDepth(ctx, s, verdict.Depth)
+	err := p.scaleToDepth(ctx, s, verdict)
 	p.Report.Add(err)
 	if s.missing != nil && !verdict.Routed {
 		// Without the workload the selector is unknown, so keep the Service as it is.
@@ -99,7 +104,7 @@ func (s *server) state() power.BackendState {
 	switch {
 	case slices.ContainsFunc(s.pods, ready):
 		return power.BackendServing
-	case s.work.replicas > 0 || slices.ContainsFunc(s.pods, notTerminating):
+	case s.work.Replicas > 0 || slices.ContainsFunc(s.pods, notTerminating):
 		return power.BackendStarted
 	case len(s.pods) > 0:
 		return power.BackendTerminating
@@ -112,13 +117,13 @@ func (p *pass) stopProgress(s *server) power.StopProgress {
 	scaledDown := p.app.Status.ScaledDown
 	overdue := scaledDown != nil && p.Now.Sub(scaledDown.Time.Time) > scaleDownTimeout
 	switch {
-	case s.scaledUpExternally:
+	case s.scaledUpExternally, s.deployed:
 		return power.StopUndone
-	case p.scaleConflict(), s.lossOnStop != "" && s.work.replicas > 0:
+	case p.scaleConflict(), s.lossOnStop != "" && s.work.Replicas > 0:
 		return power.StopNotAwaited
 	// With a shared volume, every old pod must terminate before a new one starts, so a client must not be sent to one
 	// that remains.
-	case overdue && s.work.sharedVolume() == "":
+	case overdue && s.work.SharedVolume() == "":
 		return power.StopNotAwaited
 	}
 	return power.StopProceeds
@@ -132,15 +137,15 @@ func (p *pass) observeOwn(ctx context.Context) (*server, error) {
 	desired := buildDeployment(p.app, live)
 	// Keep the Deployment from being pruned if this pass ends before applying it.
 	p.Children.Keep(desired)
-	s := &server{work: &workload{}, live: live, desired: desired}
+	s := &server{work: &workloads.Workload{}, live: live, desired: desired}
 	if live != nil {
-		s.work = deploymentWorkload(live)
+		s.work = workloads.OfDeployment(live)
 		desired.ResourceVersion = live.ResourceVersion
 	} else if p.isNew() {
 		s.creating = apierrors.IsNotFound(p.Client.Get(ctx, client.ObjectKeyFromObject(p.app), &appsv1.Deployment{}))
 	}
-	s.work.selector = desired.Spec.Selector
-	s.work.template = desired.Spec.Template
+	s.work.Selector = desired.Spec.Selector
+	s.work.Template = desired.Spec.Template
 
 	var autoscalers autoscalingv1.HorizontalPodAutoscalerList
 	err = p.Client.List(ctx, &autoscalers, client.UnsafeDisableDeepCopy, client.InNamespace(p.app.Namespace),
@@ -148,9 +153,9 @@ func (p *pass) observeOwn(ctx context.Context) (*server, error) {
 	if err != nil {
 		return nil, health.Unobserved("HorizontalPodAutoscalers", err)
 	}
-	s.awakeReplicas = awakeReplicas(desired.Spec.Replicas, len(autoscalers.Items) > 0, s.work.replicas, p.app.Status.ScaledDown)
+	s.awakeReplicas = awakeReplicas(desired.Spec.Replicas, len(autoscalers.Items) > 0, s.work.Replicas, p.app.Status.ScaledDown)
 	// KEDA scales up from zero when its trigger fires, and always has an autoscaler. That is a wake, not drift to undo.
-	if down := p.app.Status.ScaledDown; down != nil && len(autoscalers.Items) > 0 && s.work.replicas > 0 {
+	if down := p.app.Status.ScaledDown; down != nil && len(autoscalers.Items) > 0 && s.work.Replicas > 0 {
 		s.scaledUpExternally = live.Generation != down.Generation
 	}
 	if claim, _ := buildClaim(p.app); claim != nil && singleNode(claim) && s.awakeReplicas > 1 {
@@ -177,19 +182,19 @@ func (p *pass) subject(s *server) power.Subject {
 	}
 
 	kind, name := workloadOf(p.app)
-	backend := &v1alpha1.PodBackend{Kind: kind, Name: name, Labels: s.work.template.Labels}
+	backend := &v1alpha1.PodBackend{Kind: kind, Name: name, Labels: s.work.Template.Labels}
 	if service := ServiceSpec(p.app); service != nil {
 		subject.Service = p.app.Name
-		subject.Ports = routePorts(service, &s.work.template)
+		subject.Ports = routePorts(service, &s.work.Template)
 		backend.Sticky = service.SessionAffinity == corev1.ServiceAffinityClientIP
-		backend.ProbePorts = pods.ProbePorts(&s.work.template.Spec)
+		backend.ProbePorts = pods.ProbePorts(&s.work.Template.Spec)
 		if len(service.IPFamilies) > 0 {
 			backend.IPFamily = service.IPFamilies[0]
 		}
 	}
 	// If the workload does not exist, pods that claim to be its own belong to someone else, and must not be dialled.
 	// One that this pass creates counts as existing, which saves writing the new WakeRoute twice.
-	if s.work.object != nil || s.creating {
+	if s.work.Object != nil || s.creating {
 		subject.Backend.Pods = backend
 	}
 	return subject
@@ -197,18 +202,18 @@ func (p *pass) subject(s *server) power.Subject {
 
 // whyCannotStart returns the reason why waiting for a start is pointless, or "".
 func (p *pass) whyCannotStart(s *server) string {
-	rollout := s.work.rolloutProblem(s.diagnosis.Problem)
+	rollout := s.work.RolloutProblem(s.diagnosis.Problem)
 	refusal := p.Conditions().StillStalled(v1alpha1.ReasonNameTaken, v1alpha1.ReasonChildRefused)
 	switch {
 	case s.missing != nil:
 		return s.missing.Message
-	case p.scaleConflict() && s.work.replicas == 0:
+	case p.scaleConflict() && s.work.Replicas == 0:
 		return p.scaleConflictProblem().Message
 	case s.awakeReplicas == 0:
 		return "its spec asks for no replicas"
 	case rollout != nil && rollout.Stalled && s.state() != power.BackendServing:
 		return rollout.Message
-	case s.work.object == nil && refusal != nil:
+	case s.work.Object == nil && refusal != nil:
 		return refusal.Message
 	}
 	return ""

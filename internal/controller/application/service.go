@@ -18,6 +18,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
+	"dormouse.dev/dormouse/internal/reconcile/workloads"
 )
 
 // ServiceSpec returns the Service that app asks for with the defaults of its ports filled in, or nil.
@@ -130,7 +131,7 @@ func buildDirectService(app *v1alpha1.Application, spec *v1alpha1.ServiceSpec, s
 	return service
 }
 
-func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, work *workload, verdict power.Verdict) {
+func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, work *workloads.Workload, verdict power.Verdict) {
 	status := &p.app.Status
 	if spec == nil {
 		status.ServiceRef = nil
@@ -140,7 +141,7 @@ func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, wo
 	}
 	selector := spec.Selector
 	if len(selector) == 0 {
-		selector = work.serviceSelector()
+		selector = work.ServiceSelector()
 	}
 	service := buildService(p.app, spec, selector)
 	if err := p.checkHandOver(ctx, work); err != nil {
@@ -162,15 +163,15 @@ func (p *pass) applyServices(ctx context.Context, spec *v1alpha1.ServiceSpec, wo
 
 // checkHandOver refuses a Service that selects only some pods of an adopted workload, such as a database's primary.
 // Taking it over would send its clients to all of them.
-func (p *pass) checkHandOver(ctx context.Context, work *workload) error {
-	if p.app.Spec.WorkloadRef == nil || work.object == nil {
+func (p *pass) checkHandOver(ctx context.Context, work *workloads.Workload) error {
+	if p.app.Spec.WorkloadRef == nil || work.Object == nil {
 		return nil
 	}
 	service, err := children.Find[corev1.Service](ctx, p.Children, p.app.Name)
 	if service == nil || !children.IsHandedOver(service) {
 		return err
 	}
-	if labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(work.template.Labels)) {
+	if labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(work.Template.Labels)) {
 		return nil
 	}
 	return health.Stalled(v1alpha1.ReasonNameTaken,

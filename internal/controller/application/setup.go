@@ -22,8 +22,12 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// workloadIndex finds Applications and autoscalers by the "Kind/name" of their workload.
-const workloadIndex = "workload"
+const (
+	// workloadIndex finds Applications and autoscalers by the "Kind/name" of their workload.
+	workloadIndex = "workload"
+	// adoptsIndex has the Applications with a workloadRef under "true".
+	adoptsIndex = "adopts"
+)
 
 // SetUp starts the controller of Applications.
 func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
@@ -33,6 +37,7 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
 	ownKey := func(object client.Object) string { return kube.Key(children.KindOf(object), object.GetName()) }
 	return r.Controller(manager, &v1alpha1.Application{}).
 		Watches(&corev1.Service{}, children.EnqueueOwner("Application")).
+		Watches(&corev1.Service{}, handler.EnqueueRequestsFromMapFunc(r.adoptersBeside)).
 		Watches(&corev1.PersistentVolumeClaim{}, children.EnqueueOwner("Application")).
 		Watches(&appsv1.Deployment{}, r.applicationsOf(ownKey)).
 		Watches(&appsv1.StatefulSet{}, r.applicationsOf(ownKey)).
@@ -56,6 +61,12 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 		children.Index(ctx, indexer, &appsv1.Deployment{}),
 		indexer.IndexField(ctx, &v1alpha1.Application{}, workloadIndex, func(app client.Object) []string {
 			return []string{workloadKey(app)}
+		}),
+		kube.Index(ctx, indexer, &v1alpha1.Application{}, adoptsIndex, func(app *v1alpha1.Application) []string {
+			if app.Spec.WorkloadRef == nil {
+				return nil
+			}
+			return []string{"true"}
 		}),
 		indexer.IndexField(ctx, &autoscalingv1.HorizontalPodAutoscaler{}, workloadIndex, func(hpa client.Object) []string {
 			return []string{scaledKey(hpa)}
@@ -81,4 +92,13 @@ func (r *Reconciler) applicationsOf(key func(client.Object) string) handler.Even
 			client.MatchingFields{workloadIndex: key(object)},
 		)
 	})
+}
+
+// adoptersBeside returns the Applications whose adopted workload a user's Service may select.
+func (r *Reconciler) adoptersBeside(ctx context.Context, service client.Object) []ctrl.Request {
+	if children.HolderOf(service) != "" {
+		return nil
+	}
+	return kube.Requests(ctx, r.Client, &v1alpha1.ApplicationList{},
+		client.InNamespace(service.GetNamespace()), client.MatchingFields{adoptsIndex: "true"})
 }

@@ -77,24 +77,29 @@ func (r *Reconciler) allowedListeners(
 	if err := r.Client.Get(ctx, client.ObjectKey{Name: namespace}, &from, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, health.Unobserved("Namespace "+namespace, client.IgnoreNotFound(err))
 	}
-	if !access.CompileRules(route.Namespace, route.Spec.AllowFrom).MayAdmitPodsOf(namespace, from.Labels) {
+	admitted := access.CompileRules(route.Namespace, route.Spec.AllowFrom).MayAdmitPodsOf(namespace, from.Labels)
+	if !admitted && !route.Spec.Intercepts() {
 		return nil, nil
 	}
 	if err := r.Client.Get(ctx, client.ObjectKey{Name: route.Namespace}, &to, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, health.Unobserved("Namespace "+route.Namespace, client.IgnoreNotFound(err))
 	}
-	// A machine has no pod, and counts as one without labels.
 	target := access.Client{Pod: &access.Pod{Namespace: route.Namespace, NamespaceLabels: to.Labels}}
-	if backend := route.Spec.Backend.Pods; backend != nil {
-		target.Pod.Labels = backend.Labels
-	}
 	// A target that sleeps has no address. An ipBlock is taken to cover it if it covers the gateway's pods.
 	if replicas, _ := r.Replicas.List(ctx, route.Status.Gateway.Name); len(replicas) > 0 {
 		target.Address, _ = netip.ParseAddr(replicas[0].Status.PodIP)
 	}
 	for _, listener := range route.Status.Listeners {
 		at := slices.IndexFunc(route.Spec.Ports, func(port v1alpha1.RoutePort) bool { return port.Port == listener.Port })
-		if at >= 0 && egress.Allows(target, route.Spec.Ports[at]) {
+		if at < 0 || !admitted && route.Spec.Ports[at].Intercepts == nil {
+			continue
+		}
+		// A machine has no pod, and counts as one without labels.
+		target.Pod.Labels = nil
+		if backend := route.Spec.PodsOf(&route.Spec.Ports[at]); backend != nil {
+			target.Pod.Labels = backend.Labels
+		}
+		if egress.Allows(target, route.Spec.Ports[at]) {
 			allowed = append(allowed, listener)
 		}
 	}
@@ -237,8 +242,13 @@ func (r *Reconciler) serviceRule(
 			rule.To = append(rule.To, networkingv1.NetworkPolicyPeer{IPBlock: block})
 		}
 	}
-	for _, listener := range listeners {
-		rule.Ports = append(rule.Ports, access.TCPPorts(listener.Port)...)
+	for _, port := range ownPorts(route) {
+		if slices.ContainsFunc(listeners, func(listener v1alpha1.Listener) bool { return listener.Port == port.Port }) {
+			rule.Ports = append(rule.Ports, access.TCPPorts(port.Port)...)
+		}
+	}
+	if len(rule.Ports) == 0 {
+		return networkingv1.NetworkPolicyEgressRule{}
 	}
 	return rule
 }

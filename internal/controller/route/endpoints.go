@@ -27,23 +27,26 @@ const (
 // kubernetesSliceManagers are the controllers whose EndpointSlices remain after a Service loses its selector.
 var kubernetesSliceManagers = []string{"endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"}
 
-// endpointSlice returns the EndpointSlice that sends the traffic of the route's Service to the gateway's replicas.
+func familyName(family corev1.IPFamily) string { return strings.ToLower(string(family)) }
+
+// endpointSlice returns the EndpointSlice that sends the traffic of some of a Service's ports to the gateway's replicas.
 func (r *Reconciler) endpointSlice(
 	route *v1alpha1.WakeRoute,
 	service *corev1.Service,
+	ports []v1alpha1.RoutePort,
 	family corev1.IPFamily,
 	replicas []corev1.Pod,
 ) *discoveryv1.EndpointSlice {
 	slice := &discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{
 			// The name is never shortened, because some ingress controllers find a slice by the Service's name at its start.
-			Name:   route.Spec.Service + "-gateway-" + strings.ToLower(string(family)),
-			Labels: map[string]string{discoveryv1.LabelServiceName: route.Spec.Service, discoveryv1.LabelManagedBy: sliceManager},
+			Name:   service.Name + "-gateway-" + familyName(family),
+			Labels: map[string]string{discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: sliceManager},
 		},
 		AddressType: discoveryv1.AddressType(family),
 		Endpoints:   []discoveryv1.Endpoint{},
 	}
-	for _, port := range route.Spec.Ports {
+	for _, port := range ports {
 		at := slices.IndexFunc(route.Status.Listeners, func(l v1alpha1.Listener) bool { return l.Port == port.Port })
 		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{
 			Name: new(portName(service, port)), Port: &route.Status.Listeners[at].GatewayPort, Protocol: new(corev1.ProtocolTCP),
@@ -62,6 +65,11 @@ func (r *Reconciler) endpointSlice(
 		}
 	}
 	return slice
+}
+
+// ownPorts returns the ports of the target's own Service.
+func ownPorts(route *v1alpha1.WakeRoute) []v1alpha1.RoutePort {
+	return slices.DeleteFunc(slices.Clone(route.Spec.Ports), func(port v1alpha1.RoutePort) bool { return port.Intercepts != nil })
 }
 
 // endpoint describes a replica as Kubernetes would. A replica that is shutting down stays in the slice, marked as
@@ -93,7 +101,7 @@ func (r *Reconciler) takesClients(replica *corev1.Pod) bool {
 // over may have its own name for the port.
 func portName(service *corev1.Service, port v1alpha1.RoutePort) string {
 	for _, offered := range service.Spec.Ports {
-		if offered.Port == port.Port && offered.Protocol == corev1.ProtocolTCP {
+		if offered.Port == port.ServicePort() && offered.Protocol == corev1.ProtocolTCP {
 			return offered.Name
 		}
 	}

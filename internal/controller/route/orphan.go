@@ -52,7 +52,7 @@ func (r *Reconciler) restoreSelector(ctx context.Context, route *v1alpha1.WakeRo
 		Namespace:        route.Namespace,
 		AllowFrom:        route.Spec.AllowFrom,
 		Pods:             backend.Labels,
-		Ports:            route.Spec.Ports,
+		Ports:            ownPorts(route),
 		GatewayNamespace: r.Namespace,
 	}
 	policy, err := guard.Policy(ctx, r.Client, power.GuardName(service.Name), &service)
@@ -63,8 +63,8 @@ func (r *Reconciler) restoreSelector(ctx context.Context, route *v1alpha1.WakeRo
 	if err != nil {
 		return err
 	}
-	// A device has a policy of its own.
-	if policy != nil && route.Spec.Target.Kind != "RedroidInstance" {
+	// A device has a policy of its own, and a policy would cut off the clients of an intercepted Service.
+	if policy != nil && route.Spec.Target.Kind != "RedroidInstance" && !route.Spec.Intercepts() {
 		// This label and annotation let a new target of the same name adopt the policy.
 		policy.Namespace = route.Namespace
 		policy.Labels = labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy}

@@ -2,6 +2,7 @@ package route
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -25,32 +26,53 @@ const policySettle = 2 * time.Second
 // gateway then checks the real client against those policies itself. Other pods get no policy, because any policy would
 // isolate them.
 func (r *Reconciler) admitGateway(ctx context.Context, set *children.Set, route *v1alpha1.WakeRoute) (isolated bool, err error) {
-	backend := route.Spec.Backend.Pods
-	if backend == nil || len(backend.Labels) == 0 || len(route.Spec.Ports) == 0 {
-		return false, nil
-	}
-	selectors, err := access.IsolatedPods(ctx, r.Client, route.Namespace, backend.Labels)
-	if err != nil {
-		return false, err
-	}
-	ports := slices.Clone(backend.ProbePorts)
-	for _, port := range route.Spec.Ports {
-		ports = append(ports, port.TargetPort)
-	}
-	slices.Sort(ports)
-	ports = slices.Compact(ports)
-	for i, selector := range selectors {
-		name := children.Name(route.Name, "gateway")
-		if i > 0 {
-			name = children.Name(route.Name, "gateway", strconv.Itoa(i+1))
-		}
-		policy := access.IngressPolicy(name, nil, r.gatewayPeer(route.Status.Gateway.Name), ports...)
-		policy.Spec.PodSelector = selector
-		if err := set.Apply(ctx, policy, children.Policy{}); err != nil {
+	count := 0
+	for _, backend := range backendsOf(route) {
+		selectors, err := access.IsolatedPods(ctx, r.Client, route.Namespace, backend.labels)
+		if err != nil {
 			return false, err
 		}
+		for _, selector := range selectors {
+			count++
+			name := children.Name(route.Name, "gateway")
+			if count > 1 {
+				name = children.Name(route.Name, "gateway", strconv.Itoa(count))
+			}
+			policy := access.IngressPolicy(name, nil, r.gatewayPeer(route.Status.Gateway.Name), backend.ports...)
+			policy.Spec.PodSelector = selector
+			if route.Spec.Service == "" {
+				policy.Labels = map[string]string{labelIntercepts: "true"}
+			}
+			if err := set.Apply(ctx, policy, children.Policy{}); err != nil {
+				return false, err
+			}
+		}
 	}
-	return len(selectors) > 0, nil
+	return count > 0, nil
+}
+
+// dialled is a set of pods, with the ports at which the gateway dials them.
+type dialled struct {
+	labels map[string]string
+	ports  []int32
+}
+
+func backendsOf(route *v1alpha1.WakeRoute) (backends []dialled) {
+	for _, port := range route.Spec.Ports {
+		behind := route.Spec.PodsOf(&port)
+		if behind == nil || len(behind.Labels) == 0 {
+			continue
+		}
+		at := slices.IndexFunc(backends, func(backend dialled) bool { return maps.Equal(backend.labels, behind.Labels) })
+		if at < 0 {
+			at = len(backends)
+			backends = append(backends, dialled{labels: behind.Labels})
+		}
+		ports := slices.Concat(backends[at].ports, behind.ProbePorts, []int32{port.TargetPort})
+		slices.Sort(ports)
+		backends[at].ports = slices.Compact(ports)
+	}
+	return backends
 }
 
 func (r *Reconciler) gatewayPeer(gateway string) []networkingv1.NetworkPolicyPeer {
@@ -83,7 +105,7 @@ func (r *Reconciler) awaitPolicies(ctx context.Context, route *v1alpha1.WakeRout
 		}
 	}
 
-	hasClients := service != nil && len(service.Spec.Selector) > 0
+	hasClients := service != nil && len(service.Spec.Selector) > 0 || route.Spec.Intercepts()
 	if hasClients && (isolated || len(limiting) > 0 || r.MirrorPolicies) {
 		written, _ := r.policiesWritten.LoadOrStore(route.UID, r.Clock.Now())
 		if r.Clock.Since(written.(time.Time)) < policySettle {
@@ -97,12 +119,12 @@ func (r *Reconciler) awaitPolicies(ctx context.Context, route *v1alpha1.WakeRout
 // mirrorPolicy returns a NetworkPolicy that enforces the route's allowFrom on one port of the gateway, in addition to
 // the gateway's own check.
 func mirrorPolicy(claim *v1alpha1.PortClaim, route *v1alpha1.WakeRoute) *networkingv1.NetworkPolicy {
-	return access.IngressPolicy(
-		claim.Name,
-		replicasOf(claim.Spec.Gateway),
-		access.Peers(route.Namespace, route.Spec.AllowFrom),
-		claim.Spec.GatewayPort,
-	)
+	// An intercepted port is open to all. Only its own NetworkPolicies limit it, and the gateway checks those.
+	var from []networkingv1.NetworkPolicyPeer
+	if slices.ContainsFunc(ownPorts(route), func(port v1alpha1.RoutePort) bool { return port.Port == claim.Spec.Port }) {
+		from = access.Peers(route.Namespace, route.Spec.AllowFrom)
+	}
+	return access.IngressPolicy(claim.Name, replicasOf(claim.Spec.Gateway), from, claim.Spec.GatewayPort)
 }
 
 func replicasOf(gateway string) map[string]string {

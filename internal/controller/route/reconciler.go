@@ -27,8 +27,12 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// listenRetry is the wait for replicas that have yet to bind a port.
-const listenRetry = time.Second
+const (
+	// listenRetry is the wait for replicas that have yet to bind a port.
+	listenRetry = time.Second
+	// refusalRetry is the wait after the API server has refused the EndpointSlice of an intercepted Service.
+	refusalRetry = 30 * time.Second
+)
 
 // Settings describe the gateways.
 type Settings struct {
@@ -72,7 +76,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, route *v1alpha1.WakeRoute) (
 		report.Add(r.deleteOrphan(ctx, route))
 		return report.Result(0)
 	}
-	report.Add(r.publish(ctx, route))
+	recheck, err := r.publish(ctx, route)
+	report.Add(err)
 	if report.Conflicted() {
 		return report.Result(0)
 	}
@@ -83,15 +88,57 @@ func (r *Reconciler) Reconcile(ctx context.Context, route *v1alpha1.WakeRoute) (
 		}))
 	}
 	if worst := report.Worst(); worst != nil && worst.Reason == v1alpha1.ReasonAddressPending {
-		return report.Result(listenRetry)
+		recheck = health.Soonest(recheck, listenRetry)
 	}
-	return report.Result(0)
+	return report.Result(recheck)
 }
 
-func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) error {
+// publish returns when to look at the route again, or zero.
+func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) (recheck time.Duration, err error) {
+	replicas, err := r.listen(ctx, route)
+	if len(replicas) == 0 {
+		return 0, err
+	}
+	set := r.Client.Of(route)
+	service, err := r.ownService(ctx, route)
+	if err != nil {
+		return 0, err
+	}
+	isolated, err := r.admitGateway(ctx, set, route)
+	if err != nil {
+		return 0, err
+	}
+	if !published(route) {
+		if err := r.awaitPolicies(ctx, route, service, isolated); err != nil {
+			return 0, err
+		}
+	}
+	if service != nil {
+		for _, family := range service.Spec.IPFamilies {
+			if err := set.Apply(ctx, r.endpointSlice(route, service, ownPorts(route), family, replicas), children.Policy{}); err != nil {
+				return 0, err
+			}
+		}
+		if err := r.removeStaleEndpoints(ctx, service); err != nil {
+			return 0, err
+		}
+	}
+	recheck, err = r.intercept(ctx, set, route, replicas)
+	if err != nil {
+		return 0, err
+	}
+	if !set.Complete() {
+		recheck = health.Soonest(recheck, refusalRetry)
+	}
+	return recheck, set.Prune(ctx, &discoveryv1.EndpointSliceList{}, &networkingv1.NetworkPolicyList{})
+}
+
+// listen gives the route its ports on a gateway, and returns that gateway's replicas once they listen there. It returns none if
+// the route's EndpointSlices are to stay as they are.
+func (r *Reconciler) listen(ctx context.Context, route *v1alpha1.WakeRoute) ([]corev1.Pod, error) {
 	gateway, listeners, err := r.claimPorts(ctx, route)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	err = r.updateStatus(ctx, route, func() {
 		ref := &v1alpha1.ChildRef{Namespace: r.Namespace, Name: gateway}
@@ -103,12 +150,12 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 		route.Status.Listeners = listeners
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 
 	replicas, err := r.Replicas.List(ctx, gateway)
 	if err != nil {
-		return health.Unobserved("the gateway's pods", err)
+		return nil, health.Unobserved("the gateway's pods", err)
 	}
 	// If no replica is ready, leave the EndpointSlices as they are. A replica that is shutting down keeps serving for
 	// as long as it is listed.
@@ -117,9 +164,9 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 	if len(ready) == 0 {
 		if published(route) && slices.ContainsFunc(replicas, func(pod corev1.Pod) bool { return pods.Ready(&pod) }) {
 			// If no replica answers, it is more likely this controller that is cut off.
-			return nil
+			return nil, nil
 		}
-		return health.Waiting(v1alpha1.ReasonGatewayUnavailable,
+		return nil, health.Waiting(v1alpha1.ReasonGatewayUnavailable,
 			"no replica of the gateway is ready; an administrator can see why with: kubectl describe -n %s deployment/%s",
 			r.Namespace, gateway)
 	}
@@ -128,39 +175,14 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) err
 	if !published(route) {
 		listening, err := r.Replicas.Listening(ctx, ready, route)
 		if err != nil {
-			return health.Waiting(v1alpha1.ReasonAddressPending, "its address is not published yet: %v", err)
+			return nil, health.Waiting(v1alpha1.ReasonAddressPending, "its address is not published yet: %v", err)
 		}
 		if !listening {
-			return health.Waiting(v1alpha1.ReasonAddressPending,
+			return nil, health.Waiting(v1alpha1.ReasonAddressPending,
 				"its address is not published yet: a gateway replica cannot bind its port; see the gateway's log")
 		}
 	}
-
-	set := r.Client.Of(route)
-	service, err := r.ownService(ctx, route)
-	if err != nil {
-		return err
-	}
-	isolated, err := r.admitGateway(ctx, set, route)
-	if err != nil {
-		return err
-	}
-	if !published(route) {
-		if err := r.awaitPolicies(ctx, route, service, isolated); err != nil {
-			return err
-		}
-	}
-	if service != nil {
-		for _, family := range service.Spec.IPFamilies {
-			if err := set.Apply(ctx, r.endpointSlice(route, service, family, replicas), children.Policy{}); err != nil {
-				return err
-			}
-		}
-		if err := r.removeStaleEndpoints(ctx, service); err != nil {
-			return err
-		}
-	}
-	return set.Prune(ctx, &discoveryv1.EndpointSliceList{}, &networkingv1.NetworkPolicyList{})
+	return replicas, nil
 }
 
 // ownService returns the route's Service. It returns nil if the Service is missing or does not belong to the route's

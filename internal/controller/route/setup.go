@@ -3,6 +3,7 @@ package route
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -47,7 +48,10 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct cli
 
 	relevant := builder.WithPredicates(predicate.Funcs{UpdateFunc: publicationChanged})
 	routes := ctrl.NewControllerManagedBy(manager).
-		For(&v1alpha1.WakeRoute{}, relevant).
+		For(&v1alpha1.WakeRoute{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool {
+			return publicationChanged(update) || interceptionChanged(update)
+		}})).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.routesOfPod)).
 		Watches(&v1alpha1.PortClaim{}, r.claimEvents()).
 		Watches(&corev1.Pod{}, r.replicaEvents()).
 		Watches(&corev1.Service{}, r.routesOfService(client.Object.GetName)).
@@ -79,6 +83,12 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager, direct cli
 	if err != nil {
 		return err
 	}
+	if err := setUpLeftovers(manager, r.Client, &discoveryv1.EndpointSlice{}); err != nil {
+		return err
+	}
+	if err := setUpLeftovers(manager, r.Client, &networkingv1.NetworkPolicy{}); err != nil {
+		return err
+	}
 	return ctrl.NewControllerManagedBy(manager).
 		For(&v1alpha1.Tunnel{}).
 		Complete(health.RetryConflicts(r.Client, tunnelReconciler{r}))
@@ -96,8 +106,16 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 		indexer.IndexField(ctx, &v1alpha1.PortClaim{}, routeIndex, func(claim client.Object) []string {
 			return []string{routeOf(claim.(*v1alpha1.PortClaim)).String()}
 		}),
-		indexer.IndexField(ctx, &v1alpha1.WakeRoute{}, serviceIndex, func(route client.Object) []string {
-			return []string{route.(*v1alpha1.WakeRoute).Spec.Service}
+		kube.Index(ctx, indexer, &v1alpha1.WakeRoute{}, serviceIndex, func(route *v1alpha1.WakeRoute) []string {
+			return slices.AppendSeq([]string{route.Spec.Service}, maps.Keys(interceptedServices(route)))
+		}),
+		kube.Index(ctx, indexer, &v1alpha1.WakeRoute{}, interceptedIndex, func(route *v1alpha1.WakeRoute) (workloads []string) {
+			for _, port := range route.Spec.Ports {
+				if port.Intercepts != nil {
+					workloads = append(workloads, port.Intercepts.Pods.Workload())
+				}
+			}
+			return workloads
 		}),
 		indexer.IndexField(ctx, &discoveryv1.EndpointSlice{}, serviceIndex, func(slice client.Object) []string {
 			return []string{slice.GetLabels()[discoveryv1.LabelServiceName]}
@@ -112,9 +130,26 @@ func publicationChanged(update event.UpdateEvent) bool {
 	spec := was.Spec
 	spec.Gate = is.Spec.Gate
 	spec.Failure = is.Spec.Failure
+	spec.Group = is.Spec.Group
 	return !equality.Semantic.DeepEqual(spec, is.Spec) ||
 		!slices.Equal(was.Status.Listeners, is.Status.Listeners) ||
 		targetUID(was) != targetUID(is)
+}
+
+// interceptionChanged reports whether an update of a WakeRoute may start or end the interception of its Services.
+func interceptionChanged(update event.UpdateEvent) bool {
+	was := update.ObjectOld.(*v1alpha1.WakeRoute)
+	is := update.ObjectNew.(*v1alpha1.WakeRoute)
+	return is.Spec.Intercepts() && was.Generation != is.Generation
+}
+
+// routesOfPod returns the routes that intercept a Service of a ready pod.
+func (r *Reconciler) routesOfPod(ctx context.Context, pod client.Object) []ctrl.Request {
+	if !pods.Ready(pod.(*corev1.Pod)) {
+		return nil
+	}
+	return kube.Requests(ctx, r.Client, &v1alpha1.WakeRouteList{},
+		client.InNamespace(pod.GetNamespace()), client.MatchingFields{interceptedIndex: pods.WorkloadKey(pod)})
 }
 
 func (r *Reconciler) routesOfService(name func(client.Object) string) handler.EventHandler {

@@ -272,3 +272,12 @@ func (c *Conversation) endResponseHead() bool {
 	c.endResponse(Server)
 	return true
 }
+
+// Classify looks at bytes with which a client may have begun a request. It reports whether they hold the whole head of a
+// plain HTTP request, and whether that request is passive.
+func Classify(rules *Rules, sent []byte) (isHTTP, isPassive bool) {
+	conversation := New(rules)
+	conversation.Observe(Client, sent)
+	isHTTP = conversation.sawRequest && !conversation.opaque
+	return isHTTP, isHTTP && !conversation.Busy()
+}

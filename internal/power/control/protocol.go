@@ -1,5 +1,5 @@
 // Package control is the internal HTTPS protocol by which the controller queries the gateway's replicas, and by which
-// the replicas share what they know. It also has the client for the agents of Fleets.
+// the replicas share what they know. It also has the clients for the node agents, and for the agents of Fleets.
 package control
 
 import (

@@ -1,27 +1,19 @@
 package control
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
-	"net"
-	"net/http"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
@@ -29,10 +21,6 @@ import (
 
 const (
 	gatewayIndex = "gateway"
-	askTimeout   = 2 * time.Second
-	// silencePause is how long a replica that did not answer is skipped, so that not every reconcile waits for its
-	// timeout.
-	silencePause = 3 * time.Second
 	// lostAfter is how long a replica must have been unready before its failure to answer is ignored. This covers a
 	// dead node, whose pods stay in the API. By then no Service has sent it traffic for that long. It is still asked
 	// once per lostAfter.
@@ -43,25 +31,16 @@ const (
 type Replicas struct {
 	cache     client.Reader
 	namespace string
-	clock     clock.PassiveClock
-	http      *http.Client
+	*caller
 
-	mu          sync.Mutex
-	silentUntil map[types.UID]time.Time
-	// missedPings counts the pings in a row that each replica has not answered.
+	// missedPings counts the pings in a row that each replica has not answered. The caller's lock covers it too.
 	missedPings map[types.UID]int
 }
 
 // NewReplicas returns a Replicas that finds the gateways' pods in cache. IndexReplicas must have been called on that
 // cache.
 func NewReplicas(cache client.Reader, namespace string, identity *tls.Config, clock clock.PassiveClock) *Replicas {
-	return &Replicas{
-		cache: cache, namespace: namespace, clock: clock,
-		http: &http.Client{Timeout: askTimeout, Transport: &http.Transport{
-			TLSClientConfig: identity, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute,
-		}},
-		silentUntil: map[types.UID]time.Time{},
-	}
+	return &Replicas{cache: cache, namespace: namespace, caller: newCaller("gateway replica", identity, clock)}
 }
 
 // IndexReplicas prepares a cache for Replicas.
@@ -90,6 +69,13 @@ func (r *Replicas) List(ctx context.Context, gateway string) ([]corev1.Pod, erro
 	replicas := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.Status.PodIP == "" || pods.Finished(&pod) })
 	slices.SortFunc(replicas, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	return replicas, nil
+}
+
+// All returns the replicas of every gateway. They belong to the cache, and must not be changed.
+func (r *Replicas) All(ctx context.Context) ([]corev1.Pod, error) {
+	var list corev1.PodList
+	err := r.cache.List(ctx, &list, client.UnsafeDisableDeepCopy, client.InNamespace(r.namespace), client.HasLabels{v1alpha1.LabelGateway})
+	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pods.Finished(&pod) }), err
 }
 
 // Usage returns the combined usage of a route over all replicas. It fails if a replica does not answer, unless that
@@ -179,51 +165,10 @@ func ask[A Answer, Q Question](
 	name string,
 	question Q,
 ) (answer A, err error) {
-	silent := fmt.Errorf("gateway replica %s does not answer", replica.Name)
-	if r.paused(replica.UID) {
-		return answer, silent
-	}
-	body, err := json.Marshal(question)
-	if err != nil {
-		return answer, err
-	}
-	url := urlOf(replica) + "/v1/routes/" + string(route.UID) + "/" + name
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
-	if err != nil {
-		return answer, err
-	}
-	response, err := r.http.Do(request)
-	if err != nil {
-		log.FromContext(ctx).Info("a gateway replica does not answer", "replica", replica.Name, "error", err.Error())
-		r.pause(replica)
-		return answer, silent
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return answer, fmt.Errorf("gateway replica %s answers %s", replica.Name, response.Status)
-	}
-	err = json.NewDecoder(response.Body).Decode(&answer)
-	return answer, err
-}
-
-func urlOf(replica *corev1.Pod) string {
-	return "https://" + net.JoinHostPort(replica.Status.PodIP, strconv.Itoa(Port))
-}
-
-func (r *Replicas) paused(replica types.UID) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.clock.Now().Before(r.silentUntil[replica])
-}
-
-func (r *Replicas) pause(replica *corev1.Pod) {
-	length := silencePause
+	pause := silencePause
 	if r.longUnready(replica) {
-		length = lostAfter
+		pause = lostAfter
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := r.clock.Now()
-	maps.DeleteFunc(r.silentUntil, func(_ types.UID, until time.Time) bool { return until.Before(now) })
-	r.silentUntil[replica.UID] = now.Add(length)
+	err = r.post(ctx, replica, "/v1/routes/"+string(route.UID)+"/"+name, pause, question, &answer)
+	return answer, err
 }

@@ -65,7 +65,7 @@ func (s *Set) markBorrowed(object client.Object) {
 // whose clients would be cut off.
 func (s *Set) borrow(ctx context.Context, desired client.Object) error {
 	// Read from the API server, because the cache drops some fields.
-	live := emptyLike(desired)
+	live := EmptyLike(desired)
 	if err := s.client.Live.Get(ctx, client.ObjectKeyFromObject(desired), live); err != nil {
 		return health.Unobserved(describe(desired), err)
 	}

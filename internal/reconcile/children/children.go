@@ -104,7 +104,7 @@ func (s *Set) Apply(ctx context.Context, desired client.Object, policy Policy) e
 
 func (s *Set) apply(ctx context.Context, desired client.Object, policy Policy) error {
 	s.Mark(desired, policy)
-	live := emptyLike(desired)
+	live := EmptyLike(desired)
 	err := s.client.Get(ctx, client.ObjectKeyFromObject(desired), live)
 	if client.IgnoreNotFound(err) != nil {
 		return health.Unobserved(describe(desired), err)
@@ -160,7 +160,7 @@ func (s *Set) create(ctx context.Context, desired client.Object, policy Policy) 
 	if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 		return err
 	}
-	live := emptyLike(desired)
+	live := EmptyLike(desired)
 	switch liveErr := s.client.Live.Get(ctx, client.ObjectKeyFromObject(desired), live); {
 	case apierrors.IsNotFound(liveErr):
 		return write("")
@@ -214,7 +214,8 @@ func explain(child client.Object, err error) error {
 
 func describe(object client.Object) string { return KindOf(object) + " " + object.GetName() }
 
-func emptyLike(object client.Object) client.Object {
+// EmptyLike returns a new object of the same kind.
+func EmptyLike(object client.Object) client.Object {
 	if untyped, ok := object.(*unstructured.Unstructured); ok {
 		return untyped.NewEmptyInstance().(client.Object)
 	}

@@ -101,14 +101,14 @@ func (g *giveBackReconciler) stillWanted(ctx context.Context, object client.Obje
 		// The owner's family is disabled, so the owner cannot be read. Assume that it still wants the object.
 		return kind != "", nil
 	}
-	owner := emptyLike(g.owners[at])
+	owner := EmptyLike(g.owners[at])
 	err := g.api.Get(ctx, client.ObjectKey{Namespace: object.GetNamespace(), Name: name}, owner)
 	return err == nil && owner.GetUID() == HolderOf(object), client.IgnoreNotFound(err)
 }
 
 func originalOf(object client.Object) (client.Object, error) {
 	var record original
-	was := emptyLike(object)
+	was := EmptyLike(object)
 	err := json.Unmarshal([]byte(object.GetAnnotations()[originalAnnotation]), &record)
 	if err == nil && record.FormatVersion != originalVersion {
 		err = fmt.Errorf("its format version is %d, and this release reads %d", record.FormatVersion, originalVersion)

@@ -107,7 +107,7 @@ func (s *Set) isMarked(object client.Object, policy Policy) bool {
 func (s *Set) adopt(ctx context.Context, live, desired client.Object, policy Policy) error {
 	// The owner may just have been deleted with --cascade=orphan, which the cache does not show yet. Adopting the child
 	// then would have it garbage collected after all, so check the owner against the API server.
-	owner := emptyLike(s.owner)
+	owner := EmptyLike(s.owner)
 	if err := s.client.Live.Get(ctx, client.ObjectKeyFromObject(s.owner), owner); client.IgnoreNotFound(err) != nil {
 		return health.Unobserved(describe(s.owner), err)
 	}

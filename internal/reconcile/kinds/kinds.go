@@ -63,7 +63,7 @@ type Kind struct {
 	Backend *Backend
 }
 
-// Backend describes a kind that runs something behind a Service of its own name.
+// Backend describes a kind that runs something behind a Service. Except for a SleepGroup, that has its name.
 type Backend struct {
 	// HoldTimeout is the default of spec.sleep.holdTimeout.
 	HoldTimeout time.Duration

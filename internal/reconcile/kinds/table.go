@@ -23,6 +23,14 @@ var All = []Kind{
 			PodSelector: func(app client.Object) string { return app.(*v1alpha1.Application).Status.PodSelector },
 		},
 	},
+	{
+		Object:       &v1alpha1.SleepGroup{},
+		List:         &v1alpha1.SleepGroupList{},
+		Family:       Applications,
+		ShortName:    "group",
+		HasFinalizer: true,
+		Backend:      &Backend{HoldTimeout: 5 * time.Minute},
+	},
 
 	{
 		Object:          &v1alpha1.RedroidInstance{},

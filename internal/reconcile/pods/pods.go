@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -66,6 +67,16 @@ func Serving(pod *corev1.Pod) bool {
 	})
 }
 
+// ReadySince returns when pod last became ready or unready, or the zero time.
+func ReadySince(pod *corev1.Pod) time.Time {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReady {
+			return condition.LastTransitionTime.Time
+		}
+	}
+	return time.Time{}
+}
+
 // LongRunning returns the containers that run for the pod's whole life: its own, and its sidecars.
 func LongRunning(spec *corev1.PodSpec) []corev1.Container {
 	return slices.Concat(spec.Containers, slices.DeleteFunc(slices.Clone(spec.InitContainers), func(c corev1.Container) bool {
@@ -86,25 +97,10 @@ func ResolvePort(spec *corev1.PodSpec, port intstr.IntOrString) (number int32, n
 	return port.IntVal, ""
 }
 
-// ProbePorts returns the ports that the startup and readiness probes of a pod use, in order.
-func ProbePorts(spec *corev1.PodSpec) (ports []int32) {
-	for _, container := range LongRunning(spec) {
-		for _, probe := range []*corev1.Probe{container.StartupProbe, container.ReadinessProbe} {
-			var port intstr.IntOrString
-			switch {
-			case probe == nil:
-			case probe.HTTPGet != nil:
-				port = probe.HTTPGet.Port
-			case probe.TCPSocket != nil:
-				port = probe.TCPSocket.Port
-			case probe.GRPC != nil:
-				port = intstr.FromInt32(probe.GRPC.Port)
-			}
-			if number, _ := ResolvePort(spec, port); number != 0 {
-				ports = append(ports, number)
-			}
-		}
-	}
-	slices.Sort(ports)
-	return slices.Compact(ports)
+// BelongsTo reports whether a pod's WorkloadKey is one of keys, or names a Job that one of them, a CronJob, has created.
+func BelongsTo(workloadKey string, keys []string) bool {
+	job, isJob := strings.CutPrefix(workloadKey, "Job/")
+	// A CronJob names each Job after itself, with a dash and the time in digits.
+	cronJob, isScheduled := strings.CutSuffix(strings.TrimRight(job, "0123456789"), "-")
+	return slices.Contains(keys, workloadKey) || isJob && isScheduled && slices.Contains(keys, kube.Key("CronJob", cronJob))
 }

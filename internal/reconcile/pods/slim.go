@@ -14,7 +14,7 @@ func Slim(pod *corev1.Pod) {
 	if owner != "" {
 		pod.Annotations = map[string]string{v1alpha1.AnnotationOwner: owner}
 	}
-	SlimSpec(&pod.Spec)
+	slimSpec(&pod.Spec)
 	status := &pod.Status
 	*status = corev1.PodStatus{
 		Phase: status.Phase, Reason: status.Reason, PodIP: status.PodIP, PodIPs: status.PodIPs, Conditions: status.Conditions,
@@ -27,18 +27,17 @@ func Slim(pod *corev1.Pod) {
 	}
 }
 
-// SlimSpec is Slim for a pod's spec or template.
-func SlimSpec(spec *corev1.PodSpec) {
+func slimSpec(spec *corev1.PodSpec) {
 	*spec = corev1.PodSpec{
 		NodeName: spec.NodeName, HostNetwork: spec.HostNetwork, ReadinessGates: spec.ReadinessGates,
 		InitContainers: spec.InitContainers, Containers: spec.Containers,
-		Resources: spec.Resources, Overhead: spec.Overhead,
+		Resources: spec.Resources, Overhead: spec.Overhead, RuntimeClassName: spec.RuntimeClassName,
 	}
 	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i, c := range containers {
 			containers[i] = corev1.Container{
 				Name: c.Name, Image: c.Image, Ports: c.Ports, Resources: c.Resources, RestartPolicy: c.RestartPolicy,
-				ReadinessProbe: c.ReadinessProbe, StartupProbe: c.StartupProbe, Lifecycle: c.Lifecycle,
+				ReadinessProbe: c.ReadinessProbe, StartupProbe: c.StartupProbe, LivenessProbe: c.LivenessProbe, Lifecycle: c.Lifecycle,
 			}
 		}
 	}

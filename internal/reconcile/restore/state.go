@@ -29,6 +29,8 @@ type State struct {
 	Runs map[string]Run `json:"runs,omitempty"`
 	// Replicas is an adopted workload's count while it is awake.
 	Replicas int32 `json:"replicas,omitempty"`
+	// ScaledObject names the one that is paused while an adopted workload sleeps.
+	ScaledObject string `json:"scaledObject,omitempty"`
 	// Origin is the UID that the object was first created with.
 	Origin types.UID `json:"origin,omitempty"`
 	// Fleet and Addresses say where a machine or a Disk was.

@@ -1,0 +1,148 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"dormouse.dev/dormouse/internal/gateway/inspect"
+	"dormouse.dev/dormouse/internal/netutil/netns"
+	"dormouse.dev/dormouse/internal/power/control"
+)
+
+const (
+	// scanInterval is how often the node's processes are listed. A command that runs for less may go unseen.
+	scanInterval = time.Second
+	// addressRefresh is how long the node's own addresses are taken to stay the same.
+	addressRefresh = 30 * time.Second
+)
+
+// Agent watches pods on one node.
+type Agent struct {
+	processes *processTable
+
+	mu       sync.Mutex
+	watchers map[types.UID]*watcher
+	// addresses are the node's own, as of addressesRead.
+	addresses     []netip.Addr
+	addressesRead time.Time
+}
+
+// NewAgent returns an agent that watches no pod yet. It must run among the node's processes.
+func NewAgent() *Agent {
+	return &Agent{processes: newProcessTable("/proc"), watchers: map[types.UID]*watcher{}}
+}
+
+// Watch starts to watch the pods that are new to the agent, and reports on all that watch names.
+func (a *Agent) Watch(watch control.Watch) (control.Reports, error) {
+	now := time.Now()
+	if err := a.processes.scan(now); err != nil {
+		return nil, err
+	}
+	addresses, err := a.nodeAddresses(now)
+	if err != nil {
+		return nil, err
+	}
+	rules := policy{requests: inspect.CompileRules(watch.PassiveRequests), inside: watch.Inside, node: addresses}
+	reports := control.Reports{}
+	for _, pod := range watch.Pods {
+		rules.WatchedPod = pod
+		report, err := a.report(rules)
+		if err != nil {
+			report = control.Report{Failure: err.Error()}
+		}
+		reports[pod.UID] = report
+	}
+	return reports, nil
+}
+
+func (a *Agent) report(rules policy) (control.Report, error) {
+	w, err := a.watcherOf(rules)
+	if err != nil {
+		return control.Report{}, err
+	}
+	return w.report(rules)
+}
+
+func (a *Agent) watcherOf(rules policy) (*watcher, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if w := a.watchers[rules.UID]; w != nil {
+		return w, nil
+	}
+	processes := a.processes.of(rules.UID)
+	if len(processes) == 0 {
+		return nil, errors.New("it has no process in a network namespace of its own")
+	}
+	w, err := newWatcher(a.processes, processes[0], rules)
+	if err != nil {
+		return nil, err
+	}
+	a.watchers[rules.UID] = w
+	return w, nil
+}
+
+func (a *Agent) nodeAddresses(now time.Time) ([]netip.Addr, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if now.Sub(a.addressesRead) < addressRefresh {
+		return a.addresses, nil
+	}
+	var assigned []net.Addr
+	err := netns.Of(1).Do(func() (err error) {
+		assigned, err = net.InterfaceAddrs()
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	a.addresses = nil
+	a.addressesRead = now
+	for _, address := range assigned {
+		if prefix, err := netip.ParsePrefix(address.String()); err == nil {
+			a.addresses = append(a.addresses, prefix.Addr())
+		}
+	}
+	return a.addresses, nil
+}
+
+// Follow keeps up with the node's processes until ctx ends. It stops watching a pod once that has ended, or the
+// controller has lost interest.
+func (a *Agent) Follow(ctx context.Context) error {
+	ticker := time.NewTicker(scanInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case now := <-ticker.C:
+			if err := a.tick(now); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (a *Agent) tick(now time.Time) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.watchers) == 0 {
+		return nil
+	}
+	if err := a.processes.scan(now); err != nil {
+		return err
+	}
+	for pod, w := range a.watchers {
+		if !w.tick(now) {
+			delete(a.watchers, pod)
+			// Closing a tap takes the kernel some milliseconds.
+			go w.close()
+		}
+	}
+	return nil
+}
