@@ -22,6 +22,7 @@ watchNamespaces: []
 
 # A family that is switched off is not reconciled, its objects cannot be created, and no role of the chart's has rights to it.
 families:
+  # Applications and SleepGroups.
   applications: true
   # The controller can then give a flow module its role in any namespace that has a flow.
   flows: true
@@ -160,6 +161,19 @@ gateway:
   podLabels: {}
   # A PodDisruptionBudget, so that a drain evicts one replica at a time.
   disruptionBudget: true
+
+nodeAgent:
+  # A privileged pod on each node, which sees who uses the pods of SleepGroups. Without it, they sleep only by schedule or command.
+  enabled: false
+  resources:
+    requests: {cpu: 10m, memory: 40Mi}
+  nodeSelector: {}
+  # It must run wherever the pods of a group may.
+  tolerations: [{operator: Exists}]
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
 
 monitoring:
   # A PodMonitor and alert rules for the Prometheus Operator, and a dashboard for Grafana's sidecar.

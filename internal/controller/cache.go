@@ -3,6 +3,8 @@ package controller
 import (
 	"context"
 	"log/slog"
+	"maps"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -11,10 +13,10 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -23,10 +25,11 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
+	"dormouse.dev/dormouse/internal/reconcile/workloads"
 )
 
 // cacheOptions keeps the cache's memory in proportion to what Dormouse manages. For most kinds it caches only objects
-// with Dormouse's label. An Application may refer to any workload, and any Service may select the pods of an object
+// with Dormouse's label. Any workload or Job may belong to a SleepGroup, and any Service may select the pods of an object
 // that sleeps, so all of those are cached, without the fields that are never read.
 func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Options {
 	ours := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{v1alpha1.LabelManagedBy: v1alpha1.ManagedBy})}
@@ -50,8 +53,8 @@ func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Opt
 			&corev1.PersistentVolumeClaim{}: claims,
 			&corev1.Namespace{}:             {Transform: kube.Transform(func(namespace *corev1.Namespace) { namespace.Annotations = nil })},
 			&corev1.Secret{}:                ours,
-			&batchv1.CronJob{}:              ours,
-			&batchv1.Job{}:                  ours,
+			&batchv1.CronJob{}:              {Transform: transformWorkload(func(*batchv1.CronJob) {})},
+			&batchv1.Job{}:                  {Transform: kube.Transform(trimJob)},
 			&corev1.ServiceAccount{}:        ours,
 			&rbacv1.RoleBinding{}:           ours,
 			&networkingv1.Ingress{}:         ours,
@@ -62,8 +65,8 @@ func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Opt
 			&v1alpha1.PortClaim{}:        {Namespaces: home},
 			&corev1.ConfigMap{}:          {Namespaces: home, Field: fields.OneTermEqualSelector("metadata.name", power.SettingsConfigMap)},
 			&corev1.Pod{}:                allPods,
-			&appsv1.Deployment{}:         {Transform: kube.Transform(trimDeployment)},
-			&appsv1.StatefulSet{}:        {Transform: kube.Transform(trimStatefulSet)},
+			&appsv1.Deployment{}:         {Transform: transformWorkload(trimDeployment)},
+			&appsv1.StatefulSet{}:        {Transform: transformWorkload(func(*appsv1.StatefulSet) {})},
 		},
 	}
 }
@@ -105,10 +108,8 @@ func trimSlice(slice *discoveryv1.EndpointSlice) {
 	}
 }
 
-// trimDeployment is trimUnowned for a Deployment. It also drops the messages of conditions, except the one that says
-// why pods could not be created.
+// trimDeployment drops the messages of conditions, except the one that says why pods could not be created.
 func trimDeployment(deployment *appsv1.Deployment) {
-	trimUnowned(deployment, &deployment.Spec.Template)
 	for i := range deployment.Status.Conditions {
 		if condition := &deployment.Status.Conditions[i]; condition.Type != appsv1.DeploymentReplicaFailure {
 			condition.Message = ""
@@ -116,15 +117,24 @@ func trimDeployment(deployment *appsv1.Deployment) {
 	}
 }
 
-func trimStatefulSet(set *appsv1.StatefulSet) { trimUnowned(set, &set.Spec.Template) }
+func isOurs(object client.Object) bool {
+	return object.GetAnnotations()[v1alpha1.AnnotationOwner] != "" || object.GetLabels()[v1alpha1.LabelManagedBy] == v1alpha1.ManagedBy
+}
 
-// trimService reduces a Service that Dormouse does not own to its selector.
+// trimService reduces a Service that Dormouse does not own to its spec.
 func trimService(service *corev1.Service) {
-	if service.Annotations[v1alpha1.AnnotationOwner] == "" && service.Labels[v1alpha1.LabelManagedBy] != v1alpha1.ManagedBy {
+	if !isOurs(service) {
 		service.Annotations = nil
 		service.Labels = nil
-		service.Spec = corev1.ServiceSpec{Selector: service.Spec.Selector}
 		service.Status = corev1.ServiceStatus{}
+	}
+}
+
+// trimJob reduces a Job that Dormouse does not own to what says whose it is, and whether it runs.
+func trimJob(job *batchv1.Job) {
+	if !isOurs(job) {
+		trimAnnotations(job)
+		job.Spec = batchv1.JobSpec{Suspend: job.Spec.Suspend}
 	}
 }
 
@@ -137,14 +147,27 @@ func trimClaim(claim *corev1.PersistentVolumeClaim) {
 	}
 }
 
-// trimUnowned drops the annotations and most of the pod template of a workload that Dormouse does not own. It keeps
-// the volumes, which show whether scaling to zero would lose data.
-func trimUnowned(workload metav1.Object, template *corev1.PodTemplateSpec) {
-	if workload.GetAnnotations()[v1alpha1.AnnotationOwner] == "" {
-		workload.SetAnnotations(nil)
-		template.Annotations = nil
-		volumes := template.Spec.Volumes
-		pods.SlimSpec(&template.Spec)
-		template.Spec.Volumes = volumes
+// trimAnnotations keeps only Dormouse's, Helm's and a Deployment's revision.
+func trimAnnotations(object client.Object) {
+	maps.DeleteFunc(object.GetAnnotations(), func(key, _ string) bool {
+		return !strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") &&
+			!strings.HasPrefix(key, "meta.helm.sh/") &&
+			key != workloads.RevisionAnnotation
+	})
+}
+
+// transformWorkload is kube.Transform for a workload. Of one that Dormouse does not own, it drops most annotations, and keeps
+// the managers of its scale.
+func transformWorkload[T client.Object](slim func(T)) toolscache.TransformFunc {
+	transform := kube.Transform(slim)
+	return func(item any) (any, error) {
+		workload, ok := item.(T)
+		if !ok || workload.GetAnnotations()[v1alpha1.AnnotationOwner] != "" {
+			return transform(item)
+		}
+		slim(workload)
+		trimAnnotations(workload)
+		workload.SetManagedFields(workloads.ScaleManagers(workload))
+		return item, nil
 	}
 }

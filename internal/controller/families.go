@@ -26,6 +26,7 @@ import (
 	"dormouse.dev/dormouse/internal/controller/flow"
 	"dormouse.dev/dormouse/internal/controller/machine"
 	"dormouse.dev/dormouse/internal/controller/route"
+	"dormouse.dev/dormouse/internal/controller/sleepgroup"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/power/access"
 	"dormouse.dev/dormouse/internal/power/control"
@@ -87,6 +88,9 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 	if err != nil {
 		return err
 	}
+	if err := control.PublishCertificate(ctx, direct, options.Namespace, identity); err != nil {
+		return err
+	}
 	governor := &power.Governor{
 		Driver: &driver.Driver{
 			Client: children.Client{Client: manager.GetClient(), Live: direct},
@@ -94,6 +98,7 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 			Clock:  clock.RealClock{},
 		},
 		Replicas: control.NewReplicas(manager.GetCache(), options.Namespace, identity, clock.RealClock{}),
+		Nodes:    control.NewNodes(manager.GetCache(), options.Namespace, identity, clock.RealClock{}),
 		Bypass:   &power.Bypass{Cache: manager.GetCache(), Namespace: options.Namespace},
 	}
 	if options.Environments {
@@ -158,6 +163,8 @@ func (w *wiring) index(ctx context.Context) error {
 	return errors.Join(
 		pods.Index(ctx, indexer),
 		control.IndexReplicas(ctx, indexer),
+		control.IndexNodes(ctx, indexer),
+		power.IndexPods(ctx, indexer),
 		access.Index(ctx, indexer),
 		children.Index(ctx, indexer, owned...),
 		power.IndexServices(ctx, indexer),
@@ -166,7 +173,11 @@ func (w *wiring) index(ctx context.Context) error {
 
 func (w *wiring) setUpApplications(ctx context.Context) error {
 	applications := &application.Reconciler{Governor: w.governor}
-	return applications.SetUp(ctx, w.manager)
+	if err := applications.SetUp(ctx, w.manager); err != nil {
+		return err
+	}
+	groups := &sleepgroup.Reconciler{Governor: w.governor, Watched: w.Watched}
+	return groups.SetUp(w.manager)
 }
 
 func (w *wiring) setUpAndroid(ctx context.Context) error {

@@ -155,7 +155,7 @@ request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:dor
 
 {{/* The kinds that users write, by family. */}}
 {{- define "dormouse.resources" -}}
-applications: [applications]
+applications: [applications, sleepgroups]
 android: [redroidinstances, redroidtasks]
 machines: [instances, disks, networks, subnets]
 devenvs: [devenvs]

@@ -22,10 +22,14 @@ rules:
     verbs: [list, watch]
   {{- if $families.applications }}
   - apiGroups: [dormouse.dev]
-    resources: [applications]
+    resources: [applications, sleepgroups]
     verbs: [get, list, watch, patch]
+  # For the label dormouse.dev/sleep-after.
   - apiGroups: [dormouse.dev]
-    resources: [applications/status, applications/finalizers]
+    resources: [sleepgroups]
+    verbs: [create, delete]
+  - apiGroups: [dormouse.dev]
+    resources: [applications/status, applications/finalizers, sleepgroups/status, sleepgroups/finalizers]
     verbs: [update]
   {{- end }}
   {{- if $families.android }}
@@ -158,7 +162,11 @@ rules:
   {{- if $families.applications }}
   - apiGroups: [apps]
     resources: [statefulsets]
-    verbs: [list, watch]
+    verbs: [get, list, watch, patch]
+  # To pause one while its workload sleeps.
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [patch]
   - apiGroups: [apps]
     resources: [deployments/scale, statefulsets/scale]
     verbs: [update]
@@ -243,6 +251,10 @@ rules:
     resources: [configmaps]
     resourceNames: [dormouse-settings]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [dormouse-certificate]
+    verbs: [get, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

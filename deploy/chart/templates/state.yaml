@@ -10,3 +10,9 @@ kind: ConfigMap
 metadata:
   name: dormouse-settings
   namespace: {{ .Release.Namespace }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: dormouse-certificate
+  namespace: {{ .Release.Namespace }}

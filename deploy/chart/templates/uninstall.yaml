@@ -29,7 +29,7 @@ metadata:
   name: dormouse-uninstall
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, devenvs, wakeroutes]
+    resources: [applications, devenvs, sleepgroups, wakeroutes]
     verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -79,7 +79,7 @@ metadata:
   annotations: {{ toJson $hook }}
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, devenvs, disks, instances, instancetypes, networks, subnets]
+    resources: [applications, devenvs, disks, instances, instancetypes, networks, sleepgroups, subnets]
     verbs: [list, patch]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]

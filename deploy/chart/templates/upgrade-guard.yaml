@@ -6,7 +6,7 @@ controller's flags. It makes no object, and finds nothing where the chart is onl
 {{- $running := lookup "apps/v1" "Deployment" .Release.Namespace "dormouse-controller" }}
 {{- if $running }}
 {{- $flags := (first $running.spec.template.spec.containers).args }}
-{{- $kinds := dict "applications" (list "Application") "android" (list "RedroidInstance" "RedroidTask") "devenvs" (list "Devenv")
+{{- $kinds := dict "applications" (list "Application" "SleepGroup") "android" (list "RedroidInstance" "RedroidTask") "devenvs" (list "Devenv")
   "machines" (list "Instance" "Disk") "flows" (list "Flow") "environments" (list "Environment") }}
 {{- $watchedBefore := list }}
 {{- range $flags }}
@@ -21,6 +21,7 @@ controller's flags. It makes no object, and finds nothing where the chart is onl
 {{- $goesOff := not (get $.Values.families $family) }}
 {{- if and $wasOn (or $goesOff $rewatches) }}
 {{- range $kind := $names }}
+{{- if $.Capabilities.APIVersions.Has (print "dormouse.dev/v1alpha1/" $kind) }}
 {{- range (lookup "dormouse.dev/v1alpha1" $kind "" "").items }}
 {{- $namespace := .metadata.namespace }}
 {{- $object := printf "%s %s/%s" $kind $namespace .metadata.name }}
@@ -30,6 +31,7 @@ controller's flags. It makes no object, and finds nothing where the chart is onl
 {{- fail (printf "this would switch off the family %s, which still has objects, such as the %s; %s, or add %s to the value abandon" $family $object $keep $family) }}
 {{- else if not (or $isOwn (has $namespace $watched)) }}
 {{- fail (printf "this would stop watching the namespace %s, which still has objects, such as the %s; %s, or add %s to the value abandon" $namespace $object $keep $namespace) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

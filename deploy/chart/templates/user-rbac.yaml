@@ -1,13 +1,14 @@
 {{- /* The roles have only the families that are switched on. */}}
-{{- $sleeper := dict "applications" "applications" "android" "redroidinstances" "machines" "instances" "devenvs" "devenvs" "environments" "environments" }}
-{{- $uses := dict "applications" (list "applications/connect") "android" (list "redroidinstances/connect") "devenvs" (list "devenvs/connect")
+{{- $sleeper := dict "applications" (list "applications" "sleepgroups") "android" (list "redroidinstances") "machines" (list "instances")
+  "devenvs" (list "devenvs") "environments" (list "environments") }}
+{{- $uses := dict "applications" (list "applications/connect" "sleepgroups/connect") "android" (list "redroidinstances/connect") "devenvs" (list "devenvs/connect")
   "machines" (list "instances/connect" "instances/console" "instances/log" "disks/export" "disks/import") }}
 {{- $written := list }}{{ $sleepers := list }}{{ $statuses := list }}{{ $used := list "tunnels" }}
 {{- $derived := ternary (list "wakeroutes" "flownodes") (list "wakeroutes") .Values.families.flows }}
 {{- range $family, $resources := include "dormouse.resources" . | fromYaml }}
 {{- if get $.Values.families $family }}
 {{- $written = concat $written $resources }}{{ $used = concat $used (get $uses $family | default list) }}
-{{- with get $sleeper $family }}{{ $sleepers = append $sleepers . }}{{ $statuses = append $statuses (print . "/status") }}{{ end }}
+{{- range get $sleeper $family | default list }}{{ $sleepers = append $sleepers . }}{{ $statuses = append $statuses (print . "/status") }}{{ end }}
 {{- end }}
 {{- end }}
 {{- range $role := list "view" "edit" "admin" }}
