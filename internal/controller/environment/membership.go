@@ -100,6 +100,12 @@ func (m Membership) Follow(ctx context.Context, target v1alpha1.Sleepable, now t
 			demand.NeededBy = neededBy(ctx, m.Cache, env, env.Status.Members[at].Name)
 		}
 	}
+	if at := slices.IndexFunc(env.Status.Members, isTarget); at >= 0 {
+		demand.StartsAfter = startsAfter(env.Status.Members, env.Status.Members[at])
+		if hasWaitingPage(target) {
+			demand.Group = pageOf(ctx, m.Cache, env, env.Status.Members[at].Name)
+		}
+	}
 
 	status := target.GetPowerStatus()
 	override := v1alpha1.Override{Actor: environmentActor, Reason: health.ClipTo(whyStopped, maxReason)}
@@ -131,14 +137,16 @@ func environmentOf(object metav1.Object) *metav1.OwnerReference {
 // writes.
 func neededBy(ctx context.Context, cache client.Reader, env *v1alpha1.Environment, name string) string {
 	for _, member := range dependents(env.Status.Members, name) {
-		awake := member.Awake
-		if target := targetOf(member.MemberRef); !awake && target.Kind != "" {
-			var route v1alpha1.WakeRoute
-			key := client.ObjectKey{Namespace: env.Namespace, Name: power.RouteName(target)}
-			err := cache.Get(ctx, key, &route, client.UnsafeDisableDeepCopy)
-			awake = err == nil && runningOrWaking(&route)
+		if member.Awake {
+			return nameOfMember(member.MemberRef)
 		}
-		if awake {
+		if route := routeOf(ctx, cache, env, member); route != nil && runningOrWaking(route) {
+			return nameOfMember(member.MemberRef)
+		}
+	}
+	for _, member := range frontsOf(env.Status.Members, name) {
+		// A member that never sleeps has no route, and must not keep a follower awake for good.
+		if route := routeOf(ctx, cache, env, member); route != nil && runningOrWaking(route) {
 			return nameOfMember(member.MemberRef)
 		}
 	}
@@ -182,7 +190,8 @@ func (m Membership) enqueueNeeded(kind string) handler.EventHandler {
 		isTarget := func(member v1alpha1.MemberStatus) bool { return targetOf(member.MemberRef) == route.Spec.Target }
 		for _, env := range envs.Items {
 			for _, member := range env.Status.Members {
-				if targetOf(member.MemberRef).Kind == kind && slices.ContainsFunc(dependents(env.Status.Members, member.Name), isTarget) {
+				wakers := slices.Concat(dependents(env.Status.Members, member.Name), frontsOf(env.Status.Members, member.Name))
+				if targetOf(member.MemberRef).Kind == kind && slices.ContainsFunc(wakers, isTarget) {
 					power.Prioritize(to, client.ObjectKey{Namespace: env.Namespace, Name: member.ObjectName})
 				}
 			}
@@ -220,7 +229,10 @@ func fieldsForMembers(object client.Object) *v1alpha1.Environment {
 	parts.Status.Suspended = env.Status.Suspended
 	parts.Status.Removed = env.Status.Removed
 	for _, member := range env.Status.Members {
-		entry := v1alpha1.MemberStatus{MemberRef: member.MemberRef, Needs: member.Needs, Awake: member.Awake}
+		entry := v1alpha1.MemberStatus{MemberRef: member.MemberRef, Needs: member.Needs, Awake: member.Awake, Follows: member.Follows}
+		if isStore(member) {
+			entry.State = member.State
+		}
 		parts.Status.Members = append(parts.Status.Members, entry)
 	}
 	return parts

@@ -23,6 +23,7 @@ type planned struct {
 	v1alpha1.MemberRef
 	needs        []string
 	address, url string
+	follows      bool
 	object       *unstructured.Unstructured
 	// uses has the names of the placeholders in its template.
 	uses map[string]bool
@@ -102,6 +103,7 @@ func build(
 			})
 		}
 	}
+	markFollowers(members, cmp.Or(env.Spec.Sleep, template.Spec.Sleep))
 	var errs []error
 	for i := range members {
 		errs = append(errs, members[i].finish(env))

@@ -91,6 +91,7 @@ func listMembers(status *v1alpha1.EnvironmentStatus, plan []planned, restored re
 		}
 		entry.MemberRef = member.MemberRef
 		entry.Needs = member.needs
+		entry.Follows = member.follows
 		entry.Address = member.address
 		entry.URL = member.url
 		status.Members = append(status.Members, entry)

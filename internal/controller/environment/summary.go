@@ -173,6 +173,7 @@ func (p *pass) describe(own power.Decision) {
 	}
 	status.Refusals = refusalsOf(p.members)
 	decision, outcome := summarize(own, status.State, p.members)
+	outcome.TimesWakes = true
 	outcome.ReadyReason = v1alpha1.ReasonMembersReady
 	outcome.ReadyMessage = health.Count(len(p.members), "member") + " ready"
 	verdict := power.Verdict{Decision: decision, Depth: decision.Mode.Depth()}
