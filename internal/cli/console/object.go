@@ -55,6 +55,9 @@ type detail struct {
 	RunsFailure *failure  `json:"runsFailure,omitempty"`
 
 	Members []v1alpha1.MemberStatus `json:"members,omitempty"`
+
+	Workloads  []v1alpha1.GroupMember    `json:"workloads,omitempty"`
+	Exceptions []v1alpha1.GroupException `json:"exceptions,omitempty"`
 }
 
 type listedOverride struct {
@@ -79,6 +82,10 @@ func (c *Console) detail(request *http.Request) (*detail, error) {
 	page := &detail{Row: rowOf(object), Conditions: object.GetCommonStatus().Conditions}
 	if env, ok := object.(*v1alpha1.Environment); ok {
 		page.Members = env.Status.Members
+	}
+	if group, ok := object.(*v1alpha1.SleepGroup); ok {
+		page.Workloads = group.Status.Members
+		page.Exceptions = group.Status.Exceptions
 	}
 	if sleepable, ok := object.(v1alpha1.Sleepable); ok {
 		page.Overrides = overridesOf(sleepable.GetPowerStatus(), time.Now())

@@ -1,12 +1,14 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"dormouse.dev/dormouse/internal/cli/objects"
 	"dormouse.dev/dormouse/internal/cli/setup"
 	"dormouse.dev/dormouse/internal/localcluster"
+	"dormouse.dev/dormouse/internal/localcluster/controlplane"
 	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/netutil/pipe"
 	"dormouse.dev/dormouse/internal/power"
@@ -27,12 +30,12 @@ const demoTimeout = 3 * time.Minute
 // Command returns "dormouse demo".
 func Command(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "demo [vm|devenv|preview]",
+		Use:   "demo [namespace|vm|devenv|preview]",
 		Short: "Start a local cluster, and watch something fall asleep and wake",
-		Long: "Start a local cluster, install Dormouse, and watch an application, a virtual machine, " +
+		Long: "Start a local cluster, install Dormouse, and watch an application, a whole namespace, a virtual machine, " +
 			"a cluster or a pull request's environment fall asleep and wake.\n\n" +
 			"Unless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
-		Args: cobra.MatchAll(command.Arguments(0, 1), cobra.OnlyValidArgs), ValidArgs: []string{"vm", "devenv", "preview"},
+		Args: cobra.MatchAll(command.Arguments(0, 1), cobra.OnlyValidArgs), ValidArgs: []string{"namespace", "vm", "devenv", "preview"},
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave it all running")
 	scratch := cmd.Flags().Bool("scratch", false, "remove --dir afterwards")
@@ -50,9 +53,16 @@ func Command(s *command.Session) *cobra.Command {
 			passOn = []string{"--scratch"}
 		}
 		options := localcluster.Options{Dir: dir, Tied: !*keep, Progress: s.Err}
-		if passOn != nil || *scratch {
-			// No demo needs the outside, and nobody else will use this cluster.
-			options.Reshape = func(shape *state.Shape) { shape.Offline = true }
+		ingressPort, err := controlplane.FreePort(8080)
+		if err != nil {
+			return err
+		}
+		options.Reshape = func(shape *state.Shape) {
+			// No demo needs the outside, and nobody else will use a scratch cluster.
+			shape.Offline = shape.Offline || passOn != nil || *scratch
+			if slices.Contains(args, "namespace") {
+				shape.IngressPort = cmp.Or(shape.IngressPort, ingressPort)
+			}
 		}
 		if os.Geteuid() != 0 && !localcluster.HasNode(dir) {
 			return setup.PrepareThenSudo(ctx, s, options, passOn...)
@@ -76,10 +86,11 @@ func Command(s *command.Session) *cobra.Command {
 			family string
 			show   func(context.Context, *command.Session, state.Dir) (next string, err error)
 		}{
-			"":        {"applications", showApplication},
-			"vm":      {"machines", showHibernation},
-			"devenv":  {"devenvs", showCluster},
-			"preview": {"environments", showPreview},
+			"":          {"applications", showApplication},
+			"namespace": {"applications", showNamespace},
+			"vm":        {"machines", showHibernation},
+			"devenv":    {"devenvs", showCluster},
+			"preview":   {"environments", showPreview},
 		}[strings.Join(args, "")]
 		if err := setup.Install(ctx, demo, setup.Installation{Wait: true, Timeout: demoTimeout, OnlyFamily: scenario.family}); err != nil {
 			return err

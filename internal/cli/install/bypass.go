@@ -9,14 +9,15 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/controller/application"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/workloads"
 )
 
 // Bypass tells the controller to turn sleep off everywhere, and waits until no workload needs Dormouse in order to run
@@ -68,10 +69,20 @@ func dependents(ctx context.Context, api client.Reader) error {
 		return err
 	}
 	at := slices.IndexFunc(apps.Items, func(a v1alpha1.Application) bool {
-		return slices.Contains(a.Finalizers, application.ScaleFinalizer)
+		return slices.Contains(a.Finalizers, workloads.ScaleFinalizer)
 	})
 	if at >= 0 {
 		return fmt.Errorf("the Application %s/%s still has its finalizer", apps.Items[at].Namespace, apps.Items[at].Name)
+	}
+	// An installation from before this kind existed has no CRD for it.
+	var groups v1alpha1.SleepGroupList
+	if err := api.List(ctx, &groups); err != nil && !meta.IsNoMatchError(err) {
+		return err
+	}
+	for _, group := range groups.Items {
+		if slices.Contains(group.Finalizers, workloads.ScaleFinalizer) {
+			return fmt.Errorf("the SleepGroup %s/%s has yet to start all its workloads", group.Namespace, group.Name)
+		}
 	}
 	var clusters v1alpha1.DevenvList
 	if err := api.List(ctx, &clusters); err != nil {

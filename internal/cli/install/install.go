@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"strings"
 	"time"
 
 	"helm.sh/helm/v4/pkg/action"
@@ -94,15 +93,36 @@ func (r Release) Apply(ctx context.Context, values Values) error {
 		_, err = upgrade.RunWithContext(ctx, ReleaseName, content, values)
 		return err
 	}
+	return r.install(ctx, config, ReleaseName, content, values)
+}
+
+func (r Release) install(ctx context.Context, config *action.Configuration, name string, content *chart.Chart, values Values) error {
 	install := action.NewInstall(config)
 	install.Namespace = r.Namespace
 	install.Timeout = r.Timeout
 	install.WaitStrategy = kube.HookOnlyStrategy
-	install.ReleaseName = ReleaseName
+	install.ReleaseName = name
 	install.CreateNamespace = true
 	install.DisableOpenAPIValidation = true
-	_, err = install.RunWithContext(ctx, content, values)
+	_, err := install.RunWithContext(ctx, content, values)
 	return err
+}
+
+// InstallOther installs a chart that is not Dormouse's in r's namespace, as helm install would. It does nothing if a release of
+// that name exists.
+func (r Release) InstallOther(ctx context.Context, name string, files fs.FS) error {
+	content, err := readChart(files)
+	if err != nil {
+		return err
+	}
+	config, err := r.helm()
+	if err != nil {
+		return err
+	}
+	if _, err := config.Releases.Last(name); err == nil {
+		return nil
+	}
+	return r.install(ctx, config, name, content, nil)
 }
 
 // Uninstall removes the release. Unless force is set, the chart's pre-delete hook first wakes everything that is
@@ -130,21 +150,29 @@ func (r Release) Uninstall(ctx context.Context, force bool) error {
 }
 
 func loadChart() (*chart.Chart, error) {
-	var files []*archive.BufferedFile
-	if err := fs.WalkDir(deploy.Files, deploy.ChartDir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		data, err := deploy.Files.ReadFile(path)
-		files = append(files, &archive.BufferedFile{Name: strings.TrimPrefix(path, deploy.ChartDir+"/"), Data: data})
-		return err
-	}); err != nil {
+	files, err := fs.Sub(deploy.Files, deploy.ChartDir)
+	if err != nil {
 		return nil, err
 	}
-	content, err := loader.LoadFiles(files)
+	content, err := readChart(files)
 	if err != nil {
 		return nil, err
 	}
 	content.Metadata.AppVersion = version.String()
 	return content, nil
+}
+
+func readChart(files fs.FS) (*chart.Chart, error) {
+	var loaded []*archive.BufferedFile
+	if err := fs.WalkDir(files, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		data, err := fs.ReadFile(files, path)
+		loaded = append(loaded, &archive.BufferedFile{Name: path, Data: data})
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	return loader.LoadFiles(loaded)
 }

@@ -19,6 +19,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/cli/command"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 const shownEvents = 6
@@ -71,8 +72,8 @@ func printStatus(to io.Writer, target v1alpha1.Sleepable, events []corev1.Event,
 		switch awake.Reason {
 		case v1alpha1.ReasonInUse, v1alpha1.ReasonAwakeWindow, v1alpha1.ReasonNeeded, v1alpha1.ReasonGatewaySilent:
 			row("Kept awake:", awake.Message)
-		case v1alpha1.ReasonOtherService, v1alpha1.ReasonSleepUnsafe:
-			if awake.Message != status.Why {
+		default:
+			if slices.Contains(power.Obstacles, awake.Reason) && awake.Message != status.Why {
 				row("Kept awake:", awake.Message)
 			}
 		}
@@ -93,6 +94,9 @@ func printStatus(to io.Writer, target v1alpha1.Sleepable, events []corev1.Event,
 	}
 	if env, ok := target.(*v1alpha1.Environment); ok {
 		describeMembers(env, now, row)
+	}
+	if group, ok := target.(*v1alpha1.SleepGroup); ok {
+		describeGroup(group, row)
 	}
 	_, saved, _ := strings.Cut(describeSavings([]v1alpha1.Sleepable{target}, now), ". Slept ")
 	row("Slept:", strings.TrimSuffix(saved, "."))
@@ -132,4 +136,37 @@ func describeMembers(env *v1alpha1.Environment, now time.Time, row func(label, v
 			row("Kept for its data:", removed.Kind+" "+removed.ObjectName)
 		}
 	}
+}
+
+// describeGroup adds what only a SleepGroup has to dormouse status.
+func describeGroup(group *v1alpha1.SleepGroup, row func(label, value string)) {
+	list := func(label string, values []string) {
+		for _, value := range values {
+			row(label, value)
+			label = ""
+		}
+	}
+	var members, services, exceptions []string
+	for _, member := range group.Status.Members {
+		text := member.Workload + " is " + string(member.State)
+		if member.Why != "" {
+			text += ": " + member.Why
+		} else if len(member.StartsAfter) > 0 {
+			text += ", and starts after " + health.Some(member.StartsAfter)
+		}
+		members = append(members, text)
+	}
+	for _, service := range group.Status.Services {
+		text := service.Address
+		if !strings.HasSuffix(text, fmt.Sprint(":", service.ConnectPort)) {
+			text += fmt.Sprintf(" (port %d for dormouse connect)", service.ConnectPort)
+		}
+		services = append(services, text)
+	}
+	for _, exception := range group.Status.Exceptions {
+		exceptions = append(exceptions, exception.Object+" "+exception.Message)
+	}
+	list("Members:", members)
+	list("Wakes at:", services)
+	list("Exceptions:", exceptions)
 }

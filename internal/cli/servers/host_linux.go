@@ -146,7 +146,7 @@ func runtimeCommand() *cobra.Command {
 	return cmd
 }
 
-// linuxCommands returns the servers that run on hosts, and inside devices and Devenvs.
+// linuxCommands returns the servers that run on hosts and nodes, and inside devices and Devenvs.
 func linuxCommands(s *command.Session) []*cobra.Command {
-	return append(hostCommands(s), inDeviceCommand(s), inDevenvCommand())
+	return append(hostCommands(s), nodeAgentCommand(s), inDeviceCommand(s), inDevenvCommand())
 }

@@ -67,6 +67,7 @@ func Commands(s *command.Session) []*cobra.Command {
 		bypassCommand(s),
 		removeFinalizersCommand(s),
 		helloCommand(s),
+		shopCommand(s),
 		idleCommand(),
 	)
 }

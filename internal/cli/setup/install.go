@@ -139,6 +139,13 @@ func (f familyChoice) insistsOn(family string) bool {
 	return install.FamilyOn(family, f.only == family, f.given, f.earlier)
 }
 
+// hasSetting reports whether the user has set a value of the chart, now or in an earlier install.
+func (f familyChoice) hasSetting(path ...string) bool {
+	_, isGiven, _ := unstructured.NestedFieldNoCopy(f.given, path...)
+	_, wasGiven, _ := unstructured.NestedFieldNoCopy(f.earlier, path...)
+	return isGiven || wasGiven
+}
+
 func hasOwnShareDomain(values install.Values) bool {
 	domain, isSet, _ := unstructured.NestedString(values, "environments", "share", "domain")
 	return isSet && domain != "localhost"

@@ -110,6 +110,9 @@ func loadImagesIfLocal(ctx context.Context, s *command.Session, families familyC
 		return nil, err
 	}
 	values := install.Values{"image": tag.String()}
+	if !families.hasSetting("nodeAgent", "enabled") {
+		values["nodeAgent"] = install.Values{"enabled": true}
+	}
 	if err := addSharing(values, dir); err != nil {
 		return nil, err
 	}

@@ -35,6 +35,7 @@ import (
 	"dormouse.dev/dormouse/internal/controller/application"
 	"dormouse.dev/dormouse/internal/controller/devenv"
 	"dormouse.dev/dormouse/internal/controller/machine"
+	"dormouse.dev/dormouse/internal/controller/sleepgroup"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
@@ -168,6 +169,7 @@ func describe(failure *field.Error) error {
 func (v *Validator) controllerChecks(ctx context.Context) map[string]func(*unstructured.Unstructured) []error {
 	return map[string]func(*unstructured.Unstructured) []error{
 		"Application":     typed(application.Check),
+		"SleepGroup":      typed(sleepgroup.Check),
 		"Instance":        typed(machine.CheckInstance),
 		"Devenv":          typed(devenv.Check),
 		"RedroidInstance": typed(android.CheckDevice),

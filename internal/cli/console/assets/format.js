@@ -34,6 +34,7 @@ export const clock = (at) => new Date(at).toLocaleTimeString([], { hour: "2-digi
 export const words = (state) => state.replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
 
 const kindNames = new Map([
+  ["SleepGroup", "Group"],
   ["RedroidInstance", "Device"],
   ["RedroidTask", "Task"],
   ["Instance", "Machine"],

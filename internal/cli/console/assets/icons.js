@@ -5,6 +5,7 @@ import { h } from "preact";
 const strokes = new Map(
   Object.entries({
     Application: "M2 3.5h12v9H2zM2 6.2h12",
+    SleepGroup: "M2 2h5v5H2zM9 2h5v5H9zM2 9h5v5H2zM9 9h5v5H9z",
     RedroidInstance: "M4.5 1.5h7v13h-7zM7.2 12.3h1.6",
     Instance: "M2 2.5h12v8.5H2zM5.5 14h5M8 11v3M4.5 5l2 1.7-2 1.7",
     Devenv: "M8 1.5l5.7 3.2v6.6L8 14.5l-5.7-3.2V4.7zM8 8V4.8M8 8l2.8 1.7M8 8L5.2 9.7",

@@ -24,9 +24,11 @@
 /** @typedef {{at: number, warning?: boolean, reason: string, message: string}} ClusterEvent */
 /** @typedef {{task: string, device: string, jobName: string, result: string, message?: string, startTime: string, endTime?: string}} TaskRun */
 /** @typedef {{name: string, kind: string, objectName: string, needs?: string[], state?: string, why?: string, address?: string, url?: string}} Member */
+/** @typedef {{workload: string, state: string, why?: string, startsAfter?: string[]}} Workload */
+/** @typedef {{object: string, message: string}} Exception */
 /**
  * @typedef {{row: Row, yaml: string, conditions?: Condition[], holds?: Hold[], events?: ClusterEvent[], eventsFailure?: Failure,
- *   runs?: TaskRun[], runsFailure?: Failure, members?: Member[]}} Detail
+ *   runs?: TaskRun[], runsFailure?: Failure, members?: Member[], workloads?: Workload[], exceptions?: Exception[]}} Detail
  */
 
 /** @typedef {{name: string, type?: string, description?: string, default?: Json, enum?: Json[], pattern?: string}} Parameter */

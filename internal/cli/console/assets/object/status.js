@@ -63,7 +63,7 @@ function memberCells(live, namespace, member) {
 }
 
 /** @param {{live: Live, row: Row, detail: Detail, now: number}} props */
-export function Status({ live, row, detail: { members, holds, conditions }, now }) {
+export function Status({ live, row, detail: { members, workloads, exceptions, holds, conditions }, now }) {
   const { span, control } = useSpan([row], now);
   return h(
     Fragment,
@@ -83,6 +83,22 @@ export function Status({ live, row, detail: { members, holds, conditions }, now 
         table(
           ["Member", "Kind", "State", "Needs", "Address, or why not"],
           members.map((member) => memberCells(live, row.namespace, member)),
+        ),
+      ),
+    workloads &&
+      card(
+        "Workloads",
+        table(
+          ["Workload", "State", "Starts after", "Why"],
+          workloads.map((one) => [one.workload, badge(one.state, one.state === "Failed"), one.startsAfter?.join(", "), one.why]),
+        ),
+      ),
+    exceptions &&
+      card(
+        "Exceptions",
+        table(
+          ["Object", "Why"],
+          exceptions.map((one) => [one.object, one.message]),
         ),
       ),
     holds &&

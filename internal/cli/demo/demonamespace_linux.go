@@ -1,0 +1,141 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/charts"
+	"dormouse.dev/dormouse/internal/cli/command"
+	"dormouse.dev/dormouse/internal/cli/install"
+	"dormouse.dev/dormouse/internal/cli/manifests"
+	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/power"
+)
+
+const shopName = "shop"
+
+// showNamespace installs a chart that knows nothing of Dormouse, adopts its namespace, and wakes that through its own Ingress.
+func showNamespace(ctx context.Context, s *command.Session, dir state.Dir) (next string, err error) {
+	settings, err := dir.Open()
+	if err != nil {
+		return "", err
+	}
+	c, err := s.Connect()
+	if err != nil {
+		return "", err
+	}
+	shop := site{port: strconv.Itoa(settings.IngressPort)}
+	quiet := &command.Session{Out: io.Discard, Err: io.Discard}
+
+	fmt.Fprintln(s.Out, "$ helm install shop charts/shop -n shop --create-namespace")
+	if err := installShop(ctx, s, c); err != nil {
+		return "", err
+	}
+	err = quiet.Await(ctx, demoTimeout, func(ctx context.Context) (string, error) {
+		if err := shop.visit(ctx, s.Out); err != nil {
+			return err.Error(), nil
+		}
+		return "", nil
+	})
+	if err != nil {
+		return "", err
+	}
+
+	group := &v1alpha1.SleepGroup{}
+	key := client.ObjectKey{Namespace: shopName, Name: shopName}
+	// A cluster that was kept has the group already.
+	if err := c.Get(ctx, key, group); err != nil {
+		fmt.Fprintln(s.Out, "$ dormouse adopt namespace/shop --after 5s")
+		adopt := manifests.AdoptCommand(s)
+		adopt.SetArgs([]string{"namespace/shop", "--after=5s"})
+		if err := errors.Join(adopt.ExecuteContext(ctx), c.Get(ctx, key, group)); err != nil {
+			return "", err
+		}
+	}
+	show := func(want v1alpha1.State) error {
+		status, err := awaitRest(ctx, quiet, c, group, want)
+		var pods corev1.PodList
+		running := client.MatchingFields{"status.phase": "Running"}
+		if err := errors.Join(err, c.List(ctx, &pods, client.InNamespace(shopName), running)); err != nil {
+			return err
+		}
+		why := status.Why
+		if want == v1alpha1.StateRunning && status.LastWake != nil {
+			why = power.DescribeWake(*status.LastWake)
+		}
+		fmt.Fprintf(s.Out, "%s   %-9s %s, %d pods\n", power.NameOf(group), want, why, len(pods.Items))
+		return nil
+	}
+	if err := show(v1alpha1.StateAsleep); err != nil {
+		return "", err
+	}
+	if err := shop.visit(ctx, s.Out); err != nil {
+		return "", err
+	}
+	next = "curl " + shop.url() + "\n  dormouse status -n shop shop\n  kubectl get pods -n shop --watch"
+	return next, show(v1alpha1.StateRunning)
+}
+
+// awaitRest is like awaitState, but waits through a failure. On a first install, the API exits until its database is there.
+func awaitRest(
+	ctx context.Context,
+	s *command.Session,
+	c *command.Cluster,
+	target v1alpha1.Sleepable,
+	want v1alpha1.State,
+) (*v1alpha1.PowerStatus, error) {
+	target, err := s.AwaitTarget(ctx, c, target, demoTimeout, func(target v1alpha1.Sleepable) (bool, error) {
+		return target.GetPowerStatus().State == want, nil
+	})
+	return target.GetPowerStatus(), err
+}
+
+func installShop(ctx context.Context, s *command.Session, c *command.Cluster) error {
+	chart, err := fs.Sub(charts.Shop, shopName)
+	if err != nil {
+		return err
+	}
+	release := install.Release{Cluster: s.Flags, API: c, Namespace: shopName, Timeout: demoTimeout}
+	return release.InstallOther(ctx, shopName, chart)
+}
+
+// site is the shop, as a visitor reaches it through Traefik.
+type site struct{ port string }
+
+func (s site) url() string { return "http://shop.localhost:" + s.port + "/" }
+
+// visit makes one request with no retry, and prints the answer if that is a 200.
+func (s site) visit(ctx context.Context, out io.Writer) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url(), nil)
+	if err != nil {
+		return err
+	}
+	// Browsers and curl resolve the names under localhost by themselves, but not every resolver does.
+	dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort("127.0.0.1", s.port))
+	}
+	browser := &http.Client{Timeout: demoTimeout, Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
+	started := time.Now()
+	response, err := browser.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode != http.StatusOK {
+		return errors.Join(err, fmt.Errorf("GET %s: %s", s.url(), response.Status))
+	}
+	fmt.Fprintf(out, "GET %s ... 200 in %s: %s\n", s.url(), time.Since(started).Round(time.Millisecond), body)
+	return nil
+}
