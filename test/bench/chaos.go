@@ -29,6 +29,16 @@ const (
 	maxViolations = 3
 )
 
+// theirs is what somebody else has installed: a front end, and a store with a volume.
+var theirs = kit.PartYAML("their-front") + `---
+{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: their-store}, spec: {selector: {matchLabels: {app: their-store}},
+  volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}],
+  template: {metadata: {labels: {app: their-store}}, spec: {containers: [{name: main, image: ` + kit.WorkloadImage + `,
+    volumeMounts: [{name: data, mountPath: /data}], readinessProbe: {periodSeconds: 1, httpGet: {port: 8080}}}]}}}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: their-store}, spec: {selector: {app: their-store}, ports: [{port: 8080}]}}
+`
+
 // world is objects of every family, and all that is known of them.
 type world struct {
 	*kit.Cluster
@@ -159,6 +169,8 @@ func (w *world) create(ctx context.Context) (err error) {
 			fmt.Sprintf("members: [{name: store, "+member+"}, {name: front, needs: [store], "+member+"}]", volume, ""),
 		),
 		object("Environment", "pr", "template: shop"),
+		theirs,
+		object("SleepGroup", "theirs", "sleep: {after: 1h}, workloads: [Deployment/their-front, StatefulSet/their-store]"),
 	}, "---\n")); err != nil {
 		return err
 	}
@@ -192,7 +204,7 @@ func (w *world) run(ctx context.Context, args ...string) error {
 
 // startASleep has every other fault meet something that is asleep, or on its way there.
 func (w *world) startASleep(ctx context.Context) (string, error) {
-	sleepers := []string{"app/db", "device/pixel", "vm/box", "devenv/mine", "env/pr"}
+	sleepers := []string{"app/db", "device/pixel", "vm/box", "devenv/mine", "env/pr", "sleepgroup/theirs"}
 	at := w.random.IntN(2 * len(sleepers))
 	pause := time.Duration(w.random.Int64N(int64(time.Second)))
 	if at >= len(sleepers) {

@@ -33,6 +33,7 @@ var faults = slices.Concat(
 		(*world).killLeader, (*world).killAPIServer,
 		killOne(kit.System, "dormouse-gateway-"),
 		killOne(kit.System, "dormouse-gateway-"),
+		killOne(kit.System, "dormouse-node-agent-"),
 		killOne(kit.System, "dormouse-agent-"),
 		killOne(kit.System, "dormouse-runtime-"),
 		killOne(chaosNamespace, "dormouse-flow-standard-"), killOne(chaosNamespace, "dormouse-flowstore-"),
@@ -69,21 +70,33 @@ func killOne(namespace, prefix string) fault {
 			return "kill " + prefix, errors.Join(errors.New("there is no such pod"), err)
 		}
 		pod := &running[w.random.Uint32()%uint32(len(running))]
-		_, container, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
-		return "kill " + pod.Name, errors.Join(killContainer(container), w.Delete(ctx, pod, client.GracePeriodSeconds(0)))
+		return "kill " + pod.Name, errors.Join(killContainer(pod), w.Delete(ctx, pod, client.GracePeriodSeconds(0)))
 	}
 }
 
-func killContainer(id string) error {
+func killContainer(pod *corev1.Pod) error {
+	pids := processesOf(pod)
+	if len(pids) == 0 {
+		return fmt.Errorf("pod %s has no process", pod.Name)
+	}
+	for _, pid := range pids {
+		// One that has ended with another is as good as killed.
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+	return nil
+}
+
+// processesOf returns those of a pod's first container.
+func processesOf(pod *corev1.Pod) (pids []int) {
+	_, id, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
 	paths, _ := filepath.Glob("/proc/[0-9]*/cgroup")
-	err := fmt.Errorf("the container %q has no process", id)
 	for _, path := range paths {
 		if cgroups, _ := os.ReadFile(path); id != "" && strings.Contains(string(cgroups), id) {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			_, err = syscall.Kill(pid, syscall.SIGKILL), nil
+			pids = append(pids, pid)
 		}
 	}
-	return err
+	return pids
 }
 
 // pick chooses one of the children that existed at the start, so that a seed always picks the same.

@@ -35,6 +35,7 @@ func (w *world) stores() map[string]store {
 	return map[string]store{
 		"an Application's volume": w.behind("db:8080/"),
 		"a member's volume":       w.behind("pr-front:8080/", "pr-store:8080/"),
+		"a SleepGroup's volume":   w.behind("their-front:80/", "their-store:8080/"),
 		"a device's layer":        inShell(w.onDevice, "echo %s > /data/marks", "cat /data/marks"),
 		"a guest's root disk":     inShell(w.ssh, "echo %s > /root/marks; sync", "echo 3 > /proc/sys/vm/drop_caches; cat /root/marks"),
 		"a guest's Disk":          inShell(w.ssh, "echo %s > /dev/vdc; sync", "head -n 1 /dev/vdc"),

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/test/internal/kit"
 	"dormouse.dev/dormouse/test/internal/sandbox"
@@ -55,6 +56,7 @@ var benchmarks = map[string]benchmark{
 	"race":        {run: onCluster(race, onlyApplications), needsNode: true},
 	"environment": {run: onCluster(environment, onlyApplications), needsNode: true},
 	"database":    {run: onCluster(database, onlyApplications), programs: []programs.Program{kit.Postgres, kit.Busybox}, needsNode: true},
+	"namespace":   {run: onClusterOf(threeNodes, namespace, onlyApplications), programs: []programs.Program{kit.Helm, kit.Wrk}, needsNode: true},
 	"devenv":      {run: onCluster(devenv), needsNode: true},
 	"chaos":       {run: onCluster(chaos, kit.AndroidValues...), programs: []programs.Program{kit.ADB, kit.Busybox}, needsNode: true},
 }
@@ -106,8 +108,16 @@ func onCluster(
 	run func(context.Context, *kit.Cluster) ([]figure, error),
 	values ...string,
 ) func(context.Context, *kit.Tools) ([]figure, error) {
+	return onClusterOf(state.Shape{Offline: true}, run, values...)
+}
+
+func onClusterOf(
+	shape state.Shape,
+	run func(context.Context, *kit.Cluster) ([]figure, error),
+	values ...string,
+) func(context.Context, *kit.Tools) ([]figure, error) {
 	return func(ctx context.Context, tools *kit.Tools) (_ []figure, err error) {
-		cluster, err := kit.StartCluster(ctx, tools)
+		cluster, err := kit.StartClusterOf(ctx, tools, shape)
 		if err != nil {
 			return nil, err
 		}

@@ -189,6 +189,9 @@ func (c *Client) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return c.network.DialContext(ctx, "tcp", net.JoinHostPort(host, port))
 }
 
+// Do runs work in the client's network. A program that work starts stays there.
+func (c *Client) Do(work func() error) error { return c.network.Do(work) }
+
 // Listen listens at the client's own address.
 func (c *Client) Listen(ctx context.Context, address string) (net.Listener, error) {
 	return c.network.Listen(ctx, "tcp", address)

@@ -15,8 +15,9 @@ import (
 // PostgresImage has PostgreSQL, psql and a shell.
 const PostgresImage = "test.invalid/postgres:1"
 
-// postgresEntrypoint reads the same variables as the official image's.
+// postgresEntrypoint reads the same variables as the official image's. START_DELAY makes it as slow as a large database.
 const postgresEntrypoint = `set -e
+sleep "${START_DELAY:-0}"
 if [ ! -s "$PGDATA/PG_VERSION" ]; then
   echo "$POSTGRES_PASSWORD" > /tmp/password
   BIN/initdb --username=postgres --pwfile=/tmp/password --no-locale --no-sync
