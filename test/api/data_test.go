@@ -122,6 +122,7 @@ func TestAnEmptyDirKeepsAnAdoptedWorkloadAwakeUntilItsOwnerSays(t *testing.T) {
 
 func TestAServiceThatCannotBeSeenPreventsIdleSleep(t *testing.T) {
 	s := shared(t)
+	runPods(s)
 	s.Apply(workloadYAML("Deployment", "", ""))
 	s.Apply("{apiVersion: v1, kind: Service, metadata: {name: old}, spec: {selector: {app: theirs}, ports: [{port: 80}]}}")
 	s.Apply("{apiVersion: v1, kind: Service, metadata: {name: other}, spec: {selector: {app: theirs, role: none}, ports: [{port: 80}]}}")

@@ -4,8 +4,6 @@ package api
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -31,36 +29,6 @@ func TestAnAutoscalerThatScalesFromZeroWakes(t *testing.T) {
 	runEcho(s, "web")
 	s.AwaitState("web", v1alpha1.StateRunning)
 	s.AwaitField("deployment/web", ".spec.replicas", "2")
-}
-
-func TestHelmUpgradesAnAdoptedWorkload(t *testing.T) {
-	s := shared(t)
-	chart := t.TempDir()
-	s.Must(os.Mkdir(filepath.Join(chart, "templates"), 0o755))
-	s.Must(os.WriteFile(filepath.Join(chart, "Chart.yaml"), []byte("{apiVersion: v2, name: shop, version: 1.0.0}"), 0o644))
-	s.Must(os.WriteFile(filepath.Join(chart, "templates/shop.yaml"), []byte(`
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: shop}
-spec:
-  replicas: {{ .Values.replicas }}
-  selector: {matchLabels: {app: shop}}
-  template: {metadata: {labels: {app: shop}}, spec: {containers: [{name: main, image: web}]}}`), 0o644))
-	upgrade := func(replicas int) {
-		t.Helper()
-		s.Text(kit.Output(s.Command(s.Ctx, s.Path(kit.Helm), "upgrade", "--install", "shop", chart, "-n", s.Name,
-			fmt.Sprint("--set=replicas=", replicas))))
-		s.AwaitField("deployment/shop", ".spec.replicas", fmt.Sprint(replicas))
-	}
-	upgrade(2)
-	asleep(s, "front", "workloadRef: {kind: Deployment, name: shop}, port: 80, sleep: {after: 1h}")
-	upgrade(2)
-	s.AwaitState("front", v1alpha1.StateWaking)
-
-	s.Text(s.Run("sleep", "front"))
-	s.Text(s.Run("wake", "front", "--wait=false"))
-	s.AwaitField("deployment/shop", ".spec.replicas", "2")
-	upgrade(3)
 }
 
 func TestTheDoctorFindsWhatSleepDoesNotSuit(t *testing.T) {

@@ -90,6 +90,14 @@ func TestAnApplicationGivesItsAuthorNothingElse(t *testing.T) {
 	)
 }
 
+func TestOnlyWhoMayScaleANamespaceMayGroupIt(t *testing.T) {
+	s := shared(t)
+	group := kit.ObjectYAML("SleepGroup", "all", "")
+	s.Refused(kit.ApplyYAML(s.Ctx, userWith(s, "author", "dormouse-edit"), s.Name, group), "verb patch on deployments and statefulsets")
+	s.Must(kit.ApplyYAML(s.Ctx, userWith(s, "editor", "edit"), s.Name, group))
+	s.Refused(kit.ApplyYAML(s.Ctx, s.Access, s.Name, kit.ObjectYAML("SleepGroup", "all", "sleep: {allowFrom: [{namespace: a}]}")), "only mark")
+}
+
 func TestAWakerMayOnlyWakeAndSleep(t *testing.T) {
 	s := shared(t)
 	userWith(s, "waker", "dormouse-waker")
@@ -146,7 +154,7 @@ func TestTheServersHaveNoRightsToSpare(t *testing.T) {
 		"controller list secrets -n " + kit.System,
 		"controller create pods --subresource=exec",
 		"controller list configmaps",
-		"controller patch statefulsets",
+		"controller delete statefulsets",
 		"gateway get secrets",
 		"gateway patch deployments",
 		"gateway update applications.dormouse.dev",

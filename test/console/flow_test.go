@@ -149,7 +149,7 @@ func TestAViewerSeesTheExampleFlowAndCannotSaveIt(t *testing.T) {
 	page.visit("Flow/previews")
 	page.click("Node hook")
 	page.place("Output gate:out_signed")
-	page.holds(`document.querySelectorAll(".node").length === 9 && document.querySelectorAll(".edge").length === 10 && ` +
+	page.holds(`document.querySelectorAll(".node").length === 9 && document.querySelectorAll(".edge").length === 11 && ` +
 		find("path") + `.value === "/github"`)
 	page.picture("flow")
 	page.fill("path", "/elsewhere")

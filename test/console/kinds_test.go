@@ -4,6 +4,7 @@ package console
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"testing"
@@ -64,6 +65,20 @@ func TestAnEnvironmentIsMadeFromAFormAndGroupsItsMembers(t *testing.T) {
 	page.picture("grouped")
 	page.fill("Search", "pr-7-web")
 	page.lists("pr-7", "pr-7-web")
+}
+
+func TestAGroupShowsItsWorkloadsAndWhatKeepsRunning(t *testing.T) {
+	s := shared(t)
+	runPods(s, "app", 8080, func(net.Listener) {})
+	s.Apply(kit.PartYAML("web") + "---\n{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {containers: [{name: main, image: web}]}}")
+	s.Object("SleepGroup", "shop", "")
+	s.AwaitReady("sleepgroup/shop", v1alpha1.ReasonAvailable)
+	page := openConsole(s)
+	page.click("shop")
+	page.shows("tr", "Pod/bare", "nothing would create it again")
+	page.click("Sleep")
+	page.shows("tr", "Deployment/web", "Asleep")
+	page.picture("group")
 }
 
 func TestADeviceShowsItsScreenOnlyWhenAskedAndListsItsTasks(t *testing.T) {

@@ -76,7 +76,7 @@ func checkOurs(args []string, whole bool) error {
 
 func checkCommand(words []string) error {
 	for _, word := range words {
-		if inCheckout := regexp.MustCompile(`^(\./)?(examples|deploy|test|internal|cmd|\.ci)/`); inCheckout.MatchString(word) {
+		if inCheckout := regexp.MustCompile(`^(\./)?(examples|charts|deploy|test|internal|cmd|\.ci)/`); inCheckout.MatchString(word) {
 			if _, err := os.Stat(word); err != nil {
 				return err
 			}

@@ -24,9 +24,10 @@ func TestTheFirstHour(t *testing.T) {
 	path := os.Getenv("PATH")
 	s.Must(errors.Join(
 		os.CopyFS(folder+"/examples", os.DirFS("../../examples")),
+		os.CopyFS(folder+"/charts", os.DirFS("../../charts")),
 		os.WriteFile(folder+"/shop.yaml", []byte(guide.In("yaml")[0]), 0o644),
 	))
-	for _, program := range []string{s.Dormouse, s.Path(programs.Kubectl), s.Path(kit.Curl)} {
+	for _, program := range []string{s.Dormouse, s.Path(programs.Kubectl), s.Path(kit.Helm), s.Path(kit.Curl)} {
 		path = filepath.Dir(program) + ":" + path
 	}
 	shell := s.Command(s.Ctx, "bash", "-euxc", strings.Join(guide.In("sh")[1:], ""))
@@ -35,6 +36,8 @@ func TestTheFirstHour(t *testing.T) {
 	shell.WaitDelay = time.Second
 	s.Contains(
 		s.Text(kit.Output(shell)),
+		"starts after cache, db",
+		"(cache) (db #1)",
 		"Asleep",
 		"Hello from hello-",
 		"connection from",

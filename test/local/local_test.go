@@ -110,13 +110,14 @@ func wantHostAsBefore(t *testing.T, before []string) {
 
 func TestDemos(t *testing.T) {
 	for command, story := range map[string]string{
-		"demo":         `hello   Running.*200 in.*hello   Asleep    unused for 5s, 0 pods.*200 in [0-9.]+m?s \(woke application/hello\)`,
-		"demo devenv":  `mine ready.*created.*mine   Asleep .* 0 pods.*get configmap .* configmap/note-`,
-		"demo preview": `412 opened.*reported pr-412: success, http://pr-412-web.*Asleep +db Asleep, api Asleep, web Asleep.*200 in.*db Running, api Running, web Running.*412 closed.*pr-412 deleted`,
-		"demo vm":      `started a counter, pid \d+.*box   Asleep.*on disk.*pid \d+ is still counting, now at \d+ \(woke it`,
+		"demo":           `hello   Running.*200 in.*hello   Asleep    unused for 5s, 0 pods.*200 in [0-9.]+m?s \(woke application/hello\)`,
+		"demo namespace": `db #1.*Will sleep.*shop   Asleep .* 0 pods.*GET http://shop.localhost.* 200 in .*db #2.*shop   Running .* 5 pods`,
+		"demo devenv":    `mine ready.*created.*mine   Asleep .* 0 pods.*get configmap .* configmap/note-`,
+		"demo preview":   `412 opened.*reported pr-412: success, http://pr-412-web.*Asleep +db Asleep, api Asleep, web Asleep.*200 in.*db Running, api Running, web Running.*412 closed.*pr-412 deleted`,
+		"demo vm":        `started a counter, pid \d+.*box   Asleep.*on disk.*pid \d+ is still counting, now at \d+ \(woke it`,
 	} {
 		// Each demo starts a cluster of its own.
-		if testing.Short() && command != "demo" {
+		if testing.Short() && command != "demo namespace" {
 			continue
 		}
 		before := hostState(t)
@@ -124,6 +125,7 @@ func TestDemos(t *testing.T) {
 		if err != nil || !regexp.MustCompile(`(?s)local cluster ready.*dormouse installed.*`+story).MatchString(said) {
 			t.Errorf("%s said %v:\n%s", command, err, said)
 		}
+		t.Log(said)
 		wantHostAsBefore(t, before)
 	}
 }

@@ -107,7 +107,7 @@ func TestDrainingTheNodeOfAGatewayLosesNoConnection(t *testing.T) {
 	s.duringTraffic(from, "web:8080/", func() {
 		drained := make(chan error, 1)
 		go func() {
-			_, err := s.Kubectl(s.Ctx, "", "drain", second, "--force", "--timeout=3m")
+			_, err := s.Kubectl(s.Ctx, "", "drain", second, "--force", "--ignore-daemonsets", "--timeout=3m")
 			drained <- err
 		}()
 		s.AwaitField("endpointslice/web-gateway-ipv4",

@@ -53,7 +53,7 @@ func TestMain(m *testing.M) {
 }
 
 func setUpAndRun(ctx context.Context, m *testing.M) (code int, err error) {
-	tools, err := kit.Prepare(ctx, iptables)
+	tools, err := kit.Prepare(ctx, iptables, kit.Helm)
 	if err != nil {
 		return 1, err
 	}
@@ -139,6 +139,8 @@ func (s space) system(args ...string) string {
 // test if any of those fails.
 func (s space) duringTraffic(from *kit.Client, url string, work func()) {
 	s.T.Helper()
+	s.T.Log("the traffic begins")
+	began := time.Now()
 	stop, cancel := context.WithCancel(s.Ctx)
 	var requests sync.WaitGroup
 	defer requests.Wait()
@@ -147,7 +149,7 @@ func (s space) duringTraffic(from *kit.Client, url string, work func()) {
 		for ; stop.Err() == nil; time.Sleep(50 * time.Millisecond) {
 			requests.Go(func() {
 				if err := s.try(from, url); err != nil && stop.Err() == nil {
-					s.T.Errorf("a connection was lost: %v", err)
+					s.T.Errorf("a connection was lost after %s: %v", time.Since(began), err)
 					cancel()
 				}
 			})

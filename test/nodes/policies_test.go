@@ -51,9 +51,12 @@ func TestTurningSleepOnAndOffCutsNobodyOffUnderDefaultDeny(t *testing.T) {
 	from := s.clientOn(second, nil)
 	server := serverOn(third, "")
 	s.start(from, "web", server)
-	pod := s.Kube("get", "pods", "-l", "dormouse.dev/application=web", "-o", "jsonpath={.items[0].status.podIP}")
+	onPod := func(port string) string {
+		address := s.Kube("get", "pods", "-l", "dormouse.dev/application=web", "-o", "jsonpath={.items[0].status.podIP}")
+		return net.JoinHostPort(address, port) + "/"
+	}
 	// The policies are enforced: they allow only port 8080.
-	s.awaitRefusal(from, net.JoinHostPort(pod, "9090")+"/")
+	s.awaitRefusal(from, onPod("9090"))
 
 	s.duringTraffic(from, "web:8080/", func() {
 		s.App("web", server+", sleep: {after: 1h}")
@@ -63,6 +66,8 @@ func TestTurningSleepOnAndOffCutsNobodyOffUnderDefaultDeny(t *testing.T) {
 	s.sleep("web")
 	s.Contains(s.Text(from.Get(s.Ctx, "web:8080/")), "web-")
 	s.AwaitField("networkpolicy/application-web-gateway", ".spec.ingress[0].ports[*].port", "8080 9090")
+	// The network plugin takes a moment to learn of any new pod.
+	s.awaitAnswer(from, onPod("8080"))
 	s.duringTraffic(from, "web:8080/", func() {
 		s.App("web", server)
 		s.Gone("application-web", &v1alpha1.WakeRoute{})

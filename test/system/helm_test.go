@@ -28,7 +28,8 @@ func TestHelm3And4InstallTheChartAndRefuseToAbandonObjects(t *testing.T) {
 				return err
 			}
 			s.Must(upgrade("--set=image=first,families.machines=true"))
-			s.Eventually(func() error { return kit.ApplyYAML(s.Ctx, s.Access, s.Name, object("Disk", "data", "size: 1Gi")) })
+			disk := object("Disk", "data", "resources: {storage: 1Gi}")
+			s.Eventually(func() error { return kit.ApplyYAML(s.Ctx, s.Access, s.Name, disk) })
 
 			s.Refused(upgrade("--set=image=second"), "switch off the family machines", "Disk "+s.Name+"/data", "--reset-then-reuse-values")
 			s.Must(upgrade("--reset-then-reuse-values", "--set=image=second"))

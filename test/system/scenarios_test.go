@@ -122,6 +122,19 @@ var scenarios = map[string][]step{
 		{sleep("Application/lent"), "Deployment/theirs.spec.replicas=0"},
 		{remove("Application/lent"), "Deployment/theirs.spec.replicas=3"},
 	},
+	"group": {
+		{
+			apply(
+				theirs,
+				"{apiVersion: v1, kind: Service, metadata: {name: theirs}, spec: {selector: {a: b}, ports: [{port: 80}]}}",
+				// No pod gets ready here, and a deletion would wait for that.
+				object("SleepGroup", "all", "sleep: {after: 1h, holdTimeout: 1s}"),
+			),
+			"WakeRoute/sleepgroup-all.status.conditions[Ready].status=True",
+		},
+		{sleep("SleepGroup/all"), "SleepGroup/all.status.state=Asleep"},
+		{remove("SleepGroup/all"), "Deployment/theirs.spec.replicas=3"},
+	},
 	"android": {
 		{allowAndroid, ""},
 		{apply(object("RedroidInstance", "pixel", phone+sleepy)), "WakeRoute/redroidinstance-pixel.status.conditions[Ready].status=True"},
