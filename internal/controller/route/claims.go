@@ -140,7 +140,10 @@ func (r claimReconciler) Reconcile(ctx context.Context, claim *v1alpha1.PortClai
 	if wanted && r.MirrorPolicies {
 		report.Add(set.Apply(ctx, mirrorPolicy(claim, &route), children.Policy{}))
 	}
-	report.Add(set.Prune(ctx, &networkingv1.NetworkPolicyList{}))
+	// Nodes send clients to a released port for a moment longer, so its policy stays until the claim is deleted.
+	if !r.MirrorPolicies {
+		report.Add(set.Prune(ctx, &networkingv1.NetworkPolicyList{}))
+	}
 	err = set.Patch(ctx, claim, func() {
 		if wanted {
 			claim.Spec.ReleasedAt = nil
