@@ -11,6 +11,10 @@ var (
 	Machine string
 	//go:embed devenv.yaml
 	Devenv string
+	//go:embed doze/catalog.yaml
+	Catalog string
+	//go:embed doze/Catalog.java
+	CatalogSource string
 	//go:embed preview/template.yaml
 	PreviewTemplate string
 	//go:embed preview/flow.yaml

@@ -149,6 +149,9 @@ type EnvironmentStatus struct {
 
 	// sleepsAfter is the longest sleep.after of any member. It is unset if none sleeps.
 	// +optional
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
 	SleepsAfter Duration `json:"sleepsAfter,omitempty"`
 
 	// revision identifies the members that the API server last accepted as a whole.

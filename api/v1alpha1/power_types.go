@@ -65,10 +65,25 @@ func (p PowerSpec) withSources(more []Source) PowerSpec {
 
 // SleepSpec says when an object sleeps, and who may wake it.
 type SleepSpec struct {
-	// after is how long the object may go unused before it sleeps. Defaults to 15m.
+	// after is how long the object may go unused before it sleeps. With never, it only dozes, or sleeps when it is asked to.
+	// Defaults to 15m.
 	// +optional
 	// +kubebuilder:default="15m"
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self == 'never' || self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s')",message="must be a duration of at least 1s in the units s, m and h, such as 90s, 15m or 48h, or never"
 	After Duration `json:"after,omitempty"`
+
+	// dozeAfter is how long the object may go unused before it dozes, or never. Its pods then go on running, with their memory
+	// paged out and their requests shrunk. It has an effect only where the administrator has switched dozing on, and defaults
+	// to the time set there. An Instance does not doze.
+	// +optional
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self == 'never' || self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s')",message="must be a duration of at least 1s in the units s, m and h, such as 90s, 15m or 48h, or never"
+	DozeAfter Duration `json:"dozeAfter,omitempty"`
 
 	// silenceLimit is how long an open connection that carries no bytes keeps the
 	// object awake. It is then closed. Defaults to 1h.
@@ -150,7 +165,10 @@ type PassiveRequests struct {
 // +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s')",message="must be a duration of at least 1s in the units s, m and h, such as 90s, 15m or 48h"
 type Duration string
 
-// Or returns the duration, or fallback when it is unset.
+// Never is the value of sleep.after or sleep.dozeAfter that turns it off.
+const Never Duration = "never"
+
+// Or returns the duration, or fallback when it is unset or Never.
 func (d Duration) Or(fallback time.Duration) time.Duration {
 	parsed, err := time.ParseDuration(string(d))
 	if err != nil {
@@ -258,6 +276,8 @@ const (
 	StateStarting State = "Starting"
 	// StateRunning is awake and serving.
 	StateRunning State = "Running"
+	// StateDozing still runs and serves, with its memory paged out and its requests shrunk.
+	StateDozing State = "Dozing"
 	// StateFallingAsleep is going to sleep, with something still shutting down.
 	StateFallingAsleep State = "FallingAsleep"
 	// StateAsleep runs nothing. A connection wakes it.
@@ -275,6 +295,9 @@ const (
 	// StateCompleted has done its one run.
 	StateCompleted State = "Completed"
 )
+
+// Serves reports whether an object in this state answers a client at once.
+func (s State) Serves() bool { return s == StateRunning || s == StateDozing }
 
 // PowerStatus says whether an object runs and why. People and tools may write
 // woken, suspended and sleepRequest; the rest is the controller's.
@@ -334,14 +357,43 @@ type PowerStatus struct {
 	// +kubebuilder:validation:MaxItems=5
 	Refusals []Refusal `json:"refusals,omitempty"`
 
-	// freed is the CPU and memory that the object would request if it were not asleep.
+	// doze is present while pods of the object doze, or should and cannot.
+	// +optional
+	Doze *DozeStatus `json:"doze,omitempty"`
+
+	// freed is the CPU and memory that the object would request besides, if it were neither asleep nor dozing.
 	// +optional
 	Freed corev1.ResourceList `json:"freed,omitempty"`
 
-	// saved totals the sleeps that have ended.
+	// freedSince is when freed last changed, if that is later than since.
+	// +optional
+	FreedSince *metav1.Time `json:"freedSince,omitempty"`
+
+	// saved totals what was saved until the state or freed last changed.
 	// +optional
 	Saved *Savings `json:"saved,omitempty"`
 }
+
+// DozeStatus says how far an object's pods have got with dozing.
+type DozeStatus struct {
+	// pods is how many of them doze.
+	Pods int32 `json:"pods"`
+
+	// awakeMemoryMiB is the memory that those held before.
+	AwakeMemoryMiB int64 `json:"awakeMemoryMiB"`
+
+	// residentMemoryMiB is about what they hold now.
+	ResidentMemoryMiB int64 `json:"residentMemoryMiB"`
+
+	// notes say what could not be freed, and why.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=8
+	Notes []string `json:"notes,omitempty"`
+}
+
+// MaxDozeNotes is how many notes a DozeStatus keeps.
+const MaxDozeNotes = 8
 
 // Override is one actor's request to keep an object awake or stopped.
 type Override struct {
@@ -413,14 +465,18 @@ type Refusal struct {
 	Remedy string `json:"remedy"`
 }
 
-// Savings is what sleeping has saved.
+// Savings is what sleeping and dozing have saved.
 type Savings struct {
 	// seconds is the time spent asleep.
 	Seconds int64 `json:"seconds"`
 
-	// cpuMilliSeconds is requested millicores, times seconds asleep.
+	// dozingSeconds is the time spent dozing.
+	// +optional
+	DozingSeconds int64 `json:"dozingSeconds,omitempty"`
+
+	// cpuMilliSeconds is the millicores that were freed, times seconds.
 	CPUMilliSeconds int64 `json:"cpuMilliSeconds"`
 
-	// memoryMiBSeconds is requested MiB, times seconds asleep.
+	// memoryMiBSeconds is the MiB that were freed, times seconds.
 	MemoryMiBSeconds int64 `json:"memoryMiBSeconds"`
 }

@@ -162,6 +162,13 @@ gateway:
   # A PodDisruptionBudget, so that a drain evicts one replica at a time.
   disruptionBudget: true
 
+doze:
+  # Lets idle pods doze: they keep running, with their memory in swap and their requests shrunk. It brings the node agent, and
+  # frees memory only on nodes that have swap.
+  enabled: false
+  # The default of spec.sleep.dozeAfter.
+  after: 2m
+
 nodeAgent:
   # A privileged pod on each node, which sees who uses the pods of SleepGroups. Without it, they sleep only by schedule or command.
   enabled: false

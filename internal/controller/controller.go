@@ -34,6 +34,8 @@ type Options struct {
 	ShareSettings string
 	// Image is Dormouse's own container image. The pods of devices and virtual machines need it.
 	Image string
+	// DozeAfter is the default of spec.sleep.dozeAfter. It is zero if dozing is switched off.
+	DozeAfter time.Duration
 	// OpenShift says that the cluster is one.
 	OpenShift bool
 	// Watched lists the namespaces to reconcile besides the controller's own. If it is empty, all namespaces are

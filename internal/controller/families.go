@@ -30,6 +30,7 @@ import (
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/power/access"
 	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/power/doze"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
@@ -101,6 +102,13 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 		Nodes:    control.NewNodes(manager.GetCache(), options.Namespace, identity, clock.RealClock{}),
 		Bypass:   &power.Bypass{Cache: manager.GetCache(), Namespace: options.Namespace},
 	}
+	governor.Dozer = &doze.Dozer{
+		Client:  governor.Client,
+		Agents:  governor.Nodes,
+		Clock:   governor.Clock,
+		After:   options.DozeAfter,
+		Leaving: governor.Bypass.On,
+	}
 	if options.Environments {
 		governor.Groups = environment.Membership{Cache: governor.Client}
 	}
@@ -124,6 +132,10 @@ func (w *wiring) setUpCore(ctx context.Context) error {
 	}
 	routes := &route.Reconciler{Settings: w.Settings, Client: w.governor.Client, Replicas: w.governor.Replicas, Clock: w.governor.Clock}
 	if err := routes.SetUp(ctx, w.manager, w.direct); err != nil {
+		return err
+	}
+
+	if err := w.governor.Dozer.SetUp(w.manager); err != nil {
 		return err
 	}
 

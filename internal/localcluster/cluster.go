@@ -52,6 +52,9 @@ type Options struct {
 	ControlPlaneOnly bool
 	// Reshape, if set, changes the shape that the folder remembers.
 	Reshape func(*state.Shape)
+	// Swap is the size of a swap file that this machine has while the cluster runs. It is not remembered, so that no later start
+	// switches swap on unasked.
+	Swap int64
 	// Tied stops the cluster when the calling process exits, even if that is killed.
 	Tied bool
 	// Binary is the dormouse program. It defaults to the running one.
@@ -100,6 +103,7 @@ func Prepare(ctx context.Context, options Options) (*programs.Set, error) {
 		programs []programs.Program
 	}{
 		{!settings.Offline, "--offline", []programs.Program{programs.Slirp}},
+		{options.Swap > 0, "--swap=0", []programs.Program{programs.Mkswap}},
 		{settings.IngressPort != 0, "--ingress=false", []programs.Program{programs.Traefik}},
 		{settings.EnforcesPolicies(), "--network-policies=false", programs.Policies},
 	} {
@@ -127,6 +131,9 @@ func Up(ctx context.Context, options Options) error {
 	if Running(dir) {
 		if HasNode(dir) == options.ControlPlaneOnly {
 			return fmt.Errorf("the cluster in %s is running in the other mode; run dormouse down first", dir)
+		}
+		if options.Swap > 0 && !HasSwap(dir) {
+			return fmt.Errorf("the cluster in %s is running without swap; run dormouse down first", dir)
 		}
 		return restartNodes(ctx, dir)
 	}
@@ -164,7 +171,7 @@ func startSupervisor(ctx context.Context, options Options) error {
 	}
 	defer log.Close()
 	supervisor := exec.CommandContext(context.WithoutCancel(ctx), Binary(dir), HelperCommand, roleSupervisor, string(dir),
-		strconv.FormatBool(options.ControlPlaneOnly), strconv.FormatBool(options.Tied))
+		strconv.FormatBool(options.ControlPlaneOnly), strconv.FormatBool(options.Tied), strconv.FormatInt(options.Swap, 10))
 	supervisor.Dir = "/"
 	supervisor.Stdout = log
 	supervisor.Stderr = log

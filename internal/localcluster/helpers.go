@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 
 	"dormouse.dev/dormouse/internal/localcluster/node"
 	"dormouse.dev/dormouse/internal/localcluster/state"
@@ -32,11 +33,15 @@ func RunHelper(ctx context.Context, args []string) error {
 	}
 	role, dir := args[0], state.Dir(args[1])
 	switch {
-	case role == roleSupervisor && len(args) == 4:
+	case role == roleSupervisor && len(args) == 5:
 		if args[3] == "true" {
 			ctx = untilInputCloses(ctx)
 		}
-		return supervise(ctx, dir, args[2] == "true")
+		swap, err := strconv.ParseInt(args[4], 10, 64)
+		if err != nil {
+			return err
+		}
+		return supervise(ctx, dir, args[2] == "true", swap)
 	case role == roleSweeper:
 		ctx = context.WithoutCancel(ctx)
 		<-untilInputCloses(ctx).Done()

@@ -27,7 +27,7 @@ import (
 	"dormouse.dev/dormouse/internal/packaging/programs"
 )
 
-func supervise(ctx context.Context, dir state.Dir, controlPlaneOnly bool) error {
+func supervise(ctx context.Context, dir state.Dir, controlPlaneOnly bool, swap int64) error {
 	lock, err := os.OpenFile(lockPath(dir), os.O_CREATE|os.O_RDONLY, 0o644)
 	if err != nil {
 		return err
@@ -50,7 +50,7 @@ func supervise(ctx context.Context, dir state.Dir, controlPlaneOnly bool) error 
 	if controlPlaneOnly {
 		return superviseControlPlane(ctx, dir, port)
 	}
-	return superviseNodes(ctx, dir, port, lock)
+	return superviseNodes(ctx, dir, port, swap, lock)
 }
 
 // publishKubeconfig writes the user's kubeconfig, and returns the API server's port on the host. It reuses the previous
@@ -112,7 +112,7 @@ func superviseControlPlane(ctx context.Context, dir state.Dir, port int) error {
 	return group.Wait(ctx)
 }
 
-func superviseNodes(ctx context.Context, dir state.Dir, port int, lock *os.File) error {
+func superviseNodes(ctx context.Context, dir state.Dir, port int, swap int64, lock *os.File) error {
 	if err := sweep(ctx, dir); err != nil {
 		return err
 	}
@@ -131,6 +131,11 @@ func superviseNodes(ctx context.Context, dir state.Dir, port int, lock *os.File)
 	}()
 	if err := createCgroups(dir); err != nil {
 		return err
+	}
+	if swap > 0 {
+		if err := addSwap(ctx, dir, swap); err != nil {
+			return err
+		}
 	}
 
 	nodes, err := node.All(dir)

@@ -17,8 +17,7 @@ import (
 	"dormouse.dev/dormouse/internal/localcluster/state"
 )
 
-// cgroupsPath returns the path of the file that records the cluster's cgroups. They are all that outlives the nodes'
-// namespaces.
+// cgroupsPath returns the path of the file that records the cluster's cgroups. They outlive the nodes' namespaces.
 func cgroupsPath(dir state.Dir) string { return dir.Path("cgroups.json") }
 
 // createCgroups creates the cluster's cgroups. It records them first, so that sweep finds them even if this is
@@ -48,8 +47,16 @@ func readCgroups(dir state.Dir) (cgroups node.Cgroups, err error) {
 	return cgroups, err
 }
 
-// sweep removes the recorded cgroups, once their last process has gone.
+// sweep removes what outlives the cluster's processes. The swap comes last, since it has nothing to read back by then.
 func sweep(ctx context.Context, dir state.Dir) error {
+	if err := removeCgroups(ctx, dir); err != nil {
+		return err
+	}
+	return removeSwap(dir)
+}
+
+// removeCgroups removes the recorded cgroups, once their last process has gone.
+func removeCgroups(ctx context.Context, dir state.Dir) error {
 	cgroups, err := readCgroups(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -76,5 +83,5 @@ func retry(ctx context.Context, remove func() error) error {
 	return nil
 }
 
-// NeedsRootToStop reports whether Down has to stop a node or remove its cgroups, both of which need root.
-func NeedsRootToStop(dir state.Dir) bool { return exists(cgroupsPath(dir)) }
+// NeedsRootToStop reports whether Down has to stop a node or remove its cgroups or its swap, all of which need root.
+func NeedsRootToStop(dir state.Dir) bool { return exists(cgroupsPath(dir)) || HasSwap(dir) }

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"sync"
@@ -22,9 +21,10 @@ const (
 	addressRefresh = 30 * time.Second
 )
 
-// Agent watches pods on one node.
+// Agent watches pods on one node, and makes them doze.
 type Agent struct {
 	processes *processTable
+	dozer     *dozer
 
 	mu       sync.Mutex
 	watchers map[types.UID]*watcher
@@ -35,7 +35,8 @@ type Agent struct {
 
 // NewAgent returns an agent that watches no pod yet. It must run among the node's processes.
 func NewAgent() *Agent {
-	return &Agent{processes: newProcessTable("/proc"), watchers: map[types.UID]*watcher{}}
+	processes := newProcessTable("/proc")
+	return &Agent{processes: processes, dozer: newDozer(processes), watchers: map[types.UID]*watcher{}}
 }
 
 // Watch starts to watch the pods that are new to the agent, and reports on all that watch names.
@@ -61,6 +62,24 @@ func (a *Agent) Watch(watch control.Watch) (control.Reports, error) {
 	return reports, nil
 }
 
+// Doze does with one pod what order says.
+func (a *Agent) Doze(order control.Doze) (control.DozeReport, error) {
+	now := time.Now()
+	if err := a.processes.scan(now); err != nil {
+		return control.DozeReport{}, err
+	}
+	addresses, err := a.nodeAddresses(now)
+	if err != nil {
+		return control.DozeReport{}, err
+	}
+	rules := policy{WatchedPod: order.Pod, requests: inspect.CompileRules(order.PassiveRequests), inside: order.Inside, node: addresses}
+	report, err := a.dozer.follow(order, rules)
+	if err != nil {
+		report = control.DozeReport{Failure: err.Error()}
+	}
+	return report, nil
+}
+
 func (a *Agent) report(rules policy) (control.Report, error) {
 	w, err := a.watcherOf(rules)
 	if err != nil {
@@ -75,11 +94,7 @@ func (a *Agent) watcherOf(rules policy) (*watcher, error) {
 	if w := a.watchers[rules.UID]; w != nil {
 		return w, nil
 	}
-	processes := a.processes.of(rules.UID)
-	if len(processes) == 0 {
-		return nil, errors.New("it has no process in a network namespace of its own")
-	}
-	w, err := newWatcher(a.processes, processes[0], rules)
+	w, err := newWatcher(a.processes, rules, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -114,6 +129,10 @@ func (a *Agent) nodeAddresses(now time.Time) ([]netip.Addr, error) {
 // Follow keeps up with the node's processes until ctx ends. It stops watching a pod once that has ended, or the
 // controller has lost interest.
 func (a *Agent) Follow(ctx context.Context) error {
+	a.dozer.restoreLimits()
+	defer a.dozer.restoreLimits()
+	go a.dozer.guard(ctx)
+
 	ticker := time.NewTicker(scanInterval)
 	defer ticker.Stop()
 	for {
@@ -131,12 +150,13 @@ func (a *Agent) Follow(ctx context.Context) error {
 func (a *Agent) tick(now time.Time) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if len(a.watchers) == 0 {
+	if len(a.watchers) == 0 && a.dozer.isIdle() {
 		return nil
 	}
 	if err := a.processes.scan(now); err != nil {
 		return err
 	}
+	a.dozer.tick(now)
 	for pod, w := range a.watchers {
 		if !w.tick(now) {
 			delete(a.watchers, pod)

@@ -8,6 +8,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"strconv"
@@ -83,20 +84,31 @@ func Run(ctx context.Context, cluster *rest.Config, namespace string) error {
 
 func (a *Agent) handler() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST "+control.WatchPath, func(response http.ResponseWriter, request *http.Request) {
-		var watch control.Watch
-		if err := json.NewDecoder(http.MaxBytesReader(response, request.Body, maxQuestion)).Decode(&watch); err != nil {
+	mux.Handle("POST "+control.WatchPath, answering(a.Watch))
+	mux.Handle("POST "+control.DozePath, answering(a.Doze))
+	mux.HandleFunc("POST "+control.NewsPath, func(response http.ResponseWriter, request *http.Request) {
+		// The server notices that a client has gone only once its request has been read.
+		_, _ = io.Copy(io.Discard, http.MaxBytesReader(response, request.Body, maxQuestion))
+		_ = json.NewEncoder(response).Encode(a.dozer.awaitNews(request.Context()))
+	})
+	return mux
+}
+
+// answering returns a handler that reads a question as JSON, and writes its answer likewise.
+func answering[Question, Answer any](answer func(Question) (Answer, error)) http.HandlerFunc {
+	return func(response http.ResponseWriter, request *http.Request) {
+		var question Question
+		if err := json.NewDecoder(http.MaxBytesReader(response, request.Body, maxQuestion)).Decode(&question); err != nil {
 			http.Error(response, err.Error(), http.StatusBadRequest)
 			return
 		}
-		reports, err := a.Watch(watch)
+		answered, err := answer(question)
 		if err != nil {
 			http.Error(response, err.Error(), http.StatusInternalServerError)
 			return
 		}
-		_ = json.NewEncoder(response).Encode(reports)
-	})
-	return mux
+		_ = json.NewEncoder(response).Encode(answered)
+	}
 }
 
 // trustedClient knows the one certificate with which a client may ask the agent anything.

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"errors"
 	"net/netip"
 	"slices"
 	"sync"
@@ -35,6 +36,8 @@ type watcher struct {
 	since   time.Time
 	tap     *tap
 	sockets socketTable
+	// onStir, if set, is called at once for a packet that may be use. It must not block.
+	onStir func(client netip.Addr)
 
 	mu sync.Mutex
 	*ledger
@@ -51,10 +54,16 @@ type watcher struct {
 	failure error
 }
 
-// newWatcher starts to watch the pod that first belongs to.
-func newWatcher(processes *processTable, first process, rules policy) (*watcher, error) {
+// newWatcher starts to watch the pod that rules name. onStir may be nil.
+func newWatcher(processes *processTable, rules policy, onStir func(netip.Addr)) (*watcher, error) {
+	inPod := processes.of(rules.UID)
+	if len(inPod) == 0 {
+		return nil, errors.New("it has no process in a network namespace of its own")
+	}
+	first := inPod[0]
 	w := &watcher{
 		processes:          processes,
+		onStir:             onStir,
 		network:            first.network,
 		since:              time.Now(),
 		named:              time.Now(),
@@ -138,6 +147,10 @@ func (w *watcher) addPacket(p packet, now time.Time) {
 		w.setFilter()
 	}
 	isUse := w.ledger.addPacket(p, now)
+	// A connection that has sent nothing may be waiting for the server to speak first.
+	if _, isWaiting := w.opened[p.flow]; w.onStir != nil && (isUse || isWaiting) {
+		w.onStir(client)
+	}
 	if isUse {
 		w.mute(now, client)
 		w.addUse(control.PodUser{Address: client}, w.unmuteAt)
@@ -254,8 +267,34 @@ func (w *watcher) tick(now time.Time) bool {
 	defer w.mu.Unlock()
 	w.countExecs(now)
 	w.settleOpened(now)
+	return now.Sub(w.named) < control.WatchLease && w.seesPod()
+}
+
+func (w *watcher) seesPod() bool {
 	isInNetwork := func(p process) bool { return p.network == w.network }
-	return w.failure == nil && now.Sub(w.named) < control.WatchLease && slices.ContainsFunc(w.processes.of(w.UID), isInNetwork)
+	return w.failure == nil && slices.ContainsFunc(w.processes.of(w.UID), isInNetwork)
+}
+
+// works is like tick, for a watcher that is only there to call onStir.
+func (w *watcher) works() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	clear(w.opened)
+	clear(w.passive)
+	return w.seesPod()
+}
+
+// arm is like report, for such a watcher.
+func (w *watcher) arm(rules policy) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.policy = rules
+	// Listing the ports is slow on a busy node, and a packet for a new one has them listed again.
+	if len(w.listening) == 0 {
+		w.readListeningPorts()
+	}
+	w.setFilter()
+	return w.failure
 }
 
 // report applies rules from now on, and returns what has been seen so far.

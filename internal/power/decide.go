@@ -33,6 +33,8 @@ type Inputs struct {
 	Status v1alpha1.PowerStatus
 	// NeededBy names another object that is awake and depends on this one.
 	NeededBy string
+	// NeedAllowsDoze is true if that object only needs this one to have its pods.
+	NeedAllowsDoze bool
 	// LossOnStop describes the data that stopping the object would destroy. It is empty if there is none.
 	LossOnStop string
 	// Sleep records why the object went to sleep. It is nil if the object has not slept, or has been woken since.
@@ -47,6 +49,8 @@ type Decision struct {
 	Wake v1alpha1.Wake
 	// MaySleep is true if no rule keeps the object awake, so that it may sleep once it is idle.
 	MaySleep bool
+	// MayDoze is true if it may doze once it is idle. An object that must keep its pods often may.
+	MayDoze bool
 	// StopRefused is true if the object is suspended, but keeps running because stopping would destroy data.
 	StopRefused bool
 }
@@ -62,6 +66,7 @@ func Decide(in Inputs) Decision {
 		Reason:      v1alpha1.ReasonSleepUnsafe,
 		Message:     "keeps running, because " + in.LossOnStop,
 		Wake:        v1alpha1.Wake{Cause: v1alpha1.WakeByResume},
+		MayDoze:     true,
 		StopRefused: decision.Mode == Stopped,
 	}
 }
@@ -95,13 +100,19 @@ func firstRule(in Inputs) Decision {
 		return awake(v1alpha1.ReasonKeepAwakeLease, "kept awake by "+describe(leases), v1alpha1.WakeByLease, leases[0].Actor)
 	}
 	if in.NeededBy != "" {
-		return awake(v1alpha1.ReasonNeeded, "needed by "+in.NeededBy, v1alpha1.WakeByNeed, in.NeededBy)
+		decision := awake(v1alpha1.ReasonNeeded, "needed by "+in.NeededBy, v1alpha1.WakeByNeed, in.NeededBy)
+		decision.MayDoze = in.NeedAllowsDoze
+		return decision
 	}
 	if in.Sleep != nil {
 		return Decision{Mode: Asleep, Reason: in.Sleep.Reason, Message: in.Sleep.Message}
 	}
 	decision := awake(v1alpha1.ReasonUnused, "sleeps after "+string(in.Spec.Sleep.After)+" unused", v1alpha1.WakeByResume, "")
+	if in.Spec.Sleep.After == v1alpha1.Never {
+		decision.Message = "sleeps only when it is asked to"
+	}
 	decision.MaySleep = true
+	decision.MayDoze = true
 	return decision
 }
 

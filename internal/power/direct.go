@@ -79,12 +79,7 @@ func (g *Governor) Watch(
 	}
 	// The gateway counts the connections that it carries itself.
 	inside := addressesOf(slices.Concat(direct.Pods, direct.Inside, gateways))
-	requests := &v1alpha1.PassiveRequests{}
-	if sleep.PassiveRequests != nil {
-		requests = sleep.PassiveRequests.DeepCopy()
-	}
-	// The kubelet's probes never reach the gateway, so rules that were written for it may leave them out.
-	requests.UserAgents = append(requests.UserAgents, "kube-probe/")
+	requests := passiveRequestsOf(sleep)
 
 	byNode := map[string]control.Watch{}
 	for i := range direct.Pods {
@@ -102,6 +97,17 @@ func (g *Governor) Watch(
 		}
 	}
 	return g.Nodes.Watch(ctx, byNode)
+}
+
+// passiveRequestsOf returns the rules for a node agent. The kubelet's probes never reach the gateway, so rules that were
+// written for it may leave them out.
+func passiveRequestsOf(sleep *v1alpha1.SleepSpec) *v1alpha1.PassiveRequests {
+	requests := &v1alpha1.PassiveRequests{}
+	if sleep.PassiveRequests != nil {
+		requests = sleep.PassiveRequests.DeepCopy()
+	}
+	requests.UserAgents = append(requests.UserAgents, "kube-probe/")
+	return requests
 }
 
 func addressesOf(all []corev1.Pod) (addresses []netip.Addr) {
@@ -137,16 +143,23 @@ func watchedPod(pod *corev1.Pod, sleep *v1alpha1.SleepSpec, ports []v1alpha1.Rou
 	return watched
 }
 
-// askNodes returns the use of the subject's pods that the gateway does not see. It fails if any may go unseen.
-func (g *Governor) askNodes(ctx context.Context, subject Subject, route *v1alpha1.WakeRoute) (directUse, error) {
+// askNodes returns the use of direct's pods that the gateway does not see, except that by the ignored clients. It fails if any
+// may go unseen.
+func (g *Governor) askNodes(
+	ctx context.Context,
+	direct *Direct,
+	sleep *v1alpha1.SleepSpec,
+	route *v1alpha1.WakeRoute,
+	ignored []netip.Addr,
+) (directUse, error) {
 	use := directUse{Usage: control.Usage{IdleFor: math.MaxInt64, SilentFor: math.MaxInt64}, watchedFor: math.MaxInt64}
-	reports, err := g.Watch(ctx, subject.Direct, subject.spec.Sleep, route.Spec.Ports)
+	reports, err := g.Watch(ctx, direct, sleep, route.Spec.Ports)
 	if err != nil {
 		return use, err
 	}
 	rules := access.CompileRules(route.Namespace, route.Spec.AllowFrom)
-	for i := range subject.Direct.Pods {
-		pod := &subject.Direct.Pods[i]
+	for i := range direct.Pods {
+		pod := &direct.Pods[i]
 		report, watched := reports[pod.UID]
 		if !watched {
 			continue
@@ -158,7 +171,7 @@ func (g *Governor) askNodes(ctx context.Context, subject Subject, route *v1alpha
 		use.watchedFor = min(use.watchedFor, report.WatchedFor)
 		for _, seen := range report.Uses {
 			name, from := g.identify(ctx, seen.PodUser, pod)
-			if rules.Grant(from) != access.Passive {
+			if rules.Grant(from) != access.Passive && !slices.Contains(ignored, seen.Address) {
 				use.Usage = use.Merge(usageOf(seen, name))
 			}
 		}
@@ -211,7 +224,7 @@ func (g *Governor) keepWatching(ctx context.Context, subject Subject, verdict *V
 		return
 	}
 	// A failure shows in status as soon as it matters.
-	_, _ = g.askNodes(ctx, subject, verdict.Route)
+	_, _ = g.askNodes(ctx, subject.Direct, subject.spec.Sleep, verdict.Route, nil)
 	verdict.requeueAfter(control.WatchLease / 3)
 }
 
@@ -222,7 +235,10 @@ func (g *Governor) followSchedule(ctx context.Context, subject Subject, in *Inpu
 	if subject.Direct == nil || !wasInWindow || in.Status.SleepRequest != nil || !Decide(*in).MaySleep {
 		return
 	}
-	if _, err := g.askNodes(ctx, subject, route); err != nil {
+	if in.Spec.Sleep.After == v1alpha1.Never {
+		return
+	}
+	if _, err := g.askNodes(ctx, subject.Direct, subject.spec.Sleep, route, nil); err != nil {
 		in.Status.SleepRequest = &v1alpha1.SleepRequest{Actor: "the end of its awakeDuring window"}
 	}
 }

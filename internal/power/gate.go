@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -14,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power/doze"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
@@ -112,7 +114,9 @@ func (g *Governor) routeService(ctx context.Context, subject Subject, verdict *V
 			return err
 		}
 	}
-	if route.DeletionTimestamp != nil {
+	// An uninstall waits for the routes to go, and so with this also for the requests to be restored.
+	isShrunk := func(pod corev1.Pod) bool { return doze.IsShrunk(&pod) && pod.DeletionTimestamp == nil }
+	if route.DeletionTimestamp != nil || slices.ContainsFunc(subject.allPods(), isShrunk) && g.Bypass.On(ctx) {
 		return nil
 	}
 	if err := g.Client.Delete(ctx, route, AfterItsEndpointSlices); client.IgnoreNotFound(err) != nil {

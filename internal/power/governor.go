@@ -5,12 +5,14 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power/access"
 	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/power/doze"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
@@ -24,6 +26,8 @@ type Governor struct {
 	Replicas *control.Replicas
 	Nodes    *control.Nodes
 	Bypass   *Bypass
+	// Dozer may be nil, in which case nothing dozes.
+	Dozer *doze.Dozer
 	// Groups is nil unless objects can belong to a group, such as an Environment, that sleeps and wakes as a whole.
 	Groups Groups
 }
@@ -38,8 +42,9 @@ type Groups interface {
 
 // Demand is what a group asks of one of its objects.
 type Demand struct {
-	// NeededBy is as in Inputs.
-	NeededBy string
+	// NeededBy and NeedAllowsDoze are as in Inputs.
+	NeededBy       string
+	NeedAllowsDoze bool
 	// StartsAfter names an object that must be running before this one starts, and is not yet.
 	StartsAfter string
 	// Group is for the object's waiting page. It is nil unless the object has one.
@@ -54,15 +59,21 @@ type Subject struct {
 	// Failure says why the backend cannot start, or is empty. If it is set, the gateway stops holding connections for
 	// it.
 	Failure string
-	// NeededBy and LossOnStop are as in Inputs.
-	NeededBy   string
-	LossOnStop string
+	// NeededBy, NeedAllowsDoze and LossOnStop are as in Inputs.
+	NeededBy       string
+	NeedAllowsDoze bool
+	LossOnStop     string
 	// CannotStop is true if the reconciler has no way to stop the backend. The other fields are then ignored.
 	CannotStop bool
 	// Leaving is true once Dormouse is to let go of the backend. It then runs, whatever the object's spec and overrides say.
 	Leaving bool
 	// StaysAwake, if set, says why it must not sleep when idle. It still sleeps when it is asked to.
 	StaysAwake *health.Problem
+
+	// Pods are those of its backend that can doze.
+	Pods []corev1.Pod
+	// OnlyDoze are further pods, which keep running while it sleeps. They doze then, and whenever it does.
+	OnlyDoze []corev1.Pod
 
 	// Service, Ports and Backend say how connections reach it. The policies of the ports are filled in from its spec.
 	Service string
@@ -81,6 +92,8 @@ type Subject struct {
 	// spec comes from the target, and onlyByGateway from its kind. A bypass clears spec.Sleep and onlyByGateway.
 	spec          v1alpha1.PowerSpec
 	onlyByGateway bool
+	// dozeAfter is zero if it does not doze.
+	dozeAfter time.Duration
 }
 
 func (s Subject) wantsRoute() bool { return s.spec.Sleep != nil || s.onlyByGateway }
@@ -110,6 +123,8 @@ type Verdict struct {
 
 	// StartsAfter is as in Demand.
 	StartsAfter string
+	// Doze says how far its pods have got with dozing. That needs nothing of the reconciler.
+	Doze doze.Summary
 
 	// askedNodes is true once the node agents have been told of the subject's pods in this pass.
 	askedNodes bool
@@ -151,6 +166,7 @@ func (g *Governor) govern(ctx context.Context, target v1alpha1.Sleepable, subjec
 	if err != nil {
 		return Verdict{}, err
 	}
+	subject.dozeAfter = g.dozeAfter(subject)
 	verdict.Route, err = g.findRoute(ctx, subject)
 	if err != nil {
 		return Verdict{}, err
@@ -160,7 +176,10 @@ func (g *Governor) govern(ctx context.Context, target v1alpha1.Sleepable, subjec
 		if err != nil {
 			return Verdict{}, err
 		}
-		subject.NeededBy = cmp.Or(subject.NeededBy, demand.NeededBy)
+		if subject.NeededBy == "" {
+			subject.NeededBy = demand.NeededBy
+			subject.NeedAllowsDoze = demand.NeedAllowsDoze
+		}
 		subject.Group = cmp.Or(subject.Group, demand.Group)
 		verdict.StartsAfter = demand.StartsAfter
 		verdict.requeueAfter(demand.RequeueAfter)
@@ -174,12 +193,20 @@ func (g *Governor) govern(ctx context.Context, target v1alpha1.Sleepable, subjec
 	}
 	verdict.requeueAfter(noteRefusals(status, verdict.Route, now))
 
-	in := Inputs{Now: now, Spec: subject.spec, Status: *status, NeededBy: subject.NeededBy, LossOnStop: subject.LossOnStop}
+	in := Inputs{
+		Now:            now,
+		Spec:           subject.spec,
+		Status:         *status,
+		NeededBy:       subject.NeededBy,
+		NeedAllowsDoze: subject.NeedAllowsDoze,
+		LossOnStop:     subject.LossOnStop,
+	}
 	if subject.Leaving {
 		in.Status.Suspended = nil
 	}
 	verdict.requeueAfter(UntilChange(in))
 	g.followSchedule(ctx, subject, &in, verdict.Route)
+	g.followEviction(ctx, subject, &in, verdict.Route)
 	if verdict.Route == nil {
 		verdict.Decision = Decide(in)
 		verdict.Depth = verdict.Mode.Depth()
@@ -193,5 +220,6 @@ func (g *Governor) govern(ctx context.Context, target v1alpha1.Sleepable, subjec
 		status.SleepRequest = in.Status.SleepRequest
 	}
 	g.keepWatching(ctx, subject, &verdict)
+	g.followDoze(ctx, subject, in, &verdict)
 	return verdict, nil
 }

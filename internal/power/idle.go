@@ -17,6 +17,7 @@ import (
 const (
 	defaultAfter        = 15 * time.Minute
 	defaultSilenceLimit = time.Hour
+	century             = 100 * 365 * 24 * time.Hour
 	// usageRefresh is the longest that the usage shown in status may be out of date.
 	usageRefresh = 30 * time.Second
 	// shortRequeue is how long to wait for a change that should follow shortly, and that no watch reports.
@@ -28,6 +29,14 @@ const (
 	// afterRun takes the place of spec.sleep.after for an object that was woken only for a run of a CronJob.
 	afterRun = 10 * time.Second
 )
+
+// SleepsAfter returns the idle time that a value of spec.sleep.after stands for.
+func SleepsAfter(after v1alpha1.Duration) time.Duration {
+	if after == v1alpha1.Never {
+		return century
+	}
+	return after.Or(defaultAfter)
+}
 
 // CronJobPrefix starts a Subject's NeededBy if that is a run of a CronJob.
 const CronJobPrefix = "cronjob/"
@@ -42,7 +51,7 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 		return Busy
 	}
 	forced := in.Status.SleepRequest != nil
-	limits := control.Limits{After: in.Spec.Sleep.After.Or(defaultAfter), SilenceLimit: in.Spec.Sleep.SilenceLimit.Or(defaultSilenceLimit)}
+	limits := control.Limits{After: SleepsAfter(in.Spec.Sleep.After), SilenceLimit: in.Spec.Sleep.SilenceLimit.Or(defaultSilenceLimit)}
 	if route.Spec.Phase == v1alpha1.PhaseDraining && !route.Spec.Intercepts() && subject.Direct == nil {
 		// The gateway sees all use, and looks once more by itself.
 		return g.drain(ctx, route, limits, forced)
@@ -66,7 +75,9 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 	if route.Spec.Phase != v1alpha1.PhaseDraining {
 		return Idle
 	}
-	if wait := untilIntercepted(route, in.Now); wait > 0 {
+	// After an eviction the Service has lost its endpoint anyway, and a cold copy of the pod would start during the wait.
+	isEviction := forced && in.Status.SleepRequest.Actor == evictionActor
+	if wait := untilIntercepted(route, in.Now); wait > 0 && !isEviction {
 		verdict.requeueAfter(wait)
 		return Unasked
 	}
@@ -103,7 +114,7 @@ func (g *Governor) addDirectUse(
 	}
 
 	verdict.askedNodes = true
-	direct, err := g.askNodes(ctx, subject, route)
+	direct, err := g.askNodes(ctx, subject.Direct, subject.spec.Sleep, route, nil)
 	if err != nil && len(subject.Direct.Services) > 0 {
 		why := DescribeUnobserved(subject.Direct.Services, "cannot be seen") + "; " + err.Error()
 		verdict.keepAwake(v1alpha1.ReasonOtherService, why, unobservedRetry)
@@ -201,8 +212,11 @@ func idleClockStart(subject Subject, in Inputs, route *v1alpha1.WakeRoute) time.
 		return deadline
 	}
 	serving := in.Now
-	if in.Status.State == v1alpha1.StateRunning && in.Status.Since != nil {
-		serving = in.Status.Since.Time
+	switch since := in.Status.Since; {
+	case since != nil && in.Status.State == v1alpha1.StateRunning:
+		serving = since.Time
+	case since != nil && in.Status.State == v1alpha1.StateDozing:
+		serving = since.Add(-subject.dozeAfter)
 	}
 	if serving.Before(deadline) {
 		return serving

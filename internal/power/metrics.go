@@ -23,8 +23,9 @@ var (
 	labelNames  = []string{"kind", "namespace"}
 	targetsDesc = prometheus.NewDesc("dormouse_targets", "Objects in each state.", append(labelNames, "state"), nil)
 	asleepDesc  = prometheus.NewDesc("dormouse_asleep_seconds", "Time that the existing objects have spent asleep.", labelNames, nil)
-	cpuDesc     = prometheus.NewDesc("dormouse_freed_cpu_cores", "CPU requests that sleep is freeing now.", labelNames, nil)
-	memoryDesc  = prometheus.NewDesc("dormouse_freed_memory_bytes", "Memory requests that sleep is freeing now.", labelNames, nil)
+	dozingDesc  = prometheus.NewDesc("dormouse_dozing_seconds", "Time that the existing objects have spent dozing.", labelNames, nil)
+	cpuDesc     = prometheus.NewDesc("dormouse_freed_cpu_cores", "CPU requests that sleep and dozing free now.", labelNames, nil)
+	memoryDesc  = prometheus.NewDesc("dormouse_freed_memory_bytes", "Memory requests that sleep and dozing free now.", labelNames, nil)
 )
 
 // Collector exports metrics about all objects that can sleep. It computes them from status, so they survive a restart.
@@ -40,7 +41,7 @@ type Collector struct {
 // Describe implements prometheus.Collector.
 func (c *Collector) Describe(descriptions chan<- *prometheus.Desc) {
 	wakes.Describe(descriptions)
-	for _, description := range []*prometheus.Desc{targetsDesc, asleepDesc, cpuDesc, memoryDesc} {
+	for _, description := range []*prometheus.Desc{targetsDesc, asleepDesc, dozingDesc, cpuDesc, memoryDesc} {
 		descriptions <- description
 	}
 }
@@ -75,7 +76,9 @@ func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 			if status.State != "" {
 				sums[series{targetsDesc, kind, namespace, string(status.State)}]++
 			}
-			sums[series{asleepDesc, kind, namespace, ""}] += float64(Saved(status, now).Seconds)
+			saved := Saved(status, now)
+			sums[series{asleepDesc, kind, namespace, ""}] += float64(saved.Seconds)
+			sums[series{dozingDesc, kind, namespace, ""}] += float64(saved.DozingSeconds)
 			sums[series{cpuDesc, kind, namespace, ""}] += status.Freed.Cpu().AsApproximateFloat64()
 			sums[series{memoryDesc, kind, namespace, ""}] += status.Freed.Memory().AsApproximateFloat64()
 			return nil

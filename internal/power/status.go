@@ -6,11 +6,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // Outcome describes the backend after the reconciler has acted.
@@ -76,22 +78,43 @@ func Describe(target v1alpha1.Sleepable, verdict Verdict, outcome Outcome, probl
 	if outcome.TimesWakes && status.State == v1alpha1.StateWaking && state == v1alpha1.StateRunning && status.LastWake != nil {
 		status.WakeSeconds = max(1, int32(now.Sub(status.LastWake.Time.Time).Seconds()))
 	}
-	if state != status.State {
-		if status.State == v1alpha1.StateAsleep {
-			status.Saved = new(Saved(status, now))
-		}
-		status.State = state
-		status.Since = &stamp
-	}
+	setState(status, state, freedIn(state, verdict, outcome), stamp)
 	status.Why = health.Clip(why)
-	status.Freed = nil
-	if state == v1alpha1.StateAsleep {
-		status.Freed = outcome.Requests
-	}
+	status.Doze = verdict.Doze.Status
 
 	conditions := health.ConditionsOf(target)
 	conditions.Set(v1alpha1.ConditionAwake, verdict.Mode == Awake, verdict.Reason, verdict.Message)
 	conditions.SetReady(problem, outcome.ReadyReason, outcome.ReadyMessage)
+}
+
+// freedIn returns the requests that an object frees in state, or nil.
+func freedIn(state v1alpha1.State, verdict Verdict, outcome Outcome) corev1.ResourceList {
+	freed := corev1.ResourceList{}
+	pods.AddRequests(freed, verdict.Doze.Freed)
+	if state == v1alpha1.StateAsleep {
+		pods.AddRequests(freed, outcome.Requests)
+	}
+	if len(freed) == 0 {
+		return nil
+	}
+	return freed
+}
+
+// setState adds what has been saved so far to the total whenever the rate of saving changes.
+func setState(status *v1alpha1.PowerStatus, state v1alpha1.State, freed corev1.ResourceList, now metav1.Time) {
+	if state == status.State && equality.Semantic.DeepEqual(freed, status.Freed) {
+		return
+	}
+	if saved := Saved(status, now.Time); saved != (v1alpha1.Savings{}) || status.State == v1alpha1.StateAsleep {
+		status.Saved = &saved
+	}
+	status.Freed = freed
+	status.FreedSince = &now
+	if state != status.State {
+		status.State = state
+		status.Since = &now
+		status.FreedSince = nil
+	}
 }
 
 // stateOf returns the object's next state, and a message that explains it.
@@ -115,6 +138,8 @@ func stateOf(status *v1alpha1.PowerStatus, verdict Verdict, outcome Outcome) (v1
 		return v1alpha1.StateWaking, DescribeWake(verdict.Wake)
 	case outcome.State == v1alpha1.StateStarting && waking:
 		return v1alpha1.StateWaking, DescribeWake(*status.LastWake)
+	case outcome.State == v1alpha1.StateRunning && verdict.Doze.Dozing:
+		return v1alpha1.StateDozing, cmp.Or(outcome.Why, verdict.Message)
 	}
 	return outcome.State, cmp.Or(outcome.Why, verdict.Message)
 }
@@ -156,16 +181,23 @@ func DescribeWake(wake v1alpha1.Wake) string {
 	}
 }
 
-// Saved returns what sleeping has saved until now, including the current sleep.
+// Saved returns what sleeping and dozing have saved until now, including the current sleep or doze.
 func Saved(status *v1alpha1.PowerStatus, now time.Time) (saved v1alpha1.Savings) {
 	if status.Saved != nil {
 		saved = *status.Saved
 	}
-	if status.State == v1alpha1.StateAsleep && status.Since != nil {
-		seconds := max(0, int64(now.Sub(status.Since.Time).Seconds()))
-		saved.Seconds += seconds
-		saved.CPUMilliSeconds += seconds * status.Freed.Cpu().MilliValue()
-		saved.MemoryMiBSeconds += seconds * (status.Freed.Memory().Value() >> 20)
+	since := cmp.Or(status.FreedSince, status.Since)
+	if since == nil {
+		return saved
 	}
+	seconds := max(0, int64(now.Sub(since.Time).Seconds()))
+	if status.State == v1alpha1.StateAsleep {
+		saved.Seconds += seconds
+	}
+	if status.State == v1alpha1.StateDozing {
+		saved.DozingSeconds += seconds
+	}
+	saved.CPUMilliSeconds += seconds * status.Freed.Cpu().MilliValue()
+	saved.MemoryMiBSeconds += seconds * (status.Freed.Memory().Value() >> 20)
 	return saved
 }

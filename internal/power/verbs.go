@@ -33,7 +33,7 @@ func (r *Request) Wake(target v1alpha1.Sleepable, now time.Time) (added bool) {
 	}
 	stopped := spec.Suspend || len(Unexpired(status.Suspended, now)) > 0
 	if length == 0 && !stopped && spec.Sleep != nil {
-		length = spec.Sleep.After.Or(0)
+		length = spec.Sleep.After.Or(defaultAfter)
 	}
 	// The target is always on, so an override would do nothing but block a later suspend.
 	if !stopped && length == 0 {

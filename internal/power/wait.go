@@ -22,11 +22,11 @@ func Woke(target v1alpha1.Sleepable) (done bool, err error) {
 	return Running(target)
 }
 
-// Running is a wait condition. It is done once target is Running, Scheduled or Completed. It fails if target has
-// failed, or is awake but has nothing to run.
+// Running is a wait condition. It is done once target is Running, Dozing, Scheduled or Completed. It fails if target
+// has failed, or is awake but has nothing to run.
 func Running(target v1alpha1.Sleepable) (done bool, err error) {
 	switch status := target.GetPowerStatus(); status.State {
-	case v1alpha1.StateRunning, v1alpha1.StateScheduled, v1alpha1.StateCompleted:
+	case v1alpha1.StateRunning, v1alpha1.StateDozing, v1alpha1.StateScheduled, v1alpha1.StateCompleted:
 		return true, nil
 	case v1alpha1.StateFailed:
 		return false, fmt.Errorf("%s did not start: %s", NameOf(target), health.Plain(status.Why))

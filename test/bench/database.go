@@ -123,13 +123,21 @@ func (p *postgres) delete(ctx context.Context) error {
 	return p.Delete(ctx, &v1alpha1.Application{ObjectMeta: metav1.ObjectMeta{Namespace: databaseNamespace, Name: p.name}})
 }
 
-func (p *postgres) start(ctx context.Context) error {
-	connector, err := pq.NewConnector("host=" + p.name + " user=postgres password=bench sslmode=disable connect_timeout=60")
+// openPostgres returns a pool whose connections come from a pod's network.
+func openPostgres(from *kit.Client, host string) (*sql.DB, error) {
+	connector, err := pq.NewConnector("host=" + host + " user=postgres password=bench sslmode=disable connect_timeout=60")
+	if err != nil {
+		return nil, err
+	}
+	connector.Dialer(podDialer{from})
+	return sql.OpenDB(connector), nil
+}
+
+func (p *postgres) start(ctx context.Context) (err error) {
+	p.db, err = openPostgres(p.from, p.name)
 	if err != nil {
 		return err
 	}
-	connector.Dialer(podDialer{p.from})
-	p.db = sql.OpenDB(connector)
 	// An open connection would keep it from falling asleep.
 	p.db.SetMaxIdleConns(0)
 	if err := p.create(ctx); err != nil {

@@ -57,6 +57,7 @@ var benchmarks = map[string]benchmark{
 	"environment": {run: onCluster(environment, onlyApplications), needsNode: true},
 	"database":    {run: onCluster(database, onlyApplications), programs: []programs.Program{kit.Postgres, kit.Busybox}, needsNode: true},
 	"namespace":   {run: onClusterOf(threeNodes, namespace, onlyApplications), programs: []programs.Program{kit.Helm, kit.Wrk}, needsNode: true},
+	"doze":        {run: doze, programs: []programs.Program{kit.Postgres, kit.Busybox, nodeJS}, needsNode: true},
 	"devenv":      {run: onCluster(devenv), needsNode: true},
 	"chaos":       {run: onCluster(chaos, kit.AndroidValues...), programs: []programs.Program{kit.ADB, kit.Busybox}, needsNode: true},
 }

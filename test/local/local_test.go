@@ -48,7 +48,7 @@ func hostState(t *testing.T) (state []string) {
 	for _, name := range []string{
 		"sys/vm/overcommit_memory", "sys/vm/panic_on_oom", "sys/kernel/panic", "sys/kernel/panic_on_oops", "sys/kernel/hostname",
 		"sys/kernel/keys/root_maxkeys", "sys/kernel/keys/root_maxbytes", "sys/net/ipv4/ip_forward", "sys/net/ipv4/conf/all/route_localnet",
-		"sys/net/netfilter/nf_conntrack_max", "self/mounts", "net/route",
+		"sys/net/netfilter/nf_conntrack_max", "self/mounts", "net/route", "swaps",
 	} {
 		value, _ := os.ReadFile("/proc/" + name)
 		state = append(state, name+": "+string(value))
@@ -112,6 +112,7 @@ func TestDemos(t *testing.T) {
 	for command, story := range map[string]string{
 		"demo":           `hello   Running.*200 in.*hello   Asleep    unused for 5s, 0 pods.*200 in [0-9.]+m?s \(woke application/hello\)`,
 		"demo namespace": `db #1.*Will sleep.*shop   Asleep .* 0 pods.*GET http://shop.localhost.* 200 in .*db #2.*shop   Running .* 5 pods`,
+		"demo doze":      `visit 1:.*Dozing +1 pod, holding .* freeing .*visit 2:.*Dozing .*visit 3:.*Asleep +no pod.*visit 1:`,
 		"demo devenv":    `mine ready.*created.*mine   Asleep .* 0 pods.*get configmap .* configmap/note-`,
 		"demo preview":   `412 opened.*reported pr-412: success, http://pr-412-web.*Asleep +db Asleep, api Asleep, web Asleep.*200 in.*db Running, api Running, web Running.*412 closed.*pr-412 deleted`,
 		"demo vm":        `started a counter, pid \d+.*box   Asleep.*on disk.*pid \d+ is still counting, now at \d+ \(woke it`,
@@ -133,7 +134,7 @@ func TestDemos(t *testing.T) {
 // The image goes to a private registry on the host and is pulled back, which is the way of a cluster that is not local.
 func TestStateSurvivesAndTheHostIsLeftAsItWas(t *testing.T) {
 	before := hostState(t)
-	cluster, err := kit.StartCluster(t.Context(), tools)
+	cluster, err := kit.StartClusterWithSwap(t.Context(), tools, localcluster.MinSwap)
 	if err != nil {
 		t.Fatal(err)
 	}

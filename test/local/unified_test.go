@@ -23,6 +23,7 @@ import (
 )
 
 // onlyCgroupV2 is the guest's init. It runs the demo as a container would: in a cgroup namespace whose root has processes.
+// Then it switches on a swap disk, and has an application doze under each swapBehavior of the kubelet.
 const onlyCgroupV2 = `#!/bin/sh
 export PATH=/bin HOME=/root DORMOUSE_CACHE=/cache XTABLES_LIBDIR=/xtables
 busybox --install -s /bin
@@ -31,6 +32,7 @@ mount -t tmpfs run /run
 mkdir -p /dev/pts /dev/shm /var/tmp /var/log /var/lib
 mount -t devpts pts /dev/pts
 mount -t cgroup2 cgroup /sys/fs/cgroup
+mkswap /dev/vdb
 modprobe -a overlay veth bridge nf_conntrack nf_tables
 ip link set lo up
 tr -d - < /proc/sys/kernel/random/uuid > /etc/machine-id
@@ -43,8 +45,49 @@ echo $$ > /sys/fs/cgroup/container/cgroup.procs
   dormouse demo
   echo "left: [$(find /sys/fs/cgroup -mindepth 1 -type d)] [$(cat /sys/fs/cgroup/cgroup.subtree_control)] $(cat /proc/self/cgroup)"
 '
+
+swapon /dev/vdb
+export KUBECONFIG=/var/tmp/cluster/kubeconfig DORMOUSE_DIR=/var/tmp/cluster
+for limited in false true; do
+  dormouse up --offline --limited-swap=$limited
+  [ $limited = true ] || dormouse install --set doze.enabled=true,families.machines=false,families.devenvs=false --timeout 10m
+  sh /etc/doze $limited
+  dormouse down
+done
 reboot -f
 `
+
+// dozeInGuest has an application doze and wake, and says what the kernel and the kubelet make of it.
+const dozeInGuest = `name=limited-$1
+kubectl apply -f - <<EOF
+{apiVersion: dormouse.dev/v1alpha1, kind: Application, metadata: {name: $name}, spec: {image: "dormouse.invalid/hello:1", port: 8080,
+  resources: {requests: {cpu: 100m, memory: 200Mi}}, sleep: {dozeAfter: 2s, after: never}}}
+EOF
+await() { kubectl wait --timeout=3m "$@"; }
+show() {
+  pod=$(kubectl get pods -l dormouse.dev/application=$name -o jsonpath='{.items[0].metadata.uid}')
+  for cgroup in $(find /sys/fs/cgroup -name "pod$pod"); do
+    echo "$name $1: swapped $(cat $cgroup/memory.swap.current), limits" $(cat $cgroup/*/memory.swap.max | sort)
+  done
+  kubectl get pods -l dormouse.dev/application=$name -o jsonpath='{..containerStatuses[0].resources.requests} {..restartCount}{"\n"}'
+  kubectl get application/$name -o jsonpath='{.status.freed} {.status.doze.notes}{"\n"}'
+}
+await application/$name --for=jsonpath='{.status.freed.cpu}'
+show dozing
+dormouse wake $name --for 1h
+await pods -l dormouse.dev/application=$name --for=jsonpath='{.status.containerStatuses[0].resources.requests.cpu}=100m'
+sleep 5
+show awake
+kubectl delete application/$name
+`
+
+// The stories of dozeInGuest. The agent raises a container's limit on swap by a number with 16 digits, and lowers it again.
+const (
+	withNoSwap = `limited-false dozing: swapped [1-9]\d{6,},.*"memory":"\d\dMi"} 0\s+{"cpu":"\d+m","memory":"1\d\dMi"}` +
+		`.*limited-false awake: swapped \d+, limits 0 (0|max)\s+{"cpu":"100m","memory":"200Mi"} 0`
+	withLimitedSwap = `limited-true dozing: swapped [1-9]\d{6,},.*{"cpu":"\d?\dm","memory":"200Mi"} 0\s+{"cpu":"\d+m"} .*the kubelet refuses` +
+		`.*limited-true awake: swapped \d+, limits (0 )?[1-9]\d{6,9}( max)?\s+{"cpu":"100m","memory":"200Mi"} 0`
+)
 
 const (
 	// plainCPU has no AVX, which is slow to emulate.
@@ -56,7 +99,7 @@ const (
 
 var unshare = programs.Program{Name: "unshare", Debian: "util-linux"}
 
-func TestTheDemoRunsInAContainerOnCgroupV2(t *testing.T) {
+func TestTheDemoAndDozingWorkOnCgroupV2(t *testing.T) {
 	kit.Slow(t, "it runs a whole cluster in an emulated guest")
 	s := &kit.Space{T: t, Ctx: t.Context()}
 	wanted := slices.Concat(programs.ControlPlane, programs.Node)
@@ -71,6 +114,7 @@ func TestTheDemoRunsInAContainerOnCgroupV2(t *testing.T) {
 		Add: func(root *image.Builder, _ string) error {
 			root.AddBytes("/etc/inittab", []byte("::sysinit:/etc/demo\n"))
 			root.AddBytes("/etc/demo", []byte(onlyCgroupV2))
+			root.AddBytes("/etc/doze", []byte(dozeInGuest))
 			root.AddBytes("/etc/hosts", []byte("127.0.0.1 localhost\n"))
 			root.AddBytes("/etc/resolv.conf", nil)
 			root.AddBytes("/sbin/modprobe", []byte("#!/bin/sh\nexec /bin/busybox modprobe \"$@\"\n"))
@@ -96,16 +140,19 @@ func TestTheDemoRunsInAContainerOnCgroupV2(t *testing.T) {
 	s.Must(err)
 	cmdline, err := os.ReadFile(folder + "/cmdline")
 	s.Must(err)
+	s.Must(os.WriteFile(folder+"/swap", nil, 0o600))
+	s.Must(os.Truncate(folder+"/swap", 1<<30))
 	ctx, cancel := context.WithTimeout(s.Ctx, 25*time.Minute)
 	defer cancel()
 	machine := exec.CommandContext(ctx, install.System,
 		"-L", install.Firmware[0], "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-accel", "tcg", "-cpu", plainCPU, "-smp", "2", "-m", "4096", "-device", "virtio-rng-pci",
 		"-kernel", folder+"/kernel", "-initrd", folder+"/initrd", "-append", strings.TrimSpace(string(cmdline))+" "+slowClock,
-		"-drive", "if=virtio,format=raw,cache=unsafe,file="+folder+"/disk")
+		"-drive", "if=virtio,format=raw,cache=unsafe,file="+folder+"/disk",
+		"-drive", "if=virtio,format=raw,cache=unsafe,file="+folder+"/swap")
 	machine.Env = install.Env
 	said, err := kit.Output(machine)
-	story := `(?s)local cluster ready.*hello   Asleep.*woke application/hello.*left: \[\] \[\] 0::/\s`
+	story := `(?s)local cluster ready.*hello   Asleep.*woke application/hello.*left: \[\] \[\] 0::/\s.*` + withNoSwap + ".*" + withLimitedSwap
 	if err != nil || !regexp.MustCompile(story).MatchString(said) {
 		t.Errorf("%v; the guest said:\n%s", err, said)
 	}

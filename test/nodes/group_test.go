@@ -17,7 +17,8 @@ const shop = "sleepgroup/shop"
 
 func TestAGroupWakesAtItsOwnIngressAndOnlyForThoseWhomItsPoliciesAdmit(t *testing.T) {
 	s := shared(t)
-	s.Must(s.UpgradeShop(s.Ctx, s.Name, "--wait", "--timeout=3m"))
+	// The network plugin refuses a new pod's connections until it has learnt of that pod, with or without Dormouse.
+	s.Must(s.UpgradeShop(s.Ctx, s.Name, "--set=retry=30s", "--wait", "--timeout=3m"))
 	s.Apply(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: own}, spec: {podSelector: {}, policyTypes: [Ingress],
 	  ingress: [{from: [{podSelector: {}}, {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: traefik}}}]}]}}
 ---

@@ -3,6 +3,7 @@
 //
 //	workload                 serve
 //	workload slow DURATION   serve, but fail / at first
+//	workload heap ENTRIES    serve, with a map of about 150 bytes for each entry in memory
 //	workload idle            listen on nothing
 //	workload exit CODE
 //	workload append FILE     add a line to FILE, and end
@@ -37,6 +38,10 @@ func main() {
 	case "append":
 		earlier, _ := os.ReadFile(args[1])
 		must(os.WriteFile(args[1], append(earlier, "run\n"...), 0o666))
+	case "heap":
+		entries, _ := strconv.Atoi(args[1])
+		fillHeap(entries)
+		serve(time.Now())
 	default:
 		warmUp, _ := time.ParseDuration(args[1])
 		serve(time.Now().Add(warmUp))
@@ -101,6 +106,9 @@ func web(readyAt time.Time) http.Handler {
 		}
 		return []byte(pod), nil
 	})
+	handle("/sum", func(*http.Request) ([]byte, error) { return sumOfHeap(), nil })
+	handle("/item", func(*http.Request) ([]byte, error) { return anyItem(), nil })
+	handle("/healthz", func(*http.Request) ([]byte, error) { return nil, nil })
 	handle("/env", func(r *http.Request) ([]byte, error) { return []byte(os.Getenv(r.FormValue("name"))), nil })
 	handle("/read", func(r *http.Request) ([]byte, error) { return os.ReadFile(r.FormValue("file")) })
 	handle("/write", func(r *http.Request) ([]byte, error) {

@@ -5,7 +5,7 @@ metadata:
   name: api
 spec:
   replicas: 1
-  {{- include "shop.pods" (list . "api" 8080 "--needs=http://db-0.db:5432" "--calls=http://cache:6379,http://db-0.db:5432") | nindent 2 }}
+  {{- include "shop.pods" (list . "api" 8080 "--needs=http://db-0.db:5432" (print "--retry=" .Values.retry) "--calls=http://cache:6379,http://db-0.db:5432") | nindent 2 }}
 ---
 apiVersion: v1
 kind: Service

@@ -5,7 +5,7 @@ metadata:
   name: worker
 spec:
   replicas: 1
-  {{- include "shop.pods" (list . "worker" 0 "--needs=http://cache:6379,http://db-0.db:5432" "--calls=http://cache:6379") | nindent 2 }}
+  {{- include "shop.pods" (list . "worker" 0 "--needs=http://cache:6379,http://db-0.db:5432" (print "--retry=" .Values.retry) "--calls=http://cache:6379") | nindent 2 }}
 ---
 apiVersion: batch/v1
 kind: CronJob

@@ -39,6 +39,9 @@ spec:
             {{- with .Values.watchNamespaces }}
             - --watch-namespaces={{ join "," . }}
             {{- end }}
+            {{- if .Values.doze.enabled }}
+            - --doze-after={{ .Values.doze.after }}
+            {{- end }}
             - --workers={{ int .Values.controller.workers }}
             - --gateways={{ include "dormouse.gateways" . }}
             - --gateway-ports={{ .Values.gateway.ports }}

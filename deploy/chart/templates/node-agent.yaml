@@ -1,4 +1,4 @@
-{{- if .Values.nodeAgent.enabled }}
+{{- if or .Values.nodeAgent.enabled .Values.doze.enabled }}
 {{- $agent := .Values.nodeAgent }}
 {{- $selector := dict "dormouse.dev/node-agent" "true" }}
 apiVersion: v1

@@ -26,8 +26,8 @@ type change struct {
 }
 
 var announcedStates = []v1alpha1.State{
-	v1alpha1.StateStarting, v1alpha1.StateRunning, v1alpha1.StateFallingAsleep, v1alpha1.StateAsleep, v1alpha1.StateWaking,
-	v1alpha1.StateStopping, v1alpha1.StateStopped, v1alpha1.StateScheduled, v1alpha1.StateCompleted,
+	v1alpha1.StateStarting, v1alpha1.StateRunning, v1alpha1.StateDozing, v1alpha1.StateFallingAsleep, v1alpha1.StateAsleep,
+	v1alpha1.StateWaking, v1alpha1.StateStopping, v1alpha1.StateStopped, v1alpha1.StateScheduled, v1alpha1.StateCompleted,
 }
 
 func changeOf(event *corev1.Event) (_ change, ok bool) {

@@ -77,12 +77,14 @@ type row struct {
 // rowPower has an object's sleep settings and savings. It includes the freed resources, so that a page can keep
 // counting the savings of the current sleep by its own clock.
 type rowPower struct {
-	SleepsAfter    v1alpha1.Duration `json:"sleepsAfter,omitempty"`
-	LastWake       string            `json:"lastWake,omitempty"`
-	LastWakeAt     int64             `json:"lastWakeAt,omitempty"`
-	Saved          *v1alpha1.Savings `json:"saved,omitempty"`
-	FreedMilliCPU  int64             `json:"freedMilliCPU,omitempty"`
-	FreedMemoryMiB int64             `json:"freedMemoryMiB,omitempty"`
+	SleepsAfter    v1alpha1.Duration    `json:"sleepsAfter,omitempty"`
+	LastWake       string               `json:"lastWake,omitempty"`
+	LastWakeAt     int64                `json:"lastWakeAt,omitempty"`
+	Saved          *v1alpha1.Savings    `json:"saved,omitempty"`
+	FreedMilliCPU  int64                `json:"freedMilliCPU,omitempty"`
+	FreedMemoryMiB int64                `json:"freedMemoryMiB,omitempty"`
+	FreedSince     int64                `json:"freedSince,omitempty"`
+	Doze           *v1alpha1.DozeStatus `json:"doze,omitempty"`
 }
 
 func millis(at *metav1.Time) int64 {
@@ -139,6 +141,8 @@ func (r *row) describePower(spec v1alpha1.PowerSpec, status *v1alpha1.PowerStatu
 		Saved:          status.Saved,
 		FreedMilliCPU:  status.Freed.Cpu().MilliValue(),
 		FreedMemoryMiB: status.Freed.Memory().Value() >> 20,
+		FreedSince:     millis(status.FreedSince),
+		Doze:           status.Doze,
 	}
 	if spec.Sleep != nil {
 		r.Power.SleepsAfter = spec.Sleep.After

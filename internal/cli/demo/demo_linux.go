@@ -30,12 +30,14 @@ const demoTimeout = 3 * time.Minute
 // Command returns "dormouse demo".
 func Command(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "demo [namespace|vm|devenv|preview]",
+		Use:   "demo [doze|namespace|vm|devenv|preview]",
 		Short: "Start a local cluster, and watch something fall asleep and wake",
 		Long: "Start a local cluster, install Dormouse, and watch an application, a whole namespace, a virtual machine, " +
-			"a cluster or a pull request's environment fall asleep and wake.\n\n" +
+			"a cluster or a pull request's environment fall asleep and wake.\n" +
+			"With doze, watch a Java service doze and answer in milliseconds. That adds a swap file to this machine while it runs.\n\n" +
 			"Unless --keep or --dir is given, the cluster lives in a scratch folder that is then removed.",
-		Args: cobra.MatchAll(command.Arguments(0, 1), cobra.OnlyValidArgs), ValidArgs: []string{"namespace", "vm", "devenv", "preview"},
+		Args:      cobra.MatchAll(command.Arguments(0, 1), cobra.OnlyValidArgs),
+		ValidArgs: []string{"doze", "namespace", "vm", "devenv", "preview"},
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave it all running")
 	scratch := cmd.Flags().Bool("scratch", false, "remove --dir afterwards")
@@ -53,6 +55,9 @@ func Command(s *command.Session) *cobra.Command {
 			passOn = []string{"--scratch"}
 		}
 		options := localcluster.Options{Dir: dir, Tied: !*keep, Progress: s.Err}
+		if slices.Contains(args, "doze") {
+			options.Swap = dozeSwap
+		}
 		ingressPort, err := controlplane.FreePort(8080)
 		if err != nil {
 			return err
@@ -87,6 +92,7 @@ func Command(s *command.Session) *cobra.Command {
 			show   func(context.Context, *command.Session, state.Dir) (next string, err error)
 		}{
 			"":          {"applications", showApplication},
+			"doze":      {"applications", showDoze},
 			"namespace": {"applications", showNamespace},
 			"vm":        {"machines", showHibernation},
 			"devenv":    {"devenvs", showCluster},
@@ -135,18 +141,29 @@ func forwardHTTP(ctx context.Context, c *command.Cluster, target v1alpha1.Sleepa
 
 // timedGet makes one request on a connection of its own, with no retry, and fails unless it gets a 200.
 func timedGet(ctx context.Context, url string) (time.Duration, error) {
+	took, _, err := timedAnswer(ctx, url)
+	return took, err
+}
+
+// timedAnswer is like timedGet, and also returns the body.
+func timedAnswer(ctx context.Context, url string) (time.Duration, []byte, error) {
+	return timedAnswerBy(ctx, &http.Transport{DisableKeepAlives: true}, url)
+}
+
+func timedAnswerBy(ctx context.Context, transport *http.Transport, url string) (time.Duration, []byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	started := time.Now()
-	response, err := (&http.Client{Timeout: demoTimeout, Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
+	response, err := (&http.Client{Timeout: demoTimeout, Transport: transport}).Do(request)
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return 0, fmt.Errorf("GET %s: %s", url, response.Status)
+		return 0, nil, fmt.Errorf("GET %s: %s", url, response.Status)
 	}
-	return time.Since(started), nil
+	body, err := io.ReadAll(response.Body)
+	return time.Since(started), body, err
 }

@@ -117,25 +117,14 @@ func (s site) url() string { return "http://shop.localhost:" + s.port + "/" }
 
 // visit makes one request with no retry, and prints the answer if that is a 200.
 func (s site) visit(ctx context.Context, out io.Writer) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url(), nil)
-	if err != nil {
-		return err
-	}
 	// Browsers and curl resolve the names under localhost by themselves, but not every resolver does.
 	dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort("127.0.0.1", s.port))
 	}
-	browser := &http.Client{Timeout: demoTimeout, Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
-	started := time.Now()
-	response, err := browser.Do(request)
+	took, body, err := timedAnswerBy(ctx, &http.Transport{DisableKeepAlives: true, DialContext: dial}, s.url())
 	if err != nil {
 		return err
 	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if err != nil || response.StatusCode != http.StatusOK {
-		return errors.Join(err, fmt.Errorf("GET %s: %s", s.url(), response.Status))
-	}
-	fmt.Fprintf(out, "GET %s ... 200 in %s: %s\n", s.url(), time.Since(started).Round(time.Millisecond), body)
+	fmt.Fprintf(out, "GET %s ... 200 in %s: %s\n", s.url(), took.Round(time.Millisecond), body)
 	return nil
 }

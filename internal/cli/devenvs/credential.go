@@ -44,7 +44,7 @@ func credentialCommand(s *command.Session) *cobra.Command {
 		if err := errors.Join(stoppedErr, err); err != nil {
 			return err
 		}
-		if env.Status.State != v1alpha1.StateRunning {
+		if !env.Status.State.Serves() {
 			fmt.Fprintf(s.Err, "waking %s...\n", power.NameOf(env))
 		}
 		if err := wakeAndWait(ctx, s, c, env, args[len(args)-1], cluster.CertificateAuthorityData, *tunnelled); err != nil {
@@ -102,7 +102,7 @@ func wakeAndWait(
 		}
 		dial, isNetwork := errors.AsType[*net.OpError](err)
 		if !tunnelled || !isNetwork || dial.Op != "dial" || tries > 400 {
-			if now, reloadErr := c.Reload(ctx, env); reloadErr == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
+			if now, reloadErr := c.Reload(ctx, env); reloadErr == nil && !now.GetPowerStatus().State.Serves() {
 				return errors.New(power.Summary(now))
 			}
 			return fmt.Errorf("%w; if something else has that port, make the kubeconfig again with --local-port or --address", err)

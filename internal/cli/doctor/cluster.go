@@ -77,6 +77,7 @@ func (c Cluster) Examine(ctx context.Context) []Finding {
 			return findings
 		}
 	}
+	findings = append(findings, named("dozing", c.dozing(ctx)...)...)
 	return append(findings, named("objects", c.objects(ctx)...)...)
 }
 

@@ -131,7 +131,7 @@ func forward(
 	return pipe.Forward(ctx, listener, func(ctx context.Context) (io.ReadWriteCloser, error) {
 		// Print the target's state, because a client whose connection is held or reset cannot tell its user why.
 		go func() {
-			if now, err := c.Reload(ctx, target); err == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
+			if now, err := c.Reload(ctx, target); err == nil && !now.GetPowerStatus().State.Serves() {
 				fmt.Fprintln(s.Err, power.Summary(now))
 			}
 		}()

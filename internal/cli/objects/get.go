@@ -9,14 +9,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/cli/command"
-	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
@@ -116,36 +113,4 @@ func rowsOf(targets []v1alpha1.Sleepable) [][]string {
 func isEnvironment(target v1alpha1.Sleepable) bool {
 	_, is := target.(*v1alpha1.Environment)
 	return is
-}
-
-// describeSavings summarises what sleep has saved for targets. It returns "" if none of them has ever slept.
-func describeSavings(targets []v1alpha1.Sleepable, now time.Time) string {
-	var total v1alpha1.Savings
-	var cpu, memory resource.Quantity
-	asleep := 0
-	for _, target := range targets {
-		status := target.GetPowerStatus()
-		saved := power.Saved(status, now)
-		total.Seconds += saved.Seconds
-		total.CPUMilliSeconds += saved.CPUMilliSeconds
-		total.MemoryMiBSeconds += saved.MemoryMiBSeconds
-		if status.State == v1alpha1.StateAsleep {
-			asleep++
-			cpu.Add(*status.Freed.Cpu())
-			memory.Add(*status.Freed.Memory())
-		}
-	}
-	if asleep == 0 && total.Seconds == 0 {
-		return ""
-	}
-	text := fmt.Sprintf("%d of %d asleep", asleep, len(targets))
-	if !cpu.IsZero() || !memory.IsZero() {
-		text += fmt.Sprintf(", freeing %s CPU and %s of memory", &cpu, &memory)
-	}
-	text += ". Slept " + duration.HumanDuration(time.Duration(total.Seconds)*time.Second) + " in all"
-	if total.CPUMilliSeconds+total.MemoryMiBSeconds > 0 {
-		text += fmt.Sprintf(", saving %.1f CPU-hours and %.1f GiB-hours",
-			float64(total.CPUMilliSeconds)/1000/3600, float64(total.MemoryMiBSeconds)/1024/3600)
-	}
-	return text + "."
 }

@@ -61,8 +61,17 @@ func printStatus(to io.Writer, target v1alpha1.Sleepable, events []corev1.Event,
 		row("Ready:", text)
 	}
 	row("Address:", status.Address)
-	if sleep := target.GetPowerSpec().Sleep; sleep != nil {
+	switch sleep := target.GetPowerSpec().Sleep; {
+	case sleep != nil && sleep.After == v1alpha1.Never:
+		row("Sleeps:", "only when it is asked to")
+	case sleep != nil:
 		row("Sleeps:", "after "+string(sleep.After)+" unused")
+	}
+	row("Dozing:", DescribeDoze(status))
+	if status.Doze != nil {
+		for _, note := range status.Doze.Notes {
+			row("Note:", note)
+		}
 	}
 	if wake := status.LastWake; wake != nil {
 		row("Last wake:", power.DescribeWake(*wake)+", "+ago(wake.Time.Time)+" ago")
@@ -98,8 +107,9 @@ func printStatus(to io.Writer, target v1alpha1.Sleepable, events []corev1.Event,
 	if group, ok := target.(*v1alpha1.SleepGroup); ok {
 		describeGroup(group, row)
 	}
-	_, saved, _ := strings.Cut(describeSavings([]v1alpha1.Sleepable{target}, now), ". Slept ")
-	row("Slept:", strings.TrimSuffix(saved, "."))
+	if saved := power.Saved(status, now); saved != (v1alpha1.Savings{}) || status.State == v1alpha1.StateAsleep {
+		row("Slept:", describeTotal(saved))
+	}
 
 	label := "Events:"
 	for _, event := range events[max(0, len(events)-shownEvents):] {

@@ -10,7 +10,7 @@ import (
 )
 
 func nodeAgentCommand(s *command.Session) *cobra.Command {
-	return serverCommand(s, "node-agent", "Report who uses the pods of one node (the chart does this)",
+	return serverCommand(s, "node-agent", "Report who uses the pods of one node, and make them doze (the chart does this)",
 		func(ctx context.Context, c *command.Cluster, namespace string) error {
 			return node.Run(ctx, c.Config, namespace)
 		})

@@ -95,6 +95,7 @@ func controllerCommand(s *command.Session) *cobra.Command {
 	flags.BoolVar(&options.Environments, "environments", true, "reconcile Environments and their templates")
 	flags.StringVar(&options.ShareSettings, "share-settings", "{}", "the chart's values under environments.share, as JSON")
 	flags.StringVar(&options.Image, "image", "", "Dormouse's own image, for its helpers in other pods")
+	flags.DurationVar(&options.DozeAfter, "doze-after", 0, "the default of spec.sleep.dozeAfter (default: nothing dozes)")
 	flags.BoolVar(&options.OpenShift, "openshift", false, "leave users and default certificates to OpenShift")
 	flags.StringSliceVar(&options.Watched, "watch-namespaces", nil, "reconcile only these namespaces, and its own")
 	flags.IntVar(&options.Workers, "workers", 16, "objects of one kind to reconcile at a time")

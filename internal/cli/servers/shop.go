@@ -19,6 +19,8 @@ type shopPart struct {
 	name, listen string
 	// needs are called as it starts. As with many real programs, it exits if one does not answer quickly.
 	needs []string
+	// retry is how long it goes on calling them before that.
+	retry time.Duration
 	// calls are called for each request or, if it has no port, every second.
 	calls []string
 	// file gets a byte for each request.
@@ -38,6 +40,7 @@ func shopCommand(s *command.Session) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&part.listen, "listen", "", "the address to serve HTTP on")
 	flags.StringSliceVar(&part.needs, "needs", nil, "URLs that must answer as it starts")
+	flags.DurationVar(&part.retry, "retry", 0, "how long to call those again")
 	flags.StringSliceVar(&part.calls, "calls", nil, "URLs to call for each request")
 	flags.StringVar(&part.file, "file", "", "where to count requests")
 	flags.DurationVar(&part.drain, "drain", 2*time.Second, "how long to serve after SIGTERM")
@@ -46,9 +49,7 @@ func shopCommand(s *command.Session) *cobra.Command {
 }
 
 func (p *shopPart) run(ctx context.Context, log io.Writer) error {
-	starting, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	if _, err := callAll(starting, p.needs, "/healthz"); err != nil || p.once {
+	if err := p.awaitNeeds(ctx); err != nil || p.once {
 		return err
 	}
 	if p.listen == "" {
@@ -63,6 +64,17 @@ func (p *shopPart) run(ctx context.Context, log io.Writer) error {
 		return err
 	}
 	return nil
+}
+
+func (p *shopPart) awaitNeeds(ctx context.Context) error {
+	for started := time.Now(); ; time.Sleep(250 * time.Millisecond) {
+		attempt, cancel := context.WithTimeout(ctx, 2*time.Second)
+		_, err := callAll(attempt, p.needs, "/healthz")
+		cancel()
+		if err == nil || ctx.Err() != nil || time.Since(started) >= p.retry {
+			return err
+		}
+	}
 }
 
 // work makes a last round of calls after it is told to stop, as a worker finishes its task.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"dormouse.dev/dormouse/internal/cli/command"
 	"dormouse.dev/dormouse/internal/client/drain"
@@ -41,18 +42,24 @@ func upCommand(s *command.Session) *cobra.Command {
 		Use:   "up",
 		Short: "Start a real Kubernetes on this machine, without Docker",
 		Long: "Start a real Kubernetes on this machine, without Docker.\n\n" +
-			"The cluster remembers its options, so a later dormouse up needs only those that change.\n" +
+			"The cluster remembers its options but --swap, so a later dormouse up needs only those that change.\n" +
 			"If the cluster runs already, this starts any of its nodes that have stopped.",
 		Example: "  dormouse up --nodes 3 --ingress",
 		Args:    command.Arguments(0, 0),
 	}
 	controlPlaneOnly := cmd.Flags().Bool("control-plane-only", false, "start no node: needs no root, and runs no pods")
+	swap := cmd.Flags().String("swap", "0", "add a swap file of this size to this machine until dormouse down, so that pods can doze")
+	cmd.MarkFlagsMutuallyExclusive("control-plane-only", "swap")
 	reshape := addShapeFlags(cmd)
 	return WithDir(cmd, func(ctx context.Context, dir state.Dir, _ []string) error {
 		if nodes, _ := cmd.Flags().GetInt("nodes"); nodes < 1 {
 			return fmt.Errorf("--nodes is %d; it must be at least 1, or pass --control-plane-only for none", nodes)
 		}
-		options := localcluster.Options{Dir: dir, ControlPlaneOnly: *controlPlaneOnly, Reshape: reshape, Progress: s.Err}
+		swapSize, err := parseSwap(*swap)
+		if err != nil {
+			return err
+		}
+		options := localcluster.Options{Dir: dir, ControlPlaneOnly: *controlPlaneOnly, Swap: swapSize, Reshape: reshape, Progress: s.Err}
 		startsNodes := !*controlPlaneOnly && (!localcluster.Running(dir) || localcluster.HasStoppedNode(dir))
 		if startsNodes && os.Geteuid() != 0 {
 			return PrepareThenSudo(ctx, s, options)
@@ -75,6 +82,14 @@ func upCommand(s *command.Session) *cobra.Command {
 	})
 }
 
+func parseSwap(text string) (int64, error) {
+	size, err := resource.ParseQuantity(text)
+	if err != nil || !size.IsZero() && size.Value() < localcluster.MinSwap {
+		return 0, fmt.Errorf("--swap is %q; give a size of at least %dMi, such as 4Gi", text, localcluster.MinSwap>>20)
+	}
+	return size.Value(), nil
+}
+
 // addShapeFlags adds the flags that choose a cluster's shape. The function that it returns applies those that were given.
 func addShapeFlags(cmd *cobra.Command) func(*state.Shape) {
 	flags := cmd.Flags()
@@ -84,7 +99,8 @@ func addShapeFlags(cmd *cobra.Command) func(*state.Shape) {
 	policies := flags.Bool("network-policies", false, "enforce NetworkPolicies (default true with several nodes)")
 	dualStack := flags.Bool("dual-stack", false, "give pods and Services IPv6 addresses too")
 	offline := flags.Bool("offline", false, "let nothing in the cluster connect out")
-	for _, name := range []string{"nodes", "ingress", "ingress-port", "network-policies", "offline"} {
+	limitedSwap := flags.Bool("limited-swap", false, "run the kubelets with swapBehavior LimitedSwap, which needs cgroup v2")
+	for _, name := range []string{"nodes", "ingress", "ingress-port", "network-policies", "offline", "limited-swap"} {
 		cmd.MarkFlagsMutuallyExclusive("control-plane-only", name)
 	}
 	return func(shape *state.Shape) {
@@ -103,6 +119,9 @@ func addShapeFlags(cmd *cobra.Command) func(*state.Shape) {
 		if flags.Changed("dual-stack") {
 			shape.DualStack = *dualStack
 		}
+		if flags.Changed("limited-swap") {
+			shape.LimitedSwap = *limitedSwap
+		}
 		if flags.Changed("offline") {
 			shape.Offline = *offline
 		}
@@ -120,6 +139,9 @@ func Up(ctx context.Context, s *command.Session, options localcluster.Options) e
 		return err
 	}
 	fmt.Fprintf(s.Out, "local cluster ready (%s)\n", command.Seconds(time.Since(started)))
+	if options.Swap > 0 {
+		fmt.Fprintf(s.Out, "this machine has a swap file in %s until the cluster stops\n", options.Dir)
+	}
 	return nil
 }
 

@@ -113,6 +113,9 @@ func loadImagesIfLocal(ctx context.Context, s *command.Session, families familyC
 	if !families.hasSetting("nodeAgent", "enabled") {
 		values["nodeAgent"] = install.Values{"enabled": true}
 	}
+	if localcluster.HasSwap(dir) && !families.hasSetting("doze", "enabled") {
+		values["doze"] = install.Values{"enabled": true}
+	}
 	if err := addSharing(values, dir); err != nil {
 		return nil, err
 	}

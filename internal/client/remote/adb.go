@@ -31,7 +31,7 @@ func (c *Cluster) RunADB(ctx context.Context, device *v1alpha1.RedroidInstance, 
 			return fmt.Errorf("adb could not connect: %s; see why with: dormouse status %s",
 				health.Plain(strings.TrimSpace(string(output))), power.NameOf(device))
 		}
-		if device.Status.State != v1alpha1.StateRunning && device.Spec.Sleep != nil {
+		if !device.Status.State.Serves() && device.Spec.Sleep != nil {
 			fmt.Fprintf(c.Progress, "waking %s...\n", power.NameOf(device))
 		}
 		run := exec.CommandContext(ctx, adb, append([]string{"-s", serial}, args...)...)

@@ -112,7 +112,7 @@ func (c *Cluster) WithLocalPort(ctx context.Context, target v1alpha1.Sleepable, 
 		return err
 	}
 	// If a wake failed, the program only saw its connection close, so print the target's state.
-	if now, err := c.Reload(ctx, target); err == nil && now.GetPowerStatus().State != v1alpha1.StateRunning {
+	if now, err := c.Reload(ctx, target); err == nil && !now.GetPowerStatus().State.Serves() {
 		fmt.Fprintln(c.Progress, power.Summary(now))
 	}
 	return err

@@ -47,7 +47,7 @@ func (c *Cluster) reportWait(ctx context.Context, target v1alpha1.Sleepable, por
 		if err != nil {
 			return "", err
 		}
-		if now.GetPowerStatus().State == v1alpha1.StateRunning {
+		if now.GetPowerStatus().State.Serves() {
 			return fmt.Sprintf("%s is running; waiting for its port %d to answer", power.NameOf(now), port), nil
 		}
 		return power.Summary(now), nil

@@ -165,6 +165,9 @@ func (p *devicePass) subject(neededBy string) power.Subject {
 		}},
 		HasOwnPolicy: true,
 	}
+	if p.pod != nil {
+		subject.Pods = []corev1.Pod{*p.pod}
+	}
 	if p.pod != nil && !p.serves() {
 		subject.Terminating = []types.UID{p.pod.UID}
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
-	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -147,7 +147,7 @@ func (p *pass) observeOwn(ctx context.Context) (*server, error) {
 	s.work.Selector = desired.Spec.Selector
 	s.work.Template = desired.Spec.Template
 
-	var autoscalers autoscalingv1.HorizontalPodAutoscalerList
+	var autoscalers autoscalingv2.HorizontalPodAutoscalerList
 	err = p.Client.List(ctx, &autoscalers, client.UnsafeDisableDeepCopy, client.InNamespace(p.app.Namespace),
 		client.MatchingFields{workloadIndex: kube.Key(workloadOf(p.app))})
 	if err != nil {
@@ -171,6 +171,7 @@ func (p *pass) subject(s *server) power.Subject {
 		Observed:   power.Observed{State: s.state(), Stop: p.stopProgress(s)},
 		Failure:    p.whyCannotStart(s),
 		LossOnStop: s.lossOnStop,
+		Pods:       s.pods,
 	}
 	for i := range s.pods {
 		if s.pods[i].DeletionTimestamp != nil {
@@ -179,6 +180,7 @@ func (p *pass) subject(s *server) power.Subject {
 	}
 	if p.scaleConflict() {
 		subject.NeededBy = "something that keeps resetting its scale"
+		subject.NeedAllowsDoze = true
 	}
 
 	kind, name := workloadOf(p.app)

@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	appsv1 "k8s.io/api/apps/v1"
-	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -47,7 +47,7 @@ func (r *Reconciler) SetUp(ctx context.Context, manager ctrl.Manager) error {
 		Watches(&corev1.Pod{}, r.applicationsOf(func(pod client.Object) string { return pods.WorkloadKey(pod) })).
 		Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelApplication)).
 		Watches(
-			&autoscalingv1.HorizontalPodAutoscaler{},
+			&autoscalingv2.HorizontalPodAutoscaler{},
 			r.applicationsOf(scaledKey),
 			builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 				return scaledKey(e.ObjectOld) != scaledKey(e.ObjectNew)
@@ -68,7 +68,7 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 			}
 			return []string{"true"}
 		}),
-		indexer.IndexField(ctx, &autoscalingv1.HorizontalPodAutoscaler{}, workloadIndex, func(hpa client.Object) []string {
+		indexer.IndexField(ctx, &autoscalingv2.HorizontalPodAutoscaler{}, workloadIndex, func(hpa client.Object) []string {
 			return []string{scaledKey(hpa)}
 		}),
 	)
@@ -77,7 +77,7 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 func workloadKey(app client.Object) string { return kube.Key(workloadOf(app.(*v1alpha1.Application))) }
 
 func scaledKey(autoscaler client.Object) string {
-	target := autoscaler.(*autoscalingv1.HorizontalPodAutoscaler).Spec.ScaleTargetRef
+	target := autoscaler.(*autoscalingv2.HorizontalPodAutoscaler).Spec.ScaleTargetRef
 	return kube.Key(target.Kind, target.Name)
 }
 

@@ -93,7 +93,7 @@ func assessOurs(object *unstructured.Unstructured) memberHealth {
 	s.ready = s.ready && (!once || s.state == v1alpha1.StateCompleted)
 	// A member that is falling asleep still counts as awake, because it may have more to write to the members that it needs.
 	switch s.state {
-	case v1alpha1.StateStarting, v1alpha1.StateRunning, v1alpha1.StateWaking, v1alpha1.StateFallingAsleep:
+	case v1alpha1.StateStarting, v1alpha1.StateRunning, v1alpha1.StateDozing, v1alpha1.StateWaking, v1alpha1.StateFallingAsleep:
 		s.awake = true
 	case v1alpha1.StateFailed:
 		s.awake = !once && kind != task

@@ -130,6 +130,10 @@ func summarize(own power.Decision, was v1alpha1.State, members []*member) (power
 	if starting {
 		return own, power.Outcome{State: v1alpha1.StateStarting}
 	}
+	dozing := where(awake, func(m *member) bool { return m.in(v1alpha1.StateDozing) })
+	if len(dozing) > 0 && len(dozing) == len(awake) {
+		return own, power.Outcome{State: v1alpha1.StateDozing}
+	}
 	return own, power.Outcome{State: v1alpha1.StateRunning}
 }
 
@@ -153,6 +157,14 @@ func refusalsOf(members []*member) (all []v1alpha1.Refusal) {
 	return all[:min(len(all), v1alpha1.MaxRefusals)]
 }
 
+// longer compares two values of spec.sleep.after, of which the first may be unset.
+func longer(a, b v1alpha1.Duration) v1alpha1.Duration {
+	if a == "" || power.SleepsAfter(b) > power.SleepsAfter(a) {
+		return b
+	}
+	return a
+}
+
 // describe sets the Environment's overall status from its members.
 func (p *pass) describe(own power.Decision) {
 	status := &p.env.Status
@@ -165,8 +177,8 @@ func (p *pass) describe(own power.Decision) {
 		} else if !m.Ready {
 			p.Report.Add(health.Waiting(v1alpha1.ReasonRollingOut, "member %s: %s", m.Name, m.Why))
 		}
-		if m.sleeps() && m.sleepable.GetPowerSpec().Sleep.After.Or(0) > status.SleepsAfter.Or(0) {
-			status.SleepsAfter = m.sleepable.GetPowerSpec().Sleep.After
+		if m.sleeps() {
+			status.SleepsAfter = longer(status.SleepsAfter, m.sleepable.GetPowerSpec().Sleep.After)
 		}
 		url = cmp.Or(url, m.URL)
 		status.Address = cmp.Or(url, m.Address, status.Address)

@@ -42,7 +42,12 @@ func markFollowers(members []planned, sleep *v1alpha1.SleepSpec) {
 		return
 	}
 	for _, member := range candidates {
-		own := toUnstructured[fields](&v1alpha1.SleepSpec{After: sleep.After, AwakeDuring: sleep.AwakeDuring, WithEnvironment: true})
+		own := toUnstructured[fields](&v1alpha1.SleepSpec{
+			After:           sleep.After,
+			DozeAfter:       sleep.DozeAfter,
+			AwakeDuring:     sleep.AwakeDuring,
+			WithEnvironment: true,
+		})
 		get[fields](member.object.Object, "spec")["sleep"] = own
 		member.follows = true
 	}
@@ -61,6 +66,14 @@ func frontsOf(members []v1alpha1.MemberStatus, name string) (fronts []v1alpha1.M
 		}
 	}
 	return fronts
+}
+
+// mayDoze reports whether the named member may doze while others need it. One that is reached by connections goes by its own use.
+// A follower has none to go by, and dozes once no front is running.
+func mayDoze(members []v1alpha1.MemberStatus, name string) bool {
+	return !slices.ContainsFunc(frontsOf(members, name), func(front v1alpha1.MemberStatus) bool {
+		return front.Awake && front.State != v1alpha1.StateDozing
+	})
 }
 
 func isStore(member v1alpha1.MemberStatus) bool {

@@ -19,8 +19,8 @@ import (
 )
 
 // policySettle is how long a network plugin gets to apply a new NetworkPolicy before live traffic depends on it.
-// Kubernetes has no way to ask.
-const policySettle = 2 * time.Second
+// Kubernetes has no way to ask. A plugin on a busy node takes several seconds, and no client waits for this.
+const policySettle = 10 * time.Second
 
 // admitGateway lets the gateway reach pods that the user's NetworkPolicies isolate, and reports whether any do. The
 // gateway then checks the real client against those policies itself. Other pods get no policy, because any policy would

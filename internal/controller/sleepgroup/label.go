@@ -68,7 +68,7 @@ func (r labelReconciler) resultOf(namespace *corev1.Namespace, err error) (ctrl.
 	var report health.Report
 	report.Add(err)
 	if problem := report.Worst(); apierrors.IsInvalid(err) || problem != nil && apierrors.IsInvalid(problem.Cause) {
-		r.warn(namespace, "its value must be a duration of at least 1s in the units s, m and h, such as 90s, 15m or 48h")
+		r.warn(namespace, "its value must be a duration of at least 1s in the units s, m and h, such as 90s, 15m or 48h, or never")
 		return ctrl.Result{}, nil
 	}
 	return report.Result(0)

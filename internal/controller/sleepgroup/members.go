@@ -179,7 +179,7 @@ func (p *pass) untilOverdue() time.Duration {
 func (p *pass) isWaking() bool {
 	status := &p.Stored.Status
 	hasSlept := status.LastWake != nil || power.IsResting(status.State) || p.any(func(m *member) bool { return m.Record() != nil })
-	return hasSlept && status.State != v1alpha1.StateRunning && p.untilOverdue() > 0
+	return hasSlept && !status.State.Serves() && p.untilOverdue() > 0
 }
 
 // hasGivenUpOn reports whether the group no longer waits for a member that is not up. One that cannot start is still waited for,

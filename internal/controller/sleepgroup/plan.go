@@ -33,6 +33,8 @@ type Plan struct {
 	Ports []v1alpha1.RoutePort
 	// Exceptions lists what it selects but leaves running, and the Services that cannot wake it.
 	Exceptions []v1alpha1.GroupException
+	// OnlyDoze are the pods that it leaves running, unless something else puts them to sleep.
+	OnlyDoze []corev1.Pod
 	// Problems are mistakes that a person must correct. The group does what it can in spite of them.
 	Problems []*health.Problem
 
@@ -76,6 +78,9 @@ func NewPlan(group *v1alpha1.SleepGroup, contents *Contents, earlier []v1alpha1.
 			plan.CronJobs = append(plan.CronJobs, work)
 		} else if obstacle := obstacleOf(member, group, contents); obstacle != nil {
 			plan.except(work.Key(), obstacle)
+			if rivalFor(work, group, contents) == nil {
+				plan.OnlyDoze = append(plan.OnlyDoze, member.Pods...)
+			}
 		} else {
 			plan.Members = append(plan.Members, member)
 		}
@@ -248,6 +253,12 @@ func (p *Plan) exceptOtherPods(group *v1alpha1.SleepGroup, contents *Contents) {
 			why = "keeps running, because nothing would create it again; run it in a Deployment to have it sleep"
 		}
 		found.except(key, health.Waiting(v1alpha1.ReasonNotScalable, "%s", why))
+		isOlderRival := func(other v1alpha1.SleepGroup) bool {
+			return other.Name != group.Name && other.DeletionTimestamp == nil && selectsObject(&other, key, pod) && isOlder(&other, group)
+		}
+		if !slices.ContainsFunc(contents.Groups, isOlderRival) {
+			p.OnlyDoze = append(p.OnlyDoze, *pod)
+		}
 	}
 	slices.SortFunc(found.Exceptions, func(a, b v1alpha1.GroupException) int { return cmp.Compare(a.Object, b.Object) })
 	p.Exceptions = append(p.Exceptions, found.Exceptions...)

@@ -92,12 +92,15 @@ func (p *pass) Observe(ctx context.Context) (power.Subject, error) {
 		NeededBy:   runs.neededBy,
 		Leaving:    p.leaving,
 		StaysAwake: p.plan.WhyStayAwake(p.group),
+		Pods:       p.memberPods(),
+		OnlyDoze:   p.plan.OnlyDoze,
 		Ports:      p.routePorts(),
 		Direct:     &power.Direct{Pods: p.memberPods(), Inside: p.jobPods(runs.inside)},
 		Group:      &v1alpha1.RouteGroup{Name: p.group.Name, Inside: runs.inside, WakeSeconds: status.WakeSeconds},
 	}
 	if p.scaleConflict() {
 		subject.NeededBy = "something that keeps resetting its scale"
+		subject.NeedAllowsDoze = runs.neededBy == ""
 	}
 	for _, m := range p.members {
 		if m.Kind != v1alpha1.WorkloadCronJob {

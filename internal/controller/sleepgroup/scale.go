@@ -71,7 +71,8 @@ func (p *pass) stop(ctx context.Context) error {
 		if m.Replicas == 0 {
 			continue
 		}
-		if clients := p.clientsOf(m); len(clients) > 0 {
+		// A member with no ready pod, as after an eviction, is of no use to its clients.
+		if clients := p.clientsOf(m); len(clients) > 0 && m.readyPods > 0 {
 			m.waitsFor = "waiting for " + health.Some(clients) + " to end"
 			p.RequeueAfter(stuckAfter)
 			continue

@@ -72,7 +72,7 @@ func (p *pass) Describe(verdict power.Verdict, _ *health.Problem) power.Outcome 
 			awaited = append(awaited, m.Object.GetName())
 		}
 		if m.Kind != v1alpha1.WorkloadCronJob {
-			addRequests(outcome.Requests, pods.Requests(&m.Template.Spec, m.AwakeReplicas()))
+			pods.AddRequests(outcome.Requests, pods.Requests(&m.Template.Spec, m.AwakeReplicas()))
 		}
 	}
 	if len(awaited) > 0 {
@@ -92,13 +92,6 @@ func (p *pass) Describe(verdict power.Verdict, _ *health.Problem) power.Outcome 
 	return outcome
 }
 
-func addRequests(total, more corev1.ResourceList) {
-	for name, quantity := range more {
-		quantity.Add(total[name])
-		total[name] = quantity
-	}
-}
-
 func (p *pass) entryOf(m *member, verdict power.Verdict) v1alpha1.GroupMember {
 	entry := v1alpha1.GroupMember{Workload: m.Key(), Why: m.waitsFor, Since: m.before.Since, NeverReady: m.before.NeverReady}
 	for _, earlier := range m.earlier {
@@ -113,6 +106,8 @@ func (p *pass) entryOf(m *member, verdict power.Verdict) v1alpha1.GroupMember {
 		entry.State = v1alpha1.StateAsleep
 	case m.Kind == v1alpha1.WorkloadCronJob:
 		entry.State = v1alpha1.StateScheduled
+	case m.isUp && verdict.Mode == power.Awake && verdict.Doze.Dozing:
+		entry.State = v1alpha1.StateDozing
 	case m.isUp:
 		entry.State = v1alpha1.StateRunning
 	case m.isStalled():

@@ -30,6 +30,7 @@ type configValues struct {
 	DualStack   bool
 
 	EnforcesPolicies bool
+	LimitedSwap      bool
 
 	Offline                                bool
 	HostName, HostAddress, ResolverAddress string
@@ -54,6 +55,7 @@ func (n Node) writeConfig(authority controlplane.Authority, kubelet controlplane
 		ClusterCIDR:      strings.Join(allPods, ","),
 		DualStack:        n.Shape.DualStack,
 		EnforcesPolicies: n.Shape.EnforcesPolicies(),
+		LimitedSwap:      n.Shape.LimitedSwap,
 		Offline:          n.Shape.Offline,
 		HostName:         HostName,
 		HostAddress:      hostAddress,

@@ -19,6 +19,8 @@ type Shape struct {
 	NetworkPolicies *bool `json:"networkPolicies,omitempty"`
 	DualStack       bool  `json:"dualStack,omitempty"`
 	Offline         bool  `json:"offline,omitempty"`
+	// LimitedSwap gives the kubelets that swapBehavior, in place of NoSwap.
+	LimitedSwap bool `json:"limitedSwap,omitempty"`
 }
 
 // NodeCount returns how many nodes the cluster has.
@@ -33,6 +35,7 @@ func (s Shape) Equal(other Shape) bool {
 		s.IngressPort == other.IngressPort &&
 		s.EnforcesPolicies() == other.EnforcesPolicies() &&
 		s.DualStack == other.DualStack &&
+		s.LimitedSwap == other.LimitedSwap &&
 		s.Offline == other.Offline
 }
 

@@ -21,8 +21,9 @@ var architectures = map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH6
 var listedLibrary = regexp.MustCompile(`=> (/.*) \(0x`)
 
 // AddProgram copies a Linux program to dest. One that is linked dynamically, as a
-// plain go install leaves it, brings its loader and libraries along.
-func (b *Builder) AddProgram(ctx context.Context, dest, source string) error {
+// plain go install leaves it, brings its loader and libraries along. So do
+// plugins, which are libraries that it loads while it runs.
+func (b *Builder) AddProgram(ctx context.Context, dest, source string, plugins ...string) error {
 	content, err := os.ReadFile(source)
 	if err != nil {
 		return err
@@ -48,7 +49,12 @@ func (b *Builder) AddProgram(ctx context.Context, dest, source string) error {
 	if err != nil {
 		return err
 	}
-	return b.addLibraries(ctx, strings.TrimRight(string(loader), "\x00"), source)
+	for _, linked := range append([]string{source}, plugins...) {
+		if err := b.addLibraries(ctx, strings.TrimRight(string(loader), "\x00"), linked); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (b *Builder) addLibraries(ctx context.Context, loader, program string) error {

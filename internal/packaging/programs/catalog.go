@@ -95,6 +95,8 @@ var (
 	// Slirp carries the cluster's connections to the outside as ordinary sockets of the host.
 	Slirp = Program{Name: "slirp4netns", Conda: "slirp4netns=1.1.8", Debian: "slirp4netns"}
 
+	Mkswap = Program{Name: "mkswap", Debian: "util-linux"}
+
 	Traefik = Program{
 		Name:        "traefik",
 		Versions:    []string{" 3.7."},
@@ -118,6 +120,14 @@ var (
 	SSH       = Program{Name: "ssh", Debian: "openssh-client"}
 	SSHKeygen = Program{Name: "ssh-keygen", Debian: "openssh-client"}
 )
+
+// Javac comes with a whole JDK, for the demo of dozing.
+var Javac = Program{
+	Name:     "javac",
+	Dirs:     []string{"lib/jvm/bin"},
+	Versions: []string{"javac 17.", "javac 21.", "javac 25."},
+	Conda:    "openjdk=21.0.10",
+}
 
 // ControlPlane is what a cluster with no node needs.
 var ControlPlane = []Program{Etcd, APIServer, ControllerManager, Kubectl}

@@ -37,11 +37,11 @@ type caller struct {
 	silentUntil map[types.UID]time.Time
 }
 
-func newCaller(role string, identity *tls.Config, clock clock.PassiveClock) *caller {
+func newCaller(role string, identity *tls.Config, timeout time.Duration, clock clock.PassiveClock) *caller {
 	return &caller{
 		role:  role,
 		clock: clock,
-		http: &http.Client{Timeout: askTimeout, Transport: &http.Transport{
+		http: &http.Client{Timeout: timeout, Transport: &http.Transport{
 			TLSClientConfig: identity, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute,
 		}},
 		silentUntil: map[types.UID]time.Time{},

@@ -47,6 +47,8 @@ type Nodes struct {
 	cache     client.Reader
 	namespace string
 	caller    *caller
+	// listener is like caller, but waits long enough for News.
+	listener *caller
 }
 
 // NewNodes returns a Nodes that finds the agents' pods in cache. IndexNodes must have been called on that cache.
@@ -55,7 +57,12 @@ func NewNodes(cache client.Reader, namespace string, identity *tls.Config, clock
 	// probes know a pod.
 	anyServer := identity.Clone()
 	anyServer.InsecureSkipVerify = true
-	return &Nodes{cache: cache, namespace: namespace, caller: newCaller("node agent", anyServer, clock)}
+	return &Nodes{
+		cache:     cache,
+		namespace: namespace,
+		caller:    newCaller("node agent", anyServer, askTimeout, clock),
+		listener:  newCaller("node agent", anyServer, NewsWait+askTimeout, clock),
+	}
 }
 
 // IndexNodes prepares a cache for Nodes.
@@ -75,13 +82,9 @@ func (n *Nodes) Watch(ctx context.Context, byNode map[string]Watch) (Reports, er
 	all := Reports{}
 	for node, watch := range byNode {
 		calls.Go(func() error {
-			agent, err := n.agentOn(ctx, node)
-			if err != nil {
-				return err
-			}
 			var reports Reports
-			if err := n.caller.post(ctx, agent, WatchPath, silencePause, watch, &reports); err != nil {
-				return fmt.Errorf("%w; an administrator can see why with: kubectl logs -n %s %s", err, n.namespace, agent.Name)
+			if err := n.ask(ctx, n.caller, node, WatchPath, watch, &reports); err != nil {
+				return err
 			}
 			mu.Lock()
 			defer mu.Unlock()
@@ -91,6 +94,29 @@ func (n *Nodes) Watch(ctx context.Context, byNode map[string]Watch) (Reports, er
 	}
 	err := calls.Wait()
 	return all, err
+}
+
+// Doze tells the agent on node what to do with one pod.
+func (n *Nodes) Doze(ctx context.Context, node string, doze Doze) (report DozeReport, err error) {
+	err = n.ask(ctx, n.caller, node, DozePath, doze, &report)
+	return report, err
+}
+
+// News waits for the agent on node to have news, for up to NewsWait.
+func (n *Nodes) News(ctx context.Context, node string) (news News, err error) {
+	err = n.ask(ctx, n.listener, node, NewsPath, struct{}{}, &news)
+	return news, err
+}
+
+func (n *Nodes) ask(ctx context.Context, through *caller, node, path string, question, answer any) error {
+	agent, err := n.agentOn(ctx, node)
+	if err != nil {
+		return err
+	}
+	if err := through.post(ctx, agent, path, silencePause, question, answer); err != nil {
+		return fmt.Errorf("%w; an administrator can see why with: kubectl logs -n %s %s", err, n.namespace, agent.Name)
+	}
+	return nil
 }
 
 func (n *Nodes) agentOn(ctx context.Context, node string) (*corev1.Pod, error) {

@@ -40,7 +40,7 @@ type Replicas struct {
 // NewReplicas returns a Replicas that finds the gateways' pods in cache. IndexReplicas must have been called on that
 // cache.
 func NewReplicas(cache client.Reader, namespace string, identity *tls.Config, clock clock.PassiveClock) *Replicas {
-	return &Replicas{cache: cache, namespace: namespace, caller: newCaller("gateway replica", identity, clock)}
+	return &Replicas{cache: cache, namespace: namespace, caller: newCaller("gateway replica", identity, askTimeout, clock)}
 }
 
 // IndexReplicas prepares a cache for Replicas.

@@ -69,12 +69,17 @@ func Serving(pod *corev1.Pod) bool {
 
 // ReadySince returns when pod last became ready or unready, or the zero time.
 func ReadySince(pod *corev1.Pod) time.Time {
+	return Condition(pod, corev1.PodReady).LastTransitionTime.Time
+}
+
+// Condition returns one of pod's conditions, or the zero value.
+func Condition(pod *corev1.Pod, conditionType corev1.PodConditionType) corev1.PodCondition {
 	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodReady {
-			return condition.LastTransitionTime.Time
+		if condition.Type == conditionType {
+			return condition
 		}
 	}
-	return time.Time{}
+	return corev1.PodCondition{}
 }
 
 // LongRunning returns the containers that run for the pod's whole life: its own, and its sidecars.

@@ -37,6 +37,18 @@ func ExecProbeTimeout(spec *corev1.PodSpec) (longest time.Duration) {
 	return longest
 }
 
+// ProbePeriod returns the time within which a pod's readiness and liveness probes all run once, or zero if it has none.
+func ProbePeriod(spec *corev1.PodSpec) (longest time.Duration) {
+	for _, container := range LongRunning(spec) {
+		for _, probe := range []*corev1.Probe{container.ReadinessProbe, container.LivenessProbe} {
+			if probe != nil {
+				longest = max(longest, time.Duration(probe.PeriodSeconds)*time.Second)
+			}
+		}
+	}
+	return longest
+}
+
 // HasReadinessProbe reports whether anything checks that a pod serves. If not, it is ready as soon as it has started.
 func HasReadinessProbe(spec *corev1.PodSpec) bool {
 	return slices.ContainsFunc(LongRunning(spec), func(c corev1.Container) bool { return c.ReadinessProbe != nil || c.StartupProbe != nil })

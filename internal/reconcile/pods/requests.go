@@ -26,6 +26,15 @@ func Requests(spec *corev1.PodSpec, replicas int32) corev1.ResourceList {
 	return total
 }
 
+// AddRequests adds more to total.
+func AddRequests(total, more corev1.ResourceList) {
+	for name, quantity := range more {
+		sum := total[name].DeepCopy()
+		sum.Add(quantity)
+		total[name] = sum
+	}
+}
+
 // withDefaultRequests returns the resources of spec, with a limit standing in for a missing request.
 // The API server does this for a pod, but not for a template.
 func withDefaultRequests(spec *corev1.PodSpec) corev1.PodSpec {

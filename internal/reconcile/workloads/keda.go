@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,7 +25,7 @@ const pausedReplicas = "autoscaling.keda.sh/paused-replicas"
 
 // ScaledObjectOf names the ScaledObject that scales work, or returns "". It is found through the autoscaler that KEDA keeps for it.
 func ScaledObjectOf(ctx context.Context, cache client.Reader, work *Workload) (string, error) {
-	var autoscalers autoscalingv1.HorizontalPodAutoscalerList
+	var autoscalers autoscalingv2.HorizontalPodAutoscalerList
 	err := cache.List(ctx, &autoscalers, client.UnsafeDisableDeepCopy, client.InNamespace(work.Object.GetNamespace()))
 	if err != nil {
 		return "", health.Unobserved("HorizontalPodAutoscalers", err)

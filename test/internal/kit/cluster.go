@@ -38,6 +38,8 @@ type Cluster struct {
 	*Access
 	Dir   state.Dir
 	Shape state.Shape
+	// Swap is the size of its swap file, if it has one.
+	Swap int64
 }
 
 // StartCluster starts an offline cluster of one node.
@@ -47,11 +49,20 @@ func StartCluster(ctx context.Context, tools *Tools) (*Cluster, error) {
 
 // StartClusterOf starts a cluster that has WorkloadImage, in a scratch folder.
 func StartClusterOf(ctx context.Context, tools *Tools, shape state.Shape) (*Cluster, error) {
+	return startCluster(ctx, tools, &Cluster{Shape: shape})
+}
+
+// StartClusterWithSwap is like StartCluster. An install on such a cluster switches dozing on.
+func StartClusterWithSwap(ctx context.Context, tools *Tools, size int64) (*Cluster, error) {
+	return startCluster(ctx, tools, &Cluster{Shape: state.Shape{Offline: true}, Swap: size})
+}
+
+func startCluster(ctx context.Context, tools *Tools, cluster *Cluster) (*Cluster, error) {
 	path, err := os.MkdirTemp("/var/tmp", "dormouse-test-")
 	if err != nil {
 		return nil, err
 	}
-	cluster := &Cluster{Dir: state.Dir(path), Shape: shape}
+	cluster.Dir = state.Dir(path)
 	err = cluster.Up(ctx, tools)
 	if err == nil {
 		builder := image.Builder{Entrypoint: []string{"/workload"}}
@@ -68,6 +79,7 @@ func (c *Cluster) Up(ctx context.Context, tools *Tools) (err error) {
 	err = localcluster.Up(ctx, localcluster.Options{
 		Dir:      c.Dir,
 		Reshape:  func(shape *state.Shape) { *shape = c.Shape },
+		Swap:     c.Swap,
 		Tied:     true,
 		Binary:   tools.Dormouse,
 		Progress: os.Stderr,

@@ -177,14 +177,15 @@ spec:
                 properties:
                   after:
                     default: 15m
-                    description: after is how long the object may go unused before
-                      it sleeps. Defaults to 15m.
+                    description: |-
+                      after is how long the object may go unused before it sleeps. With never, it only dozes, or sleeps when it is asked to.
+                      Defaults to 15m.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
                     - message: must be a duration of at least 1s in the units s, m
-                        and h, such as 90s, 15m or 48h
-                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                        and h, such as 90s, 15m or 48h, or never
+                      rule: self == 'never' || self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('1s')
                   allowFrom:
                     description: |-
@@ -331,6 +332,18 @@ spec:
                     maxItems: 16
                     type: array
                     x-kubernetes-list-type: atomic
+                  dozeAfter:
+                    description: |-
+                      dozeAfter is how long the object may go unused before it dozes, or never. Its pods then go on running, with their memory
+                      paged out and their requests shrunk. It has an effect only where the administrator has switched dozing on, and defaults
+                      to the time set there. An Instance does not doze.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration of at least 1s in the units s, m
+                        and h, such as 90s, 15m or 48h, or never
+                      rule: self == 'never' || self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                        && duration(self) >= duration('1s')
                   holdTimeout:
                     description: |-
                       holdTimeout is how long a connection waits for a wake before it is reset.

@@ -128,14 +128,15 @@ spec:
                 properties:
                   after:
                     default: 15m
-                    description: after is how long the object may go unused before
-                      it sleeps. Defaults to 15m.
+                    description: |-
+                      after is how long the object may go unused before it sleeps. With never, it only dozes, or sleeps when it is asked to.
+                      Defaults to 15m.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
                     - message: must be a duration of at least 1s in the units s, m
-                        and h, such as 90s, 15m or 48h
-                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                        and h, such as 90s, 15m or 48h, or never
+                      rule: self == 'never' || self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('1s')
                   allowFrom:
                     description: |-
@@ -282,6 +283,18 @@ spec:
                     maxItems: 16
                     type: array
                     x-kubernetes-list-type: atomic
+                  dozeAfter:
+                    description: |-
+                      dozeAfter is how long the object may go unused before it dozes, or never. Its pods then go on running, with their memory
+                      paged out and their requests shrunk. It has an effect only where the administrator has switched dozing on, and defaults
+                      to the time set there. An Instance does not doze.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration of at least 1s in the units s, m
+                        and h, such as 90s, 15m or 48h, or never
+                      rule: self == 'never' || self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                        && duration(self) >= duration('1s')
                   holdTimeout:
                     description: |-
                       holdTimeout is how long a connection waits for a wake before it is reset.
@@ -475,6 +488,34 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              doze:
+                description: doze is present while pods of the object doze, or should
+                  and cannot.
+                properties:
+                  awakeMemoryMiB:
+                    description: awakeMemoryMiB is the memory that those held before.
+                    format: int64
+                    type: integer
+                  notes:
+                    description: notes say what could not be freed, and why.
+                    items:
+                      type: string
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  pods:
+                    description: pods is how many of them doze.
+                    format: int32
+                    type: integer
+                  residentMemoryMiB:
+                    description: residentMemoryMiB is about what they hold now.
+                    format: int64
+                    type: integer
+                required:
+                - awakeMemoryMiB
+                - pods
+                - residentMemoryMiB
+                type: object
               exceptions:
                 description: exceptions lists what the group selects but leaves running,
                   and the Services that cannot wake it. It has at most 50.
@@ -507,8 +548,14 @@ spec:
                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                   x-kubernetes-int-or-string: true
                 description: freed is the CPU and memory that the object would request
-                  if it were not asleep.
+                  besides, if it were neither asleep nor dozing.
                 type: object
+              freedSince:
+                description: freedSince is when freed last changed, if that is later
+                  than since.
+                format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
               keepAwake:
                 description: keepAwake lists the leases that the object's own pods
                   have taken at the gateway.
@@ -636,16 +683,21 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               saved:
-                description: saved totals the sleeps that have ended.
+                description: saved totals what was saved until the state or freed
+                  last changed.
                 properties:
                   cpuMilliSeconds:
-                    description: cpuMilliSeconds is requested millicores, times seconds
-                      asleep.
+                    description: cpuMilliSeconds is the millicores that were freed,
+                      times seconds.
+                    format: int64
+                    type: integer
+                  dozingSeconds:
+                    description: dozingSeconds is the time spent dozing.
                     format: int64
                     type: integer
                   memoryMiBSeconds:
-                    description: memoryMiBSeconds is requested MiB, times seconds
-                      asleep.
+                    description: memoryMiBSeconds is the MiB that were freed, times
+                      seconds.
                     format: int64
                     type: integer
                   seconds:

@@ -43,13 +43,14 @@ const kindNames = new Map([
 /** @param {string} kind */
 export const kindName = (kind) => kindNames.get(kind) ?? kind;
 
-/** @typedef {"awake" | "waking" | "asleep" | "stopped" | "failed"} Tone */
+/** @typedef {"awake" | "waking" | "dozing" | "asleep" | "stopped" | "failed"} Tone */
 
 /** @type {Map<string, Tone>} */
 const tones = new Map(
   /** @type {[Tone, string[]][]} */ ([
     ["awake", ["Running", "Ready", "Succeeded", "True"]],
     ["waking", ["Starting", "Waking", "NotReady", "Pending", "Active"]],
+    ["dozing", ["Dozing"]],
     ["asleep", ["Asleep", "FallingAsleep"]],
     ["failed", ["Failed"]],
   ]).flatMap(([tone, states]) => states.map((state) => [state, tone])),

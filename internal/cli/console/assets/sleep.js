@@ -37,11 +37,12 @@ export function wakes({ history = [] }) {
 
 /** Totals as power.Saved does, with the present sleeps included. @param {Row[]} rows @param {number} now */
 export function savings(rows, now) {
-  const total = { millis: 0, cpuHours: 0, gibHours: 0, freedCPU: 0, freedMiB: 0 };
+  const total = { millis: 0, dozingMillis: 0, cpuHours: 0, gibHours: 0, freedCPU: 0, freedMiB: 0 };
   for (const { power = {}, state, since } of rows) {
-    const { saved, freedMilliCPU = 0, freedMemoryMiB = 0 } = power,
-      seconds = state === "Asleep" && since ? Math.max(0, now - since) / 1000 : 0;
-    total.millis += ((saved?.seconds ?? 0) + seconds) * 1000;
+    const { saved, freedMilliCPU = 0, freedMemoryMiB = 0, freedSince = since } = power;
+    const seconds = freedSince ? Math.max(0, now - freedSince) / 1000 : 0;
+    total.millis += ((saved?.seconds ?? 0) + (state === "Asleep" ? seconds : 0)) * 1000;
+    total.dozingMillis += ((saved?.dozingSeconds ?? 0) + (state === "Dozing" ? seconds : 0)) * 1000;
     total.cpuHours += ((saved?.cpuMilliSeconds ?? 0) + seconds * freedMilliCPU) / 1000 / 3600;
     total.gibHours += ((saved?.memoryMiBSeconds ?? 0) + seconds * freedMemoryMiB) / 1024 / 3600;
     total.freedCPU += freedMilliCPU / 1000;

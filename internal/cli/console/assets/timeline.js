@@ -12,6 +12,7 @@ export const tones = [
   ["awake", "Awake"],
   ["waking", "Waking"],
   ["failed", "Failed"],
+  ["dozing", "Dozing"],
   ["asleep", "Asleep"],
   ["stopped", "Stopped"],
 ];

@@ -9,8 +9,19 @@
 
 /** @typedef {{kind: string, namespace: string, name: string}} Ref */
 /** @typedef {{state: string, at: number, exact?: boolean}} Change */
-/** @typedef {{seconds: number, cpuMilliSeconds: number, memoryMiBSeconds: number}} Savings */
-/** @typedef {{sleepsAfter?: string, lastWake?: string, lastWakeAt?: number, saved?: Savings, freedMilliCPU?: number, freedMemoryMiB?: number}} Power */
+/** @typedef {{seconds: number, dozingSeconds?: number, cpuMilliSeconds: number, memoryMiBSeconds: number}} Savings */
+/** @typedef {{pods: number, awakeMemoryMiB: number, residentMemoryMiB: number, notes?: string[]}} Doze */
+/**
+ * @typedef {object} Power
+ * @property {string} [sleepsAfter]
+ * @property {string} [lastWake]
+ * @property {number} [lastWakeAt]
+ * @property {Savings} [saved]
+ * @property {number} [freedMilliCPU]
+ * @property {number} [freedMemoryMiB]
+ * @property {number} [freedSince]
+ * @property {Doze} [doze]
+ */
 /**
  * @typedef {Ref & {uid: string, version: string, events?: number, state: string, why?: string, since?: number, address?: string,
  *   trouble?: boolean, environment?: string, owner?: string, expires?: number, power?: Power, history?: Change[]}} Row

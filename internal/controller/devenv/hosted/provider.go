@@ -153,6 +153,11 @@ func (h *Provider) Observe(ctx context.Context, p *devenv.Pass) (observed devenv
 			observed.Subject.Terminating = append(observed.Subject.Terminating, pod.UID)
 		}
 	}
+	for _, pod := range append(slices.Clone(c.control), c.controllers) {
+		if pod != nil {
+			observed.Subject.Pods = append(observed.Subject.Pods, *pod)
+		}
+	}
 	if problem := c.startFailure(); problem != nil {
 		observed.Subject.Failure = problem.Message
 	}
@@ -252,7 +257,7 @@ func (c *cluster) workersTimedOut() bool {
 	if c.Status.LastWake != nil {
 		wokeAt = c.Status.LastWake.Time
 	}
-	return c.Status.State == v1alpha1.StateRunning && c.Now.Sub(wokeAt.Time) > power.HoldTimeout(c.Devenv)
+	return c.Status.State.Serves() && c.Now.Sub(wokeAt.Time) > power.HoldTimeout(c.Devenv)
 }
 
 func (c *cluster) stop(ctx context.Context) {

@@ -12,6 +12,9 @@ resolvConf: ""
 cgroupDriver: cgroupfs
 failCgroupV1: false
 failSwapOn: false
+{{- if .LimitedSwap }}
+memorySwap: {swapBehavior: LimitedSwap}
+{{- end }}
 oomScoreAdj: 0
 volumePluginDir: {{.RunDir}}/flex-volumes
 makeIPTablesUtilChains: false

@@ -19,7 +19,7 @@ export function Logs({ row }) {
     [attempt, setAttempt] = useState(0);
   const view = useRef(/** @type {HTMLPreElement | null} */ (null)),
     atBottom = useRef(true),
-    running = row.state === "Running";
+    running = row.state === "Running" || row.state === "Dozing";
   // A stream that has ended is opened again once there are new pods to read. Until then its last lines stay.
   useEffect(() => void (running && end && setAttempt(attempt + 1)), [running]);
   useEffect(() => {

@@ -27,20 +27,24 @@ function facts(live, row, now) {
       : [row],
     now,
   );
+  const doze = power?.doze;
+  const dozed = saved.dozingMillis > 0 ? ` and ${length(saved.dozingMillis)} of dozing` : "";
   /** @type {[string, ComponentChildren][]} */
   const all = [
     ["State", `${words(row.state)}${row.since ? ` for ${length(now - row.since)}` : ""}`],
     ["Address", address(row.address)],
     ["Owner", row.owner],
     ["Ends", when(row.expires, now)],
-    ["Sleeps", power && (power.sleepsAfter ? `after ${power.sleepsAfter} unused` : "never, as it has no spec.sleep")],
+    ["Sleeps", power && whenItSleeps(power.sleepsAfter)],
+    ["Dozing", doze && doze.pods > 0 && `holding ${memory(doze.residentMemoryMiB)} of ${memory(doze.awakeMemoryMiB)}`],
+    ["Notes", doze?.notes?.map((note) => h("p", null, note))],
     ["Last wake", power?.lastWake && [power.lastWake, ", ", when(power.lastWakeAt, now)]],
     ["Wake times", times.map((wake) => took(wake.took)).join(", ")],
     ["Freed now", saved.freedCPU + saved.freedMiB > 0 && `${number(saved.freedCPU)} CPU and ${memory(saved.freedMiB)}`],
     [
       "Saved",
-      saved.millis > 0 &&
-        `${number(saved.cpuHours)} CPU-hours and ${number(saved.gibHours)} GiB-hours, in ${length(saved.millis)} of sleep`,
+      saved.millis + saved.dozingMillis > 0 &&
+        `${number(saved.cpuHours)} CPU-hours and ${number(saved.gibHours)} GiB-hours, in ${length(saved.millis)} of sleep${dozed}`,
     ],
   ];
   return h(
@@ -138,4 +142,10 @@ export function events({ events: found, eventsFailure }, now) {
       found.map((event) => [when(event.at, now), badge(event.reason, event.warning), event.message]),
     ),
   );
+}
+
+/** @param {string | undefined} after */
+function whenItSleeps(after) {
+  if (!after) return "never, as it has no spec.sleep";
+  return after === "never" ? "only when it is asked to" : `after ${after} unused`;
 }

@@ -16,6 +16,8 @@ export function summary(all, span, spanControl, now) {
   const rows = sleepers(all),
     saved = savings(rows, now),
     asleep = rows.filter((row) => row.state === "Asleep").length;
+  const dozing = rows.filter((row) => row.state === "Dozing").length;
+  const ofAll = `of ${number(rows.length)}${dozing > 0 ? `, and ${number(dozing)} dozing` : ""}`;
   const times = rows
     .flatMap(wakes)
     .filter((wake) => wake.at >= now - span)
@@ -28,7 +30,7 @@ export function summary(all, span, spanControl, now) {
     h(
       "div",
       { class: "figures" },
-      figure("Asleep", number(asleep), `of ${number(rows.length)}`, `${length(saved.millis)} slept in all`),
+      figure("Asleep", number(asleep), ofAll, `${length(saved.millis)} slept in all`),
       figure("Freed now", number(saved.freedCPU), "CPU", `and ${memory(saved.freedMiB)} of memory`),
       figure("Saved so far", number(saved.cpuHours), "CPU-hours", `and ${number(saved.gibHours)} GiB-hours`),
       median === undefined

@@ -1,0 +1,98 @@
+package node
+
+import "time"
+
+const (
+	mebibyte = 1 << 20
+
+	// firstBackOff is the least time between paging a pod out and doing so again. It doubles each time, up to lastBackOff.
+	firstBackOff = 20 * time.Second
+	lastBackOff  = 30 * time.Minute
+	// leastCreep is how much memory must have come back for it to be paged out again, and at least half of what was left.
+	leastCreep = 8 * mebibyte
+	// busyMilliCPU is the use of CPU above which a pod is at work. It would need its pages back at once.
+	busyMilliCPU = 250
+	// settleMargin is added to the period of a pod's probes, for the last of them to end.
+	settleMargin = 2 * time.Second
+	// cpuMemory is the time over which a pod's use of CPU is averaged.
+	cpuMemory = 20 * time.Second
+)
+
+// pace decides when a dozing pod is paged out. It decides from samples that it is given, and reads nothing itself.
+type pace struct {
+	probePeriod time.Duration
+
+	// began and sampled are the times of the first and of the latest sample.
+	began, sampled time.Time
+	cpuTime        time.Duration
+	milliCPU       float64
+	// awake is the memory in the first sample, and resident that in the latest.
+	awake, resident int64
+
+	// pagedAt is when the latest attempt to page the pod out ended. It is zero before the first.
+	pagedAt time.Time
+	backOff time.Duration
+	// emptied is what that attempt left, and settled what the pod held once its probes had run. settled is zero until then.
+	emptied, settled int64
+}
+
+func (p *pace) addSample(now time.Time, resident int64, cpuTime time.Duration) {
+	if p.began.IsZero() {
+		p.began = now
+		p.awake = resident
+	} else if elapsed := now.Sub(p.sampled); elapsed > 0 {
+		current := 1000 * float64(cpuTime-p.cpuTime) / float64(elapsed)
+		weight := min(1, float64(elapsed)/float64(min(now.Sub(p.began), cpuMemory)))
+		p.milliCPU += (current - p.milliCPU) * weight
+	}
+	p.sampled = now
+	p.cpuTime = cpuTime
+	p.resident = resident
+	if !p.pagedAt.IsZero() && p.settled == 0 && now.Sub(p.pagedAt) >= p.probePeriod+settleMargin {
+		p.settled = max(1, resident)
+	}
+}
+
+func (p *pace) isBusy() bool { return p.milliCPU > busyMilliCPU }
+
+// isDue reports whether it is time to try to page the pod out.
+func (p *pace) isDue() bool {
+	if p.pagedAt.IsZero() {
+		// It takes two samples to know whether the pod is busy.
+		return p.sampled.Sub(p.began) >= scanInterval/2
+	}
+	if p.settled == 0 || p.sampled.Sub(p.pagedAt) < p.backOff {
+		return false
+	}
+	// Something other than a probe may have run before the pod settled. So the mark is taken to be the lower one at first.
+	mark := p.settled
+	if p.backOff == firstBackOff {
+		mark = p.emptied
+	}
+	return p.resident-mark > max(leastCreep, mark/2)
+}
+
+// addPageOut records an attempt that has left resident in memory.
+func (p *pace) addPageOut(now time.Time, resident int64) {
+	switch {
+	case p.pagedAt.IsZero():
+		p.backOff = firstBackOff
+	// Memory that has stayed out for long is worth paging out again soon.
+	case now.Sub(p.pagedAt) > lastBackOff+p.backOff:
+		p.backOff = 2 * firstBackOff
+	default:
+		p.backOff = min(2*p.backOff, lastBackOff)
+	}
+	p.pagedAt = now
+	p.resident = resident
+	p.emptied = resident
+	p.settled = 0
+}
+
+// addObstacle records that the pod could not be paged out. The next attempt follows after a back-off, whatever it then holds.
+func (p *pace) addObstacle(now time.Time) {
+	p.pagedAt = now
+	p.backOff = firstBackOff
+	p.emptied = 0
+	p.settled = max(1, p.resident)
+}
