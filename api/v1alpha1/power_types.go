@@ -379,7 +379,7 @@ type DozeStatus struct {
 	// pods is how many of them doze.
 	Pods int32 `json:"pods"`
 
-	// awakeMemoryMiB is the memory that those held before.
+	// awakeMemoryMiB is the memory that those would hold if none were paged out.
 	AwakeMemoryMiB int64 `json:"awakeMemoryMiB"`
 
 	// residentMemoryMiB is about what they hold now.

@@ -42,6 +42,8 @@ type dozingPod struct {
 	cgroup paging.Cgroup
 	// named is when the controller last spoke of it.
 	named time.Time
+	// awake is the memory that it held before this doze, together with what an earlier one had left in swap.
+	awake int64
 	// alarm sees the first packet of a use. It is nil unless the pod dozes.
 	alarm *watcher
 	pace
@@ -116,10 +118,15 @@ func (d *dozer) follow(order control.Doze, rules policy) (control.DozeReport, er
 	}, nil
 }
 
-func (d *dozer) startDoze(pod *dozingPod, rules policy) (err error) {
+func (d *dozer) startDoze(pod *dozingPod, rules policy) error {
 	pod.pace = pace{}
 	pod.stirs = stirs{}
 	pod.obstacle = ""
+	resident, err := pod.cgroup.Resident()
+	if err != nil {
+		return err
+	}
+	pod.awake = resident + pod.cgroup.Swapped()
 	// The watcher calls back with its own lock held, and the dozer calls the watcher with this one held.
 	pod.alarm, err = newWatcher(d.processes, rules, func(client netip.Addr) { go d.stir(pod, client) })
 	return err
@@ -190,7 +197,7 @@ func (d *dozer) tick(now time.Time) {
 		if pod.alarm == nil {
 			continue
 		}
-		hasOutgrown := pod.ShrunkBytes > 0 && pod.resident > pod.ShrunkBytes
+		hasOutgrown := pod.ShrunkBytes > 0 && (pod.resident > pod.ShrunkBytes || pod.isBusy())
 		pod.unreported = pod.unreported || hasOutgrown
 		d.reportIfDue(pod, now)
 		d.pageOutIfDue(pod, now)

@@ -1,6 +1,10 @@
 package node
 
-import "time"
+import (
+	"time"
+
+	"dormouse.dev/dormouse/internal/power/control"
+)
 
 const (
 	mebibyte = 1 << 20
@@ -10,8 +14,6 @@ const (
 	lastBackOff  = 30 * time.Minute
 	// leastCreep is how much memory must have come back for it to be paged out again, and at least half of what was left.
 	leastCreep = 8 * mebibyte
-	// busyMilliCPU is the use of CPU above which a pod is at work. It would need its pages back at once.
-	busyMilliCPU = 250
 	// settleMargin is added to the period of a pod's probes, for the last of them to end.
 	settleMargin = 2 * time.Second
 	// cpuMemory is the time over which a pod's use of CPU is averaged.
@@ -26,8 +28,8 @@ type pace struct {
 	began, sampled time.Time
 	cpuTime        time.Duration
 	milliCPU       float64
-	// awake is the memory in the first sample, and resident that in the latest.
-	awake, resident int64
+	// resident is the memory in the latest sample.
+	resident int64
 
 	// pagedAt is when the latest attempt to page the pod out ended. It is zero before the first.
 	pagedAt time.Time
@@ -39,7 +41,6 @@ type pace struct {
 func (p *pace) addSample(now time.Time, resident int64, cpuTime time.Duration) {
 	if p.began.IsZero() {
 		p.began = now
-		p.awake = resident
 	} else if elapsed := now.Sub(p.sampled); elapsed > 0 {
 		current := 1000 * float64(cpuTime-p.cpuTime) / float64(elapsed)
 		weight := min(1, float64(elapsed)/float64(min(now.Sub(p.began), cpuMemory)))
@@ -53,7 +54,7 @@ func (p *pace) addSample(now time.Time, resident int64, cpuTime time.Duration) {
 	}
 }
 
-func (p *pace) isBusy() bool { return p.milliCPU > busyMilliCPU }
+func (p *pace) isBusy() bool { return p.milliCPU > control.BusyMilliCPU }
 
 // isDue reports whether it is time to try to page the pod out.
 func (p *pace) isDue() bool {

@@ -106,8 +106,7 @@ func TestWhatMustNotShrinkDoesNot(t *testing.T) {
 func TestWhatAGroupCannotStopDozes(t *testing.T) {
 	s := shared(t)
 	from := s.client()
-	s.Kube("label", "pod", strings.TrimPrefix(from.Name, s.Name+"/"), "outside=true")
-	s.Kube("annotate", "pods", "-l", "outside", v1alpha1.AnnotationExclude+"=true")
+	s.Kube("annotate", "pods", "--all", v1alpha1.AnnotationExclude+"=true")
 	s.startPlain("web", "volumes: []")
 	s.startPlain("scratch", "volumes: [{name: data, emptyDir: {}}]")
 	s.Apply(`{apiVersion: v1, kind: Pod, metadata: {name: bare, labels: {run: bare}}, spec: {` + strings.Join(strings.Fields(podSpec(burstable)), " ") + `}}`)
@@ -174,7 +173,7 @@ func TestAnEnvironmentDozesWithItsMembers(t *testing.T) {
 	s.Object("EnvironmentTemplate", "shop", dozesOnly+`, serviceAccountName: shop, members: [
 	  {name: worker, object: `+application+`, args: [idle]}}},
 	  {name: web, object: `+application+`, port: 8080}}}]`)
-	s.Object("Environment", "pr", "template: shop")
+	s.Object("Environment", "pr", "template: shop, serviceAccountName: shop")
 	const states = ".status.state} {.status.members[*].state"
 	s.AwaitField("environment/pr", states, "Dozing Dozing Dozing")
 	defer s.use(from, "pr-web:8080/")()
@@ -185,7 +184,7 @@ func TestADeviceDozes(t *testing.T) {
 	s := shared(t)
 	s.Must(cluster.LoadAndroid(s.Ctx))
 	s.Must(s.AllowAndroid(s.Ctx, s.Name))
-	s.Device("phone", dozesOnly)
+	s.Device("phone", "index: 0, "+dozesOnly)
 	s.AwaitField("redroidinstance/phone", ".status.state} {.status.doze.pods", "Dozing 1")
 	before := s.Kube("get", "pods", "-o", "jsonpath={..uid}{..restartCount}")
 	s.Text(s.Run("wake", "device/phone"))

@@ -80,8 +80,6 @@ func TestAllWakeAtOnceOnANodeThatHasGivenTheirRoomAway(t *testing.T) {
 	s.awaitShrunk(keeps, "memory")
 	s.awaitShrunk(moves, "memory")
 	s.Must(cluster.FillNode(s.Ctx, s.Name, 8))
-	restore := s.leaveLittleMemory()
-	defer restore()
 
 	for _, name := range []string{"keeps", "moves"} {
 		s.Contains(s.Text(from.Get(s.Ctx, name+":8080/sum")), sums[name])
@@ -90,7 +88,12 @@ func TestAllWakeAtOnceOnANodeThatHasGivenTheirRoomAway(t *testing.T) {
 	stop := s.use(from, "moves:8080/")
 	defer stop()
 	s.AwaitText("application/keeps", ".status.state} {.status.doze.notes", "Running", "no room yet")
-	// Both have read their whole heaps, and are paged out again to make room. The pod that has lent nothing is not.
+	// Both have read their whole heaps, and keep those until memory runs short. The pod that has lent nothing keeps its own even then.
+	if resident := s.resident(keeps); resident < 45 {
+		t.Fatalf("it holds only %.0f MiB", resident)
+	}
+	restore := s.leaveLittleMemory()
+	defer restore()
 	s.awaitPagedOut(keeps)
 	s.awaitPagedOut(moves)
 	if resident := s.resident(other); resident < 60 {

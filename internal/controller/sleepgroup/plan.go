@@ -18,10 +18,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/workloads"
 )
 
-const (
-	helmReleaseAnnotation = "meta.helm.sh/release-name"
-	instanceLabel         = "app.kubernetes.io/instance"
-)
+const instanceLabel = "app.kubernetes.io/instance"
 
 // Plan says what a group puts to sleep, and what it does not.
 type Plan struct {
@@ -144,7 +141,7 @@ func selectsObject(group *v1alpha1.SleepGroup, key string, object metav1.Object)
 		return err == nil && selector.Matches(labels.Set(object.GetLabels()))
 	case spec.Release != "":
 		// Helm annotates neither its hooks, nor what a tool has rendered and then applied by itself.
-		return spec.Release == cmp.Or(object.GetAnnotations()[helmReleaseAnnotation], object.GetLabels()[instanceLabel])
+		return spec.Release == cmp.Or(object.GetAnnotations()[pods.AnnotationHelmRelease], object.GetLabels()[instanceLabel])
 	case len(spec.Workloads) > 0:
 		return slices.Contains(spec.Workloads, v1alpha1.WorkloadName(key))
 	}
@@ -256,7 +253,8 @@ func (p *Plan) exceptOtherPods(group *v1alpha1.SleepGroup, contents *Contents) {
 		isOlderRival := func(other v1alpha1.SleepGroup) bool {
 			return other.Name != group.Name && other.DeletionTimestamp == nil && selectsObject(&other, key, pod) && isOlder(&other, group)
 		}
-		if !slices.ContainsFunc(contents.Groups, isOlderRival) {
+		// A pod that is meant to end, such as a step of a pipeline, is at work whether or not anybody connects to it.
+		if pod.Spec.RestartPolicy == corev1.RestartPolicyAlways && !slices.ContainsFunc(contents.Groups, isOlderRival) {
 			p.OnlyDoze = append(p.OnlyDoze, *pod)
 		}
 	}

@@ -77,6 +77,17 @@ func (c Cgroup) Resident() (int64, error) {
 	return readNumber(c.file("memory.usage_in_bytes", "memory.current"))
 }
 
+// Swapped returns how much more the cgroup would hold if none of it were paged out.
+func (c Cgroup) Swapped() int64 {
+	// A kernel that keeps no account of swap lacks these figures, which then count as zero.
+	fields, _ := readFields(c.file("memory.stat", "memory.stat"))
+	if !c.unified {
+		return fields["total_swap"]
+	}
+	inSwap, _ := readNumber(filepath.Join(c.dir("memory"), "memory.swap.current"))
+	return max(0, inSwap-fields["swapcached"])
+}
+
 // CPUTime returns the time for which the cgroup's processes have run.
 func (c Cgroup) CPUTime() (time.Duration, error) {
 	path := c.file("cpuacct.usage", "cpu.stat")

@@ -15,7 +15,7 @@ import (
 
 // The parts of a JDK that a network service needs, besides its launcher.
 var (
-	libraries = []string{"server/libjvm.so", "libjava.so", "libjimage.so", "libnet.so", "libnio.so", "libzip.so", "libverify.so"}
+	libraries = []string{"server/libjvm.so", "libjava.so", "libjimage.so", "libnet.so", "libextnet.so", "libnio.so", "libzip.so"}
 	dataFiles = []string{"lib/modules", "lib/jvm.cfg", "lib/tzdb.dat", "conf/net.properties", "conf/security/java.security"}
 )
 

@@ -18,6 +18,8 @@ const (
 	NewsWait = 30 * time.Second
 	// DozeLease is how long an agent goes on paging a pod out after the controller has last told it to.
 	DozeLease = 2 * time.Minute
+	// BusyMilliCPU is the use of CPU above which a pod is at work, whoever connects to it. It keeps its pages and its requests.
+	BusyMilliCPU = 250
 )
 
 // Stage says what an agent is to do with a pod.
@@ -67,7 +69,7 @@ type DozeReport struct {
 	// Settled is true if the pod's probes have run since it was last paged out, so that ResidentBytes is what it really needs.
 	Settled bool `json:"settled,omitempty"`
 
-	// AwakeBytes is the memory that the pod held before it dozed, and ResidentBytes what it holds now.
+	// AwakeBytes is the memory that the pod would hold if none were paged out, and ResidentBytes what it holds now.
 	AwakeBytes    int64 `json:"awakeBytes"`
 	ResidentBytes int64 `json:"residentBytes"`
 	// MilliCPU is the CPU that it has used lately.

@@ -76,6 +76,7 @@ type entry struct {
 type wish struct {
 	ownerKind string
 	owner     client.ObjectKey
+	ownerUID  types.UID
 	// order is nil unless the pod should doze. It is never changed in place.
 	order   *control.Doze
 	expires time.Time
@@ -131,7 +132,12 @@ func (d *Dozer) Want(owner client.Object, wishes Wishes) Summary {
 	var known []*corev1.Pod
 	for i := range wishes.Pods {
 		pod := &wishes.Pods[i]
-		next := wish{ownerKind: children.KindOf(owner), owner: client.ObjectKeyFromObject(owner), expires: d.Clock.Now().Add(orderLease)}
+		next := wish{
+			ownerKind: children.KindOf(owner),
+			owner:     client.ObjectKeyFromObject(owner),
+			ownerUID:  owner.GetUID(),
+			expires:   d.Clock.Now().Add(orderLease),
+		}
 		if wishes.Order != nil {
 			next.order = wishes.Order(pod)
 		}
@@ -143,7 +149,7 @@ func (d *Dozer) Want(owner client.Object, wishes Wishes) Summary {
 		}
 	}
 	for _, key := range d.podsOf[owner.GetUID()] {
-		if e := d.entries[key]; e != nil && !slices.Contains(keys, key) {
+		if e := d.entries[key]; e != nil && e.ownerUID == owner.GetUID() && !slices.Contains(keys, key) {
 			e.wish = wish{}
 			d.enqueuePod(key)
 		}

@@ -43,6 +43,9 @@ func (s situation) plan() (wanted requests, notes []string) {
 	for container, list := range s.awake {
 		wanted[container] = list.DeepCopy()
 	}
+	if s.report.MilliCPU > control.BusyMilliCPU {
+		return wanted, []string{"its requests stay, because it is busy"}
+	}
 	for _, name := range shrinkable {
 		if s.awake.total(name) == 0 {
 			continue

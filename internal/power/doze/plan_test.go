@@ -62,6 +62,7 @@ func TestPlan(t *testing.T) {
 	}{
 		"nothing in the way": {milliCPU: 10, mib: 32},
 		"not settled":        {change: func(s *situation) { s.report.Settled = false }, milliCPU: 1000, mib: 1024},
+		"busy":               {change: func(s *situation) { s.report.MilliCPU = 300 }, milliCPU: 1000, mib: 1024, note: "busy"},
 		"no swap":            {change: func(s *situation) { s.report.LendableBytes = 0 }, milliCPU: 10, mib: 1024, note: "no swap"},
 		"little swap":        {change: func(s *situation) { s.lentByOthers = 7<<30 + 512<<20 }, milliCPU: 10, mib: 512, note: "add swap"},
 		"Guaranteed":         {pod: "status: {qosClass: Guaranteed}", milliCPU: 1000, mib: 1024, note: "Guaranteed"},
@@ -104,7 +105,7 @@ func TestRequestsFollowUseWithinBounds(t *testing.T) {
 		for range 8 {
 			s.report.Settled = rapid.Bool().Draw(t, "settled")
 			s.report.ResidentBytes = rapid.Int64Range(0, 2<<30).Draw(t, "resident")
-			s.report.MilliCPU = rapid.Int64Range(0, 2000).Draw(t, "cpu")
+			s.report.MilliCPU = rapid.Int64Range(0, 300).Draw(t, "cpu")
 			s.lentByOthers = rapid.Int64Range(6<<30, 9<<30).Draw(t, "lent")
 			wanted, _ := s.plan()
 			for _, name := range shrinkable {

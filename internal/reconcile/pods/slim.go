@@ -12,6 +12,8 @@ const (
 	// AnnotationAwakeRequests is on a pod whose requests have been shrunk, and says what they were. The prefix is the version of
 	// its format.
 	AnnotationAwakeRequests = "v1.dozing.dormouse.dev/awake"
+	// AnnotationHelmRelease names the release that an object belongs to.
+	AnnotationHelmRelease = "meta.helm.sh/release-name"
 	// AnnotationVPA is on each pod whose requests a VerticalPodAutoscaler manages.
 	AnnotationVPA = "vpaObservedContainers"
 	// AnnotationSafeToEvict tells the Cluster Autoscaler whether it may evict a pod in order to remove its node.
@@ -22,6 +24,8 @@ const (
 
 var keptAnnotations = []string{
 	v1alpha1.AnnotationOwner,
+	v1alpha1.AnnotationExclude,
+	AnnotationHelmRelease,
 	AnnotationAwakeRequests,
 	AnnotationVPA,
 	AnnotationSafeToEvict,
@@ -82,7 +86,7 @@ func slimSpec(spec *corev1.PodSpec) {
 	*spec = corev1.PodSpec{
 		NodeName: spec.NodeName, HostNetwork: spec.HostNetwork, ReadinessGates: spec.ReadinessGates,
 		InitContainers: spec.InitContainers, Containers: spec.Containers,
-		Resources: spec.Resources, Overhead: spec.Overhead, RuntimeClassName: spec.RuntimeClassName,
+		Resources: spec.Resources, Overhead: spec.Overhead, RuntimeClassName: spec.RuntimeClassName, RestartPolicy: spec.RestartPolicy,
 	}
 	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i, c := range containers {

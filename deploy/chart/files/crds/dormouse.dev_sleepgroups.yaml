@@ -493,7 +493,8 @@ spec:
                   and cannot.
                 properties:
                   awakeMemoryMiB:
-                    description: awakeMemoryMiB is the memory that those held before.
+                    description: awakeMemoryMiB is the memory that those would hold
+                      if none were paged out.
                     format: int64
                     type: integer
                   notes:
