@@ -184,7 +184,7 @@ func TestADeviceDozes(t *testing.T) {
 	s := shared(t)
 	s.Must(cluster.LoadAndroid(s.Ctx))
 	s.Must(s.AllowAndroid(s.Ctx, s.Name))
-	s.Device("phone", "index: 0, "+dozesOnly)
+	s.Device("phone", "index: 0, disableBinderCheck: true, "+dozesOnly)
 	s.AwaitField("redroidinstance/phone", ".status.state} {.status.doze.pods", "Dozing 1")
 	before := s.Kube("get", "pods", "-o", "jsonpath={..uid}{..restartCount}")
 	s.Text(s.Run("wake", "device/phone"))

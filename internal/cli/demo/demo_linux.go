@@ -22,7 +22,6 @@ import (
 	"dormouse.dev/dormouse/internal/localcluster/controlplane"
 	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/netutil/pipe"
-	"dormouse.dev/dormouse/internal/power"
 )
 
 const demoTimeout = 3 * time.Minute
@@ -107,20 +106,6 @@ func Command(s *command.Session) *cobra.Command {
 		}
 		return err
 	})
-}
-
-func awaitState(
-	ctx context.Context,
-	s *command.Session,
-	c *command.Cluster,
-	target v1alpha1.Sleepable,
-	want v1alpha1.State,
-) (*v1alpha1.PowerStatus, error) {
-	target, err := s.AwaitTarget(ctx, c, target, demoTimeout, func(target v1alpha1.Sleepable) (bool, error) {
-		_, failure := power.Running(target)
-		return target.GetPowerStatus().State == want, failure
-	})
-	return target.GetPowerStatus(), err
 }
 
 // forwardHTTP forwards a local port to port 8080 of target until ctx is done, and returns its URL.

@@ -49,7 +49,7 @@ func showSleepAndWake(ctx context.Context, s *command.Session) error {
 	// The demo prints its own account to standard output, so discard the progress of the waits.
 	quiet := &command.Session{Err: io.Discard}
 	await := func(want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
-		return awaitState(ctx, quiet, c, hello, want)
+		return awaitState(ctx, c, hello, want)
 	}
 	if _, err := timedGet(ctx, url); err != nil {
 		return err

@@ -3,7 +3,6 @@ package demo
 import (
 	"context"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -55,7 +54,7 @@ func showCluster(ctx context.Context, s *command.Session, dir state.Dir) (next s
 	if err := kubectl("create configmap " + note); err != nil {
 		return "", err
 	}
-	asleep, err := awaitState(ctx, &command.Session{Err: io.Discard}, c, env, v1alpha1.StateAsleep)
+	asleep, err := awaitState(ctx, c, env, v1alpha1.StateAsleep)
 	if err != nil {
 		return "", err
 	}

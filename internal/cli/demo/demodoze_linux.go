@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -54,9 +53,8 @@ func showDoze(ctx context.Context, s *command.Session, dir state.Dir) (next stri
 		return "", err
 	}
 
-	quiet := &command.Session{Err: io.Discard}
 	for _, depth := range []v1alpha1.State{v1alpha1.StateRunning, v1alpha1.StateDozing, v1alpha1.StateDozing, v1alpha1.StateAsleep} {
-		status, err := awaitDepth(ctx, quiet, c, catalog, depth)
+		status, err := awaitDepth(ctx, c, catalog, depth)
 		if err != nil {
 			return "", err
 		}
@@ -66,7 +64,7 @@ func showDoze(ctx context.Context, s *command.Session, dir state.Dir) (next stri
 			return "", err
 		}
 		fmt.Fprintf(s.Out, "GET %s ... 200 in %s: %s\n", url, took.Round(time.Millisecond), body)
-		if _, err := awaitState(ctx, quiet, c, catalog, v1alpha1.StateRunning); err != nil {
+		if _, err := awaitState(ctx, c, catalog, v1alpha1.StateRunning); err != nil {
 			return "", err
 		}
 	}
@@ -86,17 +84,11 @@ func loadCatalog(ctx context.Context, s *command.Session, dir state.Dir) error {
 }
 
 // awaitDepth is like awaitState, but for a doze it also waits until the memory request has shrunk.
-func awaitDepth(
-	ctx context.Context,
-	s *command.Session,
-	c *command.Cluster,
-	target v1alpha1.Sleepable,
-	want v1alpha1.State,
-) (*v1alpha1.PowerStatus, error) {
+func awaitDepth(ctx context.Context, c *command.Cluster, target v1alpha1.Sleepable, want v1alpha1.State) (*v1alpha1.PowerStatus, error) {
 	if want != v1alpha1.StateDozing {
-		return awaitState(ctx, s, c, target, want)
+		return awaitState(ctx, c, target, want)
 	}
-	target, err := s.AwaitTarget(ctx, c, target, demoTimeout, func(target v1alpha1.Sleepable) (bool, error) {
+	target, err := awaitGoal(ctx, c, target, func(target v1alpha1.Sleepable) (bool, error) {
 		status := target.GetPowerStatus()
 		if status.State == v1alpha1.StateAsleep {
 			return false, errors.New("it fell asleep without having dozed; dormouse doctor says what this machine's node can do")

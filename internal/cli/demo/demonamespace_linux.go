@@ -64,7 +64,9 @@ func showNamespace(ctx context.Context, s *command.Session, dir state.Dir) (next
 		}
 	}
 	show := func(want v1alpha1.State) error {
-		status, err := awaitRest(ctx, quiet, c, group, want)
+		// On a first install, the API fails until its database is there.
+		fresh, err := awaitGoal(ctx, c, group, inState(want))
+		status := fresh.GetPowerStatus()
 		var pods corev1.PodList
 		running := client.MatchingFields{"status.phase": "Running"}
 		if err := errors.Join(err, c.List(ctx, &pods, client.InNamespace(shopName), running)); err != nil {
@@ -85,20 +87,6 @@ func showNamespace(ctx context.Context, s *command.Session, dir state.Dir) (next
 	}
 	next = "curl " + shop.url() + "\n  dormouse status -n shop shop\n  kubectl get pods -n shop --watch"
 	return next, show(v1alpha1.StateRunning)
-}
-
-// awaitRest is like awaitState, but waits through a failure. On a first install, the API exits until its database is there.
-func awaitRest(
-	ctx context.Context,
-	s *command.Session,
-	c *command.Cluster,
-	target v1alpha1.Sleepable,
-	want v1alpha1.State,
-) (*v1alpha1.PowerStatus, error) {
-	target, err := s.AwaitTarget(ctx, c, target, demoTimeout, func(target v1alpha1.Sleepable) (bool, error) {
-		return target.GetPowerStatus().State == want, nil
-	})
-	return target.GetPowerStatus(), err
 }
 
 func installShop(ctx context.Context, s *command.Session, c *command.Cluster) error {

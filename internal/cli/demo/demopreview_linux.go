@@ -73,9 +73,7 @@ func showPreview(ctx context.Context, s *command.Session, _ state.Dir) (next str
 		return "", err
 	}
 	show := func(want v1alpha1.State) error {
-		fresh, err := quiet.AwaitTarget(ctx, c, env, demoTimeout, func(target v1alpha1.Sleepable) (bool, error) {
-			return target.GetPowerStatus().State == want, nil
-		})
+		fresh, err := awaitGoal(ctx, c, env, inState(want))
 		if err != nil {
 			return err
 		}

@@ -3,7 +3,6 @@ package demo
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"time"
@@ -90,7 +89,7 @@ func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (ne
 	if err := ssh("booted and answered in ", startCounter); err != nil {
 		return "", err
 	}
-	asleep, err := awaitState(ctx, &command.Session{Err: io.Discard}, c, machine, v1alpha1.StateAsleep)
+	asleep, err := awaitState(ctx, c, machine, v1alpha1.StateAsleep)
 	if err != nil {
 		return "", err
 	}
