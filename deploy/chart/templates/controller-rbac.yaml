@@ -113,25 +113,6 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # To shrink the requests of a pod that dozes. They must still be restored once dozing is switched off.
-  - apiGroups: [""]
-    resources: [pods, pods/resize]
-    verbs: [patch]
-  {{- if .Values.doze.enabled }}
-  - apiGroups: [""]
-    resources: [limitranges, resourcequotas]
-    verbs: [list, watch]
-  - apiGroups: [autoscaling]
-    resources: [horizontalpodautoscalers]
-    verbs: [list, watch]
-  # To replace a pod whose node has no room for it to grow back.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get]
-  - apiGroups: [""]
-    resources: [pods/eviction]
-    verbs: [create]
-  {{- end }}
   - apiGroups: [""]
     resources: [services]
     verbs: &children [get, list, watch, create, patch, delete]
@@ -152,6 +133,25 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  # To shrink the requests of a pod that dozes. They must still be restored once dozing is switched off.
+  - apiGroups: [""]
+    resources: [pods, pods/resize]
+    verbs: [patch]
+  {{- if .Values.doze.enabled }}
+  - apiGroups: [""]
+    resources: [limitranges, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  # To replace a pod whose node has no room for it to grow back.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
   {{- if or $families.applications $families.flows }}
   - apiGroups: [apps]
     resources: [deployments]
