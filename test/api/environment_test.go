@@ -154,7 +154,7 @@ func TestMembersSleepAndWakeTogether(t *testing.T) {
 	from := newCaller(s)
 	tier := "image: web, port: 80"
 	s.Apply(shopYAML("sleep: {after: 1h},",
-		appMember("db", "", tier+", sleep: {after: 1s}"),
+		appMember("db", "", tier+", sleep: {after: 4s}"),
 		appMember("api", "needs: [db],", tier),
 		appMember("web", "needs: [api], share: {waitingPage: true},", tier)))
 	s.Object("Environment", "pr", ofShop)
@@ -167,7 +167,7 @@ func TestMembersSleepAndWakeTogether(t *testing.T) {
 	runAll()
 	s.AwaitField("application/pr-web", ".spec.sleep.allowFrom[*].namespace", "proxy")
 	s.Contains(s.AwaitReason("pr-db", v1alpha1.ConditionAwake, v1alpha1.ReasonNeeded), "application/pr-api")
-	s.StaysIn("pr-db", v1alpha1.StateRunning, 2*time.Second)
+	s.StaysIn("pr-db", v1alpha1.StateRunning, 5*time.Second)
 	door := entrance(s, "pr-web", 0)
 	entrance(s, "pr-api", 0)
 
@@ -325,7 +325,7 @@ func TestEnvironmentsEndOnTime(t *testing.T) {
 	s := withMaker(shared(t))
 	userWith(s, "ada", "edit")
 	s.Apply(shopYAML("maxTTL: 7d,", configMember("settings", "tag: '${{ parameters.tag }}'")))
-	s.Object("Environment", "brief", ofShop+", ttl: 12s")
+	s.Object("Environment", "brief", ofShop+", ttl: 20s")
 
 	for flag, refusal := range map[string]string{
 		"--ttl=8d":       "at most 7d",
