@@ -151,7 +151,8 @@ func TestMachineNetworkExample(t *testing.T) {
 	s.Refused(err, "left as it was", "grow the Disk")
 
 	s.Apply(types + "---\n" + s.example("machine-network.yaml"))
-	s.console("web", "ping -c 1 -w 80 10.0.0.10")
+	// The other guest may still be booting.
+	s.console("web", "timeout 120 sh -c 'until ping -c 1 -W 1 10.0.0.10; do :; done'")
 	s.console("db", "[ $(head -c 8 /dev/vdc) = imported ] && echo exported > /dev/vdc && sync")
 	_, err = s.Run("disk", "export", "data", folder+"/out")
 	s.Refused(err, "a guest has the disk")

@@ -119,6 +119,13 @@ func TestAwakeTargetsServeThroughAnOutage(t *testing.T) {
 	s.start(from, "web", web)
 	s.sleep("sleeper")
 	held := make(chan error, 1)
+	// Kubernetes can leave custom resources behind in a namespace that it is deleting as its API server restarts.
+	s.Eventually(func() error {
+		if phases := s.Kube("get", "namespaces", "-o", "jsonpath={..phase}"); strings.Contains(phases, "Terminating") {
+			return errors.New("an earlier test's namespace is still being deleted")
+		}
+		return nil
+	})
 
 	s.duringTraffic(from, "web", func() {
 		s.system("scale", "deployment/dormouse-controller", "--replicas=0")
