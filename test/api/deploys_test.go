@@ -21,6 +21,7 @@ import (
 )
 
 func TestHelmUpgradesAGroupAwakeAndAsleep(t *testing.T) {
+	kit.Slow(t, "it upgrades a chart several times")
 	s := shared(t)
 	installShop(s, "--set=web.replicas=2")
 	adoptShop(s, "--suspend-cronjobs")

@@ -98,6 +98,7 @@ func (g *github) nextStatus() (status string) {
 }
 
 func TestPreviewExample(t *testing.T) {
+	kit.Slow(t, "it starts a whole environment with a device")
 	s := shared(t)
 	s.Must(s.AllowAndroid(s.Ctx, s.Name))
 	hub := newGitHub(s)

@@ -17,6 +17,7 @@ import (
 
 // It runs the guide's commands as they stand, but for the first few, which start the cluster.
 func TestTheFirstHour(t *testing.T) {
+	kit.Slow(t, "it follows a whole page of the manual")
 	s := shared(t)
 	guide, err := manual.Read("../../docs/first-hour.md")
 	s.Must(err)

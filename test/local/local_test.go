@@ -133,6 +133,7 @@ func TestDemos(t *testing.T) {
 
 // The image goes to a private registry on the host and is pulled back, which is the way of a cluster that is not local.
 func TestStateSurvivesAndTheHostIsLeftAsItWas(t *testing.T) {
+	kit.Slow(t, "it starts a cluster twice")
 	before := hostState(t)
 	cluster, err := kit.StartClusterWithSwap(t.Context(), tools, localcluster.MinSwap)
 	if err != nil {
