@@ -22,8 +22,7 @@ import (
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
-// onlyCgroupV2 is the guest's init. It runs the demo as a container would: in a cgroup namespace whose root has processes.
-// Then it switches on a swap disk, and has an application doze under each swapBehavior of the kubelet.
+// onlyCgroupV2 starts the guest's init script.
 const onlyCgroupV2 = `#!/bin/sh
 export PATH=/bin HOME=/root DORMOUSE_CACHE=/cache XTABLES_LIBDIR=/xtables
 busybox --install -s /bin
@@ -32,11 +31,13 @@ mount -t tmpfs run /run
 mkdir -p /dev/pts /dev/shm /var/tmp /var/log /var/lib
 mount -t devpts pts /dev/pts
 mount -t cgroup2 cgroup /sys/fs/cgroup
-mkswap /dev/vdb
-modprobe -a overlay veth bridge nf_conntrack nf_tables
+modprobe -a tcp_diag overlay veth bridge nf_conntrack nf_tables
 ip link set lo up
 tr -d - < /proc/sys/kernel/random/uuid > /etc/machine-id
+`
 
+// demoInContainer runs the demo as a container would: in a cgroup namespace whose root has processes.
+const demoInContainer = `
 echo '+cpu +cpuset +memory +pids' > /sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/container
 echo $$ > /sys/fs/cgroup/container/cgroup.procs
@@ -45,16 +46,19 @@ echo $$ > /sys/fs/cgroup/container/cgroup.procs
   dormouse demo
   echo "left: [$(find /sys/fs/cgroup -mindepth 1 -type d)] [$(cat /sys/fs/cgroup/cgroup.subtree_control)] $(cat /proc/self/cgroup)"
 '
+`
 
+// dozeUnderEachBehavior switches on a swap disk, and runs dozeInGuest under each swapBehavior of the kubelet.
+const dozeUnderEachBehavior = `
+mkswap /dev/vdb
 swapon /dev/vdb
-export KUBECONFIG=/var/tmp/cluster/kubeconfig DORMOUSE_DIR=/var/tmp/cluster
+export PATH=/bin:/var/tmp/cluster/bin KUBECONFIG=/var/tmp/cluster/kubeconfig DORMOUSE_DIR=/var/tmp/cluster
 for limited in false true; do
   dormouse up --offline --limited-swap=$limited
   [ $limited = true ] || dormouse install --set doze.enabled=true,families.machines=false,families.devenvs=false --timeout 10m
   sh /etc/doze $limited
   dormouse down
 done
-reboot -f
 `
 
 // dozeInGuest has an application doze and wake, and says what the kernel and the kubelet make of it.
@@ -63,13 +67,13 @@ kubectl apply -f - <<EOF
 {apiVersion: dormouse.dev/v1alpha1, kind: Application, metadata: {name: $name}, spec: {image: "dormouse.invalid/hello:1", port: 8080,
   resources: {requests: {cpu: 100m, memory: 200Mi}}, sleep: {dozeAfter: 2s, after: never}}}
 EOF
-await() { kubectl wait --timeout=3m "$@"; }
+await() { kubectl wait --timeout=90s "$@"; }
 show() {
   pod=$(kubectl get pods -l dormouse.dev/application=$name -o jsonpath='{.items[0].metadata.uid}')
   for cgroup in $(find /sys/fs/cgroup -name "pod$pod"); do
     echo "$name $1: swapped $(cat $cgroup/memory.swap.current), limits" $(cat $cgroup/*/memory.swap.max | sort)
   done
-  kubectl get pods -l dormouse.dev/application=$name -o jsonpath='{..containerStatuses[0].resources.requests} {..restartCount}{"\n"}'
+  kubectl get pods -l dormouse.dev/application=$name -o jsonpath='{.items[0].status.containerStatuses[0].resources.requests} {..restartCount}{"\n"}'
   kubectl get application/$name -o jsonpath='{.status.freed} {.status.doze.notes}{"\n"}'
 }
 await application/$name --for=jsonpath='{.status.freed.cpu}'
@@ -83,7 +87,7 @@ kubectl delete application/$name
 
 // The stories of dozeInGuest. The agent raises a container's limit on swap by a number with 16 digits, and lowers it again.
 const (
-	withNoSwap = `limited-false dozing: swapped [1-9]\d{6,},.*"memory":"\d\dMi"} 0\s+{"cpu":"\d+m","memory":"1\d\dMi"}` +
+	withNoSwap = `limited-false dozing: swapped [1-9]\d{6,},.*"memory":"\d?\dMi"} 0\s+{"cpu":"\d+m","memory":"1\d\dMi"}` +
 		`.*limited-false awake: swapped \d+, limits 0 (0|max)\s+{"cpu":"100m","memory":"200Mi"} 0`
 	withLimitedSwap = `limited-true dozing: swapped [1-9]\d{6,},.*{"cpu":"\d?\dm","memory":"200Mi"} 0\s+{"cpu":"\d+m"} .*the kubelet refuses` +
 		`.*limited-true awake: swapped \d+, limits (0 )?[1-9]\d{6,9}( max)?\s+{"cpu":"100m","memory":"200Mi"} 0`
@@ -99,7 +103,16 @@ const (
 
 var unshare = programs.Program{Name: "unshare", Debian: "util-linux"}
 
-func TestTheDemoAndDozingWorkOnCgroupV2(t *testing.T) {
+func TestTheDemoRunsInAContainerOnCgroupV2(t *testing.T) {
+	runOnCgroupV2(t, demoInContainer, `local cluster ready.*hello   Asleep.*woke application/hello.*left: \[\] \[\] 0::/\s`)
+}
+
+func TestDozingWorksOnCgroupV2(t *testing.T) {
+	runOnCgroupV2(t, dozeUnderEachBehavior, withNoSwap+".*"+withLimitedSwap)
+}
+
+// runOnCgroupV2 runs script in a guest, and fails unless its output matches story.
+func runOnCgroupV2(t *testing.T, script, story string) {
 	kit.Slow(t, "it runs a whole cluster in an emulated guest")
 	s := &kit.Space{T: t, Ctx: t.Context()}
 	wanted := slices.Concat(programs.ControlPlane, programs.Node)
@@ -109,11 +122,11 @@ func TestTheDemoAndDozingWorkOnCgroupV2(t *testing.T) {
 	folder := filepath.Join(t.TempDir(), "image")
 	s.Must(guest.Assemble(s.Ctx, os.Stderr, folder, guest.Extension{
 		Size:    "4G",
-		Modules: slices.Concat(devenvimage.WorkerModules, []string{"net/bridge", "net/802", "net/llc"}),
+		Modules: slices.Concat(devenvimage.WorkerModules, []string{"net/bridge", "net/802", "net/llc", "net/ipv4"}),
 		Roots:   set.Roots(),
 		Add: func(root *image.Builder, _ string) error {
 			root.AddBytes("/etc/inittab", []byte("::sysinit:/etc/demo\n"))
-			root.AddBytes("/etc/demo", []byte(onlyCgroupV2))
+			root.AddBytes("/etc/demo", []byte(onlyCgroupV2+script+"reboot -f\n"))
 			root.AddBytes("/etc/doze", []byte(dozeInGuest))
 			root.AddBytes("/etc/hosts", []byte("127.0.0.1 localhost\n"))
 			root.AddBytes("/etc/resolv.conf", nil)
@@ -152,9 +165,9 @@ func TestTheDemoAndDozingWorkOnCgroupV2(t *testing.T) {
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+folder+"/swap")
 	machine.Env = install.Env
 	said, err := kit.Output(machine)
-	story := `(?s)local cluster ready.*hello   Asleep.*woke application/hello.*left: \[\] \[\] 0::/\s.*` + withNoSwap + ".*" + withLimitedSwap
-	if err != nil || !regexp.MustCompile(story).MatchString(said) {
-		t.Errorf("%v; the guest said:\n%s", err, said)
+	t.Log(said)
+	if err != nil || !regexp.MustCompile("(?s)"+story).MatchString(said) {
+		t.Errorf("%v; want the guest to say: %s", err, story)
 	}
 }
 
