@@ -83,6 +83,10 @@ type WakeRouteSpec struct {
 	// group describes the workloads that wake together, if the target is or belongs to a group.
 	// +optional
 	Group *RouteGroup `json:"group,omitempty"`
+
+	// withdrawnAt is set shortly before the route is deleted. It then has no EndpointSlices, but keeps its NetworkPolicies.
+	// +optional
+	WithdrawnAt *metav1.Time `json:"withdrawnAt,omitempty"`
 }
 
 // PodsOf returns the pods behind one of the ports, or nil if its backend is not pods.

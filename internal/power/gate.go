@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -19,6 +21,9 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
+
+// withdrawTime is how long the nodes get to learn that a Service no longer leads to the gateway.
+const withdrawTime = 10 * time.Second
 
 // advance calls Step until the gate no longer changes, and stores each step in the WakeRoute.
 func (g *Governor) advance(ctx context.Context, subject Subject, in Inputs, verdict *Verdict) error {
@@ -119,10 +124,28 @@ func (g *Governor) routeService(ctx context.Context, subject Subject, verdict *V
 	if route.DeletionTimestamp != nil || slices.ContainsFunc(subject.allPods(), isShrunk) && g.Bypass.On(ctx) {
 		return nil
 	}
+	if done, err := g.withdraw(ctx, subject.target, route); !done {
+		return err
+	}
 	if err := g.Client.Delete(ctx, route, AfterItsEndpointSlices); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting WakeRoute %s: %w", route.Name, err)
 	}
 	return nil
+}
+
+// withdraw takes the gateway out of the Services, and reports whether the route may now be deleted. Nodes go on sending clients
+// to the gateway for a moment. If only a NetworkPolicy of the route's lets the gateway reach the pods, that must outlast this.
+func (g *Governor) withdraw(ctx context.Context, target v1alpha1.Sleepable, route *v1alpha1.WakeRoute) (done bool, err error) {
+	if at := route.Spec.WithdrawnAt; at != nil {
+		return g.Clock.Since(at.Time) >= withdrawTime, nil
+	}
+	var policies networkingv1.NetworkPolicyList
+	if err := g.Client.Controlled(ctx, route, &policies); err != nil || len(policies.Items) == 0 {
+		return err == nil, err
+	}
+	spec := route.Spec
+	spec.WithdrawnAt = new(metav1.NewTime(g.Clock.Now()))
+	return false, g.saveRoute(ctx, target, route, spec)
 }
 
 // routeProblem returns the reason why route is not Ready, or nil if it is published.

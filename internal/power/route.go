@@ -65,6 +65,7 @@ func routeSpec(subject Subject, route *v1alpha1.WakeRoute) v1alpha1.WakeRouteSpe
 		return spec
 	}
 	sleep := cmp.Or(subject.spec.Sleep, &v1alpha1.SleepSpec{})
+	spec.WithdrawnAt = nil
 	spec.Target = RefOf(subject.target)
 	spec.Service = subject.Service
 	spec.Backend = subject.Backend

@@ -108,6 +108,9 @@ func (r *Reconciler) publish(ctx context.Context, route *v1alpha1.WakeRoute) (re
 	if err != nil {
 		return 0, err
 	}
+	if route.Spec.WithdrawnAt != nil {
+		return 0, set.Prune(ctx, &discoveryv1.EndpointSliceList{})
+	}
 	if !published(route) {
 		if err := r.awaitPolicies(ctx, route, service, isolated); err != nil {
 			return 0, err

@@ -485,6 +485,12 @@ spec:
                 - kind
                 - name
                 type: object
+              withdrawnAt:
+                description: withdrawnAt is set shortly before the route is deleted.
+                  It then has no EndpointSlices, but keeps its NetworkPolicies.
+                format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
             required:
             - backend
             - epoch
