@@ -24,6 +24,7 @@ var examples = []struct{ files, rest string }{
 	{"office-hours.yaml devenv.yaml", "suspend devenv/mine"},
 	{"android.yaml android-tasks.yaml", ""},
 	{"android.yaml", "sleep device/pixel"},
+	{"doze/catalog.yaml", "sleep app/catalog"},
 	{"machine.yaml machine-network.yaml", "sleep vm/box"},
 	{"flows/morning.yaml flows/previews.yaml flows/report.yaml module/flow.yaml", ""},
 	{"preview/flow.yaml preview/template.yaml", ""},
