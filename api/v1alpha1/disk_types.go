@@ -23,6 +23,10 @@ type Disk struct {
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
 	// spec says how large it is, and where it may be.
+	// ---
+	// The rules are not on the field itself. In each of an Instance's disks, they would cost more than Kubernetes 1.31 allows.
+	// +kubebuilder:validation:XValidation:rule="!quantity(string(self.resources.storage)).isLessThan(quantity('1Mi')) && quantity(string(self.resources.storage)).isLessThan(quantity('64Ti'))",message="must be between 1Mi and 64Ti",fieldPath=".resources.storage"
+	// +kubebuilder:validation:XValidation:rule="!quantity(string(self.resources.storage)).isLessThan(quantity(string(oldSelf.resources.storage)))",message="a disk can grow but never shrink",fieldPath=".resources.storage"
 	Spec DiskSpec `json:"spec"`
 
 	// status says where it is, and which Instance uses it.
@@ -63,8 +67,6 @@ type DiskSpec struct {
 // DiskResources is a disk's size.
 type DiskResources struct {
 	// storage is the size that the guest sees. It takes only the space that is written, and can grow while in use.
-	// +kubebuilder:validation:XValidation:rule="!quantity(string(self)).isLessThan(quantity('1Mi')) && quantity(string(self)).isLessThan(quantity('64Ti'))",message="must be between 1Mi and 64Ti"
-	// +kubebuilder:validation:XValidation:rule="!quantity(string(self)).isLessThan(quantity(string(oldSelf)))",message="a disk can grow but never shrink"
 	Storage resource.Quantity `json:"storage"`
 }
 

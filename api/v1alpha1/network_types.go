@@ -103,7 +103,7 @@ type SubnetSpec struct {
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=8
 	// +kubebuilder:validation:items:MaxLength=18
-	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self).masked() == cidr(self) && cidr(self).prefixLength() >= 8 && cidr(self).prefixLength() <= 30 && cidr(self).ip().isGlobalUnicast()",message="must be an IPv4 range from /8 to /30, such as 10.0.0.0/24"
+	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self) && cidr(self).ip().family() == 4 && string(cidr(self).masked()) == self && cidr(self).prefixLength() >= 8 && cidr(self).prefixLength() <= 30 && cidr(self).ip().isGlobalUnicast()",message="must be an IPv4 range from /8 to /30, such as 10.0.0.0/24"
 	// +kubebuilder:validation:XValidation:rule="oldSelf.all(c, c in self)",message="a range can be added but not removed, since machines may have its addresses; create another Subnet"
 	CIDRs []string `json:"cidrs"`
 }

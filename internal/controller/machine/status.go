@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -51,6 +52,10 @@ func (p *pass) reportGuest(verdict power.Verdict) {
 
 // Describe implements power.Steps.
 func (p *pass) Describe(verdict power.Verdict, problem *health.Problem) power.Outcome {
+	// The route still says why the machine could not be assigned, and the gateway refuses its clients until a pass clears that.
+	if verdict.Route != nil && verdict.Route.Spec.Failure != "" && p.Stored.Status.Assignment == nil && p.instance.Status.Assignment != nil {
+		p.RequeueAfter(time.Millisecond)
+	}
 	p.describeRestartRequired()
 	assigned, host := p.onHost()
 	awake := running(assigned.Size, host)

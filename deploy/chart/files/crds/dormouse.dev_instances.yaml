@@ -240,12 +240,6 @@ spec:
                                       maxLength: 64
                                       pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                       x-kubernetes-int-or-string: true
-                                      x-kubernetes-validations:
-                                      - message: must be between 1Mi and 64Ti
-                                        rule: '!quantity(string(self)).isLessThan(quantity(''1Mi''))
-                                          && quantity(string(self)).isLessThan(quantity(''64Ti''))'
-                                      - message: a disk can grow but never shrink
-                                        rule: '!quantity(string(self)).isLessThan(quantity(string(oldSelf)))'
                                   required:
                                   - storage
                                   type: object

@@ -53,8 +53,8 @@ spec:
                   type: string
                   x-kubernetes-validations:
                   - message: must be an IPv4 range from /8 to /30, such as 10.0.0.0/24
-                    rule: isCIDR(self) && cidr(self).ip().family() == 4 && cidr(self).masked()
-                      == cidr(self) && cidr(self).prefixLength() >= 8 && cidr(self).prefixLength()
+                    rule: isCIDR(self) && cidr(self).ip().family() == 4 && string(cidr(self).masked())
+                      == self && cidr(self).prefixLength() >= 8 && cidr(self).prefixLength()
                       <= 30 && cidr(self).ip().isGlobalUnicast()
                 maxItems: 8
                 minItems: 1
