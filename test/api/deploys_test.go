@@ -143,12 +143,13 @@ func TestAGroupStopsFightingFluxAndSaysHowToEndTheFight(t *testing.T) {
 func TestAScaledObjectIsPausedWhileItsWorkloadSleeps(t *testing.T) {
 	s := shared(t)
 	runPods(s)
-	s.Text(s.Kubectl(s.Ctx, `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: scaledobjects.keda.sh},
+	// An older kubectl takes a manifest that starts with a brace for JSON.
+	s.Text(s.Kubectl(s.Ctx, "---\n"+`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: scaledobjects.keda.sh},
 	  spec: {group: keda.sh, scope: Namespaced, names: {plural: scaledobjects, kind: ScaledObject}, versions: [
 	    {name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`,
 		"apply", "-f", "-"))
 	s.Eventually(func() error {
-		_, err := s.Kubectl(s.Ctx, "{apiVersion: keda.sh/v1alpha1, kind: ScaledObject, metadata: {name: queue}}", "apply", "-n", s.Name, "-f", "-")
+		_, err := s.Kubectl(s.Ctx, "---\n{apiVersion: keda.sh/v1alpha1, kind: ScaledObject, metadata: {name: queue}}", "apply", "-n", s.Name, "-f", "-")
 		return err
 	})
 	uid := s.Kube("get", "scaledobject/queue", "-o", "jsonpath={.metadata.uid}")
