@@ -116,16 +116,19 @@ func pageOut(cgroup paging.Cgroup, target int64, beforeStep func(worked time.Dur
 // their room to others. So while memory is short, each of them is paged out down to the request that it has now. Those pods
 // are slow for a while, and no other pod is touched or evicted.
 func (d *dozer) guard(ctx context.Context) {
-	ticker := time.NewTicker(guardInterval)
-	defer ticker.Stop()
-	for {
+	for wait := guardInterval; ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(wait):
 		}
 		borrowers := d.borrowers()
-		if len(borrowers) == 0 || !d.isShort(borrowers[0].cgroup) {
+		if len(borrowers) == 0 {
+			wait = scanInterval
+			continue
+		}
+		wait = guardInterval
+		if !d.isShort(borrowers[0].cgroup) {
 			continue
 		}
 		var work sync.WaitGroup
