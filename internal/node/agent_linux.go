@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/gateway/inspect"
 	"dormouse.dev/dormouse/internal/netutil/netns"
 	"dormouse.dev/dormouse/internal/power/control"
@@ -41,15 +42,10 @@ func NewAgent() *Agent {
 
 // Watch starts to watch the pods that are new to the agent, and reports on all that watch names.
 func (a *Agent) Watch(watch control.Watch) (control.Reports, error) {
-	now := time.Now()
-	if err := a.processes.scan(now); err != nil {
-		return nil, err
-	}
-	addresses, err := a.nodeAddresses(now)
+	rules, err := a.prepare(watch.PassiveRequests, watch.Inside)
 	if err != nil {
 		return nil, err
 	}
-	rules := policy{requests: inspect.CompileRules(watch.PassiveRequests), inside: watch.Inside, node: addresses}
 	reports := control.Reports{}
 	for _, pod := range watch.Pods {
 		rules.WatchedPod = pod
@@ -64,20 +60,26 @@ func (a *Agent) Watch(watch control.Watch) (control.Reports, error) {
 
 // Doze does with one pod what order says.
 func (a *Agent) Doze(order control.Doze) (control.DozeReport, error) {
-	now := time.Now()
-	if err := a.processes.scan(now); err != nil {
-		return control.DozeReport{}, err
-	}
-	addresses, err := a.nodeAddresses(now)
+	rules, err := a.prepare(order.PassiveRequests, order.Inside)
 	if err != nil {
 		return control.DozeReport{}, err
 	}
-	rules := policy{WatchedPod: order.Pod, requests: inspect.CompileRules(order.PassiveRequests), inside: order.Inside, node: addresses}
+	rules.WatchedPod = order.Pod
 	report, err := a.dozer.follow(order, rules)
 	if err != nil {
 		report = control.DozeReport{Failure: err.Error()}
 	}
 	return report, nil
+}
+
+// prepare brings the list of processes up to date, and returns the rules that all pods of one request share.
+func (a *Agent) prepare(passive *v1alpha1.PassiveRequests, inside []netip.Addr) (policy, error) {
+	now := time.Now()
+	if err := a.processes.scan(now); err != nil {
+		return policy{}, err
+	}
+	addresses, err := a.nodeAddresses(now)
+	return policy{requests: inspect.CompileRules(passive), inside: inside, node: addresses}, err
 }
 
 func (a *Agent) report(rules policy) (control.Report, error) {

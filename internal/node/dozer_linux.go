@@ -29,6 +29,9 @@ type dozer struct {
 	// hasNews is signalled when news gets an entry.
 	hasNews chan struct{}
 
+	// ordering is held while an order is carried out, so that two for one pod cannot both start its doze.
+	ordering sync.Mutex
+
 	mu   sync.Mutex
 	pods map[types.UID]*dozingPod
 	// wakeSets outlast a doze, and go with their pods.
@@ -73,20 +76,15 @@ func (d *dozer) follow(order control.Doze, rules policy) (control.DozeReport, er
 	if err != nil {
 		return control.DozeReport{}, err
 	}
+	d.ordering.Lock()
+	defer d.ordering.Unlock()
+	pod, alarm, err := d.prepare(order, rules)
+	if pod == nil || err != nil {
+		return control.DozeReport{}, err
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	pod := d.pods[order.Pod.UID]
-	if pod == nil && order.Stage == control.StageAwake {
-		return control.DozeReport{}, nil
-	}
-	if pod == nil {
-		cgroup, found := d.cgroups.Pods()[order.Pod.UID]
-		if !found {
-			return control.DozeReport{}, errors.New("it has no cgroup")
-		}
-		pod = &dozingPod{cgroup: cgroup}
-		d.pods[order.Pod.UID] = pod
-	}
+	d.pods[order.Pod.UID] = pod
 	pod.named = now
 	if order.Stage != control.StageDozing {
 		d.rouse(pod, now)
@@ -96,11 +94,13 @@ func (d *dozer) follow(order control.Doze, rules policy) (control.DozeReport, er
 	}
 
 	pod.Doze = order
+	if alarm != nil {
+		pod.startDoze(alarm)
+	}
 	if pod.alarm == nil {
-		if err := d.startDoze(pod, rules); err != nil {
-			pod.Stage = control.StageBorrowing
-			return control.DozeReport{}, err
-		}
+		// Its doze ended while this order was being prepared. The next order starts another.
+		pod.Stage = control.StageBorrowing
+		return control.DozeReport{}, nil
 	}
 	pod.probePeriod = order.ProbePeriod
 	if err := errors.Join(pod.alarm.arm(rules), pod.sample(now)); err != nil {
@@ -118,18 +118,40 @@ func (d *dozer) follow(order control.Doze, rules policy) (control.DozeReport, er
 	}, nil
 }
 
-func (d *dozer) startDoze(pod *dozingPod, rules policy) error {
-	pod.pace = pace{}
-	pod.stirs = stirs{}
-	pod.obstacle = ""
-	resident, err := pod.cgroup.Resident()
-	if err != nil {
-		return err
+// prepare does the slow parts of an order, for which the first packet of another pod must not wait. It returns the order's pod,
+// or nil if there is nothing to do, and an alarm if that pod is to start a doze.
+func (d *dozer) prepare(order control.Doze, rules policy) (pod *dozingPod, alarm *watcher, err error) {
+	d.mu.Lock()
+	pod = d.pods[order.Pod.UID]
+	dozes := pod != nil && pod.alarm != nil
+	d.mu.Unlock()
+
+	if pod == nil && order.Stage == control.StageAwake {
+		return nil, nil, nil
 	}
-	pod.awake = resident + pod.cgroup.Swapped()
+	if pod == nil {
+		cgroup, found := d.cgroups.Pods()[order.Pod.UID]
+		if !found {
+			return nil, nil, errors.New("it has no cgroup")
+		}
+		pod = &dozingPod{cgroup: cgroup}
+	}
+	if dozes || order.Stage != control.StageDozing {
+		return pod, nil, nil
+	}
 	// The watcher calls back with its own lock held, and the dozer calls the watcher with this one held.
-	pod.alarm, err = newWatcher(d.processes, rules, func(client netip.Addr) { go d.stir(pod, client) })
-	return err
+	alarm, err = newWatcher(d.processes, rules, func(client netip.Addr) { go d.stir(pod, client) })
+	return pod, alarm, err
+}
+
+func (p *dozingPod) startDoze(alarm *watcher) {
+	p.alarm = alarm
+	p.pace = pace{}
+	p.stirs = stirs{}
+	p.obstacle = ""
+	// If the cgroup cannot be read, the first sample fails too.
+	resident, _ := p.cgroup.Resident()
+	p.awake = resident + p.cgroup.Swapped()
 }
 
 func (p *dozingPod) sample(now time.Time) error {

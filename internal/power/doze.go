@@ -26,7 +26,7 @@ const evictionActor = "the eviction of a dozing pod"
 // dozeAfter returns how long the subject may go unused before it dozes, or zero if it does not.
 func (g *Governor) dozeAfter(subject Subject) time.Duration {
 	sleep := subject.spec.Sleep
-	if g.Dozer == nil || g.Dozer.After == 0 || sleep == nil || sleep.DozeAfter == v1alpha1.Never {
+	if g.Dozer.After == 0 || sleep == nil || sleep.DozeAfter == v1alpha1.Never {
 		return 0
 	}
 	return sleep.DozeAfter.Or(g.Dozer.After)
@@ -36,28 +36,31 @@ func (s Subject) allPods() []corev1.Pod { return slices.Concat(s.Pods, s.OnlyDoz
 
 // followDoze decides which of the subject's pods doze, and notes in verdict how far they have got.
 func (g *Governor) followDoze(ctx context.Context, subject Subject, in Inputs, verdict *Verdict) {
-	if g.Dozer == nil {
-		return
+	wishes := doze.Wishes{Pods: subject.Pods}
+	if len(subject.OnlyDoze) > 0 {
+		wishes.Pods = subject.allPods()
 	}
-	wishes := doze.Wishes{Pods: subject.allPods()}
-	candidates := dozeCandidates(subject, verdict)
+	var candidates []corev1.Pod
+	if sleep := subject.spec.Sleep; subject.dozeAfter > 0 || sleep != nil && sleep.DozeAfter.Or(0) > 0 {
+		candidates = dozeCandidates(subject, verdict)
+	}
 	var obstacle error
 	if subject.dozeAfter > 0 && len(candidates) > 0 {
 		wishes.Order, obstacle = g.orderIfIdle(ctx, subject, in, verdict, candidates)
 	}
-	if wishes.Order == nil && slices.ContainsFunc(subject.Pods, waitsForRoom) {
+	if wishes.Order == nil && slices.ContainsFunc(subject.Pods, doze.WaitsForRoom) {
 		wishes.Replaceable = g.replaceable(ctx, subject, in, verdict)
 	}
 	verdict.Doze = g.Dozer.Want(subject.target, wishes)
 
-	switch sleep := subject.spec.Sleep; {
+	switch {
 	case verdict.Doze.Unknown && in.Status.Doze != nil:
 		// This controller has just taken over. The status stands until the agents have answered.
 		verdict.Doze.Dozing = in.Status.State == v1alpha1.StateDozing
 		verdict.Doze.Status = in.Status.Doze
 	case obstacle != nil:
 		verdict.Doze.Status = noteOnly("it does not doze, because " + obstacle.Error())
-	case g.Dozer.After == 0 && len(candidates) > 0 && sleep != nil && sleep.DozeAfter.Or(0) > 0:
+	case g.Dozer.After == 0 && len(candidates) > 0:
 		verdict.Doze.Status = noteOnly("it does not doze, because dozing is switched off; an administrator can switch it on with: " +
 			"dormouse install --set doze.enabled=true")
 	}
@@ -65,10 +68,6 @@ func (g *Governor) followDoze(ctx context.Context, subject Subject, in Inputs, v
 
 func noteOnly(note string) *v1alpha1.DozeStatus {
 	return &v1alpha1.DozeStatus{Notes: []string{health.Clip(note)}}
-}
-
-func waitsForRoom(pod corev1.Pod) bool {
-	return doze.IsShrunk(&pod) && pods.Condition(&pod, corev1.PodResizePending).Reason != ""
 }
 
 // dozeCandidates returns the pods that doze if the subject is idle. A pod that is not ready may be starting, or failing a probe.
@@ -140,7 +139,7 @@ func (g *Governor) usageForDoze(ctx context.Context, subject *Subject, verdict *
 	usage := control.Usage{IdleFor: math.MaxInt64, SilentFor: math.MaxInt64}
 	var err error
 	if verdict.Mode == Awake {
-		usage, err = g.Replicas.Usage(ctx, verdict.Route)
+		usage, err = g.gatewayUsage(ctx, verdict)
 		if err != nil {
 			return usage, err
 		}

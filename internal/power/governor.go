@@ -26,8 +26,7 @@ type Governor struct {
 	Replicas *control.Replicas
 	Nodes    *control.Nodes
 	Bypass   *Bypass
-	// Dozer may be nil, in which case nothing dozes.
-	Dozer *doze.Dozer
+	Dozer    *doze.Dozer
 	// Groups is nil unless objects can belong to a group, such as an Environment, that sleeps and wakes as a whole.
 	Groups Groups
 }
@@ -126,6 +125,8 @@ type Verdict struct {
 	// Doze says how far its pods have got with dozing. That needs nothing of the reconciler.
 	Doze doze.Summary
 
+	// usage is what the gateway has answered in this pass, if it has been asked.
+	usage *control.Usage
 	// askedNodes is true once the node agents have been told of the subject's pods in this pass.
 	askedNodes bool
 	// guard and guardPolicy enforce allowFrom during a bypass, when the gateway does not. Either may be nil.

@@ -60,7 +60,7 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 		return Busy
 	}
 
-	usage, err := g.Replicas.Usage(ctx, route)
+	usage, err := g.gatewayUsage(ctx, verdict)
 	if err != nil {
 		verdict.keepAwake(v1alpha1.ReasonGatewaySilent, "counts as in use, because "+err.Error(), 2*shortRequeue)
 		return Busy
@@ -82,6 +82,18 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 		return Unasked
 	}
 	return g.drain(ctx, route, limits, forced)
+}
+
+// gatewayUsage asks the gateway's replicas about verdict's route, once in a pass.
+func (g *Governor) gatewayUsage(ctx context.Context, verdict *Verdict) (control.Usage, error) {
+	if verdict.usage == nil {
+		usage, err := g.Replicas.Usage(ctx, verdict.Route)
+		if err != nil {
+			return usage, err
+		}
+		verdict.usage = &usage
+	}
+	return *verdict.usage, nil
 }
 
 func (g *Governor) drain(ctx context.Context, route *v1alpha1.WakeRoute, limits control.Limits, forced bool) Answer {

@@ -30,9 +30,7 @@ func (g *Governor) Controller(manager ctrl.Manager, kind v1alpha1.Sleepable) *bu
 		Owns(&v1alpha1.WakeRoute{}).
 		Watches(&v1alpha1.WakeRoute{}, wakesFirst(children.KindOf(kind))).
 		Watches(&corev1.ConfigMap{}, handler.EnqueueRequestsFromMapFunc(everything))
-	if g.Dozer != nil {
-		controller = g.Dozer.Watch(controller, kind)
-	}
+	controller = g.Dozer.Watch(controller, kind)
 	if g.Groups != nil {
 		controller = g.Groups.Watch(controller, children.KindOf(kind))
 	}

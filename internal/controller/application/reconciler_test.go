@@ -21,6 +21,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/power/doze"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
@@ -72,6 +73,7 @@ func newFixture(t *testing.T, spec v1alpha1.ApplicationSpec, objects ...client.O
 	r := &Reconciler{Governor: &power.Governor{
 		Driver: &driver.Driver{Client: children.Client{Client: api, Live: api}, Events: &events.FakeRecorder{}, Clock: clock},
 		Bypass: &power.Bypass{Cache: api, Namespace: "dormouse"},
+		Dozer:  &doze.Dozer{Clock: clock},
 	}}
 	return &fixture{t: t, api: api, clock: clock, reconciler: driver.New(r.Driver, r.kind()), app: app}
 }

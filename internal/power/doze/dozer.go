@@ -80,8 +80,8 @@ type wish struct {
 	// order is nil unless the pod should doze. It is never changed in place.
 	order   *control.Doze
 	expires time.Time
-	// replaceable is true if its owner could do without the pod for a while.
-	replaceable bool
+	// replaceableAt is when its owner last found that it could do without the pod for a while. It is zero if it cannot.
+	replaceableAt time.Time
 }
 
 // progress is what the pod's controller has found.
@@ -141,7 +141,9 @@ func (d *Dozer) Want(owner client.Object, wishes Wishes) Summary {
 		if wishes.Order != nil {
 			next.order = wishes.Order(pod)
 		}
-		next.replaceable = wishes.Replaceable != nil && wishes.Replaceable(pod)
+		if wishes.Replaceable != nil && wishes.Replaceable(pod) {
+			next.replaceableAt = d.Clock.Now()
+		}
 		if next.order != nil || IsShrunk(pod) {
 			d.setWish(pod, next)
 			keys = append(keys, client.ObjectKeyFromObject(pod))
@@ -172,7 +174,7 @@ func (d *Dozer) entryOf(pod *corev1.Pod) *entry {
 
 func (d *Dozer) setWish(pod *corev1.Pod, next wish) {
 	e := d.entryOf(pod)
-	changed := e.ownerKind == "" || e.replaceable != next.replaceable || !reflect.DeepEqual(e.order, next.order)
+	changed := e.ownerKind == "" || !next.replaceableAt.IsZero() || !reflect.DeepEqual(e.order, next.order)
 	if (e.order == nil) != (next.order == nil) {
 		e.shown = shown{}
 	}

@@ -100,7 +100,7 @@ func (p *pass) tellAgent(ctx context.Context, order control.Doze) (control.DozeR
 	if err == nil && report.Failure != "" {
 		err = errors.New("the node agent reports that " + report.Failure)
 	}
-	// An agent that does not hear of the end of a doze ends it by itself, when the lease runs out.
+	// If this message is lost, the agent stops paging the pod out once control.DozeLease has passed.
 	p.entry.agentKnows = order.Stage != control.StageAwake
 	return report, err
 }

@@ -16,8 +16,13 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
-// stuckAfter is how long a pod may wait for room on its node before it is replaced by one that the scheduler places anew.
-const stuckAfter = 2 * time.Minute
+const (
+	// stuckAfter is how long a pod may wait for room on its node before it is replaced by one that the scheduler places anew.
+	stuckAfter = 2 * time.Minute
+	// replaceWithin is how soon an eviction must follow the finding that the pod has no connection. A client may connect at any
+	// time, so an older finding is not acted on. The owner looks again every few seconds.
+	replaceWithin = 100 * time.Millisecond
+)
 
 // replaceIfStuck evicts a pod whose node has had no room for its requests for a long time, if that loses nothing. Any other pod
 // goes on serving, and the kubelet gives it room as soon as there is some.
@@ -29,7 +34,8 @@ func (p *pass) replaceIfStuck(ctx context.Context) error {
 	p.note("it serves, but its node has no room yet for its requests to grow back")
 	isStuck := p.dozer.Clock.Since(pending.LastTransitionTime.Time) >= stuckAfter
 	isReplicated := strings.HasPrefix(kube.ControllerKey(p.pod), "ReplicaSet/")
-	if !isStuck || !p.entry.replaceable || !isReplicated {
+	isUnused := func() bool { return p.dozer.Clock.Since(p.entry.replaceableAt) <= replaceWithin }
+	if !isStuck || !isReplicated || !isUnused() {
 		return nil
 	}
 
@@ -38,7 +44,7 @@ func (p *pass) replaceIfStuck(ctx context.Context) error {
 	if err := p.dozer.Client.Live.Get(ctx, client.ObjectKeyFromObject(p.pod), &live); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	if len(pods.ScratchVolumes(&live.Spec)) > 0 || pods.LastingVolume(&live.Spec) != "" {
+	if len(pods.ScratchVolumes(&live.Spec)) > 0 || pods.LastingVolume(&live.Spec) != "" || !isUnused() {
 		return nil
 	}
 	eviction := &policyv1.Eviction{DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &p.pod.UID}}}

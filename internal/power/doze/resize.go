@@ -104,6 +104,9 @@ func pendingResize(pod *corev1.Pod) corev1.PodCondition {
 	return pending
 }
 
+// WaitsForRoom reports whether the kubelet has put off growing a pod's requests back.
+func WaitsForRoom(pod corev1.Pod) bool { return IsShrunk(&pod) && pendingResize(&pod).Reason != "" }
+
 // whyRefused returns why the API server will not let a pod shrink, or "" if err may pass.
 func whyRefused(err error) string {
 	switch {
