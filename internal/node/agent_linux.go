@@ -134,6 +134,7 @@ func (a *Agent) Follow(ctx context.Context) error {
 	a.dozer.restoreLimits()
 	defer a.dozer.restoreLimits()
 	go a.dozer.guard(ctx)
+	go a.dozer.refill(ctx)
 
 	ticker := time.NewTicker(scanInterval)
 	defer ticker.Stop()

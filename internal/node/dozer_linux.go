@@ -31,12 +31,16 @@ type dozer struct {
 
 	// ordering is held while an order is carried out, so that two for one pod cannot both start its doze.
 	ordering sync.Mutex
+	// refilling is held while all of a pod's memory is read back.
+	refilling sync.Mutex
 
 	mu   sync.Mutex
 	pods map[types.UID]*dozingPod
 	// wakeSets outlast a doze, and go with their pods.
 	wakeSets map[types.UID]paging.WakeSet
-	news     map[types.UID]bool
+	// emptied has the pods whose memory is in swap. It outlasts a doze too.
+	emptied map[types.UID]*emptiedPod
+	news    map[types.UID]bool
 }
 
 // dozingPod is a pod that dozes, or has yet to grow back. The dozer's lock guards its fields.
@@ -65,6 +69,7 @@ func newDozer(processes *processTable) *dozer {
 		hasNews:   make(chan struct{}, 1),
 		pods:      map[types.UID]*dozingPod{},
 		wakeSets:  map[types.UID]paging.WakeSet{},
+		emptied:   map[types.UID]*emptiedPod{},
 		news:      map[types.UID]bool{},
 	}
 }
@@ -194,7 +199,7 @@ func (d *dozer) releaseIfAwake(pod *dozingPod) {
 func (d *dozer) isIdle() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return len(d.pods) == 0 && len(d.wakeSets) == 0
+	return len(d.pods) == 0 && len(d.wakeSets) == 0 && len(d.emptied) == 0
 }
 
 // tick is called after each scan of the processes.

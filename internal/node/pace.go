@@ -14,6 +14,11 @@ const (
 	lastBackOff  = 30 * time.Minute
 	// leastCreep is how much memory must have come back for it to be paged out again, and at least half of what was left.
 	leastCreep = 8 * mebibyte
+	// calmTime is how long memory must have stopped coming back before it is paged out again. A garbage collection that is still
+	// under way would otherwise have to read it twice.
+	calmTime = 2 * time.Second
+	// mostForProbes is the most memory that a pod's probes are taken to need.
+	mostForProbes = 64 * mebibyte
 	// settleMargin is added to the period of a pod's probes, for the last of them to end.
 	settleMargin = 2 * time.Second
 	// cpuMemory is the time over which a pod's use of CPU is averaged.
@@ -30,6 +35,8 @@ type pace struct {
 	milliCPU       float64
 	// resident is the memory in the latest sample.
 	resident int64
+	// roseAt is the time of the latest sample in which that had clearly grown.
+	roseAt time.Time
 
 	// pagedAt is when the latest attempt to page the pod out ended. It is zero before the first.
 	pagedAt time.Time
@@ -45,6 +52,9 @@ func (p *pace) addSample(now time.Time, resident int64, cpuTime time.Duration) {
 		current := 1000 * float64(cpuTime-p.cpuTime) / float64(elapsed)
 		weight := min(1, float64(elapsed)/float64(min(now.Sub(p.began), cpuMemory)))
 		p.milliCPU += (current - p.milliCPU) * weight
+	}
+	if resident-p.resident > 2*mebibyte {
+		p.roseAt = now
 	}
 	p.sampled = now
 	p.cpuTime = cpuTime
@@ -62,12 +72,13 @@ func (p *pace) isDue() bool {
 		// It takes two samples to know whether the pod is busy.
 		return p.sampled.Sub(p.began) >= scanInterval/2
 	}
-	if p.settled == 0 || p.sampled.Sub(p.pagedAt) < p.backOff {
+	if p.settled == 0 || p.sampled.Sub(p.pagedAt) < p.backOff || p.sampled.Sub(p.roseAt) < calmTime {
 		return false
 	}
-	// Something other than a probe may have run before the pod settled. So the mark is taken to be the lower one at first.
+	// Something other than a probe may have run before the pod settled. So the mark is taken to be the lower one at first, and
+	// whenever more came back than probes would need.
 	mark := p.settled
-	if p.backOff == firstBackOff {
+	if p.backOff == firstBackOff || p.settled-p.emptied > mostForProbes {
 		mark = p.emptied
 	}
 	return p.resident-mark > max(leastCreep, mark/2)

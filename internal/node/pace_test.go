@@ -33,7 +33,15 @@ func TestAPodThatStaysOutIsPagedOutOnce(t *testing.T) {
 
 func TestMemoryThatComesBackIsPagedOutAgain(t *testing.T) {
 	collection := func(second int) int64 { return map[int]int64{120: 300}[second] }
-	if pagedAt := run(600, collection); len(pagedAt) != 2 || pagedAt[1] != 120 {
+	if pagedAt := run(600, collection); len(pagedAt) != 2 || pagedAt[1] != 122 {
+		t.Errorf("paged out at %v", pagedAt)
+	}
+}
+
+func TestACollectionIsNotTakenForWhatProbesNeed(t *testing.T) {
+	// The second begins just after the first has been paged out, and takes three seconds.
+	collections := func(second int) int64 { return map[int]int64{120: 300, 124: 100, 125: 100, 126: 100}[second] }
+	if pagedAt := run(600, collections); len(pagedAt) != 3 {
 		t.Errorf("paged out at %v", pagedAt)
 	}
 }

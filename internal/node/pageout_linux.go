@@ -13,8 +13,10 @@ import (
 
 const (
 	// fruitlessSteps is how many steps in a row must free next to nothing for a pod to count as paged out. A page that is being
-	// written is freed only by a later step.
+	// written is freed only by a later step. One more is allowed for each agedPerStep that the pod holds, because the kernel
+	// frees no page that has lately been used until it has gone over all of them once.
 	fruitlessSteps = 4
+	agedPerStep    = 4 * mebibyte
 	leastPause     = 10 * time.Millisecond
 	// guardInterval is how often the node's memory is looked at while any pod's request is shrunk.
 	guardInterval = 100 * time.Millisecond
@@ -50,6 +52,7 @@ func (d *dozer) pageOutIfDue(pod *dozingPod, now time.Time) {
 			pod.obstacle = ""
 			pod.addPageOut(time.Now(), resident)
 			pod.preparedAt = time.Time{}
+			d.emptied[pod.Pod.UID] = &emptiedPod{cgroup: pod.cgroup, surge: newSurge(resident, pod.awake)}
 		}
 	}()
 }
@@ -88,7 +91,7 @@ func (d *dozer) pageOutInTurn(ctx context.Context, cgroup paging.Cgroup) (reside
 func pageOut(cgroup paging.Cgroup, target int64, beforeStep func(worked time.Duration) error) (resident int64, err error) {
 	var worked time.Duration
 	resident, err = cgroup.Resident()
-	for fruitless := 0; err == nil && resident > target && fruitless < fruitlessSteps; {
+	for fruitless := int64(0); err == nil && resident > target && fruitless < fruitlessSteps+resident/agedPerStep; {
 		if err := beforeStep(worked); err != nil {
 			return resident, err
 		}
@@ -128,7 +131,7 @@ func (d *dozer) guard(ctx context.Context) {
 			continue
 		}
 		wait = guardInterval
-		if !d.isShort(borrowers[0].cgroup) {
+		if !d.isShort(borrowers[0].cgroup, 0) {
 			continue
 		}
 		var work sync.WaitGroup
@@ -156,21 +159,22 @@ func (d *dozer) borrowers() (found []borrower) {
 	return found
 }
 
-// isShort reports whether the node, or the part of it that is for pods, is short of memory. pod is the cgroup of any pod.
-func (d *dozer) isShort(pod paging.Cgroup) bool {
+// isShort reports whether the node, or the part of it that is for pods, would be short of memory if more bytes were used. pod
+// is the cgroup of any pod.
+func (d *dozer) isShort(pod paging.Cgroup, more int64) bool {
 	memory, memoryErr := paging.ReadMemory(d.processes.root)
 	if memoryErr != nil {
 		return false
 	}
 	room, roomErr := pod.Room()
-	return memory.Available < memory.Reserve() || roomErr == nil && room < memory.Reserve()
+	return memory.Available-more < memory.Reserve() || roomErr == nil && room-more < memory.Reserve()
 }
 
 var errEnough = errors.New("the node has enough memory again")
 
 func (d *dozer) takeBack(from borrower) {
 	_, err := pageOut(from.cgroup, from.request, func(time.Duration) error {
-		if !d.isShort(from.cgroup) {
+		if !d.isShort(from.cgroup, 0) {
 			return errEnough
 		}
 		return nil

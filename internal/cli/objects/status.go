@@ -80,7 +80,12 @@ func printStatus(to io.Writer, target v1alpha1.Sleepable, events []corev1.Event,
 	if awake != nil && awake.Status == metav1.ConditionTrue {
 		switch awake.Reason {
 		case v1alpha1.ReasonInUse, v1alpha1.ReasonAwakeWindow, v1alpha1.ReasonNeeded, v1alpha1.ReasonGatewaySilent:
-			row("Kept awake:", awake.Message)
+			// A silent connection keeps it from sleeping, but not from dozing.
+			if status.State == v1alpha1.StateDozing {
+				row("Not asleep:", awake.Message)
+			} else {
+				row("Kept awake:", awake.Message)
+			}
 		default:
 			if slices.Contains(power.Obstacles, awake.Reason) && awake.Message != status.Why {
 				row("Kept awake:", awake.Message)

@@ -16,6 +16,8 @@ const (
 	maxWakeSet = 48 * mebibyte
 	// maxMapping is the largest mapping that is looked through. A larger one is address space that a runtime has reserved.
 	maxMapping = 64 << 30
+	// maxAdvice is the most of one mapping that is read back in one call.
+	maxAdvice = 16 * mebibyte
 	// maxRanges is how many ranges one call of process_madvise takes.
 	maxRanges = 1024
 
@@ -110,8 +112,22 @@ func swappableRange(line string) (start, end uintptr) {
 
 // ReadBack asks the kernel to read the pages of one process, and does not wait for the disk. It is only a hint, so it has no
 // error. The pages are not mapped until the process touches them, and so one that is no longer needed drops out of the next set.
-func (w WakeSet) ReadBack(pid int) {
-	ranges := w[pid]
+func (w WakeSet) ReadBack(pid int) { readBack(pid, w[pid]) }
+
+// ReadAllBack is like ReadBack, for all that a process has in swap.
+func ReadAllBack(pid int) {
+	// A process that has ended has no pages to read back.
+	maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
+	for line := range strings.Lines(string(maps)) {
+		start, end := swappableRange(line)
+		// The kernel keeps the process from mapping memory during each call, so the calls are short.
+		for ; start < end; start += maxAdvice {
+			readBack(pid, []unix.RemoteIovec{{Base: start, Len: int(min(end-start, maxAdvice))}})
+		}
+	}
+}
+
+func readBack(pid int, ranges []unix.RemoteIovec) {
 	if len(ranges) == 0 {
 		return
 	}

@@ -139,7 +139,7 @@ func (e *entry) show(report control.DozeReport) {
 	}
 	e.Answered = true
 	e.Dozes = report.Dozes
-	e.AwakeMiB = report.AwakeBytes / mebibyte
+	e.AwakeMiB = max(report.AwakeBytes/mebibyte, e.ResidentMiB)
 	if !e.Dozes {
 		e.ResidentMiB = 0
 	}
