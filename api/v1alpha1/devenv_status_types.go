@@ -23,8 +23,9 @@ const (
 // DevenvStatus is the observed state of a Devenv, and the record of its nodes. A node is listed from before it is
 // created until it is gone.
 type DevenvStatus struct {
-	CommonStatus `json:",inline"`
-	PowerStatus  `json:",inline"`
+	CommonStatus   `json:",inline"`
+	PowerStatus    `json:",inline"`
+	LifetimeStatus `json:",inline"`
 
 	// provider is copied from the spec.
 	// +optional

@@ -50,6 +50,11 @@ func (d *Devenv) GetCommonStatus() *CommonStatus { return &d.Status.CommonStatus
 // ClusterName returns the cluster's name in external systems, such as Omni and a tailnet.
 func (d *Devenv) ClusterName() string { return cmp.Or(d.Spec.Name, d.Name) }
 
+// GetLifetime implements Expirable.
+func (d *Devenv) GetLifetime() (Lifetime, *LifetimeStatus) {
+	return d.Spec.TTL, &d.Status.LifetimeStatus
+}
+
 // DevenvList is a list of Devenvs.
 //
 // +kubebuilder:object:root=true
@@ -87,6 +92,10 @@ type Word string
 // +kubebuilder:validation:XValidation:rule="!has(self.allowFrom) || !self.?sleep.allowFrom.hasValue()",message="set allowFrom or sleep.allowFrom, not both; the first also holds with sleep off"
 type DevenvSpec struct {
 	PowerSpec `json:",inline"`
+
+	// ttl is how long after its creation the cluster is deleted, with all its data. When unset, it never expires.
+	// +optional
+	TTL Lifetime `json:"ttl,omitempty"`
 
 	// provider is hosted, the default, or omni.
 	// +optional

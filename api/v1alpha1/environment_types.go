@@ -1,10 +1,6 @@
 package v1alpha1
 
 import (
-	"strconv"
-	"strings"
-	"time"
-
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -95,42 +91,12 @@ type EnvironmentSpec struct {
 	ExtendedUntil *metav1.Time `json:"extendedUntil,omitempty"`
 }
 
-// Lifetime is a length of time such as 90m, 12h, 3d or 1d12h.
-//
-// +kubebuilder:validation:MaxLength=32
-// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,5}s)?$') && self.matches('[1-9]')",message="must be a time of at least 1s in the units d, h, m and s, such as 90m, 12h or 3d"
-type Lifetime string
-
-// Length returns the lifetime, or zero if it is unset or malformed.
-func (l Lifetime) Length() (length time.Duration) {
-	rest := string(l)
-	for _, unit := range []struct {
-		letter string
-		digits int
-		length time.Duration
-	}{{"d", 4, 24 * time.Hour}, {"h", 5, time.Hour}, {"m", 5, time.Minute}, {"s", 5, time.Second}} {
-		number, after, found := strings.Cut(rest, unit.letter)
-		if !found {
-			continue
-		}
-		count, err := strconv.ParseUint(number, 10, 32)
-		if err != nil || len(number) > unit.digits {
-			return 0
-		}
-		length += time.Duration(count) * unit.length
-		rest = after
-	}
-	if rest != "" {
-		return 0
-	}
-	return length
-}
-
 // EnvironmentStatus is what the controller has observed of an Environment. Its address is the
 // first url among its members, or else the address of the last member that has one.
 type EnvironmentStatus struct {
-	CommonStatus `json:",inline"`
-	PowerStatus  `json:",inline"`
+	CommonStatus   `json:",inline"`
+	PowerStatus    `json:",inline"`
+	LifetimeStatus `json:",inline"`
 
 	// members lists the members in dependency order. One called NAME.share is the Ingress or HTTPRoute of NAME.
 	// +optional
@@ -142,10 +108,6 @@ type EnvironmentStatus struct {
 	// +optional
 	// +listType=atomic
 	Removed []RemovedMember `json:"removed,omitempty"`
-
-	// expiresAt is when the Environment will be deleted. When unset it never expires.
-	// +optional
-	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
 	// sleepsAfter is the longest sleep.after of any member. It is unset if none sleeps.
 	// +optional
@@ -229,6 +191,14 @@ type MemberStatus struct {
 	// +optional
 	Seen string `json:"seen,omitempty"`
 
+	// tried identifies the spec that a member which sleeps was last started with.
+	// +optional
+	Tried string `json:"tried,omitempty"`
+
+	// onTrial is true while such a member is kept awake, to find out whether a change to its spec works.
+	// +optional
+	OnTrial bool `json:"onTrial,omitempty"`
+
 	// sleepAsked is true once the Environment's current sleepRequest has been forwarded to the member.
 	// +optional
 	SleepAsked bool `json:"sleepAsked,omitempty"`
@@ -249,9 +219,6 @@ const (
 	LabelMember = "dormouse.dev/member"
 )
 
-// ConditionExpiring is present on an Environment only while its expiry is near.
-const ConditionExpiring = "Expiring"
-
 // Reasons of an Environment's conditions and events. It shares InvalidTemplate with a Devenv.
 const (
 	ReasonMembersReady     = "MembersReady"
@@ -262,7 +229,4 @@ const (
 	ReasonMemberInvalid    = "MemberInvalid"
 	ReasonMemberForbidden  = "MemberForbidden"
 	ReasonMemberFailed     = "MemberFailed"
-	ReasonExpiresSoon      = "ExpiresSoon"
-	ReasonExpired          = "Expired"
-	ReasonKeptInGit        = "KeptInGit"
 )

@@ -4,9 +4,10 @@ import "k8s.io/apimachinery/pkg/types"
 
 // InstanceStatus is what the controller has assigned to a machine, and what its host reports.
 type InstanceStatus struct {
-	CommonStatus `json:",inline"`
-	PowerStatus  `json:",inline"`
-	HostIdentity `json:",inline"`
+	CommonStatus   `json:",inline"`
+	PowerStatus    `json:",inline"`
+	LifetimeStatus `json:",inline"`
+	HostIdentity   `json:",inline"`
 
 	// fleet names its host. It never changes, since its disks are there.
 	// +optional

@@ -47,6 +47,11 @@ func (i *Instance) GetPowerStatus() *PowerStatus { return &i.Status.PowerStatus 
 // GetCommonStatus implements Object.
 func (i *Instance) GetCommonStatus() *CommonStatus { return &i.Status.CommonStatus }
 
+// GetLifetime implements Expirable.
+func (i *Instance) GetLifetime() (Lifetime, *LifetimeStatus) {
+	return i.Spec.TTL, &i.Status.LifetimeStatus
+}
+
 // InstanceList is a list of Instances.
 //
 // +kubebuilder:object:root=true
@@ -81,6 +86,10 @@ const (
 // +kubebuilder:validation:XValidation:rule="!has(self.allowFrom) || !self.?sleep.allowFrom.hasValue()",message="set allowFrom or sleep.allowFrom, not both; the first also holds with sleep off"
 type InstanceSpec struct {
 	PowerSpec `json:",inline"`
+
+	// ttl is how long after its creation the machine is deleted, with its root disk. When unset, it never expires.
+	// +optional
+	TTL Lifetime `json:"ttl,omitempty"`
 
 	// instanceTypeRef names the InstanceType that gives its CPUs and memory. A change applies from the next boot.
 	InstanceTypeRef NameRef `json:"instanceTypeRef"`

@@ -29,6 +29,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&Subnet{}, &SubnetList{},
 		&Devenv{}, &DevenvList{},
 		&Environment{}, &EnvironmentList{}, &EnvironmentTemplate{}, &EnvironmentTemplateList{},
+		&Preview{}, &PreviewList{}, &PreviewClass{}, &PreviewClassList{},
 		&WakeRoute{}, &WakeRouteList{},
 		&PortClaim{}, &PortClaimList{},
 		&Tunnel{}, &TunnelList{},

@@ -34,9 +34,12 @@ families:
   machines: false
   # Clusters. The controller can then read and write Secrets in every namespace.
   devenvs: false
+  # Previews. The controller can then create and delete their namespaces, and read any Secret by its name, to copy those that a
+  # PreviewClass names. They need the family applications, and do not work with watchNamespaces.
+  previews: false
 
 environments:
-  # How a member with share gets its host name.
+  # How a preview, and an Environment's member with share, get their host names.
   share:
     # Hosts are made one level below it, so one wildcard in DNS and in a certificate covers all. With none, nothing is shared.
     domain: ""

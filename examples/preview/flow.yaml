@@ -1,8 +1,8 @@
 # GitHub's pull_request webhook gives each pull request an Environment of template.yaml, tests it
 # from its phone, reports its address as the commit's status, and deletes it when the request closes.
-# Every name follows from the pull request, so a delivery that comes twice makes nothing twice.
+# Deliveries can come twice, late or out of order. So each only prompts the flow to ask GitHub how the pull request stands now.
 #
-# It needs a signing key of your own, and a token that may set commit statuses:
+# It needs a signing key of your own, and a token that may read pull requests and set commit statuses:
 #   kubectl create secret generic github --from-literal=webhook="$(openssl rand -hex 32)" --from-literal=token=TOKEN
 apiVersion: dormouse.dev/v1alpha1
 kind: Flow
@@ -21,7 +21,10 @@ spec:
     - {name: verify, component: hmac_verify, settings: {scheme: github}}
     - {name: gate, component: router, settings: {routes: [form, signed]}}
     - {name: parse, component: json_decode}
-    - {name: action, component: router, settings: {routes: [open, close]}}
+    - {name: action, component: router, settings: {routes: [changed]}}
+    - {name: ask, component: http_client}
+    - {name: answer, component: json_decode}
+    - {name: stands, component: router, settings: {routes: [closed, applied]}}
     - {name: create, component: kube_apply}
     - {name: ready, component: kube_wait}
     - {name: phone, component: router, settings: {routes: [superseded, present]}}
@@ -56,15 +59,29 @@ spec:
         context:
           name: "pr-{{$.decoded.number}}"
           repository: "{{$.decoded.repository.full_name}}"
-          commit: "{{$.decoded.pull_request.head.sha}}"
+          url: "https://api.github.com/repos/{{$.decoded.repository.full_name}}/pulls/{{$.decoded.number}}"
         conditions:
           # A fork's code is untrusted, and gets no environment.
-          - route: open
-            condition: "{{default($.decoded.action, '') =~ '^(opened|reopened|synchronize)$' && $.decoded.pull_request.head.repo.full_name == $.decoded.repository.full_name}}"
-          - {route: close, condition: "{{$.decoded.action == 'closed' && $.decoded.pull_request != null}}"}
-    - {from: action:out_close, to: delete:request, configuration: {kind: Environment, name: "{{$.name}}"}}
+          - route: changed
+            condition: "{{default($.decoded.action, '') =~ '^(opened|reopened|synchronize|closed)$' && $.decoded.pull_request.head.repo.full_name == $.decoded.repository.full_name}}"
+    - from: action:out_changed
+      to: ask:request
+      configuration: {context: "{{$}}", url: "{{$.url}}", bearerToken: "[[secret:github/token]]"}
+    - {from: ask:response, to: answer:request, configuration: {context: "{{$.context}}", encoded: "{{$.response.body}}"}}
+    - from: answer:response
+      to: stands:input
+      configuration:
+        context:
+          name: "{{$.context.name}}"
+          repository: "{{$.context.repository}}"
+          url: "{{$.context.url}}"
+          commit: "{{$.decoded.head.sha}}"
+        conditions:
+          - {route: closed, condition: "{{$.decoded.state == 'closed'}}"}
+          - {route: applied, condition: "{{$.decoded.head.sha == default($.context.commit, '')}}"}
+    - {from: stands:out_closed, to: delete:request, configuration: {kind: Environment, name: "{{$.name}}"}}
 
-    - from: action:out_open
+    - from: stands:default
       to: create:request
       configuration:
         context: "{{$}}"
@@ -73,7 +90,11 @@ spec:
           kind: Environment
           metadata: {name: "{{$.name}}"}
           spec: {template: preview, serviceAccountName: preview, parameters: {commit: "{{$.commit}}"}}
-    - {from: create:result, to: ready:request, configuration: {context: "{{$.context}}", kind: Environment, name: "{{$.context.name}}", timeoutSeconds: 900}}
+    # Another run may have applied a later commit, or deleted it, just before this one wrote. So it asks once more.
+    - from: create:result
+      to: ask:request
+      configuration: {context: "{{$.context}}", url: "{{$.context.url}}", bearerToken: "[[secret:github/token]]"}
+    - {from: stands:out_applied, to: ready:request, configuration: {context: "{{$}}", kind: Environment, name: "{{$.name}}", timeoutSeconds: 900}}
     - {from: ready:error, to: result:in, configuration: {context: {pull: "{{$.context}}", state: error, text: It did not start}}}
     - from: ready:result
       to: phone:input
@@ -81,7 +102,8 @@ spec:
         context:
           pull: "{{$.context}}"
           uid: "{{$.object.metadata.uid}}"
-          url: "{{$.object.status.address}}"
+          # With no domain for sharing, it has no address that a browser could open.
+          url: "{{$.object.status.members[?(@.name == 'web.share')].ready == true ? $.object.status.address : null}}"
           web: "{{$.object.status.members[?(@.name == 'web')].address}}"
         conditions:
           # A later push has taken the environment over, so what runs there says nothing about this commit.
@@ -134,4 +156,4 @@ spec:
         url: "https://api.github.com/repos/{{$.pull.repository}}/statuses/{{$.pull.commit}}"
         bearerToken: "[[secret:github/token]]"
         body: {context: preview, state: "{{$.state}}", description: "{{$.text}}", target_url: "{{$.url}}"}
-    - {from: report:response, to: latest:in, configuration: {text: "{{$.context.pull.name}}: {{$.context.state}}, {{$.context.url}}"}}
+    - {from: report:response, to: latest:in, configuration: {text: "{{$.context.pull.name}}: {{$.context.state}}, {{default($.context.url, 'with no public address')}}"}}

@@ -27,6 +27,7 @@ import (
 	"dormouse.dev/dormouse/internal/cli/machines"
 	"dormouse.dev/dormouse/internal/cli/manifests"
 	"dormouse.dev/dormouse/internal/cli/objects"
+	"dormouse.dev/dormouse/internal/cli/previews"
 	"dormouse.dev/dormouse/internal/cli/servers"
 	"dormouse.dev/dormouse/internal/cli/setup"
 )
@@ -89,7 +90,7 @@ func newRoot(s *command.Session) *cobra.Command {
 		objects.ConsoleCommand(s),
 	)
 	addGroup(root, "Power", objects.WakeCommand(s), objects.SleepCommand(s), objects.SuspendCommand(s), objects.ResumeCommand(s))
-	addGroup(root, "Environments", environments.Command(s))
+	addGroup(root, "Environments", previews.Command(s), environments.Command(s))
 	addGroup(root, "Android", android.Command(s), android.TaskCommand(s))
 	addGroup(root, "Machines", machines.VMCommand(s), machines.DiskCommand(s), machines.FleetCommand(s))
 	addGroup(root, "Clusters", devenvs.Command(s))

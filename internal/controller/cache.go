@@ -57,6 +57,8 @@ func cacheOptions(options Options, namespaces map[string]cache.Config) cache.Opt
 			&batchv1.Job{}:                  {Transform: kube.Transform(trimJob)},
 			&corev1.ServiceAccount{}:        ours,
 			&rbacv1.RoleBinding{}:           ours,
+			&rbacv1.ClusterRole{}:           ours,
+			&rbacv1.ClusterRoleBinding{}:    ours,
 			&networkingv1.Ingress{}:         ours,
 			&v1alpha1.FlowNode{}:            {Transform: kube.Transform(flow.SlimNode)},
 			// Kubernetes copies a Service's labels to its EndpointSlices, so this also selects the slices that it

@@ -27,10 +27,10 @@ const renewDeadline = 10 * time.Second
 type Options struct {
 	route.Settings
 	// Each of these fields enables one family of kinds.
-	Applications, Android, Machines, Devenvs, Flows, Environments bool
+	Applications, Android, Machines, Devenvs, Flows, Environments, Previews bool
 	// DevenvSettings is the JSON of devenvSettings.
 	DevenvSettings string
-	// ShareSettings is the JSON of environment.Sharing.
+	// ShareSettings is the JSON of share.Settings.
 	ShareSettings string
 	// Image is Dormouse's own container image. The pods of devices and virtual machines need it.
 	Image string

@@ -25,6 +25,7 @@ import (
 	"dormouse.dev/dormouse/internal/controller/environment"
 	"dormouse.dev/dormouse/internal/controller/flow"
 	"dormouse.dev/dormouse/internal/controller/machine"
+	"dormouse.dev/dormouse/internal/controller/preview"
 	"dormouse.dev/dormouse/internal/controller/route"
 	"dormouse.dev/dormouse/internal/controller/sleepgroup"
 	"dormouse.dev/dormouse/internal/power"
@@ -36,6 +37,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
+	"dormouse.dev/dormouse/internal/reconcile/share"
 )
 
 // wiring has the options and the shared clients that the families are set up from.
@@ -46,6 +48,7 @@ type wiring struct {
 	direct   client.Client
 	identity *tls.Config
 	governor *power.Governor
+	sharing  share.Settings
 }
 
 // family says whether one family of kinds is enabled, and how to set up its controllers.
@@ -64,6 +67,7 @@ func (w *wiring) families() []family {
 		{kinds.Android, w.Android, w.setUpAndroid},
 		{kinds.Applications, w.Applications, w.setUpApplications},
 		{kinds.Environments, w.Environments, w.setUpEnvironments},
+		{kinds.Previews, w.Previews, w.setUpPreviews},
 	}
 }
 
@@ -114,6 +118,10 @@ func setUp(ctx context.Context, manager ctrl.Manager, options Options) error {
 	}
 
 	w := &wiring{Options: options, manager: manager, direct: direct, identity: identity, governor: governor}
+	if err := json.Unmarshal([]byte(options.ShareSettings), &w.sharing); err != nil {
+		return fmt.Errorf("--share-settings: %w", err)
+	}
+	w.sharing.OpenShift = options.OpenShift
 	for _, family := range w.families() {
 		if !family.on {
 			continue
@@ -217,13 +225,14 @@ func (w *wiring) setUpFlows(ctx context.Context) error {
 }
 
 func (w *wiring) setUpEnvironments(ctx context.Context) error {
-	environments := &environment.Reconciler{Governor: w.governor}
-	if err := json.Unmarshal([]byte(w.ShareSettings), &environments.Sharing); err != nil {
-		return fmt.Errorf("--share-settings: %w", err)
-	}
-	environments.Sharing.OpenShift = w.OpenShift
+	environments := &environment.Reconciler{Governor: w.governor, Sharing: w.sharing}
 	watched := w.enabled(func(kind kinds.Kind) bool { return kind.WatchedAsMember })
 	return environments.SetUp(ctx, w.manager, watched)
+}
+
+func (w *wiring) setUpPreviews(ctx context.Context) error {
+	previews := &preview.Family{Driver: w.governor.Driver, Direct: w.direct, Sharing: w.sharing}
+	return previews.SetUp(ctx, w.manager)
 }
 
 // devenvSettings are the chart's values under devenvs.

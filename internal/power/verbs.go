@@ -67,8 +67,8 @@ func (r *Request) Sleep(target v1alpha1.Sleepable, now time.Time) error {
 	spec := target.GetPowerSpec()
 	status := target.GetPowerStatus()
 	if spec.Sleep == nil {
-		return fmt.Errorf("%s has no spec.sleep, so nothing would wake it; add that, or run: dormouse suspend %s",
-			NameOf(target), target.GetName())
+		return fmt.Errorf("%s has no spec.sleep, so nothing would wake it; add that, or run: dormouse suspend -n %s %s",
+			NameOf(target), target.GetNamespace(), target.GetName())
 	}
 	status.Woken = Release(status.Woken, r.Actor)
 	status.SleepRequest = &v1alpha1.SleepRequest{Actor: r.Actor}

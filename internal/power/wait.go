@@ -56,8 +56,8 @@ func Slept(target v1alpha1.Sleepable) (done bool, err error) {
 		return false, fmt.Errorf("the sleep of %s was called off: %s", NameOf(target), WhyAwake(target))
 	}
 	return false, fmt.Errorf(
-		"the sleep was called off: %s; a waiting client always wins, so to keep clients out, run: dormouse suspend %s",
-		Summary(target), target.GetName())
+		"the sleep was called off: %s; a waiting client always wins, so to keep clients out, run: dormouse suspend -n %s %s",
+		Summary(target), target.GetNamespace(), target.GetName())
 }
 
 // AwakeReason returns the reason of target's Awake condition, or "".

@@ -171,3 +171,8 @@ environments: [environments, environmenttemplates]
     verbs: [{{ last . }}]
 {{- end }}
 {{- end }}
+
+{{/* Gives "true" if previews are reconciled, and otherwise nothing. */}}
+{{- define "dormouse.previews" -}}
+{{- if and .Values.families.previews .Values.families.applications (not .Values.watchNamespaces) }}true{{ end }}
+{{- end }}

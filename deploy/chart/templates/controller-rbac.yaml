@@ -53,6 +53,10 @@ rules:
   - apiGroups: [dormouse.dev]
     resources: [disks{{ if $families.devenvs }}, instances, networks, subnets{{ end }}]
     verbs: [create, delete]
+  # For spec.ttl.
+  - apiGroups: [dormouse.dev]
+    resources: [instances]
+    verbs: [delete]
   - apiGroups: [dormouse.dev]
     resources: [instances/status, instances/finalizers, disks/status, fleets/status, networks/status, subnets/status]
     verbs: [update]
@@ -64,7 +68,7 @@ rules:
   {{- if $families.devenvs }}
   - apiGroups: [dormouse.dev]
     resources: [devenvs]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [dormouse.dev]
     resources: [devenvs/status, devenvs/finalizers]
     verbs: [update]
@@ -101,6 +105,18 @@ rules:
     verbs: [list, watch]
   - apiGroups: [dormouse.dev]
     resources: [environments/status, environments/finalizers, environmenttemplates/status]
+    verbs: [update]
+  {{- end }}
+  {{- if $families.previews }}
+  - apiGroups: [dormouse.dev]
+    resources: [previews]
+    verbs: [get, list, watch, create, patch, delete]
+  # It can give a class's subjects only what it has itself.
+  - apiGroups: [dormouse.dev]
+    resources: [previewclasses]
+    verbs: [get, list, watch, use]
+  - apiGroups: [dormouse.dev]
+    resources: [previews/status, previewclasses/status, previewclasses/finalizers]
     verbs: [update]
   {{- end }}
 ---

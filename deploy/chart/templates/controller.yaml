@@ -26,6 +26,9 @@ spec:
             - --flows={{ .Values.families.flows }}
             - --environments={{ .Values.families.environments }}
             - {{ printf "--share-settings=%s" (toJson (omit .Values.environments.share "access")) | quote }}
+            {{- if include "dormouse.previews" . }}
+            - --previews
+            {{- end }}
             - --android={{ .Values.families.android }}
             - --machines={{ .Values.families.machines }}
             {{- if .Values.families.devenvs }}

@@ -7,7 +7,7 @@ controller's flags. It makes no object, and finds nothing where the chart is onl
 {{- if $running }}
 {{- $flags := (first $running.spec.template.spec.containers).args }}
 {{- $kinds := dict "applications" (list "Application" "SleepGroup") "android" (list "RedroidInstance" "RedroidTask") "devenvs" (list "Devenv")
-  "machines" (list "Instance" "Disk") "flows" (list "Flow") "environments" (list "Environment") }}
+  "machines" (list "Instance" "Disk") "flows" (list "Flow") "environments" (list "Environment") "previews" (list "Preview") }}
 {{- $watchedBefore := list }}
 {{- range $flags }}
 {{- if hasPrefix "--watch-namespaces=" . }}{{ $watchedBefore = trimPrefix "--watch-namespaces=" . | splitList "," }}{{ end }}
@@ -18,12 +18,12 @@ controller's flags. It makes no object, and finds nothing where the chart is onl
 
 {{- range $family, $names := $kinds }}
 {{- $wasOn := or (has (printf "--%s=true" $family) $flags) (has (printf "--%s" $family) $flags) }}
-{{- $goesOff := not (get $.Values.families $family) }}
+{{- $goesOff := not (ternary (include "dormouse.previews" $) (get $.Values.families $family) (eq $family "previews")) }}
 {{- if and $wasOn (or $goesOff $rewatches) }}
 {{- range $kind := $names }}
 {{- if $.Capabilities.APIVersions.Has (print "dormouse.dev/v1alpha1/" $kind) }}
 {{- range (lookup "dormouse.dev/v1alpha1" $kind "" "").items }}
-{{- $namespace := .metadata.namespace }}
+{{- $namespace := .metadata.namespace | default .metadata.name }}
 {{- $object := printf "%s %s/%s" $kind $namespace .metadata.name }}
 {{- $isOwn := eq $namespace $.Release.Namespace }}
 {{- if and (or $isOwn (not $watchedBefore) (has $namespace $watchedBefore)) (not (has $namespace $.Values.abandon)) (not (has $family $.Values.abandon)) }}

@@ -20,6 +20,10 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   {{- include "dormouse.rule" (list (concat $written $derived) "get, list, watch") }}
+  {{- if $.Values.families.previews }}
+  # This has an effect only for those who have the role in the whole cluster.
+  {{- include "dormouse.rule" (list (list "previews") "get, list, watch") }}
+  {{- end }}
   {{- if ne $role "view" }}
   {{- include "dormouse.rule" (list $written "create, update, patch, delete, deletecollection") }}
   {{- include "dormouse.rule" (list $statuses "get, update, patch") }}

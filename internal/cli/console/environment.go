@@ -9,7 +9,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/client/preview"
 	"dormouse.dev/dormouse/internal/controller/environment"
+	"dormouse.dev/dormouse/internal/power/lifetime"
 )
 
 func (r *row) describeEnvironment(object v1alpha1.Object) {
@@ -82,13 +84,20 @@ type extension struct {
 	By string `json:"by"`
 }
 
-// extend extends an Environment's lifetime, and returns its new expiry time.
+// extend extends the lifetime of an Environment or a Preview, and returns its new expiry time.
 func (c *Console) extend(request *http.Request, body extension) (time.Time, error) {
-	env, err := objectAs[*v1alpha1.Environment](c, request, "has no lifetime")
+	by, err := lifetime.Parse(body.By)
 	if err != nil {
 		return time.Time{}, err
 	}
-	by, err := environment.ParseLifetime(body.By)
+	if request.PathValue("kind") == "Preview" {
+		found, err := objectAs[*v1alpha1.Preview](c, request, "has no lifetime")
+		if err != nil {
+			return time.Time{}, err
+		}
+		return preview.Extend(request.Context(), c.Cluster, found, by)
+	}
+	env, err := objectAs[*v1alpha1.Environment](c, request, "has no lifetime")
 	if err != nil {
 		return time.Time{}, err
 	}

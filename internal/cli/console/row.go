@@ -27,6 +27,7 @@ func (k kind) name() string { return children.KindOf(k.empty) }
 // no change here.
 var shown = func() []kind {
 	all := []kind{
+		{&v1alpha1.Preview{}, &v1alpha1.PreviewList{}},
 		{&v1alpha1.Flow{}, &v1alpha1.FlowList{}},
 		{&v1alpha1.RedroidTask{}, &v1alpha1.RedroidTaskList{}},
 		{&v1alpha1.Disk{}, &v1alpha1.DiskList{}},
@@ -115,6 +116,8 @@ func rowOf(object v1alpha1.Object) row {
 	switch object := object.(type) {
 	case v1alpha1.Sleepable:
 		r.describePower(object.GetPowerSpec(), object.GetPowerStatus())
+	case *v1alpha1.Preview:
+		r.describePreview(object)
 	case *v1alpha1.RedroidTask:
 		r.State = object.Status.State
 		r.Why = object.Status.Why
@@ -122,6 +125,10 @@ func rowOf(object v1alpha1.Object) row {
 		if endpoints := object.Status.Endpoints; len(endpoints) > 0 {
 			r.Address = cmp.Or(endpoints[0].ExternalURL, endpoints[0].URL)
 		}
+	}
+	if expirable, ok := object.(v1alpha1.Expirable); ok {
+		_, lifetime := expirable.GetLifetime()
+		r.Expires = millis(lifetime.ExpiresAt)
 	}
 	r.describeEnvironment(object)
 	if r.State == "" {
@@ -150,5 +157,18 @@ func (r *row) describePower(spec v1alpha1.PowerSpec, status *v1alpha1.PowerStatu
 	if wake := status.LastWake; wake != nil {
 		r.Power.LastWake = power.DescribeWake(*wake)
 		r.Power.LastWakeAt = millis(&wake.Time)
+	}
+}
+
+// describePreview shows a preview in its own namespace, although the object itself is in none.
+func (r *row) describePreview(preview *v1alpha1.Preview) {
+	r.Namespace = preview.Name
+	r.State = preview.Status.State
+	r.Why = preview.Status.Why
+	r.Since = 0
+	r.Owner = preview.Spec.Owner
+	r.Expires = millis(preview.Status.ExpiresAt)
+	if urls := preview.Status.URLs; len(urls) > 0 {
+		r.Address = urls[0]
 	}
 }

@@ -123,6 +123,12 @@ func (w *watches) begin(ctx context.Context, f feed, namespace string) {
 				delay = retryAfterDenied
 				w.board.edit(func() { w.board.keepOnly(of, nil) })
 			}
+			// Previews are in no namespace. A user who may not list them still sees what is in theirs.
+			if apierrors.IsForbidden(err) && f.kind == "Preview" {
+				w.board.edit(func() { delete(w.board.sources, of) })
+				pause(ctx, delay)
+				continue
+			}
 			if apierrors.IsForbidden(err) && namespace == "" {
 				w.watchByNamespace(ctx, f)
 				return

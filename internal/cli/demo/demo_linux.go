@@ -21,6 +21,7 @@ import (
 	"dormouse.dev/dormouse/internal/localcluster"
 	"dormouse.dev/dormouse/internal/localcluster/controlplane"
 	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/netutil/browser"
 	"dormouse.dev/dormouse/internal/netutil/pipe"
 )
 
@@ -132,16 +133,14 @@ func timedGet(ctx context.Context, url string) (time.Duration, error) {
 
 // timedAnswer is like timedGet, and also returns the body.
 func timedAnswer(ctx context.Context, url string) (time.Duration, []byte, error) {
-	return timedAnswerBy(ctx, &http.Transport{DisableKeepAlives: true}, url)
-}
-
-func timedAnswerBy(ctx context.Context, transport *http.Transport, url string) (time.Duration, []byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return 0, nil, err
 	}
 	started := time.Now()
-	response, err := (&http.Client{Timeout: demoTimeout, Transport: transport}).Do(request)
+	visitor := browser.Client()
+	visitor.Timeout = demoTimeout
+	response, err := visitor.Do(request)
 	if err != nil {
 		return 0, nil, err
 	}

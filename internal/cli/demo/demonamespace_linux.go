@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
-	"net/http"
 	"strconv"
 	"time"
 
@@ -105,11 +103,7 @@ func (s site) url() string { return "http://shop.localhost:" + s.port + "/" }
 
 // visit makes one request with no retry, and prints the answer if that is a 200.
 func (s site) visit(ctx context.Context, out io.Writer) error {
-	// Browsers and curl resolve the names under localhost by themselves, but not every resolver does.
-	dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort("127.0.0.1", s.port))
-	}
-	took, body, err := timedAnswerBy(ctx, &http.Transport{DisableKeepAlives: true, DialContext: dial}, s.url())
+	took, body, err := timedAnswer(ctx, s.url())
 	if err != nil {
 		return err
 	}

@@ -27,15 +27,31 @@ const tryPreview = `dormouse env create preview --name mine --set commit=0a1b2c3
   curl http://127.0.0.1:8080/
   dormouse flow trace preview`
 
+// demoGitHub answers the example's requests to GitHub. It reports the state of the pull request that its ConfigMap has.
+const demoGitHub = `apiVersion: dormouse.dev/v1alpha1
+kind: Flow
+metadata: {name: github}
+spec:
+  serviceAccountName: preview
+  nodes:
+    - {name: api, component: http_server}
+    - {name: pull, component: kube_get}
+  edges:
+    - {from: "api:request", to: "pull:request", configuration: {kind: ConfigMap, name: pull-request}}
+    - {from: "pull:result", to: "api:response", configuration: {body: {state: "{{$.object.data.state}}", head: {sha: 0a1b2c3d4e5f}}}}
+`
+
+func pullRequest(state string) string {
+	return "{apiVersion: v1, kind: ConfigMap, metadata: {name: pull-request}, data: {state: " + state + "}}\n"
+}
+
 // demoPreview returns the preview example, adapted to the local cluster. It drops the Android device, for which there
-// is no image, and adds an Application that receives the requests meant for GitHub. key is the secret that signs the
-// webhooks.
+// is no image, and adds demoGitHub. key is the secret that signs the webhooks.
 func demoPreview(key string) string {
 	template, _, _ := strings.Cut(examples.PreviewTemplate, "    # The rest needs Android")
-	listener := strings.NewReplacer("name: hello", "name: github", "after: 5s", "after: 1h").Replace(examples.Hello)
 	secret := fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: github}, stringData: {webhook: %q, token: unused}}\n", key)
-	manifests := strings.Join([]string{secret, template, listener, examples.PreviewFlow}, "---\n")
-	return strings.NewReplacer("after: 15m", "after: 5s", "https://api.github.com", "http://github:8080").Replace(manifests)
+	manifests := strings.Join([]string{secret, template, pullRequest("open"), demoGitHub, examples.PreviewFlow}, "---\n")
+	return strings.NewReplacer("after: 15m", "after: 5s", "https://api.github.com", "http://github-api").Replace(manifests)
 }
 
 // showPreview opens a pull request, watches its environment sleep and wake, and closes it.
@@ -101,6 +117,9 @@ func showPreview(ctx context.Context, s *command.Session, _ state.Dir) (next str
 	}
 	fmt.Fprintf(s.Out, "GET %s ... 200 in %s (woke %s, and what it needs)\n", url, took.Round(10*time.Millisecond), power.NameOf(web))
 	if err := show(v1alpha1.StateRunning); err != nil {
+		return "", err
+	}
+	if err := applyExample(ctx, c, pullRequest("closed")); err != nil {
 		return "", err
 	}
 	if err := deliver(ctx, s, c, key, "closed"); err != nil {

@@ -41,6 +41,7 @@ func devenvCreateCommand(s *command.Session) *cobra.Command {
 	cmd.Flags().Int32Var(&spec.WorkerReplicas, "workers", 0, "the number of workers")
 	cmd.Flags().Int32Var(&spec.GPUReplicas, "gpus", 0, "the number of workers in the GPU pool")
 	cmd.Flags().StringVar((*string)(&spec.WorkerMachineType), "machine-type", "", "the workers' InstanceType")
+	cmd.Flags().StringVar((*string)(&spec.TTL), "ttl", "", "delete it after this long, such as 2h or 3d (default: never)")
 	after := cmd.Flags().String("after", "30m", "how long it may go unused before it sleeps, or never")
 	timeout := command.WaitFlags(cmd)
 	return s.WithCluster(cmd, 1, func(ctx context.Context, c *command.Cluster, args []string) error {

@@ -16,6 +16,7 @@ import (
 	"dormouse.dev/dormouse/internal/cli/command"
 	"dormouse.dev/dormouse/internal/controller/environment"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/power/lifetime"
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
@@ -124,7 +125,7 @@ func envExtendCommand(s *command.Session) *cobra.Command {
 	}
 	by := cmd.Flags().String("by", "1d", "how much longer it lives, such as 12h or 3d")
 	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Environment, _ []string) error {
-		length, err := environment.ParseLifetime(*by)
+		length, err := lifetime.Parse(*by)
 		if err != nil {
 			return fmt.Errorf("--by: %w", err)
 		}

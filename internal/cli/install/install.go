@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"time"
 
 	"helm.sh/helm/v4/pkg/action"
@@ -19,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/deploy"
+	"dormouse.dev/dormouse/internal/client/helm"
 	"dormouse.dev/dormouse/internal/version"
 )
 
@@ -42,14 +42,9 @@ type Release struct {
 }
 
 func (r Release) helm() (*action.Configuration, error) {
-	// Use Helm's own field manager, so that the helm command can later upgrade this release without field conflicts.
-	kube.ManagedFieldsManager = "helm"
-	config := action.NewConfiguration(action.ConfigurationSetLogger(slog.DiscardHandler))
-	if err := config.Init(r.Cluster, r.Namespace, "secret"); err != nil {
+	config, err := helm.Open(r.Cluster, r.Namespace)
+	if err != nil {
 		return nil, err
-	}
-	if helmClient, ok := config.KubeClient.(*kube.Client); ok {
-		helmClient.Namespace = r.Namespace
 	}
 	return config, config.KubeClient.IsReachable()
 }
@@ -89,7 +84,7 @@ func (r Release) Apply(ctx context.Context, values Values) error {
 		upgrade.ResetThenReuseValues = true
 		upgrade.ForceConflicts = true
 		upgrade.DisableOpenAPIValidation = true
-		upgrade.MaxHistory = 10
+		upgrade.MaxHistory = helm.MaxHistory
 		_, err = upgrade.RunWithContext(ctx, ReleaseName, content, values)
 		return err
 	}

@@ -3,14 +3,11 @@ package install
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 
 	"helm.sh/helm/v4/pkg/action"
 	"helm.sh/helm/v4/pkg/release/common"
-	releasev1 "helm.sh/helm/v4/pkg/release/v1"
-	"helm.sh/helm/v4/pkg/storage/driver"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/internal/client/helm"
 )
 
 // When an operation is interrupted or a hook fails, Helm leaves the release in a state in which it refuses further
@@ -31,20 +30,11 @@ const (
 
 // recoverRelease marks an interrupted release as failed, so that Helm will upgrade it. It reports whether the release exists.
 func (r Release) recoverRelease(ctx context.Context, config *action.Configuration) (exists bool, err error) {
-	history, err := config.Releases.History(ReleaseName)
-	if errors.Is(err, driver.ErrReleaseNotFound) || err == nil && len(history) == 0 {
-		return false, nil
-	} else if err != nil {
+	history, err := helm.History(config, helm.Named(ReleaseName))
+	if len(history) == 0 {
 		return false, err
 	}
-	stored, err := config.Releases.Last(ReleaseName)
-	if err != nil {
-		return true, err
-	}
-	last, ok := stored.(*releasev1.Release)
-	if !ok {
-		return true, fmt.Errorf("the release is a %T, which only a newer Helm reads", stored)
-	}
+	last := history[len(history)-1]
 	switch status := last.Info.Status; {
 	case status == common.StatusUninstalling || status == common.StatusUninstalled:
 		// The interrupted uninstall turned sleep off, and its hook may still be running. Stop the hook, and turn sleep
@@ -58,8 +48,7 @@ func (r Release) recoverRelease(ctx context.Context, config *action.Configuratio
 	case !status.IsPending():
 		return true, nil
 	}
-	last.SetStatus(common.StatusFailed, "It was interrupted")
-	return true, config.Releases.Update(last)
+	return true, helm.MarkInterrupted(config, last)
 }
 
 // shouldSkipHooks reports whether an uninstall should skip its hooks. That is so when nothing depends on Dormouse and no

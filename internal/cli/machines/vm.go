@@ -24,8 +24,8 @@ const SSHPort = 22
 
 // VMCommand returns "dormouse vm" and its subcommands.
 func VMCommand(s *command.Session) *cobra.Command {
-	cmd := command.Group("vm", "Log in to virtual machines, and restart them")
-	cmd.AddCommand(sshCommand(s), serialCommand(s), restartCommand(s))
+	cmd := command.Group("vm", "Make virtual machines, log in to them, and restart them")
+	cmd.AddCommand(createCommand(s), sshCommand(s), serialCommand(s), restartCommand(s))
 	return cmd
 }
 

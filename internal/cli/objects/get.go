@@ -14,6 +14,8 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/cli/command"
+	"dormouse.dev/dormouse/internal/client/preview"
+	"dormouse.dev/dormouse/internal/client/remote"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
 )
@@ -36,21 +38,33 @@ func GetCommand(s *command.Session) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if len(args) == 1 && strings.TrimSuffix(strings.ToLower(args[0]), "s") == "preview" {
+			return getPreviews(cmd.Context(), s, c, output)
+		}
+		listsAll := len(args) == 0 && selector == ""
 		among := kinds.Sleeping()
 		if len(args) > 0 && len(kinds.SleepingCalled(args[0])) > 0 {
 			among = kinds.SleepingCalled(args[0])
 			args = args[1:]
 		}
+		var previews []v1alpha1.Preview
+		if listsAll && *output == "" {
+			previews, err = preview.List(cmd.Context(), c)
+			if err != nil && !remote.IsKindUnavailable(err) {
+				return err
+			}
+		}
 		targets, err := choose(cmd.Context(), c, among, args, selector, allNamespaces)
 		switch {
-		case err != nil:
+		// An account for CI has rights in its previews alone.
+		case err != nil && (len(previews) == 0 || !remote.IsKindUnavailable(err)):
 			return err
 		case *output != "" && len(args) == 1:
 			return output.Print(s.Out, command.Printable(targets[0]))
 		case *output != "":
 			return output.Print(s.Out, command.ListOf(targets))
 		}
-		if err := s.PrintListing(c, rowsOf(targets), allNamespaces); err != nil {
+		if err := printTables(s, c, targets, previews, allNamespaces); err != nil {
 			return err
 		}
 		if total := describeSavings(slices.DeleteFunc(targets, isEnvironment), time.Now()); total != "" {
@@ -59,6 +73,38 @@ func GetCommand(s *command.Session) *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+// printTables shows previews whatever the namespace, since they belong to none.
+func printTables(
+	s *command.Session,
+	c *command.Cluster,
+	targets []v1alpha1.Sleepable,
+	previews []v1alpha1.Preview,
+	allNamespaces bool,
+) error {
+	if len(previews) > 0 {
+		if err := command.PrintPreviews(s.Out, previews); err != nil || len(targets) == 0 {
+			return err
+		}
+		fmt.Fprintln(s.Out)
+	}
+	return s.PrintListing(c, rowsOf(targets), allNamespaces)
+}
+
+func getPreviews(ctx context.Context, s *command.Session, c *command.Cluster, output *command.Format) error {
+	previews, err := preview.List(ctx, c)
+	if err != nil {
+		return err
+	}
+	if *output == "" {
+		return printTables(s, c, nil, previews, true)
+	}
+	var objects []*v1alpha1.Preview
+	for i := range previews {
+		objects = append(objects, &previews[i])
+	}
+	return output.Print(s.Out, command.ListOf(objects))
 }
 
 func choose(

@@ -93,6 +93,7 @@ func controllerCommand(s *command.Session) *cobra.Command {
 	flags.StringVar(&options.DevenvSettings, "devenv-settings", "{}", "the chart's values under devenvs, as JSON")
 	flags.BoolVar(&options.Flows, "flows", false, "reconcile Flows, and their modules, projects, signals and trackers")
 	flags.BoolVar(&options.Environments, "environments", true, "reconcile Environments and their templates")
+	flags.BoolVar(&options.Previews, "previews", false, "reconcile Previews and their classes")
 	flags.StringVar(&options.ShareSettings, "share-settings", "{}", "the chart's values under environments.share, as JSON")
 	flags.StringVar(&options.Image, "image", "", "Dormouse's own image, for its helpers in other pods")
 	flags.DurationVar(&options.DozeAfter, "doze-after", 0, "the default of spec.sleep.dozeAfter (default: nothing dozes)")

@@ -116,6 +116,9 @@ func loadImagesIfLocal(ctx context.Context, s *command.Session, families familyC
 	if localcluster.HasSwap(dir) && !families.hasSetting("doze", "enabled") {
 		values["doze"] = install.Values{"enabled": true}
 	}
+	if !families.hasSetting("families", "previews") {
+		values["families"] = install.Values{"previews": true}
+	}
 	if err := addSharing(values, dir); err != nil {
 		return nil, err
 	}
@@ -124,7 +127,7 @@ func loadImagesIfLocal(ctx context.Context, s *command.Session, families familyC
 		withQEMU, err := loadMachineImages(ctx, s, dir, self)
 		switch {
 		case err == nil:
-			values["families"] = install.Values{"machines": true}
+			values = install.Over(values, install.Values{"families": install.Values{"machines": true}})
 			values["machines"] = install.Values{"image": withQEMU}
 		case errors.Is(err, programs.ErrNotInApt) && !families.insistsOn("machines"):
 			fmt.Fprintf(s.Err, "going on without virtual machines, whose images can be built only on Debian: %v\n", err)

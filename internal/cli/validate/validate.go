@@ -35,6 +35,7 @@ import (
 	"dormouse.dev/dormouse/internal/controller/application"
 	"dormouse.dev/dormouse/internal/controller/devenv"
 	"dormouse.dev/dormouse/internal/controller/machine"
+	"dormouse.dev/dormouse/internal/controller/preview"
 	"dormouse.dev/dormouse/internal/controller/sleepgroup"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
@@ -170,6 +171,7 @@ func (v *Validator) controllerChecks(ctx context.Context) map[string]func(*unstr
 	return map[string]func(*unstructured.Unstructured) []error{
 		"Application":     typed(application.Check),
 		"SleepGroup":      typed(sleepgroup.Check),
+		"PreviewClass":    typed(preview.CheckClass),
 		"Instance":        typed(machine.CheckInstance),
 		"Devenv":          typed(devenv.Check),
 		"RedroidInstance": typed(android.CheckDevice),

@@ -25,6 +25,17 @@ var ErrTimeout = errors.New("gave up")
 // Await polls check until it returns an empty pending message or an error. It writes the message to progress whenever
 // that changes.
 func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check func(context.Context) (pending string, err error)) error {
+	return AwaitChanges(ctx, progress, timeout, nil, check)
+}
+
+// AwaitChanges is like Await, but also calls check whenever changed is signalled.
+func AwaitChanges(
+	ctx context.Context,
+	progress io.Writer,
+	timeout time.Duration,
+	changed <-chan struct{},
+	check func(context.Context) (pending string, err error),
+) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// shownAt starts at the current time, so that a very short wait prints nothing.
@@ -50,6 +61,7 @@ func Await(ctx context.Context, progress io.Writer, timeout time.Duration, check
 		}
 		select {
 		case <-ctx.Done():
+		case <-changed:
 		case <-time.After(min(PollInterval+time.Since(started)/20, time.Second)):
 		}
 	}

@@ -3,7 +3,9 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"io"
+	"net/url"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,4 +48,10 @@ func (c *Cluster) Events(ctx context.Context, object client.Object) ([]corev1.Ev
 	)
 	slices.SortFunc(events.Items, func(a, b corev1.Event) int { return a.EventTime.Compare(b.EventTime.Time) })
 	return events.Items, err
+}
+
+// IsPassing reports whether err says that the API server could not answer just now.
+func IsPassing(err error) bool {
+	_, isNetworks := errors.AsType[*url.Error](err)
+	return isNetworks || apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err) || apierrors.IsInternalError(err)
 }

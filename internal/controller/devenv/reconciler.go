@@ -15,6 +15,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/power/lifetime"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
@@ -62,7 +63,7 @@ func (r *Reconciler) kind(provider v1alpha1.DevenvProvider) driver.Kind[*v1alpha
 		power.DescribeFailure(base, problem)
 		base.RequeueAfter(settledPoll / 4)
 	}
-	return kind
+	return lifetime.Limit(kind)
 }
 
 func (r *Reconciler) providerOf(p *Pass) (Provider, error) {

@@ -13,6 +13,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/share"
 )
 
 // CheckTemplate returns the problems of a template that the CRD's schema cannot express and that can be found without a
@@ -61,7 +62,7 @@ func checkParameter(parameter v1alpha1.Parameter) error {
 func Check(env *v1alpha1.Environment, template *v1alpha1.EnvironmentTemplate) []*health.Problem {
 	problem := power.Check(&env.Spec.PowerSpec)
 	if problem == nil && template != nil {
-		_, problem = plan(template, env, Sharing{})
+		_, problem = plan(template, env, share.Settings{})
 	}
 	return health.Found(problem)
 }
@@ -94,7 +95,7 @@ func Samples(template *v1alpha1.EnvironmentTemplate) (samples []Sample, err erro
 		}
 	}
 	env := &v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{Name: "env", Namespace: "default"}}
-	members, err := build(template, env, parameters, Sharing{})
+	members, err := build(template, env, parameters, share.Settings{})
 	for _, member := range members {
 		samples = append(samples, Sample{
 			Member:  member.Name,

@@ -110,6 +110,9 @@ func (p *pass) reconcileMembers(ctx context.Context, plan []planned) {
 			p.recordHealth(m)
 			p.Report.Add(explain(p.env, m.MemberRef, p.seal(ctx, m)))
 		}
+		if m.current {
+			p.Report.Add(m.followTrial(plan[i].object))
+		}
 		switch {
 		case err != nil:
 			m.Ready = false

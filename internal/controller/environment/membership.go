@@ -99,6 +99,10 @@ func (m Membership) Follow(ctx context.Context, target v1alpha1.Sleepable, now t
 		if at := slices.IndexFunc(env.Status.Members, isTarget); at >= 0 {
 			demand.NeededBy = neededBy(ctx, m.Cache, env, env.Status.Members[at].Name)
 			demand.NeedAllowsDoze = mayDoze(env.Status.Members, env.Status.Members[at].Name)
+			if env.Status.Members[at].OnTrial {
+				demand.NeededBy = "a change to environment/" + env.Name
+				demand.NeedAllowsDoze = false
+			}
 		}
 	}
 	if at := slices.IndexFunc(env.Status.Members, isTarget); at >= 0 {
@@ -231,6 +235,7 @@ func fieldsForMembers(object client.Object) *v1alpha1.Environment {
 	parts.Status.Removed = env.Status.Removed
 	for _, member := range env.Status.Members {
 		entry := v1alpha1.MemberStatus{MemberRef: member.MemberRef, Needs: member.Needs, Awake: member.Awake, Follows: member.Follows}
+		entry.OnTrial = member.OnTrial
 		if isStore(member) || member.State == v1alpha1.StateDozing {
 			entry.State = member.State
 		}

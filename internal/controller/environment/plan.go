@@ -13,6 +13,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/share"
 )
 
 // revisionAnnotation is the digest of a member's planned object.
@@ -34,7 +35,7 @@ func revisionOf(object *unstructured.Unstructured) string {
 }
 
 // plan renders env's members, in dependency order. It is a pure function.
-func plan(template *v1alpha1.EnvironmentTemplate, env *v1alpha1.Environment, sharing Sharing) ([]planned, *health.Problem) {
+func plan(template *v1alpha1.EnvironmentTemplate, env *v1alpha1.Environment, sharing share.Settings) ([]planned, *health.Problem) {
 	if problems := CheckTemplate(template); len(problems) > 0 {
 		return nil, health.Stalled(v1alpha1.ReasonInvalidTemplate, "template %s: %s", template.Name, problems[0].Message)
 	}
@@ -60,7 +61,7 @@ func build(
 	template *v1alpha1.EnvironmentTemplate,
 	env *v1alpha1.Environment,
 	parameters map[string]scalar,
-	sharing Sharing,
+	sharing share.Settings,
 ) (members []planned, err error) {
 	ordered, err := inOrder(template.Spec.Members)
 	if err != nil {
@@ -93,13 +94,13 @@ func build(
 		port := sharedPort(member, portOf(object))
 		if member.Share != nil {
 			next.url = values["members."+name+".url"].text
-			sharing.allowProxy(object, port, member.Share.WaitingPage)
+			allowProxy(sharing, object, port, member.Share.WaitingPage)
 		}
 		members = append(members, next)
 		if member.Share != nil && sharing.Domain != "" {
 			members = append(members, planned{
 				MemberRef: v1alpha1.MemberRef{Name: name + shareSuffix, ObjectName: next.ObjectName},
-				object:    sharing.route(env.Namespace, next.ObjectName, port),
+				object:    sharing.Route(sharedHost(sharing, env.Namespace, next.ObjectName), next.ObjectName, port),
 			})
 		}
 	}
@@ -128,7 +129,7 @@ func valuesOf(
 	members []v1alpha1.Member,
 	env *v1alpha1.Environment,
 	parameters map[string]scalar,
-	sharing Sharing,
+	sharing share.Settings,
 ) (map[string]scalar, error) {
 	values := map[string]scalar{"environment.name": text(env.Name), "environment.namespace": text(env.Namespace)}
 	for name, value := range parameters {
@@ -143,7 +144,7 @@ func valuesOf(
 		into[prefix+"address"] = text(fmt.Sprintf("%s:%d", host, port))
 		into[prefix+"url"] = text(fmt.Sprintf("http://%s:%d", host, sharedPort(member, port)))
 		if member.Share != nil && sharing.Domain != "" {
-			into[prefix+"url"] = text(sharing.url(env.Namespace, name))
+			into[prefix+"url"] = text(sharing.URL(sharedHost(sharing, env.Namespace, name)))
 		}
 	}
 	for _, member := range members {

@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power/lifetime"
+	"dormouse.dev/dormouse/internal/reconcile/share"
 )
 
 func decoded[T any](t testing.TB, written string) *T {
@@ -36,7 +38,7 @@ func app(spec string) string {
 var pr = &v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{Namespace: "dev", Name: "pr"}}
 
 func TestPlan(t *testing.T) {
-	sharing := decoded[Sharing](t,
+	sharing := decoded[share.Settings](t,
 		`{domain: example.com, from: [{namespace: proxy}], httpRoute: {parentRefs: [{name: edge}], filters: [{type: ExtensionRef}]}}`)
 	members, problem := plan(
 		shop(
@@ -53,7 +55,7 @@ func TestPlan(t *testing.T) {
 	if problem != nil {
 		t.Fatal(problem)
 	}
-	host := sharing.host("dev", "pr-web")
+	host := sharedHost(*sharing, "dev", "pr-web")
 	got := map[string]string{}
 	for i, member := range members {
 		got[fmt.Sprint(i, member.Name, " ", member.Kind)] = canonical(&unstructured.Unstructured{
@@ -71,7 +73,7 @@ func TestPlan(t *testing.T) {
 	if diff := cmp.Diff(want, got, cmp.Transformer("trim", strings.TrimSpace)); diff != "" {
 		t.Error(diff)
 	}
-	if sharing.host("b-c", "a") == sharing.host("c", "a-b") {
+	if sharedHost(*sharing, "b-c", "a") == sharedHost(*sharing, "c", "a-b") {
 		t.Error("two namespaces share a host")
 	}
 }
@@ -101,7 +103,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"parameters: [{name: p, default: " + strings.Repeat("a", 4000) + "}], " +
 			one(app("image: '"+strings.Repeat("${{parameters.p}}", 200)+"'")): "larger than 512 KiB",
 	} {
-		if _, problem := plan(shop(t, spec), pr, Sharing{}); problem == nil || !strings.Contains(problem.Message, want) {
+		if _, problem := plan(shop(t, spec), pr, share.Settings{}); problem == nil || !strings.Contains(problem.Message, want) {
 			t.Errorf("%.200s: got %v, want %q", spec, problem, want)
 		}
 	}
@@ -122,7 +124,7 @@ func TestAParameterAddsNoStructure(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		members, problem := plan(template, env, Sharing{})
+		members, problem := plan(template, env, share.Settings{})
 		if problem != nil {
 			t.Fatal(problem)
 		}
@@ -171,28 +173,28 @@ func TestNeedsComeFirstAndAreFoundThroughOthers(t *testing.T) {
 }
 
 func TestNoEditEndsAnEnvironmentWithoutNotice(t *testing.T) {
-	lifetime := rapid.SampledFrom([]v1alpha1.Lifetime{"", "1s", "30m", "3h", "1d12h", "14d"})
+	lifetimes := rapid.SampledFrom([]v1alpha1.Lifetime{"", "1s", "30m", "3h", "1d12h", "14d"})
 	created := time.Unix(1e9, 0)
 	rapid.Check(t, func(t *rapid.T) {
 		env := &v1alpha1.Environment{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(created)}}
 		now := created
 		for step := range 6 {
 			template := &v1alpha1.EnvironmentTemplate{
-				Spec: v1alpha1.EnvironmentTemplateSpec{TTL: lifetime.Draw(t, "default"), MaxTTL: lifetime.Draw(t, "cap")},
+				Spec: v1alpha1.EnvironmentTemplateSpec{TTL: lifetimes.Draw(t, "default"), MaxTTL: lifetimes.Draw(t, "cap")},
 			}
 			limit := template.Spec.MaxTTL.Length()
 			was := env.Status.ExpiresAt
 			if step > 0 && rapid.Bool().Draw(t, "deleted") {
 				template, limit = nil, 0
 			}
-			env.Spec.TTL = lifetime.Draw(t, "ttl")
-			env.Spec.ExtendedUntil = &metav1.Time{Time: created.Add(lifetime.Draw(t, "extension").Length())}
+			env.Spec.TTL = lifetimes.Draw(t, "ttl")
+			env.Spec.ExtendedUntil = &metav1.Time{Time: created.Add(lifetimes.Draw(t, "extension").Length())}
 			end := expiryOf(env, template, now)
-			soon := !end.IsZero() && end.Before(now.Add(grace))
+			soon := !end.IsZero() && end.Before(now.Add(lifetime.Grace))
 			if step > 0 && soon && (was == nil || end.Before(was.Time)) {
 				t.Fatalf("at %v, the end moved from %v to %v", now, was, end)
 			}
-			if limit > 0 && (end.IsZero() || end.After(created.Add(limit)) && (step == 0 || end.After(now.Add(grace)))) {
+			if limit > 0 && (end.IsZero() || end.After(created.Add(limit)) && (step == 0 || end.After(now.Add(lifetime.Grace)))) {
 				t.Fatalf("at %v, the end %v is past the cap of %v", now, end, limit)
 			}
 			env.Status = (v1alpha1.EnvironmentStatus{Members: make([]v1alpha1.MemberStatus, 1)})
@@ -246,7 +248,7 @@ func FuzzMember(f *testing.F) {
 	f.Fuzz(func(t *testing.T, object, written string) {
 		template := template.DeepCopy()
 		template.Spec.Members[0].Object.Raw = []byte(object)
-		members, problem := plan(template, pr, Sharing{Domain: "example.com"})
+		members, problem := plan(template, pr, share.Settings{Domain: "example.com"})
 		if problem == nil && (members[0].object.GetName() != "pr-a" || members[0].object.GetNamespace() != "dev") {
 			t.Errorf("it became %s", canonical(members[0].object))
 		}

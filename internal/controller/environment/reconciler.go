@@ -12,8 +12,10 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/power/lifetime"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/share"
 )
 
 // The controller is not allowed to watch every kind, so it polls members of the other kinds: at an interval between
@@ -27,7 +29,7 @@ const (
 // Reconciler reconciles Environments and their templates.
 type Reconciler struct {
 	*power.Governor
-	Sharing Sharing
+	Sharing share.Settings
 
 	manager ctrl.Manager
 	// watched has an empty object of each member kind that is in the cache.
@@ -53,7 +55,7 @@ func (r *Reconciler) kind() driver.Kind[*v1alpha1.Environment] {
 		Reconcile: r.reconcile,
 		StatusChanged: func(base *basePass) {
 			power.RecordEvents(base)
-			recordExpiring(base)
+			lifetime.RecordWarning(base)
 		},
 	}
 }
@@ -71,7 +73,7 @@ func (r *Reconciler) reconcile(ctx context.Context, base *basePass) error {
 	if err != nil {
 		return err
 	}
-	deleted, err := p.enforceLifetime(ctx, template)
+	deleted, err := lifetime.Enforce(ctx, base, lifeOf(env, template, p.Now))
 	if deleted || err != nil {
 		p.SkipStatus()
 		return err

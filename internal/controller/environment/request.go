@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power/lifetime"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
@@ -21,8 +22,6 @@ const (
 	// maxNamePrefix limits a generated name's prefix. It leaves room for the API server's random suffix, and for the
 	// member name that is appended to make a Devenv's name.
 	maxNamePrefix = 20
-
-	reasonInvalidLifetime = "InvalidLifetime"
 )
 
 // Request is a user's request for an Environment, as the CLI or the console receives it.
@@ -79,12 +78,12 @@ func (r Request) Build(template *v1alpha1.EnvironmentTemplate) (*v1alpha1.Enviro
 		}
 	}
 	if r.TTL != "" {
-		length, err := ParseLifetime(r.TTL)
+		length, err := lifetime.Parse(r.TTL)
 		if err != nil {
 			return nil, err
 		}
 		if limit := template.Spec.MaxTTL; limit != "" && length > limit.Length() {
-			return nil, health.Stalled(reasonInvalidLifetime,
+			return nil, health.Stalled(lifetime.ReasonInvalid,
 				"template %s lets an environment live for at most %s; ask for no more than that",
 				template.Name, limit)
 		}
@@ -102,23 +101,12 @@ func (r Request) Build(template *v1alpha1.EnvironmentTemplate) (*v1alpha1.Enviro
 	return env, nil
 }
 
-// ParseLifetime parses a lifetime such as 3d.
-func ParseLifetime(written string) (time.Duration, error) {
-	length := v1alpha1.Lifetime(written).Length()
-	if length == 0 {
-		return 0, health.Stalled(reasonInvalidLifetime,
-			"%.32q is not a lifetime; give one in the units d, h, m and s, such as 90m, 12h or 3d",
-			written)
-	}
-	return length, nil
-}
-
 // Extend postpones env's expiry by the given time, and returns the new expiry. If the template's maxTTL does not allow
 // that much, it fails instead of granting less.
 func Extend(ctx context.Context, api client.Client, env *v1alpha1.Environment, by time.Duration) (time.Time, error) {
 	end := env.Status.ExpiresAt
 	if end == nil {
-		return time.Time{}, health.Stalled(reasonInvalidLifetime, "environment %s has no end, so there is nothing to extend", env.Name)
+		return time.Time{}, health.Stalled(lifetime.ReasonInvalid, "environment %s has no end, so there is nothing to extend", env.Name)
 	}
 	template := &v1alpha1.EnvironmentTemplate{}
 	err := api.Get(ctx, client.ObjectKey{Namespace: env.Namespace, Name: string(env.Spec.Template)}, template)
@@ -132,9 +120,9 @@ func Extend(ctx context.Context, api client.Client, env *v1alpha1.Environment, b
 	until := end.Add(by)
 	if limit := template.Spec.MaxTTL; limit != "" {
 		if latest := env.CreationTimestamp.Add(limit.Length()); until.After(latest) {
-			return time.Time{}, health.Stalled(reasonInvalidLifetime,
+			return time.Time{}, health.Stalled(lifetime.ReasonInvalid,
 				"template %s lets an environment live for at most %s, which for %s is until %s; ask for less, or create another",
-				template.Name, limit, env.Name, stamp(latest))
+				template.Name, limit, env.Name, lifetime.Stamp(latest))
 		}
 	}
 	before := env.DeepCopy()
@@ -144,5 +132,3 @@ func Extend(ctx context.Context, api client.Client, env *v1alpha1.Environment, b
 	}
 	return until, nil
 }
-
-func stamp(instant time.Time) string { return instant.UTC().Format(time.RFC3339) }

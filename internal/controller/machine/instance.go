@@ -17,6 +17,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/power/control"
+	"dormouse.dev/dormouse/internal/power/lifetime"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
@@ -59,7 +60,7 @@ func (f *Family) instanceKind() driver.Kind[*v1alpha1.Instance] {
 	kind := power.Kind(f.Governor, func(base *basePass) power.Steps { return start(base) })
 	kind.Check = CheckInstance
 	kind.Finalize = func(ctx context.Context, base *basePass) error { return start(base).finalize(ctx) }
-	return kind
+	return lifetime.Limit(kind)
 }
 
 // Observe reads the machine's Fleet, and suspends the machine while that Fleet is being drained.

@@ -39,13 +39,14 @@ func (r labelReconciler) Reconcile(ctx context.Context, namespace *corev1.Namesp
 		return ctrl.Result{}, nil
 	case exists && group.Annotations[v1alpha1.AnnotationOwner] != owner:
 		if isLabelled {
-			r.warn(namespace, "a SleepGroup called "+group.Name+" exists already; set its spec.sleep.after instead")
+			r.WarnOfLabel(namespace, v1alpha1.LabelSleepAfter,
+				"a SleepGroup called "+group.Name+" exists already; set its spec.sleep.after instead")
 		}
 		return ctrl.Result{}, nil
 	case !isLabelled:
 		return ctrl.Result{}, client.IgnoreNotFound(r.Client.Delete(ctx, group, client.Preconditions{UID: &group.UID}))
 	case after == "":
-		r.warn(namespace, "it has no value; give it one such as 15m")
+		r.WarnOfLabel(namespace, v1alpha1.LabelSleepAfter, "it has no value; give it one such as 15m")
 		return ctrl.Result{}, nil
 	case exists:
 		err = r.Client.Of(group).Patch(ctx, group, func() {
@@ -68,21 +69,9 @@ func (r labelReconciler) resultOf(namespace *corev1.Namespace, err error) (ctrl.
 	var report health.Report
 	report.Add(err)
 	if problem := report.Worst(); apierrors.IsInvalid(err) || problem != nil && apierrors.IsInvalid(problem.Cause) {
-		r.warn(namespace, "its value must be a duration of at least 1s in the units s, m and h, such as 90s, 15m or 48h, or never")
+		r.WarnOfLabel(namespace, v1alpha1.LabelSleepAfter,
+			"its value must be a duration of at least 1s in the units s, m and h, such as 90s, 15m or 48h, or never")
 		return ctrl.Result{}, nil
 	}
 	return report.Result(0)
-}
-
-// warn records the event in the namespace itself, where its users can see it.
-func (r labelReconciler) warn(namespace *corev1.Namespace, why string) {
-	regarding := &corev1.ObjectReference{
-		APIVersion: "v1",
-		Kind:       "Namespace",
-		Namespace:  namespace.Name,
-		Name:       namespace.Name,
-		UID:        namespace.UID,
-	}
-	r.Events.Eventf(regarding, nil, corev1.EventTypeWarning, "LabelIgnored", "Reconcile",
-		"the label %s has no effect, because %s", v1alpha1.LabelSleepAfter, why)
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
@@ -41,7 +42,9 @@ func (n Node) startAddons(ctx context.Context, config *rest.Config) error {
 	api := manager.GetClient()
 	err = ctrl.NewControllerManagedBy(manager).
 		For(&corev1.PersistentVolumeClaim{}).
-		Complete(reconcile.AsReconciler(api, provisioner{api, byName}))
+		// A copy takes seconds, for which no other claim should wait.
+		WithOptions(controller.Options{MaxConcurrentReconciles: 4}).
+		Complete(reconcile.AsReconciler(api, provisioner{api, manager.GetAPIReader(), manager.GetEventRecorder("provisioner"), byName}))
 	if err != nil {
 		return err
 	}

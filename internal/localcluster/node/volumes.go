@@ -4,33 +4,32 @@ package node
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/internal/reconcile/volumes"
 )
 
-const (
-	storageClass    = "local"
-	provisionerName = "dormouse.dev/local"
-	provisionedBy   = "pv.kubernetes.io/provisioned-by"
-	selectedNode    = "volume.kubernetes.io/selected-node"
-)
+const storageClass = "local"
 
 // prepareVolumes makes the cluster's storage fit its number of nodes. It must finish before any further node joins,
 // because a pod there would find an empty folder in place of a volume that is tied to no node.
 func prepareVolumes(ctx context.Context, api client.Client, nodes int) error {
-	var volumes corev1.PersistentVolumeList
-	if err := api.List(ctx, &volumes); err != nil {
+	var list corev1.PersistentVolumeList
+	if err := api.List(ctx, &list); err != nil {
 		return err
 	}
-	for _, volume := range volumes.Items {
-		if volume.Annotations[provisionedBy] != provisionerName || volume.Spec.NodeAffinity != nil {
+	for _, volume := range list.Items {
+		if volume.Annotations[volumes.ProvisionedBy] != volumes.LocalProvisioner || volume.Spec.NodeAffinity != nil {
 			continue
 		}
 		patch := client.MergeFrom(volume.DeepCopy())
@@ -49,7 +48,7 @@ func prepareVolumes(ctx context.Context, api client.Client, nodes int) error {
 			Name:        storageClass,
 			Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"},
 		},
-		Provisioner:          provisionerName,
+		Provisioner:          volumes.LocalProvisioner,
 		AllowVolumeExpansion: new(true),
 		VolumeBindingMode:    &binding,
 	}
@@ -78,7 +77,10 @@ func onNode(name string) *corev1.VolumeNodeAffinity {
 // provisioner backs each PVC with a hostPath folder on one node. Sizes are recorded, but not enforced.
 type provisioner struct {
 	client.Client
-	nodes map[string]Node
+	// live reads from the API server.
+	live   client.Reader
+	events events.EventRecorder
+	nodes  map[string]Node
 }
 
 func (p provisioner) Reconcile(ctx context.Context, claim *corev1.PersistentVolumeClaim) (ctrl.Result, error) {
@@ -86,7 +88,12 @@ func (p provisioner) Reconcile(ctx context.Context, claim *corev1.PersistentVolu
 	case ptr.Deref(claim.Spec.StorageClassName, "") != storageClass || claim.DeletionTimestamp != nil:
 		return ctrl.Result{}, nil
 	case claim.Spec.VolumeName == "":
-		return ctrl.Result{}, p.provision(ctx, claim)
+		err := p.provision(ctx, claim)
+		if errors.Is(err, errCannotClone) {
+			p.events.Eventf(claim, nil, corev1.EventTypeWarning, "ProvisioningFailed", "Clone", "%v", err)
+			return ctrl.Result{RequeueAfter: cloneRetry}, nil
+		}
+		return ctrl.Result{}, err
 	case claim.Status.Phase == corev1.ClaimBound && claim.Status.Capacity.Storage().Cmp(*claim.Spec.Resources.Requests.Storage()) < 0:
 		return ctrl.Result{}, p.grow(ctx, claim)
 	}
@@ -94,7 +101,12 @@ func (p provisioner) Reconcile(ctx context.Context, claim *corev1.PersistentVolu
 }
 
 func (p provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	selected := claim.Annotations[selectedNode]
+	source := claim.Spec.DataSourceRef
+	if source != nil && (source.Kind != "PersistentVolumeClaim" || ptr.Deref(source.APIGroup, "") != "") {
+		// That is for a volume populator to fill.
+		return nil
+	}
+	selected := claim.Annotations[volumes.SelectedNode]
 	if len(p.nodes) == 1 {
 		selected = Name
 	}
@@ -105,15 +117,17 @@ func (p provisioner) provision(ctx context.Context, claim *corev1.PersistentVolu
 	}
 	name := "pvc-" + string(claim.UID)
 	folder := node.Path("volumes", name)
-	if err := os.MkdirAll(folder, 0o777); err != nil {
-		return err
+	var err error
+	if source == nil {
+		err = makeEmpty(folder)
+	} else {
+		err = p.clone(ctx, claim, folder)
 	}
-	// Pods may run as any user, and MkdirAll is subject to the umask.
-	if err := os.Chmod(folder, 0o777); err != nil {
+	if err != nil {
 		return err
 	}
 	return client.IgnoreAlreadyExists(p.Create(ctx, &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{provisionedBy: provisionerName}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{volumes.ProvisionedBy: volumes.LocalProvisioner}},
 		Spec: corev1.PersistentVolumeSpec{
 			StorageClassName:              storageClass,
 			Capacity:                      claim.Spec.Resources.Requests,
@@ -128,6 +142,14 @@ func (p provisioner) provision(ctx context.Context, claim *corev1.PersistentVolu
 			},
 		},
 	}))
+}
+
+func makeEmpty(folder string) error {
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return err
+	}
+	// Pods may run as any user, and MkdirAll is subject to the umask.
+	return os.Chmod(folder, 0o777)
 }
 
 func (p provisioner) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
@@ -150,7 +172,7 @@ type reclaimer struct {
 }
 
 func (r reclaimer) Reconcile(ctx context.Context, volume *corev1.PersistentVolume) (ctrl.Result, error) {
-	if volume.Annotations[provisionedBy] != provisionerName || volume.Status.Phase != corev1.VolumeReleased ||
+	if volume.Annotations[volumes.ProvisionedBy] != volumes.LocalProvisioner || volume.Status.Phase != corev1.VolumeReleased ||
 		volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 		return ctrl.Result{}, nil
 	}

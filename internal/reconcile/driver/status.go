@@ -62,3 +62,16 @@ func NewReason(stored, object v1alpha1.Object, conditionType string) *metav1.Con
 func (d *Driver) RecordEvent(object v1alpha1.Object, eventType, reason, message string) {
 	d.Events.Eventf(object, nil, eventType, reason, "Reconcile", "%s", health.Clip(message))
 }
+
+// WarnOfLabel says why a label of a namespace has no effect. The event is in the namespace itself, where its users can see it.
+func (d *Driver) WarnOfLabel(namespace *corev1.Namespace, label, why string) {
+	regarding := &corev1.ObjectReference{
+		APIVersion: "v1",
+		Kind:       "Namespace",
+		Namespace:  namespace.Name,
+		Name:       namespace.Name,
+		UID:        namespace.UID,
+	}
+	d.Events.Eventf(regarding, nil, corev1.EventTypeWarning, "LabelIgnored", "Reconcile",
+		"the label %s has no effect, because %s", label, why)
+}

@@ -26,6 +26,7 @@ const (
 	Devenvs      Family = "devenvs"
 	Flows        Family = "flows"
 	Environments Family = "environments"
+	Previews     Family = "previews"
 )
 
 // Author says who creates the objects of a kind.
@@ -81,7 +82,13 @@ type Backend struct {
 func (k Kind) Name() string { return reflect.TypeOf(k.Object).Elem().Name() }
 
 // Resource returns the kind as RBAC spells it, such as redroidinstances.
-func (k Kind) Resource() string { return strings.ToLower(k.Name()) + "s" }
+func (k Kind) Resource() string {
+	name := strings.ToLower(k.Name())
+	if strings.HasSuffix(name, "s") {
+		return name + "es"
+	}
+	return name + "s"
+}
 
 // Sleeps reports whether the kind follows the power model.
 func (k Kind) Sleeps() bool {

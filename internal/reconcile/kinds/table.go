@@ -87,6 +87,9 @@ var All = []Kind{
 	{Object: &v1alpha1.Environment{}, List: &v1alpha1.EnvironmentList{}, Family: Environments, ShortName: "env"},
 	{Object: &v1alpha1.EnvironmentTemplate{}, List: &v1alpha1.EnvironmentTemplateList{}, Family: Environments},
 
+	{Object: &v1alpha1.Preview{}, List: &v1alpha1.PreviewList{}, Family: Previews, Author: Dormouse, HasFinalizer: true},
+	{Object: &v1alpha1.PreviewClass{}, List: &v1alpha1.PreviewClassList{}, Family: Previews, Author: Administrators},
+
 	{Object: &v1alpha1.Flow{}, List: &v1alpha1.FlowList{}, Family: Flows, WatchedAsMember: true},
 	{Object: &v1alpha1.FlowProject{}, List: &v1alpha1.FlowProjectList{}, Family: Flows},
 	{Object: &v1alpha1.FlowModule{}, List: &v1alpha1.FlowModuleList{}, Family: Flows},

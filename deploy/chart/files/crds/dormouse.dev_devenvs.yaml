@@ -767,6 +767,16 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              ttl:
+                description: ttl is how long after its creation the cluster is deleted,
+                  with all its data. When unset, it never expires.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a time of at least 1s in the units d, h, m and
+                    s, such as 90m, 12h or 3d
+                  rule: self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,5}s)?$')
+                    && self.matches('[1-9]')
               workerMachineType:
                 description: workerMachineType names an InstanceType or, with omni,
                   a cloud machine type. The administrator sets the default.
@@ -982,6 +992,12 @@ spec:
                 - pods
                 - residentMemoryMiB
                 type: object
+              expiresAt:
+                description: expiresAt is when it will be deleted. When unset it never
+                  expires.
+                format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
               freed:
                 additionalProperties:
                   anyOf:

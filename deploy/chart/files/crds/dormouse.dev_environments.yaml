@@ -485,8 +485,8 @@ spec:
                 - residentMemoryMiB
                 type: object
               expiresAt:
-                description: expiresAt is when the Environment will be deleted. When
-                  unset it never expires.
+                description: expiresAt is when it will be deleted. When unset it never
+                  expires.
                 format: date-time
                 pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
@@ -595,6 +595,10 @@ spec:
                     objectName:
                       description: objectName is the object's name.
                       type: string
+                    onTrial:
+                      description: onTrial is true while such a member is kept awake,
+                        to find out whether a change to its spec works.
+                      type: boolean
                     ready:
                       description: ready is true once the member is serving or asleep,
                         or has completed its run.
@@ -613,6 +617,10 @@ spec:
                     state:
                       description: state is the object's own state, or Pending before
                         it exists, or Created if it runs nothing.
+                      type: string
+                    tried:
+                      description: tried identifies the spec that a member which sleeps
+                        was last started with.
                       type: string
                     url:
                       description: url is where a shared member is reached. With no

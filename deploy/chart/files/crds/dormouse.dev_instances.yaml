@@ -786,6 +786,16 @@ spec:
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: atomic
+              ttl:
+                description: ttl is how long after its creation the machine is deleted,
+                  with its root disk. When unset, it never expires.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a time of at least 1s in the units d, h, m and
+                    s, such as 90m, 12h or 3d
+                  rule: self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,5}s)?$')
+                    && self.matches('[1-9]')
               userDataRef:
                 description: userDataRef names cloud-init's user data. The key defaults
                   to user-data.
@@ -1063,6 +1073,12 @@ spec:
                 - pods
                 - residentMemoryMiB
                 type: object
+              expiresAt:
+                description: expiresAt is when it will be deleted. When unset it never
+                  expires.
+                format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
               fleet:
                 description: fleet names its host. It never changes, since its disks
                   are there.

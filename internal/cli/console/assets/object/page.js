@@ -86,7 +86,7 @@ export function ObjectPage({ live, target, tab }) {
           "div",
           { class: "actions" },
           row.kind === "Devenv" && button("Download kubeconfig", kubeconfig, { icon: "download", disabled: action.busy }),
-          Boolean(row.expires) && h(Extend, { row }),
+          Boolean(row.expires) && ["Environment", "Preview"].includes(row.kind) && h(Extend, { row }),
           row.power && h(PowerButtons, { row, holds: detail.holds ?? [], user: live.link.user, action }),
         ),
     ),

@@ -17,20 +17,24 @@ const rowHeight = 48,
 
 /** @typedef {{key: string, row?: Row, heading?: string, member?: boolean}} Line */
 
+/** @param {Row} row */
+const heads = (row) => row.kind === "Environment" || row.kind === "Preview";
+
+/** Names the group that a row heads or is in. A preview's has its whole namespace. @param {Row} row */
+const groupOf = (row) => `${row.namespace}/${row.kind === "Environment" ? row.name : (row.environment ?? "")}`;
+
 /**
- * Puts each Environment before its members, and the rest last. An Environment stays while a member does.
+ * Puts each Environment and preview before its members, and the rest last. Each of those stays while a member does.
  * @param {Row[]} all @param {Row[]} shown @returns {Line[]}
  */
 export function group(all, shown) {
   /** @type {Map<string, {row: Row, members: Row[], shown?: boolean}>} */
-  const groups = new Map(
-    all.filter((row) => row.kind === "Environment").map((row) => [`${row.namespace}/${row.name}`, { row, members: [] }]),
-  );
+  const groups = new Map(all.filter(heads).map((row) => [groupOf(row), { row, members: [] }]));
   /** @type {Line[]} */
   const grouped = [],
     rest = [];
   for (const row of shown) {
-    const home = groups.get(`${row.namespace}/${row.kind === "Environment" ? row.name : (row.environment ?? "")}`);
+    const home = groups.get(groupOf(row));
     if (!home) rest.push({ key: row.uid, row });
     else home.shown = true;
     if (home && home.row !== row) home.members.push(row);
@@ -47,7 +51,7 @@ export function group(all, shown) {
 /** @param {Row} row @param {number} span @param {number} now */
 function cells(row, span, now) {
   const lastWake = wakes(row).at(-1);
-  const about = [kindName(row.kind), row.namespace, row.owner, row.expires && `ends in ${length(row.expires - now)}`]
+  const about = [kindName(row.kind), row.kind !== "Preview" && row.namespace, row.owner, row.expires && `ends in ${length(row.expires - now)}`]
     .filter(Boolean)
     .join(" · ");
   return [
@@ -115,7 +119,7 @@ export function List({ lines, span, now }) {
             key,
             role: "row",
             "aria-rowindex": first + i + 2,
-            class: `row ${member ? "member" : !row || row.kind === "Environment" ? "group" : ""}`,
+            class: `row ${member ? "member" : !row || heads(row) ? "group" : ""}`,
           },
           row ? cells(row, span, now) : h("div", { role: "cell", class: "heading" }, heading),
         ),
