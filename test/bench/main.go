@@ -58,6 +58,7 @@ var benchmarks = map[string]benchmark{
 	"database":    {run: onCluster(database, onlyApplications), programs: []programs.Program{kit.Postgres, kit.Busybox}, needsNode: true},
 	"namespace":   {run: onClusterOf(threeNodes, namespace, onlyApplications), programs: []programs.Program{kit.Helm, kit.Wrk}, needsNode: true},
 	"doze":        {run: doze, programs: []programs.Program{kit.Postgres, kit.Busybox, nodeJS}, needsNode: true},
+	"preview":     {run: preview, programs: []programs.Program{kit.Helm, kit.Postgres, kit.Busybox}, needsNode: true},
 	"devenv":      {run: onCluster(devenv), needsNode: true},
 	"chaos":       {run: onCluster(chaos, kit.AndroidValues...), programs: []programs.Program{kit.ADB, kit.Busybox}, needsNode: true},
 }

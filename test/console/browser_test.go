@@ -19,12 +19,10 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 var (
-	chromium = programs.Program{Name: "chromium", Dirs: []string{"usr/lib/chromium"}, Debian: "chromium fonts-inter fonts-dejavu-core"}
 	pictures = flag.String("pictures", "", "save screenshots, light and dark, in this folder")
 
 	browser context.Context
@@ -43,7 +41,7 @@ func startBrowser(ctx context.Context, tools *kit.Tools, dir string) (stop func(
 		return nil, err
 	}
 	ctx, stopAllocator := chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(tools.Path(chromium)),
+		chromedp.ExecPath(tools.Path(kit.Chromium)),
 		chromedp.UserDataDir(dir+"/browser"),
 		chromedp.StartTimeout(kit.Timeout),
 		chromedp.DisableGPU,

@@ -67,6 +67,24 @@ func TestAnEnvironmentIsMadeFromAFormAndGroupsItsMembers(t *testing.T) {
 	page.lists("pr-7", "pr-7-web")
 }
 
+func TestAPreviewShowsItsOwnerAddressAndEnd(t *testing.T) {
+	s := shared(t)
+	_, err := s.Kubectl(s.Ctx, `{apiVersion: dormouse.dev/v1alpha1, kind: Preview, metadata: {name: preview-pr-9},
+  spec: {owner: reviewer, ttl: 3d, hosts: [shop]}}`, "create", "--filename=-")
+	s.Must(err)
+	s.AwaitField("preview/preview-pr-9", ".status.urls[0]", "https://preview-pr-9--shop.example.com")
+	inside := *s
+	inside.Name = "preview-pr-9"
+	page := openConsole(&inside)
+	page.shows(".row.group", "preview-pr-9", "reviewer", "ends in 3d", "https://preview-pr-9--shop.example.com")
+	page.shows(".row.member", "Group")
+	page.picture("previews")
+	page.visit("Preview/preview-pr-9")
+	page.click("Extend…")
+	page.fill("by", "2d"+kb.Enter)
+	page.shows(".facts", "Ends in 5d")
+}
+
 func TestAGroupShowsItsWorkloadsAndWhatKeepsRunning(t *testing.T) {
 	s := shared(t)
 	runPods(s, "app", 8080, func(net.Listener) {})

@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 
 func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	root := os.Geteuid() == 0 && os.Getenv(userVariable) == ""
-	tools, err := kit.Prepare(ctx, chromium, kit.ADB, kit.Nsenter)
+	tools, err := kit.Prepare(ctx, kit.Chromium, kit.ADB, kit.Nsenter)
 	if err == nil && root {
 		_, err = kit.PrepareGuests(ctx)
 	} else if err == nil {
@@ -57,7 +57,7 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	} else {
 		sandbox.Enter()
 	}
-	plane, err = kit.StartPlane(ctx, tools, true, append(kit.AndroidValues, kit.MachinesOn, "--set=families.devenvs=true")...)
+	plane, err = kit.StartPlane(ctx, tools, true, append(kit.AndroidValues, kit.MachinesOn, "--set=families.devenvs=true,families.previews=true")...)
 	if err != nil {
 		return 1, err
 	}
@@ -78,7 +78,7 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 			return 1, err
 		}
 	}
-	if _, err := plane.StartController(ctx); err != nil {
+	if _, err := plane.StartController(ctx, "--previews", `--share-settings={"domain": "example.com", "tls": true}`); err != nil {
 		return 1, err
 	}
 	gateway, err = plane.StartGateway(ctx, "dormouse-gateway")

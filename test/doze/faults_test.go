@@ -3,6 +3,7 @@
 package doze
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -132,4 +133,23 @@ func (s space) leaveLittleMemory() (restore func()) {
 	s.Must(err)
 	s.Must(os.WriteFile(path, fmt.Append(nil, limit-room+memory.Reserve()*3/4), 0))
 	return func() { s.Must(os.WriteFile(path, before, 0)) }
+}
+
+func TestWithNoSwapOnlyTheCPUIsFreed(t *testing.T) {
+	s := alone(t)
+	swap := func(program string) {
+		s.Text(kit.Output(s.Command(context.WithoutCancel(s.Ctx), s.Path(kit.Busybox), program, cluster.Dir.Path("swap"))))
+	}
+	swap("swapoff")
+	defer swap("swapon")
+	if memory, err := paging.ReadMemory("/proc"); err != nil || memory.SwapTotal > 0 {
+		t.Skip("this machine has swap of its own", err)
+	}
+	s.start("web", dozesOnly, burstable)
+	pod := s.pod("web")
+	s.awaitShrunk(pod, "cpu")
+	s.AwaitText("application/web", ".status.doze.notes} {.status.freed", "no swap", "cpu")
+	s.Must(s.FieldIs("application/web", ".status.freed.memory", "")())
+	s.Must(s.FieldIs("pod/"+pod.Name, granted+".memory", "256Mi")())
+	s.wantUndisturbed(pod)
 }

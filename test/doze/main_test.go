@@ -5,10 +5,8 @@ package doze
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -16,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/test/internal/kit"
-	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 var cluster *kit.Cluster
@@ -28,33 +26,15 @@ func TestMain(m *testing.M) {
 		fmt.Println("slow: it needs a cluster of its own, with swap")
 		return
 	}
-	if os.Geteuid() != 0 {
-		sandbox.Skip("the tests of dozing run pods, which needs root")
-	}
-	code, err := setUpAndRun(context.Background(), m)
-	if err != nil {
-		fmt.Println(err)
-		code = 1
-	}
-	os.Exit(code)
+	kit.Tier{Programs: []programs.Program{kit.Busybox, kit.ADB}, Swap: 4 << 30, SetUp: setUp}.Main(m)
 }
 
 var install = append([]string{"install", "--set=families.machines=false"}, kit.AndroidValues...)
 
-func setUpAndRun(ctx context.Context, m *testing.M) (code int, err error) {
-	tools, err := kit.Prepare(ctx, kit.Busybox, kit.ADB)
-	if err != nil {
-		return 1, err
-	}
-	cluster, err = kit.StartClusterWithSwap(ctx, tools, 4<<30)
-	if err != nil {
-		return 1, err
-	}
-	defer func() { err = errors.Join(err, cluster.Stop()) }()
-	if _, err := cluster.CLI(ctx, install...); err != nil {
-		return 1, err
-	}
-	return kit.RunTier(m), nil
+func setUp(ctx context.Context, started *kit.Cluster) error {
+	cluster = started
+	_, err := cluster.CLI(ctx, install...)
+	return err
 }
 
 type space struct{ *kit.Space }

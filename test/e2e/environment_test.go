@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,12 +32,39 @@ func TestAChainWakesOnOneRequest(t *testing.T) {
 	s.AwaitField("environment/chain", ".status.state} {.status.lastWake.by", "Running "+from.Name)
 }
 
+func TestAChangeToASleepingMemberIsTriedAtOnce(t *testing.T) {
+	s := shared(t)
+	apply := func(image, after string) {
+		s.Object("EnvironmentTemplate", "shop", `sleep: {after: `+after+`}, members: [{name: web, object: {
+		  apiVersion: dormouse.dev/v1alpha1, kind: Application, spec: {image: "`+image+`", port: 8080}}}]`)
+	}
+	s.Kube("create", "rolebinding", "edit", "--clusterrole=edit", "--serviceaccount="+s.Name+":default")
+	apply(kit.WorkloadImage, "1h")
+	s.Object("Environment", "mine", "template: shop")
+	s.AwaitReady("environment/mine", v1alpha1.ReasonMembersReady)
+	s.sleep("env/mine")
+
+	apply(kit.WorkloadImage, "2h")
+	s.AwaitField("application/mine-web", ".spec.sleep.after", "2h")
+	s.staysAsleep("mine-web")
+
+	apply("Not/An/Image", "2h")
+	s.AwaitReady("environment/mine", v1alpha1.ReasonMemberFailed, "cannot be pulled")
+	s.Contains(s.Text(s.Field("application/mine-web", ".status.lastWake.by")), "a change to environment/mine")
+
+	apply(kit.WorkloadImage, "1s")
+	s.AwaitReady("environment/mine", v1alpha1.ReasonMembersReady)
+	s.AwaitState("mine-web", v1alpha1.StateAsleep)
+}
+
 // github stands in for GitHub: it signs deliveries as that does, and takes commits' statuses at a pod's address.
 type github struct {
 	space
 	pod      *kit.Client
 	api      string
 	statuses chan string
+	// pull is the JSON of pull request 412 as it stands now.
+	pull atomic.Value
 }
 
 func newGitHub(s space) *github {
@@ -55,6 +83,13 @@ func newGitHub(s space) *github {
 		g.statuses <- strings.Join([]string{request.PathValue("sha"), status["state"], status["target_url"], status["description"]}, " ")
 		response.WriteHeader(http.StatusCreated)
 	})
+	mux.HandleFunc("GET /repos/example/shop/pulls/412", func(response http.ResponseWriter, request *http.Request) {
+		if request.Header.Get("Authorization") != "Bearer own-token" {
+			response.WriteHeader(http.StatusNotFound)
+			return
+		}
+		fmt.Fprint(response, g.pull.Load())
+	})
 	server := &http.Server{Handler: mux}
 	go func() { _ = server.Serve(listener) }()
 	s.T.Cleanup(func() { _ = server.Close() })
@@ -64,7 +99,7 @@ func newGitHub(s space) *github {
 func (g *github) deliver(key, action string, number int, head string, want int) {
 	g.T.Helper()
 	body := fmt.Sprintf(
-		`{"action": %q, "number": %d, "repository": {"full_name": "example/shop"}, "pull_request": {"head": {"sha": "0a1b2c3d4e5f", "repo": {"full_name": %q}}}}`,
+		`{"action": %q, "number": %d, "repository": {"full_name": "example/shop"}, "pull_request": {"head": {"sha": "0000000older", "repo": {"full_name": %q}}}}`,
 		action, number, head)
 	signature := hmac.New(sha256.New, []byte(key))
 	signature.Write([]byte(body))
@@ -112,11 +147,13 @@ func TestPreviewExample(t *testing.T) {
 		Replace(s.example("preview/template.yaml") + "---\n" + s.example("preview/flow.yaml")))
 	s.AwaitReady("flow/preview", v1alpha1.ReasonFlowRunning)
 
+	// Every delivery is late, and names an older commit than this.
+	hub.pull.Store(`{"state": "open", "head": {"sha": "0a1b2c3d4e5f"}}`)
 	hub.deliver("wrong", "opened", 1, "example/shop", http.StatusUnauthorized)
 	hub.deliver("own-key", "opened", 2, "stranger/shop", http.StatusAccepted)
 	hub.deliver("own-key", "opened", 412, "example/shop", http.StatusAccepted)
 	s.AwaitReady("environment/pr-412", v1alpha1.ReasonMembersReady)
-	want := "0a1b2c3d4e5f success http://pr-412-web." + s.Name + ":8080 The test on its phone: Completed"
+	want := "0a1b2c3d4e5f success  The test on its phone: Completed"
 	s.Contains(hub.nextStatus(), want)
 	s.Contains(s.Text(s.Run("task", "logs", "pr-412-0a1b2c3")), "package:/system", "Hello from pr-412-web-")
 
@@ -130,7 +167,8 @@ func TestPreviewExample(t *testing.T) {
 		t.Errorf("want one Environment, one task and one Job, both times; got %s and then %s", before, after)
 	}
 
-	hub.deliver("own-key", "closed", 412, "example/shop", http.StatusAccepted)
+	hub.pull.Store(`{"state": "closed", "head": {"sha": "0a1b2c3d4e5f"}}`)
+	hub.deliver("own-key", "synchronize", 412, "example/shop", http.StatusAccepted)
 	s.Gone("pr-412", &v1alpha1.Environment{})
 	s.Gone("pr-412-0a1b2c3", &v1alpha1.RedroidTask{})
 	s.Gone("pr-412-phone", &v1alpha1.RedroidInstance{})

@@ -15,7 +15,6 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/test/internal/kit"
-	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 var cluster *kit.Cluster
@@ -24,38 +23,20 @@ var cluster *kit.Cluster
 var install = append([]string{"install", "--set=gateway.lingerSeconds=5"}, kit.AndroidValues...)
 
 func TestMain(m *testing.M) {
-	if os.Geteuid() != 0 {
-		sandbox.Skip("the end-to-end tests run pods, which needs root")
-	}
-	code, err := setUpAndRun(context.Background(), m)
-	if err != nil {
-		fmt.Println(err)
-		code = 1
-	}
-	os.Exit(code)
+	needed := []programs.Program{kit.Helm, kit.Curl, kit.Busybox, kit.Postgres, kit.ADB, programs.SSH, programs.SSHKeygen}
+	kit.Tier{Programs: needed, SetUp: setUp}.Main(m)
 }
 
-func setUpAndRun(ctx context.Context, m *testing.M) (code int, err error) {
-	tools, err := kit.Prepare(ctx, kit.Helm, kit.Curl, kit.Busybox, kit.Postgres, kit.ADB, programs.SSH, programs.SSHKeygen)
-	if err != nil {
-		return 1, err
-	}
-	cluster, err = kit.StartCluster(ctx, tools)
-	if err != nil {
-		return 1, err
-	}
-	defer func() { err = errors.Join(err, cluster.Stop()) }()
+func setUp(ctx context.Context, started *kit.Cluster) error {
+	cluster = started
 	if _, err := cluster.CLI(ctx, install...); err != nil {
-		return 1, err
+		return err
 	}
 	restarts, err := cluster.Kubectl(ctx, "", "get", "pods", "-n", kit.System, "-o", "jsonpath={..restartCount}")
 	if err != nil || strings.Trim(restarts, "0 ") != "" {
-		return 1, errors.Join(err, fmt.Errorf("a first install restarted its containers: %s", restarts))
+		return errors.Join(err, fmt.Errorf("a first install restarted its containers: %s", restarts))
 	}
-	if err := cluster.LoadAndroid(ctx); err != nil {
-		return 1, err
-	}
-	return kit.RunTier(m), nil
+	return cluster.LoadAndroid(ctx)
 }
 
 type space struct{ *kit.Space }

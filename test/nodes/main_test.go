@@ -6,19 +6,16 @@ package nodes
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"dormouse.dev/dormouse/internal/localcluster/controlplane"
 	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/test/internal/kit"
-	"dormouse.dev/dormouse/test/internal/sandbox"
 )
 
 const first, second, third = "dormouse", "dormouse-2", "dormouse-3"
@@ -41,38 +38,17 @@ func TestMain(m *testing.M) {
 		fmt.Println("slow: it starts a cluster of three nodes")
 		return
 	}
-	if os.Geteuid() != 0 {
-		sandbox.Skip("the tests on several nodes run pods, which needs root")
-	}
-	code, err := setUpAndRun(context.Background(), m)
-	if err != nil {
-		fmt.Println(err)
-		code = 1
-	}
-	os.Exit(code)
+	shape := state.Shape{Nodes: 3, DualStack: true}
+	kit.Tier{Programs: []programs.Program{iptables, kit.Helm}, Shape: shape, HasIngress: true, SetUp: setUp}.Main(m)
 }
 
-func setUpAndRun(ctx context.Context, m *testing.M) (code int, err error) {
-	tools, err := kit.Prepare(ctx, iptables, kit.Helm)
-	if err != nil {
-		return 1, err
-	}
-	port, err := controlplane.FreePort(0)
-	if err != nil {
-		return 1, err
-	}
-	cluster, err = kit.StartClusterOf(ctx, tools, state.Shape{Nodes: 3, IngressPort: port, DualStack: true, Offline: true})
-	if err != nil {
-		return 1, err
-	}
-	defer func() { err = errors.Join(err, cluster.Stop()) }()
+func setUp(ctx context.Context, started *kit.Cluster) error {
+	cluster = started
 	if err := installGatewayAPI(ctx); err != nil {
-		return 1, err
+		return err
 	}
-	if _, err := cluster.CLI(ctx, install...); err != nil {
-		return 1, err
-	}
-	return kit.RunTier(m), nil
+	_, err := cluster.CLI(ctx, install...)
+	return err
 }
 
 type space struct{ *kit.Space }

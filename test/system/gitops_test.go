@@ -27,6 +27,7 @@ var examples = []struct{ files, rest string }{
 	{"doze/catalog.yaml", "sleep app/catalog"},
 	{"machine.yaml machine-network.yaml", "sleep vm/box"},
 	{"flows/morning.yaml flows/previews.yaml flows/report.yaml module/flow.yaml", ""},
+	{"ci/class.yaml", ""},
 	{"preview/flow.yaml preview/template.yaml", ""},
 }
 

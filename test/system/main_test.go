@@ -30,7 +30,7 @@ var (
 
 	tools       *kit.Tools
 	helm3       string
-	everyFamily = append([]string{kit.MachinesOn, "--set=families.devenvs=true,gateway.portRest=1s"}, kit.AndroidValues...)
+	everyFamily = append([]string{kit.MachinesOn, "--set=families.devenvs=true,families.previews=true,gateway.portRest=1s"}, kit.AndroidValues...)
 	everyKind   = slices.Concat(kit.ChildKinds, kit.OurKinds)
 )
 

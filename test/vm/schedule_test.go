@@ -67,6 +67,19 @@ func TestConcurrentCreatesNeverOvercommit(t *testing.T) {
 	})
 }
 
+func TestAMachineEndsWithItsTTL(t *testing.T) {
+	s := shared(t)
+	host := s.host("a")
+	s.vm(host, "brief", "ttl: 6s")
+	s.AwaitField("instance/brief", ".status.host.state", "Running")
+	id := s.id("brief")
+	s.Gone("brief", &v1alpha1.Instance{})
+	s.awaitClean(host, id)
+
+	s.Text(s.Run("vm", "create", "made", "--image=host:tiny", "--type=none", "--ttl=1s", "--wait=false"))
+	s.Gone("made", &v1alpha1.Instance{})
+}
+
 func TestAPendingMachineSaysWhy(t *testing.T) {
 	s := shared(t)
 	host, other := s.host("a", "--memory=200Mi"), s.host("b")

@@ -5,7 +5,7 @@
 //	workload slow DURATION   serve, but fail / at first
 //	workload heap ENTRIES    serve, with a map of about 150 bytes for each entry in memory
 //	workload idle            listen on nothing
-//	workload exit CODE
+//	workload exit CODE [DELAY]
 //	workload append FILE     add a line to FILE, and end
 package main
 
@@ -34,6 +34,8 @@ func main() {
 		time.Sleep(24 * time.Hour)
 	case "exit":
 		code, _ := strconv.Atoi(args[1])
+		delay, _ := time.ParseDuration(args[2])
+		time.Sleep(delay)
 		os.Exit(code)
 	case "append":
 		earlier, _ := os.ReadFile(args[1])
