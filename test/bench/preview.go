@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,6 +22,7 @@ import (
 	"dormouse.dev/dormouse/charts"
 	"dormouse.dev/dormouse/internal/localcluster/controlplane"
 	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/netutil/browser"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
@@ -86,7 +88,7 @@ func secondsOf(work func() (string, error)) (float64, error) {
 
 // againstHelm alternates between the two, and deletes each install before the next.
 func (b *previewBench) againstHelm(ctx context.Context) ([]figure, error) {
-	var ours, helms []float64
+	var ours, helms, answers []float64
 	for round := range previewRounds {
 		name := fmt.Sprint("round-", round)
 		seconds, err := secondsOf(func() (string, error) { return b.ci.CLI(ctx, "preview", "up", name, "--chart", b.chart, patientShop) })
@@ -99,13 +101,18 @@ func (b *previewBench) againstHelm(ctx context.Context) ([]figure, error) {
 		}
 		seconds, err = secondsOf(func() (string, error) {
 			return kit.Output(b.Command(ctx, b.Path(kit.Helm), "install", "shop", b.chart, "-n", name, "--create-namespace", "--wait",
-				"--disable-openapi-validation", patientShop))
+				"--disable-openapi-validation", patientShop, "--set=host="+name+".localhost"))
 		})
 		if err != nil {
 			return nil, err
 		}
 		helms = append(helms, seconds)
-		log.Printf("preview up took %.2f s, and helm install %.2f s", ours[round], seconds)
+		more, err := secondsOf(func() (string, error) { return "", b.awaitAnswer(ctx, name+".localhost") })
+		if err != nil {
+			return nil, err
+		}
+		answers = append(answers, seconds+more)
+		log.Printf("preview up took %.2f s, and helm install %.2f s, which answered %.2f s later", ours[round], seconds, more)
 		if err := b.remove(ctx, name); err != nil {
 			return nil, err
 		}
@@ -114,15 +121,27 @@ func (b *previewBench) againstHelm(ctx context.Context) ([]figure, error) {
 		{"ratio", median(ours) / median(helms), atMost(1.1)},
 		{"preview_seconds", median(ours), nil},
 		{"helm_seconds", median(helms), nil},
+		{"helm_answers_seconds", median(answers), nil},
+		{"answers_ratio", median(ours) / median(answers), nil},
 	}, nil
 }
 
-// remove deletes a namespace's pods first. Kubernetes would otherwise wait for half of their grace period before it looks again.
+// awaitAnswer gives up on a request early, since one that comes before kube-proxy is ready can hang.
+func (b *previewBench) awaitAnswer(ctx context.Context, host string) error {
+	visitor := browser.Client()
+	visitor.Timeout = 500 * time.Millisecond
+	return kit.Eventually(ctx, time.Minute, func() error {
+		_, err := kit.Fetch(ctx, visitor, http.MethodGet, fmt.Sprintf("http://%s:%d/", host, b.Shape.IngressPort))
+		return err
+	})
+}
+
+// remove deletes a namespace, and waits until its pods have gone. The rest takes Kubernetes long, and costs it little.
 func (b *previewBench) remove(ctx context.Context, namespace string) error {
-	if _, err := b.Kubectl(ctx, "", "delete", "-n", namespace, "deployments,statefulsets", "--all", "--cascade=foreground"); err != nil {
+	if _, err := b.Kubectl(ctx, "", "delete", "namespace", namespace, "--wait=false"); err != nil {
 		return err
 	}
-	_, err := b.Kubectl(ctx, "", "delete", "namespace", namespace)
+	_, err := b.Kubectl(ctx, "", "wait", "-n", namespace, "pods", "--all", "--for=delete", "--timeout=2m")
 	return err
 }
 
@@ -150,7 +169,7 @@ func (b *previewBench) seeded(ctx context.Context) ([]figure, error) {
 		if got, err := b.SQL(ctx, "shop-db", sum, "TRUNCATE products"); err != nil || got != want {
 			return nil, errors.Join(err, fmt.Errorf("the copy has %s, and the seed %s", got, want))
 		}
-		if err := b.remove(ctx, "shop-db"); err != nil {
+		if _, err := b.ci.CLI(ctx, "preview", "down", "db"); err != nil {
 			return nil, err
 		}
 	}

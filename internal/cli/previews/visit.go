@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptrace"
+	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"dormouse.dev/dormouse/internal/client/remote"
@@ -17,6 +20,8 @@ import (
 const (
 	// proxyTime is how long an ingress controller has to learn of the preview's ready pods.
 	proxyTime = 10 * time.Second
+	// answerTime is how long one visit may take. A proxy refuses at once, so a longer one has reached the application.
+	answerTime = 500 * time.Millisecond
 	// notFoundTime is how long a 404 that looks like the ingress controller's is taken for that. An application's can look the same.
 	notFoundTime = 5 * time.Second
 )
@@ -43,6 +48,9 @@ func visitAll(ctx context.Context, urls []string, unrouted string) []string {
 func visit(ctx context.Context, url, unrouted string) (problem string) {
 	for started := time.Now(); ; time.Sleep(remote.PollInterval / 2) {
 		got, err := head(ctx, url)
+		if errors.Is(err, errSlow) {
+			return ""
+		}
 		if err != nil {
 			return cmp.Or(problem, fmt.Sprintf("cannot be reached from here: %v", errors.Unwrap(err)))
 		}
@@ -58,6 +66,8 @@ func visit(ctx context.Context, url, unrouted string) (problem string) {
 	}
 }
 
+var errSlow = errors.New("it takes its time to answer")
+
 // answer has the parts of a response that tell who has sent it.
 type answer struct {
 	status      int
@@ -71,9 +81,15 @@ func head(ctx context.Context, url string) (answer, error) {
 		return answer{}, err
 	}
 	visitor := browser.Client()
+	visitor.Transport.(*http.Transport).ResponseHeaderTimeout = answerTime
 	// A redirect, as to a sign-in, is an answer.
 	visitor.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	response, err := visitor.Do(request)
+	var wasSent atomic.Bool
+	trace := &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { wasSent.Store(true) }}
+	response, err := visitor.Do(request.WithContext(httptrace.WithClientTrace(ctx, trace)))
+	if os.IsTimeout(err) && wasSent.Load() && ctx.Err() == nil {
+		return answer{}, errSlow
+	}
 	if err != nil {
 		return answer{}, err
 	}

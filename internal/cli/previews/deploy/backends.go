@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -105,8 +104,9 @@ func (w *watch) assessBackends(ctx context.Context, backends []backend) ([]findi
 func (w *watch) refuses(ctx context.Context, service string, port int32) bool {
 	ctx, cancel := context.WithTimeout(ctx, reachTime)
 	defer cancel()
-	err := w.core.RESTClient().Verb(http.MethodOptions).
-		Namespace(w.namespace).Resource("services").Name(fmt.Sprint(service, ":", port)).SubResource("proxy").
+	// Any answer will do. This path is the one least likely to make the application work.
+	err := w.core.RESTClient().Get().
+		Namespace(w.namespace).Resource("services").Name(fmt.Sprint(service, ":", port)).SubResource("proxy").Suffix("healthz").
 		MaxRetries(0).Do(ctx).Error()
 	// An application's own 503 has no such words.
 	return apierrors.IsServiceUnavailable(err) && strings.Contains(err.Error(), "error trying to reach service") &&
