@@ -128,7 +128,7 @@ func (u *up) renew(ctx context.Context, edit func(*v1alpha1.PreviewSpec)) error 
 func (u *up) awaitPrepared(ctx context.Context) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	changed := u.cluster.Changes(watching, client.MatchingFields{metav1.ObjectNameField: u.preview.Name}, &v1alpha1.PreviewList{})
+	changed := u.cluster.Changes(watching, &v1alpha1.PreviewList{}, client.MatchingFields{metav1.ObjectNameField: u.preview.Name})
 	return remote.AwaitChanges(ctx, u.session.Err, u.timeout, changed, func(ctx context.Context) (string, error) {
 		fresh := &v1alpha1.Preview{}
 		err := u.cluster.Get(ctx, client.ObjectKeyFromObject(u.preview), fresh)

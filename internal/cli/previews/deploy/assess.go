@@ -3,6 +3,7 @@ package deploy
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	kstatus "github.com/fluxcd/cli-utils/pkg/kstatus/status"
@@ -44,7 +45,7 @@ type finding struct {
 }
 
 func (w *watch) assess(ctx context.Context, info *resource.Info) (finding, error) {
-	live, err := w.read(ctx, info)
+	live, err := w.readApplied(ctx, info)
 	kind := info.Mapping.GroupVersionKind.GroupKind().String()
 	switch {
 	case err != nil:
@@ -89,7 +90,10 @@ func (w *watch) assessWorkload(ctx context.Context, live *unstructured.Unstructu
 		return finding{}, err
 	}
 	found := finding{why: w.unsettled(current), pods: current, canRelapse: true}
-	if !progress.Complete {
+	// The pods' part of the cache may lag behind.
+	updated, _, _ := unstructured.NestedInt64(live.Object, "status", "updatedReplicas")
+	ready := slices.DeleteFunc(slices.Clone(current), func(pod corev1.Pod) bool { return !pods.Ready(&pod) })
+	if !progress.Complete || int64(len(ready)) < updated {
 		found.why = cmp.Or(failingProbe(current), progress.Message, "it is starting")
 	}
 	if found.why == "" {

@@ -11,14 +11,13 @@ import (
 
 	"helm.sh/helm/v4/pkg/kube"
 	releasev1 "helm.sh/helm/v4/pkg/release/v1"
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/cli-runtime/pkg/resource"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -38,6 +37,7 @@ type step struct {
 	namespace string
 	timeout   time.Duration
 	deadline  time.Time
+	cache     cache.Cache
 	changed   chan struct{}
 	core      corev1client.CoreV1Interface
 	// oldPods are those that existed before the step.
@@ -51,9 +51,8 @@ type step struct {
 
 // begin gives Helm a new step.
 func (r *Run) begin(ctx context.Context, timeout time.Duration) (*step, error) {
-	inNamespace := client.InNamespace(r.Namespace)
 	var pods corev1.PodList
-	if err := r.Cluster.List(ctx, &pods, inNamespace); err != nil {
+	if err := r.Cluster.List(ctx, &pods, client.InNamespace(r.Namespace)); err != nil {
 		return nil, err
 	}
 	core, err := corev1client.NewForConfig(r.Cluster.Config)
@@ -67,16 +66,15 @@ func (r *Run) begin(ctx context.Context, timeout time.Duration) (*step, error) {
 		namespace: r.Namespace,
 		timeout:   timeout,
 		deadline:  time.Now().Add(timeout),
+		changed:   make(chan struct{}, 1),
 		oldPods:   map[types.UID]bool{},
 	}
 	for _, pod := range pods.Items {
 		s.oldPods[pod.UID] = true
 	}
 	s.ctx, s.end = context.WithCancel(ctx)
-	s.changed = r.Cluster.Changes(s.ctx, inNamespace,
-		&appsv1.DeploymentList{}, &appsv1.StatefulSetList{}, &batchv1.JobList{}, &corev1.PodList{})
 	r.config.KubeClient = s
-	return s, nil
+	return s, s.startCache()
 }
 
 // Build implements kube.Interface. Helm would fetch the cluster's whole OpenAPI schema to check each hook.

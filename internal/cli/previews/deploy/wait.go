@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/cli-runtime/pkg/resource"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
@@ -113,8 +112,7 @@ func (s *step) awaitStarted(resources kube.ResourceList) error {
 func (w *watch) look(ctx context.Context, resources *kube.ResourceList) (findings []finding, _ error) {
 	var list corev1.PodList
 	var sets appsv1.ReplicaSetList
-	inNamespace := client.InNamespace(w.namespace)
-	if err := cmp.Or(w.cluster.List(ctx, &list, inNamespace), w.cluster.List(ctx, &sets, inNamespace)); err != nil {
+	if err := cmp.Or(w.cache.List(ctx, &list), w.cache.List(ctx, &sets)); err != nil {
 		return nil, err
 	}
 	w.pods = list.Items
