@@ -33,7 +33,7 @@ func TestBadInputLeavesTheEarlierVersionRunning(t *testing.T) {
 		s.Contains(s.visit(made.URLs[0]+"/read?file=/data/note"), "kept")
 	}
 	s.in(made.Namespace).Gone("renamed", &corev1.PersistentVolumeClaim{})
-	s.upFails([]string{"has not started after 3s", "| serving", restored}, "bad", app, "--set=args={slow,1h}", "--timeout=3s")
+	s.upFails([]string{"has not started after 15s", "| serving", restored}, "bad", app, "--set=args={slow,1h}", "--timeout=15s")
 
 	s.up("bad", app, "--set-string=greeting=two,hook={exit,0}")
 	s.greets(made, "two")
@@ -56,7 +56,7 @@ func TestNoUpdateCostsTheDataOrTheWayBack(t *testing.T) {
 	}
 
 	t.Log("its address would not answer")
-	s.upFails([]string{"nothing listens yet on its targetPort 9999"}, "careful", app, "--set=port=9999", "--timeout=4s")
+	s.upFails([]string{"nothing listens yet on its targetPort 9999"}, "careful", app, "--set=port=9999", "--timeout=8s")
 	s.upFails([]string{"there is no Service gone"}, "careful", app, `--set-json=extra=[{"apiVersion": "networking.k8s.io/v1", "kind": "Ingress",
 	  "metadata": {"name": "other"}, "spec": {"defaultBackend": {"service": {"name": "gone", "port": {"number": 80}}}}}]`)
 

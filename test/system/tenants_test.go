@@ -82,6 +82,8 @@ func TestNoKindCanReferToAnotherNamespace(t *testing.T) {
 			harmless := strings.HasSuffix(path, ".allowFrom[]") ||
 				strings.HasPrefix(path, "Devenv.integrations.") ||
 				path == "PortClaim.route"
+			// An administrator writes a class, and a preview's seeds must be its class's. test/preview checks that.
+			harmless = harmless || strings.HasPrefix(path, "PreviewClass.") || path == "Preview.seeds[]"
 			checked++
 			if names && !harmless {
 				t.Errorf("%s has a namespace", path)

@@ -94,7 +94,7 @@ func (w *watch) assessWorkload(ctx context.Context, live *unstructured.Unstructu
 	updated, _, _ := unstructured.NestedInt64(live.Object, "status", "updatedReplicas")
 	ready := slices.DeleteFunc(slices.Clone(current), func(pod corev1.Pod) bool { return !pods.Ready(&pod) })
 	if !progress.Complete || int64(len(ready)) < updated {
-		found.why = cmp.Or(failingProbe(current), progress.Message, "it is starting")
+		found.why = cmp.Or(whyUnready(current), progress.Message, "it is starting")
 	}
 	if found.why == "" {
 		return found, nil
@@ -137,14 +137,16 @@ func (w *watch) replace(ctx context.Context, pod *corev1.Pod) error {
 	return client.IgnoreNotFound(err)
 }
 
-// failingProbe names a container that runs and is not ready, or returns "".
-func failingProbe(all []corev1.Pod) string {
-	for _, pod := range all {
-		for _, status := range pod.Status.ContainerStatuses {
-			if status.State.Running != nil && !status.Ready {
-				return "container " + status.Name + " runs, and has yet to pass its probe"
-			}
+// whyUnready says what the first pod that is not ready is doing, or returns "". A rollout's own words would be about its old pods.
+func whyUnready(all []corev1.Pod) string {
+	at := slices.IndexFunc(all, func(pod corev1.Pod) bool { return !pods.Ready(&pod) })
+	if at < 0 {
+		return ""
+	}
+	for _, status := range all[at].Status.ContainerStatuses {
+		if status.State.Running != nil && !status.Ready {
+			return "container " + status.Name + " runs, and has yet to pass its probe"
 		}
 	}
-	return ""
+	return "its pod is starting"
 }
