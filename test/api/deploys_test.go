@@ -105,17 +105,18 @@ func TestAGroupStopsFightingFluxAndSaysHowToEndTheFight(t *testing.T) {
 	manifests := strings.Replace(kit.PartYAML("web"), "replicas: 1", "replicas: 2", 1)
 	sync(manifests)
 	adoptShop(s)
-	for range 2 {
+	sync(manifests)
+	s.AwaitGroup("shop", v1alpha1.StateRunning)
+	s.AwaitField(shop, ".status.scaleResets", "1")
+	// The command sleep would count as a new attempt, and forget the resets. So would a wake that no reset has caused.
+	s.Text(s.Run("suspend", shop))
+	for _, resets := range []string{"2", "3"} {
+		s.AwaitField("deployment/web", ".spec.replicas", "0")
+		s.AwaitGroup("shop", v1alpha1.StateStopped)
 		sync(manifests)
-		s.AwaitGroup("shop", v1alpha1.StateRunning)
-		// The command would count as a new attempt, and forget the resets.
-		s.Text(s.Run("suspend", shop))
-		sync(manifests)
-		s.Text(s.Run("resume", shop))
-		if stalled, _ := s.Field(shop, `.status.conditions[?(@.type=="Stalled")].reason`); stalled != "" {
-			break
-		}
+		s.AwaitField(shop, ".status.scaleResets", resets)
 	}
+	s.Text(s.Run("resume", shop))
 	s.AwaitReady(shop, v1alpha1.ReasonScaleConflict, "kustomize-controller", "Flux's Kustomization")
 	s.AwaitField("deployment/web", ".spec.replicas", "2")
 
