@@ -51,21 +51,11 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: dormouse
 subjects:
   - {kind: ServiceAccount, name: dormouse-controller, namespace: {{ quote .Release.Namespace }}}
 ---
-# A preview's owner has this in its namespace, besides the role admin. Label a ClusterRole of yours to add to it.
+# A preview's owner has this in its namespace, besides the role admin.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: dormouse-preview-owner
-aggregationRule:
-  clusterRoleSelectors:
-    - matchLabels: {dormouse.dev/aggregate-to-preview-owner: "true"}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: dormouse-preview-owner-basics
-  labels:
-    dormouse.dev/aggregate-to-preview-owner: "true"
 rules:
   - apiGroups: [""]
     resources: [namespaces]
