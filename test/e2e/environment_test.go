@@ -46,6 +46,7 @@ func TestAChangeToASleepingMemberIsTriedAtOnce(t *testing.T) {
 
 	apply(kit.WorkloadImage, "2h")
 	s.AwaitField("application/mine-web", ".spec.sleep.after", "2h")
+	s.AwaitState("mine-web", v1alpha1.StateAsleep)
 	s.staysAsleep("mine-web")
 
 	apply("Not/An/Image", "2h")
