@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httptrace"
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"dormouse.dev/dormouse/internal/client/remote"
@@ -20,8 +18,9 @@ import (
 const (
 	// proxyTime is how long an ingress controller has to learn of the preview's ready pods.
 	proxyTime = 10 * time.Second
-	// answerTime is how long one visit may take. A proxy refuses at once, so a longer one has reached the application.
-	answerTime = 500 * time.Millisecond
+	// firstPatience is how long the first visit may take. It hangs if the application calls a Service that kube-proxy has yet to
+	// learn of, so it is soon given up for another, which gets twice as long.
+	firstPatience = 500 * time.Millisecond
 	// notFoundTime is how long a 404 that looks like the ingress controller's is taken for that. An application's can look the same.
 	notFoundTime = 5 * time.Second
 )
@@ -46,18 +45,20 @@ func visitAll(ctx context.Context, urls []string, unrouted string) []string {
 }
 
 func visit(ctx context.Context, url, unrouted string) (problem string) {
+	patience := firstPatience
 	for started := time.Now(); ; time.Sleep(remote.PollInterval / 2) {
-		got, err := head(ctx, url)
-		if errors.Is(err, errSlow) {
-			return ""
+		got, err := head(ctx, url, patience)
+		if os.IsTimeout(err) && ctx.Err() == nil {
+			patience *= 2
+			continue
 		}
 		if err != nil {
-			return cmp.Or(problem, fmt.Sprintf("cannot be reached from here: %v", errors.Unwrap(err)))
+			return cmp.Or(problem, fmt.Sprintf("does not answer from here: %v", errors.Unwrap(err)))
 		}
 		isProxys := got.status >= http.StatusBadGateway && got.status <= http.StatusGatewayTimeout
 		if got.status == http.StatusNotFound && time.Since(started) < notFoundTime {
-			proxys, _ := head(ctx, unrouted)
-			isProxys = got == proxys
+			proxys, err := head(ctx, unrouted, notFoundTime)
+			isProxys = err != nil || got == proxys
 		}
 		if !isProxys {
 			return ""
@@ -66,8 +67,6 @@ func visit(ctx context.Context, url, unrouted string) (problem string) {
 	}
 }
 
-var errSlow = errors.New("it takes its time to answer")
-
 // answer has the parts of a response that tell who has sent it.
 type answer struct {
 	status      int
@@ -75,21 +74,16 @@ type answer struct {
 	contentType string
 }
 
-func head(ctx context.Context, url string) (answer, error) {
+func head(ctx context.Context, url string, patience time.Duration) (answer, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodHead, url, nil)
 	if err != nil {
 		return answer{}, err
 	}
 	visitor := browser.Client()
-	visitor.Transport.(*http.Transport).ResponseHeaderTimeout = answerTime
+	visitor.Timeout = patience
 	// A redirect, as to a sign-in, is an answer.
 	visitor.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	var wasSent atomic.Bool
-	trace := &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { wasSent.Store(true) }}
-	response, err := visitor.Do(request.WithContext(httptrace.WithClientTrace(ctx, trace)))
-	if os.IsTimeout(err) && wasSent.Load() && ctx.Err() == nil {
-		return answer{}, errSlow
-	}
+	response, err := visitor.Do(request)
 	if err != nil {
 		return answer{}, err
 	}
