@@ -136,8 +136,6 @@ func (r *Run) install(step *step) error {
 	install.Replace = true
 	install.SkipCRDs = true
 	install.ForceConflicts = true
-	// The API server checks the fields itself.
-	install.DisableOpenAPIValidation = true
 	_, err := install.Run(r.Content.Chart, r.Content.Values)
 	return err
 }
@@ -150,7 +148,6 @@ func (r *Run) upgrade(step *step) error {
 	// Helm would otherwise keep the last run's values if this one gives none.
 	upgrade.ResetValues = true
 	upgrade.ForceConflicts = true
-	upgrade.DisableOpenAPIValidation = true
 	upgrade.MaxHistory = helm.MaxHistory
 	_, err := upgrade.Run(r.Release, r.Content.Chart, r.Content.Values)
 	return err

@@ -81,12 +81,11 @@ func (w *watch) refusalOf(ctx context.Context, live *unstructured.Unstructured, 
 	if slices.ContainsFunc(current, func(pod corev1.Pod) bool { return !pods.Ready(&pod) || live.GetKind() == "Job" }) {
 		return ""
 	}
-	var events corev1.EventList
-	about := client.MatchingFields{"involvedObject.uid": string(live.GetUID())}
-	if err := w.cluster.List(ctx, &events, client.InNamespace(w.namespace), about); err != nil || len(events.Items) == 0 {
+	events, err := w.cluster.Events(ctx, live)
+	if err != nil || len(events) == 0 {
 		return ""
 	}
-	latest := slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	latest := slices.MaxFunc(events, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
 	if latest.Reason != "FailedCreate" {
 		return ""
 	}

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/resource"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/jobs"
@@ -39,12 +38,11 @@ func (w *watch) assessJob(ctx context.Context, live *unstructured.Unstructured) 
 
 // assessRemovedJob goes by the Job's events, which outlast it.
 func (w *watch) assessRemovedJob(ctx context.Context, info *resource.Info) (finding, error) {
-	var events corev1.EventList
-	about := client.MatchingFields{"involvedObject.uid": string(objectOf(info).GetUID())}
-	if err := w.cluster.List(ctx, &events, client.InNamespace(w.namespace), about); err != nil {
+	events, err := w.cluster.Events(ctx, objectOf(info))
+	if err != nil {
 		return finding{}, err
 	}
-	if slices.ContainsFunc(events.Items, func(event corev1.Event) bool { return event.Reason == "Completed" }) {
+	if slices.ContainsFunc(events, func(event corev1.Event) bool { return event.Reason == "Completed" }) {
 		return finding{}, nil
 	}
 	why := "it was deleted without having succeeded; to see its logs, raise its ttlSecondsAfterFinished"

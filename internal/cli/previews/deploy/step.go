@@ -77,27 +77,36 @@ func (r *Run) begin(ctx context.Context, timeout time.Duration) (*step, error) {
 	return s, s.startCache()
 }
 
-// Build implements kube.Interface. Helm would fetch the cluster's whole OpenAPI schema to check each hook.
+// Build implements kube.Interface. Helm would fetch the cluster's whole OpenAPI schema, but the API server checks the fields itself.
 func (s *step) Build(from io.Reader, _ bool) (kube.ResourceList, error) {
 	return s.Interface.Build(from, false)
 }
 
 // Create implements kube.Interface. Helm calls it for a first install, and for each hook.
 func (s *step) Create(resources kube.ResourceList, options ...kube.ClientCreateOption) (*kube.Result, error) {
-	err := s.interruption()
-	if err == nil && slices.ContainsFunc(resources, func(info *resource.Info) bool { return isRun(info) && isHook(info) }) {
-		err = errors.Join(s.awaitWake(), s.removeSpentRuns(resources))
-	}
-	if err != nil {
+	if err := s.beforeCreate(resources); err != nil {
 		return &kube.Result{}, s.fail(err)
 	}
 	return s.Interface.Create(resources, options...)
 }
 
+func (s *step) beforeCreate(resources kube.ResourceList) error {
+	if err := s.interruption(); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(resources, func(info *resource.Info) bool { return isRun(info) && isHook(info) }) {
+		return nil
+	}
+	if err := s.awaitWake(); err != nil {
+		return err
+	}
+	return s.removeSpentRuns(resources)
+}
+
 // Update implements kube.Interface.
 func (s *step) Update(original, target kube.ResourceList, options ...kube.ClientUpdateOption) (*kube.Result, error) {
 	target = s.managed(target)
-	if err := cmp.Or(s.interruption(), s.fitToLive(target), s.removeSpentRuns(target)); err != nil {
+	if err := s.beforeUpdate(target); err != nil {
 		return &kube.Result{}, s.fail(err)
 	}
 	// Helm deletes what only original has, and warns of what only target has. It overwrites an original with the live object, so
@@ -109,6 +118,17 @@ func (s *step) Update(original, target kube.ResourceList, options ...kube.Client
 		original = append(original, &copied)
 	}
 	return s.Interface.Update(original, target, options...)
+}
+
+// beforeUpdate deletes last, so that an update which is refused leaves the old Jobs and their logs.
+func (s *step) beforeUpdate(target kube.ResourceList) error {
+	if err := s.interruption(); err != nil {
+		return err
+	}
+	if err := s.fitToLive(target); err != nil {
+		return err
+	}
+	return s.removeSpentRuns(target)
 }
 
 func (s *step) managed(resources kube.ResourceList) kube.ResourceList {
