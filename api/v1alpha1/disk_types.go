@@ -17,7 +17,6 @@ import (
 // +kubebuilder:printcolumn:name="Instance",type=string,JSONPath=`.status.instanceRef.name`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
-// +kubebuilder:validation:XValidation:rule="!has(self.spec.fleetRef) || !self.?status.fleet.hasValue() || self.spec.fleetRef.name == self.status.fleet",message="its data is on the Fleet in status.fleet, so fleetRef cannot name another; move it with dormouse disk export and import"
 type Disk struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -55,7 +54,7 @@ type DiskSpec struct {
 	// +optional
 	TypeRef *NameRef `json:"typeRef,omitempty"`
 
-	// fleetRef names its Fleet. When unset, it goes to the Fleet of its first Instance.
+	// fleetRef names its Fleet. When unset, it goes to the Fleet of its first Instance. A change moves a Disk that no Instance has.
 	// +optional
 	FleetRef *NameRef `json:"fleetRef,omitempty"`
 
@@ -74,15 +73,11 @@ type DiskResources struct {
 type DiskStatus struct {
 	CommonStatus `json:",inline"`
 	HostIdentity `json:",inline"`
+	Placement    `json:",inline"`
 
 	// sizeBytes is the size that has been granted.
 	// +optional
 	SizeBytes int64 `json:"sizeBytes,omitempty"`
-
-	// fleet names its host. It never changes.
-	// +optional
-	// +kubebuilder:validation:MaxLength=253
-	Fleet string `json:"fleet,omitempty"`
 
 	// instanceRef names the Instance that the Disk is bound to, until that Instance has detached it.
 	// +optional

@@ -77,6 +77,10 @@ type FleetSpec struct {
 	// drain is like unschedulable, and also hibernates every guest and lets none wake.
 	// +optional
 	Drain bool `json:"drain,omitempty"`
+
+	// empty is like unschedulable, and also moves every machine, Disk and Snapshot to other Fleets.
+	// +optional
+	Empty bool `json:"empty,omitempty"`
 }
 
 // Taint marks a Fleet.

@@ -8,11 +8,7 @@ type InstanceStatus struct {
 	PowerStatus    `json:",inline"`
 	LifetimeStatus `json:",inline"`
 	HostIdentity   `json:",inline"`
-
-	// fleet names its host. It never changes, since its disks are there.
-	// +optional
-	// +kubebuilder:validation:MaxLength=253
-	Fleet string `json:"fleet,omitempty"`
+	Placement      `json:",inline"`
 
 	// disks has the state of each disk in the spec.
 	// +optional
@@ -73,6 +69,14 @@ type Assignment struct {
 	// size is what its next boot gets.
 	Size MachineSize `json:"size"`
 
+	// rootDiskBytes is the size that its root disk has been granted.
+	// +optional
+	RootDiskBytes int64 `json:"rootDiskBytes,omitempty"`
+
+	// restore is the latest Snapshot that it is to be made from, or taken back to.
+	// +optional
+	Restore *AssignedRestore `json:"restore,omitempty"`
+
 	// bootToken restarts the guest when it changes.
 	// +optional
 	BootToken string `json:"bootToken,omitempty"`
@@ -88,6 +92,25 @@ type Assignment struct {
 	// +kubebuilder:validation:MaxItems=8
 	Interfaces []AssignedInterface `json:"interfaces,omitempty"`
 }
+
+// AssignedRestore is a restore or a clone, with every reference resolved.
+type AssignedRestore struct {
+	// snapshot names the Snapshot.
+	Snapshot string `json:"snapshot"`
+
+	// id is the Snapshot's status.id.
+	ID types.UID `json:"id"`
+
+	// sequence is 1 for a clone, and for a restore the Unix time of its request.
+	Sequence int64 `json:"sequence"`
+
+	// disks has the id of the Disk to overwrite, by the id of each Disk that the Snapshot was taken of.
+	// +optional
+	Disks map[string]string `json:"disks,omitempty"`
+}
+
+// CloneSequence is the sequence of the restore with which a clone begins.
+const CloneSequence = 1
 
 // MachineSize is the resources that a machine uses while it runs.
 type MachineSize struct {
@@ -188,6 +211,14 @@ type HostStatus struct {
 	// silent is true from a boot until the guest shows that its operating system runs.
 	// +optional
 	Silent bool `json:"silent,omitempty"`
+
+	// restored is the sequence of the latest restore that has been done.
+	// +optional
+	Restored int64 `json:"restored,omitempty"`
+
+	// clockBehind is true if the guest has been paused, and could not be told the time afterwards.
+	// +optional
+	ClockBehind bool `json:"clockBehind,omitempty"`
 
 	// savedBytes is the size of its saved memory.
 	// +optional

@@ -21,7 +21,6 @@ import (
 // +kubebuilder:printcolumn:name="Why",type=string,JSONPath=`.status.why`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 63 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",message="metadata.name also names a Service, so it must be at most 63 lower-case letters, digits and dashes, and start with a letter"
-// +kubebuilder:validation:XValidation:rule="!has(self.spec.fleetRef) || !self.?status.fleet.hasValue() || self.spec.fleetRef.name == self.status.fleet",message="its disks are on the Fleet in status.fleet, so fleetRef cannot name another; create a new Instance there"
 type Instance struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -79,7 +78,11 @@ const (
 
 // InstanceSpec describes a machine. Its disks and network interfaces can change while it runs.
 //
-// +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.disks)",message="it has nothing to boot from; set image, or list a disk"
+// +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.snapshotRef) || has(self.disks)",message="it has nothing to boot from; set image, or list a disk"
+// +kubebuilder:validation:XValidation:rule="!has(self.snapshotRef) || !(has(self.image) || has(self.userDataRef) || has(self.ignitionRef) || has(self.firmware))",message="a clone gets its image, firmware and first boot from its snapshot; remove image, firmware, userDataRef and ignitionRef"
+// +kubebuilder:validation:XValidation:rule="self.?snapshotRef.name.orValue(”) == oldSelf.?snapshotRef.name.orValue(”)",message="snapshotRef made the machine, and cannot change; create a new Instance"
+// +kubebuilder:validation:XValidation:rule="!has(self.efiVars) || self.?firmware.orValue(”) == 'UEFI'",message="efiVars need firmware: UEFI"
+// +kubebuilder:validation:XValidation:rule="self.?firmware.orValue('BIOS') == oldSelf.?firmware.orValue('BIOS') && self.?efiVars == oldSelf.?efiVars",message="firmware and efiVars are set before the first boot, and cannot change; create a new Instance"
 // +kubebuilder:validation:XValidation:rule="(has(self.image) && self.image.matches('^https?://')) == has(self.imageChecksum)",message="an image that is a URL needs imageChecksum, and no other takes one"
 // +kubebuilder:validation:XValidation:rule="(has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)) && (!has(self.imageChecksum) || !has(oldSelf.imageChecksum) || self.imageChecksum == oldSelf.imageChecksum)",message="image and imageChecksum made the root disk, and cannot change; create a new Instance"
 // +kubebuilder:validation:XValidation:rule="(has(self.sshKeys) ? has(oldSelf.sshKeys) && self.sshKeys == oldSelf.sshKeys : !has(oldSelf.sshKeys)) && (has(self.userDataRef) ? has(oldSelf.userDataRef) && self.userDataRef == oldSelf.userDataRef : !has(oldSelf.userDataRef)) && (has(self.ignitionRef) ? has(oldSelf.ignitionRef) && self.ignitionRef == oldSelf.ignitionRef : !has(oldSelf.ignitionRef))",message="sshKeys, userDataRef and ignitionRef are read only at the first boot, and cannot change; create a new Instance"
@@ -94,7 +97,8 @@ type InstanceSpec struct {
 	// instanceTypeRef names the InstanceType that gives its CPUs and memory. A change applies from the next boot.
 	InstanceTypeRef NameRef `json:"instanceTypeRef"`
 
-	// fleetRef names its host. When unset, the scheduler chooses, and says which in status.fleet.
+	// fleetRef names its host. When unset, the scheduler chooses, and says which in status.fleet. A change moves the
+	// machine there, with its disks and its memory.
 	// +optional
 	FleetRef *NameRef `json:"fleetRef,omitempty"`
 
@@ -121,22 +125,40 @@ type InstanceSpec struct {
 	// +kubebuilder:validation:Pattern=`^\S+$`
 	Image string `json:"image,omitempty"`
 
-	// imageChecksum is the checksum of the file at the URL, as sha256:HEX.
+	// imageChecksum is the checksum of the file at the URL, as sha256:HEX or sha512:HEX.
 	// +optional
-	// +kubebuilder:validation:MaxLength=71
-	// +kubebuilder:validation:Pattern=`^sha256:[0-9a-f]{64}$`
+	// +kubebuilder:validation:MaxLength=135
+	// +kubebuilder:validation:Pattern=`^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`
 	ImageChecksum string `json:"imageChecksum,omitempty"`
 
 	// imagePullSecret names a Secret of the type kubernetes.io/dockerconfigjson.
 	// +optional
 	ImagePullSecret *NameRef `json:"imagePullSecret,omitempty"`
 
-	// rootDiskSize is the size that the guest sees. The disk takes only the space that is written. Defaults to 10Gi.
+	// rootDiskSize is the size that the guest sees. The disk takes only the space that is written, and can grow. Defaults to 10Gi.
 	// +optional
 	// +kubebuilder:default="10Gi"
 	// +kubebuilder:validation:XValidation:rule="quantity(string(self)).isGreaterThan(quantity('1Mi')) && quantity(string(self)).isLessThan(quantity('64Ti'))",message="must be between 1Mi and 64Ti"
-	// +kubebuilder:validation:XValidation:rule="quantity(string(self)).compareTo(quantity(string(oldSelf))) == 0",message="the root disk has been made, and cannot change; add a disk, or create a new Instance"
+	// +kubebuilder:validation:XValidation:rule="quantity(string(self)).compareTo(quantity(string(oldSelf))) >= 0",message="the root disk can grow but never shrink"
 	RootDiskSize resource.Quantity `json:"rootDiskSize,omitzero"`
+
+	// snapshotRef makes the machine a clone of that Snapshot, in place of an image.
+	// +optional
+	SnapshotRef *NameRef `json:"snapshotRef,omitempty"`
+
+	// restore takes the machine back to one of its own Snapshots. What it has done since then is lost.
+	// +optional
+	Restore *RestoreRequest `json:"restore,omitempty"`
+
+	// firmware is BIOS, the default, or UEFI.
+	// +optional
+	Firmware Firmware `json:"firmware,omitempty"`
+
+	// efiVars are the EFI variables that it has at its first boot. From then on they are the guest's, and are kept.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	EFIVars []EFIVar `json:"efiVars,omitempty"`
 
 	FirstBoot `json:",inline"`
 
@@ -174,6 +196,45 @@ type InstanceSpec struct {
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="duration(self) <= duration('10m')",message="can be at most 10m, since a drain of its host waits for it"
 	ShutdownTimeout Duration `json:"shutdownTimeout,omitempty"`
+}
+
+// RestoreRequest asks for one restore.
+type RestoreRequest struct {
+	// snapshotRef names a Snapshot of this machine.
+	SnapshotRef NameRef `json:"snapshotRef"`
+
+	// requestedAt must be later than that of the previous restore. So applying an old manifest again restores nothing.
+	RequestedAt metav1.Time `json:"requestedAt"`
+}
+
+// Firmware is what starts a guest's boot loader.
+//
+// +kubebuilder:validation:Enum=BIOS;UEFI
+// +kubebuilder:validation:MaxLength=4
+type Firmware string
+
+// The kinds of firmware.
+const (
+	FirmwareBIOS Firmware = "BIOS"
+	FirmwareUEFI Firmware = "UEFI"
+)
+
+// EFIVar is a variable in the firmware's store.
+type EFIVar struct {
+	// name is the variable's name.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=128
+	Name string `json:"name"`
+
+	// uuid is the GUID of its vendor.
+	// +kubebuilder:validation:MaxLength=36
+	// +kubebuilder:validation:Pattern=`^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`
+	UUID string `json:"uuid"`
+
+	// value is its content, as text.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=2048
+	Value string `json:"value"`
 }
 
 // FirstBoot configures a guest at its first boot, through Ignition or cloud-init.

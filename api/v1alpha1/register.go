@@ -24,6 +24,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&Instance{}, &InstanceList{},
 		&InstanceType{}, &InstanceTypeList{},
 		&Disk{}, &DiskList{},
+		&Snapshot{}, &SnapshotList{},
 		&DiskType{}, &DiskTypeList{},
 		&Network{}, &NetworkList{},
 		&Subnet{}, &SubnetList{},

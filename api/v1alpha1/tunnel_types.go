@@ -66,7 +66,7 @@ type TunnelSpec struct {
 	Groups []string `json:"groups,omitempty"`
 
 	// access is the part of the target to open, and the subresource on which the creator needs the verb create:
-	// connect, the default; an Instance's console or log; a Disk's export or import.
+	// connect, the default; an Instance's console, log or export; a Disk's export or import.
 	// +optional
 	// +kubebuilder:default=connect
 	Access Access `json:"access,omitempty"`

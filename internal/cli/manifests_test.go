@@ -157,7 +157,7 @@ func TestImportRedroid(t *testing.T) {
 }
 
 func TestImportSpheric(t *testing.T) {
-	stdout, stderr, err := run(t, `{apiVersion: compute.spheric.cloud/v1alpha1, kind: Machine, metadata: {name: m}, spec: {machineClassRef: {name: big}, efiVars: [{name: v}],
+	stdout, stderr, err := run(t, `{apiVersion: compute.spheric.cloud/v1alpha1, kind: Machine, metadata: {name: m}, spec: {machineClassRef: {name: big}, efiVars: [{name: v, uuid: 8be4df61-93ca-11d2-aa0d-00e098032b8c, value: x}],
   volumes: [{name: a, volumeRef: {name: d}}, {name: b, ephemeral: {volumeTemplate: {spec: {volumeClassRef: {name: fast}, resources: {storage: 1Gi, iops: 5}}}}}]}}
 ---
 {apiVersion: core.spheric.cloud/v1alpha1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {requests.memory: 1Gi}}}`, "import", "-")
@@ -167,7 +167,7 @@ func TestImportSpheric(t *testing.T) {
 		"diskRef",
 		"diskTemplate",
 		"typeRef",
-		"spec.efiVars is dropped",
+		"firmware: UEFI",
 		"resources.iops is dropped",
 		"dormouse.dev/memory: 1Gi",
 	} {

@@ -73,65 +73,152 @@ func TestAProgramSurvivesHibernation(t *testing.T) {
 	s.Must(err)
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	s.Contains(s.Text(string(status), err), "Uid:\t1900000000\t1900000000", "CapEff:\t0000000000000000", "Seccomp:\t2")
+	score, err := os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid))
+	s.Contains(s.Text(string(score), err), "-900")
 
 	id := s.id("box")
 	s.Kube("delete", "instance", "box", "--cascade=foreground", "--timeout=1m")
 	s.awaitClean(host, id)
 }
 
-func TestStateThatCannotBeRestoredCostsOnlyTheMemory(t *testing.T) {
+func TestDamagedStateCostsOnlyTheMemory(t *testing.T) {
 	s := shared(t)
 	host := s.host("a")
 	s.vm(host, "box", sleepy)
 	s.in("box", "echo kept > /root/note; sync")
-	for _, c := range []struct {
-		says   string
-		damage func(folder string)
-	}{
-		{"damaged", func(folder string) {
-			memory, err := os.OpenFile(filepath.Join(folder, "memory"), os.O_WRONLY, 0)
-			s.Must(err)
-			_, err = memory.WriteAt([]byte("rot"), 5<<20)
-			s.Must(errors.Join(err, memory.Close()))
-		}},
-		// This is how a newer QEMU that has dropped the machine refuses it.
-		{"unsupported machine", func(folder string) {
-			host.Runtime.Stop()
-			boot, err := os.ReadFile(filepath.Join(folder, "boot.json"))
-			s.Must(errors.Join(
-				err,
-				os.WriteFile(
-					filepath.Join(folder, "boot.json"),
-					[]byte(strings.Replace(string(boot), "i440fx-7.2", "i440fx-0.1", 1)),
-					0o600,
-				),
-			))
-			host.StartRuntime()
-			_, err = host.Client.Status(s.Ctx, &runtimev1.StatusRequest{})
-			s.Must(err)
-		}},
-	} {
+	for _, name := range []string{"memory", "ram"} {
 		boot := s.bootID("box")
 		s.hibernate("box")
-		c.damage(s.folder(host, "box"))
+		file, err := os.OpenFile(filepath.Join(s.folder(host, "box"), name), os.O_WRONLY, 0)
+		s.Must(err)
+		_, err = file.WriteAt([]byte("rot"), 0x7100)
+		s.Must(errors.Join(err, file.Close()))
+		s.Text(s.Run("wake", "box", "--for=1m", "--wait=false"))
+		s.AwaitReady("instance/box", v1alpha1.ReasonMemoryLost, "booted from its disks", map[string]string{
+			"memory": "the file is damaged", "ram": "turned out to be damaged",
+		}[name])
 		s.equal("the note", s.in("box", "cat /root/note"), "kept")
-		s.AwaitReady("instance/box", v1alpha1.ReasonMemoryLost, "booted from its disks", c.says)
 		if s.bootID("box") == boot {
 			t.Fatal("it is the same boot")
 		}
 	}
 }
 
+// editBoot changes a sleeping machine's record, to stand for a change of its host.
+func (s space) editBoot(host *kit.Host, name, old, replacement string) {
+	host.Runtime.Stop()
+	path := filepath.Join(s.folder(host, name), "boot.json")
+	boot, err := os.ReadFile(path)
+	s.Contains(string(boot), old)
+	s.Must(errors.Join(err, os.WriteFile(path, []byte(strings.Replace(string(boot), old, replacement, 1)), 0o600)))
+	host.StartRuntime()
+	_, err = host.Client.Status(s.Ctx, &runtimev1.StatusRequest{})
+	s.Must(err)
+}
+
+func TestMemoryThatTheHostCannotLoadIsKept(t *testing.T) {
+	s := shared(t)
+	host := s.host("a")
+	s.vm(host, "box", "suspend: false")
+	s.in("box", counter)
+	suspend := func(old, replacement string) {
+		s.vm(host, "box", "suspend: true")
+		s.AwaitField("instance/box", ".status.host.state", "Hibernated")
+		s.editBoot(host, "box", old, replacement)
+		s.vm(host, "box", "suspend: false")
+	}
+	for i, c := range []struct{ old, replacement, says string }{
+		// This is how a newer QEMU that has dropped the machine refuses it.
+		{"i440fx-7.2", "i440fx-0.1", "unsupported machine"},
+		{`"cpuFeatures":[`, `"cpuFeatures":["avx512f",`, "avx512f"},
+	} {
+		suspend(c.old, c.replacement)
+		s.AwaitReady("instance/box", v1alpha1.ReasonMemoryNotLoadable, "is kept", "It needs QEMU", "vm restart", c.says)
+		s.editBoot(host, "box", c.replacement, c.old)
+		s.AwaitReady("instance/box", v1alpha1.ReasonRunning)
+		s.equal("the count", s.count("box"), fmt.Sprint(42+i))
+	}
+
+	boot := s.bootID("box")
+	suspend("i440fx-7.2", "i440fx-0.1")
+	s.AwaitReady("instance/box", v1alpha1.ReasonMemoryNotLoadable)
+	s.Text(s.Run("vm", "restart", "box"))
+	if s.bootID("box") == boot {
+		t.Fatal("it is the same boot")
+	}
+}
+
+func TestAWakeInterruptsASave(t *testing.T) {
+	s := shared(t)
+	host := s.host("a")
+	s.vm(host, "box", sleepy+"instanceTypeRef: {name: ordinary}")
+	s.in("box", counter)
+	pid, err := kit.GuestProcess(s.id("box"))
+	s.Must(err)
+	folder := s.folder(host, "box")
+	s.Text(s.Run("sleep", "box", "--wait=false"))
+	for !exists(folder, "ram.staged") && !exists(folder, "memory.json") {
+		time.Sleep(time.Millisecond)
+	}
+	// A stopped QEMU makes the save last for as long as the test needs.
+	if syscall.Kill(pid, syscall.SIGSTOP) != nil || exists(folder, "memory.json") {
+		t.Skip("the save was over before it could be caught")
+	}
+	s.Text(s.Run("wake", "box", "--wait=false"))
+	s.AwaitField("instance/box", ".status.assignment.power", "On")
+	s.AwaitField("instance/box", ".status.host.observedRevision", s.Text(s.Field("instance/box", ".status.assignment.revision")))
+	s.Must(syscall.Kill(pid, syscall.SIGCONT))
+	s.equal("the count", s.count("box"), "42")
+	if after, err := kit.GuestProcess(s.id("box")); after != pid {
+		t.Errorf("its process is %d, and was %d: %v", after, pid, err)
+	}
+}
+
+func exists(folder, pattern string) bool {
+	found, _ := filepath.Glob(filepath.Join(folder, pattern))
+	return len(found) > 0
+}
+
+func TestAHostThatShutsDownSavesItsGuests(t *testing.T) {
+	s := shared(t)
+	host := s.bareHost("a")
+	programs := t.TempDir()
+	s.Must(os.WriteFile(programs+"/systemctl", []byte("#!/bin/sh\necho stopping\nexit 1\n"), 0o755))
+	host.FirstOnPath = programs
+	s.Must(host.Start(s.Ctx))
+	s.vm(host, "box", "")
+	s.in("box", counter)
+	host.Runtime.Stop()
+	if pid, err := kit.GuestProcess(s.id("box")); err == nil {
+		t.Fatalf("the process %d is left for the power to be cut", pid)
+	}
+	host.FirstOnPath = ""
+	host.StartRuntime()
+	s.equal("the count", s.count("box"), "42")
+}
+
+// smallDisk gives the host a file system of its own.
+func (s space) smallDisk(host *kit.Host, size string) {
+	s.Must(syscall.Mount("small", host.Dir, "tmpfs", 0, "size="+size))
+}
+
+// fill takes all of the host's free space but left, with a file whose path it returns.
+func (s space) fill(host *kit.Host, left int64) string {
+	var space syscall.Statfs_t
+	filler := filepath.Join(host.Dir, "filler")
+	s.Must(syscall.Statfs(host.Dir, &space))
+	s.Must(os.WriteFile(filler, make([]byte, int64(space.Bavail)*space.Bsize-left), 0o600))
+	return filler
+}
+
 func TestAFullDiskLeavesTheGuestRunning(t *testing.T) {
 	s := shared(t)
 	host := s.bareHost("a")
-	s.Must(syscall.Mount("small", host.Dir, "tmpfs", 0, "size=256m"))
+	s.smallDisk(host, "256m")
 	s.Must(host.Start(s.Ctx))
 	s.vm(host, "box", sleepy)
 	boot := s.bootID("box")
-	var space syscall.Statfs_t
-	filler := filepath.Join(host.Dir, "filler")
-	s.Must(errors.Join(syscall.Statfs(host.Dir, &space), os.WriteFile(filler, make([]byte, int64(space.Bavail)*space.Bsize-8<<20), 0o600)))
+	filler := s.fill(host, 8<<20)
 
 	s.Text(s.Run("sleep", "box", "--wait=false"))
 	s.AwaitReady("instance/box", v1alpha1.ReasonHibernationFailed, "keeps running", "free space")
@@ -139,6 +226,18 @@ func TestAFullDiskLeavesTheGuestRunning(t *testing.T) {
 	s.Must(os.Remove(filler))
 	s.AwaitReady("instance/box", v1alpha1.ReasonRunning)
 	s.hibernate("box")
+	s.equal("the boot", s.bootID("box"), boot)
+
+	// Its memory is now mapped from a file, and it touches pages that it never has before.
+	filler = s.fill(host, 0)
+	s.in("box", "dd if=/dev/zero of=/run/fresh bs=1M count=32")
+	_, err := s.Run("vm", "snapshot", "box", "one")
+	s.Refused(err, "too little free space")
+	s.in("box", "setsid sh -c 'dd if=/run/fresh bs=1M count=8 | tr \"\\\\0\" x > /root/big; sync' </dev/null >/dev/null 2>&1 &")
+	s.AwaitReady("instance/box", v1alpha1.ReasonHostDiskFull, "paused")
+	s.Must(os.Remove(filler))
+	s.AwaitReady("instance/box", v1alpha1.ReasonRunning)
+	s.in("box", "until [ $(wc -c < /root/big) = 8388608 ]; do sleep 0.1; done")
 	s.equal("the boot", s.bootID("box"), boot)
 }
 
@@ -155,12 +254,11 @@ func TestKills(t *testing.T) {
 	// The staged file exists only during a save, and the runtime is frozen to be sure that it dies in one.
 	for runtime, caught := host.Runtime.PID(), false; !caught; {
 		s.Text(s.Run("sleep", "box", "--wait=false"))
-		exists := func(name string) bool { _, err := os.Stat(filepath.Join(folder, name)); return err == nil }
-		for !exists("memory.staged") && !exists("memory.json") {
+		for !exists(folder, "memory.staged") && !exists(folder, "memory.json") {
 			time.Sleep(time.Millisecond)
 		}
 		s.Must(syscall.Kill(runtime, syscall.SIGSTOP))
-		caught = exists("memory.staged")
+		caught = exists(folder, "memory.staged")
 		if caught {
 			s.kill(runtime)
 		} else {

@@ -107,7 +107,7 @@ func TestBadImagesSayWhyAndLeaveNothing(t *testing.T) {
 		"backed":   {at("backed", "backed"), "refers to another file"},
 		"external": {at("external", "external"), "refers to another file"},
 		"cut":      {at("cut", "cut"), "damaged or cut short"},
-		"packed":   {at("packed", "packed"), "xz format"},
+		"packed":   {at("packed", "packed"), "cannot be unpacked"},
 		"huge":     {at("huge", "huge"), "more than rootDiskSize"},
 	}
 	var ids []string

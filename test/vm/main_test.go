@@ -7,6 +7,7 @@ package vm
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -37,6 +38,10 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	if err == nil && os.Geteuid() == 0 {
 		_, err = kit.PrepareGuests(ctx)
 	}
+	flag.Parse()
+	if err == nil && os.Geteuid() == 0 && !testing.Short() {
+		err = prepareDebian(ctx)
+	}
 	if err != nil {
 		return 1, err
 	}
@@ -53,7 +58,7 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	var failures [3]error
 	controller, failures[0] = plane.StartController(ctx)
 	gateway, failures[1] = plane.StartGateway(ctx, "dormouse-gateway")
-	failures[2] = kit.ApplyYAML(ctx, plane, "", instanceType("small", "128Mi"))
+	failures[2] = kit.ApplyYAML(ctx, plane, "", instanceType("small", "128Mi")+"\n---\n"+instanceType("ordinary", "1Gi"))
 	if err := errors.Join(failures[:]...); err != nil {
 		return 1, err
 	}
@@ -126,6 +131,7 @@ func (s space) vm(host *kit.Host, name, spec string) {
 		"image":           "host:tiny",
 		"instanceTypeRef": "{name: small}",
 		"fleetRef":        "{name: " + host.Name + "}",
+		"rootDiskSize":    "128Mi",
 	} {
 		if !strings.Contains(spec, field+":") {
 			spec = field + ": " + value + ", " + spec
@@ -134,7 +140,7 @@ func (s space) vm(host *kit.Host, name, spec string) {
 	s.Object(
 		"Instance",
 		name,
-		fmt.Sprintf("rootDiskSize: 128Mi, allowFrom: [{cidr: 198.18.0.0/16}], sshKeys: [%q], %s", kit.AuthorizedKey, spec),
+		fmt.Sprintf("allowFrom: [{cidr: 198.18.0.0/16}], sshKeys: [%q], %s", kit.AuthorizedKey, spec),
 	)
 }
 
@@ -182,7 +188,7 @@ func (s space) awaitClean(host *kit.Host, ids ...string) {
 				return fmt.Errorf("the process %d is left", pid)
 			}
 		}
-		for _, pattern := range []string{"instances/*", "disks/*", "networks/*", "cache/*.staged"} {
+		for _, pattern := range []string{"instances/*", "disks/*", "snapshots/*", "networks/*", "cache/*.staged"} {
 			if left, _ := filepath.Glob(filepath.Join(host.Dir, pattern)); len(left) > 0 {
 				return fmt.Errorf("%v is left", left)
 			}

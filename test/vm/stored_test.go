@@ -82,10 +82,18 @@ func TestAStoredMachineGoesOnWhereItWas(t *testing.T) {
 	if len(archives) == 0 {
 		t.Fatal("there is none")
 	}
+	count := len(archives)
+	if !testing.Short() {
+		archives = append(archives, archives...)
+	}
 	for i, archive := range archives {
 		host := s.bareHost(fmt.Sprint(i))
 		s.Text(kit.Output(exec.Command("tar", "--extract", "--numeric-owner", "--file", archive, "--directory", host.Dir)))
-		host.StartRuntime("--accelerator=tcg")
+		if i < count {
+			host.StartRuntime("--accelerator=tcg")
+		} else {
+			s.upgradeQEMU(host)
+		}
 		s.equal(archive+"'s next letter", s.letter(host, settings), "b")
 		if data, err := os.ReadFile(filepath.Join(host.Dir, "disks/data")); !strings.HasPrefix(string(data), "kept") {
 			t.Errorf("its Disk has lost its data: %v", err)

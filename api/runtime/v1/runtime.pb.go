@@ -152,6 +152,12 @@ const (
 	Target_KIND_DISK_READ Target_Kind = 5
 	// New bytes for a disk. They replace the old once the requests have ended, and not if the call is cancelled.
 	Target_KIND_DISK_WRITE Target_Kind = 6
+	// The bytes of the root disk of an instance that is stopped.
+	Target_KIND_ROOT_READ Target_Kind = 7
+	// All that the runtime has of something, in a format of its own. An instance must be hibernated or stopped.
+	Target_KIND_SEND Target_Kind = 8
+	// What another host's KIND_SEND gave. It exists once the call has succeeded, and not in part before.
+	Target_KIND_RECEIVE Target_Kind = 9
 )
 
 // Enum value maps for Target_Kind.
@@ -164,6 +170,9 @@ var (
 		4: "KIND_LOG_FOLLOW",
 		5: "KIND_DISK_READ",
 		6: "KIND_DISK_WRITE",
+		7: "KIND_ROOT_READ",
+		8: "KIND_SEND",
+		9: "KIND_RECEIVE",
 	}
 	Target_Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED": 0,
@@ -173,6 +182,9 @@ var (
 		"KIND_LOG_FOLLOW":  4,
 		"KIND_DISK_READ":   5,
 		"KIND_DISK_WRITE":  6,
+		"KIND_ROOT_READ":   7,
+		"KIND_SEND":        8,
+		"KIND_RECEIVE":     9,
 	}
 )
 
@@ -200,7 +212,59 @@ func (x Target_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Target_Kind.Descriptor instead.
 func (Target_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{28, 0}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{33, 0}
+}
+
+type Target_Subject int32
+
+const (
+	Target_SUBJECT_UNSPECIFIED Target_Subject = 0
+	Target_SUBJECT_INSTANCE    Target_Subject = 1
+	Target_SUBJECT_DISK        Target_Subject = 2
+	Target_SUBJECT_SNAPSHOT    Target_Subject = 3
+)
+
+// Enum value maps for Target_Subject.
+var (
+	Target_Subject_name = map[int32]string{
+		0: "SUBJECT_UNSPECIFIED",
+		1: "SUBJECT_INSTANCE",
+		2: "SUBJECT_DISK",
+		3: "SUBJECT_SNAPSHOT",
+	}
+	Target_Subject_value = map[string]int32{
+		"SUBJECT_UNSPECIFIED": 0,
+		"SUBJECT_INSTANCE":    1,
+		"SUBJECT_DISK":        2,
+		"SUBJECT_SNAPSHOT":    3,
+	}
+)
+
+func (x Target_Subject) Enum() *Target_Subject {
+	p := new(Target_Subject)
+	*p = x
+	return p
+}
+
+func (x Target_Subject) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Target_Subject) Descriptor() protoreflect.EnumDescriptor {
+	return file_runtime_v1_runtime_proto_enumTypes[3].Descriptor()
+}
+
+func (Target_Subject) Type() protoreflect.EnumType {
+	return &file_runtime_v1_runtime_proto_enumTypes[3]
+}
+
+func (x Target_Subject) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Target_Subject.Descriptor instead.
+func (Target_Subject) EnumDescriptor() ([]byte, []int) {
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{33, 1}
 }
 
 type Done struct {
@@ -734,11 +798,14 @@ type Origin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An OCI reference, an http or https URL, or "host:NAME". When empty there is no root disk.
 	Image string `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
-	// "sha256:HEX", for a URL.
+	// "sha256:HEX" or "sha512:HEX", for a URL.
 	ImageChecksum string   `protobuf:"bytes,2,opt,name=image_checksum,json=imageChecksum,proto3" json:"image_checksum,omitempty"`
 	RootDiskBytes int64    `protobuf:"varint,3,opt,name=root_disk_bytes,json=rootDiskBytes,proto3" json:"root_disk_bytes,omitempty"`
 	Hostname      string   `protobuf:"bytes,4,opt,name=hostname,proto3" json:"hostname,omitempty"`
 	SshKeys       []string `protobuf:"bytes,5,rep,name=ssh_keys,json=sshKeys,proto3" json:"ssh_keys,omitempty"`
+	// Boot by UEFI, and not by BIOS.
+	Uefi          bool           `protobuf:"varint,6,opt,name=uefi,proto3" json:"uefi,omitempty"`
+	EfiVariables  []*EfiVariable `protobuf:"bytes,7,rep,name=efi_variables,json=efiVariables,proto3" json:"efi_variables,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -808,6 +875,81 @@ func (x *Origin) GetSshKeys() []string {
 	return nil
 }
 
+func (x *Origin) GetUefi() bool {
+	if x != nil {
+		return x.Uefi
+	}
+	return false
+}
+
+func (x *Origin) GetEfiVariables() []*EfiVariable {
+	if x != nil {
+		return x.EfiVariables
+	}
+	return nil
+}
+
+type EfiVariable struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its vendor's GUID.
+	Uuid          string `protobuf:"bytes,2,opt,name=uuid,proto3" json:"uuid,omitempty"`
+	Value         []byte `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EfiVariable) Reset() {
+	*x = EfiVariable{}
+	mi := &file_runtime_v1_runtime_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EfiVariable) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EfiVariable) ProtoMessage() {}
+
+func (x *EfiVariable) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_v1_runtime_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EfiVariable.ProtoReflect.Descriptor instead.
+func (*EfiVariable) Descriptor() ([]byte, []int) {
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *EfiVariable) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *EfiVariable) GetUuid() string {
+	if x != nil {
+		return x.Uuid
+	}
+	return ""
+}
+
+func (x *EfiVariable) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
 type Settings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Power Power                  `protobuf:"varint,1,opt,name=power,proto3,enum=dormouse.runtime.v1.Power" json:"power,omitempty"`
@@ -822,13 +964,16 @@ type Settings struct {
 	// InstanceStatus.devices. Each defaults to the first.
 	BootDisk         string `protobuf:"bytes,7,opt,name=boot_disk,json=bootDisk,proto3" json:"boot_disk,omitempty"`
 	PrimaryInterface string `protobuf:"bytes,8,opt,name=primary_interface,json=primaryInterface,proto3" json:"primary_interface,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The root disk grows to this size, if that is more than it has.
+	RootDiskBytes int64    `protobuf:"varint,9,opt,name=root_disk_bytes,json=rootDiskBytes,proto3" json:"root_disk_bytes,omitempty"`
+	Restore       *Restore `protobuf:"bytes,10,opt,name=restore,proto3" json:"restore,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
 	*x = Settings{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[11]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -840,7 +985,7 @@ func (x *Settings) String() string {
 func (*Settings) ProtoMessage() {}
 
 func (x *Settings) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[11]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -853,7 +998,7 @@ func (x *Settings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settings.ProtoReflect.Descriptor instead.
 func (*Settings) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{11}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Settings) GetPower() Power {
@@ -912,6 +1057,92 @@ func (x *Settings) GetPrimaryInterface() string {
 	return ""
 }
 
+func (x *Settings) GetRootDiskBytes() int64 {
+	if x != nil {
+		return x.RootDiskBytes
+	}
+	return 0
+}
+
+func (x *Settings) GetRestore() *Restore {
+	if x != nil {
+		return x.Restore
+	}
+	return nil
+}
+
+// Restore replaces an instance's memory and disks with a snapshot's.
+type Restore struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	SnapshotId string                 `protobuf:"bytes,1,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	// It is done once, and only if this is above InstanceStatus.restored.
+	Sequence int64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// The instance is a new one, whose guest must get an identity of its own before any port is opened.
+	Clone bool `protobuf:"varint,3,opt,name=clone,proto3" json:"clone,omitempty"`
+	// The id of the disk to overwrite, by the id of each disk that the snapshot was taken of.
+	Disks         map[string]string `protobuf:"bytes,4,rep,name=disks,proto3" json:"disks,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Restore) Reset() {
+	*x = Restore{}
+	mi := &file_runtime_v1_runtime_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Restore) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Restore) ProtoMessage() {}
+
+func (x *Restore) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_v1_runtime_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Restore.ProtoReflect.Descriptor instead.
+func (*Restore) Descriptor() ([]byte, []int) {
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Restore) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
+func (x *Restore) GetSequence() int64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Restore) GetClone() bool {
+	if x != nil {
+		return x.Clone
+	}
+	return false
+}
+
+func (x *Restore) GetDisks() map[string]string {
+	if x != nil {
+		return x.Disks
+	}
+	return nil
+}
+
 type Disk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -923,7 +1154,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[12]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -935,7 +1166,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[12]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -948,7 +1179,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{12}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Disk) GetId() string {
@@ -976,7 +1207,7 @@ type NetworkInterface struct {
 
 func (x *NetworkInterface) Reset() {
 	*x = NetworkInterface{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[13]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1219,7 @@ func (x *NetworkInterface) String() string {
 func (*NetworkInterface) ProtoMessage() {}
 
 func (x *NetworkInterface) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[13]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1232,7 @@ func (x *NetworkInterface) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkInterface.ProtoReflect.Descriptor instead.
 func (*NetworkInterface) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{13}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *NetworkInterface) GetAddress() string {
@@ -1033,7 +1264,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[14]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1045,7 +1276,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[14]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1058,7 +1289,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{14}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Network) GetId() string {
@@ -1112,14 +1343,18 @@ type InstanceStatus struct {
 	// Why this guest was booted, where another should have gone on.
 	MemoryLost string `protobuf:"bytes,9,opt,name=memory_lost,json=memoryLost,proto3" json:"memory_lost,omitempty"`
 	// Set from a boot until the guest shows that its operating system runs. A runtime that cannot tell leaves it unset.
-	Silent        bool `protobuf:"varint,10,opt,name=silent,proto3" json:"silent,omitempty"`
+	Silent bool `protobuf:"varint,10,opt,name=silent,proto3" json:"silent,omitempty"`
+	// The sequence of the latest Restore that has been done.
+	Restored int64 `protobuf:"varint,11,opt,name=restored,proto3" json:"restored,omitempty"`
+	// Set if the guest has been paused, and could not be told the time afterwards.
+	ClockBehind   bool `protobuf:"varint,12,opt,name=clock_behind,json=clockBehind,proto3" json:"clock_behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InstanceStatus) Reset() {
 	*x = InstanceStatus{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[15]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1131,7 +1366,7 @@ func (x *InstanceStatus) String() string {
 func (*InstanceStatus) ProtoMessage() {}
 
 func (x *InstanceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[15]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1144,7 +1379,7 @@ func (x *InstanceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstanceStatus.ProtoReflect.Descriptor instead.
 func (*InstanceStatus) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{15}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *InstanceStatus) GetState() State {
@@ -1217,6 +1452,20 @@ func (x *InstanceStatus) GetSilent() bool {
 	return false
 }
 
+func (x *InstanceStatus) GetRestored() int64 {
+	if x != nil {
+		return x.Restored
+	}
+	return 0
+}
+
+func (x *InstanceStatus) GetClockBehind() bool {
+	if x != nil {
+		return x.ClockBehind
+	}
+	return false
+}
+
 type Problem struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One word, such as "ImageUnavailable". "HibernationFailed" says that the guest still runs.
@@ -1229,7 +1478,7 @@ type Problem struct {
 
 func (x *Problem) Reset() {
 	*x = Problem{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[16]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1490,7 @@ func (x *Problem) String() string {
 func (*Problem) ProtoMessage() {}
 
 func (x *Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[16]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1503,7 @@ func (x *Problem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Problem.ProtoReflect.Descriptor instead.
 func (*Problem) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{16}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Problem) GetReason() string {
@@ -1281,7 +1530,7 @@ type CreateInstanceRequest struct {
 
 func (x *CreateInstanceRequest) Reset() {
 	*x = CreateInstanceRequest{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[17]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1542,7 @@ func (x *CreateInstanceRequest) String() string {
 func (*CreateInstanceRequest) ProtoMessage() {}
 
 func (x *CreateInstanceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[17]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1555,7 @@ func (x *CreateInstanceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateInstanceRequest.ProtoReflect.Descriptor instead.
 func (*CreateInstanceRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{17}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CreateInstanceRequest) GetInstance() *Instance {
@@ -1335,7 +1584,7 @@ type Secrets struct {
 
 func (x *Secrets) Reset() {
 	*x = Secrets{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[18]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1347,7 +1596,7 @@ func (x *Secrets) String() string {
 func (*Secrets) ProtoMessage() {}
 
 func (x *Secrets) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[18]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1360,7 +1609,7 @@ func (x *Secrets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secrets.ProtoReflect.Descriptor instead.
 func (*Secrets) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{18}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Secrets) GetIgnition() []byte {
@@ -1396,7 +1645,7 @@ type UpdateInstanceRequest struct {
 
 func (x *UpdateInstanceRequest) Reset() {
 	*x = UpdateInstanceRequest{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[19]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1657,7 @@ func (x *UpdateInstanceRequest) String() string {
 func (*UpdateInstanceRequest) ProtoMessage() {}
 
 func (x *UpdateInstanceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[19]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1670,7 @@ func (x *UpdateInstanceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateInstanceRequest.ProtoReflect.Descriptor instead.
 func (*UpdateInstanceRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{19}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *UpdateInstanceRequest) GetId() string {
@@ -1454,7 +1703,7 @@ type DeleteInstanceRequest struct {
 
 func (x *DeleteInstanceRequest) Reset() {
 	*x = DeleteInstanceRequest{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[20]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1715,7 @@ func (x *DeleteInstanceRequest) String() string {
 func (*DeleteInstanceRequest) ProtoMessage() {}
 
 func (x *DeleteInstanceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[20]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1728,7 @@ func (x *DeleteInstanceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteInstanceRequest.ProtoReflect.Descriptor instead.
 func (*DeleteInstanceRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{20}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DeleteInstanceRequest) GetId() string {
@@ -1499,7 +1748,7 @@ type AttachDiskRequest struct {
 
 func (x *AttachDiskRequest) Reset() {
 	*x = AttachDiskRequest{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[21]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1511,7 +1760,7 @@ func (x *AttachDiskRequest) String() string {
 func (*AttachDiskRequest) ProtoMessage() {}
 
 func (x *AttachDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[21]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1524,7 +1773,7 @@ func (x *AttachDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachDiskRequest.ProtoReflect.Descriptor instead.
 func (*AttachDiskRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{21}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *AttachDiskRequest) GetInstanceId() string {
@@ -1551,7 +1800,7 @@ type AttachNetworkInterfaceRequest struct {
 
 func (x *AttachNetworkInterfaceRequest) Reset() {
 	*x = AttachNetworkInterfaceRequest{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[22]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1812,7 @@ func (x *AttachNetworkInterfaceRequest) String() string {
 func (*AttachNetworkInterfaceRequest) ProtoMessage() {}
 
 func (x *AttachNetworkInterfaceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[22]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1825,7 @@ func (x *AttachNetworkInterfaceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachNetworkInterfaceRequest.ProtoReflect.Descriptor instead.
 func (*AttachNetworkInterfaceRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{22}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AttachNetworkInterfaceRequest) GetInstanceId() string {
@@ -1604,7 +1853,7 @@ type DetachRequest struct {
 
 func (x *DetachRequest) Reset() {
 	*x = DetachRequest{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[23]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1616,7 +1865,7 @@ func (x *DetachRequest) String() string {
 func (*DetachRequest) ProtoMessage() {}
 
 func (x *DetachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[23]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1629,7 +1878,7 @@ func (x *DetachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachRequest.ProtoReflect.Descriptor instead.
 func (*DetachRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{23}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DetachRequest) GetInstanceId() string {
@@ -1658,7 +1907,7 @@ type EnsureDiskRequest struct {
 
 func (x *EnsureDiskRequest) Reset() {
 	*x = EnsureDiskRequest{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[24]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1919,7 @@ func (x *EnsureDiskRequest) String() string {
 func (*EnsureDiskRequest) ProtoMessage() {}
 
 func (x *EnsureDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[24]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1932,7 @@ func (x *EnsureDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnsureDiskRequest.ProtoReflect.Descriptor instead.
 func (*EnsureDiskRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{24}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *EnsureDiskRequest) GetId() string {
@@ -1716,7 +1965,7 @@ type DeleteDiskRequest struct {
 
 func (x *DeleteDiskRequest) Reset() {
 	*x = DeleteDiskRequest{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[25]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1728,7 +1977,7 @@ func (x *DeleteDiskRequest) String() string {
 func (*DeleteDiskRequest) ProtoMessage() {}
 
 func (x *DeleteDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[25]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1741,10 +1990,169 @@ func (x *DeleteDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDiskRequest.ProtoReflect.Descriptor instead.
 func (*DeleteDiskRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{25}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DeleteDiskRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type CreateSnapshotRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// When empty, no snapshot is taken, and one that is missing gives NOT_FOUND.
+	InstanceId    string `protobuf:"bytes,2,opt,name=instance_id,json=instanceId,proto3" json:"instance_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSnapshotRequest) Reset() {
+	*x = CreateSnapshotRequest{}
+	mi := &file_runtime_v1_runtime_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSnapshotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSnapshotRequest) ProtoMessage() {}
+
+func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_v1_runtime_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
+func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *CreateSnapshotRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *CreateSnapshotRequest) GetInstanceId() string {
+	if x != nil {
+		return x.InstanceId
+	}
+	return ""
+}
+
+type Snapshot struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The space that its files take, including what it shares with others.
+	StoredBytes int64 `protobuf:"varint,1,opt,name=stored_bytes,json=storedBytes,proto3" json:"stored_bytes,omitempty"`
+	// How its guest was run. It is empty if no guest was running or saved, so that the snapshot has no memory.
+	Accelerator   string `protobuf:"bytes,2,opt,name=accelerator,proto3" json:"accelerator,omitempty"`
+	UnixNanos     int64  `protobuf:"varint,3,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Snapshot) Reset() {
+	*x = Snapshot{}
+	mi := &file_runtime_v1_runtime_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Snapshot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Snapshot) ProtoMessage() {}
+
+func (x *Snapshot) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_v1_runtime_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
+func (*Snapshot) Descriptor() ([]byte, []int) {
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Snapshot) GetStoredBytes() int64 {
+	if x != nil {
+		return x.StoredBytes
+	}
+	return 0
+}
+
+func (x *Snapshot) GetAccelerator() string {
+	if x != nil {
+		return x.Accelerator
+	}
+	return ""
+}
+
+func (x *Snapshot) GetUnixNanos() int64 {
+	if x != nil {
+		return x.UnixNanos
+	}
+	return 0
+}
+
+type DeleteSnapshotRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteSnapshotRequest) Reset() {
+	*x = DeleteSnapshotRequest{}
+	mi := &file_runtime_v1_runtime_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteSnapshotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteSnapshotRequest) ProtoMessage() {}
+
+func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runtime_v1_runtime_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteSnapshotRequest.ProtoReflect.Descriptor instead.
+func (*DeleteSnapshotRequest) Descriptor() ([]byte, []int) {
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *DeleteSnapshotRequest) GetId() string {
 	if x != nil {
 		return x.Id
 	}
@@ -1761,7 +2169,7 @@ type OpenRequest struct {
 
 func (x *OpenRequest) Reset() {
 	*x = OpenRequest{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[26]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1773,7 +2181,7 @@ func (x *OpenRequest) String() string {
 func (*OpenRequest) ProtoMessage() {}
 
 func (x *OpenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[26]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1786,7 +2194,7 @@ func (x *OpenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenRequest.ProtoReflect.Descriptor instead.
 func (*OpenRequest) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{26}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *OpenRequest) GetTarget() *Target {
@@ -1814,7 +2222,7 @@ type OpenResponse struct {
 
 func (x *OpenResponse) Reset() {
 	*x = OpenResponse{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[27]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1826,7 +2234,7 @@ func (x *OpenResponse) String() string {
 func (*OpenResponse) ProtoMessage() {}
 
 func (x *OpenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[27]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1839,7 +2247,7 @@ func (x *OpenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenResponse.ProtoReflect.Descriptor instead.
 func (*OpenResponse) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{27}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *OpenResponse) GetData() []byte {
@@ -1857,17 +2265,21 @@ func (x *OpenResponse) GetEnd() bool {
 }
 
 type Target struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          Target_Kind            `protobuf:"varint,1,opt,name=kind,proto3,enum=dormouse.runtime.v1.Target_Kind" json:"kind,omitempty"`
-	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	Port          uint32                 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  Target_Kind            `protobuf:"varint,1,opt,name=kind,proto3,enum=dormouse.runtime.v1.Target_Kind" json:"kind,omitempty"`
+	Id    string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Port  uint32                 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	// What the id names, for KIND_SEND and KIND_RECEIVE.
+	Subject Target_Subject `protobuf:"varint,4,opt,name=subject,proto3,enum=dormouse.runtime.v1.Target_Subject" json:"subject,omitempty"`
+	// These are added to the labels of an instance that is received.
+	Labels        map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Target) Reset() {
 	*x = Target{}
-	mi := &file_runtime_v1_runtime_proto_msgTypes[28]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1879,7 +2291,7 @@ func (x *Target) String() string {
 func (*Target) ProtoMessage() {}
 
 func (x *Target) ProtoReflect() protoreflect.Message {
-	mi := &file_runtime_v1_runtime_proto_msgTypes[28]
+	mi := &file_runtime_v1_runtime_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1892,7 +2304,7 @@ func (x *Target) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Target.ProtoReflect.Descriptor instead.
 func (*Target) Descriptor() ([]byte, []int) {
-	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{28}
+	return file_runtime_v1_runtime_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Target) GetKind() Target_Kind {
@@ -1914,6 +2326,20 @@ func (x *Target) GetPort() uint32 {
 		return x.Port
 	}
 	return 0
+}
+
+func (x *Target) GetSubject() Target_Subject {
+	if x != nil {
+		return x.Subject
+	}
+	return Target_SUBJECT_UNSPECIFIED
+}
+
+func (x *Target) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 var File_runtime_v1_runtime_proto protoreflect.FileDescriptor
@@ -1954,13 +2380,19 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\x06status\x18\a \x01(\v2#.dormouse.runtime.v1.InstanceStatusR\x06status\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa4\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xff\x01\n" +
 	"\x06Origin\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12%\n" +
 	"\x0eimage_checksum\x18\x02 \x01(\tR\rimageChecksum\x12&\n" +
 	"\x0froot_disk_bytes\x18\x03 \x01(\x03R\rrootDiskBytes\x12\x1a\n" +
 	"\bhostname\x18\x04 \x01(\tR\bhostname\x12\x19\n" +
-	"\bssh_keys\x18\x05 \x03(\tR\asshKeys\"\x99\x03\n" +
+	"\bssh_keys\x18\x05 \x03(\tR\asshKeys\x12\x12\n" +
+	"\x04uefi\x18\x06 \x01(\bR\x04uefi\x12E\n" +
+	"\refi_variables\x18\a \x03(\v2 .dormouse.runtime.v1.EfiVariableR\fefiVariables\"K\n" +
+	"\vEfiVariable\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\"\xf9\x03\n" +
 	"\bSettings\x120\n" +
 	"\x05power\x18\x01 \x01(\x0e2\x1a.dormouse.runtime.v1.PowerR\x05power\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x03R\x04cpus\x12!\n" +
@@ -1970,8 +2402,21 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\x10shutdown_seconds\x18\x05 \x01(\x03R\x0fshutdownSeconds\x12P\n" +
 	"\vannotations\x18\x06 \x03(\v2..dormouse.runtime.v1.Settings.AnnotationsEntryR\vannotations\x12\x1b\n" +
 	"\tboot_disk\x18\a \x01(\tR\bbootDisk\x12+\n" +
-	"\x11primary_interface\x18\b \x01(\tR\x10primaryInterface\x1a>\n" +
+	"\x11primary_interface\x18\b \x01(\tR\x10primaryInterface\x12&\n" +
+	"\x0froot_disk_bytes\x18\t \x01(\x03R\rrootDiskBytes\x126\n" +
+	"\arestore\x18\n" +
+	" \x01(\v2\x1c.dormouse.runtime.v1.RestoreR\arestore\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x01\n" +
+	"\aRestore\x12\x1f\n" +
+	"\vsnapshot_id\x18\x01 \x01(\tR\n" +
+	"snapshotId\x12\x1a\n" +
+	"\bsequence\x18\x02 \x01(\x03R\bsequence\x12\x14\n" +
+	"\x05clone\x18\x03 \x01(\bR\x05clone\x12=\n" +
+	"\x05disks\x18\x04 \x03(\v2'.dormouse.runtime.v1.Restore.DisksEntryR\x05disks\x1a8\n" +
+	"\n" +
+	"DisksEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\".\n" +
 	"\x04Disk\x12\x0e\n" +
@@ -1985,7 +2430,7 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\x03vni\x18\x02 \x01(\rR\x03vni\x12\x16\n" +
 	"\x06ranges\x18\x03 \x03(\tR\x06ranges\x12\x1a\n" +
 	"\boutbound\x18\x04 \x01(\bR\boutbound\x12\x10\n" +
-	"\x03dns\x18\x05 \x03(\tR\x03dns\"\xe6\x02\n" +
+	"\x03dns\x18\x05 \x03(\tR\x03dns\"\xa5\x03\n" +
 	"\x0eInstanceStatus\x120\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1a.dormouse.runtime.v1.StateR\x05state\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x03R\x04cpus\x12!\n" +
@@ -2000,7 +2445,9 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\vmemory_lost\x18\t \x01(\tR\n" +
 	"memoryLost\x12\x16\n" +
 	"\x06silent\x18\n" +
-	" \x01(\bR\x06silent\";\n" +
+	" \x01(\bR\x06silent\x12\x1a\n" +
+	"\brestored\x18\v \x01(\x03R\brestored\x12!\n" +
+	"\fclock_behind\x18\f \x01(\bR\vclockBehind\";\n" +
 	"\aProblem\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\x8a\x01\n" +
@@ -2036,17 +2483,33 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\n" +
 	"must_exist\x18\x03 \x01(\bR\tmustExist\"#\n" +
 	"\x11DeleteDiskRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"H\n" +
+	"\x15CreateSnapshotRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
+	"\vinstance_id\x18\x02 \x01(\tR\n" +
+	"instanceId\"n\n" +
+	"\bSnapshot\x12!\n" +
+	"\fstored_bytes\x18\x01 \x01(\x03R\vstoredBytes\x12 \n" +
+	"\vaccelerator\x18\x02 \x01(\tR\vaccelerator\x12\x1d\n" +
+	"\n" +
+	"unix_nanos\x18\x03 \x01(\x03R\tunixNanos\"'\n" +
+	"\x15DeleteSnapshotRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"V\n" +
 	"\vOpenRequest\x123\n" +
 	"\x06target\x18\x01 \x01(\v2\x1b.dormouse.runtime.v1.TargetR\x06target\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"4\n" +
 	"\fOpenResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\bR\x03end\"\xee\x01\n" +
+	"\x03end\x18\x02 \x01(\bR\x03end\"\xc0\x04\n" +
 	"\x06Target\x124\n" +
 	"\x04kind\x18\x01 \x01(\x0e2 .dormouse.runtime.v1.Target.KindR\x04kind\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
-	"\x04port\x18\x03 \x01(\rR\x04port\"\x89\x01\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\x12=\n" +
+	"\asubject\x18\x04 \x01(\x0e2#.dormouse.runtime.v1.Target.SubjectR\asubject\x12?\n" +
+	"\x06labels\x18\x05 \x03(\v2'.dormouse.runtime.v1.Target.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbe\x01\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tKIND_PORT\x10\x01\x12\x10\n" +
@@ -2054,7 +2517,15 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\bKIND_LOG\x10\x03\x12\x13\n" +
 	"\x0fKIND_LOG_FOLLOW\x10\x04\x12\x12\n" +
 	"\x0eKIND_DISK_READ\x10\x05\x12\x13\n" +
-	"\x0fKIND_DISK_WRITE\x10\x06*P\n" +
+	"\x0fKIND_DISK_WRITE\x10\x06\x12\x12\n" +
+	"\x0eKIND_ROOT_READ\x10\a\x12\r\n" +
+	"\tKIND_SEND\x10\b\x12\x10\n" +
+	"\fKIND_RECEIVE\x10\t\"`\n" +
+	"\aSubject\x12\x17\n" +
+	"\x13SUBJECT_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10SUBJECT_INSTANCE\x10\x01\x12\x10\n" +
+	"\fSUBJECT_DISK\x10\x02\x12\x14\n" +
+	"\x10SUBJECT_SNAPSHOT\x10\x03*P\n" +
 	"\x05Power\x12\x15\n" +
 	"\x11POWER_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bPOWER_ON\x10\x01\x12\x13\n" +
@@ -2067,7 +2538,8 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\fSTATE_SAVING\x10\x03\x12\x14\n" +
 	"\x10STATE_HIBERNATED\x10\x04\x12\x12\n" +
 	"\x0eSTATE_STOPPING\x10\x05\x12\x11\n" +
-	"\rSTATE_STOPPED\x10\x062\xc1\t\n" +
+	"\rSTATE_STOPPED\x10\x062\xf7\n" +
+	"\n" +
 	"\aRuntime\x12Q\n" +
 	"\x06Status\x12\".dormouse.runtime.v1.StatusRequest\x1a#.dormouse.runtime.v1.StatusResponse\x12P\n" +
 	"\x05Watch\x12!.dormouse.runtime.v1.WatchRequest\x1a\".dormouse.runtime.v1.WatchResponse0\x01\x12K\n" +
@@ -2085,7 +2557,9 @@ const file_runtime_v1_runtime_proto_rawDesc = "" +
 	"\n" +
 	"EnsureDisk\x12&.dormouse.runtime.v1.EnsureDiskRequest\x1a\x19.dormouse.runtime.v1.Done\x12O\n" +
 	"\n" +
-	"DeleteDisk\x12&.dormouse.runtime.v1.DeleteDiskRequest\x1a\x19.dormouse.runtime.v1.Done\x12O\n" +
+	"DeleteDisk\x12&.dormouse.runtime.v1.DeleteDiskRequest\x1a\x19.dormouse.runtime.v1.Done\x12[\n" +
+	"\x0eCreateSnapshot\x12*.dormouse.runtime.v1.CreateSnapshotRequest\x1a\x1d.dormouse.runtime.v1.Snapshot\x12W\n" +
+	"\x0eDeleteSnapshot\x12*.dormouse.runtime.v1.DeleteSnapshotRequest\x1a\x19.dormouse.runtime.v1.Done\x12O\n" +
 	"\x04Open\x12 .dormouse.runtime.v1.OpenRequest\x1a!.dormouse.runtime.v1.OpenResponse(\x010\x01B0Z.dormouse.dev/dormouse/api/runtime/v1;runtimev1b\x06proto3"
 
 var (
@@ -2100,99 +2574,116 @@ func file_runtime_v1_runtime_proto_rawDescGZIP() []byte {
 	return file_runtime_v1_runtime_proto_rawDescData
 }
 
-var file_runtime_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_runtime_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_runtime_v1_runtime_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_runtime_v1_runtime_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_runtime_v1_runtime_proto_goTypes = []any{
 	(Power)(0),                            // 0: dormouse.runtime.v1.Power
 	(State)(0),                            // 1: dormouse.runtime.v1.State
 	(Target_Kind)(0),                      // 2: dormouse.runtime.v1.Target.Kind
-	(*Done)(nil),                          // 3: dormouse.runtime.v1.Done
-	(*StatusRequest)(nil),                 // 4: dormouse.runtime.v1.StatusRequest
-	(*StatusResponse)(nil),                // 5: dormouse.runtime.v1.StatusResponse
-	(*Resources)(nil),                     // 6: dormouse.runtime.v1.Resources
-	(*WatchRequest)(nil),                  // 7: dormouse.runtime.v1.WatchRequest
-	(*WatchResponse)(nil),                 // 8: dormouse.runtime.v1.WatchResponse
-	(*SetPeersRequest)(nil),               // 9: dormouse.runtime.v1.SetPeersRequest
-	(*ListInstancesRequest)(nil),          // 10: dormouse.runtime.v1.ListInstancesRequest
-	(*ListInstancesResponse)(nil),         // 11: dormouse.runtime.v1.ListInstancesResponse
-	(*Instance)(nil),                      // 12: dormouse.runtime.v1.Instance
-	(*Origin)(nil),                        // 13: dormouse.runtime.v1.Origin
-	(*Settings)(nil),                      // 14: dormouse.runtime.v1.Settings
-	(*Disk)(nil),                          // 15: dormouse.runtime.v1.Disk
-	(*NetworkInterface)(nil),              // 16: dormouse.runtime.v1.NetworkInterface
-	(*Network)(nil),                       // 17: dormouse.runtime.v1.Network
-	(*InstanceStatus)(nil),                // 18: dormouse.runtime.v1.InstanceStatus
-	(*Problem)(nil),                       // 19: dormouse.runtime.v1.Problem
-	(*CreateInstanceRequest)(nil),         // 20: dormouse.runtime.v1.CreateInstanceRequest
-	(*Secrets)(nil),                       // 21: dormouse.runtime.v1.Secrets
-	(*UpdateInstanceRequest)(nil),         // 22: dormouse.runtime.v1.UpdateInstanceRequest
-	(*DeleteInstanceRequest)(nil),         // 23: dormouse.runtime.v1.DeleteInstanceRequest
-	(*AttachDiskRequest)(nil),             // 24: dormouse.runtime.v1.AttachDiskRequest
-	(*AttachNetworkInterfaceRequest)(nil), // 25: dormouse.runtime.v1.AttachNetworkInterfaceRequest
-	(*DetachRequest)(nil),                 // 26: dormouse.runtime.v1.DetachRequest
-	(*EnsureDiskRequest)(nil),             // 27: dormouse.runtime.v1.EnsureDiskRequest
-	(*DeleteDiskRequest)(nil),             // 28: dormouse.runtime.v1.DeleteDiskRequest
-	(*OpenRequest)(nil),                   // 29: dormouse.runtime.v1.OpenRequest
-	(*OpenResponse)(nil),                  // 30: dormouse.runtime.v1.OpenResponse
-	(*Target)(nil),                        // 31: dormouse.runtime.v1.Target
-	nil,                                   // 32: dormouse.runtime.v1.Instance.LabelsEntry
-	nil,                                   // 33: dormouse.runtime.v1.Settings.AnnotationsEntry
+	(Target_Subject)(0),                   // 3: dormouse.runtime.v1.Target.Subject
+	(*Done)(nil),                          // 4: dormouse.runtime.v1.Done
+	(*StatusRequest)(nil),                 // 5: dormouse.runtime.v1.StatusRequest
+	(*StatusResponse)(nil),                // 6: dormouse.runtime.v1.StatusResponse
+	(*Resources)(nil),                     // 7: dormouse.runtime.v1.Resources
+	(*WatchRequest)(nil),                  // 8: dormouse.runtime.v1.WatchRequest
+	(*WatchResponse)(nil),                 // 9: dormouse.runtime.v1.WatchResponse
+	(*SetPeersRequest)(nil),               // 10: dormouse.runtime.v1.SetPeersRequest
+	(*ListInstancesRequest)(nil),          // 11: dormouse.runtime.v1.ListInstancesRequest
+	(*ListInstancesResponse)(nil),         // 12: dormouse.runtime.v1.ListInstancesResponse
+	(*Instance)(nil),                      // 13: dormouse.runtime.v1.Instance
+	(*Origin)(nil),                        // 14: dormouse.runtime.v1.Origin
+	(*EfiVariable)(nil),                   // 15: dormouse.runtime.v1.EfiVariable
+	(*Settings)(nil),                      // 16: dormouse.runtime.v1.Settings
+	(*Restore)(nil),                       // 17: dormouse.runtime.v1.Restore
+	(*Disk)(nil),                          // 18: dormouse.runtime.v1.Disk
+	(*NetworkInterface)(nil),              // 19: dormouse.runtime.v1.NetworkInterface
+	(*Network)(nil),                       // 20: dormouse.runtime.v1.Network
+	(*InstanceStatus)(nil),                // 21: dormouse.runtime.v1.InstanceStatus
+	(*Problem)(nil),                       // 22: dormouse.runtime.v1.Problem
+	(*CreateInstanceRequest)(nil),         // 23: dormouse.runtime.v1.CreateInstanceRequest
+	(*Secrets)(nil),                       // 24: dormouse.runtime.v1.Secrets
+	(*UpdateInstanceRequest)(nil),         // 25: dormouse.runtime.v1.UpdateInstanceRequest
+	(*DeleteInstanceRequest)(nil),         // 26: dormouse.runtime.v1.DeleteInstanceRequest
+	(*AttachDiskRequest)(nil),             // 27: dormouse.runtime.v1.AttachDiskRequest
+	(*AttachNetworkInterfaceRequest)(nil), // 28: dormouse.runtime.v1.AttachNetworkInterfaceRequest
+	(*DetachRequest)(nil),                 // 29: dormouse.runtime.v1.DetachRequest
+	(*EnsureDiskRequest)(nil),             // 30: dormouse.runtime.v1.EnsureDiskRequest
+	(*DeleteDiskRequest)(nil),             // 31: dormouse.runtime.v1.DeleteDiskRequest
+	(*CreateSnapshotRequest)(nil),         // 32: dormouse.runtime.v1.CreateSnapshotRequest
+	(*Snapshot)(nil),                      // 33: dormouse.runtime.v1.Snapshot
+	(*DeleteSnapshotRequest)(nil),         // 34: dormouse.runtime.v1.DeleteSnapshotRequest
+	(*OpenRequest)(nil),                   // 35: dormouse.runtime.v1.OpenRequest
+	(*OpenResponse)(nil),                  // 36: dormouse.runtime.v1.OpenResponse
+	(*Target)(nil),                        // 37: dormouse.runtime.v1.Target
+	nil,                                   // 38: dormouse.runtime.v1.Instance.LabelsEntry
+	nil,                                   // 39: dormouse.runtime.v1.Settings.AnnotationsEntry
+	nil,                                   // 40: dormouse.runtime.v1.Restore.DisksEntry
+	nil,                                   // 41: dormouse.runtime.v1.Target.LabelsEntry
 }
 var file_runtime_v1_runtime_proto_depIdxs = []int32{
-	6,  // 0: dormouse.runtime.v1.StatusResponse.capacity:type_name -> dormouse.runtime.v1.Resources
-	6,  // 1: dormouse.runtime.v1.StatusResponse.allocatable:type_name -> dormouse.runtime.v1.Resources
-	12, // 2: dormouse.runtime.v1.ListInstancesResponse.instances:type_name -> dormouse.runtime.v1.Instance
-	32, // 3: dormouse.runtime.v1.Instance.labels:type_name -> dormouse.runtime.v1.Instance.LabelsEntry
-	13, // 4: dormouse.runtime.v1.Instance.origin:type_name -> dormouse.runtime.v1.Origin
-	14, // 5: dormouse.runtime.v1.Instance.settings:type_name -> dormouse.runtime.v1.Settings
-	15, // 6: dormouse.runtime.v1.Instance.disks:type_name -> dormouse.runtime.v1.Disk
-	16, // 7: dormouse.runtime.v1.Instance.network_interfaces:type_name -> dormouse.runtime.v1.NetworkInterface
-	18, // 8: dormouse.runtime.v1.Instance.status:type_name -> dormouse.runtime.v1.InstanceStatus
-	0,  // 9: dormouse.runtime.v1.Settings.power:type_name -> dormouse.runtime.v1.Power
-	33, // 10: dormouse.runtime.v1.Settings.annotations:type_name -> dormouse.runtime.v1.Settings.AnnotationsEntry
-	17, // 11: dormouse.runtime.v1.NetworkInterface.network:type_name -> dormouse.runtime.v1.Network
-	1,  // 12: dormouse.runtime.v1.InstanceStatus.state:type_name -> dormouse.runtime.v1.State
-	19, // 13: dormouse.runtime.v1.InstanceStatus.problem:type_name -> dormouse.runtime.v1.Problem
-	12, // 14: dormouse.runtime.v1.CreateInstanceRequest.instance:type_name -> dormouse.runtime.v1.Instance
-	21, // 15: dormouse.runtime.v1.CreateInstanceRequest.secrets:type_name -> dormouse.runtime.v1.Secrets
-	14, // 16: dormouse.runtime.v1.UpdateInstanceRequest.settings:type_name -> dormouse.runtime.v1.Settings
-	15, // 17: dormouse.runtime.v1.AttachDiskRequest.disk:type_name -> dormouse.runtime.v1.Disk
-	16, // 18: dormouse.runtime.v1.AttachNetworkInterfaceRequest.network_interface:type_name -> dormouse.runtime.v1.NetworkInterface
-	31, // 19: dormouse.runtime.v1.OpenRequest.target:type_name -> dormouse.runtime.v1.Target
-	2,  // 20: dormouse.runtime.v1.Target.kind:type_name -> dormouse.runtime.v1.Target.Kind
-	4,  // 21: dormouse.runtime.v1.Runtime.Status:input_type -> dormouse.runtime.v1.StatusRequest
-	7,  // 22: dormouse.runtime.v1.Runtime.Watch:input_type -> dormouse.runtime.v1.WatchRequest
-	9,  // 23: dormouse.runtime.v1.Runtime.SetPeers:input_type -> dormouse.runtime.v1.SetPeersRequest
-	10, // 24: dormouse.runtime.v1.Runtime.ListInstances:input_type -> dormouse.runtime.v1.ListInstancesRequest
-	20, // 25: dormouse.runtime.v1.Runtime.CreateInstance:input_type -> dormouse.runtime.v1.CreateInstanceRequest
-	22, // 26: dormouse.runtime.v1.Runtime.UpdateInstance:input_type -> dormouse.runtime.v1.UpdateInstanceRequest
-	23, // 27: dormouse.runtime.v1.Runtime.DeleteInstance:input_type -> dormouse.runtime.v1.DeleteInstanceRequest
-	24, // 28: dormouse.runtime.v1.Runtime.AttachDisk:input_type -> dormouse.runtime.v1.AttachDiskRequest
-	26, // 29: dormouse.runtime.v1.Runtime.DetachDisk:input_type -> dormouse.runtime.v1.DetachRequest
-	25, // 30: dormouse.runtime.v1.Runtime.AttachNetworkInterface:input_type -> dormouse.runtime.v1.AttachNetworkInterfaceRequest
-	26, // 31: dormouse.runtime.v1.Runtime.DetachNetworkInterface:input_type -> dormouse.runtime.v1.DetachRequest
-	27, // 32: dormouse.runtime.v1.Runtime.EnsureDisk:input_type -> dormouse.runtime.v1.EnsureDiskRequest
-	28, // 33: dormouse.runtime.v1.Runtime.DeleteDisk:input_type -> dormouse.runtime.v1.DeleteDiskRequest
-	29, // 34: dormouse.runtime.v1.Runtime.Open:input_type -> dormouse.runtime.v1.OpenRequest
-	5,  // 35: dormouse.runtime.v1.Runtime.Status:output_type -> dormouse.runtime.v1.StatusResponse
-	8,  // 36: dormouse.runtime.v1.Runtime.Watch:output_type -> dormouse.runtime.v1.WatchResponse
-	3,  // 37: dormouse.runtime.v1.Runtime.SetPeers:output_type -> dormouse.runtime.v1.Done
-	11, // 38: dormouse.runtime.v1.Runtime.ListInstances:output_type -> dormouse.runtime.v1.ListInstancesResponse
-	3,  // 39: dormouse.runtime.v1.Runtime.CreateInstance:output_type -> dormouse.runtime.v1.Done
-	3,  // 40: dormouse.runtime.v1.Runtime.UpdateInstance:output_type -> dormouse.runtime.v1.Done
-	3,  // 41: dormouse.runtime.v1.Runtime.DeleteInstance:output_type -> dormouse.runtime.v1.Done
-	3,  // 42: dormouse.runtime.v1.Runtime.AttachDisk:output_type -> dormouse.runtime.v1.Done
-	3,  // 43: dormouse.runtime.v1.Runtime.DetachDisk:output_type -> dormouse.runtime.v1.Done
-	3,  // 44: dormouse.runtime.v1.Runtime.AttachNetworkInterface:output_type -> dormouse.runtime.v1.Done
-	3,  // 45: dormouse.runtime.v1.Runtime.DetachNetworkInterface:output_type -> dormouse.runtime.v1.Done
-	3,  // 46: dormouse.runtime.v1.Runtime.EnsureDisk:output_type -> dormouse.runtime.v1.Done
-	3,  // 47: dormouse.runtime.v1.Runtime.DeleteDisk:output_type -> dormouse.runtime.v1.Done
-	30, // 48: dormouse.runtime.v1.Runtime.Open:output_type -> dormouse.runtime.v1.OpenResponse
-	35, // [35:49] is the sub-list for method output_type
-	21, // [21:35] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	7,  // 0: dormouse.runtime.v1.StatusResponse.capacity:type_name -> dormouse.runtime.v1.Resources
+	7,  // 1: dormouse.runtime.v1.StatusResponse.allocatable:type_name -> dormouse.runtime.v1.Resources
+	13, // 2: dormouse.runtime.v1.ListInstancesResponse.instances:type_name -> dormouse.runtime.v1.Instance
+	38, // 3: dormouse.runtime.v1.Instance.labels:type_name -> dormouse.runtime.v1.Instance.LabelsEntry
+	14, // 4: dormouse.runtime.v1.Instance.origin:type_name -> dormouse.runtime.v1.Origin
+	16, // 5: dormouse.runtime.v1.Instance.settings:type_name -> dormouse.runtime.v1.Settings
+	18, // 6: dormouse.runtime.v1.Instance.disks:type_name -> dormouse.runtime.v1.Disk
+	19, // 7: dormouse.runtime.v1.Instance.network_interfaces:type_name -> dormouse.runtime.v1.NetworkInterface
+	21, // 8: dormouse.runtime.v1.Instance.status:type_name -> dormouse.runtime.v1.InstanceStatus
+	15, // 9: dormouse.runtime.v1.Origin.efi_variables:type_name -> dormouse.runtime.v1.EfiVariable
+	0,  // 10: dormouse.runtime.v1.Settings.power:type_name -> dormouse.runtime.v1.Power
+	39, // 11: dormouse.runtime.v1.Settings.annotations:type_name -> dormouse.runtime.v1.Settings.AnnotationsEntry
+	17, // 12: dormouse.runtime.v1.Settings.restore:type_name -> dormouse.runtime.v1.Restore
+	40, // 13: dormouse.runtime.v1.Restore.disks:type_name -> dormouse.runtime.v1.Restore.DisksEntry
+	20, // 14: dormouse.runtime.v1.NetworkInterface.network:type_name -> dormouse.runtime.v1.Network
+	1,  // 15: dormouse.runtime.v1.InstanceStatus.state:type_name -> dormouse.runtime.v1.State
+	22, // 16: dormouse.runtime.v1.InstanceStatus.problem:type_name -> dormouse.runtime.v1.Problem
+	13, // 17: dormouse.runtime.v1.CreateInstanceRequest.instance:type_name -> dormouse.runtime.v1.Instance
+	24, // 18: dormouse.runtime.v1.CreateInstanceRequest.secrets:type_name -> dormouse.runtime.v1.Secrets
+	16, // 19: dormouse.runtime.v1.UpdateInstanceRequest.settings:type_name -> dormouse.runtime.v1.Settings
+	18, // 20: dormouse.runtime.v1.AttachDiskRequest.disk:type_name -> dormouse.runtime.v1.Disk
+	19, // 21: dormouse.runtime.v1.AttachNetworkInterfaceRequest.network_interface:type_name -> dormouse.runtime.v1.NetworkInterface
+	37, // 22: dormouse.runtime.v1.OpenRequest.target:type_name -> dormouse.runtime.v1.Target
+	2,  // 23: dormouse.runtime.v1.Target.kind:type_name -> dormouse.runtime.v1.Target.Kind
+	3,  // 24: dormouse.runtime.v1.Target.subject:type_name -> dormouse.runtime.v1.Target.Subject
+	41, // 25: dormouse.runtime.v1.Target.labels:type_name -> dormouse.runtime.v1.Target.LabelsEntry
+	5,  // 26: dormouse.runtime.v1.Runtime.Status:input_type -> dormouse.runtime.v1.StatusRequest
+	8,  // 27: dormouse.runtime.v1.Runtime.Watch:input_type -> dormouse.runtime.v1.WatchRequest
+	10, // 28: dormouse.runtime.v1.Runtime.SetPeers:input_type -> dormouse.runtime.v1.SetPeersRequest
+	11, // 29: dormouse.runtime.v1.Runtime.ListInstances:input_type -> dormouse.runtime.v1.ListInstancesRequest
+	23, // 30: dormouse.runtime.v1.Runtime.CreateInstance:input_type -> dormouse.runtime.v1.CreateInstanceRequest
+	25, // 31: dormouse.runtime.v1.Runtime.UpdateInstance:input_type -> dormouse.runtime.v1.UpdateInstanceRequest
+	26, // 32: dormouse.runtime.v1.Runtime.DeleteInstance:input_type -> dormouse.runtime.v1.DeleteInstanceRequest
+	27, // 33: dormouse.runtime.v1.Runtime.AttachDisk:input_type -> dormouse.runtime.v1.AttachDiskRequest
+	29, // 34: dormouse.runtime.v1.Runtime.DetachDisk:input_type -> dormouse.runtime.v1.DetachRequest
+	28, // 35: dormouse.runtime.v1.Runtime.AttachNetworkInterface:input_type -> dormouse.runtime.v1.AttachNetworkInterfaceRequest
+	29, // 36: dormouse.runtime.v1.Runtime.DetachNetworkInterface:input_type -> dormouse.runtime.v1.DetachRequest
+	30, // 37: dormouse.runtime.v1.Runtime.EnsureDisk:input_type -> dormouse.runtime.v1.EnsureDiskRequest
+	31, // 38: dormouse.runtime.v1.Runtime.DeleteDisk:input_type -> dormouse.runtime.v1.DeleteDiskRequest
+	32, // 39: dormouse.runtime.v1.Runtime.CreateSnapshot:input_type -> dormouse.runtime.v1.CreateSnapshotRequest
+	34, // 40: dormouse.runtime.v1.Runtime.DeleteSnapshot:input_type -> dormouse.runtime.v1.DeleteSnapshotRequest
+	35, // 41: dormouse.runtime.v1.Runtime.Open:input_type -> dormouse.runtime.v1.OpenRequest
+	6,  // 42: dormouse.runtime.v1.Runtime.Status:output_type -> dormouse.runtime.v1.StatusResponse
+	9,  // 43: dormouse.runtime.v1.Runtime.Watch:output_type -> dormouse.runtime.v1.WatchResponse
+	4,  // 44: dormouse.runtime.v1.Runtime.SetPeers:output_type -> dormouse.runtime.v1.Done
+	12, // 45: dormouse.runtime.v1.Runtime.ListInstances:output_type -> dormouse.runtime.v1.ListInstancesResponse
+	4,  // 46: dormouse.runtime.v1.Runtime.CreateInstance:output_type -> dormouse.runtime.v1.Done
+	4,  // 47: dormouse.runtime.v1.Runtime.UpdateInstance:output_type -> dormouse.runtime.v1.Done
+	4,  // 48: dormouse.runtime.v1.Runtime.DeleteInstance:output_type -> dormouse.runtime.v1.Done
+	4,  // 49: dormouse.runtime.v1.Runtime.AttachDisk:output_type -> dormouse.runtime.v1.Done
+	4,  // 50: dormouse.runtime.v1.Runtime.DetachDisk:output_type -> dormouse.runtime.v1.Done
+	4,  // 51: dormouse.runtime.v1.Runtime.AttachNetworkInterface:output_type -> dormouse.runtime.v1.Done
+	4,  // 52: dormouse.runtime.v1.Runtime.DetachNetworkInterface:output_type -> dormouse.runtime.v1.Done
+	4,  // 53: dormouse.runtime.v1.Runtime.EnsureDisk:output_type -> dormouse.runtime.v1.Done
+	4,  // 54: dormouse.runtime.v1.Runtime.DeleteDisk:output_type -> dormouse.runtime.v1.Done
+	33, // 55: dormouse.runtime.v1.Runtime.CreateSnapshot:output_type -> dormouse.runtime.v1.Snapshot
+	4,  // 56: dormouse.runtime.v1.Runtime.DeleteSnapshot:output_type -> dormouse.runtime.v1.Done
+	36, // 57: dormouse.runtime.v1.Runtime.Open:output_type -> dormouse.runtime.v1.OpenResponse
+	42, // [42:58] is the sub-list for method output_type
+	26, // [26:42] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_runtime_v1_runtime_proto_init() }
@@ -2205,8 +2696,8 @@ func file_runtime_v1_runtime_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runtime_v1_runtime_proto_rawDesc), len(file_runtime_v1_runtime_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   31,
+			NumEnums:      4,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

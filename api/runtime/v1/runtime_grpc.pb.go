@@ -32,6 +32,8 @@ const (
 	Runtime_DetachNetworkInterface_FullMethodName = "/dormouse.runtime.v1.Runtime/DetachNetworkInterface"
 	Runtime_EnsureDisk_FullMethodName             = "/dormouse.runtime.v1.Runtime/EnsureDisk"
 	Runtime_DeleteDisk_FullMethodName             = "/dormouse.runtime.v1.Runtime/DeleteDisk"
+	Runtime_CreateSnapshot_FullMethodName         = "/dormouse.runtime.v1.Runtime/CreateSnapshot"
+	Runtime_DeleteSnapshot_FullMethodName         = "/dormouse.runtime.v1.Runtime/DeleteSnapshot"
 	Runtime_Open_FullMethodName                   = "/dormouse.runtime.v1.Runtime/Open"
 )
 
@@ -68,6 +70,11 @@ type RuntimeClient interface {
 	EnsureDisk(ctx context.Context, in *EnsureDiskRequest, opts ...grpc.CallOption) (*Done, error)
 	// DeleteDisk gives FAILED_PRECONDITION while an instance has the disk.
 	DeleteDisk(ctx context.Context, in *DeleteDiskRequest, opts ...grpc.CallOption) (*Done, error)
+	// CreateSnapshot returns once the snapshot is whole, or at once if it exists. The work goes on if the call is cancelled.
+	// It gives FAILED_PRECONDITION for an instance that has never been started.
+	CreateSnapshot(ctx context.Context, in *CreateSnapshotRequest, opts ...grpc.CallOption) (*Snapshot, error)
+	// DeleteSnapshot does no harm to the instances that were restored or cloned from the snapshot.
+	DeleteSnapshot(ctx context.Context, in *DeleteSnapshotRequest, opts ...grpc.CallOption) (*Done, error)
 	// Open carries a stream of bytes. The first request has the target, and the first response is empty and says
 	// that it is open. A disk cannot be opened while a guest, running or saved, has it: FAILED_PRECONDITION.
 	// A port gives UNAVAILABLE while the guest does not answer, and ABORTED when it refuses.
@@ -221,6 +228,26 @@ func (c *runtimeClient) DeleteDisk(ctx context.Context, in *DeleteDiskRequest, o
 	return out, nil
 }
 
+func (c *runtimeClient) CreateSnapshot(ctx context.Context, in *CreateSnapshotRequest, opts ...grpc.CallOption) (*Snapshot, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Snapshot)
+	err := c.cc.Invoke(ctx, Runtime_CreateSnapshot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runtimeClient) DeleteSnapshot(ctx context.Context, in *DeleteSnapshotRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Runtime_DeleteSnapshot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *runtimeClient) Open(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[OpenRequest, OpenResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Runtime_ServiceDesc.Streams[1], Runtime_Open_FullMethodName, cOpts...)
@@ -267,6 +294,11 @@ type RuntimeServer interface {
 	EnsureDisk(context.Context, *EnsureDiskRequest) (*Done, error)
 	// DeleteDisk gives FAILED_PRECONDITION while an instance has the disk.
 	DeleteDisk(context.Context, *DeleteDiskRequest) (*Done, error)
+	// CreateSnapshot returns once the snapshot is whole, or at once if it exists. The work goes on if the call is cancelled.
+	// It gives FAILED_PRECONDITION for an instance that has never been started.
+	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error)
+	// DeleteSnapshot does no harm to the instances that were restored or cloned from the snapshot.
+	DeleteSnapshot(context.Context, *DeleteSnapshotRequest) (*Done, error)
 	// Open carries a stream of bytes. The first request has the target, and the first response is empty and says
 	// that it is open. A disk cannot be opened while a guest, running or saved, has it: FAILED_PRECONDITION.
 	// A port gives UNAVAILABLE while the guest does not answer, and ABORTED when it refuses.
@@ -319,6 +351,12 @@ func (UnimplementedRuntimeServer) EnsureDisk(context.Context, *EnsureDiskRequest
 }
 func (UnimplementedRuntimeServer) DeleteDisk(context.Context, *DeleteDiskRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteDisk not implemented")
+}
+func (UnimplementedRuntimeServer) CreateSnapshot(context.Context, *CreateSnapshotRequest) (*Snapshot, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateSnapshot not implemented")
+}
+func (UnimplementedRuntimeServer) DeleteSnapshot(context.Context, *DeleteSnapshotRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteSnapshot not implemented")
 }
 func (UnimplementedRuntimeServer) Open(grpc.BidiStreamingServer[OpenRequest, OpenResponse]) error {
 	return status.Error(codes.Unimplemented, "method Open not implemented")
@@ -571,6 +609,42 @@ func _Runtime_DeleteDisk_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Runtime_CreateSnapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateSnapshotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServer).CreateSnapshot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Runtime_CreateSnapshot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServer).CreateSnapshot(ctx, req.(*CreateSnapshotRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Runtime_DeleteSnapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteSnapshotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RuntimeServer).DeleteSnapshot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Runtime_DeleteSnapshot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RuntimeServer).DeleteSnapshot(ctx, req.(*DeleteSnapshotRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Runtime_Open_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(RuntimeServer).Open(&grpc.GenericServerStream[OpenRequest, OpenResponse]{ServerStream: stream})
 }
@@ -632,6 +706,14 @@ var Runtime_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteDisk",
 			Handler:    _Runtime_DeleteDisk_Handler,
+		},
+		{
+			MethodName: "CreateSnapshot",
+			Handler:    _Runtime_CreateSnapshot_Handler,
+		},
+		{
+			MethodName: "DeleteSnapshot",
+			Handler:    _Runtime_DeleteSnapshot_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

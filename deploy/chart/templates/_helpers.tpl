@@ -157,7 +157,7 @@ request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:dor
 {{- define "dormouse.resources" -}}
 applications: [applications, sleepgroups]
 android: [redroidinstances, redroidtasks]
-machines: [instances, disks, networks, subnets]
+machines: [instances, disks, snapshots, networks, subnets]
 devenvs: [devenvs]
 flows: [flows, flowprojects, flowmodules, flowsignals, flowtrackers]
 environments: [environments, environmenttemplates]

@@ -48,7 +48,7 @@ rules:
     resources: [fleets, disktypes]
     verbs: [list, watch]
   - apiGroups: [dormouse.dev]
-    resources: [instances, instancetypes, disks, networks, subnets]
+    resources: [instances, instancetypes, disks, snapshots, networks, subnets]
     verbs: [get, list, watch, patch]
   - apiGroups: [dormouse.dev]
     resources: [disks{{ if $families.devenvs }}, instances, networks, subnets{{ end }}]
@@ -58,7 +58,7 @@ rules:
     resources: [instances]
     verbs: [delete]
   - apiGroups: [dormouse.dev]
-    resources: [instances/status, instances/finalizers, disks/status, fleets/status, networks/status, subnets/status]
+    resources: [instances/status, instances/finalizers, disks/status, snapshots/status, fleets/status, networks/status, subnets/status]
     verbs: [update]
   # To know how much of a node is left for guests.
   - apiGroups: [""]

@@ -10,10 +10,10 @@ rules:
     resources: [fleets]
     verbs: [get, list, watch, create, patch]
   - apiGroups: [dormouse.dev]
-    resources: [instances, disks]
+    resources: [instances, disks, snapshots]
     verbs: [get, list, watch]
   - apiGroups: [dormouse.dev]
-    resources: [fleets/status, instances/status, disks/status]
+    resources: [fleets/status, instances/status, disks/status, snapshots/status]
     verbs: [get, patch]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -78,6 +78,8 @@ spec:
       # Guests and their networks outlive this pod, so they are made among the host's processes, cgroups and mounts.
       hostNetwork: true
       hostPID: true
+      # When its node shuts down, the runtime saves its guests first.
+      terminationGracePeriodSeconds: 300
       {{- include "dormouse.placement" (list . $machines) | nindent 6 }}
       containers:
         - name: runtime

@@ -14,8 +14,33 @@ spec:
         variables.secrets.size() == 0 || authorizer.group('').resource('secrets').namespace(request.namespace).check('get').allowed()
       message: you may not give a machine Secrets that you cannot read; ask for the verb get on secrets in this namespace
       reason: Forbidden
+    - expression: >-
+        oldObject != null || !has(object.spec.snapshotRef) ||
+        authorizer.group('dormouse.dev').resource('snapshots').subresource('clone').namespace(request.namespace).name(object.spec.snapshotRef.name).check('create').allowed()
+      message: a clone has all of a snapshot's memory and disks; ask for the verb create on snapshots/clone
+      reason: Forbidden
 ---
 {{ include "dormouse.enforce" "dormouse-instances" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: dormouse-snapshots
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [dormouse.dev]
+        apiVersions: ["*"]
+        resources: [snapshots]
+        operations: [CREATE]
+  validations:
+    - expression: >-
+        authorizer.group('dormouse.dev').resource('instances').subresource('export').namespace(request.namespace).name(object.spec.instanceRef.name).check('create').allowed()
+      message: a snapshot copies all of a machine's memory and disks; ask for the verb create on instances/export
+      reason: Forbidden
+---
+{{ include "dormouse.enforce" "dormouse-snapshots" }}
 ---
 # An agent speaks for one host: a pod's for its node, and the account fleet-NAME for NAME.
 apiVersion: admissionregistration.k8s.io/v1

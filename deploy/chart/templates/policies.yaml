@@ -32,7 +32,7 @@ spec:
     resourceRules:
       - apiGroups: [dormouse.dev]
         apiVersions: ["*"]
-        resources: [applications/status, sleepgroups/status, redroidinstances/status, redroidtasks/status, instances/status, disks/status, networks/status, subnets/status, devenvs/status, environments/status]
+        resources: [applications/status, sleepgroups/status, redroidinstances/status, redroidtasks/status, instances/status, disks/status, snapshots/status, networks/status, subnets/status, devenvs/status, environments/status]
         operations: [UPDATE]
   matchConditions:
     - name: not-dormouse

@@ -79,7 +79,7 @@ metadata:
   annotations: {{ toJson $hook }}
 rules:
   - apiGroups: [dormouse.dev]
-    resources: [applications, devenvs, disks, instances, instancetypes, networks, previews, sleepgroups, subnets]
+    resources: [applications, devenvs, disks, instances, instancetypes, networks, previews, sleepgroups, snapshots, subnets]
     verbs: [list, patch]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]

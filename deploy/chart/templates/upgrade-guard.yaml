@@ -7,7 +7,7 @@ controller's flags. It makes no object, and finds nothing where the chart is onl
 {{- if $running }}
 {{- $flags := (first $running.spec.template.spec.containers).args }}
 {{- $kinds := dict "applications" (list "Application" "SleepGroup") "android" (list "RedroidInstance" "RedroidTask") "devenvs" (list "Devenv")
-  "machines" (list "Instance" "Disk") "flows" (list "Flow") "environments" (list "Environment") "previews" (list "Preview") }}
+  "machines" (list "Instance" "Disk" "Snapshot") "flows" (list "Flow") "environments" (list "Environment") "previews" (list "Preview") }}
 {{- $watchedBefore := list }}
 {{- range $flags }}
 {{- if hasPrefix "--watch-namespaces=" . }}{{ $watchedBefore = trimPrefix "--watch-namespaces=" . | splitList "," }}{{ end }}

@@ -2,7 +2,7 @@
 {{- $sleeper := dict "applications" (list "applications" "sleepgroups") "android" (list "redroidinstances") "machines" (list "instances")
   "devenvs" (list "devenvs") "environments" (list "environments") }}
 {{- $uses := dict "applications" (list "applications/connect" "sleepgroups/connect") "android" (list "redroidinstances/connect") "devenvs" (list "devenvs/connect")
-  "machines" (list "instances/connect" "instances/console" "instances/log" "disks/export" "disks/import") }}
+  "machines" (list "instances/connect" "instances/console" "instances/log" "instances/export" "snapshots/clone" "disks/export" "disks/import") }}
 {{- $written := list }}{{ $sleepers := list }}{{ $statuses := list }}{{ $used := list "tunnels" }}
 {{- $derived := ternary (list "wakeroutes" "flownodes") (list "wakeroutes") .Values.families.flows }}
 {{- range $family, $resources := include "dormouse.resources" . | fromYaml }}

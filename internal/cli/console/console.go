@@ -111,6 +111,8 @@ func (c *Console) routes() http.Handler {
 		"GET " + object + "/serial":      socket(c.serial),
 		"POST " + object + "/power":      jsonBodyHandler(c.power),
 		"POST " + object + "/extend":     jsonBodyHandler(c.extend),
+		"POST " + object + "/snapshots":  jsonBodyHandler(c.takeSnapshot),
+		"POST " + object + "/restore":    jsonBodyHandler(c.restoreSnapshot),
 		"POST " + object + "/screenshot": download("image/png", c.screenshot),
 		"POST " + object + "/kubeconfig": download("application/yaml", c.kubeconfig),
 

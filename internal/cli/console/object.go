@@ -54,6 +54,9 @@ type detail struct {
 	Runs        []taskRun `json:"runs,omitempty"`
 	RunsFailure *failure  `json:"runsFailure,omitempty"`
 
+	Snapshots        []listedSnapshot `json:"snapshots,omitempty"`
+	SnapshotsFailure *failure         `json:"snapshotsFailure,omitempty"`
+
 	Members []v1alpha1.MemberStatus `json:"members,omitempty"`
 
 	Workloads  []v1alpha1.GroupMember    `json:"workloads,omitempty"`
@@ -94,6 +97,8 @@ func (c *Console) detail(request *http.Request) (*detail, error) {
 	page.EventsFailure = failureOf(err)
 	page.Runs, err = c.taskRuns(ctx, object)
 	page.RunsFailure = failureOf(err)
+	page.Snapshots, err = c.snapshotsOf(ctx, object)
+	page.SnapshotsFailure = failureOf(err)
 	page.YAML, err = manifestOf(object)
 	return page, err
 }

@@ -31,6 +31,7 @@ var shown = func() []kind {
 		{&v1alpha1.Flow{}, &v1alpha1.FlowList{}},
 		{&v1alpha1.RedroidTask{}, &v1alpha1.RedroidTaskList{}},
 		{&v1alpha1.Disk{}, &v1alpha1.DiskList{}},
+		{&v1alpha1.Snapshot{}, &v1alpha1.SnapshotList{}},
 		{&v1alpha1.Network{}, &v1alpha1.NetworkList{}},
 	}
 	for _, sleepable := range kinds.Sleeping() {

@@ -124,7 +124,7 @@ func connectInBackground(ctx context.Context, s *command.Session, c *command.Clu
 	}
 	_, port, _ := net.SplitHostPort(address)
 	mapping := fmt.Sprint(port, ":", apiServicePort)
-	self, err := selfWithSameCluster(s, "connect", "-n", env.Namespace, power.NameOf(env), mapping, "--exit-when-idle=10m")
+	self, err := s.SelfWithSameCluster("connect", "-n", env.Namespace, power.NameOf(env), mapping, "--exit-when-idle=10m")
 	if err != nil {
 		return err
 	}

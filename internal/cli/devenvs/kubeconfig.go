@@ -6,10 +6,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"net"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -87,11 +83,14 @@ func kubeconfigFor(
 		return nil, err
 	}
 	if env.Spec.Provider == v1alpha1.ProviderHosted && key == v1alpha1.KubeconfigKey {
-		plugin, err := selfWithSameCluster(s,
+		plugin, err := s.SelfWithSameCluster(
 			"devenv", "credential", "-n", env.Namespace, env.Name, address, fmt.Sprint("--tunnel=", tunnelled))
 		if err != nil {
 			return nil, err
 		}
+		plugin.APIVersion = credentialVersion
+		plugin.InteractiveMode = clientcmdapi.NeverExecInteractiveMode
+		plugin.InstallHint = "make this kubeconfig again, with: dormouse devenv kubeconfig"
 		cluster.Server = "https://" + address
 		cluster.TLSServerName = link.ServerName
 		user = &clientcmdapi.AuthInfo{Exec: plugin}
@@ -116,40 +115,6 @@ func PersistentKubeconfig(
 	}
 	local := cmp.Or(uint32(port), firstLocalPort+crc32.ChecksumIEEE([]byte(c.Config.Host+"/"+env.Namespace+"/"+env.Name))%localPorts)
 	return kubeconfigFor(ctx, s, c, env, key, cmp.Or(address, fmt.Sprint("127.0.0.1:", local)), address == "")
-}
-
-// selfWithSameCluster returns a command that runs this program with args. It pins the current kubeconfig files and
-// context, because the command will be run later with a different KUBECONFIG.
-func selfWithSameCluster(s *command.Session, args ...string) (*clientcmdapi.ExecConfig, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	loader := s.Flags.ToRawKubeConfigLoader()
-	config, err := loader.RawConfig()
-	if err != nil {
-		return nil, err
-	}
-	// Prefer the symlink on PATH, which still works after a package manager has upgraded dormouse.
-	if linked, err := exec.LookPath("dormouse"); err == nil {
-		if target, _ := filepath.EvalSymlinks(linked); target == self || strings.Contains(self, "go-build") {
-			self = linked
-		}
-	}
-	files := loader.ConfigAccess().GetLoadingPrecedence()
-	for i := range files {
-		files[i], _ = filepath.Abs(files[i])
-	}
-	return &clientcmdapi.ExecConfig{
-		APIVersion:      credentialVersion,
-		InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
-		InstallHint:     "make this kubeconfig again, with: dormouse devenv kubeconfig",
-		Command:         self,
-		Args:            append(args, "--context="+cmp.Or(*s.Flags.Context, config.CurrentContext)),
-		Env: []clientcmdapi.ExecEnvVar{
-			{Name: clientcmd.RecommendedConfigPathEnvVar, Value: strings.Join(files, string(os.PathListSeparator))},
-		},
-	}, nil
 }
 
 func kubeconfigCommand(s *command.Session) *cobra.Command {

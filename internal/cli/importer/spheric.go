@@ -108,7 +108,9 @@ func convertInstance(spec object, result *Result) error {
 		"volumes":             "disks",
 		"imagePullSecretRef":  "imagePullSecret",
 	})
-	result.drop(spec, "spec", "guests boot with a BIOS", "efiVars")
+	if spec["efiVars"] != nil {
+		spec["firmware"] = "UEFI"
+	}
 	for _, disk := range objects(spec["disks"]) {
 		dropEmpty(disk)
 		rename(disk, map[string]string{"volumeRef": "diskRef"})

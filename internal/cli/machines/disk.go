@@ -27,6 +27,7 @@ import (
 	"dormouse.dev/dormouse/internal/gateway/tunnel"
 	"dormouse.dev/dormouse/internal/host/files"
 	"dormouse.dev/dormouse/internal/host/images"
+	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
@@ -79,30 +80,53 @@ func diskExportCommand(s *command.Session) *cobra.Command {
 			return err
 		}
 		defer packed.Close()
-		if args[1] == "-" {
-			_, err := io.Copy(s.Out, packed)
-			return err
-		}
-		if info, err := os.Stat(args[1]); err == nil && !info.Mode().IsRegular() {
-			return fmt.Errorf("%s is no ordinary file; name one, or - for standard output", args[1])
-		}
-		err = files.Replace(args[1], 0o600, func(file *os.File) error {
-			if strings.HasSuffix(args[1], ".gz") {
-				_, err := io.Copy(file, packed)
-				return err
-			}
-			raw, err := gzip.NewReader(packed)
-			if err == nil {
-				_, err = files.CopySparse(file, raw, math.MaxInt64)
-			}
-			return err
-		})
+		return saveExport(s, packed, "disk/"+args[0], args[1])
+	})
+}
+
+func rootExportCommand(s *command.Session) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "export NAME FILE",
+		Short:   "Write the root disk of a machine that is off to a raw file, to one that ends in .gz, or to - as gzip",
+		Example: "  dormouse vm export dev dev.img.gz",
+	}
+	command.WithKind(s, cmd, 2, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, args []string) error {
+		packed, err := c.OpenSerial(ctx, instance, v1alpha1.AccessExport, "")
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(s.Out, "disk/%s exported to %s\n", args[0], args[1])
-		return nil
+		defer packed.Close()
+		return saveExport(s, packed, power.NameOf(instance), args[1])
 	})
+	cmd.Args = command.Arguments(2, 2)
+	return cmd
+}
+
+// saveExport writes the gzipped disk of the object called what to path.
+func saveExport(s *command.Session, packed io.Reader, what, path string) error {
+	if path == "-" {
+		_, err := io.Copy(s.Out, packed)
+		return err
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is no ordinary file; name one, or - for standard output", path)
+	}
+	err := files.Replace(path, 0o600, func(file *os.File) error {
+		if strings.HasSuffix(path, ".gz") {
+			_, err := io.Copy(file, packed)
+			return err
+		}
+		raw, err := gzip.NewReader(packed)
+		if err == nil {
+			_, err = files.CopySparse(file, raw, math.MaxInt64)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(s.Out, "%s exported to %s\n", what, path)
+	return nil
 }
 
 func diskImportCommand(s *command.Session) *cobra.Command {

@@ -29,7 +29,7 @@ func FleetCommand(s *command.Session) *cobra.Command {
 	cmd := command.Group("fleet", "Add hosts of virtual machines, and take them out of service")
 	cmd.AddCommand(joinCommand(s), drainCommand(s),
 		edit("cordon NAME", "Keep new machines off a host", `{"unschedulable":true}`, "cordoned"),
-		edit("uncordon NAME", "End a cordon or a drain", `{"unschedulable":null,"drain":null}`, "uncordoned"))
+		edit("uncordon NAME", "End a cordon or a drain", `{"unschedulable":null,"drain":null,"empty":null}`, "uncordoned"))
 	return cmd
 }
 
@@ -44,14 +44,19 @@ func editFleet(ctx context.Context, c *command.Cluster, name, spec string) error
 func drainCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "drain NAME", Short: "Hibernate a host's guests, and let none wake, so that it can be restarted"}
 	timeout := cmd.Flags().Duration("timeout", 10*time.Minute, "how long to wait")
+	empty := cmd.Flags().Bool("empty", false, "move its machines, Disks and snapshots to other hosts instead, so that it can be removed")
 	return s.WithCluster(cmd, 1, func(ctx context.Context, c *command.Cluster, args []string) error {
-		if err := editFleet(ctx, c, args[0], `{"drain":true}`); err != nil {
+		spec, result := `{"drain":true}`, "drained; to let its guests go on"
+		if *empty {
+			spec, result = `{"empty":true}`, "is empty; to use it again"
+		}
+		if err := editFleet(ctx, c, args[0], spec); err != nil {
 			return err
 		}
 		if err := s.Await(ctx, *timeout, func(ctx context.Context) (string, error) { return drain.Pending(ctx, c, args[0]) }); err != nil {
 			return err
 		}
-		fmt.Fprintf(s.Out, "fleet/%s drained; to let its guests go on, run: dormouse fleet uncordon %[1]s\n", args[0])
+		fmt.Fprintf(s.Out, "fleet/%s %s, run: dormouse fleet uncordon %[1]s\n", args[0], result)
 		return nil
 	})
 }

@@ -140,7 +140,7 @@ func runtimeCommand() *cobra.Command {
 		"the host's cgroups, in which guests get their own; when empty they stay in the runtime's")
 	flags.Int64Var(&options.CPUs, "cpus", 0, "virtual CPUs for all guests (default: four for each real one)")
 	flags.Var(&memory, "memory", "memory for all guests; 0 is all but a tenth, or all but 1Gi if that is less")
-	flags.Var(&storage, "storage", "the sum of all disks' sizes; 0 is the size of --dir's file system")
+	flags.Var(&storage, "storage", "the sum of all disks and snapshots; 0 is --dir's file system, less room for images and saved memory")
 	flags.IntVar(&options.VXLANPort, "vxlan-port", 4790, "the UDP port that carries Networks between hosts, the same on all")
 	flags.StringSliceVar(&denied, "deny", privateRanges(), "ranges that no guest reaches through an outbound Network")
 	return cmd

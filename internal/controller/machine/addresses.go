@@ -3,6 +3,8 @@ package machine
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,8 +17,15 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
-// defaultAddress is the address of a machine that has no networkInterfaces, and so gets a private network.
-const defaultAddress = "10.0.2.15/24"
+// privateAddress returns the address of a machine that has no networkInterfaces, and so gets a private network. A clone gets one
+// that follows from its id, so that it differs from its original's.
+func privateAddress(instance *v1alpha1.Instance) string {
+	if instance.Spec.SnapshotRef == nil {
+		return "10.0.2.15/24"
+	}
+	sum := sha256.Sum256([]byte(instance.Status.ID))
+	return fmt.Sprintf("10.0.%d.%d/24", sum[0], 16+sum[1]%200)
+}
 
 // assignInterfaces returns the interfaces to assign, and a problem for each one that cannot be assigned. An interface
 // with a problem keeps its previous assignment.
@@ -25,7 +34,7 @@ func (p *pass) assignInterfaces(
 	old []v1alpha1.AssignedInterface,
 ) (assigned []v1alpha1.AssignedInterface, problems []error) {
 	if len(p.instance.Spec.NetworkInterfaces) == 0 {
-		return []v1alpha1.AssignedInterface{{Name: "default", Address: defaultAddress, Network: p.instance.Status.ID}}, nil
+		return []v1alpha1.AssignedInterface{{Name: "default", Address: privateAddress(p.instance), Network: p.instance.Status.ID}}, nil
 	}
 	for _, entry := range p.instance.Spec.NetworkInterfaces {
 		var previous v1alpha1.AssignedInterface

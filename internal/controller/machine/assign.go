@@ -35,8 +35,9 @@ func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 	}
 	disks, diskErrs := p.findDisks(ctx)
 	interfaces, interfaceErrs := p.assignInterfaces(ctx, next.Interfaces)
+	snapshot, snapshotErr := p.findSnapshot(ctx)
 	complete := true
-	for _, err := range slices.Concat([]error{typeErr}, diskErrs, interfaceErrs) {
+	for _, err := range slices.Concat([]error{typeErr, snapshotErr}, diskErrs, interfaceErrs) {
 		if err != nil {
 			p.Report.Add(err)
 			complete = false
@@ -46,18 +47,29 @@ func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 		if !complete {
 			return
 		}
-		if err := p.place(ctx, size, wanted, disks); err != nil {
+		if err := p.place(ctx, size, wanted, disks, snapshot); err != nil {
 			p.Report.Add(err)
 			return
 		}
 		next.Power = wanted
 		next.Size = size
+		next.RootDiskBytes = rootDiskRequest(p.instance)
 	} else {
 		p.admit(ctx, next, size, wanted)
+		p.growRootDisk(ctx, next)
 	}
 	assignedDisks, bound := p.bindDisks(ctx, disks, next.Disks)
 	if old == nil && !bound {
 		return
+	}
+	restore, err := assignRestore(p.instance, snapshot, assignedDisks)
+	p.Report.Add(err)
+	if old == nil && err != nil {
+		return
+	}
+	// A clone has nothing to boot from without its snapshot, so it keeps that whatever has gone wrong.
+	if _, sequence := pendingRestore(p.instance); restore != nil || sequence != v1alpha1.CloneSequence {
+		next.Restore = restore
 	}
 	next.Disks = assignedDisks
 	next.Interfaces = interfaces
@@ -92,6 +104,7 @@ func (p *pass) place(
 	size v1alpha1.MachineSize,
 	wanted v1alpha1.Power,
 	disks map[v1alpha1.DeviceName]*v1alpha1.Disk,
+	snapshot *v1alpha1.Snapshot,
 ) (err error) {
 	spec := &p.instance.Spec
 	d := demand{
@@ -113,6 +126,9 @@ func (p *pass) place(
 		d.pins[string(spec.FleetRef.Name)] = "which fleetRef names"
 	}
 	d.pinTo(p.restored, "it")
+	if snapshot != nil {
+		d.pins[snapshot.Status.Fleet] = "where its Snapshot is"
+	}
 	var errs []error
 	for _, disk := range disks {
 		errs = append(errs, p.forDisk(ctx, &d, disk))
@@ -151,9 +167,19 @@ func (p *pass) admit(ctx context.Context, next *v1alpha1.Assignment, size v1alph
 	next.Size = size
 }
 
+// growRootDisk grants the root disk its requested size, if the Fleet and the quota have room.
+func (p *pass) growRootDisk(ctx context.Context, next *v1alpha1.Assignment) {
+	requested := rootDiskRequest(p.instance)
+	if err := p.findRoom(ctx, usage{storage: requested}.minus(rootDisk(p.Stored))); err != nil {
+		p.Report.Add(err)
+		return
+	}
+	next.RootDiskBytes = requested
+}
+
 // findRoom returns a problem unless both the machine's Fleet and the namespace's quota have room for more.
 func (p *pass) findRoom(ctx context.Context, more usage) error {
-	if more.cpus <= 0 && more.memory <= 0 {
+	if more.cpus <= 0 && more.memory <= 0 && more.storage <= 0 {
 		return nil
 	}
 	if problem := p.fleetProblem(); problem != nil {

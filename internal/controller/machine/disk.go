@@ -30,6 +30,7 @@ func (r diskReconciler) reconcile(ctx context.Context, p *diskPass) error {
 	status.Gateway = new(r.Gateway)
 	restored := identify(disk, &status.HostIdentity)
 	p.Report.Add(r.release(ctx, disk))
+	r.move(ctx, p)
 	if disk.DeletionTimestamp != nil {
 		p.Report.Add(r.finalize(ctx, p.Stored, disk))
 	} else {
@@ -66,6 +67,24 @@ func (r diskReconciler) provision(ctx context.Context, p *diskPass, restored boo
 	return r.place(ctx, p, restored)
 }
 
+// move takes a Disk that no Instance has to the Fleet that it should be on. Any other Disk goes where its Instance does.
+func (r diskReconciler) move(ctx context.Context, p *diskPass) {
+	disk := p.Object
+	m := mover[*v1alpha1.Disk]{Family: r.Family, Pass: p, target: nameOf(disk.Spec.FleetRef), isAtRest: true}
+	if disk.Status.Move == nil && (disk.Status.InstanceRef != nil || disk.Status.Host == nil) {
+		m.clear()
+		return
+	}
+	m.run(ctx, func() (demand, []string, error) {
+		d := demand{pins: map[string]string{}}
+		if m.target != "" {
+			d.tolerations = tolerateAll
+		}
+		err := r.forNewPlace(ctx, &d, disk)
+		return d, nil, err
+	})
+}
+
 // release unbinds a Disk once its Instance no longer uses it.
 func (r diskReconciler) release(ctx context.Context, disk *v1alpha1.Disk) error {
 	boundTo := disk.Status.InstanceRef
@@ -90,6 +109,8 @@ func mayUseDisk(instance *v1alpha1.Instance, disk *v1alpha1.Disk) bool {
 	status := &instance.Status
 	switch {
 	case slices.Contains(devicesOf(status), string(disk.Status.ID)), slices.Contains(disksNamedBy(instance), disk.Name):
+		return true
+	case status.Move != nil && slices.Contains(status.Move.Disks, disk.Name):
 		return true
 	case status.Assignment == nil:
 		return false
@@ -162,6 +183,9 @@ func (r diskReconciler) finalize(ctx context.Context, stored, disk *v1alpha1.Dis
 	if boundTo := status.InstanceRef; boundTo != nil {
 		return health.Waiting(v1alpha1.ReasonDeleting, "the Instance %s still has it; remove it there and, if that sleeps, wake it",
 			boundTo.Name)
+	}
+	if status.Move != nil {
+		return health.Waiting(v1alpha1.ReasonDeleting, "waiting for its move to end")
 	}
 	if status.Fleet != "" && (status.Host == nil || !status.Host.Deleted) {
 		if err := r.Client.Get(ctx, client.ObjectKey{Name: status.Fleet}, &v1alpha1.Fleet{}); !apierrors.IsNotFound(err) {

@@ -93,13 +93,15 @@ func (p *pass) checkBindable(disk *v1alpha1.Disk) error {
 			disk.Name, user.Name)
 	case disk.DeletionTimestamp != nil:
 		return health.Stalled(v1alpha1.ReasonDiskNotReady, "the Disk %s is being deleted; name another", disk.Name)
+	case disk.Status.Move != nil:
+		return health.Waiting(v1alpha1.ReasonDiskNotReady, "waiting for the move of the Disk %s to end", disk.Name)
 	case disk.Status.SizeBytes == 0 && ready != nil:
 		return health.Waiting(v1alpha1.ReasonDiskNotReady, "the Disk %s is not ready: %s", disk.Name, ready.Message)
 	case disk.Status.SizeBytes == 0:
 		return health.Waiting(v1alpha1.ReasonBooting, "the Disk %s is being made", disk.Name)
 	case fleet != "" && disk.Status.Fleet != "" && disk.Status.Fleet != fleet:
 		return health.Stalled(v1alpha1.ReasonDiskNotReady,
-			"the Disk %s is on the Fleet %s, and this machine on %s; copy it with dormouse disk export and import",
+			"the Disk %s is on the Fleet %s, and this machine on %s; to move the Disk, set its fleetRef",
 			disk.Name, disk.Status.Fleet, fleet)
 	}
 	return nil

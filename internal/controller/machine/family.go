@@ -29,6 +29,7 @@ type Family struct {
 	// of the objects that have them. A reconcile that allocates anything takes the lock before it counts what is in use,
 	// and keeps it until its status is written. It counts from a cache that has caught up with earlier reconciles' writes.
 	allocationLock sync.Mutex
+	copies         *copies
 }
 
 // get reads an object that a spec refers to, and returns a Stalled problem if it does not exist.

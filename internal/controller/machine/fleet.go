@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -52,6 +53,16 @@ func (r fleetReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1
 		status.State = v1alpha1.FleetError
 		return health.Waiting(v1alpha1.ReasonHostError, "its agent cannot reach the runtime: %s; check the runtime's log",
 			status.Runtime.Error)
+	case fleet.Spec.Empty:
+		isEmpty, err := r.isEmpty(ctx, fleet.Name)
+		if err != nil {
+			return health.Unobserved("what is on it", err)
+		}
+		status.State = v1alpha1.FleetDrained
+		if !isEmpty {
+			status.State = v1alpha1.FleetDraining
+			p.RequeueAfter(time.Second)
+		}
 	case fleet.Spec.Drain:
 		var instances v1alpha1.InstanceList
 		err := r.Client.List(ctx, &instances, kube.Unsynced, client.UnsafeDisableDeepCopy, client.MatchingFields{fleetIndex: fleet.Name})
@@ -69,6 +80,17 @@ func (r fleetReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1
 	}
 	p.SetReady(v1alpha1.ReasonAgentReporting, "")
 	return nil
+}
+
+// isEmpty reports whether nothing has files on the Fleet.
+func (r fleetReconciler) isEmpty(ctx context.Context, fleet string) (bool, error) {
+	for _, list := range []client.ObjectList{&v1alpha1.InstanceList{}, &v1alpha1.DiskList{}, &v1alpha1.SnapshotList{}} {
+		err := r.Client.List(ctx, list, kube.Unsynced, client.UnsafeDisableDeepCopy, client.MatchingFields{fleetIndex: fleet})
+		if err != nil || meta.LenList(list) > 0 {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 // untilOffline returns the time left before the agent's heartbeat times out.

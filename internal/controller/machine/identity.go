@@ -34,7 +34,8 @@ func (p *pass) saveRestoreState(ctx context.Context) error {
 	if status.Assignment == nil || p.instance.DeletionTimestamp != nil {
 		return nil
 	}
-	state := restore.State{Origin: status.Origin, Fleet: status.Fleet, Addresses: map[v1alpha1.DeviceName]netip.Addr{}}
+	state := restore.State{Origin: status.Origin, Fleet: status.Fleet, Restored: restoredOf(p.instance)}
+	state.Addresses = map[v1alpha1.DeviceName]netip.Addr{}
 	for _, nic := range status.Assignment.Interfaces {
 		if address, err := netip.ParsePrefix(nic.Address); err == nil && nic.Subnet != "" {
 			state.Addresses[nic.Name] = address.Addr()

@@ -24,6 +24,9 @@ const (
 	subnetIndex  = "subnet"
 	networkIndex = "network"
 	nodeIndex    = "node"
+	// snapshotIndex finds the Instances that have yet to be made from a Snapshot, and sourceIndex the Snapshots of an Instance.
+	snapshotIndex = "snapshot"
+	sourceIndex   = "source"
 	// waitingIndex has a single key, under which are the Instances that wait for another to release room or an address.
 	waitingIndex = "waiting"
 )
@@ -52,7 +55,10 @@ func subnetsUsedBy(instance *v1alpha1.Instance) (names []string) {
 	return names
 }
 
-func fleetOf(instance *v1alpha1.Instance) []string { return []string{instance.Status.Fleet} }
+func snapshotOf(instance *v1alpha1.Instance) []string {
+	name, _ := pendingRestore(instance)
+	return []string{name}
+}
 
 func typeOf(instance *v1alpha1.Instance) []string {
 	return []string{string(instance.Spec.InstanceTypeRef.Name)}
@@ -69,7 +75,8 @@ func waitingKeyOf(instance *v1alpha1.Instance) []string {
 func index(ctx context.Context, indexer client.FieldIndexer) error {
 	instance := &v1alpha1.Instance{}
 	disk := &v1alpha1.Disk{}
-	fleetOfDisk := func(disk *v1alpha1.Disk) []string { return []string{disk.Status.Fleet} }
+	snapshot := &v1alpha1.Snapshot{}
+	instanceOfSnapshot := func(snapshot *v1alpha1.Snapshot) []string { return []string{string(snapshot.Spec.InstanceRef.Name)} }
 	instanceOfDisk := func(disk *v1alpha1.Disk) []string {
 		return []string{cmp.Or(disk.Status.InstanceRef, &v1alpha1.ClaimRef{}).Name}
 	}
@@ -77,12 +84,15 @@ func index(ctx context.Context, indexer client.FieldIndexer) error {
 	nodeOf := func(pod *corev1.Pod) []string { return []string{pod.Spec.NodeName} }
 	return errors.Join(
 		children.Index(ctx, indexer, disk),
-		kube.Index(ctx, indexer, instance, fleetIndex, fleetOf),
+		kube.Index(ctx, indexer, instance, fleetIndex, fleetsOf),
+		kube.Index(ctx, indexer, instance, snapshotIndex, snapshotOf),
 		kube.Index(ctx, indexer, instance, typeIndex, typeOf),
 		kube.Index(ctx, indexer, instance, diskIndex, disksNamedBy),
 		kube.Index(ctx, indexer, instance, subnetIndex, subnetsUsedBy),
 		kube.Index(ctx, indexer, instance, waitingIndex, waitingKeyOf),
-		kube.Index(ctx, indexer, disk, fleetIndex, fleetOfDisk),
+		kube.Index(ctx, indexer, disk, fleetIndex, fleetsOf),
+		kube.Index(ctx, indexer, snapshot, fleetIndex, fleetsOf),
+		kube.Index(ctx, indexer, snapshot, sourceIndex, instanceOfSnapshot),
 		kube.Index(ctx, indexer, disk, diskIndex, instanceOfDisk),
 		kube.Index(ctx, indexer, &v1alpha1.Subnet{}, networkIndex, networkOf),
 		kube.Index(ctx, indexer, &corev1.Pod{}, nodeIndex, nodeOf),

@@ -91,7 +91,11 @@ func (p *pass) Observe(ctx context.Context) (power.Subject, error) {
 // Apply finds a host, room, disks and addresses for the machine. It records them in status.assignment, which is what
 // the host's agent acts on.
 func (p *pass) Apply(ctx context.Context, verdict power.Verdict) error {
-	p.assign(ctx, verdict)
+	if p.move(ctx) {
+		p.holdForMove()
+	} else {
+		p.assign(ctx, verdict)
+	}
 	secrets, err := p.readSecrets(ctx)
 	p.Report.Add(err)
 	if err == nil {
@@ -130,6 +134,10 @@ func (p *pass) finalize(ctx context.Context) error {
 		return err
 	}
 	status := &p.instance.Status
+	if status.Move != nil {
+		p.move(ctx)
+		return health.Waiting(v1alpha1.ReasonDeleting, "waiting for its move to end")
+	}
 	if p.fleet == nil || status.Assignment == nil || status.Host != nil && status.Host.State == v1alpha1.HostDeleted {
 		return p.Client.SetFinalizer(ctx, hostFinalizer, false, p.Stored, p.instance)
 	}
@@ -186,11 +194,13 @@ func (p *pass) subject() power.Subject {
 
 	onHost := p.hostProblem()
 	beforeAssignment := p.Conditions().StillStalled(
-		v1alpha1.ReasonNotFound, v1alpha1.ReasonDiskInUse, v1alpha1.ReasonSubnetFull, v1alpha1.ReasonAddressTaken)
+		v1alpha1.ReasonNotFound, v1alpha1.ReasonDiskInUse, v1alpha1.ReasonSubnetFull, v1alpha1.ReasonAddressTaken,
+		v1alpha1.ReasonSnapshotMismatch)
+	// A wake need not wait for a save, which it interrupts.
+	subject.Stop = power.StopNotAwaited
 	switch {
 	case onHost != nil && status.Host.State == v1alpha1.HostRunning:
-		// A guest that failed to hibernate is still running, so a wake can use it without waiting for the stop.
-		subject.Stop = power.StopNotAwaited
+		// A guest that failed to hibernate is still running, and serves its clients.
 	case onHost != nil:
 		subject.Failure = onHost.Message
 	case beforeAssignment != nil && status.Assignment == nil:

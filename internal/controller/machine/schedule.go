@@ -32,6 +32,8 @@ type demand struct {
 	now usage
 	// awake is what the machine uses while it runs. It must fit within the Fleet's allocatable resources.
 	awake usage
+	// needsKVM is set for memory that was saved under KVM, which an emulator cannot load.
+	needsKVM bool
 }
 
 // offer is a Fleet with its free resources.
@@ -71,8 +73,10 @@ func (d demand) objection(o offer) string {
 	switch {
 	case !isReady(o.Fleet):
 		return "is not ready"
-	case o.Spec.Unschedulable || o.Spec.Drain:
+	case o.Spec.Unschedulable || o.Spec.Drain || o.Spec.Empty:
 		return "is cordoned"
+	case d.needsKVM && o.Status.Runtime.Accelerator != "kvm":
+		return "has no KVM, which its guest runs with"
 	case lack != "":
 		return "has no room for " + lack
 	}
@@ -132,11 +136,16 @@ func (f *Family) forDisk(ctx context.Context, d *demand, disk *v1alpha1.Disk) er
 		d.pins[disk.Status.Fleet] = "where the Disk " + disk.Name + " is"
 		return nil
 	}
+	d.pinTo(restore.Of(disk), "the Disk "+disk.Name)
+	return f.forNewPlace(ctx, d, disk)
+}
+
+// forNewPlace adds to d what disk requires of a Fleet that does not have it yet.
+func (f *Family) forNewPlace(ctx context.Context, d *demand, disk *v1alpha1.Disk) error {
 	d.now.storage += disk.Status.SizeBytes
 	if disk.Spec.FleetRef != nil {
 		d.pins[string(disk.Spec.FleetRef.Name)] = "which the Disk " + disk.Name + " names"
 	}
-	d.pinTo(restore.Of(disk), "the Disk "+disk.Name)
 	if disk.Spec.TypeRef == nil {
 		return nil
 	}

@@ -50,7 +50,10 @@ func (f *Family) SetUp(ctx context.Context, manager ctrl.Manager) error {
 	if err := index(ctx, manager.GetFieldIndexer()); err != nil {
 		return err
 	}
-	controllers := []func(ctrl.Manager) error{f.setUpInstances, f.setUpDisks, f.setUpFleets, f.setUpTypes, f.setUpNetworks, f.setUpSubnets}
+	f.copies = newCopies(ctx)
+	controllers := []func(ctrl.Manager) error{
+		f.setUpInstances, f.setUpDisks, f.setUpSnapshots, f.setUpFleets, f.setUpTypes, f.setUpNetworks, f.setUpSubnets,
+	}
 	for _, setUp := range controllers {
 		if err := setUp(manager); err != nil {
 			return err
@@ -95,6 +98,7 @@ func (f *Family) setUpInstances(manager ctrl.Manager) error {
 		Watches(&v1alpha1.Fleet{}, waiting, notHeartbeat).
 		Watches(&v1alpha1.InstanceType{}, kube.EnqueueIndexed(f.Client, instances, typeIndex)).
 		Watches(&v1alpha1.Disk{}, kube.EnqueueIndexed(f.Client, instances, diskIndex)).
+		Watches(&v1alpha1.Snapshot{}, kube.EnqueueIndexed(f.Client, instances, snapshotIndex)).
 		Watches(&v1alpha1.Network{}, kube.EnqueueAll(f.Client, instances)).
 		Watches(&v1alpha1.Subnet{}, kube.EnqueueAll(f.Client, instances)).
 		Watches(&corev1.ResourceQuota{}, waiting, builder.WithPredicates(quotaChanged)).
@@ -112,10 +116,21 @@ func (f *Family) setUpDisks(manager ctrl.Manager) error {
 		Complete(driver.New(f.Driver, f.diskKind()))
 }
 
+func (f *Family) setUpSnapshots(manager ctrl.Manager) error {
+	snapshots := &v1alpha1.SnapshotList{}
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.Snapshot{}).
+		Watches(&v1alpha1.Instance{}, kube.EnqueueIndexed(f.Client, snapshots, sourceIndex)).
+		Watches(&v1alpha1.Instance{}, enqueueNamed(true, snapshotOf)).
+		Watches(&v1alpha1.Fleet{}, kube.EnqueueIndexed(f.Client, snapshots, fleetIndex), notHeartbeat).
+		Watches(&corev1.ResourceQuota{}, kube.EnqueueAll(f.Client, snapshots), builder.WithPredicates(quotaChanged)).
+		Complete(driver.New(f.Driver, f.snapshotKind()))
+}
+
 func (f *Family) setUpFleets(manager ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(manager).
 		For(&v1alpha1.Fleet{}).
-		Watches(&v1alpha1.Instance{}, enqueueNamed(false, fleetOf), usageChanged).
+		Watches(&v1alpha1.Instance{}, enqueueNamed(false, fleetsOf), usageChanged).
 		Complete(driver.New(f.Driver, f.fleetKind()))
 }
 

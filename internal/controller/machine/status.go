@@ -24,10 +24,11 @@ func (p *pass) onHost() (*v1alpha1.Assignment, *v1alpha1.HostStatus) {
 	return cmp.Or(status.Assignment, &v1alpha1.Assignment{}), cmp.Or(status.Host, &v1alpha1.HostStatus{})
 }
 
-// booted reports whether the guest is running, and has been through the latest requested restart.
+// booted reports whether the guest is running, and has been through the latest requested restart and restore.
 func (p *pass) booted() bool {
 	assigned, host := p.onHost()
-	return p.serving() && host.BootToken == assigned.BootToken
+	isRestored := assigned.Restore == nil || host.Restored >= assigned.Restore.Sequence
+	return p.serving() && host.BootToken == assigned.BootToken && isRestored
 }
 
 // reportGuest lists the guest's devices in status, and reports what is wrong with it or its host.
@@ -36,6 +37,10 @@ func (p *pass) reportGuest(verdict power.Verdict) {
 	p.Report.Add(p.hostProblem())
 	p.Report.Add(p.fleetProblem())
 	if verdict.Mode != power.Awake {
+		return
+	}
+	if status := &p.instance.Status; status.IsCopying() {
+		p.Report.Add(health.Waiting(v1alpha1.ReasonMoving, "it is moving to the Fleet %s, and goes on there", status.Move.To))
 		return
 	}
 	if !p.booted() {
@@ -82,6 +87,9 @@ func (p *pass) Describe(verdict power.Verdict, problem *health.Problem) power.Ou
 	outcome.ReadyMessage = "its guest runs on " + p.instance.Status.Fleet
 	if host.Accelerator == "tcg" {
 		outcome.ReadyMessage += ", emulated, which is much slower than KVM"
+	}
+	if host.ClockBehind {
+		outcome.ReadyMessage += "; its clock is behind until it next asks its router by NTP, since it has neither cloud-init nor an agent"
 	}
 	if host.MemoryLost != "" {
 		outcome.ReadyReason = v1alpha1.ReasonMemoryLost

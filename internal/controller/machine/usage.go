@@ -80,11 +80,19 @@ func running(assigned v1alpha1.MachineSize, host *v1alpha1.HostStatus) usage {
 	return usage{cpus: max(assigned.CPUs, host.Size.CPUs), memory: max(assigned.MemoryBytes, host.Size.MemoryBytes)}
 }
 
+// rootDisk returns what has been granted to the root disk or, before that, what it asks for.
 func rootDisk(instance *v1alpha1.Instance) usage {
-	if instance.Spec.Image == "" {
-		return usage{}
+	if assigned := instance.Status.Assignment; assigned != nil && assigned.RootDiskBytes > 0 {
+		return usage{storage: assigned.RootDiskBytes}
 	}
-	return usage{storage: instance.Spec.RootDiskSize.Value()}
+	return usage{storage: rootDiskRequest(instance)}
+}
+
+func rootDiskRequest(instance *v1alpha1.Instance) int64 {
+	if instance.Spec.Image == "" && instance.Spec.SnapshotRef == nil {
+		return 0
+	}
+	return instance.Spec.RootDiskSize.Value()
 }
 
 func usageOf(instance *v1alpha1.Instance) usage {
@@ -98,16 +106,19 @@ func usageOf(instance *v1alpha1.Instance) usage {
 	}
 }
 
-// used adds up the Instances and Disks that options select.
+// used adds up the Instances, Disks and Snapshots that options select.
 func used(ctx context.Context, cache client.Reader, options ...client.ListOption) (total usage, err error) {
 	var instances v1alpha1.InstanceList
 	var disks v1alpha1.DiskList
+	var snapshots v1alpha1.SnapshotList
 	options = append(options, client.UnsafeDisableDeepCopy)
-	if err := cache.List(ctx, &instances, options...); err != nil {
-		return total, health.Unobserved("Instances and Disks", err)
+	for _, list := range []client.ObjectList{&instances, &disks, &snapshots} {
+		if err := cache.List(ctx, list, options...); err != nil {
+			return total, health.Unobserved("Instances, Disks and Snapshots", err)
+		}
 	}
-	if err := cache.List(ctx, &disks, options...); err != nil {
-		return total, health.Unobserved("Instances and Disks", err)
+	for i := range snapshots.Items {
+		total.storage += snapshots.Items[i].Status.SizeBytes
 	}
 	for i := range instances.Items {
 		total = total.plus(usageOf(&instances.Items[i]))

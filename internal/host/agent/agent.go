@@ -1,4 +1,4 @@
-// Package agent runs on each host of virtual machines, much like a kubelet. It reconciles the Instances and Disks that
+// Package agent runs on each host of virtual machines, much like a kubelet. It reconciles the Instances, Disks and Snapshots that
 // the controller has assigned to the host, by calling a runtime over gRPC.
 package agent
 
@@ -96,7 +96,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 		Controller: config.Controller{MaxConcurrentReconciles: 8, ReconciliationTimeout: time.Minute},
 		Cache: cache.Options{
 			DefaultTransform: cache.TransformStripManagedFields(),
-			ByObject:         map[client.Object]cache.ByObject{&v1alpha1.Instance{}: here, &v1alpha1.Disk{}: here},
+			ByObject:         map[client.Object]cache.ByObject{&v1alpha1.Instance{}: here, &v1alpha1.Disk{}: here, &v1alpha1.Snapshot{}: here},
 		},
 	})
 	if err != nil {
@@ -166,6 +166,10 @@ func (a *Agent) setUp(ctx context.Context, mgr ctrl.Manager) error {
 		return err
 	}
 	err = ctrl.NewControllerManagedBy(mgr).For(&v1alpha1.Disk{}).Complete(health.RetryConflicts(a.Client, diskReconciler{a}))
+	if err != nil {
+		return err
+	}
+	err = ctrl.NewControllerManagedBy(mgr).For(&v1alpha1.Snapshot{}).Complete(health.RetryConflicts(a.Client, snapshotReconciler{a}))
 	if err != nil {
 		return err
 	}
@@ -243,7 +247,7 @@ func (a *Agent) enqueueAll(ctx context.Context) error {
 
 // patchHostStatus replaces status.host and nothing else. The patch tests the UID, so that it cannot apply to a newer
 // object of the same name.
-func patchHostStatus[Host v1alpha1.HostStatus | v1alpha1.DiskHostStatus](
+func patchHostStatus[Host v1alpha1.HostStatus | v1alpha1.DiskHostStatus | v1alpha1.SnapshotHostStatus](
 	ctx context.Context,
 	a *Agent,
 	object client.Object,

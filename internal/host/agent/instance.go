@@ -63,6 +63,7 @@ func (a *Agent) syncInstance(ctx context.Context, instance *v1alpha1.Instance, h
 	if known := instance.Status.Host; known != nil {
 		host.ObservedRevision = known.ObservedRevision
 		host.InstanceID = known.InstanceID
+		host.Restored = known.Restored
 	}
 	var failure error
 	switch {

@@ -40,8 +40,13 @@ func (a *Agent) sweep(
 func (a *Agent) keepOrphan(ctx context.Context, key client.ObjectKey, found *runtimev1.Instance) (left time.Duration, err error) {
 	// Confirm with the API server, because a stale cache must never cause a disk to be destroyed.
 	var live v1alpha1.Instance
-	if err := a.apiReader.Get(ctx, key, &live); client.IgnoreNotFound(err) != nil || string(live.Status.ID) == found.GetId() {
+	if err := a.apiReader.Get(ctx, key, &live); client.IgnoreNotFound(err) != nil {
 		return 0, err
+	}
+	// A host that was given up for lost during a move may come back with a copy that no longer counts.
+	hasMovedAway := live.Status.Fleet != "" && live.Status.Fleet != a.Fleet && live.Status.Move == nil
+	if string(live.Status.ID) == found.GetId() && !hasMovedAway {
+		return 0, nil
 	}
 	since, known := a.orphans.LoadOrStore(found.GetId(), time.Now())
 	if !known {

@@ -45,6 +45,7 @@ func (a *Agent) serve(ctx context.Context, secure *tls.Config) error {
 		port, _ := strconv.ParseUint(request.PathValue("port"), 10, 16)
 		a.open(response, request, &runtimev1.Target{Kind: runtimev1.Target_KIND_PORT, Id: request.PathValue("id"), Port: uint32(port)})
 	}))
+	mux.HandleFunc(control.CopyPattern, a.onlyDormouse(a.serveCopy))
 	mux.HandleFunc(control.AccessPattern, a.serveUser)
 	server := &http.Server{
 		Handler:           mux,
@@ -74,8 +75,11 @@ func (a *Agent) receiveSecrets(response http.ResponseWriter, request *http.Reque
 }
 
 var accesses = map[string]runtimev1.Target_Kind{
-	"instances/console": runtimev1.Target_KIND_CONSOLE, "instances/log": runtimev1.Target_KIND_LOG,
-	"disks/export": runtimev1.Target_KIND_DISK_READ, "disks/import": runtimev1.Target_KIND_DISK_WRITE,
+	"instances/console": runtimev1.Target_KIND_CONSOLE,
+	"instances/log":     runtimev1.Target_KIND_LOG,
+	"instances/export":  runtimev1.Target_KIND_ROOT_READ,
+	"disks/export":      runtimev1.Target_KIND_DISK_READ,
+	"disks/import":      runtimev1.Target_KIND_DISK_WRITE,
 }
 
 // serveUser serves a console, a log or a disk's data, after a SubjectAccessReview for this one object.
@@ -113,6 +117,10 @@ func (a *Agent) serveUser(response http.ResponseWriter, request *http.Request) {
 		http.Error(response, "this host has no such machine or disk", http.StatusNotFound)
 		return
 	}
+	if kind == runtimev1.Target_KIND_DISK_WRITE && a.isBeingCopied(request.Context(), disk) {
+		http.Error(response, "the disk is moving to another host; wait for that to end", http.StatusConflict)
+		return
+	}
 	if kind == runtimev1.Target_KIND_LOG && request.URL.Query().Has("follow") {
 		kind = runtimev1.Target_KIND_LOG_FOLLOW
 	}
@@ -146,7 +154,7 @@ func (a *Agent) open(response http.ResponseWriter, request *http.Request, target
 	outer := tunnel.NewStream(request.Context(), socket)
 	defer outer.Close()
 	switch target.GetKind() {
-	case runtimev1.Target_KIND_DISK_READ:
+	case runtimev1.Target_KIND_DISK_READ, runtimev1.Target_KIND_ROOT_READ:
 		_ = outer.WritePacked(inner)
 	case runtimev1.Target_KIND_DISK_WRITE:
 		// The reply is empty on success, and otherwise has the error's message.

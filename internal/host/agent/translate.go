@@ -72,20 +72,34 @@ func (a *Agent) desiredInstance(instance *v1alpha1.Instance) *runtimev1.Instance
 		Origin: &runtimev1.Origin{
 			Image:         spec.Image,
 			ImageChecksum: spec.ImageChecksum,
-			RootDiskBytes: spec.RootDiskSize.Value(),
+			RootDiskBytes: cmp.Or(assigned.RootDiskBytes, spec.RootDiskSize.Value()),
 			Hostname:      instance.Name,
 			SshKeys:       spec.SSHKeys,
+			Uefi:          spec.Firmware == v1alpha1.FirmwareUEFI,
 		},
 		Settings: &runtimev1.Settings{
 			Power:           powers[assigned.Power],
 			Cpus:            assigned.Size.CPUs,
 			MemoryBytes:     assigned.Size.MemoryBytes,
 			BootToken:       assigned.BootToken,
+			RootDiskBytes:   assigned.RootDiskBytes,
 			ShutdownSeconds: int64(spec.ShutdownTimeout.Or(defaultShutdownTimeout).Seconds()),
 			Annotations:     downward(instance, a.DownwardAnnotations),
 		},
 	}
 	maps.Copy(want.Labels, map[string]string{labelNamespace: instance.Namespace, labelName: instance.Name, labelFleet: a.Fleet})
+	for _, variable := range spec.EFIVars {
+		converted := &runtimev1.EfiVariable{Name: variable.Name, Uuid: variable.UUID, Value: []byte(variable.Value)}
+		want.Origin.EfiVariables = append(want.Origin.EfiVariables, converted)
+	}
+	if restore := assigned.Restore; restore != nil {
+		want.Settings.Restore = &runtimev1.Restore{
+			SnapshotId: string(restore.ID),
+			Sequence:   restore.Sequence,
+			Clone:      restore.Sequence == v1alpha1.CloneSequence,
+			Disks:      restore.Disks,
+		}
+	}
 	for _, disk := range assigned.Disks {
 		want.Settings.BootDisk = cmp.Or(want.Settings.BootDisk, string(disk.ID))
 		want.Disks = append(want.Disks, &runtimev1.Disk{Id: string(disk.ID), Serial: disk.Device})
@@ -130,6 +144,8 @@ func (a *Agent) describe(ctx context.Context, host *v1alpha1.HostStatus, have *r
 	host.SavedBytes = status.GetSavedBytes()
 	host.MemoryLost = health.Clip(status.GetMemoryLost())
 	host.Silent = status.GetSilent()
+	host.Restored = status.GetRestored()
+	host.ClockBehind = status.GetClockBehind()
 	if problem := status.GetProblem(); problem != nil {
 		host.Problem = &v1alpha1.HostProblem{Reason: problem.GetReason(), Message: health.Clip(problem.GetMessage())}
 	}

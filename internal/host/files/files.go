@@ -32,10 +32,15 @@ func Replace(path string, mode fs.FileMode, fill func(*os.File) error) error {
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(file.Name(), path); err != nil {
+	return Rename(file.Name(), path)
+}
+
+// Rename renames durably.
+func Rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	return syncFolder(path)
+	return Sync(filepath.Dir(to))
 }
 
 // Write is Replace for content that is already in memory.
@@ -55,15 +60,16 @@ func Remove(path string) error {
 	if err != nil {
 		return err
 	}
-	return syncFolder(path)
+	return Sync(filepath.Dir(path))
 }
 
-func syncFolder(of string) error {
-	folder, err := os.Open(filepath.Dir(of))
+// Sync makes a file's content or a folder's entries durable.
+func Sync(path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return errors.Join(file.Sync(), file.Close())
 }
 
 // ErrTooLarge is returned by CopySparse for input that is over its limit.

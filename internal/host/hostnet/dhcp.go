@@ -43,11 +43,20 @@ func serveDHCP(current *atomic.Pointer[offer]) (io.Closer, error) {
 				return
 			}
 			if reply := current.Load().answer(packet[:count]); reply != nil {
-				_, _ = conn.WriteTo(reply.ToBytes(), &net.UDPAddr{IP: net.IPv4bcast, Port: dhcpv4.ClientPort})
+				_, _ = conn.WriteTo(reply.ToBytes(), destinationOf(reply))
 			}
 		}
 	}()
 	return conn, nil
+}
+
+// destinationOf returns the address of a guest that renews its lease, which may then listen to nothing else. Any other guest has no
+// address yet, and gets a broadcast.
+func destinationOf(reply *dhcpv4.DHCPv4) *net.UDPAddr {
+	if reply.MessageType() == dhcpv4.MessageTypeAck && reply.ClientIPAddr.Equal(reply.YourIPAddr) {
+		return &net.UDPAddr{IP: reply.YourIPAddr, Port: dhcpv4.ClientPort}
+	}
+	return &net.UDPAddr{IP: net.IPv4bcast, Port: dhcpv4.ClientPort}
 }
 
 // answer returns the reply to a packet, or nil if that is not a request from one of this host's guests.
@@ -77,9 +86,11 @@ func (o *offer) answer(packet []byte) *dhcpv4.DHCPv4 {
 	reply, err := dhcpv4.NewReplyFromRequest(
 		request,
 		dhcpv4.WithMessageType(kind),
+		dhcpv4.WithClientIP(request.ClientIPAddr),
 		dhcpv4.WithYourIP(address.IP),
 		dhcpv4.WithNetmask(address.Mask),
 		dhcpv4.WithOption(dhcpv4.OptServerIdentifier(router)),
+		dhcpv4.WithOption(dhcpv4.OptNTPServers(router)),
 		dhcpv4.WithOption(dhcpv4.OptIPAddressLeaseTime(leaseTime)),
 		dhcpv4.WithGeneric(dhcpv4.OptionRenewTimeValue, dhcpv4.Duration(renewalTime).ToBytes()),
 		dhcpv4.WithGeneric(dhcpv4.OptionInterfaceMTU, binary.BigEndian.AppendUint16(nil, MTU)),

@@ -34,8 +34,8 @@ type network struct {
 	leases  map[netip.Prefix]string
 	applied bool
 
-	dhcp  io.Closer
-	offer atomic.Pointer[offer]
+	dhcp, ntp io.Closer
+	offer     atomic.Pointer[offer]
 }
 
 // use replaces the interfaces that guest has in this Network, and applies the result if anything has changed.
@@ -107,6 +107,9 @@ func (n *network) applyBridge() error {
 	}
 	if n.dhcp == nil {
 		n.dhcp, err = serveDHCP(&n.offer)
+	}
+	if err == nil && n.ntp == nil {
+		n.ntp, err = serveNTP()
 	}
 	return err
 }
@@ -182,8 +185,10 @@ func (n *network) deleteLink(name string) {
 }
 
 func (n *network) remove() error {
-	if n.dhcp != nil {
-		_ = n.dhcp.Close()
+	for _, server := range []io.Closer{n.dhcp, n.ntp} {
+		if server != nil {
+			_ = server.Close()
+		}
 	}
 	// The kernel would remove the tunnel with the namespace, but only later, and its VNI may be needed again at once.
 	n.deleteLink(tunnelName)

@@ -121,12 +121,8 @@ func (n *network) routeOut(number int) error {
 	for _, peer := range n.peers {
 		denied = append(denied, netip.PrefixFrom(peer, peer.BitLen()))
 	}
-	for _, prefix := range denied {
-		// The high metric lets the route of a Subnet with exactly the same range win.
-		err := netlink.RouteReplace(&netlink.Route{Dst: ipNet(prefix.Masked()), Type: unix.RTN_PROHIBIT, Priority: 1000})
-		if err != nil {
-			return err
-		}
+	if err := prohibit(denied); err != nil {
+		return err
 	}
 	if err := bringUp(inner, pairAddress(number, 1)); err != nil {
 		return err
@@ -138,6 +134,26 @@ func (n *network) routeOut(number int) error {
 		return err
 	}
 	return os.WriteFile(forwarding, []byte("1"), 0)
+}
+
+// prohibit blocks exactly these ranges in the caller's namespace. It adds before it removes, so that none is open for a moment.
+func prohibit(denied []netip.Prefix) error {
+	stale, err := netlink.RouteListFiltered(unix.AF_INET, &netlink.Route{Type: unix.RTN_PROHIBIT}, netlink.RT_FILTER_TYPE)
+	if err != nil {
+		return err
+	}
+	for _, prefix := range denied {
+		// The high metric lets the route of a Subnet with exactly the same range win.
+		err := netlink.RouteReplace(&netlink.Route{Dst: ipNet(prefix.Masked()), Type: unix.RTN_PROHIBIT, Priority: 1000})
+		if err != nil {
+			return err
+		}
+		stale = slices.DeleteFunc(stale, func(route netlink.Route) bool { return route.Dst.String() == prefix.Masked().String() })
+	}
+	for _, route := range stale {
+		err = errors.Join(err, netlink.RouteDel(&route))
+	}
+	return err
 }
 
 // setRules replaces Dormouse's nftables table in the caller's namespace. The table masquerades packets that are

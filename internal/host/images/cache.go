@@ -80,7 +80,7 @@ func (c *Cache) Link(ctx context.Context, source Source, into string) error {
 	c.locks.LockKey(entry)
 	defer c.locks.UnlockKey(entry) //nolint:errcheck // It never fails.
 	if _, err := os.Stat(entry); err != nil {
-		err := stage(entry, func(staged string) error {
+		err := files.CreateFolder(entry, func(staged string) error {
 			if err := found.fetch(folder{staged, source.RootBytes}); err != nil {
 				return err
 			}
@@ -92,34 +92,7 @@ func (c *Cache) Link(ctx context.Context, source Source, into string) error {
 		}
 	}
 	_ = os.Chtimes(entry, time.Time{}, time.Now())
-	return stage(into, func(staged string) error {
-		for name := range limits {
-			if err := os.Link(filepath.Join(entry, name), filepath.Join(staged, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// stage creates the folder path atomically, with what fill puts in it.
-func stage(path string, fill func(staged string) error) error {
-	staged := path + files.StagedSuffix
-	defer os.RemoveAll(staged)
-	if err := os.RemoveAll(staged); err != nil {
-		return err
-	}
-	if err := os.Mkdir(staged, 0o711); err != nil {
-		return err
-	}
-	// Undo the umask.
-	if err := os.Chmod(staged, 0o711); err != nil {
-		return err
-	}
-	if err := fill(staged); err != nil {
-		return err
-	}
-	return os.Rename(staged, path)
+	return files.Link(into, entry)
 }
 
 // FormatOf inspects the disk of the image in dir.
@@ -159,10 +132,7 @@ func (c *Cache) pruneEntry(entry string) {
 	if err != nil || disk.Sys().(*syscall.Stat_t).Nlink != 1 {
 		return
 	}
-	// Rename first, so that a crash cannot leave half an image in the cache.
-	if err := os.Rename(entry, entry+files.StagedSuffix); err == nil {
-		_ = os.RemoveAll(entry + files.StagedSuffix)
-	}
+	_ = files.RemoveFolder(entry)
 }
 
 // folder is the destination of an image that is being fetched.
@@ -174,18 +144,24 @@ type folder struct {
 func (f folder) put(name string, content io.Reader) error {
 	limit := limits[name]
 	if name == Disk {
+		disk, err := unwrap(content)
+		if err != nil {
+			return fmt.Errorf("its disk cannot be unpacked: %w", err)
+		}
+		defer disk.Close()
+		content = disk
 		// Quotas count the root disk's size, so limit the download by that too. The margin is for qcow2's metadata.
 		limit = min(limit, f.rootBytes+f.rootBytes/16+1<<20)
 	}
 	err := files.Replace(filepath.Join(f.path, name), 0o444, func(file *os.File) error {
-		_, err := files.CopySparse(file, content, limit)
+		_, err := files.CopySparse(file, io.TeeReader(content, &files.RoomGuard{Path: f.path}), limit)
 		return err
 	})
 	switch {
 	case !errors.Is(err, files.ErrTooLarge):
 		return err
 	case limit < limits[name]:
-		return errors.New("its disk has more than rootDiskSize; create the Instance again with a larger one")
+		return errors.New("its disk has more than rootDiskSize; raise that")
 	}
 	return fmt.Errorf("its %s is over the limit of %d bytes", name, limit)
 }

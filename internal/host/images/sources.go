@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"crypto/sha512"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -129,13 +130,22 @@ func findAtURL(ctx context.Context, source Source) (origin, error) {
 		if response.StatusCode != http.StatusOK {
 			return fmt.Errorf("its server answers %d; correct the URL", response.StatusCode)
 		}
+		algorithm, sum, _ := strings.Cut(source.Checksum, ":")
 		hash := sha256.New()
-		if err := into.put(Disk, io.TeeReader(response.Body, hash)); err != nil {
+		if algorithm == "sha512" {
+			hash = sha512.New()
+		}
+		download := io.TeeReader(response.Body, hash)
+		if err := into.put(Disk, download); err != nil {
+			return err
+		}
+		// The checksum is of the whole file, and an archive has more after its disk.
+		if _, err := io.Copy(io.Discard, io.LimitReader(download, source.RootBytes)); err != nil {
 			return err
 		}
 		// Do not reveal the actual checksum, because the URL may be one that only the host can read.
-		if "sha256:"+hex.EncodeToString(hash.Sum(nil)) != source.Checksum {
-			return errors.New("what its server sends does not match imageChecksum; check both with sha256sum")
+		if hex.EncodeToString(hash.Sum(nil)) != sum {
+			return fmt.Errorf("what its server sends does not match imageChecksum; check both with %ssum", algorithm)
 		}
 		return nil
 	}}, nil

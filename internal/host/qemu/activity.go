@@ -23,21 +23,11 @@ const (
 
 // checkActivity clears boot.Silent once the guest has sent a frame, opened its agent's channel, or written to a disk.
 func (m *machine) checkActivity(want *runtimev1.Instance) error {
-	if !slices.ContainsFunc(want.GetNetworkInterfaces(), m.networks.HasSentFrame) && !m.hasAgent() && !m.hasWritten() {
+	if !slices.ContainsFunc(want.GetNetworkInterfaces(), m.networks.HasSentFrame) && !m.isOpenInGuest(guestAgentSocket) && !m.hasWritten() {
 		return nil
 	}
 	m.boot.Silent = false
 	return store(m.dir, bootFile, m.boot)
-}
-
-// hasAgent reports whether an agent in the guest has opened its channel.
-func (m *machine) hasAgent() bool {
-	type chardev struct {
-		Label string
-		Open  bool `json:"frontend-open"`
-	}
-	devices, _ := query[[]chardev](m.process.monitor, "query-chardev", nil, nil)
-	return slices.Contains(devices, chardev{guestAgentSocket, true})
 }
 
 func (m *machine) hasWritten() bool {
@@ -57,7 +47,19 @@ func (m *machine) silenceProblem() *runtimev1.Problem {
 	}
 	return &runtimev1.Problem{
 		Reason: v1alpha1.ReasonGuestSilent,
-		Message: fmt.Sprintf("its guest has shown no sign of life for %s; check that its image boots from BIOS, and see dormouse logs",
+		Message: fmt.Sprintf(
+			"its guest has shown no sign of life for %s; see dormouse logs, and whether its image needs the other firmware, BIOS or UEFI",
 			maxSilence),
+	}
+}
+
+// spaceProblem returns a problem if QEMU has had to pause the guest, because its host has no space for a write.
+func (m *machine) spaceProblem() *runtimev1.Problem {
+	if !m.isStarved || m.process == nil {
+		return nil
+	}
+	return &runtimev1.Problem{
+		Reason:  v1alpha1.ReasonHostDiskFull,
+		Message: "its guest is paused, because its host's disk is full; it goes on once an administrator has freed some space",
 	}
 }

@@ -9,6 +9,8 @@ import (
 
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/internal/host/images"
+	"dormouse.dev/dormouse/internal/host/ramfile"
+	"dormouse.dev/dormouse/internal/host/seed"
 )
 
 // extraFiles are the files that QEMU inherits.
@@ -20,8 +22,8 @@ func (i *extraFiles) add(file *os.File) string {
 	return strconv.Itoa(2 + len(*i))
 }
 
-// arguments returns QEMU's arguments, and opens the sockets, taps and disks that they refer to. Every path is relative
-// to the instance's folder, and has a name that the runtime chose.
+// arguments returns QEMU's arguments, and opens the sockets, taps and disks that they refer to. Every path of the
+// instance's is relative to its folder, and has a name that the runtime chose.
 func (m *machine) arguments(want *runtimev1.Instance, folder *os.File, inherited *extraFiles) ([]string, error) {
 	args := []string{
 		"-name", m.id, "-S", "-only-migratable", "-machine", m.boot.Machine, "-cpu", CPUModels[m.boot.Accelerator],
@@ -40,18 +42,35 @@ func (m *machine) arguments(want *runtimev1.Instance, folder *os.File, inherited
 		"-mon", "mode=control,chardev="+monitorSocket,
 		"-device", "virtserialport,name=org.qemu.guest_agent.0,chardev="+guestAgentSocket)
 
-	if want.GetOrigin().GetImage() != "" {
-		format, err := images.FormatOf(m.path(imageDir))
-		if err != nil {
+	if m.saved != nil && m.saved.RAM != nil {
+		memory := object{"qom-type": "memory-backend-file", "id": ramfile.Block, "mem-path": ramFile, "size": m.boot.MemoryBytes}
+		memory["share"] = false
+		args = append(args, "-object", memory.String(), "-machine", "memory-backend="+ramfile.Block)
+	}
+	if m.boot.Generation != "" {
+		if err := m.makeFIFOs(shellPipe+".in", shellPipe+".out"); err != nil {
 			return nil, err
 		}
-		// Name the backing chain explicitly: the root disk records no backing file, and the image may not have one.
-		base := blockNode("image", format.Driver, imageDir+"/"+images.Disk)
-		root := blockNode("root", "qcow2", rootFile)
-		base["read-only"] = true
-		root["backing"] = base
-		if format.Driver == "qcow2" {
-			base["backing"] = nil
+		args = append(args,
+			"-device", object{"driver": "vmgenid", "guid": m.boot.Generation}.String(),
+			"-chardev", "pipe,id="+shellPipe+",path="+shellPipe,
+			"-device", "virtserialport,name="+seed.ShellPort+",chardev="+shellPipe)
+	}
+	if m.boot.VGA {
+		args = append(args, "-device", "VGA,addr=6")
+	}
+	if m.hasFile(efiFile) {
+		code := blockNode("uefi", "raw", m.install.UEFICode)
+		code["read-only"] = true
+		args = append(args,
+			"-blockdev", code.String(),
+			"-blockdev", blockNode(efiFile, "raw", efiFile).String(),
+			"-machine", "pflash0=uefi,pflash1="+efiFile)
+	}
+	if m.hasFile(imageDir) {
+		root, err := m.rootNode()
+		if err != nil {
+			return nil, err
 		}
 		args = append(args, "-blockdev", root.String(), "-device", "virtio-blk-pci,addr=2,drive=root,serial=root,bootindex=1")
 	}
@@ -62,9 +81,9 @@ func (m *machine) arguments(want *runtimev1.Instance, folder *os.File, inherited
 			args = append(args, "-initrd", imageDir+"/"+images.Initrd)
 		}
 	}
-	seed := blockNode("seed", "raw", seedFile)
-	seed["read-only"] = true
-	args = append(args, "-blockdev", seed.String(), "-device", "virtio-blk-pci,addr=3,drive=seed,serial=cidata")
+	volume := blockNode("seed", "raw", seedFile)
+	volume["read-only"] = true
+	args = append(args, "-blockdev", volume.String(), "-device", "virtio-blk-pci,addr=3,drive=seed,serial=cidata")
 	if m.hasFile(ignitionFile) {
 		args = append(args,
 			"-fw_cfg", "name=opt/com.coreos/config,file="+ignitionFile,

@@ -183,7 +183,7 @@ func TestWhichDiskBoots(t *testing.T) {
 		"none without devices":    {&runtimev1.Instance{}, nil},
 	} {
 		var boots []string
-		for i, d := range bootDevices(c.instance) {
+		for i, d := range bootDevices(c.instance, c.instance.GetOrigin().GetImage() != "") {
 			if d.Slot != firstSlot+i {
 				t.Errorf("%s: device %d is in slot %d", name, i, d.Slot)
 			}

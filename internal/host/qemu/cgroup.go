@@ -34,3 +34,9 @@ func leaveCgroup(root string, pid int) (err error) {
 	}
 	return err
 }
+
+// protectFromOOM has the kernel kill ordinary pods and programs before a guest, whose memory has been reserved. It would otherwise
+// have the score of the runtime's pod, which requests little, and so be the first to go.
+func protectFromOOM(pid int) error {
+	return os.WriteFile(filepath.Join("/proc", strconv.Itoa(pid), "oom_score_adj"), []byte("-900"), 0)
+}

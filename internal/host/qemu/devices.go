@@ -23,7 +23,9 @@ const (
 	firstSlot, slots = 8, 32
 	// unplugRecheck is how often to check whether a guest has released a device that it was asked to unplug.
 	unplugRecheck = 250 * time.Millisecond
-	diskPrefix    = "disk-"
+	// starvedRecheck is how often a guest that has been paused for lack of space tries again.
+	starvedRecheck = 2 * time.Second
+	diskPrefix     = "disk-"
 )
 
 // devicesOf returns the desired devices of an instance, without slots.
@@ -134,6 +136,9 @@ func (m *machine) syncRunning(want *runtimev1.Instance) (wait time.Duration, err
 	var errs []error
 	wait = resyncInterval
 	desiredDevices := devicesOf(want)
+	if m.hasFile(rootFile) {
+		errs = append(errs, m.resize(rootFile, rootFile, rootSize(want)))
+	}
 	for _, d := range m.boot.Devices {
 		if !d.in(desiredDevices) {
 			// Ignore the error: QEMU returns one while an earlier request is still pending.
@@ -149,6 +154,9 @@ func (m *machine) syncRunning(want *runtimev1.Instance) (wait time.Duration, err
 			errs = append(errs, m.plug(want, d))
 		}
 	}
+	if m.isStarved {
+		wait = min(wait, starvedRecheck)
+	}
 	if m.boot.Silent {
 		errs = append(errs, m.checkActivity(want))
 		wait = min(wait, activityRecheck)
@@ -160,6 +168,7 @@ func (m *machine) syncRunning(want *runtimev1.Instance) (wait time.Duration, err
 // ensureRunning resumes the guest if it is paused.
 func (m *machine) ensureRunning() error {
 	status, err := m.process.status()
+	m.isStarved = status == "io-error"
 	if err != nil || status == "running" {
 		return err
 	}
@@ -255,12 +264,17 @@ func (m *machine) syncDiskSize(d device) error {
 	if err != nil {
 		return err
 	}
-	if info.Size() == m.diskSizes[d.ID] {
+	return m.resize(d.ID, d.name(), info.Size())
+}
+
+// resize gives the disk with this id, which is QEMU's node, its size.
+func (m *machine) resize(id, node string, size int64) error {
+	if size == m.diskSizes[id] {
 		return nil
 	}
-	if err := m.process.run("block_resize", object{"node-name": d.name(), "size": info.Size()}); err != nil {
+	if err := m.process.run("block_resize", object{"node-name": node, "size": size}); err != nil {
 		return err
 	}
-	m.diskSizes[d.ID] = info.Size()
+	m.diskSizes[id] = size
 	return nil
 }

@@ -174,7 +174,7 @@ func (r *Runtime) transfer(call runtimev1.Runtime_OpenServer, target *runtimev1.
 		return err
 	}
 	return files.Replace(disk.Name(), 0o600, func(next *os.File) error {
-		_, err := files.CopySparse(next, stream, size)
+		_, err := files.CopySparse(next, io.TeeReader(stream, &files.RoomGuard{Path: r.Dir}), size)
 		if errors.Is(err, files.ErrTooLarge) {
 			return status.Errorf(codes.OutOfRange,
 				"the data is larger than the disk's %d MiB, which is left as it was; grow the Disk first", size>>20)

@@ -28,13 +28,15 @@ type Install struct {
 	Firmware []string
 	Modules  string
 	Env      []string
+	// UEFICode is OVMF, and UEFIVariables is its empty store of variables. They need not exist.
+	UEFICode, UEFIVariables string
 }
 
 // Find returns the QEMU whose system emulator is at path, or has that name on PATH.
 func Find(path string) (Install, error) {
 	system, err := exec.LookPath(path)
 	if err != nil {
-		return Install{}, fmt.Errorf("%w; install QEMU 7.2 or later, as with: apt install qemu-system-x86 qemu-utils", err)
+		return Install{}, fmt.Errorf("%w; install QEMU 7.2 or later, as with: apt install qemu-system-x86 qemu-utils ovmf", err)
 	}
 	system, err = filepath.Abs(system)
 	if err != nil {
@@ -51,6 +53,8 @@ func Find(path string) (Install, error) {
 	for _, root := range []string{prefix, "/usr"} {
 		install.Firmware = append(install.Firmware, filepath.Join(root, "share/qemu"), filepath.Join(root, "share/seabios"))
 	}
+	install.UEFICode = filepath.Join(prefix, "share/OVMF/OVMF_CODE_4M.fd")
+	install.UEFIVariables = filepath.Join(prefix, "share/OVMF/OVMF_VARS_4M.fd")
 	libraries, _ := filepath.Glob(filepath.Join(prefix, "lib/*-linux-gnu"))
 	older, _ := filepath.Glob(filepath.Join(prefix, "../lib/*-linux-gnu"))
 	if len(libraries) > 0 {
@@ -60,7 +64,16 @@ func Find(path string) (Install, error) {
 	return install, nil
 }
 
-// command returns a command that runs QEMU as uid, in folder. That user needs no access to the folder's parents.
+// unprivileged returns a command that runs program as uid, in folder. That user needs no access to the folder's parents.
+func (q Install) unprivileged(ctx context.Context, uid uint32, folder *os.File, program string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Env = append([]string{}, q.Env...)
+	cmd.Dir = "/proc/self/fd/" + strconv.Itoa(int(folder.Fd()))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: uid, Gid: uid, Groups: []uint32{}}}
+	return cmd
+}
+
+// command returns a command that runs QEMU unprivileged, and under seccomp.
 func (q Install) command(ctx context.Context, uid uint32, folder *os.File, accelerator string, args ...string) *exec.Cmd {
 	fixed := []string{
 		"-machine", machineType, "-accel", accelerator, "-nodefaults", "-no-user-config", "-display", "none",
@@ -69,10 +82,7 @@ func (q Install) command(ctx context.Context, uid uint32, folder *os.File, accel
 	for _, dir := range q.Firmware {
 		fixed = append(fixed, "-L", dir)
 	}
-	cmd := exec.CommandContext(ctx, q.System, append(fixed, args...)...)
-	cmd.Env = append([]string{}, q.Env...)
-	cmd.Dir = "/proc/self/fd/" + strconv.Itoa(int(folder.Fd()))
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: uid, Gid: uid, Groups: []uint32{}}}
+	cmd := q.unprivileged(ctx, uid, folder, q.System, append(fixed, args...)...)
 	if kvm, err := os.Stat("/dev/kvm"); err == nil && accelerator == "kvm" {
 		// Join the group of /dev/kvm, unless that is root's, which would grant far more than this one device.
 		if group := kvm.Sys().(*syscall.Stat_t).Gid; group != 0 {

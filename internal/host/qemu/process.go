@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,9 @@ type process struct {
 	guestAgent net.Conn
 	handle     *os.Process
 	exited     chan struct{}
+	// checked is closed once the guest's pages have been verified, or need not be. isDamaged is the result.
+	checked   chan struct{}
+	isDamaged atomic.Bool
 }
 
 // watchProcess returns the process with this pid, and calls gone once it has exited.
@@ -31,7 +35,8 @@ func watchProcess(pid int, gone func()) (*process, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("pidfd_open", err)
 	}
-	p := &process{exited: make(chan struct{})}
+	p := &process{exited: make(chan struct{}), checked: make(chan struct{})}
+	close(p.checked)
 	p.handle, _ = os.FindProcess(pid)
 	go func() {
 		for {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
 
@@ -15,7 +16,8 @@ import (
 )
 
 // formatVersion is the version of every record's format. Fields may be added without changing it.
-const formatVersion = 1
+// Version 2 added layers and the file ram, without which an older runtime would start a guest. Version 1 is a part of it.
+const formatVersion = 2
 
 // The files of an instance's folder.
 const (
@@ -24,7 +26,10 @@ const (
 	seedFile, ignitionFile           = "seed", "ignition"
 	consoleLog, consoleIn            = "console.log", "console.in"
 	qemuLog, monitorSocket           = "qemu.log", "monitor"
-	guestAgentSocket                 = "guest-agent"
+	guestAgentSocket, shellPipe      = "guest-agent", "shell"
+	ramFile, layersDir, efiFile      = "ram", "layers", "efivars"
+	incomingDir, restoreFile         = "incoming", "restore.json"
+	renewalFile, snapshotFile        = "renewal", "snapshot.json"
 )
 
 // desired is the state that the agent has asked for. It is stored in instance.json.
@@ -32,6 +37,8 @@ type desired struct {
 	UID      uint32       `json:"uid"`
 	Deleting bool         `json:"deleting,omitempty"`
 	Instance wireInstance `json:"instance"`
+	// Restored is the sequence of the latest restore that has been done.
+	Restored int64 `json:"restored,omitempty"`
 	// DockerConfig is kept until the image has been pulled.
 	DockerConfig []byte `json:"dockerConfig,omitempty"`
 }
@@ -58,6 +65,14 @@ type boot struct {
 	MemoryLost  string   `json:"memoryLost,omitempty"`
 	// Silent is true until the guest has shown activity. See checkActivity.
 	Silent bool `json:"silent,omitempty"`
+	// Generation is the id by whose change a guest's kernel learns that it has been restored or cloned. A guest that has none also
+	// has no port for a shell.
+	Generation string `json:"generation,omitempty"`
+	VGA        bool   `json:"vga,omitempty"`
+	// CPUFeatures are those that the guest has seen, and so may use at any time.
+	CPUFeatures []string `json:"cpuFeatures,omitempty"`
+	// IsUnrenewed is true while the guest of a clone still has the identity of the original.
+	IsUnrenewed bool `json:"unrenewed,omitempty"`
 }
 
 // device is a disk or an interface in a PCI slot.
@@ -72,13 +87,48 @@ type device struct {
 	Boots bool `json:"boots,omitempty"`
 }
 
-// saved describes a complete memory file. It is stored in memory.json.
+// saved describes a complete saved state. It is stored in memory.json.
 type saved struct {
+	// Bytes and CRC are those of the file memory.
 	Bytes int64  `json:"bytes"`
 	CRC   uint32 `json:"crc32c"`
+	// RAM is nil if the guest's pages are in that file too.
+	RAM *savedRAM `json:"ram,omitempty"`
+	// QEMU is the version that saved it.
+	QEMU string `json:"qemu,omitempty"`
+	// HasShell is true if the guest listens for its host's commands.
+	HasShell bool `json:"shell,omitempty"`
 }
 
-type record interface{ desired | boot | saved }
+// savedRAM describes the file ram.
+type savedRAM struct {
+	StoredBytes int64 `json:"storedBytes"`
+	// CRC is as ramfile.Checksum gives it.
+	CRC uint32 `json:"crc32c"`
+}
+
+func (s *saved) storedBytes() int64 {
+	if s.RAM == nil {
+		return s.Bytes
+	}
+	return s.Bytes + s.RAM.StoredBytes
+}
+
+// snapshot is stored in snapshot.json.
+type snapshot struct {
+	TakenAt time.Time `json:"takenAt"`
+}
+
+// pendingRestore is stored in the folder incoming, as restore.json.
+type pendingRestore struct {
+	Sequence int64 `json:"sequence"`
+	// MemoryLost says why the guest is to boot from the snapshot's disks.
+	MemoryLost string `json:"memoryLost,omitempty"`
+}
+
+type record interface {
+	desired | boot | saved | snapshot | pendingRestore
+}
 
 type envelope[Record record] struct {
 	FormatVersion int     `json:"formatVersion"`
@@ -102,8 +152,8 @@ func load[Record record](dir, name string) (*Record, error) {
 	if err := json.Unmarshal(text, &read); err != nil || read.Record == nil {
 		return nil, fmt.Errorf("%s is damaged", name)
 	}
-	if read.FormatVersion != formatVersion {
-		return nil, fmt.Errorf("%s has format version %d, and this runtime reads version %d", name, read.FormatVersion, formatVersion)
+	if read.FormatVersion < 1 || read.FormatVersion > formatVersion {
+		return nil, fmt.Errorf("%s has format version %d, and this runtime reads up to version %d", name, read.FormatVersion, formatVersion)
 	}
 	return read.Record, nil
 }

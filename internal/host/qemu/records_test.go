@@ -30,7 +30,7 @@ func TestABootRecordIsWrittenAsItWasRead(t *testing.T) {
 	must(t, store(dir, "again.json", record))
 	written, err := os.ReadFile(filepath.Join(dir, "again.json"))
 	must(t, err)
-	if diff := cmp.Diff(storedBoot, string(written)); diff != "" {
+	if diff := cmp.Diff(strings.Replace(storedBoot, `"formatVersion":1`, `"formatVersion":2`, 1), string(written)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -39,7 +39,7 @@ func TestRecordsThatCannotBeRead(t *testing.T) {
 	for content, want := range map[string]string{
 		storedBoot[:40]:                   "is damaged",
 		`{"formatVersion":1}`:             "is damaged",
-		`{"formatVersion":2,"record":{}}`: "has format version 2",
+		`{"formatVersion":3,"record":{}}`: "has format version 3",
 	} {
 		dir := t.TempDir()
 		writeFile(t, filepath.Join(dir, bootFile), content)
@@ -58,8 +58,8 @@ func TestTheChecksumOfSavedMemoryIsCRC32C(t *testing.T) {
 	memory, err := os.Open(filepath.Join(dir, memoryFile))
 	must(t, err)
 	defer memory.Close()
-	if found, err := describeMemory(memory); err != nil || found != *recorded {
-		t.Errorf("got %+v, %v, want %+v", found, err, *recorded)
+	if size, crc, err := checksum(memory); err != nil || size != recorded.Bytes || crc != recorded.CRC {
+		t.Errorf("got %d bytes with %d, %v, want %+v", size, crc, err, *recorded)
 	}
 }
 

@@ -20,12 +20,15 @@ func (r *Runtime) recoverInstance(id string, processes map[string]int) error {
 	}
 	m := r.add(id, want)
 	defer m.updateStatus(0)
-	var bootErr, savedErr error
-	m.boot, bootErr = load[boot](m.dir, bootFile)
-	m.saved, savedErr = load[saved](m.dir, savedFile)
+	bootErr, savedErr := m.loadRecords()
 	if pid := processes[processKey(id, m.uid)]; pid != 0 {
 		m.process, _ = watchProcess(pid, m.enqueue)
 		m.watchedSince = time.Now()
+	}
+	if m.hasFile(incomingDir) {
+		// A restore was cut short. Its worker does that again, whatever the folder has now.
+		m.endProcess()
+		return nil
 	}
 	if m.saved != nil && m.boot != nil {
 		// The guest is hibernated. A QEMU that is left over has not run since the state was saved.
@@ -53,6 +56,13 @@ func (r *Runtime) recoverInstance(id string, processes map[string]int) error {
 		m.fail(err)
 	}
 	return nil
+}
+
+// loadRecords reads what the instance's folder says of its guest. A record that cannot be read is left nil.
+func (m *machine) loadRecords() (bootErr, savedErr error) {
+	m.boot, bootErr = load[boot](m.dir, bootFile)
+	m.saved, savedErr = load[saved](m.dir, savedFile)
+	return bootErr, savedErr
 }
 
 // reconnect connects to a running QEMU again, and resumes its guest if that is paused.

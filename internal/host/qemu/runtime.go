@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -62,30 +63,37 @@ type Runtime struct {
 	images      *images.Cache
 	networks    *hostnet.Networks
 	workers     sync.WaitGroup
+	// takings are the snapshots that are being taken.
+	takings singleflight.Group
+	// featuresByAccelerator caches the answers of cpuFeatures.
+	featuresByAccelerator sync.Map
 
 	// mu must be locked before any machine's lock. It also guards which instance has which disk.
 	mu       sync.Mutex
 	machines map[string]*machine
 	// transfers has the disks that are being exported or imported.
 	transfers map[string]bool
+	// snapshotUsers counts, for each snapshot, those who are writing or reading it.
+	snapshotUsers map[string]int
 
 	watchMu  sync.Mutex
 	watchers map[*watcher]bool
 }
 
-// Run serves until ctx ends, and leaves the guests running.
+// Run serves until ctx ends, and leaves the guests running, unless their host is shutting down.
 func Run(ctx context.Context, options Options) (err error) {
 	if os.Geteuid() != 0 {
 		return errors.New("the runtime needs root, to make networks and to run each guest as a user of its own")
 	}
 	r := &Runtime{
-		Options:   options,
-		lifetime:  ctx,
-		machines:  map[string]*machine{},
-		transfers: map[string]bool{},
-		watchers:  map[*watcher]bool{},
+		Options:       options,
+		lifetime:      ctx,
+		machines:      map[string]*machine{},
+		transfers:     map[string]bool{},
+		snapshotUsers: map[string]int{},
+		watchers:      map[*watcher]bool{},
 	}
-	for _, dir := range []string{r.instancesDir(), r.diskPath(""), filepath.Dir(r.Socket)} {
+	for _, dir := range []string{r.instancesDir(), r.diskPath(""), r.snapshotPath(""), filepath.Dir(r.Socket)} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return err
 		}
@@ -112,6 +120,10 @@ func Run(ctx context.Context, options Options) (err error) {
 	slog.Info("serving", "socket", r.Socket, "accelerator", r.accelerator)
 	err = server.Serve(listener)
 	r.workers.Wait()
+	if afterwards := context.WithoutCancel(ctx); isHostShuttingDown(afterwards) {
+		slog.Info("the host is shutting down, so its guests are saved")
+		r.saveAll(afterwards)
+	}
 	if err := r.networks.Close(); err != nil {
 		slog.Warn("removing the rules of the VXLAN port failed", "error", err)
 	}
@@ -147,7 +159,7 @@ func (r *Runtime) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	for _, pattern := range []string{"instances/*", "instances/*/*", "disks/*"} {
+	for _, pattern := range []string{"instances/*", "instances/*/*", "instances/*/image/*", "disks/*", "snapshots/*"} {
 		leftovers, _ := filepath.Glob(filepath.Join(r.Dir, pattern+files.StagedSuffix))
 		for _, path := range leftovers {
 			_ = os.RemoveAll(path)
@@ -185,6 +197,9 @@ func (r *Runtime) add(id string, want *desired) *machine {
 		uid:       want.UID,
 		desired:   want,
 		queued:    make(chan struct{}, 1),
+		jobs:      make(chan func()),
+		gone:      make(chan struct{}),
+		clients:   map[net.Conn]bool{},
 		diskSizes: map[string]int64{},
 	}
 	r.machines[id] = m
@@ -200,7 +215,8 @@ func (r *Runtime) forget(id string) {
 }
 
 // Status implements runtimev1.RuntimeServer. By default, four virtual CPUs are allocatable for each real one, because
-// few guests are busy. All memory is allocatable except for a tenth, or 1 GiB if that is more.
+// few guests are busy. All memory is allocatable except for a tenth, or 1 GiB if that is more. So is all storage, except for a
+// tenth for images, and room to save that memory, though at most a quarter.
 func (r *Runtime) Status(context.Context, *runtimev1.StatusRequest) (*runtimev1.StatusResponse, error) {
 	var host unix.Sysinfo_t
 	var disk unix.Statfs_t
@@ -212,6 +228,8 @@ func (r *Runtime) Status(context.Context, *runtimev1.StatusRequest) (*runtimev1.
 		MemoryBytes:  int64(host.Totalram) * int64(host.Unit) >> 20 << 20,
 		StorageBytes: int64(disk.Blocks) * disk.Bsize >> 20 << 20,
 	}
+	memory := cmp.Or(r.MemoryBytes, max(0, capacity.GetMemoryBytes()-max(capacity.GetMemoryBytes()/10, 1<<30))>>20<<20)
+	storage := capacity.GetStorageBytes()
 	return &runtimev1.StatusResponse{
 		Name:        "qemu",
 		Version:     version.String(),
@@ -220,8 +238,8 @@ func (r *Runtime) Status(context.Context, *runtimev1.StatusRequest) (*runtimev1.
 		Capacity:    capacity,
 		Allocatable: &runtimev1.Resources{
 			Cpus:         cmp.Or(r.CPUs, 4*capacity.GetCpus()),
-			MemoryBytes:  cmp.Or(r.MemoryBytes, max(0, capacity.GetMemoryBytes()-max(capacity.GetMemoryBytes()/10, 1<<30))>>20<<20),
-			StorageBytes: cmp.Or(r.StorageBytes, capacity.GetStorageBytes()),
+			MemoryBytes:  memory,
+			StorageBytes: cmp.Or(r.StorageBytes, (storage-storage/10-min(memory, storage/4))>>20<<20),
 		},
 	}, nil
 }

@@ -5,9 +5,9 @@ package qemu
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -59,16 +59,23 @@ func (r *Runtime) ListInstances(_ context.Context, request *runtimev1.ListInstan
 // CreateInstance implements runtimev1.RuntimeServer.
 func (r *Runtime) CreateInstance(_ context.Context, request *runtimev1.CreateInstanceRequest) (*runtimev1.Done, error) {
 	instance := request.GetInstance()
+	want := &desired{Instance: wireInstance{instance}, DockerConfig: request.GetSecrets().GetDockerConfig()}
+	return done, r.create(want, func(dir string) error { return r.populateFolder(dir, instance, request.GetSecrets()) })
+}
+
+// create makes the folder of a new instance, with what fill puts in it, and starts its worker.
+func (r *Runtime) create(want *desired, fill func(dir string) error) error {
+	instance := want.Instance.Instance
 	id := instance.GetId()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.machines[id] != nil {
-		return nil, status.Errorf(codes.AlreadyExists, "there is an instance %s", id)
+		return status.Errorf(codes.AlreadyExists, "there is an instance %s", id)
 	}
 	errs := []error{
 		checkID(id),
 		checkSettings(instance.GetSettings()),
-		require(len(devicesOf(instance)) <= slots-firstSlot, "an instance can have 24 disks and interfaces"),
+		checkDeviceCount(instance),
 	}
 	for _, disk := range instance.GetDisks() {
 		errs = append(errs, r.checkAttach(id, disk))
@@ -77,28 +84,28 @@ func (r *Runtime) CreateInstance(_ context.Context, request *runtimev1.CreateIns
 		errs = append(errs, checkInterface(nic))
 	}
 	if err := cmp.Or(errs...); err != nil {
-		return nil, err
+		return err
 	}
 	instance.Status = nil
-	want := &desired{UID: firstUID, Instance: wireInstance{instance}, DockerConfig: request.GetSecrets().GetDockerConfig()}
+	want.UID = firstUID
 	for slices.ContainsFunc(slices.Collect(maps.Values(r.machines)), func(m *machine) bool { return m.uid == want.UID }) {
 		want.UID++
 	}
-	dir := filepath.Join(r.instancesDir(), id)
-	staged := dir + files.StagedSuffix
-	defer os.RemoveAll(staged)
-	if err := populateFolder(staged, want.UID, instance, request.GetSecrets()); err != nil {
-		return nil, err
-	}
-	if err := store(staged, desiredFile, want); err != nil {
-		return nil, err
-	}
-	if err := os.Rename(staged, dir); err != nil {
-		return nil, err
+	err := files.CreateFolder(filepath.Join(r.instancesDir(), id), func(dir string) error {
+		if err := fill(dir); err != nil {
+			return err
+		}
+		return errors.Join(addConsole(dir, want.UID), grantAccess(dir, want.UID), store(dir, desiredFile, want))
+	})
+	if err != nil {
+		return err
 	}
 	m := r.add(id, want)
+	// Only an instance that has come from another host has these.
+	_, _ = m.loadRecords()
+	m.updateStatus(0)
 	r.workers.Go(func() { m.work(r.lifetime) })
-	return done, nil
+	return nil
 }
 
 // UpdateInstance implements runtimev1.RuntimeServer.
@@ -109,8 +116,8 @@ func (r *Runtime) UpdateInstance(_ context.Context, request *runtimev1.UpdateIns
 	return r.edit(request.GetId(), false, func(w *desired) {
 		w.Instance.Settings = request.GetSettings()
 		// The pull credentials are needed only until the root disk exists.
-		_, err := os.Stat(filepath.Join(r.instancesDir(), request.GetId(), rootFile))
-		if len(request.GetDockerConfig()) > 0 && err != nil {
+		dir := filepath.Join(r.instancesDir(), request.GetId())
+		if len(request.GetDockerConfig()) > 0 && !exists(dir, rootFile) && !exists(dir, layersDir) {
 			w.DockerConfig = request.GetDockerConfig()
 		}
 	})

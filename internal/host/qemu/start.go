@@ -14,7 +14,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/uuid"
+
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/internal/host/images"
 )
 
 // errExited marks a QEMU that started and then exited, as opposed to an error of the host, such as a full disk.
@@ -22,11 +25,11 @@ var errExited = errors.New("QEMU ended")
 
 // start restores the guest if it is hibernated, and otherwise boots it.
 func (m *machine) start(ctx context.Context, want *runtimev1.Instance) error {
-	if m.saved != nil {
-		return m.restore(want)
-	}
 	if err := m.prepare(ctx, want); err != nil {
 		return err
+	}
+	if m.saved != nil {
+		return m.wake(want)
 	}
 	settings := want.GetSettings()
 	m.boot = &boot{
@@ -36,14 +39,20 @@ func (m *machine) start(ctx context.Context, want *runtimev1.Instance) error {
 		MemoryBytes: settings.GetMemoryBytes(),
 		Token:       settings.GetBootToken(),
 		MemoryLost:  m.memoryLost,
-		Devices:     bootDevices(want),
+		Devices:     bootDevices(want, m.hasFile(imageDir)),
 		Silent:      true,
+		Generation:  uuid.NewString(),
+		// Boot loaders that find no screen may reset for ever.
+		VGA: !m.hasFile(imageDir + "/" + images.Kernel),
 	}
 	// Report the devices now, so that its disks count as in use from here on.
 	m.updateStatus(runtimev1.State_STATE_STARTING)
 	err := store(m.dir, bootFile, m.boot)
 	if err == nil {
 		err = m.launch(want, nil)
+	}
+	if err == nil {
+		err = m.recordCPU()
 	}
 	if err == nil {
 		err = m.process.run("cont", nil)
@@ -56,14 +65,14 @@ func (m *machine) start(ctx context.Context, want *runtimev1.Instance) error {
 	return nil
 }
 
-// bootDevices assigns slots to the desired devices. An instance without an image boots from the disk that its settings
+// bootDevices assigns slots to the desired devices. An instance without a root disk boots from the disk that its settings
 // name, or else from its first.
-func bootDevices(want *runtimev1.Instance) []device {
+func bootDevices(want *runtimev1.Instance, hasRoot bool) []device {
 	devices := devicesOf(want)
 	for i := range devices {
 		devices[i].Slot = firstSlot + i
 	}
-	if len(devices) > 0 && want.GetOrigin().GetImage() == "" {
+	if len(devices) > 0 && !hasRoot {
 		named := slices.IndexFunc(devices, func(d device) bool { return d.ID == want.GetSettings().GetBootDisk() })
 		first := &devices[max(0, named)]
 		first.Boots = first.Serial != ""
@@ -72,7 +81,7 @@ func bootDevices(want *runtimev1.Instance) []device {
 }
 
 // launch starts QEMU as m.boot describes, with the guest paused. If memory is not nil, QEMU loads the saved state from
-// it.
+// that pipe.
 func (m *machine) launch(want *runtimev1.Instance, memory *os.File) (err error) {
 	folder, err := os.Open(m.dir)
 	if err != nil {
@@ -82,9 +91,7 @@ func (m *machine) launch(want *runtimev1.Instance, memory *os.File) (err error) 
 	var inherited extraFiles
 	closeInherited := func() {
 		for _, file := range inherited {
-			if file != memory {
-				_ = file.Close()
-			}
+			_ = file.Close()
 		}
 	}
 	defer closeInherited()
@@ -127,6 +134,11 @@ func (m *machine) spawn(cmd *exec.Cmd) (err error) {
 		_ = cmd.Process.Kill()
 	}
 	go cmd.Wait() //nolint:errcheck // This only reaps it.
+	if err == nil {
+		if err := protectFromOOM(cmd.Process.Pid); err != nil {
+			slog.Warn("a guest may be the first to be killed when its host is short of memory", "id", m.id, "error", err)
+		}
+	}
 	if err == nil && m.CgroupRoot != "" {
 		// Moving a process takes the kernel a while, and a client may be waiting for the wake.
 		go func() {

@@ -36,8 +36,14 @@ func (r *Runtime) Open(call runtimev1.Runtime_OpenServer) error {
 	if err := checkID(target.GetId()); err != nil {
 		return err
 	}
-	if kind := target.GetKind(); kind == runtimev1.Target_KIND_DISK_READ || kind == runtimev1.Target_KIND_DISK_WRITE {
+	switch target.GetKind() {
+	case runtimev1.Target_KIND_DISK_READ, runtimev1.Target_KIND_DISK_WRITE:
 		return r.transfer(call, target)
+	case runtimev1.Target_KIND_SEND:
+		return r.send(call, target)
+	case runtimev1.Target_KIND_RECEIVE:
+		return r.receive(call, target)
+	default:
 	}
 	m, err := r.find(target.GetId())
 	if err != nil {
@@ -48,6 +54,8 @@ func (r *Runtime) Open(call runtimev1.Runtime_OpenServer) error {
 		return m.servePort(call, uint16(target.GetPort()))
 	case runtimev1.Target_KIND_CONSOLE, runtimev1.Target_KIND_LOG, runtimev1.Target_KIND_LOG_FOLLOW:
 		return m.serveSerial(call, target.GetKind())
+	case runtimev1.Target_KIND_ROOT_READ:
+		return m.exportRoot(call)
 	default:
 		return require(false, "the target has no kind")
 	}
@@ -58,7 +66,7 @@ func (m *machine) servePort(call runtimev1.Runtime_OpenServer, port uint16) erro
 	if err != nil {
 		return err
 	}
-	defer guest.Close()
+	defer m.addClient(guest)()
 	defer context.AfterFunc(call.Context(), func() { _ = guest.Close() })()
 	stream, err := runtimev1.AcceptStream(call)
 	if err != nil {
@@ -83,12 +91,35 @@ func (m *machine) servePort(call runtimev1.Runtime_OpenServer, port uint16) erro
 	return <-sent
 }
 
+// addClient records a connection to the guest, until the function that closes it is called.
+func (m *machine) addClient(conn net.Conn) (closeIt func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.clients[conn] = true
+	return func() {
+		_ = conn.Close()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.clients, conn)
+	}
+}
+
+// dropClients closes the connections to a guest that has gone. They would otherwise hang until they time out.
+func (m *machine) dropClients() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for conn := range m.clients {
+		_ = conn.Close()
+	}
+}
+
 // dial connects to a port of the guest. It waits for the state Running, so that no client reaches a restored guest
 // before its clock has been set.
 func (m *machine) dial(ctx context.Context, port uint16) (net.Conn, error) {
 	for deadline := time.Now().Add(dialTimeout); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(migrationPoll) {
 		instance := m.describe()
-		if instance.GetStatus().GetState() != runtimev1.State_STATE_RUNNING || len(instance.GetNetworkInterfaces()) == 0 {
+		isAboutToSleep := instance.GetSettings().GetPower() == runtimev1.Power_POWER_HIBERNATE && instance.GetStatus().GetProblem() == nil
+		if instance.GetStatus().GetState() != runtimev1.State_STATE_RUNNING || isAboutToSleep || len(instance.GetNetworkInterfaces()) == 0 {
 			if instance.GetStatus().GetProblem() != nil {
 				break
 			}

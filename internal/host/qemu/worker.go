@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"time"
 
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
@@ -26,6 +25,7 @@ const (
 
 // work reconciles the instance until it has been removed or ctx ends. The guest keeps running after ctx ends.
 func (m *machine) work(ctx context.Context) {
+	defer close(m.gone)
 	last := m.want()
 	for ctx.Err() == nil {
 		want := m.want()
@@ -59,6 +59,8 @@ func (m *machine) waitForChange(ctx context.Context, wait time.Duration) {
 	select {
 	case <-ctx.Done():
 	case <-m.queued:
+	case job := <-m.jobs:
+		job()
 	case <-time.After(wait):
 	}
 }
@@ -90,11 +92,14 @@ func (m *machine) step(ctx context.Context, want *runtimev1.Instance) time.Durat
 	var wait time.Duration
 	var err error
 	switch {
+	case m.want().awaitsRestore() || m.hasFile(incomingDir):
+		err = m.restore(want)
 	// A hibernated guest that is to be off is restored first, so that it can shut down cleanly.
 	case m.process == nil && (power == runtimev1.Power_POWER_ON || power == runtimev1.Power_POWER_OFF && m.saved != nil):
 		m.updateStatus(runtimev1.State_STATE_STARTING)
 		err = m.start(ctx, want)
 	case m.process == nil:
+		m.releaseNetworks()
 		wait = forever
 	case m.process.lost.Load():
 		err = m.reconnect()
@@ -103,8 +108,9 @@ func (m *machine) step(ctx context.Context, want *runtimev1.Instance) time.Durat
 		power == runtimev1.Power_POWER_ON && m.boot.Token != want.GetSettings().GetBootToken():
 		wait = m.shutDown(time.Duration(want.GetSettings().GetShutdownSeconds()) * time.Second)
 	case power == runtimev1.Power_POWER_HIBERNATE:
-		m.updateStatus(runtimev1.State_STATE_SAVING)
-		err = m.save(ctx)
+		err = m.hibernate(ctx)
+	case m.boot.IsUnrenewed:
+		err = m.renew(want)
 	default:
 		wait, err = m.syncRunning(want)
 	}
@@ -122,8 +128,13 @@ func (m *machine) handleExit() {
 	output := logTail(m.path(qemuLog))
 	uptime := time.Since(m.started)
 	expected := !m.stopping.IsZero()
+	wasDamaged := m.process.isDamaged.Load()
 	m.terminate()
 	if expected {
+		return
+	}
+	if wasDamaged {
+		m.memoryLost = "its saved memory turned out to be damaged, so it was booted from its disks"
 		return
 	}
 	m.memoryLost = "its guest ended, and was booted again"
@@ -143,16 +154,27 @@ func (m *machine) handleExit() {
 // terminate kills QEMU and releases its networks. Unless there is saved state, which is kept, it releases the disks
 // too.
 func (m *machine) terminate() {
-	if m.process != nil {
-		m.process.kill()
-	}
-	m.process = nil
-	m.stopping = time.Time{}
+	m.endProcess()
 	if m.saved == nil {
 		m.boot = nil
 		_ = files.Remove(m.path(bootFile))
 		m.unlinkDisks()
 	}
+	m.releaseNetworks()
+}
+
+// endProcess kills QEMU, and leaves its networks. So its clients stay connected, if the guest is woken soon.
+func (m *machine) endProcess() {
+	if m.process != nil {
+		m.process.kill()
+	}
+	m.process = nil
+	m.stopping = time.Time{}
+	m.clockBehind = false
+}
+
+func (m *machine) releaseNetworks() {
+	m.dropClients()
 	if err := m.networks.Use(m.id, nil); err != nil {
 		slog.Warn("removing a network failed", "id", m.id, "error", err)
 	}
@@ -181,11 +203,7 @@ func (m *machine) shutDown(timeout time.Duration) (wait time.Duration) {
 func (m *machine) remove() error {
 	m.saved = nil
 	m.terminate()
-	// Rename first, so that a crash during the removal cannot leave half an instance to be recovered.
-	if err := os.Rename(m.dir, m.dir+files.StagedSuffix); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	if err := os.RemoveAll(m.dir + files.StagedSuffix); err != nil {
+	if err := files.RemoveFolder(m.dir); err != nil {
 		return err
 	}
 	m.forget(m.id)

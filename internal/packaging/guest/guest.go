@@ -37,7 +37,9 @@ var scripts embed.FS
 // merged it into another.
 var (
 	earlyModules = []string{"virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci", "virtio_blk"}
-	lateModules  = []string{"failover", "net_failover", "virtio_net", "cdrom", "isofs", "virtio_console", "evdev", "button", "qemu_fw_cfg"}
+	lateModules  = []string{
+		"failover", "net_failover", "virtio_net", "cdrom", "isofs", "virtio_console", "evdev", "button", "qemu_fw_cfg", "vmgenid",
+	}
 )
 
 var mke2fs = programs.Program{Name: "mke2fs", Debian: "e2fsprogs"}
@@ -49,7 +51,7 @@ func Build(ctx context.Context, progress io.Writer) (string, error) {
 		return "", err
 	}
 	recipe := sha256.New()
-	fmt.Fprint(recipe, cmdline, earlyModules, lateModules)
+	fmt.Fprint(recipe, cmdline, earlyModules, lateModules, reseedCode)
 	if err := eachScript(func(name string, content []byte) { fmt.Fprintf(recipe, "%s%q", name, content) }); err != nil {
 		return "", err
 	}
@@ -144,7 +146,7 @@ func modules(root string, names []string) map[string]string {
 	found := map[string]string{}
 	_ = filepath.WalkDir(find(root, "lib/modules/*"), func(path string, _ fs.DirEntry, _ error) error {
 		if name, _, isModule := strings.Cut(filepath.Base(path), ".ko"); isModule && slices.Contains(names, name) {
-			found[fmt.Sprintf("modules/%d-%s", slices.Index(names, name), filepath.Base(path))] = path
+			found[fmt.Sprintf("modules/%02d-%s", slices.Index(names, name), filepath.Base(path))] = path
 		}
 		return nil
 	})
@@ -224,6 +226,11 @@ func writeRoot(ctx context.Context, packages, tree string, extension Extension) 
 			return err
 		}
 	}
+	reseed, err := reseedProgram()
+	if err != nil {
+		return err
+	}
+	root.AddBytes("/bin/reseed", reseed)
 	for name, source := range modules(packages, lateModules) {
 		if err := root.AddFile("/"+name, source); err != nil {
 			return err

@@ -22,11 +22,13 @@ import (
 )
 
 // firmware is what the runtime's machine type loads. The option ROMs are for booting a kernel directly.
-var firmware = []string{"bios-256k.bin", "kvmvapic.bin", "linuxboot_dma.bin", "linuxboot.bin", "pvh.bin", "multiboot_dma.bin"}
+var firmware = []string{
+	"bios-256k.bin", "vgabios-stdvga.bin", "kvmvapic.bin", "linuxboot_dma.bin", "linuxboot.bin", "pvh.bin", "multiboot_dma.bin",
+}
 
 // Bundle returns Debian's QEMU with its libraries and firmware, and nothing else, at their usual places.
 func Bundle(ctx context.Context, progress io.Writer) (*image.Builder, error) {
-	root, err := programs.Unpack(ctx, progress, "qemu-system-x86", "qemu-system-common", "qemu-system-data", "qemu-utils", "seabios")
+	root, err := programs.Unpack(ctx, progress, "qemu-system-x86", "qemu-system-common", "qemu-system-data", "qemu-utils", "seabios", "ovmf")
 	if err != nil {
 		return nil, fmt.Errorf("the runtime's image is made from Debian's packages for amd64: %w", err)
 	}
@@ -51,6 +53,11 @@ func Bundle(ctx context.Context, progress io.Writer) (*image.Builder, error) {
 			if content, err := os.ReadFile(filepath.Join(dir, name)); err == nil {
 				bundle.AddBytes("/usr/share/qemu/"+name, content)
 			}
+		}
+	}
+	for _, path := range []string{install.UEFICode, install.UEFIVariables} {
+		if err := bundle.AddFile(strings.TrimPrefix(path, root), path); err != nil {
+			return nil, err
 		}
 	}
 	return bundle, nil

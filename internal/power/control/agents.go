@@ -20,11 +20,14 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
-// The routes of an agent's HTTP server. Only the controller and the gateways may use the first two.
+// The routes of an agent's HTTP server. Only the controller and the gateways may use the first three.
 const (
 	SecretsPattern = "PUT /v1/instances/{id}/secrets"
 	// PortPattern is a WebSocket to a guest's port. It answers 502 if the guest refuses, and 503 if it is not there.
 	PortPattern = "GET /v1/instances/{id}/ports/{port}"
+	// CopyPattern is the host's copy of an Instance, a Disk or a Snapshot. GET reads that, and PUT stores what another host has
+	// given. DELETE removes it, unless it is the one that counts.
+	CopyPattern = "/v1/copies/{resource}/{namespace}/{name}/{id}"
 	// AccessPattern is a WebSocket for a user. The request has either the user's bearer token, or a UserHeader set by a
 	// gateway.
 	AccessPattern = "GET /v1/namespaces/{namespace}/{resource}/{name}/{access}"
@@ -78,23 +81,67 @@ func (a Agent) SendSecrets(ctx context.Context, instance types.UID, secrets v1al
 	if err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(
-		ctx,
-		http.MethodPut,
-		a.URL.JoinPath("instances", string(instance), "secrets").String(),
-		bytes.NewReader(body),
-	)
+	response, err := a.call(ctx, http.MethodPut, a.URL.JoinPath("instances", string(instance), "secrets"), bytes.NewReader(body))
 	if err != nil {
 		return err
+	}
+	return response.Close()
+}
+
+// call returns the body of a response that reports success.
+func (a Agent) call(ctx context.Context, method string, to *url.URL, body io.Reader) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, to.String(), body)
+	if err != nil {
+		return nil, err
 	}
 	response, err := a.Do(request)
 	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode >= http.StatusMultipleChoices {
+		defer response.Body.Close()
+		detail, _ := io.ReadAll(io.LimitReader(response.Body, 256))
+		return nil, fmt.Errorf("the agent answers %s: %s", response.Status, bytes.TrimSpace(detail))
+	}
+	return response.Body, nil
+}
+
+// Copy names the files that a host has of an object.
+type Copy struct {
+	// Resource is instances, disks or snapshots.
+	Resource string
+	Key      types.NamespacedName
+	ID       types.UID
+}
+
+func (a Agent) urlOf(c Copy) *url.URL {
+	return a.URL.JoinPath("copies", c.Resource, c.Key.Namespace, c.Key.Name, string(c.ID))
+}
+
+// SendTo returns once another agent's host has the copy too, whole and durably. The data passes through the caller, since agents do
+// not trust each other.
+func (a Agent) SendTo(ctx context.Context, other Agent, c Copy) error {
+	data, err := a.call(ctx, http.MethodGet, a.urlOf(c), nil)
+	if err != nil {
 		return err
 	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusNoContent {
-		detail, _ := io.ReadAll(io.LimitReader(response.Body, 256))
-		return fmt.Errorf("the agent answers %s: %s", response.Status, bytes.TrimSpace(detail))
+	defer data.Close()
+	// The answer comes only when all of it is on the disk.
+	patient := other.Transport.(*http.Transport).Clone()
+	patient.ResponseHeaderTimeout = 10 * time.Minute
+	other.Client = &http.Client{Transport: patient, CheckRedirect: other.CheckRedirect}
+	response, err := other.call(ctx, http.MethodPut, other.urlOf(c), data)
+	if err != nil {
+		return err
 	}
-	return nil
+	return response.Close()
+}
+
+// Remove returns once the host has no such copy.
+func (a Agent) Remove(ctx context.Context, c Copy) error {
+	response, err := a.call(ctx, http.MethodDelete, a.urlOf(c), nil)
+	if err != nil {
+		return err
+	}
+	return response.Close()
 }

@@ -63,6 +63,7 @@ var All = []Kind{
 		},
 	},
 	{Object: &v1alpha1.Disk{}, List: &v1alpha1.DiskList{}, Family: Machines, HasFinalizer: true, HoldsData: true, WatchedAsMember: true},
+	{Object: &v1alpha1.Snapshot{}, List: &v1alpha1.SnapshotList{}, Family: Machines, HasFinalizer: true, HoldsData: true},
 	{Object: &v1alpha1.Network{}, List: &v1alpha1.NetworkList{}, Family: Machines, HasFinalizer: true, WatchedAsMember: true},
 	{Object: &v1alpha1.Subnet{}, List: &v1alpha1.SubnetList{}, Family: Machines, HasFinalizer: true, WatchedAsMember: true},
 	{Object: &v1alpha1.InstanceType{}, List: &v1alpha1.InstanceTypeList{}, Family: Machines, Author: Administrators, HasFinalizer: true},

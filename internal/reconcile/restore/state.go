@@ -19,6 +19,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/children"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const formatVersion = 1
@@ -36,6 +37,11 @@ type State struct {
 	// Fleet and Addresses say where a machine or a Disk was.
 	Fleet     string                             `json:"fleet,omitempty"`
 	Addresses map[v1alpha1.DeviceName]netip.Addr `json:"addresses,omitempty"`
+	// Restored is the sequence of a machine's latest restore, which must not be done again.
+	Restored int64 `json:"restored,omitempty"`
+	// Snapshot describes the machine of a Snapshot that has been taken, and TakenAt says when that was.
+	Snapshot *v1alpha1.SnapshotSource `json:"snapshot,omitempty"`
+	TakenAt  *metav1.Time             `json:"takenAt,omitempty"`
 	// Data maps the "Kind/name" of each child with data to the UID that the object had when it last saw that child.
 	Data map[string]types.UID `json:"data,omitempty"`
 }

@@ -3,6 +3,8 @@
 package kit
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,6 +111,8 @@ type Host struct {
 	Network                    netns.Namespace
 	Agent, Runtime             *process.Server
 	Client                     runtimev1.RuntimeClient
+	// OwnQEMU, if set, is used in place of the Rack's. FirstOnPath is a folder whose programs hide the machine's own.
+	OwnQEMU, FirstOnPath string
 }
 
 // NewHost makes its network, its folder and its agent's account, and starts nothing.
@@ -177,18 +181,19 @@ func (h *Host) connect(number byte) error {
 }
 
 func (h *Host) start(role string, args ...string) *process.Server {
-	return h.Group.Start(
-		role+"-"+h.Name,
-		h.Path(Nsenter),
-		append([]string{"--net=" + string(h.Network), h.Dormouse, role, "--socket=" + h.Dir + ".sock"}, args...)...,
-	)
+	command := []string{"--net=" + string(h.Network)}
+	if h.FirstOnPath != "" {
+		command = append(command, "env", "PATH="+h.FirstOnPath+":"+os.Getenv("PATH"))
+	}
+	command = append(command, h.Dormouse, role, "--socket="+h.Dir+".sock")
+	return h.Group.Start(role+"-"+h.Name, h.Path(Nsenter), append(command, args...)...)
 }
 
 // StartRuntime leaves guests in the sandbox's cgroup, since the real ones are the host's.
 func (h *Host) StartRuntime(args ...string) {
 	h.Runtime = h.start("runtime", append([]string{
 		"--dir=" + h.Dir,
-		"--qemu=" + h.QEMU,
+		"--qemu=" + cmp.Or(h.OwnQEMU, h.QEMU),
 		"--cgroup-root=",
 		"--deny=" + DeniedAddress + "/32",
 	}, args...)...)
@@ -240,3 +245,23 @@ func (h *Host) Logs() (text string) {
 
 // GuestProcess returns the QEMU of an Instance's id, or an error if it has none.
 func GuestProcess(id string) (int, error) { return FindProcess("\x00-name\x00" + id + "\x00") }
+
+// ReadBanner connects, and returns once an SSH server has greeted it.
+func ReadBanner(ctx context.Context, network, address string) error {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return err
+	}
+	return AwaitBanner(conn)
+}
+
+// AwaitBanner closes conn once an SSH server has greeted it.
+func AwaitBanner(conn net.Conn) error {
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	line, err := bufio.NewReader(conn).ReadString('\n')
+	if err == nil && !strings.HasPrefix(line, "SSH-2.0-") {
+		err = fmt.Errorf("the banner is %q", line)
+	}
+	return err
+}

@@ -51,7 +51,8 @@ spec:
             properties:
               fleetRef:
                 description: fleetRef names its Fleet. When unset, it goes to the
-                  Fleet of its first Instance.
+                  Fleet of its first Instance. A change moves a Disk that no Instance
+                  has.
                 properties:
                   name:
                     description: name is the object's name.
@@ -152,7 +153,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               fleet:
-                description: fleet names its host. It never changes.
+                description: fleet names its host. It changes only by a move.
                 maxLength: 253
                 type: string
               gateway:
@@ -218,6 +219,36 @@ spec:
                 - name
                 - uid
                 type: object
+              move:
+                description: move is set while it moves to another Fleet.
+                properties:
+                  abandonedAt:
+                    description: abandonedAt is set once it is certain to stay where
+                      it is. What has been copied is then removed.
+                    format: date-time
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  disks:
+                    description: disks names the Disks that go with a machine.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  failure:
+                    description: failure says why the move was abandoned, unless it
+                      was no longer wanted.
+                    maxLength: 1024
+                    type: string
+                  from:
+                    description: from names the Fleet that it leaves.
+                    type: string
+                  to:
+                    description: to names the Fleet that it goes to.
+                    type: string
+                required:
+                - from
+                - to
+                type: object
               observedGeneration:
                 description: observedGeneration is the generation of the spec that
                   this status describes, or -1 until a controller has seen it.
@@ -234,11 +265,6 @@ spec:
         required:
         - spec
         type: object
-        x-kubernetes-validations:
-        - message: its data is on the Fleet in status.fleet, so fleetRef cannot name
-            another; move it with dormouse disk export and import
-          rule: '!has(self.spec.fleetRef) || !self.?status.fleet.hasValue() || self.spec.fleetRef.name
-            == self.status.fleet'
     selectableFields:
     - jsonPath: .status.fleet
     served: true

@@ -53,6 +53,10 @@ spec:
                 description: drain is like unschedulable, and also hibernates every
                   guest and lets none wake.
                 type: boolean
+              empty:
+                description: empty is like unschedulable, and also moves every machine,
+                  Disk and Snapshot to other Fleets.
+                type: boolean
               providerID:
                 description: providerID identifies the host to whatever provides it.
                 maxLength: 1024

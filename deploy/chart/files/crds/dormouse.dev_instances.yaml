@@ -213,7 +213,8 @@ spec:
                               properties:
                                 fleetRef:
                                   description: fleetRef names its Fleet. When unset,
-                                    it goes to the Fleet of its first Instance.
+                                    it goes to the Fleet of its first Instance. A
+                                    change moves a Disk that no Instance has.
                                   properties:
                                     name:
                                       description: name is the object's name.
@@ -286,9 +287,46 @@ spec:
                   rule: self.all(a, self.exists_one(b, a.name == b.name || (has(a.device)
                     && has(b.device) && a.device == b.device) || (has(a.diskRef) &&
                     has(b.diskRef) && a.diskRef.name == b.diskRef.name)))
+              efiVars:
+                description: efiVars are the EFI variables that it has at its first
+                  boot. From then on they are the guest's, and are kept.
+                items:
+                  description: EFIVar is a variable in the firmware's store.
+                  properties:
+                    name:
+                      description: name is the variable's name.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    uuid:
+                      description: uuid is the GUID of its vendor.
+                      maxLength: 36
+                      pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
+                      type: string
+                    value:
+                      description: value is its content, as text.
+                      maxLength: 2048
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  - uuid
+                  - value
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
+              firmware:
+                description: firmware is BIOS, the default, or UEFI.
+                enum:
+                - BIOS
+                - UEFI
+                maxLength: 4
+                type: string
               fleetRef:
-                description: fleetRef names its host. When unset, the scheduler chooses,
-                  and says which in status.fleet.
+                description: |-
+                  fleetRef names its host. When unset, the scheduler chooses, and says which in status.fleet. A change moves the
+                  machine there, with its disks and its memory.
                 properties:
                   name:
                     description: name is the object's name.
@@ -329,9 +367,9 @@ spec:
                 type: string
               imageChecksum:
                 description: imageChecksum is the checksum of the file at the URL,
-                  as sha256:HEX.
-                maxLength: 71
-                pattern: ^sha256:[0-9a-f]{64}$
+                  as sha256:HEX or sha512:HEX.
+                maxLength: 135
+                pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
                 type: string
               imagePullSecret:
                 description: imagePullSecret names a Secret of the type kubernetes.io/dockerconfigjson.
@@ -427,23 +465,48 @@ spec:
                 - "On"
                 - "Off"
                 type: string
+              restore:
+                description: restore takes the machine back to one of its own Snapshots.
+                  What it has done since then is lost.
+                properties:
+                  requestedAt:
+                    description: requestedAt must be later than that of the previous
+                      restore. So applying an old manifest again restores nothing.
+                    format: date-time
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  snapshotRef:
+                    description: snapshotRef names a Snapshot of this machine.
+                    properties:
+                      name:
+                        description: name is the object's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - requestedAt
+                - snapshotRef
+                type: object
               rootDiskSize:
                 anyOf:
                 - type: integer
                 - type: string
                 default: 10Gi
                 description: rootDiskSize is the size that the guest sees. The disk
-                  takes only the space that is written. Defaults to 10Gi.
+                  takes only the space that is written, and can grow. Defaults to
+                  10Gi.
                 maxLength: 64
                 pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be between 1Mi and 64Ti
                   rule: quantity(string(self)).isGreaterThan(quantity('1Mi')) && quantity(string(self)).isLessThan(quantity('64Ti'))
-                - message: the root disk has been made, and cannot change; add a disk,
-                    or create a new Instance
+                - message: the root disk can grow but never shrink
                   rule: quantity(string(self)).compareTo(quantity(string(oldSelf)))
-                    == 0
+                    >= 0
               shutdownTimeout:
                 description: shutdownTimeout is how long the guest has to shut down
                   before its power is cut. Defaults to 1m.
@@ -744,6 +807,18 @@ spec:
                       it has no port. Its Environment sets this, and wakes it.
                     type: boolean
                 type: object
+              snapshotRef:
+                description: snapshotRef makes the machine a clone of that Snapshot,
+                  in place of an image.
+                properties:
+                  name:
+                    description: name is the object's name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - name
+                type: object
               sshKeys:
                 description: sshKeys are public keys, which cloud-init gives the image's
                   default user.
@@ -817,7 +892,20 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: it has nothing to boot from; set image, or list a disk
-              rule: has(self.image) || has(self.disks)
+              rule: has(self.image) || has(self.snapshotRef) || has(self.disks)
+            - message: a clone gets its image, firmware and first boot from its snapshot;
+                remove image, firmware, userDataRef and ignitionRef
+              rule: '!has(self.snapshotRef) || !(has(self.image) || has(self.userDataRef)
+                || has(self.ignitionRef) || has(self.firmware))'
+            - message: snapshotRef made the machine, and cannot change; create a new
+                Instance
+              rule: self.?snapshotRef.name.orValue(”) == oldSelf.?snapshotRef.name.orValue(”)
+            - message: 'efiVars need firmware: UEFI'
+              rule: '!has(self.efiVars) || self.?firmware.orValue(”) == ''UEFI'''
+            - message: firmware and efiVars are set before the first boot, and cannot
+                change; create a new Instance
+              rule: self.?firmware.orValue('BIOS') == oldSelf.?firmware.orValue('BIOS')
+                && self.?efiVars == oldSelf.?efiVars
             - message: an image that is a URL needs imageChecksum, and no other takes
                 one
               rule: (has(self.image) && self.image.matches('^https?://')) == has(self.imageChecksum)
@@ -949,8 +1037,39 @@ spec:
                   power:
                     description: power is On, Hibernate or Off.
                     type: string
+                  restore:
+                    description: restore is the latest Snapshot that it is to be made
+                      from, or taken back to.
+                    properties:
+                      disks:
+                        additionalProperties:
+                          type: string
+                        description: disks has the id of the Disk to overwrite, by
+                          the id of each Disk that the Snapshot was taken of.
+                        type: object
+                      id:
+                        description: id is the Snapshot's status.id.
+                        type: string
+                      sequence:
+                        description: sequence is 1 for a clone, and for a restore
+                          the Unix time of its request.
+                        format: int64
+                        type: integer
+                      snapshot:
+                        description: snapshot names the Snapshot.
+                        type: string
+                    required:
+                    - id
+                    - sequence
+                    - snapshot
+                    type: object
                   revision:
                     description: revision grows with each change.
+                    format: int64
+                    type: integer
+                  rootDiskBytes:
+                    description: rootDiskBytes is the size that its root disk has
+                      been granted.
                     format: int64
                     type: integer
                   size:
@@ -1080,8 +1199,7 @@ spec:
                 pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
               fleet:
-                description: fleet names its host. It never changes, since its disks
-                  are there.
+                description: fleet names its host. It changes only by a move.
                 maxLength: 253
                 type: string
               freed:
@@ -1112,6 +1230,10 @@ spec:
                     description: bootToken is the assignment's bootToken at the time
                       that this guest booted.
                     type: string
+                  clockBehind:
+                    description: clockBehind is true if the guest has been paused,
+                      and could not be told the time afterwards.
+                    type: boolean
                   devices:
                     description: |-
                       devices lists the guest's attached and pending devices. One that is no longer assigned stays until the guest has
@@ -1162,6 +1284,11 @@ spec:
                     - message
                     - reason
                     type: object
+                  restored:
+                    description: restored is the sequence of the latest restore that
+                      has been done.
+                    format: int64
+                    type: integer
                   savedBytes:
                     description: savedBytes is the size of its saved memory.
                     format: int64
@@ -1248,6 +1375,36 @@ spec:
                 required:
                 - cause
                 - time
+                type: object
+              move:
+                description: move is set while it moves to another Fleet.
+                properties:
+                  abandonedAt:
+                    description: abandonedAt is set once it is certain to stay where
+                      it is. What has been copied is then removed.
+                    format: date-time
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  disks:
+                    description: disks names the Disks that go with a machine.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  failure:
+                    description: failure says why the move was abandoned, unless it
+                      was no longer wanted.
+                    maxLength: 1024
+                    type: string
+                  from:
+                    description: from names the Fleet that it leaves.
+                    type: string
+                  to:
+                    description: to names the Fleet that it goes to.
+                    type: string
+                required:
+                - from
+                - to
                 type: object
               networkInterfaces:
                 description: networkInterfaces has the state of each interface.
@@ -1439,10 +1596,6 @@ spec:
         - message: metadata.name also names a Service, so it must be at most 63 lower-case
             letters, digits and dashes, and start with a letter
           rule: self.metadata.name.size() <= 63 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
-        - message: its disks are on the Fleet in status.fleet, so fleetRef cannot
-            name another; create a new Instance there
-          rule: '!has(self.spec.fleetRef) || !self.?status.fleet.hasValue() || self.spec.fleetRef.name
-            == self.status.fleet'
     selectableFields:
     - jsonPath: .status.fleet
     - jsonPath: .spec.instanceTypeRef.name

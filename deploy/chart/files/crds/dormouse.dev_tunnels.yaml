@@ -49,7 +49,7 @@ spec:
                 default: connect
                 description: |-
                   access is the part of the target to open, and the subresource on which the creator needs the verb create:
-                  connect, the default; an Instance's console or log; a Disk's export or import.
+                  connect, the default; an Instance's console, log or export; a Disk's export or import.
                 enum:
                 - connect
                 - console

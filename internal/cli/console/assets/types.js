@@ -39,8 +39,10 @@
 /** @typedef {{object: string, message: string}} Exception */
 /**
  * @typedef {{row: Row, yaml: string, conditions?: Condition[], holds?: Hold[], events?: ClusterEvent[], eventsFailure?: Failure,
- *   runs?: TaskRun[], runsFailure?: Failure, members?: Member[], workloads?: Workload[], exceptions?: Exception[]}} Detail
+ *   runs?: TaskRun[], runsFailure?: Failure, members?: Member[], workloads?: Workload[], exceptions?: Exception[],
+ *   snapshots?: Snapshot[], snapshotsFailure?: Failure}} Detail
  */
+/** @typedef {{name: string, takenAt?: number, ready: boolean, why: string, restore?: "Pending" | "Done"}} Snapshot */
 
 /** @typedef {{name: string, type?: string, description?: string, default?: Json, enum?: Json[], pattern?: string}} Parameter */
 /** @typedef {{name: string, description?: string, parameters?: Parameter[], members: string[], ttl?: string, maxTTL?: string, mistake?: string}} Template */

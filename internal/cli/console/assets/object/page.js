@@ -18,13 +18,14 @@ import { Screen, taskHistory } from "./device.js";
 import { Logs } from "./logs.js";
 import { PowerButtons } from "./power.js";
 import { Serial } from "./serial.js";
+import { Snapshots } from "./snapshots.js";
 import { events, Status } from "./status.js";
 
 /** @type {Map<string, string[]>} The first is where the page opens. */
 const tabsOf = new Map([
   ["Application", ["Status", "Logs"]],
   ["Devenv", ["Status", "Logs"]],
-  ["Instance", ["Status", "Terminal", "Logs"]],
+  ["Instance", ["Status", "Terminal", "Snapshots", "Logs"]],
   ["RedroidInstance", ["Status", "Screen", "Tasks", "Logs"]],
   ["RedroidTask", ["Status", "Runs", "Logs"]],
   ["Flow", ["Graph", "Status"]],
@@ -35,8 +36,8 @@ export function ObjectPage({ live, target, tab }) {
   const watched = findRow(live, target),
     { now, tick } = useClock(),
     action = useAction();
-  // Runs are not watched, and neither is an object that the user may read but not list.
-  const poll = !watched || tab === "tasks" || tab === "runs" ? Math.floor(tick / 3) : 0;
+  // Runs and snapshots are not watched, and neither is an object that the user may read but not list.
+  const poll = !watched || tab === "tasks" || tab === "runs" ? Math.floor(tick / 3) : tab === "snapshots" ? tick : 0;
   const { value: detail, failure } = useLoad(
     () => /** @type {Promise<Detail>} */ (call("GET", objectPath(target))),
     [watched?.version, watched?.events, poll],
@@ -55,6 +56,7 @@ export function ObjectPage({ live, target, tab }) {
     YAML: () => h("pre", { class: "card text", tabIndex: 0, "aria-label": "YAML" }, detail.yaml),
     Logs: () => h(Logs, { row }),
     Terminal: () => h(Serial, { row }),
+    Snapshots: () => h(Snapshots, { row, detail, now }),
     Screen: () => h(Screen, { row, now }),
     Tasks: () => taskHistory(row, detail, now),
     Runs: () => taskHistory(row, detail, now),
