@@ -45,7 +45,7 @@ type developer struct {
 }
 
 func newDeveloper(t *testing.T) developer {
-	kit.Slow(t)
+	kit.Slow(t, "it boots Debian under emulation")
 	d := developer{space: shared(t), home: t.TempDir()}
 	d.Must(os.Mkdir(d.home+"/.ssh", 0o700))
 	d.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", d.home+"/.ssh/id_ed25519")
@@ -240,7 +240,7 @@ func (s space) upgradeQEMU(host *kit.Host) {
 }
 
 func TestMemoryLastsThroughAnUpgradeOfQEMU(t *testing.T) {
-	kit.Slow(t)
+	kit.Slow(t, "it needs the newest QEMU")
 	s := shared(t)
 	host := s.host("a")
 	s.vm(host, "dev", sleepy+withDisk)

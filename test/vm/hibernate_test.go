@@ -46,6 +46,8 @@ func (s space) equal(what, got, want string) {
 func TestAProgramSurvivesHibernation(t *testing.T) {
 	s := shared(t)
 	host := s.host("a")
+	// This is the score of a pod that requests little.
+	s.Must(os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", host.Runtime.PID()), []byte("999"), 0))
 	s.vm(host, "box", "sleep: {after: 2s}")
 	s.in("box", counter)
 	s.equal("the count", s.count("box"), "42")
@@ -74,7 +76,7 @@ func TestAProgramSurvivesHibernation(t *testing.T) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	s.Contains(s.Text(string(status), err), "Uid:\t1900000000\t1900000000", "CapEff:\t0000000000000000", "Seccomp:\t2")
 	score, err := os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid))
-	s.Contains(s.Text(string(score), err), "-900")
+	s.equal("its OOM score", strings.TrimSpace(s.Text(string(score), err)), "0")
 
 	id := s.id("box")
 	s.Kube("delete", "instance", "box", "--cascade=foreground", "--timeout=1m")

@@ -95,7 +95,7 @@ func (s space) killAt(ctx context.Context, server interface{ PID() int }, folder
 }
 
 func TestTheRuntimeIsKilledAtEachStep(t *testing.T) {
-	kit.Slow(t)
+	kit.Slow(t, "it repeats each step until a kill has hit it")
 	s := shared(t)
 	a, b, inPool := s.pool()
 	s.vm(a, "dev", withDisk+inPool)

@@ -160,7 +160,7 @@ func TestRestoresThatWouldLoseSomethingAreRefused(t *testing.T) {
 }
 
 func TestManySnapshotsAndAnExport(t *testing.T) {
-	kit.Slow(t)
+	kit.Slow(t, "it takes more snapshots than a root disk has layers")
 	s := shared(t)
 	host := s.host("a")
 	s.vm(host, "dev", "")

@@ -35,8 +35,8 @@ func leaveCgroup(root string, pid int) (err error) {
 	return err
 }
 
-// protectFromOOM has the kernel kill ordinary pods and programs before a guest, whose memory has been reserved. It would otherwise
-// have the score of the runtime's pod, which requests little, and so be the first to go.
+// protectFromOOM gives a guest the score of an ordinary program. It would otherwise have that of the runtime's pod, which
+// requests little, and be the first that the kernel kills, though its memory has been reserved.
 func protectFromOOM(pid int) error {
-	return os.WriteFile(filepath.Join("/proc", strconv.Itoa(pid), "oom_score_adj"), []byte("-900"), 0)
+	return os.WriteFile(filepath.Join("/proc", strconv.Itoa(pid), "oom_score_adj"), []byte("0"), 0)
 }

@@ -899,13 +899,15 @@ spec:
                 || has(self.ignitionRef) || has(self.firmware))'
             - message: snapshotRef made the machine, and cannot change; create a new
                 Instance
-              rule: self.?snapshotRef.name.orValue(”) == oldSelf.?snapshotRef.name.orValue(”)
+              rule: 'has(self.snapshotRef) ? has(oldSelf.snapshotRef) && self.snapshotRef.name
+                == oldSelf.snapshotRef.name : !has(oldSelf.snapshotRef)'
             - message: 'efiVars need firmware: UEFI'
-              rule: '!has(self.efiVars) || self.?firmware.orValue(”) == ''UEFI'''
+              rule: '!has(self.efiVars) || self.?firmware.orValue(''BIOS'') == ''UEFI'''
             - message: firmware and efiVars are set before the first boot, and cannot
                 change; create a new Instance
-              rule: self.?firmware.orValue('BIOS') == oldSelf.?firmware.orValue('BIOS')
-                && self.?efiVars == oldSelf.?efiVars
+              rule: '(self.?firmware.orValue(''BIOS'') == ''UEFI'') == (oldSelf.?firmware.orValue(''BIOS'')
+                == ''UEFI'') && (has(self.efiVars) ? has(oldSelf.efiVars) && self.efiVars
+                == oldSelf.efiVars : !has(oldSelf.efiVars))'
             - message: an image that is a URL needs imageChecksum, and no other takes
                 one
               rule: (has(self.image) && self.image.matches('^https?://')) == has(self.imageChecksum)
