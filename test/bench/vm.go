@@ -3,25 +3,17 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"log"
 	"net"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/api/v1alpha1"
-	"dormouse.dev/dormouse/internal/host/hostnet"
-	"dormouse.dev/dormouse/internal/host/qemu"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
@@ -29,7 +21,6 @@ const (
 	guestMiB, bootRounds, vmWakes = 1024, 7, 11
 	guestSpec                     = "instanceTypeRef: {name: bench}, image: 'host:tiny', rootDiskSize: 1Gi, sleep: {after: " +
 		"1h, allowFrom: [{cidr: 198.18.0.0/16}]}"
-	bannerPoll = 5 * time.Millisecond
 )
 
 type vmBench struct {
@@ -55,7 +46,7 @@ func vm(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 	}
 	var wakes, saved, resident []float64
 	for range vmWakes {
-		if err := b.hibernate(ctx); err != nil {
+		if err := b.hibernate(ctx, &b.model); err != nil {
 			return nil, err
 		}
 		rss := 0.0
@@ -73,7 +64,7 @@ func vm(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		saved = append(saved, float64(b.model.Status.Host.SavedBytes)/(1<<20))
 		resident = append(resident, rss)
 	}
-	if err := b.hibernate(ctx); err != nil {
+	if err := b.hibernate(ctx, &b.model); err != nil {
 		return nil, err
 	}
 	boots, err := alternate(bootRounds, b.bootOurs, b.bootBare, func(boot func(context.Context) (float64, error)) (float64, error) {
@@ -87,7 +78,15 @@ func vm(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 	boot := median(boots[0])
 	bare := median(boots[1])
 	wake := median(wakes)
-	return []figure{
+	restores, err := b.restores(ctx)
+	if err != nil {
+		return nil, err
+	}
+	clones, err := b.clones(ctx, min(boot, bare))
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat([]figure{
 		{"boot_ratio", boot / bare, atMost(1.15)},
 		{"boot_seconds", boot, nil},
 		{"bare_boot_seconds", bare, nil},
@@ -96,7 +95,7 @@ func vm(ctx context.Context, tools *kit.Tools) ([]figure, error) {
 		{"asleep_rss_mib", slices.Max(resident), atMost(0)},
 		{"saved_ratio", median(saved) / guestMiB, atMost(0.15)},
 		{"saved_mib", median(saved), nil},
-	}, nil
+	}, restores, clones), nil
 }
 
 // setUp ends with one machine booted, so that the host has the image in its cache.
@@ -121,21 +120,11 @@ func (b *vmBench) setUp(ctx context.Context, rack *kit.Rack) (err error) {
 	return err
 }
 
-func (b *vmBench) hibernate(ctx context.Context) error {
+func (b *vmBench) hibernate(ctx context.Context, instance *v1alpha1.Instance) error {
 	time.Sleep(time.Second)
-	_, err := b.CLI(ctx, "sleep", "-n", "bench", b.model.Name)
+	_, err := b.CLI(ctx, "sleep", "-n", "bench", instance.Name)
 	time.Sleep(2 * time.Second)
-	return errors.Join(err, b.Get(ctx, client.ObjectKeyFromObject(&b.model), &b.model))
-}
-
-func readBanner(conn net.Conn) error {
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(time.Minute))
-	line, err := bufio.NewReader(conn).ReadString('\n')
-	if err == nil && !strings.HasPrefix(line, "SSH-2.0-") {
-		err = fmt.Errorf("the banner is %q", line)
-	}
-	return err
+	return errors.Join(err, b.Get(ctx, client.ObjectKeyFromObject(instance), instance))
 }
 
 // greet makes one connection through the gateway, and returns the time to its banner from since or, if that is zero, from the dial.
@@ -149,7 +138,7 @@ func (b *vmBench) greet(ctx context.Context, name string, since time.Time) (floa
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", ports[0].String())
 	if err == nil {
-		err = readBanner(conn)
+		err = kit.AwaitBanner(conn)
 	}
 	return time.Since(since).Seconds(), err
 }
@@ -166,62 +155,10 @@ func (b *vmBench) bootOurs(ctx context.Context) (float64, error) {
 
 // bootBare times QEMU alone, on a tap. Its network and its root disk are made beforehand.
 func (b *vmBench) bootBare(ctx context.Context) (float64, error) {
-	install, findErr := qemu.Find(b.QEMU)
-	networks, err := hostnet.New(hostnet.Options{Dir: b.Dir + ".bare"})
-	if err := errors.Join(findErr, err); err != nil {
+	bare, err := b.newBareGuest(ctx, &b.model)
+	if err != nil {
 		return 0, err
 	}
-	nic := &runtimev1.NetworkInterface{Address: "10.0.2.15/24", Network: &runtimev1.Network{Id: "bare"}}
-	defer networks.Use("bare", nil) //nolint:errcheck // It ends with the sandbox anyway.
-	useErr := networks.Use("bare", []*runtimev1.NetworkInterface{nic})
-	tap, err := networks.Tap(nic)
-	if err := errors.Join(useErr, err); err != nil {
-		return 0, err
-	}
-	defer tap.Close()
-	root := b.Dir + ".root"
-	create := exec.CommandContext(ctx, install.Img, "create", "-f", "qcow2", "-F", "raw", "-b", b.Image+"/disk", root, "1G")
-	create.Env = install.Env
-	_, createErr := kit.Output(create)
-	cmdline, err := os.ReadFile(b.Image + "/cmdline")
-	if err := errors.Join(createErr, err); err != nil {
-		return 0, err
-	}
-	accelerator := b.model.Status.Host.Accelerator
-	bare := exec.CommandContext(ctx, install.System, "-L", install.Firmware[0], "-nodefaults", "-display", "none", "-serial", "null",
-		"-accel", accelerator, "-cpu", qemu.CPUModels[accelerator], "-m", fmt.Sprint(guestMiB),
-		"-kernel",
-		b.Image+"/kernel",
-		"-initrd",
-		b.Image+"/initrd",
-		"-append",
-		strings.TrimSpace(string(cmdline)),
-		"-drive",
-		"if=virtio,file="+root,
-		"-drive",
-		"if=virtio,format=raw,readonly=on,file="+filepath.Join(b.Dir, "instances", string(b.model.Status.ID), "seed"),
-		"-device",
-		"virtio-rng-pci",
-		"-netdev", "tap,id=net,fd=3", "-device", "virtio-net-pci,romfile=,netdev=net,mac=02:44:0a:00:02:0f")
-	bare.Env = install.Env
-	bare.ExtraFiles = []*os.File{tap}
-	bare.Stderr = os.Stderr
-	started := time.Now()
-	if err := bare.Start(); err != nil {
-		return 0, err
-	}
-	defer bare.Wait()         //nolint:errcheck // It is killed.
-	defer bare.Process.Kill() //nolint:errcheck // It is ours.
-	for time.Since(started) < time.Minute {
-		attempt, cancel := context.WithTimeout(ctx, 2*bannerPoll)
-		conn, err := networks.Dial(attempt, nic, 22)
-		cancel()
-		if err == nil {
-			err := readBanner(conn)
-			return time.Since(started).Seconds(), err
-		} else if attempt.Err() != context.DeadlineExceeded {
-			time.Sleep(bannerPoll)
-		}
-	}
-	return 0, errors.New("bare QEMU's guest did not answer")
+	defer bare.stop()
+	return bare.start(ctx, nil)
 }

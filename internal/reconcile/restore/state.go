@@ -14,12 +14,12 @@ import (
 	"slices"
 
 	"github.com/google/uuid"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/children"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const formatVersion = 1

@@ -41,6 +41,8 @@ const System = install.DefaultNamespace
 // Plane is a control plane in a sandbox, with the chart installed. It has no node,
 // so Dormouse's servers run as processes, each under the chart's account for it.
 type Plane struct {
+	// podPorts are the named ports of the pods that it creates.
+	podPorts []corev1.ContainerPort
 	*Access
 	Dir   state.Dir
 	Group *process.Group
@@ -226,7 +228,7 @@ func (p *Plane) StartGateway(ctx context.Context, name string, args ...string) (
 
 // CreatePod creates a pod that nothing will run.
 func (p *Plane) CreatePod(ctx context.Context, pod *corev1.Pod) error {
-	pod.Spec.Containers = []corev1.Container{{Name: "process", Image: "never-run"}}
+	pod.Spec.Containers = []corev1.Container{{Name: "process", Image: "never-run", Ports: p.podPorts}}
 	return p.Create(ctx, pod)
 }
 
