@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
-	gatewayserver "dormouse.dev/dormouse/internal/gateway"
 	"dormouse.dev/dormouse/test/internal/kit"
 	"dormouse.dev/dormouse/test/internal/sandbox"
 )
@@ -85,7 +84,7 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	if err := openTunnels(ctx); err != nil {
+	if err := plane.OpenTunnels(ctx, gateway); err != nil {
 		return 1, err
 	}
 	stop, err := startBrowser(ctx, tools, string(plane.Dir))
@@ -94,17 +93,6 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	}
 	defer stop()
 	return kit.RunTier(m), nil
-}
-
-// openTunnels leads the gateway's Service to its process. Kubernetes would not, as its pod is on no node.
-func openTunnels(ctx context.Context) error {
-	_, err := plane.Kubectl(ctx, "", "patch", "-n", kit.System, "service", "dormouse-gateway", `--patch={"spec": {"selector": null}}`)
-	if err != nil {
-		return err
-	}
-	return kit.ApplyYAML(ctx, plane, kit.System, fmt.Sprintf(`{apiVersion: v1, kind: Endpoints, metadata: {name: dormouse-gateway},
-		subsets: [{addresses: [{ip: %s, targetRef: {kind: Pod, namespace: %s, name: %s}}], ports: [{name: tunnel, port: %d}]}]}`,
-		gateway.Address, kit.System, gateway.Pod.Name, gatewayserver.TunnelPort))
 }
 
 func shared(t *testing.T) *kit.Space {

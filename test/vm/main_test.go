@@ -62,6 +62,9 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	if err := errors.Join(failures[:]...); err != nil {
 		return 1, err
 	}
+	if err := plane.OpenTunnels(ctx, gateway); err != nil {
+		return 1, err
+	}
 	return kit.RunTier(m), nil
 }
 

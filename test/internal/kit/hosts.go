@@ -21,7 +21,6 @@ import (
 	"github.com/vishvananda/netlink"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -72,8 +71,6 @@ func withMask(address string) *netlink.Addr {
 
 // NewRack starts no host.
 func NewRack(ctx context.Context, plane *Plane) (r *Rack, err error) {
-	// With this, the API server's proxy reaches the gateway, and commands can open tunnels.
-	plane.podPorts = []corev1.ContainerPort{{Name: "tunnel", ContainerPort: 8443}}
 	r = &Rack{
 		Plane: plane,
 		bridge: &netlink.Bridge{

@@ -41,8 +41,6 @@ const System = install.DefaultNamespace
 // Plane is a control plane in a sandbox, with the chart installed. It has no node,
 // so Dormouse's servers run as processes, each under the chart's account for it.
 type Plane struct {
-	// podPorts are the named ports of the pods that it creates.
-	podPorts []corev1.ContainerPort
 	*Access
 	Dir   state.Dir
 	Group *process.Group
@@ -226,9 +224,20 @@ func (p *Plane) StartGateway(ctx context.Context, name string, args ...string) (
 	return server, p.MarkRunning(ctx, server.Pod, server.Address)
 }
 
+// OpenTunnels leads the gateway's Service to its process. Kubernetes would not, as its pod is on no node.
+func (p *Plane) OpenTunnels(ctx context.Context, server *Server) error {
+	_, err := p.Kubectl(ctx, "", "patch", "-n", System, "service", "dormouse-gateway", `--patch={"spec": {"selector": null}}`)
+	if err != nil {
+		return err
+	}
+	return ApplyYAML(ctx, p, System, fmt.Sprintf(`{apiVersion: v1, kind: Endpoints, metadata: {name: dormouse-gateway},
+		subsets: [{addresses: [{ip: %s, targetRef: {kind: Pod, namespace: %s, name: %s}}], ports: [{name: tunnel, port: %d}]}]}`,
+		server.Address, System, server.Pod.Name, gateway.TunnelPort))
+}
+
 // CreatePod creates a pod that nothing will run.
 func (p *Plane) CreatePod(ctx context.Context, pod *corev1.Pod) error {
-	pod.Spec.Containers = []corev1.Container{{Name: "process", Image: "never-run", Ports: p.podPorts}}
+	pod.Spec.Containers = []corev1.Container{{Name: "process", Image: "never-run"}}
 	return p.Create(ctx, pod)
 }
 
