@@ -62,7 +62,7 @@ func (d developer) try(program string, args ...string) (string, error) {
 
 func (d developer) run(program string, args ...string) string {
 	d.T.Helper()
-	return d.Text(d.try(program, args...))
+	return strings.TrimSpace(d.Text(d.try(program, args...)))
 }
 
 func (d developer) vm(verb string, args ...string) string {
@@ -212,7 +212,7 @@ func TestDebianByUEFIWithChangingNetworks(t *testing.T) {
 
 	d.vm("restart", "dev")
 	d.await("dev", "test -e /run/cloud-init/result.json")
-	d.equal("the variables", d.in("dev", "tail -qc +5 "+variables+"Gr*-"+vendor+" "+variables+"Own-"+vendor), "givenwritten")
+	d.equal("the variables", d.in("dev", "cat "+variables+"Größe-"+vendor+" "+variables+"Own-"+vendor+` | tr -d '\0\7'`), "givenwritten")
 	d.Contains(d.in("dev", "df -BG --output=size /"), "4G")
 
 	// Its memory, with its firmware's, goes from the oldest QEMU to the newest.
