@@ -228,7 +228,7 @@ func TestDebianByUEFIWithChangingNetworks(t *testing.T) {
 func (s space) upgradeQEMU(host *kit.Host) {
 	root := host.Dir + ".qemu"
 	s.Must(errors.Join(os.Mkdir(root, 0o755), syscall.Mount(newestQEMU, root, "", syscall.MS_BIND, "")))
-	host.OwnQEMU = root + "/usr/bin/qemu-system-x86_64"
+	host.OwnQEMU = root + "/launch/bin/qemu-system-x86_64"
 	version := s.Text(kit.Output(exec.Command(host.OwnQEMU, "--version")))
 	if major, _, _ := strings.Cut(strings.Fields(version)[3], "."); len(major) < 2 || major < "11" {
 		s.T.Fatalf("the newest is %s", version)

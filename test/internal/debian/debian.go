@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/sha256"
 	_ "embed"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -44,25 +45,25 @@ func Guest(ctx context.Context) (string, error) {
 const launcher = `#!/bin/sh
 root=${0%/*}/../..
 libraries=$root/usr/lib/x86_64-linux-gnu
-exec "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$0.real" "$@"
+exec "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$root/usr/bin/${0##*/}" "$@"
 `
 
-// NewestQEMU returns a folder that has the QEMU of Debian's testing release in usr/bin.
+// NewestQEMU returns a folder that has the QEMU of Debian's testing release in launch/bin.
 func NewestQEMU(ctx context.Context) (string, error) {
 	return cached("qemu", launcher, func(_, result string) error {
 		if err := bootstrap(ctx, "forky", "extract", result, []string{"qemu-system-x86", "qemu-utils", "ovmf"}); err != nil {
 			return err
 		}
-		for _, name := range []string{"qemu-system-x86_64", "qemu-img"} {
-			program := filepath.Join(result, "usr/bin", name)
-			if err := os.Rename(program, program+".real"); err != nil {
-				return err
-			}
-			if err := os.WriteFile(program, []byte(launcher), 0o755); err != nil {
-				return err
-			}
+		// The launchers have a prefix with no libraries, which the runtime would otherwise hand to this machine's shell.
+		prefix := filepath.Join(result, "launch")
+		if err := os.MkdirAll(prefix+"/bin", 0o755); err != nil {
+			return err
 		}
-		return nil
+		return errors.Join(
+			os.Symlink("../usr/share", prefix+"/share"),
+			os.WriteFile(prefix+"/bin/qemu-system-x86_64", []byte(launcher), 0o755),
+			os.WriteFile(prefix+"/bin/qemu-img", []byte(launcher), 0o755),
+		)
 	})
 }
 
