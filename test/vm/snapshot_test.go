@@ -23,7 +23,7 @@ const (
 	withDisk = "disks: [{name: data, emptyDisk: {sizeLimit: 16Mi}}], "
 	// identity prints one line for each thing that a clone must have of its own.
 	identity = `hostname; cat /etc/machine-id; cat /sys/class/net/e*/address; ip -4 -o address show scope global | awk '{print $4}'
-cat /etc/dropbear/* /etc/ssh/ssh_host_*_key 2>/dev/null | md5sum; head -c 16 /dev/urandom | md5sum`
+cat /etc/dropbear/* /etc/ssh/ssh_host_ed25519_key.pub 2>/dev/null | md5sum; head -c 16 /dev/urandom | md5sum`
 )
 
 func (s space) vmCommand(args ...string) string {

@@ -13,6 +13,7 @@ import (
 	"dormouse.dev/dormouse/internal/cli/command"
 	"dormouse.dev/dormouse/internal/client/remote"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
 // VMCommand returns "dormouse vm" and its subcommands.
@@ -32,6 +33,7 @@ func restartCommand(s *command.Session) *cobra.Command {
 		if err := remote.CheckNotStopped(instance); err != nil {
 			return err
 		}
+		wasStuck := health.ConditionsOf(instance).StillStalled(v1alpha1.ReasonMemoryNotLoadable) != nil
 		token := time.Now().UTC().Format(time.RFC3339Nano)
 		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, v1alpha1.AnnotationRestart, token)
 		if err := c.Patch(ctx, instance, client.RawPatch(types.MergePatchType, patch)); err != nil {
@@ -45,11 +47,11 @@ func restartCommand(s *command.Session) *cobra.Command {
 		defer release()
 		restarted, err := s.AwaitTarget(ctx, c, instance, *timeout, func(target v1alpha1.Sleepable) (bool, error) {
 			host := target.(*v1alpha1.Instance).Status.Host
-			if host != nil && host.Problem != nil && host.Problem.Reason == v1alpha1.ReasonMemoryNotLoadable {
-				// The restart is what ends that.
+			done, err := power.Running(target)
+			if err != nil && host != nil && (host.Problem == nil || host.Problem.Reason == v1alpha1.ReasonMemoryNotLoadable) && wasStuck {
+				// That is the failure which this restart ends.
 				return false, nil
 			}
-			done, err := power.Running(target)
 			return done && host != nil && host.BootToken == token, err
 		})
 		if err == nil {

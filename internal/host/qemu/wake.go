@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/host/ramfile"
@@ -93,6 +95,9 @@ func (m *machine) launchWith(want *runtimev1.Instance, state io.Reader) (err err
 		if err != nil {
 			return err
 		}
+		if err := fillHolesOnTmpfs(ram.Name(), m.boot.MemoryBytes); err != nil {
+			return errors.Join(err, ram.Close())
+		}
 		defer func() { m.process.checkLater(m.lifetime, ram, recorded.CRC) }()
 	}
 	incoming, feed, err := statePipe()
@@ -118,6 +123,19 @@ func (m *machine) launchWith(want *runtimev1.Instance, state io.Reader) (err err
 		}
 		time.Sleep(migrationPoll / 2)
 	}
+}
+
+// fillHolesOnTmpfs is needed because there, unlike on a disk, reading a hole takes space. QEMU would be killed if there were none.
+func fillHolesOnTmpfs(path string, size int64) error {
+	var system unix.Statfs_t
+	if err := unix.Statfs(path, &system); err != nil || system.Type != unix.TMPFS_MAGIC {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.NewSyscallError("fallocate", unix.Fallocate(int(file.Fd()), 0, 0, size)), file.Close())
 }
 
 // checkLater verifies ram while the guest runs, and closes it. That also brings the guest's other pages into the page cache. If they
@@ -191,7 +209,8 @@ func (m *machine) checkCPU() error {
 	}
 	missing := slices.DeleteFunc(slices.Clone(m.boot.CPUFeatures), func(name string) bool {
 		has, isKnown := features[name]
-		return has || !isKnown
+		// QEMU 7.2 claims the instruction pcommit, which no CPU has had and no guest uses.
+		return has || !isKnown || name == "pcommit"
 	})
 	if len(missing) > 0 {
 		return fmt.Errorf("%w (%.200s)", errOtherCPU, strings.Join(missing, ", "))

@@ -23,6 +23,8 @@ var routineWaits = []string{
 	v1alpha1.ReasonAddressPending,
 	v1alpha1.ReasonJobRunning,
 	v1alpha1.ReasonBooting,
+	v1alpha1.ReasonMoving,
+	v1alpha1.ReasonSnapshotNotReady,
 	v1alpha1.ReasonResetting,
 	v1alpha1.ReasonDeleting,
 }
