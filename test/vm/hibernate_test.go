@@ -190,12 +190,15 @@ func TestAHostThatShutsDownSavesItsGuests(t *testing.T) {
 	s.Must(host.Start(s.Ctx))
 	s.vm(host, "box", "")
 	s.in("box", counter)
-	host.Runtime.Stop()
-	if pid, err := kit.GuestProcess(s.id("box")); err == nil {
-		t.Fatalf("the process %d is left for the power to be cut", pid)
-	}
-	host.FirstOnPath = ""
-	host.StartRuntime()
+	pid, err := kit.GuestProcess(s.id("box"))
+	s.Must(errors.Join(err, syscall.Kill(host.Runtime.PID(), syscall.SIGTERM)))
+	// The runtime is started again once it has ended, as it would be after the host's boot.
+	s.Eventually(func() error {
+		if now, err := kit.GuestProcess(s.id("box")); err != nil || now == pid {
+			return errors.Join(err, errors.New("the guest is not in a new process"))
+		}
+		return nil
+	})
 	s.equal("the count", s.count("box"), "42")
 }
 
@@ -217,7 +220,7 @@ func TestAFullDiskLeavesTheGuestRunning(t *testing.T) {
 	s := shared(t)
 	host := s.bareHost("a")
 	s.smallDisk(host, "256m")
-	s.Must(host.Start(s.Ctx))
+	s.Must(host.Start(s.Ctx, "--storage=1Gi"))
 	s.vm(host, "box", sleepy)
 	boot := s.bootID("box")
 	filler := s.fill(host, 8<<20)
