@@ -143,6 +143,41 @@ func TestASecuredDeviceStaysAwakeWhileAttachedAndSaysSo(t *testing.T) {
 	p.Contains(p.Text(p.shell(serial, "echo signed")()), "signed")
 }
 
+// Debian's adb is too old for burst mode, so the test speaks for a client that has it.
+func TestAClientInBurstModeCanOpenAStream(t *testing.T) {
+	for name, secured := range map[string]bool{"open": false, "secured": true} {
+		t.Run(name, func(t *testing.T) {
+			p := newPhone(t, "1h")
+			p.boot(adbd.Device{Secured: secured, Features: "shell_v2,delayed_ack"})
+			p.AwaitReady("redroidinstance/pixel", "Booted")
+			conn, err := net.Dial("tcp", p.entrance(0).String())
+			p.Must(err)
+			defer conn.Close()
+			p.Must(conn.SetDeadline(time.Now().Add(kit.Timeout)))
+			exchange := func(message adb.Message) adb.Message {
+				_, err := conn.Write(message.Bytes())
+				p.Must(err)
+				reply, err := adb.Read(conn, adb.MaxPayload)
+				p.Must(err)
+				return reply
+			}
+
+			hello := adb.Greeting{Version: adb.VersionNoChecksums, MaxPayload: adb.MaxPayload, Banner: "host::features=shell_v2,delayed_ack"}
+			reply := exchange(hello.Message())
+			if reply.Command == adb.Auth {
+				reply = exchange(adb.Message{Command: adb.Auth, Arg0: 2, Payload: []byte("signature")})
+			}
+			open := adb.Message{Command: adb.Open, Arg0: 1, Payload: []byte("shell,v2,raw:true\x00")}
+			if strings.Contains(string(reply.Payload), "delayed_ack") {
+				open.Arg1 = 32 << 20
+			}
+			if answer := exchange(open); answer.Command != adb.Okay {
+				t.Errorf("after the greeting %q, the stream is answered with %+v", reply.Payload, answer)
+			}
+		})
+	}
+}
+
 func TestMalformedADBClosesOnlyItsOwnConnection(t *testing.T) {
 	p := newPhone(t, "1h")
 	p.boot(adbd.Device{})

@@ -20,7 +20,10 @@ const delayedAck = "delayed_ack"
 // commonGreeting is sent on behalf of a device that has never been seen. Every Android since version 7 supports it.
 var commonGreeting = adb.Greeting{Version: adb.VersionChecksums, MaxPayload: 256 << 10, Banner: "device::features=shell_v2,cmd"}
 
-var errNoDevice = errors.New("the device cannot be reached")
+var (
+	errNoDevice      = errors.New("the device cannot be reached")
+	errDeviceChanged = errors.New("the device has changed")
+)
 
 // Answer is a device's reply to the greeting of a new client.
 type Answer struct {
@@ -37,11 +40,11 @@ func (s *Session) greet() (opaque bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	s.host, err = adb.ParseGreeting(hello)
+	offered, err := adb.ParseGreeting(hello)
 	if err != nil {
 		return false, err
 	}
-	s.host = s.host.Without(delayedAck)
+	s.host = offered.Without(delayedAck)
 
 	answer, known := s.device.SavedAnswer()
 	if !known {
@@ -62,7 +65,7 @@ func (s *Session) greet() (opaque bool, err error) {
 			return false, errors.Join(err, conn.Close())
 		}
 		if answer.Secured {
-			return true, s.relayOpaque(conn, reply)
+			return true, s.relaySecured(conn, offered, reply)
 		}
 	}
 	s.promised = answer.Greeting
@@ -81,7 +84,7 @@ func (s *Session) greetAgain(conn net.Conn) error {
 	host.MaxPayload = min(host.MaxPayload, s.promised.MaxPayload)
 	answer, _, err := s.greetDevice(conn, host)
 	if err == nil && (answer.Secured || !answer.Greeting.Covers(s.promised)) {
-		return errors.New("the device has changed")
+		return errDeviceChanged
 	}
 	return err
 }
@@ -118,6 +121,28 @@ func readGreeting(conn net.Conn) (adb.Message, error) {
 	message, err := adb.Read(conn, adb.MaxGreeting)
 	_ = conn.SetReadDeadline(time.Time{})
 	return message, err
+}
+
+// relaySecured joins the client to a secured device, which has been greeted on conn and has sent reply. The device's own
+// greeting will pass unread, and so with all its features. If the client offered one that the device was not told of, the
+// two would disagree. So the device is then greeted anew, with all that the client offered.
+func (s *Session) relaySecured(conn net.Conn, offered adb.Greeting, reply adb.Message) error {
+	if offered == s.host {
+		return s.relayOpaque(conn, reply)
+	}
+	_ = conn.Close()
+	conn = s.device.DialIfAwake()
+	if conn == nil {
+		return errNoDevice
+	}
+	answer, reply, err := s.greetDevice(conn, offered)
+	if err == nil && !answer.Secured {
+		err = errDeviceChanged
+	}
+	if err != nil {
+		return errors.Join(err, conn.Close())
+	}
+	return s.relayOpaque(conn, reply)
 }
 
 // relayOpaque joins the client to a secured device, whose first reply has already been read.

@@ -35,6 +35,8 @@ type transport struct {
 	Device
 	conn       net.Conn
 	maxPayload uint32
+	// delayedAck is true if both sides have that feature. Only the opening of a stream implements it.
+	delayedAck bool
 
 	mu      sync.Mutex
 	streams map[uint32]*stream
@@ -61,6 +63,7 @@ func (t *transport) greet() bool {
 		}
 	}
 	t.maxPayload = host.MaxPayload
+	t.delayedAck = strings.Contains(t.Features, "delayed_ack") && strings.Contains(host.Banner, "delayed_ack")
 	t.send(adb.Connect, min(host.Version, adb.VersionNoChecksums), t.maxPayload,
 		[]byte("device::ro.product.name=standin;ro.product.model=standin;ro.product.device=standin;features="+
 			cmp.Or(t.Features, "shell_v2,cmd")))
@@ -81,6 +84,9 @@ func (t *transport) serve() {
 			for _, s := range t.streams {
 				s.end()
 			}
+		case message.Command == adb.Open && t.delayedAck != (message.Arg1 != 0):
+			// The real one refuses a stream whose window says that the client believes otherwise.
+			t.send(adb.Close, 0, message.Arg0, nil)
 		case message.Command == adb.Open:
 			t.lastID++
 			s = &stream{
