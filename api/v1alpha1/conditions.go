@@ -103,16 +103,18 @@ const (
 
 // Reasons of a RedroidInstance's conditions.
 const (
-	ReasonBooted           = "Booted"
-	ReasonBooting          = "Booting"
-	ReasonBinderMissing    = "BinderMissing"
-	ReasonClaimNotFound    = "ClaimNotFound"
-	ReasonClaimConflict    = "ClaimConflict"
-	ReasonDuplicateIndex   = "DuplicateIndex"
-	ReasonLayerUnsupported = "LayerUnsupported"
-	ReasonLayerInUse       = "LayerInUse"
-	ReasonPodFailed        = "PodFailed"
-	ReasonResetting        = "Resetting"
+	ReasonBooted            = "Booted"
+	ReasonBooting           = "Booting"
+	ReasonBinderMissing     = "BinderMissing"
+	ReasonClaimNotFound     = "ClaimNotFound"
+	ReasonClaimConflict     = "ClaimConflict"
+	ReasonDuplicateIndex    = "DuplicateIndex"
+	ReasonLayerUnsupported  = "LayerUnsupported"
+	ReasonKernelUnsupported = "KernelUnsupported"
+	ReasonBaseChanged       = "BaseChanged"
+	ReasonLayerInUse        = "LayerInUse"
+	ReasonPodFailed         = "PodFailed"
+	ReasonResetting         = "Resetting"
 )
 
 // Reasons of a RedroidTask's conditions, besides those that it shares with an Application's Job.

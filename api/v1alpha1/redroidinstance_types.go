@@ -98,9 +98,14 @@ type RedroidInstanceSpec struct {
 	// +optional
 	BaseMode bool `json:"baseMode,omitempty"`
 
-	// gpuMode is auto, the default, which uses a GPU if there is one; host, which needs one; or guest, which renders in software.
+	// allowBaseChange starts the device even if its base has changed since it wrote its layer. Android may then see a
+	// mix of old and new files. By default the device waits to be reset.
 	// +optional
-	// +kubebuilder:default=auto
+	AllowBaseChange bool `json:"allowBaseChange,omitempty"`
+
+	// gpuMode is guest, the default, which renders in software; host, which needs a GPU; or auto, which uses a GPU if there is one.
+	// +optional
+	// +kubebuilder:default=guest
 	// +kubebuilder:validation:Enum=auto;host;guest
 	GPUMode string `json:"gpuMode,omitempty"`
 
@@ -142,7 +147,12 @@ type RedroidInstanceSpec struct {
 	// +optional
 	DisableKmsgRedirect bool `json:"disableKmsgRedirect,omitempty"`
 
-	// disableBinderCheck starts Android even on a node whose kernel has no binderfs.
+	// disableInitWrapper starts the image's init directly. Android then changes its node's kernel settings until the
+	// node restarts, and does not get the cluster's name servers.
+	// +optional
+	DisableInitWrapper bool `json:"disableInitWrapper,omitempty"`
+
+	// disableBinderCheck starts Android even on a node whose kernel lacks binderfs, IPv6 or 4 KiB pages.
 	// +optional
 	DisableBinderCheck bool `json:"disableBinderCheck,omitempty"`
 
@@ -216,7 +226,7 @@ type BootValue string
 
 // DeviceNetwork is a device's view of the network.
 type DeviceNetwork struct {
-	// dns lists the addresses of name servers. The image's default is a public one, which cannot resolve cluster names.
+	// dns lists the addresses of name servers. Defaults to the cluster's own.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=8

@@ -30,6 +30,7 @@ import (
 	"dormouse.dev/dormouse/internal/cli/previews"
 	"dormouse.dev/dormouse/internal/cli/servers"
 	"dormouse.dev/dormouse/internal/cli/setup"
+	"dormouse.dev/dormouse/internal/host/redroid"
 )
 
 // Main runs the command that the process's arguments name, and returns its exit status.
@@ -39,6 +40,10 @@ func Main() int {
 	root := newRoot(command.NewSession(os.Stdin, os.Stdout, os.Stderr))
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl dormouse"}
+	}
+	// In a device's pod, this program is mounted over Android's init, and is started with init's arguments.
+	if os.Args[0] == redroid.InitPath {
+		root.SetArgs(append([]string{"in-device", "init"}, os.Args[1:]...))
 	}
 	err := root.ExecuteContext(ctx)
 	if status, ok := errors.AsType[command.ExitStatus](err); ok {

@@ -93,14 +93,31 @@ func TestADevicesPodFollowsItsSpecAndIsReplaced(t *testing.T) {
 	s.Contains(devicePod(s, "pixel", "device").Name, "later-5")
 }
 
-func TestAClaimThatCannotHoldALayerIsReported(t *testing.T) {
+func TestWhatAHelperFindsIsReported(t *testing.T) {
+	s := android(t)
+	for i, c := range []struct {
+		container    string
+		code         int
+		reason, says string
+	}{
+		{"prepare", redroid.ExitNoBinder, v1alpha1.ReasonBinderMissing, "CONFIG_ANDROID_BINDERFS"},
+		{"prepare", redroid.ExitUnsupportedKernel, v1alpha1.ReasonKernelUnsupported, "IPv6 and 4 KiB pages"},
+		{"check-layer", redroid.ExitNoOverlay, v1alpha1.ReasonLayerUnsupported, "redroid-data-diff-pvc cannot hold an overlay"},
+		{"check-layer", redroid.ExitBaseChanged, v1alpha1.ReasonBaseChanged, "dormouse android reset"},
+	} {
+		name := fmt.Sprint("pixel-", i)
+		s.Device(name, fmt.Sprint("index: ", i))
+		s.Kube("patch", "pod", devicePod(s, name, "device").Name, "--subresource=status", "-p", fmt.Sprintf(
+			`{"status":{"initContainerStatuses":[{"name":%q,"image":"x","imageID":"x","state":{"terminated":{"exitCode":%d}}}]}}`,
+			c.container, c.code))
+		s.AwaitReady("redroidinstance/"+name, c.reason, c.says)
+	}
+}
+
+func TestADeviceRendersInSoftwareByDefault(t *testing.T) {
 	s := android(t)
 	s.Device("pixel", "index: 0")
-	s.Kube("patch", "pod", devicePod(s, "pixel", "device").Name, "--subresource=status", "-p",
-		fmt.Sprintf(
-			`{"status":{"initContainerStatuses":[{"name":"check-layer","image":"x","imageID":"x","state":{"terminated":{"exitCode":%d}}}]}}`,
-			redroid.ExitNoOverlay))
-	s.AwaitReady("redroidinstance/pixel", v1alpha1.ReasonLayerUnsupported, "redroid-data-diff-pvc", "not NFS")
+	s.Contains(fmt.Sprint(devicePod(s, "pixel", "device").Spec.Containers[0].Args), "androidboot.redroid_gpu_mode=guest")
 }
 
 func TestStoppedIsSaidOnlyOnceThePodIsGone(t *testing.T) {

@@ -5,9 +5,11 @@ package e2e
 import (
 	"bytes"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"image/png"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -15,6 +17,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"dormouse.dev/dormouse/internal/localcluster/node"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
@@ -146,6 +149,54 @@ func TestLayersAndTheDeviceCommands(t *testing.T) {
 	}
 }
 
+func TestADeviceKeepsItsKernelSettingsToItself(t *testing.T) {
+	s := android(t)
+	run := s.cli()
+	shell := func(device, command string) string { return s.Text(run("", "android", "shell", device, command)) }
+	// The stand-in writes the host name through /proc/sys, and uname asks the kernel itself.
+	const ask = "echo $(cat /proc/sys/kernel/hostname) $(uname -n)"
+	s.Device("wrapped", phone+"index: 0, gpuMode: auto")
+	s.Device("bare", phone+"index: 1, disableInitWrapper: true")
+	s.Contains(shell("wrapped", ask), "set-by-init wrapped")
+	s.Contains(shell("bare", ask), "set-by-init set-by-init")
+
+	s.Contains(shell("wrapped", "getprop ro.boot.hardware; getprop ro.boot.redroid_net_dns1"), "redroid\n"+node.Address+"\n")
+
+	shell("wrapped", "echo 60000 > /proc/sys/kernel/ns_last_pid")
+	s.Eventually(func() error {
+		if shell("wrapped", "echo $(($$ < 50000))") != "1\n" {
+			return errors.New("process IDs are still near the limit of 32-bit programs")
+		}
+		return nil
+	})
+}
+
+func TestALayerIsNotUsedOnABaseThatHasChanged(t *testing.T) {
+	s := android(t)
+	run := s.cli()
+	shell := func(device, command string) string { return s.Text(run("", "android", "shell", device, command)) }
+	s.Device("reset", phone+"index: 1")
+	s.Device("kept", phone+"index: 2")
+	for _, name := range []string{"reset", "kept"} {
+		shell(name, "echo old > /data/packages")
+		s.Text(s.Run("suspend", name))
+	}
+	s.Device("base", phone+"index: 0, baseMode: true")
+	shell("base", "echo new > /data/packages")
+	s.Kube("delete", "device", "base")
+	for _, name := range []string{"reset", "kept"} {
+		s.Text(s.Run("resume", name, "--wait=false"))
+		s.AwaitReady("redroidinstance/"+name, "BaseChanged", "allowBaseChange")
+	}
+
+	s.Text(run("", "android", "reset", "reset", "--yes"))
+	s.Device("kept", phone+"index: 2, allowBaseChange: true")
+	for name, want := range map[string]string{"reset": "new", "kept": "old"} {
+		s.AwaitReady("redroidinstance/"+name, "Booted")
+		s.Contains(shell(name, "cat /data/packages"), want)
+	}
+}
+
 func TestANodeWithoutBinder(t *testing.T) {
 	if filesystems, _ := os.ReadFile("/proc/filesystems"); bytes.Contains(filesystems, []byte("binder")) {
 		t.Skip("this kernel has binder")
@@ -235,12 +286,19 @@ func TestRealAndroid(t *testing.T) {
 		t.Skip("to run the real Android, set DORMOUSE_REDROID_IMAGE, as to redroid/redroid:16.0.0-latest")
 	}
 	s := android(t)
+	settings := func() string {
+		return s.Text(kit.Output(exec.Command("sysctl", "kernel.modprobe", "kernel.pid_max", "kernel.panic_on_oops", "kernel.kptr_restrict")))
+	}
+	before := settings()
 	s.Apply(kit.ObjectYAML(
 		"RedroidInstance",
 		"pixel",
 		fmt.Sprintf("image: %q, index: 0, sleep: {after: 30s, holdTimeout: 15m}", reference),
 	))
 	s.Kube("wait", "device/pixel", "--for=condition=Ready", "--timeout=20m")
+	if after := settings(); after != before {
+		t.Errorf("this machine had\n%sand now has\n%s", before, after)
+	}
 	s.attach("pixel")
 	s.adb("shell", "echo kept > /data/local/tmp/note")
 	s.awaitDevice("pixel", "Asleep")

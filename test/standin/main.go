@@ -1,7 +1,8 @@
 //go:build linux
 
 // Command standin takes the place of /init in redroid's image, for kernels that cannot boot Android. As that does, it
-// reads androidboot arguments, mounts /data from its layers, answers adb at once, and has booted only some time later.
+// changes the kernel's settings, reads androidboot arguments, mounts /data from its layers, answers adb at once, and has
+// booted only some time later.
 package main
 
 import (
@@ -38,6 +39,7 @@ func main() {
 		))
 		return
 	}
+	changeKernelSettings()
 	must(errors.Join(os.MkdirAll(properties, 0o755), os.Setenv("PATH", "/system/bin")))
 	setProperty("ro.build.version.sdk", "36")
 	for _, argument := range os.Args[1:] {
@@ -52,6 +54,10 @@ func main() {
 	bootTime, err := time.ParseDuration(cmp.Or(property("ro.boot.standin_boot_time"), "2s"))
 	must(err)
 	time.Sleep(bootTime)
+	for !hasRenderer() {
+		log.Print("init: surfaceflinger has no renderer, and is restarted")
+		time.Sleep(5 * time.Second)
+	}
 	// Only where it has been redirected, so that no test writes to the machine's own log.
 	if info, err := os.Stat("/dev/kmsg"); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
 		must(os.WriteFile("/dev/kmsg", []byte("<6>init: the stand-in has booted\n"), 0))

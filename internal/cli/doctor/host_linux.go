@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -92,8 +93,12 @@ func taps() Finding {
 }
 
 func binder() Finding {
-	if err := redroid.CheckBinder(filesystems); err != nil {
-		return warn("Android devices cannot run here: "+err.Error(), "run: sudo modprobe binder_linux devices=binder,hwbinder,vndbinder")
+	switch err := redroid.CheckKernel(os.DirFS("/proc"), os.Getpagesize()); {
+	case errors.Is(err, redroid.ErrNoBinder):
+		return warn("Android devices cannot run here: "+err.Error(),
+			"run: sudo modprobe binder_linux; Debian 11 and 12 need another kernel, with CONFIG_ANDROID_BINDERFS")
+	case err != nil:
+		return warn("Android devices cannot run here: "+err.Error(), "use a kernel with IPv6 and 4 KiB pages")
 	}
 	return pass("it is loaded")
 }

@@ -34,7 +34,7 @@ func convertDevice(device *unstructured.Unstructured, result *Result) {
 		device.GetName()))
 	switch spec["gpuMode"] {
 	case nil:
-		result.warn("gpuMode now defaults to auto, which falls back to software; set gpuMode: host to insist on a GPU")
+		result.warn("gpuMode now defaults to guest, which renders in software; set gpuMode: host to use a GPU")
 	case "none":
 		spec["gpuMode"] = "guest"
 		result.warn("gpuMode: none, which the image does not know, becomes guest, which renders in software")

@@ -50,11 +50,12 @@ func TestThePodIsWhatRedroidAsksFor(t *testing.T) {
 		t.Errorf("it must be privileged, keep its entrypoint, and have these arguments:\n%s", diff)
 	}
 	if diff := cmp.Diff(*parse[[]corev1.VolumeMount](t, `[{name: data-base, mountPath: /data-base, readOnly: true},
-  {name: data-diff, mountPath: /data-diff, subPath: "7"}, {name: kmsg, mountPath: /dev/kmsg, subPath: pipe}]`), android.VolumeMounts); diff != "" {
+  {name: data-diff, mountPath: /data-diff, subPath: "7"}, {name: wrapper, mountPath: /.dormouse},
+  {name: wrapper, mountPath: /init, subPath: dormouse}, {name: kmsg, mountPath: /dev/kmsg, subPath: pipe}]`), android.VolumeMounts); diff != "" {
 		t.Error(diff)
 	}
 
-	base := buildPod(deviceWith(t, "baseMode: true, disableKmsgRedirect: true"), roleDevice, "r", "dormouse")
+	base := buildPod(deviceWith(t, "baseMode: true, disableKmsgRedirect: true, disableInitWrapper: true"), roleDevice, "r", "dormouse")
 	if diff := cmp.Diff(
 		[]corev1.VolumeMount{{Name: baseVolume, MountPath: "/data"}},
 		base.Spec.Containers[0].VolumeMounts,

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -78,21 +79,8 @@ func (p *devicePass) diagnose(pod *corev1.Pod) *health.Problem {
 		if ended == nil || status.Ready {
 			continue
 		}
-		if status.Name == layerCheckContainer && ended.ExitCode == redroid.ExitNoOverlay {
-			return health.Stalled(
-				v1alpha1.ReasonLayerUnsupported,
-				"the claim %s cannot hold an overlay, so Android would forget everything at each sleep; "+
-					"use a claim with a local file system and free space, not NFS; for the cause, run: kubectl logs -n %s %s -c %s",
-				p.device.Spec.DiffDataPVC,
-				pod.Namespace,
-				pod.Name,
-				layerCheckContainer,
-			)
-		}
-		if status.Name == prepareContainer && ended.ExitCode == redroid.ExitNoBinder {
-			return health.Stalled(v1alpha1.ReasonBinderMissing, "node %s has no binderfs, which Android needs; on that node, run: "+
-				"modprobe binder_linux devices=binder,hwbinder,vndbinder (Ubuntu has it in linux-modules-extra); "+
-				"or choose other nodes with nodeSelector", pod.Spec.NodeName)
+		if problem := p.explainExit(pod, status.Name, ended.ExitCode); problem != nil {
+			return problem
 		}
 	}
 	diagnosis := pods.Diagnose([]corev1.Pod{*pod}, p.Now, power.HoldTimeout(p.Object))
@@ -106,6 +94,35 @@ func (p *devicePass) diagnose(pod *corev1.Pod) *health.Problem {
 			power.HoldTimeout(p.Object), pod.Namespace, pod.Name)
 	}
 	return diagnosis.Problem
+}
+
+// explainExit returns the problem that the exit code of an init container stands for, or nil.
+func (p *devicePass) explainExit(pod *corev1.Pod, container string, code int32) *health.Problem {
+	logs := fmt.Sprintf("kubectl logs -n %s %s -c %s", pod.Namespace, pod.Name, container)
+	switch {
+	case container == prepareContainer && code == redroid.ExitNoBinder:
+		return health.Stalled(v1alpha1.ReasonBinderMissing,
+			"node %s has no binderfs, which Android needs; on that node, run: modprobe binder_linux "+
+				"(Ubuntu has it in linux-modules-extra; Debian 11 and 12 need another kernel, with CONFIG_ANDROID_BINDERFS); "+
+				"or choose other nodes with nodeSelector",
+			pod.Spec.NodeName)
+	case container == prepareContainer && code == redroid.ExitUnsupportedKernel:
+		return health.Stalled(v1alpha1.ReasonKernelUnsupported,
+			"Android needs a kernel with IPv6 and 4 KiB pages, which node %s lacks; choose other nodes with nodeSelector; "+
+				"for the cause, run: %s",
+			pod.Spec.NodeName, logs)
+	case container == layerCheckContainer && code == redroid.ExitNoOverlay:
+		return health.Stalled(v1alpha1.ReasonLayerUnsupported,
+			"the claim %s cannot hold an overlay, so Android would forget everything at each sleep; "+
+				"use a claim with a local file system and free space, not NFS; for the cause, run: %s",
+			p.device.Spec.DiffDataPVC, logs)
+	case container == layerCheckContainer && code == redroid.ExitBaseChanged:
+		return health.Stalled(v1alpha1.ReasonBaseChanged,
+			"the base %s has changed since this device wrote its layer, so Android would see a mix of old and new files; "+
+				"to keep the layer anyway, set allowBaseChange; to empty it, run: dormouse android reset -n %s %s",
+			p.device.Spec.SharedDataPVC, pod.Namespace, p.device.Name)
+	}
+	return nil
 }
 
 // wantedPod decides what the device's layer is used for. In order of priority, that is a run that has started, a reset,

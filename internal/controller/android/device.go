@@ -194,7 +194,12 @@ func (p *devicePass) podProblem(verdict power.Verdict, wanted desiredPod, waitin
 		return health.Waiting(v1alpha1.ReasonBooting, "waiting for its old pod to end")
 	}
 	// Keep the last Stalled condition while the device has no pod to inspect.
-	reasons := append([]string{v1alpha1.ReasonBinderMissing, v1alpha1.ReasonLayerUnsupported}, pods.Faults...)
+	reasons := append([]string{
+		v1alpha1.ReasonBinderMissing,
+		v1alpha1.ReasonKernelUnsupported,
+		v1alpha1.ReasonLayerUnsupported,
+		v1alpha1.ReasonBaseChanged,
+	}, pods.Faults...)
 	return p.Conditions().StillStalled(reasons...)
 }
 

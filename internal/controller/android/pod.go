@@ -1,13 +1,11 @@
 package android
 
 import (
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -37,11 +35,7 @@ const (
 
 	adbdPort                = 5555
 	androidContainer        = "redroid"
-	prepareContainer        = "prepare"
-	layerCheckContainer     = "check-layer"
 	baseVolume, layerVolume = "data-base", "data-diff"
-	kernelLogVolume         = "kmsg"
-	kernelLogPipe           = "/run/kmsg/pipe"
 
 	// stopSeconds is the termination grace period. It is short because a wake may be waiting, and because Android's
 	// init ignores the request to stop when it is privileged.
@@ -56,6 +50,10 @@ const (
 	// Installing an app can fail for a moment after the boot, so also wait for the package manager. Skip that before
 	// Android 9, where pm needs environment variables that a probe lacks.
 	packagesReady = `{ [ "$(/system/bin/getprop ro.build.version.sdk)" -lt 28 ] || PATH=/system/bin /system/bin/pm path android; }`
+	// A 32-bit Android program aborts if its process ID is over 65535. The image would lower the whole node's limit,
+	// which the wrapper of init prevents. So the readiness probe restarts the container's own counter in good time.
+	// The braces keep the kubelet from turning "$$" into "$".
+	keepProcessIDsLow = `[ "${$}" -lt 50000 ] || echo 300 > /proc/sys/kernel/ns_last_pid`
 )
 
 func selectorOf(device *v1alpha1.RedroidInstance, as role) labels.Set {
@@ -115,10 +113,7 @@ func buildPod(device *v1alpha1.RedroidInstance, as role, revision, helperImage s
 	default:
 		pod.Spec.Containers = []corev1.Container{androidOf(device)}
 		pod.Spec.Volumes = dataVolumes(device)
-		addHelpers(&pod.Spec, spec, helperImage)
-		if !spec.BaseMode {
-			pod.Spec.InitContainers = append(pod.Spec.InitContainers, layerCheck(device, helperImage))
-		}
+		addHelpers(&pod.Spec, device, helperImage)
 	}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		if container.Image == helperImage {
@@ -153,7 +148,7 @@ func androidOf(device *v1alpha1.RedroidInstance) corev1.Container {
 		SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
 		VolumeMounts:    dataMounts(device, true),
 		StartupProbe:    probe(started, 1, bootSeconds),
-		ReadinessProbe:  probe(bootCompleted, 10, 3),
+		ReadinessProbe:  probe(keepProcessIDsLow+"; "+bootCompleted, 10, 3),
 	}
 }
 
@@ -221,65 +216,5 @@ func dataMounts(device *v1alpha1.RedroidInstance, writable bool) []corev1.Volume
 	return []corev1.VolumeMount{
 		{Name: baseVolume, MountPath: "/data-base", ReadOnly: true},
 		{Name: layerVolume, MountPath: "/data-diff", SubPath: strconv.Itoa(int(device.Spec.Index)), ReadOnly: !writable},
-	}
-}
-
-// addHelpers adds an init container that checks the node, and a sidecar that gives Android a pipe instead of the node's
-// kernel log. The pipe is mounted over /dev/kmsg, so the image's entrypoint needs no wrapper.
-func addHelpers(pod *corev1.PodSpec, spec *v1alpha1.RedroidInstanceSpec, image string) {
-	prepare := helper(image, prepareContainer, "prepare", "--check-binder="+strconv.FormatBool(!spec.DisableBinderCheck))
-	if spec.DisableKmsgRedirect {
-		if !spec.DisableBinderCheck {
-			pod.InitContainers = []corev1.Container{prepare}
-		}
-		return
-	}
-	folder := []corev1.VolumeMount{{Name: kernelLogVolume, MountPath: path.Dir(kernelLogPipe)}}
-	reader := helper(image, "kmsg", "kmsg", kernelLogPipe)
-	prepare.Args = append(prepare.Args, "--kmsg="+kernelLogPipe)
-	prepare.VolumeMounts = folder
-	reader.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
-	reader.VolumeMounts = folder
-	pod.InitContainers = []corev1.Container{prepare, reader}
-	pod.Volumes = append(pod.Volumes, corev1.Volume{
-		Name:         kernelLogVolume,
-		VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}},
-	})
-	android := &pod.Containers[0]
-	android.VolumeMounts = append(android.VolumeMounts, corev1.VolumeMount{
-		Name:      kernelLogVolume,
-		MountPath: "/dev/kmsg",
-		SubPath:   path.Base(kernelLogPipe),
-	})
-}
-
-// layerCheck returns an init container that mounts the layers as Android will. It gives a clear error for a PVC that
-// does not support overlayfs.
-func layerCheck(device *v1alpha1.RedroidInstance, image string) corev1.Container {
-	mounts := dataMounts(device, true)
-	check := helper(image, layerCheckContainer, "check-layer", mounts[0].MountPath, mounts[1].MountPath)
-	check.VolumeMounts = mounts
-	check.SecurityContext = &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0)), ReadOnlyRootFilesystem: new(true)}
-	return check
-}
-
-// helperResources are set so that a namespace with a ResourceQuota admits the helper containers.
-var helperResources = corev1.ResourceRequirements{
-	Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1m"), corev1.ResourceMemory: resource.MustParse("16Mi")},
-	Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("256Mi")},
-}
-
-func helper(image, name string, args ...string) corev1.Container {
-	return corev1.Container{
-		Name:            name,
-		Image:           image,
-		ImagePullPolicy: corev1.PullIfNotPresent,
-		Args:            append([]string{"in-device"}, args...),
-		Resources:       *helperResources.DeepCopy(),
-		SecurityContext: &corev1.SecurityContext{
-			AllowPrivilegeEscalation: new(false),
-			ReadOnlyRootFilesystem:   new(true),
-			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-		},
 	}
 }

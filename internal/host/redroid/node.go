@@ -4,41 +4,49 @@ package redroid
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"io/fs"
 	"slices"
 	"strings"
 )
 
-// ExitNoBinder is the exit code for ErrNoBinder, from which the controller learns the cause.
-const ExitNoBinder = 78
+// The exit codes from which the controller learns why a device cannot start.
+const (
+	// ExitNoBinder is for ErrNoBinder.
+	ExitNoBinder = 78
+	// ExitNoOverlay is for a layer that overlayfs cannot write to.
+	ExitNoOverlay = 79
+	// ExitUnsupportedKernel is for ErrUnsupportedKernel.
+	ExitUnsupportedKernel = 80
+	// ExitBaseChanged is for ErrBaseChanged.
+	ExitBaseChanged = 81
+)
 
-// ExitNoOverlay is the exit code for a layer that overlayfs cannot write to.
-const ExitNoOverlay = 79
+var (
+	// ErrNoBinder means that the node cannot give a device binder devices of its own.
+	ErrNoBinder = errors.New("this kernel has no binderfs")
+	// ErrUnsupportedKernel means that the node lacks something else that Android needs.
+	ErrUnsupportedKernel = errors.New("this kernel cannot run Android")
+)
 
-// ErrNoBinder means that the node cannot run Android.
-var ErrNoBinder = errors.New("this kernel has no binderfs")
+// androidPageSize is the only size of a memory page that redroid's images are built for.
+const androidPageSize = 4096
 
-// CheckBinder looks for binderfs in the kernel's list of file systems, which a container shares with its node.
-func CheckBinder(filesystems string) error {
-	list, err := os.ReadFile(filesystems)
+// CheckKernel returns an error if Android cannot boot on the kernel that proc describes. A container shares that
+// kernel with its node.
+func CheckKernel(proc fs.FS, pageSize int) error {
+	list, err := fs.ReadFile(proc, "filesystems")
 	if err != nil {
 		return err
 	}
 	if !slices.Contains(strings.Fields(string(list)), "binder") {
 		return ErrNoBinder
 	}
-	return nil
-}
-
-// Empty removes the contents of folder. It keeps the folder itself, which is a mount point.
-func Empty(folder string) error {
-	entries, err := os.ReadDir(folder)
-	for _, entry := range entries {
-		err = errors.Join(err, os.RemoveAll(filepath.Join(folder, entry.Name())))
+	// This file exists even if the pod has no IPv6 address, which Android does not need.
+	if _, err := fs.Stat(proc, "net/if_inet6"); err != nil {
+		return fmt.Errorf("%w: it has no IPv6", ErrUnsupportedKernel)
 	}
-	if err != nil {
-		return fmt.Errorf("emptying %s: %w", folder, err)
+	if pageSize != androidPageSize {
+		return fmt.Errorf("%w: its memory pages have %d bytes, and not %d", ErrUnsupportedKernel, pageSize, androidPageSize)
 	}
 	return nil
 }

@@ -504,6 +504,11 @@ spec:
                         x-kubernetes-list-type: atomic
                     type: object
                 type: object
+              allowBaseChange:
+                description: |-
+                  allowBaseChange starts the device even if its base has changed since it wrote its layer. Android may then see a
+                  mix of old and new files. By default the device waits to be reset.
+                type: boolean
               allowFrom:
                 description: allowFrom lists who may connect, besides the pods of
                   the device's own namespace.
@@ -610,7 +615,12 @@ spec:
                 type: string
               disableBinderCheck:
                 description: disableBinderCheck starts Android even on a node whose
-                  kernel has no binderfs.
+                  kernel lacks binderfs, IPv6 or 4 KiB pages.
+                type: boolean
+              disableInitWrapper:
+                description: |-
+                  disableInitWrapper starts the image's init directly. Android then changes its node's kernel settings until the
+                  node restarts, and does not get the cluster's name servers.
                 type: boolean
               disableKmsgRedirect:
                 description: disableKmsgRedirect lets Android's init write to the
@@ -714,9 +724,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               gpuMode:
-                default: auto
-                description: gpuMode is auto, the default, which uses a GPU if there
-                  is one; host, which needs one; or guest, which renders in software.
+                default: guest
+                description: gpuMode is guest, the default, which renders in software;
+                  host, which needs a GPU; or auto, which uses a GPU if there is one.
                 enum:
                 - auto
                 - host
@@ -765,8 +775,8 @@ spec:
                 description: network sets Android's name servers and proxy.
                 properties:
                   dns:
-                    description: dns lists the addresses of name servers. The image's
-                      default is a public one, which cannot resolve cluster names.
+                    description: dns lists the addresses of name servers. Defaults
+                      to the cluster's own.
                     items:
                       description: BootValue is one value on Android's command line.
                         Android splits that line at spaces, so it has none.
