@@ -168,6 +168,7 @@ const (
 	ReasonDrainBlocked        = "DrainBlocked"
 	ReasonBootstrapFailed     = "BootstrapFailed"
 	ReasonTailscaleError      = "TailscaleError"
+	ReasonNoComposition       = "NoComposition"
 	ReasonOmniUnavailable     = "OmniUnavailable"
 	ReasonOmniRefused         = "OmniRefused"
 	ReasonInvalidTemplate     = "InvalidTemplate"

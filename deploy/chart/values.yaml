@@ -104,7 +104,8 @@ devenvs:
     enabled: false
     # In Dormouse's namespace, with the keys url and token.
     secretName: dormouse-omni
-    # Crossplane's claim for one machine. The namespace must exist, and defaults to Dormouse's.
+    # Crossplane's claim for one machine, or a namespaced composite resource of Crossplane 2. deploy/crossplane defines this one.
+    # The namespace must exist, and defaults to Dormouse's.
     claims: {apiVersion: tanuu.dev/v1beta1, kind: TanuuNode, resource: tanuunodes, namespace: ""}
     # Free machines that have the label dormouse.dev/lend in Omni, and all of these in their host names,
     # are taken before any is made. With none, there is no warm pool.

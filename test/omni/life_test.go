@@ -48,10 +48,10 @@ func TestAClustersLife(t *testing.T) {
 		fmt.Sprintln(worker.Hostname, worker.Address, worker.Version, worker.Borrowed, len(worker.Labels)),
 		worker.Name+" 192.0.2.7 v1.33.1 false 1\n",
 	)
-	equal(s, "the GPU's host", gpu.Hostname, gpu.Name+"-x7k2p")
+	equal(s, "the GPU's host", gpu.Hostname, gpu.Name+"-x7k2p-9qz4m")
 	s.Contains(omni.templateOf("life"), worker.UID, gpu.UID, "name: gpus", "v1.7.6")
-	s.Contains(s.Kube("get", "-n", claimsNamespace, "tanuunode", worker.Name, "-o", "jsonpath={.spec}"),
-		`{"nodetype":"usual","provider":"google"}`,
+	s.Contains(s.Kube("get", "-n", claimsNamespace, "tanuunodes.tanuu.dev", worker.Name, "-o", "jsonpath={.spec}"),
+		`"compositionRef":{"name":"usual"}`,
 		`{"machineType":"big","providerConfig":"default","serviceAccount":"a@b","subnetwork":"net","talosVersion":"176","zone":"north"}`)
 	s.Contains(s.Text(s.Run("devenv", "shell", "env", "--", s.Path(programs.Kubectl), "get", "nodes")), worker.Name)
 
@@ -229,8 +229,10 @@ func TestBorrowedMachinesAndABackup(t *testing.T) {
 	equal(s, "what is left", fmt.Sprint(s.holdings()), "[]")
 	equal(s, "machines made, and forgotten", fmt.Sprint(len(omni.lines("booted lend")), len(omni.lines("forgot lend"))), "2 2")
 	omni.with(func() {
-		equal(s, "the borrowed ones", fmt.Sprint(omni.machines[warm], omni.machines[disk]),
-			"&{pool-base-1  true map[dormouse.dev/lend:]} &{disks-1  true map[dormouse.dev/lend:]}")
+		for _, id := range []string{warm, disk} {
+			m := omni.machines[id]
+			equal(s, "whether a borrowed machine is free again", m != nil && m.connected && m.cluster == "", true)
+		}
 	})
 }
 

@@ -79,6 +79,7 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 			"--set=families.devenvs=true,devenvs.omni.enabled=true,devenvs.tailscaleAPI="+tailscaleServer.URL,
 			"--set=devenvs.omni.claims.namespace="+claimsNamespace+
 				",devenvs.omni.defaults.talosVersion=v1.7.6,devenvs.omni.defaults.workerSelector=usual",
+			"--set=devenvs.omni.defaults.zone=south",
 		)
 		return err
 	})
@@ -108,7 +109,12 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 }
 
 // startController replaces any that runs, and takes its Devenvs' settings from the chart's Deployment.
-func startController(ctx context.Context, args ...string) (err error) {
+func startController(ctx context.Context, args ...string) error {
+	return startControllerFor(ctx, claimKind.Group, args...)
+}
+
+// startControllerFor has the controller make its claims in another group.
+func startControllerFor(ctx context.Context, group string, args ...string) (err error) {
 	if controller != nil {
 		controller.Stop()
 	}
@@ -119,6 +125,9 @@ func startController(ctx context.Context, args ...string) (err error) {
 	settings := slices.DeleteFunc(installed.Spec.Template.Spec.Containers[0].Args, func(arg string) bool {
 		return !strings.HasPrefix(arg, "--devenv")
 	})
+	for i := range settings {
+		settings[i] = strings.ReplaceAll(settings[i], claimKind.Group, group)
+	}
 	controller, err = plane.StartController(ctx, slices.Concat(settings, args, []string{"--leader-elect=false"})...)
 	return err
 }
@@ -179,7 +188,7 @@ func (s space) remove(name string) {
 // holdings lists the namespace's claims, reservations and records.
 func (s space) holdings() []string {
 	s.T.Helper()
-	return strings.Fields(s.Kube("get", "tanuunodes,secrets", "-A", "-o", "name", "-l", "dormouse.dev/devenv-namespace="+s.Name))
+	return strings.Fields(s.Kube("get", "tanuunodes.tanuu.dev,tanuunodes.second.tanuu.dev,secrets", "-A", "-o", "name", "-l", "dormouse.dev/devenv-namespace="+s.Name))
 }
 
 // template stores one, whose Cluster has extra.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os"
 	"slices"
@@ -19,15 +20,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 type machine struct {
-	host, cluster string
-	connected     bool
-	labels        map[string]string
+	host, domain, cluster string
+	connected             bool
+	labels                map[string]string
+	// talos is the version on its disk, and composition what Crossplane made it from.
+	talos, composition string
 }
 
 type cluster struct {
@@ -40,10 +44,10 @@ type fakeOmni struct {
 	// pause is held to keep every request waiting.
 	pause sync.RWMutex
 
-	mu       sync.Mutex
-	down     bool
-	machines map[string]*machine
-	clusters map[string]*cluster
+	mu               sync.Mutex
+	down, keyExpired bool
+	machines         map[string]*machine
+	clusters         map[string]*cluster
 	// history has lines such as "synced CLUSTER" and "forgot HOST", Crossplane's too.
 	history []string
 }
@@ -54,10 +58,12 @@ func (o *fakeOmni) with(do func()) {
 	do()
 }
 
-func (o *fakeOmni) boot(host string) string {
+// boot adds a machine. The history has its name without the domain.
+func (o *fakeOmni) boot(address string) string {
 	id := string(uuid.NewUUID())
+	host, domain, _ := strings.Cut(address, ".")
 	o.with(func() {
-		o.machines[id] = &machine{host: host, connected: true}
+		o.machines[id] = &machine{host: host, domain: domain, connected: true, talos: "v1.7.6"}
 		o.history = append(o.history, "booted "+host)
 	})
 	return id
@@ -91,17 +97,14 @@ func (o *fakeOmni) answer(ctx context.Context, asked request, w io.Writer) error
 	switch {
 	case o.down:
 		return errors.New("rpc error: code = Unavailable desc = connection refused")
-	case asked.Key != omniKey:
+	case asked.Key != omniKey || o.keyExpired:
 		return errors.New("rpc error: code = Unauthenticated desc = invalid signature")
 	case asked.Verb == "get":
 		return o.list(asked.Type, w)
 	case asked.Verb == "sync":
 		return o.sync(ctx, asked.Template)
 	case asked.Verb == "delete cluster":
-		o.dismiss(asked.ID, nil)
-		delete(o.clusters, asked.ID)
-		o.history = append(o.history, "deleted "+asked.ID)
-		return nil
+		return o.deleteCluster(asked.ID, asked.DestroyDisconnected)
 	case asked.Verb == "delete" && asked.Type == "Links.omni.sidero.dev" && o.machines[asked.ID] != nil:
 		o.history = append(o.history, "forgot "+o.machines[asked.ID].host)
 		delete(o.machines, asked.ID)
@@ -125,11 +128,14 @@ func (o *fakeOmni) list(kind string, w io.Writer) error {
 	switch kind {
 	case "MachineStatuses.omni.sidero.dev":
 		for id, m := range o.machines {
+			labels := map[string]string{"omni.sidero.dev/talos-version": m.talos, "omni.sidero.dev/installed": ""}
+			maps.Copy(labels, m.labels)
 			item(
 				id,
-				m.labels,
+				labels,
 				nil,
-				fmt.Sprintf(`"cluster": %q, "connected": %t, "network": {"hostname": %q}`, m.cluster, m.connected, m.host),
+				fmt.Sprintf(`"cluster": %q, "connected": %t, "network": {"hostname": %q}`, m.cluster, m.connected,
+					strings.TrimSuffix(m.host+"."+m.domain, ".")),
 			)
 		}
 	case "Clusters.omni.sidero.dev":
@@ -195,17 +201,39 @@ func (o *fakeOmni) sync(ctx context.Context, text string) error {
 		if m := o.machines[id]; m == nil || m.cluster != "" && m.cluster != head.Name {
 			return fmt.Errorf("the machine %s is not free", id)
 		}
+		if m := o.machines[id]; m.cluster == "" && minorOf(m.talos) > minorOf(head.Talos.Version) {
+			return fmt.Errorf("rpc error: code = InvalidArgument desc = the machine %s would need a downgrade of Talos", id)
+		}
 	}
 	o.clusters[head.Name] = &cluster{head.Annotations, text}
 	o.history = append(o.history, "synced "+head.Name)
 	for _, id := range ids {
 		o.machines[id].cluster = head.Name
-		host, _, _ := strings.Cut(o.machines[id].host, ".")
-		if err := registerNode(ctx, insideOf(head.Name), host, head.Kubernetes.Version); err != nil {
+		if err := registerNode(ctx, insideOf(head.Name), o.machines[id].host, head.Kubernetes.Version); err != nil {
 			return err
 		}
 	}
 	o.dismiss(head.Name, ids)
+	return nil
+}
+
+func minorOf(text string) uint { return version.MustParse(text).Minor() }
+
+// deleteCluster never finishes while a machine cannot be reached, unless it may make Omni forget such machines.
+func (o *fakeOmni) deleteCluster(name string, destroyDisconnected bool) error {
+	o.dismiss(name, nil)
+	for id, m := range o.machines {
+		if m.cluster != name {
+			continue
+		}
+		if !destroyDisconnected {
+			return errors.New("rpc error: code = DeadlineExceeded desc = context deadline exceeded")
+		}
+		o.history = append(o.history, "forgot "+m.host)
+		delete(o.machines, id)
+	}
+	delete(o.clusters, name)
+	o.history = append(o.history, "deleted "+name)
 	return nil
 }
 
@@ -219,13 +247,13 @@ func (o *fakeOmni) dismiss(name string, keep []string) {
 	}
 }
 
-func registerNode(ctx context.Context, inside *kit.Plane, host, version string) error {
+func registerNode(ctx context.Context, inside *kit.Plane, host, kubelet string) error {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: host, Labels: map[string]string{corev1.LabelHostname: host}}}
 	if err := inside.Create(ctx, node); client.IgnoreAlreadyExists(err) != nil {
 		return err
 	}
 	before := node.DeepCopy()
-	node.Status.NodeInfo.KubeletVersion = version
+	node.Status.NodeInfo.KubeletVersion = kubelet
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.7"}}
 	return inside.Status().Patch(ctx, node, client.MergeFrom(before))

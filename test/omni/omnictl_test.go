@@ -17,7 +17,10 @@ import (
 )
 
 // request is what the stand-in omnictl asks of the stand-in Omni.
-type request struct{ Key, Verb, Type, ID, Template string }
+type request struct {
+	Key, Verb, Type, ID, Template string
+	DestroyDisconnected           bool
+}
 
 // omnictl has those of the real one's commands that Dormouse uses, with their flags and defaults.
 func omnictl(args []string) (int, error) {
@@ -44,7 +47,7 @@ func omnictl(args []string) (int, error) {
 		}
 	}
 	var output, file, name, user string
-	var serviceAccount, merge bool
+	var serviceAccount, merge, destroy bool
 
 	get := command("get", 1, func(args []string) error {
 		if output != "json" {
@@ -61,8 +64,10 @@ func omnictl(args []string) (int, error) {
 		return ask(request{Verb: "sync", Template: string(text)}, os.Stdout)
 	})
 	sync.Flags().StringVarP(&file, "file", "f", "", "")
-	deleteCluster := command("delete", 1, func(args []string) error { return ask(request{Verb: "delete cluster", ID: args[0]}, os.Stdout) })
-	deleteCluster.Flags().Bool("destroy-disconnected-machines", false, "")
+	deleteCluster := command("delete", 1, func(args []string) error {
+		return ask(request{Verb: "delete cluster", ID: args[0], DestroyDisconnected: destroy}, os.Stdout)
+	})
+	deleteCluster.Flags().BoolVar(&destroy, "destroy-disconnected-machines", false, "")
 	kubeconfig := command("kubeconfig", 1, func(args []string) error {
 		if !serviceAccount || user == "" || merge {
 			return errors.New("the stand-in needs --service-account, --user and --merge=false")

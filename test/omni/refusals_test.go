@@ -77,7 +77,7 @@ func TestADevenvGivesItsAuthorNothingElse(t *testing.T) {
 			"auth",
 			"can-i",
 			"create",
-			"tanuunodes",
+			"tanuunodes.tanuu.dev",
 			"-n",
 			namespace,
 			"--as=system:serviceaccount:"+kit.System+":dormouse-controller",

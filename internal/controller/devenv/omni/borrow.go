@@ -58,6 +58,7 @@ func (c *cluster) lendable(pool v1alpha1.Pool) []string {
 		_, lent := c.omni.machines[id].Metadata.Labels[lendLabel]
 		switch host := machine.host(); {
 		case !lent || machine.Cluster != "" || !machine.Connected || nodeHostName.MatchString(host):
+		case !canJoin(c.omni.machines[id], c.spec.TalosVersion):
 		case pool == v1alpha1.PoolWorker &&
 			c.spec.StorageSelector != "" &&
 			strings.Contains(host, strings.ToLower(string(c.spec.StorageSelector))):
@@ -94,4 +95,23 @@ func (c *cluster) reserve(
 		return true, nil
 	}
 	return false, nil
+}
+
+// returnMisfit gives back a borrowed machine that Omni would refuse, as after an edit of talosVersion, so that node gets
+// another. Omni stops at the first machine that it refuses, so one would hold up the whole cluster.
+func (c *cluster) returnMisfit(ctx context.Context, node *v1alpha1.DevenvNode) error {
+	machine := c.omni.machines[node.UID]
+	if !node.Borrowed || node.Joined || machine == nil || machine.Spec.Cluster != "" || canJoin(machine, c.spec.TalosVersion) {
+		return nil
+	}
+	if reservation := c.reservations[node.Name]; reservation != nil {
+		if err := c.delete(ctx, reservation); err != nil {
+			return err
+		}
+		delete(c.reservations, node.Name)
+	}
+	node.Borrowed = false
+	node.UID = ""
+	node.Hostname = ""
+	return nil
 }

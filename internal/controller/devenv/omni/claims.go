@@ -44,32 +44,16 @@ func (c *cluster) readClaims(ctx context.Context) error {
 // createClaim creates the Crossplane claim for node. The claim is never updated, because Crossplane would replace its
 // machine.
 func (c *cluster) createClaim(ctx context.Context, pool v1alpha1.Pool, node *v1alpha1.DevenvNode) error {
-	claim := &unstructured.Unstructured{}
+	spec, err := c.claimSpec(ctx, pool)
+	if err != nil {
+		return err
+	}
+	claim := &unstructured.Unstructured{Object: map[string]any{"spec": spec}}
 	claim.SetAPIVersion(c.Claims.APIVersion)
 	claim.SetKind(c.Claims.Kind)
 	claim.SetNamespace(c.claimsNamespace())
 	claim.SetName(node.Name)
 	claim.SetLabels(c.nodeLabels(pool, node))
-	spec := c.spec
-	poolSpec := c.pool(pool)
-	claim.Object["spec"] = map[string]any{
-		// With foreground deletion, the claim exists until its machine has been destroyed.
-		"compositeDeletePolicy": "Foreground",
-		"compositionSelector": map[string]any{
-			"matchLabels": withoutEmpty(map[string]string{
-				"provider": string(spec.CloudProvider),
-				"nodetype": string(poolSpec.Selector),
-			}),
-		},
-		"parameters": withoutEmpty(map[string]string{
-			"zone":           string(spec.Zone),
-			"providerConfig": string(spec.ProviderConfig),
-			"subnetwork":     spec.Subnetwork,
-			"serviceAccount": spec.ServiceAccount,
-			"machineType":    string(poolSpec.MachineType),
-			"talosVersion":   strings.NewReplacer("v", "", ".", "").Replace(spec.TalosVersion),
-		}),
-	}
 	switch err := c.Client.Create(ctx, claim); {
 	case unknownKind(err):
 		return health.Stalled(v1alpha1.ReasonProviderUnavailable,
@@ -87,6 +71,40 @@ func (c *cluster) createClaim(ctx context.Context, pool v1alpha1.Pool, node *v1a
 	}
 	c.claims[node.Name] = claim
 	return nil
+}
+
+func (c *cluster) claimSpec(ctx context.Context, pool v1alpha1.Pool) (map[string]any, error) {
+	defined, err := c.readDefinition(ctx)
+	if err != nil {
+		return nil, err
+	}
+	composition, err := c.findComposition(ctx, defined, pool)
+	if err != nil {
+		return nil, err
+	}
+	reference := map[string]any{"name": composition}
+	parameters := withoutEmpty(map[string]string{
+		"zone":           string(c.spec.Zone),
+		"providerConfig": string(c.spec.ProviderConfig),
+		"subnetwork":     c.spec.Subnetwork,
+		"serviceAccount": c.spec.ServiceAccount,
+		"machineType":    string(c.pool(pool).MachineType),
+		"talosVersion":   strings.NewReplacer("v", "", ".", "").Replace(c.spec.TalosVersion),
+	})
+	if !defined.hasClaims() {
+		return map[string]any{"parameters": parameters, "crossplane": map[string]any{"compositionRef": reference}}, nil
+	}
+	// With foreground deletion, the claim exists until its machine has been destroyed.
+	return map[string]any{"parameters": parameters, "compositionRef": reference, "compositeDeletePolicy": "Foreground"}, nil
+}
+
+// deleteClaim deletes a claim so that it stays until its machine has been destroyed.
+func (c *cluster) deleteClaim(ctx context.Context, claim *unstructured.Unstructured) error {
+	// A composite resource of Crossplane 2 has no policy for this. It owns the machine, so the garbage collector can wait.
+	if _, isComposite, _ := unstructured.NestedMap(claim.Object, "spec", "crossplane"); isComposite {
+		return c.delete(ctx, claim, client.PropagationPolicy(metav1.DeletePropagationForeground))
+	}
+	return c.delete(ctx, claim)
 }
 
 // withoutEmpty returns the values that are not empty, as unstructured content.

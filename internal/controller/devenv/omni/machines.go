@@ -3,10 +3,10 @@ package omni
 import (
 	"context"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -35,18 +35,24 @@ func (c *cluster) matchMachine(node *v1alpha1.DevenvNode) {
 	}
 }
 
-// machineFor returns the ID of the machine whose host name is exactly the name of a claim or of its composite. If
-// several match, it prefers one that is in this cluster, and then one that is connected.
+// generatedSuffixes matches what Crossplane adds to a name: one suffix for the composite resource of a claim, and one
+// for each resource that it composes.
+var generatedSuffixes = regexp.MustCompile(`^(-[a-z0-9]+){0,2}$`)
+
+// isNamedAfter reports whether host is the name of the machine of the named node. Node names end in random digits, so
+// no other machine starts with one by chance. A cluster can be named after another's node, though, so the nodes of such
+// a cluster do not count.
+func isNamedAfter(host, node string) bool {
+	rest, found := strings.CutPrefix(host, node)
+	return found && generatedSuffixes.MatchString(rest) && !nodeHostName.MatchString(rest)
+}
+
+// machineFor returns the ID of the machine that is named after a node. If several are, it prefers one that is in this
+// cluster, and then one that is connected.
 func (c *cluster) machineFor(name string) (found string) {
-	names := []string{name}
-	if claim := c.claims[name]; claim != nil {
-		if composite, _, _ := unstructured.NestedString(claim.Object, "spec", "resourceRef", "name"); composite != "" {
-			names = append(names, composite)
-		}
-	}
 	for _, id := range slices.Sorted(maps.Keys(c.omni.machines)) {
 		switch machine := c.omni.machines[id].Spec; {
-		case !slices.Contains(names, machine.host()):
+		case !isNamedAfter(machine.host(), name):
 		case c.inCluster(id):
 			return id
 		case machine.Cluster == "" && (found == "" || machine.Connected):

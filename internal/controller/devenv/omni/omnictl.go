@@ -27,8 +27,15 @@ const scratchFile = "scratch.yaml"
 // omnictl has the same exit status for every error.
 var transientError = regexp.MustCompile(`code = (Unavailable|DeadlineExceeded|Canceled|Aborted|Internal|ResourceExhausted)`)
 
+// keyError matches Omni's refusal of a key, and omnictl's own failure to sign with one that has expired.
+var keyError = regexp.MustCompile(`code = Unauthenticated|no valid signing keys`)
+
 // omnictl runs the omnictl program with the credentials of an Omni service account.
-type omnictl struct{ url, key string }
+type omnictl struct {
+	url, key string
+	// secret names the Secret that has them, for messages.
+	secret string
+}
 
 func (o *Provider) signIn(ctx context.Context) (omnictl, error) {
 	var secret corev1.Secret
@@ -36,7 +43,11 @@ func (o *Provider) signIn(ctx context.Context) (omnictl, error) {
 	if err != nil && !apierrors.IsNotFound(err) {
 		return omnictl{}, health.Unobserved("Omni's Secret", err)
 	}
-	login := omnictl{url: string(bytes.TrimSpace(secret.Data["url"])), key: string(bytes.TrimSpace(secret.Data["token"]))}
+	login := omnictl{
+		url:    string(bytes.TrimSpace(secret.Data["url"])),
+		key:    string(bytes.TrimSpace(secret.Data["token"])),
+		secret: o.Home + "/" + o.SecretName,
+	}
 	if login.url == "" || login.key == "" {
 		return login, health.Stalled(v1alpha1.ReasonProviderUnavailable,
 			"there is no Secret %s/%s with the keys url and token; an administrator must create it for Omni",
@@ -98,6 +109,12 @@ func (o omnictl) run(ctx context.Context, c call) ([]byte, error) {
 	detail := health.ClipTo(redact(cmp.Or(errorMessage(stderr.String()), err.Error()), append(c.secrets, o.key)), 600)
 	if transientError.MatchString(stderr.String()) {
 		return nil, health.Waiting(v1alpha1.ReasonOmniUnavailable, "%s: %s; this is being retried", c.doing, detail)
+	}
+	if keyError.MatchString(stderr.String()) {
+		return nil, health.Stalled(v1alpha1.ReasonOmniRefused,
+			"%s: %s; the key of Omni's service account lasts a year at most; "+
+				"an administrator can make another with omnictl serviceaccount renew, and put it in the Secret %s",
+			c.doing, detail, o.secret)
 	}
 	return nil, health.Stalled(v1alpha1.ReasonOmniRefused,
 		"%s: %s; correct the spec, or ask an administrator about the template and Omni's service account",

@@ -1,5 +1,6 @@
 // Package omni provides Devenvs on cloud machines. Crossplane creates each machine from a claim, and Omni joins the
-// machines into a Talos cluster. In this package, "claim" always means a Crossplane claim.
+// machines into a Talos cluster. In this package, "claim" always means a Crossplane claim or, with
+// Crossplane 2, the namespaced composite resource that takes its place.
 //
 // The claims, the reservations of borrowed machines and the cluster's record are outside the Devenv's namespace, so
 // they cannot have owner references. Labels identify their owner instead, by name rather than by UID, so that ownership
@@ -193,7 +194,10 @@ func (o *Provider) Ensure(ctx context.Context, p *devenv.Pass, _ power.Verdict) 
 		p.RequeueAfter(viewTTL)
 		return clusterStatus
 	}
-	c.EachNode(func(_ v1alpha1.Pool, node *v1alpha1.DevenvNode) { c.matchMachine(node) })
+	c.EachNode(func(_ v1alpha1.Pool, node *v1alpha1.DevenvNode) {
+		c.matchMachine(node)
+		p.Report.Add(c.returnMisfit(ctx, node))
+	})
 	wanted, err := c.render(ctx)
 	p.Report.Add(err)
 	if err == nil {

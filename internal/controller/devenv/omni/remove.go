@@ -2,6 +2,7 @@ package omni
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,12 +29,16 @@ func (o *Provider) Release(ctx context.Context, p *devenv.Pass, node v1alpha1.De
 			return health.Waiting(v1alpha1.ReasonDeleting, "waiting for Omni to take the node %s out of the cluster", node.Name)
 		}
 		if node.Borrowed {
-			return health.Stalled(v1alpha1.ReasonDeleting,
-				"Omni cannot reach the borrowed machine %s to wipe it; start it, or have an administrator run: omnictl delete link %s",
-				node.Hostname, node.UID)
+			return cannotWipe(&node)
 		}
 	}
 	return c.releaseMachine(ctx, &node)
+}
+
+func cannotWipe(borrowed *v1alpha1.DevenvNode) error {
+	return health.Stalled(v1alpha1.ReasonDeleting,
+		"Omni cannot reach the borrowed machine %s to wipe it; start it, or have an administrator run: omnictl delete link %s",
+		borrowed.Hostname, borrowed.UID)
 }
 
 // releaseMachine returns a borrowed machine, or destroys one that was created for the node. It deletes the machine from
@@ -43,7 +48,7 @@ func (c *cluster) releaseMachine(ctx context.Context, node *v1alpha1.DevenvNode)
 		return c.delete(ctx, reservation)
 	}
 	if claim := c.claims[node.Name]; claim != nil {
-		if err := c.delete(ctx, claim); err != nil {
+		if err := c.deleteClaim(ctx, claim); err != nil {
 			return err
 		}
 		return health.Waiting(v1alpha1.ReasonDeleting,
@@ -59,11 +64,12 @@ func (c *cluster) releaseMachine(ctx context.Context, node *v1alpha1.DevenvNode)
 	return nil
 }
 
-func (c *cluster) delete(ctx context.Context, object client.Object) error {
+func (c *cluster) delete(ctx context.Context, object client.Object, options ...client.DeleteOption) error {
 	if object.GetDeletionTimestamp() != nil {
 		return nil
 	}
-	if err := c.Client.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}); client.IgnoreNotFound(err) != nil {
+	options = append(options, client.Preconditions{UID: new(object.GetUID())})
+	if err := c.Client.Delete(ctx, object, options...); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting %s/%s: %w", object.GetNamespace(), object.GetName(), err)
 	}
 	return nil
@@ -83,11 +89,21 @@ func (o *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 		if !c.ownsRecord() && len(c.claims)+len(c.reservations) == 0 && c.Status.K8sVersion == "" {
 			return nil
 		}
+		if problem, ok := errors.AsType[*health.Problem](err); ok && problem.Stalled {
+			c.adopt()
+			return c.stopPaying(ctx, err)
+		}
 		return err
 	}
 	c.adopt()
 	for _, node := range c.nodes() {
 		c.matchMachine(node)
+	}
+	for _, node := range c.nodes() {
+		// Deleting the cluster would make Omni forget this machine, which is not ours, with our data still on it.
+		if node.Borrowed && c.inCluster(node.UID) && !c.omni.machines[node.UID].Spec.Connected {
+			return c.stopPaying(ctx, cannotWipe(node))
+		}
 	}
 	if c.exists() {
 		err := c.change(ctx, call{
@@ -116,4 +132,15 @@ func (o *Provider) Remove(ctx context.Context, p *devenv.Pass) error {
 		return c.delete(ctx, c.record)
 	}
 	return nil
+}
+
+// stopPaying destroys the machines that were created for a cluster whose deletion must wait for a person, since they
+// cost money meanwhile. It returns obstacle, which says what that person must do.
+func (c *cluster) stopPaying(ctx context.Context, obstacle error) error {
+	for _, claim := range c.claims {
+		if err := c.deleteClaim(ctx, claim); err != nil {
+			return err
+		}
+	}
+	return obstacle
 }

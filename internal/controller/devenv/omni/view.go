@@ -34,6 +34,8 @@ type machineSpec struct {
 	Network   struct{ Hostname string }
 	Cluster   string
 	Connected bool
+	// In agent mode, a machine has no Talos of its own yet, and gets whichever version its cluster has.
+	Schematic struct{ InAgentMode bool }
 }
 
 type clusterStatusSpec struct {
