@@ -97,8 +97,9 @@ devenvs:
     workerMachineType: worker
     gpuMachineType: worker
     workerDiskSize: 40Gi
-    # The spec of each cluster's Network. Workers can pull images only with name servers in dns.
-    network: {outbound: true, dns: []}
+    # The spec of each cluster's Network. Workers need name servers to pull images. These are Cloudflare's and Quad9's,
+    # because hosts keep machines from private addresses, such as that of the cluster's own, unless told otherwise.
+    network: {outbound: true, dns: [1.1.1.1, 9.9.9.9]}
   omni:
     # It needs omnictl in the image: dormouse image push --add PATH/omnictl.
     enabled: false

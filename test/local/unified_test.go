@@ -122,7 +122,7 @@ func runOnCgroupV2(t *testing.T, script, story string) {
 	folder := filepath.Join(t.TempDir(), "image")
 	s.Must(guest.Assemble(s.Ctx, os.Stderr, folder, guest.Extension{
 		Size:    "4G",
-		Modules: slices.Concat(devenvimage.WorkerModules, []string{"net/bridge", "net/802", "net/llc", "net/ipv4"}),
+		Modules: slices.Concat(devenvimage.WorkerModules, []string{"net/ipv4"}),
 		Roots:   set.Roots(),
 		Add: func(root *image.Builder, _ string) error {
 			root.AddBytes("/etc/inittab", []byte("::sysinit:/etc/demo\n"))

@@ -87,17 +87,22 @@ func (n *node) runKubelet(ctx context.Context) error {
 		})
 	}
 	// Restart kube-proxy and CoreDNS whenever the certificate is rotated, because they keep the one that they started with.
+	// The same goes for the name servers, which a new lease can bring at any time.
 	for ctx.Err() == nil {
 		pair, valid := currentCertificate()
 		if !valid {
 			break
+		}
+		resolvers := nameServers()
+		if err := n.writeConfig("Corefile", runDir+"/Corefile"); err != nil {
+			return err
 		}
 		n.kubeletCert.Store(&pair)
 		proxy := n.start("kube-proxy", "--config", runDir+"/kube-proxy.yaml", "--hostname-override", n.Name)
 		dns := n.start("coredns", "-conf", runDir+"/Corefile")
 		_ = wait.PollUntilContextCancel(ctx, 4*poll, false, func(context.Context) (bool, error) {
 			now, valid := currentCertificate()
-			return !valid || !bytes.Equal(now.Cert, pair.Cert), nil
+			return !valid || !bytes.Equal(now.Cert, pair.Cert) || nameServers() != resolvers, nil
 		})
 		proxy.Stop()
 		dns.Stop()

@@ -4,9 +4,7 @@
 package worker
 
 import (
-	"bytes"
 	"context"
-	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,9 +13,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"sync/atomic"
-	"text/template"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -45,15 +41,15 @@ const (
 	PauseImage = "dormouse.invalid/pause:1"
 	// PreloadedImages is an archive in the worker's root file system, which it imports at each start.
 	PreloadedImages = "/etc/worker/images.tar"
+	// PluginDir has the network plugins. It is where add-ons install theirs.
+	PluginDir = "/opt/cni/bin"
 )
-
-//go:embed config
-var configTemplates embed.FS
 
 type node struct {
 	link.WorkerConfig
 	link.Worker
 	address netip.Addr
+	mtu     int
 	group   *process.Group
 	// kubeletCert is the certificate of the running kubelet. It is nil until the kubelet is ready for requests.
 	kubeletCert atomic.Pointer[pki.Pair]
@@ -104,47 +100,6 @@ func Run(ctx context.Context) error {
 		return ctx.Err()
 	})
 	return tasks.Wait()
-}
-
-// configure sets up the network, writes the servers' configuration files, and loads the nftables rules.
-func (n *node) configure(ctx context.Context) (err error) {
-	values := struct {
-		Dir, PauseImage, LocalAddress, PodRange, NodeRange, Server, Certificate string
-		OwnPods                                                                 netip.Prefix
-		MTU                                                                     int
-		HasNameServers                                                          bool
-	}{
-		Dir:          runDir,
-		PauseImage:   PauseImage,
-		LocalAddress: link.LocalAddress,
-		PodRange:     link.PodRange,
-		NodeRange:    link.NodeRange,
-		Server:       "https://" + apiAddress,
-		Certificate:  certificate,
-	}
-	n.address, values.MTU, err = setUpNetwork(ctx)
-	if err != nil {
-		return fmt.Errorf("setting up the network: %w", err)
-	}
-	resolvers, _ := os.ReadFile("/etc/resolv.conf")
-	values.OwnPods = podsOf(n.address.As4()[3])
-	values.HasNameServers = len(resolvers) > 0
-	if err := os.MkdirAll(runDir, 0o700); err != nil {
-		return err
-	}
-	if err := os.WriteFile(runDir+"/ca.crt", n.ClusterAuthority, 0o644); err != nil {
-		return err
-	}
-	for _, file := range template.Must(template.ParseFS(configTemplates, "config/*")).Templates() {
-		var content bytes.Buffer
-		if err := file.Execute(&content, values); err != nil {
-			return err
-		}
-		if err := os.WriteFile(filepath.Join(runDir, file.Name()), content.Bytes(), 0o644); err != nil {
-			return err
-		}
-	}
-	return run(ctx, "nft", "-f", runDir+"/rules.nft")
 }
 
 func run(ctx context.Context, program string, args ...string) error {

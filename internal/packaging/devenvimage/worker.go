@@ -8,6 +8,7 @@ import (
 	"embed"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -21,15 +22,17 @@ import (
 const ShellImage = "dormouse.invalid/busybox:1"
 
 // WorkerPrograms are the programs that a worker runs, besides dormouse itself.
-var WorkerPrograms = []programs.Program{
+var WorkerPrograms = slices.Concat(servers, networkPlugins, []programs.Program{portMap, programs.Xtables})
+
+var servers = []programs.Program{
 	programs.Kubelet, programs.KubeProxy, programs.CoreDNS, programs.Containerd, programs.Shim, programs.Ctr, programs.Runc,
-	programs.CNIPointToPoint, programs.CNIHostLocal, programs.CNILoopback,
 	programs.Nft,
 	{Name: "resize2fs", Debian: "e2fsprogs"},
 }
 
-// WorkerModules are the parts of the kernel's tree that pods and Services need.
+// WorkerModules are the parts of the kernel's tree that a worker can load.
 var WorkerModules = []string{
+	// For pods and Services.
 	"net/netfilter",
 	"net/ipv4/netfilter",
 	"net/ipv6/netfilter",
@@ -37,6 +40,27 @@ var WorkerModules = []string{
 	"drivers/net/veth",
 	"lib/",
 	"crypto/crc32c",
+	// For the network plugins and VPNs that users install.
+	"drivers/net/tun",
+	"drivers/net/dummy",
+	"drivers/net/vxlan",
+	"net/bridge",
+	"net/802",
+	"net/llc",
+	"net/ipv4/udp_tunnel",
+	"net/ipv6/ip6_udp_tunnel",
+	"net/ipv4/ipip",
+	"net/ipv4/ip_tunnel",
+	"net/ipv4/tunnel4",
+	// For their storage drivers.
+	"fs/fuse",
+	"fs/nfs/",
+	"fs/nfs_common",
+	"fs/lockd",
+	"fs/fscache",
+	"fs/netfs",
+	"net/sunrpc",
+	"net/dns_resolver",
 }
 
 //go:embed root
@@ -55,10 +79,13 @@ func AddWorker(ctx context.Context, root *image.Builder, set *programs.Set, busy
 	if err := root.AddFile(image.Authorities, image.Authorities); err != nil {
 		return err
 	}
-	for _, program := range WorkerPrograms {
+	for _, program := range servers {
 		if err := root.AddProgram(ctx, "/bin/"+program.Name, set.Path(program)); err != nil {
 			return err
 		}
+	}
+	if err := addNetworkPlugins(ctx, root, set); err != nil {
+		return err
 	}
 	err = fs.WalkDir(rootFiles, ".", func(path string, _ fs.DirEntry, _ error) error {
 		if content, err := rootFiles.ReadFile(path); err == nil {
