@@ -55,7 +55,7 @@ func boot(t *testing.T, wrapped bool, args ...string) container {
 	if wrapped {
 		tools, err := kit.Prepare(t.Context())
 		check("", err)
-		check(kit.Output(exec.Command(tools.Dormouse, "in-device", "prepare", "--check-kernel=false", "--wrapper="+c.root+redroid.WrapperDir)))
+		check(kit.Output(exec.Command(tools.Dormouse, "in-device", "prepare", "--check-binder=false", "--wrapper="+c.root+redroid.WrapperDir)))
 	}
 
 	run := exec.Command("sh", append([]string{"-c", asRuntime, "sh"}, args...)...)

@@ -48,7 +48,7 @@ func inDeviceCommand(s *command.Session) *cobra.Command {
 
 func prepareDeviceCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "prepare", Args: command.Arguments(0, 0)}
-	checkKernel := cmd.Flags().Bool("check-kernel", true, "fail if the kernel cannot run Android")
+	checkKernel := cmd.Flags().Bool("check-binder", true, "fail if the kernel lacks binderfs, or anything else that Android needs")
 	kernelLog := cmd.Flags().String("kmsg", "", "make a pipe here")
 	wrapper := cmd.Flags().String("wrapper", "", "copy the wrapper of init into this folder")
 	cmd.RunE = func(*cobra.Command, []string) error {

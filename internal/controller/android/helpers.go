@@ -24,7 +24,7 @@ const (
 // Dormouse's own.
 func addHelpers(pod *corev1.PodSpec, device *v1alpha1.RedroidInstance, image string) {
 	spec := &device.Spec
-	prepare := helper(image, prepareContainer, "prepare", "--check-kernel="+strconv.FormatBool(!spec.DisableBinderCheck))
+	prepare := helper(image, prepareContainer, "prepare", "--check-binder="+strconv.FormatBool(!spec.DisableBinderCheck))
 	pod.InitContainers = []corev1.Container{prepare}
 	if !spec.DisableInitWrapper {
 		wrapInit(pod)
