@@ -105,6 +105,20 @@ type DevenvStatus struct {
 	// bootstrapped is a digest of the bootstrap manifests that were last applied.
 	// +optional
 	Bootstrapped string `json:"bootstrapped,omitempty"`
+
+	// tailnet is set while the cluster has the integration tailscale.
+	// +optional
+	Tailnet *TailnetStatus `json:"tailnet,omitempty"`
+}
+
+// TailnetStatus is what a cluster has in its tailnet.
+type TailnetStatus struct {
+	// proxies lists the IDs of the devices that the cluster's Tailscale operator runs, so that they can be removed from
+	// the tailnet once the cluster is gone.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=500
+	Proxies []string `json:"proxies,omitempty"`
 }
 
 // Nodes returns the list of a pool's nodes, or nil for an unknown pool.

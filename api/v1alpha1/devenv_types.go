@@ -315,10 +315,16 @@ type TailscaleIntegration struct {
 	// tailnet is the tailnet's DNS name, such as tail1234.ts.net.
 	Tailnet ObjectName `json:"tailnet"`
 
-	// deviceTag selects further devices to delete with the cluster, besides its operator's. It must be tag:NAME-ts,
-	// with the cluster's name. Any other tag may be on other clusters' devices too, so it deletes none.
+	// deviceTag selects further devices to delete with the cluster, besides its operator and that one's proxies.
+	// It must be tag:NAME-ts, with the cluster's name. Any other tag may be on other clusters' devices too, so it
+	// deletes none.
 	// +optional
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^tag:[-a-zA-Z0-9]+$`
 	DeviceTag string `json:"deviceTag,omitempty"`
+
+	// allowSleep lets the cluster sleep when it seems idle. Connections over the tailnet are not seen, and cannot wake
+	// it, so by default it stays awake.
+	// +optional
+	AllowSleep bool `json:"allowSleep,omitempty"`
 }

@@ -261,7 +261,13 @@ func (w *wiring) setUpDevenvs(context.Context) error {
 	if settings.Omni.Enabled {
 		providers[v1alpha1.ProviderOmni] = &omni.Provider{Settings: settings.Omni, Client: w.direct, Home: w.Namespace}
 	}
-	devenvs := &devenv.Reconciler{Governor: w.governor, TailscaleAPI: settings.TailscaleAPI, Providers: providers}
+	devenvs := &devenv.Reconciler{
+		Governor:     w.governor,
+		Providers:    providers,
+		TailscaleAPI: settings.TailscaleAPI,
+		Direct:       w.direct,
+		Home:         w.Namespace,
+	}
 	if err := devenvs.SetUp(w.manager, v1alpha1.ProviderHosted, inCluster.Watch); err != nil {
 		return err
 	}

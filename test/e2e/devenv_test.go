@@ -157,9 +157,28 @@ func TestPodsOnTwoPoolsReachEachOther(t *testing.T) {
 	)
 	s.inside("two", "wait", "pod/client", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=5m")
 	s.Contains(s.inside("two", "logs", "client"), "hi")
+	s.checkWorkerForAddOns("two")
 	s.Contains(s.inside("two", "get", "pod", "client", "-o", "jsonpath={.spec.nodeName}"), "two-worker-")
 	s.AwaitText("devenv/two", ".status.gpus[0]", `"ready":true`, `"dormouse.dev/pool":"gpu"`, `"address":"10.114.0.`)
 	s.deleteCluster("two")
+}
+
+// checkWorkerForAddOns looks at a worker as a network plugin or a VPN would, and serves a host port there.
+func (s space) checkWorkerForAddOns(env string) {
+	s.T.Helper()
+	s.inside(env, "run", "host-port", "--image="+devenvimage.ShellImage, "--override-type=strategic", "--overrides",
+		`{"spec":{"containers":[{"name":"host-port","ports":[{"containerPort":8080,"hostPort":8081}]}]}}`, "--", "-c", serveHi)
+	s.inside(env, "wait", "pod/host-port", "--for=condition=Ready", "--timeout=3m")
+	worker := s.inside(env, "get", "pod", "host-port", "-o", "jsonpath={.status.hostIP}")
+	s.inside(env, "run", "add-on", "--image="+devenvimage.ShellImage, "--restart=Never", "--override-type=strategic", "--overrides",
+		`{"spec":{"hostNetwork":true,"volumes":[{"name":"host","hostPath":{"path":"/"}}],"containers":[{"name":"add-on",
+		"securityContext":{"privileged":true},"volumeMounts":[{"name":"host","mountPath":"/host"}]}]}}`,
+		"--", "-ec", `ls /host/etc/cni/net.d /host/opt/cni/bin /dev/net/tun /dev/fuse
+		chroot /host /sbin/modprobe -a bridge vxlan nfsv4
+		cat /host/etc/resolv.conf /host/run/worker/Corefile
+		until wget -qO- `+worker+`:8081; do sleep 1; done`)
+	s.inside(env, "wait", "pod/add-on", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=3m")
+	s.Contains(s.inside(env, "logs", "add-on"), "pods.conflist", "host-local", "nameserver 1.1.1.1", "forward . /etc/resolv.conf", "hi\n")
 }
 
 func TestKubectlOutwaitsASlowWake(t *testing.T) {
@@ -188,6 +207,21 @@ func TestKubectlOutwaitsASlowWake(t *testing.T) {
 	s.Throughout(30*time.Second, s.FieldIs("pod/slow-control-0", ".spec.nodeName", ""))
 	s.Kube("label", "node", node.Name, v1alpha1.LabelNodeType+"=late")
 	s.Contains(<-answer, "configmap/seeded")
+}
+
+func TestAClusterInATailnetStaysAwakeUnlessItMaySleep(t *testing.T) {
+	s := shared(t)
+	s.Apply("{apiVersion: v1, kind: Secret, metadata: {name: oauth}, stringData: {client_id: id, client_secret: secret}}")
+	const spec = "sleep: {after: 2s}, integrations: {tailscale: {secretRef: {name: oauth}, tailnet: tail1.ts.net, allowSleep: %t}}"
+	s.Object("Devenv", "joined", fmt.Sprintf(spec, false))
+	// Without the integration, its deletion does not call Tailscale.
+	defer s.Kube("patch", "devenv", "joined", "--type=merge", "-p", `{"spec":{"integrations":null}}`)
+	s.awaitCluster("joined")
+	s.AwaitText("devenv/joined", ".status.why", "integrations.tailscale.allowSleep")
+	s.Throughout(5*time.Second, s.FieldIs("devenv/joined", ".status.state", "Running"))
+
+	s.Object("Devenv", "joined", fmt.Sprintf(spec, true))
+	s.AwaitField("devenv/joined", ".status.state", "Asleep")
 }
 
 func TestCredentialsOpenOnlyTheirOwnCluster(t *testing.T) {

@@ -4,6 +4,7 @@ package omni
 
 import (
 	"encoding/base64"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -102,6 +103,41 @@ func TestATagThatOtherClustersMayHaveRemovesNothing(t *testing.T) {
 	)
 	s.remove("tagged")
 	equal(s, "the devices that are left", tailnet.left("k-"), "k-theirs")
+}
+
+// It runs alone, since other Devenvs share its API server and would take its proxy for their own.
+func TestDevicesLeaveTheTailnetEvenIfTheSecretGoesFirst(t *testing.T) {
+	s := alone(t)
+	copies := func() int {
+		// A long namespace is cut short in the copy's name.
+		return strings.Count(s.Kube("get", "secrets", "-n", kit.System, "-o", "name"), fmt.Sprintf("tailscale-%.20s", s.Name))
+	}
+	s.secret("oauth", "client_id: id, client_secret: "+oauthSecret)
+	s.create("proxied", `integrations: {tailscale: {secretRef: {name: oauth}, tailnet: tail1.ts.net}}`)
+	s.ready("proxied")
+	tailnet.join(
+		device{"p-operator", "proxied-ts", []string{"tag:k8s-operator"}, time.Now()},
+		device{"p-proxy", "shop-web", []string{"tag:k8s"}, time.Now()},
+		device{"p-theirs", "shop-api", []string{"tag:k8s"}, time.Now()},
+	)
+	s.Must(kit.ApplyYAML(s.Ctx, commonInside, "default", `{apiVersion: v1, kind: Secret,
+		metadata: {name: ts-web-x7k2p-0, labels: {tailscale.com/managed: "true"}}, stringData: {device_id: p-proxy}}`))
+	s.Must(s.change("proxied", "joinTimeout: 1h"))
+	s.AwaitText("devenv/proxied", ".status.tailnet.proxies", "p-proxy")
+	equal(s, "copies of the Secret", copies(), 1)
+
+	// This is the order in which the deletion of a namespace has them go.
+	s.Kube("delete", "secret", "oauth")
+	s.remove("proxied")
+	equal(s, "the devices that are left", tailnet.left("p-"), "p-theirs")
+	equal(s, "copies of the Secret", copies(), 0)
+
+	s.secret("oauth", "client_id: id, client_secret: revoked")
+	s.create("revoked", `integrations: {tailscale: {secretRef: {name: oauth}, tailnet: tail1.ts.net}}`)
+	s.ready("revoked")
+	s.Kube("delete", "secret", "oauth")
+	s.remove("revoked")
+	equal(s, "copies of a Secret that no longer works", copies(), 0)
 }
 
 func TestBootstrap(t *testing.T) {

@@ -95,6 +95,7 @@ func (r *Reconciler) reconcileInside(outer context.Context, p *Pass, provider Pr
 	}
 	p.Report.Add(ClusterError("storing an integration's Secret", p.copyCredentials(ctx, inside)))
 	p.Report.Add(ClusterError("listing Services", p.readServices(ctx, inside)))
+	p.Report.Add(ClusterError("listing Tailscale's proxies", p.readProxies(ctx, inside)))
 	p.removeNodes(ctx, inside, provider)
 	p.reportOutdated(observed)
 	// Bootstrap comes last because it may use up the rest of the timeout.

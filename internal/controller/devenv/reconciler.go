@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
@@ -35,6 +36,9 @@ type Reconciler struct {
 	Providers map[v1alpha1.DevenvProvider]Provider
 	// TailscaleAPI is the base URL of Tailscale's API.
 	TailscaleAPI string
+	// Direct is an uncached client, for the Secrets that are kept in Home, which is Dormouse's namespace.
+	Direct client.Client
+	Home   string
 }
 
 // SetUp adds a controller for one provider's Devenvs to manager. Each provider has its own controller and workers, so
@@ -123,7 +127,7 @@ func (r *Reconciler) finalize(ctx context.Context, p *Pass) error {
 		return nil
 	}
 	if slices.Contains(p.Finalizers, metav1.FinalizerOrphanDependents) {
-		return r.Client.SetFinalizer(ctx, finalizer, false, p.Stored, p.Devenv)
+		return r.letGo(ctx, p)
 	}
 	provider, err := r.providerOf(p)
 	if err != nil {
@@ -135,9 +139,17 @@ func (r *Reconciler) finalize(ctx context.Context, p *Pass) error {
 		err = r.removeDevices(ctx, p)
 	}
 	if err == nil {
-		return r.Client.SetFinalizer(ctx, finalizer, false, p.Stored, p.Devenv)
+		return r.letGo(ctx, p)
 	}
 	p.Status.State = v1alpha1.StateStopping
 	p.Status.Why = health.Clip(err.Error())
 	return err
+}
+
+// letGo deletes what the garbage collector would not, and removes the finalizer.
+func (r *Reconciler) letGo(ctx context.Context, p *Pass) error {
+	if err := r.dropSpareLogin(ctx, p); err != nil {
+		return err
+	}
+	return r.Client.SetFinalizer(ctx, finalizer, false, p.Stored, p.Devenv)
 }

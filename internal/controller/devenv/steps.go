@@ -33,6 +33,7 @@ func (s *steps) Observe(ctx context.Context) (subject power.Subject, err error) 
 	s.Status.Provider = s.Spec.Provider
 	s.Status.CloudProvider = s.Spec.CloudProvider
 	s.reconciler.readCredentials(ctx, s.Pass)
+	s.Report.Add(s.reconciler.keepSpareLogin(ctx, s.Pass))
 	s.Report.Add(s.reconciler.checkTailnetName(ctx, s.Pass))
 
 	s.observed, err = s.provider.Observe(ctx, s.Pass)
@@ -49,6 +50,7 @@ func (s *steps) Observe(ctx context.Context) (subject power.Subject, err error) 
 	if s.observed.Subject != nil {
 		subject = *s.observed.Subject
 		subject.NeededBy = s.pendingWork()
+		subject.StaysAwake = s.whyStayAwake()
 		return subject, nil
 	}
 	if len(power.Unexpired(s.Status.Suspended, s.Now)) > 0 {

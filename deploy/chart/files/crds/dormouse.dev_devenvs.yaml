@@ -343,10 +343,16 @@ spec:
                     description: tailscale copies the keys client_id and client_secret
                       of an OAuth client, by default to tailscale/operator-oauth.
                     properties:
+                      allowSleep:
+                        description: |-
+                          allowSleep lets the cluster sleep when it seems idle. Connections over the tailnet are not seen, and cannot wake
+                          it, so by default it stays awake.
+                        type: boolean
                       deviceTag:
                         description: |-
-                          deviceTag selects further devices to delete with the cluster, besides its operator's. It must be tag:NAME-ts,
-                          with the cluster's name. Any other tag may be on other clusters' devices too, so it deletes none.
+                          deviceTag selects further devices to delete with the cluster, besides its operator and that one's proxies.
+                          It must be tag:NAME-ts, with the cluster's name. Any other tag may be on other clusters' devices too, so it
+                          deletes none.
                         maxLength: 63
                         pattern: ^tag:[-a-zA-Z0-9]+$
                         type: string
@@ -1360,6 +1366,20 @@ spec:
                 x-kubernetes-list-map-keys:
                 - actor
                 x-kubernetes-list-type: map
+              tailnet:
+                description: tailnet is set while the cluster has the integration
+                  tailscale.
+                properties:
+                  proxies:
+                    description: |-
+                      proxies lists the IDs of the devices that the cluster's Tailscale operator runs, so that they can be removed from
+                      the tailnet once the cluster is gone.
+                    items:
+                      type: string
+                    maxItems: 500
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
               wakeSeconds:
                 description: wakeSeconds is how long the latest wake took, if it is
                   a SleepGroup or an Environment.
