@@ -141,9 +141,10 @@ func hostName(claim *unstructured.Unstructured, chosen *composition) string {
 		composite["metadata.name"] += "-x7k2p"
 		composite["metadata.labels[crossplane.io/claim-name]"] = claim.GetName()
 	}
+	const externalName = "metadata.annotations[crossplane.io/external-name]"
 	for _, step := range chosen.Spec.Pipeline {
 		for _, patch := range step.Input.Resources[0].Patches {
-			if name := composite[patch.FromFieldPath]; name != "" && patch.ToFieldPath == "metadata.annotations[crossplane.io/external-name]" {
+			if name := composite[patch.FromFieldPath]; name != "" && patch.ToFieldPath == externalName {
 				return name
 			}
 		}

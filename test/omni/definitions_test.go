@@ -59,12 +59,14 @@ func installDefinitions(ctx context.Context) error {
 	if err := cmp.Or(err, secondErr); err != nil {
 		return err
 	}
+	// The workers of these tests use a copy of the plain one that is shipped.
+	asUsual := strings.NewReplacer("name: dormouse-google", "name: usual", "{provider: google}", "{provider: google, nodetype: usual}")
 	manifests := append([]string{
 		crd("apiextensions.crossplane.io", "CompositeResourceDefinition", "Cluster", anything, "v1", "v2"),
 		crd("apiextensions.crossplane.io", "Composition", "Cluster", anything, "v1"),
 		plainComposition(soldOut, "provider: google, nodetype: "+soldOut),
 		plainComposition(composed, "provider: google, nodetype: "+composed),
-		strings.NewReplacer("name: dormouse-google", "name: usual", "{provider: google}", "{provider: google, nodetype: usual}").Replace(first[1]),
+		asUsual.Replace(first[1]),
 	}, append(first, second...)...)
 	for _, manifest := range manifests {
 		// The API server takes a moment to serve a new kind.

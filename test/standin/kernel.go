@@ -20,6 +20,9 @@ func init() { runtime.LockOSThread() }
 // see whether the write has reached the kernel, and no machine is harmed if it has.
 func changeKernelSettings() {
 	const setting, value = "/proc/sys/kernel/hostname", "set-by-init"
+	if os.Getpid() != 1 {
+		log.Fatal("the stand-in boots only as the first process of a container")
+	}
 	if err := unix.Mount("proc", "/proc", "proc", 0, "hidepid=2,gid=3009"); err != nil {
 		log.Print("init: mounting /proc failed: ", err)
 	}

@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"dormouse.dev/dormouse/internal/host/redroid"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
@@ -55,7 +57,8 @@ func boot(t *testing.T, wrapped bool, args ...string) container {
 	if wrapped {
 		tools, err := kit.Prepare(t.Context())
 		check("", err)
-		check(kit.Output(exec.Command(tools.Dormouse, "in-device", "prepare", "--check-binder=false", "--wrapper="+c.root+redroid.WrapperDir)))
+		prepare := exec.Command(tools.Dormouse, "in-device", "prepare", "--check-binder=false", "--wrapper="+c.root+redroid.WrapperDir)
+		check(kit.Output(prepare))
 	}
 
 	run := exec.Command("sh", append([]string{"-c", asRuntime, "sh"}, args...)...)
@@ -126,8 +129,8 @@ func TestAWrappedInit(t *testing.T) {
 	}
 
 	// Only look at what the other paths lead to. Writing to one would change this machine if the shield had failed.
-	const readOnly = 1
-	const procfs, tmpfs, sysfs = 0x9fa0, 0x01021994, 0x62656572
+	const readOnly = unix.ST_RDONLY
+	const procfs, tmpfs, sysfs = unix.PROC_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.SYSFS_MAGIC
 	for name, want := range map[string]struct{ kind, flags int64 }{
 		"/proc/sys/kernel/pid_max":       {tmpfs, 0},
 		"/proc/sys/vm/overcommit_memory": {tmpfs, 0},
