@@ -97,14 +97,16 @@ devenvs:
     workerMachineType: worker
     gpuMachineType: worker
     workerDiskSize: 40Gi
-    # The spec of each cluster's Network. Workers can pull images only with name servers in dns.
-    network: {outbound: true, dns: []}
+    # The spec of each cluster's Network. Workers need name servers to pull images. These are Cloudflare's and Quad9's,
+    # because hosts keep machines from private addresses, such as that of the cluster's own, unless told otherwise.
+    network: {outbound: true, dns: [1.1.1.1, 9.9.9.9]}
   omni:
     # It needs omnictl in the image: dormouse image push --add PATH/omnictl.
     enabled: false
     # In Dormouse's namespace, with the keys url and token.
     secretName: dormouse-omni
-    # Crossplane's claim for one machine. The namespace must exist, and defaults to Dormouse's.
+    # Crossplane's claim for one machine, or a namespaced composite resource of Crossplane 2. deploy/crossplane defines this one.
+    # The namespace must exist, and defaults to Dormouse's.
     claims: {apiVersion: tanuu.dev/v1beta1, kind: TanuuNode, resource: tanuunodes, namespace: ""}
     # Free machines that have the label dormouse.dev/lend in Omni, and all of these in their host names,
     # are taken before any is made. With none, there is no warm pool.
