@@ -84,6 +84,7 @@ func TestAProgramSurvivesHibernation(t *testing.T) {
 }
 
 func TestDamagedStateCostsOnlyTheMemory(t *testing.T) {
+	kit.Slow(t, "it boots three times")
 	s := shared(t)
 	host := s.host("a")
 	s.vm(host, "box", sleepy)
@@ -119,6 +120,7 @@ func (s space) editBoot(host *kit.Host, name, old, replacement string) {
 }
 
 func TestMemoryThatTheHostCannotLoadIsKept(t *testing.T) {
+	kit.Slow(t, "it restarts the runtime five times")
 	s := shared(t)
 	host := s.host("a")
 	s.vm(host, "box", "suspend: false")
@@ -151,6 +153,7 @@ func TestMemoryThatTheHostCannotLoadIsKept(t *testing.T) {
 }
 
 func TestAWakeInterruptsASave(t *testing.T) {
+	kit.Slow(t, "it needs a large guest")
 	s := shared(t)
 	host := s.host("a")
 	s.vm(host, "box", sleepy+"instanceTypeRef: {name: ordinary}")
@@ -182,6 +185,7 @@ func exists(folder, pattern string) bool {
 }
 
 func TestAHostThatShutsDownSavesItsGuests(t *testing.T) {
+	kit.Slow(t, "it boots a guest for one rare case")
 	s := shared(t)
 	host := s.bareHost("a")
 	programs := t.TempDir()

@@ -52,6 +52,7 @@ func TestMemoryLastsThroughACloneSleepsAndMoves(t *testing.T) {
 }
 
 func TestADiskMovesByItself(t *testing.T) {
+	kit.Slow(t, "it boots a guest on each of two hosts")
 	s := shared(t)
 	a, b, _ := s.pool()
 	const data = "disks: [{name: data, diskRef: {name: data}}]"
@@ -67,6 +68,7 @@ func TestADiskMovesByItself(t *testing.T) {
 }
 
 func TestAMoveThatFailsLeavesTheMachineWhereItWas(t *testing.T) {
+	kit.Slow(t, "it needs two hosts")
 	s := shared(t)
 	a, b := s.host("a"), s.bareHost("b")
 	s.smallDisk(b, "256m")
@@ -81,17 +83,26 @@ func TestAMoveThatFailsLeavesTheMachineWhereItWas(t *testing.T) {
 	s.equal("the samples", s.in("dev", recall), sum)
 }
 
-// killAt kills server the moment that a file matches pattern, and reports on the channel whether it did so before ctx ended.
-func (s space) killAt(ctx context.Context, server interface{ PID() int }, folder, pattern string) <-chan bool {
-	killed := make(chan bool, 1)
-	pid := server.PID()
+// crashAt calls crash the moment that a file matches pattern, and reports on the channel whether it did so before ctx ended.
+func crashAt(ctx context.Context, crash func() error, folder, pattern string) <-chan bool {
+	crashed := make(chan bool, 1)
 	go func() {
 		for ctx.Err() == nil && !exists(folder, pattern) {
 			time.Sleep(100 * time.Microsecond)
 		}
-		killed <- ctx.Err() == nil && syscall.Kill(pid, syscall.SIGKILL) == nil
+		crashed <- ctx.Err() == nil && crash() == nil
 	}()
-	return killed
+	return crashed
+}
+
+// runtimeOf returns a crash of the host's runtime. That is started anew, because its supervisor would give up on so many.
+func runtimeOf(host *kit.Host) func() error {
+	return func() error {
+		err := syscall.Kill(host.Runtime.PID(), syscall.SIGKILL)
+		host.Runtime.Stop()
+		host.StartRuntime("--accelerator=tcg")
+		return err
+	}
 }
 
 func TestTheRuntimeIsKilledAtEachStep(t *testing.T) {
@@ -101,14 +112,14 @@ func TestTheRuntimeIsKilledAtEachStep(t *testing.T) {
 	s.vm(a, "dev", withDisk+inPool)
 	sum := s.in("dev", remember+recall)
 	boot := s.bootID("dev")
-	// during repeats step until the server has been killed in it, since some files exist for less than a millisecond.
+	// during repeats step until there has been a crash in it, since some files exist for less than a millisecond.
 	round := 0
-	during := func(server interface{ PID() int }, host *kit.Host, pattern string, step func(name string)) {
+	during := func(crash func() error, host *kit.Host, pattern string, step func(name string)) {
 		t.Helper()
 		for range 10 {
 			round++
 			ctx, cancel := context.WithCancel(s.Ctx)
-			killed := s.killAt(ctx, server, host.Dir, pattern)
+			killed := crashAt(ctx, crash, host.Dir, pattern)
 			step(fmt.Sprint("r", round))
 			cancel()
 			if <-killed {
@@ -126,14 +137,14 @@ func TestTheRuntimeIsKilledAtEachStep(t *testing.T) {
 
 	last := ""
 	for _, pattern := range []string{"instances/*/ram.staged", "instances/*/memory.json", "snapshots/*.staged", "instances/*/root.staged"} {
-		during(a.Runtime, a, pattern, func(name string) {
+		during(runtimeOf(a), a, pattern, func(name string) {
 			s.vmCommand("snapshot", "dev", name)
 			check("dev")
 			last = name
 		})
 	}
 	for _, pattern := range []string{"instances/*/incoming.staged", "instances/*/incoming", "instances/*/memory.json"} {
-		during(a.Runtime, a, pattern, func(string) {
+		during(runtimeOf(a), a, pattern, func(string) {
 			s.in("dev", "echo later | tee /root/sample /mnt/sample > /run/sample; sync")
 			s.vmCommand("restore", "dev", last)
 			check("dev")
@@ -145,7 +156,7 @@ func TestTheRuntimeIsKilledAtEachStep(t *testing.T) {
 			// Only the clone's is to be seen. That is made just before its guest runs.
 			s.Must(syscall.Unlink(folder + "/shell.out"))
 		}
-		during(a.Runtime, a, pattern, func(name string) {
+		during(runtimeOf(a), a, pattern, func(name string) {
 			s.vmCommand("clone", "dev/"+last, name, "--wait=false")
 			check(name)
 			s.equal("the clone's name", s.in(name, "hostname"), name)
@@ -156,17 +167,17 @@ func TestTheRuntimeIsKilledAtEachStep(t *testing.T) {
 
 	// Each case moves it from a to b, and then back in peace.
 	for _, c := range []struct {
-		server  interface{ PID() int }
+		crash   func() error
 		host    *kit.Host
 		pattern string
 	}{
-		{a.Runtime, b, "disks/arrival*/ram.staged"},
-		{b.Runtime, b, "disks/arrival*/ram.staged"},
-		{b.Runtime, b, "instances/*/instance.json"},
-		{b.Agent, b, "instances/*/instance.json"},
-		{a.Runtime, a, "instances/*.staged"},
+		{runtimeOf(a), b, "disks/arrival*/ram.staged"},
+		{runtimeOf(b), b, "disks/arrival*/ram.staged"},
+		{runtimeOf(b), b, "instances/*/instance.json"},
+		{func() error { return syscall.Kill(b.Agent.PID(), syscall.SIGKILL) }, b, "instances/*/instance.json"},
+		{runtimeOf(a), a, "instances/*.staged"},
 	} {
-		during(c.server, c.host, c.pattern, func(string) {
+		during(c.crash, c.host, c.pattern, func(string) {
 			// This move may fail, and is then withdrawn.
 			_, _ = s.Run("vm", "move", "dev", b.Name)
 			s.AwaitField("instance/dev", ".status.move", "")

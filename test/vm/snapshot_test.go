@@ -114,6 +114,7 @@ func TestSnapshotCloneAndRestore(t *testing.T) {
 }
 
 func TestAGuestThatDoesNotListenIsClonedFromItsDisks(t *testing.T) {
+	kit.Slow(t, "it boots twice, and sleeps")
 	s := shared(t)
 	host := s.host("a")
 	s.vm(host, "dev", sleepy)
@@ -132,6 +133,7 @@ func TestAGuestThatDoesNotListenIsClonedFromItsDisks(t *testing.T) {
 const deafen = `for loop in $(grep -l 'virtio-port[s]' /proc/[0-9]*/cmdline | cut -d/ -f3); do kill -9 -$loop; done; :`
 
 func TestRestoresThatWouldLoseSomethingAreRefused(t *testing.T) {
+	kit.Slow(t, "it boots a guest for refusals alone")
 	s := shared(t)
 	host := s.host("a")
 	s.Object("Disk", "data", "resources: {storage: 16Mi}")
