@@ -37,7 +37,7 @@ spec:
     - {name: api, component: http_server}
     - {name: pull, component: kube_get}
   edges:
-    - {from: "api:request", to: "pull:request", configuration: {kind: ConfigMap, name: pull-request}}
+    - {from: "api:request", to: "pull:request", configuration: {apiVersion: v1, kind: ConfigMap, name: pull-request}}
     - {from: "pull:result", to: "api:response", configuration: {body: {state: "{{$.object.data.state}}", head: {sha: 0a1b2c3d4e5f}}}}
 `
 
