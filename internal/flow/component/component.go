@@ -56,6 +56,10 @@ type Runtime interface {
 	Emit(ctx context.Context, port int, message value.Value) (value.Value, error)
 	// Detach runs work in the background, as part of the run that ctx belongs to.
 	Detach(ctx context.Context, work func(context.Context))
+	// Fail records a failure of detached work, which has no sender to return it to.
+	Fail(ctx context.Context, err error)
+	// Connected reports whether an output has an edge.
+	Connected(output string) bool
 	// Show prints a message for debugging, with its secrets masked.
 	Show(ctx context.Context, message value.Value)
 	// Metadata, UpdateMetadata and Cluster implement the methods of Node with the same names.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
 	"k8s.io/client-go/rest"
 
@@ -60,6 +61,15 @@ func (i *instance) Detach(ctx context.Context, work func(context.Context)) {
 	}()
 }
 
+func (i *instance) Fail(ctx context.Context, err error) {
+	h, _ := hopOf(ctx)
+	_ = h.run.fail(h.run.failure(&edge{to: h.node}, err))
+}
+
+func (i *instance) Connected(output string) bool {
+	return len(i.program.Load().nodes[i.name].outputs[i.built.Find(output, false)]) > 0
+}
+
 func (i *instance) Show(ctx context.Context, message value.Value) {
 	h, _ := hopOf(ctx)
 	i.flow.engine.Host.Show(Shown{Flow: i.flow.name, Node: i.name, Run: h.run.id, Data: h.run.program.mask.value(message)})
@@ -82,6 +92,9 @@ func (i *instance) UpdateMetadata(ctx context.Context, edit func(map[string]stri
 			// not block every other update.
 			old, had := was[key]
 			size += len(key) + len(text)
+			if !utf8.ValidString(key) || !utf8.ValidString(text) {
+				return value.ErrNotText
+			}
 			if (!had || old != text) && (mask.text(key) != key || mask.text(text) != text) {
 				return errors.New("that would put a secret in the node's status, which others can read; leave it out of the message")
 			}

@@ -335,17 +335,31 @@ func replace(a arguments) (value.Value, error) {
 	return value.OfString(strings.ReplaceAll(text, old, with)), nil
 }
 
-// substring counts in bytes and not characters, to agree with index().
+// substring counts in bytes and not characters, to agree with index(). In text, a bound that falls inside a character
+// moves to its start, so that neighbouring pieces still add up to the whole.
 func substring(a arguments) (value.Value, error) {
 	text := a[0].Text()
+	size := int64(len(text))
 	start, _ := a[1].Int()
 	if start < 0 {
-		start = max(0, start+int64(len(text)))
+		start = max(0, start+size)
 	}
-	text = text[min(start, int64(len(text))):]
+	start = min(start, size)
+	end := size
 	if len(a) > 2 {
 		count, _ := a[2].Int()
-		text = text[:max(0, min(count, int64(len(text))))]
+		end = start + max(0, min(count, size-start))
 	}
-	return value.OfString(text), nil
+	if utf8.ValidString(text) {
+		start = characterStart(text, start)
+		end = characterStart(text, end)
+	}
+	return value.OfString(text[start:end]), nil
+}
+
+func characterStart(text string, at int64) int64 {
+	for at < int64(len(text)) && !utf8.RuneStart(text[at]) {
+		at--
+	}
+	return at
 }

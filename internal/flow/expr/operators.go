@@ -264,9 +264,9 @@ func textArithmetic(token string, a, b value.Value) (value.Value, error) {
 		to, toErr := time.Parse(time.RFC3339, b.Text())
 		switch {
 		case fromErr == nil && rightIsLength:
-			return value.OfString(from.Add(right).Format(time.RFC3339)), nil
+			return value.OfString(from.Add(right).Format(time.RFC3339Nano)), nil
 		case token == "+" && toErr == nil && leftIsLength:
-			return value.OfString(to.Add(left).Format(time.RFC3339)), nil
+			return value.OfString(to.Add(left).Format(time.RFC3339Nano)), nil
 		case token == "-" && fromErr == nil && toErr == nil:
 			return seconds(from.Sub(to))
 		case token == "-":

@@ -93,7 +93,11 @@ func (r *replica) UpdateMetadata(ctx context.Context, flow, node string, edit fu
 // Show implements engine.Host.
 func (r *replica) Show(shown engine.Shown) {
 	if !r.logLimit.Allow() {
+		r.unlogged.Add(1)
 		return
+	}
+	if count := r.unlogged.Swap(0); count > 0 {
+		slog.Warn("debug messages were left out of the log", "count", count, "limitPerSecond", logLinesPerSecond)
 	}
 	text := shown.Data.String()
 	data := slog.Any("data", json.RawMessage(text))

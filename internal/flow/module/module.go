@@ -79,6 +79,8 @@ type replica struct {
 	recorder         trace.Recorder
 	exporter         *trace.Exporter
 	logLimit         *rate.Limiter
+	// unlogged counts the debug messages that logLimit has kept out of the log since the last one that it let in.
+	unlogged atomic.Int64
 
 	peers   peers
 	durable durable

@@ -3,6 +3,7 @@ package script
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/big"
 	"reflect"
 	"regexp"
@@ -116,6 +117,10 @@ func fromScript(v goja.Value, depth int) (value.Value, error) {
 	if object.ClassName() == "Array" {
 		return fromArray(object, depth)
 	}
+	// A Map or a Set has no keys of its own, so it would become an empty object.
+	if exported := object.ExportType(); exported == reflect.TypeFor[[][2]any]() || exported == reflect.TypeFor[[]any]() {
+		return value.Value{}, errors.New("the result has a Map or a Set; convert it with Object.fromEntries() or Array.from()")
+	}
 	var keys []string
 	var items []value.Value
 	for _, key := range object.Keys() {
@@ -158,6 +163,9 @@ func fromPrimitive(v goja.Value) (value.Value, error) {
 	case int64:
 		return value.OfInt(plain), nil
 	case float64:
+		if math.IsNaN(plain) || math.IsInf(plain, 0) {
+			return value.Value{}, fmt.Errorf("the result has the number %v, which JSON cannot hold; check the script's arithmetic", v)
+		}
 		return value.OfFloat(plain), nil
 	case string:
 		return value.OfString(plain), nil

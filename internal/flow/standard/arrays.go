@@ -3,13 +3,10 @@ package standard
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/expr"
@@ -35,109 +32,6 @@ func split(n *component.Node, _ none) error {
 			reply, err = out.Emit(ctx, splitItem{in.withContext, in.Array[i], i, len(in.Array)})
 		}
 		return reply, err
-	})
-	return nil
-}
-
-type collectSettings struct {
-	TimeoutSeconds int64 `json:"timeoutSeconds" default:"300" minimum:"1" maximum:"86400" description:"A group that is not whole by then leaves by the output timeout."`
-	MaxGroups      int   `json:"maxGroups" default:"100" minimum:"1" maximum:"10000"`
-}
-
-type collectItem struct {
-	splitItem
-	GroupKey string `json:"groupKey" description:"Defaults to the id of the run."`
-}
-
-type collected struct {
-	withContext
-	GroupKey string        `json:"groupKey"`
-	Items    []value.Value `json:"items"`
-}
-
-// pendingGroup is a group that is still waiting for some of its items.
-type pendingGroup struct {
-	withContext
-	total, size int
-	items       map[int]value.Value
-	expiry      *time.Timer
-}
-
-func (g *pendingGroup) result(key string) collected {
-	whole := collected{withContext: g.withContext, GroupKey: key}
-	for _, index := range slices.Sorted(maps.Keys(g.items)) {
-		whole.Items = append(whole.Items, g.items[index])
-	}
-	return whole
-}
-
-type collector struct {
-	collectSettings
-	late   *component.Out[collected]
-	mu     sync.Mutex
-	groups map[string]*pendingGroup
-}
-
-// add adds an item to its group, and returns the group if it is now complete.
-func (c *collector) add(key string, in collectItem) (*pendingGroup, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	group := c.groups[key]
-	switch {
-	case in.Index >= in.Total || group != nil && group.total != in.Total:
-		return nil, invalid(errors.New("index must be below total, and total the same for a whole group"))
-	case group == nil && len(c.groups) >= c.MaxGroups:
-		return nil, component.Retryable(component.Coded(
-			component.CodeOverloaded,
-			fmt.Errorf("%d groups are waiting for items; raise maxGroups", c.MaxGroups),
-		))
-	case group == nil:
-		group = &pendingGroup{withContext: in.withContext, total: in.Total, items: map[int]value.Value{}}
-		group.expiry = time.AfterFunc(time.Duration(c.TimeoutSeconds)*time.Second, func() { c.expire(key, group) })
-		c.groups[key] = group
-	}
-	size := group.size + in.Item.Size()
-	if replaced, repeated := group.items[in.Index]; repeated {
-		size -= replaced.Size()
-	}
-	if size > value.MaxSize {
-		return nil, value.ErrTooLarge
-	}
-	group.size = size
-	group.items[in.Index] = in.Item
-	if len(group.items) < group.total {
-		return nil, nil
-	}
-	group.expiry.Stop()
-	delete(c.groups, key)
-	return group, nil
-}
-
-func (c *collector) expire(key string, group *pendingGroup) {
-	c.mu.Lock()
-	waiting := c.groups[key] == group
-	if waiting {
-		delete(c.groups, key)
-	}
-	c.mu.Unlock()
-	if waiting {
-		_, _ = c.late.Emit(context.Background(), group.result(key))
-	}
-}
-
-func collect(n *component.Node, settings collectSettings) error {
-	component.InstanceOf(n).Volatile = true
-	out := component.Output[collected](n, "response")
-	c := &collector{collectSettings: settings, late: component.Output[collected](n, "timeout"), groups: map[string]*pendingGroup{}}
-	component.Input(n, "item", func(ctx context.Context, in collectItem) (value.Value, error) {
-		if in.GroupKey == "" {
-			in.GroupKey = component.RunID(ctx)
-		}
-		whole, err := c.add(in.GroupKey, in)
-		if whole == nil {
-			return value.Value{}, err
-		}
-		return out.Emit(ctx, whole.result(in.GroupKey))
 	})
 	return nil
 }

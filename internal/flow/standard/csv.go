@@ -33,17 +33,16 @@ type csvDecodeSettings struct {
 	NoHeader    bool   `json:"noHeader" description:"Names the columns column1, column2 and so on."`
 	TrimSpace   bool   `json:"trimSpace"`
 	LazyQuotes  bool   `json:"lazyQuotes"`
-	AllowRagged bool   `json:"allowRagged" description:"Fills short rows, and cuts long ones."`
+	AllowRagged bool   `json:"allowRagged" description:"Fills short rows, and adds columns for long ones."`
 	InferTypes  bool   `json:"inferTypes" description:"Reads true, false, and numbers as JSON writes them."`
-	MaxRows     int    `json:"maxRows" default:"10000" minimum:"1" maximum:"1000000"`
+	MaxRows     int    `json:"maxRows" minimum:"1" description:"A table with more rows is an error. By default, only the size of a message limits them."`
 }
 
 type table struct {
 	withContext
-	Rows      []value.Value `json:"rows"`
-	Headers   []string      `json:"headers"`
-	Count     int           `json:"count"`
-	Truncated bool          `json:"truncated"`
+	Rows    []value.Value `json:"rows"`
+	Headers []string      `json:"headers"`
+	Count   int           `json:"count"`
 }
 
 func csvDecode(n *component.Node, settings csvDecodeSettings) error {
@@ -55,23 +54,13 @@ func csvDecode(n *component.Node, settings csvDecodeSettings) error {
 	return nil
 }
 
-func (s csvDecodeSettings) reader(text string, delimiter rune) *csv.Reader {
+func (s csvDecodeSettings) reader(text string, delimiter rune) recordReader {
 	reader := csv.NewReader(strings.NewReader(text))
 	reader.Comma = delimiter
 	reader.LazyQuotes = s.LazyQuotes
 	reader.FieldsPerRecord = -1
 	reader.TrimLeadingSpace = s.TrimSpace && delimiter != '\t'
-	return reader
-}
-
-// nextRecord reads the next row that is not blank. A spreadsheet saves a blank row as a line of delimiters.
-func nextRecord(reader *csv.Reader) ([]string, error) {
-	for {
-		record, err := reader.Read()
-		if err != nil || slices.ContainsFunc(record, func(cell string) bool { return strings.TrimSpace(cell) != "" }) {
-			return record, err
-		}
-	}
+	return recordReader{reader, text}
 }
 
 // delimiter determines the text's delimiter. It also returns the text without Excel's leading "sep=" line, if there is
@@ -114,7 +103,7 @@ func (s csvDecodeSettings) delimiter(text string) (_ rune, rest string, err erro
 func (s csvDecodeSettings) widths(text string, delimiter rune) (widths []int) {
 	const sampledRows = 20
 	for reader := s.reader(text, delimiter); len(widths) < sampledRows; {
-		record, err := nextRecord(reader)
+		record, err := reader.next()
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
@@ -140,14 +129,14 @@ func (s csvDecodeSettings) decode(raw string) (result table, err error) {
 	reader := s.reader(text, delimiter)
 	size := 0
 	for {
-		record, err := nextRecord(reader)
+		record, err := reader.next()
 		if errors.Is(err, io.EOF) {
 			return result, nil
 		} else if err != nil {
 			return result, fmt.Errorf("%w; check the setting delimiter, or set lazyQuotes", err)
 		}
 		if result.Headers == nil {
-			result.Headers, err = s.headers(record)
+			result.Headers, err = s.headers(record, s.width(text, delimiter))
 			if err != nil {
 				return result, err
 			}
@@ -155,9 +144,8 @@ func (s csvDecodeSettings) decode(raw string) (result table, err error) {
 				continue
 			}
 		}
-		result.Truncated = result.Count == s.MaxRows
-		if result.Truncated {
-			return result, nil
+		if s.MaxRows > 0 && result.Count == s.MaxRows {
+			return result, fmt.Errorf("it has more rows than maxRows, which is %d; raise that, or remove it", s.MaxRows)
 		}
 		if len(record) != len(result.Headers) && !s.AllowRagged {
 			line, _ := reader.FieldPos(0)
@@ -176,10 +164,31 @@ func (s csvDecodeSettings) decode(raw string) (result table, err error) {
 	}
 }
 
-// headers returns a unique name for each column.
-func (s csvDecodeSettings) headers(record []string) ([]string, error) {
-	if len(record) > maxColumns {
-		return nil, fmt.Errorf("it has %d columns, and the most is %d", len(record), maxColumns)
+// width returns how many columns a ragged table needs, so that no cell with content is left out. It is zero for any
+// other table.
+func (s csvDecodeSettings) width(text string, delimiter rune) (width int) {
+	if !s.AllowRagged {
+		return 0
+	}
+	reader := s.reader(text, delimiter)
+	for {
+		record, err := reader.next()
+		if err != nil {
+			return width
+		}
+		for i, cell := range record {
+			if hasContent(cell) {
+				width = max(width, i+1)
+			}
+		}
+	}
+}
+
+// headers returns a unique name for each cell of the first row, and for any further columns up to width.
+func (s csvDecodeSettings) headers(record []string, width int) ([]string, error) {
+	width = max(width, len(record))
+	if width > maxColumns {
+		return nil, fmt.Errorf("it has %d columns, and the most is %d", width, maxColumns)
 	}
 	for name, other := range delimiters {
 		if len(record) == 1 &&
@@ -193,9 +202,10 @@ func (s csvDecodeSettings) headers(record []string) ([]string, error) {
 	if len(record) > 1 && !s.NoHeader && strings.TrimSpace(strings.Join(record[1:], "")) == "" {
 		return nil, errors.New("the first row names only its first column; remove any title above the header, or set noHeader")
 	}
-	names := make([]string, len(record))
+	names := make([]string, width)
+	copy(names, record)
 	taken := map[string]bool{}
-	for i, cell := range record {
+	for i, cell := range names {
 		cell = strings.TrimSpace(cell)
 		if cell == "" || s.NoHeader {
 			cell = "column" + strconv.Itoa(i+1)

@@ -152,6 +152,9 @@ func kubeApply(n *component.Node, _ none) error {
 		if target.GetAPIVersion() == "" || target.GetKind() == "" || target.GetName() == "" {
 			return in, invalid(errors.New("object needs apiVersion, kind and metadata.name"))
 		}
+		if err := value.CheckText(object); err != nil {
+			return in, invalid(err)
+		}
 		owner := client.FieldOwner("dormouse-flow-" + component.InstanceOf(n).Flow())
 		patch := client.RawPatch(types.ApplyPatchType, object.AppendJSON(nil))
 		if err := api.Patch(ctx, target, patch, owner, client.ForceOwnership); err != nil {

@@ -22,6 +22,9 @@ type scriptLimits struct {
 func (l scriptLimits) runner() func(context.Context, *script.Job) (value.Value, error) {
 	limit := make(semaphore, l.MaxConcurrency)
 	return func(ctx context.Context, job *script.Job) (value.Value, error) {
+		if err := value.CheckText(job.Input); err != nil {
+			return value.Value{}, invalid(err)
+		}
 		if err := limit.take(ctx); err != nil {
 			return value.Value{}, err
 		}

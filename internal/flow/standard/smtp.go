@@ -17,8 +17,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"dormouse.dev/dormouse/internal/flow/component"
+	"dormouse.dev/dormouse/internal/flow/value"
 )
 
 const (
@@ -81,6 +83,9 @@ func smtpSend(n *component.Node, settings egressSettings) error {
 
 // compose builds the email. It encodes every header value, so that no input can inject a header.
 func compose(in *mailRequest, id string) (*email, error) {
+	if !utf8.ValidString(in.Subject) || !utf8.ValidString(in.Body) {
+		return nil, value.ErrNotText
+	}
 	from, err := mail.ParseAddress(in.From)
 	if err != nil {
 		return nil, fmt.Errorf("from: %w", err)

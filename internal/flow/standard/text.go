@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"unicode/utf8"
 
@@ -36,7 +37,7 @@ type withDocument struct {
 
 func jsonEncode(n *component.Node, _ none) error {
 	transform(n, "request", "response", func(_ context.Context, in withDocument) (encoded, error) {
-		return encoded{in.withContext, in.Document.String()}, nil
+		return encoded{in.withContext, in.Document.String()}, invalid(value.CheckText(in.Document))
 	})
 	return nil
 }
@@ -45,7 +46,7 @@ type chunkSettings struct {
 	ChunkSize int    `json:"chunkSize" default:"1000" minimum:"1" description:"In characters."`
 	Overlap   *int   `json:"overlap" minimum:"0" description:"Characters repeated from the piece before. Defaults to a fifth of chunkSize."`
 	SplitOn   string `json:"splitOn" default:"paragraph" enum:"paragraph,line,sentence,none" description:"Where to cut if possible."`
-	MaxChunks int    `json:"maxChunks" default:"500" minimum:"1" maximum:"100000"`
+	MaxChunks int    `json:"maxChunks" default:"100000" minimum:"1" maximum:"100000" description:"A text that needs more is an error."`
 }
 
 type withText struct {
@@ -62,21 +63,22 @@ type chunk struct {
 
 type chunked struct {
 	withContext
-	Chunks    []chunk `json:"chunks"`
-	Count     int     `json:"count"`
-	Truncated bool    `json:"truncated"`
+	Chunks []chunk `json:"chunks"`
+	Count  int     `json:"count"`
 }
 
 func textChunk(n *component.Node, settings chunkSettings) error {
 	overlap := *cmp.Or(settings.Overlap, new(settings.ChunkSize/5))
 	transform(n, "request", "response", func(_ context.Context, in withText) (chunked, error) {
 		result := chunked{withContext: in.withContext}
+		if !utf8.ValidString(in.Text) {
+			return result, invalid(value.ErrNotText)
+		}
 		letters := []rune(in.Text)
 		size := 0
 		for start, end := 0, 0; end < len(letters); start = end - overlap {
-			result.Truncated = result.Count == settings.MaxChunks
-			if result.Truncated {
-				break
+			if result.Count == settings.MaxChunks {
+				return result, invalid(fmt.Errorf("it makes more pieces than maxChunks, which is %d; raise that, or chunkSize", result.Count))
 			}
 			end = start + min(settings.ChunkSize, len(letters)-start)
 			if end < len(letters) {

@@ -18,6 +18,9 @@ func Parse(data []byte) (Value, error) {
 		return Value{}, ErrTooLarge
 	}
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if !utf8.Valid(data) {
+		return Value{}, errors.New("this is not JSON: it is not UTF-8 text")
+	}
 	if !json.Valid(data) {
 		err := json.Unmarshal(data, new(json.RawMessage))
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok && !strings.Contains(err.Error(), "max depth") {
@@ -25,7 +28,7 @@ func Parse(data []byte) (Value, error) {
 		}
 		return Value{}, ErrTooDeep
 	}
-	r := reader{rest: strings.ToValidUTF8(string(data), "\ufffd")}
+	r := reader{rest: string(data)}
 	v := r.value()
 	return v, errors.Join(r.err, v.CheckLimits())
 }
@@ -123,9 +126,7 @@ func (r *reader) string() string {
 	if !escaped {
 		return quoted[1:end]
 	}
-	var text string
-	_ = json.Unmarshal([]byte(quoted), &text)
-	return text
+	return unescape(quoted[1:end])
 }
 
 func (r *reader) number() Value {
@@ -209,8 +210,10 @@ func (v Value) appendNumber(to []byte) []byte {
 
 func appendString(to []byte, text string) []byte {
 	to = append(to, '"')
-	for _, r := range text {
+	for i, r := range text {
 		switch {
+		case r == utf8.RuneError && !strings.HasPrefix(text[i:], string(utf8.RuneError)):
+			to = fmt.Appendf(to, `\u%04x`, byteEscapes+rune(text[i]))
 		case r == '"' || r == '\\':
 			to = append(to, '\\', byte(r))
 		case r == '\n':

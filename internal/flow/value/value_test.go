@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"unicode/utf8"
 )
 
 func TestNumbersKeepTheirDigits(t *testing.T) {
@@ -42,7 +41,8 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		parsed, err := Parse(data)
-		if err != nil || !utf8.Valid(data) {
+		// encoding/json replaces the unpaired surrogates that stand for bytes here.
+		if err != nil || bytes.Contains(bytes.ToLower(data), []byte(`\udc`)) {
 			return
 		}
 		var want, got any
