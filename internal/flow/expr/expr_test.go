@@ -125,8 +125,7 @@ func TestMistakes(t *testing.T) {
 		`{{7 ** $.huge}}`:                         "not a finite number",
 		`{{sqrt(-1)}}`:                            "not a finite number",
 		`{{upper($.n)}}`:                          "wants a string",
-		`{{$.p[::0]}}`:                            "must not be 0",
-		`{{$..[?($..[?($..[?($..[?($..[?($..[?(true)])])])])])]}}`: "too many values",
+		`{{$..[?($..[?($..[?($..[?($..[?($..[?(@ == @)])])])])])]}}`: "too many values",
 	} {
 		if got, err := evaluate(template); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60s gave %.60s, %v; want an error with %q", template, got, err, want)

@@ -2,7 +2,6 @@
 package expr
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,6 +28,18 @@ type term struct {
 	// path is set if the term is nothing but a path, and constant if it is a literal.
 	path     *path
 	constant *value.Value
+	// find is set if the term may have no value at all, which eval reports as null.
+	find func(scope) (_ value.Value, exists bool, err error)
+	// logical is set for match() and search().
+	logical bool
+}
+
+// optional returns a term that may have no value.
+func optional(find func(scope) (value.Value, bool, error)) term {
+	return term{find: find, eval: func(s scope) (value.Value, error) {
+		found, _, err := find(s)
+		return found, err
+	}}
 }
 
 func literal(v value.Value) term {
@@ -65,6 +76,8 @@ type parser struct {
 	rest  string
 	depth int
 	reads [][]string
+	// inFilter is set within [?...], where the rules of RFC 9535 hold.
+	inFilter bool
 	// err is the first syntax error. Setting it discards the remaining input, so that the recursive descent ends by
 	// itself.
 	err error
@@ -124,6 +137,7 @@ func (p *parser) expression() term {
 	if !p.accept("?") {
 		return condition
 	}
+	condition = p.test(condition)
 	yes := p.nested(p.expression)
 	p.expect(":")
 	no := p.nested(p.expression)
@@ -149,19 +163,29 @@ func (p *parser) binary(loosest int) term {
 		}
 		op := operators[at]
 		p.rest = p.rest[len(op.token):]
-		right := p.nested(func() term { return p.binary(min(op.level+1, powerLevel)) })
 		var err error
-		left, err = op.join(left, right)
+		left, err = p.join(op, left, p.operand(op))
 		if err != nil {
 			return p.fail(err)
 		}
 	}
 }
 
+// operand reads the right side of an operator.
+func (p *parser) operand(op operator) term {
+	if op.token == "=~" {
+		// A pattern keeps its backslashes in a filter too.
+		outer := p.inFilter
+		p.inFilter = false
+		defer func() { p.inFilter = outer }()
+	}
+	return p.nested(func() term { return p.binary(min(op.level+1, powerLevel)) })
+}
+
 func (p *parser) unary() term {
 	switch {
 	case p.accept("!"):
-		return apply("!", plainFunctions["not"], []term{p.nested(p.unary)})
+		return apply("!", plainFunctions["not"], []term{p.test(p.nested(p.unary))})
 	case p.accept("-"):
 		operand := p.nested(p.unary)
 		if operand.constant != nil {
@@ -180,7 +204,9 @@ func (p *parser) unary() term {
 		return p.path(true)
 	case p.rest == "":
 		return p.unexpected("a value")
-	case p.rest[0] == '\'' || p.rest[0] == '"':
+	case p.atQuote() && p.inFilter:
+		return literal(value.OfString(p.standardString()))
+	case p.atQuote():
 		return literal(value.OfString(p.quoted()))
 	case isDigit(p.rest[0]):
 		return p.number()
@@ -204,29 +230,8 @@ func (p *parser) number() term {
 	return literal(number)
 }
 
-// quoted reads a string literal. An unknown escape such as \d is kept as written, so that regular expressions need no
-// double backslashes.
-func (p *parser) quoted() string {
-	var text []byte
-	for i, quote := 1, p.rest[0]; i < len(p.rest); i++ {
-		b := p.rest[i]
-		if b == quote {
-			p.rest = p.rest[i+1:]
-			return string(text)
-		}
-		if b == '\\' && i+1 < len(p.rest) {
-			if at := strings.IndexByte(`nrt\'"`, p.rest[i+1]); at >= 0 {
-				i, b = i+1, "\n\r\t\\'\""[at]
-			}
-		}
-		text = append(text, b)
-	}
-	p.fail(errors.New("a string has no closing quote"))
-	return ""
-}
-
 func (p *parser) named() term {
-	written := p.word(false)
+	written := p.word()
 	name := strings.ToLower(written)
 	if name == "" {
 		return p.unexpected("a value")
@@ -244,7 +249,10 @@ func (p *parser) named() term {
 		}
 		args = append(args, p.expression())
 	}
-	called, err := call(name, args)
+	called, known, err := p.pathFunction(name, args)
+	if !known {
+		called, err = call(name, args)
+	}
 	if err != nil {
 		return p.fail(err)
 	}

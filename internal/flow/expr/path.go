@@ -2,6 +2,7 @@ package expr
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -21,71 +22,100 @@ type path struct {
 	plural bool
 }
 
-// step is one part of a path. It selects key, or calls search if that is set. search appends its matches to found.
+// step is one part of a path. It selects key, or calls search if that is set.
 type step struct {
 	key    string
-	search func(s scope, from value.Value, found []value.Value) ([]value.Value, error)
+	search selector
 }
 
-// word reads a name. With dashes, a dash that is followed by a letter is part of the name, so $.a-b is one key and
+// selector appends to found what it matches in from.
+type selector func(s scope, from value.Value, found []value.Value) ([]value.Value, error)
+
+// word reads the name of a function or a constant.
+func (p *parser) word() string {
+	rest := strings.TrimLeftFunc(p.rest, func(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) })
+	word := p.rest[:len(p.rest)-len(rest)]
+	p.rest = rest
+	return word
+}
+
+// key reads the name after a dot. A dash that is followed by a letter is part of the name, so $.a-b is one key and
 // $.a-1 is a subtraction.
-func (p *parser) word(dashes bool) string {
+func (p *parser) key() string {
 	end := len(p.rest)
 	for i, r := range p.rest {
-		next, _ := utf8.DecodeRuneInString(p.rest[min(i+1, len(p.rest)):])
-		dash := dashes && r == '-' && i > 0 && unicode.IsLetter(next)
-		if !dash && r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) {
+		next, _ := utf8.DecodeRuneInString(p.rest[i+1:])
+		dash := r == '-' && i > 0 && unicode.IsLetter(next)
+		if !dash && r != '_' && r < utf8.RuneSelf && !unicode.IsLetter(r) && !unicode.IsDigit(r) {
 			end = i
 			break
 		}
 	}
-	word := p.rest[:end]
+	key := p.rest[:end]
 	p.rest = p.rest[end:]
-	return word
+	switch {
+	case key == "":
+		p.unexpected("a key")
+	case isDigit(key[0]):
+		p.fail(fmt.Errorf("a key after a dot cannot start with a digit; write ['%s'] for a key, or [%[1]s] for an index", key))
+	}
+	return key
+}
+
+// segment reads one segment of a path into route, and reports whether there was one.
+func (p *parser) segment(route *path) bool {
+	if p.accept("[") {
+		route.add(p.bracket())
+		return true
+	}
+	descends := p.accept("..")
+	if descends {
+		route.add(step{search: descendants}, true)
+	} else if !p.accept(".") {
+		return false
+	}
+	switch {
+	case strings.HasPrefix(p.rest, "["):
+		p.expect("[")
+		route.add(p.bracket())
+	case strings.HasPrefix(p.rest, "*"):
+		p.expect("*")
+		route.add(step{search: everyItem}, true)
+	case descends:
+		route.add(step{search: member(p.key())}, false)
+	default:
+		route.add(step{key: p.key()}, false)
+	}
+	return true
 }
 
 func (p *parser) path(fromCurrent bool) term {
 	route := &path{fromCurrent: fromCurrent}
-	for strings.HasPrefix(p.rest, ".") || strings.HasPrefix(p.rest, "[") {
-		if strings.HasPrefix(p.rest, "..") {
-			route.add(step{search: descendants}, true)
-			p.rest = p.rest[1:]
-		}
-		p.rest = strings.TrimPrefix(p.rest, ".")
-		switch {
-		case strings.HasPrefix(p.rest, "["):
-			p.rest = p.rest[1:]
-			route.add(p.bracket())
-			p.expect("]")
-		case strings.HasPrefix(p.rest, "*"):
-			p.rest = p.rest[1:]
-			route.add(step{search: everyItem}, true)
-		default:
-			key := p.word(true)
-			if key == "" {
-				return p.unexpected("a key")
-			}
-			route.add(step{key: key}, false)
-		}
+	for more := true; more; {
+		more = p.segment(route)
 	}
 	keys, plain := route.keys()
 	if !fromCurrent {
 		p.reads = append(p.reads, keys)
 	}
-	return term{path: route, eval: func(s scope) (value.Value, error) {
+	find := func(s scope) (value.Value, bool, error) {
 		if plain {
-			return follow(route.start(s), keys), nil
+			found, exists := reach(route.start(s), keys)
+			return found, exists, nil
 		}
 		found, err := route.matches(s)
 		switch len(found) {
 		case 0:
-			return value.Value{}, err
+			return value.Value{}, false, err
 		case 1:
-			return found[0], err
+			return found[0], true, err
 		default:
-			return value.OfArray(found), err
+			return value.OfArray(found), true, err
 		}
-	}}
+	}
+	compiled := optional(find)
+	compiled.path = route
+	return compiled
 }
 
 func (r *path) add(next step, plural bool) {
@@ -120,13 +150,13 @@ func (r *path) matches(s scope) (found []value.Value, err error) {
 		var reached []value.Value
 		for _, from := range found {
 			before := len(reached)
-			if next.search == nil {
-				reached = appendSelected(reached, from, value.OfString(next.key))
-			} else {
+			if next.search != nil {
 				reached, err = next.search(s, from, reached)
-				if err != nil {
-					return nil, err
-				}
+			} else if item, exists := field(from, next.key); exists {
+				reached = append(reached, item)
+			}
+			if err != nil {
+				return nil, err
 			}
 			*s.work += 1 + len(reached) - before
 			if *s.work > maxWork {
@@ -145,8 +175,22 @@ func follow(at value.Value, keys []string) value.Value {
 	return at
 }
 
+// reach is like follow, but tells a missing value from null.
+func reach(at value.Value, keys []string) (_ value.Value, exists bool) {
+	for _, key := range keys {
+		at, exists = field(at, key)
+		if !exists {
+			return at, false
+		}
+	}
+	return at, true
+}
+
+// lengthKey, after a dot, also gives the length of an array or a string.
+const lengthKey = "length"
+
 func field(of value.Value, key string) (value.Value, bool) {
-	if (of.Kind() == value.Array || of.Kind() == value.String) && key == "length" {
+	if (of.Kind() == value.Array || of.Kind() == value.String) && key == lengthKey {
 		return length(of), true
 	}
 	return of.Lookup(key)
@@ -179,110 +223,4 @@ func descendants(s scope, from value.Value, found []value.Value) ([]value.Value,
 		found, _ = descendants(s, item, found)
 	}
 	return found, nil
-}
-
-func (p *parser) bracket() (_ step, plural bool) {
-	switch {
-	case p.accept("*"):
-		return step{search: everyItem}, true
-	case p.accept("?"):
-		return filter(p.nested(p.expression)), true
-	}
-	first := p.bound()
-	if p.accept(":") {
-		bounds := [3]term{first, p.bound(), literal(value.Value{})}
-		if p.accept(":") {
-			bounds[2] = p.bound()
-		}
-		return slice(bounds), true
-	}
-	selectors := []term{first}
-	for p.accept(",") {
-		selectors = append(selectors, p.bound())
-	}
-	constant := first.constant
-	if len(selectors) == 1 && constant != nil && constant.Kind() == value.String {
-		return step{key: constant.Text()}, false
-	}
-	if constant != nil && constant.IsNull() {
-		p.unexpected("a key or an index")
-	}
-	return step{search: func(s scope, from value.Value, found []value.Value) ([]value.Value, error) {
-		s.current = from
-		for _, selector := range selectors {
-			chosen, err := selector.eval(s)
-			if err != nil {
-				return nil, err
-			}
-			found = appendSelected(found, from, chosen)
-		}
-		return found, nil
-	}}, len(selectors) > 1
-}
-
-// bound reads one bound of a slice. An omitted bound is null.
-func (p *parser) bound() term {
-	p.skipSpace()
-	if strings.HasPrefix(p.rest, ":") || strings.HasPrefix(p.rest, "]") {
-		return literal(value.Value{})
-	}
-	return p.binary(1)
-}
-
-func filter(condition term) step {
-	return step{search: func(s scope, from value.Value, found []value.Value) ([]value.Value, error) {
-		*s.work += len(from.Items())
-		for _, s.current = range from.Items() {
-			keep, err := condition.eval(s)
-			if err != nil {
-				return nil, err
-			}
-			if keep.Truthy() {
-				found = append(found, s.current)
-			}
-		}
-		return found, nil
-	}}
-}
-
-func slice(bounds [3]term) step {
-	return step{search: func(s scope, from value.Value, found []value.Value) ([]value.Value, error) {
-		s.current = from
-		if from.Kind() != value.Array {
-			return found, nil
-		}
-		count := int64(len(from.Items()))
-		limits := [3]int64{0, count, 1}
-		for i, bound := range bounds {
-			given, err := bound.eval(s)
-			if err != nil {
-				return nil, err
-			}
-			n, whole := given.Int()
-			switch {
-			case whole && n < 0 && i < 2:
-				// A negative start or end counts from the end of the array.
-				limits[i] = max(n+count, 0)
-			case whole:
-				limits[i] = max(min(n, count+1), -count-1)
-			case !given.IsNull():
-				return nil, errors.New("the bounds of a slice must be whole numbers")
-			}
-		}
-		start := limits[0]
-		end := min(limits[1], count)
-		stride := limits[2]
-		if stride == 0 {
-			return nil, errors.New("the step of a slice must not be 0")
-		}
-		// A negative step walks the same range backwards.
-		at := start
-		if stride < 0 {
-			at = end - 1
-		}
-		for ; start <= at && at < end; at += stride {
-			found = append(found, from.Items()[at])
-		}
-		return found, nil
-	}}
 }
