@@ -1,19 +1,21 @@
 package standard
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/cookiejar"
 	"net/url"
 	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/net/publicsuffix"
 
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/netutil/egress"
@@ -76,7 +78,8 @@ type received struct {
 	Status     string   `json:"status"`
 	StatusCode int      `json:"statusCode"`
 	Headers    []header `json:"headers"`
-	Body       string   `json:"body"`
+	receivedBody
+	Cookie string `json:"cookie" description:"The cookies that the server set, also in redirects, as the value of a Cookie header."`
 }
 
 type clientResponse struct {
@@ -93,21 +96,33 @@ func httpClient(n *component.Node, settings clientSettings) error {
 }
 
 func (in *clientRequest) build(ctx context.Context) (*http.Request, error) {
-	request, err := http.NewRequestWithContext(ctx, strings.ToUpper(in.Method), in.URL, strings.NewReader(in.Body.Text()))
+	if in.BearerToken != "" {
+		in.Headers = append(in.Headers, header{"Authorization", "Bearer " + strings.TrimSpace(in.BearerToken)})
+	}
+	headers := http.Header{}
+	body, err := in.encode(headers)
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, strings.ToUpper(in.Method), in.URL, strings.NewReader(body))
 	if err != nil || request.URL.Host == "" || request.URL.Scheme != "http" && request.URL.Scheme != "https" {
 		return nil, invalid(errors.New("url must be like https://host/path, and method like GET"))
 	}
-	if in.BearerToken != "" {
-		in.Headers = append(in.Headers, header{"Authorization", "Bearer " + strings.TrimSpace(in.BearerToken)})
-	} else if in.BasicAuthUser != "" {
+	request.Header = headers
+	if in.BearerToken == "" && in.BasicAuthUser != "" {
 		request.SetBasicAuth(in.BasicAuthUser, in.BasicAuthPassword)
 	}
-	in.addTo(request.Header)
-	// Go itself repeats a POST that has this header, whatever the edge's retry policy says. It looks only for the canonical
-	// spelling, and servers ignore the case.
-	key := cmp.Or(request.Header.Get("Idempotency-Key"), component.IdempotencyKey(ctx))
-	request.Header.Del("Idempotency-Key")
-	request.Header["idempotency-key"] = []string{key}
+	if headers.Get("Idempotency-Key") == "" {
+		headers.Set("Idempotency-Key", component.IdempotencyKey(ctx))
+	}
+	// Go itself repeats a POST that has one of these headers, whatever the edge's retry policy says. It looks only for the
+	// canonical spelling, and servers ignore the case.
+	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+		if keys := headers[name]; keys != nil {
+			delete(headers, name)
+			headers[strings.ToLower(name)] = keys
+		}
+	}
 	if host := request.Header.Get("Host"); host != "" {
 		request.Host = host
 	}
@@ -119,32 +134,83 @@ func (s clientSettings) do(ctx context.Context, in clientRequest) (received, err
 	if err != nil {
 		return received{}, err
 	}
-	client := http.Client{Transport: transports()[s.egressSettings], Timeout: time.Duration(in.Timeout * float64(time.Second))}
+	// Cookies last for one call and its redirects, so that one run never gets another's session.
+	jar, err := cookiejar.New(&cookiejar.Options{PublicSuffixList: publicsuffix.List})
+	if err != nil {
+		return received{}, err
+	}
+	client := http.Client{
+		Transport:     transports()[s.egressSettings],
+		Timeout:       time.Duration(in.Timeout * float64(time.Second)),
+		Jar:           jar,
+		CheckRedirect: checkRedirect,
+	}
 	response, err := client.Do(request)
 	if err != nil {
 		// Report only the host, because the path or the query may contain a credential.
 		if whole, ok := errors.AsType[*url.Error](err); ok {
 			err = whole.Err
 		}
+		if code, _ := component.Classify(err); code != "" {
+			return received{}, err
+		}
 		return received{}, unreachable(request.URL.Host, err)
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, s.MaxResponseBytes+1))
-	switch code := response.StatusCode; {
-	case code >= http.StatusBadRequest:
-		err = component.Coded(
-			fmt.Sprint("HTTP", code),
-			fmt.Errorf("%s answered %s: %s", request.URL.Host, response.Status, health.ClipTo(string(body), 4096)),
-		)
-		if code >= http.StatusInternalServerError || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout {
-			err = component.Retryable(&component.Throttled{Err: err, Wait: retryAfter(response.Header)})
-		}
-	case err != nil:
-		err = unreachable(request.URL.Host, err)
-	case int64(len(body)) > s.MaxResponseBytes:
-		err = fmt.Errorf("the response is larger than maxResponseBytes, which is %d", s.MaxResponseBytes)
+	body, err := s.readBody(response)
+	if response.StatusCode >= http.StatusBadRequest {
+		return received{}, refusal(request.URL.Host, response, body.Body)
 	}
-	return received{response.Status, response.StatusCode, listHeaders(response.Header), string(body)}, err
+	var cookies []string
+	for _, cookie := range jar.Cookies(response.Request.URL) {
+		cookies = append(cookies, cookie.String())
+	}
+	return received{response.Status, response.StatusCode, listHeaders(response.Header), body, strings.Join(cookies, "; ")}, err
+}
+
+// checkRedirect refuses a loop, and a move that would turn a request with a body into a GET without one. After a 302 or
+// a 303 that is meant: the server has taken the body, and points to the result.
+func checkRedirect(next *http.Request, earlier []*http.Request) error {
+	const maxRedirects = 10
+	last := earlier[len(earlier)-1]
+	if next.Response.StatusCode == http.StatusMovedPermanently && next.Method != last.Method {
+		return component.Coded("HTTP301", fmt.Errorf("%s answered that the url has moved to %s://%s, and did not take the %s; correct url",
+			last.URL.Host, next.URL.Scheme, next.URL.Host, last.Method))
+	}
+	if len(earlier) > maxRedirects {
+		return component.Coded("TooManyRedirects", fmt.Errorf("%s redirected more than %d times; check url", last.URL.Host, maxRedirects))
+	}
+	return nil
+}
+
+// readBody reads and decodes a response's body. With an error, it returns what has arrived, to quote from.
+func (s clientSettings) readBody(response *http.Response) (receivedBody, error) {
+	tooLarge := fmt.Errorf("the response is larger than maxResponseBytes, which is %d", s.MaxResponseBytes)
+	raw, err := io.ReadAll(io.LimitReader(response.Body, s.MaxResponseBytes+1))
+	if err != nil {
+		return receivedBody{Body: string(raw)}, unreachable(response.Request.URL.Host, err)
+	}
+	if int64(len(raw)) > s.MaxResponseBytes {
+		return receivedBody{Body: string(raw)}, tooLarge
+	}
+	body, err := decodeBody(raw, response.Header, s.MaxResponseBytes)
+	switch {
+	case errors.Is(err, errBodyTooLarge):
+		return body, tooLarge
+	case errors.Is(err, errUnknownCoding):
+		return body, fmt.Errorf("%w; ask only for those in the header Accept-Encoding", err)
+	}
+	return body, err
+}
+
+// refusal returns the error for a status of 400 or more.
+func refusal(host string, response *http.Response, body string) error {
+	code := response.StatusCode
+	err := component.Coded(fmt.Sprint("HTTP", code), fmt.Errorf("%s answered %s: %s", host, response.Status, health.ClipTo(body, 4096)))
+	if code >= http.StatusInternalServerError || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout {
+		return component.Retryable(&component.Throttled{Err: err, Wait: retryAfter(response.Header)})
+	}
+	return err
 }
 
 // retryAfter returns how long a response asks its client to wait, or zero.

@@ -34,7 +34,8 @@ func listHeaders(from http.Header) []header {
 type content struct {
 	Headers     []header    `json:"headers"`
 	ContentType string      `json:"contentType" description:"Defaults to plain text for a string, and otherwise to JSON."`
-	Body        value.Value `json:"body" description:"A string is sent as it is, and anything else as JSON."`
+	Body        value.Value `json:"body" description:"A string is sent as it is. An object is a form if the content type says so. Anything else is JSON."`
+	Compress    bool        `json:"compress" description:"Sends the body with gzip."`
 }
 
 func (c *content) check() error {

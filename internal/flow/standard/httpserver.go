@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strings"
 	"time"
@@ -24,7 +25,7 @@ type serverSettings struct {
 	} `json:"routes" description:"With none, every request leaves by the output request."`
 	ReadTimeout  int64 `json:"readTimeout" default:"60" minimum:"1" maximum:"3600" description:"Seconds for the body to arrive."`
 	WriteTimeout int64 `json:"writeTimeout" default:"60" minimum:"1" maximum:"3600" description:"Seconds for the flow to answer, and again for the caller to read that."`
-	MaxBodySize  int64 `json:"maxBodySize" default:"1048576" minimum:"0" maximum:"8388608" description:"In bytes."`
+	MaxBodySize  int64 `json:"maxBodySize" default:"1048576" minimum:"0" maximum:"8388608" description:"In bytes, both as it arrives and uncompressed."`
 }
 
 type serverRequest struct {
@@ -37,12 +38,32 @@ type serverRequest struct {
 	Scheme        string              `json:"scheme"`
 	RealIP        string              `json:"realIP" description:"The peer, which behind an Ingress is its controller."`
 	Headers       []header            `json:"headers"`
-	Body          string              `json:"body"`
+	receivedBody
+	postedForm
 }
 
 type serverResponse struct {
 	content
 	StatusCode int `json:"statusCode" default:"200" minimum:"200" maximum:"599"`
+}
+
+// prepare replaces the content by the very headers and bytes to send.
+func (s *serverResponse) prepare() error {
+	err := s.check()
+	if err != nil || s.Body.IsNull() {
+		return err
+	}
+	// Most responses are plain text or JSON, which need no conversion.
+	if len(s.Headers) == 0 && s.ContentType == "" && !s.Compress {
+		if s.Body.Kind() == value.String {
+			return nil
+		}
+		return invalid(value.CheckText(s.Body))
+	}
+	headers := http.Header{}
+	body, err := s.encode(headers)
+	s.content = content{Headers: listHeaders(headers), Body: value.OfString(body)}
+	return err
 }
 
 var (
@@ -56,7 +77,9 @@ func httpServer(n *component.Node, settings serverSettings) (err error) {
 	// The response is returned as the run's reply, so it reaches the waiting request even if another replica handles
 	// this message.
 	component.Input(n, component.ResponsePort, func(_ context.Context, in serverResponse) (value.Value, error) {
-		return responses.Encode(in), in.check()
+		// Encode the body here, where a mistake in it can still fail the run.
+		err := in.prepare()
+		return responses.Encode(in), err
 	})
 	if len(settings.Routes) == 0 {
 		n.ServeHTTP(&route{
@@ -105,13 +128,8 @@ var errNoAnswer = errors.New("there was no response within writeTimeout")
 // ServeHTTP starts a run for the request, and writes the run's reply as the response.
 func (r *route) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	message, err := r.read(response, request)
-	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		text := fmt.Sprintf("node %s: the body is larger than its maxBodySize of %d bytes", r.node.Name(), r.MaxBodySize)
-		http.Error(response, text, http.StatusRequestEntityTooLarge)
-		return
-	}
 	if err != nil {
-		http.Error(response, fmt.Sprintf("node %s: the body did not arrive whole", r.node.Name()), http.StatusBadRequest)
+		r.refuseRequest(response, err)
 		return
 	}
 	ctx, cancel := context.WithTimeoutCause(request.Context(), time.Duration(r.WriteTimeout)*time.Second, errNoAnswer)
@@ -152,11 +170,14 @@ func (r *route) read(response http.ResponseWriter, request *http.Request) (serve
 		Path:       request.URL.Path,
 		Host:       request.Host,
 		Scheme:     "http",
-		Headers:    listHeaders(request.Header),
 	}
 	message.RealIP, _, _ = net.SplitHostPort(request.RemoteAddr)
 	if request.URL.RawQuery != "" {
-		message.RequestParams = request.URL.Query()
+		var err error
+		message.RequestParams, err = url.ParseQuery(request.URL.RawQuery)
+		if err != nil {
+			return message, fmt.Errorf("the query cannot be read: %w; percent-encode its values", err)
+		}
 	}
 	if len(r.parameters) > 0 {
 		message.PathParams = map[string]string{}
@@ -164,17 +185,47 @@ func (r *route) read(response http.ResponseWriter, request *http.Request) (serve
 	for _, name := range r.parameters {
 		message.PathParams[name] = request.PathValue(name)
 	}
-	if request.ContentLength == 0 {
-		return message, nil
+	if request.ContentLength != 0 {
+		var err error
+		message.receivedBody, err = r.readBody(response, request)
+		if err != nil {
+			return message, err
+		}
+		message.postedForm, err = decodeForm(message.Body, request.Header.Get("Content-Type"))
+		if err != nil {
+			return message, err
+		}
 	}
+	message.Headers = listHeaders(request.Header)
+	return message, nil
+}
+
+func (r *route) readBody(response http.ResponseWriter, request *http.Request) (receivedBody, error) {
 	connection := http.NewResponseController(response)
 	_ = connection.SetReadDeadline(time.Now().Add(time.Duration(r.ReadTimeout) * time.Second))
-	body, err := io.ReadAll(http.MaxBytesReader(response, request.Body, r.MaxBodySize))
-	message.Body = string(body)
-	if err == nil {
-		_ = connection.SetReadDeadline(time.Time{})
+	raw, err := io.ReadAll(http.MaxBytesReader(response, request.Body, r.MaxBodySize))
+	if _, large := errors.AsType[*http.MaxBytesError](err); large {
+		return receivedBody{}, errBodyTooLarge
 	}
-	return message, err
+	if err != nil {
+		return receivedBody{}, errors.New("the body did not arrive whole")
+	}
+	_ = connection.SetReadDeadline(time.Time{})
+	return decodeBody(raw, request.Header, r.MaxBodySize)
+}
+
+// refuseRequest answers a request that could not be read, and so starts no run.
+func (r *route) refuseRequest(response http.ResponseWriter, err error) {
+	status := http.StatusBadRequest
+	switch {
+	case errors.Is(err, errBodyTooLarge):
+		status = http.StatusRequestEntityTooLarge
+		err = fmt.Errorf("the body is larger than its maxBodySize of %d bytes", r.MaxBodySize)
+	case errors.Is(err, errUnknownCoding):
+		status = http.StatusUnsupportedMediaType
+		response.Header().Set("Accept-Encoding", codings)
+	}
+	http.Error(response, fmt.Sprintf("node %s: %v", r.node.Name(), err), status)
 }
 
 // refuse writes an error response. It includes the cause only if the request is at fault, because other causes are

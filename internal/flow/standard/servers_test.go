@@ -1,6 +1,7 @@
 package standard
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -50,7 +51,7 @@ func TestAPostIsNotRepeatedBehindThePolicysBack(t *testing.T) {
 	defer server.Close()
 	post := func() error {
 		request := clientRequest{Method: "POST", URL: server.URL, Timeout: 60}
-		request.Headers = []header{{"Idempotency-Key", "once"}}
+		request.Headers = []header{{"Idempotency-Key", "once"}, {"X-Idempotency-Key", "once"}}
 		_, err := clientSettings{}.do(t.Context(), request)
 		return err
 	}
@@ -60,4 +61,22 @@ func TestAPostIsNotRepeatedBehindThePolicysBack(t *testing.T) {
 	if err := post(); err == nil || calls.Load() != 2 {
 		t.Errorf("the server got %d requests, and the client %v", calls.Load(), err)
 	}
+}
+
+func FuzzBody(f *testing.F) {
+	f.Add([]byte("a=%E9&b"), urlencodedForm+"; charset=latin1", "")
+	f.Add([]byte("--x\r\nContent-Disposition: form-data; name=a\r\n\r\n1\r\n--x--"), multipartForm+"; boundary=x", "identity")
+	f.Add([]byte("\x28\xb5\x2f\xfd\x00\x58\x09\x00\x00a"), "text/plain; charset=utf-16", "zstd")
+	f.Fuzz(func(t *testing.T, raw []byte, contentType, coding string) {
+		body, err := decodeBody(raw, http.Header{"Content-Type": {contentType}, "Content-Encoding": {coding}}, 1<<16)
+		if err != nil {
+			return
+		}
+		if arrived := *cmp.Or(body.RawBody, &body.Body); arrived != string(raw) {
+			t.Errorf("%q is given as %q", raw, arrived)
+		}
+		if form, err := decodeForm(body.Body, contentType); err != nil && len(form.Form)+len(form.Files) > 0 {
+			t.Errorf("a broken form is given in part: %v", form)
+		}
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +14,6 @@ import (
 	"net/mail"
 	"net/smtp"
 	"net/textproto"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,10 +29,13 @@ const (
 )
 
 type mailServer struct {
-	Host     string `json:"host" required:"true"`
-	Port     int    `json:"port" default:"587" minimum:"1" maximum:"65535" description:"465 is TLS. Any other uses STARTTLS if the server has it."`
-	Username string `json:"username"`
-	Password string `json:"password"`
+	Host          string `json:"host" required:"true"`
+	Port          int    `json:"port" default:"587" minimum:"1" maximum:"65535" description:"465 is TLS. Any other uses STARTTLS if the server has it."`
+	Username      string `json:"username"`
+	Password      string `json:"password"`
+	AccessToken   string `json:"accessToken" description:"An OAuth 2 token, to sign in with in place of a password."`
+	ImplicitTLS   bool   `json:"implicitTLS" description:"Starts with TLS on a port other than 465."`
+	CACertificate string `json:"caCertificate" description:"In PEM, for a server whose certificate no public authority has signed."`
 }
 
 type mailRequest struct {
@@ -67,12 +70,18 @@ func smtpSend(n *component.Node, settings egressSettings) error {
 		if err != nil {
 			return sent, invalid(err)
 		}
-		err = in.Server.send(ctx, settings, composed)
+		secure, err := in.Server.tlsConfig()
+		if err != nil {
+			return sent, invalid(err)
+		}
+		err = in.Server.send(ctx, settings, secure, composed)
 		if answer, ok := errors.AsType[*textproto.Error](err); ok {
 			err = component.Coded(fmt.Sprint("SMTP", answer.Code), fmt.Errorf("%s answered %w", in.Server.Host, err))
 			if answer.Code < 500 {
 				err = component.Retryable(err)
 			}
+		} else if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+			err = component.Coded("Untrusted", fmt.Errorf("%s: %w; check host, or set caCertificate", in.Server.Host, err))
 		} else if err != nil {
 			err = unreachable(in.Server.Host, err)
 		}
@@ -119,7 +128,19 @@ func compose(in *mailRequest, id string) (*email, error) {
 	return composed, body.Close()
 }
 
-func (s mailServer) send(ctx context.Context, allowed egressSettings, composed *email) error {
+func (s mailServer) tlsConfig() (*tls.Config, error) {
+	config := &tls.Config{ServerName: s.Host}
+	if s.CACertificate == "" {
+		return config, nil
+	}
+	config.RootCAs = x509.NewCertPool()
+	if !config.RootCAs.AppendCertsFromPEM([]byte(s.CACertificate)) {
+		return nil, errors.New("smtpSettings.caCertificate has no certificate in PEM")
+	}
+	return config, nil
+}
+
+func (s mailServer) send(ctx context.Context, allowed egressSettings, secure *tls.Config, composed *email) error {
 	ctx, cancel := context.WithTimeout(ctx, smtpTimeout)
 	defer cancel()
 	raw, err := allowed.dialer().DialContext(ctx, "tcp", net.JoinHostPort(s.Host, strconv.Itoa(s.Port)))
@@ -128,8 +149,7 @@ func (s mailServer) send(ctx context.Context, allowed egressSettings, composed *
 	}
 	context.AfterFunc(ctx, func() { _ = raw.Close() })
 	conn := raw
-	secure := &tls.Config{ServerName: s.Host}
-	if s.Port == implicitTLSPort {
+	if s.ImplicitTLS || s.Port == implicitTLSPort {
 		conn = tls.Client(raw, secure)
 	}
 	client, err := smtp.NewClient(conn, s.Host)
@@ -143,7 +163,7 @@ func (s mailServer) send(ctx context.Context, allowed egressSettings, composed *
 	if offered, _ := client.Extension("STARTTLS"); offered {
 		err = client.StartTLS(secure)
 	}
-	if err == nil && s.Username != "" {
+	if err == nil && (s.Username != "" || s.AccessToken != "") {
 		err = client.Auth(&mailAuth{server: s})
 	}
 	if err == nil {
@@ -166,35 +186,4 @@ func (s mailServer) send(ctx context.Context, allowed egressSettings, composed *
 	// Ignore an error from QUIT. The server may have accepted the message, and a retry would send it twice.
 	_ = client.Quit()
 	return err
-}
-
-// mailAuth signs in with the mechanism PLAIN or, on a server that offers only that, as Microsoft's do, with LOGIN.
-type mailAuth struct {
-	server mailServer
-	// answers are those that LOGIN has yet to give.
-	answers []string
-}
-
-// Start implements smtp.Auth.
-func (a *mailAuth) Start(server *smtp.ServerInfo) (mechanism string, response []byte, err error) {
-	// PlainAuth refuses to send a password without TLS, except to localhost. That must hold for LOGIN too.
-	mechanism, response, err = smtp.PlainAuth("", a.server.Username, a.server.Password, a.server.Host).Start(server)
-	if err != nil || slices.Contains(server.Auth, "PLAIN") || !slices.Contains(server.Auth, "LOGIN") {
-		return mechanism, response, err
-	}
-	a.answers = []string{a.server.Username, a.server.Password}
-	return "LOGIN", nil, nil
-}
-
-// Next implements smtp.Auth.
-func (a *mailAuth) Next(_ []byte, more bool) ([]byte, error) {
-	if !more {
-		return nil, nil
-	}
-	if len(a.answers) == 0 {
-		return nil, errors.New("the server asks for more than a user name and a password")
-	}
-	answer := a.answers[0]
-	a.answers = a.answers[1:]
-	return []byte(answer), nil
 }
