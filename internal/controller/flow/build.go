@@ -2,6 +2,7 @@ package flow
 
 import (
 	"cmp"
+	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -110,6 +111,9 @@ func buildModule(module *v1alpha1.FlowModule, image string, idle bool) *appsv1.D
 		container.Env = []corev1.EnvVar{{Name: names.OTLPHeadersVariable, ValueFrom: &corev1.EnvVarSource{
 			SecretKeyRef: &corev1.SecretKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: secret}, Key: "headers"},
 		}}}
+	}
+	if limit := module.Spec.Resources.Limits.Memory().Value(); limit > 0 {
+		container.Env = append(container.Env, corev1.EnvVar{Name: names.MemoryLimitVariable, Value: strconv.FormatInt(limit, 10)})
 	}
 	deployment := buildDeployment(names.Module(module.Name), module, replicaLabels(module.Name), container)
 	*deployment.Spec.Replicas = ptr.Deref(module.Spec.Replicas, 1)

@@ -58,6 +58,9 @@ type Runtime interface {
 	Detach(ctx context.Context, work func(context.Context))
 	// Fail records a failure of detached work, which has no sender to return it to.
 	Fail(ctx context.Context, err error)
+	// Charge counts bytes that the node keeps between messages against the module's budget. A negative number gives them
+	// back.
+	Charge(bytes int)
 	// Connected reports whether an output has an edge.
 	Connected(output string) bool
 	// Show prints a message for debugging, with its secrets masked.
@@ -81,6 +84,9 @@ type Port struct {
 	Schema *schema.Schema
 	// Handle is nil for an output.
 	Handle func(context.Context, value.Value) (value.Value, error)
+	// EmitsLast is set if Handle emits at most once, and returns that result. The engine then frees the input as soon as
+	// the node emits, and not only when everything downstream has ended.
+	EmitsLast bool
 	// RelayField is set if Handle only emits that field of its input, from the port whose index is RelayTo.
 	RelayField string
 	RelayTo    int

@@ -33,6 +33,12 @@ func Input[T Message](n *Node, name string, handle func(context.Context, T) (val
 	}})
 }
 
+// Forward is like Input, for a handler that emits at most once, and returns that result. See Port.EmitsLast.
+func Forward[T Message](n *Node, name string, handle func(context.Context, T) (value.Value, error)) {
+	Input(n, name, handle)
+	n.instance.Ports[n.instance.Find(name, true)].EmitsLast = true
+}
+
 // Relay declares an input of type T that only emits one of its fields from out. The engine can then skip the handler
 // and build just that field.
 func Relay[T Message](n *Node, name, field string, out *Out[value.Value]) {
@@ -40,6 +46,7 @@ func Relay[T Message](n *Node, name, field string, out *Out[value.Value]) {
 	n.add(Port{
 		Name:       name,
 		Schema:     takes,
+		EmitsLast:  true,
 		RelayField: field,
 		RelayTo:    out.port,
 		Handle: func(ctx context.Context, message value.Value) (value.Value, error) {

@@ -35,6 +35,9 @@ type place struct {
 
 // emit sends message along the edges of one output of h's node.
 func (h *hop) emit(ctx context.Context, port int, message value.Value) (value.Value, error) {
+	if h.spent != nil {
+		h.spent.release(h.run.flow.engine)
+	}
 	edges := h.node.outputs[port]
 	turn := h.emits.Add(1)
 	at := place{key: mix(h.key, uint64(turn)), parent: h.key, depth: h.depth + 1, width: h.width}
@@ -174,13 +177,16 @@ func (r *run) deliver(ctx context.Context, e *edge, at place, message value.Valu
 			return r.hopAt(ctx, e, at).emit(ctx, e.input.RelayTo, relayed)
 		}
 	}
-	input, attempts := value.Value{}, 1
+	held := &delivery{message: message}
+	attempts := 1
 	for ; ; attempts++ {
-		input, reply, err = r.attempt(ctx, e, at, message)
+		reply, err = r.attempt(ctx, e, at, held)
 		if err == nil || !r.mayRetry(ctx, e, attempts, err) {
 			break
 		}
 	}
+	input := held.input
+	held.release(r.flow.engine)
 	if err == nil && start.IsZero() {
 		return reply, nil
 	}
@@ -249,32 +255,44 @@ func (r *run) hopAt(ctx context.Context, e *edge, at place) *hop {
 }
 
 // attempt builds the input from the edge's template, and calls the node's handler once.
-func (r *run) attempt(ctx context.Context, e *edge, at place, message value.Value) (input, reply value.Value, err error) {
+func (r *run) attempt(ctx context.Context, e *edge, at place, held *delivery) (reply value.Value, err error) {
 	defer r.recoverPanic(e.to.name, &err)
-	input = message
+	held.input = held.message
+	input := held.message
 	if e.template != nil {
-		input, err = e.template.Eval(message)
+		input, err = e.template.Eval(held.message)
 		if err == nil {
 			err = input.CheckLimits()
 		}
 		if err != nil {
-			return message, reply, component.Coded(component.CodeTemplate, err)
+			return reply, component.Coded(component.CodeTemplate, err)
 		}
 	}
-	if e.retry.timeout > 0 {
-		reply, err = r.attemptInTime(ctx, e, at, input)
-	} else {
-		reply, err = e.input.Handle(r.hopAt(ctx, e, at), input)
+	if err := held.keep(r.flow.engine, input); err != nil {
+		return reply, err
 	}
-	return input, reply, err
+	if e.retry.timeout > 0 {
+		return r.attemptInTime(ctx, e, at, held)
+	}
+	return r.handle(ctx, e, at, held)
+}
+
+// handle calls the node's handler.
+func (r *run) handle(ctx context.Context, e *edge, at place, held *delivery) (value.Value, error) {
+	h := r.hopAt(ctx, e, at)
+	// A captured run needs the input for its trace.
+	if e.input.EmitsLast && !r.captured {
+		h.spent = held
+	}
+	return e.input.Handle(h, held.input)
 }
 
 // attemptInTime calls the node's handler under the edge's timeout. Exceeding the timeout is a retryable error.
-func (r *run) attemptInTime(ctx context.Context, e *edge, at place, input value.Value) (value.Value, error) {
+func (r *run) attemptInTime(ctx context.Context, e *edge, at place, held *delivery) (value.Value, error) {
 	late := fmt.Errorf("there was no result within the edge's timeoutMs of %s", e.retry.timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, e.retry.timeout, late)
 	defer cancel()
-	reply, err := e.input.Handle(r.hopAt(ctx, e, at), input)
+	reply, err := r.handle(ctx, e, at, held)
 	if _, downstream := errors.AsType[*component.Failure](err); err != nil && !downstream && errors.Is(context.Cause(ctx), late) {
 		err = component.Retryable(component.Coded(component.CodeTimeout, late))
 	}

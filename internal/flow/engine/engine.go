@@ -68,6 +68,11 @@ type Engine struct {
 	Host Host
 	// Finished, if set, is called with the trace of each run that was sampled or has failed.
 	Finished func(trace.Run)
+	// Budget is how many bytes of messages may be in progress before new runs are refused. Zero means the default.
+	Budget int64
+
+	// used is the part of Budget that is taken.
+	used atomic.Int64
 
 	mu    sync.RWMutex
 	flows map[string]*flow
@@ -291,6 +296,9 @@ func (e *Engine) Signal(ctx context.Context, flow, name, port string, message va
 	if err := input.Schema.Admit(message); err != nil {
 		return value.Value{}, fmt.Errorf("the data does not fit %s:%s: %w", name, port, err)
 	}
+	if e.Full() {
+		return value.Value{}, e.overBudget()
+	}
 	root, end, err := f.begin(ctx, p, target)
 	if err != nil {
 		return value.Value{}, err
@@ -307,7 +315,7 @@ func (e *Engine) handler(flow, name string) http.HandlerFunc {
 		// If an edit has removed the node, an older generation serves the requests that arrive before its port closes.
 		for _, p := range e.flow(flow).programs() {
 			if n := p.nodes[name]; n != nil && n.instance != nil && n.instance.built.HTTP != nil {
-				n.instance.built.HTTP.ServeHTTP(response, request)
+				e.serveWithinBudget(n.instance.built.HTTP, response, request)
 				return
 			}
 		}

@@ -66,6 +66,8 @@ func (i *instance) Fail(ctx context.Context, err error) {
 	_ = h.run.fail(h.run.failure(&edge{to: h.node}, err))
 }
 
+func (i *instance) Charge(bytes int) { i.flow.engine.used.Add(int64(bytes)) }
+
 func (i *instance) Connected(output string) bool {
 	return len(i.program.Load().nodes[i.name].outputs[i.built.Find(output, false)]) > 0
 }

@@ -198,6 +198,8 @@ type hop struct {
 	emits atomic.Uint32
 	// depth and width are described on place.
 	depth, width int32
+	// spent, if set, is the delivery to release when the node emits, because it then has no more use for its input.
+	spent *delivery
 }
 
 // RunID implements component.Step.

@@ -51,6 +51,8 @@ func (r *run) sendToModule(ctx context.Context, e *edge, at place, message value
 	if err := r.admit(ctx, e, at); err != nil {
 		return value.Value{}, err
 	}
+	charged := r.flow.engine.charge(message.Size())
+	defer r.flow.engine.refund(charged)
 	for attempts := 1; ; attempts++ {
 		reply, err := r.flow.engine.Host.Send(ctx, r.step(e, at, message))
 		if failure, ok := errors.AsType[*component.Failure](err); ok {
@@ -98,6 +100,8 @@ func (r *run) store(ctx context.Context, edges []*edge, at place, message value.
 		r.buffered = append(r.buffered, steps...)
 		r.mu.Unlock()
 	default:
+		charged := r.flow.engine.charge(message.Size())
+		defer r.flow.engine.refund(charged)
 		if err := r.flow.engine.Host.Store(ctx, steps); err != nil {
 			return nil, r.fail(r.failure(last, err))
 		}
@@ -127,6 +131,9 @@ func (r *run) dropBuffered() {
 // Receive delivers a step from another module, and returns the reply. Any error other than a *component.Failure means
 // that the step was not started.
 func (e *Engine) Receive(ctx context.Context, step Step) (value.Value, error) {
+	if e.Full() {
+		return value.Value{}, e.overBudget()
+	}
 	reply, _, err := e.resume(ctx, step, false)
 	return reply, err
 }

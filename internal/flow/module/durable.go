@@ -165,8 +165,14 @@ func (d *durable) sync(name string, running *v1alpha1.Flow, hasNodes bool) error
 	if w == nil {
 		ctx, stop := context.WithCancel(d.accepting)
 		w = &worker{
-			stop:   stop,
-			Worker: store.Worker{FlowID: string(restore.ID(running)), Module: d.Name, Perform: d.engine.Perform, Abort: d.abort},
+			stop: stop,
+			Worker: store.Worker{
+				FlowID:  string(restore.ID(running)),
+				Module:  d.Name,
+				Perform: d.engine.Perform,
+				Full:    d.engine.Full,
+				Abort:   d.abort,
+			},
 		}
 		w.lastError.Store(new(errors.New("connecting to the store")))
 		d.workers[name] = w

@@ -141,6 +141,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		Catalog:  engine.Catalog{Module: options.Name, Components: options.Components},
 		Host:     r,
 		Finished: r.finished,
+		Budget:   messageBudget(),
 	}
 	r.endpoints = &engine.Endpoints{Engine: r.engine, Host: options.Host}
 
@@ -157,6 +158,13 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		return err
 	}
 	return r.serve(ctx, alive, abort, manager)
+}
+
+// messageBudget returns the engine's budget, or zero for the default if the pod has no memory limit. It is a quarter of
+// the limit, because runs in progress may use twice the budget, and the garbage collector lets the heap double.
+func messageBudget() int64 {
+	limit, _ := strconv.ParseInt(os.Getenv(names.MemoryLimitVariable), 10, 64)
+	return limit / 4
 }
 
 // register adds the module's controllers and health checks to manager.

@@ -34,3 +34,6 @@ func Address(service, namespace string, port int) string {
 
 // OTLPHeadersVariable is OpenTelemetry's own environment variable for the headers that a collector needs.
 const OTLPHeadersVariable = "OTEL_EXPORTER_OTLP_HEADERS"
+
+// MemoryLimitVariable is the environment variable that gives a module its memory limit in bytes, if it has one.
+const MemoryLimitVariable = "DORMOUSE_MEMORY_LIMIT"

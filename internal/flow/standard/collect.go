@@ -85,6 +85,7 @@ func (c *collector) add(ctx context.Context, key string, in collectItem) (*pendi
 	if size > value.MaxSize {
 		return nil, value.ErrTooLarge
 	}
+	c.node.Charge(size - group.size)
 	group.size = size
 	group.items[in.Index] = in.Item
 	if len(group.items) < group.total {
@@ -108,6 +109,7 @@ func (c *collector) await(ctx context.Context, key string, group *pendingGroup) 
 	if waiting {
 		delete(c.groups, key)
 	}
+	c.node.Charge(-group.size)
 	c.mu.Unlock()
 	switch {
 	case !waiting:

@@ -207,6 +207,9 @@ func (r *route) readBody(response http.ResponseWriter, request *http.Request) (r
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		return receivedBody{}, errBodyTooLarge
 	}
+	if code, _ := component.Classify(err); code == component.CodeOverloaded {
+		return receivedBody{}, err
+	}
 	if err != nil {
 		return receivedBody{}, errors.New("the body did not arrive whole")
 	}
@@ -217,7 +220,11 @@ func (r *route) readBody(response http.ResponseWriter, request *http.Request) (r
 // refuseRequest answers a request that could not be read, and so starts no run.
 func (r *route) refuseRequest(response http.ResponseWriter, err error) {
 	status := http.StatusBadRequest
+	code, _ := component.Classify(err)
 	switch {
+	case code == component.CodeOverloaded:
+		status = http.StatusServiceUnavailable
+		response.Header().Set("Retry-After", "1")
 	case errors.Is(err, errBodyTooLarge):
 		status = http.StatusRequestEntityTooLarge
 		err = fmt.Errorf("the body is larger than its maxBodySize of %d bytes", r.MaxBodySize)

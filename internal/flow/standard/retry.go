@@ -42,7 +42,7 @@ type retryEnd struct {
 func retryLoop(n *component.Node, settings retrySettings) error {
 	again := component.Output[retryAgain](n, "retry")
 	failed := component.Output[retryEnd](n, "failed")
-	component.Input(n, "request", func(ctx context.Context, in retryRequest) (value.Value, error) {
+	component.Forward(n, "request", func(ctx context.Context, in retryRequest) (value.Value, error) {
 		attempt := in.Attempt + 1
 		if !in.Retryable {
 			return failed.Emit(ctx, retryEnd{in.withContext, attempt, in.Error, "not_retryable"})

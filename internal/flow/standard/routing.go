@@ -49,7 +49,7 @@ func router(n *component.Node, settings routerSettings) (err error) {
 			return err
 		}
 	}
-	component.Input(n, "input", func(ctx context.Context, in routed) (value.Value, error) {
+	component.Forward(n, "input", func(ctx context.Context, in routed) (value.Value, error) {
 		for _, choice := range in.Conditions {
 			out := outputs[strings.ToLower(choice.Route)]
 			if out == nil {

@@ -74,7 +74,7 @@ type withContext struct {
 // transform declares an input and an output, and emits the result of convert for each message.
 func transform[In, Out component.Message](n *component.Node, input, output string, convert func(context.Context, In) (Out, error)) {
 	out := component.Output[Out](n, output)
-	component.Input(n, input, func(ctx context.Context, message In) (value.Value, error) {
+	component.Forward(n, input, func(ctx context.Context, message In) (value.Value, error) {
 		converted, err := convert(ctx, message)
 		if err != nil {
 			return value.Value{}, err

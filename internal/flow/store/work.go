@@ -23,6 +23,8 @@ const (
 	maxRunning = 256
 	fetchBatch = 64
 	fetchWait  = 2 * time.Second
+	// fullWait is how long to wait before asking again whether there is memory for more steps.
+	fullWait = 50 * time.Millisecond
 	// maxDeliveries is when to give up on a step that never finishes, such as one that keeps crashing its process.
 	maxDeliveries = 50
 )
@@ -31,6 +33,8 @@ const (
 type Worker struct {
 	FlowID, Module string
 	Perform        func(context.Context, engine.Step) ([]engine.Step, error)
+	// Full, if set, reports that the process has no memory to spare. Steps then wait in the store.
+	Full func() bool
 	// When Abort is cancelled, the running steps are cancelled and redelivered to another replica.
 	Abort context.Context
 
@@ -70,6 +74,10 @@ func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
 			<-w.slots
 		case <-ctx.Done():
 			return nil
+		}
+		if w.Full != nil && w.Full() {
+			_ = engine.Sleep(ctx, fullWait)
+			continue
 		}
 		// Fetch only as many steps as can start now. A step that waited here would send no heartbeat, and be
 		// redelivered.
