@@ -430,6 +430,7 @@ func TestAFailedDurableRunIsRetriedFromWhereItFailed(t *testing.T) {
 	s.AwaitField("flow/job", ".status.runningGeneration", "2")
 	s.Contains(s.Text(s.Run("flow", "retry", "job", listed.Runs[0].ID)), "1 step queued again")
 	s.AwaitField("flownode/job.show", ".status.metadata.text", "id 9007199254740993")
+	awaitOutput(s, said(s, "flow", "runs", "job"), "Succeeded after retry")
 	if _, err := s.Run("flow", "retry", "job", listed.Runs[0].ID); err == nil || calls.Load() != 1 {
 		t.Errorf("the step before ran %d times, and a second retry gave %v", calls.Load(), err)
 	}

@@ -44,7 +44,7 @@ func TestFlowPreviewsExample(t *testing.T) {
 	hook("wrong", "opened", http.StatusUnauthorized)
 	hook("own-key", "opened", http.StatusAccepted)
 	s.AwaitField("flownode/previews.latest", ".status.metadata.text", "pr-412 is ready")
-	s.Contains(s.Text(s.Run("flow", "runs", "previews")), "OK")
+	s.Contains(s.Text(s.Run("flow", "runs", "previews")), "Succeeded")
 	hook("own-key", "closed", http.StatusAccepted)
 	s.Gone("pr-412", &v1alpha1.Application{})
 }

@@ -44,6 +44,13 @@ func findRun(flow *v1alpha1.Flow, runs []trace.Run, id string) (trace.Run, error
 	return runs[len(runs)-1], nil
 }
 
+func stateInWords(state trace.State) string {
+	if state == trace.SucceededAfterRetry {
+		return "Succeeded after retry"
+	}
+	return string(state)
+}
+
 func flowRunsCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "runs FLOW",
@@ -63,9 +70,8 @@ func flowRunsCommand(s *command.Session) *cobra.Command {
 		}
 		rows := [][]string{{"", "RUN", "STARTED", "TOOK", "STEPS", "RESULT", "WHY"}}
 		for _, run := range runs {
-			result, why := "OK", ""
+			result, why := stateInWords(run.State), ""
 			if len(run.Failures) > 0 {
-				result = "Failed"
 				why = run.Failures[0].Error()
 			}
 			if run.Stored > 0 {
@@ -111,7 +117,7 @@ func flowTraceCommand(s *command.Session) *cobra.Command {
 		} else if *output != "" {
 			return output.Print(s.Out, run)
 		}
-		fmt.Fprintf(s.Out, "run %s, %s\n", run.ID, command.Ago(&metav1.Time{Time: run.Start}))
+		fmt.Fprintf(s.Out, "run %s, %s: %s\n", run.ID, command.Ago(&metav1.Time{Time: run.Start}), stateInWords(run.State))
 		for _, failure := range run.Failures {
 			fmt.Fprintln(s.Out, "failed at", health.Plain(failure.Error()))
 		}

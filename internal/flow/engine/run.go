@@ -131,7 +131,15 @@ func (r *run) release() {
 		return
 	}
 	if finished := r.flow.engine.Finished; finished != nil && len(r.spans)+len(r.failures) > 0 {
-		finished(trace.Run{ID: r.id.String(), Flow: r.flow.name, Start: r.start, End: time.Now(), Spans: r.spans, Failures: r.failures})
+		finished(trace.Run{
+			ID:           r.id.String(),
+			Flow:         r.flow.name,
+			Start:        r.start,
+			End:          time.Now(),
+			Spans:        r.spans,
+			Failures:     r.failures,
+			OfStoredStep: r.buffering,
+		})
 	}
 	r.flow.active.Add(-1)
 }

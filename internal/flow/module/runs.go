@@ -64,7 +64,7 @@ func (r *replica) runsServer() *http.Server {
 		return runsResponse{Runs: r.recorder.Runs(request.PathValue("name"))}, nil
 	})
 	onStore("GET /v1/failed/{id}", func(request *http.Request, open *store.Store) (result runsResponse, err error) {
-		result.Runs, err = open.Failed(request.Context(), request.PathValue("id"))
+		result.Runs, err = open.Steps(request.Context(), request.PathValue("id"))
 		return result, err
 	})
 	onStore("POST /v1/failed/{id}/{run}/retry", func(request *http.Request, open *store.Store) (result runsResponse, err error) {

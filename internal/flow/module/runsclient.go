@@ -46,6 +46,11 @@ func RunsOf(ctx context.Context, config *rest.Config, api client.Client, flow *v
 	if len(replicas) == 0 {
 		return nil, fmt.Errorf("no module of the flow %s is running; kubectl get flow %[1]s says why", flow.Name)
 	}
+	// The first replica is asked about the store. Prefer the standard module, as another may be built with an older SDK.
+	isStandard := func(pod corev1.Pod) bool { return pod.Labels[v1alpha1.LabelFlowModule] == v1alpha1.StandardModule }
+	if at := slices.IndexFunc(replicas, isStandard); at > 0 {
+		replicas[0], replicas[at] = replicas[at], replicas[0]
+	}
 	identity, err := control.LoadIdentity(ctx, api, flow.Namespace)
 	if err != nil {
 		return nil, fmt.Errorf("reading runs needs the right to get the Secret %s: %w",
@@ -79,7 +84,7 @@ func (r *Runs) ask(ctx context.Context, pod *corev1.Pod, method string, path ...
 	return result, err
 }
 
-// List returns the recent runs, and the runs that have failed steps in the store. If some pods cannot be reached, it
+// List returns the recent runs, and the runs that have waiting or failed steps in the store. If some pods cannot be reached, it
 // returns the runs from the others together with the error.
 func (r *Runs) List(ctx context.Context) (_ []trace.Run, err error) {
 	var parts []trace.Run
@@ -90,10 +95,16 @@ func (r *Runs) List(ctx context.Context) (_ []trace.Run, err error) {
 	for i := range r.replicas {
 		gather(r.ask(ctx, &r.replicas[i], http.MethodGet, "flows", r.flow.Name, "runs"))
 	}
-	if r.flow.Spec.Durable {
-		gather(r.ask(ctx, &r.replicas[0], http.MethodGet, "failed", string(restore.ID(r.flow))))
+	if !r.flow.Spec.Durable {
+		return trace.Merge(parts), err
 	}
-	return trace.Merge(parts), err
+	stored, storeErr := r.ask(ctx, &r.replicas[0], http.MethodGet, "failed", string(restore.ID(r.flow)))
+	gather(stored, storeErr)
+	runs := trace.Merge(parts)
+	if storeErr != nil {
+		trace.Doubt(runs)
+	}
+	return runs, err
 }
 
 // Retry requeues the failed steps of a durable run, and returns how many there were.

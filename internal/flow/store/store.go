@@ -25,7 +25,8 @@ const (
 	// version is the version of the stored format. It is part of the name of every stream, bucket and subject.
 	version = "v1"
 
-	// These are how long the store keeps waiting steps, ledger records and failed steps.
+	// These are how long a step may wait before it counts as failed, and how long ledger records and failed steps are
+	// kept.
 	waitingLife = 7 * 24 * time.Hour
 	ledgerLife  = 24 * time.Hour
 	failedLife  = 30 * 24 * time.Hour
@@ -43,6 +44,7 @@ type Store struct {
 	stream         jetstream.Stream
 	ledger, failed jetstream.KeyValue
 	prefix         string
+	now            func() time.Time
 }
 
 // Open connects to NATS, and creates the stream and the buckets if they are missing.
@@ -70,18 +72,19 @@ func Open(ctx context.Context, url, namespace string, replicas int, options ...n
 			conn.Close()
 		}
 	}()
-	s := &Store{conn: conn, prefix: "dormouse." + version + "." + namespace}
+	s := &Store{conn: conn, prefix: "dormouse." + version + "." + namespace, now: time.Now}
 	s.js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(callTimeout))
 	if err != nil {
 		return nil, err
 	}
 	name := strings.ReplaceAll(s.prefix, ".", "_")
 	s.stream, err = s.js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
-		Name:       name + "_steps",
-		Subjects:   []string{s.prefix + ".>"},
-		Retention:  jetstream.WorkQueuePolicy,
-		Discard:    jetstream.DiscardNew,
-		MaxAge:     waitingLife,
+		Name:      name + "_steps",
+		Subjects:  []string{s.prefix + ".>"},
+		Retention: jetstream.WorkQueuePolicy,
+		Discard:   jetstream.DiscardNew,
+		// A step that no module takes stays in the stream, and is listed as failed for as long as any other.
+		MaxAge:     waitingLife + failedLife,
 		Duplicates: repeatWindow,
 		Replicas:   replicas,
 	})

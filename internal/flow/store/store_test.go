@@ -105,7 +105,7 @@ func TestAFailedStepIsListedAndRetried(t *testing.T) {
 	again := <-succeeded
 	failed, err := s.Failed(t.Context(), "uid")
 	must(t, err)
-	if count != 1 || len(failed) != 0 || again.Name() != new(step(1)).Name() || again.Data.String() != "9007199254740993" {
+	if count != 1 || len(failed) != 1 || failed[0].Retried != 1 || again.Name() != new(step(1)).Name() || again.Data.String() != "9007199254740993" {
 		t.Errorf("%d were retried, as %v, and %v are left", count, again, failed)
 	}
 }

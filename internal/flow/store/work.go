@@ -132,7 +132,7 @@ func (s *Store) handle(w *Worker, message jetstream.Msg) {
 		_ = message.Term()
 		return
 	}
-	if err := s.process(ctx, w, &step, details.NumDelivered); err != nil {
+	if err := s.process(ctx, s.unlessOverdue(w, details.Timestamp), &step, details.NumDelivered); err != nil {
 		_ = message.NakWithDelay(time.Duration(min(details.NumDelivered, 60)) * time.Second)
 		return
 	}

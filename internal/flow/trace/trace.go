@@ -15,14 +15,22 @@ import (
 // combines.
 type Run struct {
 	// ID is also the OpenTelemetry trace id.
-	ID       string               `json:"id"`
-	Flow     string               `json:"flow"`
+	ID   string `json:"id"`
+	Flow string `json:"flow"`
+	// State is set by Merge.
+	State    State                `json:"state,omitempty"`
 	Start    time.Time            `json:"start"`
 	End      time.Time            `json:"end"`
 	Failures []*component.Failure `json:"failures,omitempty"`
 	// Stored counts the failed steps that are in the store, and so can be retried.
-	Stored int    `json:"storedFailures,omitempty"`
-	Spans  []Span `json:"spans,omitempty"`
+	Stored int `json:"storedFailures,omitempty"`
+	// Waiting counts the steps in the store that have not ended, and Retried those that had failed and were queued again.
+	Waiting int `json:"waitingSteps,omitempty"`
+	Retried int `json:"retriedSteps,omitempty"`
+	// OfStoredStep is set on a part that a replica recorded while it ran a stored step. The store has the last word on
+	// whether that step has failed.
+	OfStoredStep bool   `json:"ofStoredStep,omitempty"`
+	Spans        []Span `json:"spans,omitempty"`
 }
 
 // Span is one delivery to a node. Its duration includes the downstream deliveries that it waited for.
@@ -85,27 +93,38 @@ func (r *Recorder) Forget(flow string) {
 	delete(r.flows, flow)
 }
 
-// Merge joins the parts of each run, and puts the oldest first.
+// Merge joins the parts of each run, decides its state, and puts the oldest first. A part that only reports a retry
+// does not make a run by itself, since the store remembers retries for much longer than replicas keep traces.
 func Merge(parts []Run) []Run {
+	retried := map[string]int{}
+	for _, part := range parts {
+		retried[part.ID] += part.Retried
+	}
 	runs, places := []Run{}, map[string]int{}
 	for _, part := range slices.SortedStableFunc(slices.Values(parts), func(a, b Run) int { return a.Start.Compare(b.Start) }) {
+		if part.Retried > 0 {
+			continue
+		}
 		if _, seen := places[part.ID]; !seen {
 			places[part.ID] = len(runs)
-			runs = append(runs, Run{ID: part.ID, Flow: part.Flow, Start: part.Start})
+			runs = append(runs, Run{ID: part.ID, Flow: part.Flow, Start: part.Start, Retried: retried[part.ID]})
 		}
 		run := &runs[places[part.ID]]
 		run.Spans = append(run.Spans, part.Spans...)
 		run.Stored += part.Stored
+		run.Waiting += part.Waiting
 		if part.End.After(run.End) {
 			run.End = part.End
 		}
 		for _, failure := range part.Failures {
-			if !slices.ContainsFunc(run.Failures, func(have *component.Failure) bool { return *have == *failure }) {
+			listed := slices.ContainsFunc(run.Failures, func(have *component.Failure) bool { return *have == *failure })
+			if !listed && stands(failure, &part, run.Retried > 0) {
 				run.Failures = append(run.Failures, failure)
 			}
 		}
 	}
-	for _, run := range runs {
+	for i, run := range runs {
+		runs[i].State = decide(&run)
 		slices.SortStableFunc(run.Spans, func(a, b Span) int { return cmp.Or(a.Start.Compare(b.Start), b.End.Compare(a.End)) })
 	}
 	return runs

@@ -48,7 +48,7 @@ export const kindName = (kind) => kindNames.get(kind) ?? kind;
 /** @type {Map<string, Tone>} */
 const tones = new Map(
   /** @type {[Tone, string[]][]} */ ([
-    ["awake", ["Running", "Ready", "Succeeded", "True"]],
+    ["awake", ["Running", "Ready", "Succeeded", "SucceededAfterRetry", "True"]],
     ["waking", ["Starting", "Waking", "NotReady", "Pending", "Active"]],
     ["dozing", ["Dozing"]],
     ["asleep", ["Asleep", "FallingAsleep"]],

@@ -61,7 +61,7 @@
 /** @typedef {{problems?: Problem[], ports: Ports, yaml: string}} CheckedFlow */
 /** @typedef {{name: string, finished: boolean, run?: string, message?: string}} SignalState */
 /** @typedef {{id: string, parent?: string, node: string, port: string, edge?: string, start: string, end: string, attempts: number, error?: string, payload?: Json}} Span */
-/** @typedef {{id: string, start: string, end: string, failures?: (Problem & {code?: string})[], storedFailures?: number, spans?: Span[]}} Run */
+/** @typedef {{id: string, state: string, start: string, end: string, failures?: (Problem & {code?: string})[], storedFailures?: number, spans?: Span[]}} Run */
 /** @typedef {Run & {steps: number, edges: string[]}} RunSummary */
 /** @typedef {{runs: RunSummary[], capturedUntil: number, failure?: Failure}} RunList */
 

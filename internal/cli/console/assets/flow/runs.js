@@ -76,7 +76,7 @@ function step(run, span) {
 function Steps({ target, summary }) {
   const { value: run, failure } = useLoad(
       () => /** @type {Promise<Run>} */ (call("GET", flowPath(target, "runs", summary.id))),
-      [summary.steps, summary.end],
+      [summary.steps, summary.end, summary.state],
     ),
     action = useAction();
   if (!run) return failed(failure) ?? loading();
@@ -129,7 +129,7 @@ export function Runs({ target, runs: { list, failure, play, now }, open, onOpen 
             "aria-expanded": run === open,
             onClick: () => (run === open ? onOpen("") : (onOpen(run.id), play([run]))),
           },
-          badge(run.failures ? "Failed" : "Succeeded"),
+          badge(run.state),
           when(run.start, now),
           h("small", null, `${count(run.steps, "step")}, ${took(lengthOf(run))}`),
         ),
