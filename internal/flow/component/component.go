@@ -84,6 +84,9 @@ type Port struct {
 	Schema *schema.Schema
 	// Handle is nil for an output.
 	Handle func(context.Context, value.Value) (value.Value, error)
+	// Vet, if set, finds mistakes in an edge's configuration that Schema cannot express. It gets null for each part that
+	// is known only at run time.
+	Vet func(configuration value.Value) error
 	// EmitsLast is set if Handle emits at most once, and returns that result. The engine then frees the input as soon as
 	// the node emits, and not only when everything downstream has ended.
 	EmitsLast bool
@@ -102,6 +105,8 @@ type Instance struct {
 	// Volatile is set if the node keeps messages in memory, where a crash would lose them. A durable flow rejects such
 	// a node.
 	Volatile bool
+	// GroupField names the input field with which a volatile node gathers messages from different runs.
+	GroupField string
 }
 
 // Caught is the message that an error port emits.

@@ -61,6 +61,8 @@ type edge struct {
 type Catalog struct {
 	Module     string
 	Components []component.Definition
+	// Replicated reports whether the module is meant to have several replicas. It is nil if that is not known.
+	Replicated func() bool
 }
 
 // Check validates a flow without running it. Only nodes of the catalog's module are checked against their components,
@@ -92,6 +94,8 @@ type compiler struct {
 	// revealed lists the secret values that were read, which must be masked.
 	revealed []string
 	problems []v1alpha1.FlowProblem
+	// gathering lists the edges into nodes that keep messages in memory.
+	gathering []gatheringEdge
 }
 
 func (c Catalog) compile(
@@ -115,6 +119,7 @@ func (c Catalog) compile(
 		build.addEdge(&source.Spec.Edges[i])
 	}
 	build.classifyEdges()
+	build.checkGathering()
 	build.mask = newMasker(build.revealed)
 	var problems []v1alpha1.FlowProblem
 	for _, found := range build.problems {
@@ -300,6 +305,14 @@ func (c *compiler) addEdge(spec *v1alpha1.Edge) {
 		added.relayed = added.template.Only(added.input.RelayField)
 	}
 	c.report(checker.name, id, errors.Join(added.template.Check(emits, takes)...))
+	if input >= 0 && added.input.Vet != nil {
+		c.report(to.name, id, added.input.Vet(added.template.Constants()))
+	}
+	if input >= 0 && to.instance.built.Volatile {
+		// A configuration that is one expression may bring any field.
+		keyed := source.Kind() != value.Object || !source.Get(to.instance.built.GroupField).IsNull()
+		c.gathering = append(c.gathering, gatheringEdge{added, keyed})
+	}
 }
 
 // classifyEdges decides which edges are stored and which are cyclic. It looks only at the graph and not at components,

@@ -57,6 +57,11 @@ func TestMistakesAreReportedWhenApplied(t *testing.T) {
 		{"nodes: [{name: a, component: js_eval, settings: {script: 'return ('}}]", "node a: settings: SyntaxError"},
 		{"nodes: [{name: a, component: debug, expose: {port: 80}}]", "serves nothing"},
 		{"durable: true, nodes: [{name: a, component: collect}]", "a crash would lose them"},
+		{
+			`nodes: [{name: a, component: signal}, {name: b, component: router}],
+			edges: [{from: a:out, to: b:input, configuration: {conditions: [{route: a}, {route: "{{$}}"}, {route: c}]}}]`,
+			`conditions[2].route: there is no route "c"`,
+		},
 		{nodes + "edges: [{from: a:response, to: c:in}]", `edge a:response -> c:in: there is no node "c"`},
 		{nodes + "edges: [{from: a:out, to: b:in}]", `the node a has no output "out", only error, response`},
 		{nodes + "edges: [{from: a, to: b:in}]", "write NODE:PORT"},
@@ -74,6 +79,30 @@ func TestMistakesAreReportedWhenApplied(t *testing.T) {
 		},
 	} {
 		flowtest.Contains(t, flowtest.New(t).Try(c.spec), c.want)
+	}
+}
+
+func TestCollectIsRefusedWhereReplicasWouldShareAGroup(t *testing.T) {
+	for _, c := range []struct {
+		source, key string
+		replicated  bool
+		refused     bool
+	}{
+		{source: "web:request", replicated: true},
+		{source: "web:request", key: "k"},
+		{source: "web:request", key: "k", replicated: true, refused: true},
+		{source: "start:out", key: "k", replicated: true},
+		{source: "far:out"},
+		{source: "far:out", replicated: true, refused: true},
+	} {
+		b := flowtest.New(t)
+		b.Replicated = func() bool { return c.replicated }
+		problems := b.Try(`nodes: [{name: web, component: http_server}, {name: start, component: signal}, {name: far, component: x, module: other},
+			{name: each, component: split}, {name: all, component: collect}], edges: [{from: ` + c.source + `, to: each:in, configuration: {array: [1]}},
+			{from: each:out, to: all:item, configuration: {index: 0, total: 1, groupKey: ` + c.key + ` }}]`)
+		if c.refused != (problems != "") || c.refused != strings.Contains(problems, "set replicas to 1 in the FlowModule standard") {
+			t.Errorf("%+v has the problems %q", c, problems)
+		}
 	}
 }
 

@@ -145,6 +145,26 @@ func (t *Template) Only(field string) *Template {
 	return t.parts[0]
 }
 
+// Constants returns what the template builds, with null for each part that depends on the message.
+func (t *Template) Constants() value.Value {
+	switch {
+	case t.form == fixed:
+		return t.source
+	case t.form == single && t.expression.constant != nil:
+		return *t.expression.constant
+	case t.form != array && t.form != object:
+		return value.Value{}
+	}
+	items := make([]value.Value, len(t.parts))
+	for i, part := range t.parts {
+		items[i] = part.Constants()
+	}
+	if t.form == array {
+		return value.OfArray(items)
+	}
+	return value.OfObject(t.source.Keys(), items)
+}
+
 // Eval builds the value with input as $.
 func (t *Template) Eval(input value.Value) (value.Value, error) {
 	switch t.form {

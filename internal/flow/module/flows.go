@@ -71,6 +71,8 @@ func (f *flows) setUp(r *replica, manager ctrl.Manager) error {
 		For(&v1alpha1.Flow{}, specChanged).
 		Watches(&v1alpha1.FlowNode{}, handler.EnqueueRequestsFromMapFunc(flowOf), nodeChanged).
 		Watches(&v1alpha1.FlowTracker{}, kube.EnqueueAll(r.cached, &v1alpha1.FlowList{}), specChanged).
+		// The number of replicas decides whether a flow with collect is valid.
+		Watches(&v1alpha1.FlowModule{}, kube.EnqueueAll(r.cached, &v1alpha1.FlowList{}), specChanged).
 		WatchesRawSource(&f.queue).Complete(f)
 }
 

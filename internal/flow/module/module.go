@@ -138,7 +138,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		return err
 	}
 	r.engine = &engine.Engine{
-		Catalog:  engine.Catalog{Module: options.Name, Components: options.Components},
+		Catalog:  engine.Catalog{Module: options.Name, Components: options.Components, Replicated: r.replicated},
 		Host:     r,
 		Finished: r.finished,
 		Budget:   messageBudget(),
@@ -230,6 +230,13 @@ func (r *replica) serve(ctx, alive context.Context, abort func(), manager ctrl.M
 	ending.Wait()
 	r.durable.close()
 	return nil
+}
+
+// replicated reports whether this module's FlowModule asks for several replicas.
+func (r *replica) replicated() bool {
+	var module v1alpha1.FlowModule
+	err := r.cached.Get(context.Background(), r.key(r.Name), &module, client.UnsafeDisableDeepCopy)
+	return err == nil && module.Spec.Replicas != nil && *module.Spec.Replicas > 1
 }
 
 func (r *replica) address(port int) string { return net.JoinHostPort(r.Host, strconv.Itoa(port)) }

@@ -124,6 +124,7 @@ func (c *collector) await(ctx context.Context, key string, group *pendingGroup) 
 
 func collect(n *component.Node, settings collectSettings) error {
 	component.InstanceOf(n).Volatile = true
+	component.InstanceOf(n).GroupField = "groupKey"
 	out := component.Output[collected](n, "response")
 	c := &collector{
 		collectSettings: settings,

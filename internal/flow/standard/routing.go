@@ -2,6 +2,7 @@ package standard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -53,7 +54,7 @@ func router(n *component.Node, settings routerSettings) (err error) {
 		for _, choice := range in.Conditions {
 			out := outputs[strings.ToLower(choice.Route)]
 			if out == nil {
-				return value.Value{}, invalid(fmt.Errorf("there is no route %q; add it to the setting routes", choice.Route))
+				return value.Value{}, invalid(noSuchRoute(choice.Route))
 			}
 			if choice.Condition {
 				return out.Emit(ctx, in.Context)
@@ -61,7 +62,22 @@ func router(n *component.Node, settings routerSettings) (err error) {
 		}
 		return otherwise.Emit(ctx, in.Context)
 	})
+	node := component.InstanceOf(n)
+	node.Ports[node.Find("input", true)].Vet = func(configuration value.Value) error {
+		var problems []error
+		for i, choice := range configuration.Get("conditions").Items() {
+			route := choice.Get("route")
+			if route.Kind() == value.String && outputs[strings.ToLower(route.Text())] == nil {
+				problems = append(problems, fmt.Errorf("conditions[%d].route: %w", i, noSuchRoute(route.Text())))
+			}
+		}
+		return errors.Join(problems...)
+	}
 	return nil
+}
+
+func noSuchRoute(name string) error {
+	return fmt.Errorf("there is no route %q; add it to the setting routes", name)
 }
 
 type delayed struct {
