@@ -48,7 +48,7 @@ func TestPathsFollowRFC9535(t *testing.T) {
 		`$.pods[?@.tags.*].id`:                  `["api"]`,
 		`$.pods[?@.note == null].id`:            `["db"]`,
 		`$.pods[?@.note <= null].id`:            `["db"]`,
-		`$.pods[?@.note == @.nope].id`:          `["api","a\u000db"]`,
+		`$.pods[?@.note == @.nope].id`:          `["api","a\rb"]`,
 		`$.pods[?@.port >= 80].id`:              `["api"]`,
 		`$.pods[?length(@.tags) == 0].id`:       `["db"]`,
 		`$.pods[?length(@.port) > 0].id`:        `["db"]`,

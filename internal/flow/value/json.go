@@ -218,6 +218,8 @@ func appendString(to []byte, text string) []byte {
 			to = append(to, '\\', byte(r))
 		case r == '\n':
 			to = append(to, `\n`...)
+		case r == '\r':
+			to = append(to, `\r`...)
 		case r < ' ':
 			to = fmt.Appendf(to, `\u%04x`, r)
 		default:
