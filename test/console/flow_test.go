@@ -199,4 +199,5 @@ func TestAFailedDurableRunIsRetriedOnTheMendedFlow(t *testing.T) {
 	page.click("Runs")
 	page.click("Retry failed steps")
 	s.AwaitField("flownode/job.show", ".status.metadata.text", "got 42")
+	page.shows(".runs", "Succeeded after retry")
 }
