@@ -130,6 +130,18 @@ func TestAFlowSaysWhatIsWrongAndKeepsRunning(t *testing.T) {
 	s.AwaitField("deployment/dormouse-flow-standard", ".spec.replicas", "0")
 }
 
+func TestCollectIsRefusedWhileItsModuleHasSeveralReplicas(t *testing.T) {
+	s := shared(t)
+	applyFlow(s, "gather", `nodes: [{name: web, component: http_server}, {name: all, component: collect}],
+		edges: [{from: web:request, to: all:item, configuration: {groupKey: "{{$.path}}", index: "{{number($.body)}}", total: 2}}]`)
+	startModule(s, v1alpha1.StandardModule)
+	s.AwaitReady("flow/gather", v1alpha1.ReasonFlowRunning)
+	s.Kube("patch", "flowmodule", "standard", "--type=merge", `--patch={"spec":{"replicas":2}}`)
+	s.AwaitReady("flow/gather", v1alpha1.ReasonFlowInvalid, "set replicas to 1")
+	s.Kube("patch", "flowmodule", "standard", "--type=merge", `--patch={"spec":{"replicas":1}}`)
+	s.AwaitReady("flow/gather", v1alpha1.ReasonFlowRunning)
+}
+
 func TestAFlowAcrossTheExampleModule(t *testing.T) {
 	s := shared(t)
 	text, err := os.ReadFile("../../examples/module/flow.yaml")
