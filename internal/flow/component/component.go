@@ -56,6 +56,13 @@ type Runtime interface {
 	Emit(ctx context.Context, port int, message value.Value) (value.Value, error)
 	// Detach runs work in the background, as part of the run that ctx belongs to.
 	Detach(ctx context.Context, work func(context.Context))
+	// Fail records a failure of detached work, which has no sender to return it to.
+	Fail(ctx context.Context, err error)
+	// Charge counts bytes that the node keeps between messages against the module's budget. A negative number gives them
+	// back.
+	Charge(bytes int)
+	// Connected reports whether an output has an edge.
+	Connected(output string) bool
 	// Show prints a message for debugging, with its secrets masked.
 	Show(ctx context.Context, message value.Value)
 	// Metadata, UpdateMetadata and Cluster implement the methods of Node with the same names.
@@ -77,6 +84,12 @@ type Port struct {
 	Schema *schema.Schema
 	// Handle is nil for an output.
 	Handle func(context.Context, value.Value) (value.Value, error)
+	// Vet, if set, finds mistakes in an edge's configuration that Schema cannot express. It gets null for each part that
+	// is known only at run time.
+	Vet func(configuration value.Value) error
+	// EmitsLast is set if Handle emits at most once, and returns that result. The engine then frees the input as soon as
+	// the node emits, and not only when everything downstream has ended.
+	EmitsLast bool
 	// RelayField is set if Handle only emits that field of its input, from the port whose index is RelayTo.
 	RelayField string
 	RelayTo    int
@@ -92,6 +105,8 @@ type Instance struct {
 	// Volatile is set if the node keeps messages in memory, where a crash would lose them. A durable flow rejects such
 	// a node.
 	Volatile bool
+	// GroupField names the input field with which a volatile node gathers messages from different runs.
+	GroupField string
 }
 
 // Caught is the message that an error port emits.

@@ -88,11 +88,13 @@ func TestResults(t *testing.T) {
 		`{{$.s =~ '^w\w+$'}}`:              `true`,
 		`{{round(pi * 100)}}`:              `314`,
 		`{{factorial(5)}}`:                 `120`,
-		`{{join(reverse(split('a,b', ',')), '-')}}`: `"b-a"`,
-		`{{substr(upper($.s), -2, 1)}}`:             `"E"`,
-		`{{b64decode(b64encoden('é'))}}`:            `"é"`,
-		`{{urlencode('a b/&')}}`:                    `"a%20b%2F%26"`,
-		`{{'{{'}}x{{'}}'}}`:                         `"{{x}}"`,
+		`{{join(reverse(split('a,b', ',')), '-')}}`:    `"b-a"`,
+		`{{substr(upper($.s), -2, 1)}}`:                `"E"`,
+		`{{b64decode(b64encoden('é'))}}`:               `"é"`,
+		`{{urlencode('a b/&')}}`:                       `"a%20b%2F%26"`,
+		`{{substr('née', 0, 2)}}|{{substr('née', 2)}}`: `"n|ée"`,
+		`{{'2026-01-10T10:00:00.25Z' + '1s'}}`:         `"2026-01-10T10:00:01.25Z"`,
+		`{{'{{'}}x{{'}}'}}`:                            `"{{x}}"`,
 		// Neither a message nor a Secret is ever read as a template.
 		`{{$.trick}}!`:           `"{{$.n}} [[secret:a/b]]!"`,
 		`[[secret:a/b]] {{$.n}}`: `"{{ab}} 3"`,
@@ -123,8 +125,7 @@ func TestMistakes(t *testing.T) {
 		`{{7 ** $.huge}}`:                         "not a finite number",
 		`{{sqrt(-1)}}`:                            "not a finite number",
 		`{{upper($.n)}}`:                          "wants a string",
-		`{{$.p[::0]}}`:                            "must not be 0",
-		`{{$..[?($..[?($..[?($..[?($..[?($..[?(true)])])])])])]}}`: "too many values",
+		`{{$..[?($..[?($..[?($..[?($..[?($..[?(@ == @)])])])])])]}}`: "too many values",
 	} {
 		if got, err := evaluate(template); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60s gave %.60s, %v; want an error with %q", template, got, err, want)

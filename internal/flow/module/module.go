@@ -79,6 +79,8 @@ type replica struct {
 	recorder         trace.Recorder
 	exporter         *trace.Exporter
 	logLimit         *rate.Limiter
+	// unlogged counts the debug messages that logLimit has kept out of the log since the last one that it let in.
+	unlogged atomic.Int64
 
 	peers   peers
 	durable durable
@@ -136,9 +138,10 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		return err
 	}
 	r.engine = &engine.Engine{
-		Catalog:  engine.Catalog{Module: options.Name, Components: options.Components},
+		Catalog:  engine.Catalog{Module: options.Name, Components: options.Components, Replicated: r.replicated},
 		Host:     r,
 		Finished: r.finished,
+		Budget:   messageBudget(),
 	}
 	r.endpoints = &engine.Endpoints{Engine: r.engine, Host: options.Host}
 
@@ -155,6 +158,13 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		return err
 	}
 	return r.serve(ctx, alive, abort, manager)
+}
+
+// messageBudget returns the engine's budget, or zero for the default if the pod has no memory limit. It is a quarter of
+// the limit, because runs in progress may use twice the budget, and the garbage collector lets the heap double.
+func messageBudget() int64 {
+	limit, _ := strconv.ParseInt(os.Getenv(names.MemoryLimitVariable), 10, 64)
+	return limit / 4
 }
 
 // register adds the module's controllers and health checks to manager.
@@ -220,6 +230,13 @@ func (r *replica) serve(ctx, alive context.Context, abort func(), manager ctrl.M
 	ending.Wait()
 	r.durable.close()
 	return nil
+}
+
+// replicated reports whether this module's FlowModule asks for several replicas.
+func (r *replica) replicated() bool {
+	var module v1alpha1.FlowModule
+	err := r.cached.Get(context.Background(), r.key(r.Name), &module, client.UnsafeDisableDeepCopy)
+	return err == nil && module.Spec.Replicas != nil && *module.Spec.Replicas > 1
 }
 
 func (r *replica) address(port int) string { return net.JoinHostPort(r.Host, strconv.Itoa(port)) }
