@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
@@ -98,6 +100,11 @@ func TestAStoredMachineGoesOnWhereItWas(t *testing.T) {
 		if data, err := os.ReadFile(filepath.Join(host.Dir, "disks/data")); !strings.HasPrefix(string(data), "kept") {
 			t.Errorf("its Disk has lost its data: %v", err)
 		}
+		if exists(host.Dir, "snapshots/stored") {
+			restoring := proto.CloneOf(settings)
+			restoring.Restore = &runtimev1.Restore{SnapshotId: "stored", Sequence: 2, Disks: map[string]string{"data": "data"}}
+			s.equal(archive+"'s letter after a restore", s.letter(host, restoring), "b")
+		}
 		_, err := host.Client.DeleteInstance(s.Ctx, &runtimev1.DeleteInstanceRequest{Id: "stored"})
 		s.Must(err)
 	}
@@ -123,10 +130,13 @@ func (s space) recordHost(settings *runtimev1.Settings, archive string) {
 	time.Sleep(3 * time.Second)
 	s.equal("its first letter", s.letter(host, settings), "a")
 	s.power(host, settings, runtimev1.Power_POWER_HIBERNATE, runtimev1.State_STATE_HIBERNATED)
+	_, err = host.Client.CreateSnapshot(s.Ctx, &runtimev1.CreateSnapshotRequest{Id: "stored", InstanceId: "stored"})
+	s.Must(err)
 	host.Runtime.Stop()
 	s.Text(kit.Output(exec.Command(
 		"tar",
 		"--create",
+		"--sparse",
 		"--gzip",
 		"--numeric-owner",
 		"--file",
@@ -135,5 +145,6 @@ func (s space) recordHost(settings *runtimev1.Settings, archive string) {
 		host.Dir,
 		"instances",
 		"disks",
+		"snapshots",
 	)))
 }
