@@ -26,9 +26,11 @@ func (m *machine) restore(want *runtimev1.Instance) error {
 	if !m.hasFile(incomingDir) {
 		err := files.CreateFolder(m.path(incomingDir), func(staged string) error { return m.gather(staged, want) })
 		if err != nil {
-			return problem{v1alpha1.ReasonRestoreFailed,
-				fmt.Errorf("it is left as it was, because its snapshot cannot be used: %s; to give up, remove spec.restore",
-					status.Convert(err).Message())}
+			cause := status.Convert(err).Message()
+			return problem{
+				v1alpha1.ReasonRestoreFailed,
+				fmt.Errorf("it is left as it was, because its snapshot cannot be used: %s; to give up, remove spec.restore", cause),
+			}
 		}
 	}
 	return m.adoptIncoming(want)

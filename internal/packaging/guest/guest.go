@@ -51,7 +51,7 @@ func Build(ctx context.Context, progress io.Writer) (string, error) {
 		return "", err
 	}
 	recipe := sha256.New()
-	fmt.Fprint(recipe, cmdline, earlyModules, lateModules, reseedCode)
+	fmt.Fprint(recipe, cmdline, earlyModules, lateModules, string(reseedCode))
 	if err := eachScript(func(name string, content []byte) { fmt.Fprintf(recipe, "%s%q", name, content) }); err != nil {
 		return "", err
 	}
