@@ -94,7 +94,7 @@ func checkCommand(words []string) error {
 		return run(tools.Path(programs.Kubectl), append(words[1:], "--help")...)
 	case words[0] == "helm":
 		return run(tools.Path(kit.Helm), append(words[1:], "--help")...)
-	case !strings.Contains(words[0], "/") && !slices.Contains(strings.Fields("go cd cat curl kill adb apt velero"), words[0]):
+	case !strings.Contains(words[0], "/") && !slices.Contains(strings.Fields("go cd cat curl kill adb apt scp velero"), words[0]):
 		return fmt.Errorf("this test does not know %s", words[0])
 	}
 	return nil
