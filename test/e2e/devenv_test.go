@@ -176,8 +176,8 @@ func (s space) checkWorkerForAddOns(env string) {
 		"--", "-ec", `ls /host/etc/cni/net.d /host/opt/cni/bin /dev/net/tun /dev/fuse
 		chroot /host /sbin/modprobe -a bridge vxlan nfsv4
 		cat /host/etc/resolv.conf /host/run/worker/Corefile
-		until wget -qO- `+worker+`:8081; do sleep 1; done`)
-	s.inside(env, "wait", "pod/add-on", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=3m")
+		timeout 20 wget -qO- `+worker+`:8081`)
+	s.inside(env, "wait", "pod/add-on", "--for=jsonpath={.status.containerStatuses[0].state.terminated}", "--timeout=3m")
 	s.Contains(s.inside(env, "logs", "add-on"), "pods.conflist", "host-local", "nameserver 1.1.1.1", "forward . /etc/resolv.conf", "hi\n")
 }
 
