@@ -206,11 +206,11 @@ func TestTheSerialTerminalReachesARealGuest(t *testing.T) {
 
 	page.click("Snapshots")
 	page.click("Take a snapshot…")
-	page.fill("Name", "Not a name")
+	page.fill("name", "Not a name")
 	page.click("Take snapshot")
 	page.shows("[role=alert]", "cannot name a snapshot")
 	page.click("Take a snapshot…")
-	page.fill("Name", "before")
+	page.fill("name", "before")
 	page.click("Take snapshot")
 	page.shows("tr", "before", "memory and disks")
 	page.click("Restore…")
