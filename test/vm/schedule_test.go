@@ -107,7 +107,8 @@ func TestAPendingMachineSaysWhy(t *testing.T) {
 	s.AwaitField("instance/vm", ".status.fleet", host.Name)
 
 	for spec, refusal := range map[string]string{
-		strings.Replace(on, host.Name, other.Name, 1):           "cannot name another",
+		on + "firmware: UEFI":                                   "cannot change",
+		on + "snapshotRef: {name: one}":                         "snapshot",
 		strings.Replace(on, "host:none", "host:other", 1):       "cannot change",
 		on + "disks: [{name: d, ephemeral: {}}]":                "diskTemplate",
 		on + "disks: [{name: d}]":                               "exactly one of",
