@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -187,10 +186,5 @@ func (r diskReconciler) finalize(ctx context.Context, stored, disk *v1alpha1.Dis
 	if status.Move != nil {
 		return health.Waiting(v1alpha1.ReasonDeleting, "waiting for its move to end")
 	}
-	if status.Fleet != "" && (status.Host == nil || !status.Host.Deleted) {
-		if err := r.Client.Get(ctx, client.ObjectKey{Name: status.Fleet}, &v1alpha1.Fleet{}); !apierrors.IsNotFound(err) {
-			return health.Waiting(v1alpha1.ReasonDeleting, "waiting for the Fleet %s to remove it", status.Fleet)
-		}
-	}
-	return r.Client.SetFinalizer(ctx, hostFinalizer, false, stored, disk)
+	return r.releaseFinalizer(ctx, stored, disk, status.Host != nil && status.Host.Deleted)
 }

@@ -40,3 +40,13 @@ func (f *Family) get(ctx context.Context, namespace string, name v1alpha1.Object
 	}
 	return health.Unobserved(children.KindOf(into)+" "+string(name), err)
 }
+
+// releaseFinalizer lets a Disk or a Snapshot go once its host has removed its files, or is itself gone.
+func (f *Family) releaseFinalizer(ctx context.Context, stored, object v1alpha1.Placed, isRemoved bool) error {
+	if _, placement := object.GetPlacement(); placement.Fleet != "" && !isRemoved {
+		if err := f.Client.Get(ctx, client.ObjectKey{Name: placement.Fleet}, &v1alpha1.Fleet{}); !apierrors.IsNotFound(err) {
+			return health.Waiting(v1alpha1.ReasonDeleting, "waiting for the Fleet %s to remove it", placement.Fleet)
+		}
+	}
+	return f.Client.SetFinalizer(ctx, hostFinalizer, false, stored, object)
+}

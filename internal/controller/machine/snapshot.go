@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -204,10 +203,5 @@ func (r snapshotReconciler) finalize(ctx context.Context, p *snapshotPass) error
 		}
 	}
 	status.Released = true
-	if status.Fleet != "" && (status.Host == nil || !status.Host.Deleted) {
-		if err := r.Client.Get(ctx, client.ObjectKey{Name: status.Fleet}, &v1alpha1.Fleet{}); !apierrors.IsNotFound(err) {
-			return health.Waiting(v1alpha1.ReasonDeleting, "waiting for the Fleet %s to remove it", status.Fleet)
-		}
-	}
-	return r.Client.SetFinalizer(ctx, hostFinalizer, false, p.Stored, snapshot)
+	return r.releaseFinalizer(ctx, p.Stored, snapshot, status.Host != nil && status.Host.Deleted)
 }

@@ -30,6 +30,9 @@ func rootSize(want *runtimev1.Instance) int64 {
 	return (size + sector - 1) / sector * sector
 }
 
+// hasRootDisk reports whether the root disk of the instance in dir has been made.
+func hasRootDisk(dir string) bool { return exists(dir, rootFile) || exists(dir, layersDir) }
+
 // layers returns the paths of the layers in the instance's folder, from the bottom up.
 func (m *machine) layers() (paths []string) {
 	entries, _ := os.ReadDir(m.path(layersDir))
@@ -156,7 +159,7 @@ func (m *machine) exportRoot(call runtimev1.Runtime_OpenServer) error {
 
 func (m *machine) checkExportable() error {
 	switch {
-	case !m.hasFile(rootFile) && !m.hasFile(layersDir):
+	case !hasRootDisk(m.dir):
 		return status.Error(codes.FailedPrecondition, "it has no root disk, or has never been started")
 	case m.boot != nil || m.hasFile(incomingDir):
 		return status.Error(codes.FailedPrecondition,

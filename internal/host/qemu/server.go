@@ -117,7 +117,7 @@ func (r *Runtime) UpdateInstance(_ context.Context, request *runtimev1.UpdateIns
 		w.Instance.Settings = request.GetSettings()
 		// The pull credentials are needed only until the root disk exists.
 		dir := filepath.Join(r.instancesDir(), request.GetId())
-		if len(request.GetDockerConfig()) > 0 && !exists(dir, rootFile) && !exists(dir, layersDir) {
+		if len(request.GetDockerConfig()) > 0 && !hasRootDisk(dir) {
 			w.DockerConfig = request.GetDockerConfig()
 		}
 	})

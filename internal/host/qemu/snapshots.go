@@ -95,7 +95,7 @@ func (m *machine) takeSnapshot(ctx context.Context, dir string) error {
 	switch {
 	case want.awaitsRestore() || m.hasFile(incomingDir):
 		return status.Error(codes.FailedPrecondition, "its machine is being restored; it is taken after that")
-	case hasImage && !m.hasFile(rootFile) && !m.hasFile(layersDir):
+	case hasImage && !hasRootDisk(m.dir):
 		return status.Error(codes.FailedPrecondition, "its machine has never been started; it is taken after that")
 	}
 	disks := m.diskIDs(want.Instance.Instance)
