@@ -175,8 +175,7 @@ func (p *devicePass) reconcilePod(ctx context.Context, wanted desiredPod) *healt
 	case pods.Finished(pod):
 		return p.replaceFinished(ctx, pod)
 	}
-	// Adopt the pod if it has lost its owner reference.
-	p.Report.Add(p.Children.Patch(ctx, p.pod, func() { p.Children.Mark(p.pod, children.Policy{}) }))
+	p.Report.Add(p.Children.Adopt(ctx, p.pod, children.Policy{}))
 	if wanted.role == roleReservation || wanted.role != roleReset && pods.Ready(p.pod) {
 		p.device.Status.PodFailures = 0
 		return nil

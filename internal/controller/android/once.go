@@ -56,10 +56,11 @@ func (p *taskPass) reconcileOnce(ctx context.Context, d *taskDevice) error {
 			return p.recreateJob(ctx, job, template)
 		}
 	}
+	if err := p.Children.Adopt(ctx, job, children.Policy{}); err != nil {
+		return err
+	}
 	return p.Children.Patch(ctx, job, func() {
 		jobs.Seal(job)
-		// Adopt the Job if it has lost its owner reference.
-		p.Children.Mark(job, children.Policy{})
 		if d.recorded != nil {
 			// Set the TTL only once the result is in status, or the Job could be deleted before it was read.
 			job.Spec.TTLSecondsAfterFinished = p.task.Spec.TTLSecondsAfterFinished

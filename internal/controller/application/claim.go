@@ -168,7 +168,7 @@ func (p *pass) dropClaim(ctx context.Context, policy children.Policy) error {
 	}
 	status.RetainedClaimRef = p.ref()
 	if policy.Outlive {
-		return p.Children.Patch(ctx, claim, func() { p.Children.Mark(claim, policy) })
+		return p.Children.Adopt(ctx, claim, policy)
 	}
 	p.claimToDelete = claim
 	return nil

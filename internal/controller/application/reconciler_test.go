@@ -300,3 +300,28 @@ func TestAwakeReplicas(t *testing.T) {
 		}
 	}
 }
+
+// The garbage collector orphans an Environment's dependents one at a time, so the claim can lose its reference while
+// the Application still has its own.
+func TestAClaimIsNotGivenBackToAnEnvironmentThatIsOrphaningIt(t *testing.T) {
+	for _, storage := range []*v1alpha1.Storage{{MountPath: "/data", Size: resource.MustParse("1Gi")}, nil} {
+		env := &v1alpha1.Environment{}
+		env.ObjectMeta = metav1.ObjectMeta{Namespace: "shop", Name: "pr", UID: "pr-uid", Finalizers: []string{metav1.FinalizerOrphanDependents}}
+		f := newFixture(t, v1alpha1.ApplicationSpec{Image: "web"}, env)
+		f.app.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(env, v1alpha1.GroupVersion.WithKind("Environment"))}
+		f.app.Spec.Storage = &v1alpha1.Storage{MountPath: "/data", Size: resource.MustParse("1Gi")}
+		f.setSuspend(false)
+		var claim corev1.PersistentVolumeClaim
+		if !f.exists(&claim) || len(claim.OwnerReferences) != 1 {
+			t.Fatalf("the claim's owners are %v, want the Environment", claim.OwnerReferences)
+		}
+
+		claim.OwnerReferences = nil
+		must(t, f.api.Delete(t.Context(), env), f.api.Update(t.Context(), &claim))
+		f.app.Spec.Storage = storage
+		f.setSuspend(false)
+		if f.exists(&claim); len(claim.OwnerReferences) > 0 {
+			t.Errorf("with storage %v, the claim would be collected with %v", storage, claim.OwnerReferences)
+		}
+	}
+}

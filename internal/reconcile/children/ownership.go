@@ -102,17 +102,52 @@ func (s *Set) isMarked(object client.Object, policy Policy) bool {
 		object.GetAnnotations()[v1alpha1.AnnotationOwner] == s.ownerKey()
 }
 
+// Adopt marks an existing child again, if it has lost its marks or its policy has changed.
+func (s *Set) Adopt(ctx context.Context, child client.Object, policy Policy) error {
+	if s.isMarked(child, policy) {
+		return nil
+	}
+	if err := s.confirmOwners(ctx, policy); err != nil {
+		return err
+	}
+	return s.Patch(ctx, child, func() { s.Mark(child, policy) })
+}
+
+// confirmOwners asks the API server about every object that Mark would refer to. One of them may just have been deleted
+// with --cascade=orphan, which the cache does not show yet. A reference to it would have the child garbage collected
+// after all.
+func (s *Set) confirmOwners(ctx context.Context, policy Policy) error {
+	if err := s.confirm(ctx, s.kind, s.owner); err != nil {
+		return err
+	}
+	for _, ref := range s.parentRefs(policy) {
+		parent := &metav1.ObjectMeta{Namespace: s.owner.GetNamespace(), Name: ref.Name, UID: ref.UID}
+		if err := s.confirm(ctx, schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind), parent); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// confirm returns a conflict if the object has been deleted since it was seen.
+func (s *Set) confirm(ctx context.Context, kind schema.GroupVersionKind, seen metav1.Object) error {
+	live := &metav1.PartialObjectMetadata{}
+	live.SetGroupVersionKind(kind)
+	key := client.ObjectKey{Namespace: seen.GetNamespace(), Name: seen.GetName()}
+	if err := s.client.Live.Get(ctx, key, live); client.IgnoreNotFound(err) != nil {
+		return health.Unobserved(kind.Kind+" "+key.Name, err)
+	}
+	if live.UID != seen.GetUID() || !live.DeletionTimestamp.Equal(seen.GetDeletionTimestamp()) {
+		return apierrors.NewConflict(schema.GroupResource{Resource: kind.Kind}, key.Name, errors.New("it has just been deleted"))
+	}
+	return nil
+}
+
 // adopt marks live as the owner's child, or borrows it. It then returns a conflict to force another reconcile,
 // because the caller may have built desired on the assumption that no child existed.
 func (s *Set) adopt(ctx context.Context, live, desired client.Object, policy Policy) error {
-	// The owner may just have been deleted with --cascade=orphan, which the cache does not show yet. Adopting the child
-	// then would have it garbage collected after all, so check the owner against the API server.
-	owner := EmptyLike(s.owner)
-	if err := s.client.Live.Get(ctx, client.ObjectKeyFromObject(s.owner), owner); client.IgnoreNotFound(err) != nil {
-		return health.Unobserved(describe(s.owner), err)
-	}
-	if owner.GetUID() != s.owner.GetUID() || !owner.GetDeletionTimestamp().Equal(s.owner.GetDeletionTimestamp()) {
-		return apierrors.NewConflict(schema.GroupResource{Resource: s.kind.Kind}, s.owner.GetName(), errors.New("it has just been deleted"))
+	if err := s.confirmOwners(ctx, policy); err != nil {
+		return err
 	}
 	var err error
 	if policy.GiveBack && IsHandedOver(live) {
