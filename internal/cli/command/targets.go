@@ -120,12 +120,12 @@ func (s *Session) WithTarget(
 func WithKind[Kind v1alpha1.Sleepable](
 	s *Session,
 	cmd *cobra.Command,
-	most int,
+	least, most int,
 	run func(ctx context.Context, c *Cluster, target Kind, args []string) error,
 ) *cobra.Command {
 	var none Kind
 	kind := children.KindOf(none)
-	cmd.Args = Arguments(1, most)
+	cmd.Args = Arguments(least, most)
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		return s.CompleteKinds(cmd, kinds.SleepingCalled(kind), args, prefix)
 	}

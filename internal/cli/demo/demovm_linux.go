@@ -69,6 +69,7 @@ func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (ne
 			"-i", key,
 			"-l", "root",
 			"-o", "BatchMode=yes",
+			"-o", "StrictHostKeyChecking=accept-new",
 			"-o", "LogLevel=ERROR",
 			"-o", "StrictHostKeyChecking=accept-new",
 			"-o", "UserKnownHostsFile="+knownHosts,

@@ -37,7 +37,7 @@ const (
 func credentialCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "credential NAME ADDRESS", Hidden: true}
 	tunnelled := cmd.Flags().Bool("tunnel", false, "start dormouse connect at that address, unless it runs")
-	return command.WithKind(s, cmd, 2, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, args []string) error {
+	return command.WithKind(s, cmd, 1, 2, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, args []string) error {
 		cluster, _, err := storedKubeconfig(ctx, s, c, env, v1alpha1.KubeconfigKey)
 		// Report both errors, since a suspension may be the reason why there is no kubeconfig.
 		stoppedErr := remote.CheckNotStopped(env)

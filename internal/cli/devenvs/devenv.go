@@ -71,7 +71,7 @@ func devenvScaleCommand(s *command.Session) *cobra.Command {
 		"gpus":    cmd.Flags().Int32("gpus", 0, "the number in the GPU pool"),
 	}
 	timeout := command.WaitFlags(cmd)
-	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, _ []string) error {
+	return command.WithKind(s, cmd, 1, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, _ []string) error {
 		spec := map[string]int32{}
 		for flag, field := range map[string]string{"workers": "workerReplicas", "gpus": "gpuReplicas"} {
 			if cmd.Flags().Changed(flag) {
@@ -95,7 +95,7 @@ func devenvScaleCommand(s *command.Session) *cobra.Command {
 func devenvDeleteCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "delete NAME", Short: "Remove a cluster, with its machines and its data"}
 	timeout := command.WaitFlags(cmd)
-	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, _ []string) error {
+	return command.WithKind(s, cmd, 1, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, _ []string) error {
 		if err := c.Delete(ctx, env); err != nil {
 			return err
 		}

@@ -129,7 +129,7 @@ func kubeconfigCommand(s *command.Session) *cobra.Command {
 	port := cmd.Flags().Uint16("local-port", 0, "reach it through dormouse connect, on this port")
 	tailnet := cmd.Flags().Bool("tailnet", false, "reach it through its Tailscale operator, which does not wake it")
 	cmd.MarkFlagsMutuallyExclusive("address", "local-port", "tailnet")
-	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, _ []string) error {
+	return command.WithKind(s, cmd, 1, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, _ []string) error {
 		key := v1alpha1.KubeconfigKey
 		if *tailnet {
 			key = v1alpha1.TailnetKubeconfigKey

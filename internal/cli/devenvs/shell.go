@@ -24,7 +24,7 @@ func devenvShellCommand(s *command.Session) *cobra.Command {
 		Short:   "Open a shell, or run one command, in which kubectl and helm use that cluster",
 		Example: "  dormouse devenv shell mine -- kubectl get nodes",
 	}
-	return command.WithKind(s, cmd, -1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, args []string) error {
+	return command.WithKind(s, cmd, 1, -1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Devenv, args []string) error {
 		argv := args[1:]
 		if len(argv) == 0 {
 			argv = []string{cmp.Or(os.Getenv("SHELL"), defaultShell())}

@@ -124,7 +124,7 @@ func envExtendCommand(s *command.Session) *cobra.Command {
 		Example: "  dormouse env extend pr-412 --by 2d",
 	}
 	by := cmd.Flags().String("by", "1d", "how much longer it lives, such as 12h or 3d")
-	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Environment, _ []string) error {
+	return command.WithKind(s, cmd, 1, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Environment, _ []string) error {
 		length, err := lifetime.Parse(*by)
 		if err != nil {
 			return fmt.Errorf("--by: %w", err)
@@ -146,7 +146,7 @@ func envExtendCommand(s *command.Session) *cobra.Command {
 func envDeleteCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "delete NAME", Short: "Remove an environment, with its members and their data"}
 	timeout := command.WaitFlags(cmd)
-	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Environment, _ []string) error {
+	return command.WithKind(s, cmd, 1, 1, func(ctx context.Context, c *command.Cluster, env *v1alpha1.Environment, _ []string) error {
 		// With foreground deletion the Environment remains until its members are gone, so waiting for it also waits for
 		// them.
 		if err := c.Delete(ctx, env, client.PropagationPolicy(metav1.DeletePropagationForeground)); err != nil {

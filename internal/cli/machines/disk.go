@@ -90,7 +90,7 @@ func rootExportCommand(s *command.Session) *cobra.Command {
 		Short:   "Write the root disk of a machine that is off to a raw file, to one that ends in .gz, or to - as gzip",
 		Example: "  dormouse vm export dev dev.img.gz",
 	}
-	command.WithKind(s, cmd, 2, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, args []string) error {
+	command.WithKind(s, cmd, 2, 2, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, args []string) error {
 		packed, err := c.OpenSerial(ctx, instance, v1alpha1.AccessExport, "")
 		if err != nil {
 			return err
@@ -98,7 +98,6 @@ func rootExportCommand(s *command.Session) *cobra.Command {
 		defer packed.Close()
 		return saveExport(s, packed, power.NameOf(instance), args[1])
 	})
-	cmd.Args = command.Arguments(2, 2)
 	return cmd
 }
 

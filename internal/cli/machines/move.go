@@ -25,7 +25,7 @@ func moveCommand(s *command.Session) *cobra.Command {
 			"if it was pinned before, or if this command does not wait for the move to end.",
 	}
 	timeout := command.WaitFlags(cmd)
-	command.WithKind(s, cmd, 2, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, args []string) error {
+	command.WithKind(s, cmd, 2, 2, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, args []string) error {
 		fleet := args[1]
 		before := instance.Spec.FleetRef
 		if err := pin(ctx, c, instance, &v1alpha1.NameRef{Name: v1alpha1.ObjectName(fleet)}); err != nil {
@@ -56,7 +56,6 @@ func moveCommand(s *command.Session) *cobra.Command {
 		fmt.Fprintln(s.Out, power.NameOf(instance), "is on", fleet)
 		return nil
 	})
-	cmd.Args = command.Arguments(2, 2)
 	return cmd
 }
 

@@ -59,7 +59,7 @@ func PrintSerial(
 
 func serialCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "console NAME", Short: "Attach to a machine's serial line, and keep it awake meanwhile; Ctrl-] leaves"}
-	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, _ []string) error {
+	return command.WithKind(s, cmd, 1, 1, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, _ []string) error {
 		if err := remote.CheckNotStopped(instance); err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func snapshotCommand(s *command.Session) *cobra.Command {
 		Example: "  dormouse vm snapshot dev before-upgrade",
 	}
 	timeout := command.WaitFlags(cmd)
-	command.WithKind(s, cmd, 2, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, args []string) error {
+	command.WithKind(s, cmd, 2, 2, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, args []string) error {
 		started := time.Now()
 		snapshot, err := snapshots.Take(ctx, c, instance, args[1])
 		if err != nil {
@@ -44,7 +44,6 @@ func snapshotCommand(s *command.Session) *cobra.Command {
 			instance.Name, args[1], health.Plain(snapshots.Ready(snapshot).Message), command.Seconds(time.Since(started)))
 		return nil
 	})
-	cmd.Args = command.Arguments(2, 2)
 	return cmd
 }
 
@@ -155,7 +154,7 @@ func restoreCommand(s *command.Session) *cobra.Command {
 		Example: "  dormouse vm restore dev before-upgrade",
 	}
 	timeout := command.WaitFlags(cmd)
-	command.WithKind(s, cmd, 2, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, args []string) error {
+	command.WithKind(s, cmd, 2, 2, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, args []string) error {
 		name := strings.TrimPrefix(args[1], instance.Name+"/")
 		snapshot, err := snapshots.Find(ctx, c, instance.Namespace, instance.Name, name)
 		if err != nil {
@@ -177,7 +176,6 @@ func restoreCommand(s *command.Session) *cobra.Command {
 		}
 		return err
 	})
-	cmd.Args = command.Arguments(2, 2)
 	return cmd
 }
 

@@ -26,7 +26,7 @@ const SSHPort = 22
 // user if that is known.
 func withSSH(s *command.Session, cmd *cobra.Command, run func(context.Context, guestSSH, []string) error) *cobra.Command {
 	port := cmd.Flags().Int32P("port", "p", SSHPort, "the guest's port")
-	return command.WithKind(s, cmd, -1, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, args []string) error {
+	return command.WithKind(s, cmd, 1, -1, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, args []string) error {
 		program, err := exec.LookPath("ssh")
 		if err != nil {
 			return errors.New("ssh is not on your PATH; install OpenSSH's client, as with: apt install openssh-client")
@@ -34,7 +34,7 @@ func withSSH(s *command.Session, cmd *cobra.Command, run func(context.Context, g
 		guest := guestSSH{program: program, cluster: c, instance: instance, port: *port}
 		if at := strings.LastIndex(args[0], "@"); at >= 0 {
 			guest.user = args[0][:at]
-		} else if guest.user, err = guest.defaultUser(ctx, args[1:]); err != nil {
+		} else if guest.user, err = guest.defaultUser(ctx, s.Err, args[1:]); err != nil {
 			return err
 		}
 		return run(ctx, guest, args[1:])
@@ -58,6 +58,7 @@ func sshCommand(s *command.Session) *cobra.Command {
 		Example: "  dormouse vm ssh dev\n  dormouse vm ssh root@build -- -i ~/.ssh/work uptime\n  dormouse vm ssh dev -- -L 8080:localhost:80",
 	}
 	return withSSH(s, cmd, func(ctx context.Context, guest guestSSH, args []string) error {
+		args = append(acceptNewKey(guest.settings(ctx, args...)), args...)
 		if guest.user != "" {
 			args = append([]string{"-l", guest.user}, args...)
 		}
@@ -71,11 +72,19 @@ func hostKeyAlias(instance *v1alpha1.Instance) string {
 	return fmt.Sprintf("%s.%s.%.8s.dormouse", instance.Name, instance.Namespace, instance.Status.ID)
 }
 
-// destination returns the arguments with which ssh reaches instance at a local address. A key that it has not seen before is
-// accepted, because the cluster has vouched for the tunnel.
+// acceptNewKey returns the option that accepts a host key which ssh has not seen before, since the cluster has vouched for the tunnel.
+// It returns nothing if the user's arguments or ssh config have chosen how keys are checked.
+func acceptNewKey(settings map[string][]string) []string {
+	if chosen := settings["stricthostkeychecking"]; len(chosen) > 0 && chosen[0] != "ask" {
+		return nil
+	}
+	return []string{"-o", "StrictHostKeyChecking=accept-new"}
+}
+
+// destination returns the arguments with which ssh reaches instance at a local address.
 func destination(instance *v1alpha1.Instance, address string) []string {
 	host, port, _ := net.SplitHostPort(address)
-	return []string{"-o", "HostKeyAlias=" + hostKeyAlias(instance), "-o", "StrictHostKeyChecking=accept-new", "-p", port, host}
+	return []string{"-o", "HostKeyAlias=" + hostKeyAlias(instance), "-p", port, host}
 }
 
 // RunSSH runs the given ssh command against a port of instance, through a tunnel that lasts until ssh exits. args are

@@ -3,6 +3,8 @@ package machines
 import (
 	"bufio"
 	"context"
+	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,7 +22,7 @@ var (
 )
 
 // defaultUser returns "" if the user's arguments or ssh config name a user, or if the guest gives no hint. A name is asked for once.
-func (g guestSSH) defaultUser(ctx context.Context, args []string) (string, error) {
+func (g guestSSH) defaultUser(ctx context.Context, warnings io.Writer, args []string) (string, error) {
 	settings := g.settings(ctx, args...)
 	if !slices.Equal(settings["user"], g.settings(ctx, "-F", "none")["user"]) || slices.Contains(args, "-l") {
 		return "", nil
@@ -32,6 +34,11 @@ func (g guestSSH) defaultUser(ctx context.Context, args []string) (string, error
 	}
 	// The user's own arguments may end in a command, which must not run as root.
 	options := []string{"-T", "-l", "root", "-o", "PreferredAuthentications=publickey", "-o", "ClearAllForwardings=yes"}
+	options = append(options, acceptNewKey(settings)...)
+	for _, choice := range settings["stricthostkeychecking"] {
+		// The first value counts, so this applies only if the user has chosen it.
+		options = append(options, "-o", "StrictHostKeyChecking="+choice)
+	}
 	for _, file := range settings["identityfile"] {
 		options = append(options, "-i", file)
 	}
@@ -43,6 +50,9 @@ func (g guestSSH) defaultUser(ctx context.Context, args []string) (string, error
 		user = g.askAsRoot(ctx, slices.Concat(options, destination(g.instance, address)))
 		return nil
 	})
+	if user == "" && err == nil {
+		fmt.Fprintf(warnings, "%s did not name its default user, so ssh uses your own name; choose another with USER@%[1]s\n", g.instance.Name)
+	}
 	if user != "" && os.MkdirAll(filepath.Dir(remembered), 0o700) == nil {
 		// Without this, it is only asked again.
 		_ = os.WriteFile(remembered, []byte(user), 0o600)

@@ -29,7 +29,7 @@ func restartCommand(s *command.Session) *cobra.Command {
 	cmd := &cobra.Command{Use: "restart NAME", Short: "Shut a machine's guest down, and boot it again from its disks"}
 	waits := cmd.Flags().Bool("wait", true, "wait until it has been booted")
 	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "how long to wait")
-	return command.WithKind(s, cmd, 1, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, _ []string) error {
+	return command.WithKind(s, cmd, 1, 1, func(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, _ []string) error {
 		if err := remote.CheckNotStopped(instance); err != nil {
 			return err
 		}

@@ -186,11 +186,8 @@ func (p *pass) findRoom(ctx context.Context, more usage) error {
 		return problem
 	}
 	p.LockUntilStatus(&p.allocationLock)
-	free, err := freeOn(ctx, p.Client, p.fleet)
-	if err == nil {
-		err = checkQuota(ctx, p.Client, p.instance.Namespace, more)
-	}
-	if lack := more.lacks(free); err == nil && lack != "" {
+	lack, err := lackOfRoom(ctx, p.Client, p.instance.Namespace, p.fleet, more)
+	if lack != "" {
 		err = health.Waiting(v1alpha1.ReasonNoRoom, "its host %s has no room for %s; it starts once another machine there sleeps",
 			p.fleet.Name, lack)
 	}

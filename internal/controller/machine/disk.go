@@ -132,21 +132,19 @@ func (r diskReconciler) grant(ctx context.Context, p *diskPass) error {
 		}
 	}
 	p.LockUntilStatus(&r.allocationLock)
-	if err := checkQuota(ctx, r.Client, disk.Namespace, more); err != nil {
+	var fleet *v1alpha1.Fleet
+	if disk.Status.Fleet != "" {
+		fleet = &v1alpha1.Fleet{}
+		if err := r.get(ctx, "", v1alpha1.ObjectName(disk.Status.Fleet), fleet); err != nil {
+			return err
+		}
+	}
+	lack, err := lackOfRoom(ctx, r.Client, disk.Namespace, fleet, more)
+	if err != nil {
 		return err
 	}
-	if disk.Status.Fleet != "" {
-		var fleet v1alpha1.Fleet
-		if err := r.get(ctx, "", v1alpha1.ObjectName(disk.Status.Fleet), &fleet); err != nil {
-			return err
-		}
-		free, err := freeOn(ctx, r.Client, &fleet)
-		if err != nil {
-			return err
-		}
-		if lack := more.lacks(free); lack != "" {
-			return health.Waiting(v1alpha1.ReasonNoRoom, "it cannot grow, since the Fleet %s has no room for %s", fleet.Name, lack)
-		}
+	if lack != "" {
+		return health.Waiting(v1alpha1.ReasonNoRoom, "it cannot grow, since the Fleet %s has no room for %s", disk.Status.Fleet, lack)
 	}
 	disk.Status.SizeBytes += more.storage
 	return nil

@@ -95,14 +95,11 @@ func (r snapshotReconciler) assign(ctx context.Context, p *snapshotPass) error {
 		most += disk.SizeBytes
 	}
 	more := usage{storage: most - status.SizeBytes}
-	if err := checkQuota(ctx, r.Client, snapshot.Namespace, more); err != nil {
-		return err
-	}
-	free, err := freeOn(ctx, r.Client, &fleet)
+	lack, err := lackOfRoom(ctx, r.Client, snapshot.Namespace, &fleet, more)
 	if err != nil {
 		return err
 	}
-	if lack := more.lacks(free); lack != "" {
+	if lack != "" {
 		return health.Waiting(v1alpha1.ReasonNoRoom, "the Fleet %s has no room for %s; delete another Snapshot there", fleet.Name, lack)
 	}
 	status.Fleet = fleet.Name

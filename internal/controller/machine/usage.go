@@ -205,3 +205,16 @@ func checkQuota(ctx context.Context, cache client.Reader, namespace string, more
 	}
 	return nil
 }
+
+// lackOfRoom returns an error if the namespace's quota does not allow more, and otherwise names what fleet lacks for it. fleet is nil
+// for something that has no host yet.
+func lackOfRoom(ctx context.Context, cache children.Client, namespace string, fleet *v1alpha1.Fleet, more usage) (string, error) {
+	if err := checkQuota(ctx, cache, namespace, more); err != nil || fleet == nil {
+		return "", err
+	}
+	free, err := freeOn(ctx, cache, fleet)
+	if err != nil {
+		return "", err
+	}
+	return more.lacks(free), nil
+}
