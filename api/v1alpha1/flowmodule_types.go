@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"cmp"
+
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -16,6 +18,8 @@ import (
 // +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$')",message="metadata.name must start with a letter, have no dots, and be at most 40 characters"
 // +kubebuilder:validation:XValidation:rule="(self.metadata.name == 'standard') != (has(self.spec) && has(self.spec.image))",message="spec.image is required, except for the module standard, which runs the image of Dormouse"
 // +kubebuilder:validation:XValidation:rule="self.metadata.name == 'standard' || !has(self.spec) || !has(self.spec.store)",message="a namespace has one store; set spec.store on the module standard"
+// +kubebuilder:validation:XValidation:rule="self.metadata.name == 'standard' || !has(self.spec) || !has(self.spec.sleep)",message="a namespace's modules sleep together; set spec.sleep on the module standard"
+// +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.status.state`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Why",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
@@ -31,6 +35,21 @@ type FlowModule struct {
 
 // GetCommonStatus implements Object.
 func (f *FlowModule) GetCommonStatus() *CommonStatus { return &f.Status.CommonStatus }
+
+// GetPowerSpec implements Sleepable. Modules sleep by default. They do not doze, and every request is use: a flow may
+// well serve /metrics or /healthz itself.
+func (f *FlowModule) GetPowerSpec() PowerSpec {
+	own := cmp.Or(f.Spec.Sleep, &FlowSleep{})
+	return PowerSpec{Sleep: &SleepSpec{
+		After:           cmp.Or(own.After, "15m"),
+		AwakeDuring:     own.AwakeDuring,
+		DozeAfter:       Never,
+		PassiveRequests: &PassiveRequests{Defaults: new(false)},
+	}}
+}
+
+// GetPowerStatus implements Sleepable.
+func (f *FlowModule) GetPowerStatus() *PowerStatus { return &f.Status.PowerStatus }
 
 // FlowModuleList is a list of FlowModules.
 //
@@ -95,6 +114,27 @@ type FlowModuleSpec struct {
 	// store is where the namespace's durable flows keep their steps. Defaults to a NATS server of its own, on a volume.
 	// +optional
 	Store *FlowStore `json:"store,omitempty"`
+
+	// sleep says when the namespace's modules and its store sleep. By default they do after 15 minutes without a run.
+	// +optional
+	Sleep *FlowSleep `json:"sleep,omitempty"`
+}
+
+// FlowSleep says when a namespace's flows sleep.
+type FlowSleep struct {
+	// after is how long they may go without a run, or never. Defaults to 15m.
+	// +optional
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self == 'never' || self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s')",message="must be a duration of at least 1s in the units s, m and h, such as 90s, 15m or 48h, or never"
+	After Duration `json:"after,omitempty"`
+
+	// awakeDuring lists weekly windows in which they are awake, used or not.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	AwakeDuring []Window `json:"awakeDuring,omitempty"`
 }
 
 // FlowStore is a NATS JetStream server or cluster.
@@ -135,6 +175,11 @@ type FlowStore struct {
 // FlowModuleStatus has the controller's conditions, and what the module's leader reports.
 type FlowModuleStatus struct {
 	CommonStatus `json:",inline"`
+	PowerStatus  `json:",inline"`
+
+	// activity is what the module's replicas report about their use. A module that reports none does not sleep.
+	// +optional
+	Activity *FlowActivity `json:"activity,omitempty"`
 
 	// address is where other modules reach it.
 	// +optional
@@ -152,6 +197,25 @@ type FlowModuleStatus struct {
 	// +optional
 	// +listType=atomic
 	Components []FlowComponent `json:"components,omitempty"`
+}
+
+// FlowActivity is what decides whether a module may sleep, and when it must wake.
+type FlowActivity struct {
+	// idleSince has, for each pod that has no run under way, when its last one ended. A pod with no entry is in use.
+	// +optional
+	IdleSince map[string]metav1.Time `json:"idleSince,omitempty"`
+
+	// neededBy names work that goes on without a trigger: a watch, a ticker, or steps that wait in the store.
+	// +optional
+	NeededBy string `json:"neededBy,omitempty"`
+
+	// nextTick is when the next cron node fires.
+	// +optional
+	NextTick *metav1.Time `json:"nextTick,omitempty"`
+
+	// nextTickOf is that node, as FLOW.NODE.
+	// +optional
+	NextTickOf string `json:"nextTickOf,omitempty"`
 }
 
 // FlowComponent describes a component.

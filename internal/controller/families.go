@@ -220,7 +220,7 @@ func (w *wiring) setUpMachines(ctx context.Context) error {
 }
 
 func (w *wiring) setUpFlows(ctx context.Context) error {
-	flows := &flow.Family{Driver: w.governor.Driver, Image: w.Image, OpenShift: w.OpenShift}
+	flows := &flow.Family{Governor: w.governor, Image: w.Image, OpenShift: w.OpenShift}
 	return flows.SetUp(ctx, w.manager)
 }
 

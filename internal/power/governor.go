@@ -69,6 +69,9 @@ type Subject struct {
 	// StaysAwake, if set, says why it must not sleep when idle. It still sleeps when it is asked to.
 	StaysAwake *health.Problem
 
+	// ReportedIdle is set for a backend that sees its own use, and says how long it has had none.
+	ReportedIdle *time.Duration
+
 	// Pods are those of its backend that can doze.
 	Pods []corev1.Pod
 	// OnlyDoze are further pods, which keep running while it sleeps. They doze then, and whenever it does.

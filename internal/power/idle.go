@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/utils/ptr"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power/control"
@@ -52,7 +53,7 @@ func (g *Governor) ask(ctx context.Context, subject Subject, in Inputs, verdict 
 	}
 	forced := in.Status.SleepRequest != nil
 	limits := control.Limits{After: SleepsAfter(in.Spec.Sleep.After), SilenceLimit: in.Spec.Sleep.SilenceLimit.Or(defaultSilenceLimit)}
-	if route.Spec.Phase == v1alpha1.PhaseDraining && !route.Spec.Intercepts() && subject.Direct == nil {
+	if route.Spec.Phase == v1alpha1.PhaseDraining && !route.Spec.Intercepts() && subject.Direct == nil && subject.ReportedIdle == nil {
 		// The gateway sees all use, and looks once more by itself.
 		return g.drain(ctx, route, limits, forced)
 	}
@@ -116,7 +117,7 @@ func (g *Governor) addDirectUse(
 	route := verdict.Route
 	sinceStart := in.Now.Sub(idleClockStart(subject, in, route))
 	if subject.Direct == nil {
-		usage.IdleFor = min(usage.IdleFor, sinceStart)
+		usage.IdleFor = min(usage.IdleFor, sinceStart, ptr.Deref(subject.ReportedIdle, sinceStart))
 		return usage, limits, true
 	}
 	// This spares a wake the agents' answers, and keeps a sleep from interrupting a deploy.

@@ -401,7 +401,7 @@ func TestAFlowGivesItsAuthorNothingElse(t *testing.T) {
 
 func TestDurableRunsSurviveKills(t *testing.T) {
 	s := shared(t)
-	rig, err := plane.StartDurableRig(s.Ctx, s.Name)
+	rig, err := plane.StartDurableRig(s.Ctx, s.Name, false)
 	s.Must(err)
 	defer rig.Stop()
 	s.AwaitField("persistentvolumeclaim/"+names.Store, ".spec.resources.requests.storage", "1Gi")

@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 }
 
 func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
-	tools, err := kit.Prepare(ctx, kit.Helm, kit.ADB, kit.Promtool)
+	tools, err := kit.Prepare(ctx, kit.Helm, kit.ADB, kit.Promtool, kit.NATS)
 	if err != nil {
 		return 1, err
 	}

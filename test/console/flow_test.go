@@ -89,16 +89,25 @@ func TestAFlowIsDrawnSavedFiredAndTraced(t *testing.T) {
 	page.picture("fire")
 	page.click("Fire")
 	page.shows(".step", "print:in", markup, "9007199254740993")
+	page.shows(".run", "start signal")
 	page.holds(`new Set(moved).size === 3 && document.querySelectorAll(".edge.taken").length === 3`)
 	page.picture("run")
 
+	page.click("Debug")
+	page.shows(".printed", "print", markup, "9007199254740993")
+	page.picture("debug")
+	page.click("Its run")
+
 	page.click("Fire signal…")
+	page.holds(find("context") + `.value.includes("9007199254740993")`)
 	page.fill("context", `{"text": "oops"}`)
 	page.click("Fire")
 	page.shows(".run", "Failed at parse")
 	page.holds(`document.querySelector(".step .mistake") && document.querySelector(".node.wrong strong").textContent === "parse"`)
 	page.shows(".step", "parse:request", `"encoded": "oops"`)
 	page.picture("failed-run")
+	page.fill("Search runs", "not json")
+	page.holds(`document.querySelectorAll(".run").length === 1`)
 }
 
 func TestAConcurrentEditIsReportedAndNotOverwritten(t *testing.T) {
@@ -199,5 +208,6 @@ func TestAFailedDurableRunIsRetriedOnTheMendedFlow(t *testing.T) {
 	page.click("Runs")
 	page.click("Retry failed steps")
 	s.AwaitField("flownode/job.show", ".status.metadata.text", "got 42")
-	page.shows(".runs", "Succeeded after retry")
+	page.shows(".run", "Succeeded after retry", "generation 1")
+	page.shows(".node", "show", "got 42")
 }

@@ -66,4 +66,13 @@ func TestFlowMorningAndModuleExamples(t *testing.T) {
 	s.AwaitReady("flow/greet", v1alpha1.ReasonFlowRunning)
 	s.Must(from.AwaitAddress(s.Ctx, "greet-web:80"))
 	s.Contains(s.get(from, "greet-web:80/hello/Ada"), "Good morning, Ada!")
+
+	// The other module sleeps and wakes with the standard one.
+	s.Kube("delete", "flow", "morning")
+	s.Eventually(func() error {
+		_, err := s.Run("sleep", standardModule)
+		return err
+	})
+	s.AwaitField("flowmodule/greeter", ".status.state", "Asleep")
+	s.Contains(s.get(from, "greet-web:80/hello/Bo"), "Good morning, Bo!")
 }

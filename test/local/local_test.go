@@ -114,7 +114,7 @@ func TestDemos(t *testing.T) {
 		"demo namespace": `db #1.*Will sleep.*shop   Asleep .* 0 pods.*GET http://shop.localhost.* 200 in .*db #2.*shop   Running .* 5 pods`,
 		"demo doze":      `visit 1:.*Dozing +1 pod, holding .* freeing .*visit 2:.*Dozing .*visit 3:.*Asleep +no pod.*visit 1:`,
 		"demo devenv":    `mine ready.*created.*mine   Asleep .* 0 pods.*get configmap .* configmap/note-`,
-		"demo preview":   `412 opened.*reported pr-412: success, http://pr-412-web.*Asleep +db Asleep, api Asleep, web Asleep.*200 in.*db Running, api Running, web Running.*412 closed.*pr-412 deleted`,
+		"demo preview":   `412 opened.*reported pr-412: success, with no public address.*Asleep +db Asleep, api Asleep, web Asleep.*200 in.*db Running, api Running, web Running.*412 closed.*pr-412 deleted`,
 		"demo vm":        `started a counter, pid \d+.*box   Asleep.*on disk.*pid \d+ is still counting, now at \d+ \(woke it`,
 	} {
 		// Each demo starts a cluster of its own.

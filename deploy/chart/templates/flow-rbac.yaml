@@ -19,7 +19,7 @@ rules:
     verbs: [get, create]
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [dormouse-identity]
+    resourceNames: [dormouse-identity, dormouse-flow-runs]
     verbs: [update]
   - apiGroups: [""]
     resources: [serviceaccounts]

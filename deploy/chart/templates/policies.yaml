@@ -32,7 +32,7 @@ spec:
     resourceRules:
       - apiGroups: [dormouse.dev]
         apiVersions: ["*"]
-        resources: [applications/status, sleepgroups/status, redroidinstances/status, redroidtasks/status, instances/status, disks/status, snapshots/status, networks/status, subnets/status, devenvs/status, environments/status]
+        resources: [applications/status, sleepgroups/status, redroidinstances/status, redroidtasks/status, instances/status, disks/status, snapshots/status, networks/status, subnets/status, devenvs/status, environments/status, flowmodules/status]
         operations: [UPDATE]
   matchConditions:
     - name: not-dormouse
@@ -40,6 +40,10 @@ spec:
     # The policy dormouse-agents has those.
     - name: not-an-agent
       expression: "!({{ include "dormouse.isAgent" . }})"
+    - name: not-the-module-itself
+      expression: >-
+        request.resource.resource != 'flowmodules' ||
+        request.userInfo.username != 'system:serviceaccount:' + request.namespace + ':dormouse-flow-' + request.name
   variables:
     - name: open
       expression: "['woken', 'suspended', 'sleepRequest', 'resetRequest']"

@@ -1,8 +1,8 @@
 {{- /* The roles have only the families that are switched on. */}}
 {{- $sleeper := dict "applications" (list "applications" "sleepgroups") "android" (list "redroidinstances") "machines" (list "instances")
-  "devenvs" (list "devenvs") "environments" (list "environments") }}
+  "devenvs" (list "devenvs") "environments" (list "environments") "flows" (list "flowmodules") }}
 {{- $uses := dict "applications" (list "applications/connect" "sleepgroups/connect") "android" (list "redroidinstances/connect") "devenvs" (list "devenvs/connect")
-  "machines" (list "instances/connect" "instances/console" "instances/log" "instances/export" "snapshots/clone" "disks/export" "disks/import") }}
+  "flows" (list "flowmodules/connect") "machines" (list "instances/connect" "instances/console" "instances/log" "instances/export" "snapshots/clone" "disks/export" "disks/import") }}
 {{- $written := list }}{{ $sleepers := list }}{{ $statuses := list }}{{ $used := list "tunnels" }}
 {{- $derived := ternary (list "wakeroutes" "flownodes") (list "wakeroutes") .Values.families.flows }}
 {{- range $family, $resources := include "dormouse.resources" . | fromYaml }}

@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"slices"
 
@@ -29,6 +30,8 @@ type storedFlow struct {
 	Status v1alpha1.FlowStatus `json:"status"`
 	// Ports has the ports of the nodes that run outside the standard module, as their modules report them.
 	Ports map[string][]v1alpha1.FlowPort `json:"ports"`
+	// ClusterProblems are those that checkFlow cannot find, such as a missing Secret.
+	ClusterProblems []v1alpha1.FlowProblem `json:"clusterProblems,omitempty"`
 }
 
 func (c *Console) readFlow(request *http.Request) (*v1alpha1.Flow, error) {
@@ -41,23 +44,28 @@ func (c *Console) flow(request *http.Request) (*storedFlow, error) {
 	if err != nil {
 		return nil, err
 	}
-	stored := &storedFlow{draft{flow.UID, flow.Generation, flow.Spec}, flow.Status, map[string][]v1alpha1.FlowPort{}}
+	stored := &storedFlow{draft: draft{flow.UID, flow.Generation, flow.Spec}, Status: flow.Status, Ports: map[string][]v1alpha1.FlowPort{}}
+	if flow.Status.ObservedGeneration == flow.Generation && len(flow.Status.Problems) > 0 {
+		_, evident := standard.Catalog().Inspect(flow)
+		isEvident := func(problem v1alpha1.FlowProblem) bool { return slices.Contains(evident, problem) }
+		stored.ClusterProblems = slices.DeleteFunc(slices.Clone(flow.Status.Problems), isEvident)
+	}
 	if slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.ModuleName() != v1alpha1.StandardModule }) {
 		// If the list fails, the page falls back to the ports that each component has by default.
-		var nodes v1alpha1.FlowNodeList
-		_ = c.Cluster.List(
-			request.Context(),
-			&nodes,
-			client.InNamespace(flow.Namespace),
-			client.MatchingLabels{v1alpha1.LabelFlow: flow.Name},
-		)
-		for _, node := range nodes.Items {
+		for _, node := range c.nodesOf(request.Context(), flow) {
 			if node.Spec.Module != v1alpha1.StandardModule {
 				stored.Ports[node.Spec.Node] = node.Status.Ports
 			}
 		}
 	}
 	return stored, nil
+}
+
+// nodesOf returns none if they cannot be listed.
+func (c *Console) nodesOf(ctx context.Context, flow *v1alpha1.Flow) []v1alpha1.FlowNode {
+	var nodes v1alpha1.FlowNodeList
+	_ = c.Cluster.List(ctx, &nodes, client.InNamespace(flow.Namespace), client.MatchingLabels{v1alpha1.LabelFlow: flow.Name})
+	return nodes.Items
 }
 
 // saveFlow creates the Flow, or updates only its spec. It fails with 409 if the spec has changed since the edit
@@ -69,7 +77,7 @@ func (c *Console) saveFlow(request *http.Request, edit draft) (saved draft, _ er
 	if edit.UID == "" {
 		err := c.Cluster.Create(ctx, flow)
 		if apierrors.IsAlreadyExists(err) {
-			err = httpError{http.StatusConflict, "there is already a flow called " + key.Name + "; nothing was saved"}
+			err = httpError{http.StatusConflict, "there is already a flow called " + key.Name + "; choose another name with Save as"}
 		}
 		return draft{flow.UID, flow.Generation, flow.Spec}, err
 	}

@@ -44,6 +44,10 @@ func (c *Console) fire(request *http.Request, body signalRequest) (signalState, 
 	if err != nil {
 		return signalState{}, err
 	}
+	// The signal would wait, and fire at some later time when the flow is corrected.
+	if flow.Status.RunningGeneration == 0 && len(flow.Status.Problems) > 0 {
+		return signalState{}, httpError{http.StatusConflict, "this flow has problems, and has never run; correct them first"}
+	}
 	signal, err := c.Cluster.Signal(request.Context(), flow, body.Node, body.Port, body.Data)
 	if err != nil {
 		return signalState{}, err
@@ -100,16 +104,19 @@ type runSummary struct {
 }
 
 type runList struct {
-	Runs          []runSummary `json:"runs"`
-	CapturedUntil int64        `json:"capturedUntil"`
+	Runs    []runSummary    `json:"runs"`
+	Printed []trace.Printed `json:"printed,omitempty"`
+	// Displayed has the text of each display node.
+	Displayed     map[string]string `json:"displayed,omitempty"`
+	CapturedUntil int64             `json:"capturedUntil"`
 	// Failure says why some or all of the runs may be missing.
 	Failure *failure `json:"failure,omitempty"`
 }
 
-func (c *Console) recentRuns(ctx context.Context, flow *v1alpha1.Flow) ([]trace.Run, error) {
+func (c *Console) recentRuns(ctx context.Context, flow *v1alpha1.Flow) (module.Recent, error) {
 	source, err := module.RunsOf(ctx, c.Cluster.Config, c.Cluster, flow)
 	if err != nil {
-		return nil, err
+		return module.Recent{}, err
 	}
 	return source.List(ctx)
 }
@@ -119,9 +126,10 @@ func (c *Console) runs(request *http.Request) (*runList, error) {
 	if err != nil {
 		return nil, err
 	}
-	runs, err := c.recentRuns(request.Context(), flow)
-	list := &runList{Runs: []runSummary{}, CapturedUntil: c.capturedUntil(request.Context(), flow), Failure: failureOf(err)}
-	for _, run := range slices.Backward(runs) {
+	recent, err := c.recentRuns(request.Context(), flow)
+	list := &runList{Runs: []runSummary{}, Printed: recent.Printed, CapturedUntil: c.capturedUntil(request.Context(), flow), Failure: failureOf(err)}
+	list.Displayed = c.displayed(request.Context(), flow)
+	for _, run := range slices.Backward(recent.Runs) {
 		summary := runSummary{Run: run, Steps: len(run.Spans), Edges: []string{}}
 		for _, span := range run.Spans {
 			if span.Edge != "" && !slices.Contains(summary.Edges, span.Edge) {
@@ -134,12 +142,26 @@ func (c *Console) runs(request *http.Request) (*runList, error) {
 	return list, nil
 }
 
+func (c *Console) displayed(ctx context.Context, flow *v1alpha1.Flow) map[string]string {
+	if !slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.Component == "display" }) {
+		return nil
+	}
+	texts := map[string]string{}
+	for _, node := range c.nodesOf(ctx, flow) {
+		if text, has := node.Status.Metadata["text"]; has && node.Spec.Component == "display" {
+			texts[node.Spec.Node] = text
+		}
+	}
+	return texts
+}
+
 func (c *Console) run(request *http.Request) (*trace.Run, error) {
 	flow, err := c.readFlow(request)
 	if err != nil {
 		return nil, err
 	}
-	runs, err := c.recentRuns(request.Context(), flow)
+	recent, err := c.recentRuns(request.Context(), flow)
+	runs := recent.Runs
 	if at := slices.IndexFunc(runs, func(run trace.Run) bool { return run.ID == request.PathValue("run") }); at >= 0 {
 		return &runs[at], nil
 	}
@@ -155,6 +177,11 @@ func (c *Console) retry(request *http.Request) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	release, err := c.Cluster.WakeFlows(request.Context(), flow.Namespace, "a retry")
+	if err != nil {
+		return 0, err
+	}
+	defer release()
 	source, err := module.RunsOf(request.Context(), c.Cluster.Config, c.Cluster, flow)
 	if err != nil {
 		return 0, err

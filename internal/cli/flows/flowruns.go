@@ -24,12 +24,12 @@ func recentRuns(ctx context.Context, s *command.Session, c *command.Cluster, flo
 	if err != nil {
 		return nil, nil, err
 	}
-	runs, err := source.List(ctx)
-	if err != nil && len(runs) > 0 {
+	recent, err := source.List(ctx)
+	if err != nil && len(recent.Runs) > 0 {
 		fmt.Fprintln(s.Err, "warning: some runs may be missing:", health.Plain(err.Error()))
 		err = nil
 	}
-	return source, runs, err
+	return source, recent.Runs, err
 }
 
 // findRun returns the only run whose ID starts with id, or the latest run if id is empty.
@@ -68,7 +68,7 @@ func flowRunsCommand(s *command.Session) *cobra.Command {
 		if *output != "" {
 			return output.Print(s.Out, map[string][]trace.Run{"runs": runs})
 		}
-		rows := [][]string{{"", "RUN", "STARTED", "TOOK", "STEPS", "RESULT", "WHY"}}
+		rows := [][]string{{"", "RUN", "TRIGGER", "STARTED", "TOOK", "STEPS", "RESULT", "WHY"}}
 		for _, run := range runs {
 			result, why := stateInWords(run.State), ""
 			if len(run.Failures) > 0 {
@@ -80,6 +80,7 @@ func flowRunsCommand(s *command.Session) *cobra.Command {
 			rows = append(rows, []string{
 				"",
 				run.ID,
+				run.Trigger.String(),
 				command.Ago(&metav1.Time{Time: run.Start}),
 				command.Took(run.Start, run.End),
 				strconv.Itoa(len(run.Spans)),
@@ -154,6 +155,11 @@ func flowRetryCommand(s *command.Session) *cobra.Command {
 		} else if *all == (len(ids) > 0) {
 			return fmt.Errorf("name the runs, or pass --all; to see them, run: dormouse flow runs %s --failed", flow.Name)
 		}
+		release, err := c.WakeFlows(ctx, flow.Namespace, "a retry")
+		if err != nil {
+			return err
+		}
+		defer release()
 		source, runs, err := recentRuns(ctx, s, c, flow)
 		if err != nil {
 			return err

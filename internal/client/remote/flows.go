@@ -7,9 +7,11 @@ import (
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/value"
+	"dormouse.dev/dormouse/internal/power"
 )
 
 // Signal starts a run of flow by creating a FlowSignal that sends message to an input port of a node.
@@ -51,4 +53,24 @@ func (c *Cluster) Capture(ctx context.Context, flow *v1alpha1.Flow, length time.
 		Spec:       v1alpha1.FlowTrackerSpec{Flow: flow.Name, Duration: v1alpha1.Duration(length.String())},
 	}
 	return tracker, c.Create(ctx, tracker)
+}
+
+// WakeFlows wakes the flows of a namespace, and keeps them awake until release is called.
+func (c *Cluster) WakeFlows(ctx context.Context, namespace, reason string) (release func(), err error) {
+	standard := &v1alpha1.FlowModule{}
+	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: v1alpha1.StandardModule}, standard); err != nil {
+		return nil, err
+	}
+	if standard.Status.State == v1alpha1.StateRunning {
+		return func() {}, nil
+	}
+	if err := CheckNotStopped(standard); err != nil {
+		return nil, err
+	}
+	release = c.KeepAwake(ctx, standard, reason)
+	if _, err := c.AwaitTarget(ctx, standard, power.HoldTimeout(standard), power.Running); err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
 }

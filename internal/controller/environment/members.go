@@ -154,7 +154,9 @@ func (p *pass) recordHealth(m *member) {
 		typed, _ := p.Client.Scheme().New(m.live.GroupVersionKind())
 		_, isOurs := typed.(v1alpha1.Object)
 		sleepable, ok := typed.(v1alpha1.Sleepable)
-		if ok && runtime.DefaultUnstructuredConverter.FromUnstructured(m.live.Object, sleepable) == nil {
+		// A FlowModule sleeps with the flows of its namespace, and not with an Environment.
+		_, isModule := typed.(*v1alpha1.FlowModule)
+		if ok && !isModule && runtime.DefaultUnstructuredConverter.FromUnstructured(m.live.Object, sleepable) == nil {
 			m.sleepable = sleepable
 			m.Address = cmp.Or(sleepable.GetPowerStatus().Address, m.Address)
 		}

@@ -83,7 +83,7 @@ func buildDeployment(name string, module *v1alpha1.FlowModule, selector labels.S
 	}}
 }
 
-func buildModule(module *v1alpha1.FlowModule, image string, idle bool) *appsv1.Deployment {
+func buildModule(module *v1alpha1.FlowModule, image string) *appsv1.Deployment {
 	probe := func(path string, period, failures int32) *corev1.Probe {
 		return &corev1.Probe{
 			ProbeHandler:     corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(names.HealthPort)}},
@@ -117,9 +117,6 @@ func buildModule(module *v1alpha1.FlowModule, image string, idle bool) *appsv1.D
 	}
 	deployment := buildDeployment(names.Module(module.Name), module, replicaLabels(module.Name), container)
 	*deployment.Spec.Replicas = ptr.Deref(module.Spec.Replicas, 1)
-	if idle {
-		*deployment.Spec.Replicas = 0
-	}
 	return deployment
 }
 

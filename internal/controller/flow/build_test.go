@@ -14,7 +14,7 @@ import (
 func TestAModuleIsToldItsMemoryLimit(t *testing.T) {
 	module := &v1alpha1.FlowModule{}
 	environment := func() []corev1.EnvVar {
-		return buildModule(module, "image", false).Spec.Template.Spec.Containers[0].Env
+		return buildModule(module, "image").Spec.Template.Spec.Containers[0].Env
 	}
 	if got := environment(); len(got) > 0 {
 		t.Errorf("with no limit, it has %v", got)

@@ -74,7 +74,7 @@ func (r signalReconciler) checkTarget(ctx context.Context, signal *v1alpha1.Flow
 	}
 	problem := health.Stalled(v1alpha1.ReasonFlowNotFound, "there is no Flow %s with a node %s; it fires once there is",
 		signal.Spec.Flow, signal.Spec.Node)
-	if slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.Name == signal.Spec.Node }) {
+	if hasNode(&flow, signal.Spec.Node) {
 		ready := meta.FindStatusCondition(signal.Status.Conditions, v1alpha1.ConditionReady)
 		if ready == nil || ready.Reason != v1alpha1.ReasonFlowNotFound {
 			return nil
@@ -114,4 +114,8 @@ func (r signalReconciler) syncRestoreState(ctx context.Context, signal *v1alpha1
 		return err
 	}
 	return state.Keep(ctx, r.Client, signal)
+}
+
+func hasNode(flow *v1alpha1.Flow, name string) bool {
+	return slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.Name == name })
 }

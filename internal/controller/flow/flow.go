@@ -17,6 +17,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/names"
+	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
@@ -33,6 +34,8 @@ func (r flowReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.
 	if flow.Spec.Durable {
 		p.Report.Add(r.saveRestoreState(ctx, p.Stored, flow))
 	}
+	standard, err := r.ensureStandardModule(ctx, flow.Namespace)
+	p.Report.Add(err)
 	for _, module := range modulesOf(flow) {
 		p.Report.Add(r.checkModule(ctx, flow.Namespace, module))
 	}
@@ -72,7 +75,11 @@ func (r flowReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.
 	}
 
 	problem := cmp.Or(validationProblem(flow), p.Report.Worst(), nodes.Worst())
-	p.Conditions().SetReady(problem, v1alpha1.ReasonFlowRunning, health.Count(len(flow.Spec.Nodes), "node")+" running")
+	message := health.Count(len(flow.Spec.Nodes), "node") + " running"
+	if standard.Status.State == v1alpha1.StateAsleep {
+		message = health.Count(len(flow.Spec.Nodes), "node") + " asleep; a request, a signal or a tick wakes them"
+	}
+	p.Conditions().SetReady(problem, v1alpha1.ReasonFlowRunning, message)
 	status.Problems = status.Problems[:min(len(status.Problems), v1alpha1.MaxFlowProblems)]
 	return nil
 }
@@ -109,17 +116,29 @@ func modulesOf(flow *v1alpha1.Flow) (modules []string) {
 	return slices.Compact(modules)
 }
 
-// checkModule returns a problem unless the named FlowModule is ready. It creates the standard module if that does not
-// exist.
+// ensureStandardModule returns the namespace's standard FlowModule, and creates it if need be. Even flows that use none of
+// its components need it, because it decides when they sleep.
+func (r flowReconciler) ensureStandardModule(ctx context.Context, namespace string) (*v1alpha1.FlowModule, error) {
+	module := &v1alpha1.FlowModule{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: v1alpha1.StandardModule}}
+	err := r.Client.Get(ctx, client.ObjectKeyFromObject(module), module, client.UnsafeDisableDeepCopy)
+	if !apierrors.IsNotFound(err) {
+		return module, health.Unobserved("FlowModule "+module.Name, err)
+	}
+	if err := r.Client.Create(ctx, module, children.FieldOwner); client.IgnoreAlreadyExists(err) != nil {
+		return module, fmt.Errorf("creating the FlowModule %s: %w", module.Name, err)
+	}
+	return module, nil
+}
+
+// onlyPreventsSleep lists the problems of a module that do not affect the flows which it runs.
+var onlyPreventsSleep = []string{v1alpha1.ReasonAddressPending, v1alpha1.ReasonGatewayUnavailable, v1alpha1.ReasonPortsExhausted}
+
+// checkModule returns a problem unless the named FlowModule is ready, asleep, or waking without trouble.
 func (r flowReconciler) checkModule(ctx context.Context, namespace, name string) error {
 	module := &v1alpha1.FlowModule{}
 	switch err := r.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, module, client.UnsafeDisableDeepCopy); {
 	case apierrors.IsNotFound(err) && name == v1alpha1.StandardModule:
-		module.Namespace = namespace
-		module.Name = name
-		if err := r.Client.Create(ctx, module, children.FieldOwner); err != nil {
-			return fmt.Errorf("creating the FlowModule %s: %w", name, err)
-		}
+		// It has just been created.
 	case apierrors.IsNotFound(err):
 		return health.Stalled(v1alpha1.ReasonModuleNotFound,
 			"there is no FlowModule %s in this namespace; create it, or correct the nodes that name it",
@@ -128,6 +147,10 @@ func (r flowReconciler) checkModule(ctx context.Context, namespace, name string)
 		return health.Unobserved("FlowModule "+name, err)
 	}
 	switch ready := meta.FindStatusCondition(module.Status.Conditions, v1alpha1.ConditionReady); {
+	case power.AwakeReason(module) == v1alpha1.ReasonSuspended:
+		return health.Waiting(v1alpha1.ReasonModuleNotReady, "the module %s is %s", name, module.Status.Why)
+	case ready != nil && module.Status.State == v1alpha1.StateWaking && ready.Reason == v1alpha1.ReasonRollingOut:
+	case ready != nil && module.Status.State == v1alpha1.StateRunning && slices.Contains(onlyPreventsSleep, ready.Reason):
 	case ready == nil || ready.Reason == v1alpha1.ReasonRollingOut || ready.Reason == v1alpha1.ReasonUnused:
 		return health.Waiting(v1alpha1.ReasonRollingOut, "the module %s is starting", name)
 	case ready.Status != metav1.ConditionTrue:

@@ -13,12 +13,12 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/names"
+	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
-	"dormouse.dev/dormouse/internal/reconcile/restore"
 	"dormouse.dev/dormouse/internal/reconcile/rollout"
 )
 
@@ -31,67 +31,149 @@ const (
 	accountAnnotation = "dormouse.dev/account-uid"
 )
 
-type moduleReconciler struct{ *Family }
+// modulePass is one reconcile of one FlowModule. It implements power.Steps.
+type modulePass struct {
+	*driver.Pass[*v1alpha1.FlowModule]
+	family *Family
+	module *v1alpha1.FlowModule
+	// flows and modules are all those of the namespace. They belong to the cache, and must not be changed.
+	flows   []v1alpha1.Flow
+	modules []v1alpha1.FlowModule
+	// deployments are the module's own and then, if it runs one, the store's.
+	deployments []*appsv1.Deployment
+	// requests are what those take while they run.
+	requests corev1.ResourceList
+	backend  power.BackendState
+}
 
-// reconcile applies a module's ServiceAccount, Deployment and Service. For the standard module it also applies the
-// store, if a durable flow needs one, and scales to zero while no flow uses the module. The store's PVC is never
-// deleted.
-func (r moduleReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.FlowModule]) error {
-	module := p.Object
-	flows, err := r.flowsInNamespaceOf(ctx, module)
+// moduleKind lets the power model decide for the standard module, which stands for all the flows of its namespace.
+// Modules call each other and share a store, so the others sleep and wake with it.
+func (f *Family) moduleKind() driver.Kind[*v1alpha1.FlowModule] {
+	start := func(base *driver.Pass[*v1alpha1.FlowModule]) *modulePass {
+		return &modulePass{Pass: base, family: f, module: base.Object, requests: corev1.ResourceList{}}
+	}
+	kind := power.Kind(f.Governor, func(base *driver.Pass[*v1alpha1.FlowModule]) power.Steps { return start(base) })
+	govern := kind.Reconcile
+	kind.Reconcile = func(ctx context.Context, base *driver.Pass[*v1alpha1.FlowModule]) error {
+		if base.Object.Name == v1alpha1.StandardModule {
+			return govern(ctx, base)
+		}
+		return start(base).follow(ctx)
+	}
+	kind.Check = func(module *v1alpha1.FlowModule) []*health.Problem {
+		return []*health.Problem{power.Check(new(module.GetPowerSpec()))}
+	}
+	return kind
+}
+
+// readNamespace lists the flows and the modules.
+func (p *modulePass) readNamespace(ctx context.Context) (err error) {
+	p.flows, err = p.family.flowsInNamespaceOf(ctx, p.module)
 	if err != nil {
 		return err
 	}
-	standard := module.Name == v1alpha1.StandardModule
-	var used, durable, editPending bool
-	for i := range flows {
-		flow := &flows[i]
-		used = used || slices.Contains(modulesOf(flow), module.Name)
-		durable = durable || flow.Spec.Durable
-		// Until a flow's latest generation runs, the previous one may still use a module or the store that the edit
-		// dropped.
-		editPending = editPending || flow.Status.RunningGeneration > 0 && flow.Status.RunningGeneration != flow.Generation
-	}
-	idle := standard && !used && !editPending
+	var list v1alpha1.FlowModuleList
+	err = p.Client.List(ctx, &list, kube.Unsynced, client.UnsafeDisableDeepCopy, client.InNamespace(p.module.Namespace))
+	p.modules = list.Items
+	slices.SortFunc(p.modules, func(a, b v1alpha1.FlowModule) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(p.flows, func(a, b v1alpha1.Flow) int { return cmp.Compare(a.Name, b.Name) })
+	return health.Unobserved("FlowModules", err)
+}
 
-	deployment := buildModule(module, cmp.Or(module.Spec.Image, r.Image), idle)
-	if err := r.fitToCluster(ctx, module, &deployment.Spec.Template.Spec); err != nil {
+// editPending reports whether an earlier generation of a flow still runs. That may use a module or the store which the
+// edit has dropped.
+func (p *modulePass) editPending() bool { return slices.ContainsFunc(p.flows, runsEarlierGeneration) }
+
+func runsEarlierGeneration(flow v1alpha1.Flow) bool {
+	return flow.Status.RunningGeneration > 0 && flow.Status.RunningGeneration != flow.Generation
+}
+
+// isUnused reports whether module has no pods even while it is awake. Only the standard module can be unused: the others
+// run so that the editor can offer their components.
+func (p *modulePass) isUnused(module *v1alpha1.FlowModule) bool {
+	usesIt := func(flow v1alpha1.Flow) bool { return slices.Contains(modulesOf(&flow), module.Name) }
+	return module.Name == v1alpha1.StandardModule && !slices.ContainsFunc(p.flows, usesIt) && !p.editPending()
+}
+
+// Apply applies the module's ServiceAccount, Deployment and Service. For the standard module it also applies the store,
+// if a durable flow needs one.
+func (p *modulePass) Apply(ctx context.Context, verdict power.Verdict) error {
+	module := p.module
+	running := verdict.Depth == power.DepthRunning
+	deployment := buildModule(module, cmp.Or(module.Spec.Image, p.family.Image))
+	if err := p.fitToCluster(ctx, &deployment.Spec.Template.Spec); err != nil {
 		return err
 	}
+	if p.isUnused(module) {
+		*deployment.Spec.Replicas = 0
+	}
+	p.scale(deployment, running)
 	p.Report.Add(applyModule(ctx, p.Children, module, deployment))
 	service := buildService(names.Module(module.Name), replicaLabels(module.Name), "grpc", names.GRPCPort)
 	p.Report.Add(p.Children.Apply(ctx, service, children.Policy{}))
-	if standard && (durable || !editPending) {
-		p.Report.Add(r.reconcileStore(ctx, p.Children, module, flows, durable))
+	if module.Name == v1alpha1.StandardModule {
+		p.Report.Add(p.reconcileStore(ctx, running))
 	}
 
-	if idle {
-		p.SetReady(v1alpha1.ReasonUnused, "no flow uses it, so it has no pods")
-		return nil
-	}
-	if problem := p.Report.Worst(); problem == nil {
-		wait, err := r.diagnose(ctx, module, deployment)
-		p.RequeueAfter(wait)
-		p.Report.Add(err)
-	} else if problem.Reason == v1alpha1.ReasonOldPodsEnding {
+	if problem := p.Report.Worst(); problem != nil && problem.Reason == v1alpha1.ReasonOldPodsEnding {
 		p.RequeueAfter(time.Second)
+	} else if problem == nil && running && !p.isUnused(module) {
+		p.Report.Add(p.diagnose(ctx, deployment))
 	}
-	p.SetReady(v1alpha1.ReasonAvailable, health.Count(deployment.Status.ReadyReplicas, "replica")+" ready")
+	p.backend = power.BackendGone
+	for _, own := range p.deployments {
+		if *own.Spec.Replicas > 0 || len(p.podsOf(ctx, own.Name)) > 0 {
+			p.backend = power.BackendStarted
+		}
+	}
+	p.forgetEndedReplicas(p.podsOf(ctx, deployment.Name))
 	return nil
 }
 
-// fitToCluster adds to a pod of module's what the cluster and the namespace call for. The pod has an account of its own, so
+// scale notes what a Deployment takes while it runs, and gives it no replicas unless it is to run.
+func (p *modulePass) scale(deployment *appsv1.Deployment, running bool) {
+	p.deployments = append(p.deployments, deployment)
+	pods.AddRequests(p.requests, pods.Requests(&deployment.Spec.Template.Spec, *deployment.Spec.Replicas))
+	if !running {
+		*deployment.Spec.Replicas = 0
+	}
+}
+
+func (p *modulePass) podsOf(ctx context.Context, deployment string) []corev1.Pod {
+	found, err := pods.Of(ctx, p.Client, p.module.Namespace, kube.Key("Deployment", deployment))
+	p.Report.Add(err)
+	return slices.DeleteFunc(found, func(pod corev1.Pod) bool { return pods.Finished(&pod) })
+}
+
+// Describe implements power.Steps.
+func (p *modulePass) Describe(verdict power.Verdict, _ *health.Problem) power.Outcome {
+	outcome := power.Outcome{Backend: p.backend, Requests: p.requests, State: v1alpha1.StateStarting, TimesWakes: true}
+	switch ready := p.deployments[0].Status.ReadyReplicas; {
+	case p.isUnused(p.module):
+		outcome.State = v1alpha1.StateRunning
+		outcome.Why = "no flow uses it, so it has no pods"
+		outcome.ReadyReason = v1alpha1.ReasonUnused
+		outcome.ReadyMessage = outcome.Why
+	case verdict.Depth == power.DepthRunning && ready > 0:
+		outcome.State = v1alpha1.StateRunning
+		outcome.ReadyReason = v1alpha1.ReasonAvailable
+		outcome.ReadyMessage = health.Count(ready, "replica") + " ready"
+	}
+	return outcome
+}
+
+// fitToCluster adds to a pod what the cluster and the namespace call for. The pod has an account of its own, so
 // it would miss the pull secrets of the default account, which is where a namespace usually keeps them.
-func (r moduleReconciler) fitToCluster(ctx context.Context, module *v1alpha1.FlowModule, pod *corev1.PodSpec) error {
+func (p *modulePass) fitToCluster(ctx context.Context, pod *corev1.PodSpec) error {
 	pods.MatchArchitecture(pod, pod.Containers[0].Image)
-	if r.OpenShift {
+	if p.family.OpenShift {
 		pods.LeaveUserToOpenShift(pod)
 	}
 	if len(pod.ImagePullSecrets) > 0 {
 		return nil
 	}
 	var account corev1.ServiceAccount
-	err := r.Client.Live.Get(ctx, client.ObjectKey{Namespace: module.Namespace, Name: "default"}, &account)
+	err := p.Client.Live.Get(ctx, client.ObjectKey{Namespace: p.module.Namespace, Name: "default"}, &account)
 	pod.ImagePullSecrets = account.ImagePullSecrets
 	return health.Unobserved("the ServiceAccount default", client.IgnoreNotFound(err))
 }
@@ -110,84 +192,24 @@ func applyModule(ctx context.Context, owned *children.Set, module *v1alpha1.Flow
 	return owned.Apply(ctx, deployment, children.Policy{})
 }
 
-// reconcileStore applies the built-in store if a durable flow needs it, and otherwise deletes its Deployment and
-// Service.
-func (r moduleReconciler) reconcileStore(
-	ctx context.Context,
-	owned *children.Set,
-	module *v1alpha1.FlowModule,
-	flows []v1alpha1.Flow,
-	durable bool,
-) error {
-	spec := cmp.Or(module.Spec.Store, &v1alpha1.FlowStore{})
-	if durable && spec.URL == "" {
-		if err := r.checkStoreCanStart(ctx, owned, module.Namespace, flows); err != nil {
-			return err
-		}
-		if err := owned.Apply(ctx, buildStorePVC(spec), children.Policy{WriteOnce: true, Outlive: true}); err != nil {
-			return err
-		}
-		store := buildStore(module, r.Image)
-		if err := r.fitToCluster(ctx, module, &store.Spec.Template.Spec); err != nil {
-			return err
-		}
-		if err := owned.Apply(ctx, store, children.Policy{}); err != nil {
-			return err
-		}
-		return owned.Apply(ctx, buildService(names.Store, storeLabels(), "nats", names.StorePort), children.Policy{})
-	}
-	deployment, err := children.Find[appsv1.Deployment](ctx, owned, names.Store)
-	if err != nil {
-		return err
-	}
-	if deployment != nil {
-		if err := owned.Delete(ctx, deployment, metav1.DeletePropagationBackground); err != nil {
-			return err
-		}
-	}
-	return owned.Prune(ctx, &corev1.ServiceList{})
-}
-
-// checkStoreCanStart returns a problem while the store must not be created: either its PVC has yet to be restored from
-// a backup, or the pod of an earlier store is still using that PVC.
-func (r moduleReconciler) checkStoreCanStart(ctx context.Context, owned *children.Set, namespace string, flows []v1alpha1.Flow) error {
-	pvc, err := children.Find[corev1.PersistentVolumeClaim](ctx, owned, names.Store)
-	if err != nil {
-		return err
-	}
-	for i := range flows {
-		awaited := restore.Awaited(&flows[i], "PersistentVolumeClaim", names.Store)
-		if awaited != nil && pvc == nil && flows[i].Spec.Durable {
-			return health.Stalled(awaited.Reason, "the Flow %s waits: %s", flows[i].Name, awaited.Message)
-		}
-	}
-	if deployment, err := children.Find[appsv1.Deployment](ctx, owned, names.Store); deployment != nil || err != nil {
-		return err
-	}
-	old, err := pods.Of(ctx, r.Client, namespace, kube.Key("Deployment", names.Store))
-	if len(old) > 0 {
-		return health.Waiting(v1alpha1.ReasonOldPodsEnding, "waiting for the store's old pod %s to end", old[0].Name)
-	}
-	return err
-}
-
-func (r moduleReconciler) diagnose(ctx context.Context, module *v1alpha1.FlowModule, deployment *appsv1.Deployment) (time.Duration, error) {
+// diagnose returns a problem unless the module has a replica that takes messages.
+func (p *modulePass) diagnose(ctx context.Context, deployment *appsv1.Deployment) error {
 	if *deployment.Spec.Replicas == 0 {
-		return 0, health.Stalled(v1alpha1.ReasonScaledToZero, "spec.replicas is 0; raise it")
+		return health.Stalled(v1alpha1.ReasonScaledToZero, "spec.replicas is 0; raise it")
 	}
-	if deployment.Status.ReadyReplicas > 0 && module.Status.Address != "" {
-		return 0, nil
+	if deployment.Status.ReadyReplicas > 0 && p.module.Status.Address != "" {
+		return nil
 	}
 	if refusal := rollout.Of(deployment).Refusal; refusal != "" {
-		return 0, health.Stalled(v1alpha1.ReasonPodsRefused,
+		return health.Stalled(v1alpha1.ReasonPodsRefused,
 			"%s; change spec.resources, or ask an administrator about that quota or policy",
 			refusal)
 	}
-	replicas, err := pods.Of(ctx, r.Client, module.Namespace, kube.Key("Deployment", deployment.Name))
+	replicas, err := pods.Of(ctx, p.Client, p.module.Namespace, kube.Key("Deployment", deployment.Name))
 	if err != nil {
-		return 0, err
+		return err
 	}
-	diagnosis := pods.Diagnose(replicas, r.Clock.Now(), startTimeout)
-	wait := health.Soonest(diagnosis.Recheck, pullSecretRecheck)
-	return wait, cmp.Or(diagnosis.Problem, health.Waiting(v1alpha1.ReasonRollingOut, "its first replica is starting"))
+	diagnosis := pods.Diagnose(replicas, p.Now, startTimeout)
+	p.RequeueAfter(health.Soonest(diagnosis.Recheck, pullSecretRecheck))
+	return cmp.Or(diagnosis.Problem, health.Waiting(v1alpha1.ReasonRollingOut, "its first replica is starting"))
 }

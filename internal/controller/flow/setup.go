@@ -18,15 +18,17 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/names"
+	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // Family reconciles the flow kinds.
 type Family struct {
-	*driver.Driver
+	*power.Governor
 	// Image is Dormouse's own image, which the standard module and the store run.
 	Image string
 	// OpenShift says that the cluster is one.
@@ -67,16 +69,20 @@ func (f *Family) setUpFlows(manager ctrl.Manager) error {
 
 func (f *Family) setUpModules(manager ctrl.Manager) error {
 	owner := children.EnqueueOwner("FlowModule")
-	return ctrl.NewControllerManagedBy(manager).
-		For(&v1alpha1.FlowModule{}).
+	modules := f.enqueueAll(&v1alpha1.FlowModuleList{})
+	return f.Controller(manager, &v1alpha1.FlowModule{}).
+		// The standard module decides from what all the modules report, and the others follow its decision.
+		Watches(&v1alpha1.FlowModule{}, modules).
 		Watches(&appsv1.Deployment{}, owner).
 		Watches(&corev1.Service{}, owner).
+		Watches(&corev1.Service{}, modules, builder.WithPredicates(predicate.NewPredicateFuncs(selectsModulePods))).
 		Watches(&corev1.PersistentVolumeClaim{}, owner).
 		Watches(&corev1.ServiceAccount{}, owner).
 		Watches(&rbacv1.RoleBinding{}, owner).
-		Watches(&corev1.Pod{}, kube.EnqueueLabel(v1alpha1.LabelFlowModule)).
-		Watches(&v1alpha1.Flow{}, f.enqueueAll(&v1alpha1.FlowModuleList{})).
-		Complete(driver.New(f.Driver, driver.Kind[*v1alpha1.FlowModule]{Reconcile: moduleReconciler{f}.reconcile}))
+		Watches(&corev1.Pod{}, modules, builder.WithPredicates(predicate.NewPredicateFuncs(isModuleOrStorePod))).
+		Watches(&v1alpha1.Flow{}, modules).
+		Watches(&v1alpha1.FlowSignal{}, modules).
+		Complete(driver.New(f.Driver, f.moduleKind()))
 }
 
 func (f *Family) setUpProjects(manager ctrl.Manager) error {
@@ -125,3 +131,11 @@ func (f *Family) flowsInNamespaceOf(ctx context.Context, object client.Object) (
 }
 
 func isStorePVC(pvc client.Object) bool { return pvc.GetName() == names.Store }
+
+func selectsModulePods(service client.Object) bool {
+	return service.(*corev1.Service).Spec.Selector[v1alpha1.LabelFlowModule] != ""
+}
+
+func isModuleOrStorePod(pod client.Object) bool {
+	return pod.GetLabels()[v1alpha1.LabelFlowModule] != "" || pods.WorkloadKey(pod.(*corev1.Pod)) == kube.Key("Deployment", names.Store)
+}

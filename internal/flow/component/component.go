@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
+	"time"
 
 	"k8s.io/client-go/rest"
 
@@ -102,11 +104,34 @@ type Instance struct {
 	// Lead runs on the module's leader, and HTTP serves on every replica. Either may be nil.
 	Lead func(context.Context) error
 	HTTP http.Handler
+	// Due, if set, returns when Lead next has something to do, which is now if it always has, or the zero time for
+	// never. The module may sleep until then. Without it, Lead keeps the module awake.
+	Due func(now time.Time) time.Time
+	// Summarize, if set, describes a run that the node has started, given its message and its result.
+	Summarize func(ctx context.Context, message, reply value.Value, err error) Trigger
 	// Volatile is set if the node keeps messages in memory, where a crash would lose them. A durable flow rejects such
 	// a node.
 	Volatile bool
 	// GroupField names the input field with which a volatile node gathers messages from different runs.
 	GroupField string
+}
+
+// Trigger says what started a run.
+type Trigger struct {
+	Node string `json:"node"`
+	// Summary is a few words, such as the method and the path of a request.
+	Summary string `json:"summary,omitempty"`
+	// StatusCode is what an HTTP request was answered with.
+	StatusCode int `json:"statusCode,omitempty"`
+}
+
+// String returns the trigger on one line.
+func (t Trigger) String() string {
+	text := strings.TrimSpace(t.Node + " " + t.Summary)
+	if t.StatusCode != 0 {
+		text += fmt.Sprintf(" (%d)", t.StatusCode)
+	}
+	return text
 }
 
 // Caught is the message that an error port emits.

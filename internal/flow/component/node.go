@@ -78,7 +78,8 @@ func (o *Out[T]) Emit(ctx context.Context, message T) (value.Value, error) {
 }
 
 // Lead registers background work that runs only on the module's leader. Its context is cancelled when the replica loses
-// the Lease, or when the node is changed or removed. If work returns an error, it is restarted with backoff.
+// the Lease, or when the node is changed or removed. If work returns an error, it is restarted with backoff. A node
+// that has such work keeps its module awake.
 func (n *Node) Lead(work func(context.Context) error) { n.instance.Lead = work }
 
 // ServeHTTP registers a handler that every replica serves, behind the node's own Service.

@@ -73,6 +73,8 @@ type Engine struct {
 
 	// used is the part of Budget that is taken.
 	used atomic.Int64
+	// begun is set when a run begins, and cleared by WasUsed.
+	begun atomic.Bool
 
 	mu    sync.RWMutex
 	flows map[string]*flow
@@ -304,6 +306,7 @@ func (e *Engine) Signal(ctx context.Context, flow, name, port string, message va
 		return value.Value{}, err
 	}
 	defer end()
+	root.run.trigger = component.Trigger{Node: name, Summary: "signal"}
 	// A signal has no edge in the flow, so it gets a temporary one with the default retry policy.
 	over := &edge{hash: hashText(name + ":" + port), to: target, port: port, input: input, retry: newRetryPolicy(nil)}
 	return root.run.send(root.Context, over, place{width: 1}, message)
@@ -321,25 +324,4 @@ func (e *Engine) handler(flow, name string) http.HandlerFunc {
 		}
 		http.Error(response, "the flow has been removed", http.StatusServiceUnavailable)
 	}
-}
-
-// Drain waits until no run is in progress, or until ctx is cancelled.
-func (e *Engine) Drain(ctx context.Context) error {
-	for e.busy() {
-		if err := Sleep(ctx, 2*time.Millisecond); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (e *Engine) busy() bool {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	for _, f := range e.flows {
-		if f.active.Load() > 0 {
-			return true
-		}
-	}
-	return false
 }

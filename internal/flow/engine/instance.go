@@ -20,6 +20,7 @@ import (
 const (
 	// maxMetadata limits the size in bytes of one node's status.metadata.
 	maxMetadata = 256 << 10
+	maxSummary  = 200
 	// recoveryPeriod is how long background work must run without failing before its last error is cleared.
 	recoveryPeriod = 10 * time.Second
 )
@@ -48,7 +49,17 @@ func (i *instance) Emit(ctx context.Context, port int, message value.Value) (val
 		return value.Value{}, err
 	}
 	defer end()
-	return root.emit(root.Context, port, message)
+	root.run.trigger = component.Trigger{Node: i.name}
+	if i.built.Summarize == nil {
+		return root.emit(root.Context, port, message)
+	}
+	reply, err := root.emit(root.Context, port, message)
+	if root.run.sampled || err != nil {
+		trigger := i.built.Summarize(ctx, message, reply, err)
+		root.run.trigger.Summary = health.ClipTo(p.mask.text(trigger.Summary), maxSummary)
+		root.run.trigger.StatusCode = trigger.StatusCode
+	}
+	return reply, err
 }
 
 func (i *instance) Detach(ctx context.Context, work func(context.Context)) {

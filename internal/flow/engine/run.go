@@ -62,6 +62,8 @@ type run struct {
 	flow    *flow
 	program *program
 	start   time.Time
+	// trigger is empty unless the run began in this part.
+	trigger component.Trigger
 	// A sampled run records a span for every delivery. Other runs record only the deliveries that fail.
 	sampled bool
 	// A captured run includes payloads in its spans.
@@ -100,6 +102,10 @@ func (f *flow) begin(ctx context.Context, p *program, at *node) (root *hop, end 
 			Message: fmt.Sprintf("the flow has %d runs under way; send fewer, or add replicas", maxRuns),
 		}
 	}
+	// Reading first keeps runs on different processors from contending for the flag.
+	if !f.engine.begun.Load() {
+		f.engine.begun.Store(true)
+	}
 	r := &run{flow: f, program: p, start: time.Now()}
 	if name := component.RunName(ctx); name != "" {
 		r.id = NamedRun(string(p.source.UID), name)
@@ -134,6 +140,8 @@ func (r *run) release() {
 		finished(trace.Run{
 			ID:           r.id.String(),
 			Flow:         r.flow.name,
+			Generation:   r.program.source.Generation,
+			Trigger:      r.trigger,
 			Start:        r.start,
 			End:          time.Now(),
 			Spans:        r.spans,
@@ -183,6 +191,7 @@ func (r *run) record(span trace.Span, payload value.Value) {
 	}
 	span.End = time.Now()
 	if r.captured && r.payloads < maxPayloads {
+		span.Captured = true
 		text := r.program.mask.value(payload).String()
 		// Copy the payload through its text. It may share memory with a much larger message, which the trace must not
 		// keep alive.

@@ -134,17 +134,39 @@ func (d *durable) credentials(ctx context.Context, secret string) (options []nat
 	return options, nil
 }
 
-// Store implements engine.Host.
-func (r *replica) Store(ctx context.Context, steps []engine.Step) error {
-	for deadline := time.Now().Add(storeTimeout); ; {
-		open, err := r.durable.connect(ctx)
-		if err == nil {
-			return open.Put(ctx, steps)
-		}
-		if time.Now().After(deadline) || engine.Sleep(ctx, reconnectWait) != nil {
-			return component.Coded(component.CodeUnavailable, fmt.Errorf("reaching the store: %w", err))
+// await is connect, which it tries for as long as the store may be away.
+func (d *durable) await(ctx context.Context) (*store.Store, error) {
+	open, err := d.connect(ctx)
+	if err == nil {
+		return open, nil
+	}
+	for deadline := d.deadlineFor(ctx, storeTimeout); time.Now().Before(deadline) && engine.Sleep(ctx, reconnectWait) == nil; {
+		if open, err = d.connect(ctx); err == nil {
+			return open, nil
 		}
 	}
+	return nil, fmt.Errorf("reaching the store: %w", err)
+}
+
+// Store implements engine.Host.
+func (r *replica) Store(ctx context.Context, steps []engine.Step) error {
+	open, err := r.durable.await(ctx)
+	if err != nil {
+		return component.Coded(component.CodeUnavailable, err)
+	}
+	return open.Put(ctx, steps)
+}
+
+// flowWithSteps names a flow that may have steps in the store, or returns "".
+func (d *durable) flowWithSteps() (flow string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name, w := range d.workers {
+		if !w.HasNoSteps() {
+			flow = max(flow, name)
+		}
+	}
+	return flow
 }
 
 // sync starts or stops the worker of a flow. It returns the reason why the worker cannot reach the store, if there is

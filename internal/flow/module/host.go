@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,11 +22,15 @@ import (
 	"dormouse.dev/dormouse/internal/flow/component"
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/names"
+	"dormouse.dev/dormouse/internal/flow/trace"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-// maxLogged is how many bytes of a debug node's message are logged.
-const maxLogged = 16 << 10
+// These are how many bytes of a debug node's message are logged, and how many are kept for the console.
+const (
+	maxLogged  = 16 << 10
+	maxPrinted = 4 << 10
+)
 
 // Secret implements engine.Host.
 func (r *replica) Secret(ctx context.Context, name string) (map[string][]byte, error) {
@@ -100,6 +105,13 @@ func (r *replica) Show(shown engine.Shown) {
 		slog.Warn("debug messages were left out of the log", "count", count, "limitPerSecond", logLinesPerSecond)
 	}
 	text := shown.Data.String()
+	// The copy keeps the recorder from holding on to the whole of a long text.
+	r.recorder.Print(shown.Flow, trace.Printed{
+		Time: time.Now(),
+		Node: shown.Node,
+		Run:  shown.Run.String(),
+		Text: strings.Clone(health.ClipTo(text, maxPrinted)),
+	})
 	data := slog.Any("data", json.RawMessage(text))
 	if len(text) > maxLogged {
 		data = slog.String("data", health.ClipTo(text, maxLogged))

@@ -24,6 +24,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -51,6 +52,7 @@ const (
 // Options are a module's flags and its components.
 type Options struct {
 	Name, Namespace, Version string
+	Pod                      string
 	Components               []component.Definition
 	// Host is the address to listen on. Advertise and StoreAddress, if set, override the addresses of the module's
 	// Service and the store's Service.
@@ -61,6 +63,7 @@ type Options struct {
 // AddFlags declares the flags that every module takes. The caller declares the flag for the namespace.
 func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Name, "name", v1alpha1.StandardModule, "the FlowModule that this is a replica of")
+	flags.StringVar(&o.Pod, "pod", "", "the pod that this runs in (default: the host name)")
 	flags.StringVar(&o.Host, "address", "", "listen on this address only")
 	flags.StringVar(&o.Advertise, "advertise", "", "where other modules reach this one, as HOST:PORT (default: its Service)")
 	flags.StringVar(&o.StoreAddress, "store-address", "", "where the namespace's own store is, as HOST:PORT (default: its Service)")
@@ -109,6 +112,8 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	config = rest.CopyConfig(config)
 	config.QPS = requestsPerSecond
 	config.Burst = 2 * requestsPerSecond
+	hostname, _ := os.Hostname()
+	options.Pod = cmp.Or(options.Pod, hostname)
 	options.Advertise = cmp.Or(options.Advertise, names.Address(names.Module(options.Name), options.Namespace, names.GRPCPort))
 	options.StoreAddress = cmp.Or(options.StoreAddress, names.Address(names.Store, options.Namespace, names.StorePort))
 	r := &replica{Options: options, config: config, logLimit: rate.NewLimiter(logLinesPerSecond, logLinesPerSecond)}
@@ -207,6 +212,7 @@ func (r *replica) serve(ctx, alive context.Context, abort func(), manager ctrl.M
 	var ending sync.WaitGroup
 	ending.Go(func() {
 		if manager.GetCache().WaitForCacheSync(ctx) {
+			go r.reportActivity(alive)
 			failed <- r.runLeaderElection(ctx)
 		}
 	})
@@ -228,15 +234,14 @@ func (r *replica) serve(ctx, alive context.Context, abort func(), manager ctrl.M
 	grpcServer.GracefulStop()
 	_ = r.engine.Drain(alive)
 	ending.Wait()
+	r.handOver(context.WithoutCancel(ctx))
 	r.durable.close()
 	return nil
 }
 
 // replicated reports whether this module's FlowModule asks for several replicas.
 func (r *replica) replicated() bool {
-	var module v1alpha1.FlowModule
-	err := r.cached.Get(context.Background(), r.key(r.Name), &module, client.UnsafeDisableDeepCopy)
-	return err == nil && module.Spec.Replicas != nil && *module.Spec.Replicas > 1
+	return ptr.Deref(r.module(context.Background(), r.Name).Spec.Replicas, 1) > 1
 }
 
 func (r *replica) address(port int) string { return net.JoinHostPort(r.Host, strconv.Itoa(port)) }

@@ -115,7 +115,8 @@ func (p *peers) connect(module, address string) error {
 
 // acquire waits for a ready connection to a module. The caller must call calls.Done on it afterwards.
 func (p *peers) acquire(ctx context.Context, module string) (*peer, error) {
-	for deadline := time.Now().Add(connectTimeout); time.Now().Before(deadline); {
+	var deadline time.Time
+	for deadline.IsZero() || time.Now().Before(deadline) {
 		p.mu.RLock()
 		conn := p.conns[module]
 		ready := conn != nil && conn.GetState() == connectivity.Ready
@@ -128,6 +129,9 @@ func (p *peers) acquire(ctx context.Context, module string) (*peer, error) {
 		}
 		if conn != nil {
 			conn.Connect()
+		}
+		if deadline.IsZero() {
+			deadline = p.deadlineFor(ctx, connectTimeout)
 		}
 		if err := engine.Sleep(ctx, 5*time.Millisecond); err != nil {
 			return nil, err

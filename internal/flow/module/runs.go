@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"time"
 
@@ -28,9 +27,10 @@ func accessKey(identity *tls.Config) string {
 
 // runsResponse is the JSON body of every response from the runs server.
 type runsResponse struct {
-	Runs    []trace.Run `json:"runs,omitempty"`
-	Retried int         `json:"retried,omitempty"`
-	Error   string      `json:"error,omitempty"`
+	Runs    []trace.Run     `json:"runs,omitempty"`
+	Printed []trace.Printed `json:"printed,omitempty"`
+	Retried int             `json:"retried,omitempty"`
+	Error   string          `json:"error,omitempty"`
 }
 
 // runsServer returns the HTTPS server through which the CLI and the console list and retry runs.
@@ -53,15 +53,16 @@ func (r *replica) runsServer() *http.Server {
 	}
 	onStore := func(pattern string, serve func(*http.Request, *store.Store) (runsResponse, error)) {
 		handle(pattern, func(request *http.Request) (runsResponse, error) {
-			open, err := r.durable.connect(request.Context())
+			open, err := r.durable.await(request.Context())
 			if err != nil {
-				return runsResponse{}, fmt.Errorf("reaching the store: %w", err)
+				return runsResponse{}, err
 			}
 			return serve(request, open)
 		})
 	}
 	handle("GET /v1/flows/{name}/runs", func(request *http.Request) (runsResponse, error) {
-		return runsResponse{Runs: r.recorder.Runs(request.PathValue("name"))}, nil
+		flow := request.PathValue("name")
+		return runsResponse{Runs: r.recorder.Runs(flow), Printed: r.recorder.Printed(flow)}, nil
 	})
 	onStore("GET /v1/failed/{id}", func(request *http.Request, open *store.Store) (result runsResponse, err error) {
 		result.Runs, err = open.Steps(request.Context(), request.PathValue("id"))

@@ -17,6 +17,8 @@ const (
 const (
 	// Store is the name of the store's Deployment, Service and PersistentVolumeClaim.
 	Store = "dormouse-flowstore"
+	// PastRuns is the Secret that has the runs of replicas which have ended.
+	PastRuns = "dormouse-flow-runs"
 	// ModuleRole is the chart's ClusterRole that is bound to each module within its namespace.
 	ModuleRole = "dormouse-flow-module"
 )

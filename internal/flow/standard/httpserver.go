@@ -81,10 +81,17 @@ func httpServer(n *component.Node, settings serverSettings) (err error) {
 		err := in.prepare()
 		return responses.Encode(in), err
 	})
+	node := component.InstanceOf(n)
+	node.Summarize = func(ctx context.Context, request, reply value.Value, err error) component.Trigger {
+		// The query is left out, because it often carries a key.
+		summary := request.Get("method").Text() + " " + request.Get("path").Text()
+		answer, _ := responses.Decode(reply)
+		return component.Trigger{Summary: summary, StatusCode: statusOf(ctx, node, reply, answer, err)}
+	}
 	if len(settings.Routes) == 0 {
 		n.ServeHTTP(&route{
 			serverSettings: settings,
-			node:           component.InstanceOf(n),
+			node:           node,
 			responses:      responses,
 			out:            component.Output[serverRequest](n, "request"),
 		})
@@ -98,7 +105,7 @@ func httpServer(n *component.Node, settings serverSettings) (err error) {
 		}
 	}()
 	for _, spec := range settings.Routes {
-		handler := &route{serverSettings: settings, node: component.InstanceOf(n), responses: responses}
+		handler := &route{serverSettings: settings, node: node, responses: responses}
 		handler.out, err = routePort[serverRequest](n, "request_", spec.Name)
 		if err != nil {
 			return err
@@ -139,18 +146,41 @@ func (r *route) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	if err == nil {
 		answer, err = r.responses.Decode(reply)
 	}
-	switch {
-	case err != nil:
-		r.refuse(ctx, response, err)
-	case reply.IsNull() && r.node.Durable():
-		response.WriteHeader(http.StatusAccepted)
-	case reply.IsNull():
-		response.WriteHeader(http.StatusNoContent)
-	default:
-		answer.addTo(response.Header())
-		response.WriteHeader(answer.StatusCode)
-		r.write(response, answer.Body.Text())
+	status := statusOf(ctx, r.node, reply, answer, err)
+	if err != nil {
+		r.refuse(response, status, err)
+		return
 	}
+	if reply.IsNull() {
+		response.WriteHeader(status)
+		return
+	}
+	answer.addTo(response.Header())
+	response.WriteHeader(status)
+	r.write(response, answer.Body.Text())
+}
+
+// statusOf returns the status code for a run's result. answer is its reply, decoded.
+func statusOf(ctx context.Context, node *component.Instance, reply value.Value, answer serverResponse, err error) int {
+	if err == nil {
+		switch {
+		case !reply.IsNull():
+			return answer.StatusCode
+		case node.Durable():
+			return http.StatusAccepted
+		}
+		return http.StatusNoContent
+	}
+	failure, _ := errors.AsType[*component.Failure](err)
+	switch code := cmp.Or(failure, &component.Failure{}).Code; {
+	case errors.Is(context.Cause(ctx), errNoAnswer):
+		return http.StatusGatewayTimeout
+	case code == component.CodeInvalidMessage:
+		return http.StatusBadRequest
+	case code == component.CodeOverloaded || code == component.CodeUnavailable:
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusInternalServerError
 }
 
 // write sends the body with a deadline, so that a caller who stops reading cannot keep it in memory forever. A small
@@ -237,18 +267,18 @@ func (r *route) refuseRequest(response http.ResponseWriter, err error) {
 
 // refuse writes an error response. It includes the cause only if the request is at fault, because other causes are
 // meant for the flow's owner.
-func (r *route) refuse(ctx context.Context, response http.ResponseWriter, err error) {
+func (r *route) refuse(response http.ResponseWriter, status int, err error) {
 	failure, _ := errors.AsType[*component.Failure](err)
 	failure = cmp.Or(failure, &component.Failure{Node: r.node.Name()})
-	switch {
-	case errors.Is(context.Cause(ctx), errNoAnswer):
-		http.Error(response, fmt.Sprintf("node %s: %v", r.node.Name(), errNoAnswer), http.StatusGatewayTimeout)
-	case failure.Code == component.CodeInvalidMessage:
-		http.Error(response, failure.Error(), http.StatusBadRequest)
-	case failure.Code == component.CodeOverloaded || failure.Code == component.CodeUnavailable:
+	switch status {
+	case http.StatusGatewayTimeout:
+		http.Error(response, fmt.Sprintf("node %s: %v", r.node.Name(), errNoAnswer), status)
+	case http.StatusBadRequest:
+		http.Error(response, failure.Error(), status)
+	case http.StatusServiceUnavailable:
 		response.Header().Set("Retry-After", "1")
-		http.Error(response, "node "+failure.Node+" cannot take the request now; try again", http.StatusServiceUnavailable)
+		http.Error(response, "node "+failure.Node+" cannot take the request now; try again", status)
 	default:
-		http.Error(response, "node "+failure.Node+" failed; dormouse flow runs shows why", http.StatusInternalServerError)
+		http.Error(response, "node "+failure.Node+" failed; dormouse flow runs shows why", status)
 	}
 }

@@ -59,6 +59,16 @@ func timerPorts(n *component.Node, settings withContext) *component.Out[value.Va
 	return out
 }
 
+// dueUnlessStopped tells the module when a timer needs it to be awake.
+func dueUnlessStopped(n *component.Node, due func(now time.Time) time.Time) {
+	component.InstanceOf(n).Due = func(now time.Time) time.Time {
+		if n.Metadata()[stoppedKey] != "" {
+			return time.Time{}
+		}
+		return due(now)
+	}
+}
+
 type tickerSettings struct {
 	withContext
 	Delay int64 `json:"delay" default:"1000" minimum:"1" maximum:"86400000" description:"The pause, in milliseconds."`
@@ -66,6 +76,7 @@ type tickerSettings struct {
 
 func ticker(n *component.Node, settings tickerSettings) error {
 	out := timerPorts(n, settings.withContext)
+	dueUnlessStopped(n, func(now time.Time) time.Time { return now })
 	n.Lead(func(ctx context.Context) error {
 		for {
 			if err := engine.Sleep(ctx, time.Duration(settings.Delay)*time.Millisecond); err != nil {
@@ -151,6 +162,14 @@ func cronNode(n *component.Node, settings cronSettings) error {
 	if err != nil {
 		return err
 	}
+	dueUnlessStopped(n, func(now time.Time) time.Time {
+		// A tick stays due until it has been claimed.
+		last, _ := time.Parse(time.RFC3339, n.Metadata()[lastTickKey])
+		if tick := table.due(last, now); !last.IsZero() && !tick.IsZero() {
+			return tick
+		}
+		return table.next(now)
+	})
 	n.Lead(func(ctx context.Context) error {
 		// Record the current time if no tick has been recorded yet, so that a later leader knows from when to look for
 		// missed ticks.

@@ -77,6 +77,10 @@ func Open(ctx context.Context, url, namespace string, replicas int, options ...n
 	if err != nil {
 		return nil, err
 	}
+	maxBytes, err := s.shareOfAccount(ctx, replicas)
+	if err != nil {
+		return nil, err
+	}
 	name := strings.ReplaceAll(s.prefix, ".", "_")
 	s.stream, err = s.js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
 		Name:      name + "_steps",
@@ -87,6 +91,7 @@ func Open(ctx context.Context, url, namespace string, replicas int, options ...n
 		MaxAge:     waitingLife + failedLife,
 		Duplicates: repeatWindow,
 		Replicas:   replicas,
+		MaxBytes:   maxBytes,
 	})
 	if err != nil {
 		return nil, err
@@ -95,6 +100,7 @@ func Open(ctx context.Context, url, namespace string, replicas int, options ...n
 		Bucket:   name + "_ledger",
 		TTL:      ledgerLife,
 		Replicas: replicas,
+		MaxBytes: maxBytes,
 	})
 	if err != nil {
 		return nil, err
@@ -103,8 +109,34 @@ func Open(ctx context.Context, url, namespace string, replicas int, options ...n
 		Bucket:   name + "_failed",
 		TTL:      failedLife,
 		Replicas: replicas,
+		MaxBytes: maxBytes,
 	})
 	return s, err
+}
+
+// shareOfAccount returns the size to give the stream and each bucket. It is zero, for no limit, unless the NATS account
+// insists on one, as hosted services do. They then share its storage.
+func (s *Store) shareOfAccount(ctx context.Context, replicas int) (int64, error) {
+	const streams, whenUnlimited = 3, 1 << 30
+	account, err := s.js.AccountInfo(ctx)
+	if err != nil {
+		return 0, err
+	}
+	limits := account.Limits
+	if tier, isTiered := account.Tiers[fmt.Sprint("R", replicas)]; isTiered {
+		limits = tier.Limits
+	}
+	if !limits.MaxBytesRequired {
+		return 0, nil
+	}
+	share := int64(whenUnlimited)
+	if limits.MaxStore > 0 {
+		share = limits.MaxStore / int64(streams*replicas)
+	}
+	if limits.StoreMaxStreamBytes > 0 {
+		share = min(share, limits.StoreMaxStreamBytes)
+	}
+	return share, nil
 }
 
 // Close closes the connection, which makes every call to Work return.

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"dormouse.dev/dormouse/internal/flow/component"
@@ -38,6 +40,8 @@ type Worker struct {
 	// When Abort is cancelled, the running steps are cancelled and redelivered to another replica.
 	Abort context.Context
 
+	// empty is set while the store is known to have no step for this worker.
+	empty   atomic.Bool
 	slots   chan struct{}
 	running sync.WaitGroup
 }
@@ -49,6 +53,9 @@ type ledgerRecord struct {
 
 // Wait returns when no step is running.
 func (w *Worker) Wait() { w.running.Wait() }
+
+// HasNoSteps reports whether the store has said that no step waits or runs. It is false while that is not known.
+func (w *Worker) HasNoSteps() bool { return w.empty.Load() }
 
 // Work fetches and runs steps until ctx is cancelled or the store fails. It calls ready once its consumer exists.
 func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
@@ -64,6 +71,7 @@ func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
 		return err
 	}
 	ready()
+	defer w.empty.Store(false)
 	if w.slots == nil {
 		w.slots = make(chan struct{}, maxRunning)
 	}
@@ -88,6 +96,7 @@ func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
 		taken := 0
 		for message := range batch.Messages() {
 			taken++
+			w.empty.Store(false)
 			if ctx.Err() != nil {
 				_ = message.Nak()
 				continue
@@ -102,7 +111,9 @@ func (s *Store) Work(ctx context.Context, w *Worker, ready func()) error {
 		// exists.
 		err = batch.Error()
 		if err == nil && taken == 0 {
-			_, err = consumer.Info(ctx)
+			var info *jetstream.ConsumerInfo
+			info, err = consumer.Info(ctx)
+			w.empty.Store(err == nil && info.NumPending == 0 && info.NumAckPending == 0)
 		}
 		if err != nil {
 			return err
@@ -143,7 +154,7 @@ func (s *Store) handle(w *Worker, message jetstream.Msg) {
 // process runs a step unless the ledger already has it, and queues the steps that follow. It returns an error if the
 // step should be redelivered.
 func (s *Store) process(ctx context.Context, w *Worker, step *engine.Step, deliveries uint64) error {
-	record, err := s.lookUp(ctx, step)
+	record, err := s.lookUp(ctx, step, deliveries > 1)
 	if err != nil {
 		return err
 	}
@@ -191,7 +202,7 @@ func (s *Store) perform(ctx context.Context, w *Worker, step *engine.Step, deliv
 			return err
 		}
 		// The step was redelivered to another replica, which finished first. Use that replica's record.
-		winner, err := s.lookUp(ctx, step)
+		winner, err := s.lookUp(ctx, step, true)
 		if winner == nil {
 			return errors.Join(err, jetstream.ErrKeyNotFound)
 		}
@@ -204,15 +215,44 @@ func (s *Store) perform(ctx context.Context, w *Worker, step *engine.Step, deliv
 	return record, nil
 }
 
-// lookUp returns the ledger's record of a step, or nil if it has none.
-func (s *Store) lookUp(ctx context.Context, step *engine.Step) (*ledgerRecord, error) {
-	entry, err := s.ledger.Get(ctx, step.Name())
-	if errors.Is(err, jetstream.ErrKeyNotFound) {
+// lookUp returns the ledger's record of a step, or nil if it has none. Any server of a cluster answers an ordinary read,
+// and may lag behind. So if the step may just have been recorded, pass fromLeader.
+func (s *Store) lookUp(ctx context.Context, step *engine.Step, fromLeader bool) (*ledgerRecord, error) {
+	read := s.readLedger
+	if fromLeader {
+		read = s.readLedgerAtLeader
+	}
+	data, err := read(ctx, step.Name())
+	if errors.Is(err, jetstream.ErrKeyNotFound) || errors.Is(err, nats.ErrMsgNotFound) {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
 	record := &ledgerRecord{}
-	return record, json.Unmarshal(entry.Value(), record)
+	return record, json.Unmarshal(data, record)
+}
+
+func (s *Store) readLedger(ctx context.Context, key string) ([]byte, error) {
+	entry, err := s.ledger.Get(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return entry.Value(), nil
+}
+
+// readLedgerAtLeader reads the bucket's stream with the client's older interface, since the newer always reads directly.
+func (s *Store) readLedgerAtLeader(ctx context.Context, key string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	streams, err := s.conn.JetStream()
+	if err != nil {
+		return nil, err
+	}
+	bucket := s.ledger.Bucket()
+	message, err := streams.GetLastMsg("KV_"+bucket, "$KV."+bucket+"."+key, nats.Context(ctx))
+	if err != nil {
+		return nil, err
+	}
+	return message.Data, nil
 }

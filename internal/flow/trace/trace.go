@@ -17,6 +17,10 @@ type Run struct {
 	// ID is also the OpenTelemetry trace id.
 	ID   string `json:"id"`
 	Flow string `json:"flow"`
+	// Generation is that of the Flow on which the run began, and Trigger what began it. A run that is known only from the
+	// store has neither.
+	Generation int64             `json:"generation,omitempty"`
+	Trigger    component.Trigger `json:"trigger,omitzero"`
 	// State is set by Merge.
 	State    State                `json:"state,omitempty"`
 	Start    time.Time            `json:"start"`
@@ -44,12 +48,15 @@ type Span struct {
 	End      time.Time `json:"end"`
 	Attempts int       `json:"attempts"`
 	Error    string    `json:"error,omitempty"`
-	// Payload is the node's input, with secrets masked. It is set only while a FlowTracker covers the flow.
-	Payload value.Value `json:"payload,omitzero"`
+	// Payload is the node's input, with secrets masked. It is kept only while a FlowTracker covers the flow, which
+	// Captured says, since the input may be null.
+	Captured bool        `json:"captured,omitempty"`
+	Payload  value.Value `json:"payload,omitzero"`
 }
 
-// kept is how many successful parts of runs a Recorder keeps for each flow. It keeps as many failed ones separately.
-const kept = 100
+// Kept is how many successful parts of runs a Recorder keeps for each flow. It keeps as many failed ones, and as many
+// debug messages.
+const Kept = 100
 
 // Recorder keeps recent runs in memory. The zero value is ready.
 type Recorder struct {
@@ -57,23 +64,74 @@ type Recorder struct {
 	flows map[string]*history
 }
 
-type history struct{ good, failed []Run }
+type history struct {
+	good, failed []Run
+	printed      []Printed
+}
+
+// Printed is a message that has reached a debug node, with its secrets masked.
+type Printed struct {
+	Time time.Time `json:"time"`
+	Node string    `json:"node"`
+	Run  string    `json:"run"`
+	// Text is the message as JSON. The end of a long one is cut off.
+	Text string `json:"text"`
+}
+
+// historyOf must be called with the lock held.
+func (r *Recorder) historyOf(flow string) *history {
+	if r.flows == nil {
+		r.flows = map[string]*history{}
+	}
+	if r.flows[flow] == nil {
+		r.flows[flow] = &history{}
+	}
+	return r.flows[flow]
+}
+
+// Print records a debug node's message.
+func (r *Recorder) Print(flow string, printed Printed) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	known := r.historyOf(flow)
+	known.printed = append(latest(known.printed, Kept-1), printed)
+}
+
+// Printed returns the latest messages of a flow's debug nodes.
+func (r *Recorder) Printed(flow string) []Printed {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if known := r.flows[flow]; known != nil {
+		return slices.Clone(known.printed)
+	}
+	return nil
+}
+
+func latest[T any](list []T, count int) []T { return list[max(0, len(list)-count):] }
+
+// Latest returns the last count parts that succeeded, and as many that failed.
+func Latest(parts []Run, count int) []Run {
+	var good, failed []Run
+	for _, part := range slices.SortedStableFunc(slices.Values(parts), func(a, b Run) int { return a.End.Compare(b.End) }) {
+		if len(part.Failures) > 0 {
+			failed = append(failed, part)
+		} else {
+			good = append(good, part)
+		}
+	}
+	return slices.Concat(latest(good, count), latest(failed, count))
+}
 
 // Add records a part of a run.
 func (r *Recorder) Add(run Run) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.flows == nil {
-		r.flows = map[string]*history{}
-	}
-	if r.flows[run.Flow] == nil {
-		r.flows[run.Flow] = &history{}
-	}
-	list := &r.flows[run.Flow].good
+	known := r.historyOf(run.Flow)
+	list := &known.good
 	if len(run.Failures) > 0 {
-		list = &r.flows[run.Flow].failed
+		list = &known.failed
 	}
-	*list = append((*list)[max(0, len(*list)-kept+1):], run)
+	*list = append(latest(*list, Kept-1), run)
 }
 
 // Runs returns the recorded parts of a flow's runs.
@@ -111,6 +169,8 @@ func Merge(parts []Run) []Run {
 		}
 		run := &runs[places[part.ID]]
 		run.Spans = append(run.Spans, part.Spans...)
+		run.Generation = cmp.Or(run.Generation, part.Generation)
+		run.Trigger = cmp.Or(run.Trigger, part.Trigger)
 		run.Stored += part.Stored
 		run.Waiting += part.Waiting
 		if part.End.After(run.End) {

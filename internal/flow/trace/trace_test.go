@@ -18,10 +18,10 @@ import (
 func TestGoodRunsDoNotPushOutFailedOnes(t *testing.T) {
 	var recorder Recorder
 	recorder.Add(Run{ID: "bad", Flow: "f", Failures: []*component.Failure{{Node: "a"}}})
-	for i := range 3 * kept {
+	for i := range 3 * Kept {
 		recorder.Add(Run{ID: strconv.Itoa(i), Flow: "f"})
 	}
-	if runs := recorder.Runs("f"); len(runs) != kept+1 || runs[kept].ID != "bad" || runs[kept-1].ID != strconv.Itoa(3*kept-1) {
+	if runs := recorder.Runs("f"); len(runs) != Kept+1 || runs[Kept].ID != "bad" || runs[Kept-1].ID != strconv.Itoa(3*Kept-1) {
 		t.Errorf("it has %v", runs)
 	}
 }

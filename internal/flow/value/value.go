@@ -111,30 +111,39 @@ type Builder struct{ parts *parts }
 // NewObject starts building an object. It retains keys, so many objects can share one slice.
 func NewObject(keys []string) Builder {
 	var made *parts
-	switch count := len(keys); {
-	case count <= 2:
-		block := new(inlineParts[[2]Value])
-		made = &block.parts
-		block.items = block.storage[:count]
-	case count <= 3:
-		block := new(inlineParts[[3]Value])
-		made = &block.parts
-		block.items = block.storage[:count]
-	case count <= 5:
-		block := new(inlineParts[[5]Value])
-		made = &block.parts
-		block.items = block.storage[:count]
-	default:
+	if count := len(keys); count < len(allocators) {
+		made = allocators[count]()
+	} else {
 		made = &parts{items: make([]Value, count)}
 	}
 	made.keys = keys
 	return Builder{made}
 }
 
-// inlineParts puts a small object's parts and its items in the same allocation.
-type inlineParts[Storage [2]Value | [3]Value | [5]Value] struct {
-	parts
-	storage Storage
+// allocators makes the parts of an object with as many fields as the index. For a larger object, a second allocation costs
+// little beside filling it.
+var allocators = [...]func() *parts{
+	func() *parts { return &parts{} },
+	inline(func(items *[1]Value) []Value { return items[:] }),
+	inline(func(items *[2]Value) []Value { return items[:] }),
+	inline(func(items *[3]Value) []Value { return items[:] }),
+	inline(func(items *[4]Value) []Value { return items[:] }),
+	inline(func(items *[5]Value) []Value { return items[:] }),
+	inline(func(items *[6]Value) []Value { return items[:] }),
+	inline(func(items *[7]Value) []Value { return items[:] }),
+	inline(func(items *[8]Value) []Value { return items[:] }),
+}
+
+// inline returns an allocator that puts parts and its items in one block.
+func inline[Items any](slice func(*Items) []Value) func() *parts {
+	return func() *parts {
+		block := new(struct {
+			parts
+			storage Items
+		})
+		block.items = slice(&block.storage)
+		return &block.parts
+	}
 }
 
 // Set sets the value of the key at index.

@@ -93,7 +93,12 @@ var All = []Kind{
 
 	{Object: &v1alpha1.Flow{}, List: &v1alpha1.FlowList{}, Family: Flows, WatchedAsMember: true},
 	{Object: &v1alpha1.FlowProject{}, List: &v1alpha1.FlowProjectList{}, Family: Flows},
-	{Object: &v1alpha1.FlowModule{}, List: &v1alpha1.FlowModuleList{}, Family: Flows},
+	{
+		Object:  &v1alpha1.FlowModule{},
+		List:    &v1alpha1.FlowModuleList{},
+		Family:  Flows,
+		Backend: &Backend{HoldTimeout: 2 * time.Minute, PodSelector: byLabel(v1alpha1.LabelFlowModule)},
+	},
 	{Object: &v1alpha1.FlowSignal{}, List: &v1alpha1.FlowSignalList{}, Family: Flows},
 	{Object: &v1alpha1.FlowTracker{}, List: &v1alpha1.FlowTrackerList{}, Family: Flows},
 	{Object: &v1alpha1.FlowNode{}, List: &v1alpha1.FlowNodeList{}, Family: Flows, Author: Dormouse},

@@ -22,10 +22,13 @@ import (
 
 // DurableRig is a durable flow on two replicas and a store. Each run is accepted over HTTP, and then calls the rig twice.
 type DurableRig struct {
-	// Processes are the first leader, the other replica, and the store.
-	Processes [3]*FlowProcess
-	urls      [2]string
-	server    *http.Server
+	// Processes are the first leader, the other replica and, unless it is external, the store.
+	Processes []*FlowProcess
+	// Crash kills something, and starts it again. Submit calls it with the number of earlier calls. By default it takes
+	// Processes in turn.
+	Crash  func(ctx context.Context, turn int) error
+	urls   [2]string
+	server *http.Server
 
 	mu       sync.Mutex
 	accepted int
@@ -33,9 +36,14 @@ type DurableRig struct {
 	calls    map[string]int
 }
 
-// StartDurableRig sets it up in a namespace.
-func (p *Plane) StartDurableRig(ctx context.Context, namespace string) (_ *DurableRig, err error) {
-	rig := &DurableRig{ended: map[int]bool{}, calls: map[string]int{}}
+// StartDurableRig sets it up in a namespace. With externalStore, the namespace's standard FlowModule must name one.
+func (p *Plane) StartDurableRig(ctx context.Context, namespace string, externalStore bool) (_ *DurableRig, err error) {
+	rig := &DurableRig{Processes: make([]*FlowProcess, 2), ended: map[int]bool{}, calls: map[string]int{}}
+	rig.Crash = func(ctx context.Context, turn int) error {
+		victim := rig.Processes[turn%len(rig.Processes)]
+		victim.Kill()
+		return victim.Start(ctx)
+	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", sandbox.NextAddress().String()+":0")
 	if err != nil {
 		return nil, err
@@ -48,19 +56,17 @@ func (p *Plane) StartDurableRig(ctx context.Context, namespace string) (_ *Durab
 		{from: first:response, to: last:request, configuration: {url: "http://%[1]s/last?id={{$.context}}"}}]`, listener.Addr()))); err != nil {
 		return nil, err
 	}
-	rig.Processes[2], err = p.StartFlowStore(ctx, namespace)
-	if err != nil {
-		return nil, err
+	command := []string{p.Dormouse, "module"}
+	if !externalStore {
+		store, err := p.StartFlowStore(ctx, namespace)
+		if err != nil {
+			return nil, err
+		}
+		rig.Processes = append(rig.Processes, store)
+		command = append(command, "--store-address="+store.At(names.StorePort))
 	}
 	for i := range rig.urls {
-		rig.Processes[i], err = p.StartModule(
-			ctx,
-			namespace,
-			v1alpha1.StandardModule,
-			p.Dormouse,
-			"module",
-			"--store-address="+rig.Processes[2].At(names.StorePort),
-		)
+		rig.Processes[i], err = p.StartModule(ctx, namespace, v1alpha1.StandardModule, command...)
 		if err != nil {
 			return nil, err
 		}
@@ -89,8 +95,8 @@ func (r *DurableRig) ServeHTTP(_ http.ResponseWriter, request *http.Request) {
 	}
 }
 
-// Submit has count runs accepted, asking again where a request gets no 202. At even intervals it kills one process
-// after another, and starts it again, while the requests go on.
+// Submit has count runs accepted, asking again where a request gets no 202. At even intervals it calls Crash,
+// while the requests go on.
 func (r *DurableRig) Submit(ctx context.Context, count, kills int) error {
 	const senders = 32
 	first := r.accepted
@@ -107,12 +113,11 @@ func (r *DurableRig) Submit(ctx context.Context, count, kills int) error {
 			restarted <- struct{}{}
 		}
 		if killed < kills && i == next {
-			victim := r.Processes[killed%len(r.Processes)]
+			earlier := killed
 			killed++
 			group.Go(func() error {
 				defer func() { <-restarted }()
-				victim.Kill()
-				return victim.Start(ctx)
+				return r.Crash(ctx, earlier)
 			})
 		}
 		group.Go(func() error {

@@ -41,6 +41,7 @@ var (
 	Helm3    = programs.Program{Name: "helm", Versions: []string{"v3."}, VersionArgs: []string{"version"}, Conda: "kubernetes-helm=3.19.0"}
 	Registry = programs.Program{Name: "docker-registry", Debian: "docker-registry"}
 	Chromium = programs.Program{Name: "chromium", Dirs: []string{"usr/lib/chromium"}, Debian: "chromium fonts-inter fonts-dejavu-core"}
+	NATS     = programs.Program{Name: "nats-server", Debian: "nats-server"}
 	Curl     = programs.Program{Name: "curl", Debian: "curl"}
 	HAProxy  = programs.Program{Name: "haproxy", Debian: "haproxy"}
 	Wrk      = programs.Program{Name: "wrk", Debian: "wrk"}

@@ -19,6 +19,9 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -127,6 +130,73 @@ spec:
                       x-kubernetes-int-or-string: true
                     type: object
                 type: object
+              sleep:
+                description: sleep says when the namespace's modules and its store
+                  sleep. By default they do after 15 minutes without a run.
+                properties:
+                  after:
+                    description: after is how long they may go without a run, or never.
+                      Defaults to 15m.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration of at least 1s in the units s, m
+                        and h, such as 90s, 15m or 48h, or never
+                      rule: self == 'never' || self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                        && duration(self) >= duration('1s')
+                  awakeDuring:
+                    description: awakeDuring lists weekly windows in which they are
+                      awake, used or not.
+                    items:
+                      description: Window is a stretch of time that repeats every
+                        week.
+                      properties:
+                        days:
+                          description: days are the days on which the window opens.
+                            Defaults to every day.
+                          items:
+                            description: Weekday is a day's English abbreviation.
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          maxItems: 7
+                          type: array
+                          x-kubernetes-list-type: set
+                        end:
+                          description: end is the time of day at which it closes.
+                            If it is not later than start, it is on the next day.
+                          maxLength: 5
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a time from 00:00 to 23:59
+                            rule: self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
+                        start:
+                          description: start is the time of day at which the window
+                            opens, such as "08:00".
+                          maxLength: 5
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a time from 00:00 to 23:59
+                            rule: self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
+                        timeZone:
+                          description: timeZone is an IANA name such as Europe/Berlin.
+                            Defaults to UTC.
+                          maxLength: 64
+                          type: string
+                      required:
+                      - end
+                      - start
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
               store:
                 description: store is where the namespace's durable flows keep their
                   steps. Defaults to a NATS server of its own, on a volume.
@@ -232,8 +302,34 @@ spec:
             description: FlowModuleStatus has the controller's conditions, and what
               the module's leader reports.
             properties:
+              activity:
+                description: activity is what the module's replicas report about their
+                  use. A module that reports none does not sleep.
+                properties:
+                  idleSince:
+                    additionalProperties:
+                      format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                    description: idleSince has, for each pod that has no run under
+                      way, when its last one ended. A pod with no entry is in use.
+                    type: object
+                  neededBy:
+                    description: 'neededBy names work that goes on without a trigger:
+                      a watch, a ticker, or steps that wait in the store.'
+                    type: string
+                  nextTick:
+                    description: nextTick is when the next cron node fires.
+                    format: date-time
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  nextTickOf:
+                    description: nextTickOf is that node, as FLOW.NODE.
+                    type: string
+                type: object
               address:
-                description: address is where other modules reach it.
+                description: address is the host and first port at which pods of the
+                  cluster reach the object.
                 type: string
               components:
                 description: components lists the components that the module provides.
@@ -318,6 +414,103 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              doze:
+                description: doze is present while pods of the object doze, or should
+                  and cannot.
+                properties:
+                  awakeMemoryMiB:
+                    description: awakeMemoryMiB is the memory that those would hold
+                      if none were paged out.
+                    format: int64
+                    type: integer
+                  notes:
+                    description: notes say what could not be freed, and why.
+                    items:
+                      type: string
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  pods:
+                    description: pods is how many of them doze.
+                    format: int32
+                    type: integer
+                  residentMemoryMiB:
+                    description: residentMemoryMiB is about what they hold now.
+                    format: int64
+                    type: integer
+                required:
+                - awakeMemoryMiB
+                - pods
+                - residentMemoryMiB
+                type: object
+              freed:
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  maxLength: 64
+                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: freed is the CPU and memory that the object would request
+                  besides, if it were neither asleep nor dozing.
+                type: object
+              freedSince:
+                description: freedSince is when freed last changed, if that is later
+                  than since.
+                format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
+              keepAwake:
+                description: keepAwake lists the leases that the object's own pods
+                  have taken at the gateway.
+                items:
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
+                  properties:
+                    actor:
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    reason:
+                      description: reason tells other people why the entry is there.
+                      maxLength: 256
+                      type: string
+                    until:
+                      description: until is when the entry expires. When unset it
+                        stays until it is removed.
+                      format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                  required:
+                  - actor
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - actor
+                x-kubernetes-list-type: map
+              lastWake:
+                description: lastWake says who or what ended the latest sleep or stop.
+                properties:
+                  by:
+                    description: by names the pod, address, user or actor behind the
+                      cause, where there is one.
+                    type: string
+                  cause:
+                    description: cause is Connection, Override, Resume, Window, Lease,
+                      Need, Scale or SleepOff.
+                    type: string
+                  time:
+                    description: time is when the wake began.
+                    format: date-time
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                required:
+                - cause
+                - time
+                type: object
               leader:
                 description: leader is the replica that last acquired the Lease.
                 type: string
@@ -326,9 +519,155 @@ spec:
                   this status describes, or -1 until a controller has seen it.
                 format: int64
                 type: integer
+              refusals:
+                description: refusals are the latest clients of the past hour that
+                  allowFrom or a NetworkPolicy refused, newest first.
+                items:
+                  description: Refusal records that the gateway refused a client.
+                  properties:
+                    client:
+                      description: client is a pod, as namespace/name, or else an
+                        address.
+                      maxLength: 317
+                      type: string
+                    remedy:
+                      description: remedy says what refused it, and how to let it
+                        in.
+                      maxLength: 1024
+                      type: string
+                    time:
+                      description: time is when it was refused. Further refusals of
+                        the same client are recorded only every few minutes.
+                      format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                  required:
+                  - client
+                  - remedy
+                  - time
+                  type: object
+                maxItems: 5
+                type: array
+                x-kubernetes-list-type: atomic
+              saved:
+                description: saved totals what was saved until the state or freed
+                  last changed.
+                properties:
+                  cpuMilliSeconds:
+                    description: cpuMilliSeconds is the millicores that were freed,
+                      times seconds.
+                    format: int64
+                    type: integer
+                  dozingSeconds:
+                    description: dozingSeconds is the time spent dozing.
+                    format: int64
+                    type: integer
+                  memoryMiBSeconds:
+                    description: memoryMiBSeconds is the MiB that were freed, times
+                      seconds.
+                    format: int64
+                    type: integer
+                  seconds:
+                    description: seconds is the time spent asleep.
+                    format: int64
+                    type: integer
+                required:
+                - cpuMilliSeconds
+                - memoryMiBSeconds
+                - seconds
+                type: object
+              since:
+                description: since is when the state was entered.
+                format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
+              sleepRequest:
+                description: sleepRequest asks for a sleep now, closing open connections.
+                  The controller removes it once handled.
+                properties:
+                  actor:
+                    description: actor names who asked.
+                    maxLength: 317
+                    minLength: 1
+                    type: string
+                required:
+                - actor
+                type: object
+              state:
+                description: state is what the object is doing now, in one word.
+                type: string
+              suspended:
+                description: suspended lists the overrides that keep the object stopped.
+                items:
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
+                  properties:
+                    actor:
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    reason:
+                      description: reason tells other people why the entry is there.
+                      maxLength: 256
+                      type: string
+                    until:
+                      description: until is when the entry expires. When unset it
+                        stays until it is removed.
+                      format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                  required:
+                  - actor
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - actor
+                x-kubernetes-list-type: map
               version:
                 description: version is the version that the module reports.
                 type: string
+              wakeSeconds:
+                description: wakeSeconds is how long the latest wake took, if it is
+                  a SleepGroup or an Environment.
+                format: int32
+                type: integer
+              why:
+                description: why explains the state in one line.
+                type: string
+              woken:
+                description: woken lists the overrides that keep the object awake.
+                  They win over everything else.
+                items:
+                  description: Override is one actor's request to keep an object awake
+                    or stopped.
+                  properties:
+                    actor:
+                      description: actor names who made the request. Each actor has
+                        its own entry, so none cancels another's.
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    reason:
+                      description: reason tells other people why the entry is there.
+                      maxLength: 256
+                      type: string
+                    until:
+                      description: until is when the entry expires. When unset it
+                        stays until it is removed.
+                      format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                  required:
+                  - actor
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - actor
+                x-kubernetes-list-type: map
             type: object
         type: object
         x-kubernetes-validations:
@@ -340,6 +679,9 @@ spec:
           rule: (self.metadata.name == 'standard') != (has(self.spec) && has(self.spec.image))
         - message: a namespace has one store; set spec.store on the module standard
           rule: self.metadata.name == 'standard' || !has(self.spec) || !has(self.spec.store)
+        - message: a namespace's modules sleep together; set spec.sleep on the module
+            standard
+          rule: self.metadata.name == 'standard' || !has(self.spec) || !has(self.spec.sleep)
     served: true
     storage: true
     subresources:

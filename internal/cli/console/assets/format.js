@@ -38,6 +38,7 @@ const kindNames = new Map([
   ["RedroidInstance", "Device"],
   ["RedroidTask", "Task"],
   ["Instance", "Machine"],
+  ["FlowModule", "Module"],
 ]);
 
 /** @param {string} kind */

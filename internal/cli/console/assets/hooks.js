@@ -51,13 +51,15 @@ export function useClock() {
   return { now: Date.now(), tick };
 }
 
+/** Says whether an event is meant for a field or a dialog. @param {Event} event */
+export const isTyping = ({ target }) => target instanceof Element && target.closest("input, textarea, select, dialog") !== null;
+
 /** Calls a key's action, unless the user is typing or has a dialog open. @param {Record<string, () => void>} actions */
 export function useKeys(actions) {
   useEffect(() => {
     /** @param {KeyboardEvent} event */
     const press = (event) => {
-      const typing = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
-      if (typing || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, event.key)) return;
+      if (isTyping(event) || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, event.key)) return;
       event.preventDefault();
       actions[event.key]?.();
     };

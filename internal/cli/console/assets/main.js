@@ -19,7 +19,12 @@ const keys = [
   ["j, k or the arrows", "Move through its rows"],
   ["o", "Go to the overview"],
   ["Enter on an output, then on an input", "Connect two nodes of a flow"],
-  ["Delete", "Remove the selected node or edge"],
+  ["Shift and a click; Ctrl-A", "Select several nodes; select all"],
+  ["Delete", "Remove the selected nodes or edge"],
+  ["Ctrl-C, Ctrl-X, Ctrl-V", "Copy, cut and paste nodes, also between flows"],
+  ["Ctrl-Z, Ctrl-Shift-Z", "Undo and redo"],
+  ["Ctrl-S", "Save the flow"],
+  ["Ctrl and the wheel", "Zoom the graph"],
   ["Ctrl-]", "Leave a serial terminal"],
   ["?", "Show this list"],
 ];

@@ -59,12 +59,17 @@
 /** @typedef {{nodes?: FlowNode[], edges?: Edge[]} & JsonObject} Spec */
 /** @typedef {{uid?: string, generation?: number, spec: Spec}} Draft */
 /** @typedef {{node?: string, edge?: string, message: string}} Problem */
-/** @typedef {Draft & {status: {observedGeneration?: number, problems?: Problem[]}, ports: Ports}} StoredFlow */
+/** @typedef {{runningGeneration?: number, endpoints?: {url: string, externalURL?: string}[]}} FlowStatus */
+/** @typedef {Draft & {status: FlowStatus, ports: Ports, clusterProblems?: Problem[]}} StoredFlow */
 /** @typedef {{problems?: Problem[], ports: Ports, yaml: string}} CheckedFlow */
 /** @typedef {{name: string, finished: boolean, run?: string, message?: string}} SignalState */
-/** @typedef {{id: string, parent?: string, node: string, port: string, edge?: string, start: string, end: string, attempts: number, error?: string, payload?: Json}} Span */
-/** @typedef {{id: string, state: string, start: string, end: string, failures?: (Problem & {code?: string})[], storedFailures?: number, spans?: Span[]}} Run */
+/** @typedef {{id: string, parent?: string, node: string, port: string, edge?: string, start: string, end: string, attempts: number, error?: string, captured?: boolean, payload?: Json}} Span */
+/**
+ * @typedef {{id: string, state: string, generation?: number, trigger?: {node: string, summary?: string, statusCode?: number}, start: string,
+ *   end: string, failures?: (Problem & {code?: string})[], storedFailures?: number, spans?: Span[]}} Run
+ */
+/** @typedef {{time: string, node: string, run: string, text: string}} Printed */
 /** @typedef {Run & {steps: number, edges: string[]}} RunSummary */
-/** @typedef {{runs: RunSummary[], capturedUntil: number, failure?: Failure}} RunList */
+/** @typedef {{runs: RunSummary[], printed?: Printed[], displayed?: Record<string, string>, capturedUntil: number, failure?: Failure}} RunList */
 
 export {};

@@ -14,9 +14,9 @@ export const badge = (state, trouble) => h("span", { class: `badge ${trouble ? "
 export const button = (label, onClick, { icon: picture, ...rest } = {}) =>
   h("button", { type: "button", onClick, ...rest }, picture && icon(picture), label);
 
-/** @param {string} picture @param {string} label @param {() => void} onClick */
-export const iconButton = (picture, label, onClick) =>
-  h("button", { type: "button", class: "quiet square", title: label, "aria-label": label, onClick }, icon(picture));
+/** @param {string} picture @param {string} label @param {() => void} onClick @param {boolean} [disabled] */
+export const iconButton = (picture, label, onClick, disabled) =>
+  h("button", { type: "button", class: "quiet square", title: label, "aria-label": label, onClick, disabled }, icon(picture));
 
 /** @param {string} label @param {boolean} [busy] */
 export const submit = (label, busy) => h("button", { type: "submit", class: "primary", "aria-busy": busy }, label);

@@ -4,10 +4,10 @@
 import { h } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { call, flowPath } from "../api.js";
-import { count, length, took } from "../format.js";
+import { count, length, took, words } from "../format.js";
 import { useAction, useClock, useLoad } from "../hooks.js";
 import { pretty } from "../json.js";
-import { badge, button, failed, loading, notice, when } from "../widgets.js";
+import { badge, button, failed, loading, notice, select, when } from "../widgets.js";
 import { hopMillis } from "./graph.js";
 
 const movingAtOnce = 8;
@@ -66,9 +66,9 @@ function step(run, span) {
       h("small", null, took(lengthOf(span))),
     ),
     span.error && h("p", { class: "mistake" }, span.error),
-    span.payload === undefined
-      ? h("small", null, "Its message was not kept.")
-      : h("pre", { class: "text", tabIndex: 0 }, pretty(span.payload)),
+    span.captured
+      ? h("pre", { class: "text", tabIndex: 0 }, pretty(span.payload ?? null))
+      : h("small", null, "Its message was not kept."),
   );
 }
 
@@ -96,13 +96,65 @@ function Steps({ target, summary }) {
   );
 }
 
-/** @param {{target: Ref, runs: ReturnType<typeof useRuns>, open?: RunSummary, onOpen: (id: string) => void}} props */
-export function Runs({ target, runs: { list, failure, play, now }, open, onOpen }) {
-  const action = useAction(),
-    left = (list?.capturedUntil ?? 0) - now;
+/** @param {RunSummary} run */
+const triggerOf = ({ trigger }) => (trigger ? [trigger.node, trigger.summary].filter(Boolean).join(" ") : "a stored step");
+
+/** @param {RunSummary} run @param {string} search */
+function matches(run, search) {
+  const failures = run.failures?.map((one) => `${one.node} ${one.message}`) ?? [];
+  const text = [run.id, triggerOf(run), run.trigger?.statusCode, ...failures].join(" ").toLowerCase();
+  return search
+    .toLowerCase()
+    .split(" ")
+    .every((word) => text.includes(word));
+}
+
+/** @param {{target: Ref, generation?: number, runs: ReturnType<typeof useRuns>, open?: RunSummary, onOpen: (id: string) => void}} props */
+export function Runs({ target, generation, runs: { list, failure, play, now }, open, onOpen }) {
+  const action = useAction();
+  const [search, setSearch] = useState("");
+  const [state, setState] = useState("");
+  const left = (list?.capturedUntil ?? 0) - now;
+  const shown = list?.runs.filter((run) => run === open || (run.state.startsWith(state) && matches(run, search)));
+  /** @type {[string, string][]} */
+  const states = ["Running", "Succeeded", "SucceededAfterRetry", "Failed"].map((one) => [one, words(one)]);
+  /** @param {RunSummary} run */
+  const toggle = (run) => {
+    onOpen(run === open ? "" : run.id);
+    if (run !== open) play([run]);
+  };
+  /** @param {RunSummary} run */
+  const row = (run) => {
+    const isEarlier = Boolean(run.generation) && run.generation !== generation;
+    return h(
+      "div",
+      { key: run.id, class: "run" },
+      h(
+        "button",
+        { type: "button", class: "quiet", "aria-expanded": run === open, onClick: () => toggle(run) },
+        h("span", { class: "trigger" }, triggerOf(run), run.trigger?.statusCode && h("code", null, ` ${run.trigger.statusCode}`)),
+        badge(run.state),
+        when(run.start, now),
+        h("small", null, isEarlier && `generation ${run.generation}, `, `${count(run.steps, "step")}, ${took(lengthOf(run))}`),
+      ),
+      run === open && h(Steps, { target, summary: run }),
+    );
+  };
   return h(
     "section",
     { class: "runs", "aria-label": "Runs" },
+    h(
+      "div",
+      { class: "bar filters" },
+      h("input", {
+        type: "search",
+        placeholder: "Path, code or error",
+        "aria-label": "Search runs",
+        value: search,
+        onInput: (event) => setSearch(event.currentTarget.value),
+      }),
+      select("State of runs", state, [["", "Any state"], ...states], setState),
+    ),
     h(
       "div",
       { class: "bar" },
@@ -116,25 +168,7 @@ export function Runs({ target, runs: { list, failure, play, now }, open, onOpen 
     failed(action.failure),
     failure && notice(failure.status === 403 ? "error" : "info", failure.message),
     !list && !failure && loading(),
-    list?.runs.length === 0 && !failure && h("p", null, "No runs yet. Fire a signal to start one."),
-    list?.runs.map((run) =>
-      h(
-        "div",
-        { key: run.id, class: "run" },
-        h(
-          "button",
-          {
-            type: "button",
-            class: "quiet",
-            "aria-expanded": run === open,
-            onClick: () => (run === open ? onOpen("") : (onOpen(run.id), play([run]))),
-          },
-          badge(run.state),
-          when(run.start, now),
-          h("small", null, `${count(run.steps, "step")}, ${took(lengthOf(run))}`),
-        ),
-        run === open && h(Steps, { target, summary: run }),
-      ),
-    ),
+    shown?.length === 0 && !failure && h("p", null, list?.runs.length ? "No run matches." : "No runs yet. Fire a signal to start one."),
+    shown?.map(row),
   );
 }

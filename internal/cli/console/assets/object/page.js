@@ -7,6 +7,7 @@ import { Fragment, h } from "preact";
 import { useEffect } from "preact/hooks";
 import { call, fetchFile, path, saveFile, objectPath } from "../api.js";
 import { Extend } from "../environment.js";
+import { hasUnsavedEdits } from "../flow/draft.js";
 import { Editor } from "../flow/editor.js";
 import { kindName } from "../format.js";
 import { useAction, useClock, useLoad } from "../hooks.js";
@@ -29,6 +30,7 @@ const tabsOf = new Map([
   ["RedroidInstance", ["Status", "Screen", "Tasks", "Logs"]],
   ["RedroidTask", ["Status", "Runs", "Logs"]],
   ["Flow", ["Graph", "Status"]],
+  ["FlowModule", ["Status", "Logs"]],
 ]);
 
 /** @param {{live: Live, target: Ref, tab?: string}} props */
@@ -43,6 +45,8 @@ export function ObjectPage({ live, target, tab }) {
     [watched?.version, watched?.events, poll],
   );
   useEffect(() => void (detail && call("POST", path("namespaces", target.namespace)).catch(() => {})), [Boolean(detail)]);
+  // A flow that was deleted while its edits lay unsaved can still be saved.
+  if (!detail && failure?.status === 404 && target.kind === "Flow" && hasUnsavedEdits(target)) return h(Editor, { target });
   if (!detail || failure?.status === 403) return failure ? unavailable(failure) : loading();
 
   const row = watched ?? detail.row,
@@ -60,7 +64,7 @@ export function ObjectPage({ live, target, tab }) {
     Screen: () => h(Screen, { row, now }),
     Tasks: () => taskHistory(row, detail, now),
     Runs: () => taskHistory(row, detail, now),
-    Graph: () => h(Editor, { target, version: row.version }),
+    Graph: () => h(Editor, { target, version: gone ? undefined : row.version }),
   };
   const kubeconfig = () => action.run(async () => saveFile(await fetchFile(objectPath(row, "kubeconfig")), `${row.name}.kubeconfig.yaml`));
   return h(
