@@ -34,6 +34,8 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&WakeRoute{}, &WakeRouteList{},
 		&PortClaim{}, &PortClaimList{},
 		&Tunnel{}, &TunnelList{},
+		&SavingsRecord{}, &SavingsRecordList{},
+		&ConsoleSession{}, &ConsoleSessionList{},
 		&Flow{}, &FlowList{}, &FlowProject{}, &FlowProjectList{}, &FlowNode{}, &FlowNodeList{},
 		&FlowModule{}, &FlowModuleList{}, &FlowSignal{}, &FlowSignalList{}, &FlowTracker{}, &FlowTrackerList{},
 	)

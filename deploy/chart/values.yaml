@@ -66,6 +66,52 @@ environments:
       # 0s is no limit. Envoy's default of 15s would cut a slow wake short. For a Gateway that refuses timeouts, set "".
       requestTimeout: 0s
 
+# A console for the whole team, with sign-in by OpenID Connect.
+console:
+  enabled: false
+  # Its address, such as https://dormouse.example.com. Register that with /auth/callback after it at your provider.
+  url: ""
+  oidc:
+    issuer: ""
+    clientID: ""
+    # A Secret in Dormouse's namespace, with the key clientSecret. A public client needs none.
+    secretName: ""
+    # In PEM, if the provider's certificate is not from a public authority.
+    certificateAuthority: ""
+    # Besides openid. Some providers refuse the scope groups, and send the claim without it.
+    scopes: [email, profile, groups]
+    usernameClaim: email
+    groupsClaim: groups
+    # In the cluster, a person and their groups have this before their names. Bind roles to those names.
+    prefix: "oidc:"
+  # How long a sign-in holds, and so how late a change of groups at the provider may take effect.
+  sessionLength: 8h
+  ingress:
+    className: ""
+    # With none, the proxy's default certificate is used.
+    tlsSecretName: ""
+    annotations: {}
+  httpRoute:
+    # With any, an HTTPRoute is made in place of the Ingress.
+    parentRefs: []
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  # A PodDisruptionBudget, so that a drain evicts one replica at a time.
+  disruptionBudget: true
+
+savings:
+  # What requests cost. These are OpenCost's defaults. Each day keeps the prices that held on it.
+  prices: {cpuHour: 0.031611, memoryGiBHour: 0.004237, currency: USD}
+  # The labels by which savings can be grouped, from now on. Each is read from the object, its Environment, its preview or its namespace.
+  labels: [team]
+
 android:
   # The images that a device may run. A final * stands for anything.
   images: ["redroid/redroid:*", "docker.io/redroid/redroid:*"]

@@ -93,6 +93,7 @@ func newRoot(s *command.Session) *cobra.Command {
 		objects.LogsCommand(s),
 		objects.ConnectCommand(s),
 		objects.ConsoleCommand(s),
+		objects.ReportCommand(s),
 	)
 	addGroup(root, "Power", objects.WakeCommand(s), objects.SleepCommand(s), objects.SuspendCommand(s), objects.ResumeCommand(s))
 	addGroup(root, "Environments", previews.Command(s), environments.Command(s))

@@ -14,6 +14,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"dormouse.dev/dormouse/internal/controller/route"
+	"dormouse.dev/dormouse/internal/power/savings"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
@@ -36,6 +37,9 @@ type Options struct {
 	Image string
 	// DozeAfter is the default of spec.sleep.dozeAfter. It is zero if dozing is switched off.
 	DozeAfter time.Duration
+	// Savings and SavingsPeriod say what the record of savings has, and how often it is written.
+	Savings       savings.Settings
+	SavingsPeriod time.Duration
 	// OpenShift says that the cluster is one.
 	OpenShift bool
 	// Watched lists the namespaces to reconcile besides the controller's own. If it is empty, all namespaces are

@@ -26,6 +26,7 @@ import (
 	"dormouse.dev/dormouse/internal/controller/flow"
 	"dormouse.dev/dormouse/internal/controller/machine"
 	"dormouse.dev/dormouse/internal/controller/preview"
+	"dormouse.dev/dormouse/internal/controller/recorder"
 	"dormouse.dev/dormouse/internal/controller/route"
 	"dormouse.dev/dormouse/internal/controller/sleepgroup"
 	"dormouse.dev/dormouse/internal/power"
@@ -149,16 +150,28 @@ func (w *wiring) setUpCore(ctx context.Context) error {
 
 	collector := &power.Collector{Cache: w.manager.GetCache(), Leading: w.manager.Elected()}
 	// Every kind with a backend has a Service, which a user may have handed over.
-	var borrowers []client.Object
+	var withBackends []client.Object
 	for _, kind := range w.enabled(func(kind kinds.Kind) bool { return kind.Backend != nil }) {
 		collector.Lists = append(collector.Lists, kind.List)
-		borrowers = append(borrowers, kind.Object)
+		withBackends = append(withBackends, kind.Object)
 	}
 	borrowed := []client.ObjectList{&corev1.ServiceList{}}
 	if w.Applications {
 		borrowed = append(borrowed, &appsv1.DeploymentList{}, &batchv1.CronJobList{})
 	}
-	if err := children.SetUpGivingBack(w.manager, w.governor.Client, borrowers, borrowed); err != nil {
+	if err := children.SetUpGivingBack(w.manager, w.governor.Client, withBackends, borrowed); err != nil {
+		return err
+	}
+	err := w.manager.Add(&recorder.Recorder{
+		Settings:  w.Savings,
+		Period:    w.SavingsPeriod,
+		Kinds:     withBackends,
+		Informers: w.manager.GetCache(),
+		Cache:     w.manager.GetCache(),
+		API:       w.direct,
+		Clock:     clock.RealClock{},
+	})
+	if err != nil {
 		return err
 	}
 	if err := metrics.Registry.Register(collector); err != nil {

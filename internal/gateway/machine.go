@@ -112,7 +112,7 @@ func (g *Gateway) serveAccess(response http.ResponseWriter, request *http.Reques
 				key.Name,
 				string(tunnelObject.Spec.Access),
 			)
-			out.URL.RawQuery = request.URL.RawQuery
+			out.URL.RawQuery = request.Header.Get(tunnel.QueryHeader)
 			out.Header.Del(tunnel.KeyHeader)
 			out.Header.Set(control.UserHeader, string(user))
 		},

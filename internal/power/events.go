@@ -28,8 +28,7 @@ func RecordEvents[T v1alpha1.Sleepable](pass *driver.Pass[T]) {
 		}
 	}
 
-	// The state Failed needs no event here, because the driver records one from the Ready condition.
-	if was.State != "" && was.State != is.State && is.State != v1alpha1.StateFailed {
+	if was.State != "" && was.State != is.State {
 		pass.Event(corev1.EventTypeNormal, string(is.State), is.Why)
 	}
 	if is.LastWake != nil && !equality.Semantic.DeepEqual(was.LastWake, is.LastWake) {

@@ -31,7 +31,7 @@ const onlyApplications = "--set=families.machines=false,families.devenvs=false"
 var (
 	seed       = flag.Uint64("seed", 1, "for chaos: the same seed gives the same faults")
 	faultCount = flag.Int("faults", 112, "for chaos: how many")
-	roundCount = flag.Int("rounds", 5, "for converge and android: how many runs of each side")
+	roundCount = flag.Int("rounds", 5, "for converge, android and console: how many runs of each side")
 )
 
 type benchmark struct {
@@ -50,6 +50,7 @@ var benchmarks = map[string]benchmark{
 	"android":     {run: android, programs: []programs.Program{kit.ADB}},
 	"proxy":       {run: proxy, programs: []programs.Program{kit.HAProxy, kit.Wrk}},
 	"flow":        {run: flow, programs: []programs.Program{kit.Wrk, nodeJS, npm, taskset}, install: installNodeRED},
+	"console":     {run: console},
 	"scale":       {run: scale},
 	"vm":          {run: vm, programs: []programs.Program{kit.Nsenter}, needsGuests: true},
 	"wake":        {run: onCluster(wake, onlyApplications), needsNode: true},

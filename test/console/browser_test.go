@@ -28,32 +28,6 @@ var (
 	browser context.Context
 )
 
-func startBrowser(ctx context.Context, tools *kit.Tools, dir string) (stop func(), _ error) {
-	// A machine may have no fonts, and none of its own would find those that were unpacked with the browser.
-	fonts := "<fontconfig><cachedir>" + dir + "/fonts</cachedir>"
-	for _, root := range append(tools.Roots(), "") {
-		fonts += "<dir>" + root + "/usr/share/fonts</dir>"
-	}
-	for _, family := range []string{"system-ui", "sans", "sans-serif"} {
-		fonts += "<alias><family>" + family + "</family><prefer><family>Inter</family></prefer></alias>"
-	}
-	if err := os.WriteFile(dir+"/fonts.conf", []byte(fonts+"</fontconfig>"), 0o644); err != nil {
-		return nil, err
-	}
-	ctx, stopAllocator := chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(tools.Path(kit.Chromium)),
-		chromedp.UserDataDir(dir+"/browser"),
-		chromedp.StartTimeout(kit.Timeout),
-		chromedp.DisableGPU,
-		chromedp.Env(append(tools.Env(), "HOME="+dir, "FONTCONFIG_FILE="+dir+"/fonts.conf")...),
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
-		// It does not start as root with its sandbox.
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-	)...)
-	browser, _ = chromedp.NewContext(ctx)
-	return stopAllocator, chromedp.Do(browser)
-}
-
 // server is a run of dormouse console.
 type server struct {
 	*exec.Cmd
@@ -181,7 +155,7 @@ func (t *tab) shows(selector string, parts ...string) {
 // lists waits until the overview has exactly these names, in this order.
 func (t *tab) lists(names ...string) {
 	t.T.Helper()
-	t.holds(fmt.Sprintf(`[...document.querySelectorAll(".rows a")].map((one) => one.textContent).join(" ") === %q`,
+	t.holds(fmt.Sprintf(`[...document.querySelectorAll(".rows .name a")].map((one) => one.textContent).join(" ") === %q`,
 		strings.Join(names, " ")))
 }
 

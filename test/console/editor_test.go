@@ -87,7 +87,7 @@ func TestNodesAreCopiedEdgesAreMovedAndAllIsUndone(t *testing.T) {
 	s.Object("Flow", "canvas", threeNodes+", edges: ["+toShape+"]")
 	page := openConsole(s)
 	page.visit("Flow/canvas")
-	page.shows(".summary", "{n}")
+	page.shows(".caption", "{n}")
 	page.click("Node start")
 	page.control("a")
 	page.shows(".inspector", "3 nodes")

@@ -56,7 +56,7 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	} else {
 		sandbox.Enter()
 	}
-	plane, err = kit.StartPlane(ctx, tools, true, append(kit.AndroidValues, kit.MachinesOn, "--set=families.devenvs=true,families.previews=true")...)
+	plane, err = kit.StartPlane(ctx, tools, true, append(kit.AndroidValues, kit.MachinesOn, kit.ConsoleValues, "--set=families.devenvs=true,families.previews=true")...)
 	if err != nil {
 		return 1, err
 	}
@@ -77,7 +77,7 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 			return 1, err
 		}
 	}
-	if _, err := plane.StartController(ctx, "--previews", `--share-settings={"domain": "example.com", "tls": true}`); err != nil {
+	if _, err := plane.StartController(ctx, "--previews", "--savings-period=1s", `--share-settings={"domain": "example.com", "tls": true}`); err != nil {
 		return 1, err
 	}
 	gateway, err = plane.StartGateway(ctx, "dormouse-gateway")
@@ -87,7 +87,8 @@ func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {
 	if err := plane.OpenTunnels(ctx, gateway); err != nil {
 		return 1, err
 	}
-	stop, err := startBrowser(ctx, tools, string(plane.Dir))
+	var stop func()
+	browser, stop, err = kit.StartBrowser(ctx, tools, string(plane.Dir))
 	if err != nil {
 		return 1, err
 	}

@@ -50,8 +50,9 @@ func TestTheOverviewFollowsTheClusterAndWakesNothing(t *testing.T) {
 	page.click("YAML")
 	page.shows("pre", "kind: Application", "cpu: 500m")
 	page.click("Logs")
-	page.shows(".blank", "is asleep, and its logs went with its pods")
+	page.shows(".blank", "is asleep, and its logs went with its pods", "press Wake")
 	page.keys("o")
+	page.do(chromedp.Reload())
 	page.lists("blog")
 	s.Throughout(time.Second, s.FieldIs("application/blog", ".status.state}{.status.lastWake", "Asleep"))
 
@@ -140,8 +141,8 @@ func TestRightsInOneNamespaceAreEnough(t *testing.T) {
 	page.shows(".notice", "In "+closed.Name+" you may not watch")
 
 	page.click("mine")
-	page.click("Sleep")
-	page.shows("[role=alert]", "Not allowed", "applications/status")
+	page.shows("h1", "mine")
+	page.holds(`document.querySelectorAll(".title button").length === 0 && !` + find("Logs"))
 	page.holds(fmt.Sprintf(`location.hash = "#/Application/%s/theirs"`, closed.Name))
 	page.shows(".blank", "You may not see this")
 	page.visit("Application/missing")

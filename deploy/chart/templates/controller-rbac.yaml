@@ -16,6 +16,9 @@ rules:
   - apiGroups: [dormouse.dev]
     resources: [tunnels]
     verbs: [list, watch, delete]
+  - apiGroups: [dormouse.dev]
+    resources: [savingsrecords]
+    verbs: [get, list, create, update, delete]
   # Egress policies select namespaces by their labels.
   - apiGroups: [""]
     resources: [namespaces]

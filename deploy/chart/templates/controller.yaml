@@ -45,6 +45,10 @@ spec:
             {{- if .Values.doze.enabled }}
             - --doze-after={{ .Values.doze.after }}
             {{- end }}
+            - --cpu-price={{ .Values.savings.prices.cpuHour }}
+            - --memory-price={{ .Values.savings.prices.memoryGiBHour }}
+            - --currency={{ .Values.savings.prices.currency }}
+            - --savings-labels={{ join "," .Values.savings.labels }}
             - --workers={{ int .Values.controller.workers }}
             - --gateways={{ include "dormouse.gateways" . }}
             - --gateway-ports={{ .Values.gateway.ports }}

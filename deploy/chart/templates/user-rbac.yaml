@@ -20,6 +20,8 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   {{- include "dormouse.rule" (list (concat $written $derived) "get, list, watch") }}
+  # In one namespace, this lets the shared console show what was saved there.
+  {{- include "dormouse.rule" (list (list "savingsrecords") "get, list") }}
   {{- if $.Values.families.previews }}
   # This has an effect only for those who have the role in the whole cluster.
   {{- include "dormouse.rule" (list (list "previews") "get, list, watch") }}

@@ -15,7 +15,7 @@ type scope struct {
 	Namespace string `json:"namespace"`
 }
 
-func (s scope) covers(r row) bool {
+func (s scope) covers(r *row) bool {
 	return r.Kind == s.Kind && (s.Namespace == "" || s.Namespace == r.Namespace)
 }
 
@@ -33,15 +33,28 @@ type objectHistory struct {
 	events  int
 }
 
-// board is the cache of what the watches have seen. All open pages share it.
+// board is the cache of what the watches have seen. All open pages share it. Each change gets the next number of a sequence, so
+// all that is kept for a page is how far it has been sent.
 type board struct {
 	mu           sync.Mutex
-	rows         map[types.UID]row
+	rows         map[types.UID]*row
 	histories    map[types.UID]objectHistory
 	sources      map[scope]watchStatus
 	connectivity connectivity
-	followers    map[*follower]bool
+	// hosts has the rows that have each shared host name.
+	hosts map[string][]*row
+
+	sequence uint64
+	// gone lists the latest rows that were removed. A page that was last sent anything before forgotten has missed some.
+	gone      []*row
+	forgotten uint64
+	// rightsVersion changes with the cluster's RBAC.
+	rightsVersion uint64
+	followers     map[*follower]bool
 }
+
+// keptRemovals is the least number of removed rows that is remembered.
+const keptRemovals = 5000
 
 // connectivity is the result of the latest connectivity check of the cluster.
 type connectivity struct {
@@ -49,24 +62,10 @@ type connectivity struct {
 	Failure *failure `json:"failure,omitempty"`
 }
 
-// follower is one open page. It records only the UIDs of the rows that changed, so a slow page uses no more memory than
-// a fast one.
-type follower struct {
-	changed map[types.UID]bool
-	notify  chan struct{}
-}
-
-// update is a message to a page with the changes since the previous one. The first has every row.
-type update struct {
-	Rows         []row         `json:"rows"`
-	Gone         []types.UID   `json:"gone"`
-	Sources      []watchStatus `json:"sources"`
-	Connectivity connectivity  `json:"link"`
-}
-
 func newBoard() *board {
 	return &board{
-		rows:      map[types.UID]row{},
+		rows:      map[types.UID]*row{},
+		hosts:     map[string][]*row{},
 		histories: map[types.UID]objectHistory{},
 		sources:   map[scope]watchStatus{},
 		followers: map[*follower]bool{},
@@ -86,30 +85,80 @@ func (b *board) edit(apply func()) {
 	}
 }
 
-// touch marks a row as changed for every follower.
+// rightsChanged makes every page check again what it may see.
+func (b *board) rightsChanged() { b.edit(func() { b.rightsVersion++ }) }
+
+// touch marks a row as changed, if it is on the board.
 func (b *board) touch(uid types.UID) {
-	for f := range b.followers {
-		f.changed[uid] = true
+	if r := b.rows[uid]; r != nil {
+		b.sequence++
+		r.sequence = b.sequence
 	}
 }
 
-func (b *board) put(r row) {
-	if b.rows[r.UID].Version == r.Version {
+func (b *board) put(r *row) {
+	if old := b.rows[r.UID]; old != nil && old.Version == r.Version {
 		return
 	}
 	if r.Power != nil && r.Since != 0 {
-		known := b.histories[r.UID]
-		known.history = withChange(known.history, change{State: r.State, At: r.Since})
-		b.histories[r.UID] = known
+		b.addChange(r.UID, change{State: r.State, At: r.Since})
+	}
+	b.forgetHosts(r.UID)
+	for host := range r.hosts {
+		b.hosts[host] = append(b.hosts[host], r)
 	}
 	b.rows[r.UID] = r
 	b.touch(r.UID)
 }
 
+func (b *board) addChange(uid types.UID, added change) {
+	known := b.histories[uid]
+	known.history = withChange(known.history, added)
+	b.histories[uid] = known
+}
+
+func (b *board) forgetHosts(uid types.UID) {
+	if old := b.rows[uid]; old != nil {
+		for host := range old.hosts {
+			b.hosts[host] = slices.DeleteFunc(b.hosts[host], func(other *row) bool { return other == old })
+			if len(b.hosts[host]) == 0 {
+				delete(b.hosts, host)
+			}
+		}
+	}
+}
+
 func (b *board) remove(uid types.UID) {
-	delete(b.rows, uid)
 	delete(b.histories, uid)
+	old := b.rows[uid]
+	if old == nil {
+		return
+	}
 	b.touch(uid)
+	b.forgetHosts(uid)
+	delete(b.rows, uid)
+	b.gone = append(b.gone, &row{UID: uid, Kind: old.Kind, Namespace: old.Namespace, isGlobal: old.isGlobal, sequence: old.sequence})
+	if len(b.gone) == 2*keptRemovals {
+		b.forgotten = b.gone[keptRemovals-1].sequence
+		b.gone = slices.Clone(b.gone[keptRemovals:])
+	}
+}
+
+// ownersOf returns the address of a shared host, and the Environments and previews that have it.
+func (b *board) ownersOf(host string) (address string, owners []row) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, owner := range b.hosts[host] {
+		address = owner.hosts[host]
+		owners = append(owners, *owner)
+	}
+	return address, owners
+}
+
+func (b *board) isLoading() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Values(b.sources)), func(source watchStatus) bool { return source.Loading })
 }
 
 // keepOnly removes the rows of a scope that are not in present.
@@ -124,15 +173,13 @@ func (b *board) keepOnly(of scope, present map[types.UID]bool) {
 // addEvent adds an Event to the history of the object that it is about.
 func (b *board) addEvent(event *corev1.Event) {
 	uid := event.InvolvedObject.UID
-	known := b.histories[uid]
 	if added, ok := changeOf(event); ok {
-		known.history = withChange(known.history, added)
+		b.addChange(uid, added)
 	}
+	known := b.histories[uid]
 	known.events++
 	b.histories[uid] = known
-	if _, shown := b.rows[uid]; shown {
-		b.touch(uid)
-	}
+	b.touch(uid)
 }
 
 // expireEvent handles an expired Event. If its object no longer exists, the object's history is dropped.
@@ -140,41 +187,4 @@ func (b *board) expireEvent(event *corev1.Event) {
 	if _, shown := b.rows[event.InvolvedObject.UID]; !shown {
 		delete(b.histories, event.InvolvedObject.UID)
 	}
-}
-
-func (b *board) follow() (_ *follower, leave func()) {
-	f := &follower{changed: map[types.UID]bool{}, notify: make(chan struct{}, 1)}
-	b.edit(func() {
-		for uid := range b.rows {
-			f.changed[uid] = true
-		}
-		b.followers[f] = true
-	})
-	return f, func() { b.edit(func() { delete(b.followers, f) }) }
-}
-
-// take returns the changes that f has not been sent yet, and marks them as sent.
-func (b *board) take(f *follower) update {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	next := update{
-		Rows:         []row{},
-		Gone:         []types.UID{},
-		Sources:      slices.AppendSeq([]watchStatus{}, maps.Values(b.sources)),
-		Connectivity: b.connectivity,
-	}
-	for uid := range f.changed {
-		r, shown := b.rows[uid]
-		if !shown {
-			next.Gone = append(next.Gone, uid)
-			continue
-		}
-		r.Events = b.histories[uid].events
-		if r.Power != nil {
-			r.History = b.histories[uid].history
-		}
-		next.Rows = append(next.Rows, r)
-	}
-	clear(f.changed)
-	return next
 }

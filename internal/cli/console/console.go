@@ -1,13 +1,14 @@
-// Package console serves the web UI on the user's own machine. Whatever it does in a cluster, it does with that user's credentials.
+// Package console serves the web UI. It runs on a user's own machine with their kubeconfig, or in the cluster for everyone who
+// signs in. Either way, whatever it does for someone in the cluster, it does as them.
 package console
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
-	"strconv"
+	"strings"
+	"sync"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,139 +17,155 @@ import (
 	"dormouse.dev/dormouse/internal/client/remote"
 )
 
-// Options say which cluster a console shows.
-type Options struct {
+// caller is the person behind a request, with what the console may do for them.
+type caller struct {
+	// Cluster acts as them.
 	Cluster *remote.Cluster
-	// Watcher is a client that can watch. It uses the same cluster and credentials as Cluster.
-	Watcher client.WithWatch
-	// Context is the name under which the pages show the cluster.
-	Context string
-	// Namespaces are watched one by one if the user may not watch the whole cluster. New objects are created in the
-	// first.
-	Namespaces []string
-	// Filter is the namespace that the overview opens on, if any.
-	Filter string
-	// Kubeconfig returns a kubeconfig for a Devenv. The caller supplies it, because the kubeconfig's exec plugin needs
-	// the path and flags of this program.
-	Kubeconfig func(context.Context, *v1alpha1.Devenv) ([]byte, error)
+	rights  rights
+	// board has more than they may see, unless the console is their own. So does what records can read.
+	board   *board
+	records client.Reader
+	// describe says who they are, without contacting the cluster.
+	describe func() session
+
+	// These are set only in a console of their own.
+	watches    *watches
+	kubeconfig func(context.Context, *v1alpha1.Devenv) ([]byte, error)
+	// signOut is set only in the shared console.
+	signOut func(context.Context) error
 }
 
-// Console is a server that listens on loopback.
-type Console struct {
-	Options
-	listener net.Listener
-	guard    *guard
-	board    *board
-	watches  *watches
+type callerKey struct{}
+
+func callerOf(request *http.Request) *caller { return request.Context().Value(callerKey{}).(*caller) }
+
+func withCaller(ctx context.Context, c *caller) context.Context {
+	return context.WithValue(ctx, callerKey{}, c)
 }
 
-// Listen returns a console that listens on the given loopback port, or on any free port if that is zero.
-func Listen(ctx context.Context, port uint16, options Options) (*Console, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(int(port))))
-	if err != nil {
-		return nil, fmt.Errorf("%w; choose another --port, or leave it out for any free one", err)
-	}
-	c := &Console{Options: options, listener: listener, guard: newGuard(listener.Addr().(*net.TCPAddr).Port), board: newBoard()}
-	c.watches = &watches{api: options.Watcher, board: c.board}
-	for _, namespace := range options.Namespaces {
-		if err := c.watches.add(namespace); err != nil {
-			return nil, errors.Join(err, listener.Close())
-		}
-	}
-	return c, nil
+// isPublic reports whether a request is for the page or its files, which are the same for everyone.
+func isPublic(request *http.Request) bool {
+	return request.URL.Path == "/" || strings.HasPrefix(request.URL.Path, "/assets/")
 }
 
-// URL returns the console's address, with its token. Anyone who has it and can reach this machine's loopback address
-// acts as the user.
-func (c *Console) URL() string { return c.urlWith(c.guard.token) }
-
-// LaunchURL returns an address that works only once. It is meant for a browser's command line, which other users of the
-// machine can read.
-func (c *Console) LaunchURL() string { return c.urlWith(c.guard.launchKey) }
-
-// urlWith puts the secret in the URL's fragment, which browsers never send to a server.
-func (c *Console) urlWith(secret string) string {
-	return "http://" + c.listener.Addr().String() + "/#token=" + secret
-}
-
-// Serve serves until ctx is done. Before it returns, it waits for open terminals to remove the overrides that keep
-// their machines awake.
-func (c *Console) Serve(ctx context.Context) error {
+// serve serves until ctx is done. Before it returns, it waits for open terminals to remove the overrides that keep their
+// machines awake.
+func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	c.watches.start(ctx)
-	go c.checkCluster(ctx)
+	// Each request holds a read lock. http.Server stops tracking one once it has become a WebSocket.
+	var serving sync.RWMutex
 	server := &http.Server{
-		Handler:           c.guard.protect(c.routes()),
+		Handler: http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+			serving.RLock()
+			defer serving.RUnlock()
+			setSafeHeaders(response.Header())
+			handler.ServeHTTP(response, request)
+		}),
 		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       5 * time.Minute,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
-	err := server.Serve(c.listener)
+	err := server.Serve(listener)
 	stop()
-	c.guard.drain()
+	serving.Lock()
+	defer serving.Unlock()
 	if errors.Is(err, http.ErrServerClosed) {
 		return nil
 	}
 	return err
 }
 
+func setSafeHeaders(header http.Header) {
+	header.Set("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
+	header.Set("Referrer-Policy", "no-referrer")
+	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	header.Set("Cross-Origin-Opener-Policy", "same-origin")
+}
+
 // routes returns the console's API. No GET changes or wakes anything, except the serial line, because a WebSocket has
 // to start with a GET.
-func (c *Console) routes() http.Handler {
+func routes() http.Handler {
 	const object, flow = "/api/objects/{kind}/{namespace}/{name}", "/api/flows/{namespace}/{name}"
 	mux := http.NewServeMux()
 	for pattern, handler := range map[string]http.HandlerFunc{
-		"GET /{$}":         servePage,
-		"GET /assets/":     serveAsset,
-		"GET /api/session": jsonHandler(c.session),
-		"GET /api/live":    socket(c.live),
+		"GET /{$}":              servePage,
+		"GET /assets/":          serveAsset,
+		"GET " + sessionPath:    jsonHandler((*caller).session),
+		"DELETE " + sessionPath: jsonHandler((*caller).endSession),
+		"GET /api/live":         socket((*caller).live),
 
-		"POST /api/namespaces/{namespace}": jsonHandler(c.watchNamespace),
+		"POST /api/namespaces/{namespace}":    jsonHandler((*caller).watchNamespace),
+		"GET /api/namespaces/{namespace}/can": jsonHandler((*caller).canCreate),
 
-		"GET " + object:                  jsonHandler(c.detail),
-		"GET " + object + "/logs":        socket(c.logs),
-		"GET " + object + "/serial":      socket(c.serial),
-		"POST " + object + "/power":      jsonBodyHandler(c.power),
-		"POST " + object + "/extend":     jsonBodyHandler(c.extend),
-		"POST " + object + "/snapshots":  jsonBodyHandler(c.takeSnapshot),
-		"POST " + object + "/restore":    jsonBodyHandler(c.restoreSnapshot),
-		"POST " + object + "/screenshot": download("image/png", c.screenshot),
-		"POST " + object + "/kubeconfig": download("application/yaml", c.kubeconfig),
+		"GET " + object:                  jsonHandler((*caller).detail),
+		"DELETE " + object:               jsonBodyHandler((*caller).delete),
+		"GET " + object + "/history":     jsonHandler((*caller).history),
+		"GET " + object + "/containers":  jsonHandler((*caller).containers),
+		"GET " + object + "/logs":        socket((*caller).logs),
+		"GET " + object + "/serial":      socket((*caller).serial),
+		"POST " + object + "/power":      jsonBodyHandler((*caller).power),
+		"POST " + object + "/extend":     jsonBodyHandler((*caller).extend),
+		"POST " + object + "/snapshots":  jsonBodyHandler((*caller).takeSnapshot),
+		"POST " + object + "/restore":    jsonBodyHandler((*caller).restoreSnapshot),
+		"POST " + object + "/screenshot": download("image/png", (*caller).screenshot),
+		"POST " + object + "/kubeconfig": download("application/yaml", (*caller).downloadKubeconfig),
 
-		"GET /api/templates/{namespace}":                      jsonHandler(c.templates),
-		"POST /api/templates/{namespace}/{name}/environments": jsonBodyHandler(c.createEnvironment),
+		"GET /api/savings":        jsonHandler((*caller).savings),
+		"POST /api/savings/csv":   download("text/csv", (*caller).savingsCSV),
+		"GET /api/savings/advice": jsonHandler((*caller).advice),
 
-		"GET /api/components/{namespace}":    jsonHandler(c.components),
-		"GET " + flow:                        jsonHandler(c.flow),
-		"PUT " + flow:                        jsonBodyHandler(c.saveFlow),
-		"POST " + flow + "/check":            jsonBodyHandler(c.checkFlow),
-		"POST " + flow + "/signals":          jsonBodyHandler(c.fire),
-		"GET " + flow + "/signals/{signal}":  jsonHandler(c.signal),
-		"POST " + flow + "/capture":          jsonHandler(c.capture),
-		"GET " + flow + "/runs":              jsonHandler(c.runs),
-		"GET " + flow + "/runs/{run}":        jsonHandler(c.run),
-		"POST " + flow + "/runs/{run}/retry": jsonHandler(c.retry),
+		"GET /api/templates/{namespace}":                      jsonHandler((*caller).templates),
+		"POST /api/templates/{namespace}/{name}/environments": jsonBodyHandler((*caller).createEnvironment),
+
+		"GET /api/components/{namespace}":    jsonHandler((*caller).components),
+		"GET " + flow:                        jsonHandler((*caller).flow),
+		"PUT " + flow:                        jsonBodyHandler((*caller).saveFlow),
+		"POST " + flow + "/check":            jsonBodyHandler((*caller).checkFlow),
+		"POST " + flow + "/signals":          jsonBodyHandler((*caller).fire),
+		"GET " + flow + "/signals/{signal}":  jsonHandler((*caller).signal),
+		"POST " + flow + "/capture":          jsonHandler((*caller).capture),
+		"GET " + flow + "/runs":              jsonHandler((*caller).runs),
+		"GET " + flow + "/runs/{run}":        jsonHandler((*caller).run),
+		"POST " + flow + "/runs/{run}/retry": jsonHandler((*caller).retry),
 	} {
 		mux.Handle(pattern, handler)
 	}
 	return mux
 }
 
+const sessionPath = "/api/session"
+
+// session is what a page needs to know first.
 type session struct {
-	Token     string `json:"token"`
-	Context   string `json:"context"`
+	Token   string `json:"token"`
+	Context string `json:"context"`
+	// Namespace is where new objects are created, and Filter the one that the overview opens on.
 	Namespace string `json:"namespace"`
 	Filter    string `json:"filter"`
+	// User and Groups are set in the shared console.
+	User   string   `json:"user,omitempty"`
+	Groups []string `json:"groups,omitempty"`
 }
 
 // session does not contact the cluster, so that a page can load and report that the cluster is unreachable.
-func (c *Console) session(*http.Request) (session, error) {
-	return session{Token: c.guard.token, Context: c.Context, Namespace: c.Namespaces[0], Filter: c.Filter}, nil
+func (c *caller) session(*http.Request) (session, error) { return c.describe(), nil }
+
+func (c *caller) endSession(request *http.Request) (none struct{}, _ error) {
+	if c.signOut == nil {
+		return none, httpError{http.StatusBadRequest, "this console has no sign-in; interrupt dormouse console to end it"}
+	}
+	return none, c.signOut(request.Context())
 }
 
-func (c *Console) watchNamespace(request *http.Request) (struct{}, error) {
-	return struct{}{}, c.watches.add(request.PathValue("namespace"))
+func (c *caller) watchNamespace(request *http.Request) (none struct{}, _ error) {
+	if c.watches == nil {
+		return none, nil
+	}
+	return none, c.watches.add(request.PathValue("namespace"))
 }
 
 func keyOf(request *http.Request) client.ObjectKey {

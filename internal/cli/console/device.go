@@ -9,10 +9,13 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
-func (c *Console) screenshot(request *http.Request) ([]byte, error) {
+func (c *caller) screenshot(request *http.Request) ([]byte, error) {
 	device, err := objectAs[*v1alpha1.RedroidInstance](c, request, "has no screen")
 	if err != nil {
 		return nil, err
+	}
+	if c.kubeconfig == nil {
+		return nil, httpError{http.StatusNotImplemented, "the shared console has no adb; run: dormouse console"}
 	}
 	// The reason why a tunnel or a wake failed is written only to Progress. The page's user cannot see the terminal, so
 	// capture it and add it to the error.

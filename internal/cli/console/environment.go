@@ -19,6 +19,9 @@ func (r *row) describeEnvironment(object v1alpha1.Object) {
 	if env, ok := object.(*v1alpha1.Environment); ok {
 		r.Owner = env.Spec.Owner
 		r.Expires = millis(env.Status.ExpiresAt)
+		for _, member := range env.Status.Members {
+			r.addHost(member.URL)
+		}
 	}
 }
 
@@ -34,7 +37,7 @@ type template struct {
 	Problem string `json:"mistake,omitempty"`
 }
 
-func (c *Console) templates(request *http.Request) ([]template, error) {
+func (c *caller) templates(request *http.Request) ([]template, error) {
 	var list v1alpha1.EnvironmentTemplateList
 	err := c.Cluster.List(request.Context(), &list, client.InNamespace(request.PathValue("namespace")))
 	found := []template{}
@@ -65,7 +68,7 @@ type environmentRequest struct {
 }
 
 // createEnvironment creates an Environment from a template, and returns its name.
-func (c *Console) createEnvironment(request *http.Request, body environmentRequest) (string, error) {
+func (c *caller) createEnvironment(request *http.Request, body environmentRequest) (string, error) {
 	from := keyOf(request)
 	env, err := environment.Create(request.Context(), c.Cluster, environment.Request{
 		Namespace:  from.Namespace,
@@ -85,7 +88,7 @@ type extension struct {
 }
 
 // extend extends the lifetime of an Environment or a Preview, and returns its new expiry time.
-func (c *Console) extend(request *http.Request, body extension) (time.Time, error) {
+func (c *caller) extend(request *http.Request, body extension) (time.Time, error) {
 	by, err := lifetime.Parse(body.By)
 	if err != nil {
 		return time.Time{}, err

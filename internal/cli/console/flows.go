@@ -34,12 +34,12 @@ type storedFlow struct {
 	ClusterProblems []v1alpha1.FlowProblem `json:"clusterProblems,omitempty"`
 }
 
-func (c *Console) readFlow(request *http.Request) (*v1alpha1.Flow, error) {
+func (c *caller) readFlow(request *http.Request) (*v1alpha1.Flow, error) {
 	flow := &v1alpha1.Flow{}
 	return flow, c.Cluster.Get(request.Context(), keyOf(request), flow)
 }
 
-func (c *Console) flow(request *http.Request) (*storedFlow, error) {
+func (c *caller) flow(request *http.Request) (*storedFlow, error) {
 	flow, err := c.readFlow(request)
 	if err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ func (c *Console) flow(request *http.Request) (*storedFlow, error) {
 }
 
 // nodesOf returns none if they cannot be listed.
-func (c *Console) nodesOf(ctx context.Context, flow *v1alpha1.Flow) []v1alpha1.FlowNode {
+func (c *caller) nodesOf(ctx context.Context, flow *v1alpha1.Flow) []v1alpha1.FlowNode {
 	var nodes v1alpha1.FlowNodeList
 	_ = c.Cluster.List(ctx, &nodes, client.InNamespace(flow.Namespace), client.MatchingLabels{v1alpha1.LabelFlow: flow.Name})
 	return nodes.Items
@@ -70,7 +70,7 @@ func (c *Console) nodesOf(ctx context.Context, flow *v1alpha1.Flow) []v1alpha1.F
 
 // saveFlow creates the Flow, or updates only its spec. It fails with 409 if the spec has changed since the edit
 // started.
-func (c *Console) saveFlow(request *http.Request, edit draft) (saved draft, _ error) {
+func (c *caller) saveFlow(request *http.Request, edit draft) (saved draft, _ error) {
 	ctx := request.Context()
 	key := keyOf(request)
 	flow := &v1alpha1.Flow{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: edit.Spec}
@@ -104,7 +104,7 @@ type checkedFlow struct {
 
 // checkFlow checks a draft's nodes and edges as dormouse validate would. It runs no node, and does not contact the
 // cluster.
-func (*Console) checkFlow(request *http.Request, edit draft) (*checkedFlow, error) {
+func (*caller) checkFlow(request *http.Request, edit draft) (*checkedFlow, error) {
 	key := keyOf(request)
 	flow := &v1alpha1.Flow{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: edit.Spec}
 	ports, problems := standard.Catalog().Inspect(flow)
@@ -124,7 +124,7 @@ type moduleComponent struct {
 
 // components returns the components that the editor can offer. The standard ones come from this binary, because a
 // namespace with no Flow has no standard FlowModule yet. The rest come from the namespace's other FlowModules.
-func (c *Console) components(request *http.Request) (components []moduleComponent, _ error) {
+func (c *caller) components(request *http.Request) (components []moduleComponent, _ error) {
 	for _, component := range module.Describe(standard.Catalog().Components) {
 		components = append(components, moduleComponent{component, v1alpha1.StandardModule})
 	}

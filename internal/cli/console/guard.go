@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 )
 
@@ -23,9 +22,6 @@ type guard struct {
 	hosts            []string
 	token, launchKey string
 	launched         atomic.Bool
-	// serving is read-locked by each request, so that drain can wait for them. http.Server stops tracking a request
-	// once it has become a WebSocket.
-	serving sync.RWMutex
 }
 
 func newGuard(port int) *guard {
@@ -34,28 +30,6 @@ func newGuard(port int) *guard {
 		hosts = append(hosts, "127.0.0.1", "localhost")
 	}
 	return &guard{hosts: hosts, token: rand.Text(), launchKey: rand.Text()}
-}
-
-func (g *guard) protect(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
-		g.serving.RLock()
-		defer g.serving.RUnlock()
-		for name, value := range map[string]string{
-			"Content-Security-Policy":      "default-src 'none'; frame-ancestors 'none'",
-			"X-Content-Type-Options":       "nosniff",
-			"Cache-Control":                "no-store",
-			"Referrer-Policy":              "no-referrer",
-			"Cross-Origin-Resource-Policy": "same-origin",
-			"Cross-Origin-Opener-Policy":   "same-origin",
-		} {
-			response.Header().Set(name, value)
-		}
-		if err := g.check(request); err != nil {
-			writeError(response, err)
-			return
-		}
-		next.ServeHTTP(response, request)
-	})
 }
 
 func (g *guard) check(request *http.Request) error {
@@ -69,18 +43,15 @@ func (g *guard) check(request *http.Request) error {
 		}
 	case origin != "" && origin != "http://"+request.Host:
 		return httpError{http.StatusForbidden, "the console answers only its own pages"}
-	case request.URL.Path == "/" || strings.HasPrefix(request.URL.Path, "/assets/"):
+	case isPublic(request):
 		return nil
 	}
-	secret, isBearer := strings.CutPrefix(request.Header.Get("Authorization"), "Bearer ")
-	if !isBearer {
-		secret = strings.TrimSpace(strings.TrimPrefix(request.Header.Get("Sec-WebSocket-Protocol"), socketProtocol+","))
-	}
+	secret := tokenOf(request)
 	if equalSecrets(secret, g.token) {
 		return nil
 	}
 	// The launch key can be exchanged for the token, but only once.
-	if request.URL.Path == "/api/session" && equalSecrets(secret, g.launchKey) {
+	if request.URL.Path == sessionPath && equalSecrets(secret, g.launchKey) {
 		if alreadyUsed := g.launched.Swap(true); !alreadyUsed {
 			return nil
 		}
@@ -88,10 +59,12 @@ func (g *guard) check(request *http.Request) error {
 	return httpError{http.StatusUnauthorized, "this page has no valid token; open the address that dormouse console printed"}
 }
 
-func equalSecrets(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
-
-// drain waits for the requests that are under way.
-func (g *guard) drain() {
-	g.serving.Lock()
-	defer g.serving.Unlock()
+// tokenOf returns the token that a page has sent.
+func tokenOf(request *http.Request) string {
+	if token, isBearer := strings.CutPrefix(request.Header.Get("Authorization"), "Bearer "); isBearer {
+		return token
+	}
+	return strings.TrimSpace(strings.TrimPrefix(request.Header.Get("Sec-WebSocket-Protocol"), socketProtocol+","))
 }
+
+func equalSecrets(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }

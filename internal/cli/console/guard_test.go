@@ -11,8 +11,11 @@ import (
 )
 
 func TestOnlyTheConsolesOwnPagesReachItsAPI(t *testing.T) {
-	c := &Console{Options: Options{Namespaces: []string{"dev"}}, guard: newGuard(7000)}
-	handler := c.guard.protect(c.routes())
+	c := newLocal(7000, Options{Namespaces: []string{"dev"}})
+	handler := http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+		setSafeHeaders(response.Header())
+		c.handler().ServeHTTP(response, request)
+	})
 	bearer := "Bearer " + c.guard.token
 	// They are in order, since the launch key is used up.
 	for _, test := range []struct {
@@ -70,14 +73,14 @@ func TestOnlyTheConsolesOwnPagesReachItsAPI(t *testing.T) {
 }
 
 func TestABadBodyIsRefusedWithItsCause(t *testing.T) {
-	c := &Console{}
 	for body, want := range map[string]string{
 		`{"spec": {"nodse": []}}`: `unknown field \"nodse\"`,
 		`{"spec": `:               "could not be read",
 		`{"spec": {"description": "` + strings.Repeat("x", maxBody) + `"}}`: "more than the 2 MiB",
 	} {
 		response := httptest.NewRecorder()
-		c.routes().ServeHTTP(response, httptest.NewRequest(http.MethodPut, "/api/flows/dev/hello", strings.NewReader(body)))
+		request := httptest.NewRequest(http.MethodPut, "/api/flows/dev/hello", strings.NewReader(body))
+		routes().ServeHTTP(response, request.WithContext(withCaller(t.Context(), &caller{})))
 		if response.Code/100 != 4 || !strings.Contains(response.Body.String(), want) {
 			t.Errorf("%.30s: got %d %s, want %q", body, response.Code, response.Body, want)
 		}

@@ -1,11 +1,16 @@
 package console
 
 import (
+	"context"
+	"net/http"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/power/savings"
 )
 
 const (
@@ -16,8 +21,8 @@ const (
 	eventLag = 2000
 )
 
-// change records that an object entered a state. The API keeps no history, so the console reconstructs it from Events
-// and from the statuses that it watches.
+// change records that an object entered a state. The past comes from the record of savings. What has happened since that
+// was read comes from Events, and from the statuses that the console watches.
 type change struct {
 	State v1alpha1.State `json:"state"`
 	At    int64          `json:"at"`
@@ -28,6 +33,7 @@ type change struct {
 var announcedStates = []v1alpha1.State{
 	v1alpha1.StateStarting, v1alpha1.StateRunning, v1alpha1.StateDozing, v1alpha1.StateFallingAsleep, v1alpha1.StateAsleep,
 	v1alpha1.StateWaking, v1alpha1.StateStopping, v1alpha1.StateStopped, v1alpha1.StateScheduled, v1alpha1.StateCompleted,
+	v1alpha1.StateFailed,
 }
 
 func changeOf(event *corev1.Event) (_ change, ok bool) {
@@ -65,4 +71,45 @@ func (c change) after(other change) bool {
 		return c.At > other.At
 	}
 	return c.At/1000 > other.At/1000
+}
+
+// changesOf leaves out the recorded changes in which only the released requests differ.
+func changesOf(recorded []savings.Change) []change {
+	changes := []change{}
+	for _, one := range recorded {
+		if len(changes) == 0 || changes[len(changes)-1].State != one.State {
+			changes = append(changes, change{State: one.State, At: one.At * 1000})
+		}
+	}
+	return changes
+}
+
+// loadRecord adds the last day to the histories on the board, which is as far back as the overview goes. For a user who may not
+// read the record, they begin with the Events.
+func (w *watches) loadRecord(ctx context.Context) {
+	timeline, _ := savings.ReadTimeline(ctx, w.api, time.Now().Add(-savings.Day), time.Now())
+	w.board.edit(func() {
+		for uid, track := range timeline {
+			if track.Last().State == savings.StateDeleted {
+				continue
+			}
+			for _, recorded := range changesOf(track.Changes) {
+				w.board.addChange(uid, recorded)
+			}
+			w.board.touch(uid)
+		}
+	})
+}
+
+// history returns all that the record has of one object.
+func (c *caller) history(request *http.Request) ([]change, error) {
+	object, err := c.object(request)
+	if err != nil {
+		return nil, err
+	}
+	recorded, err := savings.ReadTrack(request.Context(), c.records, object.GetUID(), time.Now().Add(-savings.TimelineKept), time.Now())
+	if apierrors.IsForbidden(err) {
+		err = nil
+	}
+	return changesOf(recorded), err
 }

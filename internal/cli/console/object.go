@@ -9,18 +9,19 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/children"
-	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 const shownEvents = 200
 
 // object reads the object that a request's path names.
-func (c *Console) object(request *http.Request) (v1alpha1.Object, error) {
+func (c *caller) object(request *http.Request) (v1alpha1.Object, error) {
 	k, known := kindNamed(request.PathValue("kind"))
 	if !known {
 		return nil, httpError{http.StatusNotFound, fmt.Sprintf("the console shows no kind called %q", request.PathValue("kind"))}
@@ -31,7 +32,7 @@ func (c *Console) object(request *http.Request) (v1alpha1.Object, error) {
 
 // objectAs fetches the object that the request names, and fails with 400 unless it is a T. lack completes the error
 // message, as in "has no screen".
-func objectAs[T v1alpha1.Object](c *Console, request *http.Request, lack string) (T, error) {
+func objectAs[T v1alpha1.Object](c *caller, request *http.Request, lack string) (T, error) {
 	object, err := c.object(request)
 	typed, ok := object.(T)
 	if err == nil && !ok {
@@ -43,7 +44,11 @@ func objectAs[T v1alpha1.Object](c *Console, request *http.Request, lack string)
 // detail is the content of one object's page. If the user may not read a part, such as the Events, that part gets a
 // failure and the rest is still filled in.
 type detail struct {
-	Row        row                `json:"row"`
+	Row row `json:"row"`
+	// Can lists the actions that the caller may take.
+	Can []string `json:"can"`
+	// Facts are further labels and values, which only some kinds have.
+	Facts      [][2]string        `json:"facts,omitempty"`
 	YAML       string             `json:"yaml"`
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 	Overrides  []listedOverride   `json:"holds,omitempty"`
@@ -56,6 +61,9 @@ type detail struct {
 
 	Snapshots        []listedSnapshot `json:"snapshots,omitempty"`
 	SnapshotsFailure *failure         `json:"snapshotsFailure,omitempty"`
+
+	// Machines are those on a Fleet.
+	Machines []row `json:"machines,omitempty"`
 
 	Members []v1alpha1.MemberStatus `json:"members,omitempty"`
 
@@ -76,13 +84,18 @@ type event struct {
 	Message string `json:"message"`
 }
 
-func (c *Console) detail(request *http.Request) (*detail, error) {
+func (c *caller) detail(request *http.Request) (*detail, error) {
 	object, err := c.object(request)
 	if err != nil {
 		return nil, err
 	}
 	ctx := request.Context()
-	page := &detail{Row: rowOf(object), Conditions: object.GetCommonStatus().Conditions}
+	page := &detail{
+		Row:        rowOf(object),
+		Can:        c.allowed(ctx, object),
+		Facts:      factsOf(object),
+		Conditions: object.GetCommonStatus().Conditions,
+	}
 	if env, ok := object.(*v1alpha1.Environment); ok {
 		page.Members = env.Status.Members
 	}
@@ -92,6 +105,9 @@ func (c *Console) detail(request *http.Request) (*detail, error) {
 	}
 	if sleepable, ok := object.(v1alpha1.Sleepable); ok {
 		page.Overrides = overridesOf(sleepable.GetPowerStatus(), time.Now())
+	}
+	if fleet, ok := object.(*v1alpha1.Fleet); ok {
+		page.Machines = c.machinesOn(ctx, fleet)
 	}
 	page.Events, err = c.events(ctx, object)
 	page.EventsFailure = failureOf(err)
@@ -123,7 +139,7 @@ func overridesOf(status *v1alpha1.PowerStatus, now time.Time) (overrides []liste
 }
 
 // events returns the latest Events about object, newest first.
-func (c *Console) events(ctx context.Context, object v1alpha1.Object) (events []event, _ error) {
+func (c *caller) events(ctx context.Context, object v1alpha1.Object) (events []event, _ error) {
 	found, err := c.Cluster.Events(ctx, object)
 	for _, e := range slices.Backward(found[max(0, len(found)-shownEvents):]) {
 		events = append(events, event{
@@ -136,52 +152,32 @@ func (c *Console) events(ctx context.Context, object v1alpha1.Object) (events []
 	return events, err
 }
 
-type powerRequest struct {
-	Verb   string `json:"verb"`
-	Reason string `json:"reason"`
-	// Seconds is zero for the verb's default.
-	Seconds uint32 `json:"seconds"`
+type deletion struct {
+	// UID keeps a page that is out of date from deleting a newer object of the same name.
+	UID types.UID `json:"uid"`
 }
 
-// power does the same as dormouse wake, sleep, suspend or resume. It does not wait, because the page sees the result
-// through its watch.
-func (c *Console) power(request *http.Request, body powerRequest) (none struct{}, _ error) {
-	target, err := objectAs[v1alpha1.Sleepable](c, request, "does not sleep")
+func (c *caller) delete(request *http.Request, body deletion) (none struct{}, _ error) {
+	object, err := c.object(request)
 	if err != nil {
 		return none, err
 	}
-	by := power.Request{Reason: body.Reason, Length: time.Duration(body.Seconds) * time.Second}
-	by.Actor, err = kube.WhoAmI(request.Context(), c.Cluster)
-	if err != nil {
-		return none, err
+	if object.GetUID() != body.UID {
+		return none, httpError{http.StatusConflict, "this name now belongs to a newer object; nothing was deleted"}
 	}
-	_, err = c.Cluster.EditStatus(request.Context(), target, func(target v1alpha1.Sleepable, now time.Time) error {
-		switch body.Verb {
-		case "wake":
-			by.Wake(target, now)
-		case "suspend":
-			by.Suspend(target, now)
-		case "resume", "resume-all":
-			by.Resume(target, body.Verb == "resume-all")
-		case "sleep":
-			if err := by.Sleep(target, now); err != nil {
-				return httpError{http.StatusConflict, err.Error()}
-			}
-		default:
-			return httpError{http.StatusBadRequest, fmt.Sprintf("%q is none of wake, sleep, suspend, resume and resume-all", body.Verb)}
-		}
-		return nil
-	})
-	return none, err
+	return none, c.Cluster.Delete(request.Context(), object, client.Preconditions{UID: &body.UID})
 }
 
-func (c *Console) kubeconfig(request *http.Request) ([]byte, error) {
+func (c *caller) downloadKubeconfig(request *http.Request) ([]byte, error) {
 	env, err := objectAs[*v1alpha1.Devenv](c, request, "has no kubeconfig")
 	if err != nil {
 		return nil, err
 	}
+	if c.kubeconfig == nil {
+		return nil, httpError{http.StatusNotImplemented, "the shared console has no kubeconfigs; run: dormouse devenv kubeconfig " + env.Name}
+	}
 	if env.Status.KubeconfigRef == nil {
 		return nil, httpError{http.StatusConflict, "it has a kubeconfig once it has first started; " + power.Summary(env)}
 	}
-	return c.Kubeconfig(request.Context(), env)
+	return c.kubeconfig(request.Context(), env)
 }

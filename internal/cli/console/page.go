@@ -30,7 +30,7 @@ var contentTypes = map[string]string{
 // policy, so the browser refuses to turn any string into markup. The nonce is for the import map, and for the styles
 // that the terminal inserts.
 const policy = "default-src 'none'; script-src 'self' 'nonce-%[1]s'; style-src 'self' 'nonce-%[1]s'; img-src 'self' blob:; " +
-	"connect-src 'self' ws://%[2]s; " +
+	"connect-src 'self' ws://%[2]s wss://%[2]s; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
 func servePage(response http.ResponseWriter, request *http.Request) {

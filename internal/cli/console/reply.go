@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"dormouse.dev/dormouse/internal/cli/console/signin"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 )
 
@@ -29,32 +30,33 @@ func (e httpError) Error() string { return e.message }
 type failure struct {
 	Status  int    `json:"status"`
 	Message string `json:"message"`
+	// SignIn is set if signing in would help.
+	SignIn bool `json:"signIn,omitempty"`
 }
 
 // failureOf converts err for a page. It returns nil if err is nil.
 func failureOf(err error) *failure {
 	if own, ok := errors.AsType[httpError](err); ok {
-		return &failure{own.status, err.Error()}
+		return &failure{Status: own.status, Message: err.Error()}
 	}
 	if _, ok := errors.AsType[*health.Problem](err); ok {
-		return &failure{http.StatusUnprocessableEntity, err.Error()}
+		return &failure{Status: http.StatusUnprocessableEntity, Message: err.Error()}
 	}
 	var status apierrors.APIStatus
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, signin.ErrSignedOut):
+		return &failure{Status: http.StatusUnauthorized, Message: err.Error(), SignIn: true}
 	case apierrors.IsUnauthorized(err):
 		// Do not pass the 401 on: to the page it would mean that the console's own token is wrong.
-		return &failure{
-			http.StatusBadGateway,
-			"the cluster no longer accepts your credentials; sign in to it again, and restart dormouse console",
-		}
+		return &failure{Status: http.StatusBadGateway, Message: "the cluster no longer accepts your credentials; sign in to it again, and restart dormouse console"}
 	case meta.IsNoMatchError(err):
-		return &failure{http.StatusNotImplemented, "this cluster does not have that part of Dormouse; run: dormouse install"}
+		return &failure{Status: http.StatusNotImplemented, Message: "this cluster does not have that part of Dormouse; run: dormouse install"}
 	case errors.As(err, &status) && status.Status().Code >= http.StatusBadRequest:
-		return &failure{int(status.Status().Code), err.Error()}
+		return &failure{Status: int(status.Status().Code), Message: err.Error()}
 	}
-	return &failure{http.StatusBadGateway, err.Error()}
+	return &failure{Status: http.StatusBadGateway, Message: err.Error()}
 }
 
 func writeJSON(response http.ResponseWriter, status int, body any) {
@@ -69,9 +71,9 @@ func writeError(response http.ResponseWriter, err error) {
 }
 
 // jsonHandler returns a handler that sends the result of serve as JSON.
-func jsonHandler[Reply any](serve func(*http.Request) (Reply, error)) http.HandlerFunc {
+func jsonHandler[Reply any](serve func(*caller, *http.Request) (Reply, error)) http.HandlerFunc {
 	return func(response http.ResponseWriter, request *http.Request) {
-		if reply, err := serve(request); err != nil {
+		if reply, err := serve(callerOf(request), request); err != nil {
 			writeError(response, err)
 		} else {
 			writeJSON(response, http.StatusOK, reply)
@@ -81,8 +83,8 @@ func jsonHandler[Reply any](serve func(*http.Request) (Reply, error)) http.Handl
 
 // jsonBodyHandler is like jsonHandler, but first decodes the request's JSON body. It rejects unknown fields, so that none is
 // dropped silently.
-func jsonBodyHandler[Body, Reply any](serve func(*http.Request, Body) (Reply, error)) http.HandlerFunc {
-	return jsonHandler(func(request *http.Request) (none Reply, _ error) {
+func jsonBodyHandler[Body, Reply any](serve func(*caller, *http.Request, Body) (Reply, error)) http.HandlerFunc {
+	return jsonHandler(func(c *caller, request *http.Request) (none Reply, _ error) {
 		var body Body
 		decoder := json.NewDecoder(http.MaxBytesReader(nil, request.Body, maxBody))
 		decoder.DisallowUnknownFields()
@@ -95,13 +97,13 @@ func jsonBodyHandler[Body, Reply any](serve func(*http.Request, Body) (Reply, er
 		} else if err != nil {
 			return none, httpError{http.StatusBadRequest, "this could not be read: " + err.Error()}
 		}
-		return serve(request, body)
+		return serve(c, request, body)
 	})
 }
 
-func download(contentType string, produce func(*http.Request) ([]byte, error)) http.HandlerFunc {
+func download(contentType string, produce func(*caller, *http.Request) ([]byte, error)) http.HandlerFunc {
 	return func(response http.ResponseWriter, request *http.Request) {
-		content, err := produce(request)
+		content, err := produce(callerOf(request), request)
 		if err != nil {
 			writeError(response, err)
 			return
@@ -114,14 +116,14 @@ func download(contentType string, produce func(*http.Request) ([]byte, error)) h
 // socket returns a handler that serves a stream over a WebSocket. Browsers allow only six HTTP connections to a host
 // across all tabs, and WebSockets do not count towards that limit. An error is sent as a final {"failure": ...}
 // message, because a page cannot read the response to a refused upgrade.
-func socket(serve func(*http.Request, *websocket.Conn) error) http.HandlerFunc {
+func socket(serve func(*caller, *http.Request, *websocket.Conn) error) http.HandlerFunc {
 	return func(response http.ResponseWriter, request *http.Request) {
 		conn, err := websocket.Accept(response, request, &websocket.AcceptOptions{Subprotocols: []string{socketProtocol}})
 		if err != nil {
 			return
 		}
 		defer conn.CloseNow() //nolint:errcheck // It is closed either way.
-		if err := serve(request, conn); err != nil {
+		if err := serve(callerOf(request), request, conn); err != nil {
 			_ = send(request.Context(), conn, map[string]*failure{"failure": failureOf(err)})
 		}
 		if request.Context().Err() == nil {

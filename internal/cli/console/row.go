@@ -2,7 +2,9 @@ package console
 
 import (
 	"cmp"
+	"net/url"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +21,8 @@ import (
 type kind struct {
 	empty v1alpha1.Object
 	list  client.ObjectList
+	// isGlobal is true if its objects are in no namespace.
+	isGlobal bool
 }
 
 func (k kind) name() string { return children.KindOf(k.empty) }
@@ -27,15 +31,17 @@ func (k kind) name() string { return children.KindOf(k.empty) }
 // no change here.
 var shown = func() []kind {
 	all := []kind{
-		{&v1alpha1.Preview{}, &v1alpha1.PreviewList{}},
-		{&v1alpha1.Flow{}, &v1alpha1.FlowList{}},
-		{&v1alpha1.RedroidTask{}, &v1alpha1.RedroidTaskList{}},
-		{&v1alpha1.Disk{}, &v1alpha1.DiskList{}},
-		{&v1alpha1.Snapshot{}, &v1alpha1.SnapshotList{}},
-		{&v1alpha1.Network{}, &v1alpha1.NetworkList{}},
+		{empty: &v1alpha1.Preview{}, list: &v1alpha1.PreviewList{}, isGlobal: true},
+		{empty: &v1alpha1.PreviewClass{}, list: &v1alpha1.PreviewClassList{}, isGlobal: true},
+		{empty: &v1alpha1.Fleet{}, list: &v1alpha1.FleetList{}, isGlobal: true},
+		{empty: &v1alpha1.Flow{}, list: &v1alpha1.FlowList{}},
+		{empty: &v1alpha1.RedroidTask{}, list: &v1alpha1.RedroidTaskList{}},
+		{empty: &v1alpha1.Disk{}, list: &v1alpha1.DiskList{}},
+		{empty: &v1alpha1.Snapshot{}, list: &v1alpha1.SnapshotList{}},
+		{empty: &v1alpha1.Network{}, list: &v1alpha1.NetworkList{}},
 	}
 	for _, sleepable := range kinds.Sleeping() {
-		all = append(all, kind{sleepable.Object.(v1alpha1.Object), sleepable.List})
+		all = append(all, kind{empty: sleepable.Object.(v1alpha1.Object), list: sleepable.List})
 	}
 	return all
 }()
@@ -74,6 +80,32 @@ type row struct {
 
 	Power   *rowPower `json:"power,omitempty"`
 	History []change  `json:"history,omitempty"`
+
+	// isGlobal is true if the object is in no namespace. A preview's row has one all the same.
+	isGlobal bool
+	// hosts has the address of each of its shared hosts, by the host's name.
+	hosts map[string]string
+	// sequence is the board's number for its latest change.
+	sequence uint64
+}
+
+// rightsNamespace returns the namespace in which RBAC grants rights to the object.
+func (r *row) rightsNamespace() string {
+	if r.isGlobal {
+		return ""
+	}
+	return r.Namespace
+}
+
+func (r *row) addHost(address string) {
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Host == "" {
+		return
+	}
+	if r.hosts == nil {
+		r.hosts = map[string]string{}
+	}
+	r.hosts[parsed.Hostname()] = parsed.Scheme + "://" + parsed.Host
 }
 
 // rowPower has an object's sleep settings and savings. It includes the freed resources, so that a page can keep
@@ -103,6 +135,7 @@ func rowOf(object v1alpha1.Object) row {
 		Namespace: object.GetNamespace(),
 		Name:      object.GetName(),
 		Version:   object.GetResourceVersion(),
+		isGlobal:  object.GetNamespace() == "",
 	}
 	conditions := object.GetCommonStatus().Conditions
 	r.Trouble = meta.IsStatusConditionTrue(conditions, v1alpha1.ConditionStalled)
@@ -116,7 +149,15 @@ func rowOf(object v1alpha1.Object) row {
 	}
 	switch object := object.(type) {
 	case v1alpha1.Sleepable:
+		problem := r.Why
 		r.describePower(object.GetPowerSpec(), object.GetPowerStatus())
+		if r.Trouble && power.IsResting(r.State) {
+			// The advice of a crash is to read the logs of a pod that has gone by now.
+			cause, _, _ := strings.Cut(problem, "; see why with: kubectl logs")
+			r.Why = cause + "; now " + r.Why
+		}
+	case *v1alpha1.Fleet:
+		r.State = cmp.Or(v1alpha1.State(object.Status.State), r.State)
 	case *v1alpha1.Preview:
 		r.describePreview(object)
 	case *v1alpha1.RedroidTask:
@@ -171,5 +212,8 @@ func (r *row) describePreview(preview *v1alpha1.Preview) {
 	r.Expires = millis(preview.Status.ExpiresAt)
 	if urls := preview.Status.URLs; len(urls) > 0 {
 		r.Address = urls[0]
+	}
+	for _, address := range preview.Status.URLs {
+		r.addHost(address)
 	}
 }

@@ -39,7 +39,7 @@ func stateOf(signal *v1alpha1.FlowSignal) signalState {
 	return state
 }
 
-func (c *Console) fire(request *http.Request, body signalRequest) (signalState, error) {
+func (c *caller) fire(request *http.Request, body signalRequest) (signalState, error) {
 	flow, err := c.readFlow(request)
 	if err != nil {
 		return signalState{}, err
@@ -55,7 +55,7 @@ func (c *Console) fire(request *http.Request, body signalRequest) (signalState, 
 	return stateOf(signal), nil
 }
 
-func (c *Console) signal(request *http.Request) (signalState, error) {
+func (c *caller) signal(request *http.Request) (signalState, error) {
 	var signal v1alpha1.FlowSignal
 	err := c.Cluster.Get(request.Context(), client.ObjectKey{
 		Namespace: request.PathValue("namespace"),
@@ -66,7 +66,7 @@ func (c *Console) signal(request *http.Request) (signalState, error) {
 
 // capturedUntil returns when the last FlowTracker that covers flow expires, in Unix milliseconds. It returns zero if
 // there is none, or if the user may not list them.
-func (c *Console) capturedUntil(ctx context.Context, flow *v1alpha1.Flow) (until int64) {
+func (c *caller) capturedUntil(ctx context.Context, flow *v1alpha1.Flow) (until int64) {
 	var trackers v1alpha1.FlowTrackerList
 	_ = c.Cluster.List(ctx, &trackers, client.InNamespace(flow.Namespace))
 	for _, tracker := range trackers.Items {
@@ -79,7 +79,7 @@ func (c *Console) capturedUntil(ctx context.Context, flow *v1alpha1.Flow) (until
 
 // capture makes the flow's traces keep their messages, and returns when that will end. It reuses a FlowTracker that has
 // more than a minute left.
-func (c *Console) capture(request *http.Request) (int64, error) {
+func (c *caller) capture(request *http.Request) (int64, error) {
 	ctx := request.Context()
 	flow, err := c.readFlow(request)
 	if err != nil {
@@ -113,7 +113,7 @@ type runList struct {
 	Failure *failure `json:"failure,omitempty"`
 }
 
-func (c *Console) recentRuns(ctx context.Context, flow *v1alpha1.Flow) (module.Recent, error) {
+func (c *caller) recentRuns(ctx context.Context, flow *v1alpha1.Flow) (module.Recent, error) {
 	source, err := module.RunsOf(ctx, c.Cluster.Config, c.Cluster, flow)
 	if err != nil {
 		return module.Recent{}, err
@@ -121,7 +121,7 @@ func (c *Console) recentRuns(ctx context.Context, flow *v1alpha1.Flow) (module.R
 	return source.List(ctx)
 }
 
-func (c *Console) runs(request *http.Request) (*runList, error) {
+func (c *caller) runs(request *http.Request) (*runList, error) {
 	flow, err := c.readFlow(request)
 	if err != nil {
 		return nil, err
@@ -142,7 +142,7 @@ func (c *Console) runs(request *http.Request) (*runList, error) {
 	return list, nil
 }
 
-func (c *Console) displayed(ctx context.Context, flow *v1alpha1.Flow) map[string]string {
+func (c *caller) displayed(ctx context.Context, flow *v1alpha1.Flow) map[string]string {
 	if !slices.ContainsFunc(flow.Spec.Nodes, func(node v1alpha1.Node) bool { return node.Component == "display" }) {
 		return nil
 	}
@@ -155,7 +155,7 @@ func (c *Console) displayed(ctx context.Context, flow *v1alpha1.Flow) map[string
 	return texts
 }
 
-func (c *Console) run(request *http.Request) (*trace.Run, error) {
+func (c *caller) run(request *http.Request) (*trace.Run, error) {
 	flow, err := c.readFlow(request)
 	if err != nil {
 		return nil, err
@@ -172,7 +172,7 @@ func (c *Console) run(request *http.Request) (*trace.Run, error) {
 }
 
 // retry queues the failed steps of a durable run again, and returns how many there were.
-func (c *Console) retry(request *http.Request) (int, error) {
+func (c *caller) retry(request *http.Request) (int, error) {
 	flow, err := c.readFlow(request)
 	if err != nil {
 		return 0, err

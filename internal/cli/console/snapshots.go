@@ -22,7 +22,7 @@ type listedSnapshot struct {
 }
 
 // snapshotsOf returns a machine's snapshots, oldest first, and nothing for any other object.
-func (c *Console) snapshotsOf(ctx context.Context, object v1alpha1.Object) (listed []listedSnapshot, _ error) {
+func (c *caller) snapshotsOf(ctx context.Context, object v1alpha1.Object) (listed []listedSnapshot, _ error) {
 	instance, isMachine := object.(*v1alpha1.Instance)
 	if !isMachine {
 		return nil, nil
@@ -52,7 +52,7 @@ type snapshotRequest struct {
 	Name string `json:"name"`
 }
 
-func (c *Console) takeSnapshot(request *http.Request, body snapshotRequest) (none struct{}, _ error) {
+func (c *caller) takeSnapshot(request *http.Request, body snapshotRequest) (none struct{}, _ error) {
 	instance, err := objectAs[*v1alpha1.Instance](c, request, "has no snapshots")
 	if err != nil {
 		return none, err
@@ -61,7 +61,7 @@ func (c *Console) takeSnapshot(request *http.Request, body snapshotRequest) (non
 	return none, err
 }
 
-func (c *Console) restoreSnapshot(request *http.Request, body snapshotRequest) (none struct{}, _ error) {
+func (c *caller) restoreSnapshot(request *http.Request, body snapshotRequest) (none struct{}, _ error) {
 	instance, err := objectAs[*v1alpha1.Instance](c, request, "has no snapshots")
 	if err != nil {
 		return none, err

@@ -23,7 +23,7 @@ type taskRun struct {
 
 // taskRuns returns the runs of a task, or the runs on a device, newest first. It merges two sources: the Jobs that
 // still exist, and each task's status, which keeps the latest run even after its Job is deleted.
-func (c *Console) taskRuns(ctx context.Context, object v1alpha1.Object) (runs []taskRun, err error) {
+func (c *caller) taskRuns(ctx context.Context, object v1alpha1.Object) (runs []taskRun, err error) {
 	var tasks v1alpha1.RedroidTaskList
 	here := client.InNamespace(object.GetNamespace())
 	label := v1alpha1.LabelTask

@@ -2,8 +2,10 @@ package console
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"sync"
 	"time"
@@ -20,6 +22,7 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/client/remote"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 const (
@@ -30,13 +33,18 @@ const (
 	// CRD is rarely added.
 	retryAfterError  = 2 * time.Second
 	retryAfterDenied = 15 * time.Second
+	// A watch can take a long time to notice that the network is down, so the cluster is also polled with a cheap
+	// request.
+	checkEvery   = 5 * time.Second
+	checkTimeout = 10 * time.Second
 )
 
 // feed is a kind to watch.
 type feed struct {
-	kind    string
-	list    client.ObjectList
-	options []client.ListOption
+	kind     string
+	list     client.ObjectList
+	options  []client.ListOption
+	isGlobal bool
 }
 
 // watches keeps a board up to date. It watches each kind across the cluster or, if that is forbidden, in each namespace
@@ -56,16 +64,36 @@ type watches struct {
 func (w *watches) start(ctx context.Context) {
 	feeds := []feed{
 		{
-			"Event",
-			&corev1.EventList{},
-			[]client.ListOption{client.MatchingFields{"involvedObject.apiVersion": v1alpha1.GroupVersion.String()}},
+			kind:    "Event",
+			list:    &corev1.EventList{},
+			options: []client.ListOption{client.MatchingFields{"involvedObject.apiVersion": v1alpha1.GroupVersion.String()}},
 		},
 	}
 	for _, k := range shown {
-		feeds = append(feeds, feed{kind: k.name(), list: k.list})
+		feeds = append(feeds, feed{kind: k.name(), list: k.list, isGlobal: k.isGlobal})
 	}
 	for _, f := range feeds {
 		w.begin(ctx, f, "")
+	}
+	go w.checkCluster(ctx)
+	go w.loadRecord(ctx)
+}
+
+func (w *watches) checkCluster(ctx context.Context) {
+	var last connectivity
+	for ctx.Err() == nil {
+		limited, cancel := context.WithTimeout(ctx, checkTimeout)
+		user, err := kube.WhoAmI(limited, w.api)
+		cancel()
+		// Drop the method and URL from the error, because only the cause matters to the user.
+		if failed, ok := errors.AsType[*url.Error](err); ok {
+			err = failed.Err
+		}
+		if now := (connectivity{User: user, Failure: failureOf(err)}); now != last {
+			last = now
+			w.board.edit(func() { w.board.connectivity = now })
+		}
+		pause(ctx, checkEvery)
 	}
 }
 
@@ -123,8 +151,8 @@ func (w *watches) begin(ctx context.Context, f feed, namespace string) {
 				delay = retryAfterDenied
 				w.board.edit(func() { w.board.keepOnly(of, nil) })
 			}
-			// Previews are in no namespace. A user who may not list them still sees what is in theirs.
-			if apierrors.IsForbidden(err) && f.kind == "Preview" {
+			// A user who may not list what is in no namespace still sees what is in theirs.
+			if apierrors.IsForbidden(err) && f.isGlobal {
 				w.board.edit(func() { delete(w.board.sources, of) })
 				pause(ctx, delay)
 				continue
@@ -200,7 +228,7 @@ func (w *watches) record(item runtime.Object, deleted bool) {
 	case deleted:
 		w.board.remove(item.(client.Object).GetUID())
 	default:
-		w.board.put(rowOf(item.(v1alpha1.Object)))
+		w.board.put(new(rowOf(item.(v1alpha1.Object))))
 	}
 }
 

@@ -145,7 +145,7 @@ func TestTheRolesFollowTheTableForEachFamily(t *testing.T) {
 			controller := objects["ClusterRole/dormouse-controller"]
 			controller.Rules = append(controller.Rules, objects["Role/dormouse-controller"].Rules...)
 			expectKinds(t, "what the controller may watch", granted(controller, "watch", ""), func(kind kinds.Kind) bool {
-				return inFamily(kind) || kind.Family == kinds.Core
+				return inFamily(kind) || kind.Family == kinds.Core && !kind.Unwatched
 			})
 			for _, kind := range kinds.Where(inFamily) {
 				if kind.Sleeps() && !slices.Contains(granted(controller, "update", "/status"), kind.Resource()) {

@@ -21,6 +21,7 @@ import (
 	"dormouse.dev/dormouse/internal/controller"
 	"dormouse.dev/dormouse/internal/controller/route"
 	"dormouse.dev/dormouse/internal/gateway"
+	"dormouse.dev/dormouse/internal/power/savings"
 	"dormouse.dev/dormouse/internal/reconcile/footprint"
 )
 
@@ -61,6 +62,7 @@ func Commands(s *command.Session) []*cobra.Command {
 	return append(linuxCommands(s),
 		controllerCommand(s),
 		gatewayCommand(s),
+		consoleCommand(s),
 		moduleCommand(s),
 		flowStoreCommand(s),
 		flowScriptCommand(s),
@@ -83,6 +85,9 @@ func controllerCommand(s *command.Session) *cobra.Command {
 			if (options.Android || options.Machines || options.Devenvs || options.Flows) && options.Image == "" {
 				return errors.New("--android, --machines, --devenvs and --flows need --image, which is Dormouse's own")
 			}
+			if err := savings.CheckPrices(options.Savings.Prices); err != nil {
+				return err
+			}
 			return controller.Run(ctx, c.Config, options)
 		})
 	flags := cmd.Flags()
@@ -97,6 +102,12 @@ func controllerCommand(s *command.Session) *cobra.Command {
 	flags.StringVar(&options.ShareSettings, "share-settings", "{}", "the chart's values under environments.share, as JSON")
 	flags.StringVar(&options.Image, "image", "", "Dormouse's own image, for its helpers in other pods")
 	flags.DurationVar(&options.DozeAfter, "doze-after", 0, "the default of spec.sleep.dozeAfter (default: nothing dozes)")
+	prices := &options.Savings.Prices
+	flags.StringVar(&prices.CPUHour, "cpu-price", savings.DefaultPrices.CPUHour, "the price of one CPU for an hour")
+	flags.StringVar(&prices.MemoryGiBHour, "memory-price", savings.DefaultPrices.MemoryGiBHour, "the price of one GiB for an hour")
+	flags.StringVar(&prices.Currency, "currency", savings.DefaultPrices.Currency, "the currency of those prices")
+	flags.StringSliceVar(&options.Savings.Labels, "savings-labels", []string{"team"}, "the labels by which savings can be grouped")
+	flags.DurationVar(&options.SavingsPeriod, "savings-period", 5*time.Minute, "how often the record of savings is written")
 	flags.BoolVar(&options.OpenShift, "openshift", false, "leave users and default certificates to OpenShift")
 	flags.StringSliceVar(&options.Watched, "watch-namespaces", nil, "reconcile only these namespaces, and its own")
 	flags.IntVar(&options.Workers, "workers", 16, "objects of one kind to reconcile at a time")

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/ptr"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
@@ -41,7 +43,7 @@ func (c *Cluster) CopyLogs(ctx context.Context, to io.Writer, namespace, selecto
 	var mu sync.Mutex
 	var failures []error
 	for _, pod := range list.Items {
-		containers := pods.LongRunning(&pod.Spec)
+		containers := worthReading(&pod)
 		if options.Container != "" {
 			containers = []corev1.Container{{Name: options.Container}}
 		}
@@ -71,6 +73,21 @@ func (c *Cluster) CopyLogs(ctx context.Context, to io.Writer, namespace, selecto
 	}
 	streams.Wait()
 	return errors.Join(failures...)
+}
+
+// worthReading returns the containers that a reader wants if they name none. While an init container keeps the others from
+// starting, that is the one.
+func worthReading(pod *corev1.Pod) []corev1.Container {
+	longRunning := pods.LongRunning(&pod.Spec)
+	for _, status := range pod.Status.InitContainerStatuses {
+		isIt := func(container corev1.Container) bool { return container.Name == status.Name }
+		hasSucceeded := status.State.Terminated != nil && status.State.Terminated.ExitCode == 0
+		isStartedSidecar := slices.ContainsFunc(longRunning, isIt) && ptr.Deref(status.Started, false)
+		if !hasSucceeded && !isStartedSidecar && pod.Status.Phase != corev1.PodRunning {
+			return []corev1.Container{{Name: status.Name}}
+		}
+	}
+	return longRunning
 }
 
 func copyLines(to io.Writer, from io.Reader, prefix string, mu *sync.Mutex) error {

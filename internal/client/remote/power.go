@@ -1,8 +1,10 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -12,6 +14,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 // EditStatus applies edit to the latest version of target and patches its status, retrying on conflict. It returns the
@@ -52,7 +55,9 @@ func (c *Cluster) KeepAwake(ctx context.Context, target v1alpha1.Sleepable, reas
 	if target.GetPowerSpec().Sleep == nil {
 		return func() {}
 	}
-	actor := fmt.Sprintf("%s/%x", reason, time.Now().UnixMilli())
+	// Each use has an entry of its own, so that ending it leaves the user's other overrides alone.
+	user, _ := kube.WhoAmI(ctx, c)
+	actor := fmt.Sprintf("%.200s/%04x", cmp.Or(user, reason), rand.N(1<<16))
 	setOverride := func(ctx context.Context, keep bool) error {
 		_, err := c.EditStatus(ctx, target, func(target v1alpha1.Sleepable, now time.Time) error {
 			status := target.GetPowerStatus()

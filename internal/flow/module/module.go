@@ -36,6 +36,7 @@ import (
 	"dormouse.dev/dormouse/internal/flow/engine"
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/flow/trace"
+	"dormouse.dev/dormouse/internal/pki"
 	"dormouse.dev/dormouse/internal/power/control"
 	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
@@ -108,7 +109,7 @@ func LoadIdentity(ctx context.Context, uncached client.Client, namespace string)
 
 // Run runs the module until ctx is cancelled, and then drains the runs in progress.
 func Run(ctx context.Context, config *rest.Config, options Options) error {
-	trustPublicRoots()
+	pki.TrustPublicRoots()
 	config = rest.CopyConfig(config)
 	config.QPS = requestsPerSecond
 	config.Burst = 2 * requestsPerSecond

@@ -126,8 +126,7 @@ func (d *Dialer) open(ctx context.Context, what, query string) (*Stream, error) 
 		return nil, err
 	}
 	url := path.base.JoinPath("v1/tunnels", d.to.Namespace, name, what)
-	url.RawQuery = query
-	options := &websocket.DialOptions{HTTPClient: path.http, HTTPHeader: http.Header{KeyHeader: {key}}}
+	options := &websocket.DialOptions{HTTPClient: path.http, HTTPHeader: http.Header{KeyHeader: {key}, QueryHeader: {query}}}
 	conn, response, err := websocket.Dial(ctx, url.String(), options) //nolint:bodyclose // Dial closes it.
 	if err != nil {
 		if response != nil && response.Body != nil {

@@ -21,6 +21,8 @@ import (
 const (
 	// KeyHeader carries the key. The API server would remove an Authorization header.
 	KeyHeader = "Dormouse-Tunnel-Key"
+	// QueryHeader carries the query for a host's agent. The API server drops the query of a request that it upgrades.
+	QueryHeader = "Dormouse-Tunnel-Query"
 	// Port is the port on which each replica serves tunnels.
 	Port = 8443
 	// PortName is the port of the gateway's Service that serves tunnels.

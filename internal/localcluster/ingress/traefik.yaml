@@ -45,6 +45,17 @@ spec:
   selector: {app.kubernetes.io/name: traefik}
   ports: [{name: web, port: 80, targetPort: web}]
 ---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: middlewares, namespace: traefik}
+data:
+  # A route that names dormouse-sign-in@file lets in only those whom the shared console admits.
+  middlewares.yaml: |
+    http:
+      middlewares:
+        dormouse-sign-in:
+          forwardAuth: {address: "http://dormouse-console.dormouse-system/auth/check"}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: traefik, namespace: traefik}
@@ -60,6 +71,7 @@ spec:
       nodeSelector: {kubernetes.io/hostname: dormouse}
       terminationGracePeriodSeconds: 2
       securityContext: {runAsUser: 65532, runAsNonRoot: true}
+      volumes: [{name: middlewares, configMap: {name: middlewares}}]
       containers:
         - name: traefik
           image: dormouse.invalid/traefik:3.7
@@ -73,7 +85,9 @@ spec:
             - --providers.kubernetesIngress.ingressEndpoint.ip=127.0.0.1
             # This provider waits until someone installs the CRDs of Gateway API.
             - --providers.kubernetesGateway
+            - --providers.file.directory=/middlewares
           ports: [{name: web, containerPort: 8000}]
+          volumeMounts: [{name: middlewares, mountPath: /middlewares}]
           readinessProbe:
             httpGet: {path: /ping, port: 8080}
             periodSeconds: 1

@@ -57,6 +57,8 @@ type Kind struct {
 	HasFinalizer bool
 	// HoldsData is true if deleting it deletes data, so that an Environment keeps it when it leaves the template.
 	HoldsData bool
+	// Unwatched is true if the controller does not reconcile it.
+	Unwatched bool
 	// WatchedAsMember is true if an Environment notices its changes at once, and need not poll it.
 	WatchedAsMember bool
 

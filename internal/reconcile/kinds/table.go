@@ -106,6 +106,8 @@ var All = []Kind{
 	{Object: &v1alpha1.WakeRoute{}, List: &v1alpha1.WakeRouteList{}, Family: Core, Author: Dormouse},
 	{Object: &v1alpha1.PortClaim{}, List: &v1alpha1.PortClaimList{}, Family: Core, Author: Dormouse},
 	{Object: &v1alpha1.Tunnel{}, List: &v1alpha1.TunnelList{}, Family: Core, Author: Dormouse},
+	{Object: &v1alpha1.SavingsRecord{}, List: &v1alpha1.SavingsRecordList{}, Family: Core, Author: Dormouse, Unwatched: true},
+	{Object: &v1alpha1.ConsoleSession{}, List: &v1alpha1.ConsoleSessionList{}, Family: Core, Author: Dormouse, Unwatched: true},
 }
 
 // byLabel selects the pods that have the object's name in a label.

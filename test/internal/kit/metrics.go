@@ -51,7 +51,7 @@ func sumIf(exposition, metric string, matches func(line string) bool) (sum float
 }
 
 // Writes returns how many writes the API server has been asked for, refused ones and no-ops included.
-// It leaves out Leases, and what the API server writes for itself.
+// It leaves out Leases and the record of savings, which are written by the clock, and what the API server writes for itself.
 func (a *Access) Writes(ctx context.Context) (int, error) {
 	transport, err := rest.HTTPClientFor(a.Config)
 	if err != nil {
@@ -63,7 +63,7 @@ func (a *Access) Writes(ctx context.Context) (int, error) {
 			return slices.ContainsFunc(values, func(value string) bool { return strings.Contains(line, ","+label+`="`+value+`"`) })
 		}
 		return has("verb", "POST", "PUT", "PATCH", "APPLY", "DELETE") &&
-			!has("resource", "leases", "ipaddresses", "servicecidrs") &&
+			!has("resource", "leases", "ipaddresses", "servicecidrs", "savingsrecords") &&
 			!has("subresource", "token")
 	})), err
 }

@@ -2,6 +2,7 @@
 // Calls to the console's server.
 /** @import {Failure, Ref, Session} from "./types.js" */
 import { parse } from "./json.js";
+import { noNamespace } from "./route.js";
 
 /** A failed call. Its status is zero if the server did not answer. */
 export class Refusal extends Error {
@@ -9,6 +10,7 @@ export class Refusal extends Error {
   constructor(failure) {
     super(failure.message);
     this.status = failure.status;
+    this.signIn = failure.signIn;
   }
 }
 
@@ -23,15 +25,30 @@ export async function signIn() {
   const given = /^#token=(\w+)$/.exec(location.hash)?.[1];
   if (given) history.replaceState(null, "", "#/");
   token = given ?? localStorage.getItem("token") ?? "";
+  return refreshSession();
+}
+
+/** @type {string | undefined} */
+let user;
+
+/** Takes up the token of a session that was begun in another tab. If that is someone else's, the page starts afresh. */
+export async function refreshSession() {
   const session = /** @type {Session} */ (await call("GET", "/api/session"));
-  localStorage.setItem("token", (token = session.token));
+  if (user && user !== session.user) location.reload();
+  user = session.user;
+  token = session.token;
+  // The shared console gives its token to whoever has the session's cookie.
+  if (!session.user) localStorage.setItem("token", token);
   return session;
 }
+
+/** The address at which to sign in, and come back to this page. */
+export const signInAddress = () => `/auth/login?${new URLSearchParams({ return: `/${location.hash}` })}`;
 
 /** @param {string} method @param {string} url @param {object} [body] */
 async function request(method, url, body) {
   const response = await fetch(url, { method, headers: { Authorization: `Bearer ${token}` }, body: JSON.stringify(body) }).catch(() => {
-    throw new Refusal({ status: 0, message: "dormouse console does not answer; check that it still runs" });
+    throw new Refusal({ status: 0, message: "the console does not answer; check that it still runs" });
   });
   if (response.ok) return response;
   throw new Refusal(await response.json().catch(() => ({ status: response.status, message: response.statusText })));
@@ -47,14 +64,14 @@ export const fetchFile = async (url) => (await request("POST", url)).blob();
 export const path = (...parts) => `/api/${parts.map(encodeURIComponent).join("/")}`;
 
 /** @param {Ref} ref @param {...string} more */
-export const objectPath = (ref, ...more) => path("objects", ref.kind, ref.namespace, ref.name, ...more);
+export const objectPath = (ref, ...more) => path("objects", ref.kind, ref.namespace || noNamespace, ref.name, ...more);
 
 /** @param {Ref} ref @param {...string} more */
 export const flowPath = (ref, ...more) => path("flows", ref.namespace, ref.name, ...more);
 
 /** @param {string} url */
 export function openSocket(url) {
-  const socket = new WebSocket(`ws://${location.host}${url}`, ["dormouse.console.v1", token]);
+  const socket = new WebSocket(`${location.origin.replace("http", "ws")}${url}`, ["dormouse.console.v1", token]);
   socket.binaryType = "arraybuffer";
   return socket;
 }
@@ -69,7 +86,7 @@ export function openStream(url, onBytes, onEnd) {
   let failure;
   socket.onmessage = ({ data }) => (typeof data === "string" ? ({ failure } = JSON.parse(data)) : onBytes(new Uint8Array(data)));
   socket.onclose = ({ wasClean }) =>
-    onEnd(failure ?? (wasClean ? undefined : { status: 0, message: "the connection to dormouse console was lost" }));
+    onEnd(failure ?? (wasClean ? undefined : { status: 0, message: "the connection to the console was lost" }));
   return {
     /** @param {string} text */
     send: (text) => socket.readyState === WebSocket.OPEN && socket.send(new TextEncoder().encode(text)),

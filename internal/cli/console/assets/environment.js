@@ -1,15 +1,15 @@
 // @ts-check
-// The form that creates an Environment from a template, and the one that extends its life.
+// The form that creates an Environment from a template.
 /** @import {Live} from "./live.js" */
-/** @import {Parameter, Row, Template} from "./types.js" */
+/** @import {Parameter, Template} from "./types.js" */
 import { Fragment, h } from "preact";
-import { useState } from "preact/hooks";
-import { call, path, objectPath } from "./api.js";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { call, path } from "./api.js";
 import { useAction, useLoad } from "./hooks.js";
 import { bare } from "./json.js";
 import { namespacesOf } from "./live.js";
 import { linkTo } from "./route.js";
-import { blank, button, Dialog, failed, field, loading, notice, onForm, submit, unavailable } from "./widgets.js";
+import { blank, failed, field, loading, notice, onForm, submit, unavailable } from "./widgets.js";
 
 /** Offers the namespaces that are known, and takes any. @param {Live} live @param {string} value @param {(value: string) => void} choose */
 export const namespaceField = (live, value, choose) =>
@@ -60,9 +60,19 @@ function parameterField({ name, type, description, default: fallback, enum: allo
   return field(name, control, [description, pattern && `It must match ${pattern}`].filter(Boolean).join(" "), required);
 }
 
-/** @param {{namespace: string, template: Template}} props */
-function Form({ namespace, template }) {
+/** @param {{namespace: string, template: Template, typed: Map<string, string>}} props */
+function Form({ namespace, template, typed }) {
   const action = useAction();
+  // What was typed outlasts a change of the namespace or of the template.
+  const form = useRef(/** @type {HTMLFormElement | null} */ (null));
+  useLayoutEffect(() => {
+    for (const [name, text] of typed) {
+      const control = form.current?.elements.namedItem(name);
+      if (control instanceof HTMLInputElement || control instanceof HTMLSelectElement) control.value = text;
+    }
+  }, []);
+  /** @param {Event} event */
+  const onInput = ({ target }) => (target instanceof HTMLInputElement || target instanceof HTMLSelectElement) && typed.set(target.name, target.value);
   const create = onForm((text) =>
     action.run(async () => {
       // A field that is left empty is left out, so it follows the template's default.
@@ -80,7 +90,7 @@ function Form({ namespace, template }) {
   );
   return h(
     "form",
-    { class: "card padded", onSubmit: create },
+    { ref: form, class: "card padded", onSubmit: create, onInput },
     template.mistake && notice("warning", `This template has a mistake: ${template.mistake}`),
     nameField(40),
     template.parameters?.map(parameterField),
@@ -94,10 +104,9 @@ function Form({ namespace, template }) {
   );
 }
 
-/** @param {{namespace: string}} props */
-function Templates({ namespace }) {
+/** @param {{namespace: string, typed: Map<string, string>, chosen: string, setChosen: (name: string) => void}} props */
+function Templates({ namespace, typed, chosen, setChosen }) {
   const { value: templates, failure } = useLoad(() => /** @type {Promise<Template[]>} */ (call("GET", path("templates", namespace))), []);
-  const [chosen, setChosen] = useState("");
   if (!templates) return failure ? unavailable(failure) : loading();
   const template = templates.find(({ name }) => name === chosen) ?? templates[0];
   if (!template)
@@ -132,42 +141,20 @@ function Templates({ namespace }) {
         ),
       ),
     ),
-    h(Form, { key: template.name, namespace, template }),
+    h(Form, { key: template.name, namespace, template, typed }),
   );
 }
 
 /** @param {{live: Live, home: string}} props */
 export function NewEnvironment({ live, home }) {
   const [namespace, setNamespace] = useState(home);
+  const [chosen, setChosen] = useState("");
+  const typed = useRef(/** @type {Map<string, string>} */ (new Map())).current;
   return h(
     "div",
     { class: "narrow" },
     h("h1", null, "New environment"),
     namespaceField(live, home, setNamespace),
-    h(Templates, { key: namespace, namespace }),
-  );
-}
-
-/** @param {{row: Row}} props */
-export function Extend({ row }) {
-  const [asking, setAsking] = useState(false),
-    action = useAction(),
-    close = () => (setAsking(false), action.clear());
-  return h(
-    Fragment,
-    null,
-    button("Extend…", () => setAsking(true)),
-    asking &&
-      h(
-        Dialog,
-        { title: `Extend: ${row.name}`, onClose: close },
-        h(
-          "form",
-          { onSubmit: onForm((text) => action.run(() => call("POST", objectPath(row, "extend"), { by: text("by") }).then(close))) },
-          field("By", h("input", { name: "by", required: true, defaultValue: "1d" }), "Such as 90m, 12h or 3d."),
-          failed(action.failure),
-          h("div", { class: "actions" }, button("Cancel", close), submit("Extend", action.busy)),
-        ),
-      ),
+    h(Templates, { key: namespace, namespace, typed, chosen, setChosen }),
   );
 }

@@ -15,7 +15,9 @@ export function length(millis) {
   if (seconds < 60) return `${seconds}s`;
   if (minutes < 60) return `${minutes}m`;
   if (hours < 48) return hours < 10 && minutes % 60 ? `${hours}h ${minutes % 60}m` : `${hours}h`;
-  return `${number(Math.round(hours / 24))}d`;
+  // It never rounds up, since it may say how long some data has left.
+  const days = Math.floor(hours / 24);
+  return days < 10 && hours % 24 ? `${days}d ${hours % 24}h` : `${number(days)}d`;
 }
 
 /** Is length for something that may be brief. @param {number} millis */
@@ -30,6 +32,16 @@ export const memory = (mebibytes) => (mebibytes < 1024 ? `${number(mebibytes)} M
 /** @param {number} at */
 export const clock = (at) => new Date(at).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit" });
 
+/** @param {number | string} at */
+export const dateAndTime = (at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+/** Fits a message that is also for the command line to a page: times are local, and a button takes the place of its command. @param {string} [message] */
+export const forPage = (message = "") =>
+  message
+    .replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g, dateAndTime)
+    .replace(/run: dormouse (wake|sleep|suspend|resume)\b[^;]*/g, (_, verb) => `press ${verb[0].toUpperCase()}${verb.slice(1)}`)
+    .replace(/see why with: kubectl logs[^;]*/g, "see why in Logs");
+
 /** Turns FallingAsleep into "Falling asleep". @param {string} state */
 export const words = (state) => state.replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
 
@@ -39,6 +51,7 @@ const kindNames = new Map([
   ["RedroidTask", "Task"],
   ["Instance", "Machine"],
   ["FlowModule", "Module"],
+  ["PreviewClass", "Preview class"],
 ]);
 
 /** @param {string} kind */

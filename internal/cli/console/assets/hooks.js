@@ -29,16 +29,32 @@ export function useLoad(load, inputs) {
 /** Tracks what a button sets off. A second press while it is busy does nothing. */
 export function useAction() {
   const [state, setState] = useState(/** @type {{busy?: boolean, failure?: Failure}} */ ({}));
+  // Two presses can come before the page is drawn again.
+  const isRunning = useRef(false);
   /** @param {() => Promise<unknown>} act */
   const run = (act) => {
-    if (state.busy) return;
+    if (isRunning.current) return;
+    isRunning.current = true;
     setState({ busy: true });
-    act().then(
-      () => setState({}),
-      (thrown) => setState({ failure: failureOf(thrown) }),
-    );
+    act()
+      .then(
+        () => setState({}),
+        (thrown) => setState({ failure: failureOf(thrown) }),
+      )
+      .finally(() => (isRunning.current = false));
   };
   return { ...state, run, clear: () => setState({}) };
+}
+
+/** Is useState for an object that outlasts a reload of this tab. @template {object} Value @param {string} key @param {Value} initial @returns {[Value, (value: Value) => void]} */
+export function useKept(key, initial) {
+  const [value, setValue] = useState(() => /** @type {Value} */ ({ ...initial, ...JSON.parse(sessionStorage.getItem(key) ?? "{}") }));
+  /** @param {Value} next */
+  const keep = (next) => {
+    sessionStorage.setItem(key, JSON.stringify(next));
+    setValue(next);
+  };
+  return [value, keep];
 }
 
 /** Returns the time, and draws again each second while the tab can be seen. Only then does tick change. */

@@ -2,9 +2,9 @@
 // The page's copy of what the server watches.
 /** @import {Failure, Link, Ref, Row, Source, Update} from "./types.js" */
 import { useEffect, useState } from "preact/hooks";
-import { call, failureOf, openSocket } from "./api.js";
+import { failureOf, openSocket, refreshSession } from "./api.js";
 
-/** @typedef {{rows: Row[], sources: Source[], link: Link, loading: boolean, lost?: Failure}} Live The rows are in the order of namespace and name. */
+/** @typedef {{rows: Row[], sources: Source[], link: Link, loading: boolean, lost?: Failure, namespaces?: string[], noRights?: boolean}} Live The rows are in the order of namespace and name. */
 
 /** @param {Row} a @param {Row} b */
 function byPlace(a, b) {
@@ -22,22 +22,29 @@ function follow(tell) {
     /** @type {Update} */
     const update = JSON.parse(data);
     if (!update.rows) return;
+    if (update.reset) rows.clear();
     for (const row of update.rows) rows.set(row.uid, row);
     for (const uid of update.gone) rows.delete(uid);
+    // The page is drawn once the rest has come.
+    if (update.more) return;
     tell({
       rows: [...rows.values()].sort(byPlace),
       sources: update.sources,
       link: update.link,
+      namespaces: update.namespaces,
+      noRights: update.noRights,
       loading: update.sources.some((s) => s.loading),
       lost: undefined,
     });
   };
   // A closed socket does not say whether the server has gone or has another token. A call does.
   const retry = () =>
-    call("GET", "/api/session").then(
+    refreshSession().then(
       () => follow(tell),
       (thrown) => {
-        tell({ lost: failureOf(thrown) });
+        const lost = failureOf(thrown);
+        // Whoever comes to this screen after a sign-out must see nothing.
+        tell(lost.signIn ? { lost, rows: [] } : { lost });
         setTimeout(retry, 2000);
       },
     );
@@ -58,4 +65,5 @@ export const findRow = (live, ref) =>
 export const isConfined = (live) => live.sources.some((source) => source.namespace && source.kind !== "Event");
 
 /** @param {Live} live */
-export const namespacesOf = (live) => [...new Set([...live.rows, ...live.sources].map((one) => one.namespace))].filter(Boolean).sort();
+export const namespacesOf = (live) =>
+  [...new Set([...[...live.rows, ...live.sources].map((one) => one.namespace), ...(live.namespaces ?? [])])].filter(Boolean).sort();

@@ -3,8 +3,12 @@
 /** @import {Ref} from "./types.js" */
 import { useEffect, useState } from "preact/hooks";
 
+/** Stands for the namespace of what is in none. */
+export const noNamespace = "_";
+
 /** @param {Ref} ref @param {...string} more */
-export const linkTo = (ref, ...more) => `#/${[ref.kind, ref.namespace, ref.name, ...more].map(encodeURIComponent).join("/")}`;
+export const linkTo = (ref, ...more) =>
+  `#/${[ref.kind, ref.namespace || noNamespace, ref.name, ...more].map(encodeURIComponent).join("/")}`;
 
 function current() {
   try {

@@ -4,7 +4,7 @@
 /** @import {Row} from "./types.js" */
 import { h } from "preact";
 import { useState } from "preact/hooks";
-import { clock, length, took, words } from "./format.js";
+import { clock, dateAndTime, length, took, words } from "./format.js";
 import { stretches } from "./sleep.js";
 
 /** @type {[Tone, string][]} In the order in which they stack. */
@@ -21,11 +21,12 @@ const minute = 60_000,
   hour = 60 * minute,
   spans = [minute, 10 * minute, hour, 6 * hour, 24 * hour];
 
-/** Returns how far back timelines go, and its control. Until the user chooses, that is an hour, or less if less is known. @param {Row[]} rows @param {number} now */
-export function useSpan(rows, now) {
+/** Returns how far back timelines go, and its control. Until the user chooses, that is an hour, or less if less is known. @param {Row[]} rows @param {number} now @param {number[]} [longer] */
+export function useSpan(rows, now, longer = []) {
+  const offered = [...spans, ...longer];
   const [chosen, setSpan] = useState(Number(sessionStorage.getItem("span")));
   const known = now - rows.reduce((first, row) => Math.min(first, row.history?.[0]?.at ?? now), now);
-  const span = chosen || (spans.find((one) => one >= Math.min(known, hour)) ?? hour);
+  const span = offered.find((one) => one === chosen) ?? (spans.find((one) => one >= Math.min(known, hour)) ?? hour);
   /** @param {number} millis */
   const choice = (millis) =>
     h(
@@ -33,7 +34,7 @@ export function useSpan(rows, now) {
       { "aria-pressed": millis === span, onClick: () => (sessionStorage.setItem("span", String(millis)), setSpan(millis)) },
       length(millis),
     );
-  return { span, control: h("div", { class: "segmented", role: "group", "aria-label": "How far back" }, spans.map(choice)) };
+  return { span, control: h("div", { class: "segmented", role: "group", "aria-label": "How far back" }, offered.map(choice)) };
 }
 
 /** @param {Row} row @param {number} span @param {number} now */
@@ -47,7 +48,7 @@ export function strip(row, span, now) {
     parts.map(({ state, tone, start, end }) =>
       h("i", {
         class: tone,
-        title: `${words(state)} at ${clock(start)}, for ${took(end - start)}`,
+        title: `${words(state)} from ${dateAndTime(start)}, for ${took(end - start)}`,
         style: { left: `${(100 * (start - from)) / span}%`, width: `${(100 * (end - start)) / span}%` },
       }),
     ),
@@ -60,7 +61,7 @@ export const axis = (span, now) =>
     "div",
     { class: "axis", "aria-hidden": true },
     [1, 0.75, 0.5, 0.25, 0].map((back) =>
-      h("span", null, back === 0 ? "now" : span === minute ? `${length(span * back)} ago` : clock(now - span * back)),
+      h("span", null, back === 0 ? "now" : span === minute || span > 24 * hour ? `${length(span * back)} ago` : clock(now - span * back)),
     ),
   );
 

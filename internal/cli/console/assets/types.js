@@ -4,8 +4,8 @@
 /** @typedef {null | boolean | number | string | JsonArray | JsonObject} Json */
 /** @typedef {Json[]} JsonArray */
 /** @typedef {{[key: string]: Json | undefined}} JsonObject */
-/** @typedef {{status: number, message: string}} Failure */
-/** @typedef {{token: string, context: string, namespace: string, filter: string}} Session */
+/** @typedef {{status: number, message: string, signIn?: boolean}} Failure */
+/** @typedef {{token: string, context: string, namespace: string, filter: string, user?: string, groups?: string[]}} Session The user is set in the shared console. */
 
 /** @typedef {{kind: string, namespace: string, name: string}} Ref */
 /** @typedef {{state: string, at: number, exact?: boolean}} Change */
@@ -28,7 +28,7 @@
  */
 /** @typedef {{kind: string, namespace: string, loading?: boolean, failure?: Failure}} Source */
 /** @typedef {{user?: string, failure?: Failure}} Link */
-/** @typedef {{rows: Row[], gone: string[], sources: Source[], link: Link}} Update */
+/** @typedef {{reset?: boolean, more?: boolean, rows: Row[], gone: string[], sources: Source[], link: Link, namespaces?: string[], noRights?: boolean}} Update */
 
 /** @typedef {{type: string, status: string, reason: string, message: string, lastTransitionTime: string}} Condition */
 /** @typedef {{list: string, actor: string, reason?: string, until?: string}} Hold */
@@ -38,7 +38,7 @@
 /** @typedef {{workload: string, state: string, why?: string, startsAfter?: string[]}} Workload */
 /** @typedef {{object: string, message: string}} Exception */
 /**
- * @typedef {{row: Row, yaml: string, conditions?: Condition[], holds?: Hold[], events?: ClusterEvent[], eventsFailure?: Failure,
+ * @typedef {{row: Row, can: string[], facts?: [string, string][], machines?: Row[], yaml: string, conditions?: Condition[], holds?: Hold[], events?: ClusterEvent[], eventsFailure?: Failure,
  *   runs?: TaskRun[], runsFailure?: Failure, members?: Member[], workloads?: Workload[], exceptions?: Exception[],
  *   snapshots?: Snapshot[], snapshotsFailure?: Failure}} Detail
  */
@@ -71,5 +71,16 @@
 /** @typedef {{time: string, node: string, run: string, text: string}} Printed */
 /** @typedef {Run & {steps: number, edges: string[]}} RunSummary */
 /** @typedef {{runs: RunSummary[], printed?: Printed[], displayed?: Record<string, string>, capturedUntil: number, failure?: Failure}} RunList */
+
+/**
+ * @typedef {{name: string, runningHours: number, dozingHours: number, asleepHours: number, cpuHours: number, gibHours: number,
+ *   price: number, sleepPrice: number, dozePrice: number}} Line
+ */
+/**
+ * @typedef {{from: string, to: string, by: string, until?: string, currency: string, meaning: string, labels: string[], lines: Line[],
+ *   days: Line[], total: Line}} Report
+ */
+/** @typedef {Ref & {owner?: string, what: string, why: string}} Finding */
+/** @typedef {{neverSleeps: Finding[], wokenSoon: Finding[], unused: Finding[]}} Advice */
 
 export {};

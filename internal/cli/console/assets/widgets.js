@@ -4,7 +4,8 @@
 /** @import {Failure} from "./types.js" */
 import { h } from "preact";
 import { useId, useLayoutEffect, useRef } from "preact/hooks";
-import { length, toneOf, words } from "./format.js";
+import { signInAddress } from "./api.js";
+import { forPage, length, toneOf, words } from "./format.js";
 import { icon } from "./icons.js";
 
 /** @param {string} state @param {boolean} [trouble] */
@@ -27,7 +28,7 @@ export const notice = (level, ...content) =>
 
 /** @param {Failure | undefined} failure */
 export const failed = (failure) =>
-  failure && notice("error", h("span", null, failure.status === 403 && h("strong", null, "Not allowed. "), failure.message));
+  failure && notice("error", h("span", null, failure.status === 403 && h("strong", null, "Not allowed. "), forPage(failure.message)));
 
 /** Fills a place that has nothing to show. @param {string} picture @param {string} title @param {ComponentChildren} text @param {...ComponentChildren} actions */
 export const blank = (picture, title, text, ...actions) =>
@@ -41,7 +42,8 @@ export const blank = (picture, title, text, ...actions) =>
   );
 
 /** Fills the place of something that could not be read. @param {Failure} failure */
-export function unavailable({ status, message }) {
+export function unavailable({ status, message, signIn }) {
+  if (signIn) return blank("lock", "You are signed out", "", h("a", { class: "button primary", href: signInAddress() }, "Sign in"));
   if (status === 401) return blank("lock", "Open the console from its address", message);
   if (status === 403)
     return blank("lock", "You may not see this", [message, h("br", null), "An administrator of the cluster can give you that right."]);
@@ -83,7 +85,7 @@ export const table = (headings, rows) =>
           h(
             "tr",
             null,
-            cells.map((cell) => h("td", null, cell)),
+            cells.map((cell, column) => h("td", { "data-heading": headings[column] }, cell)),
           ),
         ),
       ),

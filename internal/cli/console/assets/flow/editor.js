@@ -23,8 +23,8 @@ import { add, copyFor, edgeID, extract, newEdge, newNode, nodeOf, offerFor, port
 /** @type {StoredFlow} */
 const notInCluster = { spec: {}, status: {}, ports: {} };
 
-/** @param {{target: Ref, version?: string}} props With no version, the flow is yet to be created, or has been deleted. */
-export function Editor({ target, version }) {
+/** @param {{target: Ref, version?: string, can?: string[]}} props With no version, the flow is yet to be created, or has been deleted. */
+export function Editor({ target, version, can = ["save"] }) {
   const [saves, setSaves] = useState(0);
   const stored = useLoad(
     async () => (version ? /** @type {StoredFlow} */ (await call("GET", flowPath(target))) : notInCluster),
@@ -33,7 +33,7 @@ export function Editor({ target, version }) {
   const offers = useLoad(() => /** @type {Promise<Offer[]>} */ (call("GET", path("components", target.namespace))), []);
   const failure = stored.failure ?? offers.failure;
   if (!stored.value || !offers.value) return failure ? unavailable(failure) : loading();
-  return h(Loaded, { target, loaded: stored.value, offers: offers.value, reload: () => setSaves(saves + 1) });
+  return h(Loaded, { target, loaded: stored.value, offers: offers.value, can, reload: () => setSaves(saves + 1) });
 }
 
 /** Returns the ports of each node, from the first of sources that has them. @param {Spec} spec @param {Offer[]} offers @param {...(Ports | undefined)} sources @returns {Ports} */
@@ -58,8 +58,8 @@ function useSignal(target, tick, onEnd) {
   return { signal, setSignal, failure };
 }
 
-/** @param {{target: Ref, loaded: StoredFlow, offers: Offer[], reload: () => void}} props */
-function Loaded({ target, loaded, offers, reload }) {
+/** @param {{target: Ref, loaded: StoredFlow, offers: Offer[], can: string[], reload: () => void}} props */
+function Loaded({ target, loaded, offers, can, reload }) {
   // What was just saved stands in for what was loaded, until that has been loaded again.
   const [saved, setSaved] = useState(/** @type {{over: StoredFlow, written: Draft} | undefined} */ (undefined));
   const isBehind = saved?.over === loaded || (saved?.written.uid === loaded.uid && (saved?.written.generation ?? 0) > (loaded.generation ?? 0));
@@ -165,7 +165,7 @@ function Loaded({ target, loaded, offers, reload }) {
         iconButton("undo", "Undo", draft.undo, !draft.canUndo),
         iconButton("redo", "Redo", draft.redo, !draft.canRedo),
         button("Manifest", () => setDialog("manifest")),
-        button("Fire signal…", () => setDialog("fire"), {
+        can.includes("fire") && button("Fire signal…", () => setDialog("fire"), {
           icon: "play",
           disabled: !stored.uid || draft.edited,
           title: draft.edited ? "Save first: a signal runs what is in the cluster" : undefined,
@@ -176,8 +176,12 @@ function Loaded({ target, loaded, offers, reload }) {
         { class: "actions" },
         h("small", { role: "status" }, draft.edited ? "Unsaved changes" : stored.uid ? "Saved" : "Not created yet"),
         draft.edited && button("Discard", discard),
-        button("Save as…", () => showMistake() || setDialog("saveAs")),
-        button("Save", saveOverBase, { class: "primary", disabled: !draft.edited }),
+        can.includes("save")
+          ? [
+              button("Save as…", () => showMistake() || setDialog("saveAs")),
+              button("Save", saveOverBase, { class: "primary", disabled: !draft.edited }),
+            ]
+          : h("small", null, "You may not change this flow."),
       ),
     );
   const warning = () => {

@@ -66,7 +66,7 @@ export function Graph({ spec, ports, problems, displayed, selection, run, moving
   const [pointer, setPointer] = useState(/** @type {Point | undefined} */ (undefined));
   const panned = useRef(false);
   useEffect(() => {
-    const selected = sheet.current?.querySelector(".node.selected, .summary.selected");
+    const selected = sheet.current?.querySelector(".node.selected, .caption.selected");
     selected?.scrollIntoView({ block: "nearest", inline: "nearest" });
   }, [selection]);
 
@@ -158,7 +158,7 @@ export function Graph({ spec, ports, problems, displayed, selection, run, moving
   const drawSummary = ({ id, lines, label }) =>
     h(
       "div",
-      { class: classes("summary", marksOf(id)), style: { left: `${label.x}px`, top: `${label.y}px` }, onClick: () => onSelect({ edge: id }) },
+      { class: classes("caption", marksOf(id)), style: { left: `${label.x}px`, top: `${label.y}px` }, onClick: () => onSelect({ edge: id }) },
       lines.map((line) => h("div", null, line)),
     );
   /** Either end of the selected edge can be dragged to another port. @param {PlacedEdge} edge */

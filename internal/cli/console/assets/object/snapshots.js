@@ -19,25 +19,22 @@ export function Snapshots({ row, detail, now }) {
   const close = () => {
     setNaming(false);
     setRestoring(undefined);
+    action.clear();
   };
   /** @param {"snapshots" | "restore"} route @param {string} name */
-  const ask = (route, name) => {
-    close();
-    action.run(() => call("POST", objectPath(row, route), { name }));
-  };
-  const take = button("Take a snapshot…", () => setNaming(true), { class: "primary" });
+  const ask = (route, name) => action.run(() => call("POST", objectPath(row, route), { name }).then(close));
+  const take = detail.can.includes("snapshot") && button("Take a snapshot…", () => setNaming(true), { class: "primary" });
   /** @param {Snapshot} snapshot */
   const cellsOf = (snapshot) => [
     snapshot.name,
     when(snapshot.takenAt, now),
     snapshot.why,
     snapshot.restore && restoreNotes[snapshot.restore],
-    button("Restore…", () => setRestoring(snapshot), { disabled: !snapshot.ready }),
+    detail.can.includes("restore") && button("Restore…", () => setRestoring(snapshot), { disabled: !snapshot.ready }),
   ];
   return h(
     Fragment,
     null,
-    failed(action.failure),
     detail.snapshots
       ? h(
           Fragment,
@@ -55,6 +52,7 @@ export function Snapshots({ row, detail, now }) {
           { onSubmit: onForm((text) => ask("snapshots", text("name").trim())) },
           h("p", null, "A machine that runs is paused while its memory is saved."),
           field("Name", h("input", { name: "name", required: true, maxLength: 63 }), "Lower-case letters, digits and dashes."),
+          failed(action.failure),
           h("div", { class: "actions" }, button("Cancel", close), submit("Take snapshot")),
         ),
       ),
@@ -66,6 +64,7 @@ export function Snapshots({ row, detail, now }) {
           "form",
           { onSubmit: onForm(() => ask("restore", restoring.name)) },
           h("p", null, "Its memory and all its disks go back to that snapshot. What it has done since then is lost."),
+          failed(action.failure),
           h("div", { class: "actions" }, button("Cancel", close), submit("Restore")),
         ),
       ),

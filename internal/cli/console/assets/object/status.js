@@ -2,9 +2,11 @@
 // An object's status, and what has happened to it.
 /** @import {ComponentChildren} from "preact" */
 /** @import {Live} from "../live.js" */
-/** @import {Detail, Member, Row} from "../types.js" */
+/** @import {Change, Detail, Member, Row} from "../types.js" */
 import { Fragment, h } from "preact";
-import { kindName, length, memory, number, took, words } from "../format.js";
+import { call, objectPath } from "../api.js";
+import { dateAndTime, forPage, kindName, length, memory, number, took, words } from "../format.js";
+import { useLoad } from "../hooks.js";
 import { findRow } from "../live.js";
 import { linkTo } from "../route.js";
 import { savings, sleepers, wakes } from "../sleep.js";
@@ -17,8 +19,8 @@ const holdNames = new Map([
   ["keepAwake", "Awake, by a lease"],
 ]);
 
-/** @param {Live} live @param {Row} row @param {number} now */
-function facts(live, row, now) {
+/** @param {Live} live @param {Row} row @param {number} now @param {[string, string][]} more */
+function facts(live, row, now, more) {
   const { power } = row,
     times = wakes(row).slice(-5).reverse();
   const saved = savings(
@@ -34,7 +36,8 @@ function facts(live, row, now) {
     ["State", `${words(row.state)}${row.since ? ` for ${length(now - row.since)}` : ""}`],
     ["Address", address(row.address)],
     ["Owner", row.owner],
-    ["Ends", when(row.expires, now)],
+    ["Ends", row.expires && [dateAndTime(row.expires), ", ", when(row.expires, now)]],
+    ...more.map(([label, value]) => /** @type {[string, string]} */ ([label, forPage(value)])),
     ["Sleeps", power && whenItSleeps(power.sleepsAfter)],
     ["Dozing", doze && doze.pods > 0 && `holding ${memory(doze.residentMemoryMiB)} of ${memory(doze.awakeMemoryMiB)}`],
     ["Notes", doze?.notes?.map((note) => h("p", null, note))],
@@ -62,24 +65,43 @@ function memberCells(live, namespace, member) {
     kindName(member.kind),
     member.state && badge(member.state),
     member.needs?.join(", "),
-    member.why ?? address(member.url ?? member.address),
+    member.why ? forPage(member.why) : address(member.url ?? member.address),
   ];
 }
 
+const day = 24 * 3600_000;
+
+/** @param {{row: Row, now: number}} props */
+function OwnTimeline({ row, now }) {
+  const { value: recorded = [] } = useLoad(() => /** @type {Promise<Change[]>} */ (call("GET", objectPath(row, "history"))), [row.uid]);
+  // The row has the latest changes, and the record those before them.
+  const firstKnown = row.history?.[0]?.at ?? now;
+  const whole = { ...row, history: [...recorded.filter((change) => change.at < firstKnown), ...(row.history ?? [])] };
+  const { span, control } = useSpan([whole], now, recorded.length > 0 ? [7 * day, 30 * day] : []);
+  return h(
+    "section",
+    { class: "card padded own-timeline" },
+    h("div", { class: "bar" }, h("h2", null, "Awake and asleep"), control),
+    strip(whole, span, now),
+    axis(span, now),
+  );
+}
+
 /** @param {{live: Live, row: Row, detail: Detail, now: number}} props */
-export function Status({ live, row, detail: { members, workloads, exceptions, holds, conditions }, now }) {
-  const { span, control } = useSpan([row], now);
+export function Status({ live, row, detail, now }) {
+  const { members, machines, workloads, exceptions, holds, conditions } = detail;
   return h(
     Fragment,
     null,
-    facts(live, row, now),
-    row.power &&
-      h(
-        "section",
-        { class: "card padded own-timeline" },
-        h("div", { class: "bar" }, h("h2", null, "Awake and asleep"), control),
-        strip(row, span, now),
-        axis(span, now),
+    facts(live, row, now, detail.facts ?? []),
+    row.power && h(OwnTimeline, { row, now }),
+    machines &&
+      card(
+        "Machines",
+        table(
+          ["Machine", "Namespace", "State", "Why"],
+          machines.map((one) => [h("a", { href: linkTo(one) }, one.name), one.namespace, badge(one.state, one.trouble), forPage(one.why)]),
+        ),
       ),
     members &&
       card(
@@ -122,7 +144,7 @@ export function Status({ live, row, detail: { members, workloads, exceptions, ho
             one.type,
             badge(one.status, one.status === "True" && (one.type === "Stalled" || one.type === "Failed")),
             one.reason,
-            one.message,
+            forPage(one.message),
             when(one.lastTransitionTime, now),
           ]),
         ),
@@ -139,7 +161,7 @@ export function events({ events: found, eventsFailure }, now) {
     { class: "card" },
     table(
       ["When", "Reason", "Message"],
-      found.map((event) => [when(event.at, now), badge(event.reason, event.warning), event.message]),
+      found.map((event) => [when(event.at, now), badge(event.reason, event.warning), forPage(event.message)]),
     ),
   );
 }

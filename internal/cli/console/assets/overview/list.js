@@ -3,13 +3,13 @@
 /** @import {Row} from "../types.js" */
 import { h } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { kindName, length, number, took } from "../format.js";
+import { forPage, kindName, length, number, took } from "../format.js";
 import { useKeys } from "../hooks.js";
 import { icon } from "../icons.js";
 import { linkTo } from "../route.js";
 import { wakes } from "../sleep.js";
 import { strip } from "../timeline.js";
-import { badge } from "../widgets.js";
+import { address, badge } from "../widgets.js";
 
 // The height is also in overview.css.
 const rowHeight = 48,
@@ -21,7 +21,7 @@ const rowHeight = 48,
 const heads = (row) => row.kind === "Environment" || row.kind === "Preview";
 
 /** Names the group that a row heads or is in. A preview's has its whole namespace. @param {Row} row */
-const groupOf = (row) => `${row.namespace}/${row.kind === "Environment" ? row.name : (row.environment ?? "")}`;
+export const groupOf = (row) => `${row.namespace}/${row.kind === "Environment" ? row.name : (row.environment ?? "")}`;
 
 /**
  * Puts each Environment and preview before its members, and the rest last. Each of those stays while a member does.
@@ -50,6 +50,9 @@ export function group(all, shown) {
 
 /** @param {Row} row @param {number} span @param {number} now */
 function cells(row, span, now) {
+  const why = forPage(row.why);
+  /** The cell lies above the row's link, so that its tooltip and its address work. @param {MouseEvent} event */
+  const onClick = ({ target }) => target instanceof HTMLAnchorElement || (location.hash = linkTo(row));
   const lastWake = wakes(row).at(-1);
   const about = [kindName(row.kind), row.kind !== "Preview" && row.namespace, row.owner, row.expires && `ends in ${length(row.expires - now)}`]
     .filter(Boolean)
@@ -59,10 +62,10 @@ function cells(row, span, now) {
       "div",
       { role: "cell", class: "name" },
       icon(row.kind),
-      h("div", null, h("a", { href: linkTo(row) }, row.name), h("small", null, about)),
+      h("div", null, h("a", { href: linkTo(row), title: row.name }, row.name), h("small", null, about)),
     ),
     h("div", { role: "cell" }, badge(row.state, row.trouble)),
-    h("div", { role: "cell", class: "why", title: row.why }, h("span", null, row.why), h("small", { class: "code" }, row.address)),
+    h("div", { role: "cell", class: "why", title: why, onClick }, h("span", null, why), h("small", { class: "code" }, address(row.address))),
     h("div", { role: "cell", class: "timeline" }, row.power && strip(row, span, now)),
     h("div", { role: "cell", class: "wake" }, lastWake && took(lastWake.took)),
   ];
@@ -70,7 +73,7 @@ function cells(row, span, now) {
 
 /** Moves the focus among the rows. The browser scrolls after it, which brings more of them. @param {number} by */
 export function stepFocus(by) {
-  const links = /** @type {HTMLElement[]} */ ([...document.querySelectorAll(".rows a")]);
+  const links = /** @type {HTMLElement[]} */ ([...document.querySelectorAll(".rows .name a")]);
   const at = links.findIndex((link) => link === document.activeElement);
   (at < 0 ? links.find((link) => link.getBoundingClientRect().top > 2 * rowHeight) : links[at + by])?.focus();
 }

@@ -1,20 +1,23 @@
 // @ts-check
 // The first page: everything, with its filters.
 /** @import {Live} from "../live.js" */
-/** @import {Row} from "../types.js" */
+/** @import {Row, Session} from "../types.js" */
 import { Fragment, h } from "preact";
 import { useMemo, useRef, useState } from "preact/hooks";
 import { call, path } from "../api.js";
 import { kindName, toneOf } from "../format.js";
-import { useAction, useClock, useKeys } from "../hooks.js";
+import { useAction, useClock, useKeys, useLoad } from "../hooks.js";
 import { icon } from "../icons.js";
 import { isConfined, namespacesOf } from "../live.js";
 import { tones, useSpan } from "../timeline.js";
 import { blank, button, Dialog, failed, field, loading, notice, onForm, select, submit, unavailable } from "../widgets.js";
-import { group, List, stepFocus } from "./list.js";
+import { group, groupOf, List, stepFocus } from "./list.js";
 import { summary } from "./summary.js";
 
-/** @typedef {{search: string, namespace: string, kind: string, tone: string}} Filter */
+/** @typedef {{search: string, namespace: string, kind: string, tone: string, mine: boolean}} Filter */
+
+/** @type {Filter} */
+export const noFilter = { search: "", namespace: "", kind: "", tone: "", mine: false };
 
 /** @type {WeakMap<Row, string>} */
 const texts = new WeakMap();
@@ -32,11 +35,14 @@ function textOf(row) {
   return text;
 }
 
-/** @param {Row[]} rows @param {Filter} filter */
-function matching(rows, { search, namespace, kind, tone }) {
+/** @param {Live} live @param {Filter} filter */
+function matching({ rows, link }, { search, namespace, kind, tone, mine }) {
+  // What is in someone's Environment or preview is theirs too.
+  const owned = new Set(rows.filter((row) => row.owner && row.owner === link.user).map(groupOf));
   const wanted = search.toLowerCase().split(/\s+/).filter(Boolean);
   return rows.filter(
     (row) =>
+      (!mine || owned.has(groupOf(row))) &&
       (!namespace || row.namespace === namespace) &&
       (!kind || row.kind === kind) &&
       (!tone || (row.trouble ? "failed" : toneOf(row.state)) === tone) &&
@@ -99,35 +105,45 @@ function gaps(live, namespace) {
   };
 }
 
-/** @param {{live: Live, filter: Filter, setFilter: (filter: Filter) => void}} props */
-export function Overview({ live, filter, setFilter }) {
+/** @param {{live: Live, session: Session, home: string, filter: Filter, setFilter: (filter: Filter) => void}} props */
+export function Overview({ live, session, home, filter, setFilter }) {
   const { now } = useClock(),
     { span, control } = useSpan(live.rows, now),
     search = useRef(/** @type {HTMLInputElement | null} */ (null));
   const [adding, setAdding] = useState(false);
   useKeys({ "/": () => search.current?.select() });
-  const shown = useMemo(() => matching(live.rows, filter), [live.rows, filter]),
+  const shown = useMemo(() => matching(live, filter), [live.rows, live.link.user, filter]),
     lines = useMemo(() => group(live.rows, shown), [shown]);
   const { total, notices } = gaps(live, filter.namespace),
     addNamespace = isConfined(live) && button("Add a namespace", () => setAdding(true));
+  const { value: creatable = [] } = useLoad(
+    () => /** @type {Promise<string[]>} */ (call("GET", path("namespaces", home, "can"))),
+    [home, live.namespaces?.join()],
+  );
   const create = [
-    h("a", { class: "button", href: "#/new-flow" }, icon("Flow"), "New flow"),
-    h("a", { class: "button primary", href: "#/new-environment" }, icon("plus"), "New environment"),
+    creatable.includes("Flow") && h("a", { class: "button", href: "#/new-flow" }, icon("Flow"), "New flow"),
+    creatable.includes("Environment") && h("a", { class: "button primary", href: "#/new-environment" }, icon("plus"), "New environment"),
   ];
 
-  /** @param {keyof Filter} name @param {string} label @param {string} all @param {[string, string][]} options */
+  /** @param {"namespace" | "kind" | "tone"} name @param {string} label @param {string} all @param {[string, string][]} options */
   const choice = (name, label, all, options) =>
     select(label, filter[name], [["", all], ...options], (value) => setFilter({ ...filter, [name]: value }));
   const content = () => {
     if (lines.length > 0) return h(List, { lines, span, now });
     if (live.loading) return loading();
     if (total) return unavailable(total);
+    if (live.noRights)
+      return blank("lock", "You may see no environments", [
+        `You are signed in as ${session.user}, in ${session.groups?.length ? `the groups ${session.groups.join(", ")}` : "no group"}. `,
+        "An administrator of the cluster can bind a role, such as view or edit, to one of those names. ",
+        "If you are here for the savings, those have a page of their own.",
+      ]);
     if (live.rows.length > 0)
       return blank(
         "search",
         "Nothing matches",
         "No thing passes the search and the filters.",
-        button("Clear them", () => setFilter({ search: "", namespace: "", kind: "", tone: "" })),
+        button("Clear them", () => setFilter(noFilter)),
       );
     return blank("moon", "Nothing here yet", [
       "Create an environment from a template, or lend sleep to a workload that you run: ",
@@ -173,6 +189,7 @@ export function Overview({ live, filter, setFilter }) {
           .map((kind) => [kind, kindName(kind)]),
       ),
       choice("tone", "State", "All states", tones),
+      h("button", { type: "button", "aria-pressed": filter.mine, onClick: () => setFilter({ ...filter, mine: !filter.mine }) }, "Mine"),
       addNamespace,
     ),
     !total && notices,

@@ -8,7 +8,7 @@ import { savings, sleepers, wakes } from "../sleep.js";
 import { axis, chart, tones } from "../timeline.js";
 
 /** @param {string} label @param {string} value @param {string} unit @param {string} note */
-const figure = (label, value, unit, note) =>
+export const figure = (label, value, unit, note) =>
   h("div", { class: "figure" }, h("h2", null, label), h("p", null, h("b", null, value), ` ${unit}`), h("small", null, note));
 
 /** @param {Row[]} all @param {number} span @param {ComponentChildren} spanControl @param {number} now */

@@ -1,4 +1,4 @@
-package module
+package pki
 
 import (
 	"crypto/x509"
@@ -6,10 +6,10 @@ import (
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 )
 
-// trustPublicRoots installs the bundled public CA certificates if the image has none, as Dormouse's own image does not.
+// TrustPublicRoots installs the bundled public CA certificates if the image has none, as Dormouse's own image does not.
 // The usual blank import of x509roots/fallback would parse them at the start of every command and server in this
 // binary.
-func trustPublicRoots() {
+func TrustPublicRoots() {
 	if system, err := x509.SystemCertPool(); err == nil && !system.Equal(x509.NewCertPool()) {
 		return
 	}
