@@ -107,7 +107,9 @@ func (b *vmBench) setUp(ctx context.Context, rack *kit.Rack) (err error) {
 	if err := errors.Join(failures[:]...); err != nil {
 		return err
 	}
-	if err := errors.Join(b.Start(ctx), b.NewNamespace(ctx, "bench"), kit.ApplyYAML(ctx, rack, "bench",
+	// The clones all run at once, which is more than a small host takes by default.
+	room := fmt.Sprint("--cpus=", cloneCount+2)
+	if err := errors.Join(b.Start(ctx, room), b.NewNamespace(ctx, "bench"), kit.ApplyYAML(ctx, rack, "bench",
 		fmt.Sprintf(
 			"{apiVersion: dormouse.dev/v1alpha1, kind: InstanceType, metadata: {name: bench}, capabilities: {cpu: 1, memory: "+
 				"%dMi}}\n---\n%s",
