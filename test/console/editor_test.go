@@ -16,7 +16,7 @@ import (
 
 const (
 	threeNodes = "nodes: [{name: start, component: signal}, {name: shape, component: modify}, {name: print, component: debug}]"
-	toShape    = `{from: "start:out", to: "shape:in", configuration: {context: {n: 9007199254740993}}}`
+	toShape    = `{from: "start:out", to: "shape:in", configuration: {context: {id: 9007199254740993}}}`
 )
 
 func (t *tab) selectEdge(id string) {
@@ -87,7 +87,7 @@ func TestNodesAreCopiedEdgesAreMovedAndAllIsUndone(t *testing.T) {
 	s.Object("Flow", "canvas", threeNodes+", edges: ["+toShape+"]")
 	page := openConsole(s)
 	page.visit("Flow/canvas")
-	page.shows(".caption", "{n}")
+	page.shows(".caption", "{id}")
 	page.click("Node start")
 	page.control("a")
 	page.shows(".inspector", "3 nodes")
@@ -101,7 +101,7 @@ func TestNodesAreCopiedEdgesAreMovedAndAllIsUndone(t *testing.T) {
 	page.fill("From", "shape-2:out")
 	page.shows(".inspector h2", "shape-2:out → print:in")
 	page.click("Save")
-	const edge = ".spec.edges[1].from} {.spec.edges[1].to} {.spec.edges[1].configuration.context.n"
+	const edge = ".spec.edges[1].from} {.spec.edges[1].to} {.spec.edges[1].configuration.context.id"
 	s.AwaitField("flow/canvas", edge, "shape-2:out print:in 9007199254740993")
 
 	page.shows("[role=status]", "Saved")

@@ -55,7 +55,7 @@ func TestAnEnvironmentIsMadeFromAFormAndGroupsItsMembers(t *testing.T) {
 	page.fill("by", "30d"+kb.Enter)
 	page.shows("dialog", "at most 7d")
 	page.fill("by", "2d"+kb.Enter)
-	page.shows(".facts", "Ends in 5d")
+	page.shows(".facts", "Ends", "in 4d 23h")
 	page.click("Sleep")
 	page.shows("h1", "Asleep")
 	page.picture("environment")
@@ -76,13 +76,13 @@ func TestAPreviewShowsItsOwnerAddressAndEnd(t *testing.T) {
 	inside := *s
 	inside.Name = "preview-pr-9"
 	page := openConsole(&inside)
-	page.shows(".row.group", "preview-pr-9", "reviewer", "ends in 3d", "https://preview-pr-9--shop.example.com")
+	page.shows(".row.group", "preview-pr-9", "reviewer", "ends in 2d 23h", "https://preview-pr-9--shop.example.com")
 	page.shows(".row.member", "Group")
 	page.picture("previews")
 	page.visit("Preview/preview-pr-9")
 	page.click("Extend…")
 	page.fill("by", "2d"+kb.Enter)
-	page.shows(".facts", "Ends in 5d")
+	page.shows(".facts", "Ends", "in 4d 23h")
 }
 
 func TestAGroupShowsItsWorkloadsAndWhatKeepsRunning(t *testing.T) {
@@ -198,7 +198,21 @@ func TestTheSerialTerminalReachesARealGuest(t *testing.T) {
 	page.do(chromedp.KeyEvent("]", chromedp.KeyModifiers(chromedp.ModifierCtrl)))
 	s.AwaitField("instance/box", ".status.woken", "")
 
+	// The guest prints this only once the log is open, which must follow.
+	page.click("Logs")
+	page.shows(".log", markup+" 42")
+	serial := s.Command(s.Ctx, s.Tools.Dormouse, "vm", "console", "-n", s.Name, "box")
+	typed, err := serial.StdinPipe()
+	s.Must(err)
+	s.Must(serial.Start())
+	_, err = typed.Write([]byte("echo later $kept\r"))
+	s.Must(err)
+	page.shows(".log", "later 42")
+	s.Must(serial.Process.Signal(os.Interrupt))
+	_ = serial.Wait()
+
 	s.Text(s.Run("sleep", "box"))
+	page.click("Status")
 	page.click("Logs")
 	page.shows(".log", markup+" 42")
 	page.picture("logs")
@@ -209,7 +223,6 @@ func TestTheSerialTerminalReachesARealGuest(t *testing.T) {
 	page.fill("name", "Not a name")
 	page.click("Take snapshot")
 	page.shows("[role=alert]", "cannot name a snapshot")
-	page.click("Take a snapshot…")
 	page.fill("name", "before")
 	page.click("Take snapshot")
 	page.shows("tr", "before", "memory and disks")

@@ -237,6 +237,7 @@ func writeRole(s *kit.Space, change string) string {
 
 func TestASharedHostAdmitsOnlyThoseWhoMaySeeItsEnvironment(t *testing.T) {
 	s := shared(t)
+	s.Kube("create", "rolebinding", "members", "--clusterrole=edit", "--serviceaccount="+s.Name+":default")
 	s.Object("EnvironmentTemplate", "shop", `members: [{name: web, share: {}, object: {apiVersion: dormouse.dev/v1alpha1, kind: Application,
 		spec: {`+sleepyApp+`}}}]`)
 	s.Object("Environment", "pr", "template: shop")

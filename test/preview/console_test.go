@@ -105,6 +105,7 @@ func TestADeveloperAndAManagerUseTheSharedConsole(t *testing.T) {
 	s.Kube("create", "clusterrolebinding", "managers", "--clusterrole=dormouse-savings", "--group=oidc:managers")
 	s.Must(kit.RestoreLastMonth(s.Ctx, cluster, [2]string{"web", s.Name}, [2]string{"data", others.Name}))
 	others.App("secret-project", "image: "+kit.WorkloadImage+", port: 8080, suspend: true")
+	s.Kube("create", "rolebinding", "members", "--clusterrole=edit", "--serviceaccount="+s.Name+":default")
 	s.Object("EnvironmentTemplate", "shop", `members: [{name: web, share: {}, object: {apiVersion: dormouse.dev/v1alpha1, kind: Application,
 		spec: {image: `+kit.WorkloadImage+`, port: 8080, env: [{name: GREETING, value: welcome}], sleep: {after: 1h}}}}]`)
 	s.Object("Environment", "pr", "template: shop")
