@@ -172,7 +172,7 @@ func (s space) checkWorkerForAddOns(env string) {
 	worker := s.inside(env, "get", "pod", "host-port", "-o", "jsonpath={.status.hostIP}")
 	s.inside(env, "run", "add-on", "--image="+devenvimage.ShellImage, "--restart=Never", "--override-type=strategic", "--overrides",
 		`{"spec":{"hostNetwork":true,"volumes":[{"name":"host","hostPath":{"path":"/"}}],"containers":[{"name":"add-on",
-		"securityContext":{"privileged":true},"volumeMounts":[{"name":"host","mountPath":"/host"}]}]}}`,
+		"securityContext":{"privileged":true,"runAsUser":0},"volumeMounts":[{"name":"host","mountPath":"/host"}]}]}}`,
 		"--", "-ec", `ls /host/etc/cni/net.d /host/opt/cni/bin /dev/net/tun /dev/fuse
 		chroot /host /sbin/modprobe -a bridge vxlan nfsv4
 		cat /host/etc/resolv.conf /host/run/worker/Corefile

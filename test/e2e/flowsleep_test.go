@@ -17,11 +17,11 @@ import (
 
 const standardModule = "flowmodule/standard"
 
-// awaitFlowsAsleep waits until the namespace's flows have no pod left.
+// awaitFlowsAsleep waits until the namespace's flows have no pod that has not ended.
 func (s space) awaitFlowsAsleep() {
 	s.T.Helper()
 	s.AwaitField(standardModule, ".status.state", "Asleep")
-	if pods := s.Kube("get", "pods", "-o", "name"); strings.Contains(pods, "dormouse-flow") {
+	if pods := s.Kube("get", "pods", "--field-selector=status.phase!=Succeeded", "-o", "name"); strings.Contains(pods, "dormouse-flow") {
 		s.T.Fatalf("the flows are asleep, with the pods %s", pods)
 	}
 }

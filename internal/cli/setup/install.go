@@ -55,6 +55,7 @@ func InstallCommand(s *command.Session) *cobra.Command {
 	}
 	cmd.Flags().StringVar(&choice.image, "image", "", "Dormouse's image, from dormouse image push or save")
 	cmd.Flags().StringArrayVar(&choice.values.Values, "set", nil, "set a value of the chart, such as gateway.replicas=3")
+	cmd.Flags().StringArrayVar(&choice.values.FileValues, "set-file", nil, "set a value of the chart to the content of a file")
 	cmd.Flags().StringSliceVarP(&choice.values.ValueFiles, "values", "f", nil, "read values of the chart from a file")
 	cmd.Flags().BoolVar(&choice.Wait, "wait", true, "wait until its pods are ready")
 	cmd.Flags().DurationVar(&choice.Timeout, "timeout", 5*time.Minute, "how long to wait")
