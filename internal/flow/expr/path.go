@@ -3,7 +3,9 @@ package expr
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"unicode"
 	"unicode/utf8"
 
@@ -168,9 +170,28 @@ func (r *path) matches(s scope) (found []value.Value, err error) {
 	return found, nil
 }
 
-func follow(at value.Value, keys []string) value.Value {
-	for _, key := range keys {
-		at, _ = field(at, key)
+// key is one step of a path of keys.
+type key struct {
+	name string
+	// index is where in its object the key was last found. The messages on one edge mostly have the same shape, so looking
+	// there first keeps the cost of reading every field of an object in proportion to their number.
+	index atomic.Int32
+}
+
+func follow(at value.Value, keys []key) value.Value {
+	for i := range keys {
+		key := &keys[i]
+		names := at.Keys()
+		index := int(key.index.Load())
+		if index >= len(names) || names[index] != key.name {
+			index = slices.Index(names, key.name)
+			if index < 0 {
+				at, _ = field(at, key.name)
+				continue
+			}
+			key.index.Store(int32(index))
+		}
+		at = at.Items()[index]
 	}
 	return at
 }

@@ -36,7 +36,7 @@ type Template struct {
 	// source is the value as written. For a fixed template it is the result, with Secrets already expanded.
 	source     value.Value
 	expression *Expression
-	keys       []string
+	keys       []key
 	// parts are the items of an array or an object, or the pieces of a text.
 	parts []*Template
 }
@@ -116,7 +116,11 @@ func (t *Template) compileText(secrets Secrets) error {
 		part := &Template{form: single, place: t.place, expression: expression}
 		if route := expression.path; route != nil {
 			if keys, plain := route.keys(); plain {
-				part.form, part.keys = lookup, keys
+				part.form = lookup
+				part.keys = make([]key, len(keys))
+				for i, name := range keys {
+					part.keys[i].name = name
+				}
 			}
 		}
 		t.parts = append(t.parts, part)
@@ -246,7 +250,7 @@ func (t *Template) Check(from, to *schema.Schema) (problems []error) {
 			}
 		}
 		if t.form == lookup {
-			read, _ := from.At(t.keys)
+			read, _ := from.At(t.expression.reads[0])
 			add(to.AdmitSchema(read))
 		} else if t.expression.constant != nil {
 			add(to.Admit(*t.expression.constant))

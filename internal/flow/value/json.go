@@ -49,6 +49,12 @@ const numberBytes = "0123456789+-.eE"
 type reader struct {
 	rest string
 	err  error
+	// keys and items are stacks of what has been read of the objects and arrays that are still open. So each is allocated
+	// once, when its size is known.
+	keys  []string
+	items []Value
+	// lastKeys are those of the last object. The objects of a list mostly have the same, and then share them.
+	lastKeys []string
 }
 
 // peek skips whitespace, commas and colons, and returns the next byte.
@@ -64,13 +70,7 @@ func (r *reader) value() Value {
 	case '"':
 		return OfString(r.string())
 	case '[':
-		var items []Value
-		r.rest = r.rest[1:]
-		for r.peek() != ']' {
-			items = append(items, r.value())
-		}
-		r.rest = r.rest[1:]
-		return OfArray(items)
+		return r.array()
 	case '{':
 		return r.object()
 	case 'n':
@@ -83,22 +83,36 @@ func (r *reader) value() Value {
 	return r.number()
 }
 
+func (r *reader) array() Value {
+	first := len(r.items)
+	r.rest = r.rest[1:]
+	for r.peek() != ']' {
+		item := r.value()
+		r.items = append(r.items, item)
+	}
+	r.rest = r.rest[1:]
+	items := slices.Clone(r.items[first:])
+	r.items = r.items[:first]
+	return OfArray(items)
+}
+
 // object reads an object. If a key appears twice, the last value wins.
 func (r *reader) object() Value {
 	// Duplicates among the first few keys are found by a scan, so that a small object needs no map.
-	const few = 16
-	keys := make([]string, 0, 4)
-	items := make([]Value, 0, 4)
+	const few = 32
+	firstKey, firstItem := len(r.keys), len(r.items)
 	var places map[string]int
 	r.rest = r.rest[1:]
 	for r.peek() != '}' {
 		key := r.string()
+		item := r.value()
+		keys := r.keys[firstKey:]
 		at := slices.Index(keys[:min(len(keys), few)], key)
 		if place, ok := places[key]; ok {
 			at = place
 		}
 		if at >= 0 {
-			items[at] = r.value()
+			r.items[firstItem+at] = item
 			continue
 		}
 		if len(keys) == few {
@@ -107,11 +121,18 @@ func (r *reader) object() Value {
 		if places != nil {
 			places[key] = len(keys)
 		}
-		keys = append(keys, key)
-		items = append(items, r.value())
+		r.keys = append(r.keys, key)
+		r.items = append(r.items, item)
 	}
 	r.rest = r.rest[1:]
-	return OfObject(keys, items)
+	if !slices.Equal(r.lastKeys, r.keys[firstKey:]) {
+		r.lastKeys = slices.Clone(r.keys[firstKey:])
+	}
+	built := NewObject(r.lastKeys)
+	copy(built.parts.items, r.items[firstItem:])
+	r.keys = r.keys[:firstKey]
+	r.items = r.items[:firstItem]
+	return built.Value()
 }
 
 func (r *reader) string() string {
