@@ -147,9 +147,9 @@ func TestADeveloperAndAManagerUseTheSharedConsole(t *testing.T) {
 
 	// An init container that crashes is what there is to read.
 	s.App("broken", `deploymentConfig: {deployment: {template: {spec: {containers: [{name: main, image: `+kit.WorkloadImage+`}],
-		initContainers: [{name: migrate, image: `+kit.WorkloadImage+`, args: [--no-such-flag]}]}}}}`)
+		initContainers: [{name: migrate, image: `+kit.WorkloadImage+`, args: [append, /no-such-folder/file]}]}}}}`)
 	page.open(console + "/#/Application/" + s.Name + "/broken/logs")
-	page.shows("no-such-flag")
+	page.shows("no-such-folder")
 	page.choose("Container", "main")
 	page.shows("waiting to start")
 }
