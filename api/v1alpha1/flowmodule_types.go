@@ -21,7 +21,7 @@ import (
 // +kubebuilder:validation:XValidation:rule="self.metadata.name == 'standard' || !has(self.spec) || !has(self.spec.sleep)",message="a namespace's modules sleep together; set spec.sleep on the module standard"
 // +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.status.state`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
-// +kubebuilder:printcolumn:name="Why",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:printcolumn:name="Why",type=string,JSONPath=`.status.why`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type FlowModule struct {
 	metav1.TypeMeta   `json:",inline"`

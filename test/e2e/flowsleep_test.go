@@ -89,7 +89,7 @@ func TestWhatKeepsFlowsAwakeIsNamedAndATickWakesThemOnTime(t *testing.T) {
 
 	due := time.Now().Add(75 * time.Second).Truncate(time.Minute).Add(time.Minute).UTC()
 	s.Object("Flow", "clock", fmt.Sprintf(`nodes: [{name: tick, component: cron, settings: {schedule: "%d %d * * *"}}, {name: log, component: debug}],
-		edges: [{from: tick:out, to: log:in}]`, due.Minute(), due.Hour()))
+		edges: [{from: tick:out, to: log:in, configuration: "{{$}}"}]`, due.Minute(), due.Hour()))
 	s.awaitFlowsAsleep()
 	time.Sleep(time.Until(due))
 	s.AwaitField("flownode/clock.tick", ".status.metadata.lastTick", due.Format(time.RFC3339))

@@ -136,7 +136,9 @@ func (r *run) release() {
 	if r.references.Add(-1) > 0 {
 		return
 	}
-	if finished := r.flow.engine.Finished; finished != nil && len(r.spans)+len(r.failures) > 0 {
+	// The first part of a durable run may have done nothing but store its steps, yet only it knows the trigger.
+	beginsDurableRun := r.sampled && r.trigger.Node != "" && r.program.source.Spec.Durable
+	if finished := r.flow.engine.Finished; finished != nil && (len(r.spans)+len(r.failures) > 0 || beginsDurableRun) {
 		finished(trace.Run{
 			ID:           r.id.String(),
 			Flow:         r.flow.name,

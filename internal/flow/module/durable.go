@@ -196,12 +196,15 @@ func (d *durable) sync(name string, running *v1alpha1.Flow, hasNodes bool) error
 				Abort:   d.abort,
 			},
 		}
-		w.lastError.Store(new(errors.New("connecting to the store")))
+		w.lastError.Store(new(errConnecting))
 		d.workers[name] = w
 		d.working.Go(func() { d.work(ctx, name, w) })
 	}
 	return *w.lastError.Load()
 }
+
+// errConnecting is a worker's state until it has first reached the store, as after each wake.
+var errConnecting = errors.New("connecting to the store")
 
 // work runs a flow's stored steps until ctx is cancelled, and reconnects after errors. An outage is reported in the
 // status only once it has lasted for storeTimeout.

@@ -184,7 +184,7 @@ func TestAStoreOutageIsReportedAfterTheTimeout(t *testing.T) {
 
 		advance(storeTimeout - reconnectWait)
 		f.reconcile(&f.flows, flowName)
-		f.wantReady(f.node("a").Status.Conditions, v1alpha1.ReasonStoreUnavailable, "connecting to the store")
+		f.wantReady(f.node("a").Status.Conditions, v1alpha1.ReasonRollingOut, "connecting to the store")
 
 		advance(2 * reconnectWait)
 		f.reconcile(&f.flows, flowName)

@@ -2,6 +2,7 @@ package module
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -62,6 +63,8 @@ func (r *nodeReport) problem(own []v1alpha1.FlowProblem) *health.Problem {
 		return health.Stalled(v1alpha1.ReasonFlowInvalid, "the flow has a mistake elsewhere: %s", r.problems[0])
 	case r.awaited != "":
 		return health.Waiting(v1alpha1.ReasonRollingOut, "the module %s has yet to accept the edit", r.awaited)
+	case errors.Is(r.storeProblem, errConnecting):
+		return health.Waiting(v1alpha1.ReasonRollingOut, "%v", r.storeProblem)
 	case r.storeProblem != nil:
 		return health.Waiting(v1alpha1.ReasonStoreUnavailable, "%v", r.storeProblem)
 	case r.portProblem != nil:
