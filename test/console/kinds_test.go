@@ -201,7 +201,7 @@ func TestTheSerialTerminalReachesARealGuest(t *testing.T) {
 	// The guest prints this only once the log is open, which must follow.
 	page.click("Logs")
 	page.shows(".log", markup+" 42")
-	serial := s.Command(s.Ctx, s.Tools.Dormouse, "vm", "console", "-n", s.Name, "box")
+	serial := s.Command(s.Ctx, s.Dormouse, "vm", "console", "-n", s.Name, "box")
 	typed, err := serial.StdinPipe()
 	s.Must(err)
 	s.Must(serial.Start())

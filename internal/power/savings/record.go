@@ -20,14 +20,16 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 )
 
+// Each record has these labels, by which it is found. The values of LabelPart are PartTotals and PartTimeline.
 const (
-	formatVersion = 1
-
-	// Each record has these labels, by which it is found. The values of LabelPart are PartTotals and PartTimeline.
 	LabelPart    = "dormouse.dev/part"
 	LabelDay     = "dormouse.dev/day"
 	PartTotals   = "totals"
 	PartTimeline = "timeline"
+)
+
+const (
+	formatVersion = 1
 
 	// TotalsKept and TimelineKept are how long the two parts of a day are kept.
 	TotalsKept   = 800 * Day

@@ -71,9 +71,11 @@ func (s *Service) holderOf(ctx context.Context, pass, host string) (*Session, er
 func (s *Service) admit(session *Session, host string) (address string, _ error) {
 	address = s.Hosts.Admits(session.Person, host)
 	if address == "" {
-		return "", &refusal{http.StatusForbidden, "You may not visit this",
+		return "", &refusal{
+			http.StatusForbidden, "You may not visit this",
 			fmt.Sprintf("You are signed in as %s, who may see no environment or preview at %.253s. Ask its owner for the role view there.",
-				session.Name, host)}
+				session.Name, host),
+		}
 	}
 	return address, nil
 }

@@ -90,8 +90,10 @@ func newProvider(settings *Settings) (*provider, error) {
 func (p *provider) discover(ctx context.Context) (*oidc.Provider, error) {
 	found, err := oidc.NewProvider(oidc.ClientContext(ctx, p.http), p.Issuer)
 	if err != nil {
-		return nil, &refusal{http.StatusBadGateway, "The identity provider does not answer",
-			"Try again in a moment. If this lasts, tell whoever runs Dormouse: " + err.Error()}
+		return nil, &refusal{
+			http.StatusBadGateway, "The identity provider does not answer",
+			"Try again in a moment. If this lasts, tell whoever runs Dormouse: " + err.Error(),
+		}
 	}
 	p.discovered.Store(found)
 	return found, nil
@@ -120,9 +122,11 @@ func (p *provider) redeem(ctx context.Context, code string, begun *attempt) (per
 	tokens, err := p.client(found).Exchange(ctx, code, oauth2.VerifierOption(begun.Verifier))
 	// A provider's description of the error may quote the client's secret, so only the code is shown.
 	if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return person, &refusal{http.StatusBadGateway, "The identity provider refused the console",
+		return person, &refusal{
+			http.StatusBadGateway, "The identity provider refused the console",
 			fmt.Sprintf("It answered %s %.40s. Try again. If this lasts, the console's client ID or secret is wrong.",
-				refused.Response.Status, refused.ErrorCode)}
+				refused.Response.Status, refused.ErrorCode),
+		}
 	}
 	if err != nil {
 		return person, &refusal{http.StatusBadGateway, "The identity provider does not answer", "Try again in a moment: " + err.Error()}
@@ -130,15 +134,19 @@ func (p *provider) redeem(ctx context.Context, code string, begun *attempt) (per
 	raw, _ := tokens.Extra("id_token").(string)
 	token, err := found.Verifier(&oidc.Config{ClientID: p.ClientID}).Verify(ctx, raw)
 	if _, expired := errors.AsType[*oidc.TokenExpiredError](err); expired {
-		return person, &refusal{http.StatusUnauthorized, "The provider's token has expired",
-			"Try again. If this lasts, the clock of the provider or of the cluster is wrong."}
+		return person, &refusal{
+			http.StatusUnauthorized, "The provider's token has expired",
+			"Try again. If this lasts, the clock of the provider or of the cluster is wrong.",
+		}
 	}
 	if err == nil && token.Nonce != begun.Nonce {
 		err = errors.New("it is from another sign-in")
 	}
 	if err != nil {
-		return person, &refusal{http.StatusUnauthorized, "The provider's token is not valid for this console",
-			"Tell whoever runs Dormouse: " + err.Error()}
+		return person, &refusal{
+			http.StatusUnauthorized, "The provider's token is not valid for this console",
+			"Tell whoever runs Dormouse: " + err.Error(),
+		}
 	}
 	var claims map[string]any
 	if err := token.Claims(&claims); err != nil {

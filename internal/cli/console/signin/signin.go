@@ -151,8 +151,10 @@ func (s *Service) callback(response http.ResponseWriter, request *http.Request) 
 		return &refusal{http.StatusBadRequest, "This sign-in is no longer valid", "It took too long, or began in another browser. Try again."}
 	}
 	if code := request.FormValue("error"); code != "" {
-		return &refusal{http.StatusForbidden, "The identity provider did not sign you in",
-			fmt.Sprintf("It said: %.40s %.300s", code, request.FormValue("error_description"))}
+		return &refusal{
+			http.StatusForbidden, "The identity provider did not sign you in",
+			fmt.Sprintf("It said: %.40s %.300s", code, request.FormValue("error_description")),
+		}
 	}
 	ctx := request.Context()
 	person, err := s.provider.redeem(ctx, request.FormValue("code"), &begun)
