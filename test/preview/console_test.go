@@ -98,6 +98,7 @@ func installConsole(s space) (url string, provider *kit.Provider, _ window) {
 
 // It changes the installation, so it runs alone.
 func TestADeveloperAndAManagerUseTheSharedConsole(t *testing.T) {
+	kit.Slow(t, "it installs Dormouse twice more")
 	s := space{kit.NewSpace(t, cluster.Access)}
 	others := kit.NewSpace(t, cluster.Access, "others")
 	console, provider, page := installConsole(s)
