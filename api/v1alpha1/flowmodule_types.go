@@ -205,6 +205,10 @@ type FlowActivity struct {
 	// +optional
 	IdleSince map[string]metav1.Time `json:"idleSince,omitempty"`
 
+	// longRuns has, for each pod that has been running a flow without a break for a second or more, that flow's name.
+	// +optional
+	LongRuns map[string]string `json:"longRuns,omitempty"`
+
 	// neededBy names work that goes on without a trigger: a watch, a ticker, or steps that wait in the store.
 	// +optional
 	NeededBy string `json:"neededBy,omitempty"`

@@ -1766,6 +1766,13 @@ func (in *FlowActivity) DeepCopyInto(out *FlowActivity) {
 			(*out)[key] = *val.DeepCopy()
 		}
 	}
+	if in.LongRuns != nil {
+		in, out := &in.LongRuns, &out.LongRuns
+		*out = make(map[string]string, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val
+		}
+	}
 	if in.NextTick != nil {
 		in, out := &in.NextTick, &out.NextTick
 		*out = (*in).DeepCopy()

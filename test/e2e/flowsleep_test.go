@@ -64,11 +64,43 @@ func TestFlowsSleepAndAreWokenByARequestASignalAnEditAndARetry(t *testing.T) {
 	s.Contains(fmt.Sprint(len(runs), runs[0].Trigger, runs[0].State, runs[1].State, runs[1].Stored), "2 web GET /healthz (202)", "Succeeded", "Failed", "1")
 	s.Must(s.FieldIs(standardModule, ".status.lastWake", woken)())
 
+	// A mistake that is made while they sleep leaves what ran before.
+	s.Object("Flow", "job", spec("{{$.}}"))
+	s.AwaitField("flownode/job.show", ".status.flowGeneration} {.status.runningGeneration", "2 1")
+	s.Eventually(func() error {
+		_, err := kit.Fetch(s.Ctx, from.HTTP(), http.MethodGet, "http://job-web:80/still")
+		return err
+	})
+
 	s.Object("Flow", "job", spec("42"))
-	s.AwaitField("flow/job", ".status.runningGeneration", "2")
+	s.AwaitField("flow/job", ".status.runningGeneration", "3")
 	s.awaitFlowsAsleep()
 	s.Contains(s.Text(s.Run("flow", "retry", "job", "--all")), "1 step queued again")
 	s.AwaitField("flownode/job.show", ".status.metadata.text", "got 42")
+}
+
+func TestARunThatIsAcceptedAsFlowsFallAsleepFinishes(t *testing.T) {
+	kit.Slow(t, "its run outlasts the time that a pod usually has to end")
+	s := shared(t)
+	from := s.client(nil)
+	s.Object("FlowModule", "standard", "sleep: {after: 8s}")
+	s.Object("Flow", "job", `nodes: [{name: web, component: http_server}, {name: later, component: async},
+		{name: wait, component: delay}, {name: show, component: display}], edges: [
+		{from: web:request, to: later:in, configuration: {context: "{{$.path}}"}},
+		{from: later:out, to: wait:in, configuration: {delay: 35000, context: "{{$}}"}},
+		{from: wait:out, to: show:in, configuration: {text: "{{$}}"}}]`)
+	s.AwaitReady("flow/job", v1alpha1.ReasonFlowRunning, "running")
+	pod := []string{"get", "pods", "-l", v1alpha1.LabelFlowModule, "-o"}
+	address := s.Kube(append(pod, "jsonpath={.items[0].status.podIP}")...) + ":" + s.Text(s.Field("flownode/job.web", ".status.listenPort"))
+
+	// A proxy may still have the pod's address for a moment.
+	s.Kube("wait", "pods", "-l", v1alpha1.LabelFlowModule, "--for=jsonpath={.metadata.deletionTimestamp}", "--timeout=1m")
+	_, err := kit.Fetch(s.Ctx, from.HTTP(), http.MethodGet, "http://"+address+"/late")
+	s.Must(err)
+	s.AwaitText(standardModule, ".status.why", "a run of flow/job")
+	s.AwaitField("flownode/job.show", ".status.metadata.text", "/late")
+	s.awaitFlowsAsleep()
+	s.Contains(fmt.Sprint(s.runsOf("job")[0].State), "Succeeded")
 }
 
 func TestWhatKeepsFlowsAwakeIsNamedAndATickWakesThemOnTime(t *testing.T) {

@@ -3,6 +3,8 @@ package console
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -15,6 +17,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/flow/module"
 	"dormouse.dev/dormouse/internal/flow/standard"
+	"dormouse.dev/dormouse/internal/flow/value"
 )
 
 // draft is an edited spec, with the UID and generation of the Flow that the edit started from. A new Flow has neither.
@@ -74,6 +77,9 @@ func (c *caller) saveFlow(request *http.Request, edit draft) (saved draft, _ err
 	ctx := request.Context()
 	key := keyOf(request)
 	flow := &v1alpha1.Flow{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: edit.Spec}
+	if err := checkIntegers(&edit.Spec); err != nil {
+		return edit, err
+	}
 	if edit.UID == "" {
 		err := c.Cluster.Create(ctx, flow)
 		if apierrors.IsAlreadyExists(err) {
@@ -93,6 +99,25 @@ func (c *caller) saveFlow(request *http.Request, edit draft) (saved draft, _ err
 		return c.Cluster.Update(ctx, flow)
 	})
 	return draft{flow.UID, flow.Generation, flow.Spec}, err
+}
+
+// checkIntegers refuses an integer that the API server would round.
+func checkIntegers(spec *v1alpha1.FlowSpec) error {
+	text, err := json.Marshal(spec)
+	if err != nil {
+		return err
+	}
+	whole, err := value.Parse(text)
+	whole.Rewrite(func(part value.Value) value.Value {
+		if n := part.BigInt(); n != nil && !n.IsInt64() {
+			err = fmt.Errorf("nothing was saved, as Kubernetes would round %.40s; put it in quotes, or write {{number('DIGITS')}} on an edge", part)
+		}
+		return part
+	})
+	if err != nil {
+		return httpError{http.StatusUnprocessableEntity, err.Error()}
+	}
+	return nil
 }
 
 type checkedFlow struct {

@@ -75,7 +75,8 @@ func TestOnlyTheConsolesOwnPagesReachItsAPI(t *testing.T) {
 func TestABadBodyIsRefusedWithItsCause(t *testing.T) {
 	for body, want := range map[string]string{
 		`{"spec": {"nodse": []}}`: `unknown field \"nodse\"`,
-		`{"spec": `:               "could not be read",
+		`{"spec": {"edges": [{"configuration": [123456789012345678901]}]}}`: "would round 123456789012345678901",
+		`{"spec": `: "could not be read",
 		`{"spec": {"description": "` + strings.Repeat("x", maxBody) + `"}}`: "more than the 2 MiB",
 	} {
 		response := httptest.NewRecorder()

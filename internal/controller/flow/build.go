@@ -3,6 +3,7 @@ package flow
 import (
 	"cmp"
 	"strconv"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -117,6 +118,8 @@ func buildModule(module *v1alpha1.FlowModule, image string) *appsv1.Deployment {
 	}
 	deployment := buildDeployment(names.Module(module.Name), module, replicaLabels(module.Name), container)
 	*deployment.Spec.Replicas = ptr.Deref(module.Spec.Replicas, 1)
+	// A replica decides itself how long its runs get, and mostly ends at once.
+	deployment.Spec.Template.Spec.TerminationGracePeriodSeconds = new(int64((names.LongestDrain + time.Minute).Seconds()))
 	return deployment
 }
 

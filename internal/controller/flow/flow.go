@@ -45,6 +45,7 @@ func (r flowReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.
 	// The FlowNodes' problems are collected separately, and reported only if nothing else is wrong.
 	var nodes health.Report
 	var running []int64
+	reported := 0
 	for i := range flow.Spec.Nodes {
 		spec := &flow.Spec.Nodes[i]
 		node := buildNode(flow, spec)
@@ -53,6 +54,9 @@ func (r flowReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.
 			continue
 		}
 		nodes.Add(nodeProblem(flow, node))
+		if node.Status.FlowGeneration == flow.Generation {
+			reported++
+		}
 		if node.Status.RunningGeneration > 0 {
 			running = append(running, node.Status.RunningGeneration)
 		}
@@ -63,10 +67,14 @@ func (r flowReconciler) reconcile(ctx context.Context, p *driver.Pass[*v1alpha1.
 		}
 		p.Report.Add(expose(ctx, p.Children, flow, spec, node.Status.ListenPort))
 	}
-	if len(running) > 0 {
+	switch {
+	case len(running) > 0:
 		status.RunningGeneration = slices.Min(running)
-	} else if len(flow.Spec.Nodes) == 0 && len(status.Problems) == 0 {
+	case len(flow.Spec.Nodes) == 0 && len(status.Problems) == 0:
 		status.RunningGeneration = flow.Generation
+	case reported > 0 && reported == len(flow.Spec.Nodes):
+		// The modules have crashed since the last valid generation, and run none.
+		status.RunningGeneration = 0
 	}
 	// Prune only once this generation is running. Until then, the previous one still needs its nodes' state and
 	// addresses.

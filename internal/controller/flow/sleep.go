@@ -70,6 +70,10 @@ func (p *modulePass) addActivity(subject *power.Subject, module *v1alpha1.FlowMo
 	status := &module.Status
 	activity := cmp.Or(status.Activity, &v1alpha1.FlowActivity{})
 	for _, pod := range replicas {
+		// A pod that is ending may have accepted a run just as the flows fell asleep. That may need the store or another module.
+		if flow := activity.LongRuns[pod.Name]; flow != "" {
+			subject.NeededBy = cmp.Or(subject.NeededBy, "a run of flow/"+flow)
+		}
 		since, isIdle := activity.IdleSince[pod.Name]
 		switch {
 		case pod.DeletionTimestamp != nil:
@@ -193,9 +197,11 @@ func sameAs(standard *v1alpha1.FlowModule) power.Decision {
 
 // forgetEndedReplicas drops the reports of pods that no longer exist.
 func (p *modulePass) forgetEndedReplicas(replicas []corev1.Pod) {
+	hasEnded := func(name string) bool {
+		return !slices.ContainsFunc(replicas, func(pod corev1.Pod) bool { return pod.Name == name })
+	}
 	if activity := p.module.Status.Activity; activity != nil {
-		maps.DeleteFunc(activity.IdleSince, func(name string, _ metav1.Time) bool {
-			return !slices.ContainsFunc(replicas, func(pod corev1.Pod) bool { return pod.Name == name })
-		})
+		maps.DeleteFunc(activity.IdleSince, func(name string, _ metav1.Time) bool { return hasEnded(name) })
+		maps.DeleteFunc(activity.LongRuns, func(name, _ string) bool { return hasEnded(name) })
 	}
 }

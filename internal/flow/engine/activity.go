@@ -16,15 +16,27 @@ func (e *Engine) Drain(ctx context.Context) error {
 	return nil
 }
 
-func (e *Engine) busy() bool {
+func (e *Engine) busy() bool { return e.BusyFlow() != "" }
+
+// BusyFlow returns the first by name of the flows that have a run in progress, or "".
+func (e *Engine) BusyFlow() (name string) {
 	e.mu.RLock()
 	defer e.mu.RUnlock()
 	for _, f := range e.flows {
-		if f.active.Load() > 0 {
-			return true
+		if f.active.Load() > 0 && (name == "" || f.name < name) {
+			name = f.name
 		}
 	}
-	return false
+	return name
+}
+
+// CancelRuns cancels every run in progress. The engine can run nothing afterwards.
+func (e *Engine) CancelRuns(cause error) {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	for _, f := range e.flows {
+		f.cancel(cause)
+	}
 }
 
 // WasUsed reports whether a run has been in progress since the last call, or a request's body is arriving.

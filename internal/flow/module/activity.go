@@ -21,23 +21,35 @@ const (
 	activityPeriod = 200 * time.Millisecond
 	// quietTime is how long a replica must have had no run before it says so. It bounds how often status is written.
 	quietTime = 30 * time.Second
+	// longRun is how long a replica must have been busy without a break before it names the flow.
+	longRun = time.Second
 )
 
 // reportActivity keeps this replica's part of status.activity current, until ctx is cancelled. The controller decides
 // from that when the namespace's flows sleep and wake.
 func (r *replica) reportActivity(ctx context.Context) {
 	lastUse := time.Now()
+	lastBreak := lastUse
 	for engine.Sleep(ctx, activityPeriod) == nil {
 		now := time.Now()
 		// Until its flows are loaded, a replica does not know of their work.
 		if r.engine.WasUsed() || !r.flows.ready.Load() {
 			lastUse = now
 		}
+		busyFlow := r.engine.BusyFlow()
+		if busyFlow == "" {
+			lastBreak = now
+		}
 		sleepsAfter := power.SleepsAfter(r.module(ctx, v1alpha1.StandardModule).GetPowerSpec().Sleep.After)
 		err := r.editActivity(ctx, func(activity *v1alpha1.FlowActivity) {
 			delete(activity.IdleSince, r.Pod)
 			if now.Sub(lastUse) >= min(quietTime, sleepsAfter) {
 				activity.IdleSince[r.Pod] = metav1.NewTime(lastUse.Add(time.Second)).Rfc3339Copy()
+			}
+			if now.Sub(lastBreak) >= longRun {
+				activity.LongRuns[r.Pod] = cmp.Or(activity.LongRuns[r.Pod], busyFlow)
+			} else {
+				delete(activity.LongRuns, r.Pod)
 			}
 			if r.leading() != nil && r.flows.ready.Load() {
 				r.describeWork(activity, now)
@@ -77,6 +89,9 @@ func (r *replica) editActivity(ctx context.Context, edit func(*v1alpha1.FlowActi
 	activity := cmp.Or(before.Status.Activity.DeepCopy(), &v1alpha1.FlowActivity{})
 	if activity.IdleSince == nil {
 		activity.IdleSince = map[string]metav1.Time{}
+	}
+	if activity.LongRuns == nil {
+		activity.LongRuns = map[string]string{}
 	}
 	edit(activity)
 	if equality.Semantic.DeepEqual(activity, before.Status.Activity) {

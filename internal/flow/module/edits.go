@@ -16,6 +16,7 @@ import (
 // cross from one version of the spec into another. Until then, apply only validates the edit, and returns a module that
 // it is waiting for. settled is false while it is unknown whether the edit will be applied.
 func (f *flows) apply(ctx context.Context, flow *v1alpha1.Flow) (problems []v1alpha1.FlowProblem, awaited string, settled bool) {
+	f.resume(ctx, flow)
 	running, _ := f.engine.Nodes(flow.Name)
 	edited := running != nil && running.UID == flow.UID && running.Generation != flow.Generation
 	if edited {
@@ -25,6 +26,19 @@ func (f *flows) apply(ctx context.Context, flow *v1alpha1.Flow) (problems []v1al
 		}
 	}
 	return f.engine.Apply(ctx, flow), "", true
+}
+
+// resume loads what ran before a sleep, if the flow was edited meanwhile. So that edit is treated like any other, and a
+// mistake in it stops nothing.
+func (f *flows) resume(ctx context.Context, flow *v1alpha1.Flow) {
+	ran := flow.Status.RunningGeneration
+	if running, _ := f.engine.Nodes(flow.Name); running != nil || ran == 0 || ran == flow.Generation {
+		return
+	}
+	if earlier := f.generationThatRan(ctx, flow); earlier != nil {
+		// If that no longer loads either, the edit's own problems are the ones to report.
+		_ = f.engine.Apply(ctx, earlier)
+	}
 }
 
 // awaited returns another module that has rejected this generation of the flow or, if none has, one that has not

@@ -17,7 +17,6 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/time/rate"
@@ -42,8 +41,6 @@ import (
 )
 
 const (
-	// drainTimeout is how long runs in progress may continue after the process is told to stop.
-	drainTimeout = 20 * time.Second
 	// requestsPerSecond is the client-side rate limit for the API server. The module has one such limit, and so does
 	// each node that calls Kubernetes.
 	requestsPerSecond = 100
@@ -225,8 +222,10 @@ func (r *replica) serve(ctx, alive context.Context, abort func(), manager ctrl.M
 	case <-ctx.Done():
 	}
 
-	deadline := time.AfterFunc(drainTimeout, abort)
-	defer deadline.Stop()
+	go func() {
+		r.awaitEndOfDrain(alive)
+		abort()
+	}()
 	context.AfterFunc(alive, grpcServer.Stop)
 	ending.Go(r.durable.wait)
 	// Close the HTTP ports before the gRPC port. The response to an in-flight HTTP request may arrive from another
@@ -235,6 +234,7 @@ func (r *replica) serve(ctx, alive context.Context, abort func(), manager ctrl.M
 	grpcServer.GracefulStop()
 	_ = r.engine.Drain(alive)
 	ending.Wait()
+	r.cancelRuns(context.WithoutCancel(ctx))
 	r.handOver(context.WithoutCancel(ctx))
 	r.durable.close()
 	return nil

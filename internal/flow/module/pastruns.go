@@ -33,7 +33,7 @@ const (
 	// maxPastRuns is the most that the Secret holds, and maxPastRunsText what that may expand to.
 	maxPastRuns     = 900 << 10
 	maxPastRunsText = 32 << 20
-	// handOverTimeout is what is left of a pod's grace period after its drain.
+	// handOverTimeout limits how long a replica takes to end after its drain.
 	handOverTimeout = 4 * time.Second
 )
 
@@ -48,6 +48,13 @@ type pastFlow struct {
 	// Steps is what the store said of a durable flow, and StepsError why that may not be all.
 	Steps      []trace.Run `json:"steps,omitempty"`
 	StepsError string      `json:"stepsError,omitempty"`
+	// Running is what the replica ran. It takes the place of an edit that turns out to have a mistake.
+	Running *pastGeneration `json:"running,omitempty"`
+}
+
+type pastGeneration struct {
+	Generation int64             `json:"generation"`
+	Spec       v1alpha1.FlowSpec `json:"spec"`
 }
 
 // decodePastRuns returns no runs for no data.
@@ -74,6 +81,9 @@ func (p *pastRuns) encode() ([]byte, error) {
 	for count := trace.Kept; ; count /= 2 {
 		for uid, flow := range p.Flows {
 			flow.Traces = trace.Latest(flow.Traces, count)
+			if count == 0 {
+				flow.Running = nil
+			}
 			if count == 0 && len(flow.Steps) > 0 {
 				flow = pastFlow{StepsError: "its steps are too many to list while it sleeps; run: dormouse wake flowmodule/standard"}
 			}
@@ -118,6 +128,9 @@ func (r *replica) handOver(ctx context.Context) {
 // flows fell asleep, so if a step is waiting, it asks for a wake.
 func (r *replica) lastWordOn(ctx context.Context, flow *v1alpha1.Flow) pastFlow {
 	past := pastFlow{Traces: r.recorder.Runs(flow.Name)}
+	if running, _ := r.engine.Nodes(flow.Name); running != nil && running.UID == flow.UID {
+		past.Running = &pastGeneration{running.Generation, running.Spec}
+	}
 	open := r.durable.open.Load()
 	if !flow.Spec.Durable || open == nil {
 		return past
@@ -153,6 +166,9 @@ func (r *replica) addPastRuns(ctx context.Context, flows []v1alpha1.Flow, own ma
 		uid := flows[i].UID
 		flow := earlier.Flows[uid]
 		flow.Traces = slices.Concat(flow.Traces, own[uid].Traces)
+		if last := own[uid].Running; last != nil && (flow.Running == nil || flow.Running.Generation < last.Generation) {
+			flow.Running = last
+		}
 		if own[uid].Steps != nil {
 			flow.Steps = own[uid].Steps
 			flow.StepsError = own[uid].StepsError
@@ -173,4 +189,29 @@ func (r *replica) addPastRuns(ctx context.Context, flows []v1alpha1.Flow, own ma
 		}
 	}
 	return r.uncached.Create(ctx, secret)
+}
+
+// generationThatRan returns flow as it was in its status.runningGeneration, or nil if no replica has left that behind.
+func (r *replica) generationThatRan(ctx context.Context, flow *v1alpha1.Flow) *v1alpha1.Flow {
+	past, err := readPastFlow(ctx, r.uncached, flow)
+	if err != nil || past.Running == nil || past.Running.Generation != flow.Status.RunningGeneration {
+		return nil
+	}
+	earlier := flow.DeepCopy()
+	earlier.Generation = past.Running.Generation
+	earlier.Spec = past.Running.Spec
+	return earlier
+}
+
+// readPastFlow returns what replicas that have ended knew of flow.
+func readPastFlow(ctx context.Context, api client.Reader, flow *v1alpha1.Flow) (pastFlow, error) {
+	var secret corev1.Secret
+	if err := api.Get(ctx, client.ObjectKey{Namespace: flow.Namespace, Name: names.PastRuns}, &secret); err != nil {
+		return pastFlow{}, client.IgnoreNotFound(err)
+	}
+	past, err := decodePastRuns(secret.Data[pastRunsKey])
+	if err != nil {
+		return pastFlow{}, err
+	}
+	return past.Flows[flow.UID], nil
 }

@@ -124,7 +124,7 @@ func (r *Runs) List(ctx context.Context) (recent Recent, err error) {
 	slices.SortStableFunc(recent.Printed, func(a, b trace.Printed) int { return a.Time.Compare(b.Time) })
 	steps, askedStore, storeErr := r.storedSteps(ctx)
 
-	past, pastErr := r.past(ctx)
+	past, pastErr := readPastFlow(ctx, r.api, r.flow)
 	live := len(parts)
 	for _, part := range past.Traces {
 		isSame := func(other trace.Run) bool { return other.ID == part.ID && other.Start.Equal(part.Start) }
@@ -155,19 +155,6 @@ func (r *Runs) storedSteps(ctx context.Context) (steps []trace.Run, asked bool, 
 		return nil, false, nil
 	}
 	return stored.Runs, true, err
-}
-
-// past returns what replicas that have ended knew of the flow.
-func (r *Runs) past(ctx context.Context) (pastFlow, error) {
-	var secret corev1.Secret
-	if err := r.api.Get(ctx, client.ObjectKey{Namespace: r.flow.Namespace, Name: names.PastRuns}, &secret); err != nil {
-		return pastFlow{}, client.IgnoreNotFound(err)
-	}
-	past, err := decodePastRuns(secret.Data[pastRunsKey])
-	if err != nil {
-		return pastFlow{}, err
-	}
-	return past.Flows[r.flow.UID], nil
 }
 
 // Retry requeues the failed steps of a durable run, and returns how many there were. The flow must be awake.

@@ -4,6 +4,7 @@ package names
 import (
 	"net"
 	"strconv"
+	"time"
 )
 
 // The ports of a module's replica, and of the store.
@@ -39,3 +40,6 @@ const OTLPHeadersVariable = "OTEL_EXPORTER_OTLP_HEADERS"
 
 // MemoryLimitVariable is the environment variable that gives a module its memory limit in bytes, if it has one.
 const MemoryLimitVariable = "DORMOUSE_MEMORY_LIMIT"
+
+// LongestDrain is how long a replica that was stopped for a sleep goes on with the runs that it has accepted.
+const LongestDrain = time.Hour

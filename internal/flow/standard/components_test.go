@@ -92,6 +92,8 @@ func TestComponents(t *testing.T) {
 		},
 		{"json_encode", "", "request response", `{"document":{"a":"<"}}`, `"encoded":"{\"a\":\"<\"}"`},
 		{"csv_encode", "", "request response", `{"rows":[{"a":"x,y","b":-1},{"c":"=1+1"}]}`, `"encoded":"a,b,c\n\"x,y\",-1,\n,,'=1+1\n"`},
+		{"csv_encode", "", "request response", `{"rows":[{"a":1},{"a":""},{"a":2}]}`, `"encoded":"a\n1\n\"\"\n2\n"`},
+		{"csv_decode", "", "request response", `{"encoded":"a\n1\n\"\"\n\n2\n"}`, `"rows":[{"a":"1"},{"a":""},{"a":"2"}]`},
 		{"csv_encode", "columns: [a], failOnMissing: true", "request response", `{"rows":[{}]}`, `rows[0] has no a`},
 		{
 			"text_chunk",

@@ -41,7 +41,13 @@ func csvEncode(n *component.Node, settings csvEncodeSettings) error {
 			for i, column := range columns {
 				record[i] = settings.cell(cell(column))
 			}
-			err = cmp.Or(err, writer.Write(record))
+			if len(record) == 1 && record[0] == "" {
+				// The writer would make this an empty line, which readers skip.
+				writer.Flush()
+				text.WriteString(`""` + "\n")
+			} else {
+				err = cmp.Or(err, writer.Write(record))
+			}
 			if text.Len() > value.MaxSize {
 				err = value.ErrTooLarge
 			}

@@ -12,7 +12,8 @@ type recordReader struct {
 	text string
 }
 
-// next reads the next row that is not blank. A spreadsheet saves a blank row as a line of delimiters.
+// next reads the next row that is not blank. A spreadsheet saves a blank row as a line of delimiters. In a table of
+// one column, an empty cell is written in quotes, so that it is not taken for a blank row.
 func (r recordReader) next() ([]string, error) {
 	for {
 		start := r.InputOffset()
@@ -20,8 +21,9 @@ func (r recordReader) next() ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(record, hasContent) {
-			restoreLineEnds(record, r.text[start:r.InputOffset()])
+		written := r.text[start:r.InputOffset()]
+		if slices.ContainsFunc(record, hasContent) || len(record) == 1 && strings.Contains(written, `"`) {
+			restoreLineEnds(record, written)
 			return record, nil
 		}
 	}

@@ -314,6 +314,12 @@ spec:
                     description: idleSince has, for each pod that has no run under
                       way, when its last one ended. A pod with no entry is in use.
                     type: object
+                  longRuns:
+                    additionalProperties:
+                      type: string
+                    description: longRuns has, for each pod that has been running
+                      a flow without a break for a second or more, that flow's name.
+                    type: object
                   neededBy:
                     description: 'neededBy names work that goes on without a trigger:
                       a watch, a ticker, or steps that wait in the store.'
