@@ -1,6 +1,9 @@
 package v1alpha1
 
-import "k8s.io/apimachinery/pkg/types"
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
 
 // InstanceStatus is what the controller has assigned to a machine, and what its host reports.
 type InstanceStatus struct {
@@ -20,6 +23,11 @@ type InstanceStatus struct {
 	// +listType=atomic
 	NetworkInterfaces []DeviceStatus `json:"networkInterfaces,omitempty"`
 
+	// refusedRestore is the latest request in spec.restore that could not be done. It is never tried again, since it would then take
+	// newer work with it.
+	// +optional
+	RefusedRestore *RefusedRestore `json:"refusedRestore,omitempty"`
+
 	// assignment is what the controller asks of the host.
 	// +optional
 	Assignment *Assignment `json:"assignment,omitempty"`
@@ -27,6 +35,18 @@ type InstanceStatus struct {
 	// host is what the host reports. It is the only field that the agent may write.
 	// +optional
 	Host *HostStatus `json:"host,omitempty"`
+}
+
+// RefusedRestore says why a restore was not done.
+type RefusedRestore struct {
+	// requestedAt is that of the request.
+	RequestedAt metav1.Time `json:"requestedAt"`
+
+	// reason is SnapshotMismatch or RestoreFailed.
+	Reason string `json:"reason"`
+
+	// message has the cause and the remedy.
+	Message string `json:"message"`
 }
 
 // HostIdentity identifies an object to hosts. Unlike its UID, it survives a restore from backup.

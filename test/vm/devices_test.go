@@ -53,6 +53,28 @@ func TestAFileMovesWithItsDisk(t *testing.T) {
 	s.awaitClean(host)
 }
 
+func TestADiskGetsTheLastWritesOfAMachineThatIsDeleted(t *testing.T) {
+	kit.Slow(t, "it boots three guests")
+	s := shared(t)
+	host := s.host("a")
+	const disks = "disks: [{name: data, diskRef: {name: data}}]"
+	mount := awaitDisk("oda") + "mount -t ext4 -o commit=600 $disk /mnt && "
+	s.Object("Disk", "data", "resources: {storage: 16Mi}")
+	s.vm(host, "awake", disks)
+	s.in("awake", awaitDisk("oda")+"mke2fs $disk")
+	s.in("awake", mount+"echo one > /mnt/note")
+	s.Kube("delete", "instance", "awake")
+
+	s.vm(host, "asleep", disks)
+	s.in("asleep", mount+"echo two >> /mnt/note")
+	s.Text(s.Run("sleep", "asleep"))
+	s.AwaitField("instance/asleep", ".status.host.state", "Hibernated")
+	s.Kube("delete", "instance", "asleep")
+
+	s.vm(host, "reader", disks)
+	s.equal("the note", s.in("reader", mount+"xargs < /mnt/note"), "one two")
+}
+
 func TestDataIsNeitherDroppedNorReplacedQuietly(t *testing.T) {
 	s := shared(t)
 	host := s.host("a")

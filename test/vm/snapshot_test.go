@@ -151,6 +151,15 @@ func TestRestoresThatWouldLoseSomethingAreRefused(t *testing.T) {
 	s.AwaitField("instance/dev", ".spec.restore", "")
 	s.in("dev", "test -e /run/new")
 
+	// A request that nobody waits for must not be done once the Disk is back.
+	s.vmCommand("restore", "dev", "one", "--wait=false")
+	s.AwaitReady("instance/dev", v1alpha1.ReasonSnapshotMismatch, "not tried again")
+	s.Kube("patch", "instance/dev", "--type=merge", "-p", `{"spec": {"disks": [{"name": "data", "diskRef": {"name": "data"}}]}}`)
+	s.AwaitField("instance/dev", ".status.disks[*].state", "Attached")
+	s.in("dev", "test -e /run/new")
+	s.vmCommand("restore", "dev", "one")
+	s.in("dev", "test ! -e /run/new")
+
 	s.Object("Instance", "copy", "snapshotRef: {name: dev.one}, instanceTypeRef: {name: small}, disks: [{name: data, diskRef: {name: data}}]")
 	s.AwaitReady("instance/copy", v1alpha1.ReasonSnapshotMismatch, "emptyDisk")
 	s.Kube("delete", "instance", "copy")

@@ -179,16 +179,17 @@ func restoreCommand(s *command.Session) *cobra.Command {
 	return cmd
 }
 
-// isRestored withdraws a restore that has been refused. It would otherwise happen at some later time, and take newer work with it.
+// isRestored withdraws a restore that has been refused, so that the machine does not go on reporting it.
 func isRestored(ctx context.Context, c *command.Cluster, instance *v1alpha1.Instance, sequence int64) (bool, error) {
-	if host := instance.Status.Host; host != nil && host.Restored >= sequence {
+	request, refused, host := instance.Spec.Restore, instance.Status.RefusedRestore, instance.Status.Host
+	switch {
+	case request == nil || request.RequestedAt.Unix() != sequence:
+		return false, errors.New("someone else has withdrawn this restore, or asked for another; see spec.restore")
+	case host != nil && host.Restored >= sequence:
 		return host.State != v1alpha1.HostStarting || host.Problem != nil, nil
+	case refused != nil && refused.RequestedAt.Unix() == sequence:
+		withdraw := client.RawPatch(types.MergePatchType, []byte(`{"spec":{"restore":null}}`))
+		return false, errors.Join(errors.New(refused.Message), c.Patch(ctx, instance, withdraw))
 	}
-	stalled := meta.FindStatusCondition(instance.Status.Conditions, v1alpha1.ConditionStalled)
-	if !isStalled(instance) || stalled.Reason != v1alpha1.ReasonSnapshotMismatch && stalled.Reason != v1alpha1.ReasonRestoreFailed {
-		return false, nil
-	}
-	cause, _, _ := strings.Cut(health.Plain(stalled.Message), "; to give up")
-	withdraw := client.RawPatch(types.MergePatchType, []byte(`{"spec":{"restore":null}}`))
-	return false, errors.Join(errors.New(cause), c.Patch(ctx, instance, withdraw))
+	return false, nil
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -90,20 +91,35 @@ func Restore(ctx context.Context, api client.Client, instance *v1alpha1.Instance
 		return 0, health.Stalled(v1alpha1.ReasonSnapshotMismatch,
 			"that snapshot is of an earlier machine called %s; make a clone of it instead", instance.Name)
 	}
-	// Each request must be later than the last, whatever this computer's clock says.
-	sequence = time.Now().Unix()
+	// The lock gives two requests that are made at once a sequence each.
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		if err := api.Get(ctx, client.ObjectKeyFromObject(instance), instance); err != nil {
+			return err
+		}
+		patch := client.MergeFromWithOptions(instance.DeepCopy(), client.MergeFromWithOptimisticLock{})
+		sequence = nextSequence(instance)
+		instance.Spec.Restore = &v1alpha1.RestoreRequest{
+			SnapshotRef: v1alpha1.NameRef{Name: v1alpha1.ObjectName(snapshot.Name)},
+			RequestedAt: metav1.Unix(sequence, 0),
+		}
+		return api.Patch(ctx, instance, patch)
+	})
+	return sequence, err
+}
+
+// nextSequence returns a time that is later than that of every earlier restore, whatever this computer's clock says.
+func nextSequence(instance *v1alpha1.Instance) int64 {
+	sequence := time.Now().Unix()
 	if last := instance.Spec.Restore; last != nil {
 		sequence = max(sequence, last.RequestedAt.Unix()+1)
+	}
+	if refused := instance.Status.RefusedRestore; refused != nil {
+		sequence = max(sequence, refused.RequestedAt.Unix()+1)
 	}
 	if host := instance.Status.Host; host != nil {
 		sequence = max(sequence, host.Restored+1)
 	}
-	patch := client.MergeFrom(instance.DeepCopy())
-	instance.Spec.Restore = &v1alpha1.RestoreRequest{
-		SnapshotRef: v1alpha1.NameRef{Name: v1alpha1.ObjectName(snapshot.Name)},
-		RequestedAt: metav1.Unix(sequence, 0),
-	}
-	return sequence, api.Patch(ctx, instance, patch)
+	return sequence
 }
 
 // CloneOf returns a new Instance that is like the machine of snapshot.

@@ -36,6 +36,9 @@ func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 	disks, diskErrs := p.findDisks(ctx)
 	interfaces, interfaceErrs := p.assignInterfaces(ctx, next.Interfaces)
 	snapshot, snapshotErr := p.findSnapshot(ctx)
+	if snapshotErr = p.refuseRestore(snapshotErr); p.refusal() != nil {
+		snapshot = nil
+	}
 	complete := true
 	for _, err := range slices.Concat([]error{typeErr, snapshotErr}, diskErrs, interfaceErrs) {
 		if err != nil {
@@ -63,7 +66,9 @@ func (p *pass) assign(ctx context.Context, verdict power.Verdict) {
 		return
 	}
 	restore, err := assignRestore(p.instance, snapshot, assignedDisks)
-	p.Report.Add(err)
+	if err != nil {
+		p.Report.Add(p.refuseRestore(err))
+	}
 	if old == nil && err != nil {
 		return
 	}

@@ -2,6 +2,7 @@ package machine
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
@@ -27,10 +28,50 @@ func pendingRestore(instance *v1alpha1.Instance) (snapshot string, sequence int6
 	switch done := restoredOf(instance); {
 	case spec.SnapshotRef != nil && done < v1alpha1.CloneSequence:
 		return string(spec.SnapshotRef.Name), v1alpha1.CloneSequence
-	case spec.Restore != nil && spec.Restore.RequestedAt.Unix() > max(done, v1alpha1.CloneSequence):
+	case spec.Restore != nil && spec.Restore.RequestedAt.Unix() > max(done, refusedOf(instance), v1alpha1.CloneSequence):
 		return string(spec.Restore.SnapshotRef.Name), spec.Restore.RequestedAt.Unix()
 	}
 	return "", 0
+}
+
+// refusedOf returns the sequence of the latest restore that has been refused, or 0.
+func refusedOf(instance *v1alpha1.Instance) int64 {
+	if refused := instance.Status.RefusedRestore; refused != nil {
+		return refused.RequestedAt.Unix()
+	}
+	return 0
+}
+
+// refuseRestore gives the pending restore up for good if err, or the host, says that it cannot be done. It returns any other error.
+// A clone is never given up, since it has nothing to lose.
+func (p *pass) refuseRestore(err error) error {
+	_, sequence := pendingRestore(p.instance)
+	if sequence <= v1alpha1.CloneSequence {
+		return err
+	}
+	problem, _ := errors.AsType[*health.Problem](err)
+	assigned, host := p.onHost()
+	if err == nil && assigned.Restore != nil && assigned.Restore.Sequence == sequence && host.ObservedRevision == assigned.Revision {
+		problem = p.hostProblem()
+	}
+	if problem == nil || problem.Reason != v1alpha1.ReasonSnapshotMismatch && problem.Reason != v1alpha1.ReasonRestoreFailed {
+		return err
+	}
+	p.instance.Status.RefusedRestore = &v1alpha1.RefusedRestore{
+		RequestedAt: p.instance.Spec.Restore.RequestedAt,
+		Reason:      problem.Reason,
+		Message:     problem.Message,
+	}
+	return nil
+}
+
+// refusal returns a problem for as long as the spec has a restore that has been refused.
+func (p *pass) refusal() *health.Problem {
+	request, refused := p.instance.Spec.Restore, p.instance.Status.RefusedRestore
+	if request == nil || refused == nil || !request.RequestedAt.Equal(&refused.RequestedAt) {
+		return nil
+	}
+	return health.Stalled(refused.Reason, "%s. This restore is not tried again; ask for another, or remove spec.restore", refused.Message)
 }
 
 // findSnapshot returns the Snapshot of a pending restore if that can be used now, and nil if no restore is pending.
@@ -54,7 +95,7 @@ func (p *pass) findSnapshot(ctx context.Context) (*v1alpha1.Snapshot, error) {
 		return nil, health.Waiting(v1alpha1.ReasonSnapshotNotReady, "the Snapshot %s has not been taken yet", name)
 	case !isClone && status.Source.ID != p.instance.Status.ID:
 		return nil, health.Stalled(v1alpha1.ReasonSnapshotMismatch,
-			"the Snapshot %s is of another machine; remove spec.restore, and make a clone of it instead", name)
+			"the Snapshot %s is of another machine; make a clone of it instead", name)
 	case status.IsCopying() || fleet != "" && fleet != status.Fleet:
 		return nil, health.Waiting(v1alpha1.ReasonSnapshotNotReady, "waiting for the Snapshot %s to move between Fleets", name)
 	case isClone && status.Source.RootDiskBytes > p.instance.Spec.RootDiskSize.Value():
@@ -88,8 +129,8 @@ func assignRestore(instance *v1alpha1.Instance, snapshot *v1alpha1.Snapshot, dis
 				snapshot.Name, was.Name, was.Device, was.SizeBytes)
 		case at < 0:
 			return nil, health.Stalled(v1alpha1.ReasonSnapshotMismatch,
-				"it is left as it was, because it no longer has the Disk %s as the device %s; attach that again, or make a clone "+
-					"instead; to give up, remove spec.restore", was.Disk, was.Device)
+				"it is left as it was, because it no longer has the Disk %s as the device %s; attach that very Disk again, which a "+
+					"new one of its name is not, or make a clone instead", was.Disk, was.Device)
 		}
 		if assigned.Disks == nil {
 			assigned.Disks = map[string]string{}

@@ -34,6 +34,7 @@ func (p *pass) booted() bool {
 // reportGuest lists the guest's devices in status, and reports what is wrong with it or its host.
 func (p *pass) reportGuest(verdict power.Verdict) {
 	pending := p.describeDevices(p.onHost())
+	p.Report.Add(p.refusal())
 	p.Report.Add(p.hostProblem())
 	p.Report.Add(p.fleetProblem())
 	if verdict.Mode != power.Awake {

@@ -67,6 +67,11 @@ func (a *Agent) syncInstance(ctx context.Context, instance *v1alpha1.Instance, h
 	}
 	var failure error
 	switch {
+	case instance.DeletionTimestamp != nil && mustShutDown(instance, have):
+		settings := proto.CloneOf(have.GetSettings())
+		settings.Power = runtimev1.Power_POWER_OFF
+		settings.Restore = nil
+		_, failure = a.runtime.UpdateInstance(ctx, &runtimev1.UpdateInstanceRequest{Id: have.GetId(), Settings: settings})
 	case instance.DeletionTimestamp != nil:
 		a.secrets.Delete(instance.Status.ID)
 		_, failure = a.runtime.DeleteInstance(ctx, &runtimev1.DeleteInstanceRequest{Id: string(instance.Status.ID)})
@@ -98,6 +103,18 @@ func (a *Agent) syncInstance(ctx context.Context, instance *v1alpha1.Instance, h
 		return result, nil
 	}
 	return result, patchHostStatus(ctx, a, instance, host)
+}
+
+// mustShutDown reports whether a guest may have writes in its memory for a Disk that outlives it. A guest that cannot be
+// woken to shut down does not hold up its deletion.
+func mustShutDown(instance *v1alpha1.Instance, have *runtimev1.Instance) bool {
+	keepsDisk := slices.ContainsFunc(instance.Spec.Disks, func(disk v1alpha1.InstanceDisk) bool { return disk.DiskRef != nil })
+	status := have.GetStatus()
+	if !keepsDisk || have == nil || status.GetState() == runtimev1.State_STATE_STOPPED {
+		return false
+	}
+	return status.GetState() == runtimev1.State_STATE_RUNNING || status.GetProblem() == nil ||
+		status.GetProblem().GetReason() == v1alpha1.ReasonHibernationFailed
 }
 
 func problemOf(err error) *v1alpha1.HostProblem {

@@ -29,7 +29,7 @@ func (m *machine) restore(want *runtimev1.Instance) error {
 			cause := status.Convert(err).Message()
 			return problem{
 				v1alpha1.ReasonRestoreFailed,
-				fmt.Errorf("it is left as it was, because its snapshot cannot be used: %s; to give up, remove spec.restore", cause),
+				fmt.Errorf("it is left as it was, because its snapshot cannot be used: %s", cause),
 			}
 		}
 	}

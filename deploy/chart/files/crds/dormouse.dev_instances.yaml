@@ -1474,6 +1474,27 @@ spec:
                 maxItems: 5
                 type: array
                 x-kubernetes-list-type: atomic
+              refusedRestore:
+                description: |-
+                  refusedRestore is the latest request in spec.restore that could not be done. It is never tried again, since it would then take
+                  newer work with it.
+                properties:
+                  message:
+                    description: message has the cause and the remedy.
+                    type: string
+                  reason:
+                    description: reason is SnapshotMismatch or RestoreFailed.
+                    type: string
+                  requestedAt:
+                    description: requestedAt is that of the request.
+                    format: date-time
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                required:
+                - message
+                - reason
+                - requestedAt
+                type: object
               saved:
                 description: saved totals what was saved until the state or freed
                   last changed.
