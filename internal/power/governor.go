@@ -9,6 +9,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power/access"
 	"dormouse.dev/dormouse/internal/power/control"
@@ -127,6 +128,8 @@ type Verdict struct {
 	StartsAfter string
 	// Doze says how far its pods have got with dozing. That needs nothing of the reconciler.
 	Doze doze.Summary
+	// Defaults are the requests that its pods get where their template has none.
+	Defaults pods.Defaults
 
 	// usage is what the gateway has answered in this pass, if it has been asked.
 	usage *control.Usage

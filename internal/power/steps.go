@@ -3,6 +3,10 @@ package power
 import (
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
@@ -31,6 +35,11 @@ func Kind[T v1alpha1.Sleepable](governor *Governor, start func(*driver.Pass[T]) 
 		if err != nil {
 			return err
 		}
+		var limitRanges corev1.LimitRangeList
+		if err := governor.Client.List(ctx, &limitRanges, client.InNamespace(pass.Object.GetNamespace())); err != nil {
+			return health.Unobserved("its namespace's LimitRanges", err)
+		}
+		verdict.Defaults = pods.DefaultsOf(limitRanges.Items)
 		pass.RequeueAfter(verdict.RequeueAfter)
 		if err := steps.Apply(ctx, verdict); err != nil {
 			return err

@@ -29,6 +29,7 @@ func (g *Governor) Controller(manager ctrl.Manager, kind v1alpha1.Sleepable) *bu
 		For(kind, builder.WithPredicates(predicate.Funcs{UpdateFunc: needsReconcile})).
 		Owns(&v1alpha1.WakeRoute{}).
 		Watches(&v1alpha1.WakeRoute{}, wakesFirst(children.KindOf(kind))).
+		Watches(&corev1.LimitRange{}, kube.EnqueueAll(g.Client, kinds.Of(kind).List)).
 		Watches(&corev1.ConfigMap{}, handler.EnqueueRequestsFromMapFunc(everything))
 	controller = g.Dozer.Watch(controller, kind)
 	if g.Groups != nil {

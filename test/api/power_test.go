@@ -96,6 +96,14 @@ func TestNothingButAWakeEndsASleep(t *testing.T) {
 	}
 }
 
+func TestWhatASleepFreesIncludesTheDefaultsOfALimitRange(t *testing.T) {
+	s := shared(t)
+	s.App("web", quickSleeper)
+	s.AwaitState("web", v1alpha1.StateAsleep)
+	s.Apply("{apiVersion: v1, kind: LimitRange, metadata: {name: all}, spec: {limits: [{type: Container, default: {memory: 3Gi}}]}}")
+	s.AwaitField("application/web", ".status.freed.memory", "3Gi")
+}
+
 func TestASettledClusterCostsNoWritesEvenAfterARestart(t *testing.T) {
 	s := alone(t)
 	for i, spec := range []string{"image: web, port: 80, " + volume, cronJob, job, quickSleeper} {

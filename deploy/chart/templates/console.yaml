@@ -10,6 +10,9 @@
 {{- if not (hasPrefix "https://" $console.oidc.issuer) }}
 {{- fail "console.oidc.issuer must start with https://" }}
 {{- end }}
+{{- if hasPrefix "system:" .Values.console.oidc.prefix }}
+{{- fail "console.oidc.prefix cannot start with system:, which is for the cluster's own users; try oidc:" }}
+{{- end }}
 {{- $host := (urlParse $console.url).host | splitList ":" | first }}
 apiVersion: apps/v1
 kind: Deployment

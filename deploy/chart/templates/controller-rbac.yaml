@@ -152,13 +152,17 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  # To know the requests of pods whose template has none.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
   # To shrink the requests of a pod that dozes. They must still be restored once dozing is switched off.
   - apiGroups: [""]
     resources: [pods, pods/resize]
     verbs: [patch]
   {{- if .Values.doze.enabled }}
   - apiGroups: [""]
-    resources: [limitranges, resourcequotas]
+    resources: [resourcequotas]
     verbs: [list, watch]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]

@@ -105,14 +105,14 @@ func printReport(ctx context.Context, s *command.Session, c *command.Cluster, qu
 	}
 	rows := [][]string{{
 		strings.ToUpper(strings.TrimPrefix(report.By, "label=")), "RELEASED (" + report.Currency + ")", "SLEEPING", "DOZING",
-		"CPU-HOURS", "GIB-HOURS", "HOURS ASLEEP", "HOURS DOZING", "HOURS RUNNING",
+		"CPU-HOURS", "GIB-HOURS", "HOURS ASLEEP", "HOURS DOZING", "HOURS RUNNING", "HOURS SUSPENDED",
 	}}
 	for _, line := range append(report.Lines, report.Total) {
 		row := []string{line.Name}
 		for _, price := range []float64{line.Price, line.SleepPrice, line.DozePrice} {
 			row = append(row, fmt.Sprintf("%.2f", price))
 		}
-		for _, hours := range []float64{line.CPUHours, line.GiBHours, line.AsleepHours, line.DozingHours, line.RunningHours} {
+		for _, hours := range []float64{line.CPUHours, line.GiBHours, line.AsleepHours, line.DozingHours, line.RunningHours, line.StoppedHours} {
 			row = append(row, fmt.Sprintf("%.1f", hours))
 		}
 		rows = append(rows, row)

@@ -36,7 +36,7 @@ func (p *pass) assess(s *server, verdict power.Verdict, scaled bool) result {
 	found.outcome = power.Outcome{
 		State:    v1alpha1.StateStarting,
 		Backend:  s.state(),
-		Requests: pods.Requests(&s.work.Template.Spec, s.awakeReplicas),
+		Requests: verdict.Defaults.Requests(&s.work.Template.Spec, s.awakeReplicas),
 	}
 	if verdict.Mode != power.Awake {
 		found.problem = cmp.Or(s.missing, p.failureBeforeSleep())

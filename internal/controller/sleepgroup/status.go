@@ -72,7 +72,7 @@ func (p *pass) Describe(verdict power.Verdict, _ *health.Problem) power.Outcome 
 			awaited = append(awaited, m.Object.GetName())
 		}
 		if m.Kind != v1alpha1.WorkloadCronJob {
-			pods.AddRequests(outcome.Requests, pods.Requests(&m.Template.Spec, m.AwakeReplicas()))
+			pods.AddRequests(outcome.Requests, verdict.Defaults.Requests(&m.Template.Spec, m.AwakeReplicas()))
 		}
 	}
 	if len(awaited) > 0 {

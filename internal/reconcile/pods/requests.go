@@ -8,7 +8,28 @@ import (
 // Requests returns the CPU and memory that the scheduler sets aside for so many pods. That includes init containers,
 // pod-level resources and the runtime's overhead. It returns nil if the pods request neither.
 func Requests(spec *corev1.PodSpec, replicas int32) corev1.ResourceList {
-	pod := &corev1.Pod{Spec: withDefaultRequests(spec)}
+	return Defaults(nil).Requests(spec, replicas)
+}
+
+// Defaults are what a namespace's LimitRanges give to a container that has neither a request nor a limit.
+type Defaults corev1.ResourceList
+
+// DefaultsOf returns the defaults that limitRanges set. As in admission, the first that names a resource wins.
+func DefaultsOf(limitRanges []corev1.LimitRange) Defaults {
+	var found corev1.ResourceList
+	for _, limitRange := range limitRanges {
+		for _, item := range limitRange.Spec.Limits {
+			if item.Type == corev1.LimitTypeContainer {
+				found = merge(item.DefaultRequest, found)
+			}
+		}
+	}
+	return Defaults(found)
+}
+
+// Requests is like the function of that name, for a template whose pods get these defaults.
+func (d Defaults) Requests(spec *corev1.PodSpec, replicas int32) corev1.ResourceList {
+	pod := &corev1.Pod{Spec: d.applyTo(spec)}
 	all := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
 	var total corev1.ResourceList
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
@@ -35,12 +56,12 @@ func AddRequests(total, more corev1.ResourceList) {
 	}
 }
 
-// withDefaultRequests returns the resources of spec, with a limit standing in for a missing request.
+// applyTo returns the resources of spec, with a limit, or else a default, standing in for a missing request.
 // The API server does this for a pod, but not for a template.
-func withDefaultRequests(spec *corev1.PodSpec) corev1.PodSpec {
+func (d Defaults) applyTo(spec *corev1.PodSpec) corev1.PodSpec {
 	defaulted := corev1.PodSpec{
-		InitContainers: defaultContainers(spec.InitContainers),
-		Containers:     defaultContainers(spec.Containers),
+		InitContainers: d.applyToContainers(spec.InitContainers),
+		Containers:     d.applyToContainers(spec.Containers),
 		Overhead:       spec.Overhead,
 	}
 	if spec.Resources != nil {
@@ -51,11 +72,11 @@ func withDefaultRequests(spec *corev1.PodSpec) corev1.PodSpec {
 	return defaulted
 }
 
-func defaultContainers(containers []corev1.Container) []corev1.Container {
+func (d Defaults) applyToContainers(containers []corev1.Container) []corev1.Container {
 	defaulted := make([]corev1.Container, len(containers))
 	for i, container := range containers {
 		defaulted[i].RestartPolicy = container.RestartPolicy
-		defaulted[i].Resources.Requests = merge(container.Resources.Limits, container.Resources.Requests)
+		defaulted[i].Resources.Requests = merge(corev1.ResourceList(d), container.Resources.Limits, container.Resources.Requests)
 	}
 	return defaulted
 }

@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"errors"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,5 +31,21 @@ func TestRequestsAreWhatTheSchedulerSetsAside(t *testing.T) {
 		if got := requests.Memory().String(); got != want {
 			t.Errorf("two pods with %s request %s, want %s", text, got, want)
 		}
+	}
+}
+
+func TestALimitRangeFillsInOnlyWhatAContainerLeavesOpen(t *testing.T) {
+	var limitRange corev1.LimitRange
+	var pod corev1.Pod
+	err := errors.Join(
+		yaml.Unmarshal([]byte("spec: {limits: [{type: Container, defaultRequest: {cpu: 1, memory: 1Gi}}]}"), &limitRange),
+		yaml.Unmarshal([]byte("spec: {containers: [{}, {resources: {limits: {memory: 2Gi}}}, {resources: {requests: {cpu: 3}}}]}"), &pod),
+	)
+	if err != nil {
+		t.Fatal(err)
+	}
+	requests := DefaultsOf([]corev1.LimitRange{limitRange}).Requests(&pod.Spec, 1)
+	if cpu, memory := requests.Cpu().String(), requests.Memory().String(); cpu != "5" || memory != "4Gi" {
+		t.Errorf("the pod requests %s CPUs and %s, want 5 and 4Gi", cpu, memory)
 	}
 }

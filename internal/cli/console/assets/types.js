@@ -73,7 +73,7 @@
 /** @typedef {{runs: RunSummary[], printed?: Printed[], displayed?: Record<string, string>, capturedUntil: number, failure?: Failure}} RunList */
 
 /**
- * @typedef {{name: string, runningHours: number, dozingHours: number, asleepHours: number, cpuHours: number, gibHours: number,
+ * @typedef {{name: string, runningHours: number, dozingHours: number, asleepHours: number, stoppedHours: number, cpuHours: number, gibHours: number,
  *   price: number, sleepPrice: number, dozePrice: number}} Line
  */
 /**

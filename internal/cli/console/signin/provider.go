@@ -55,6 +55,8 @@ func (s *Settings) Check() error {
 		return errors.New("console.url has the default port, which browsers leave out; do so too")
 	case !strings.HasPrefix(s.Issuer, "https://"):
 		return errors.New("console.oidc.issuer must start with https://")
+	case strings.HasPrefix(s.Prefix, "system:"):
+		return errors.New("console.oidc.prefix cannot start with system:, which is for the cluster's own users; try oidc:")
 	case s.SessionLength < time.Second:
 		return errors.New("console.sessionLength must be at least 1s")
 	}

@@ -25,8 +25,9 @@ function list(title, remedy, findings) {
   );
 }
 
-export function Advice() {
-  const { value: advice, failure } = useLoad(() => /** @type {Promise<Lists>} */ (call("GET", "/api/savings/advice")), []);
+/** @param {{round: number}} props A new round loads the lists again. */
+export function Advice({ round }) {
+  const { value: advice, failure } = useLoad(() => /** @type {Promise<Lists>} */ (call("GET", "/api/savings/advice")), [round]);
   // The report above says the same if the record may not be read.
   if (!advice) return failure?.status === 403 ? null : h(Fragment, null, failed(failure));
   const lists = [

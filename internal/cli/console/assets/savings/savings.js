@@ -4,13 +4,14 @@
 import { Fragment, h } from "preact";
 import { call, fetchFile, saveFile } from "../api.js";
 import { count, dateAndTime, kindName, number } from "../format.js";
-import { useAction, useKept, useLoad } from "../hooks.js";
+import { useAction, useClock, useKept, useLoad } from "../hooks.js";
 import { figure } from "../overview/summary.js";
 import { blank, button, failed, loading, select, table, unavailable } from "../widgets.js";
 import { Advice } from "./advice.js";
 
 const monthsOffered = 24;
 const linesShown = 200;
+const secondsBetweenLoads = 30;
 const day = 24 * 3600_000;
 
 /** Returns each period as a query, with its name. Months are in UTC, as the record is. @returns {[string, string][]} */
@@ -93,8 +94,9 @@ function byGroup(report, heading) {
     number(line.gibHours),
     number(line.asleepHours + line.dozingHours),
     number(line.runningHours),
+    number(line.stoppedHours),
   ];
-  const headings = [heading, "Released", "Share", "CPU-hours", "GiB-hours", "Hours at rest", "Hours awake"];
+  const headings = [heading, "Released", "Share", "CPU-hours", "GiB-hours", "Hours at rest", "Hours awake", "Hours suspended"];
   const left = report.lines.length - linesShown;
   return h(
     "section",
@@ -108,7 +110,10 @@ export function Savings() {
   const offered = periods();
   const [chosen, choose] = useKept("savings", { period: offered[0]?.[0] ?? "", by: "namespace" });
   const query = `?${chosen.period}&${new URLSearchParams({ by: chosen.by })}`;
-  const loaded = useLoad(async () => ({ query, report: /** @type {Report} */ (await call("GET", `/api/savings${query}`)) }), [query]);
+  // The record grows, and the user's rights may change.
+  const round = Math.floor(useClock().tick / secondsBetweenLoads);
+  const load = async () => ({ query, report: /** @type {Report} */ (await call("GET", `/api/savings${query}`)) });
+  const loaded = useLoad(load, [query, round]);
   const download = useAction();
   // The figures of another period must not stand under this one's name.
   const report = loaded.value?.query === query ? loaded.value.report : undefined;
@@ -151,6 +156,6 @@ export function Savings() {
     ),
     failed(download.failure),
     content(),
-    h(Advice, null),
+    h(Advice, { round }),
   );
 }
