@@ -9,7 +9,6 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 
-	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power/access"
 	"dormouse.dev/dormouse/internal/power/control"
@@ -18,6 +17,7 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/kinds"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // Governor decides whether objects should run, and keeps their WakeRoutes up to date. The reconcilers of all kinds that

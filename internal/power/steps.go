@@ -6,10 +6,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // Steps is the part of a reconcile that differs between the kinds that sleep. One value serves one pass, and its
