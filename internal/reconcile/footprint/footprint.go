@@ -21,6 +21,15 @@ const (
 	calmGrowth = 20
 )
 
+// A small heap that fills quickly would be collected dozens of times a second. So it gets room for what is allocated in a tenth
+// of an interval, up to maxHeadroom.
+const (
+	collectionsPerInterval = 10
+	maxHeadroom            = 40 << 20
+	// Go takes any heap to be at least this large.
+	smallestHeap = 4 << 20
+)
+
 const (
 	interval = time.Second
 	// A server is busy if it allocates more in an interval than this, and than half of its live heap.
@@ -43,7 +52,8 @@ func Keep(ctx context.Context) {
 	defer ticker.Stop()
 	growth := busyGrowth
 	lastBusy := time.Now()
-	var allocatedBefore uint64
+	// peak is the most that has been allocated in one interval since the server was last calm.
+	var allocatedBefore, peak uint64
 	for {
 		select {
 		case <-ctx.Done():
@@ -55,27 +65,30 @@ func Keep(ctx context.Context) {
 		live := sample[1].Value.Uint64()
 		if allocated-allocatedBefore > max(busyBytes, live/2) {
 			lastBusy = time.Now()
+			peak = max(peak, allocated-allocatedBefore)
 		}
 		allocatedBefore = allocated
 
-		wanted := growthFor(live, time.Since(lastBusy))
+		wanted := growthFor(live, peak, time.Since(lastBusy))
 		if wanted == growth {
 			continue
 		}
 		growth = wanted
 		debug.SetGCPercent(growth)
 		if growth == calmGrowth {
+			peak = 0
 			debug.FreeOSMemory()
 		}
 	}
 }
 
-func growthFor(live uint64, sinceBusy time.Duration) int {
+func growthFor(live, peak uint64, sinceBusy time.Duration) int {
 	switch {
 	case sinceBusy >= calmAfter:
 		return calmGrowth
 	case live > largeHeap:
 		return largeHeapGrowth
 	}
-	return busyGrowth
+	headroom := min(peak/collectionsPerInterval, maxHeadroom)
+	return max(busyGrowth, int(100*headroom/max(live, smallestHeap)))
 }
