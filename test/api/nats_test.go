@@ -130,6 +130,7 @@ func TestDurableRunsSurviveTheLeadersOfANATSCluster(t *testing.T) {
 	rig, err := plane.StartDurableRig(s.Ctx, s.Name, true)
 	s.Must(err)
 	defer rig.Stop()
+	s.Must(rig.Processes[0].StandForPod(s.Ctx, s.Name, v1alpha1.StandardModule))
 	s.AwaitReady("flow/rig", v1alpha1.ReasonStoreUnavailable, "Authorization Violation")
 	s.Kube("delete", "secret", "nats")
 	s.Kube("create", "secret", "generic", "nats", "--from-file="+cluster.path("ca.crt"), "--from-file="+cluster.path("creds"))

@@ -2,7 +2,6 @@ package environment
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net/http"
 	"strings"
@@ -30,23 +29,10 @@ func impersonate(manager ctrl.Manager, env *v1alpha1.Environment) (client.Client
 	})
 }
 
-// childrenAs returns the set of the Environment's members, which is read and written through account.
+// childrenAs returns the set of the Environment's members, which is read and written through account. The Environment itself
+// is read as the controller, so the ServiceAccount needs no permission on Environments.
 func (p *pass) childrenAs(account client.Client) *children.Set {
-	return children.Client{Client: account, Live: ownerReader{account, p.Client.Live}}.Of(p.env)
-}
-
-// ownerReader reads as the ServiceAccount, except that it reads the Environment itself as the controller. The
-// ServiceAccount therefore needs no permission on Environments.
-type ownerReader struct {
-	client.Reader
-	controller client.Reader
-}
-
-func (r ownerReader) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
-	if _, isOwner := into.(*v1alpha1.Environment); isOwner {
-		return r.controller.Get(ctx, key, into, options...)
-	}
-	return r.Reader.Get(ctx, key, into, options...)
+	return children.Client{Client: account, Live: account, Owners: p.Client.Live}.Of(p.env)
 }
 
 // explain turns an API error about a member into a problem that names the member.

@@ -34,6 +34,8 @@ type Client struct {
 	client.Client
 	// Live reads from the API server, and so also sees objects that Dormouse does not own.
 	Live client.Reader
+	// Owners, if set, is used in place of Live to read the owner and its parent. It is for a Live that may read only the children.
+	Owners client.Reader
 }
 
 // Set is the children of one owner, during one reconcile.

@@ -1,6 +1,7 @@
 package children
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -134,7 +135,7 @@ func (s *Set) confirm(ctx context.Context, kind schema.GroupVersionKind, seen me
 	live := &metav1.PartialObjectMetadata{}
 	live.SetGroupVersionKind(kind)
 	key := client.ObjectKey{Namespace: seen.GetNamespace(), Name: seen.GetName()}
-	if err := s.client.Live.Get(ctx, key, live); client.IgnoreNotFound(err) != nil {
+	if err := cmp.Or(s.client.Owners, s.client.Live).Get(ctx, key, live); client.IgnoreNotFound(err) != nil {
 		return health.Unobserved(kind.Kind+" "+key.Name, err)
 	}
 	if live.UID != seen.GetUID() || !live.DeletionTimestamp.Equal(seen.GetDeletionTimestamp()) {
