@@ -61,6 +61,7 @@ func TestHelmUpgradesAnAdoptedWorkload(t *testing.T) {
 }
 
 func TestKustomizeDeploysWakeAGroup(t *testing.T) {
+	kit.Slow(t, "it deploys a namespace several times")
 	s := shared(t)
 	runPods(s)
 	dir := t.TempDir()
@@ -142,6 +143,7 @@ func TestAGroupStopsFightingFluxAndSaysHowToEndTheFight(t *testing.T) {
 
 // KEDA itself does not run here. This checks what it would read.
 func TestAScaledObjectIsPausedWhileItsWorkloadSleeps(t *testing.T) {
+	kit.Slow(t, "it installs a further kind, and waits for that to be noticed")
 	s := shared(t)
 	runPods(s)
 	// An older kubectl takes a manifest that starts with a brace for JSON.

@@ -100,6 +100,7 @@ func TestAGroupShowsItsWorkloadsAndWhatKeepsRunning(t *testing.T) {
 }
 
 func TestADeviceShowsItsScreenOnlyWhenAskedAndListsItsTasks(t *testing.T) {
+	kit.Slow(t, "it waits for a device and its tasks")
 	s := shared(t)
 	s.Must(s.AllowAndroid(s.Ctx, s.Name))
 	adb, err := s.StartADB(s.Ctx)
@@ -175,6 +176,7 @@ func TestTheKubeconfigOfADevenvIsTheCommands(t *testing.T) {
 }
 
 func TestTheSerialTerminalReachesARealGuest(t *testing.T) {
+	kit.Slow(t, "it boots a guest")
 	if host == nil && os.Getenv("CI") == "" {
 		t.Skip("this runs a virtual machine, which needs root")
 	}

@@ -232,6 +232,7 @@ func TestAToolFindsItsDeviceOnLoopback(t *testing.T) {
 }
 
 func TestAndroidExamples(t *testing.T) {
+	kit.Slow(t, "it starts the devices of every example")
 	s := android(t)
 	s.Apply(strings.NewReplacer("image: redroid/redroid:16.0.0-latest",
 		"image: "+kit.StandInImage+"\n  disableBinderCheck: true", "10Gi", "1Gi", "20Gi", "1Gi").Replace(s.example("android.yaml")))

@@ -210,6 +210,7 @@ func TestKubectlOutwaitsASlowWake(t *testing.T) {
 }
 
 func TestAClusterInATailnetStaysAwakeUnlessItMaySleep(t *testing.T) {
+	kit.Slow(t, "it starts a cluster of its own")
 	s := shared(t)
 	s.Apply("{apiVersion: v1, kind: Secret, metadata: {name: oauth}, stringData: {client_id: id, client_secret: secret}}")
 	const spec = "sleep: {after: 2s}, integrations: {tailscale: {secretRef: {name: oauth}, tailnet: tail1.ts.net, allowSleep: %t}}"

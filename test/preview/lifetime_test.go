@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/test/internal/kit"
 )
 
 func (s space) end(namespace string) time.Time {
@@ -18,6 +19,7 @@ func (s space) end(namespace string) time.Time {
 }
 
 func TestAPreviewIsRenewedExtendedWarnedOfAndEnded(t *testing.T) {
+	kit.Slow(t, "it waits for a lifetime to end")
 	s := shared(t)
 	first := s.up("renewed", s.note(), "--ttl=1h")
 	time.Sleep(time.Second)

@@ -162,6 +162,7 @@ func (s space) start(name, namespace, greeting string) (*exec.Cmd, *strings.Buil
 }
 
 func TestASecondRunIsRefusedAndAnInterruptedOneIsUndone(t *testing.T) {
+	kit.Slow(t, "it waits for runs that do not start")
 	s := shared(t)
 	made := s.up("busy", app)
 	run, said := s.start("busy", made.Namespace, "interrupted")
