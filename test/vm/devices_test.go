@@ -58,7 +58,7 @@ func TestADiskGetsTheLastWritesOfAMachineThatIsDeleted(t *testing.T) {
 	s := shared(t)
 	host := s.host("a")
 	const disks = "disks: [{name: data, diskRef: {name: data}}]"
-	mount := awaitDisk("oda") + "mount -t ext4 -o commit=600 $disk /mnt && "
+	mount := awaitDisk("oda") + "mount -t ext4 $disk /mnt && "
 	s.Object("Disk", "data", "resources: {storage: 16Mi}")
 	s.vm(host, "awake", disks)
 	s.in("awake", awaitDisk("oda")+"mke2fs $disk")

@@ -151,6 +151,10 @@ func TestRestoresThatWouldLoseSomethingAreRefused(t *testing.T) {
 	s.AwaitField("instance/dev", ".spec.restore", "")
 	s.in("dev", "test -e /run/new")
 
+	s.Object("Instance", "copy", "snapshotRef: {name: dev.one}, instanceTypeRef: {name: small}, disks: [{name: data, diskRef: {name: data}}]")
+	s.AwaitReady("instance/copy", v1alpha1.ReasonSnapshotMismatch, "emptyDisk")
+	s.Kube("delete", "instance", "copy")
+
 	// A request that nobody waits for must not be done once the Disk is back.
 	s.vmCommand("restore", "dev", "one", "--wait=false")
 	s.AwaitReady("instance/dev", v1alpha1.ReasonSnapshotMismatch, "not tried again")
@@ -159,10 +163,6 @@ func TestRestoresThatWouldLoseSomethingAreRefused(t *testing.T) {
 	s.in("dev", "test -e /run/new")
 	s.vmCommand("restore", "dev", "one")
 	s.in("dev", "test ! -e /run/new")
-
-	s.Object("Instance", "copy", "snapshotRef: {name: dev.one}, instanceTypeRef: {name: small}, disks: [{name: data, diskRef: {name: data}}]")
-	s.AwaitReady("instance/copy", v1alpha1.ReasonSnapshotMismatch, "emptyDisk")
-	s.Kube("delete", "instance", "copy")
 
 	s.Kube("create", "quota", "machines", "--hard=dormouse.dev/storage=300Mi")
 	_, err = s.Run("vm", "snapshot", "dev", "two")
