@@ -65,10 +65,9 @@ func TestADiskGetsTheLastWritesOfAMachineThatIsDeleted(t *testing.T) {
 	s.in("awake", mount+"echo one > /mnt/note")
 	s.Kube("delete", "instance", "awake")
 
-	s.vm(host, "asleep", disks)
+	s.vm(host, "asleep", sleepy+disks)
 	s.in("asleep", mount+"echo two >> /mnt/note")
-	s.Text(s.Run("sleep", "asleep"))
-	s.AwaitField("instance/asleep", ".status.host.state", "Hibernated")
+	s.hibernate("asleep")
 	s.Kube("delete", "instance", "asleep")
 
 	s.vm(host, "reader", disks)
