@@ -38,6 +38,7 @@ linters:
             - dormouse.dev/dormouse/internal/power
             - dormouse.dev/dormouse/internal/reconcile
             - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/shell
             - dormouse.dev/dormouse/internal/netutil
             - dormouse.dev/dormouse/internal/version
         packaging:
@@ -55,6 +56,7 @@ linters:
             - dormouse.dev/dormouse/internal/power
             - dormouse.dev/dormouse/internal/reconcile
             - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/shell
             - dormouse.dev/dormouse/internal/netutil
             - dormouse.dev/dormouse/internal/version
         client:
@@ -71,6 +73,7 @@ linters:
             - dormouse.dev/dormouse/internal/power
             - dormouse.dev/dormouse/internal/reconcile
             - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/shell
             - dormouse.dev/dormouse/internal/netutil
             - dormouse.dev/dormouse/internal/version
         controller:
@@ -86,6 +89,7 @@ linters:
             - dormouse.dev/dormouse/internal/power
             - dormouse.dev/dormouse/internal/reconcile
             - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/shell
             - dormouse.dev/dormouse/internal/netutil
             - dormouse.dev/dormouse/internal/version
         servers:
@@ -100,6 +104,7 @@ linters:
             - dormouse.dev/dormouse/internal/power
             - dormouse.dev/dormouse/internal/reconcile
             - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/shell
             - dormouse.dev/dormouse/internal/netutil
             - dormouse.dev/dormouse/internal/version
         power:
@@ -110,6 +115,7 @@ linters:
             - dormouse.dev/dormouse/internal/power
             - dormouse.dev/dormouse/internal/reconcile
             - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/shell
             - dormouse.dev/dormouse/internal/netutil
             - dormouse.dev/dormouse/internal/version
         reconcile:
@@ -119,14 +125,16 @@ linters:
           allow:
             - dormouse.dev/dormouse/internal/reconcile
             - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/shell
             - dormouse.dev/dormouse/internal/netutil
             - dormouse.dev/dormouse/internal/version
         base:
-          files: ["${base-path}/internal/{pki,netutil,version}/**"]
+          files: ["${base-path}/internal/{pki,netutil,shell,version}/**"]
           list-mode: lax
           deny: [{pkg: dormouse.dev/dormouse/internal/, desc: imports must point down the layers}]
           allow:
             - dormouse.dev/dormouse/internal/pki
+            - dormouse.dev/dormouse/internal/shell
             - dormouse.dev/dormouse/internal/netutil
             - dormouse.dev/dormouse/internal/version
         # A family reaches another only through its API objects.

@@ -13,10 +13,10 @@ import (
 	"dormouse.dev/dormouse/examples"
 	"dormouse.dev/dormouse/internal/cli/command"
 	"dormouse.dev/dormouse/internal/cli/machines"
-	"dormouse.dev/dormouse/internal/cli/setup"
 	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/packaging/programs"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/shell"
 )
 
 const (
@@ -99,5 +99,5 @@ func showHibernation(ctx context.Context, s *command.Session, dir state.Dir) (ne
 		return "", err
 	}
 	return fmt.Sprintf("dormouse get\n  dormouse vm ssh root@box -- -i %s\n  dormouse vm console box\n  dormouse logs box",
-		setup.ShellQuote(key)), state.GiveToUser(key)
+		shell.Quote(key)), state.GiveToUser(key)
 }

@@ -17,6 +17,7 @@ import (
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/cli/command"
 	"dormouse.dev/dormouse/internal/power"
+	"dormouse.dev/dormouse/internal/shell"
 )
 
 // SSHPort is the guest's port that "dormouse vm ssh" connects to by default.
@@ -146,5 +147,5 @@ func proxyWord(word string) string {
 	if os.PathSeparator == '\\' {
 		return `"` + word + `"`
 	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	return shell.Quote(word)
 }

@@ -13,6 +13,7 @@ import (
 	"dormouse.dev/dormouse/internal/client/drain"
 	"dormouse.dev/dormouse/internal/localcluster"
 	"dormouse.dev/dormouse/internal/localcluster/state"
+	"dormouse.dev/dormouse/internal/shell"
 )
 
 // LocalCommands returns "dormouse up", "dormouse down" and the hidden command that runs the local cluster's helper
@@ -147,9 +148,9 @@ func Up(ctx context.Context, s *command.Session, options localcluster.Options) e
 
 // Exports returns the shell line that selects the cluster in dir, and puts its kubectl and dormouse on PATH.
 func Exports(dir state.Dir) string {
-	line := fmt.Sprintf("export KUBECONFIG=%s PATH=%s:\"$PATH\"", ShellQuote(dir.Kubeconfig()), ShellQuote(dir.Path("bin")))
+	line := fmt.Sprintf("export KUBECONFIG=%s PATH=%s:\"$PATH\"", shell.Quote(dir.Kubeconfig()), shell.Quote(dir.Path("bin")))
 	if standard, err := state.Resolve(""); err != nil || standard != dir {
-		line += " " + state.DirVariable + "=" + ShellQuote(string(dir))
+		line += " " + state.DirVariable + "=" + shell.Quote(string(dir))
 	}
 	return line
 }

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
-	"strings"
 	"syscall"
 
 	"dormouse.dev/dormouse/internal/cli/command"
@@ -65,14 +63,4 @@ func sudo(ctx context.Context, s *command.Session, more ...string) error {
 		}
 	}
 	return command.PassStatus(run(slices.Concat(argv, []string{self}, os.Args[1:], more)...))
-}
-
-var shellSafe = regexp.MustCompile(`^[\w./+=:@-]+$`)
-
-// ShellQuote quotes word for a POSIX shell, unless it is safe without quotes.
-func ShellQuote(word string) string {
-	if shellSafe.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/kdomanski/iso9660"
 
 	runtimev1 "dormouse.dev/dormouse/api/runtime/v1"
+	"dormouse.dev/dormouse/internal/shell"
 )
 
 // ShellPort is the name of the serial port at which a guest's shell reads its host's commands.
@@ -63,7 +64,7 @@ func ForClone(instance *runtimev1.Instance, original []byte) (volume []byte, ren
 	origin := instance.GetOrigin()
 	keys := slices.DeleteFunc(slices.Clone(origin.GetSshKeys()), func(key string) bool { return slices.Contains(was.Keys, key) })
 	renewal = fmt.Sprintf("machine_id=%.16x\nnew_name=%s\nnew_keys=%s\n%s",
-		sha256.Sum256([]byte(instance.GetId())), quote(origin.GetHostname()), quote(strings.Join(keys, "\n")), renewScript)
+		sha256.Sum256([]byte(instance.GetId())), shell.Quote(origin.GetHostname()), shell.Quote(strings.Join(keys, "\n")), renewScript)
 	volume, err = write(instance, id, contents["user-data"], renewal+listenScript)
 	return volume, renewal, err
 }
@@ -74,9 +75,6 @@ func Reseed() string {
 	const inPython = `python3 -IS -c 'import fcntl; fcntl.ioctl(0, 0x5207)'`
 	return fmt.Sprintf("echo %s%s > /dev/urandom && { /bin/reseed || %s; } < /dev/urandom", rand.Text(), rand.Text(), inPython)
 }
-
-// quote makes text one word of a shell.
-func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
 func write(instance *runtimev1.Instance, id string, userData []byte, atEachBoot string) ([]byte, error) {
 	origin := instance.GetOrigin()
