@@ -53,6 +53,17 @@ func (o Outcome) withProblem(problem *health.Problem) Outcome {
 	return o
 }
 
+// LastWake returns the latest wake, or nil. That may be one that begins with this verdict, and which status does not have yet.
+func LastWake(status *v1alpha1.PowerStatus, verdict Verdict, now time.Time) *v1alpha1.Wake {
+	switch {
+	case verdict.Route != nil:
+		return verdict.Route.Spec.LastWake
+	case IsResting(status.State) && verdict.Depth == DepthRunning:
+		return &v1alpha1.Wake{Time: metav1.NewTime(now).Rfc3339Copy(), Cause: verdict.Wake.Cause, By: verdict.Wake.By}
+	}
+	return status.LastWake
+}
+
 // Describe fills in the power fields of target's status, and its conditions Awake and Ready. problem may be nil.
 func Describe(target v1alpha1.Sleepable, verdict Verdict, outcome Outcome, problem *health.Problem, now time.Time) {
 	if outcome.ReadyReason == "" {
@@ -65,11 +76,7 @@ func Describe(target v1alpha1.Sleepable, verdict Verdict, outcome Outcome, probl
 
 	status := target.GetPowerStatus()
 	stamp := metav1.NewTime(now).Rfc3339Copy()
-	if verdict.Route != nil {
-		status.LastWake = verdict.Route.Spec.LastWake
-	} else if IsResting(status.State) && verdict.Depth == DepthRunning {
-		status.LastWake = &v1alpha1.Wake{Time: stamp, Cause: verdict.Wake.Cause, By: verdict.Wake.By}
-	}
+	status.LastWake = LastWake(status, verdict, now)
 
 	state, why := stateOf(status, verdict, outcome.withProblem(problem))
 	if state == v1alpha1.StateWaking && outcome.Awaits != "" {

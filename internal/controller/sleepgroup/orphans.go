@@ -57,7 +57,7 @@ func (r *orphanReconciler) Reconcile(ctx context.Context, request ctrl.Request) 
 	for _, stray := range p.plan.strays {
 		p.Report.Add(p.wakeStray(ctx, stray))
 	}
-	p.start(ctx)
+	p.start(ctx, nil)
 	p.release(ctx)
 	return ctrl.Result{RequeueAfter: orphanRecheck}, p.Report.Failure()
 }

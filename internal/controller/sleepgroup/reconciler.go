@@ -181,7 +181,7 @@ func (p *pass) Apply(ctx context.Context, verdict power.Verdict) error {
 	}
 	switch {
 	case verdict.Depth == power.DepthRunning:
-		p.start(ctx)
+		p.start(ctx, power.LastWake(p.Stored.GetPowerStatus(), verdict, p.Now))
 	case verdict.Mode != power.Awake && !p.scaleConflict():
 		if err := p.stop(ctx); err != nil {
 			return err

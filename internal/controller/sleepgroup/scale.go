@@ -7,23 +7,38 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/health"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/internal/reconcile/workloads"
 )
 
-// stuckAfter is how long past its grace period a pod may stay before a stop goes on without it. Its node may be dead.
-const stuckAfter = 30 * time.Second
+const (
+	// stuckAfter is how long past its grace period a pod may stay before a stop goes on without it. Its node may be dead.
+	stuckAfter = 30 * time.Second
+	// deployTime is how long a deploy that has woken the group gets to apply its other workloads. For a moment after Dormouse has
+	// scaled one, Dormouse manages that field, and a server-side apply of another scale would fail.
+	deployTime = 3 * time.Second
+)
 
-// start scales up each member that waits for no other.
-func (p *pass) start(ctx context.Context) {
+// start scales up each member that waits for no other. wake is the latest one, or nil.
+func (p *pass) start(ctx context.Context, wake *v1alpha1.Wake) {
+	var untilDeployed time.Duration
+	if wake != nil && wake.Cause == v1alpha1.WakeByScale {
+		untilDeployed = wake.Time.Add(deployTime).Sub(p.Now)
+	}
 	for _, m := range p.members {
 		if m.Record() == nil {
 			continue
 		}
 		// A member that a deploy has scaled up already runs, and only its labels are left to remove.
 		if m.Replicas == 0 {
+			if untilDeployed > 0 {
+				m.waitsFor = "waiting for the rest of the deploy"
+				p.RequeueAfter(untilDeployed)
+				continue
+			}
 			if awaited := p.awaitedBy(m); len(awaited) > 0 {
 				m.waitsFor = "waiting for " + health.Some(awaited)
 				p.RequeueAfter(p.untilOverdue())
