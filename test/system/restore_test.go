@@ -90,14 +90,16 @@ func asBackedUp(original unstructured.Unstructured) *unstructured.Unstructured {
 	copied := original.DeepCopy()
 	for _, path := range []string{
 		"status",
-		"spec.clusterIP",
-		"spec.clusterIPs",
 		"metadata.uid",
 		"metadata.resourceVersion",
 		"metadata.managedFields",
 		"metadata.ownerReferences",
 	} {
 		unstructured.RemoveNestedField(copied.Object, strings.Split(path, ".")...)
+	}
+	if address, _, _ := unstructured.NestedString(copied.Object, "spec", "clusterIP"); address != "None" {
+		unstructured.RemoveNestedField(copied.Object, "spec", "clusterIP")
+		unstructured.RemoveNestedField(copied.Object, "spec", "clusterIPs")
 	}
 	if copied.GetKind() == "Job" {
 		unstructured.RemoveNestedField(copied.Object, "spec", "selector")
@@ -230,11 +232,16 @@ func (s space) restore(backup []unstructured.Unstructured) {
 	s.Eventually(func() error {
 		was := ownership(backup)
 		is := ownership(s.objects())
+		// A kind that could not sleep in an earlier release gains a route.
+		maps.DeleteFunc(is, func(child, _ string) bool { return was[child] == "" && strings.HasPrefix(child, "WakeRoute/") })
 		if !maps.Equal(was, is) {
 			return fmt.Errorf("the children were\n%v\nand are\n%v", was, is)
 		}
 		return nil
 	})
+	if states := s.Kube("get", "applications"); strings.Contains(states, string(v1alpha1.StateFailed)) {
+		s.T.Errorf("an Application has failed:\n%s", states)
+	}
 	if after := identities(); after != before {
 		s.T.Errorf("these were restored:\n%s\nand now there are:\n%s", before, after)
 	}
