@@ -11,7 +11,7 @@
 {{- fail "console.oidc.issuer must start with https://" }}
 {{- end }}
 {{- if hasPrefix "system:" .Values.console.oidc.prefix }}
-{{- fail "console.oidc.prefix cannot start with system:, which is for the cluster's own users; try oidc:" }}
+{{- fail "console.oidc.prefix cannot start with system:, which is for the cluster's own users; use oidc: or another" }}
 {{- end }}
 {{- $host := (urlParse $console.url).host | splitList ":" | first }}
 apiVersion: apps/v1

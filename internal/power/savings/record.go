@@ -31,8 +31,9 @@ const (
 const (
 	formatVersion = 1
 
-	// TotalsKept and TimelineKept are how long the two parts of a day are kept.
-	TotalsKept   = 800 * Day
+	// TotalsKept is how long a day's totals are kept.
+	TotalsKept = 800 * Day
+	// TimelineKept is how long a day's timeline is kept.
 	TimelineKept = 35 * Day
 
 	// shardWeight is how many changes a shard has at most, on average. That is about a tenth of the largest object.

@@ -56,7 +56,7 @@ func (s *Settings) Check() error {
 	case !strings.HasPrefix(s.Issuer, "https://"):
 		return errors.New("console.oidc.issuer must start with https://")
 	case strings.HasPrefix(s.Prefix, "system:"):
-		return errors.New("console.oidc.prefix cannot start with system:, which is for the cluster's own users; try oidc:")
+		return errors.New("console.oidc.prefix cannot start with system:, which is for the cluster's own users; use oidc: or another")
 	case s.SessionLength < time.Second:
 		return errors.New("console.sessionLength must be at least 1s")
 	}
