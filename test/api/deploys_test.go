@@ -87,12 +87,7 @@ func TestKustomizeDeploysWakeAGroup(t *testing.T) {
 	s.AwaitGroup("shop", v1alpha1.StateRunning)
 	s.Must(s.FieldIs("deployment/api", ".spec.replicas", "3")())
 
-	timeOf := func(object, path string) time.Time {
-		at, err := time.Parse(time.RFC3339, s.Kube("get", object, "-o", "jsonpath={"+path+"}"))
-		s.Must(err)
-		return at
-	}
-	if took := timeOf(shop, ".status.since").Sub(timeOf(shop, ".status.lastWake.time")); took < 3*time.Second {
+	if took := s.Timestamp(shop, ".status.since").Sub(s.Timestamp(shop, ".status.lastWake.time")); took < 3*time.Second {
 		t.Errorf("the group ran %s after the deploy began, which leaves that no time for its other workloads", took)
 	}
 }

@@ -125,8 +125,7 @@ func TestWhatKeepsFlowsAwakeIsNamedAndATickWakesThemOnTime(t *testing.T) {
 	s.awaitFlowsAsleep()
 	time.Sleep(time.Until(due))
 	s.AwaitField("flownode/clock.tick", ".status.metadata.lastTick", due.Format(time.RFC3339))
-	woken, err := time.Parse(time.RFC3339, s.Text(s.Field(standardModule, ".status.lastWake.time")))
-	s.Must(err)
+	woken := s.Timestamp(standardModule, ".status.lastWake.time")
 	if !woken.Before(due) {
 		t.Errorf("it was woken at %v, for a tick at %v", woken, due)
 	}

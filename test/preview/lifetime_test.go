@@ -13,9 +13,7 @@ import (
 
 func (s space) end(namespace string) time.Time {
 	s.T.Helper()
-	end, err := time.Parse(time.RFC3339, s.Text(s.Field("preview/"+namespace, ".status.expiresAt")))
-	s.Must(err)
-	return end
+	return s.Timestamp("preview/"+namespace, ".status.expiresAt")
 }
 
 func TestAPreviewIsRenewedExtendedWarnedOfAndEnded(t *testing.T) {

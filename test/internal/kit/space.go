@@ -220,6 +220,14 @@ func (s *Space) Kube(args ...string) string {
 	return s.Text(s.Kubectl(s.Ctx, "", append([]string{"-n", s.Name}, args...)...))
 }
 
+// Timestamp returns the time in a field of "KIND/NAME".
+func (s *Space) Timestamp(object, path string) time.Time {
+	s.T.Helper()
+	at, err := time.Parse(time.RFC3339, s.Text(s.Field(object, path)))
+	s.Must(err)
+	return at
+}
+
 // Field returns what a JSONPath template, without its braces, gives for "KIND/NAME".
 func (s *Space) Field(object, path string) (string, error) {
 	kind, name, _ := strings.Cut(object, "/")
