@@ -57,6 +57,8 @@ type dozingPod struct {
 	stirs
 	// obstacle says why the latest attempt to page it out failed, or is "".
 	obstacle string
+	// reachedLimit is true if that attempt stopped at PageOutLimit.
+	reachedLimit bool
 	// stopPaging is set while it is being paged out, or waits for its turn.
 	stopPaging context.CancelFunc
 }
@@ -114,6 +116,7 @@ func (d *dozer) follow(order control.Doze, rules policy) (control.DozeReport, er
 	d.pageOutIfDue(pod, now)
 	return control.DozeReport{
 		Obstacle:      pod.obstacle,
+		ReachedLimit:  pod.reachedLimit,
 		Dozes:         !pod.pagedAt.IsZero(),
 		Settled:       pod.settled > 0 && pod.stopPaging == nil,
 		AwakeBytes:    pod.awake,
@@ -154,6 +157,7 @@ func (p *dozingPod) startDoze(alarm *watcher) {
 	p.pace = pace{}
 	p.stirs = stirs{}
 	p.obstacle = ""
+	p.reachedLimit = false
 	// If the cgroup cannot be read, the first sample fails too.
 	resident, _ := p.cgroup.Resident()
 	p.awake = resident + p.cgroup.Swapped()

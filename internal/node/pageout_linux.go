@@ -28,24 +28,26 @@ func (d *dozer) pageOutIfDue(pod *dozingPod, now time.Time) {
 	if pod.stopPaging != nil || !pod.isDue() || !isConfirmed {
 		return
 	}
-	if pod.StaysResident || pod.isBusy() {
+	if pod.isBusy() {
 		pod.obstacle = "it is busy, although nobody connects to it"
 		pod.addObstacle(now)
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	pod.stopPaging = cancel
+	limit := pod.PageOutLimit
 	go func() {
 		defer cancel()
-		resident, err := d.pageOutInTurn(ctx, pod.cgroup)
+		resident, err := d.pageOutInTurn(ctx, pod.cgroup, limit)
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		pod.stopPaging = nil
+		pod.reachedLimit = errors.Is(err, errAtLimit)
 		switch {
 		case ctx.Err() != nil:
 			// The pod may have been released while its limit was being raised.
 			d.releaseAgain(pod)
-		case err != nil:
+		case err != nil && !pod.reachedLimit:
 			pod.obstacle = err.Error()
 			pod.addObstacle(time.Now())
 		default:
@@ -64,8 +66,11 @@ func (d *dozer) releaseAgain(pod *dozingPod) {
 	}
 }
 
-// pageOutInTurn pages out all that it can, and returns what is left. It leaves the disk and the CPU to others for half the time.
-func (d *dozer) pageOutInTurn(ctx context.Context, cgroup paging.Cgroup) (resident int64, err error) {
+var errAtLimit = errors.New("no more of it may be in swap")
+
+// pageOutInTurn pages out all that it can, and returns what is left. It stops with errAtLimit once limit is in swap. It leaves the
+// disk and the CPU to others for half the time.
+func (d *dozer) pageOutInTurn(ctx context.Context, cgroup paging.Cgroup, limit int64) (resident int64, err error) {
 	select {
 	case <-ctx.Done():
 		return 0, ctx.Err()
@@ -73,6 +78,9 @@ func (d *dozer) pageOutInTurn(ctx context.Context, cgroup paging.Cgroup) (reside
 		defer func() { <-d.turn }()
 	}
 	return pageOut(cgroup, 0, func(worked time.Duration) error {
+		if cgroup.Swapped() >= limit {
+			return errAtLimit
+		}
 		memory, err := paging.ReadMemory(d.processes.root)
 		if obstacle := memory.Obstacle(); err == nil && obstacle != "" {
 			return errors.New(obstacle)

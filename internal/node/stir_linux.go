@@ -84,7 +84,7 @@ func (d *dozer) prepareForUse(pod *dozingPod, now time.Time) {
 	if pod.stopPaging != nil {
 		pod.stopPaging()
 	}
-	if pod.pagedAt.IsZero() || pod.obstacle != "" || pod.StaysResident {
+	if pod.pagedAt.IsZero() || pod.obstacle != "" {
 		return
 	}
 	uid := pod.Pod.UID

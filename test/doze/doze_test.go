@@ -103,6 +103,24 @@ func TestWhatMustNotShrinkDoesNot(t *testing.T) {
 	}
 }
 
+func TestNoMoreIsPagedOutThanALivenessProbeCanWaitFor(t *testing.T) {
+	s := shared(t)
+	from := s.client()
+	// The probe has one second to spare, and the heap is about 240 MiB.
+	hasty := strings.NewReplacer("periodSeconds: 2", "periodSeconds: 1, failureThreshold: 2", "500000", "1500000")
+	s.startWithPodSpec("web", dozesOnly, hasty.Replace(podSpec(burstable)))
+	sum := s.get(from, "web:8080/sum")
+	pod := s.pod("web")
+
+	s.AwaitText("application/web", ".status.doze.notes", "only 100 MiB of its memory is paged out")
+	app := s.AwaitState("web", v1alpha1.StateDozing)
+	if pagedOut := float64(app.Status.Doze.AwakeMemoryMiB) - s.resident(pod); pagedOut < 60 || pagedOut > 160 {
+		t.Errorf("%.0f MiB of %d are paged out", pagedOut, app.Status.Doze.AwakeMemoryMiB)
+	}
+	s.Contains(s.Text(from.Get(s.Ctx, "web:8080/sum")), sum)
+	s.Must(s.FieldIs("pod/"+pod.Name, ".status.containerStatuses[0].restartCount", "0")())
+}
+
 func TestWhatAGroupCannotStopDozes(t *testing.T) {
 	s := shared(t)
 	from := s.client()

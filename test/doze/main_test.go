@@ -64,8 +64,13 @@ func podSpec(more string) string {
 // start applies an Application whose pods have the label run=NAME.
 func (s space) start(name, sleep, container string) {
 	s.T.Helper()
+	s.startWithPodSpec(name, sleep, podSpec(container))
+}
+
+func (s space) startWithPodSpec(name, sleep, spec string) {
+	s.T.Helper()
 	s.App(name, sleep+`, deploymentConfig: {service: {ports: [{name: http, port: 8080}, {name: echo, port: 7000}]}, deployment: {
-	  selector: {matchLabels: {run: `+name+`}}, template: {metadata: {labels: {run: `+name+`}}, spec: {`+podSpec(container)+`}}}}`)
+	  selector: {matchLabels: {run: `+name+`}}, template: {metadata: {labels: {run: `+name+`}}, spec: {`+spec+`}}}}`)
 }
 
 // startPlain applies a Deployment and its Service, which know nothing of Dormouse.

@@ -206,7 +206,8 @@ func TestARestoreTakesBackChildrenAndDataAndRunsNothingAgain(t *testing.T) {
 }
 
 // restore creates what furnish has made again, starts the controller, and checks that it takes all of that back as it is.
-func (s space) restore(backup []unstructured.Unstructured) {
+// It may add the children that gains names, and no others.
+func (s space) restore(backup []unstructured.Unstructured, gains ...string) {
 	s.T.Helper()
 	s.Kube("label", "namespace", s.Name, "dormouse.dev/android=true")
 	for _, saved := range backup {
@@ -232,8 +233,7 @@ func (s space) restore(backup []unstructured.Unstructured) {
 	s.Eventually(func() error {
 		was := ownership(backup)
 		is := ownership(s.objects())
-		// A kind that could not sleep in an earlier release gains a route.
-		maps.DeleteFunc(is, func(child, _ string) bool { return was[child] == "" && strings.HasPrefix(child, "WakeRoute/") })
+		maps.DeleteFunc(is, func(child, _ string) bool { return was[child] == "" && slices.Contains(gains, child) })
 		if !maps.Equal(was, is) {
 			return fmt.Errorf("the children were\n%v\nand are\n%v", was, is)
 		}

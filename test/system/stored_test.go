@@ -35,7 +35,8 @@ func TestStored(t *testing.T) {
 	for _, path := range paths {
 		stored := readObjects(s, path)
 		controller.Stop()
-		s.restore(stored)
+		// A FlowModule that was stored before modules could sleep has no route.
+		s.restore(stored, "WakeRoute/flowmodule-standard")
 		for _, object := range stored {
 			if object.GroupVersionKind().Group == v1alpha1.GroupVersion.Group {
 				s.opensWhole(&object)

@@ -48,8 +48,8 @@ type Doze struct {
 	// Clients lists the only addresses whose traffic can be use. If it is empty, that of any can be.
 	Clients []netip.Addr `json:"clients,omitempty"`
 
-	// StaysResident is true if the pod's memory must not be paged out.
-	StaysResident bool `json:"staysResident,omitempty"`
+	// PageOutLimit is how many bytes of the pod's memory may be in swap.
+	PageOutLimit int64 `json:"pageOutLimit,omitempty"`
 	// ProbePeriod is the time within which each of the pod's probes runs once.
 	ProbePeriod time.Duration `json:"probePeriod,omitempty"`
 	// AwakeMilliCPU is the pod's CPU request while it is awake.
@@ -64,6 +64,8 @@ type DozeReport struct {
 	Failure string `json:"failure,omitempty"`
 	// Obstacle says why its memory is not being paged out.
 	Obstacle string `json:"obstacle,omitempty"`
+	// ReachedLimit is true if more would have been paged out, but for PageOutLimit.
+	ReachedLimit bool `json:"reachedLimit,omitempty"`
 	// Dozes is true once the agent has paged out what it can.
 	Dozes bool `json:"dozes,omitempty"`
 	// Settled is true if the pod's probes have run since it was last paged out, so that ResidentBytes is what it really needs.

@@ -1,7 +1,6 @@
 package doze
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -110,7 +109,8 @@ func (p *pass) doze(ctx context.Context) (time.Duration, error) {
 	order := *p.entry.order
 	order.Stage = control.StageDozing
 	order.ProbePeriod = pods.ProbePeriod(&p.pod.Spec)
-	order.StaysResident = whyResident(p.pod) != ""
+	limit := pageOutLimitOf(p.pod)
+	order.PageOutLimit = limit.bytes
 	report, err := p.tellAgent(ctx, order)
 	p.entry.show(report)
 	if err != nil {
@@ -119,8 +119,11 @@ func (p *pass) doze(ctx context.Context) (time.Duration, error) {
 		return retry, p.growBack(ctx)
 	}
 	p.dozer.listen(p.pod.Spec.NodeName)
-	if why := cmp.Or(whyResident(p.pod), report.Obstacle); why != "" {
-		p.note("its memory is not paged out, because " + why)
+	switch {
+	case report.Obstacle != "":
+		p.note("its memory is not paged out, because " + report.Obstacle)
+	case report.ReachedLimit:
+		p.note(limit.describe())
 	}
 
 	wait := settlingPoll

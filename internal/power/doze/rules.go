@@ -117,13 +117,3 @@ func (r *rules) floor(container *corev1.Container, name corev1.ResourceName) (le
 	}
 	return least
 }
-
-// whyResident returns why pod's memory must not be paged out, or "". The first probe after that has to wait for the disk.
-func whyResident(pod *corev1.Pod) string {
-	for _, container := range pods.LongRunning(&pod.Spec) {
-		if probe := container.LivenessProbe; probe != nil && probe.FailureThreshold == 1 {
-			return "one slow probe would restart container " + container.Name + "; raise its livenessProbe's failureThreshold"
-		}
-	}
-	return ""
-}
