@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"testing"
 
 	"dormouse.dev/dormouse/test/internal/kit"
@@ -29,11 +28,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	code, err := setUpAndRun(context.Background(), m)
-	if err != nil {
-		fmt.Println(err)
-	}
-	os.Exit(code)
+	kit.Exit(setUpAndRun(context.Background(), m))
 }
 
 func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {

@@ -101,7 +101,7 @@ func run() error {
 		sandbox.Enter()
 	}
 	figures, err := chosen.run(ctx, tools)
-	if err != nil {
+	if err := errors.Join(err, kit.Panics()); err != nil {
 		return err
 	}
 	return report(os.Stdout, figures)

@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	os.Exit(m.Run())
+	kit.Exit(m.Run(), nil)
 }
 
 // hostState describes everything of the host's that a cluster could leave changed.

@@ -39,11 +39,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	run := func() (int, error) { return setUpAndRun(context.Background(), m) }
-	if filepath.Base(os.Args[0]) == "omnictl" {
-		run = func() (int, error) { return omnictl(os.Args[1:]) }
+	if filepath.Base(os.Args[0]) != "omnictl" {
+		kit.Exit(setUpAndRun(context.Background(), m))
 	}
-	code, err := run()
+	code, err := omnictl(os.Args[1:])
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "Error:", err)
 	}

@@ -26,11 +26,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	code, err := setUpAndRun(context.Background(), m)
-	if err != nil {
-		fmt.Println(err)
-	}
-	os.Exit(code)
+	kit.Exit(setUpAndRun(context.Background(), m))
 }
 
 func setUpAndRun(ctx context.Context, m *testing.M) (int, error) {

@@ -93,6 +93,12 @@ func (c *Cluster) Up(ctx context.Context, tools *Tools) (err error) {
 
 // Stop ends the cluster and removes its folder.
 func (c *Cluster) Stop() error {
+	for number := 1; number <= c.Shape.NodeCount(); number++ {
+		// A node keeps its pods' logs in memory, so a stopped one has none.
+		if pid, err := localcluster.NodePID(c.Node(number)); err == nil {
+			notePanics(fmt.Sprintf("/proc/%d/root/var/log/pods", pid))
+		}
+	}
 	return errors.Join(localcluster.Down(context.Background(), c.Dir), os.RemoveAll(string(c.Dir)))
 }
 

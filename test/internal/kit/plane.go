@@ -114,6 +114,7 @@ func StartPlane(ctx context.Context, tools *Tools, controllerManager bool, value
 // Stop ends every process and removes every file.
 func (p *Plane) Stop() {
 	p.Group.Stop()
+	notePanics(string(p.Dir))
 	_ = os.RemoveAll(string(p.Dir))
 }
 

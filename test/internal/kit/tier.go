@@ -5,7 +5,6 @@ package kit
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"testing"
 
@@ -31,12 +30,7 @@ func (t Tier) Main(m *testing.M) {
 	if os.Geteuid() != 0 {
 		sandbox.Skip("these tests run pods, which needs root")
 	}
-	code, err := t.run(context.Background(), m)
-	if err != nil {
-		fmt.Println(err)
-		code = 1
-	}
-	os.Exit(code)
+	Exit(t.run(context.Background(), m))
 }
 
 func (t Tier) run(ctx context.Context, m *testing.M) (code int, err error) {
