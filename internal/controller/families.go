@@ -162,7 +162,7 @@ func (w *wiring) setUpCore(ctx context.Context) error {
 	if err := children.SetUpGivingBack(w.manager, w.governor.Client, withBackends, borrowed); err != nil {
 		return err
 	}
-	err := w.manager.Add(&recorder.Recorder{
+	err := w.manager.Add(recorder.New(recorder.Options{
 		Settings:  w.Savings,
 		Period:    w.SavingsPeriod,
 		Kinds:     withBackends,
@@ -170,7 +170,7 @@ func (w *wiring) setUpCore(ctx context.Context) error {
 		Cache:     w.manager.GetCache(),
 		API:       w.direct,
 		Clock:     clock.RealClock{},
-	})
+	}))
 	if err != nil {
 		return err
 	}

@@ -32,8 +32,8 @@ const (
 	maxWhy           = 200
 )
 
-// Recorder runs on the leader.
-type Recorder struct {
+// Options are what a Recorder is made from.
+type Options struct {
 	savings.Settings
 	// Period is how often it writes, and so the most that a crash can lose.
 	Period time.Duration
@@ -44,6 +44,11 @@ type Recorder struct {
 	// API does not use the cache.
 	API   client.Client
 	Clock clock.Clock
+}
+
+// Recorder runs on the leader.
+type Recorder struct {
+	Options
 
 	mu       sync.Mutex
 	timeline savings.Timeline
@@ -52,6 +57,11 @@ type Recorder struct {
 
 	// stored is nil until the record has been read, and again after a write has failed.
 	stored *stored
+}
+
+// New returns a Recorder that has seen nothing.
+func New(options Options) *Recorder {
+	return &Recorder{Options: options, timeline: savings.Timeline{}, present: map[types.UID]bool{}}
 }
 
 // Start implements manager.Runnable.
@@ -110,10 +120,6 @@ func (r *Recorder) observe(ctx context.Context, object v1alpha1.Sleepable) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.timeline == nil {
-		r.timeline = savings.Timeline{}
-		r.present = map[types.UID]bool{}
-	}
 	uid := object.GetUID()
 	track := r.timeline[uid]
 	if track == nil {

@@ -68,7 +68,7 @@ func newWorld(t *testing.T, start string) *world {
 // elect replaces the leader, which gets no chance to write.
 func (w *world) elect() {
 	prices := v1alpha1.Prices{CPUHour: "0.04", MemoryGiBHour: "0.005", Currency: "EUR"}
-	w.leader = &Recorder{Settings: savings.Settings{Prices: prices, Labels: []string{"team"}}, Cache: w.api, API: w.api, Clock: w.clock}
+	w.leader = New(Options{Settings: savings.Settings{Prices: prices, Labels: []string{"team"}}, Cache: w.api, API: w.api, Clock: w.clock})
 	w.writesLeft = -1
 	for _, app := range w.apps {
 		w.leader.observe(w.t.Context(), app)
@@ -124,6 +124,14 @@ func (w *world) want(month, by, want string) {
 	if got := strings.Join(lines, ", "); got != want {
 		w.t.Errorf("%s by %s is %q, want %q", month, by, got, want)
 	}
+}
+
+func TestTheFirstObjectMayComeAfterTheFirstWrite(t *testing.T) {
+	w := newWorld(t, "2026-01-31 08:00")
+	w.writeAt("2026-01-31 08:00")
+	w.set("data/db", v1alpha1.StateAsleep, "1", "0")
+	w.writeAt("2026-01-31 18:00")
+	w.want("2026-01", "namespace", "data 0.400+0.000 10h")
 }
 
 // This is the example in the manual.

@@ -91,9 +91,6 @@ func (r *Recorder) load(ctx context.Context, now time.Time) error {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.timeline == nil {
-		r.timeline = savings.Timeline{}
-	}
 	r.timeline.AddEarlier(earlier)
 	for uid, track := range r.timeline {
 		// It was deleted while nobody watched, and is counted only as far as it was seen.
