@@ -125,6 +125,7 @@ func (w *world) listChildren(ctx context.Context) ([]unstructured.Unstructured, 
 // describeChildren gives a line for each, which has all that any of the edits changes.
 func (w *world) describeChildren(ctx context.Context) (lines []string, err error) {
 	all, err := w.listChildren(ctx)
+	listenPorts := listenPortsOf(all)
 	for _, child := range all {
 		line := fmt.Sprintf("%s has %d owners", kit.NameOf(&child), len(child.GetOwnerReferences()))
 		for _, path := range strings.Fields(
@@ -137,10 +138,22 @@ func (w *world) describeChildren(ctx context.Context) (lines []string, err error
 		if endpoints, found, _ := unstructured.NestedSlice(child.Object, "endpoints"); found {
 			line += fmt.Sprintf(" %d endpoints", len(endpoints))
 		}
-		lines = append(lines, line)
+		lines = append(lines, listenPorts.Replace(line))
 	}
 	slices.Sort(lines)
 	return lines, err
+}
+
+// listenPortsOf puts a FlowNode's name in the place of its port. A FlowNode that is created again gets another port, to which
+// its Service must then lead.
+func listenPortsOf(children []unstructured.Unstructured) *strings.Replacer {
+	var pairs []string
+	for _, child := range children {
+		if port, found, _ := unstructured.NestedInt64(child.Object, "status", "listenPort"); found {
+			pairs = append(pairs, fmt.Sprint(`"targetPort":`, port), `"targetPort":`+kit.NameOf(&child))
+		}
+	}
+	return strings.NewReplacer(pairs...)
 }
 
 func (w *world) childrenKept(ctx context.Context) error {
