@@ -103,6 +103,19 @@ func TestARunThatIsAcceptedAsFlowsFallAsleepFinishes(t *testing.T) {
 	s.Contains(fmt.Sprint(s.runsOf("job")[0].State), "Succeeded")
 }
 
+func TestRunningFlowsDoNotHoldUpTheDeletionOfTheirNamespace(t *testing.T) {
+	s := shared(t)
+	from := s.client(nil)
+	s.Object("Flow", "job", `nodes: [{name: web, component: http_server}, {name: later, component: async}, {name: wait, component: delay}],
+		edges: [{from: web:request, to: later:in, configuration: {context: "{{$.path}}"}},
+		{from: later:out, to: wait:in, configuration: {delay: 600000, context: "{{$}}"}}]`)
+	s.AwaitReady("flow/job", v1alpha1.ReasonFlowRunning, "running")
+	s.Must(from.AwaitAddress(s.Ctx, "job-web:80"))
+	s.Text(kit.Fetch(s.Ctx, from.HTTP(), http.MethodGet, "http://job-web:80/"))
+
+	s.Kube("delete", "namespace", s.Name, "--timeout=2m")
+}
+
 func TestWhatKeepsFlowsAwakeIsNamedAndATickWakesThemOnTime(t *testing.T) {
 	kit.Slow(t, "it waits for a tick a minute away")
 	s := shared(t)

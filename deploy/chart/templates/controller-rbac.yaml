@@ -190,6 +190,12 @@ rules:
     resources: [persistentvolumeclaims]
     verbs: *children
   {{- end }}
+  {{- if $families.flows }}
+  # To shorten the grace period of a module's pods once their namespace is being deleted.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  {{- end }}
   {{- if or $families.android $families.machines $families.devenvs }}
   - apiGroups: [""]
     resources: [pods]

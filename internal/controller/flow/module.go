@@ -55,6 +55,7 @@ func (f *Family) moduleKind() driver.Kind[*v1alpha1.FlowModule] {
 	kind := power.Kind(f.Governor, func(base *driver.Pass[*v1alpha1.FlowModule]) power.Steps { return start(base) })
 	govern := kind.Reconcile
 	kind.Reconcile = func(ctx context.Context, base *driver.Pass[*v1alpha1.FlowModule]) error {
+		base.Report.Add(start(base).endReplicasWithNamespace(ctx))
 		if base.Object.Name == v1alpha1.StandardModule {
 			return govern(ctx, base)
 		}

@@ -82,6 +82,7 @@ func (f *Family) setUpModules(manager ctrl.Manager) error {
 		Watches(&corev1.Pod{}, modules, builder.WithPredicates(predicate.NewPredicateFuncs(isModuleOrStorePod))).
 		Watches(&v1alpha1.Flow{}, modules).
 		Watches(&v1alpha1.FlowSignal{}, modules).
+		Watches(&corev1.Namespace{}, modules, builder.WithPredicates(deletionBegins)).
 		Complete(driver.New(f.Driver, f.moduleKind()))
 }
 

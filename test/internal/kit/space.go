@@ -59,7 +59,7 @@ func NewSpace(t *testing.T, access *Access, suffix ...string) *Space {
 			)
 			t.Log(state)
 		}
-		s.Must(s.Delete(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Name}}))
+		s.Must(client.IgnoreNotFound(s.Delete(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Name}})))
 	})
 	return s
 }
