@@ -3,13 +3,13 @@ package flow
 import (
 	"context"
 
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"dormouse.dev/dormouse/internal/flow/names"
 	"dormouse.dev/dormouse/internal/reconcile/health"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 )
 
 // A replica has a long grace period, for the runs that it accepts as a sleep begins. When Kubernetes deletes a namespace, it
@@ -30,10 +30,9 @@ var deletionBegins = predicate.Funcs{
 
 // endReplicasWithNamespace deletes the module's pods quickly if its namespace is being deleted.
 func (p *modulePass) endReplicasWithNamespace(ctx context.Context) error {
-	var namespace corev1.Namespace
-	err := p.Client.Get(ctx, client.ObjectKey{Name: p.module.Namespace}, &namespace, client.UnsafeDisableDeepCopy)
-	if err != nil || namespace.DeletionTimestamp == nil {
-		return health.Unobserved("its namespace", client.IgnoreNotFound(err))
+	isTerminating, err := kube.NamespaceIsTerminating(ctx, p.Client, p.module.Namespace)
+	if err != nil || !isTerminating {
+		return health.Unobserved("its namespace", err)
 	}
 	for _, pod := range p.podsOf(ctx, names.Module(p.module.Name)) {
 		if grace := pod.DeletionGracePeriodSeconds; grace != nil && *grace <= lastGraceSeconds {

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/power"
 	"dormouse.dev/dormouse/internal/reconcile/driver"
+	"dormouse.dev/dormouse/internal/reconcile/kube"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/internal/reconcile/workloads"
 )
@@ -61,11 +61,11 @@ func (r *Reconciler) kind() driver.Kind[*v1alpha1.SleepGroup] {
 	kind.Check = Check
 	// A group that is being deleted is reconciled like any other, so that it wakes in order and holds its clients meanwhile.
 	kind.Finalize = func(ctx context.Context, base *basePass) error {
-		var namespace corev1.Namespace
-		if err := r.Client.Get(ctx, client.ObjectKey{Name: base.Object.Namespace}, &namespace); client.IgnoreNotFound(err) != nil {
+		isTerminating, err := kube.NamespaceIsTerminating(ctx, r.Client, base.Object.Namespace)
+		if err != nil {
 			return err
 		}
-		if namespace.DeletionTimestamp != nil {
+		if isTerminating {
 			base.SkipStatus()
 			return r.newPass(base).setFinalizer(ctx, false)
 		}
