@@ -148,6 +148,45 @@ func TestWorkIsSavedWhenItsFlowIsDeletedOrItsNameIsTaken(t *testing.T) {
 	s.AwaitField("flow/free", ".spec.nodes[*].name", "own")
 }
 
+func TestALateAnswerLeavesTheUserOnThePageThatTheyWentTo(t *testing.T) {
+	s := shared(t)
+	page := openConsole(s)
+	// The answer to a write waits for answer(). It has been read by then, so the page has acted on it before the next script.
+	page.holds(`((send) => window.fetch = async (url, request) => {
+		const response = await send(url, request);
+		if (!["PUT", "DELETE"].includes(request.method)) return response;
+		const text = await response.text();
+		await new Promise((answer) => window.answer = answer);
+		return {ok: response.ok, text: async () => text};
+	})(window.fetch)`)
+	leave := func(after string) {
+		t.Helper()
+		page.holds(`window.answer`)
+		page.holds(`location.hash = "#/savings"`)
+		page.holds(`(window.answer(), delete window.answer)`)
+		hash, err := evaluate[string](page, "location.hash")
+		s.Must(err)
+		if hash != "#/savings" {
+			t.Fatalf("the answer to %s took the user to %s", after, hash)
+		}
+	}
+
+	page.visit("new-flow/first")
+	page.addNode("signal", "own")
+	page.click("Save")
+	leave("Save")
+
+	page.visit("Flow/first")
+	page.click("Save as…")
+	page.fill("name", "second"+kb.Enter)
+	leave("Save as")
+
+	page.visit("Flow/second")
+	page.click("Delete…")
+	page.fill("name", "second"+kb.Enter)
+	leave("Delete")
+}
+
 func TestCompareMarksALineThatAlsoStandsElsewhere(t *testing.T) {
 	s := shared(t)
 	flow := func(from string) {

@@ -8,7 +8,7 @@ import { call, path } from "./api.js";
 import { useAction, useLoad } from "./hooks.js";
 import { bare } from "./json.js";
 import { namespacesOf } from "./live.js";
-import { linkTo } from "./route.js";
+import { linkTo, wayOnward } from "./route.js";
 import { blank, failed, field, loading, notice, onForm, submit, unavailable } from "./widgets.js";
 
 /** Offers the namespaces that are known, and takes any. @param {Live} live @param {string} value @param {(value: string) => void} choose */
@@ -79,13 +79,14 @@ function Form({ namespace, template, typed }) {
       const parameters = Object.fromEntries(
         (template.parameters ?? []).map(({ name }) => [name, text(`parameter:${name}`)]).filter(([, given]) => given),
       );
+      const goTo = wayOnward();
       /** @type {string} */
       const name = await call("POST", path("templates", namespace, template.name, "environments"), {
         name: text("name"),
         ttl: text("ttl"),
         parameters,
       });
-      location.hash = linkTo({ kind: "Environment", namespace, name });
+      goTo(linkTo({ kind: "Environment", namespace, name }));
     }),
   );
   return h(

@@ -10,6 +10,18 @@ export const noNamespace = "_";
 export const linkTo = (ref, ...more) =>
   `#/${[ref.kind, ref.namespace || noNamespace, ref.name, ...more].map(encodeURIComponent).join("/")}`;
 
+/**
+ * Returns a way to go on from the page that is open now, for when an answer has come.
+ * A user who has gone to another page meanwhile stays there.
+ * @param {"assign" | "replace"} [how] With replace, Back does not return to this page.
+ */
+export function wayOnward(how = "assign") {
+  const here = location.hash;
+  return (/** @type {string} */ link) => {
+    if (location.hash === here) location[how](link);
+  };
+}
+
 function current() {
   try {
     return location.hash.slice(2).split("/").filter(Boolean).map(decodeURIComponent);

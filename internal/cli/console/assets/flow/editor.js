@@ -6,7 +6,7 @@ import { Fragment, h } from "preact";
 import { useRef, useState } from "preact/hooks";
 import { call, flowPath, path } from "../api.js";
 import { useAction, useLoad } from "../hooks.js";
-import { linkTo } from "../route.js";
+import { linkTo, wayOnward } from "../route.js";
 import { blank, button, Dialog, failed, iconButton, loading, notice, unavailable } from "../widgets.js";
 import { Debug } from "./debug.js";
 import { useDraft } from "./draft.js";
@@ -133,11 +133,12 @@ function Loaded({ target, loaded, offers, can, reload }) {
     if (!draft.edited || showMistake()) return;
     setRefusal("");
     action.run(async () => {
+      const goTo = wayOnward("replace");
       /** @type {Draft} */
       const written = await call("PUT", flowPath(target), { uid, generation, spec }).finally(reload);
       draft.saved(spec, written);
       setSaved({ over: loaded, written });
-      if (!uid) location.replace(linkTo(target));
+      if (!uid) goTo(linkTo(target));
     });
   };
   const isDeleted = draft.overtaken && !stored.uid;

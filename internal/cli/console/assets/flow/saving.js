@@ -6,7 +6,7 @@ import { useState } from "preact/hooks";
 import { call, flowPath } from "../api.js";
 import { nameField } from "../environment.js";
 import { useAction, useLoad } from "../hooks.js";
-import { linkTo } from "../route.js";
+import { linkTo, wayOnward } from "../route.js";
 import { button, Dialog, failed, loading, onForm, submit } from "../widgets.js";
 
 /** Returns the indexes, in each list, of the longest sequence of lines that both have. @param {string[]} left @param {string[]} right */
@@ -79,9 +79,10 @@ export function SaveAs({ target, spec, onSaved, onClose }) {
   const save = onForm((text) =>
     action.run(async () => {
       const copy = { ...target, name: text("name") };
+      const goTo = wayOnward();
       await call("PUT", flowPath(copy), { spec });
       onSaved();
-      location.hash = linkTo(copy);
+      goTo(linkTo(copy));
     }),
   );
   return h(

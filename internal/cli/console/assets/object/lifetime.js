@@ -6,6 +6,7 @@ import { useState } from "preact/hooks";
 import { call, objectPath } from "../api.js";
 import { dateAndTime, kindName } from "../format.js";
 import { useAction } from "../hooks.js";
+import { wayOnward } from "../route.js";
 import { button, Dialog, failed, field, notice, onForm, submit } from "../widgets.js";
 
 /** A dialog that stays open until its action has succeeded. */
@@ -67,7 +68,13 @@ const consequences = new Map([
 export function Delete({ row }) {
   const { isOpen, open, close, action } = useAsking();
   const [typed, setTyped] = useState("");
-  const remove = onForm(() => action.run(() => call("DELETE", objectPath(row), { uid: row.uid }).then(() => void (location.hash = "#/"))));
+  const remove = onForm(() =>
+    action.run(async () => {
+      const goTo = wayOnward();
+      await call("DELETE", objectPath(row), { uid: row.uid });
+      goTo("#/");
+    }),
+  );
   const isMember = row.environment && row.kind !== "Environment";
   return h(
     Fragment,
