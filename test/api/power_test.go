@@ -3,7 +3,6 @@
 package api
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"syscall"
@@ -110,17 +109,18 @@ func TestASettledClusterCostsNoWritesEvenAfterARestart(t *testing.T) {
 		s.App(fmt.Sprint("app-", i), spec)
 	}
 	s.AwaitState("app-3", v1alpha1.StateAsleep)
-	writesDuring := func(action func()) error {
-		before, beforeErr := s.Writes(s.Ctx)
-		action()
-		time.Sleep(4 * time.Second)
-		if after, err := s.Writes(s.Ctx); after != before || err != nil || beforeErr != nil {
-			return errors.Join(beforeErr, err, fmt.Errorf("%d writes", after-before))
-		}
-		return nil
-	}
 	// The controller manager writes too, now and then, so one quiet stretch is what counts.
-	s.Eventually(func() error { return writesDuring(func() { replaceController(s) }) })
+	s.Eventually(func() error {
+		writes, err := s.WritesDuring(s.Ctx, func() error {
+			replaceController(s)
+			time.Sleep(4 * time.Second)
+			return nil
+		})
+		if len(writes) > 0 {
+			return fmt.Errorf("want no writes, got %v", writes)
+		}
+		return err
+	})
 }
 
 func TestASilentReplicaCountsAsUse(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -98,17 +99,11 @@ func (g goal) await(ctx context.Context, events watch.Interface, count int) erro
 	return nil
 }
 
-// writesDuring returns how many writes the API server is asked for while action runs.
+// writesDuring returns how many writes the API server is asked for while action runs, and logs what they were.
 func writesDuring(ctx context.Context, plane *kit.Plane, action func() error) (float64, error) {
-	before, err := plane.Writes(ctx)
-	if err != nil {
-		return 0, err
-	}
-	if err := action(); err != nil {
-		return 0, err
-	}
-	after, err := plane.Writes(ctx)
-	return float64(after - before), err
+	writes, err := plane.WritesDuring(ctx, action)
+	log.Printf("writes: %v", writes)
+	return float64(writes.Total()), err
 }
 
 func waitFor(length time.Duration) func() error {
@@ -118,7 +113,7 @@ func waitFor(length time.Duration) func() error {
 // awaitQuiet returns once nothing has been written for a few seconds.
 func awaitQuiet(ctx context.Context, plane *kit.Plane) error {
 	for {
-		if writes, err := writesDuring(ctx, plane, waitFor(3*time.Second)); err != nil || writes == 0 {
+		if writes, err := plane.WritesDuring(ctx, waitFor(3*time.Second)); err != nil || len(writes) == 0 {
 			return err
 		}
 	}

@@ -4,10 +4,14 @@ package kit
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os"
+	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,15 +38,11 @@ func Fetch(ctx context.Context, with *http.Client, method, url string) (string, 
 }
 
 // Sum adds up the samples of a metric, in Prometheus' text format, whose lines contain all of labels.
-func Sum(exposition, metric string, labels ...string) float64 {
-	return sumIf(exposition, metric, func(line string) bool {
-		return !slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(line, label) })
-	})
-}
-
-func sumIf(exposition, metric string, matches func(line string) bool) (sum float64) {
+func Sum(exposition, metric string, labels ...string) (sum float64) {
 	for line := range strings.Lines(exposition) {
-		if (strings.HasPrefix(line, metric+"{") || strings.HasPrefix(line, metric+" ")) && matches(line) {
+		isSample := strings.HasPrefix(line, metric+"{") || strings.HasPrefix(line, metric+" ")
+		lacks := func(label string) bool { return !strings.Contains(line, label) }
+		if isSample && !slices.ContainsFunc(labels, lacks) {
 			value, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
 			sum += value
 		}
@@ -50,22 +50,60 @@ func sumIf(exposition, metric string, matches func(line string) bool) (sum float
 	return sum
 }
 
-// Writes returns how many writes the API server has been asked for, refused ones and no-ops included.
-// It leaves out Leases and the record of savings, which are written by the clock, and what the API server writes for itself.
-func (a *Access) Writes(ctx context.Context) (int, error) {
+// Writes counts requests by what they were, such as "PATCH applications/status".
+type Writes map[string]int
+
+// Total is how many requests there were of all sorts.
+func (w Writes) Total() (total int) {
+	for _, count := range w {
+		total += count
+	}
+	return total
+}
+
+// WritesDuring returns the writes that the API server is asked for while action runs, refused ones and no-ops included.
+func (a *Access) WritesDuring(ctx context.Context, action func() error) (Writes, error) {
+	before, err := a.writes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := action(); err != nil {
+		return nil, err
+	}
+	during, err := a.writes(ctx)
+	for request := range during {
+		during[request] -= before[request]
+	}
+	maps.DeleteFunc(during, func(_ string, count int) bool { return count == 0 })
+	return during, err
+}
+
+var requestSample = regexp.MustCompile(`(?m)^apiserver_request_total{.*,resource="(.*?)",.*,subresource="(.*?)",verb="(.*?)",.*} (.+)$`)
+
+// writes leaves out Leases and the record of savings, which are written by the clock, and what the API server writes for itself.
+func (a *Access) writes(ctx context.Context) (Writes, error) {
 	transport, err := rest.HTTPClientFor(a.Config)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	exposition, err := Fetch(ctx, transport, http.MethodGet, a.Config.Host+"/metrics")
-	return int(sumIf(exposition, "apiserver_request_total", func(line string) bool {
-		has := func(label string, values ...string) bool {
-			return slices.ContainsFunc(values, func(value string) bool { return strings.Contains(line, ","+label+`="`+value+`"`) })
+	if err != nil {
+		return nil, err
+	}
+	writes := Writes{}
+	for _, sample := range requestSample.FindAllStringSubmatch(exposition, -1) {
+		resource, subresource, verb := sample[1], sample[2], sample[3]
+		isWrite := slices.Contains([]string{"POST", "PUT", "PATCH", "APPLY", "DELETE"}, verb)
+		isRoutine := slices.Contains([]string{"leases", "ipaddresses", "servicecidrs", "savingsrecords"}, resource)
+		if isWrite && !isRoutine && subresource != "token" {
+			count, _ := strconv.ParseFloat(sample[4], 64)
+			writes[verb+" "+path.Join(resource, subresource)] += int(count)
 		}
-		return has("verb", "POST", "PUT", "PATCH", "APPLY", "DELETE") &&
-			!has("resource", "leases", "ipaddresses", "servicecidrs", "savingsrecords") &&
-			!has("subresource", "token")
-	})), err
+	}
+	if len(writes) == 0 {
+		return nil, errors.New("the API server's metrics show no write at all, so their format must have changed")
+	}
+	return writes, nil
 }
 
 // Memory returns a field of a process's status, such as VmRSS, in MiB.
