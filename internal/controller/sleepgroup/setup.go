@@ -9,6 +9,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
@@ -19,14 +20,22 @@ import (
 	"dormouse.dev/dormouse/internal/reconcile/workloads"
 )
 
+// stateChanged asks for a pass after the one that stored a new state. That one wrote the route first, and the members that
+// the route has the gateway wait for depend on the stored state.
+func stateChanged(update event.UpdateEvent) bool {
+	return update.ObjectOld.(*v1alpha1.SleepGroup).Status.State != update.ObjectNew.(*v1alpha1.SleepGroup).Status.State
+}
+
 // SetUp starts the controllers of SleepGroups, of the label that creates one, and of the workloads that a lost one left asleep.
 func (r *Reconciler) SetUp(manager ctrl.Manager) error {
 	scalable := []client.Object{&appsv1.Deployment{}, &appsv1.StatefulSet{}, &batchv1.CronJob{}}
 	allInNamespace := kube.EnqueueAll(r.Client, &v1alpha1.SleepGroupList{})
 	specChanged := builder.WithPredicates(predicate.GenerationChangedPredicate{})
+	newState := builder.WithPredicates(predicate.Funcs{UpdateFunc: stateChanged})
 
 	groups := r.Controller(manager, &v1alpha1.SleepGroup{}).
 		Watches(&v1alpha1.SleepGroup{}, allInNamespace, specChanged).
+		Watches(&v1alpha1.SleepGroup{}, &handler.EnqueueRequestForObject{}, newState).
 		Watches(&v1alpha1.Application{}, allInNamespace, specChanged)
 	for _, kind := range append(scalable, &corev1.Service{}, &corev1.Pod{}, &batchv1.Job{}) {
 		groups = groups.Watches(kind, allInNamespace)
