@@ -7,6 +7,7 @@ package inspect
 
 import (
 	"bytes"
+	"hash/maphash"
 	"math"
 	"net/netip"
 )
@@ -58,6 +59,12 @@ type Conversation struct {
 	sawRequest bool
 	// used is set when bytes of an active request or of its response have passed, until TakeUse clears it.
 	used bool
+
+	// lastAgent is the hash of the latest User-Agent, and whether the rules match that.
+	lastAgent struct {
+		hash    uint64
+		matches bool
+	}
 
 	// forwardedFor is the first entry of the current request's X-Forwarded-For header, and visitor is that of the latest
 	// active request.
@@ -215,7 +222,7 @@ func (c *Conversation) requestLine(line []byte) bool {
 func (c *Conversation) requestHeader(name, value []byte) {
 	switch {
 	case isNamed(name, "user-agent"):
-		c.current.agentMatches = c.rules.matchUserAgent(value)
+		c.current.agentMatches = c.matchUserAgent(value)
 	case isNamed(name, "upgrade"):
 		c.current.upgrades = true
 	case isNamed(name, "sec-fetch-mode"):
@@ -226,6 +233,18 @@ func (c *Conversation) requestHeader(name, value []byte) {
 		// A zone may hold any text, so it is left out.
 		c.forwardedFor = address.WithZone("")
 	}
+}
+
+var agentSeed = maphash.MakeSeed()
+
+// matchUserAgent remembers its latest answer. A client sends the same value with each request, and searching that for every
+// rule takes as long as following all the rest of an exchange.
+func (c *Conversation) matchUserAgent(value []byte) bool {
+	if hash := maphash.Bytes(agentSeed, value); hash != c.lastAgent.hash {
+		c.lastAgent.hash = hash
+		c.lastAgent.matches = c.rules.matchUserAgent(value)
+	}
+	return c.lastAgent.matches
 }
 
 func (c *Conversation) endRequestHead() bool {

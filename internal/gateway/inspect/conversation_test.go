@@ -122,6 +122,8 @@ func randomExchange(t *testing.T, random *rand.Rand) (sent, answered []byte, pas
 	method := []string{"GET", "HEAD", "POST"}[random.IntN(3)]
 	path := []string{"/healthz", "/", "/" + strings.Repeat("x", random.IntN(1000))}[random.IntN(3)]
 	request, _ := http.NewRequestWithContext(t.Context(), method, "http://shop"+path, nil)
+	agent := []string{"curl/8", "kube-probe/1.34", ""}[random.IntN(3)]
+	request.Header.Set("User-Agent", agent)
 	if method == "POST" {
 		request.Body, request.ContentLength, request.TransferEncoding = body()
 	}
@@ -139,7 +141,7 @@ func randomExchange(t *testing.T, random *rand.Rand) (sent, answered []byte, pas
 	if err := response.Write(&down); err != nil {
 		t.Fatal(err)
 	}
-	return up.Bytes(), down.Bytes(), method != "POST" && path == "/healthz"
+	return up.Bytes(), down.Bytes(), method != "POST" && (path == "/healthz" || agent == "kube-probe/1.34")
 }
 
 // Parking a connection in the middle of a response would truncate it. So wherever Go's client accepts a response and
