@@ -60,7 +60,7 @@ func (e portAcceptor) Accept(client netip.AddrPort, link *relay.Link) relay.Plan
 		// The address may belong to a pod that the API server has not reported yet.
 		return relay.Plan{Owner: c}
 	}
-	if state, epoch := c.target.gate.State(); state == gate.Open && !port.ADB && view.insider(from) == nil {
+	if state, epoch := c.target.gate.State(); state == gate.Open && !port.ADB && !view.mayBeInsider(from) {
 		// Load the view again: it must be at least as new as the gate's state. See target.update.
 		backend, ok := c.target.view.Load().backendOf(port).pick(from, port)
 		c.inspect(link)
@@ -138,6 +138,9 @@ func (c *connection) serve(client net.Conn) refusal {
 	}
 	if c.port.ADB {
 		return c.attachADB(client)
+	}
+	if c.target.view.Load().mayBeInsider(c.source) {
+		c.identifyInsider()
 	}
 	if c.target.view.Load().insider(c.source) != nil {
 		return c.reachFromInside(client)

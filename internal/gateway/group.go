@@ -11,8 +11,6 @@ import (
 
 	"dormouse.dev/dormouse/api/v1alpha1"
 	"dormouse.dev/dormouse/internal/gateway/directory"
-	"dormouse.dev/dormouse/internal/gateway/relay"
-	"dormouse.dev/dormouse/internal/reconcile/pods"
 )
 
 // groupBackend is the backend of a port of a group that is waking. It keeps clients from outside waiting until every
@@ -85,52 +83,4 @@ func (b groupBackend) probe(ctx context.Context, part v1alpha1.Part) error {
 		}
 	}
 	return err
-}
-
-// insider returns the pod that from is, if that belongs to the target's own group. Otherwise it returns nil.
-func (v *view) insider(from source) *directory.Pod {
-	client, isNetwork := from.(*networkSource)
-	if v.Spec.Group == nil || !isNetwork || client.pod == nil || client.pod.Namespace != v.Namespace {
-		return nil
-	}
-	if !pods.BelongsTo(client.pod.Workload.Key, v.Spec.Group.Inside) {
-		return nil
-	}
-	return client.pod
-}
-
-// reachFromInside serves a pod of the target's own group. Its connections are not use, so they bypass the gate. They neither
-// wake the group, nor are they cut when it goes to sleep: a pod that is shutting down may still have to write to its database.
-func (c *connection) reachFromInside(client net.Conn) refusal {
-	ctx, cancel := context.WithTimeout(c.lifetime, c.target.view.Load().holdTimeout)
-	defer cancel()
-	ctx, leave, ok := c.reserveHeldSlot(ctx, client)
-	if !ok {
-		return refusedHeldLimit
-	}
-	defer leave()
-	for {
-		podsChanged := c.directory.Changed.Next()
-		view := c.target.view.Load()
-		backend, err := view.backendOf(c.port).dial(ctx, c.source, c.port)
-		if err == nil {
-			if c.relay.Join(relay.NewLink(), client, backend, nil, c) != nil {
-				return refusedInternal
-			}
-			return ""
-		}
-		// Nothing will start for a pod that is shutting down, and it must not be kept from ending.
-		if caller := view.insider(c.identify(c.source.address())); caller == nil || caller.DeletionTimestamp != nil {
-			return refusedPassive
-		}
-		if view.hasFailed(c.port) {
-			return refusedStartFailed
-		}
-		select {
-		case <-podsChanged:
-		case <-time.After(maxRetry / 4):
-		case <-ctx.Done():
-			return refusalFromContext(ctx)
-		}
-	}
 }

@@ -4,6 +4,7 @@ package api
 
 import (
 	"context"
+	"io"
 	"strings"
 	"sync"
 	"testing"
@@ -74,6 +75,50 @@ func TestAGroupWithoutAnAgentSleepsOnlyWhenAskedAndLeavesNoTrace(t *testing.T) {
 
 	s.Kube("delete", shop)
 	s.AwaitTraces(before)
+}
+
+func TestAMemberThatCallsBeforeItsAddressIsKnownDoesNotWaitForItself(t *testing.T) {
+	s := shared(t)
+	for _, name := range []string{"back", "front"} {
+		s.Apply(strings.ReplaceAll(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: NAME}, spec: {
+			selector: {matchLabels: {app: NAME}},
+			template: {metadata: {labels: {app: NAME}}, spec: {terminationGracePeriodSeconds: 0, containers: [{name: a, image: web}]}}}}`, "NAME", name))
+		s.Apply(strings.ReplaceAll(`{apiVersion: v1, kind: Service, metadata: {name: NAME},
+			spec: {selector: {app: NAME}, ports: [{port: 80}]}}`, "NAME", name))
+		s.Must(plane.MarkRunning(s.Ctx, nextPodWith(s, "app", name), sandbox.NextAddress()))
+	}
+	s.Object("SleepGroup", "shop", "sleep: {after: 1h, holdTimeout: 10m}")
+	sleepShop(s)
+	ports, err := plane.Entrance(s.Ctx, s.Key("sleepgroup-shop"), gateways[0])
+	s.Must(err)
+	s.Must(s.FieldIs("wakeroute/sleepgroup-shop", ".spec.ports[0].intercepts.service", "back")())
+	toBack := ports[0]
+	visit := newCaller(s).send(toBack, "from outside")
+
+	front := nextPodWith(s, "app", "front")
+	s.Must(s.SubResource("binding").Create(s.Ctx, front, &corev1.Binding{Target: corev1.ObjectReference{Name: "somewhere"}}))
+	back := caller{s, sandbox.NextAddress()}
+	go echo(listen(s, back.address, 80))
+	s.Must(plane.MarkRunning(s.Ctx, nextPodWith(s, "app", "back"), back.address))
+	// Once this is answered, the gateway has seen both changes.
+	s.Text(back.send(toBack, "from itself").answer())
+
+	early := caller{s, sandbox.NextAddress()}
+	sent := early.send(toBack, "from inside")
+	before := front.DeepCopy()
+	front.Status.PodIP = early.address.String()
+	front.Status.PodIPs = []corev1.PodIP{{IP: early.address.String()}}
+	s.Must(s.Status().Patch(s.Ctx, front, client.MergeFrom(before)))
+	s.Contains(s.Text(sent.answer()), "from inside")
+
+	s.Must(plane.MarkRunning(s.Ctx, front, early.address))
+	s.Contains(s.Text(visit.answer()), "from outside")
+	// Only an outsider's connection is cut by a sleep.
+	sleepShop(s)
+	s.Must(visit.wantReset())
+	_, err = io.WriteString(sent, "a last write\n")
+	s.Must(err)
+	s.Contains(s.Text(sent.answer()), "a last write")
 }
 
 func TestTheEndOfAWindowPutsAnUnobservedGroupToSleep(t *testing.T) {

@@ -93,11 +93,16 @@ func (c call) wantReset() error {
 }
 
 // nextPod waits for the controller manager to make a pod of an Application that has no address yet.
-func nextPod(s *kit.Space, name string) (pod *corev1.Pod) {
+func nextPod(s *kit.Space, name string) *corev1.Pod {
+	s.T.Helper()
+	return nextPodWith(s, v1alpha1.LabelApplication, name)
+}
+
+func nextPodWith(s *kit.Space, label, name string) (pod *corev1.Pod) {
 	s.T.Helper()
 	s.Eventually(func() error {
 		var list corev1.PodList
-		err := s.List(s.Ctx, &list, client.InNamespace(s.Name), client.MatchingLabels{v1alpha1.LabelApplication: name})
+		err := s.List(s.Ctx, &list, client.InNamespace(s.Name), client.MatchingLabels{label: name})
 		for i := range list.Items {
 			pod = &list.Items[i]
 			if pod.Status.PodIP == "" && pod.DeletionTimestamp == nil {

@@ -20,6 +20,7 @@ const deletedPodGrace = 2 * time.Minute
 // Starting is a pod that has been scheduled, and whose address has not been reported yet.
 type Starting struct {
 	Identity *access.Pod
+	Workload Workload
 	// HasPostStartHook is true if the pod still exists and one of its containers has a postStart hook.
 	HasPostStartHook bool
 }
@@ -139,6 +140,7 @@ func (d *Directory) describe(wanted func(unaddressed) bool) (found []Starting) {
 					Labels:          pod.Labels,
 					NamespaceLabels: d.namespaces[pod.Namespace],
 				},
+				Workload:         Workload{pod.Namespace, pods.WorkloadKey(pod.Pod)},
 				HasPostStartHook: pod.deletedAt.IsZero() && slices.ContainsFunc(pods.LongRunning(&pod.Spec), hasHook),
 			})
 		}
