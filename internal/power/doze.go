@@ -36,10 +36,7 @@ func (s Subject) allPods() []corev1.Pod { return slices.Concat(s.Pods, s.OnlyDoz
 
 // followDoze decides which of the subject's pods doze, and notes in verdict how far they have got.
 func (g *Governor) followDoze(ctx context.Context, subject Subject, in Inputs, verdict *Verdict) {
-	wishes := doze.Wishes{Pods: subject.Pods}
-	if len(subject.OnlyDoze) > 0 {
-		wishes.Pods = subject.allPods()
-	}
+	wishes := doze.Wishes{Pods: subject.Pods, OnlyDoze: subject.OnlyDoze}
 	var candidates []corev1.Pod
 	if sleep := subject.spec.Sleep; subject.dozeAfter > 0 || sleep != nil && sleep.DozeAfter.Or(0) > 0 {
 		candidates = dozeCandidates(subject, verdict)
@@ -211,13 +208,16 @@ func (g *Governor) replaceable(ctx context.Context, subject Subject, in Inputs, 
 // followEviction asks for a sleep if a pod of a dozing subject is being evicted, as by a drain. Kubernetes would otherwise start
 // a cold copy of something that nobody uses.
 func (g *Governor) followEviction(ctx context.Context, subject Subject, in *Inputs, route *v1alpha1.WakeRoute) {
-	isEvicted := func(pod corev1.Pod) bool {
-		return pods.Condition(&pod, corev1.DisruptionTarget).Status == corev1.ConditionTrue
-	}
-	if in.Status.State != v1alpha1.StateDozing || in.Status.SleepRequest != nil || !slices.ContainsFunc(subject.Pods, isEvicted) {
+	// The Dozer has not seen an eviction that began before this controller took over.
+	isUnderWay := in.Status.State == v1alpha1.StateDozing && slices.ContainsFunc(subject.Pods, doze.IsEvicted)
+	if !isUnderWay && !g.Dozer.SawEviction(subject.target) {
 		return
 	}
-	if g.isDisposable(ctx, subject, *in, route) {
+	if route == nil || route.Spec.Phase == v1alpha1.PhaseAsleep || !g.isDisposable(ctx, subject, *in, route) {
+		g.Dozer.ForgetEviction(subject.target)
+		return
+	}
+	if in.Status.SleepRequest == nil {
 		in.Status.SleepRequest = &v1alpha1.SleepRequest{Actor: evictionActor}
 	}
 }

@@ -52,6 +52,8 @@ type Dozer struct {
 	entries map[client.ObjectKey]*entry
 	// podsOf has the keys of the entries of each owner.
 	podsOf map[types.UID][]client.ObjectKey
+	// evictedAt has, for an owner, when a pod was evicted that dozed for it.
+	evictedAt map[types.UID]time.Time
 	// listening has the nodes whose news is being waited for.
 	listening map[string]bool
 	// running ends with the controller. podQueue is that controller's, and ownerQueues are those of the owners' kinds.
@@ -80,6 +82,8 @@ type wish struct {
 	// order is nil unless the pod should doze. It is never changed in place.
 	order   *control.Doze
 	expires time.Time
+	// onlyDozes is true if a sleep of the owner would leave the pod running.
+	onlyDozes bool
 	// replaceableAt is when its owner last found that it could do without the pod for a while. It is zero if it cannot.
 	replaceableAt time.Time
 }
@@ -116,8 +120,8 @@ type Summary struct {
 
 // Wishes says what an owner wants of its pods.
 type Wishes struct {
-	// Pods are all that may ever doze for it.
-	Pods []corev1.Pod
+	// Pods and OnlyDoze are all that may ever doze for it. A sleep stops the former, and leaves the latter running.
+	Pods, OnlyDoze []corev1.Pod
 	// Order returns the order for a pod that should doze, and nil for any other. If it is nil itself, none should.
 	Order func(*corev1.Pod) *control.Doze
 	// Replaceable is like Order. It reports whether a pod that cannot grow back may be evicted.
@@ -130,13 +134,18 @@ func (d *Dozer) Want(owner client.Object, wishes Wishes) Summary {
 	defer d.mu.Unlock()
 	var keys []client.ObjectKey
 	var known []*corev1.Pod
-	for i := range wishes.Pods {
-		pod := &wishes.Pods[i]
+	all := wishes.Pods
+	if len(wishes.OnlyDoze) > 0 {
+		all = slices.Concat(wishes.Pods, wishes.OnlyDoze)
+	}
+	for i := range all {
+		pod := &all[i]
 		next := wish{
 			ownerKind: children.KindOf(owner),
 			owner:     client.ObjectKeyFromObject(owner),
 			ownerUID:  owner.GetUID(),
 			expires:   d.Clock.Now().Add(orderLease),
+			onlyDozes: i >= len(wishes.Pods),
 		}
 		if wishes.Order != nil {
 			next.order = wishes.Order(pod)

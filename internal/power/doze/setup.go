@@ -3,6 +3,7 @@ package doze
 import (
 	"context"
 	"slices"
+	"time"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,7 @@ import (
 func (d *Dozer) SetUp(manager ctrl.Manager) error {
 	d.entries = map[client.ObjectKey]*entry{}
 	d.podsOf = map[types.UID][]client.ObjectKey{}
+	d.evictedAt = map[types.UID]time.Time{}
 	d.listening = map[string]bool{}
 	d.ownerQueues = map[string][]queue{}
 
@@ -31,6 +33,7 @@ func (d *Dozer) SetUp(manager ctrl.Manager) error {
 		For(&corev1.Pod{}, builder.WithPredicates(predicate.NewPredicateFuncs(d.concerns))).
 		WatchesRawSource(source.Func(d.start))
 	if d.After > 0 {
+		controller = controller.Watches(&corev1.Pod{}, handler.Funcs{UpdateFunc: d.noteEviction})
 		for _, kind := range []client.Object{&autoscalingv2.HorizontalPodAutoscaler{}, &corev1.ResourceQuota{}, &corev1.LimitRange{}} {
 			controller = controller.Watches(kind, handler.EnqueueRequestsFromMapFunc(d.podsBeside),
 				builder.WithPredicates(predicate.Funcs{UpdateFunc: ruleChanged}))
@@ -47,7 +50,10 @@ func (d *Dozer) Watch(controller *builder.Builder, kind client.Object) *builder.
 		d.ownerQueues[children.KindOf(kind)] = append(d.ownerQueues[children.KindOf(kind)], to)
 		return nil
 	}
-	forget := func(_ context.Context, deleted event.DeleteEvent, _ queue) { d.Want(deleted.Object, Wishes{}) }
+	forget := func(_ context.Context, deleted event.DeleteEvent, _ queue) {
+		d.Want(deleted.Object, Wishes{})
+		d.ForgetEviction(deleted.Object)
+	}
 	return controller.
 		WatchesRawSource(source.Func(keepQueue)).
 		Watches(kind, handler.Funcs{DeleteFunc: forget})
