@@ -21,12 +21,12 @@ import (
 
 func TestAChartIsPreviewedSleepsAndIsRemoved(t *testing.T) {
 	s := shared(t)
-	made := s.up("pr-412", "--chart=../../charts/shop", "--set=retry=60s", "--ttl=2d", "--after=2s")
+	made := s.up("pr-412", "--chart=../../charts/shop", "--set=retry=60s", "--ttl=40h30m", "--after=2s")
 	s.Contains(fmt.Sprint(made.Name, " ", made.Namespace, " ", made.URLs), "pr-412 preview-pr-412 [http://preview-pr-412--shop.localhost:")
 	s.Contains(s.visit(made.URLs[0]), kit.ShopAnswer)
 	s.Contains(s.helm(made.Namespace, "list"), "shop", "deployed")
 	for _, listing := range [][]string{{"preview", "list"}, {"get"}, {"get", "previews"}} {
-		s.Contains(s.Text(s.CLI(s.Ctx, listing...)), "preview-pr-412", made.Owner, made.URLs[0], "in 4")
+		s.Contains(s.Text(s.CLI(s.Ctx, listing...)), "preview-pr-412", made.Owner, made.URLs[0], "in 40h")
 	}
 
 	s.in(made.Namespace).AwaitGroup(made.Namespace, v1alpha1.StateAsleep)
