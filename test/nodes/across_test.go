@@ -99,6 +99,10 @@ func TestDrainingTheNodeOfAGatewayLosesNoConnection(t *testing.T) {
 	s.start(from, "web", serverOn(third, "")+", sleep: {after: 1h}")
 	s.awaitReplicas("web", first, second, third)
 	port := s.Text(s.Field("endpointslice/web-gateway-ipv4", ".ports[0].port"))
+	// Each node's network plugin learns of the port's policy in its own time, and one answer says nothing of the other nodes.
+	for address := range strings.FieldsSeq(s.Text(s.Field("endpointslice/web-gateway-ipv4", ".endpoints[*].addresses[0]"))) {
+		s.awaitAnswer(from, net.JoinHostPort(address, port)+"/")
+	}
 	replica := s.Text(s.Field("endpointslice/web-gateway-ipv4", `.endpoints[?(@.nodeName=="`+second+`")].addresses[0]`))
 	open, err := from.Dial(s.Ctx, net.JoinHostPort(replica, port))
 	s.Must(err)
