@@ -136,9 +136,7 @@ func (s shop) wakeByHand(ctx context.Context) error {
 }
 
 func (s shop) awaitPod(ctx context.Context, part string, matches func(*corev1.Pod) bool) (*corev1.Pod, error) {
-	// A watch from the newest version can time out while the API server's cache waits for an old etcd to confirm that.
-	fromCache := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
-	events, err := s.Watch(ctx, &corev1.PodList{}, client.InNamespace(s.namespace), client.MatchingLabels{"app": part}, fromCache)
+	events, err := s.Watch(ctx, &corev1.PodList{}, client.InNamespace(s.namespace), client.MatchingLabels{"app": part}, fromCache())
 	if err != nil {
 		return nil, err
 	}

@@ -98,7 +98,7 @@ func (r *routeRace) awaitPhase(ctx context.Context, name string, phase v1alpha1.
 	watching, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	named := client.MatchingFields{"metadata.name": "sleepgroup-" + name}
-	events, err := r.Watch(watching, &v1alpha1.WakeRouteList{}, client.InNamespace(r.namespace), named)
+	events, err := r.Watch(watching, &v1alpha1.WakeRouteList{}, client.InNamespace(r.namespace), named, fromCache())
 	if err != nil {
 		return err
 	}

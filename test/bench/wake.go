@@ -186,8 +186,7 @@ func (w *waker) poll(ctx context.Context, ip string) error {
 }
 
 func (w *waker) byPodIP(ctx context.Context) error {
-	pods, err := w.Watch(ctx, &corev1.PodList{}, client.InNamespace(wakeNamespace), client.MatchingLabels{"run": "floor"},
-		&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
+	pods, err := w.Watch(ctx, &corev1.PodList{}, client.InNamespace(wakeNamespace), client.MatchingLabels{"run": "floor"}, fromCache())
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -15,7 +16,9 @@ func (c *Cluster) Changes(ctx context.Context, list client.ObjectList, options .
 		if err != nil {
 			return
 		}
-		stream, err := api.Watch(ctx, list, options...)
+		// A watch from the newest version times out if etcd is too old to confirm that version to the API server's cache.
+		fromCache := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+		stream, err := api.Watch(ctx, list, append(options, fromCache)...)
 		if err != nil {
 			return
 		}
