@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math"
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -53,6 +55,9 @@ func withSleepers(ctx context.Context, tools *kit.Tools, count int, then func(*f
 	}
 	defer plane.Stop()
 	f := &fleet{Plane: plane}
+	if err := f.liftProgressDeadlines(ctx); err != nil {
+		return 0, err
+	}
 	f.controller, err = plane.StartController(ctx)
 	if err != nil {
 		return 0, err
@@ -81,6 +86,23 @@ func withSleepers(ctx context.Context, tools *kit.Tools, count int, then func(*f
 	}
 	log.Printf("%d asleep after %.1fs", count, seconds)
 	return seconds, then(f)
+}
+
+// liftProgressDeadlines lets the chart's Deployments wait for ever for their pods, which never start here.
+// Kubernetes would mark them as stalled after ten minutes, and those writes would fall into the settled minute.
+func (f *fleet) liftProgressDeadlines(ctx context.Context) error {
+	var deployments appsv1.DeploymentList
+	if err := f.List(ctx, &deployments, client.InNamespace(kit.System)); err != nil {
+		return err
+	}
+	for _, deployment := range deployments.Items {
+		patch := client.MergeFrom(deployment.DeepCopy())
+		deployment.Spec.ProgressDeadlineSeconds = new(int32(math.MaxInt32))
+		if err := f.Patch(ctx, &deployment, patch); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f *fleet) startGateways(ctx context.Context) ([]*kit.Server, error) {
