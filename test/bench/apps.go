@@ -99,12 +99,6 @@ func (g goal) await(ctx context.Context, events watch.Interface, count int) erro
 	return nil
 }
 
-// fromCache starts a watch at whatever the API server's cache holds. A watch from the newest version
-// times out, for as long as nothing of its kind changes, if etcd is too old to confirm that version.
-func fromCache() client.ListOption {
-	return &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
-}
-
 // writesDuring returns how many writes the API server is asked for while action runs, and logs what they were.
 func writesDuring(ctx context.Context, plane *kit.Plane, action func() error) (float64, error) {
 	writes, err := plane.WritesDuring(ctx, action)

@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"dormouse.dev/dormouse/internal/client/remote"
 	"dormouse.dev/dormouse/internal/localcluster/state"
 	"dormouse.dev/dormouse/internal/reconcile/pods"
 	"dormouse.dev/dormouse/test/internal/kit"
@@ -136,7 +137,7 @@ func (s shop) wakeByHand(ctx context.Context) error {
 }
 
 func (s shop) awaitPod(ctx context.Context, part string, matches func(*corev1.Pod) bool) (*corev1.Pod, error) {
-	events, err := s.Watch(ctx, &corev1.PodList{}, client.InNamespace(s.namespace), client.MatchingLabels{"app": part}, fromCache())
+	events, err := s.Watch(ctx, &corev1.PodList{}, client.InNamespace(s.namespace), client.MatchingLabels{"app": part}, remote.FromCache())
 	if err != nil {
 		return nil, err
 	}

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/client/remote"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
@@ -98,7 +99,7 @@ func (r *routeRace) awaitPhase(ctx context.Context, name string, phase v1alpha1.
 	watching, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	named := client.MatchingFields{"metadata.name": "sleepgroup-" + name}
-	events, err := r.Watch(watching, &v1alpha1.WakeRouteList{}, client.InNamespace(r.namespace), named, fromCache())
+	events, err := r.Watch(watching, &v1alpha1.WakeRouteList{}, client.InNamespace(r.namespace), named, remote.FromCache())
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"dormouse.dev/dormouse/internal/client/remote"
 	"dormouse.dev/dormouse/test/internal/kit"
 )
 
@@ -186,7 +187,7 @@ func (w *waker) poll(ctx context.Context, ip string) error {
 }
 
 func (w *waker) byPodIP(ctx context.Context) error {
-	pods, err := w.Watch(ctx, &corev1.PodList{}, client.InNamespace(wakeNamespace), client.MatchingLabels{"run": "floor"}, fromCache())
+	pods, err := w.Watch(ctx, &corev1.PodList{}, client.InNamespace(wakeNamespace), client.MatchingLabels{"run": "floor"}, remote.FromCache())
 	if err != nil {
 		return err
 	}

@@ -16,9 +16,7 @@ func (c *Cluster) Changes(ctx context.Context, list client.ObjectList, options .
 		if err != nil {
 			return
 		}
-		// A watch from the newest version times out if etcd is too old to confirm that version to the API server's cache.
-		fromCache := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
-		stream, err := api.Watch(ctx, list, append(options, fromCache)...)
+		stream, err := api.Watch(ctx, list, append(options, FromCache())...)
 		if err != nil {
 			return
 		}
@@ -28,6 +26,12 @@ func (c *Cluster) Changes(ctx context.Context, list client.ObjectList, options .
 		}
 	}()
 	return changed
+}
+
+// FromCache starts a watch at whatever the API server's cache holds. A watch from the newest version
+// times out, for as long as nothing of its kind changes, if etcd is too old to confirm that version.
+func FromCache() client.ListOption {
+	return &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
 }
 
 // Signal has AwaitChanges check again.

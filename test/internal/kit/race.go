@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"dormouse.dev/dormouse/api/v1alpha1"
+	"dormouse.dev/dormouse/internal/client/remote"
 )
 
 // Race aims bursts of connections at the moments when Applications fall asleep.
@@ -132,7 +133,7 @@ func awaitMoment(ctx context.Context, cluster *Cluster, key client.ObjectKey, ra
 		&v1alpha1.WakeRouteList{},
 		client.InNamespace(key.Namespace),
 		client.MatchingFields{"metadata.name": "application-" + key.Name},
-		&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}},
+		remote.FromCache(),
 	)
 	if err != nil {
 		return 0, err
